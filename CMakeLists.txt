@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(tutti VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Distributed data-parallel training")
+
+option(TUTTI_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_WARNINGS_AS_ERRORS "Stop at the first compiler warning" OFF)
+
+include(cmake/Targets.cmake)
+
+add_library(tutti SHARED)
+add_library(tutti::tutti ALIAS tutti)
+target_compile_features(tutti PUBLIC cxx_std_20)
+target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+
+find_package(fmt REQUIRED)
+
+add_subdirectory(core)
+
+if(TUTTI_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

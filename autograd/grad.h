@@ -1,0 +1,16 @@
+#pragma once
+
+#include "core/tensor.h"
+
+namespace tutti {
+
+/// The gradients of a traced scalar with respect to other values of the open trace. The backward
+/// pass is added to the same graph, as ordinary ops, so it can be differentiated in turn.
+///
+/// Where `y` does not depend on a value, its gradient is an undefined tensor.
+Tensors grad(const Tensor& y, const Tensors& with_respect_to);
+
+/// The same for the sum of `ys[i] * weights[i]`: a vector-Jacobian product.
+Tensors grad(const Tensors& ys, const Tensors& weights, const Tensors& with_respect_to);
+
+}  // namespace tutti

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+#include "core/variable.h"
+
+namespace tutti {
+
+/// Gives a variable its first value. It may use the random ops.
+using Initializer = std::function<Tensor(const TensorType&)>;
+
+/// A function with named state, and a tree of child modules. Names join with dots, as PyTorch's
+/// do: "layer1.conv.weight".
+///
+///     class Block : public Module {
+///       Linear& up_ = add<Linear>("up", 64, 256);
+///       Linear& down_ = add<Linear>("down", 256, 64);
+///       Tensor forward(const Tensor& x) override { return x + down_(relu(up_(x))); }
+///     };
+class Module {
+ public:
+  Module() = default;
+  virtual ~Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+
+  /// A module that was never initialised is initialised with seed 0 on its first call.
+  Tensor operator()(const Tensor& x);
+  Tensors call(const Tensors& inputs);
+
+  /// The names by which data fields and an exported model know the inputs and outputs.
+  virtual std::vector<std::string> input_names() const { return {"input"}; }
+  virtual std::vector<std::string> output_names() const { return {"output"}; }
+
+  const std::string& path() const { return path_; }
+  /// What training changes by gradients, in this module and all below it.
+  Variables parameters() const;
+  /// The rest of the state, such as running statistics.
+  Variables buffers() const;
+  /// The parameters, then the buffers.
+  Variables state() const;
+
+  /// Sets all the state from its initialisers. A variable's value depends on its name and the
+  /// seed alone.
+  void initialize(int64_t seed);
+  void move_to(Backend& backend) const;
+
+ protected:
+  /// Override this for one input and one output, or else `forward_all`.
+  virtual Tensor forward(const Tensor& x);
+  virtual Tensors forward_all(const Tensors& inputs);
+
+  Variable parameter(const std::string& name, Shape shape, Initializer initializer);
+  Variable buffer(const std::string& name, TensorType type, Initializer initializer,
+                  Sharing sharing);
+
+  Module& add(const std::string& name, std::unique_ptr<Module> child);
+  template <typename Child, typename... Arguments>
+  Child& add(const std::string& name, Arguments&&... arguments) {
+    return static_cast<Child&>(
+        add(name, std::make_unique<Child>(std::forward<Arguments>(arguments)...)));
+  }
+  const std::vector<std::unique_ptr<Module>>& children() const { return children_; }
+
+ private:
+  struct Slot {
+    Variable variable;
+    Initializer initializer;
+    bool is_parameter;
+  };
+
+  std::string claim(const std::string& name);
+  std::vector<Module*> descendants() const;
+  Variables collect(bool parameters) const;
+
+  std::string path_;
+  std::vector<std::string> names_;
+  std::vector<Slot> slots_;
+  std::vector<std::unique_ptr<Module>> children_;
+  bool initialized_ = false;
+};
+
+}  // namespace tutti

@@ -1,0 +1,39 @@
+# How every target of the project is compiled.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths in the cache keys let every clone share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+endif()
+
+# Gives a target the project's warnings, include root and formatting library.
+function(tutti_target target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers
+    # g++ 12 reports overlaps and overflows that are not there inside std::string and std::vector.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
+    -fno-semantic-interposition
+    $<$<BOOL:${TUTTI_WARNINGS_AS_ERRORS}>:-Werror>)
+endfunction()
+
+# tutti_folder(NAME SOURCES file... [LIBRARIES library...])
+# Makes a folder an object library, and that a part of libtutti.
+function(tutti_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "SOURCES;LIBRARIES")
+  add_library(tutti_${name} OBJECT ${folder_SOURCES})
+  tutti_target(tutti_${name})
+  target_link_libraries(tutti_${name} PRIVATE ${folder_LIBRARIES})
+  target_link_libraries(tutti PRIVATE tutti_${name})
+endfunction()

@@ -1,0 +1,74 @@
+#pragma once
+
+// What an op knows of its surroundings. Each class sets one fact for its thread while it lives.
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace tutti {
+
+/// Names the module at work, for errors, profiles and random sites.
+class ModulePath {
+ public:
+  explicit ModulePath(std::string path);
+  ~ModulePath();
+  ModulePath(const ModulePath&) = delete;
+  ModulePath& operator=(const ModulePath&) = delete;
+
+  static const std::string& current();
+
+ private:
+  std::string outer_;
+};
+
+/// Throws an `Error` that reads "OP in 'PATH': PROBLEM".
+[[noreturn]] void refuse(std::string_view op, std::string_view problem);
+
+/// Switches dropout and batch statistics on. Without one, models compute as for inference.
+class TrainingMode {
+ public:
+  explicit TrainingMode(bool training = true);
+  ~TrainingMode();
+  TrainingMode(const TrainingMode&) = delete;
+  TrainingMode& operator=(const TrainingMode&) = delete;
+
+  static bool active();
+
+ private:
+  bool outer_;
+};
+
+/// Keys the random ops. A draw depends on the seed, the step, its site (the module path, and how
+/// many draws that path has made under this key) and its elements' places in the global batch, so
+/// it is the same on any number of ranks and after a resume.
+class RandomKey {
+ public:
+  /// For draws that belong to no batch, such as initial weights.
+  explicit RandomKey(int64_t seed);
+  /// For draws on `samples` consecutive samples of the global batch, from `first_sample` on.
+  /// The tensors are int64 scalars, so that one program serves every step.
+  RandomKey(Tensor seed, Tensor step, Tensor first_sample, int64_t samples);
+  ~RandomKey();
+  RandomKey(const RandomKey&) = delete;
+  RandomKey& operator=(const RandomKey&) = delete;
+
+  /// The innermost key, or else one with seed 0 that lasts as long as the thread.
+  static RandomKey& current();
+
+  /// `count` uint32 words for a tensor whose samples follow one another. If the samples cannot
+  /// share the words equally, every slice of the batch draws the same ones.
+  Tensor draw(int64_t count);
+
+ private:
+  Tensor seed_;
+  Tensor step_;
+  Tensor first_sample_;
+  int64_t samples_;
+  std::map<std::string, uint64_t> draws_;
+  RandomKey* outer_;
+};
+
+}  // namespace tutti

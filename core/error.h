@@ -1,0 +1,25 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace tutti {
+
+/// Everything that tutti throws. A message says where, what, and how to mend it.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The arguments, the config or the data are at fault, so running again cannot help.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A disk or the network failed, so running again may help.
+class IoError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace tutti

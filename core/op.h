@@ -1,0 +1,336 @@
+#pragma once
+
+// Everything that a node of the graph can be. Ops hold attributes only: axes are not negative,
+// operands are already broadcast, and nothing has a default. Use the functions of core/ops.h.
+
+#include <optional>
+#include <string_view>
+#include <variant>
+
+#include "core/scalar_op.h"
+#include "core/tensor.h"
+#include "core/variable.h"
+
+namespace tutti {
+
+class Routine;
+
+enum class Reduction : uint8_t { sum, product, max, min };
+enum class Pooling : uint8_t { max, average };
+
+/// How a window slides over the spatial axes. Each member has one entry for each of them.
+struct Window {
+  Shape size;
+  Shape stride;
+  Shape dilation;
+  Shape pad_before;
+  Shape pad_after;
+
+  bool operator==(const Window&) const = default;
+};
+
+namespace op {
+
+// Sources
+
+/// The program's argument number `index`.
+struct Input {
+  static constexpr std::string_view kName = "input";
+  int index;
+  TensorType type;
+  Layout layout;
+  bool operator==(const Input&) const = default;
+};
+
+/// A variable's value as the program starts.
+struct State {
+  static constexpr std::string_view kName = "state";
+  Variable variable;
+  bool operator==(const State&) const = default;
+};
+
+/// Row-major data on the host.
+struct Constant {
+  static constexpr std::string_view kName = "constant";
+  Tensor data;
+  /// Single elements compare by value, and anything larger by address.
+  bool operator==(const Constant& other) const;
+};
+
+/// int64 [0, 1, ..., count - 1].
+struct Iota {
+  static constexpr std::string_view kName = "iota";
+  int64_t count;
+  bool operator==(const Iota&) const = default;
+};
+
+/// (seed, step, first) -> uint32[count]: words `first` onwards of the stream that the seed, the
+/// step and the site name. The operands are int64 scalars. See core/philox.h.
+struct RandomBits {
+  static constexpr std::string_view kName = "random_bits";
+  int64_t count;
+  uint64_t site;
+  bool operator==(const RandomBits&) const = default;
+};
+
+// Views: they move no data.
+
+struct Reshape {
+  static constexpr std::string_view kName = "reshape";
+  Shape shape;
+  bool operator==(const Reshape&) const = default;
+};
+
+/// Axis i of the result is axis `order[i]` of the operand.
+struct Transpose {
+  static constexpr std::string_view kName = "transpose";
+  Axes order;
+  bool operator==(const Transpose&) const = default;
+};
+
+/// Repeats axes of size 1. The rank stays.
+struct Broadcast {
+  static constexpr std::string_view kName = "broadcast";
+  Shape shape;
+  bool operator==(const Broadcast&) const = default;
+};
+
+/// Elements `start + i * step` along one axis, for i below `count`. The step may be negative.
+struct Slice {
+  static constexpr std::string_view kName = "slice";
+  int axis;
+  int64_t start;
+  int64_t count;
+  int64_t step;
+  bool operator==(const Slice&) const = default;
+};
+
+// Primitives
+
+/// One scalar op on each element of operands of one shape.
+struct Map {
+  static constexpr std::string_view kName = "map";
+  ScalarOp scalar;
+  DType result;
+  bool operator==(const Map&) const = default;
+};
+
+/// (x, fill) -> `size` elements along one axis, of which the slice (start, step) is x and the rest
+/// are the scalar `fill`. It is the transpose of `Slice`.
+struct Pad {
+  static constexpr std::string_view kName = "pad";
+  int axis;
+  int64_t start;
+  int64_t size;
+  int64_t step;
+  bool operator==(const Pad&) const = default;
+};
+
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+  int axis;
+  bool operator==(const Concat&) const = default;
+};
+
+/// (x, index) -> out[.., i, ..] = x[.., index[.., i, ..], ..]. The other axes have equal sizes.
+/// A negative index counts from the end.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  int axis;
+  bool operator==(const Gather&) const = default;
+};
+
+/// (x, index, updates) -> x, with each update added where `Gather` would have read it.
+struct ScatterAdd {
+  static constexpr std::string_view kName = "scatter_add";
+  int axis;
+  bool operator==(const ScatterAdd&) const = default;
+};
+
+/// The reduced axes, in rising order, stay with size 1.
+struct Reduce {
+  static constexpr std::string_view kName = "reduce";
+  Reduction reduction;
+  Axes axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// The int64 position of the first maximum or minimum, or of the first NaN. The axis stays.
+struct ArgReduce {
+  static constexpr std::string_view kName = "arg_reduce";
+  Reduction reduction;
+  int axis;
+  bool operator==(const ArgReduce&) const = default;
+};
+
+/// [..., M, K] x [..., K, N], with equal leading axes.
+struct MatMul {
+  static constexpr std::string_view kName = "matmul";
+  bool operator==(const MatMul&) const = default;
+};
+
+/// (x [N, C, ...], weight [O, C / groups, ...]) -> y [N, O, ...], over 1 to 3 spatial axes.
+struct Conv {
+  static constexpr std::string_view kName = "conv";
+  Window window;
+  int64_t groups;
+  bool operator==(const Conv&) const = default;
+};
+
+/// (dy, weight) -> dx
+struct ConvInputGrad {
+  static constexpr std::string_view kName = "conv_input_grad";
+  Conv conv;
+  Shape input_shape;
+  bool operator==(const ConvInputGrad&) const = default;
+};
+
+/// (x, dy) -> dweight
+struct ConvWeightGrad {
+  static constexpr std::string_view kName = "conv_weight_grad";
+  Conv conv;
+  bool operator==(const ConvWeightGrad&) const = default;
+};
+
+/// x [N, C, ...] -> y. An average counts padding as zeros. A maximum ignores it, and has a second
+/// result: the int32 row-major spatial position of each window's first maximum, or last NaN.
+struct Pool {
+  static constexpr std::string_view kName = "pool";
+  Pooling pooling;
+  Window window;
+  bool operator==(const Pool&) const = default;
+};
+
+/// dy -> dx for an average, and (dy, positions) -> dx for a maximum.
+struct PoolGrad {
+  static constexpr std::string_view kName = "pool_grad";
+  Pool pool;
+  Shape input_shape;
+  bool operator==(const PoolGrad&) const = default;
+};
+
+/// Calls code from outside the back end: a collective, or a user's kernel. See core/routine.h.
+struct CallOut {
+  static constexpr std::string_view kName = "call_out";
+  std::shared_ptr<const Routine> routine;
+  bool operator==(const CallOut&) const = default;
+};
+
+/// Takes all the results of an asynchronous `CallOut`, and gives them back once they are written.
+struct Await {
+  static constexpr std::string_view kName = "await";
+  std::shared_ptr<const Routine> routine;
+  bool operator==(const Await&) const = default;
+};
+
+// Composites: core/composites.cpp defines each in terms of primitives.
+
+/// x -> (mean, biased variance) over the axes, which stay with size 1.
+struct Moments {
+  static constexpr std::string_view kName = "moments";
+  Axes axes;
+  bool operator==(const Moments&) const = default;
+};
+
+/// (x [N, C, ...], scale, bias, mean, variance; each [C]) -> y
+struct BatchNorm {
+  static constexpr std::string_view kName = "batch_norm";
+  double epsilon;
+  bool operator==(const BatchNorm&) const = default;
+};
+
+struct Softmax {
+  static constexpr std::string_view kName = "softmax";
+  int axis;
+  bool logarithm;
+  bool operator==(const Softmax&) const = default;
+};
+
+/// (logits [N, C], integer labels [N, 1]) -> (losses [N, 1], log of each row's sum of exp [N, 1])
+struct CrossEntropy {
+  static constexpr std::string_view kName = "cross_entropy";
+  bool operator==(const CrossEntropy&) const = default;
+};
+
+// Made by the compiler
+
+/// One loop over `shape` that does the work of several `Map`s and `Reduce`s. Every operand has
+/// that shape. A kernel must finish reading an element before it writes any result for it, since
+/// a result that is not reduced may lie over an operand with the same layout.
+struct Fused {
+  static constexpr std::string_view kName = "fused";
+
+  struct Load {
+    int input;
+    bool operator==(const Load&) const = default;
+  };
+  struct Apply {
+    ScalarOp scalar;
+    std::vector<int> operands;  ///< Earlier instructions.
+    bool operator==(const Apply&) const = default;
+  };
+  struct Instruction {
+    DType dtype;
+    std::variant<Load, Scalar, Apply> action;
+    bool operator==(const Instruction&) const = default;
+  };
+  struct Result {
+    int instruction;
+    std::optional<Reduction> reduction;
+    bool operator==(const Result&) const = default;
+  };
+
+  Shape shape;
+  Axes reduced_axes;  ///< Shared by all the results that are reduced.
+  std::vector<Instruction> instructions;
+  std::vector<Result> results;
+  bool operator==(const Fused&) const = default;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
+                        op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat,
+                        op::Gather, op::ScatterAdd, op::Reduce, op::ArgReduce, op::MatMul, op::Conv,
+                        op::ConvInputGrad, op::ConvWeightGrad, op::Pool, op::PoolGrad, op::CallOut,
+                        op::Await, op::Moments, op::BatchNorm, op::Softmax, op::CrossEntropy,
+                        op::Fused>;
+
+/// Whether the op is any of the given kinds.
+template <typename... Kinds>
+bool is(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+inline bool is_stored(const Op& op) { return is<op::Input, op::State, op::Constant>(op); }
+inline bool is_view(const Op& op) {
+  return is<op::Reshape, op::Transpose, op::Broadcast, op::Slice>(op);
+}
+inline bool is_composite(const Op& op) {
+  return is<op::Moments, op::BatchNorm, op::Softmax, op::CrossEntropy>(op);
+}
+
+/// The name for errors and profiles: "matmul", or for a map its scalar op's, such as "add".
+std::string name_of(const Op& op);
+
+/// The types of an op's results. Throws, naming the op and the rule, if the operands do not fit.
+TensorTypes result_types(const Op& op, const TensorTypes& operands);
+
+/// The layout of a view of an operand, or nothing for a reshape that needs a copy.
+std::optional<Layout> view_layout(const Op& view, const Shape& shape, const Layout& layout);
+
+/// Does a composite's work with simpler ops.
+Tensors decompose(const Op& composite, const Tensors& operands);
+
+struct Operand {
+  TensorType type;
+  Layout layout;
+};
+
+/// What a back end sees of a node. Pointers given to kernels already include the layouts' offsets.
+struct Call {
+  Op op;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+};
+
+}  // namespace tutti

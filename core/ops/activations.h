@@ -1,0 +1,21 @@
+#pragma once
+
+// Activations that are composed of other ops. `relu`, `sigmoid`, `tanh` and `softplus` are scalar
+// ops, in core/ops/elementwise.h.
+
+#include "core/tensor.h"
+
+namespace tutti {
+
+Tensor relu6(const Tensor& x);
+Tensor leaky_relu(const Tensor& x, double slope = 0.01);
+Tensor elu(const Tensor& x, double alpha = 1);
+Tensor silu(const Tensor& x);
+Tensor gelu(const Tensor& x);
+/// GELU's approximation by tanh, as in GPT-2.
+Tensor gelu_tanh(const Tensor& x);
+
+/// In training mode, zeroes each element with the probability and scales the rest up to match.
+Tensor dropout(const Tensor& x, double probability);
+
+}  // namespace tutti

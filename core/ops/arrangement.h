@@ -1,0 +1,48 @@
+#pragma once
+
+// Ops that move elements without computing on them.
+
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace tutti {
+
+/// `axis` as a number from 0 to rank - 1. Throws in the name of `op` if there is no such axis.
+int resolve_axis(std::string_view op, int axis, const Shape& shape);
+/// The shape that both broadcast to. Throws in the name of `op` if there is none.
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+
+// Views. On data they share its memory, except for a reshape that strides cannot express.
+
+/// One size may be -1, for whatever is left.
+Tensor reshape(const Tensor& x, Shape shape);
+/// Merges the axes from `first` on into one.
+Tensor flatten(const Tensor& x, int first = 0);
+Tensor unsqueeze(const Tensor& x, int axis);
+Tensor squeeze(const Tensor& x, int axis);
+/// Axis i of the result is axis `order[i]` of x.
+Tensor permute(const Tensor& x, Axes order);
+/// Swaps two axes.
+Tensor transpose(const Tensor& x, int a = -2, int b = -1);
+Tensor move_axis(const Tensor& x, int from, int to);
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+/// Python's `x[start:stop:step]` along an axis: bounds may be negative, and are clipped.
+Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t step = 1);
+/// `x[index]` along an axis, which goes away.
+Tensor select(const Tensor& x, int axis, int64_t index);
+Tensor flip(const Tensor& x, int axis);
+
+// Copies
+
+Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Scalar fill = 0);
+Tensor concat(const Tensors& parts, int axis = 0);
+Tensor stack(const Tensors& parts, int axis = 0);
+/// NumPy's `take_along_axis`. The index is broadcast along the other axes.
+Tensor gather(const Tensor& x, int axis, const Tensor& index);
+/// x, with each update added where `gather` would have read it.
+Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& updates);
+/// NumPy's `take`: the axis is replaced by the index's axes.
+Tensor take(const Tensor& x, int axis, const Tensor& index);
+
+}  // namespace tutti

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "core/tensor.h"
+
+namespace tutti {
+
+/// Whether reduced axes stay in the result, with size 1.
+enum class KeepAxes : bool { no, yes };
+
+// Each reduces the given axes, or without any given, all of them. A NaN spreads to its result.
+
+Tensor sum(const Tensor& x);
+Tensor sum(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
+Tensor mean(const Tensor& x);
+Tensor mean(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
+Tensor product(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
+Tensor max(const Tensor& x);
+Tensor max(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
+Tensor min(const Tensor& x);
+Tensor min(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
+
+/// The int64 position of the first maximum.
+Tensor argmax(const Tensor& x, int axis, KeepAxes keep = KeepAxes::no);
+Tensor argmin(const Tensor& x, int axis, KeepAxes keep = KeepAxes::no);
+
+struct Moments {
+  Tensor mean;
+  Tensor variance;  ///< Divided by the count, not by one less.
+};
+Moments moments(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
+
+}  // namespace tutti

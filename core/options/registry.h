@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/options/option.h"
+
+namespace tutti {
+
+/// The names and options of all the components of one kind.
+class Catalog {
+ public:
+  struct Entry {
+    std::string name;
+    std::string help;
+    Options options;
+  };
+
+  /// `noun` is what messages call a component, and `tag` is the key that holds its name.
+  explicit Catalog(std::string noun, std::string tag = "name");
+
+  const std::string& noun() const { return noun_; }
+  const std::string& tag() const { return tag_; }
+  const std::vector<Entry>& entries() const { return entries_; }
+  /// The position of the entry that a setting names. Rejects the setting if there is none.
+  size_t index_of(const Setting& name) const;
+
+ protected:
+  /// Throws if the name is taken.
+  void declare(Entry entry);
+
+ private:
+  std::string noun_;
+  std::string tag_;
+  std::vector<Entry> entries_;
+};
+
+/// A catalog that can also build its components, from their settings and a `Context`.
+template <typename Product, typename... Context>
+class Registry : public Catalog {
+ public:
+  using Factory = std::function<std::unique_ptr<Product>(const Setting&, Context...)>;
+  using Catalog::Catalog;
+
+  void add(Entry entry, Factory factory) {
+    declare(std::move(entry));
+    factories_.push_back(std::move(factory));
+  }
+
+  /// Builds the component that the settings name, resolving them first.
+  std::unique_ptr<Product> create(const Setting& settings, Context... context) const {
+    const Setting resolved = resolve(option::component(settings.name(), {}, *this), settings);
+    return factories_[index_of(resolved[tag()])](resolved, context...);
+  }
+
+ private:
+  std::vector<Factory> factories_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "core/trace.h"
+
+namespace tutti {
+
+/// Switches for the compiler's optimisations. None changes a result by more than rounding.
+struct CompileOptions {
+  bool composite_kernels = true;  ///< Off: decompose every composite.
+  bool simplify = true;
+  bool inherit_layouts = true;  ///< Off: results are row-major unless their kernel objects.
+  bool fuse = true;
+  bool overlap = true;       ///< Off: nodes run in the order of the trace.
+  bool reuse_memory = true;  ///< Off: every value has a buffer of its own.
+};
+
+/// Scratch memory for programs that never run at the same time. It is as large as the largest of
+/// them needs, and is allocated when first used.
+class Arena {
+ public:
+  explicit Arena(Backend& backend) : backend_(&backend) {}
+
+  Backend& backend() const { return *backend_; }
+  size_t size() const { return size_; }
+  void reserve(size_t bytes);
+  std::byte* data();
+
+ private:
+  Backend* backend_;
+  Memory memory_;
+  size_t size_ = 0;
+};
+
+/// A graph compiled for one back end: a list of kernels, and a place for every value.
+class Program {
+ public:
+  Program(Graph graph, std::shared_ptr<Arena> arena, const CompileOptions& options = {});
+  Program(Graph graph, Backend& backend, const CompileOptions& options = {});
+  Program(Program&&) noexcept;
+  Program& operator=(Program&&) noexcept;
+  ~Program();
+
+  /// Enqueues the program on its back end's stream, updating the variables that it assigns.
+  /// The outputs belong to the program: the next run overwrites them.
+  const Tensors& run(const Tensors& inputs = {});
+
+  /// The graph after all passes, in the order in which it runs.
+  const Graph& graph() const;
+  size_t arena_bytes() const;
+  size_t kernel_count() const;
+
+ private:
+  struct Body;
+  std::unique_ptr<Body> body_;
+};
+
+/// A function that is traced and compiled once for each combination of argument types.
+class Compiled {
+ public:
+  Compiled(Function function, std::shared_ptr<Arena> arena, const CompileOptions& options = {});
+  explicit Compiled(Function function, Backend& backend = cpu_backend());
+
+  Program& program(const TensorTypes& arguments);
+  /// The results are overwritten by the next call with the same types.
+  const Tensors& operator()(const Tensors& arguments);
+
+ private:
+  Function function_;
+  std::shared_ptr<Arena> arena_;
+  CompileOptions options_;
+  std::map<TensorTypes, Program> programs_;
+  Program* latest_ = nullptr;
+};
+
+}  // namespace tutti

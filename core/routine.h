@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "core/op.h"
+
+namespace tutti {
+
+/// Code from outside the back end that a graph can call: a collective, or a user's own kernel.
+///
+/// Operands and results are row-major. A program runs its call-outs in the order in which they
+/// were traced, and never drops or merges one, so ranks that trace alike communicate alike.
+class Routine {
+ public:
+  virtual ~Routine() = default;
+
+  virtual std::string name() const = 0;
+  /// Throws if the operands do not fit.
+  virtual TensorTypes result_types(const TensorTypes& operands) const = 0;
+  virtual Kernel bind(const Call& call, Backend& backend) const = 0;
+
+  /// Whether the kernel also works when its first result lies over its first operand.
+  virtual bool works_in_place() const { return false; }
+
+  /// Whether the kernel only starts the work. Its results must then go to one `op::Await`, and
+  /// its operands, results and workspace are left alone until that has run.
+  virtual bool is_asynchronous() const { return false; }
+  /// Called between other kernels while the work is under way.
+  virtual void poll() const {}
+  /// Holds back later work on the stream until the results are written.
+  virtual void await(Stream& /*stream*/) const {}
+};
+
+}  // namespace tutti

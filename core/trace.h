@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "core/graph.h"
+
+namespace tutti {
+
+/// While a trace is open, the ops of its thread add nodes to its graph and compute nothing. Data
+/// that they meet becomes a constant. Traces nest, but their values do not mix.
+class Trace {
+ public:
+  Trace();
+  ~Trace();
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+
+  /// The innermost open trace of this thread, or null.
+  static Trace* current();
+
+  /// Declares the next argument of the program. It is row-major unless a layout is given.
+  Tensor input(const TensorType& type);
+  Tensor input(const TensorType& type, const Layout& layout);
+  Tensors record(Op op, const Tensors& operands);
+
+  /// The value last assigned to the variable, or else its initial one.
+  Tensor read(const Variable& variable);
+  /// The value that the variable has as the program starts.
+  Tensor initial(const Variable& variable);
+  void write(const Variable& variable, const Tensor& value);
+
+  /// The graph so far. Recording moves its nodes, so hold no references to them.
+  const Graph& graph() const { return graph_; }
+  Value value(const Tensor& tensor);
+  Tensor tensor(Value value) const;
+
+  /// Hands over the graph. Nothing can be recorded afterwards.
+  Graph finish(const Tensors& outputs);
+
+ private:
+  Value add(Op op, Values inputs);
+
+  Graph graph_;
+  std::map<Variable, Value> initial_;
+  std::map<Variable, size_t> update_index_;
+  uint64_t id_;
+  Trace* outer_;
+};
+
+/// Suspends the thread's trace, so that ops on data run at once.
+class Untraced {
+ public:
+  Untraced();
+  ~Untraced();
+  Untraced(const Untraced&) = delete;
+  Untraced& operator=(const Untraced&) = delete;
+
+ private:
+  Trace* suspended_;
+};
+
+/// Records an op in the open trace or, without one, runs it at once as a program of one node.
+Tensors perform(Op op, const Tensors& operands);
+
+using Function = std::function<Tensors(const Tensors&)>;
+
+/// The graph of a function for arguments of the given types.
+Graph trace(const Function& function, const TensorTypes& arguments);
+
+}  // namespace tutti

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace tutti {
+
+/// How the ranks' copies of a variable relate, and so what a checkpoint stores and what becomes of
+/// them when the number of ranks changes.
+enum class Sharing : uint8_t {
+  replicated,  ///< Equal on all ranks.
+  averaged,    ///< Each rank has its own, and their mean stands for all: batch-norm statistics.
+};
+
+/// A handle on named state that outlives a program: a weight, a running mean, a momentum.
+///
+/// During a trace, reads and assignments are recorded and the data is left alone. The compiled
+/// program reads the data each time it runs, and writes the last assigned value over it.
+class Variable {
+ public:
+  Variable() = default;
+  /// Starts as zeros.
+  Variable(std::string name, TensorType type, Backend& backend = cpu_backend(),
+           Sharing sharing = Sharing::replicated);
+
+  bool defined() const { return body_ != nullptr; }
+  const std::string& name() const;
+  void rename(std::string name) const;
+  const TensorType& type() const { return data().type(); }
+  Sharing sharing() const;
+
+  /// The current value. Outside a trace this is `data()`, which a later assignment overwrites.
+  Tensor value() const;
+  operator Tensor() const { return value(); }
+  void assign(const Tensor& value) const;
+
+  /// The row-major memory that holds the variable, whether or not a trace is open.
+  const Tensor& data() const;
+  void move_to(Backend& backend) const;
+
+  /// Compares identities.
+  auto operator<=>(const Variable&) const = default;
+
+ private:
+  struct Body;
+  Body& body() const;
+
+  std::shared_ptr<Body> body_;
+};
+using Variables = std::vector<Variable>;
+
+}  // namespace tutti

@@ -1,0 +1,18 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+# tutti_tests(NAME SOURCES file... [LIBRARIES library...])
+# One program of unit tests for each folder of the library.
+function(tutti_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_tests ${tests_SOURCES})
+  tutti_target(${name}_tests)
+  # Test code is run once and compiled often.
+  target_compile_options(${name}_tests PRIVATE -O0)
+  target_link_libraries(${name}_tests PRIVATE tutti GTest::gmock_main ${tests_LIBRARIES})
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST
+                       PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 120)
+endfunction()
+
+add_subdirectory(core)

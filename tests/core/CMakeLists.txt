@@ -1,0 +1,4 @@
+tutti_tests(core
+  SOURCES
+    half_test.cpp
+  LIBRARIES rapidcheck)
