@@ -1,0 +1,12 @@
+find_package(MPI REQUIRED COMPONENTS C)
+
+tutti_folder(dist
+  SOURCES
+    communicator.cpp
+    launcher.cpp
+    mpi/communicator.cpp
+    mpi/round.cpp
+  LIBRARIES MPI::MPI_C)
+# Only the C interface is used. Open MPI 4's C++ bindings would need a library of their own.
+target_compile_definitions(tutti_dist PRIVATE OMPI_SKIP_MPICXX)
+target_compile_options(tutti_dist PRIVATE -fopenmp-simd)

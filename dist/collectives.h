@@ -1,0 +1,56 @@
+#pragma once
+
+// Collectives on tensors and text. Every rank makes the same calls in the same order.
+//
+// In a trace, a call records the collective's start and `wait` records its end, and the compiler
+// moves the two apart. Outside one, the call blocks, which suits start-up and checkpoints. With
+// one rank a tensor comes back as it is and nothing is recorded. Errors name the `ModulePath` of
+// the call. The communicator must outlive any graph or program that uses it.
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/graph.h"
+#include "dist/communicator.h"
+
+namespace tutti {
+
+/// The result of a collective that may still be under way.
+class [[nodiscard]] Pending {
+ public:
+  /// Without a routine, the result is ready.
+  explicit Pending(Tensor result, std::shared_ptr<const Routine> routine = nullptr);
+
+  /// A traced collective must be waited for, in the same trace.
+  Tensor wait();
+
+ private:
+  Tensor result_;
+  std::shared_ptr<const Routine> routine_;
+};
+
+/// The root's tensor. The other ranks' tensors give only the type.
+Pending broadcast(Communicator& communicator, const Tensor& x, int root = 0);
+/// The sum of the ranks' tensors, which are float32, float64, int32 or int64.
+Pending all_reduce(Communicator& communicator, const Tensor& x);
+/// [size * k, ...] -> the same shape: rank i gets every rank's i-th group of k rows, in rank order.
+Pending all_to_all(Communicator& communicator, const Tensor& x);
+/// [k, ...] -> [size * k, ...]: the ranks' tensors, joined in rank order.
+Pending all_gather(Communicator& communicator, const Tensor& x);
+/// [size * k, ...] -> [k, ...]: rank i gets the i-th group of k rows of the sum.
+Pending reduce_scatter(Communicator& communicator, const Tensor& x);
+
+/// What one run of a graph adds to its communicators' `bytes_sent`.
+int64_t bytes_to_send(const Graph& graph);
+
+// These always block. Text is any bytes, and its length may differ between the ranks.
+
+/// Returns once every rank has called it.
+void barrier(Communicator& communicator);
+std::string broadcast(Communicator& communicator, std::string_view text, int root = 0);
+/// Every rank's text, in rank order.
+std::vector<std::string> all_gather(Communicator& communicator, std::string_view text);
+
+}  // namespace tutti

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/backend.h"
+#include "core/dtype.h"
+
+namespace tutti {
+
+/// In what follows, a buffer's shares are its equal consecutive parts, one for each rank.
+enum class Collective : uint8_t {
+  broadcast,       ///< Every output is the root's input.
+  all_reduce,      ///< Every output is the sum of the inputs.
+  all_to_all,      ///< Share j of rank i's output is share i of rank j's input.
+  all_gather,      ///< Share j of every output is rank j's input.
+  reduce_scatter,  ///< Rank i's output is share i of the sum of the inputs.
+};
+
+/// "all-reduce"
+std::string_view name_of(Collective collective);
+
+/// One rank's part in one collective. All ranks give the same collective, type, count and root.
+struct Transfer {
+  Collective collective;
+  DType dtype;    ///< A sum takes float32, float64, int32 or int64.
+  int64_t count;  ///< Of the input's elements.
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;  ///< Apart from the input, or for `works_in_place` the same.
+  int root = 0;
+  std::string_view purpose;  ///< For errors, such as "bucket 2". It must last until the wait.
+
+  size_t input_bytes() const { return static_cast<size_t>(count) * size_of(dtype); }
+};
+
+constexpr bool sums(Collective collective) {
+  return collective == Collective::all_reduce || collective == Collective::reduce_scatter;
+}
+constexpr bool works_in_place(Collective collective) {
+  return collective == Collective::broadcast || collective == Collective::all_reduce;
+}
+
+/// Where a process stands among the others.
+struct Membership {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;  ///< Among the ranks on the same host.
+  int local_size = 1;
+};
+
+/// The ranks of a job, and the collectives between them. See dist/collectives.h for tensors.
+///
+/// All ranks start the same collectives in the same order, and may wait for them in any order.
+/// A sum has the same bits on every rank and in every run. One thread at a time may call.
+class Communicator {
+ public:
+  /// Stands for a collective from its start until its wait.
+  enum class Ticket : int64_t {};
+  using Seconds = std::chrono::duration<double>;
+
+  virtual ~Communicator() = default;
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+
+  int rank() const { return membership_.rank; }
+  int size() const { return membership_.size; }
+  int local_rank() const { return membership_.local_rank; }
+  int local_size() const { return membership_.local_size; }
+  const std::string& host_name() const { return host_name_; }
+
+  /// The longest that one wait may last. It starts as 10 minutes.
+  Seconds timeout() const { return timeout_; }
+  void set_timeout(Seconds timeout) { timeout_ = timeout; }
+
+  /// Starts a collective after the stream's work so far. Both buffers are the communicator's
+  /// until the wait. A repeated sequence of calls allocates nothing.
+  Ticket start(const Transfer& transfer, Stream& stream);
+  /// Moves all started collectives along, without blocking.
+  virtual void poll() = 0;
+  /// Holds back the stream's later work until the output is written. Past the timeout it throws an
+  /// `IoError` that names the ranks not heard from, and the collective stays under way.
+  virtual void wait(Ticket ticket, Stream& stream) = 0;
+
+  /// The payload that this rank has sent to others.
+  virtual int64_t bytes_sent() const = 0;
+  /// What a transfer adds to `bytes_sent`.
+  int64_t bytes_to_send(const Transfer& transfer) const;
+  /// Throws an `Error` if the transfer's type, count or root does not suit its collective.
+  void check(const Transfer& transfer) const;
+
+  /// Ends every rank of the job at once, with the exit status.
+  [[noreturn]] virtual void abort(int status) = 0;
+
+ protected:
+  explicit Communicator(Membership membership);
+
+  virtual Ticket start_checked(const Transfer& transfer, Stream& stream) = 0;
+
+  /// Where a rank's share of the elements begins. Shares differ by at most one element.
+  int64_t share_start(int64_t count, int rank) const { return count * rank / size(); }
+
+ private:
+  Membership membership_;
+  std::string host_name_;
+  Seconds timeout_ = std::chrono::minutes(10);
+};
+
+/// Joins the ranks that `mpirun` or `srun` started, which a process can do only once. A process on
+/// its own never starts MPI. Throws an `InputError` if the launcher's ranks cannot find each other.
+///
+/// Destroying the communicator waits for the other ranks to do so. A rank that fails alone must
+/// call `abort`.
+std::unique_ptr<Communicator> join_job();
+
+/// A job of one rank, whatever the launcher.
+std::unique_ptr<Communicator> single_process();
+
+/// Rank 0 of a job that does not exist, to plan for it. Collectives can be traced but not run.
+std::unique_ptr<Communicator> imaginary_job(int size);
+
+}  // namespace tutti

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "autograd/module.h"
+
+namespace tutti {
+
+/// Writes what a module computes in inference as an ONNX model of opset 17. The file appears whole
+/// or not at all.
+///
+/// `samples` holds each input's type without its first axis, which in the file is "batch" and
+/// takes any size. Inputs, outputs and initialisers keep the module's names. Throws an `Error` that
+/// names the op and its module if ONNX cannot express it, or if the module's graph changes with
+/// the batch size in more than its sizes.
+void export_onnx(Module& module, const TensorTypes& samples,
+                 const std::map<std::string, std::string>& metadata,
+                 const std::filesystem::path& path);
+
+}  // namespace tutti
