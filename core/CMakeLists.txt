@@ -2,5 +2,14 @@ tutti_folder(core
   SOURCES
     dtype.cpp
     layout.cpp
+    options/defining.cpp
+    options/describe.cpp
+    options/merge.cpp
+    options/option.cpp
+    options/registry.cpp
+    options/resolve.cpp
+    options/setting.cpp
+    options/structure.cpp
+    options/wording.cpp
     scalar.cpp
     shape.cpp)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,6 +48,7 @@ struct Option {
 
   /// A default of `nullptr` also makes null a valid value.
   Option defaults_to(Setting value) &&;
+  /// Bounds hold for a number, the seconds of a duration, or the length of a list or named map.
   Option at_least(double bound) &&;
   Option above(double bound) &&;
   Option at_most(double bound) &&;
@@ -67,8 +69,8 @@ Option text(std::string name = {}, std::string help = {});
 Option choice(std::string name, std::string help, std::vector<std::string> words);
 /// A fixed word, as an alternative in `either`.
 Option word(std::string word);
-/// Expands ${NAME} from the environment, and resolves to an absolute path. Paths are operational:
-/// it is what a file holds that matters.
+/// Expands ${NAME} from the environment, and resolves to an absolute path: read it with
+/// `Setting::path`. Paths are operational: it is what a file holds that matters.
 Option path(std::string name = {}, std::string help = {});
 Option duration(std::string name = {}, std::string help = {});
 Option list(std::string name, std::string help, Option element);
@@ -78,14 +80,29 @@ Option named(std::string name, std::string help, Option element);
 Option either(std::string name, std::string help, Options alternatives);
 /// A map with fixed keys. It may be left out if all its members may.
 Option section(std::string name, std::string help, Options members);
-/// One entry of a catalog with its options: `{name: sgd, lr: 0.1}`, or `sgd` for short.
+/// One entry of a catalog with its options: `{name: sgd, lr: 0.1}`, or `sgd` for short. Where
+/// the name is left out, the default's is taken.
 Option component(std::string name, std::string help, const Catalog& catalog);
 
 }  // namespace option
 
 /// Checks settings against their declaration and returns them complete: defaults filled in, short
 /// forms expanded, paths absolute and numbers in one spelling. Throws an `InputError` at the first
-/// fault, with its file, line and remedy.
+/// fault, with its file, line and remedy. Resolving the result changes nothing. The declaration's
+/// name starts every key, so that of a whole config is empty.
 Setting resolve(const Option& declaration, const Setting& given);
+
+/// Lays `over` on `base`, neither of which need be complete or valid. Maps merge and all else
+/// replaces. Short forms expand first, and a component whose name changes loses the keys of `base`
+/// that the new one lacks.
+Setting merge(const Option& declaration, const Setting& base, const Setting& over);
+
+/// The settings that decide what a run computes, which is all but paths and operational ones, by
+/// full key. Values that mean the same are spelt the same.
+std::map<std::string, std::string> defining_settings(const Option& declaration,
+                                                     const Setting& resolved);
+
+/// A Markdown reference: a table of the keys, then one for each component that they can name.
+std::string describe(const Option& declaration);
 
 }  // namespace tutti

@@ -24,6 +24,9 @@ class Catalog {
   const std::string& noun() const { return noun_; }
   const std::string& tag() const { return tag_; }
   const std::vector<Entry>& entries() const { return entries_; }
+  std::vector<std::string> names() const;
+  /// The entry that a setting names, or null.
+  const Entry* find(const Setting& name) const;
   /// The position of the entry that a setting names. Rejects the setting if there is none.
   size_t index_of(const Setting& name) const;
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tutti {
@@ -14,6 +15,9 @@ struct Origin {
   std::string source;            ///< A file's name, or "command line". Empty for a default.
   int line = 0;                  ///< From 1, or 0 where there are no lines.
   std::filesystem::path folder;  ///< What a relative path written there is relative to.
+
+  /// Throws an `InputError` that reads "FILE:LINE: PROBLEM".
+  [[noreturn]] void reject(std::string_view problem) const;
 };
 
 /// A tree of settings, whatever syntax it came from: nothing, text, a list, or a map that keeps its
@@ -31,6 +35,8 @@ class Setting {
   Setting(double number);
   template <std::integral T>
   Setting(T number) : Setting(std::to_string(number)) {}
+  /// The setting whose `path()` is this one, whatever characters it holds.
+  static Setting from_path(const std::filesystem::path& path);
   static Setting list(std::vector<Setting> items = {});
   static Setting map(std::vector<std::pair<std::string, Setting>> entries = {});
 
@@ -46,6 +52,7 @@ class Setting {
   /// Whether this is a number with a unit of time, such as "20s", "10m" or "1.5h".
   bool is_duration() const;
   double seconds() const;
+  /// An absolute path, with ${NAME} taken from the environment. `$${` stands for a plain `${`.
   std::filesystem::path path() const;
   /// A list's numbers, or a lone number as a list of one.
   std::vector<int64_t> integers() const;
@@ -68,6 +75,8 @@ class Setting {
 
   /// Throws an `InputError` that reads "FILE:LINE: NAME: PROBLEM".
   [[noreturn]] void reject(std::string_view problem) const;
+  /// Rejects this as not being what was expected, such as "a number".
+  [[noreturn]] void reject_as_not(std::string_view expected) const;
 
  private:
   Kind kind_ = Kind::null;
