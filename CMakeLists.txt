@@ -16,6 +16,7 @@ find_package(fmt REQUIRED)
 
 add_subdirectory(core)
 add_subdirectory(dist)
+add_subdirectory(io)
 
 if(TUTTI_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,3 @@
+tutti_folder(io
+  SOURCES
+    file.cpp)

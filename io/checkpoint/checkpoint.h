@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "core/shape.h"
+#include "io/checkpoint/safetensors.h"
+
+namespace tutti {
+
+/// All that resuming, evaluating or exporting a run needs.
+struct Checkpoint {
+  struct Input {
+    std::string name;
+    TensorType type;  ///< Of one sample.
+
+    bool operator==(const Input&) const = default;
+  };
+
+  int64_t step = 0;     ///< How many steps are done.
+  int64_t samples = 0;  ///< How many samples they used.
+  int world_size = 1;
+  std::string config;                           ///< The resolved config's text.
+  std::map<std::string, std::string> settings;  ///< What must not change on resuming.
+  std::vector<Input> inputs;                    ///< The model's.
+  std::map<std::string, double> counters;
+  /// Each is a file GROUP.safetensors, so a name has only letters, digits, '_' and '-'.
+  std::map<std::string, NamedTensors> groups;
+};
+
+/// A checkpoint lacks a file, or one does not match its checksum.
+class DamagedCheckpoint : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Writes FOLDER/step-NNNNNN, whole or not at all, in place of any for the same step. Only then
+/// does it delete earlier ones, leaving `keep` with the new one. Returns the path. A failure is an
+/// `IoError` and harms no earlier checkpoint. The folder must have no other writer.
+std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
+                                      const Checkpoint& checkpoint, int64_t keep);
+
+/// Reads and verifies one checkpoint. Throws `DamagedCheckpoint`, a plain `InputError` if a newer
+/// tutti wrote it, or an `IoError` if it is there but cannot be read.
+Checkpoint load_checkpoint(const std::filesystem::path& path);
+
+struct CheckpointSearch {
+  struct Skipped {
+    std::filesystem::path path;
+    std::string reason;  ///< A whole message, which names the file at fault.
+  };
+
+  std::optional<Checkpoint> checkpoint;
+  std::filesystem::path path;    ///< Of `checkpoint`.
+  std::vector<Skipped> skipped;  ///< The damaged ones that are newer, newest first.
+};
+
+/// Loads the newest checkpoint in a folder that is not damaged. The folder need not exist, and
+/// nothing in it changes. Faults other than damage are thrown, as `load_checkpoint` does.
+CheckpointSearch newest_sound_checkpoint(const std::filesystem::path& folder);
+
+}  // namespace tutti

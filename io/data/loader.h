@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/tensor.h"
+#include "io/data/pipeline.h"
+#include "io/data/sampler.h"
+
+namespace tutti {
+
+/// One micro-batch, as row-major host tensors whose first axis has `size` entries.
+struct Batch {
+  Tensors inputs;
+  Tensors targets;
+  Tensor weights;            ///< float32[size]: how much each sample counts.
+  int64_t first_sample = 0;  ///< The position in the global batch.
+  int64_t size = 0;          ///< It may be 0.
+};
+
+/// One rank's micro-batches in order, step after step and epoch after epoch. So a loader for
+/// evaluation is back at the start after each `steps_per_epoch` steps, and can be used again.
+class Loader {
+ public:
+  struct Plan {
+    Share share;
+    int64_t first_step = 0;
+    /// Threads that load ahead. With none, `next` does the loading. The batches are the same.
+    int workers = 0;
+  };
+
+  /// Batches lie in the back end's staging memory.
+  Loader(Pipeline pipeline, const Sampler& sampler, const Plan& plan,
+         Backend& backend = cpu_backend());
+  ~Loader();
+  Loader(Loader&&) noexcept;
+  Loader& operator=(Loader&&) noexcept;
+
+  /// Call this `micro_batches` times a step. A batch stays valid until the next call but one, so a
+  /// device can copy it while the next is fetched. A failure to load a batch is thrown in its turn.
+  const Batch& next();
+
+ private:
+  class Ring;
+  std::unique_ptr<Ring> ring_;
+};
+
+}  // namespace tutti

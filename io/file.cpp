@@ -1,0 +1,127 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "core/error.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPartial = ".partial";
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+}  // namespace
+
+void throw_io_error(std::string_view action, const fs::path& path, std::error_code cause) {
+  const bool is_full = cause.value() == ENOSPC || cause.value() == EDQUOT;
+  throw IoError(fmt::format("cannot {} {}: {}{}", action, path.string(), cause.message(),
+                            is_full ? "; free some space and run the command again" : ""));
+}
+
+File::File(fs::path path, int flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail("open");
+}
+
+File::~File() { ::close(descriptor_); }
+
+std::string File::read(size_t limit) const {
+  std::string content;
+  std::array<char, 16384> buffer{};
+  while (content.size() < limit) {
+    const ssize_t count =
+        ::read(descriptor_, buffer.data(), std::min(buffer.size(), limit - content.size()));
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail("read");
+    if (count > 0) content.append(buffer.data(), count);
+  }
+  return content;
+}
+
+void File::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail("write");
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void File::sync() const {
+  // EINVAL comes from a file system that has nothing to wait for, as some say of folders.
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("write");
+}
+
+void File::fail(std::string_view action) const { throw_io_error(action, path_, last_error()); }
+
+SharedBytes map_file(const fs::path& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  const File file(path, O_RDONLY | O_NONBLOCK);
+  struct stat status{};
+  if (::fstat(file.descriptor(), &status) != 0) file.fail("read");
+  if (!S_ISREG(status.st_mode)) {
+    throw IoError(fmt::format("cannot read {}: it is not a regular file", path.string()));
+  }
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return {};
+  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (start == MAP_FAILED) file.fail("map");
+  const auto unmap = [start, size](const char*) { ::munmap(start, size); };
+  return {.memory = {static_cast<const char*>(start), unmap}, .size = size};
+}
+
+std::string read_file(const fs::path& path, size_t limit) {
+  return File(path, O_RDONLY).read(limit);
+}
+
+void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
+  const File file(path, O_WRONLY | O_CREAT | O_TRUNC);
+  for (const std::string_view piece : pieces) file.write(piece);
+  file.sync();
+}
+
+void write_file_atomically(const fs::path& path, std::string_view content) {
+  std::error_code error;
+  const fs::path folder = fs::absolute(path).parent_path();
+  if (!fs::is_directory(folder, error)) {
+    throw IoError(
+        fmt::format("cannot write {}: there is no folder {}", path.string(), folder.string()));
+  }
+  // Renaming would put a file in the place of a device, such as /dev/null.
+  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
+    throw IoError(fmt::format("cannot write {}: it is not a regular file", path.string()));
+  }
+  const fs::path partial =
+      folder / fmt::format(".{}.{}{}", path.filename().string(), ::getpid(), kPartial);
+  try {
+    write_file(partial, {&content, 1});
+    if (::rename(partial.c_str(), path.c_str()) != 0) throw_io_error("replace", path, last_error());
+  } catch (const IoError&) {
+    fs::remove(partial, error);
+    throw;
+  }
+  sync_folder(folder);
+}
+
+void remove_partial_files(const fs::path& folder) {
+  std::error_code ignored;  // What stays costs only space.
+  for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
+    if (path.filename().string().starts_with('.') && path.extension() == kPartial) {
+      fs::remove(path, ignored);
+    }
+  }
+}
+
+void sync_folder(const fs::path& folder) { File(folder, O_RDONLY | O_DIRECTORY).sync(); }
+
+}  // namespace tutti

@@ -1,0 +1,69 @@
+#pragma once
+
+// Files whose failures are exceptions that name the path and the cause.
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace tutti {
+
+/// Throws an `IoError` that reads "cannot ACTION PATH: CAUSE", with a remedy where one is known.
+[[noreturn]] void throw_io_error(std::string_view action, const std::filesystem::path& path,
+                                 std::error_code cause);
+
+/// An open file or folder. It buffers nothing, and every failure is an `IoError`.
+class File {
+ public:
+  /// Takes the flags of open(2). Child processes do not inherit the file.
+  File(std::filesystem::path path, int flags);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  int descriptor() const { return descriptor_; }
+  /// Reads up to `limit` bytes, and fewer only at the end of the file.
+  std::string read(size_t limit) const;
+  void write(std::string_view bytes) const;
+  /// Returns once all that was written would survive a power cut.
+  void sync() const;
+  /// Throws for the system call that has just failed on this file.
+  [[noreturn]] void fail(std::string_view action) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+/// Read-only bytes that stay valid as long as any copy of this.
+struct SharedBytes {
+  std::shared_ptr<const char> memory;
+  size_t size = 0;
+
+  std::string_view view() const { return {memory.get(), size}; }
+};
+
+/// Maps a whole file into memory. Pages are read on first use, and shared between processes.
+SharedBytes map_file(const std::filesystem::path& path);
+
+/// The content of a file or pipe, or its first `limit` bytes.
+std::string read_file(const std::filesystem::path& path, size_t limit = SIZE_MAX);
+
+/// Writes the pieces one after another, and waits until they are on the disk.
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+
+/// Creates or replaces a file so that a reader, a crash or a full disk finds either the old
+/// content or the whole new one.
+void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+
+/// Deletes what killed calls of `write_file_atomically` left in a folder that nobody else writes.
+void remove_partial_files(const std::filesystem::path& folder);
+
+/// Waits until the names that were added to or removed from a folder are on the disk.
+void sync_folder(const std::filesystem::path& folder);
+
+}  // namespace tutti

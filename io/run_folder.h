@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "io/file.h"
+#include "io/record.h"
+
+namespace tutti {
+
+/// Where a run keeps its files. Nothing on the disk changes before `claim`.
+class RunFolder {
+ public:
+  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path config() const { return path_ / "config.yaml"; }
+  std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
+  std::filesystem::path summary() const { return path_ / "summary.json"; }
+  std::filesystem::path model() const { return path_ / "model.onnx"; }
+  std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
+
+  /// Creates the folder and makes this its only writer, until this object or the process ends in
+  /// whatever way. Throws an `InputError` if another job has it or it cannot be created.
+  void claim();
+
+  // These replace their file atomically, as `write_file_atomically` does for any other.
+  void write_config(std::string_view yaml) const;
+  void write_summary(const Record& record) const;
+
+ private:
+  std::filesystem::path path_;
+  std::unique_ptr<File> lock_;
+};
+
+}  // namespace tutti
