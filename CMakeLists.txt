@@ -17,6 +17,7 @@ find_package(fmt REQUIRED)
 add_subdirectory(core)
 add_subdirectory(dist)
 add_subdirectory(io)
+add_subdirectory(launch)
 
 if(TUTTI_BUILD_TESTS)
   enable_testing()

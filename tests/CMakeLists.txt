@@ -16,3 +16,4 @@ function(tutti_tests name)
 endfunction()
 
 add_subdirectory(core)
+add_subdirectory(launch)

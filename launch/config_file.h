@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/options/option.h"
+
+namespace tutti {
+
+/// Reads a YAML file, lays it over the file that it `extends` and under overrides such as
+/// "optimizer.lr=1e-3", and resolves the result. Every fault is an `InputError`.
+Setting load_config(const Option& declaration, const std::filesystem::path& path,
+                    const std::vector<std::string>& overrides = {});
+
+}  // namespace tutti

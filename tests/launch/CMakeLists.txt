@@ -1,0 +1,4 @@
+tutti_tests(launch
+  SOURCES
+    config_file_test.cpp
+    yaml_test.cpp)
