@@ -1,7 +1,45 @@
+find_package(dnnl REQUIRED)
+find_package(hwy REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
 tutti_folder(core
   SOURCES
+    compile/assign_layouts.cpp
+    compile/bind_kernels.cpp
+    compile/cost.cpp
+    compile/decompose.cpp
+    compile/fuse.cpp
+    compile/plan_memory.cpp
+    compile/rewrite.cpp
+    compile/schedule.cpp
+    compile/simplify.cpp
+    composites.cpp
+    context.cpp
+    cpu/backend.cpp
+    cpu/convolution.cpp
+    cpu/copy.cpp
+    cpu/loop.cpp
+    cpu/matmul.cpp
+    cpu/pooling.cpp
+    cpu/pooling_plan.cpp
+    cpu/random_bits.cpp
+    cpu/simd.cpp
+    cpu/threads.cpp
+    cpu/tiling.cpp
     dtype.cpp
+    graph.cpp
+    host_backend.cpp
     layout.cpp
+    loop_nest.cpp
+    op.cpp
+    ops/activations.cpp
+    ops/arrangement.cpp
+    ops/convolution.cpp
+    ops/creation.cpp
+    ops/elementwise.cpp
+    ops/matmul.cpp
+    ops/normalization.cpp
+    ops/reductions.cpp
     options/defining.cpp
     options/describe.cpp
     options/merge.cpp
@@ -11,5 +49,20 @@ tutti_folder(core
     options/setting.cpp
     options/structure.cpp
     options/wording.cpp
+    program.cpp
+    reference/backend.cpp
+    reference/kernels.cpp
+    reference/window_kernels.cpp
+    result_types.cpp
     scalar.cpp
-    shape.cpp)
+    scalar_op.cpp
+    shape.cpp
+    tensor.cpp
+    trace.cpp
+    variable.cpp
+    window.cpp
+  LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+
+# Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
+target_compile_definitions(tutti_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+set_source_files_properties(cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp PROPERTIES COMPILE_OPTIONS -O3)

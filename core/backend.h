@@ -86,6 +86,8 @@ class Backend {
   virtual bool fuses(const Call& call) const = 0;
   /// Replaces those of the call's layouts that the kernel cannot take or would be slow on.
   virtual void choose_layouts(Call& call) const = 0;
+  /// Maps and reductions that `fuses` accepts arrive as loops. A copy, which is a cast to the same
+  /// type, must take any layouts and need no workspace.
   virtual Kernel bind(const Call& call) = 0;
 };
 

@@ -49,6 +49,8 @@ struct Graph {
   Values results() const;
   /// The node as a back end sees it. Where layouts are not assigned yet, they are row-major.
   Call call(const Node& node) const;
+  /// The value that this one is a view of, or itself.
+  Value viewed(Value value) const;
   /// The value whose memory this one is, looking through views and awaits.
   Value owner(Value value) const;
   /// The number that fills a value, if it is a view of a constant with one element.

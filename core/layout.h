@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "core/shape.h"
@@ -43,6 +44,21 @@ void for_each_index(const Shape& shape, const Visit& visit) {
   do {
     visit(static_cast<const Shape&>(index));
   } while (next_index(index, shape));
+}
+
+/// Calls `visit(offsets)` for every index of `shape`, in row-major order, with the index's offset
+/// under each of the sets of strides. It allocates nothing.
+template <size_t N, typename Visit>
+void for_each_offset(const Shape& shape, const std::array<Strides, N>& strides, const Visit& visit,
+                     std::array<int64_t, N> offsets = {}, size_t axis = 0) {
+  if (axis == shape.size()) {
+    visit(offsets);
+    return;
+  }
+  for (int64_t i = 0; i < shape[axis]; ++i) {
+    for_each_offset(shape, strides, visit, offsets, axis + 1);
+    for (size_t k = 0; k < N; ++k) offsets[k] += strides[k][axis];
+  }
 }
 
 }  // namespace tutti

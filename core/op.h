@@ -10,24 +10,13 @@
 #include "core/scalar_op.h"
 #include "core/tensor.h"
 #include "core/variable.h"
+#include "core/window.h"
 
 namespace tutti {
 
 class Routine;
 
-enum class Reduction : uint8_t { sum, product, max, min };
 enum class Pooling : uint8_t { max, average };
-
-/// How a window slides over the spatial axes. Each member has one entry for each of them.
-struct Window {
-  Shape size;
-  Shape stride;
-  Shape dilation;
-  Shape pad_before;
-  Shape pad_after;
-
-  bool operator==(const Window&) const = default;
-};
 
 namespace op {
 
@@ -259,6 +248,8 @@ struct CrossEntropy {
 /// a result that is not reduced may lie over an operand with the same layout.
 struct Fused {
   static constexpr std::string_view kName = "fused";
+  static constexpr int kMaxOperands = 40;  ///< Inputs and results together.
+  static constexpr int kMaxInstructions = 160;
 
   struct Load {
     int input;
@@ -289,12 +280,12 @@ struct Fused {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
-                        op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat,
-                        op::Gather, op::ScatterAdd, op::Reduce, op::ArgReduce, op::MatMul, op::Conv,
-                        op::ConvInputGrad, op::ConvWeightGrad, op::Pool, op::PoolGrad, op::CallOut,
-                        op::Await, op::Moments, op::BatchNorm, op::Softmax, op::CrossEntropy,
-                        op::Fused>;
+using Op =
+    std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
+                 op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat, op::Gather,
+                 op::ScatterAdd, op::Reduce, op::ArgReduce, op::MatMul, op::Conv, op::ConvInputGrad,
+                 op::ConvWeightGrad, op::Pool, op::PoolGrad, op::CallOut, op::Await, op::Moments,
+                 op::BatchNorm, op::Softmax, op::CrossEntropy, op::Fused>;
 
 /// Whether the op is any of the given kinds.
 template <typename... Kinds>

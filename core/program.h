@@ -53,7 +53,7 @@ class Program {
   size_t kernel_count() const;
 
  private:
-  struct Body;
+  class Body;
   std::unique_ptr<Body> body_;
 };
 

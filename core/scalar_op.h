@@ -82,11 +82,18 @@ struct ScalarOpRow {
 
 const ScalarOpRow& row_of(ScalarOp op);
 
-/// Applies an op to operands of type `dtype`. The result is not yet rounded to its own type.
+/// Applies an op to operands whose last has type `dtype`. The result is not rounded to its type.
 Scalar evaluate(ScalarOp op, DType dtype, const std::array<Scalar, 3>& operands);
 
 /// Applies an op to arrays of floats, in which a bool is 0 or 1. All operands must be readable.
 using FloatLoop = void (*)(float* out, const float* a, const float* b, const float* c, size_t n);
 FloatLoop plain_loop(ScalarOp op);
+
+enum class Reduction : uint8_t { sum, product, max, min };
+
+/// The op that joins two partial results of a reduction.
+ScalarOp combiner(Reduction reduction);
+/// The result of reducing nothing.
+Scalar identity(Reduction reduction, DType dtype);
 
 }  // namespace tutti

@@ -13,6 +13,8 @@ using Shape = std::vector<int64_t>;
 using Strides = std::vector<int64_t>;  ///< In elements. Zero repeats an element along an axis.
 using Axes = std::vector<int>;
 
+inline constexpr int kMaxRank = 12;
+
 /// The product of the sizes. Throws if one is negative or the product exceeds 2^56.
 int64_t element_count(const Shape& shape);
 /// 0, 1, ..., rank - 1.

@@ -27,6 +27,8 @@ Tensor permute(const Tensor& x, Axes order);
 Tensor transpose(const Tensor& x, int a = -2, int b = -1);
 Tensor move_axis(const Tensor& x, int from, int to);
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
+/// Shows a vector [C] as [C, 1, ...], so that it broadcasts along the channels of x [N, C, ...].
+Tensor per_channel(const Tensor& vector, const Tensor& x);
 /// Python's `x[start:stop:step]` along an axis: bounds may be negative, and are clipped.
 Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t step = 1);
 /// `x[index]` along an axis, which goes away.

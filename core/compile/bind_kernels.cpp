@@ -1,0 +1,134 @@
+#include "core/compile/bind_kernels.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "core/context.h"
+
+namespace tutti {
+namespace {
+
+/// A lone map or reduction as a loop, so that a back end that fuses needs no other kernel.
+op::Fused as_loop(const Call& call) {
+  op::Fused loop{call.inputs[0].type.shape};
+  std::vector<int> loads;
+  for (const Operand& input : call.inputs) {
+    loads.push_back(static_cast<int>(loads.size()));
+    loop.instructions.push_back({input.type.dtype, op::Fused::Load{loads.back()}});
+  }
+  if (const auto* reduce = std::get_if<op::Reduce>(&call.op)) {
+    loop.reduced_axes = reduce->axes;
+    loop.results = {{0, reduce->reduction}};
+  } else {
+    const auto& map = std::get<op::Map>(call.op);
+    loop.instructions.push_back({map.result, op::Fused::Apply{map.scalar, loads}});
+    loop.results = {{static_cast<int>(loads.size())}};
+  }
+  return loop;
+}
+
+class Binder {
+ public:
+  Binder(const Graph& graph, Backend& backend) : graph_(graph), backend_(backend) {}
+
+  Executable run(bool reuse_memory) && {
+    std::vector<Kernel> kernels;
+    std::vector<size_t> workspace_bytes;
+    for (const Node& node : graph_.nodes) {
+      const ModulePath path(node.path);
+      workspace_bytes.push_back(kernels.emplace_back(kernel_for(node)).workspace_bytes);
+    }
+    const MemoryPlan plan = plan_memory(graph_, workspace_bytes, reuse_memory);
+    for (int n = 0; n < graph_.size(); ++n) add_steps(n, std::move(kernels[n]), plan);
+
+    for (int i = 0; i < std::ssize(graph_.updates); ++i) {
+      const Value value = graph_.updates[i].value;
+      const Operand dense{graph_.type(value), row_major(graph_.type(value).shape)};
+      add_copy(-1, dense, plan.places[value], dense.layout, {Place::Block::update, i});
+    }
+    return {std::move(steps_), plan.arena_bytes};
+  }
+
+ private:
+  Kernel bind(Call call) const {
+    if (is<op::Map, op::Reduce>(call.op) && backend_.fuses(call)) call.op = as_loop(call);
+    return backend_.bind(call);
+  }
+
+  Kernel kernel_for(const Node& node) const {
+    if (const auto* call_out = std::get_if<op::CallOut>(&node.op)) {
+      return call_out->routine->bind(graph_.call(node), backend_);
+    }
+    if (const auto* await = std::get_if<op::Await>(&node.op)) {
+      return {[routine = await->routine](const Launch& launch) { routine->await(*launch.stream); }};
+    }
+    const auto is_empty = [](const TensorType& type) { return type.count() == 0; };
+    if (is_stored(node.op) || is_view(node.op) || is<op::Pad, op::Concat>(node.op) ||
+        std::ranges::all_of(node.types, is_empty)) {
+      return {};
+    }
+    return bind(graph_.call(node));
+  }
+
+  void add_steps(int n, Kernel kernel, const MemoryPlan& plan) {
+    const Node& node = graph_.nodes[n];
+    const std::vector<Place> inputs = plan.places[node.inputs];
+    if (is<op::Pad>(node.op)) add_pad(n, inputs, plan.places[Value{n}]);
+    if (is<op::Concat>(node.op)) add_concat(n, inputs, plan.places[Value{n}]);
+    if (!kernel.launch) return;
+
+    if (const auto* call_out = std::get_if<op::CallOut>(&node.op)) {
+      if (call_out->routine->is_asynchronous()) travelling_.push_back(call_out->routine.get());
+    } else if (const auto* await = std::get_if<op::Await>(&node.op)) {
+      std::erase(travelling_, await->routine.get());
+    }
+    Step step{std::move(kernel), inputs, {}, plan.workspaces[n], n};
+    for (int i = 0; i < std::ssize(node.types); ++i)
+      step.outputs.push_back(plan.places[Value{n, i}]);
+    add(std::move(step));
+  }
+
+  void add_pad(int n, const std::vector<Place>& inputs, Place result) {
+    const Call call = graph_.call(graph_.nodes[n]);
+    const auto& pad = std::get<op::Pad>(call.op);
+    const auto& [type, layout] = call.outputs[0];
+    const Operand fill{type, {Strides(type.rank(), 0), call.inputs[1].layout.offset}};
+    add_copy(n, fill, inputs[1], layout, result);
+    const op::Slice slot{pad.axis, pad.start, call.inputs[0].type.shape[pad.axis], pad.step};
+    add_copy(n, call.inputs[0], inputs[0], *view_layout(slot, type.shape, layout), result);
+  }
+
+  void add_concat(int n, const std::vector<Place>& inputs, Place result) {
+    const Call call = graph_.call(graph_.nodes[n]);
+    const std::vector<Layout> slots = part_layouts(call);
+    for (size_t i = 0; i < slots.size(); ++i)
+      add_copy(n, call.inputs[i], inputs[i], slots[i], result);
+  }
+
+  /// Copies `source` to the slot that `layout` describes within `whole`, unless it is there.
+  void add_copy(int n, const Operand& source, Place from, const Layout& layout, Place whole) {
+    Place to = whole;
+    to.offset += layout.offset * static_cast<int64_t>(size_of(source.type.dtype));
+    if (from == to || source.type.count() == 0) return;
+    const Call copy{op::Map{ScalarOp::cast, source.type.dtype}, {source}, {{source.type, layout}}};
+    add({bind(copy), {from}, {to}, {}, n});
+  }
+
+  void add(Step step) {
+    step.travelling = travelling_.empty() ? nullptr : travelling_.front();
+    steps_.push_back(std::move(step));
+  }
+
+  const Graph& graph_;
+  Backend& backend_;
+  std::vector<Step> steps_;
+  std::deque<const Routine*> travelling_;
+};
+
+}  // namespace
+
+Executable bind_kernels(const Graph& graph, Backend& backend, bool reuse_memory) {
+  return Binder(graph, backend).run(reuse_memory);
+}
+
+}  // namespace tutti

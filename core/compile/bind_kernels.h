@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/compile/plan_memory.h"
+#include "core/routine.h"
+
+namespace tutti {
+
+/// One launch of a program.
+struct Step {
+  Kernel kernel;
+  std::vector<Place> inputs;
+  std::vector<Place> outputs;
+  Place workspace;
+  int node = -1;                        ///< What it computes; -1 for a closing copy to a variable.
+  const Routine* travelling = nullptr;  ///< A call-out that is under way, to poll afterwards.
+};
+
+struct Executable {
+  std::vector<Step> steps;
+  size_t arena_bytes = 0;
+};
+
+/// Gets each node's kernel from the back end, plans memory around their workspaces, and lists the
+/// launches. Pads and concatenations become strided copies, so no back end has kernels for them.
+Executable bind_kernels(const Graph& graph, Backend& backend, bool reuse_memory);
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+#include "core/compile/cost.h"
+
+namespace tutti {
+
+int64_t flops(const Graph& graph, const Node& node) {
+  const auto operand = [&](int i) -> const TensorType& { return graph.type(node.inputs[i]); };
+  const auto convolution = [](const TensorType& output, const TensorType& weight) {
+    return 2 * output.count() * element_count({weight.shape.begin() + 1, weight.shape.end()});
+  };
+  if (is<op::MatMul>(node.op)) return 2 * node.types[0].count() * operand(0).shape.back();
+  if (is<op::Conv>(node.op)) return convolution(node.types[0], operand(1));
+  if (is<op::ConvInputGrad>(node.op)) return convolution(operand(0), operand(1));
+  if (is<op::ConvWeightGrad>(node.op)) return convolution(operand(1), node.types[0]);
+  return 0;
+}
+
+int64_t estimated_cost(const Graph& graph, const Node& node) {
+  if (is_stored(node.op) || is_view(node.op)) return 0;
+  constexpr int64_t kFlopsPerElementMoved = 16;
+  int64_t elements = 0;
+  for (const TensorType& type : node.types) elements += type.count();
+  if (!node.inputs.empty()) elements += graph.type(node.inputs[0]).count();
+  return flops(graph, node) + (kFlopsPerElementMoved * elements);
+}
+
+}  // namespace tutti

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/graph.h"
+
+namespace tutti {
+
+/// The floating-point operations of a matrix product or a convolution, and 0 for any other node.
+int64_t flops(const Graph& graph, const Node& node);
+
+/// A node's rough running time, in units of one floating-point operation.
+int64_t estimated_cost(const Graph& graph, const Node& node);
+
+}  // namespace tutti

@@ -1,0 +1,58 @@
+#include <algorithm>
+
+#include "core/compile/passes.h"
+#include "core/compile/rewrite.h"
+#include "core/ops/elementwise.h"
+#include "core/trace.h"
+
+namespace tutti {
+namespace {
+
+class Decomposer {
+ public:
+  Decomposer(const Graph& graph, const Backend& backend, bool composite_kernels)
+      : graph_(graph), backend_(backend), composite_kernels_(composite_kernels) {}
+
+  bool has_work() const {
+    return std::ranges::any_of(graph_.nodes,
+                               [this](const Node& node) { return lacks_kernel(node); });
+  }
+
+  Tensors operator()(const Node& node, Tensors operands) const {
+    if (!lacks_kernel(node)) return perform(node.op, operands);
+    // A composite's inner values are widened too: its sums and exponentials need the range.
+    for (Tensor& operand : operands) {
+      if (is_half(operand.dtype())) operand = cast(operand, DType::float32);
+    }
+    Tensors results =
+        is_composite(node.op) ? decompose(node.op, operands) : perform(node.op, operands);
+    for (size_t i = 0; i < results.size(); ++i) results[i] = cast(results[i], node.types[i].dtype);
+    return results;
+  }
+
+ private:
+  bool lacks_kernel(const Node& node) const {
+    if (is_composite(node.op)) return !composite_kernels_ || !backend_.supports(graph_.call(node));
+    const bool computes = is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
+                             op::PoolGrad, op::ScatterAdd>(node.op);
+    return computes && is_half(node.types[0].dtype) && !backend_.supports(graph_.call(node));
+  }
+
+  const Graph& graph_;
+  const Backend& backend_;
+  bool composite_kernels_;
+};
+
+}  // namespace
+
+Graph decompose_unsupported(const Graph& graph, const Backend& backend, bool composite_kernels) {
+  Graph result = graph;
+  // A definition may itself use composites.
+  while (true) {
+    const Decomposer decomposer(result, backend, composite_kernels);
+    if (!decomposer.has_work()) return result;
+    result = rewrite(result, decomposer);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+#pragma once
+
+// The graph-to-graph passes, in the order in which `Program` runs them.
+
+#include "core/graph.h"
+
+namespace tutti {
+
+/// Replaces what the back end has no kernel for: composites by their definitions, and ops on
+/// 16-bit floats by the same op in float32 between casts.
+Graph decompose_unsupported(const Graph& graph, const Backend& backend, bool composite_kernels);
+
+/// Folds constants, merges equal nodes and chains of views, and drops what changes nothing.
+Graph simplify(const Graph& graph);
+
+/// Gives every value a layout, and inserts a copy wherever a kernel or a reshape needs another.
+/// Afterwards each output and each update fills a row-major buffer of its own.
+Graph assign_layouts(const Graph& graph, const Backend& backend, bool inherit);
+
+/// Gathers maps and reductions into `Fused` loops.
+Graph fuse(const Graph& graph, const Backend& backend);
+
+/// Orders the nodes so that communication overlaps computation.
+Graph schedule(const Graph& graph);
+
+}  // namespace tutti

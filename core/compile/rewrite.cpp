@@ -1,0 +1,85 @@
+#include "core/compile/rewrite.h"
+
+#include "core/context.h"
+#include "core/trace.h"
+
+namespace tutti {
+
+std::vector<bool> live_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.nodes.size());
+  for (const Value result : graph.results()) live[result.node] = true;
+  for (int n = graph.size() - 1; n >= 0; --n) {
+    if (is<op::CallOut, op::Await>(graph.nodes[n].op)) live[n] = true;
+    if (!live[n]) continue;
+    for (const Value input : graph.nodes[n].inputs) live[input.node] = true;
+  }
+  return live;
+}
+
+ValueMap<int> use_counts(const Graph& graph) {
+  ValueMap<int> uses(graph);
+  const std::vector<bool> live = live_nodes(graph);
+  for (const Value result : graph.results()) ++uses[result];
+  for (int n = 0; n < graph.size(); ++n) {
+    if (!live[n]) continue;
+    for (const Value input : graph.nodes[n].inputs) ++uses[input];
+  }
+  return uses;
+}
+
+Graph rewrite(const Graph& graph, const RewriteRule& rule) {
+  const std::vector<bool> live = live_nodes(graph);
+  ValueMap<Tensor> traced(graph);
+  Trace trace;
+  for (int n = 0; n < graph.size(); ++n) {
+    if (!live[n]) continue;
+    const Node& node = graph.nodes[n];
+    const ModulePath path(node.path);
+    Tensors results;
+    if (const auto* state = std::get_if<op::State>(&node.op)) {
+      results = {trace.initial(state->variable)};
+    } else if (is<op::Input>(node.op)) {
+      results = trace.record(node.op, {});
+    } else {
+      results = rule(node, traced[node.inputs]);
+    }
+    for (int i = 0; i < std::ssize(results); ++i) traced[Value{n, i}] = results[i];
+  }
+  for (const Update& update : graph.updates) trace.write(update.variable, traced[update.value]);
+  Graph result = trace.finish(traced[graph.outputs]);
+  result.input_types = graph.input_types;
+  return result;
+}
+
+void carry_interface(const Graph& source, Graph& target,
+                     const std::function<Value(Value)>& translate) {
+  target.input_types = source.input_types;
+  for (const Value output : source.outputs) target.outputs.push_back(translate(output));
+  for (const Update& update : source.updates) {
+    target.updates.push_back({update.variable, translate(update.value)});
+  }
+}
+
+Graph reordered(const Graph& graph, const std::vector<int>& order) {
+  std::vector<int> position(graph.nodes.size(), -1);
+  const auto translate = [&](Value value) { return Value{position[value.node], value.result}; };
+  Graph result;
+  for (const int n : order) {
+    Node node = graph.nodes[n];
+    for (Value& input : node.inputs) input = translate(input);
+    position[n] = result.add(std::move(node)).node;
+  }
+  carry_interface(graph, result, translate);
+  return result;
+}
+
+Graph without_dead_nodes(const Graph& graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<int> order;
+  for (int n = 0; n < graph.size(); ++n) {
+    if (live[n]) order.push_back(n);
+  }
+  return reordered(graph, order);
+}
+
+}  // namespace tutti

@@ -1,0 +1,32 @@
+#pragma once
+
+// What the passes share: ways to make a graph from a graph.
+
+#include <functional>
+
+#include "core/graph.h"
+
+namespace tutti {
+
+/// Which nodes a result or a call-out depends on.
+std::vector<bool> live_nodes(const Graph& graph);
+
+/// How many times each value is read, by live nodes and as a result of the graph.
+ValueMap<int> use_counts(const Graph& graph);
+
+/// Given a node and its operands in the new graph, traces what replaces its results.
+using RewriteRule = std::function<Tensors(const Node& node, const Tensors& operands)>;
+
+/// Traces a new graph by applying the rule to each live node but the inputs and variables.
+Graph rewrite(const Graph& graph, const RewriteRule& rule);
+
+/// Gives `target` the inputs of `source`, and its outputs and updates as `translate` maps them.
+void carry_interface(const Graph& source, Graph& target,
+                     const std::function<Value(Value)>& translate);
+
+/// The listed nodes, in that order.
+Graph reordered(const Graph& graph, const std::vector<int>& order);
+
+Graph without_dead_nodes(const Graph& graph);
+
+}  // namespace tutti

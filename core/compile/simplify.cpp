@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <map>
+
+#include "core/compile/passes.h"
+#include "core/compile/rewrite.h"
+#include "core/trace.h"
+
+namespace tutti {
+namespace {
+
+bool swaps_last_two(const Axes& order) {
+  Axes swapped = all_axes(order.size());
+  if (order.size() >= 2) std::swap(swapped.end()[-1], swapped.end()[-2]);
+  return order.size() >= 2 && order == swapped;
+}
+
+/// Rebuilds a graph node by node. Every new node passes through `emit`, so the rules see operands
+/// that are already as simple as they get.
+class Simplifier {
+ public:
+  explicit Simplifier(const Graph& source) : source_(source), uses_(use_counts(source)) {}
+
+  Tensors replace(const Node& node, const Tensors& operands) {
+    // A weight's gradient is the transpose of a product. Computing it the right way round lets the
+    // kernel write it straight to where it is needed.
+    const auto* transpose = std::get_if<op::Transpose>(&node.op);
+    if (transpose != nullptr && swaps_last_two(transpose->order) && uses_[node.inputs[0]] == 1 &&
+        is<op::MatMul>(source_.producer(node.inputs[0]).op)) {
+      const Tensors factors = operands_of(operands[0]);
+      return emit(op::MatMul{}, {emit(node.op, {factors[1]})[0], emit(node.op, {factors[0]})[0]});
+    }
+    return emit(node.op, operands);
+  }
+
+ private:
+  static Trace& trace() { return *Trace::current(); }
+
+  static const Node& producer(const Tensor& x) {
+    const Value value = trace().value(x);
+    return trace().graph().producer(value);
+  }
+
+  static Tensors operands_of(const Tensor& x) {
+    Tensors operands;
+    for (const Value input : producer(x).inputs) operands.push_back(trace().tensor(input));
+    return operands;
+  }
+
+  static std::optional<Scalar> number(const Tensor& x) {
+    const Value value = trace().value(x);
+    return trace().graph().uniform_constant(value);
+  }
+
+  static bool equals(const Tensor& x, double expected) {
+    const std::optional<Scalar> value = number(x);
+    return value && value->real() == expected;
+  }
+
+  Tensors emit(const Op& op, const Tensors& operands) {
+    if (is<op::CallOut, op::Await>(op)) return trace().record(op, operands);
+    if (const Tensor simpler = shortcut(op, operands); simpler.defined()) return {simpler};
+
+    Values inputs;
+    for (const Tensor& operand : operands) inputs.push_back(trace().value(operand));
+    std::vector<Tensors>& alike = emitted_[{fingerprint(op), inputs}];
+    for (const Tensors& results : alike) {
+      if (producer(results[0]).op == op) return results;
+    }
+    return alike.emplace_back(trace().record(op, operands));
+  }
+
+  /// Equal ops have equal fingerprints. Constants have no operands to tell them apart by.
+  static uint64_t fingerprint(const Op& op) {
+    const auto* constant = std::get_if<op::Constant>(&op);
+    if (constant == nullptr) return op.index();
+    if (constant->data.count() > 1) return reinterpret_cast<uintptr_t>(constant->data.data());
+    return constant->data.count() == 1 ? std::bit_cast<uint64_t>(constant->data.item().real()) : 0;
+  }
+
+  /// A cheaper way to the op's one result, if there is any.
+  Tensor shortcut(const Op& op, const Tensors& operands) {
+    if (const auto* map = std::get_if<op::Map>(&op)) return shortcut_map(*map, operands);
+    if (is_view(op)) return shortcut_view(op, operands[0]);
+    if (is<op::Reduce>(op) && result_types(op, types_of(operands))[0] == operands[0].type()) {
+      return operands[0];
+    }
+    return {};
+  }
+
+  Tensor shortcut_view(const Op& view, const Tensor& x) {
+    const Op inner = producer(x).op;
+    if (const auto* transpose = std::get_if<op::Transpose>(&view)) {
+      if (std::ranges::is_sorted(transpose->order)) return x;
+      const auto* first = std::get_if<op::Transpose>(&inner);
+      if (first == nullptr) return {};
+      Axes order;
+      for (const int axis : transpose->order) order.push_back(first->order[axis]);
+      return emit(op::Transpose{order}, operands_of(x))[0];
+    }
+    if (const auto* slice = std::get_if<op::Slice>(&view)) {
+      return slice->step > 0 && slice->count == x.size(slice->axis) ? x : Tensor();
+    }
+    if (result_types(view, {x.type()})[0] == x.type()) return x;
+    return inner.index() == view.index() ? emit(view, operands_of(x))[0] : Tensor();
+  }
+
+  Tensor shortcut_map(const op::Map& map, const Tensors& in) {
+    if (std::ranges::all_of(in, [](const Tensor& x) { return number(x).has_value(); })) {
+      return folded(map, in);
+    }
+    switch (map.scalar) {
+      case ScalarOp::stop_gradient: return in[0];
+      case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : Tensor();
+      case ScalarOp::add: return other_than(0, in);
+      case ScalarOp::multiply: return other_than(1, in);
+      case ScalarOp::subtract: return equals(in[1], 0) ? in[0] : Tensor();
+      case ScalarOp::divide: return equals(in[1], 1) ? in[0] : Tensor();
+      case ScalarOp::where: return number(in[0]) ? in[equals(in[0], 0) ? 2 : 1] : Tensor();
+      default: return {};
+    }
+  }
+
+  static Tensor other_than(double neutral, const Tensors& pair) {
+    if (equals(pair[0], neutral)) return pair[1];
+    return equals(pair[1], neutral) ? pair[0] : Tensor();
+  }
+
+  Tensor folded(const op::Map& map, const Tensors& in) {
+    std::array<Scalar, 3> numbers;
+    for (size_t i = 0; i < in.size(); ++i) numbers[i] = *number(in[i]);
+    const Scalar result = evaluate(map.scalar, in.back().dtype(), numbers);
+    const Tensors constant = emit(op::Constant{Tensor::scalar(result, map.result)}, {});
+    return emit(op::Broadcast{in[0].shape()},
+                emit(op::Reshape{Shape(in[0].rank(), 1)}, constant))[0];
+  }
+
+  const Graph& source_;
+  ValueMap<int> uses_;
+  std::map<std::pair<uint64_t, Values>, std::vector<Tensors>> emitted_;
+};
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  Simplifier simplifier(graph);
+  return rewrite(graph, [&](const Node& node, const Tensors& operands) {
+    return simplifier.replace(node, operands);
+  });
+}
+
+}  // namespace tutti

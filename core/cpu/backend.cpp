@@ -1,0 +1,78 @@
+#include <algorithm>
+
+#include "core/cpu/kernels.h"
+#include "core/host_backend.h"
+
+namespace tutti {
+namespace {
+
+bool is_convolution(const Op& op) {
+  return is<op::Conv, op::ConvInputGrad, op::ConvWeightGrad>(op);
+}
+bool is_pooling(const Op& op) { return is<op::Pool, op::PoolGrad>(op); }
+
+bool is_copy(const Call& call) {
+  if (call.inputs.size() != 1 || call.outputs.size() != 1 ||
+      call.inputs[0].type != call.outputs[0].type) {
+    return false;
+  }
+  if (const auto* map = std::get_if<op::Map>(&call.op)) return map->scalar == ScalarOp::cast;
+  const auto* fused = std::get_if<op::Fused>(&call.op);
+  if (fused == nullptr || fused->instructions.size() != 2) return false;
+  const auto* apply = std::get_if<op::Fused::Apply>(&fused->instructions[1].action);
+  return apply != nullptr && apply->scalar == ScalarOp::cast;
+}
+
+/// Whether a product, convolution or pool is in float32 and has anything to compute.
+bool is_tuned(const Call& call) {
+  return call.outputs[0].type.dtype == DType::float32 &&
+         std::ranges::all_of(call.inputs,
+                             [](const Operand& input) { return input.type.count() > 0; });
+}
+
+/// Whatever has no tuned kernel runs on the reference one.
+class CpuBackend final : public HostBackend {
+ public:
+  std::string name() const override { return "cpu"; }
+
+  bool supports(const Call& call) const override {
+    return !is_composite(call.op) && !is_half(call.outputs[0].type.dtype);
+  }
+
+  bool fuses(const Call& call) const override { return cpu::fits_loop(call); }
+
+  void choose_layouts(Call& call) const override {
+    if (is<op::MatMul>(call.op) && is_tuned(call)) {
+      for (Operand& input : call.inputs) {
+        if (!cpu::fits_gemm(input)) input.layout = row_major(input.type.shape);
+      }
+    } else if ((is_convolution(call.op) || is_pooling(call.op)) && is_tuned(call)) {
+      for (Operand& input : call.inputs) input.layout = channels_last(input.type.shape);
+      for (Operand& output : call.outputs) output.layout = channels_last(output.type.shape);
+      if (is_pooling(call.op)) return;
+      Operand& weight = is<op::ConvWeightGrad>(call.op) ? call.outputs[0] : call.inputs[1];
+      weight.layout = row_major(weight.type.shape);
+    } else {
+      reference_backend().choose_layouts(call);
+    }
+  }
+
+  Kernel bind(const Call& call) override {
+    if (is_copy(call)) return cpu::bind_copy(call);
+    if (is<op::Fused>(call.op)) return cpu::bind_loop(call);
+    if (is<op::RandomBits>(call.op)) return cpu::bind_random_bits(call);
+    if (is<op::MatMul>(call.op) && is_tuned(call)) return cpu::bind_matmul(call);
+    if (is_convolution(call.op) && is_tuned(call)) return cpu::bind_convolution(call);
+    if (is_pooling(call.op) && is_tuned(call)) return cpu::bind_pooling(call);
+    return reference_backend().bind(call);
+  }
+};
+
+}  // namespace
+
+Backend& cpu_backend() {
+  static CpuBackend backend;
+  return backend;
+}
+
+}  // namespace tutti

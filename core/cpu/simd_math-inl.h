@@ -1,0 +1,82 @@
+// Vector forms of the scalar ops, with IEEE results. Highway's own functions assume finite operands
+// in a limited range, and would hide the NaN that tells a run to skip its step.
+
+// Highway includes this file once for each instruction set.
+#if defined(TUTTI_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TUTTI_SIMD_MATH_INL_H
+#undef TUTTI_SIMD_MATH_INL_H
+#else
+#define TUTTI_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <initializer_list>
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::ScalableTag<float>;
+using Floats = hn::Vec<Tag>;
+using Mask = hn::Mask<Tag>;
+
+HWY_INLINE Floats splat(float value) { return hn::Set(Tag(), value); }
+HWY_INLINE Mask is_nan(Floats x) { return hn::Not(hn::Eq(x, x)); }
+HWY_INLINE Mask is_false(Floats x) { return hn::Eq(x, splat(0)); }
+HWY_INLINE Floats as_bool(Mask mask) { return hn::IfThenElseZero(mask, splat(1)); }
+HWY_INLINE Floats keep_nan(Floats x, Floats result) { return hn::IfThenElse(is_nan(x), x, result); }
+
+HWY_INLINE Floats maximum(Floats a, Floats b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), is_nan(a)), a, b);
+}
+HWY_INLINE Floats minimum(Floats a, Floats b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), is_nan(a)), a, b);
+}
+
+/// Horner's rule, from the highest coefficient.
+HWY_INLINE Floats polynomial(Floats x, std::initializer_list<float> coefficients) {
+  Floats total = splat(0);
+  for (const float coefficient : coefficients) total = hn::MulAdd(total, x, splat(coefficient));
+  return total;
+}
+
+HWY_INLINE Floats exp(Floats x) {
+  constexpr float kOverflow = 88.72283F;
+  constexpr float kUnderflow = -104.0F;
+  const Floats result = hn::Exp(Tag(), hn::Max(hn::Min(x, splat(kOverflow)), splat(kUnderflow)));
+  return keep_nan(x, hn::IfThenElse(hn::Gt(x, splat(kOverflow)), splat(HUGE_VALF), result));
+}
+
+HWY_INLINE Floats log(Floats x) {
+  const Floats positive = hn::IfThenElse(hn::Lt(x, splat(HUGE_VALF)), hn::Log(Tag(), x), x);
+  const Floats otherwise = hn::IfThenElse(is_false(x), splat(-HUGE_VALF), splat(NAN));
+  return hn::IfThenElse(hn::Gt(x, splat(0)), positive, otherwise);
+}
+
+HWY_INLINE Floats tanh(Floats x) { return keep_nan(x, hn::Tanh(Tag(), x)); }
+HWY_INLINE Floats sigmoid(Floats x) {
+  return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x))));
+}
+
+HWY_INLINE Floats erf(Floats x) {
+  // Formula 7.1.26 of Abramowitz and Stegun is good to 1.5e-7, which near 0 is not good enough
+  // relative to the result. There, Taylor's series takes over.
+  const Floats size = hn::Abs(x);
+  const Floats square = hn::Mul(x, x);
+  const Floats t = hn::Div(splat(1), hn::MulAdd(size, splat(0.3275911F), splat(1)));
+  const Floats tail =
+      polynomial(t, {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0});
+  const Floats far = hn::CopySign(hn::NegMulAdd(tail, exp(hn::Neg(square)), splat(1)), x);
+  const Floats series =
+      polynomial(square, {-1.0F / 1320, 1.0F / 216, -1.0F / 42, 0.1F, -1.0F / 3, 1});
+  const Floats near = hn::Mul(hn::Mul(x, splat(static_cast<float>(M_2_SQRTPI))), series);
+  return hn::IfThenElse(hn::Lt(size, splat(0.5F)), near, far);
+}
+
+}  // namespace tutti::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,62 @@
+#include "core/cpu/tiling.h"
+
+#include <algorithm>
+
+namespace tutti::cpu {
+namespace {
+
+LoopNest::Level in_blocks(LoopNest::Level level, int64_t block) {
+  level.size = ceil_div(level.size, block);
+  for (int64_t& stride : level.strides) stride *= block;
+  return level;
+}
+
+}  // namespace
+
+Tiling::Tiling(const Call& call) {
+  std::vector<LoopNest::Level> levels = loop_nest(call).levels;
+  while (levels.size() < 2) {
+    levels.insert(levels.begin(), {.strides = Strides(call.inputs.size() + call.outputs.size())});
+  }
+  columns_ = levels.end()[-1];
+  rows_ = levels.end()[-2];
+
+  // An operand that runs across the columns uses whole cache lines only in a squarish tile.
+  constexpr int64_t kLineElements = 16;
+  const bool is_crossed = std::ranges::any_of(columns_.strides, [](int64_t s) { return s > 1; });
+  const int64_t least_rows = is_crossed ? std::min(rows_.size, kLineElements) : 1;
+  tile_columns_ = std::min(columns_.size, kTileElements / least_rows);
+  tile_rows_ = std::min(rows_.size, kTileElements / tile_columns_);
+
+  outer_ = {in_blocks(columns_, tile_columns_), in_blocks(rows_, tile_rows_)};
+  outer_.insert(outer_.end(), levels.rbegin() + 2, levels.rend());
+  for (const LoopNest::Level& level : outer_)
+    (level.is_reduced ? tiles_per_group_ : groups_) *= level.size;
+}
+
+Tile Tiling::tile(int64_t group, int64_t member) const {
+  Tile tile;
+  tile.rows = tile_rows_;
+  tile.columns = tile_columns_;
+  const size_t operands = rows_.strides.size();
+  std::fill_n(tile.offsets.begin(), operands, 0);
+  for (size_t depth = 0; depth < outer_.size(); ++depth) {
+    const LoopNest::Level& level = outer_[depth];
+    if (level.size == 1) continue;
+    int64_t& rest = level.is_reduced ? member : group;
+    const int64_t index = rest % level.size;
+    rest /= level.size;
+    for (size_t i = 0; i < operands; ++i) tile.offsets[i] += index * level.strides[i];
+    if (depth == 0) tile.columns = std::min(tile_columns_, columns_.size - (index * tile_columns_));
+    if (depth == 1) tile.rows = std::min(tile_rows_, rows_.size - (index * tile_rows_));
+  }
+  return tile;
+}
+
+bool Tiling::is_contiguous(size_t operand) const {
+  const auto [row, column] = strides(operand);
+  return (column == 1 || columns_.size == 1) &&
+         (tile_rows_ == 1 || (tile_columns_ == columns_.size && row == columns_.size));
+}
+
+}  // namespace tutti::cpu

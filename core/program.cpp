@@ -1,0 +1,205 @@
+#include "core/program.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/compile/bind_kernels.h"
+#include "core/compile/passes.h"
+#include "core/compile/rewrite.h"
+#include "core/error.h"
+
+namespace tutti {
+namespace {
+
+Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options) {
+  graph = decompose_unsupported(without_dead_nodes(graph), backend, options.composite_kernels);
+  if (options.simplify) graph = simplify(graph);
+  graph = assign_layouts(without_dead_nodes(graph), backend, options.inherit_layouts);
+  if (options.fuse) graph = fuse(graph, backend);
+  return options.overlap ? schedule(graph) : graph;
+}
+
+bool has_types(const Tensors& tensors, const TensorTypes& types) {
+  return std::ranges::equal(tensors, types, {}, &Tensor::type);
+}
+
+std::string listed(const TensorTypes& types) {
+  std::vector<std::string> names;
+  for (const TensorType& type : types) names.push_back(to_string(type));
+  return fmt::format("({})", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+void Arena::reserve(size_t bytes) {
+  if (bytes <= size_) return;
+  if (memory_) backend_->stream().synchronize();
+  memory_.reset();
+  size_ = bytes;
+}
+
+std::byte* Arena::data() {
+  if (!memory_) memory_ = backend_->allocate(size_);
+  return memory_.get();
+}
+
+class Program::Body {
+ public:
+  Body(Graph source, std::shared_ptr<Arena> arena, const CompileOptions& options)
+      : graph(optimise(std::move(source), arena->backend(), options)),
+        executable(bind_kernels(graph, arena->backend(), options.reuse_memory)),
+        arena_(std::move(arena)),
+        stored_(graph.nodes.size()),
+        stored_addresses_(graph.nodes.size()),
+        update_addresses_(graph.updates.size()) {
+    arena_->reserve(executable.arena_bytes);
+    for (const Value output : graph.outputs)
+      outputs.push_back(Tensor::empty(graph.type(output), backend()));
+    for (int n = 0; n < graph.size(); ++n) {
+      const Op& op = graph.nodes[n].op;
+      if (const auto* constant = std::get_if<op::Constant>(&op))
+        stored_[n] = constant->data.to(backend());
+      if (is_stored(op)) stored_nodes_.push_back(n);
+    }
+    size_t operands = 0;
+    for (const Step& step : executable.steps) {
+      operands = std::max(operands, step.inputs.size() + step.outputs.size());
+    }
+    operands_.resize(operands);
+  }
+
+  void run(const Tensors& inputs) {
+    if (!has_types(inputs, graph.input_types)) {
+      throw Error(fmt::format("a program for {} was given {}", listed(graph.input_types),
+                              listed(types_of(inputs))));
+    }
+    locate_blocks(inputs);
+    Stream& stream = backend().stream();
+    for (const Step& step : executable.steps) launch(step, stream);
+  }
+
+  Graph graph;
+  Executable executable;
+  Tensors outputs;
+
+ private:
+  Backend& backend() const { return arena_->backend(); }
+
+  bool is_here(const Tensor& tensor) const {
+    return &tensor.backend() == &backend() || (tensor.backend().is_host() && backend().is_host());
+  }
+
+  std::byte* address_of(const Variable& variable) const {
+    if (!is_here(variable.data())) {
+      throw Error(fmt::format("'{}' is on {}, but the program runs on {}", variable.name(),
+                              variable.data().backend().name(), backend().name()));
+    }
+    return variable.data().data();
+  }
+
+  /// An argument that is elsewhere, or not laid out as the kernels expect, is copied first.
+  std::byte* address_of(const op::Input& input, const Tensor& argument, Tensor& copy) const {
+    const auto size = static_cast<int64_t>(size_of(input.type.dtype));
+    if (is_here(argument) &&
+        same_strides(input.type.shape, input.layout.strides, argument.layout().strides)) {
+      std::byte* block = argument.data() - (input.layout.offset * size);
+      if (backend().is_host() || reinterpret_cast<uintptr_t>(block) % kOperandAlignment == 0)
+        return block;
+    }
+    if (input.layout != row_major(input.type.shape)) {
+      throw Error(fmt::format("argument {} lacks the layout that it was traced with", input.index));
+    }
+    if (!copy.defined()) copy = Tensor::empty(input.type, backend());
+    copy.copy_from(argument);
+    return copy.data();
+  }
+
+  void locate_blocks(const Tensors& inputs) {
+    arena_address_ = arena_->data();
+    for (const int n : stored_nodes_) {
+      const Op& op = graph.nodes[n].op;
+      if (const auto* input = std::get_if<op::Input>(&op)) {
+        stored_addresses_[n] = address_of(*input, inputs[input->index], stored_[n]);
+      } else if (const auto* state = std::get_if<op::State>(&op)) {
+        stored_addresses_[n] = address_of(state->variable);
+      } else {
+        stored_addresses_[n] = stored_[n].data();
+      }
+    }
+    for (size_t i = 0; i < graph.updates.size(); ++i) {
+      update_addresses_[i] = address_of(graph.updates[i].variable);
+    }
+  }
+
+  std::byte* address_of(const Place& place) const {
+    switch (place.block) {
+      case Place::Block::arena: return arena_address_ + place.offset;
+      case Place::Block::stored: return stored_addresses_[place.index] + place.offset;
+      case Place::Block::output: return outputs[place.index].data() + place.offset;
+      case Place::Block::update: return update_addresses_[place.index] + place.offset;
+    }
+    return nullptr;
+  }
+
+  void launch(const Step& step, Stream& stream) {
+    const auto address = [this](const Place& place) { return address_of(place); };
+    const auto first_output = std::ranges::transform(step.inputs, operands_.begin(), address).out;
+    const auto end = std::ranges::transform(step.outputs, first_output, address).out;
+    step.kernel.launch(
+        {{operands_.begin(), first_output}, {first_output, end}, address(step.workspace), &stream});
+    if (step.travelling != nullptr) step.travelling->poll();
+  }
+
+  std::shared_ptr<Arena> arena_;
+  std::vector<int> stored_nodes_;
+  Tensors stored_;  ///< By node: constants on the device, and copies of arguments.
+  std::byte* arena_address_ = nullptr;
+  std::vector<std::byte*> stored_addresses_;
+  std::vector<std::byte*> update_addresses_;
+  std::vector<std::byte*> operands_;
+};
+
+Program::Program(Graph graph, std::shared_ptr<Arena> arena, const CompileOptions& options) {
+  const Untraced now;
+  body_ = std::make_unique<Body>(std::move(graph), std::move(arena), options);
+}
+
+Program::Program(Graph graph, Backend& backend, const CompileOptions& options)
+    : Program(std::move(graph), std::make_shared<Arena>(backend), options) {}
+
+Program::Program(Program&&) noexcept = default;
+Program& Program::operator=(Program&&) noexcept = default;
+Program::~Program() = default;
+
+const Tensors& Program::run(const Tensors& inputs) {
+  body_->run(inputs);
+  return body_->outputs;
+}
+
+const Graph& Program::graph() const { return body_->graph; }
+size_t Program::arena_bytes() const { return body_->executable.arena_bytes; }
+size_t Program::kernel_count() const { return body_->executable.steps.size(); }
+
+Compiled::Compiled(Function function, std::shared_ptr<Arena> arena, const CompileOptions& options)
+    : function_(std::move(function)), arena_(std::move(arena)), options_(options) {}
+
+Compiled::Compiled(Function function, Backend& backend)
+    : Compiled(std::move(function), std::make_shared<Arena>(backend)) {}
+
+Program& Compiled::program(const TensorTypes& arguments) {
+  auto found = programs_.find(arguments);
+  if (found == programs_.end()) {
+    found = programs_.try_emplace(arguments, trace(function_, arguments), arena_, options_).first;
+  }
+  return found->second;
+}
+
+const Tensors& Compiled::operator()(const Tensors& arguments) {
+  if (latest_ == nullptr || !has_types(arguments, latest_->graph().input_types)) {
+    latest_ = &program(types_of(arguments));
+  }
+  return latest_->run(arguments);
+}
+
+}  // namespace tutti

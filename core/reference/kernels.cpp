@@ -1,0 +1,158 @@
+#include "core/reference/kernels.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "core/error.h"
+#include "core/philox.h"
+
+namespace tutti::reference {
+namespace {
+
+template <size_t N>
+using Offsets = std::array<int64_t, N>;
+
+const Strides& strides(const Operand& operand) { return operand.layout.strides; }
+
+Strides ignoring(Strides strides, size_t axis) {
+  strides[axis] = 0;
+  return strides;
+}
+
+int64_t checked_index(std::string_view op, Scalar given, int64_t size) {
+  const int64_t index = given.integer();
+  if (index < -size || index >= size) {
+    throw Error(fmt::format("{}: index {} is outside an axis of size {}", op, index, size));
+  }
+  return index < 0 ? index + size : index;
+}
+
+}  // namespace
+
+Kernel bind(const op::Iota& iota, const Call& /*call*/) {
+  return {[iota](const Launch& launch) {
+    for (int64_t i = 0; i < iota.count; ++i) launch.output<int64_t>(0)[i] = i;
+  }};
+}
+
+Kernel bind(const op::RandomBits& bits, const Call& /*call*/) {
+  return {[bits](const Launch& launch) {
+    const RandomStream stream{*launch.input<uint64_t>(0), bits.site, *launch.input<uint64_t>(1)};
+    const uint64_t first = *launch.input<uint64_t>(2);
+    for (int64_t i = 0; i < bits.count; ++i) launch.output<uint32_t>(0)[i] = stream.word(first + i);
+  }};
+}
+
+Kernel bind(const op::Map& map, const Call& call) {
+  std::array<Strides, 4> walk;
+  walk.fill(strides(call.outputs[0]));
+  for (size_t i = 0; i < call.inputs.size(); ++i) walk[i] = strides(call.inputs[i]);
+  return {[map, call, walk](const Launch& launch) {
+    const Elements y = output(call, launch);
+    for_each_offset(call.outputs[0].type.shape, walk, [&](const Offsets<4>& at) {
+      std::array<Scalar, 3> operands;
+      for (size_t i = 0; i < call.inputs.size(); ++i) operands[i] = input(call, launch, i)[at[i]];
+      y.set(at[3], evaluate(map.scalar, call.inputs.back().type.dtype, operands));
+    });
+  }};
+}
+
+Kernel bind(const op::Gather& gather, const Call& call) {
+  const std::array walk{ignoring(strides(call.inputs[0]), gather.axis), strides(call.inputs[1]),
+                        strides(call.outputs[0])};
+  const int64_t size = call.inputs[0].type.shape[gather.axis];
+  const int64_t stride = strides(call.inputs[0])[gather.axis];
+  return {[call, walk, size, stride](const Launch& launch) {
+    const Elements x = input(call, launch, 0);
+    const Elements index = input(call, launch, 1);
+    const Elements y = output(call, launch);
+    for_each_offset(call.outputs[0].type.shape, walk, [&](const Offsets<3>& at) {
+      y.set(at[2], x[at[0] + (stride * checked_index("gather", index[at[1]], size))]);
+    });
+  }};
+}
+
+Kernel bind(const op::ScatterAdd& scatter, const Call& call) {
+  const std::array copy{strides(call.inputs[0]), strides(call.outputs[0])};
+  const std::array walk{ignoring(strides(call.outputs[0]), scatter.axis), strides(call.inputs[1]),
+                        strides(call.inputs[2])};
+  const int64_t size = call.outputs[0].type.shape[scatter.axis];
+  const int64_t stride = strides(call.outputs[0])[scatter.axis];
+  return {[call, copy, walk, size, stride](const Launch& launch) {
+    const Elements x = input(call, launch, 0);
+    const Elements index = input(call, launch, 1);
+    const Elements updates = input(call, launch, 2);
+    const Elements y = output(call, launch);
+    const TensorType& type = call.outputs[0].type;
+    for_each_offset(type.shape, copy, [&](const Offsets<2>& at) { y.set(at[1], x[at[0]]); });
+    for_each_offset(call.inputs[1].type.shape, walk, [&](const Offsets<3>& at) {
+      const int64_t target = at[0] + (stride * checked_index("scatter_add", index[at[1]], size));
+      y.set(target, evaluate(ScalarOp::add, type.dtype, {y[target], updates[at[2]]}));
+    });
+  }};
+}
+
+Kernel bind(const op::Reduce& reduce, const Call& call) {
+  const std::array outer{strides(call.inputs[0]), strides(call.outputs[0])};
+  const std::array inner{strides(call.inputs[0])};
+  Shape folded(call.inputs[0].type.rank(), 1);
+  for (const int axis : reduce.axes) folded[axis] = call.inputs[0].type.shape[axis];
+  return {[reduce, call, outer, inner, folded](const Launch& launch) {
+    const Elements x = input(call, launch, 0);
+    const DType dtype = call.inputs[0].type.dtype;
+    for_each_offset(call.outputs[0].type.shape, outer, [&](const Offsets<2>& at) {
+      Scalar total = identity(reduce.reduction, dtype);
+      for_each_offset(folded, inner, [&](const Offsets<1>& within) {
+        total = evaluate(combiner(reduce.reduction), dtype, {total, x[at[0] + within[0]]});
+      });
+      output(call, launch).set(at[1], total);
+    });
+  }};
+}
+
+Kernel bind(const op::ArgReduce& reduce, const Call& call) {
+  const std::array walk{strides(call.inputs[0]), strides(call.outputs[0])};
+  const int64_t size = call.inputs[0].type.shape[reduce.axis];
+  const int64_t stride = strides(call.inputs[0])[reduce.axis];
+  const auto beats = [reduce, dtype = call.inputs[0].type.dtype](Scalar a, Scalar b) {
+    if (std::isnan(a.real()) || std::isnan(b.real())) return !std::isnan(b.real());
+    if (reduce.reduction == Reduction::max) std::swap(a, b);
+    return evaluate(ScalarOp::less, dtype, {a, b}).integer() != 0;
+  };
+  return {[call, walk, size, stride, beats](const Launch& launch) {
+    const Elements x = input(call, launch, 0);
+    for_each_offset(call.outputs[0].type.shape, walk, [&](const Offsets<2>& at) {
+      int64_t best = 0;
+      for (int64_t i = 1; i < size; ++i) {
+        if (beats(x[at[0] + (i * stride)], x[at[0] + (best * stride)])) best = i;
+      }
+      output(call, launch).set(at[1], best);
+    });
+  }};
+}
+
+Kernel bind(const op::MatMul& /*matmul*/, const Call& call) {
+  const Strides& a_strides = strides(call.inputs[0]);
+  const Strides& b_strides = strides(call.inputs[1]);
+  const size_t last = a_strides.size() - 1;
+  const std::array walk{ignoring(a_strides, last), ignoring(b_strides, last - 1),
+                        strides(call.outputs[0])};
+  return {[call, walk, a_step = a_strides[last],
+           b_step = b_strides[last - 1]](const Launch& launch) {
+    const Elements a = input(call, launch, 0);
+    const Elements b = input(call, launch, 1);
+    const DType dtype = call.outputs[0].type.dtype;
+    for_each_offset(call.outputs[0].type.shape, walk, [&](const Offsets<3>& at) {
+      Scalar total = 0;
+      for (int64_t k = 0; k < call.inputs[0].type.shape.back(); ++k) {
+        const Scalar term =
+            evaluate(ScalarOp::multiply, dtype, {a[at[0] + (k * a_step)], b[at[1] + (k * b_step)]});
+        total = evaluate(ScalarOp::add, dtype, {total, term});
+      }
+      output(call, launch).set(at[2], total);
+    });
+  }};
+}
+
+}  // namespace tutti::reference

@@ -1,0 +1,50 @@
+#pragma once
+
+// One plain loop for each primitive. Floats are computed in double and rounded once.
+
+#include "core/op.h"
+
+namespace tutti::reference {
+
+// These take any layouts.
+Kernel bind(const op::Iota& iota, const Call& call);
+Kernel bind(const op::RandomBits& bits, const Call& call);
+Kernel bind(const op::Map& map, const Call& call);
+Kernel bind(const op::Gather& gather, const Call& call);
+Kernel bind(const op::ScatterAdd& scatter, const Call& call);
+Kernel bind(const op::Reduce& reduce, const Call& call);
+Kernel bind(const op::ArgReduce& reduce, const Call& call);
+Kernel bind(const op::MatMul& matmul, const Call& call);
+
+// These take row-major operands.
+Kernel bind(const op::Conv& conv, const Call& call);
+Kernel bind(const op::ConvInputGrad& grad, const Call& call);
+Kernel bind(const op::ConvWeightGrad& grad, const Call& call);
+Kernel bind(const op::Pool& pool, const Call& call);
+Kernel bind(const op::PoolGrad& grad, const Call& call);
+
+/// An operand's elements, by their offsets from the first.
+class Elements {
+ public:
+  Elements(const Operand& operand, std::byte* first)
+      : dtype_(operand.type.dtype), size_(static_cast<int64_t>(size_of(dtype_))), first_(first) {}
+
+  Scalar operator[](int64_t offset) const {
+    return Scalar::load(dtype_, first_ + (offset * size_));
+  }
+  void set(int64_t offset, Scalar value) const { value.store(dtype_, first_ + (offset * size_)); }
+
+ private:
+  DType dtype_;
+  int64_t size_;
+  std::byte* first_;
+};
+
+inline Elements input(const Call& call, const Launch& launch, size_t i) {
+  return {call.inputs[i], launch.inputs[i]};
+}
+inline Elements output(const Call& call, const Launch& launch, size_t i = 0) {
+  return {call.outputs[i], launch.outputs[i]};
+}
+
+}  // namespace tutti::reference

@@ -1,0 +1,52 @@
+#include "core/variable.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "core/error.h"
+#include "core/trace.h"
+
+namespace tutti {
+
+struct Variable::Body {
+  std::string name;
+  Tensor data;
+  Sharing sharing;
+};
+
+Variable::Variable(std::string name, TensorType type, Backend& backend, Sharing sharing) {
+  const Tensor zeros = Tensor::empty(std::move(type));
+  std::memset(zeros.data(), 0, zeros.type().bytes());
+  body_ = std::make_shared<Body>(Body{std::move(name), zeros.to(backend), sharing});
+}
+
+Variable::Body& Variable::body() const {
+  if (!body_) throw Error("an undefined variable was used");
+  return *body_;
+}
+
+const std::string& Variable::name() const { return body().name; }
+void Variable::rename(std::string name) const { body().name = std::move(name); }
+Sharing Variable::sharing() const { return body().sharing; }
+const Tensor& Variable::data() const { return body().data; }
+void Variable::move_to(Backend& backend) const { body().data = data().to(backend); }
+
+Tensor Variable::value() const {
+  Trace* trace = Trace::current();
+  return trace != nullptr ? trace->read(*this) : data();
+}
+
+void Variable::assign(const Tensor& value) const {
+  if (value.type() != type()) {
+    throw Error(fmt::format("cannot assign {} to '{}', which is {}", to_string(value.type()),
+                            name(), to_string(type())));
+  }
+  if (Trace* trace = Trace::current()) {
+    trace->write(*this, value);
+  } else {
+    data().copy_from(value);
+  }
+}
+
+}  // namespace tutti
