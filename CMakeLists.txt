@@ -15,6 +15,7 @@ target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
 find_package(fmt REQUIRED)
 
 add_subdirectory(core)
+add_subdirectory(autograd)
 add_subdirectory(dist)
 add_subdirectory(io)
 add_subdirectory(launch)

@@ -74,7 +74,9 @@ class Module {
   };
 
   std::string claim(const std::string& name);
-  std::vector<Module*> descendants() const;
+  /// The module and all below it, parents first.
+  template <typename Self>
+  static std::vector<Self*> tree(Self& root);
   Variables collect(bool parameters) const;
 
   std::string path_;

@@ -16,4 +16,5 @@ function(tutti_tests name)
 endfunction()
 
 add_subdirectory(core)
+add_subdirectory(autograd)
 add_subdirectory(launch)

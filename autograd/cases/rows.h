@@ -1,0 +1,28 @@
+#pragma once
+
+// The parts of the table of op cases.
+
+#include "autograd/op_cases.h"
+#include "core/ops.h"
+
+namespace tutti::cases {
+
+using Argument = OpCase::Argument;
+using Rows = std::vector<OpCase>;
+using Use = OpCase::Use;
+
+Rows arrangement();
+Rows contractions();
+Rows elementwise();
+Rows reductions();
+
+/// Whole numbers from `low` up to, but not including, `high`.
+inline Argument integers(Shape shape, double low, double high, DType dtype = DType::int64) {
+  return {std::move(shape), low, high, dtype};
+}
+
+inline Argument listed(std::vector<double> values, std::optional<DType> dtype = {}) {
+  return {.shape = {std::ssize(values)}, .dtype = dtype, .listed = std::move(values)};
+}
+
+}  // namespace tutti::cases

@@ -1,0 +1,121 @@
+#include "autograd/module.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/context.h"
+#include "core/error.h"
+#include "core/trace.h"
+
+namespace tutti {
+namespace {
+
+std::string joined(const std::string& prefix, const std::string& name) {
+  return prefix.empty() || name.empty() ? prefix + name : prefix + "." + name;
+}
+
+}  // namespace
+
+Tensor Module::operator()(const Tensor& x) {
+  const Tensors outputs = call({x});
+  if (outputs.size() != 1)
+    refuse("module", fmt::format("it has {} outputs; use call()", outputs.size()));
+  return outputs[0];
+}
+
+Tensors Module::call(const Tensors& inputs) {
+  if (!initialized_) initialize(0);
+  const ModulePath scope(path_);
+  return forward_all(inputs);
+}
+
+Tensor Module::forward(const Tensor& /*x*/) {
+  refuse("module", "it overrides neither forward nor forward_all");
+}
+
+Tensors Module::forward_all(const Tensors& inputs) {
+  if (inputs.size() != 1)
+    refuse("module", fmt::format("it takes one input, not {}", inputs.size()));
+  return {forward(inputs[0])};
+}
+
+template <typename Self>
+std::vector<Self*> Module::tree(Self& root) {
+  std::vector<Self*> modules;
+  for (std::vector<Self*> open{&root}; !open.empty();) {
+    modules.push_back(open.back());
+    open.pop_back();
+    const auto& children = modules.back()->children_;
+    for (auto child = children.rbegin(); child != children.rend(); ++child)
+      open.push_back(child->get());
+  }
+  return modules;
+}
+
+Variables Module::collect(bool parameters) const {
+  Variables variables;
+  for (const Module* module : tree(*this)) {
+    for (const Slot& slot : module->slots_) {
+      if (slot.is_parameter == parameters) variables.push_back(slot.variable);
+    }
+  }
+  return variables;
+}
+
+Variables Module::parameters() const { return collect(true); }
+Variables Module::buffers() const { return collect(false); }
+
+Variables Module::state() const {
+  Variables variables = parameters();
+  std::ranges::copy(buffers(), std::back_inserter(variables));
+  return variables;
+}
+
+void Module::initialize(int64_t seed) {
+  const Untraced now;
+  const RandomKey key(seed);
+  for (Module* module : tree(*this)) {
+    module->initialized_ = true;
+    for (const auto& [variable, initializer, is_parameter] : module->slots_) {
+      const ModulePath site(variable.name());
+      variable.assign(initializer(variable.type()));
+    }
+  }
+}
+
+void Module::move_to(Backend& backend) const {
+  for (const Variable& variable : state()) variable.move_to(backend);
+}
+
+std::string Module::claim(const std::string& name) {
+  if (name.empty() || std::ranges::find(names_, name) != names_.end()) {
+    throw Error(fmt::format("each member of a module needs a name of its own, unlike '{}'", name));
+  }
+  return joined(path_, names_.emplace_back(name));
+}
+
+Variable Module::parameter(const std::string& name, Shape shape, Initializer initializer) {
+  const Variable variable(claim(name), {DType::float32, std::move(shape)});
+  slots_.push_back({variable, std::move(initializer), true});
+  return variable;
+}
+
+Variable Module::buffer(const std::string& name, TensorType type, Initializer initializer,
+                        Sharing sharing) {
+  const Variable variable(claim(name), std::move(type), cpu_backend(), sharing);
+  slots_.push_back({variable, std::move(initializer), false});
+  return variable;
+}
+
+Module& Module::add(const std::string& name, std::unique_ptr<Module> child) {
+  const std::string prefix = claim(name);
+  for (Module* module : tree(*child)) {
+    module->path_ = joined(prefix, module->path_);
+    for (const Slot& slot : module->slots_)
+      slot.variable.rename(joined(prefix, slot.variable.name()));
+  }
+  return *children_.emplace_back(std::move(child));
+}
+
+}  // namespace tutti

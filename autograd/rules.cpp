@@ -1,0 +1,227 @@
+// The gradient of every op, written in differentiable ops. Where a function has a kink, the rule
+// takes the same side as PyTorch's.
+
+#include "autograd/rules.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "core/context.h"
+#include "core/ops.h"
+#include "core/trace.h"
+
+namespace tutti {
+namespace {
+
+Tensor count_of(const Tensor& condition, const Axes& axes, DType dtype) {
+  return sum(cast(condition, dtype), axes, KeepAxes::yes);
+}
+
+/// The gradients of a maximum or minimum, which a tie shares equally.
+Tensors shared(const Tensor& first_wins, const Tensor& second_wins, const Tensor& dy) {
+  return {where(first_wins, dy, where(second_wins, 0, dy * 0.5)),
+          where(second_wins, dy, where(first_wins, 0, dy * 0.5))};
+}
+
+Tensors derivative(ScalarOp scalar, const Tensors& x, const Tensor& y, const Tensor& dy) {
+  const Tensor& a = x.front();
+  const Tensor& b = x.back();
+  switch (scalar) {
+    case ScalarOp::cast: return {cast(dy, a.dtype())};
+    case ScalarOp::negate: return {-dy};
+    case ScalarOp::abs: return {dy * sign(a)};
+    // From the result, which the next layer keeps anyway, so that the operand can be dropped.
+    case ScalarOp::relu: return {where(y <= 0, 0, dy)};
+    case ScalarOp::sqrt: return {dy * 0.5 / y};
+    case ScalarOp::exp: return {dy * y};
+    case ScalarOp::log: return {dy / a};
+    case ScalarOp::sin: return {dy * cos(a)};
+    case ScalarOp::cos: return {-dy * sin(a)};
+    case ScalarOp::tanh: return {dy * (1 - square(y))};
+    case ScalarOp::erf: return {dy * (2 * std::numbers::inv_sqrtpi) * exp(-square(a))};
+    case ScalarOp::sigmoid: return {dy * y * (1 - y)};
+    case ScalarOp::softplus: return {dy * sigmoid(a)};
+    case ScalarOp::add: return {dy, dy};
+    case ScalarOp::subtract: return {dy, -dy};
+    case ScalarOp::multiply: return {dy * b, dy * a};
+    case ScalarOp::divide: return {dy / b, -(dy / b) * y};
+    case ScalarOp::pow:
+      return {where(equal(b, 0), 0, dy * b * pow(a, b - 1)),
+              where(equal(a, 0), 0, dy * y * log(a))};
+    case ScalarOp::maximum: return shared(a > b, b > a, dy);
+    case ScalarOp::minimum: return shared(a < b, b < a, dy);
+    case ScalarOp::where: return {{}, where(a, dy, 0), where(a, 0, dy)};
+    case ScalarOp::sign:
+    case ScalarOp::floor:
+    case ScalarOp::ceil:
+    case ScalarOp::round: return {zeros(a.type())};
+    case ScalarOp::stop_gradient:
+    case ScalarOp::equal:
+    case ScalarOp::less:
+    case ScalarOp::less_equal:
+    case ScalarOp::logical_not:
+    case ScalarOp::logical_and:
+    case ScalarOp::logical_or: break;
+  }
+  return {};
+}
+
+struct Rules {
+  const Tensors& x;
+  const Tensors& y;
+  const Tensors& gradients;
+  const Tensor& dy = gradients[0];
+
+  Tensors operator()(const op::Map& map) const { return derivative(map.scalar, x, y[0], dy); }
+  Tensors operator()(const op::Reshape& /*reshape*/) const { return {reshape(dy, x[0].shape())}; }
+
+  Tensors operator()(const op::Transpose& transpose) const {
+    Axes inverse = transpose.order;
+    for (int axis = 0; axis < dy.rank(); ++axis) inverse[transpose.order[axis]] = axis;
+    return {permute(dy, inverse)};
+  }
+
+  Tensors operator()(const op::Broadcast& /*broadcast*/) const {
+    Axes repeated = all_axes(dy.rank());
+    std::erase_if(repeated, [&](int axis) { return x[0].size(axis) == dy.size(axis); });
+    return {sum(dy, repeated, KeepAxes::yes)};
+  }
+
+  Tensors operator()(const op::Slice& slice) const {
+    const op::Pad spread{slice.axis, slice.start, x[0].size(slice.axis), slice.step};
+    return perform(spread, {dy, zeros({dy.dtype(), {}})});
+  }
+
+  Tensors operator()(const op::Pad& pad) const {
+    const Tensor inside =
+        perform(op::Slice{pad.axis, pad.start, x[0].size(pad.axis), pad.step}, {dy})[0];
+    return {inside, sum(dy) - sum(inside)};
+  }
+
+  Tensors operator()(const op::Concat& concat) const {
+    Tensors dx;
+    int64_t start = 0;
+    for (const Tensor& part : x) {
+      dx.push_back(slice(dy, concat.axis, start, start + part.size(concat.axis)));
+      start += part.size(concat.axis);
+    }
+    return dx;
+  }
+
+  Tensors operator()(const op::Gather& gather) const {
+    return {scatter_add(zeros(x[0].type()), gather.axis, x[1], dy)};
+  }
+
+  Tensors operator()(const op::ScatterAdd& scatter) const {
+    return {dy, {}, gather(dy, scatter.axis, x[1])};
+  }
+
+  Tensors operator()(const op::Reduce& reduce) const {
+    if (reduce.reduction == Reduction::sum) return {broadcast_to(dy, x[0].shape())};
+    if (reduce.reduction != Reduction::product) {
+      const Tensor wins = equal(x[0], y[0]);
+      return {where(wins, dy / count_of(wins, reduce.axes, dy.dtype()), 0)};
+    }
+    // The product of the other factors, found without dividing by zero.
+    const Tensor is_zero = equal(x[0], 0);
+    const Tensor factors = where(is_zero, 1, x[0]);
+    const Tensor other_zeros =
+        count_of(is_zero, reduce.axes, dy.dtype()) - cast(is_zero, dy.dtype());
+    return {where(other_zeros > 0, 0, dy * product(factors, reduce.axes, KeepAxes::yes) / factors)};
+  }
+
+  Tensors operator()(const op::MatMul& /*matmul*/) const {
+    // The second operand's first: it is usually a weight, whose gradient can then start to travel.
+    const Tensor db = matmul(transpose(x[0]), dy);
+    return {matmul(dy, transpose(x[1])), db};
+  }
+
+  // The three convolutions are the partial derivatives of one form that is linear in each of the
+  // input, the weight and the output. So each one's gradients are the other two.
+  static Tensor output_of(const op::Conv& conv, const Tensor& input, const Tensor& weight) {
+    return perform(conv, {input, weight})[0];
+  }
+  static Tensor input_of(const op::Conv& conv, const Tensor& like, const Tensor& output,
+                         const Tensor& weight) {
+    return perform(op::ConvInputGrad{conv, like.shape()}, {output, weight})[0];
+  }
+  static Tensor weight_of(const op::Conv& conv, const Tensor& input, const Tensor& output) {
+    return perform(op::ConvWeightGrad{conv}, {input, output})[0];
+  }
+
+  Tensors operator()(const op::Conv& conv) const {
+    const Tensor dweight = weight_of(conv, x[0], dy);
+    return {input_of(conv, x[0], dy, x[1]), dweight};
+  }
+  Tensors operator()(const op::ConvInputGrad& grad) const {
+    return {output_of(grad.conv, dy, x[1]), weight_of(grad.conv, dy, x[0])};
+  }
+  Tensors operator()(const op::ConvWeightGrad& grad) const {
+    return {input_of(grad.conv, x[0], x[1], dy), output_of(grad.conv, x[0], dy)};
+  }
+
+  Tensors operator()(const op::Pool& pool) const {
+    Tensors operands = y;
+    operands[0] = dy;
+    return perform(op::PoolGrad{pool, x[0].shape()}, operands);
+  }
+
+  Tensors operator()(const op::PoolGrad& grad) const {
+    if (grad.pool.pooling == Pooling::average) return perform(grad.pool, {dy});
+    return {reshape(gather(flatten(dy, 2), 2, flatten(x[1], 2)), x[0].shape())};
+  }
+
+  Tensors operator()(const op::Moments& /*moments*/) const {
+    const double share = static_cast<double>(y[0].count()) / static_cast<double>(x[0].count());
+    // The variance is least at the mean, so no gradient flows from one to the other.
+    const Tensor through_mean = or_zeros(0) * share;
+    return {((x[0] - y[0]) * (or_zeros(1) * (2 * share))) + through_mean};
+  }
+
+  Tensors operator()(const op::BatchNorm& norm) const {
+    Axes axes = all_axes(dy.rank());
+    axes.erase(axes.begin() + 1);
+    const Tensor inverse = rsqrt(x[4] + norm.epsilon);
+    const Tensor gain = x[1] * inverse;
+    const Tensor dbias = sum(dy, axes);
+    const Tensor dscale = sum(dy * (x[0] - per_channel(x[3], dy)), axes) * inverse;
+    return {dy * per_channel(gain, dy), dscale, dbias, -dbias * gain,
+            -0.5 * dscale * gain * inverse};
+  }
+
+  Tensors operator()(const op::Softmax& softmax) const {
+    const auto total = [&](const Tensor& terms) {
+      return sum(terms, {softmax.axis}, KeepAxes::yes);
+    };
+    if (softmax.logarithm) return {dy - (exp(y[0]) * total(dy))};
+    return {y[0] * (dy - total(dy * y[0]))};
+  }
+
+  Tensors operator()(const op::CrossEntropy& /*loss*/) const {
+    // Class numbers compare as floats where those are exact, so that it all fuses into one loop.
+    const int64_t classes = x[0].size(1);
+    const DType exact = classes <= (1 << 24) ? DType::float32 : DType::int64;
+    const Tensor label = cast(x[1], exact);
+    const Tensor is_label =
+        equal(cast(iota(classes), exact), where(label < 0, label + classes, label));
+    const Tensor pull = exp(x[0] - y[1]) * (or_zeros(0) + or_zeros(1));
+    return {pull - where(is_label, or_zeros(0), 0)};
+  }
+
+  template <typename Other>
+  Tensors operator()(const Other& other) const {
+    refuse("grad", name_of(other) + " has no gradient");
+  }
+
+  Tensor or_zeros(size_t result) const {
+    return gradients[result].defined() ? gradients[result] : zeros(y[result].type());
+  }
+};
+
+}  // namespace
+
+Tensors backward(const Op& op, const Tensors& x, const Tensors& y, const Tensors& dy) {
+  return std::visit(Rules{x, y, dy}, op);
+}
+
+}  // namespace tutti

@@ -1,0 +1,3 @@
+tutti_tests(autograd
+  SOURCES
+    op_cases_test.cpp)
