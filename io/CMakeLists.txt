@@ -1,3 +1,31 @@
+find_package(nlohmann_json REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+set(manifest ${CMAKE_CURRENT_BINARY_DIR}/checkpoint/manifest.pb)
+add_custom_command(
+  OUTPUT ${manifest}.cc ${manifest}.h
+  COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} io/checkpoint/manifest.proto
+  DEPENDS checkpoint/manifest.proto
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  VERBATIM)
+
 tutti_folder(io
   SOURCES
-    file.cpp)
+    ${manifest}.cc
+    checkpoint/checkpoint.cpp
+    checkpoint/format.cpp
+    checkpoint/safetensors.cpp
+    checksum.cpp
+    file.cpp
+    metrics_log.cpp
+    record.cpp
+    run_folder.cpp
+  LIBRARIES
+    nlohmann_json::nlohmann_json protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
+    ${XXHASH_LIBRARY})
+target_include_directories(tutti_io SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
+target_compile_options(tutti_io PRIVATE -fopenmp-simd)

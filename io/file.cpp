@@ -64,6 +64,12 @@ void File::sync() const {
 
 void File::fail(std::string_view action) const { throw_io_error(action, path_, last_error()); }
 
+SharedBytes make_bytes(size_t size, const std::function<void(char*)>& fill) {
+  const std::shared_ptr<char[]> memory = std::make_unique_for_overwrite<char[]>(size);
+  fill(memory.get());
+  return {.memory = {memory, memory.get()}, .size = size};
+}
+
 SharedBytes map_file(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   const File file(path, O_RDONLY | O_NONBLOCK);

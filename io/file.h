@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -45,7 +46,13 @@ struct SharedBytes {
   size_t size = 0;
 
   std::string_view view() const { return {memory.get(), size}; }
+  SharedBytes from(size_t offset) const {
+    return {.memory = {memory, memory.get() + offset}, .size = size - offset};
+  }
 };
+
+/// New bytes, which are not set until `fill` writes them.
+SharedBytes make_bytes(size_t size, const std::function<void(char*)>& fill);
 
 /// Maps a whole file into memory. Pages are read on first use, and shared between processes.
 SharedBytes map_file(const std::filesystem::path& path);

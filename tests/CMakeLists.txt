@@ -17,4 +17,5 @@ endfunction()
 
 add_subdirectory(core)
 add_subdirectory(autograd)
+add_subdirectory(io)
 add_subdirectory(launch)

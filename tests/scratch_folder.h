@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -31,12 +32,21 @@ class ScratchFolder {
   /// Returns the file's path.
   std::filesystem::path write(const std::filesystem::path& name, std::string_view content) const {
     std::filesystem::create_directories((path_ / name).parent_path());
+    std::filesystem::remove(path_ / name);  // Overwriting would make ext4 wait for the disk.
     std::ofstream(path_ / name, std::ios::binary) << content;
     return path_ / name;
   }
   std::string read(const std::filesystem::path& name) const {
     std::ifstream file(path_ / name, std::ios::binary);
     return {std::istreambuf_iterator<char>(file), {}};
+  }
+  /// The names in this folder or one below it.
+  std::set<std::string> list(const std::filesystem::path& name = {}) const {
+    std::set<std::string> names;
+    for (const auto& entry : std::filesystem::directory_iterator(path_ / name)) {
+      names.insert(entry.path().filename());
+    }
+    return names;
   }
 
  private:

@@ -1,0 +1,42 @@
+#include "io/run_folder.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "core/error.h"
+
+namespace tutti {
+
+void RunFolder::claim() {
+  if (lock_ != nullptr) return;
+  std::error_code error;
+  std::filesystem::create_directories(path_, error);
+  if (!error && ::access(path_.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) {
+    throw InputError(fmt::format("cannot write to the run folder {}: {}; choose another 'output'",
+                                 path_.string(), error.message()));
+  }
+  // The file is never deleted: a job that had opened it by then would lock a file without a name.
+  auto lock = std::make_unique<File>(path_ / ".lock", O_RDWR | O_CREAT);
+  if (::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) lock->fail("lock");
+    throw InputError(
+        fmt::format("the run folder {} is in use by another job; wait for it to end, or choose "
+                    "another 'output'",
+                    path_.string()));
+  }
+  lock_ = std::move(lock);
+  remove_partial_files(path_);
+}
+
+void RunFolder::write_config(std::string_view yaml) const { write_file_atomically(config(), yaml); }
+
+void RunFolder::write_summary(const Record& record) const {
+  write_file_atomically(summary(), record.indented_json());
+}
+
+}  // namespace tutti

@@ -1,0 +1,8 @@
+find_package(ZLIB REQUIRED)
+
+tutti_tests(io
+  SOURCES
+    checkpoint_test.cpp
+    run_folder_test.cpp
+    safetensors_test.cpp
+  LIBRARIES ZLIB::ZLIB)

@@ -1,0 +1,104 @@
+#include "io/run_folder.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/stat.h>
+
+#include <cmath>
+#include <csignal>
+
+#include "io/metrics_log.h"
+#include "tests/failure.h"
+#include "tests/io/full_disk.h"
+#include "tests/scratch_folder.h"
+
+namespace tutti {
+namespace {
+
+using namespace std::string_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(Record, IsJsonInTheOrderOfFirstSetting) {
+  Record record;
+  record.set("z", 1).set("text", "a\"\n\xff").set("nan", NAN).set("ok", true);
+  record.set("in", Record().set("loss", 0.61).set("inf", -INFINITY)).set("z", int64_t{1} << 60);
+  EXPECT_EQ(record.json(), R"({"z": 1152921504606846976, "text": "a\"\n)"
+                           "\uFFFD"
+                           R"(", "nan": null, "ok": true, "in": {"loss": 0.61, "inf": null}})");
+}
+
+TEST(AtomicWrite, KeepsTheOldContentWhenTheDiskIsFull) {
+  const ScratchFolder folder;
+  write_file_atomically(folder / "x", "old");
+  const std::string message = failure_of<IoError>([&] {
+    const FullDisk full(4);
+    write_file_atomically(folder / "x", "far too long");
+  });
+  EXPECT_THAT(message, HasSubstr("cannot write"));
+  EXPECT_EQ(folder.read("x"), "old");
+  EXPECT_THAT(folder.list(), ElementsAre("x"));
+}
+
+TEST(AtomicWrite, ReplacesOnlyRegularFilesInFoldersThatExist) {
+  const ScratchFolder folder;
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT(failure_of<IoError>([&] { write_file_atomically(folder / "pipe", ""); }),
+              HasSubstr("not a regular file"));
+  EXPECT_THAT(failure_of<IoError>([&] { write_file_atomically(folder / "none/x", ""); }),
+              HasSubstr("there is no folder"));
+}
+
+TEST(RunFolder, HasOneWriterAtATime) {
+  const ScratchFolder folder;
+  RunFolder second(folder / "runs/a");
+  {
+    RunFolder first(folder / "runs/a");
+    EXPECT_TRUE(folder.list().empty());
+    first.claim();
+    EXPECT_THAT(failure_of([&] { second.claim(); }), HasSubstr("in use by another job"));
+  }
+  EXPECT_NO_THROW(second.claim());
+}
+
+TEST(RunFolderDeathTest, IsFreeAndTidyAfterItsJobIsKilled) {
+  const ScratchFolder folder;
+  RunFolder run(folder.path());
+  const auto die_while_writing = [&] {
+    run.claim();
+    folder.write(".model.onnx.1.partial", "half");
+    std::raise(SIGKILL);
+  };
+  EXPECT_EXIT(die_while_writing(), testing::KilledBySignal(SIGKILL), "");
+  run.claim();
+  run.write_config("seed: 0\n");
+  run.write_summary(Record().set("steps", 3));
+  EXPECT_THAT(folder.list(), ElementsAre(".lock", "config.yaml", "summary.json"));
+  EXPECT_EQ(folder.read("summary.json"), "{\n  \"steps\": 3\n}\n");
+}
+
+TEST(RunFolder, BlamesTheConfigWhenItCannotBeCreated) {
+  const ScratchFolder folder;
+  EXPECT_THAT(failure_of([&] { RunFolder(folder.write("file", "") / "run").claim(); }),
+              HasSubstr("choose another 'output'"));
+}
+
+TEST(MetricsLog, ResumingDropsLaterStepsAndTornLines) {
+  const ScratchFolder folder;
+  const std::string kept = "{\"step\": 9, \"loss\": 1}\n{\"step\": 10}\n{\"step\": 10, \"a\": 2}\n";
+  folder.write("m", "\0\0\n"s + kept + "{\"step\": 100}\n{\"step\": 1");
+  const MetricsLog log(folder / "m", 10);
+  log.write(20, Record().set("split", "train"));
+  EXPECT_EQ(folder.read("m"), kept + "{\"step\": 20, \"split\": \"train\"}\n");
+}
+
+TEST(MetricsLog, StartsEmptyWithoutACheckpointOrWithoutAFile) {
+  const ScratchFolder folder;
+  MetricsLog(folder.write("a", "{\"step\": 0}\n"), std::nullopt).write(1, {});
+  MetricsLog(folder / "b", 5).write(6, {});
+  EXPECT_EQ(folder.read("a"), "{\"step\": 1}\n");
+  EXPECT_EQ(folder.read("b"), "{\"step\": 6}\n");
+}
+
+}  // namespace
+}  // namespace tutti
