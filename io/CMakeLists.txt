@@ -20,6 +20,15 @@ tutti_folder(io
     checkpoint/format.cpp
     checkpoint/safetensors.cpp
     checksum.cpp
+    data/array_dataset.cpp
+    data/dataset.cpp
+    data/idx.cpp
+    data/loader.cpp
+    data/npy.cpp
+    data/pipeline.cpp
+    data/sampler.cpp
+    data/synthetic.cpp
+    data/transform.cpp
     file.cpp
     metrics_log.cpp
     record.cpp

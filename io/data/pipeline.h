@@ -40,7 +40,7 @@ class Pipeline {
  private:
   struct Stage {
     std::shared_ptr<const Transform> transform;
-    size_t position;  ///< In the list as it was written.
+    uint64_t site;  ///< Of its random numbers.
   };
 
   void add_stage(const Setting& settings, size_t position);

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "io/data/dataset.h"
+#include "io/file.h"
+
+namespace tutti {
+
+/// Row-major elements in this machine's byte order, mapped or in memory, and not always aligned.
+struct Array {
+  TensorType type;
+  SharedBytes bytes;
+};
+
+/// A dataset with one array for each field, whose first axis counts the samples.
+class ArrayDataset final : public Dataset {
+ public:
+  using Reader = std::function<Array(const std::filesystem::path&)>;
+
+  /// Adds the field in the file that a setting names. `field` gets its type from the array. Any
+  /// `Error` from `reader`, and a number of samples unlike the other fields', rejects the setting.
+  void add(Field field, const Setting& file, const Reader& reader);
+
+  int64_t size() const override { return size_; }
+  const Fields& fields() const override { return fields_; }
+  void read(int64_t sample, size_t field, std::byte* out) const override;
+  std::string fingerprint() const override;
+  std::string locate(int64_t sample, size_t field) const override;
+
+ private:
+  struct Column {
+    std::filesystem::path path;
+    SharedBytes bytes;
+    size_t sample_bytes;
+  };
+
+  int64_t size_ = 0;
+  Fields fields_;
+  std::vector<Column> columns_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,169 @@
+#include "io/data/loader.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <thread>
+
+namespace tutti {
+namespace {
+
+/// The batch that the caller got last, and the one before it.
+constexpr int64_t kHeld = 2;
+
+TensorType batched(TensorType type, int64_t size) {
+  type.shape.insert(type.shape.begin(), size);
+  return type;
+}
+
+Tensor view(const TensorType& sample, int64_t size, const Memory& memory) {
+  const TensorType type = batched(sample, size);
+  return Tensor::wrap(type, row_major(type.shape), memory);
+}
+
+/// Room for one micro-batch.
+class Buffer {
+ public:
+  Buffer(const Pipeline& pipeline, int64_t capacity, Backend& backend)
+      : pipeline_(pipeline),
+        weights_(backend.allocate_staging(capacity * sizeof(float))),
+        rows_(pipeline.fields().size()),
+        scratch_(pipeline.make_scratch()) {
+    std::fill_n(reinterpret_cast<float*>(weights_.get()), capacity, 1.0F);
+    for (const Field& field : pipeline.fields()) {
+      memories_.push_back(backend.allocate_staging(batched(field.type, capacity).bytes()));
+      row_bytes_.push_back(field.type.bytes());
+    }
+  }
+
+  void fill(const Sampler& sampler, int64_t step, Slice slice) {
+    const int64_t epoch = sampler.epoch_of(step);
+    for (int64_t i = 0; i < slice.size; ++i) {
+      for (size_t field = 0; field < rows_.size(); ++field) {
+        rows_[field] = memories_[field].get() + (i * row_bytes_[field]);
+      }
+      pipeline_.load(sampler.sample(step, slice.first + i), epoch, rows_, scratch_);
+    }
+    slice_ = slice;
+  }
+
+  const Batch& batch() {
+    auto found = views_.find(slice_.size);
+    if (found == views_.end()) found = views_.emplace(slice_.size, make_views(slice_.size)).first;
+    found->second.first_sample = slice_.first;
+    return found->second;
+  }
+
+ private:
+  Batch make_views(int64_t size) const {
+    Batch batch = {.weights = view({DType::float32, {}}, size, weights_), .size = size};
+    for (size_t i = 0; i < memories_.size(); ++i) {
+      const Field& field = pipeline_.fields()[i];
+      (field.role == Field::Role::input ? batch.inputs : batch.targets)
+          .push_back(view(field.type, size, memories_[i]));
+    }
+    return batch;
+  }
+
+  const Pipeline& pipeline_;
+  Memory weights_;
+  std::vector<Memory> memories_;
+  std::vector<size_t> row_bytes_;
+  std::vector<std::byte*> rows_;
+  Pipeline::Scratch scratch_;
+  Slice slice_;
+  std::map<int64_t, Batch> views_;  ///< By size, of which a run has at most four.
+};
+
+}  // namespace
+
+/// Micro-batches are numbered from 0 by tickets, and ticket t is loaded into slot t % slots. There
+/// is a slot for each worker and for each batch that the caller may still hold.
+class Loader::Ring {
+ public:
+  Ring(Pipeline pipeline, const Sampler& sampler, const Plan& plan, Backend& backend)
+      : pipeline_(std::move(pipeline)), sampler_(sampler), plan_(plan) {
+    const int64_t largest = micro_batch_slice(sampler.batch_size(0), plan.share, 0).size;
+    for (int i = 0; i < kHeld + plan.workers; ++i) {
+      slots_.push_back({.buffer = Buffer(pipeline_, std::max<int64_t>(largest, 1), backend)});
+    }
+    for (int i = 0; i < plan.workers; ++i) {
+      workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    }
+  }
+
+  const Batch& next() {
+    std::unique_lock lock(mutex_);
+    const int64_t ticket = handed_out_++;
+    Slot& slot = slot_of(ticket);
+    if (workers_.empty()) {
+      load(ticket);
+    } else {
+      freed_.notify_one();
+      loaded_.wait(lock, [&] { return slot.loaded_ticket == ticket; });
+    }
+    if (slot.failure) std::rethrow_exception(slot.failure);
+    return slot.buffer.batch();
+  }
+
+ private:
+  struct Slot {
+    Buffer buffer;
+    std::exception_ptr failure;
+    int64_t loaded_ticket = -1;
+  };
+
+  Slot& slot_of(int64_t ticket) { return slots_[ticket % slots_.size()]; }
+
+  void load(int64_t ticket) {
+    const Share& share = plan_.share;
+    const int64_t step = plan_.first_step + (ticket / share.micro_batches);
+    const auto micro_batch = static_cast<int>(ticket % share.micro_batches);
+    Slot& slot = slot_of(ticket);
+    slot.failure = nullptr;
+    try {
+      slot.buffer.fill(sampler_, step,
+                       micro_batch_slice(sampler_.batch_size(step), share, micro_batch));
+    } catch (...) {
+      slot.failure = std::current_exception();
+    }
+  }
+
+  void work(const std::stop_token& stop) {
+    const auto has_free_slot = [&] { return claimed_ < handed_out_ + plan_.workers; };
+    std::unique_lock lock(mutex_);
+    while (freed_.wait(lock, stop, has_free_slot) && !stop.stop_requested()) {
+      const int64_t ticket = claimed_++;
+      lock.unlock();
+      load(ticket);
+      lock.lock();
+      slot_of(ticket).loaded_ticket = ticket;
+      loaded_.notify_one();
+    }
+  }
+
+  const Pipeline pipeline_;
+  const Sampler sampler_;
+  const Plan plan_;
+  std::vector<Slot> slots_;
+
+  std::mutex mutex_;
+  std::condition_variable_any freed_;
+  std::condition_variable loaded_;
+  int64_t claimed_ = 0;
+  int64_t handed_out_ = 0;
+  std::vector<std::jthread> workers_;  ///< Last, so that they stop before the rest is destroyed.
+};
+
+Loader::Loader(Pipeline pipeline, const Sampler& sampler, const Plan& plan, Backend& backend)
+    : ring_(std::make_unique<Ring>(std::move(pipeline), sampler, plan, backend)) {}
+
+Loader::~Loader() = default;
+Loader::Loader(Loader&&) noexcept = default;
+Loader& Loader::operator=(Loader&&) noexcept = default;
+
+const Batch& Loader::next() { return ring_->next(); }
+
+}  // namespace tutti

@@ -1,0 +1,96 @@
+#include "io/data/sampler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "core/error.h"
+#include "core/philox.h"
+#include "core/shape.h"
+
+namespace tutti {
+namespace {
+
+constexpr uint64_t kShuffleSite = random_site("data.shuffle");
+constexpr uint64_t kRounds = 8;
+/// Narrower halves have too few functions between them to make every order equally likely.
+constexpr int kMinHalfBits = 4;
+
+/// SplitMix64's output function.
+constexpr uint64_t mix(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+/// Where a keyed permutation of [0, size) takes an index. A Feistel network permutes the numbers
+/// of some even bit width, whatever its round function. Applying it again until the result is in
+/// range ("cycle walking") permutes that range, since every cycle comes back to its start.
+uint64_t permute(uint64_t index, uint64_t size, uint64_t key) {
+  const int half = std::max(static_cast<int>(std::bit_width(size - 1) + 1) / 2, kMinHalfBits);
+  const uint64_t mask = (uint64_t{1} << half) - 1;
+  do {
+    uint64_t left = index >> half;
+    uint64_t right = index & mask;
+    for (uint64_t round = 0; round < kRounds; ++round) {
+      left = std::exchange(right, left ^ (mix(key ^ ((right * kRounds) + round)) & mask));
+    }
+    index = (left << half) | right;
+  } while (index >= size);
+  return index;
+}
+
+Slice cut(Slice whole, int64_t parts, int64_t part) {
+  const int64_t size = whole.size / parts;
+  const int64_t larger = whole.size % parts;
+  return {.first = whole.first + (part * size) + std::min(part, larger),
+          .size = size + (part < larger ? 1 : 0)};
+}
+
+}  // namespace
+
+Sampler::Sampler(const Sampling& sampling) : sampling_(sampling) {
+  const auto [samples, batch_size] = std::pair(sampling.samples, sampling.batch_size);
+  if (samples < 1 || batch_size < 1) {
+    throw InputError(fmt::format("{} samples make no batches of {}", samples, batch_size));
+  }
+  if (sampling.drop_last && samples < batch_size) {
+    throw InputError(
+        fmt::format("train.drop_last leaves nothing to train on: the {} samples are less than one "
+                    "batch of {}; lower train.batch_size, or keep the last batch",
+                    samples, batch_size));
+  }
+  samples_per_epoch_ = sampling.drop_last ? samples - (samples % batch_size) : samples;
+  steps_per_epoch_ = ceil_div(samples_per_epoch_, std::min(batch_size, samples));
+}
+
+Sampler Sampler::for_evaluation(int64_t samples, int64_t batch_size,
+                                std::optional<int64_t> max_samples) {
+  return Sampler(
+      {.samples = std::min(samples, max_samples.value_or(samples)), .batch_size = batch_size});
+}
+
+int64_t Sampler::batch_size(int64_t step) const {
+  return samples_before(step + 1) - samples_before(step);
+}
+
+int64_t Sampler::samples_before(int64_t step) const {
+  return (epoch_of(step) * samples_per_epoch_) + (step % steps_per_epoch_ * sampling_.batch_size);
+}
+
+int64_t Sampler::sample(int64_t step, int64_t position) const {
+  const int64_t place = (step % steps_per_epoch_ * sampling_.batch_size) + position;
+  if (!sampling_.shuffle) return place;
+  const auto epoch = static_cast<uint64_t>(epoch_of(step));
+  const PhiloxBlock key = RandomStream{sampling_.seed, kShuffleSite, epoch}.block(0);
+  return static_cast<int64_t>(permute(place, sampling_.samples, (uint64_t{key[1]} << 32) | key[0]));
+}
+
+Slice micro_batch_slice(int64_t batch_size, const Share& share, int micro_batch) {
+  const Slice own = cut({.first = 0, .size = batch_size}, share.ranks, share.rank);
+  return cut(own, share.micro_batches, micro_batch);
+}
+
+}  // namespace tutti
