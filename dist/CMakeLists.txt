@@ -2,6 +2,10 @@ find_package(MPI REQUIRED COMPONENTS C)
 
 tutti_folder(dist
   SOURCES
+    buckets.cpp
+    codec.cpp
+    codecs/fp16.cpp
+    collectives.cpp
     communicator.cpp
     launcher.cpp
     mpi/communicator.cpp

@@ -16,6 +16,7 @@ function(tutti_tests name)
 endfunction()
 
 add_subdirectory(core)
+add_subdirectory(dist)
 add_subdirectory(autograd)
 add_subdirectory(io)
 add_subdirectory(launch)

@@ -1,0 +1,181 @@
+#include "dist/collectives.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "core/context.h"
+#include "core/routine.h"
+#include "core/trace.h"
+
+namespace tutti {
+namespace {
+
+void run_on_host(Communicator& communicator, Transfer transfer) {
+  Stream& stream = cpu_backend().stream();
+  transfer.purpose = ModulePath::current();
+  communicator.wait(communicator.start(transfer, stream), stream);
+}
+
+/// One call of a collective in a graph.
+class CollectiveRoutine : public Routine {
+ public:
+  CollectiveRoutine(Communicator& communicator, Collective collective, int root)
+      : communicator_(communicator), collective_(collective), root_(root) {}
+
+  std::string name() const override { return std::string(name_of(collective_)); }
+
+  TensorTypes result_types(const TensorTypes& operands) const override {
+    TensorType type = operands.at(0);
+    const int ranks = communicator_.size();
+    if (!tutti::works_in_place(collective_) && type.shape.empty()) {
+      refuse(name(), "a scalar has no rows to join or split");
+    }
+    if (collective_ == Collective::all_gather) {
+      type.shape[0] *= ranks;
+    } else if (!tutti::works_in_place(collective_) && type.shape[0] % ranks != 0) {
+      refuse(name(), fmt::format("{} ranks cannot share the rows of {} equally", ranks,
+                                 to_string(type.shape)));
+    } else if (collective_ == Collective::reduce_scatter) {
+      type.shape[0] /= ranks;
+    }
+    communicator_.check(transfer(operands[0]));
+    return {type};
+  }
+
+  Kernel bind(const Call& call, Backend& /*backend*/) const override {
+    return {[this, type = call.inputs[0].type](const Launch& launch) {
+      start(type, launch.inputs[0], launch.outputs[0], *launch.stream);
+    }};
+  }
+
+  bool works_in_place() const override { return tutti::works_in_place(collective_); }
+  bool is_asynchronous() const override { return true; }
+  void poll() const override { communicator_.poll(); }
+  void await(Stream& stream) const override { communicator_.wait(ticket_, stream); }
+
+  void start(const TensorType& type, const std::byte* input, std::byte* output,
+             Stream& stream) const {
+    ticket_ = communicator_.start(transfer(type, input, output), stream);
+  }
+
+  int64_t bytes_to_send(const TensorType& type) const {
+    return communicator_.bytes_to_send(transfer(type));
+  }
+
+ private:
+  Transfer transfer(const TensorType& type, const std::byte* input = nullptr,
+                    std::byte* output = nullptr) const {
+    return {collective_, type.dtype, type.count(), input, output, root_, path_};
+  }
+
+  Communicator& communicator_;
+  Collective collective_;
+  int root_;
+  std::string path_ = ModulePath::current();
+  mutable Communicator::Ticket ticket_{};
+};
+
+Pending begin(Communicator& communicator, Collective collective, const Tensor& x, int root = 0) {
+  const auto routine = std::make_shared<CollectiveRoutine>(communicator, collective, root);
+  // One rank is refused what several would be, so that a mistake shows before the job grows.
+  const TensorType type = routine->result_types({x.type()})[0];
+  if (communicator.size() == 1) return Pending(x);
+  if (Trace::current() != nullptr) return Pending(perform(op::CallOut{routine}, {x})[0], routine);
+
+  Backend& backend = x.backend();
+  const Tensor input = x.to(backend);
+  const Tensor output = Tensor::empty(type, backend);
+  routine->start(x.type(), input.data(), output.data(), backend.stream());
+  routine->await(backend.stream());
+  return Pending(output);
+}
+
+template <typename Container>
+std::byte* bytes_of(Container& container) {
+  return std::as_writable_bytes(std::span(container)).data();
+}
+
+/// Every rank's number, in rank order.
+std::vector<int64_t> all_gather_number(Communicator& communicator, int64_t number) {
+  std::vector<int64_t> numbers(communicator.size());
+  run_on_host(communicator, {Collective::all_gather, DType::int64, 1,
+                             reinterpret_cast<const std::byte*>(&number), bytes_of(numbers)});
+  return numbers;
+}
+
+}  // namespace
+
+Pending::Pending(Tensor result, std::shared_ptr<const Routine> routine)
+    : result_(std::move(result)), routine_(std::move(routine)) {}
+
+Tensor Pending::wait() {
+  if (routine_) result_ = perform(op::Await{std::exchange(routine_, nullptr)}, {result_})[0];
+  return result_;
+}
+
+Pending broadcast(Communicator& communicator, const Tensor& x, int root) {
+  return begin(communicator, Collective::broadcast, x, root);
+}
+
+Pending all_reduce(Communicator& communicator, const Tensor& x) {
+  return begin(communicator, Collective::all_reduce, x);
+}
+
+Pending all_to_all(Communicator& communicator, const Tensor& x) {
+  return begin(communicator, Collective::all_to_all, x);
+}
+
+Pending all_gather(Communicator& communicator, const Tensor& x) {
+  return begin(communicator, Collective::all_gather, x);
+}
+
+Pending reduce_scatter(Communicator& communicator, const Tensor& x) {
+  return begin(communicator, Collective::reduce_scatter, x);
+}
+
+int64_t bytes_to_send(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* call = std::get_if<op::CallOut>(&node.op);
+    if (call == nullptr) continue;
+    if (const auto* collective = dynamic_cast<const CollectiveRoutine*>(call->routine.get())) {
+      bytes += collective->bytes_to_send(graph.type(node.inputs[0]));
+    }
+  }
+  return bytes;
+}
+
+void barrier(Communicator& communicator) { all_gather_number(communicator, 0); }
+
+std::string broadcast(Communicator& communicator, std::string_view text, int root) {
+  int64_t length = std::ssize(text);
+  auto* length_bytes = reinterpret_cast<std::byte*>(&length);
+  run_on_host(communicator,
+              {Collective::broadcast, DType::int64, 1, length_bytes, length_bytes, root});
+  std::string result(text);
+  result.resize(length);
+  run_on_host(communicator, {Collective::broadcast, DType::uint8, length, bytes_of(result),
+                             bytes_of(result), root});
+  return result;
+}
+
+std::vector<std::string> all_gather(Communicator& communicator, std::string_view text) {
+  const std::vector<int64_t> lengths = all_gather_number(communicator, std::ssize(text));
+  const int64_t longest = std::ranges::max(lengths);
+  std::string padded(text);
+  padded.resize(longest);
+  std::string joined(longest * lengths.size(), '\0');
+  run_on_host(communicator,
+              {Collective::all_gather, DType::uint8, longest, bytes_of(padded), bytes_of(joined)});
+
+  std::vector<std::string> texts;
+  for (size_t rank = 0; rank < lengths.size(); ++rank) {
+    texts.push_back(joined.substr(rank * longest, lengths[rank]));
+  }
+  return texts;
+}
+
+}  // namespace tutti

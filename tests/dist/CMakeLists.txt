@@ -1,0 +1,26 @@
+find_package(MPI REQUIRED COMPONENTS C)
+
+tutti_tests(dist
+  SOURCES
+    buckets_test.cpp
+    launcher_test.cpp)
+
+# Every rank of a real job runs all of these.
+add_executable(dist_rank_tests
+  codec_test.cpp
+  collectives_test.cpp
+  communicator_test.cpp
+  job.cpp)
+tutti_target(dist_rank_tests)
+target_compile_definitions(dist_rank_tests PRIVATE OMPI_SKIP_MPICXX)
+target_compile_options(dist_rank_tests PRIVATE -O0)
+target_link_libraries(dist_rank_tests PRIVATE tutti GTest::gmock MPI::MPI_C)
+
+foreach(ranks RANGE 1 4)
+  add_test(NAME Ranks.${ranks}
+           COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none
+                   -n ${ranks} $<TARGET_FILE:dist_rank_tests>)
+  # Open MPI leaves memory of its own behind, which LeakSanitizer would report.
+  set_tests_properties(Ranks.${ranks} PROPERTIES
+    PROCESSORS ${ranks} TIMEOUT 300 ENVIRONMENT "OMP_NUM_THREADS=1;LSAN_OPTIONS=detect_leaks=0")
+endforeach()

@@ -1,0 +1,140 @@
+#include "dist/codec.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "core/error.h"
+#include "core/ops.h"
+#include "core/program.h"
+#include "dist/buckets.h"
+#include "dist/collectives.h"
+#include "tests/dist/job.h"
+
+namespace tutti {
+namespace {
+
+using testing::DoubleNear;
+using testing::Each;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+/// It suits every codec on one to four ranks.
+constexpr int64_t kLength = 12 * 512;
+
+std::vector<float> noise(int rank) {
+  std::mt19937 random(rank + 1);
+  std::normal_distribution<float> normal;
+  std::vector<float> values(kLength);
+  for (float& value : values) value = normal(random);
+  return values;
+}
+
+class EachCodec : public testing::TestWithParam<std::string> {
+ protected:
+  std::vector<double> sum_of(const std::vector<float>& values) {
+    return compiled_({Tensor::from({kLength}, values)})[0].values();
+  }
+
+  std::unique_ptr<Codec> codec = codecs().create(GetParam());
+
+ private:
+  Compiled compiled_{[this](const Tensors& x) { return Tensors{codec->sum(job(), x[0])}; }};
+};
+
+TEST_P(EachCodec, MeansOfLargeAndTinyValuesAreRightToATenthOfAPercent) {
+  for (const float value : {40'000.0F, 1e5F, 1e-8F, -3e37F, 2e-38F}) {
+    const double expected = double{value} * job().size();
+    EXPECT_THAT(sum_of(std::vector<float>(kLength, value)),
+                Each(DoubleNear(expected, 1e-3 * std::abs(expected))));
+  }
+}
+
+TEST_P(EachCodec, ZerosStayZeros) {
+  std::vector<float> values(kLength);
+  EXPECT_THAT(sum_of(values), Each(0.0));
+  values[0] = 1;
+  EXPECT_EQ(std::ranges::count(sum_of(values), 0.0), kLength - 1);
+}
+
+TEST_P(EachCodec, ErrorsAreThoseOfTwoRoundingsThoughMagnitudesVaryAlongTheTensor) {
+  const auto data_of = [](int rank) {
+    std::vector<float> values = noise(rank);
+    for (int i = 0; i < kLength; ++i) values[i] = std::ldexp(values[i], 12 * (i / 512) - 70);
+    return values;
+  };
+  std::vector<double> exact(kLength);
+  std::vector<double> magnitude(kLength);
+  for (int rank = 0; rank < job().size(); ++rank) {
+    const std::vector<float> values = data_of(rank);
+    for (int i = 0; i < kLength; ++i) {
+      exact[i] += values[i];
+      magnitude[i] += std::abs(values[i]);
+    }
+  }
+  const std::vector<double> sums = sum_of(data_of(job().rank()));
+  int wrong = 0;
+  for (int i = 0; i < kLength; ++i) wrong += !(std::abs(sums[i] - exact[i]) <= 1e-3 * magnitude[i]);
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST_P(EachCodec, AllRanksAndAllRunsGetTheSameBits) {
+  const std::vector<double> sums = sum_of(noise(job().rank()));
+  EXPECT_EQ(sum_of(noise(job().rank())), sums);
+  EXPECT_EQ(broadcast(job(), Tensor::from({kLength}, sums)).wait().values(), sums);
+}
+
+TEST_P(EachCodec, WhatIsNotFiniteOnOneRankIsNotFiniteOnAll) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  for (const float bad : {kInfinity, -kInfinity, std::numeric_limits<float>::quiet_NaN()}) {
+    for (const int64_t place : {int64_t{0}, kLength / 2 + 7, kLength - 1}) {
+      std::vector<float> values = noise(job().rank());
+      if (job().rank() == place % job().size()) values[place] = bad;
+      EXPECT_FALSE(std::isfinite(sum_of(values)[place]));
+    }
+  }
+}
+
+TEST_P(EachCodec, RefusesWhatIsNotFlatFloat32) {
+  EXPECT_THAT([&] { codec->sum(job(), zeros({DType::float32, {kLength, 1}})); },
+              ThrowsMessage<Error>(HasSubstr("expected flat float32")));
+}
+
+TEST_P(EachCodec, BucketsSumEveryGradientAndPredictTheirTraffic) {
+  const TensorTypes types = {{DType::float32, {10}},
+                             {DType::float32, {30, 7}},
+                             {DType::float64, {}},
+                             {DType::float32, {3}},
+                             {DType::float32, {5, 100}}};
+  const Buckets buckets(types, codec->length_multiple(job().size()), /*capacity_bytes=*/1024);
+  Compiled step([&](const Tensors& factor) {
+    Tensors gradients;
+    for (const TensorType& type : types) {
+      const Tensor ramp = cast(reshape(iota(type.count()) + 1, type.shape), type.dtype);
+      gradients.push_back(ramp * cast(factor[0], type.dtype));
+    }
+    gradients[3] = {};
+    return buckets.sum(job(), *codec, gradients);
+  });
+
+  const int64_t before = job().bytes_sent();
+  const Tensors sums = step({Tensor::scalar(job().rank() + 1, DType::float32)});
+  EXPECT_EQ(job().bytes_sent() - before, buckets.bytes_to_send(job(), *codec));
+  ASSERT_EQ(types_of(sums), types);
+  const int factors = job().size() * (job().size() + 1) / 2;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const std::vector<double> values = sums[i].values();
+    for (size_t j = 0; j < values.size(); ++j) {
+      const double expected = i == 3 ? 0 : (j + 1) * factors;
+      EXPECT_NEAR(values[j], expected, 1e-3 * expected) << "gradient " << i;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Codecs, EachCodec, testing::Values("none", "fp16"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace tutti
