@@ -38,3 +38,5 @@ tutti_folder(io
     ${XXHASH_LIBRARY})
 target_include_directories(tutti_io SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_options(tutti_io PRIVATE -fopenmp-simd)
+
+add_subdirectory(onnx)

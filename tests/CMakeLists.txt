@@ -17,6 +17,7 @@ endfunction()
 
 add_subdirectory(core)
 add_subdirectory(dist)
+add_subdirectory(io/onnx)
 add_subdirectory(autograd)
 add_subdirectory(io)
 add_subdirectory(launch)

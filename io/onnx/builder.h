@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace tutti {
+
+/// ONNX's number for an element type, as in the `to` of a Cast.
+int64_t onnx_code(DType dtype);
+
+/// Assembles an ONNX model of opset 17, in which values are known by name.
+class OnnxBuilder {
+ public:
+  using Names = std::vector<std::string>;
+  using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>>;
+  using Attributes = std::map<std::string, Attribute>;
+  /// A size, or the name of one that is known only at run time. An empty name says nothing.
+  using Dimension = std::variant<int64_t, std::string>;
+
+  OnnxBuilder();
+  ~OnnxBuilder();
+
+  // The caller chooses these names. They throw if one is taken.
+  void input(const std::string& name, DType dtype, const std::vector<Dimension>& shape);
+  void initializer(const std::string& name, const Tensor& data);
+  void output(const std::string& name, const std::string& value, DType dtype,
+              const std::vector<Dimension>& shape);
+
+  // These return a new value's name. Those of nodes start with the current `ModulePath`.
+  std::string constant(const Tensor& data);
+  std::string node(std::string_view op_type, const Names& inputs,
+                   const Attributes& attributes = {});
+
+  /// The bytes of the file, without the nodes and initialisers that no output needs.
+  std::string serialize(const std::map<std::string, std::string>& metadata);
+
+ private:
+  struct Body;
+  std::unique_ptr<Body> body_;
+};
+
+}  // namespace tutti

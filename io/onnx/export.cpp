@@ -1,0 +1,107 @@
+#include "io/onnx/export.h"
+
+#include <fmt/core.h>
+
+#include "core/context.h"
+#include "core/error.h"
+#include "io/file.h"
+#include "io/onnx/translate.h"
+
+namespace tutti {
+namespace {
+
+constexpr const char* kBatch = "batch";
+
+std::vector<bool> nodes_behind_outputs(const Graph& graph) {
+  std::vector<bool> needed(graph.nodes.size());
+  for (const Value output : graph.outputs) needed[output.node] = true;
+  for (int i = graph.size() - 1; i >= 0; --i) {
+    if (!needed[i]) continue;
+    for (const Value input : graph.nodes[i].inputs) needed[input.node] = true;
+  }
+  return needed;
+}
+
+/// The graph without what its outputs do not need, and with those composites decomposed that ONNX
+/// has no operator for.
+Graph lower(const Graph& graph) {
+  const std::vector<bool> needed = nodes_behind_outputs(graph);
+  const auto replay = [&](const Tensors& inputs) {
+    ValueMap<Tensor> tensors(graph);
+    for (int i = 0; i < graph.size(); ++i) {
+      if (!needed[i]) continue;
+      const Node& node = graph.nodes[i];
+      const ModulePath path(node.path);
+      Tensors results;
+      if (const auto* input = std::get_if<op::Input>(&node.op)) {
+        results = {inputs[input->index]};
+      } else if (is_composite(node.op) && !has_onnx_operator(node.op)) {
+        results = decompose(node.op, tensors[node.inputs]);
+      } else {
+        results = Trace::current()->record(node.op, tensors[node.inputs]);
+      }
+      for (int r = 0; r < std::ssize(results); ++r) tensors[Value{i, r}] = results[r];
+    }
+    return tensors[graph.outputs];
+  };
+  return trace(replay, graph.input_types);
+}
+
+Graph inference_graph(Module& module, TensorTypes inputs, int64_t batch) {
+  for (TensorType& input : inputs) input.shape.insert(input.shape.begin(), batch);
+  const TrainingMode inference(false);
+  const Graph graph = trace([&](const Tensors& x) { return module.call(x); }, inputs);
+  if (!graph.updates.empty()) {
+    throw Error(fmt::format("ONNX export: inference assigns to '{}', but ONNX has no state",
+                            graph.updates[0].variable.name()));
+  }
+  return lower(graph);
+}
+
+std::vector<OnnxBuilder::Dimension> dimensions(const BatchedGraph& graph, Value value) {
+  std::vector<OnnxBuilder::Dimension> shape;
+  for (int axis = 0; axis < graph.graph().type(value).rank(); ++axis) {
+    const std::optional<BatchedSize> size = graph.size(value, axis);
+    if (size && size->per_sample == 0) {
+      shape.emplace_back(size->fixed);
+    } else {
+      shape.emplace_back(size == BatchedSize{1, 0} ? kBatch : "");
+    }
+  }
+  return shape;
+}
+
+void require_names(std::string_view kind, const std::vector<std::string>& names, size_t count) {
+  if (names.size() == count) return;
+  throw Error(fmt::format("ONNX export: the model has {} {}s, but its {}_names() gives {}", count,
+                          kind, kind, names.size()));
+}
+
+}  // namespace
+
+void export_onnx(Module& module, const TensorTypes& samples,
+                 const std::map<std::string, std::string>& metadata,
+                 const std::filesystem::path& path) {
+  const Untraced untraced;
+  const std::vector<std::string> input_names = module.input_names();
+  require_names("input", input_names, samples.size());
+  const BatchedGraph graph([&](int64_t batch) { return inference_graph(module, samples, batch); });
+  const Values& outputs = graph.graph().outputs;
+  const std::vector<std::string> output_names = module.output_names();
+  require_names("output", output_names, outputs.size());
+
+  OnnxBuilder model;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    std::vector<OnnxBuilder::Dimension> shape = {kBatch};
+    shape.insert(shape.end(), samples[i].shape.begin(), samples[i].shape.end());
+    model.input(input_names[i], samples[i].dtype, shape);
+  }
+  const OnnxBuilder::Names results = translate(graph, input_names, model);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    model.output(output_names[i], results[i], graph.graph().type(outputs[i]).dtype,
+                 dimensions(graph, outputs[i]));
+  }
+  write_file_atomically(path, model.serialize(metadata));
+}
+
+}  // namespace tutti
