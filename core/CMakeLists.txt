@@ -59,10 +59,13 @@ tutti_folder(core
     shape.cpp
     tensor.cpp
     trace.cpp
+    transfer.cpp
     variable.cpp
+    version.cpp
     window.cpp
   LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
 target_compile_definitions(tutti_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 set_source_files_properties(cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
