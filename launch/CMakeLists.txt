@@ -1,3 +1,6 @@
+find_package(CLI11 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 find_package(yaml-cpp REQUIRED)
 # The target has a namespace from yaml-cpp 0.8 on.
 if(NOT TARGET yaml-cpp::yaml-cpp)
@@ -6,6 +9,22 @@ endif()
 
 tutti_folder(launch
   SOURCES
+    command_line.cpp
+    commands/check.cpp
+    commands/eval.cpp
+    commands/export.cpp
+    commands/train.cpp
     config_file.cpp
+    console.cpp
+    invocation.cpp
+    processors.cpp
     yaml.cpp
-  LIBRARIES yaml-cpp::yaml-cpp)
+  LIBRARIES CLI11::CLI11 PkgConfig::hwloc yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+
+# It runs once, and optimising CLI11's templates would take longer than any other file.
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(tutti_program main.cpp)
+tutti_target(tutti_program)
+target_link_libraries(tutti_program PRIVATE tutti)
+set_target_properties(tutti_program PROPERTIES OUTPUT_NAME tutti)

@@ -1,0 +1,114 @@
+#include "launch/command_line.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+
+#include "core/version.h"
+#include "launch/commands/commands.h"
+#include "launch/console.h"
+#include "train/agreement.h"
+#include "train/job_options.h"
+
+namespace tutti {
+namespace {
+
+using Command = std::function<void(const Invocation&)>;
+
+void add_config_arguments(CLI::App& command, ConfigArguments& arguments, bool is_required = true) {
+  command.add_option("CONFIG", arguments.file, "The job's YAML file")
+      ->required(is_required)
+      ->type_name("");
+  command
+      .add_option("KEY=VALUE", arguments.overrides,
+                  "Settings that override it, such as optimizer.lr=1e-3")
+      ->type_name("");
+}
+
+Command printing(std::string text) {
+  return [text = std::move(text)](const Invocation& invocation) {
+    if (invocation.communicator.rank() == 0) fmt::print("{}", text);
+  };
+}
+
+/// Faults in the arguments are thrown by the command too, so that only one rank shows them.
+Command parse(int argc, const char* const* argv) {
+  CLI::App app("Distributed data-parallel training. Start several ranks with mpirun or srun.",
+               "tutti");
+  app.footer("Exit status: 0 done, 1 failed while running, 2 bad arguments, config or data.");
+  app.set_version_flag("--version", fmt::format("tutti {}", version()));
+  app.require_subcommand(0, 1);
+  ConfigArguments config;
+  std::filesystem::path run;
+  std::filesystem::path output;
+  std::optional<int> ranks;
+
+  CLI::App& train = *app.add_subcommand("train", "Train a model, or resume its run");
+  add_config_arguments(train, config);
+  CLI::App& check = *app.add_subcommand(
+      "check", "Check a config and its data; show the model, memory and traffic");
+  add_config_arguments(check, config);
+  check.add_option("-n,--ranks", ranks, "Plan for so many ranks")->check(CLI::Range(1, 1 << 16));
+  CLI::App& eval =
+      *app.add_subcommand("eval", "Print a run's metrics on a config's data.eval, as JSON");
+  eval.add_option("RUN", run, "A run folder, or one of its checkpoints")->required()->type_name("");
+  add_config_arguments(eval, config, false);
+  CLI::App& exporting = *app.add_subcommand("export", "Write a run's model as ONNX");
+  exporting.add_option("RUN", run, "A run folder, or one of its checkpoints")
+      ->required()
+      ->type_name("");
+  exporting.add_option("-o,--output", output, "The file to write")
+      ->required()
+      ->type_name("MODEL.onnx");
+  const CLI::App& keys = *app.add_subcommand("keys", "List every key of a config, as Markdown");
+
+  std::string fault = "name a command: train, check, eval, export or keys";
+  try {
+    app.parse(argc, argv);
+    if (train) return [=](const Invocation& call) { train_command(call, config); };
+    if (check) return [=](const Invocation& call) { check_command(call, config, ranks); };
+    if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
+    if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
+    if (keys) return printing(describe(job_options()));
+  } catch (const CLI::CallForVersion& asked) {
+    return printing(fmt::format("{}\n", asked.what()));
+  } catch (const CLI::CallForHelp&) {
+    return printing(app.help());
+  } catch (const CLI::ParseError& error) {
+    fault = error.what();
+  }
+  return [fault](const Invocation& call) {
+    together(call.communicator, [&] { throw InputError(fault + "; see 'tutti --help'"); });
+  };
+}
+
+void show(std::string_view error) { std::fputs(fmt::format("tutti: {}\n", error).c_str(), stderr); }
+
+}  // namespace
+
+int run_command_line(int argc, const char* const* argv) {
+  std::unique_ptr<Communicator> communicator;
+  try {
+    communicator = join_job();
+    Console console;
+    Reporter silence;
+    parse(argc, argv)({*communicator, communicator->rank() == 0 ? console : silence});
+    return static_cast<int>(ExitStatus::done);
+  } catch (const JobError& error) {
+    if (communicator->rank() == 0) show(error.what());
+    return static_cast<int>(error.status());
+  } catch (const std::exception& error) {
+    const auto status = static_cast<int>(exit_status_of(error));
+    if (!communicator || communicator->size() == 1) {
+      show(error.what());
+      return status;
+    }
+    // The others know nothing of it, and would wait for this rank until their timeout.
+    show(fmt::format("rank {} ({}): {}", communicator->rank(), communicator->host_name(),
+                     error.what()));
+    communicator->abort(status);
+    return status;
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,24 @@
+#pragma once
+
+// Every rank runs a command. Results go to standard output, from rank 0.
+
+#include <optional>
+
+#include "launch/invocation.h"
+
+namespace tutti {
+
+void train_command(const Invocation& invocation, const ConfigArguments& arguments);
+
+/// Plans for `ranks`, or else for as many as run the command.
+void check_command(const Invocation& invocation, const ConfigArguments& arguments,
+                   std::optional<int> ranks);
+
+/// Without a config file, it takes the run's own.
+void eval_command(const Invocation& invocation, const std::filesystem::path& run,
+                  ConfigArguments arguments);
+
+void export_command(const Invocation& invocation, const std::filesystem::path& run,
+                    const std::filesystem::path& output);
+
+}  // namespace tutti

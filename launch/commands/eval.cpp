@@ -1,0 +1,46 @@
+#include <fmt/core.h>
+
+#include "io/run_folder.h"
+#include "launch/commands/commands.h"
+#include "train/agreement.h"
+#include "train/evaluator.h"
+#include "train/replicas.h"
+
+namespace tutti {
+
+void eval_command(const Invocation& invocation, const std::filesystem::path& run,
+                  ConfigArguments arguments) {
+  Communicator& communicator = invocation.communicator;
+  std::optional<TrainedRun> trained;
+  together(communicator, [&] { trained.emplace(run, invocation.reporter); });
+  if (arguments.file.empty()) arguments.file = RunFolder(run).config();
+  Setting config = read_config(invocation, arguments);
+  // The config says what to evaluate on. Only the run knows what it trained.
+  config.set("model", trained->config["model"]);
+  const Process process = prepare_process(invocation, config);
+
+  std::optional<Pipeline> data;
+  std::optional<Task> task;
+  together(communicator, [&] {
+    data = evaluation_pipeline(config["data"]);
+    if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
+    if (input_types(data->fields()) != trained->input_types()) {
+      config["data"]["eval"].reject(
+          fmt::format("its samples are ({}), but the model was trained on {}",
+                      to_string(data->inputs()), to_string(trained->input_types()[0])));
+    }
+    task.emplace(config, data->fields());
+    task->check(*data, config["train"]["batch_size"].integer());
+    load_group(trained->checkpoint, "model", task->model().state());
+    task->model().move_to(process.backend);
+  });
+  require_agreement(communicator,
+                    {{"the checkpoint's step", std::to_string(trained->checkpoint.step)},
+                     {"the content of data.eval", data->dataset().fingerprint()}});
+
+  const Evaluation result =
+      Evaluator(*task, *data, config, communicator, std::make_shared<Arena>(process.backend)).run();
+  if (communicator.rank() == 0) fmt::print("{}\n", result.record().json());
+}
+
+}  // namespace tutti

@@ -1,0 +1,17 @@
+#include "launch/commands/commands.h"
+#include "launch/yaml.h"
+#include "train/agreement.h"
+#include "train/trainer.h"
+
+namespace tutti {
+
+void train_command(const Invocation& invocation, const ConfigArguments& arguments) {
+  const Setting config = read_config(invocation, arguments);
+  std::optional<Job> job;
+  const Process process = prepare_process(invocation, config);
+  together(invocation.communicator, [&] { job.emplace(config); });
+  invocation.reporter.say(process.description);
+  train(*job, to_yaml(config), invocation.communicator, process.backend, invocation.reporter);
+}
+
+}  // namespace tutti

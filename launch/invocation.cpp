@@ -1,0 +1,95 @@
+#include "launch/invocation.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include "core/cpu/threads.h"
+#include "core/version.h"
+#include "io/checksum.h"
+#include "io/file.h"
+#include "io/run_folder.h"
+#include "launch/config_file.h"
+#include "launch/processors.h"
+#include "launch/yaml.h"
+#include "train/agreement.h"
+#include "train/archive.h"
+#include "train/job_options.h"
+
+namespace tutti {
+namespace {
+
+/// The version, and a checksum of the library's own file.
+std::string build_name() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&build_name), &library);
+  return fmt::format("{} ({:016x})", version(), checksum(map_file(library.dli_fname).view()));
+}
+
+int choose_threads(const Invocation& invocation, const Setting& wanted) {
+  const CoreShare share = share_cores(invocation.communicator);
+  if (!wanted.is("auto")) return static_cast<int>(wanted.integer());
+  if (share.threads == 1 && share.threads_if_unbound > 1) {
+    invocation.reporter.warn(
+        fmt::format("each rank is bound to one core, though there are {0} for each; give mpirun "
+                    "'--map-by slot:PE={0}', or srun '--cpus-per-task {0}'",
+                    share.threads_if_unbound));
+  }
+  // OpenMP's own count is the lower where OMP_NUM_THREADS says so.
+  return std::min(share.threads, thread_count());
+}
+
+Checkpoint open_checkpoint(const std::filesystem::path& path, Reporter& reporter) {
+  const RunFolder run(path);
+  if (!std::filesystem::is_directory(path)) {
+    throw InputError(fmt::format("{} is neither a run folder nor a checkpoint's", path.string()));
+  }
+  if (!std::filesystem::exists(run.checkpoints()) && !std::filesystem::exists(run.config()))
+    return load_checkpoint(path);
+  std::optional<Checkpoint> newest = find_checkpoint(run.checkpoints(), reporter);
+  if (!newest) throw InputError(fmt::format("the run in {} has no checkpoint yet", path.string()));
+  return std::move(*newest);
+}
+
+}  // namespace
+
+Setting read_config(const Invocation& invocation, const ConfigArguments& arguments) {
+  Setting config;
+  together(invocation.communicator, [&] {
+    config = load_config(job_options(), arguments.file, arguments.overrides);
+    if (config["output"].is_null()) {
+      config.set("output",
+                 Setting::from_path(std::filesystem::absolute("runs" / arguments.file.stem())));
+    }
+  });
+  return config;
+}
+
+Process prepare_process(const Invocation& invocation, const Setting& config) {
+  Communicator& communicator = invocation.communicator;
+  require_agreement(communicator, {{"build", build_name()}});
+  together(communicator, [&] {
+    if (config["device"].is("cuda"))
+      config["device"].reject("this build has no CUDA back end; use cpu");
+  });
+  set_thread_count(choose_threads(invocation, config["train"]["threads"]));
+  flush_subnormals();
+  const auto counted = [](int count, std::string_view noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  };
+  communicator.set_timeout(Communicator::Seconds(config["sync"]["timeout"].seconds()));
+  return {cpu_backend(),
+          fmt::format("tutti {} on cpu: {} of {}", version(), counted(communicator.size(), "rank"),
+                      counted(thread_count(), "thread"))};
+}
+
+TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
+    : checkpoint(open_checkpoint(path, reporter)),
+      config(resolve(job_options(), parse_yaml(checkpoint.config, {.source = path.string()}))) {}
+
+TensorTypes TrainedRun::input_types() const {
+  TensorTypes types;
+  for (const Checkpoint::Input& input : checkpoint.inputs) types.push_back(input.type);
+  return types;
+}
+
+}  // namespace tutti

@@ -1,0 +1,50 @@
+#pragma once
+
+// What the commands share: reading their config, and readying this process to compute.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/options/setting.h"
+#include "dist/communicator.h"
+#include "io/checkpoint/checkpoint.h"
+#include "train/reporter.h"
+
+namespace tutti {
+
+/// The job's ranks, and where this one reports.
+struct Invocation {
+  Communicator& communicator;
+  Reporter& reporter;
+};
+
+struct ConfigArguments {
+  std::filesystem::path file;
+  std::vector<std::string> overrides;
+};
+
+/// The resolved config, with its run folder set. All ranks call this together.
+Setting read_config(const Invocation& invocation, const ConfigArguments& arguments);
+
+struct Process {
+  Backend& backend;
+  std::string description;  ///< "tutti 0.1.0 on cpu: 2 ranks of 1 thread"
+};
+
+/// Checks that all ranks run one build, sets the threads and the timeout, and chooses the device.
+/// All ranks call this together.
+Process prepare_process(const Invocation& invocation, const Setting& config);
+
+/// A checkpoint, with the config that it was trained under.
+struct TrainedRun {
+  /// Takes a run folder, for its newest sound checkpoint, or one checkpoint's folder.
+  TrainedRun(const std::filesystem::path& path, Reporter& reporter);
+
+  TensorTypes input_types() const;
+
+  Checkpoint checkpoint;
+  Setting config;
+};
+
+}  // namespace tutti

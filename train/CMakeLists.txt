@@ -1,0 +1,16 @@
+tutti_folder(train
+  SOURCES
+    agreement.cpp
+    archive.cpp
+    diagnosis.cpp
+    evaluator.cpp
+    export.cpp
+    job.cpp
+    job_options.cpp
+    ledger.cpp
+    optimizer.cpp
+    replicas.cpp
+    schedule.cpp
+    task.cpp
+    train_step.cpp
+    trainer.cpp)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "io/checkpoint/checkpoint.h"
+#include "io/metrics_log.h"
+#include "io/run_folder.h"
+#include "train/job.h"
+#include "train/ledger.h"
+#include "train/reporter.h"
+
+namespace tutti {
+
+/// The newest sound checkpoint in a folder, with a warning for each newer one that is damaged.
+/// Throws an `InputError` if there are checkpoints but none is sound.
+std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder, Reporter& reporter);
+
+/// A job's run folder as rank 0 keeps it.
+class Archive {
+ public:
+  /// Claims the folder and finds what to resume from. Throws an `InputError`, and changes nothing,
+  /// if the job is not the one that the folder holds.
+  Archive(const Job& job, std::string config_text, Reporter& reporter);
+
+  const RunFolder& folder() const { return folder_; }
+  /// The checkpoint to resume from, or null. It lasts until `begin`.
+  const Checkpoint* resumed() const { return resumed_ ? &*resumed_ : nullptr; }
+  bool is_finished() const;
+
+  /// Takes the folder back to the resumed step, and records the config.
+  void begin();
+  void log(int64_t step, const Record& record) const { metrics_->write(step, record); }
+  void save(int64_t step, int world_size, const Ledger& ledger,
+            std::map<std::string, NamedTensors> groups) const;
+  /// Writes the model, then the summary, whose presence marks the run as finished.
+  void finish(const Record& summary) const;
+
+ private:
+  void check_resumable() const;
+
+  const Job& job_;
+  std::string config_text_;
+  RunFolder folder_;
+  std::optional<Checkpoint> resumed_;
+  std::optional<MetricsLog> metrics_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,87 @@
+#include "train/job.h"
+
+#include <fmt/core.h>
+
+#include "train/job_options.h"
+
+namespace tutti {
+namespace {
+
+Sampler make_sampler(const Setting& config, int64_t samples) {
+  const Setting& train = config["train"];
+  const int64_t batch_size = train["batch_size"].integer();
+  if (train["drop_last"].flag() && samples < batch_size) {
+    train["drop_last"].reject(
+        fmt::format("it would drop all {} samples, which are fewer than a batch of {}; "
+                    "lower train.batch_size",
+                    samples, batch_size));
+  }
+  if (train["accumulate"].integer() > batch_size) {
+    train["accumulate"].reject(
+        fmt::format("a batch of {} cannot be cut so fine; lower it", batch_size));
+  }
+  return Sampler({.samples = samples,
+                  .batch_size = batch_size,
+                  .seed = static_cast<uint64_t>(config["seed"].integer()),
+                  .shuffle = config["data"]["shuffle"].flag(),
+                  .drop_last = train["drop_last"].flag()});
+}
+
+int64_t step_budget(const Setting& train, const Sampler& sampler) {
+  if (!train["steps"].is_null()) return train["steps"].integer();
+  return train["epochs"].integer() * sampler.steps_per_epoch();
+}
+
+}  // namespace
+
+Loader::Plan loader_plan(const Setting& config, int rank, int ranks) {
+  return {.share = {rank, ranks, static_cast<int>(config["train"]["accumulate"].integer())},
+          .workers = static_cast<int>(config["data"]["workers"].integer())};
+}
+
+Job::Job(Setting resolved)
+    : config(std::move(resolved)),
+      training(training_pipeline(config["data"], seed())),
+      evaluation(evaluation_pipeline(config["data"])),
+      sampler(make_sampler(config, training.size())),
+      steps(step_budget(config["train"], sampler)),
+      task(config, training.fields()),
+      optimizer(optimizers().create(config["optimizer"])),
+      schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), steps,
+                                                       sampler.steps_per_epoch()})),
+      codec(codecs().create(config["sync"]["compression"])) {
+  task.check(training, sampler.batch_size(0));
+  if (evaluation) {
+    check_same_fields(config["data"], training, *evaluation);
+    task.check(*evaluation, sampler.batch_size(0));
+  }
+}
+
+Share Job::share(int rank, int ranks) const { return loader_plan(config, rank, ranks).share; }
+
+int64_t Job::micro_batch_size(int ranks) const {
+  return micro_batch_slice(sampler.batch_size(0), share(0, ranks), 0).size;
+}
+
+Facts Job::identity() const {
+  Facts identity = defining_settings(job_options(), config);
+  identity["the content of data.train"] = training.dataset().fingerprint();
+  return identity;
+}
+
+Facts Job::shared_facts() const {
+  Facts facts = identity();
+  facts["steps"] = std::to_string(steps);
+  for (const char* section : {"eval", "checkpoint", "log"})
+    facts[section] = to_string(config[section]);
+  facts["train.max_skipped_steps"] = config["train"]["max_skipped_steps"].text();
+  if (evaluation) {
+    facts["the content of data.eval"] = evaluation->dataset().fingerprint();
+    facts["data.eval_transforms"] = to_string(config["data"]["eval_transforms"]);
+  }
+  for (const Variable& variable : task.model().state())
+    facts["variable " + variable.name()] = to_string(variable.type());
+  return facts;
+}
+
+}  // namespace tutti

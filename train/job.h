@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "dist/codec.h"
+#include "train/agreement.h"
+#include "train/optimizer.h"
+#include "train/schedule.h"
+#include "train/task.h"
+
+namespace tutti {
+
+/// All that a resolved config describes, built and checked. Building it writes nothing and sends
+/// nothing, and every fault in the config or the data is an `InputError`.
+struct Job {
+  explicit Job(Setting resolved);
+
+  int64_t seed() const { return config["seed"].integer(); }
+  Share share(int rank, int ranks) const;
+  /// The samples in the largest micro-batch of any rank.
+  int64_t micro_batch_size(int ranks) const;
+  /// What a resumed run must have in common with its checkpoint: the settings that are not
+  /// operational, and the training data's fingerprint.
+  Facts identity() const;
+  /// What all ranks must have in common: everything that decides the collectives they call.
+  Facts shared_facts() const;
+
+  Setting config;
+  Pipeline training;
+  std::optional<Pipeline> evaluation;
+  Sampler sampler;
+  int64_t steps;
+  Task task;
+  std::unique_ptr<Optimizer> optimizer;
+  std::unique_ptr<Schedule> schedule;
+  std::unique_ptr<Codec> codec;
+};
+
+/// The config's `data.workers`, and this rank's share of each batch.
+Loader::Plan loader_plan(const Setting& config, int rank, int ranks);
+
+}  // namespace tutti

@@ -1,0 +1,94 @@
+#include "train/job_options.h"
+
+#include "dist/codec.h"
+#include "io/data/pipeline.h"
+#include "models/loss.h"
+#include "models/networks.h"
+#include "train/optimizer.h"
+#include "train/schedule.h"
+
+namespace tutti {
+namespace {
+
+using namespace option;  // Every line here is a declaration.
+
+Option positive(std::string name = {}, std::string help = {}) {
+  return integer(std::move(name), std::move(help)).at_least(1).at_most(1e9);
+}
+
+Option train_section() {
+  return section(
+      "train", "The steps.",
+      {positive("epochs", "Passes over the data.").defaults_to(3).operational(),
+       positive("steps", "When set, it replaces `epochs`.").defaults_to(nullptr).operational(),
+       positive("batch_size", "Samples a step, over all ranks and micro-batches.").defaults_to(128),
+       flag("drop_last", "Leaves out an epoch's last batch if it is short.").defaults_to(false),
+       positive("accumulate", "Micro-batches for each rank and step.").defaults_to(1).operational(),
+       real("clip_norm", "The most that the norm of all gradients together may be.")
+           .defaults_to(nullptr)
+           .above(0),
+       positive("max_skipped_steps", "So many non-finite steps in a row end the job.")
+           .defaults_to(10)
+           .operational(),
+       choice("precision", "The arithmetic.", {"fp32"}).defaults_to("fp32"),
+       either("threads", "Compute threads for each rank.", {word("auto"), positive().at_most(4096)})
+           .defaults_to("auto")
+           .operational()});
+}
+
+Option sync_section() {
+  return section(
+      "sync", "What the ranks exchange.",
+      {choice("mode", "`full` averages gradients at every step.", {"full"}).defaults_to("full"),
+       component("compression", "How they are encoded.", codecs()).defaults_to("none"),
+       duration("timeout", "The longest wait for one collective.")
+           .defaults_to("10m")
+           .above(0)
+           .operational()});
+}
+
+Option eval_section() {
+  return section(
+             "eval", "Evaluation on `data.eval`.",
+             {either("every", "Steps between evaluations. One always ends the run.",
+                     {word("epoch"), positive()})
+                  .defaults_to("epoch"),
+              positive("max_samples", "Evaluates only the first so many.").defaults_to(nullptr)})
+      .operational();
+}
+
+Option checkpoint_section() {
+  return section("checkpoint", "Saving.",
+                 {either("every", "Steps or time between checkpoints. One always ends the run.",
+                         {positive(), duration().above(0)})
+                      .defaults_to(500),
+                  positive("keep", "How many of the newest stay.").defaults_to(3)})
+      .operational();
+}
+
+}  // namespace
+
+const Option& job_options() {
+  static const Option declaration = section(
+      {}, {},
+      {path("output", "The run folder. By default it is `runs/` and the config file's name.")
+           .defaults_to(nullptr)
+           .from_working_folder(),
+       integer("seed", "Decides the initial weights, the order of samples and all other chance.")
+           .defaults_to(0)
+           .at_least(0),
+       choice("device", "Where each rank computes.", {"auto", "cpu", "cuda"})
+           .defaults_to("auto")
+           .operational(),
+       component("model", "The network.", networks()), data_options(),
+       component("loss", "What training lowers.", losses()).defaults_to("cross_entropy"),
+       component("optimizer", "The update rule.", optimizers()).defaults_to("sgd"),
+       component("schedule", "How the learning rate changes.", schedules()).defaults_to("constant"),
+       train_section(), sync_section(), eval_section(), checkpoint_section(),
+       section("log", "Reports.",
+               {positive("every", "Steps between lines of metrics.").defaults_to(50)})
+           .operational()});
+  return declaration;
+}
+
+}  // namespace tutti

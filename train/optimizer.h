@@ -1,0 +1,29 @@
+#pragma once
+
+#include "core/options/registry.h"
+#include "core/tensor.h"
+
+namespace tutti {
+
+/// An update rule. It is a pure function of tensors, which the compiler turns into one pass over
+/// each weight; the training step owns the state. Its settings must include `lr`.
+class Optimizer {
+ public:
+  struct Progress {
+    Tensor learning_rate;  ///< A float32 scalar.
+    Tensor update_number;  ///< A float64 scalar, from 1. Skipped steps do not count.
+  };
+
+  virtual ~Optimizer() = default;
+
+  /// The names of the tensors that it keeps for each weight. They start as zeros of its shape.
+  virtual std::vector<std::string> slot_names() const = 0;
+  /// Returns the new weight, and replaces each slot by its new value.
+  virtual Tensor update(const Tensor& weight, const Tensor& gradient, Tensors& slots,
+                        const Progress& progress) const = 0;
+};
+
+/// The choices for `optimizer`. Each computes what PyTorch's does, with the same defaults.
+Registry<Optimizer>& optimizers();
+
+}  // namespace tutti
