@@ -8,6 +8,7 @@ run one thread a rank, and leave their first four steps out of the rate.
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -24,6 +25,8 @@ STEPS = {"mlp": 600, "cnn": 150}
 DEFAULT_STEPS = 20
 # Where PyTorch is faster in NHWC.
 CHANNELS_LAST = {"cnn", "mobilenet_v2"}
+# The build for CPUs: PyPI's loads CUDA's libraries, which add 300 MiB to each of its ranks.
+PEER_PACKAGES = ("python=3.12", "pytorch-cpu=2.10", "torchvision")
 # PyTorch at its best: glibc keeps freed tensors, rather than map them afresh at every step.
 PEER_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
@@ -51,6 +54,19 @@ def output_of(command: list[str | Path], environment: dict[str, str] | None = No
     if done.returncode != 0:
         sys.exit(f"{done.stdout}{done.stderr}{command[0]} ended with status {done.returncode}")
     return done.stdout
+
+
+def install_peer() -> Path:
+    """The Python of an environment with PyTorch, which is made once, in the user's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "tutti/peer"
+    if not (folder / "complete").exists():
+        if shutil.which("micromamba") is None:
+            sys.exit("install micromamba, or give --python one that has PyTorch's build for CPUs")
+        print(f"installing PyTorch in {folder}", file=sys.stderr)
+        output_of(["micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", *PEER_PACKAGES])
+        (folder / "complete").touch()
+    return folder / "bin/python"
 
 
 def run_tutti(workload: str, ranks: int, steps: int) -> Result:
@@ -121,12 +137,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    python = arguments.python or install_peer()
     subprocess.run([ROOT / "scripts/setup", "data"], check=True)
     subprocess.run([ROOT / "scripts/build"], stdout=sys.stderr, check=True)
-    python = arguments.python
-    if python is None:
-        make_venv = [ROOT / "scripts/venv", ROOT / "bench/requirements.txt"]
-        python = Path(subprocess.check_output(make_venv, text=True).strip()) / "bin/python"
 
     print(f"Medians of {arguments.repeats} runs on {arguments.ranks} ranks\n")
     print(f"| {'workload':<12} | {'measure':<23} | {'tutti':>9} | {'PyTorch':>9} | ratio |")
