@@ -21,13 +21,13 @@ constexpr double kPeak = 0x1p15;
 constexpr double kLeastScale = 0x1p-126;
 
 struct Encoded {
-  Tensor halves;  ///< float16 [chunks, kChunk]
-  Tensor scales;  ///< float32 [chunks, 1]
+  Tensor halves;  ///< float16 [shares, chunks, kChunk]
+  Tensor scales;  ///< float32 [shares, chunks, 1]
 };
 
 /// A NaN or an infinity becomes its chunk's scale, so the whole chunk decodes as NaN.
 Encoded encode(const Tensor& chunks) {
-  const Tensor scales = maximum(max(abs(chunks), {1}, KeepAxes::yes) * (1 / kPeak), kLeastScale);
+  const Tensor scales = maximum(max(abs(chunks), {-1}, KeepAxes::yes) * (1 / kPeak), kLeastScale);
   return {cast(chunks * (1 / scales), DType::float16), scales};
 }
 
@@ -44,10 +44,9 @@ class Fp16 : public Codec {
 
   Tensor exchange(Communicator& communicator, const Tensor& flat) const override {
     const int64_t ranks = communicator.size();
-    const int64_t share = flat.count() / (ranks * kChunk);
-    const Tensor chunks = reshape(flat, {ranks * share, kChunk});
-    const Tensor terms = send_and_decode(communicator, encode(chunks), all_to_all);
-    const Tensor sums = tutti::sum(reshape(terms, {ranks, share, kChunk}), {0});
+    const Tensor shares = reshape(flat, {ranks, flat.count() / (ranks * kChunk), kChunk});
+    const Tensor terms = send_and_decode(communicator, encode(shares), all_to_all);
+    const Tensor sums = tutti::sum(terms, {0}, KeepAxes::yes);
     return flatten(send_and_decode(communicator, encode(sums), all_gather));
   }
 };

@@ -147,8 +147,7 @@ class MpiCommunicator : public Communicator {
     operation.ticket = Ticket{started_++};
     operation.transfer = transfer;
     if (transfer.collective == Collective::all_gather) {
-      std::ranges::copy(Bytes(transfer.input, transfer.input_bytes()),
-                        output_share(transfer, rank()).begin());
+      std::copy_n(transfer.input, transfer.input_bytes(), output_share(transfer, rank()).data());
       gather(operation);
     } else {
       scatter(operation);
@@ -187,7 +186,7 @@ class MpiCommunicator : public Communicator {
         });
     if (!sums(transfer.collective) && gives(rank()) && transfer.output != transfer.input) {
       const Bytes kept = is_broadcast ? Bytes(transfer.input, transfer.input_bytes()) : own;
-      std::ranges::copy(kept, transfer.output + (kept.data() - transfer.input));
+      std::copy_n(kept.data(), kept.size(), transfer.output + (kept.data() - transfer.input));
     }
   }
 
