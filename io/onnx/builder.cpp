@@ -10,6 +10,7 @@
 
 #include "core/context.h"
 #include "core/error.h"
+#include "core/version.h"
 
 namespace tutti {
 namespace {
@@ -129,6 +130,7 @@ OnnxBuilder::OnnxBuilder() : body_(std::make_unique<Body>()) {
   body_->model.set_ir_version(kIrVersion);
   body_->model.add_opset_import()->set_version(kOpset);
   body_->model.set_producer_name("tutti");
+  body_->model.set_producer_version(std::string(version()));
   body_->graph.set_name("main");
 }
 
