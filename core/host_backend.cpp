@@ -1,6 +1,7 @@
 #include "core/host_backend.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <cstring>
 #include <new>
@@ -28,12 +29,16 @@ class HostStream final : public Stream {
 }  // namespace
 
 Memory HostBackend::allocate(size_t bytes) {
-  constexpr std::align_val_t kAlignment{kBlockAlignment};
-  auto* block = static_cast<std::byte*>(operator new(bytes, kAlignment, std::nothrow));
+  // A pass over a large tensor misses the TLB at every small page, and restarts the prefetcher.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const bool is_large = bytes >= kHugePage;
+  const std::align_val_t alignment{is_large ? kHugePage : kBlockAlignment};
+  auto* block = static_cast<std::byte*>(operator new(bytes, alignment, std::nothrow));
   if (block == nullptr) {
     throw Error(fmt::format("out of memory: cannot allocate {} MiB", bytes >> 20));
   }
-  return {block, [](std::byte* freed) { operator delete(freed, kAlignment); }};
+  if (is_large) madvise(block, bytes, MADV_HUGEPAGE);
+  return {block, [alignment](std::byte* freed) { operator delete(freed, alignment); }};
 }
 
 Stream& HostBackend::stream() {

@@ -41,14 +41,16 @@ Command parse(int argc, const char* const* argv) {
   ConfigArguments config;
   std::filesystem::path run;
   std::filesystem::path output;
-  std::optional<int> ranks;
+  CheckOptions checking;
 
   CLI::App& train = *app.add_subcommand("train", "Train a model, or resume its run");
   add_config_arguments(train, config);
   CLI::App& check = *app.add_subcommand(
       "check", "Check a config and its data; show the model, memory and traffic");
   add_config_arguments(check, config);
-  check.add_option("-n,--ranks", ranks, "Plan for so many ranks")->check(CLI::Range(1, 1 << 16));
+  check.add_option("-n,--ranks", checking.ranks, "Plan for so many ranks")
+      ->check(CLI::Range(1, 1 << 16));
+  check.add_flag("--graph", checking.shows_graph, "Also list the compiled step, node by node");
   CLI::App& eval =
       *app.add_subcommand("eval", "Print a run's metrics on a config's data.eval, as JSON");
   eval.add_option("RUN", run, "A run folder, or one of its checkpoints")->required()->type_name("");
@@ -66,7 +68,7 @@ Command parse(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
     if (train) return [=](const Invocation& call) { train_command(call, config); };
-    if (check) return [=](const Invocation& call) { check_command(call, config, ranks); };
+    if (check) return [=](const Invocation& call) { check_command(call, config, checking); };
     if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
     if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
     if (keys) return printing(describe(job_options()));

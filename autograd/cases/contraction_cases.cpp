@@ -143,6 +143,13 @@ Rows windows() {
        [](const Arrays& x, const Shape& i) {
          return summed(4, [&](int64_t k) { return x[0][{i[0], i[1], k / 2, k % 2}]; }) / 4;
        }},
+      {"max_pool_of_relu",
+       {{{2, 9, 6}}},
+       [](const Tensors& x) { return max_pool(relu(x[0]), {{2}, {1}}); },
+       {2, 9, 5},
+       [](const Arrays& x, const Shape& i) {
+         return std::max({0.0, x[0][i], x[0][{i[0], i[1], i[2] + 1}]});
+       }},
       {"global_max_pool",
        {{{2, 3, 2}}},
        [](const Tensors& x) { return global_max_pool(x[0]); },

@@ -115,9 +115,32 @@ class Simplifier {
       case ScalarOp::multiply: return other_than(1, in);
       case ScalarOp::subtract: return equals(in[1], 0) ? in[0] : Tensor();
       case ScalarOp::divide: return equals(in[1], 1) ? in[0] : Tensor();
-      case ScalarOp::where: return number(in[0]) ? in[equals(in[0], 0) ? 2 : 1] : Tensor();
+      case ScalarOp::where:
+        return number(in[0]) ? in[equals(in[0], 0) ? 2 : 1] : masked_before_unpooling(map, in);
       default: return {};
     }
+  }
+
+  /// Backward through a ReLU and a max pool is `where(y <= 0, 0, pool_grad(dy, positions))`. Only
+  /// the maxima get a gradient, so the mask can be theirs: it is smaller, and y need not be kept.
+  Tensor masked_before_unpooling(const op::Map& where, const Tensors& in) {
+    const Node unpool = producer(in[2]);
+    const Op compare = producer(in[0]).op;
+    if (!is<op::PoolGrad>(unpool.op) || unpool.inputs.size() != 2 || !equals(in[1], 0) ||
+        compare != Op(op::Map{ScalarOp::less_equal, DType::boolean})) {
+      return {};
+    }
+    const Tensors compared = operands_of(in[0]);
+    const Tensors unpooled = operands_of(in[2]);
+    const Node& pool = producer(unpooled[1]);
+    if (!is<op::Pool>(pool.op) || pool.inputs[0] != trace().value(compared[0]) ||
+        !equals(compared[1], 0))
+      return {};
+
+    const Tensor maxima = trace().tensor({unpool.inputs[1].node});
+    const Tensor zero = uniform(0, maxima.type());
+    const Tensor masked = emit(where, {emit(compare, {maxima, zero})[0], zero, unpooled[0]})[0];
+    return emit(unpool.op, {masked, unpooled[1]})[0];
   }
 
   static Tensor other_than(double neutral, const Tensors& pair) {
@@ -128,10 +151,12 @@ class Simplifier {
   Tensor folded(const op::Map& map, const Tensors& in) {
     std::array<Scalar, 3> numbers;
     for (size_t i = 0; i < in.size(); ++i) numbers[i] = *number(in[i]);
-    const Scalar result = evaluate(map.scalar, in.back().dtype(), numbers);
-    const Tensors constant = emit(op::Constant{Tensor::scalar(result, map.result)}, {});
-    return emit(op::Broadcast{in[0].shape()},
-                emit(op::Reshape{Shape(in[0].rank(), 1)}, constant))[0];
+    return uniform(evaluate(map.scalar, in.back().dtype(), numbers), {map.result, in[0].shape()});
+  }
+
+  Tensor uniform(Scalar value, const TensorType& type) {
+    const Tensors constant = emit(op::Constant{Tensor::scalar(value, type.dtype)}, {});
+    return emit(op::Broadcast{type.shape}, emit(op::Reshape{Shape(type.rank(), 1)}, constant))[0];
   }
 
   const Graph& source_;

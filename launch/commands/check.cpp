@@ -57,7 +57,7 @@ void print_step(const Job& job, const TrainStep& step, const Program& program, c
 }  // namespace
 
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
-                   std::optional<int> ranks) {
+                   const CheckOptions& options) {
   const Setting config = read_config(invocation, arguments);
   const Process process = prepare_process(invocation, config);
   std::optional<Job> job;
@@ -66,7 +66,7 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
   if (invocation.communicator.rank() > 0) return;
 
   const std::unique_ptr<Communicator> planned =
-      imaginary_job(ranks.value_or(invocation.communicator.size()));
+      imaginary_job(options.ranks.value_or(invocation.communicator.size()));
   const auto arena = std::make_shared<Arena>(process.backend);
   TrainStep step(*job, *planned, arena);
   const Program& program = step.prepare();
@@ -74,6 +74,7 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
   print_data(*job);
   print_model(*job);
   print_step(*job, step, program, *arena, planned->size());
+  if (options.shows_graph) fmt::print("graph\n{}", to_string(program.graph()));
 }
 
 }  // namespace tutti

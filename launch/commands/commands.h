@@ -10,9 +10,12 @@ namespace tutti {
 
 void train_command(const Invocation& invocation, const ConfigArguments& arguments);
 
-/// Plans for `ranks`, or else for as many as run the command.
+struct CheckOptions {
+  std::optional<int> ranks;  ///< To plan for, in place of as many as run the command.
+  bool shows_graph = false;
+};
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
-                   std::optional<int> ranks);
+                   const CheckOptions& options);
 
 /// Without a config file, it takes the run's own.
 void eval_command(const Invocation& invocation, const std::filesystem::path& run,
