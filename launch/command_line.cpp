@@ -71,7 +71,9 @@ Command parse(int argc, const char* const* argv) {
     if (check) return [=](const Invocation& call) { check_command(call, config, checking); };
     if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
     if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
-    if (keys) return printing(describe(job_options()));
+    if (keys)
+      return printing("# Configuration\n\nThis is what `tutti keys` prints.\n\n" +
+                      describe(job_options()));
   } catch (const CLI::CallForVersion& asked) {
     return printing(fmt::format("{}\n", asked.what()));
   } catch (const CLI::CallForHelp&) {

@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 # tutti_tests(NAME SOURCES file... [LIBRARIES library...])
@@ -12,7 +11,7 @@ function(tutti_tests name)
   target_compile_options(${name}_tests PRIVATE -O0)
   target_link_libraries(${name}_tests PRIVATE tutti GTest::gmock_main ${tests_LIBRARIES})
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST
-                       PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 120)
+                       PROPERTIES TIMEOUT 120)
 endfunction()
 
 add_subdirectory(core)

@@ -2,6 +2,7 @@
 extends: ../fashion_mnist.yaml
 output: runs/bench/cnn
 data: {eval: null}
-schedule: constant
+optimizer: {nesterov: false, weight_decay: 0}
+schedule: {name: constant, warmup_steps: 0}
 train: {steps: 100, drop_last: true, threads: 1}
 sync: {compression: none}

@@ -2,4 +2,6 @@ tutti_tests(core
   SOURCES
     half_test.cpp
     options_test.cpp
-  LIBRARIES rapidcheck)
+    passes_test.cpp
+    program_test.cpp
+    tensor_test.cpp)
