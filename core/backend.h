@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -67,10 +68,15 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string name() const = 0;
+  /// The device in words, for people: "NVIDIA H100 80GB HBM3 (cuda:0, sm_90, 79 GiB)".
+  virtual std::string description() const { return name(); }
   /// Whether the host can address this back end's memory. Such back ends share their tensors.
   virtual bool is_host() const = 0;
 
+  /// A device with memory of its own throws `OutOfMemoryError` when that is too small.
   virtual Memory allocate(size_t bytes) = 0;
+  /// How many bytes of such memory are free.
+  virtual std::optional<size_t> free_memory() const { return std::nullopt; }
   /// Host memory that a stream can copy to and from without blocking.
   virtual Memory allocate_staging(size_t bytes) = 0;
 
@@ -84,11 +90,19 @@ class Backend {
   virtual bool supports(const Call& call) const = 0;
   /// Whether a `Map` or `Reduce` may become part of a `Fused` loop.
   virtual bool fuses(const Call& call) const = 0;
+  /// Whether the kernel for a call can also apply the call's `Epilogue`.
+  virtual bool absorbs(const Call& /*call*/) const { return false; }
   /// Replaces those of the call's layouts that the kernel cannot take or would be slow on.
   virtual void choose_layouts(Call& call) const = 0;
   /// Maps and reductions that `fuses` accepts arrive as loops. A copy, which is a cast to the same
   /// type, must take any layouts and need no workspace.
   virtual Kernel bind(const Call& call) = 0;
+
+  /// Whether `capture` saves anything.
+  virtual bool captures() const { return false; }
+  /// Returns a function that enqueues on `stream()`, in one go, what `enqueue` would. `enqueue` may
+  /// use other streams that `stream()` then waits for, but must not block or allocate.
+  virtual std::function<void()> capture(const std::function<void()>& enqueue) { return enqueue; }
 };
 
 /// oneDNN and Highway on OpenMP threads. Tensors live here unless they are moved.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <stdexcept>
+#include <string>
 
 namespace tutti {
 
@@ -20,6 +22,16 @@ class InputError : public Error {
 class IoError : public Error {
  public:
   using Error::Error;
+};
+
+/// A device has too little memory for one allocation.
+class OutOfMemoryError : public Error {
+ public:
+  OutOfMemoryError(const std::string& message, size_t needed, size_t free)
+      : Error(message), needed_bytes(needed), free_bytes(free) {}
+
+  size_t needed_bytes;
+  size_t free_bytes;
 };
 
 }  // namespace tutti

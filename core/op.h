@@ -18,6 +18,14 @@ class Routine;
 
 enum class Pooling : uint8_t { max, average };
 
+/// What a kernel does to its result before storing it. Only the compiler sets one, where
+/// `Backend::absorbs` agrees.
+struct Epilogue {
+  bool adds_bias = false;  ///< A last operand [N], along the result's last axis.
+  std::optional<ScalarOp> activation;
+  bool operator==(const Epilogue&) const = default;
+};
+
 namespace op {
 
 // Sources
@@ -155,6 +163,7 @@ struct ArgReduce {
 /// [..., M, K] x [..., K, N], with equal leading axes.
 struct MatMul {
   static constexpr std::string_view kName = "matmul";
+  Epilogue epilogue;
   bool operator==(const MatMul&) const = default;
 };
 

@@ -7,6 +7,7 @@
 #include "core/compile/bind_kernels.h"
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
+#include "core/compile/stretches.h"
 #include "core/error.h"
 
 namespace tutti {
@@ -15,6 +16,7 @@ namespace {
 Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options) {
   graph = decompose_unsupported(without_dead_nodes(graph), backend, options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
+  if (options.fuse) graph = absorb_epilogues(graph, backend);
   graph = assign_layouts(without_dead_nodes(graph), backend, options.inherit_layouts);
   if (options.fuse) graph = fuse(graph, backend);
   return options.overlap ? schedule(graph) : graph;
@@ -75,8 +77,21 @@ class Program::Body {
                               listed(types_of(inputs))));
     }
     locate_blocks(inputs);
-    Stream& stream = backend().stream();
-    for (const Step& step : executable.steps) launch(step, stream);
+    // The first run is a plain one, in which libraries load their kernels and allocate.
+    const Replays* replays = has_run_ && backend().captures() ? replays_for_blocks() : nullptr;
+    has_run_ = true;
+    if (replays == nullptr) {
+      launch_and_poll(executable.steps);
+      return;
+    }
+    for (size_t i = 0; i < stretches_.size(); ++i) {
+      if (const std::function<void()>& replay = (*replays)[i]) {
+        replay();
+        poll_after(stretches_[i].steps.back());
+      } else {
+        launch_and_poll(stretches_[i].steps);
+      }
+    }
   }
 
   Graph graph;
@@ -84,6 +99,11 @@ class Program::Body {
   Tensors outputs;
 
  private:
+  /// For each stretch its capture, or nothing.
+  using Replays = std::vector<std::function<void()>>;
+  /// Arguments that keep moving are not worth a capture each.
+  static constexpr size_t kMaxCaptures = 8;
+
   Backend& backend() const { return arena_->backend(); }
 
   bool is_here(const Tensor& tensor) const {
@@ -142,13 +162,43 @@ class Program::Body {
     return nullptr;
   }
 
+  /// A capture holds addresses, so each placing of the blocks has its own.
+  const Replays* replays_for_blocks() {
+    blocks_.assign(1, arena_address_);
+    for (const int n : stored_nodes_) blocks_.push_back(stored_addresses_[n]);
+    blocks_.insert(blocks_.end(), update_addresses_.begin(), update_addresses_.end());
+    if (const auto found = captures_.find(blocks_); found != captures_.end()) return &found->second;
+    if (captures_.size() == kMaxCaptures) return nullptr;
+
+    if (stretches_.empty()) stretches_ = stretches_of(graph, executable.steps);
+    Replays replays;
+    for (const Stretch& stretch : stretches_) {
+      const auto enqueue = [this, steps = stretch.steps] {
+        for (const Step& step : steps) launch(step, backend().stream());
+      };
+      replays.push_back(stretch.can_be_captured ? backend().capture(enqueue) : nullptr);
+    }
+    return &(captures_[blocks_] = std::move(replays));
+  }
+
+  static void poll_after(const Step& step) {
+    if (step.travelling != nullptr) step.travelling->poll();
+  }
+
+  void launch_and_poll(std::span<const Step> steps) {
+    Stream& stream = backend().stream();
+    for (const Step& step : steps) {
+      launch(step, stream);
+      poll_after(step);
+    }
+  }
+
   void launch(const Step& step, Stream& stream) {
     const auto address = [this](const Place& place) { return address_of(place); };
     const auto first_output = std::ranges::transform(step.inputs, operands_.begin(), address).out;
     const auto end = std::ranges::transform(step.outputs, first_output, address).out;
     step.kernel.launch(
         {{operands_.begin(), first_output}, {first_output, end}, address(step.workspace), &stream});
-    if (step.travelling != nullptr) step.travelling->poll();
   }
 
   std::shared_ptr<Arena> arena_;
@@ -158,6 +208,11 @@ class Program::Body {
   std::vector<std::byte*> stored_addresses_;
   std::vector<std::byte*> update_addresses_;
   std::vector<std::byte*> operands_;
+
+  bool has_run_ = false;
+  std::vector<Stretch> stretches_;
+  std::vector<std::byte*> blocks_;
+  std::map<std::vector<std::byte*>, Replays> captures_;
 };
 
 Program::Program(Graph graph, std::shared_ptr<Arena> arena, const CompileOptions& options) {

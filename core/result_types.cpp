@@ -116,8 +116,8 @@ class Rules {
     return {{DType::int64, reduced({reduce.axis})}};
   }
 
-  TensorTypes operator()(const op::MatMul& /*matmul*/) const {
-    require_operands(2);
+  TensorTypes operator()(const op::MatMul& matmul) const {
+    require_operands(matmul.epilogue.adds_bias ? 3 : 2);
     const Shape& a = in_[0].shape;
     const Shape& b = in_[1].shape;
     require(in_[0].dtype == in_[1].dtype, "types differ; cast one operand");

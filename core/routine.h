@@ -22,6 +22,10 @@ class Routine {
   /// Whether the kernel also works when its first result lies over its first operand.
   virtual bool works_in_place() const { return false; }
 
+  /// Whether the kernel and `await` only enqueue work, and the same work at every run, so that a
+  /// back end may record them once and replay that without calling them or `poll` again.
+  virtual bool can_be_captured() const { return false; }
+
   /// Whether the kernel only starts the work. Its results must then go to one `op::Await`, and
   /// its operands, results and workspace are left alone until that has run.
   virtual bool is_asynchronous() const { return false; }
