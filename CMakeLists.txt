@@ -3,9 +3,11 @@ project(tutti VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Distributed data-parallel training")
 
 option(TUTTI_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_CUDA "Build the CUDA module if its toolkit and libraries are found" ON)
 option(TUTTI_WARNINGS_AS_ERRORS "Stop at the first compiler warning" OFF)
 
 include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)
@@ -15,6 +17,7 @@ target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
 find_package(fmt REQUIRED)
 
 add_subdirectory(core)
+add_subdirectory(core/cuda)
 add_subdirectory(autograd)
 add_subdirectory(dist)
 add_subdirectory(models)

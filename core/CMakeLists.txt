@@ -4,6 +4,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 tutti_folder(core
   SOURCES
+    compile/absorb_epilogues.cpp
     compile/assign_layouts.cpp
     compile/bind_kernels.cpp
     compile/cost.cpp
@@ -13,6 +14,7 @@ tutti_folder(core
     compile/rewrite.cpp
     compile/schedule.cpp
     compile/simplify.cpp
+    compile/stretches.cpp
     composites.cpp
     context.cpp
     cpu/backend.cpp
@@ -27,10 +29,12 @@ tutti_folder(core
     cpu/threads.cpp
     cpu/tiling.cpp
     dtype.cpp
+    gpu.cpp
     graph.cpp
     host_backend.cpp
     layout.cpp
     loop_nest.cpp
+    nvidia_libraries.cpp
     op.cpp
     ops/activations.cpp
     ops/arrangement.cpp
@@ -63,9 +67,14 @@ tutti_folder(core
     variable.cpp
     version.cpp
     window.cpp
-  LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+  LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
 target_compile_definitions(tutti_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 set_source_files_properties(cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
+
+if(TUTTI_HAS_CUDA)
+  set_source_files_properties(gpu.cpp PROPERTIES COMPILE_DEFINITIONS
+    "TUTTI_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR}")
+endif()

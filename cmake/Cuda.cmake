@@ -1,0 +1,35 @@
+# Sets TUTTI_HAS_CUDA if everything that the CUDA module needs is here, and then defines the targets
+# CUDA::cudart, CUDA::nvrtc, CUDA::cublasLt and tutti::cudnn. No file is compiled with nvcc.
+
+set(TUTTI_HAS_CUDA OFF)
+if(NOT TUTTI_CUDA)
+  return()
+endif()
+
+# 12.8 is the first runtime that can load a cubin.
+find_package(CUDAToolkit 12.8 QUIET)
+if(NOT CUDAToolkit_FOUND)
+  message(STATUS "No CUDA module: there is no CUDA toolkit of version 12.8 or later")
+  return()
+endif()
+
+set(user_cache "$ENV{XDG_CACHE_HOME}")
+if(NOT user_cache)
+  set(user_cache "$ENV{HOME}/.cache")
+endif()
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(CUDNN_LIBRARY libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${user_cache}/tutti/cudnn-frontend)
+foreach(part CUDNN_INCLUDE_DIR CUDNN_LIBRARY CUDNN_FRONTEND_INCLUDE_DIR)
+  if(NOT ${part})
+    message(NOTICE "No CUDA module: ${part} was not found. Install cuDNN 9, run "
+                   "scripts/setup-cuda for cudnn-frontend, or pass -D${part}=PATH.")
+    return()
+  endif()
+endforeach()
+
+add_library(tutti::cudnn SHARED IMPORTED)
+set_target_properties(tutti::cudnn PROPERTIES
+  IMPORTED_LOCATION ${CUDNN_LIBRARY}
+  INTERFACE_INCLUDE_DIRECTORIES "${CUDNN_INCLUDE_DIR};${CUDNN_FRONTEND_INCLUDE_DIR}")
+set(TUTTI_HAS_CUDA ON)

@@ -1,0 +1,38 @@
+# The part of the back end above the driver. It needs nothing of NVIDIA's, so it is tested anywhere.
+add_library(tutti_cuda_backend STATIC EXCLUDE_FROM_ALL
+  backend.cpp
+  convolution.cpp
+  disk_cache.cpp
+  gemm.cpp
+  kernels/kernels.cpp
+  kernels/loop.cpp
+  kernels/loop_plan.cpp
+  kernels/source.cpp
+  kernels/windows.cpp)
+tutti_target(tutti_cuda_backend)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+target_link_libraries(tutti_cuda_backend PUBLIC tutti PRIVATE ${XXHASH_LIBRARY})
+target_include_directories(tutti_cuda_backend PRIVATE ${PROJECT_BINARY_DIR})
+
+file(READ kernels/prelude.cuh prelude)
+file(CONFIGURE OUTPUT kernels/prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/prelude.cuh)
+
+if(NOT TUTTI_HAS_CUDA)
+  return()
+endif()
+
+add_library(tutti_cuda_libraries STATIC nvidia/cublas.cpp nvidia/cudnn.cpp nvidia/nvrtc.cpp)
+tutti_target(tutti_cuda_libraries)
+target_link_libraries(tutti_cuda_libraries
+  PUBLIC tutti_cuda_backend CUDA::cudart
+  PRIVATE CUDA::cublasLt CUDA::nvrtc tutti::cudnn)
+# The frontend only builds plans, and takes three times as long to compile when optimised.
+set_source_files_properties(nvidia/cudnn.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
+
+# libtutti_cuda.so, which core/gpu.cpp loads.
+add_library(tutti_cuda MODULE nvidia/driver.cpp)
+tutti_target(tutti_cuda)
+target_link_libraries(tutti_cuda PRIVATE tutti_cuda_libraries)
+target_link_options(tutti_cuda PRIVATE LINKER:--no-undefined LINKER:--as-needed)

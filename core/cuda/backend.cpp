@@ -1,0 +1,186 @@
+#include "core/cuda/backend.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <atomic>
+
+#include "core/context.h"
+#include "core/cuda/kernels/kernels.h"
+#include "core/error.h"
+
+namespace tutti::cuda {
+
+/// As in the prelude. A kernel cannot throw, so it leaves a note in the host's memory.
+struct Fault {
+  int64_t index = 0;
+  int64_t size = 0;
+  std::atomic<int64_t> is_set = 0;
+};
+
+namespace {
+
+void throw_if_set(Fault& fault) {
+  if (fault.is_set.exchange(0) == 0) return;
+  throw Error(fmt::format("gather or scatter_add: index {} is outside an axis of size {}",
+                          fault.index, fault.size));
+}
+
+struct CudaEvent final : Event {
+  CudaEvent(std::shared_ptr<Driver> owner, std::shared_ptr<Fault> note)
+      : driver(std::move(owner)), fault(std::move(note)), handle(driver->make_event()) {}
+
+  void synchronize() override {
+    driver->synchronize_event(handle.get());
+    throw_if_set(*fault);
+  }
+
+  std::shared_ptr<Driver> driver;
+  std::shared_ptr<Fault> fault;
+  Handle handle;
+};
+
+struct CudaStream final : Stream {
+  CudaStream(std::shared_ptr<Driver> owner, std::shared_ptr<Fault> note, bool is_urgent)
+      : driver(std::move(owner)), fault(std::move(note)), handle(driver->make_stream(is_urgent)) {}
+
+  void copy(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0 && to != from) driver->copy(to, from, bytes, handle.get());
+  }
+  void record(Event& event) override {
+    driver->record(dynamic_cast<CudaEvent&>(event).handle.get(), handle.get());
+  }
+  void wait(Event& event) override {
+    if (const auto* own = dynamic_cast<CudaEvent*>(&event)) {
+      driver->wait(own->handle.get(), handle.get());
+    } else {
+      event.synchronize();
+    }
+  }
+  void synchronize() override {
+    driver->synchronize_stream(handle.get());
+    throw_if_set(*fault);
+  }
+
+  std::shared_ptr<Driver> driver;
+  std::shared_ptr<Fault> fault;
+  Handle handle;
+};
+
+std::shared_ptr<Fault> make_fault(const Memory& pinned) {
+  return {pinned, new (pinned.get()) Fault};
+}
+
+template <typename Problem>
+std::optional<LibraryKernel> cached(std::map<Problem, std::optional<LibraryKernel>>& plans,
+                                    const Problem& problem, Driver& driver) {
+  auto found = plans.find(problem);
+  if (found == plans.end()) found = plans.emplace(problem, driver.bind(problem)).first;
+  return found->second;
+}
+
+}  // namespace
+
+void* native_stream(Stream& stream) { return dynamic_cast<CudaStream&>(stream).handle.get(); }
+
+CudaBackend::CudaBackend(std::shared_ptr<Driver> driver, const CudaOptions& options)
+    : driver_(std::move(driver)),
+      options_(options),
+      fault_(make_fault(driver_->allocate_pinned(sizeof(Fault)))),
+      stream_(std::make_unique<CudaStream>(driver_, fault_, false)) {}
+
+std::string CudaBackend::name() const { return fmt::format("cuda:{}", options_.device); }
+
+Memory CudaBackend::allocate(size_t bytes) {
+  if (Memory memory = driver_->allocate(std::max<size_t>(bytes, 1))) return memory;
+  const size_t free = driver_->free_memory();
+  throw OutOfMemoryError(
+      fmt::format("{} is out of memory: {} MiB are needed and {} MiB are free", name(),
+                  ceil_div(static_cast<int64_t>(bytes), 1 << 20), free >> 20),
+      bytes, free);
+}
+
+Memory CudaBackend::allocate_staging(size_t bytes) {
+  return driver_->allocate_pinned(std::max<size_t>(bytes, 1));
+}
+
+std::unique_ptr<Stream> CudaBackend::make_stream() {
+  return std::make_unique<CudaStream>(driver_, fault_, true);
+}
+
+std::unique_ptr<Event> CudaBackend::make_event() {
+  return std::make_unique<CudaEvent>(driver_, fault_);
+}
+
+bool CudaBackend::supports(const Call& call) const {
+  // Many small updates to one element would vanish in a 16-bit sum.
+  if (is<op::ScatterAdd>(call.op)) return !is_half(call.outputs[0].type.dtype);
+  return !is_composite(call.op);
+}
+
+void CudaBackend::choose_layouts(Call& call) const {
+  if (is_gemm(call)) {
+    choose_gemm_layouts(call);
+  } else if (is_convolution(call) || is<op::Pool, op::PoolGrad>(call.op)) {
+    for (Operand& input : call.inputs) input.layout = channels_last(input.type.shape);
+    for (Operand& output : call.outputs) output.layout = channels_last(output.type.shape);
+  }
+}
+
+Kernel CudaBackend::bind(const Call& call) {
+  std::optional<LibraryKernel> kernel = library_kernel(call);
+  if (!kernel) return generated_kernel(call);
+  return {[enqueue = std::move(kernel->launch)](const Launch& launch) {
+            enqueue(launch, native_stream(*launch.stream));
+          },
+          kernel->workspace_bytes};
+}
+
+std::optional<LibraryKernel> CudaBackend::library_kernel(const Call& call) {
+  if (is_gemm(call)) return cached(gemms_, gemm_for(call), *driver_);
+  if (is_convolution(call)) return cached(convolutions_, convolution_for(call), *driver_);
+  return std::nullopt;
+}
+
+Kernel CudaBackend::generated_kernel(const Call& call) {
+  const Recipe recipe = recipe_for(call, options_.deterministic);
+  std::vector<std::pair<Handle, int64_t>> stages;
+  for (const Stage& stage : recipe.stages) {
+    Handle& kernel = kernels_[stage.source.name];
+    if (!kernel) kernel = driver_->load(stage.source);
+    stages.emplace_back(kernel, stage.blocks);
+  }
+  return {[this, stages](const Launch& launch) {
+            std::array<void*, kMaxArguments> arguments{};
+            auto* end = std::ranges::copy(launch.inputs, arguments.data()).out;
+            end = std::ranges::copy(launch.outputs, end).out;
+            *end++ = launch.workspace;
+            *end++ = fault_.get();
+            for (const auto& [kernel, blocks] : stages) {
+              driver_->launch(kernel.get(), blocks, {arguments.data(), end},
+                              native_stream(*launch.stream));
+            }
+          },
+          recipe.workspace_bytes};
+}
+
+std::function<void()> CudaBackend::capture(const std::function<void()>& enqueue) {
+  void* stream = native_stream(*stream_);
+  driver_->begin_capture(stream);
+  try {
+    enqueue();
+  } catch (...) {
+    const std::exception_ptr cause = std::current_exception();
+    try {
+      driver_->end_capture(stream);
+    } catch (const Error&) {
+      std::rethrow_exception(cause);  // This failure only follows from that one.
+    }
+    throw;
+  }
+  return [this, stream, graph = driver_->end_capture(stream)] {
+    driver_->replay(graph.get(), stream);
+  };
+}
+
+}  // namespace tutti::cuda

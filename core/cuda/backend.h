@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "core/cuda/driver.h"
+#include "core/gpu.h"
+
+namespace tutti::cuda {
+
+struct Fault;
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::shared_ptr<Driver> driver, const CudaOptions& options);
+
+  const CudaOptions& options() const { return options_; }
+  Driver& driver() const { return *driver_; }
+
+  std::string name() const override;
+  std::string description() const override { return driver_->description(); }
+  bool is_host() const override { return false; }
+
+  Memory allocate(size_t bytes) override;
+  std::optional<size_t> free_memory() const override { return driver_->free_memory(); }
+  Memory allocate_staging(size_t bytes) override;
+
+  Stream& stream() override { return *stream_; }
+  /// Such streams carry copies and collectives, so their work goes before that of `stream()`.
+  std::unique_ptr<Stream> make_stream() override;
+  std::unique_ptr<Event> make_event() override;
+
+  bool supports(const Call& call) const override;
+  bool fuses(const Call& /*call*/) const override { return true; }
+  bool absorbs(const Call& call) const override { return fits_epilogue(call); }
+  void choose_layouts(Call& call) const override;
+  Kernel bind(const Call& call) override;
+
+  bool captures() const override { return true; }
+  std::function<void()> capture(const std::function<void()>& enqueue) override;
+
+ private:
+  std::optional<LibraryKernel> library_kernel(const Call& call);
+  Kernel generated_kernel(const Call& call);
+
+  std::shared_ptr<Driver> driver_;
+  CudaOptions options_;
+  std::shared_ptr<Fault> fault_;
+  std::unique_ptr<Stream> stream_;
+  std::map<std::string, Handle> kernels_;  ///< By name.
+  std::map<Gemm, std::optional<LibraryKernel>> gemms_;
+  std::map<Convolution, std::optional<LibraryKernel>> convolutions_;
+};
+
+/// The driver's own handle, a cudaStream_t, for a stream of a `CudaBackend`.
+void* native_stream(Stream& stream);
+
+}  // namespace tutti::cuda

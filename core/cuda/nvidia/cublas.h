@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/cuda/driver.h"
+#include "core/gpu.h"
+
+namespace tutti::cuda {
+
+/// cuBLASLt on the thread's current device.
+class Cublas {
+ public:
+  explicit Cublas(const CudaOptions& options);
+
+  /// Nothing if the library has no algorithm for the product.
+  std::optional<LibraryKernel> bind(const Gemm& gemm) const;
+
+ private:
+  CudaOptions options_;
+  Handle handle_;
+};
+
+}  // namespace tutti::cuda

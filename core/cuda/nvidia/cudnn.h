@@ -1,0 +1,26 @@
+#pragma once
+
+#include "core/cuda/driver.h"
+#include "core/gpu.h"
+
+namespace tutti::cuda {
+
+/// cuDNN's graph API.
+class Cudnn {
+ public:
+  /// On the thread's current device.
+  explicit Cudnn(const CudaOptions& options);
+  /// For a GPU that is only described, in cuDNN's JSON. Its kernels cannot be launched.
+  Cudnn(const CudaOptions& options, std::string device, int architecture);
+
+  /// Nothing if no engine that the options allow takes the convolution.
+  std::optional<LibraryKernel> bind(const Convolution& convolution) const;
+
+ private:
+  CudaOptions options_;
+  Handle handle_;
+  std::string described_device_;
+  int described_architecture_ = 0;
+};
+
+}  // namespace tutti::cuda

@@ -1,0 +1,53 @@
+#include "core/cuda/nvidia/nvrtc.h"
+
+#include <fmt/format.h>
+#include <nvrtc.h>
+
+#include <array>
+
+#include "core/cuda/kernels/source.h"
+#include "core/error.h"
+
+namespace tutti::cuda {
+namespace {
+
+void check(nvrtcResult result) {
+  if (result != NVRTC_SUCCESS) throw Error(fmt::format("NVRTC: {}", nvrtcGetErrorString(result)));
+}
+
+std::string compile(const std::string& source, std::span<const char* const> options) {
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
+                                                                            nvrtcDestroyProgram);
+  size_t size = 0;
+  if (nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
+      NVRTC_SUCCESS) {
+    check(nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    check(nvrtcGetProgramLog(program, log.data()));
+    throw Error(fmt::format("NVRTC cannot compile a kernel with {}:\n{}", fmt::join(options, " "),
+                            log.c_str()));
+  }
+  check(nvrtcGetCUBINSize(program, &size));
+  std::string cubin(size, '\0');
+  check(nvrtcGetCUBIN(program, cubin.data()));
+  return cubin;
+}
+
+}  // namespace
+
+std::string compile_cubin(const std::string& kernels, int architecture, const DiskCache& cache) {
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::array options{target.c_str(), "--std=c++17", "--device-as-default-execution-space",
+                           "--disable-warnings"};
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor));
+  const std::string source = prelude() + kernels;
+  return cache.fetch(
+      fmt::format("NVRTC {}.{} {}\n{}", major, minor, fmt::join(options, " "), source),
+      [&] { return compile(source, options); });
+}
+
+}  // namespace tutti::cuda
