@@ -11,8 +11,25 @@
 
 namespace tutti {
 
+void RunFolder::refuse_foreign_files() const {
+  const auto is_there = [](const std::filesystem::path& file) {
+    std::error_code unreadable;
+    return std::filesystem::exists(file, unreadable);
+  };
+  // A copy of a run may have left the hidden file behind.
+  if (is_there(lock_file()) || is_there(checkpoints())) return;
+  for (const std::filesystem::path& file : {config(), metrics(), summary(), model()}) {
+    if (!is_there(file)) continue;
+    throw InputError(
+        fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "
+                    "'output'",
+                    file.string()));
+  }
+}
+
 void RunFolder::claim() {
   if (lock_ != nullptr) return;
+  refuse_foreign_files();
   std::error_code error;
   std::filesystem::create_directories(path_, error);
   if (!error && ::access(path_.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
@@ -21,7 +38,7 @@ void RunFolder::claim() {
                                  path_.string(), error.message()));
   }
   // The file is never deleted: a job that had opened it by then would lock a file without a name.
-  auto lock = std::make_unique<File>(path_ / ".lock", O_RDWR | O_CREAT);
+  auto lock = std::make_unique<File>(lock_file(), O_RDWR | O_CREAT);
   if (::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) lock->fail("lock");
     throw InputError(

@@ -22,7 +22,8 @@ class RunFolder {
   std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
 
   /// Creates the folder and makes this its only writer, until this object or the process ends in
-  /// whatever way. Throws an `InputError` if another job has it or it cannot be created.
+  /// whatever way. Throws an `InputError` if another job has it, if it cannot be created, or if
+  /// no run has used it and yet it holds a file that a run would overwrite.
   void claim();
 
   // These replace their file atomically, as `write_file_atomically` does for any other.
@@ -30,6 +31,9 @@ class RunFolder {
   void write_summary(const Record& record) const;
 
  private:
+  std::filesystem::path lock_file() const { return path_ / ".lock"; }
+  void refuse_foreign_files() const;
+
   std::filesystem::path path_;
   std::unique_ptr<File> lock_;
 };
