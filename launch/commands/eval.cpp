@@ -7,14 +7,29 @@
 #include "train/replicas.h"
 
 namespace tutti {
+namespace {
+
+/// Without a config file, the first override stands in its place on the command line.
+ConfigArguments or_own_config(ConfigArguments arguments, const std::filesystem::path& run) {
+  const std::string first = arguments.file.string();
+  if (first.find('=') != std::string::npos && !std::filesystem::exists(first)) {
+    arguments.overrides.insert(arguments.overrides.begin(), first);
+  } else if (!first.empty()) {
+    return arguments;
+  }
+  const bool is_checkpoint = !std::filesystem::exists(RunFolder(run).config());
+  arguments.file = RunFolder(is_checkpoint ? run / "../.." : run).config();
+  return arguments;
+}
+
+}  // namespace
 
 void eval_command(const Invocation& invocation, const std::filesystem::path& run,
                   ConfigArguments arguments) {
   Communicator& communicator = invocation.communicator;
   std::optional<TrainedRun> trained;
   together(communicator, [&] { trained.emplace(run, invocation.reporter); });
-  if (arguments.file.empty()) arguments.file = RunFolder(run).config();
-  Setting config = read_config(invocation, arguments);
+  Setting config = read_config(invocation, or_own_config(std::move(arguments), run));
   // The config says what to evaluate on. Only the run knows what it trained.
   config.set("model", trained->config["model"]);
   const Process process = prepare_process(invocation, config);
