@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "launch/commands/commands.h"
 #include "launch/yaml.h"
 #include "train/agreement.h"
@@ -6,6 +8,9 @@
 namespace tutti {
 
 void train_command(const Invocation& invocation, const ConfigArguments& arguments) {
+  // A closed log pipe or a limit on file sizes is to fail one write, not to kill the rank unheard.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   const Setting config = read_config(invocation, arguments);
   std::optional<Job> job;
   const Process process = prepare_process(invocation, config);
