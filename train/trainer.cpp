@@ -152,7 +152,9 @@ class Trainer {
 
   void report_skip(const StepOutcome& outcome) const {
     const std::string cause = archive_ ? explain_skip(job_, outcome) : "";
-    if (ledger_.skipped_in_a_row >= job_.config["train"]["max_skipped_steps"].real()) {
+    // However short a run is, it has failed if it made no update at all.
+    const int64_t limit = std::min(job_.config["train"]["max_skipped_steps"].integer(), job_.steps);
+    if (ledger_.skipped_in_a_row >= static_cast<double>(limit)) {
       throw JobError(fmt::format("stopped at step {}, after {} skipped steps in a row: {}",
                                  outcome.step + 1, ledger_.skipped_in_a_row, cause),
                      ExitStatus::failed);
