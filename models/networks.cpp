@@ -66,7 +66,8 @@ std::unique_ptr<Module> cnn(const Setting& settings, const TensorTypes& samples)
     if (std::min(image[1], image[2]) < 2) {
       settings.reject(
           fmt::format("each stage of cnn halves the image, and samples of shape {} are too "
-                      "small; put their channels first, or list fewer 'channels'",
+                      "small; put their channels first, as the transform to_tensor does for uint8 "
+                      "images, or list fewer 'channels'",
                       to_string(samples[0].shape)));
     }
     network->append<Conv2d>(image[0], channels, Shape{3}, ConvOptions{.padding = {1}},

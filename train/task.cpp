@@ -64,8 +64,7 @@ void Task::check(const Pipeline& data, int64_t samples) const {
     check_labels(data.dataset(), input_count_, classification->logits.size(-1),
                  classification->ignored_label);
   } catch (const InputError& stray) {
-    model_settings_.reject(
-        fmt::format("{}; mend the label, or raise 'model.outputs'", stray.what()));
+    model_settings_.reject(fmt::format("{}, with 'model.outputs'", stray.what()));
   }
 }
 
