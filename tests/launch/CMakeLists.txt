@@ -1,4 +1,5 @@
 tutti_tests(launch
   SOURCES
     config_file_test.cpp
+    processors_test.cpp
     yaml_test.cpp)

@@ -1,0 +1,173 @@
+"""The `job` fixture: data and a config in a scratch folder, real ranks, and their run folder."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import yaml
+from safetensors.numpy import load_file
+
+BIN = Path(__file__).resolve().parents[2] / "build/bin"
+DEADLINE_SECONDS = 120
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+ENVIRONMENT = os.environ | {
+    "OMP_NUM_THREADS": "1",
+    # Or mpirun lingers for seconds after a rank has failed.
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    # Open MPI leaves memory of its own behind.
+    "LSAN_OPTIONS": "detect_leaks=0",
+}
+
+
+class Run:
+    """A run folder, and what the command that last used it wrote to standard error."""
+
+    def __init__(self, path, log=""):
+        self.path = path
+        self.log = log
+
+    def summary(self):
+        return json.loads((self.path / "summary.json").read_text())
+
+    def metrics(self, key, split="train"):
+        lines = map(json.loads, (self.path / "metrics.jsonl").read_text().splitlines())
+        return [line[key] for line in lines if line["split"] == split]
+
+    def checkpoints(self):
+        """Their folders by step, oldest first."""
+        folders = sorted(self.path.glob("checkpoints/step-??????"))
+        return {int(folder.name.removeprefix("step-")): folder for folder in folders}
+
+    def tensors(self, group="model", step=None):
+        folders = self.checkpoints()
+        return load_file(folders[step or max(folders)] / f"{group}.safetensors")
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
+
+    def predict(self, inputs, model="model.onnx"):
+        """What ONNX Runtime makes of the exported model."""
+        return onnxruntime.InferenceSession(self.path / model).run(None, {"input": inputs})[0]
+
+    def assert_same_weights(self, other, tolerance=0):
+        ours, theirs = self.tensors(), other.tensors()
+        assert ours.keys() == theirs.keys()
+        for name in ours:
+            assert np.isfinite(ours[name]).all(), name
+            np.testing.assert_allclose(ours[name], theirs[name], 0, tolerance, err_msg=name)
+
+
+class Process:
+    """A command in a session of its own, so that all its ranks can be found."""
+
+    def __init__(self, command, folder, **streams):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        self.popen = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
+            **streams,
+        )
+
+    def finish(self, status=0):
+        stdout, stderr = self.popen.communicate(timeout=DEADLINE_SECONDS)
+        assert self.popen.returncode == status, stderr
+        return subprocess.CompletedProcess(self.popen.args, status, stdout, stderr)
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while not condition():
+            assert self.popen.poll() is None, self.popen.communicate()[1]
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
+    def send(self, number):
+        """Signals the launcher and every rank."""
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(int(entry.name)) == self.popen.pid:
+                    os.kill(int(entry.name), number)
+
+    def kill(self):
+        if self.popen.returncode is None:
+            self.send(signal.SIGKILL)
+            self.popen.communicate(timeout=DEADLINE_SECONDS)
+
+
+class Job:
+    """It starts as a small MLP on three noisy classes. `config` is written for each command."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.program = BIN / "tutti"
+        self.processes = []
+        self.config = {
+            "output": "run",
+            "device": "cpu",
+            "model": {"name": "mlp", "hidden": [16], "outputs": 3},
+            "data": {},
+            "optimizer": {"name": "sgd", "lr": 0.05, "momentum": 0.9},
+            "train": {"epochs": 2, "batch_size": 16},
+            "log": {"every": 1},
+        }
+        self.set_data("train", *self.samples(96))
+
+    @staticmethod
+    def samples(count, shape=(8,), seed=0):
+        patterns = np.random.default_rng(1000).normal(size=(3, *shape))
+        random = np.random.default_rng(seed)
+        labels = random.integers(3, size=count)
+        return (patterns[labels] + random.normal(size=(count, *shape))).astype(np.float32), labels
+
+    def save_data(self, name, inputs, targets):
+        np.save(self.folder / f"{name}_x.npy", inputs)
+        np.save(self.folder / f"{name}_y.npy", targets)
+        return {"format": "npy", "inputs": f"{name}_x.npy", "targets": f"{name}_y.npy"}
+
+    def set_data(self, split, inputs, targets):
+        self.config["data"][split] = self.save_data(split, inputs, targets)
+
+    def use_probes(self):
+        """Switches to the program that also has the components of probes.cpp."""
+        self.program = BIN / "tutti_with_probes"
+
+    def command(self, name, *overrides):
+        """One rank's command line, for `train` or `check`."""
+        (self.folder / "job.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+        return [self.program, name, "job.yaml", *overrides]
+
+    def start(self, *commands, **streams):
+        """Starts a rank for each command line. One alone runs without mpirun."""
+        line = commands[0]
+        if len(commands) > 1:
+            line = MPIRUN + [word for rank in commands for word in (":", "-n", "1", *rank)][1:]
+        self.processes.append(Process(line, self.folder, **streams))
+        return self.processes[-1]
+
+    def tutti(self, *arguments, ranks=1, status=0):
+        return self.start(*[[self.program, *arguments]] * ranks).finish(status)
+
+    def train(self, *overrides, ranks=1, output="run", status=0):
+        command = self.command("train", f"output={output}", *overrides)
+        return Run(self.folder / output, self.start(*[command] * ranks).finish(status).stderr)
+
+    def run(self, output="run"):
+        return Run(self.folder / output)
+
+
+@pytest.fixture
+def job(tmp_path):
+    job = Job(tmp_path)
+    yield job
+    for process in job.processes:
+        process.kill()

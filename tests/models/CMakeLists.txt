@@ -1,0 +1,3 @@
+tutti_tests(models
+  SOURCES
+    layers_test.cpp)
