@@ -8,18 +8,19 @@
 #include <cerrno>
 
 #include "core/error.h"
+#include "io/checkpoint/checkpoint.h"
 
 namespace tutti {
 
 void RunFolder::refuse_foreign_files() const {
-  const auto is_there = [](const std::filesystem::path& file) {
-    std::error_code unreadable;
-    return std::filesystem::exists(file, unreadable);
-  };
+  std::error_code unreadable;
+  if (std::filesystem::exists(lock_file(), unreadable)) return;
   // A copy of a run may have left the hidden file behind.
-  if (is_there(lock_file()) || is_there(checkpoints())) return;
+  for (const auto& entry : std::filesystem::directory_iterator(checkpoints(), unreadable)) {
+    if (has_manifest(entry)) return;
+  }
   for (const std::filesystem::path& file : {config(), metrics(), summary(), model()}) {
-    if (!is_there(file)) continue;
+    if (!std::filesystem::exists(file, unreadable)) continue;
     throw InputError(
         fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "
                     "'output'",

@@ -40,11 +40,10 @@ int choose_threads(const Invocation& invocation, const Setting& wanted) {
 
 Checkpoint open_checkpoint(const std::filesystem::path& path, Reporter& reporter) {
   const RunFolder run(path);
-  if (!std::filesystem::is_directory(path)) {
+  if (has_manifest(path)) return load_checkpoint(path);
+  if (!std::filesystem::exists(run.checkpoints()) && !std::filesystem::exists(run.metrics())) {
     throw InputError(fmt::format("{} is neither a run folder nor a checkpoint's", path.string()));
   }
-  if (!std::filesystem::exists(run.checkpoints()) && !std::filesystem::exists(run.config()))
-    return load_checkpoint(path);
   std::optional<Checkpoint> newest = find_checkpoint(run.checkpoints(), reporter);
   if (!newest) throw InputError(fmt::format("the run in {} has no checkpoint yet", path.string()));
   return std::move(*newest);

@@ -45,6 +45,9 @@ class DamagedCheckpoint : public InputError {
 std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
                                       const Checkpoint& checkpoint, int64_t keep);
 
+/// Whether a folder is a checkpoint, sound or not.
+bool has_manifest(const std::filesystem::path& path);
+
 /// Reads and verifies one checkpoint. Throws `DamagedCheckpoint`, a plain `InputError` if a newer
 /// tutti wrote it, or an `IoError` if it is there but cannot be read.
 Checkpoint load_checkpoint(const std::filesystem::path& path);

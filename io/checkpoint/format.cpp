@@ -133,6 +133,8 @@ void check_not_newer(const fs::path& path) {
   if (!is_missing(path / kManifest)) unseal(path / kManifest);
 }
 
+bool has_manifest(const fs::path& path) { return !is_missing(path / kManifest); }
+
 Checkpoint load_checkpoint(const fs::path& path) {
   const fs::path file = path / kManifest;
   const std::optional<proto::Manifest> manifest = unseal(file);
