@@ -4,23 +4,26 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 namespace tutti {
 namespace {
 
-/// Where the first number in the step's global batch that is not finite comes from.
-std::optional<std::string> find_non_finite_sample(const Job& job, int64_t step) {
+/// Names the first of `count` samples that holds a number which is not finite.
+std::optional<std::string> blame_data(const Pipeline& data, int64_t epoch, int64_t count,
+                                      const std::function<int64_t(int64_t)>& sample_at) {
   Tensors sample;
   std::vector<std::byte*> addresses;
-  for (const Field& field : job.training.fields())
+  for (const Field& field : data.fields())
     addresses.push_back(sample.emplace_back(Tensor::empty(field.type)).data());
-  Pipeline::Scratch scratch = job.training.make_scratch();
-  for (int64_t position = 0; position < job.sampler.batch_size(step); ++position) {
-    const int64_t index = job.sampler.sample(step, position);
-    job.training.load(index, job.sampler.epoch_of(step), addresses, scratch);
+  Pipeline::Scratch scratch = data.make_scratch();
+  for (int64_t position = 0; position < count; ++position) {
+    const int64_t index = sample_at(position);
+    data.load(index, epoch, addresses, scratch);
     for (size_t field = 0; field < sample.size(); ++field) {
       if (!std::ranges::all_of(sample[field].values(), [](double x) { return std::isfinite(x); })) {
-        return job.training.dataset().locate(index, field);
+        return fmt::format("the data holds a number that is not finite ({})",
+                           data.dataset().locate(index, field));
       }
     }
   }
@@ -29,9 +32,17 @@ std::optional<std::string> find_non_finite_sample(const Job& job, int64_t step) 
 
 }  // namespace
 
+std::string explain_evaluation_loss(const Pipeline& data, int64_t samples) {
+  return blame_data(data, 0, samples, std::identity())
+      .value_or("the model's outputs overflow, or no target counts");
+}
+
 std::string explain_skip(const Job& job, const StepOutcome& outcome) {
-  if (const std::optional<std::string> place = find_non_finite_sample(job, outcome.step)) {
-    return fmt::format("the data holds a number that is not finite ({})", *place);
+  const int64_t step = outcome.step;
+  if (const std::optional<std::string> fault =
+          blame_data(job.training, job.sampler.epoch_of(step), job.sampler.batch_size(step),
+                     [&](int64_t position) { return job.sampler.sample(step, position); })) {
+    return *fault;
   }
   std::string symptom = "the gradients' norm is not finite";
   if (outcome.non_finite.defined())

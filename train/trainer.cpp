@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include "dist/collectives.h"
 #include "train/agreement.h"
@@ -204,6 +205,10 @@ class Trainer {
                               : "";
     reporter_.say(fmt::format("step {}: evaluation loss {:.4f}{} on {} samples", done_,
                               evaluation_->loss, accuracy, evaluation_->count));
+    if (archive_ && !std::isfinite(evaluation_->loss)) {
+      reporter_.warn("the evaluation loss is not finite: " +
+                     explain_evaluation_loss(*job_.evaluation, evaluation_->count));
+    }
   }
 
   void save() {
