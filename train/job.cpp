@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "train/job_options.h"
 
 namespace tutti {
@@ -16,9 +18,10 @@ Sampler make_sampler(const Setting& config, int64_t samples) {
                     "lower train.batch_size",
                     samples, batch_size));
   }
-  if (train["accumulate"].integer() > batch_size) {
+  if (const int64_t largest = std::min(batch_size, samples);
+      train["accumulate"].integer() > largest) {
     train["accumulate"].reject(
-        fmt::format("a batch of {} cannot be cut so fine; lower it", batch_size));
+        fmt::format("a batch of {} cannot be cut so fine; lower it", largest));
   }
   return Sampler({.samples = samples,
                   .batch_size = batch_size,
