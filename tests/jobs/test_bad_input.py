@@ -72,6 +72,8 @@ def test_images_with_their_channels_last_are_pointed_to_the_transform(job):
         (["train", "job.yaml", "optimizer.lr"], "optimizer.lr"),
         (["train", "job.yaml", "output=job.yaml/run"], "choose another 'output'"),
         (["eval", "absent"], "absent is neither a run folder"),
+        (["eval", "."], ". is neither a run folder"),
+        (["train", "job.yaml", "train.accumulate=100"], "a batch of 96 cannot be cut so fine"),
         (["export", "absent"], "--output"),
     ],
 )
@@ -81,6 +83,7 @@ def test_bad_arguments_are_refused(job, arguments, part):
 
 @pytest.mark.parametrize("name", ["config.yaml", "model.onnx"])
 def test_run_does_not_overwrite_files_that_no_run_wrote(job, name):
+    (job.folder / "checkpoints/of_another_tool").mkdir(parents=True)
     (job.folder / name).write_text(CONFIG)
     assert name in refusal(job, "train", "job.yaml", "output=.")
 

@@ -211,6 +211,12 @@ def test_same_data_in_another_place_resumes(job):
     assert "resuming from the checkpoint of step 6" in job.train().log
 
 
+def test_copy_of_a_run_resumes(job):
+    run = job.train("train.epochs=1")
+    shutil.copytree(run.path, job.folder / "copy", ignore=shutil.ignore_patterns(".*"))
+    assert "resuming from the checkpoint of step 6" in job.train(output="copy").log
+
+
 def test_finished_run_says_so_and_is_left_alone(job):
     before = job.train().files()
     assert job.train(ranks=2).log.count("is finished, after 12 steps") == 1

@@ -68,6 +68,15 @@ def test_short_run_that_skips_every_step_fails(job):
     assert not (run.path / "model.onnx").exists()
 
 
+def test_evaluation_names_a_sample_that_is_not_finite(job):
+    inputs, labels = job.samples(30, seed=1)
+    inputs[21, 0] = np.nan
+    job.set_data("eval", inputs, labels)
+    run = job.train("train.epochs=1", ranks=2)
+    assert run.log.count("eval_x.npy, sample 21") == 1
+    assert run.summary()["eval"]["loss"] is None
+
+
 def test_batch_norm_on_few_samples_gets_a_warning(job):
     job.config["model"]["batch_norm"] = True
     assert "warning" not in job.train("train.accumulate=2", output="eight").log
