@@ -1,5 +1,7 @@
 """The number of ranks changes no result, and ranks that differ never train together."""
 
+import os
+import re
 import shutil
 
 import numpy as np
@@ -130,3 +132,16 @@ def test_error_on_one_rank_in_mid_run_ends_all(job):
     assert log.count("tutti: ") == 1
     assert "tutti: rank 1 (" in log
     assert "the trap has sprung" in log
+
+
+def test_threads_follow_the_affinity_mask_and_the_ranks_on_the_host(job):
+    def threads(ranks, *prefix):
+        command = job.command("train", f"output=run{len(job.processes)}", "train.steps=1")
+        log = job.start(*[["env", "-u", "OMP_NUM_THREADS", *prefix, *command]] * ranks).finish()
+        return int(re.search(r"of (\d+) thread", log.stderr)[1])
+
+    processors = os.sched_getaffinity(0)
+    alone = threads(1)
+    assert alone <= len(processors)
+    assert threads(2) == max(1, alone // 2)
+    assert threads(1, "taskset", "--cpu-list", str(min(processors))) == 1
