@@ -16,7 +16,7 @@ class Constant final : public Schedule {
   Constant(const Setting& settings, const Run& run) : Schedule(settings, run) {}
 
  private:
-  double curve(int64_t /*step*/) const override { return run_.learning_rate; }
+  double curve(int64_t /*step*/) const override { return run().learning_rate; }
 };
 
 class Staircase final : public Schedule {
@@ -31,7 +31,7 @@ class Staircase final : public Schedule {
   double curve(int64_t step) const override {
     const auto passed =
         std::ranges::count_if(milestones_, [step](int64_t at) { return at <= step; });
-    return run_.learning_rate * std::pow(gamma_, passed);
+    return run().learning_rate * std::pow(gamma_, passed);
   }
 
   double gamma_;
@@ -44,10 +44,10 @@ class Cosine final : public Schedule {
 
  private:
   double curve(int64_t step) const override {
-    if (step <= warmup_steps_) return run_.learning_rate;
-    const double done =
-        static_cast<double>(step - warmup_steps_) / static_cast<double>(run_.steps - warmup_steps_);
-    return std::lerp(floor_, run_.learning_rate, (1 + std::cos(std::numbers::pi * done)) / 2);
+    if (step <= warmup_steps()) return run().learning_rate;
+    const double done = static_cast<double>(step - warmup_steps()) /
+                        static_cast<double>(run().steps - warmup_steps());
+    return std::lerp(min_rate(), run().learning_rate, (1 + std::cos(std::numbers::pi * done)) / 2);
   }
 };
 
@@ -63,18 +63,19 @@ constexpr double kMaxEpochs = 1e9;
 Schedule::Schedule(const Setting& settings, const Run& run)
     : run_(run),
       warmup_steps_(settings["warmup_steps"].integer()),
-      floor_(settings["min_lr"].real()) {
+      min_rate_(settings["min_lr"].real()) {
   if (const Setting& epochs = settings["warmup_epochs"]; epochs.real() > 0) {
     if (warmup_steps_ > 0) epochs.reject("give either this or warmup_steps, not both");
     warmup_steps_ = in_steps(epochs.real(), run);
   }
-  if (floor_ > run.learning_rate) settings["min_lr"].reject("it is above optimizer.lr; lower it");
+  if (min_rate_ > run.learning_rate)
+    settings["min_lr"].reject("it is above optimizer.lr; lower it");
 }
 
 double Schedule::rate(int64_t step) const {
   const double warmth =
       step < warmup_steps_ ? static_cast<double>(step + 1) / static_cast<double>(warmup_steps_) : 1;
-  return warmth * std::max(curve(step), floor_);
+  return warmth * std::max(curve(step), min_rate_);
 }
 
 Options Schedule::options(const Options& own) {

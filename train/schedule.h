@@ -27,9 +27,14 @@ class Schedule {
   /// The rate before warm-up and the floor are applied.
   virtual double curve(int64_t step) const = 0;
 
+  const Run& run() const { return run_; }
+  int64_t warmup_steps() const { return warmup_steps_; }
+  double min_rate() const { return min_rate_; }
+
+ private:
   Run run_;
   int64_t warmup_steps_;
-  double floor_;
+  double min_rate_;
 };
 
 /// The choices for `schedule`.
