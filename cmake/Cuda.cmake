@@ -1,6 +1,15 @@
 # Sets TUTTI_HAS_CUDA if everything that the CUDA module needs is here, and then defines the targets
 # CUDA::cudart, CUDA::nvrtc, CUDA::cublasLt and tutti::cudnn. No file is compiled with nvcc.
 
+# tutti_omit(file...)
+# Tells scripts/tidy of sources that this build cannot compile.
+file(WRITE ${PROJECT_BINARY_DIR}/omitted_sources.txt "")
+function(tutti_omit)
+  foreach(source ${ARGN})
+    file(APPEND ${PROJECT_BINARY_DIR}/omitted_sources.txt "${CMAKE_CURRENT_SOURCE_DIR}/${source}\n")
+  endforeach()
+endfunction()
+
 set(TUTTI_HAS_CUDA OFF)
 if(NOT TUTTI_CUDA)
   return()

@@ -77,4 +77,7 @@ set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VER
 if(TUTTI_HAS_CUDA)
   set_source_files_properties(gpu.cpp PROPERTIES COMPILE_DEFINITIONS
     "TUTTI_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR}")
+  cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+  set_source_files_properties(nvidia_libraries.cpp PROPERTIES COMPILE_DEFINITIONS
+    "TUTTI_CUDA_FOLDERS=\"${CUDAToolkit_LIBRARY_DIR}\",\"${cudnn_folder}\"")
 endif()

@@ -58,6 +58,9 @@ Paths nvidia_library_folders() {
       }
     }
   }
+#ifdef TUTTI_CUDA_FOLDERS
+  for (const char* folder : {TUTTI_CUDA_FOLDERS}) add(folder);
+#endif
   add("/usr/local/cuda/lib64");
   return folders;
 }

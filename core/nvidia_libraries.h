@@ -7,8 +7,8 @@
 namespace tutti {
 
 /// Where NVIDIA's libraries may lie, best first: in the toolkit that CUDA_HOME names, in pip's
-/// wheels for the active environment, for each folder of PATH and for the user, and in
-/// /usr/local/cuda.
+/// wheels for the active environment, for each folder of PATH and for the user, where
+/// the build found them, and in /usr/local/cuda.
 std::vector<std::filesystem::path> nvidia_library_folders();
 
 /// Loads a library such as "libcudnn.so.9" for good, from the dynamic linker's own path or else

@@ -15,6 +15,7 @@ function(tutti_tests name)
 endfunction()
 
 add_subdirectory(core)
+add_subdirectory(cuda)
 add_subdirectory(dist)
 add_subdirectory(io/onnx)
 add_subdirectory(autograd)

@@ -10,24 +10,27 @@ add_library(tutti_cuda_backend STATIC EXCLUDE_FROM_ALL
   kernels/source.cpp
   kernels/windows.cpp)
 tutti_target(tutti_cuda_backend)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 target_link_libraries(tutti_cuda_backend PUBLIC tutti PRIVATE ${XXHASH_LIBRARY})
-target_include_directories(tutti_cuda_backend PRIVATE ${PROJECT_BINARY_DIR})
+target_include_directories(tutti_cuda_backend SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
 
 file(READ kernels/prelude.cuh prelude)
 file(CONFIGURE OUTPUT kernels/prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/prelude.cuh)
 
+set(library_sources nvidia/cublas.cpp nvidia/cudnn.cpp nvidia/nvrtc.cpp)
 if(NOT TUTTI_HAS_CUDA)
+  tutti_omit(${library_sources} nvidia/driver.cpp)
   return()
 endif()
 
-add_library(tutti_cuda_libraries STATIC nvidia/cublas.cpp nvidia/cudnn.cpp nvidia/nvrtc.cpp)
+add_library(tutti_cuda_libraries STATIC ${library_sources})
 tutti_target(tutti_cuda_libraries)
 target_link_libraries(tutti_cuda_libraries
   PUBLIC tutti_cuda_backend CUDA::cudart
   PRIVATE CUDA::cublasLt CUDA::nvrtc tutti::cudnn)
-# The frontend only builds plans, and takes three times as long to compile when optimised.
+# The frontend only builds plans, and is slow to compile.
 set_source_files_properties(nvidia/cudnn.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
 

@@ -12,6 +12,7 @@ struct Recipe {
   size_t workspace_bytes = 0;
 };
 
+/// `deterministic` rules out atomic sums.
 Recipe recipe_for(const Call& call, bool deterministic);
 
 Recipe write(const op::Fused& fused, const Call& call);

@@ -1,0 +1,251 @@
+// The back end's streams, captures and memory, on the simulated driver.
+
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "core/ops.h"
+#include "core/routine.h"
+#include "core/transfer.h"
+#include "tests/cuda/workloads.h"
+#include "tests/failure.h"
+
+namespace tutti::cuda {
+namespace {
+
+using testing::DoubleNear;
+using testing::HasSubstr;
+using testing::Pointwise;
+
+constexpr std::array kOrders{Order::oldest_first, Order::newest_first, Order::needed_only,
+                             Order::shuffled};
+constexpr int kSteps = 6;
+
+/// The loss of each step, then the state. As in the training loop, the host runs a step ahead.
+std::vector<double> train(std::string_view model, Backend& backend) {
+  Learner learner(model, 4, 8, backend);
+  Uploader uploader(backend);
+  Readback losses({DType::float32, {}}, backend);
+  std::vector<double> results;
+  std::array<Tensors, 2> staged;
+  for (int step = 0; step < kSteps; ++step) {
+    const Tensors batch{whole_numbers({DType::uint8, {6, 1, 8, 8}}, step, 250),
+                        whole_numbers({DType::int64, {6}}, 0, 10 - step),
+                        Tensor::scalar(0.05 / (1 + step), DType::float32)};
+    Tensors& slot = staged[step % 2];
+    for (size_t i = 0; i < batch.size(); ++i) {
+      if (i == slot.size()) slot.push_back(staging_tensor(batch[i].type(), backend));
+      slot[i].copy_from(batch[i]);
+    }
+    losses.post(learner.step(uploader.upload(slot))[0]);
+    if (losses.size() == Readback::kCapacity) results.push_back(losses.take().item().real());
+  }
+  results.push_back(losses.take().item().real());
+  for (const Variable& variable : learner.network.state()) {
+    std::ranges::copy(variable.data().values(), std::back_inserter(results));
+  }
+  return results;
+}
+
+TEST(CudaBackend, TrainsAsTheCpuDoesInEveryOrderOfStreams) {
+  for (const char* model : {"mlp", "cnn"}) {
+    const std::vector<double> expected = train(model, cpu_backend());
+    SimulatedGpu gpu;
+    for (const Order order : kOrders) {
+      gpu.driver->simulation.order = order;
+      EXPECT_THAT(train(model, gpu.usual), Pointwise(DoubleNear(1e-4), expected)) << model;
+    }
+    // One capture for each of the uploader's two buffers.
+    EXPECT_EQ(gpu.driver->counts().captures, 2 * kOrders.size());
+    EXPECT_EQ(gpu.driver->counts().replays, (kSteps - 1) * kOrders.size());
+  }
+}
+
+/// Copies its operand on a stream of its own, as a collective among one rank would.
+class Relay final : public Routine {
+ public:
+  enum class Flaw : uint8_t { none, starts_early, is_not_awaited };
+
+  Relay(Backend& backend, bool can_be_captured, Flaw flaw = Flaw::none)
+      : stream_(backend.make_stream()),
+        event_(backend.make_event()),
+        can_be_captured_(can_be_captured),
+        flaw_(flaw) {}
+
+  std::string name() const override { return "relay"; }
+  TensorTypes result_types(const TensorTypes& operands) const override { return operands; }
+  bool is_asynchronous() const override { return true; }
+  bool can_be_captured() const override { return can_be_captured_; }
+
+  Kernel bind(const Call& call, Backend& /*backend*/) const override {
+    return {[this, bytes = call.inputs[0].type.bytes()](const Launch& launch) {
+      ++starts;
+      launch.stream->record(*event_);
+      if (flaw_ != Flaw::starts_early) stream_->wait(*event_);
+      stream_->copy(launch.outputs[0], launch.inputs[0], bytes);
+      stream_->record(*event_);
+    }};
+  }
+  void await(Stream& stream) const override {
+    if (flaw_ != Flaw::is_not_awaited) stream.wait(*event_);
+  }
+
+  mutable int starts = 0;
+
+ private:
+  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Event> event_;
+  bool can_be_captured_;
+  Flaw flaw_;
+};
+using Relays = std::vector<std::shared_ptr<Relay>>;
+
+/// Runs a program in which each relay starts before the one before it is awaited. Returns whether
+/// every run gave the right result.
+bool relays_correctly(Backend& backend, const Relays& relays) {
+  const auto function = [&](const Tensors& x) {
+    Tensor total = x[0] * 0;
+    Tensor travelling;
+    for (size_t i = 0; i <= relays.size(); ++i) {
+      const Tensor earlier = travelling;
+      if (i < relays.size()) travelling = perform(op::CallOut{relays[i]}, {x[0] + 1})[0];
+      if (i > 0) total = total + perform(op::Await{relays[i - 1]}, {earlier})[0];
+    }
+    return Tensors{total};
+  };
+  const Tensor x = Tensor::empty({DType::float32, {1}}, backend);
+  Program program(trace(function, {x.type()}), backend, {.overlap = false});
+  bool is_right = true;
+  for (int run = 0; run < kSteps; ++run) {
+    x.copy_from(Tensor::from<float>({1}, {static_cast<float>(run)}));
+    is_right &= program.run({x})[0].item().real() == static_cast<double>((run + 1) * relays.size());
+  }
+  return is_right;
+}
+
+TEST(CudaCapture, HoldsCallOutsThatAllowIt) {
+  for (const Order order : kOrders) {
+    SimulatedGpu gpu;
+    gpu.driver->simulation.order = order;
+    const Relays relays{std::make_shared<Relay>(gpu.usual, true),
+                        std::make_shared<Relay>(gpu.usual, true)};
+    EXPECT_TRUE(relays_correctly(gpu.usual, relays));
+    EXPECT_EQ(relays[0]->starts, 2);  // The plain run and the capture.
+    EXPECT_EQ(gpu.driver->counts().captures, 1);
+  }
+}
+
+TEST(CudaCapture, NeverPartsAStartFromItsAwait) {
+  SimulatedGpu gpu;
+  Relays relays;
+  // The third parts the second from its await, and that in turn the first.
+  for (const bool can_be_captured : {true, true, false})
+    relays.push_back(std::make_shared<Relay>(gpu.usual, can_be_captured));
+  EXPECT_TRUE(relays_correctly(gpu.usual, relays));
+  for (const auto& relay : relays) EXPECT_EQ(relay->starts, kSteps);
+  EXPECT_GT(gpu.driver->counts().replays, 0);
+}
+
+TEST(CudaCapture, FollowsMovingArgumentsAndAGrowingArena) {
+  SimulatedGpu gpu;
+  const auto arena = std::make_shared<Arena>(gpu.usual);
+  Compiled centre([](const Tensors& x) { return Tensors{x[0] - max(x[0])}; }, arena);
+  for (int run = 0; run < 20; ++run) {
+    if (run == 3) arena->reserve(1 << 20);
+    const Tensor x = Tensor::from<float>({2}, {0, static_cast<float>(run)});
+    EXPECT_EQ(centre({run < 6 ? x : x.to(gpu.usual)})[0].values()[0], -run);
+  }
+  EXPECT_EQ(gpu.driver->counts().captures, 8);
+}
+
+TEST(CudaCapture, AFailureLeavesTheStreamUsable) {
+  SimulatedGpu gpu;
+  EXPECT_THAT(failure_of<Error>([&] { gpu.usual.capture([&] { gpu.usual.allocate(1); }); }),
+              HasSubstr("may not allocate"));
+  EXPECT_EQ(Tensor::scalar(3, DType::int32).to(gpu.usual).item(), Scalar(3));
+}
+
+TEST(PlantedFaults, AMissingWaitIsFound) {
+  for (const Relay::Flaw flaw : {Relay::Flaw::starts_early, Relay::Flaw::is_not_awaited}) {
+    SimulatedGpu gpu;
+    gpu.driver->simulation.order =
+        flaw == Relay::Flaw::starts_early ? Order::newest_first : Order::needed_only;
+    EXPECT_FALSE(relays_correctly(gpu.usual, {std::make_shared<Relay>(gpu.usual, false, flaw)}));
+  }
+  SimulatedGpu gpu;
+  const Relays unjoined{std::make_shared<Relay>(gpu.usual, true, Relay::Flaw::is_not_awaited)};
+  EXPECT_THAT(failure_of<Error>([&] { relays_correctly(gpu.usual, unjoined); }),
+              HasSubstr("had not rejoined"));
+}
+
+TEST(PlantedFaults, AReplayOnReleasedMemoryIsFound) {
+  SimulatedGpu gpu;
+  Memory block = gpu.usual.allocate(8);
+  Stream& stream = gpu.usual.stream();
+  const auto replay = gpu.usual.capture([&] { stream.copy(block.get(), block.get() + 4, 4); });
+  block.reset();
+  replay();
+  EXPECT_THAT(failure_of<Error>([&] { stream.synchronize(); }), HasSubstr("was released"));
+}
+
+TEST(SimulatedDriver, LetsTheStreamsOfTwoRanksMeet) {
+  const auto driver = std::make_shared<SimulatedDriver>();
+  int arrived = 0;
+  std::array<int, 2> seen{};
+  const auto rank = [&](int number) {
+    CudaBackend backend(driver, {});
+    void* stream = native_stream(backend.stream());
+    driver->enqueue(stream, {[&] { ++arrived; }});
+    driver->enqueue(stream, {[&] { seen[number] = arrived; }, [&] { return arrived == 2; }});
+    backend.stream().synchronize();
+  };
+  std::thread other(rank, 1);
+  rank(0);
+  other.join();
+  EXPECT_EQ(seen, (std::array{2, 2}));
+}
+
+TEST(CudaBackend, SaysWhatMemoryIsNeededAndWhatIsFree) {
+  CudaBackend backend(std::make_shared<SimulatedDriver>(Simulation{.memory_bytes = 5 << 20}),
+                      {.device = 1});
+  const Memory held = backend.allocate(2 << 20);
+  try {
+    backend.allocate(4 << 20);
+    ADD_FAILURE();
+  } catch (const OutOfMemoryError& error) {
+    EXPECT_STREQ(error.what(), "cuda:1 is out of memory: 4 MiB are needed and 3 MiB are free");
+    EXPECT_EQ(error.needed_bytes, 4 << 20);
+    EXPECT_EQ(error.free_bytes, backend.free_memory());
+  }
+}
+
+TEST(Epilogues, AreAbsorbedOnlyWhereNothingElseNeedsTheProduct) {
+  const Tensors arguments{whole_numbers({DType::float32, {2, 4, 3}}),
+                          whole_numbers({DType::float32, {4, 3}}),
+                          whole_numbers({DType::float32, {4}})};
+  SimulatedGpu gpu;
+  const auto expect = [&](const Epilogue& expected, const Function& function) {
+    const Workload layer{"layer", function, arguments};
+    const Program program = layer.compile(gpu.usual);
+    std::vector<Epilogue> epilogues;
+    for (const Node& node : program.graph().nodes) {
+      if (const auto* matmul = std::get_if<op::MatMul>(&node.op))
+        epilogues.push_back(matmul->epilogue);
+    }
+    EXPECT_EQ(epilogues, std::vector{expected});
+    gpu.both_ways([&](Backend& backend) { EXPECT_EQ(layer.check(backend).value_or(""), ""); });
+  };
+  expect({true, ScalarOp::relu},
+         [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1], x[2]))}; });
+  expect({false, ScalarOp::relu},
+         [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1])) + x[2]}; });
+  expect({true}, [](const Tensors& x) { return Tensors{abs(linear(x[0], x[1], x[2]))}; });
+  expect({true}, [](const Tensors& x) {
+    const Tensor y = linear(x[0], x[1], x[2]);
+    return Tensors{y, relu(y)};
+  });
+  expect({}, [](const Tensors& x) { return Tensors{linear(x[0], x[1]) + unsqueeze(x[2], 1)}; });
+}
+
+}  // namespace
+}  // namespace tutti::cuda

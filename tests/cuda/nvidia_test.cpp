@@ -1,0 +1,176 @@
+// What NVIDIA's own libraries can say of our kernels and plans without a GPU.
+
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <set>
+
+#include "core/cuda/nvidia/cudnn.h"
+#include "core/cuda/nvidia/nvrtc.h"
+#include "core/ops.h"
+#include "tests/cuda/workloads.h"
+#include "tests/failure.h"
+
+namespace tutti::cuda {
+namespace {
+
+using testing::HasSubstr;
+
+/// Compiles every kernel that the GPU's back ends have bound.
+void expect_machine_code(const SimulatedGpu& gpu, int architecture) {
+  const auto& sources = gpu.driver->kernels().sources();
+  ASSERT_FALSE(sources.empty());
+  std::string all;
+  for (const auto& [name, text] : sources) all += text;
+  const std::string cubin = compile_cubin(all, architecture, DiskCache(TUTTI_KERNEL_CACHE));
+  EXPECT_TRUE(cubin.starts_with("\177ELF"));
+  for (const auto& [name, text] : sources)
+    EXPECT_NE(cubin.find(".text." + name), std::string::npos) << name;
+}
+
+class NvrtcOpCases : public testing::TestWithParam<std::tuple<DType, int>> {};
+
+TEST_P(NvrtcOpCases, Compile) {
+  SimulatedGpu gpu;
+  gpu.both_ways([](Backend& backend) { bind_op_cases(backend, std::get<DType>(GetParam())); });
+  expect_machine_code(gpu, std::get<int>(GetParam()));
+}
+
+INSTANTIATE_TEST_SUITE_P(, NvrtcOpCases,
+                         testing::Combine(testing::ValuesIn(kFloatTypes), testing::Values(80, 90)));
+
+TEST(Nvrtc, CompilesTrainingStepsAndKernelsOfEverySize) {
+  SimulatedGpu gpu;
+  gpu.both_ways([](Backend& backend) {
+    for (const Workload& each : workloads()) each.compile(backend);
+  });
+  const auto huge = [](const Tensors& x) {
+    return Tensors{sum(broadcast_to(x[0], {1 << 30, 8}), {0})};
+  };
+  Workload{"", huge, {whole_numbers({DType::float32, {8}})}}.compile(gpu.usual);
+  for (const char* model : {"mlp", "cnn"}) {
+    Learner(model, 32, 28, gpu.usual)
+        .step.program(
+            {{DType::uint8, {128, 1, 28, 28}}, {DType::int64, {128}}, {DType::float32, {}}});
+  }
+  for (const int architecture : {80, 90}) expect_machine_code(gpu, architecture);
+}
+
+TEST(Nvrtc, SaysWhyAKernelDoesNotCompile) {
+  EXPECT_THAT(
+      failure_of<Error>([] { compile_cubin("int f() { return missing; }", 90, DiskCache({})); }),
+      HasSubstr("\"missing\" is undefined"));
+}
+
+/// The convolutions of a network, and their gradients.
+class Convolutions {
+ public:
+  Convolutions(DType dtype, Shape input) : dtype_(dtype), x_(std::move(input)) {}
+
+  int64_t channels() const { return x_[1]; }
+  void halve() { x_ = {x_[0], x_[1], x_[2] / 2, x_[3] / 2}; }
+
+  /// Returns the shape of its result, which `add` passes on to the next.
+  Shape add_branch(int64_t filters, int64_t size, int64_t stride = 1, int64_t groups = 1) {
+    const auto layer = [&](const Tensors& x) {
+      return Tensors{conv(x[0], x[1], {}, {{stride}, {size / 2}, {1}, groups})};
+    };
+    const TensorTypes types{{dtype_, x_}, {dtype_, {filters, x_[1] / groups, size, size}}};
+    const Graph forward = trace(layer, types);
+    const Convolution y = convolution_for(forward.call(forward.producer(forward.outputs[0])));
+    for (const auto result :
+         {Convolution::Result::y, Convolution::Result::dx, Convolution::Result::dweight}) {
+      Convolution each = y;
+      each.result = result;
+      all.insert(each);
+    }
+    return y.y;
+  }
+  void add(int64_t filters, int64_t size, int64_t stride = 1, int64_t groups = 1) {
+    x_ = add_branch(filters, size, stride, groups);
+  }
+
+  std::set<Convolution> all;
+
+ private:
+  DType dtype_;
+  Shape x_;
+};
+
+/// Those of cnn, resnet18 and mobilenet_v2 in bench/peer_ddp.py.
+std::set<Convolution> benchmark_convolutions(DType dtype) {
+  Convolutions cnn(dtype, {128, 1, 28, 28});
+  cnn.add(32, 3);
+  cnn.halve();
+  cnn.add(64, 3);
+
+  Convolutions resnet(dtype, {64, 3, 32, 32});
+  resnet.add(64, 3);
+  resnet.add(64, 3);
+  for (const int filters : {128, 256, 512}) {
+    resnet.add_branch(filters, 1, 2);
+    resnet.add(filters, 3, 2);
+    resnet.add(filters, 3);
+  }
+
+  Convolutions mobilenet(dtype, {32, 3, 96, 96});
+  mobilenet.add(32, 3, 2);
+  for (const auto& [expansion, filters, blocks, stride] :
+       std::vector<std::array<int, 4>>{{1, 16, 1, 1},
+                                       {6, 24, 2, 2},
+                                       {6, 32, 3, 2},
+                                       {6, 64, 4, 2},
+                                       {6, 96, 3, 1},
+                                       {6, 160, 3, 2},
+                                       {6, 320, 1, 1}}) {
+    for (int block = 0; block < blocks; ++block) {
+      const int64_t hidden = expansion * mobilenet.channels();
+      if (expansion > 1) mobilenet.add(hidden, 1);
+      mobilenet.add(hidden, 3, block == 0 ? stride : 1, hidden);
+      mobilenet.add(filters, 1);
+    }
+  }
+  mobilenet.add(1280, 1);
+
+  cnn.all.merge(resnet.all);
+  cnn.all.merge(mobilenet.all);
+  return cnn.all;
+}
+
+Cudnn cudnn_for_h100(const CudaOptions& options) {
+  std::ifstream file(TUTTI_SOURCE_DIR "/tests/cuda/h100.json");
+  return {options, {std::istreambuf_iterator<char>(file), {}}, 90};
+}
+
+void expect_plans(DType dtype, const CudaOptions& options) {
+  const Cudnn cudnn = cudnn_for_h100(options);
+  const std::set<Convolution> all = benchmark_convolutions(dtype);
+  EXPECT_EQ(all.size(), 3 * (2 + 11 + 30));
+  for (const Convolution& each : all) {
+    EXPECT_TRUE(cudnn.bind(each)) << to_string(each.x) << " by " << to_string(each.weight)
+                                  << ", result " << static_cast<int>(each.result);
+  }
+}
+
+TEST(CudnnPlans, ExistInFloat32) { expect_plans(DType::float32, {}); }
+TEST(CudnnPlans, ExistInTf32) { expect_plans(DType::float32, {.allow_tf32 = true}); }
+TEST(CudnnPlans, ExistInBfloat16) { expect_plans(DType::bfloat16, {}); }
+TEST(CudnnPlans, ExistInDeterministicFloat16) {
+  expect_plans(DType::float16, {.deterministic = true});
+}
+
+TEST(CudnnPlans, ExistForLinesAndVolumesButNotForAWrongShape) {
+  const Cudnn cudnn = cudnn_for_h100({});
+  for (const Shape& shape : {Shape{8, 8, 3}, Shape{8, 8, 3, 3, 3}}) {
+    const TensorType type{DType::float32, shape};
+    const Graph graph = trace(
+        [](const Tensors& x) { return Tensors{conv(x[0], x[0], {}, {.padding = {2}})}; }, {type});
+    Convolution convolution = convolution_for(graph.call(graph.producer(graph.outputs[0])));
+    EXPECT_TRUE(cudnn.bind(convolution));
+    ++convolution.y.back();
+    EXPECT_FALSE(cudnn.bind(convolution));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::cuda
