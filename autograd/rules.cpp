@@ -8,6 +8,7 @@
 
 #include "core/context.h"
 #include "core/ops.h"
+#include "core/routine.h"
 #include "core/trace.h"
 
 namespace tutti {
@@ -170,6 +171,14 @@ struct Rules {
     if (grad.pool.pooling == Pooling::average) return perform(grad.pool, {dy});
     return {reshape(gather(flatten(dy, 2), 2, flatten(x[1], 2)), x[0].shape())};
   }
+
+  Tensors operator()(const op::CallOut& call) const {
+    std::optional<Tensors> dx = call.routine->backward(x, y, gradients);
+    if (!dx) refuse("grad", call.routine->name() + " has no gradient");
+    return std::move(*dx);
+  }
+
+  Tensors operator()(const op::Await& /*await*/) const { return gradients; }
 
   Tensors operator()(const op::Moments& /*moments*/) const {
     const double share = static_cast<double>(y[0].count()) / static_cast<double>(x[0].count());

@@ -10,6 +10,7 @@ tutti_folder(core
     compile/cost.cpp
     compile/decompose.cpp
     compile/fuse.cpp
+    compile/lower_precision.cpp
     compile/plan_memory.cpp
     compile/rewrite.cpp
     compile/schedule.cpp
@@ -25,6 +26,7 @@ tutti_folder(core
     cpu/pooling.cpp
     cpu/pooling_plan.cpp
     cpu/random_bits.cpp
+    cpu/selection.cpp
     cpu/simd.cpp
     cpu/threads.cpp
     cpu/tiling.cpp

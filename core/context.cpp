@@ -15,6 +15,7 @@ namespace {
 thread_local std::string module_path;
 thread_local bool training_mode = false;
 thread_local RandomKey* random_key = nullptr;
+thread_local const GlobalBatch* global_batch = nullptr;
 
 Tensor whole_number(int64_t value) { return Tensor::scalar(value, DType::int64); }
 
@@ -32,6 +33,11 @@ void refuse(std::string_view op, std::string_view problem) {
 TrainingMode::TrainingMode(bool training) : outer_(std::exchange(training_mode, training)) {}
 TrainingMode::~TrainingMode() { training_mode = outer_; }
 bool TrainingMode::active() { return training_mode; }
+
+GlobalBatch::GlobalBatch(Sum sum)
+    : sum_(std::move(sum)), outer_(std::exchange(global_batch, this)) {}
+GlobalBatch::~GlobalBatch() { global_batch = outer_; }
+const GlobalBatch* GlobalBatch::current() { return global_batch; }
 
 // No training step has the number -1.
 RandomKey::RandomKey(int64_t seed)

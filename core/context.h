@@ -2,6 +2,7 @@
 
 // What an op knows of its surroundings. Each class sets one fact for its thread while it lives.
 
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -39,6 +40,27 @@ class TrainingMode {
 
  private:
   bool outer_;
+};
+
+/// Makes batch statistics span the ranks. Without one, they are of the rank's own samples.
+class GlobalBatch {
+ public:
+  /// A differentiable sum over the ranks.
+  using Sum = std::function<Tensor(const Tensor&)>;
+
+  explicit GlobalBatch(Sum sum);
+  ~GlobalBatch();
+  GlobalBatch(const GlobalBatch&) = delete;
+  GlobalBatch& operator=(const GlobalBatch&) = delete;
+
+  /// The innermost one, or null.
+  static const GlobalBatch* current();
+
+  Tensor sum_over_ranks(const Tensor& x) const { return sum_(x); }
+
+ private:
+  Sum sum_;
+  const GlobalBatch* outer_;
 };
 
 /// Keys the random ops. A draw depends on the seed, the step, its site (the module path, and how

@@ -137,7 +137,8 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
-/// (x, index, updates) -> x, with each update added where `Gather` would have read it.
+/// (x, index, updates) -> x, with each update added where `Gather` would have read it. The result
+/// may lie over x.
 struct ScatterAdd {
   static constexpr std::string_view kName = "scatter_add";
   int axis;
@@ -158,6 +159,14 @@ struct ArgReduce {
   Reduction reduction;
   int axis;
   bool operator==(const ArgReduce&) const = default;
+};
+
+/// float32 [N] -> the int32 positions, in rising order, of the `count` largest magnitudes. A NaN is
+/// the largest of all, and of equal ones the first win.
+struct Largest {
+  static constexpr std::string_view kName = "largest";
+  int64_t count;
+  bool operator==(const Largest&) const = default;
 };
 
 /// [..., M, K] x [..., K, N], with equal leading axes.
@@ -292,9 +301,9 @@ struct Fused {
 using Op =
     std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
                  op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat, op::Gather,
-                 op::ScatterAdd, op::Reduce, op::ArgReduce, op::MatMul, op::Conv, op::ConvInputGrad,
-                 op::ConvWeightGrad, op::Pool, op::PoolGrad, op::CallOut, op::Await, op::Moments,
-                 op::BatchNorm, op::Softmax, op::CrossEntropy, op::Fused>;
+                 op::ScatterAdd, op::Reduce, op::ArgReduce, op::Largest, op::MatMul, op::Conv,
+                 op::ConvInputGrad, op::ConvWeightGrad, op::Pool, op::PoolGrad, op::CallOut,
+                 op::Await, op::Moments, op::BatchNorm, op::Softmax, op::CrossEntropy, op::Fused>;
 
 /// Whether the op is any of the given kinds.
 template <typename... Kinds>

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/compile/bind_kernels.h"
 #include "core/compile/passes.h"
@@ -20,6 +21,21 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
   graph = assign_layouts(without_dead_nodes(graph), backend, options.inherit_layouts);
   if (options.fuse) graph = fuse(graph, backend);
   return options.overlap ? schedule(graph) : graph;
+}
+
+std::vector<std::span<const Step>> legs_of(const Graph& graph, std::span<const Step> steps) {
+  std::vector<std::span<const Step>> legs;
+  auto first = steps.begin();
+  bool has_started = false;
+  for (auto step = steps.begin(); step != steps.end(); ++step) {
+    if (step->node < 0) continue;
+    const Op& op = graph.nodes[step->node].op;
+    if (is<op::Await>(op) && std::exchange(has_started, false))
+      legs.emplace_back(std::exchange(first, step), step);
+    if (is<op::CallOut>(op)) has_started = true;
+  }
+  legs.emplace_back(first, steps.end());
+  return legs;
 }
 
 bool has_types(const Tensors& tensors, const TensorTypes& types) {
@@ -94,9 +110,15 @@ class Program::Body {
     }
   }
 
+  void run_leg(int leg) {
+    if (leg == 0) locate_blocks({});
+    launch_and_poll(legs.at(leg));
+  }
+
   Graph graph;
   Executable executable;
   Tensors outputs;
+  std::vector<std::span<const Step>> legs = legs_of(graph, executable.steps);
 
  private:
   /// For each stretch its capture, or nothing.
@@ -232,6 +254,13 @@ const Tensors& Program::run(const Tensors& inputs) {
   return body_->outputs;
 }
 
+int Program::leg_count() const { return static_cast<int>(body_->legs.size()); }
+
+void Program::run_leg(int leg) {
+  if (!graph().input_types.empty()) throw Error("a program with arguments cannot run in legs");
+  body_->run_leg(leg);
+}
+
 const Graph& Program::graph() const { return body_->graph; }
 size_t Program::arena_bytes() const { return body_->executable.arena_bytes; }
 size_t Program::kernel_count() const { return body_->executable.steps.size(); }
@@ -250,11 +279,14 @@ Program& Compiled::program(const TensorTypes& arguments) {
   return found->second;
 }
 
-const Tensors& Compiled::operator()(const Tensors& arguments) {
-  if (latest_ == nullptr || !has_types(arguments, latest_->graph().input_types)) {
+Program& Compiled::program_for(const Tensors& arguments) {
+  if (latest_ == nullptr || !has_types(arguments, latest_->graph().input_types))
     latest_ = &program(types_of(arguments));
-  }
-  return latest_->run(arguments);
+  return *latest_;
+}
+
+const Tensors& Compiled::operator()(const Tensors& arguments) {
+  return program_for(arguments).run(arguments);
 }
 
 }  // namespace tutti

@@ -47,6 +47,12 @@ class Program {
   /// The outputs belong to the program: the next run overwrites them.
   const Tensors& run(const Tensors& inputs = {});
 
+  /// A program without arguments can also run in legs, so that its call-outs travel during other
+  /// work. Each leg but the last ends where it would have to await one. Run them all, in order, and
+  /// let no other program use the arena meanwhile.
+  int leg_count() const;
+  void run_leg(int leg);
+
   /// The graph after all passes, in the order in which it runs.
   const Graph& graph() const;
   size_t arena_bytes() const;
@@ -64,6 +70,7 @@ class Compiled {
   explicit Compiled(Function function, Backend& backend = cpu_backend());
 
   Program& program(const TensorTypes& arguments);
+  Program& program_for(const Tensors& arguments);
   /// The results are overwritten by the next call with the same types.
   const Tensors& operator()(const Tensors& arguments);
 

@@ -116,6 +116,13 @@ class Rules {
     return {{DType::int64, reduced({reduce.axis})}};
   }
 
+  TensorTypes operator()(const op::Largest& largest) const {
+    require(x().dtype == DType::float32 && x().rank() == 1 && x().count() <= INT32_MAX,
+            "it takes a float32 vector of under 2^31 elements");
+    if (largest.count > x().count()) fail(fmt::format("there are not {} elements", largest.count));
+    return {{DType::int32, {largest.count}}};
+  }
+
   TensorTypes operator()(const op::MatMul& matmul) const {
     require_operands(matmul.epilogue.adds_bias ? 3 : 2);
     const Shape& a = in_[0].shape;

@@ -19,6 +19,13 @@ class Routine {
   virtual TensorTypes result_types(const TensorTypes& operands) const = 0;
   virtual Kernel bind(const Call& call, Backend& backend) const = 0;
 
+  /// Traces the gradients of the operands, given those of the results. Nothing means that the
+  /// routine is not differentiable.
+  virtual std::optional<Tensors> backward(const Tensors& /*operands*/, const Tensors& /*results*/,
+                                          const Tensors& /*gradients*/) const {
+    return std::nullopt;
+  }
+
   /// Whether the kernel also works when its first result lies over its first operand.
   virtual bool works_in_place() const { return false; }
 

@@ -28,6 +28,7 @@ class Trace {
   Tensor read(const Variable& variable);
   /// The value that the variable has as the program starts.
   Tensor initial(const Variable& variable);
+  bool has_written(const Variable& variable) const { return update_index_.contains(variable); }
   void write(const Variable& variable, const Tensor& value);
 
   /// The graph so far. Recording moves its nodes, so hold no references to them.

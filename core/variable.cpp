@@ -29,6 +29,7 @@ Variable::Body& Variable::body() const {
 const std::string& Variable::name() const { return body().name; }
 void Variable::rename(std::string name) const { body().name = std::move(name); }
 Sharing Variable::sharing() const { return body().sharing; }
+void Variable::set_sharing(Sharing sharing) const { body().sharing = sharing; }
 const Tensor& Variable::data() const { return body().data; }
 void Variable::move_to(Backend& backend) const { body().data = data().to(backend); }
 

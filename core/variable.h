@@ -11,8 +11,10 @@ namespace tutti {
 /// How the ranks' copies of a variable relate, and so what a checkpoint stores and what becomes of
 /// them when the number of ranks changes.
 enum class Sharing : uint8_t {
-  replicated,  ///< Equal on all ranks.
-  averaged,    ///< Each rank has its own, and their mean stands for all: batch-norm statistics.
+  replicated,   ///< Equal on all ranks.
+  averaged,     ///< Each rank has its own, and their mean stands for all: batch-norm statistics.
+  per_replica,  ///< The same for each group of ranks, whose first rank speaks for it.
+  sharded,      ///< Each rank holds an equal stretch of one vector, in the order of the ranks.
 };
 
 /// A handle on named state that outlives a program: a weight, a running mean, a momentum.
@@ -31,6 +33,7 @@ class Variable {
   void rename(std::string name) const;
   const TensorType& type() const { return data().type(); }
   Sharing sharing() const;
+  void set_sharing(Sharing sharing) const;
 
   /// The current value. Outside a trace this is `data()`, which a later assignment overwrites.
   Tensor value() const;

@@ -16,6 +16,25 @@ Tensor optional_value(const Variable& variable) {
   return variable.defined() ? variable.value() : Tensor();
 }
 
+/// Each channel's moments, and how many values they are of.
+std::pair<Moments, Tensor> batch_statistics(const Tensor& x, const Axes& axes) {
+  const int64_t own_count = x.count() / x.size(1);
+  // A rank without samples must still take part in backward's exchange, so its zeros depend on x.
+  const Moments own = own_count > 0 ? moments(x, axes) : Moments{sum(x, axes), sum(x, axes)};
+  const GlobalBatch* ranks = GlobalBatch::current();
+  if (ranks == nullptr) return {own, Tensor::scalar(own_count, x.dtype())};
+
+  // Mean squares can be added in one exchange, and in float64 they do not cancel.
+  const Tensor mean = cast(own.mean, DType::float64);
+  const Tensor terms =
+      stack({ones(mean.type()), mean, cast(own.variance, DType::float64) + square(mean)});
+  const Tensor sums = ranks->sum_over_ranks(terms * own_count);
+  const Tensor count = stop_gradient(select(sums, 0, 0));
+  const auto average = [&](int row) { return select(sums, 0, row) / maximum(count, 1); };
+  return {{cast(average(1), x.dtype()), cast(relu(average(2) - square(average(1))), x.dtype())},
+          cast(count, x.dtype())};
+}
+
 struct NamedActivation {
   std::string_view name;
   Tensor (*function)(const Tensor&);
@@ -85,19 +104,16 @@ Tensor BatchNorm::forward(const Tensor& x) {
   }
   Axes axes = all_axes(x.rank());
   axes.erase(axes.begin() + resolve_axis("batch_norm", 1, x.shape()));
-  const Moments batch = moments(x, axes);
-  Tensor y = batch_norm(x, weight_, bias_, batch.mean, batch.variance, epsilon_);
+  const auto [batch, count] = batch_statistics(x, axes);
 
   // One value says nothing about the spread, so it leaves the running statistics alone.
-  if (const double count = static_cast<double>(x.count()) / static_cast<double>(x.size(1));
-      count > 1) {
-    const auto follow = [this](const Variable& average, const Tensor& latest) {
-      average.assign((average * (1 - momentum_)) + (stop_gradient(latest) * momentum_));
-    };
-    follow(running_mean_, batch.mean);
-    follow(running_variance_, batch.variance * (count / (count - 1)));
-  }
-  return y;
+  const auto follow = [&, count = count](const Variable& average, const Tensor& latest) {
+    average.assign(where(
+        count > 1, (average * (1 - momentum_)) + (stop_gradient(latest) * momentum_), average));
+  };
+  follow(running_mean_, batch.mean);
+  follow(running_variance_, batch.variance * (count / (count - 1)));
+  return batch_norm(x, weight_, bias_, batch.mean, batch.variance, epsilon_);
 }
 
 Dropout::Dropout(double probability)

@@ -35,7 +35,7 @@ class Conv2d : public Module {
 };
 
 /// For x [N, C, ...] of any rank. In training it normalises by the statistics of the rank's own
-/// micro-batch, and keeps their running average for inference.
+/// micro-batch, or of the `GlobalBatch`, and keeps their running average for inference.
 class BatchNorm : public Module {
  public:
   explicit BatchNorm(int64_t channels, double momentum = 0.1, double epsilon = 1e-5);

@@ -150,6 +150,9 @@ void add_other_types(Rows& rows) {
 
   const auto same = [](double a) { return a; };
   rows.push_back(unary(
+      "cast_to_bytes", {kShape, 0, 255}, [](const Tensor& a) { return cast(a, DType::uint8); },
+      std::trunc));
+  rows.push_back(unary(
       "cast_bytes_to_float", bytes, [](const Tensor& a) { return cast(a, DType::float32); }, same));
   rows.push_back(unary(
       "cast_to_double", {kShape}, [](const Tensor& a) { return cast(a, DType::float64); }, same));

@@ -90,6 +90,26 @@ Rows primitives() {
   };
 }
 
+OpCase largest(std::string name, const Argument& x, int64_t count) {
+  const auto chosen = [count](const Arrays& in, const Shape& i) {
+    const Numbers& all = in[0].values;
+    std::vector<int64_t> order(all.size());
+    std::iota(order.begin(), order.end(), 0);
+    const auto precedes = [&](int64_t a, int64_t b) {
+      return std::pair(-std::abs(all[a]), a) < std::pair(-std::abs(all[b]), b);
+    };
+    std::partial_sort(order.begin(), order.begin() + count, order.end(), precedes);
+    std::sort(order.begin(), order.begin() + count);
+    return static_cast<double>(order[i[0]]);
+  };
+  return {std::move(name),
+          {x},
+          [count](const Tensors& in) { return largest_magnitudes(in[0], count); },
+          {count},
+          chosen,
+          Use::training};
+}
+
 Rows composites() {
   const Argument image{{3, 4, 2, 5}};
   const Argument channel{{4}};
@@ -153,6 +173,9 @@ Rows composites() {
 
 Rows reductions() {
   Rows rows = primitives();
+  rows.push_back(largest("largest", {{9000}, -2, 2, DType::float32}, 11));
+  rows.push_back(largest("largest_with_ties", integers({300}, -3, 4), 100));
+  rows.push_back(largest("largest_of_all", integers({5}, 0, 2), 5));
   std::ranges::move(composites(), std::back_inserter(rows));
   return rows;
 }

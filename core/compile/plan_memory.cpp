@@ -158,15 +158,15 @@ class Planner {
     const Node& node = graph_.producer(result);
     const TensorType& type = graph_.type(result);
     const auto* call_out = std::get_if<op::CallOut>(&node.op);
-    if (call_out != nullptr ? !call_out->routine->works_in_place() || result.result != 0
-                            : !is<op::Map, op::Fused>(node.op)) {
-      return false;
-    }
+    const bool over_any = is<op::Map, op::Fused>(node.op);
+    const bool over_first =
+        is<op::ScatterAdd>(node.op) || (call_out != nullptr && call_out->routine->works_in_place());
+    if (!over_any && (!over_first || result.result != 0)) return false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!shares(graph_.owner(node.inputs[i]))) continue;
       const TensorType& given = graph_.type(node.inputs[i]);
       const Layout& layout = graph_.layout(node.inputs[i]);
-      if ((call_out != nullptr && i > 0) || given.shape != type.shape ||
+      if ((!over_any && i > 0) || given.shape != type.shape ||
           size_of(given.dtype) != size_of(type.dtype) || layout.offset != 0 ||
           !same_strides(type.shape, layout.strides, graph_.layout(result).strides)) {
         return false;

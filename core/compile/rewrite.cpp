@@ -1,6 +1,7 @@
 #include "core/compile/rewrite.h"
 
 #include "core/context.h"
+#include "core/ops/elementwise.h"
 #include "core/trace.h"
 
 namespace tutti {
@@ -27,26 +28,38 @@ ValueMap<int> use_counts(const Graph& graph) {
   return uses;
 }
 
-Graph rewrite(const Graph& graph, const RewriteRule& rule) {
+Tensors replay(const Graph& graph, const Tensors& arguments, const RewriteRule& rule) {
   const std::vector<bool> live = live_nodes(graph);
   ValueMap<Tensor> traced(graph);
-  Trace trace;
   for (int n = 0; n < graph.size(); ++n) {
     if (!live[n]) continue;
     const Node& node = graph.nodes[n];
     const ModulePath path(node.path);
     Tensors results;
     if (const auto* state = std::get_if<op::State>(&node.op)) {
-      results = {trace.initial(state->variable)};
-    } else if (is<op::Input>(node.op)) {
-      results = trace.record(node.op, {});
+      results = {state->variable.value()};
+    } else if (const auto* input = std::get_if<op::Input>(&node.op)) {
+      results = {arguments.at(input->index)};
     } else {
       results = rule(node, traced[node.inputs]);
     }
     for (int i = 0; i < std::ssize(results); ++i) traced[Value{n, i}] = results[i];
   }
-  for (const Update& update : graph.updates) trace.write(update.variable, traced[update.value]);
-  Graph result = trace.finish(traced[graph.outputs]);
+  const auto result = [&](Value value) { return cast(traced[value], graph.type(value).dtype); };
+  for (const Update& update : graph.updates) update.variable.assign(result(update.value));
+  Tensors outputs;
+  for (const Value output : graph.outputs) outputs.push_back(result(output));
+  return outputs;
+}
+
+Graph rewrite(const Graph& graph, const RewriteRule& rule) {
+  Trace trace;
+  Tensors arguments(graph.input_types.size());
+  for (const Node& node : graph.nodes) {
+    if (const auto* input = std::get_if<op::Input>(&node.op))
+      arguments[input->index] = trace.record(node.op, {})[0];
+  }
+  Graph result = trace.finish(replay(graph, arguments, rule));
   result.input_types = graph.input_types;
   return result;
 }

@@ -17,7 +17,11 @@ ValueMap<int> use_counts(const Graph& graph);
 /// Given a node and its operands in the new graph, traces what replaces its results.
 using RewriteRule = std::function<Tensors(const Node& node, const Tensors& operands)>;
 
-/// Traces a new graph by applying the rule to each live node but the inputs and variables.
+/// Does a graph's work in the open trace, by applying the rule to each live node but the inputs and
+/// variables. Where the rule has changed a result's element type, that is cast back at the end.
+Tensors replay(const Graph& graph, const Tensors& arguments, const RewriteRule& rule);
+
+/// The same, as a new graph.
 Graph rewrite(const Graph& graph, const RewriteRule& rule);
 
 /// Gives `target` the inputs of `source`, and its outputs and updates as `translate` maps them.

@@ -26,7 +26,11 @@ class Scheduler {
     for (auto next = call_outs.begin(); next != call_outs.end(); ++next) {
       const std::vector<int> needed = missing_for(*next);
       const auto is_await = [this](int n) { return is<op::Await>(graph_.nodes[n].op); };
-      if (std::ranges::any_of(needed, is_await)) compute_before_relay({next + 1, call_outs.end()});
+      if (std::ranges::any_of(needed, is_await)) {
+        const std::vector<int> own = unblocked(needed);
+        emit(own);
+        compute_before_relay({next + 1, call_outs.end()}, cost_of(own));
+      }
       emit(needed);
     }
     emit(unblocked(everything));
@@ -64,20 +68,27 @@ class Scheduler {
     return {runnable.begin(), runnable.end()};
   }
 
+  int64_t cost_of(const std::vector<int>& nodes) const {
+    int64_t total = 0;
+    for (const int n : nodes) total += estimated_cost(graph_, graph_.nodes[n]);
+    return total;
+  }
+
   /// An exchange in two legs must await the first to start the second. Doing half of the work for
-  /// the following exchange first lets both legs travel during computation.
-  void compute_before_relay(std::span<const int> later) {
+  /// the following exchange first lets both legs travel during computation. `spent` is what has
+  /// been computed since the last start.
+  void compute_before_relay(std::span<const int> later, int64_t spent) {
     constexpr size_t kLookAhead = 4;
     for (const int call_out : later.first(std::min(later.size(), kLookAhead))) {
       const std::vector<int> work = unblocked(missing_for(call_out));
-      int64_t total = 0;
-      for (const int n : work) total += estimated_cost(graph_, graph_.nodes[n]);
-      int64_t spent = 0;
-      for (auto n = work.begin(); 2 * spent < total; ++n) {
-        spent += estimated_cost(graph_, graph_.nodes[*n]);
+      const int64_t left = cost_of(work);
+      if (left == 0) continue;
+      const int64_t half = (spent + left) / 2;
+      for (auto n = work.begin(); spent < half && n != work.end(); ++n) {
+        spent += cost_of({*n});
         emit({*n});
       }
-      if (total > 0) return;
+      return;
     }
   }
 

@@ -110,7 +110,7 @@ class Simplifier {
     }
     switch (map.scalar) {
       case ScalarOp::stop_gradient: return in[0];
-      case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : Tensor();
+      case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : before_widening(map, in[0]);
       case ScalarOp::add: return other_than(0, in);
       case ScalarOp::multiply: return other_than(1, in);
       case ScalarOp::subtract: return equals(in[1], 0) ? in[0] : Tensor();
@@ -141,6 +141,14 @@ class Simplifier {
     const Tensor zero = uniform(0, maxima.type());
     const Tensor masked = emit(where, {emit(compare, {maxima, zero})[0], zero, unpooled[0]})[0];
     return emit(unpool.op, {masked, unpooled[1]})[0];
+  }
+
+  /// A 16-bit float that goes to float32 and back is unchanged.
+  static Tensor before_widening(const op::Map& cast, const Tensor& x) {
+    if (!is_half(cast.result) || producer(x).op != Op(op::Map{ScalarOp::cast, DType::float32}))
+      return {};
+    const Tensor original = operands_of(x)[0];
+    return original.dtype() == cast.result ? original : Tensor();
   }
 
   static Tensor other_than(double neutral, const Tensors& pair) {

@@ -52,6 +52,8 @@ class CpuBackend final : public HostBackend {
       if (is_pooling(call.op)) return;
       Operand& weight = is<op::ConvWeightGrad>(call.op) ? call.outputs[0] : call.inputs[1];
       weight.layout = row_major(weight.type.shape);
+    } else if (is<op::Largest>(call.op)) {
+      call.inputs[0].layout.strides = {1};
     } else {
       reference_backend().choose_layouts(call);
     }
@@ -60,6 +62,8 @@ class CpuBackend final : public HostBackend {
   Kernel bind(const Call& call) override {
     if (is_copy(call)) return cpu::bind_copy(call);
     if (is<op::Fused>(call.op)) return cpu::bind_loop(call);
+    if (is<op::ScatterAdd>(call.op)) return cpu::bind_scatter_add(call);
+    if (is<op::Largest>(call.op)) return cpu::bind_largest(call);
     if (is<op::RandomBits>(call.op)) return cpu::bind_random_bits(call);
     if (is<op::MatMul>(call.op) && is_tuned(call)) return cpu::bind_matmul(call);
     if (is_convolution(call.op) && is_tuned(call)) return cpu::bind_convolution(call);

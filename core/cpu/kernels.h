@@ -24,5 +24,8 @@ Kernel bind_convolution(const Call& call);
 Kernel bind_pooling(const Call& call);
 
 Kernel bind_random_bits(const Call& call);
+Kernel bind_scatter_add(const Call& call);
+/// The operand is contiguous.
+Kernel bind_largest(const Call& call);
 
 }  // namespace tutti::cpu

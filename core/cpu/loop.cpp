@@ -336,12 +336,13 @@ class Loop {
 
 bool fits_loop(const Call& call) {
   const DType result = call.outputs[0].type.dtype;
-  const DType first = call.inputs[0].type.dtype;
-  if (!floats_hold(result) || call.inputs[0].type.count() == 0) return false;
+  const DType last = call.inputs.back().type.dtype;
+  if (call.inputs[0].type.count() == 0) return false;
   const auto* map = std::get_if<op::Map>(&call.op);
-  if (map != nullptr && map->scalar == ScalarOp::cast)
-    return first != DType::float64 || result != DType::boolean;
-  return floats_hold(call.inputs.back().type.dtype);
+  if (map == nullptr || map->scalar != ScalarOp::cast) return floats_hold(last);
+  // A cast may load any type, if going by way of float32 does not change its result.
+  if (floats_hold(last)) return floats_hold(result) || result == DType::uint8;
+  return floats_hold(result) && (last != DType::float64 || result != DType::boolean);
 }
 
 Kernel bind_loop(const Call& call) {

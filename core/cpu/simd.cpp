@@ -89,6 +89,13 @@ struct Plain {
 struct Boolean : Plain<uint8_t> {
   static uint8_t narrow(float x) { return x != 0 ? 1 : 0; }
 };
+struct Byte : Plain<uint8_t> {
+  /// As `Scalar::store`. Floats beyond int32's range are multiples of 256.
+  static uint8_t narrow(float x) {
+    const auto whole = static_cast<int32_t>(std::abs(x) < 0x1p31F ? x : 0.0F);
+    return x >= 0x1p63F ? 255 : static_cast<uint8_t>(whole);
+  }
+};
 struct BFloat16 {
   using Stored = uint16_t;
   static float widen(uint16_t x) { return from_bfloat16(x); }
@@ -235,6 +242,7 @@ simd::LoadRow find_load_row(DType dtype) {
 simd::StoreRow find_store_row(DType dtype) {
   switch (dtype) {
     case DType::boolean: return store_as<Boolean>;
+    case DType::uint8: return store_as<Byte>;
     case DType::float16: return store_as<Float16>;
     case DType::bfloat16: return store_as<BFloat16>;
     default: return store_as<Plain<float>>;

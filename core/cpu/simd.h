@@ -10,7 +10,7 @@ FloatLoop map_loop(ScalarOp op);
 
 /// Converts `count` elements, `stride` apart, to consecutive floats.
 using LoadRow = void (*)(float* to, const std::byte* from, int64_t stride, int64_t count);
-/// The reverse, to float32, a 16-bit float or bool.
+/// The reverse, to float32, a 16-bit float, uint8 or bool.
 using StoreRow = void (*)(std::byte* to, int64_t stride, const float* from, int64_t count);
 LoadRow load_row(DType dtype);
 StoreRow store_row(DType dtype);

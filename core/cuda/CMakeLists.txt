@@ -5,6 +5,7 @@ add_library(tutti_cuda_backend STATIC EXCLUDE_FROM_ALL
   disk_cache.cpp
   gemm.cpp
   kernels/kernels.cpp
+  kernels/largest.cpp
   kernels/loop.cpp
   kernels/loop_plan.cpp
   kernels/source.cpp

@@ -72,6 +72,10 @@ Tensor argmin(const Tensor& x, int axis, KeepAxes keep) {
   return arg_reduce("argmin", Reduction::min, x, axis, keep);
 }
 
+Tensor largest_magnitudes(const Tensor& x, int64_t count) {
+  return perform(op::Largest{count}, {cast(x, DType::float32)})[0];
+}
+
 Moments moments(const Tensor& x, const Axes& axes, KeepAxes keep) {
   const Axes sorted = resolved("moments", axes, x);
   const Tensors results = perform(op::Moments{sorted}, {x});

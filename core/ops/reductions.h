@@ -23,6 +23,10 @@ Tensor min(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
 Tensor argmax(const Tensor& x, int axis, KeepAxes keep = KeepAxes::no);
 Tensor argmin(const Tensor& x, int axis, KeepAxes keep = KeepAxes::no);
 
+/// The int32 positions, in rising order, of a vector's `count` largest magnitudes as float32. Of
+/// equal ones the first win. It takes linear time.
+Tensor largest_magnitudes(const Tensor& x, int64_t count);
+
 struct Moments {
   Tensor mean;
   Tensor variance;  ///< Divided by the count, not by one less.

@@ -34,6 +34,11 @@ Option Option::operational() && {
   return std::move(*this);
 }
 
+Option Option::with_keys_beside() && {
+  has_keys_beside = true;
+  return std::move(*this);
+}
+
 Option Option::from_working_folder() && {
   is_from_working_folder = true;
   return std::move(*this);

@@ -45,6 +45,7 @@ struct Option {
   const Catalog* catalog = nullptr;  ///< Of a component.
   bool is_operational = false;
   bool is_from_working_folder = false;
+  bool has_keys_beside = false;
 
   /// A default of `nullptr` also makes null a valid value.
   Option defaults_to(Setting value) &&;
@@ -55,6 +56,9 @@ struct Option {
   Option below(double bound) &&;
   /// Marks an option that may change when a run resumes, since it leaves past steps as they were.
   Option operational() &&;
+  /// Lets a component's own keys also stand beside it in its section: `{compression: topk,
+  /// ratio: 0.1}` is short for `{compression: {name: topk, ratio: 0.1}}`.
+  Option with_keys_beside() &&;
   /// Makes a path relative to the working folder, wherever it was written.
   Option from_working_folder() &&;
 };

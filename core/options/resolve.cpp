@@ -73,15 +73,29 @@ Setting resolve_named(const Option& option, const Setting& given) {
   return result;
 }
 
+/// Whether a section, or any choice of a component, has the key.
+bool can_hold(const Option& option, const std::string& key) {
+  if (option.kind == Kind::section) return option::find(option.children, key) != nullptr;
+  return option.kind == Kind::component &&
+         std::ranges::any_of(option.catalog->entries(), [&](const Catalog::Entry& entry) {
+           return option::find(entry.options, key) != nullptr;
+         });
+}
+
 Setting resolve_members(const Options& members, const Setting& given) {
   // A misspelt key is also a missing one, and the spelling is the more useful report.
   for (const std::string& key : given.keys()) {
     if (option::find(members, key) != nullptr) continue;
     std::vector<std::string> known(members.size());
     std::ranges::transform(members, known.begin(), &Option::name);
-    given[key].origin().reject(fmt::format("unknown key '{}'; {}",
-                                           option::full_key(given.name(), key),
-                                           option::suggestion(key, known)));
+    const auto home =
+        std::ranges::find_if(members, [&](const Option& member) { return can_hold(member, key); });
+    const std::string remedy =
+        home == members.end() ? option::suggestion(key, known)
+                              : fmt::format("did you mean '{}'?",
+                                            option::full_key(given.name(), home->name + "." + key));
+    given[key].origin().reject(
+        fmt::format("unknown key '{}'; {}", option::full_key(given.name(), key), remedy));
   }
   Setting result = Setting::map();
   for (const Option& member : members) {
@@ -103,7 +117,7 @@ Setting resolve_members(const Options& members, const Setting& given) {
 
 Setting resolve_section(const Option& option, const Setting& given) {
   if (!given.is_null() && given.kind() != Setting::Kind::map) reject_mismatch(option, given);
-  return resolve_members(option.children, given);
+  return resolve_members(option.children, option::long_form(option, given));
 }
 
 Setting resolve_component(const Option& option, const Setting& written) {

@@ -35,6 +35,42 @@ bool accepts(const Option& option, const Setting& given) {
   }
 }
 
+/// The component of a section that a key beside it belongs to, or null.
+const Option* owner_of(const Option& section, const std::string& key) {
+  const auto declares = [&](const Catalog::Entry& entry) {
+    return find(entry.options, key) != nullptr;
+  };
+  for (const Option& member : section.children) {
+    if (member.has_keys_beside && std::ranges::any_of(member.catalog->entries(), declares))
+      return &member;
+  }
+  return nullptr;
+}
+
+Setting with_keys_gathered(const Option& section, const Setting& given) {
+  Setting result = Setting::map();
+  result.set_origin(given.origin());
+  result.set_name(given.name());
+  for (const std::string& key : given.keys()) {
+    if (owner_of(section, key) == nullptr) result.set(key, given[key]);
+  }
+  for (const std::string& key : given.keys()) {
+    const Option* owner = owner_of(section, key);
+    if (owner == nullptr) continue;
+    Setting component = Setting::map();
+    component.set_origin(given[key].origin());
+    if (const Setting* written = result.find(owner->name)) component = long_form(*owner, *written);
+    if (component.kind() != Setting::Kind::map) continue;
+    if (component.find(key) != nullptr) {
+      given[key].origin().reject(
+          fmt::format("'{}' is given both in and beside '{}'; keep one", key, owner->name));
+    }
+    component.set(key, given[key]);
+    result.set(owner->name, component);
+  }
+  return result;
+}
+
 template <typename Predicate>
 const Option* first(const Options& options, const Predicate& predicate) {
   const auto found = std::ranges::find_if(options, predicate);
@@ -57,6 +93,8 @@ bool is_required(const Option& option) {
 }
 
 Setting long_form(const Option& option, const Setting& given) {
+  if (option.kind == Option::Kind::section && given.kind() == Setting::Kind::map)
+    return with_keys_gathered(option, given);
   if (option.kind != Option::Kind::component || given.kind() != Setting::Kind::scalar) return given;
   Setting map = Setting::map({{option.catalog->tag(), given}});
   map.set_origin(given.origin());

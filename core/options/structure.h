@@ -18,7 +18,8 @@ const Option* find(const Options& members, std::string_view name);
 /// Whether leaving the option out is a fault.
 bool is_required(const Option& option);
 
-/// A component's `sgd` as `{name: sgd}`. All else is returned as it is.
+/// A component's `sgd` as `{name: sgd}`, or a section with the keys that stand beside a component
+/// moved into it. All else is returned as it is.
 Setting long_form(const Option& option, const Setting& given);
 
 /// The first alternative of an `either` that a setting has the outline of, be its values right or

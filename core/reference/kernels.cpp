@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/philox.h"
@@ -73,23 +75,29 @@ Kernel bind(const op::Gather& gather, const Call& call) {
   }};
 }
 
-Kernel bind(const op::ScatterAdd& scatter, const Call& call) {
-  const std::array copy{strides(call.inputs[0]), strides(call.outputs[0])};
+Kernel bind_additions(const op::ScatterAdd& scatter, const Call& call) {
   const std::array walk{ignoring(strides(call.outputs[0]), scatter.axis), strides(call.inputs[1]),
                         strides(call.inputs[2])};
   const int64_t size = call.outputs[0].type.shape[scatter.axis];
   const int64_t stride = strides(call.outputs[0])[scatter.axis];
-  return {[call, copy, walk, size, stride](const Launch& launch) {
-    const Elements x = input(call, launch, 0);
+  return {[call, walk, size, stride](const Launch& launch) {
     const Elements index = input(call, launch, 1);
     const Elements updates = input(call, launch, 2);
     const Elements y = output(call, launch);
-    const TensorType& type = call.outputs[0].type;
-    for_each_offset(type.shape, copy, [&](const Offsets<2>& at) { y.set(at[1], x[at[0]]); });
     for_each_offset(call.inputs[1].type.shape, walk, [&](const Offsets<3>& at) {
       const int64_t target = at[0] + (stride * checked_index("scatter_add", index[at[1]], size));
-      y.set(target, evaluate(ScalarOp::add, type.dtype, {y[target], updates[at[2]]}));
+      y.set(target,
+            evaluate(ScalarOp::add, call.outputs[0].type.dtype, {y[target], updates[at[2]]}));
     });
+  }};
+}
+
+Kernel bind(const op::ScatterAdd& scatter, const Call& call) {
+  const op::Map identity{ScalarOp::cast, call.outputs[0].type.dtype};
+  return {[copy = bind(identity, {identity, {call.inputs[0]}, call.outputs}),
+           add = bind_additions(scatter, call)](const Launch& launch) {
+    copy.launch(launch);
+    add.launch(launch);
   }};
 }
 
@@ -130,6 +138,23 @@ Kernel bind(const op::ArgReduce& reduce, const Call& call) {
       output(call, launch).set(at[1], best);
     });
   }};
+}
+
+Kernel bind(const op::Largest& largest, const Call& call) {
+  const int64_t size = call.inputs[0].type.count();
+  return {[largest, call, size](const Launch& launch) {
+            const Elements x = input(call, launch, 0);
+            const auto merit = [&](int32_t i) {
+              const double magnitude = std::abs(x[i * strides(call.inputs[0])[0]].real());
+              return std::tuple(std::isnan(magnitude), std::isnan(magnitude) ? 0 : magnitude, -i);
+            };
+            const std::span order(reinterpret_cast<int32_t*>(launch.workspace), size);
+            std::iota(order.begin(), order.end(), 0);
+            std::ranges::sort(order, std::greater{}, merit);
+            std::ranges::sort(order.first(largest.count));
+            std::ranges::copy(order.first(largest.count), launch.output<int32_t>(0));
+          },
+          size * sizeof(int32_t)};
 }
 
 Kernel bind(const op::MatMul& /*matmul*/, const Call& call) {
