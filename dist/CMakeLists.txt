@@ -4,12 +4,19 @@ tutti_folder(dist
   SOURCES
     buckets.cpp
     codec.cpp
-    codecs/fp16.cpp
+    codecs/halves.cpp
+    codecs/power_sgd.cpp
+    codecs/sparse.cpp
+    codecs/two_bit.cpp
     collectives.cpp
     communicator.cpp
+    fragments.cpp
     launcher.cpp
     mpi/communicator.cpp
     mpi/round.cpp
+    packing.cpp
+    simulation.cpp
+    topology.cpp
   LIBRARIES MPI::MPI_C)
 # Only the C interface is used. Open MPI 4's C++ bindings would need a library of their own.
 target_compile_definitions(tutti_dist PRIVATE OMPI_SKIP_MPICXX)

@@ -1,31 +1,67 @@
 #pragma once
 
 #include "core/options/registry.h"
-#include "core/tensor.h"
 #include "dist/communicator.h"
+#include "dist/packing.h"
 
 namespace tutti {
 
 /// How numbers are encoded on their way between ranks. A codec is made of tensor ops and
-/// collectives, so it is compiled with the step and runs on any device.
+/// collectives, so it is compiled with the step and runs on any device. Use it through a `Channel`.
 class Codec {
  public:
+  /// A flat float32 vector that every rank has its own version of.
+  struct Message {
+    const Tensor& flat;
+    const Packing& packing;
+    const Variables& state;  ///< From `make_state`.
+  };
+  struct Delivery {
+    Tensor sum;     ///< Of what the ranks sent, with the same bits on all of them.
+    Tensor unsent;  ///< What a lossy codec left out of this rank's message.
+  };
+
   virtual ~Codec() = default;
 
-  /// What the length of a tensor must be a multiple of.
-  int64_t length_multiple(int ranks) const { return ranks == 1 ? 1 : required_multiple(ranks); }
+  /// Whether it loses more than rounding would. What it leaves out is then sent with later
+  /// messages. A codec that is not lossy must carry a NaN or an infinity to every rank.
+  virtual bool is_lossy() const { return false; }
+  /// Whether it delays some entries so long that momentum is better applied before it.
+  virtual bool wants_momentum_first() const { return false; }
+  /// What the length of a message must be a multiple of.
+  virtual int64_t length_multiple(int /*ranks*/) const { return 1; }
+  /// What it keeps between messages of one packing, named after the pieces and equal on all ranks.
+  virtual Variables make_state(const Packing& /*packing*/, Backend& /*backend*/) const {
+    return {};
+  }
 
-  /// The sum over the ranks of a flat float32 tensor, with the same bits on all of them. Where any
-  /// rank's element is not finite, neither is the sum. One rank gets its tensor back as it is.
-  Tensor sum(Communicator& communicator, const Tensor& flat) const;
-
- protected:
-  // Both are called only for two ranks or more.
-  virtual int64_t required_multiple(int /*ranks*/) const { return 1; }
-  virtual Tensor exchange(Communicator& communicator, const Tensor& flat) const = 0;
+  virtual Delivery exchange(Communicator& communicator, const Message& message) const = 0;
+  /// This rank's share of the sum, as from `reduce_scatter`. A lossy codec need not offer it.
+  virtual Tensor sum_share(Communicator& communicator, const Tensor& flat) const;
 };
 
-/// The choices for `sync.compression`: `none` and `fp16`.
+/// The choices for `sync.compression`.
 Registry<Codec>& codecs();
+
+/// The codec `none`.
+const Codec& uncompressed();
+
+/// A message that is summed over the ranks again and again, and what its codec remembers.
+class Channel {
+ public:
+  /// The packing is padded as the codec requires of so many ranks.
+  Channel(const Codec& codec, const Packing& packing, int ranks, Backend& backend);
+
+  const Packing& packing() const { return packing_; }
+  /// With a lossy codec, what earlier messages left out is added first: error feedback.
+  Tensor sum(Communicator& communicator, const Tensor& flat) const;
+  SavedStates state() const;
+
+ private:
+  const Codec* codec_;
+  Packing packing_;
+  Variables state_;
+  Variable residual_;
+};
 
 }  // namespace tutti

@@ -51,6 +51,12 @@ class CollectiveRoutine : public Routine {
     }};
   }
 
+  std::optional<Tensors> backward(const Tensors& /*operands*/, const Tensors& /*results*/,
+                                  const Tensors& gradients) const override {
+    if (collective_ != Collective::all_reduce) return std::nullopt;
+    return Tensors{all_reduce(communicator_, gradients[0]).wait()};
+  }
+
   bool works_in_place() const override { return tutti::works_in_place(collective_); }
   bool is_asynchronous() const override { return true; }
   void poll() const override { communicator_.poll(); }
@@ -76,6 +82,25 @@ class CollectiveRoutine : public Routine {
   int root_;
   std::string path_ = ModulePath::current();
   mutable Communicator::Ticket ticket_{};
+};
+
+/// Work that is never done and always under way. Its one result is empty.
+class Polling : public Routine {
+ public:
+  explicit Polling(Communicator& communicator) : communicator_(communicator) {}
+
+  std::string name() const override { return "poll"; }
+  TensorTypes result_types(const TensorTypes& /*operands*/) const override {
+    return {{DType::uint8, {0}}};
+  }
+  Kernel bind(const Call& /*call*/, Backend& /*backend*/) const override {
+    return {[](const Launch&) {}};
+  }
+  bool is_asynchronous() const override { return true; }
+  void poll() const override { communicator_.poll(); }
+
+ private:
+  Communicator& communicator_;
 };
 
 Pending begin(Communicator& communicator, Collective collective, const Tensor& x, int root = 0) {
@@ -134,6 +159,11 @@ Pending all_gather(Communicator& communicator, const Tensor& x) {
 
 Pending reduce_scatter(Communicator& communicator, const Tensor& x) {
   return begin(communicator, Collective::reduce_scatter, x);
+}
+
+Pending keep_polling(Communicator& communicator) {
+  const auto routine = std::make_shared<Polling>(communicator);
+  return Pending(perform(op::CallOut{routine}, {})[0], routine);
 }
 
 int64_t bytes_to_send(const Graph& graph) {

@@ -33,7 +33,8 @@ class [[nodiscard]] Pending {
 
 /// The root's tensor. The other ranks' tensors give only the type.
 Pending broadcast(Communicator& communicator, const Tensor& x, int root = 0);
-/// The sum of the ranks' tensors, which are float32, float64, int32 or int64.
+/// The sum of the ranks' tensors, which are float32, float64, int32 or int64. It is the
+/// one collective that has a gradient.
 Pending all_reduce(Communicator& communicator, const Tensor& x);
 /// [size * k, ...] -> the same shape: rank i gets every rank's i-th group of k rows, in rank order.
 Pending all_to_all(Communicator& communicator, const Tensor& x);
@@ -41,6 +42,10 @@ Pending all_to_all(Communicator& communicator, const Tensor& x);
 Pending all_gather(Communicator& communicator, const Tensor& x);
 /// [size * k, ...] -> [k, ...]: rank i gets the i-th group of k rows of the sum.
 Pending reduce_scatter(Communicator& communicator, const Tensor& x);
+
+/// Makes the traced program poll the communicator between its kernels until the wait, for the sake
+/// of collectives that another program has started.
+Pending keep_polling(Communicator& communicator);
 
 /// What one run of a graph adds to its communicators' `bytes_sent`.
 int64_t bytes_to_send(const Graph& graph);

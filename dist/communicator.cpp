@@ -5,8 +5,6 @@
 
 #include <array>
 #include <climits>
-#include <cstdio>
-#include <cstdlib>
 
 #include "core/error.h"
 
@@ -18,32 +16,6 @@ std::string this_host() {
   gethostname(name.data(), HOST_NAME_MAX);
   return name.data();
 }
-
-/// A rank with nobody to talk to. If it is the only one, every collective is a copy.
-class LoneCommunicator : public Communicator {
- public:
-  explicit LoneCommunicator(int size) : Communicator({.size = size}) {}
-
-  void poll() override {}
-  void wait(Ticket /*ticket*/, Stream& /*stream*/) override {}
-  int64_t bytes_sent() const override { return 0; }
-
-  [[noreturn]] void abort(int status) override {
-    std::fflush(nullptr);
-    std::_Exit(status);
-  }
-
- private:
-  Ticket start_checked(const Transfer& transfer, Stream& stream) override {
-    if (size() > 1) {
-      throw Error(fmt::format("{}: an imaginary job cannot run", name_of(transfer.collective)));
-    }
-    if (transfer.output != transfer.input && transfer.count > 0) {
-      stream.copy(transfer.output, transfer.input, transfer.input_bytes());
-    }
-    return {};
-  }
-};
 
 }  // namespace
 
@@ -99,13 +71,6 @@ int64_t Communicator::bytes_to_send(const Transfer& transfer) const {
     case Collective::all_gather: elements = count * (size() - 1); break;
   }
   return elements * static_cast<int64_t>(size_of(transfer.dtype));
-}
-
-std::unique_ptr<Communicator> single_process() { return std::make_unique<LoneCommunicator>(1); }
-
-std::unique_ptr<Communicator> imaginary_job(int size) {
-  if (size < 1) throw Error(fmt::format("a job needs at least one rank, not {}", size));
-  return std::make_unique<LoneCommunicator>(size);
 }
 
 }  // namespace tutti

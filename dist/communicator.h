@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/backend.h"
 #include "core/dtype.h"
@@ -85,6 +86,14 @@ class Communicator {
   /// `IoError` that names the ranks not heard from, and the collective stays under way.
   virtual void wait(Ticket ticket, Stream& stream) = 0;
 
+  /// How long the host has been held up in waits, here and in all subgroups.
+  virtual Seconds time_waited() const { return {}; }
+
+  /// A communicator for some of the ranks, numbered in their order here. All ranks call this
+  /// together: each with the rising list of its own subgroup, or with none to get null. The result
+  /// must not outlive this communicator, and polling either moves both along.
+  virtual std::unique_ptr<Communicator> subgroup(const std::vector<int>& members) = 0;
+
   /// The payload that this rank has sent to others.
   virtual int64_t bytes_sent() const = 0;
   /// What a transfer adds to `bytes_sent`.
@@ -118,8 +127,5 @@ std::unique_ptr<Communicator> join_job();
 
 /// A job of one rank, whatever the launcher.
 std::unique_ptr<Communicator> single_process();
-
-/// Rank 0 of a job that does not exist, to plan for it. Collectives can be traced but not run.
-std::unique_ptr<Communicator> imaginary_job(int size);
 
 }  // namespace tutti

@@ -50,6 +50,17 @@ Command parse(int argc, const char* const* argv) {
   add_config_arguments(check, config);
   check.add_option("-n,--ranks", checking.ranks, "Plan for so many ranks")
       ->check(CLI::Range(1, 1 << 16));
+  check
+      .add_option("--ranks-per-host", checking.ranks_per_host, "Plan for hosts with so many ranks")
+      ->check(CLI::Range(1, 1 << 16));
+  check
+      .add_option("--link", checking.megabits_per_second,
+                  "Predict step times for a link of so many Mbit/s a rank")
+      ->check(CLI::PositiveNumber);
+  check
+      .add_option("--latency", checking.latency_milliseconds,
+                  "That link's latency in ms (default 0.1)")
+      ->check(CLI::NonNegativeNumber);
   check.add_flag("--graph", checking.shows_graph, "Also list the compiled step, node by node");
   CLI::App& eval =
       *app.add_subcommand("eval", "Print a run's metrics on a config's data.eval, as JSON");

@@ -71,10 +71,13 @@ void Console::warn(std::string_view line) { say(fmt::format("warning: {}", line)
 void Console::advance(const Progress& progress, bool is_report) {
   if (width_ == 0) {
     if (!is_report) return;
-    say(fmt::format("step {}/{}  epoch {}  loss {:.4f}  lr {:.3g}  {:.0f} samples/s  {} left",
-                    progress.step, progress.steps, progress.epoch, progress.loss,
-                    progress.learning_rate, progress.samples_per_second,
-                    format_duration(progress.seconds_left)));
+    say(fmt::format(
+        "step {}/{}  epoch {}  loss {:.4f}  lr {:.3g}  {:.0f} samples/s  "
+        "(compute {:.1f} ms, data {:.1f}, network {:.1f}, {} sent)  {} left",
+        progress.step, progress.steps, progress.epoch, progress.loss, progress.learning_rate,
+        progress.samples_per_second, progress.compute_seconds * 1e3, progress.data_seconds * 1e3,
+        progress.network_seconds * 1e3, format_bytes(progress.bytes_per_step),
+        format_duration(progress.seconds_left)));
     return;
   }
   const auto now = std::chrono::steady_clock::now();

@@ -5,12 +5,18 @@ tutti_folder(train
     diagnosis.cpp
     evaluator.cpp
     export.cpp
+    forecast.cpp
     job.cpp
     job_options.cpp
+    journal.cpp
     ledger.cpp
+    loss_scale.cpp
     optimizer.cpp
     replicas.cpp
     schedule.cpp
+    sync_plan.cpp
     task.cpp
+    time_sheet.cpp
     train_step.cpp
-    trainer.cpp)
+    trainer.cpp
+    updater.cpp)

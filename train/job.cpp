@@ -52,7 +52,7 @@ Job::Job(Setting resolved)
       optimizer(optimizers().create(config["optimizer"])),
       schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), steps,
                                                        sampler.steps_per_epoch()})),
-      codec(codecs().create(config["sync"]["compression"])) {
+      sync(config["sync"]) {
   task.check(training, sampler.batch_size(0));
   if (evaluation) {
     check_same_fields(config["data"], training, *evaluation);
@@ -66,6 +66,16 @@ int64_t Job::micro_batch_size(int ranks) const {
   return micro_batch_slice(sampler.batch_size(0), share(0, ranks), 0).size;
 }
 
+std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
+  if (sync.fragments && sampler.batch_size(0) < std::ssize(hosts)) {
+    config["sync"]["mode"].reject(
+        fmt::format("a batch of {} leaves some of the {} ranks nothing to train their replica on; "
+                    "raise train.batch_size, or use mode 'full'",
+                    sampler.batch_size(0), hosts.size()));
+  }
+  return sync.group_labels(hosts);
+}
+
 Facts Job::identity() const {
   Facts identity = defining_settings(job_options(), config);
   identity["the content of data.train"] = training.dataset().fingerprint();
@@ -77,7 +87,10 @@ Facts Job::shared_facts() const {
   facts["steps"] = std::to_string(steps);
   for (const char* section : {"eval", "checkpoint", "log"})
     facts[section] = to_string(config[section]);
-  facts["train.max_skipped_steps"] = config["train"]["max_skipped_steps"].text();
+  for (const std::string key : {"accumulate", "max_skipped_steps"})
+    facts["train." + key] = config["train"][key].text();
+  for (const std::string key : {"group", "shard_optimizer"})
+    facts["sync." + key] = config["sync"][key].text();
   if (evaluation) {
     facts["the content of data.eval"] = evaluation->dataset().fingerprint();
     facts["data.eval_transforms"] = to_string(config["data"]["eval_transforms"]);

@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "dist/codec.h"
 #include "train/agreement.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
+#include "train/sync_plan.h"
 #include "train/task.h"
 
 namespace tutti {
@@ -19,6 +19,8 @@ struct Job {
   Share share(int rank, int ranks) const;
   /// The samples in the largest micro-batch of any rank.
   int64_t micro_batch_size(int ranks) const;
+  /// Each rank's group, given each rank's host. Throws an `InputError` if the job cannot run so.
+  std::vector<int> group_labels(const std::vector<int>& hosts) const;
   /// What a resumed run must have in common with its checkpoint: the settings that are not
   /// operational, and the training data's fingerprint.
   Facts identity() const;
@@ -33,7 +35,7 @@ struct Job {
   Task task;
   std::unique_ptr<Optimizer> optimizer;
   std::unique_ptr<Schedule> schedule;
-  std::unique_ptr<Codec> codec;
+  SyncPlan sync;
 };
 
 /// The config's `data.workers`, and this rank's share of each batch.

@@ -1,11 +1,11 @@
 #include "train/job_options.h"
 
-#include "dist/codec.h"
 #include "io/data/pipeline.h"
 #include "models/loss.h"
 #include "models/networks.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
+#include "train/sync_plan.h"
 
 namespace tutti {
 namespace {
@@ -30,20 +30,11 @@ Option train_section() {
        positive("max_skipped_steps", "So many non-finite steps in a row end the job.")
            .defaults_to(10)
            .operational(),
-       choice("precision", "The arithmetic.", {"fp32"}).defaults_to("fp32"),
+       choice("precision", "The type of products and convolutions. Weights stay fp32.",
+              {"fp32", "tf32", "bf16", "fp16"})
+           .defaults_to("fp32"),
        either("threads", "Compute threads for each rank.", {word("auto"), positive().at_most(4096)})
            .defaults_to("auto")
-           .operational()});
-}
-
-Option sync_section() {
-  return section(
-      "sync", "What the ranks exchange.",
-      {choice("mode", "`full` averages gradients at every step.", {"full"}).defaults_to("full"),
-       component("compression", "How they are encoded.", codecs()).defaults_to("none"),
-       duration("timeout", "The longest wait for one collective.")
-           .defaults_to("10m")
-           .above(0)
            .operational()});
 }
 
@@ -84,7 +75,7 @@ const Option& job_options() {
        component("loss", "What training lowers.", losses()).defaults_to("cross_entropy"),
        component("optimizer", "The update rule.", optimizers()).defaults_to("sgd"),
        component("schedule", "How the learning rate changes.", schedules()).defaults_to("constant"),
-       train_section(), sync_section(), eval_section(), checkpoint_section(),
+       train_section(), sync_options(), eval_section(), checkpoint_section(),
        section("log", "Reports.",
                {positive("every", "Steps between lines of metrics.").defaults_to(50)})
            .operational()});

@@ -35,10 +35,8 @@ std::map<std::string, double> Ledger::counters() const {
 void Ledger::enter(const StepOutcome& outcome) {
   if (outcome.is_skipped) {
     ++skipped_steps;
-    ++skipped_in_a_row;
     return;
   }
-  skipped_in_a_row = 0;
   loss_sum += outcome.loss_sum;
   loss_weight += outcome.loss_weight;
 }

@@ -1,5 +1,6 @@
 #include "train/optimizer.h"
 
+#include "core/context.h"
 #include "core/ops.h"
 
 namespace tutti {
@@ -23,15 +24,18 @@ class Sgd final : public Optimizer {
     return {"momentum"};
   }
 
+  bool is_linear() const override { return true; }
+
+  Tensor direction(const Tensor& weight, const Tensor& gradient, Tensors& slots) const override {
+    Tensor pull = with_decay(gradient, weight, decay_);
+    if (momentum_ == 0) return pull;
+    const Tensor& velocity = slots[0] = (slots[0] * momentum_) + pull;
+    return nesterov_ ? pull + (velocity * momentum_) : velocity;
+  }
+
   Tensor update(const Tensor& weight, const Tensor& gradient, Tensors& slots,
                 const Progress& progress) const override {
-    Tensor direction = with_decay(gradient, weight, decay_);
-    if (momentum_ != 0) {
-      Tensor& velocity = slots[0];
-      velocity = (velocity * momentum_) + direction;
-      direction = nesterov_ ? direction + (velocity * momentum_) : velocity;
-    }
-    return weight - (direction * progress.learning_rate);
+    return weight - (direction(weight, gradient, slots) * progress.learning_rate);
   }
 
  private:
@@ -98,6 +102,11 @@ Options adam_options(double decay) {
 }
 
 }  // namespace
+
+Tensor Optimizer::direction(const Tensor& /*weight*/, const Tensor& /*gradient*/,
+                            Tensors& /*slots*/) const {
+  refuse("optimizer", "it is not linear, so it has no direction apart from its update");
+}
 
 Registry<Optimizer>& optimizers() {
   static auto registry = [] {

@@ -6,7 +6,8 @@
 namespace tutti {
 
 /// An update rule. It is a pure function of tensors, which the compiler turns into one pass over
-/// each weight; the training step owns the state. Its settings must include `lr`.
+/// each weight; the training step owns the state. Its settings must include `lr`. It must
+/// treat each element alike, since with sharding a "weight" is a stretch of several.
 class Optimizer {
  public:
   struct Progress {
@@ -21,6 +22,12 @@ class Optimizer {
   /// Returns the new weight, and replaces each slot by its new value.
   virtual Tensor update(const Tensor& weight, const Tensor& gradient, Tensors& slots,
                         const Progress& progress) const = 0;
+
+  /// Whether `update` is `weight - learning_rate * direction(...)`, and that is linear in the
+  /// gradient and the slots. Each rank can then apply it before the exchange.
+  virtual bool is_linear() const { return false; }
+  /// Replaces the slots as `update` does. Only a linear optimiser need offer it.
+  virtual Tensor direction(const Tensor& weight, const Tensor& gradient, Tensors& slots) const;
 };
 
 /// The choices for `optimizer`. Each computes what PyTorch's does, with the same defaults.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/ops.h"
 #include "dist/collectives.h"
 #include "train/agreement.h"
@@ -9,26 +11,28 @@
 namespace tutti {
 namespace {
 
+/// int64 [ranks, 2] in the group "ranks": whether each rank has samples, and its leader.
+constexpr const char* kSeats = "seats";
+
 Tensor on_host(const Variable& variable) { return variable.data().to(cpu_backend()); }
 
-NamedTensors named(const Variables& variables) {
-  NamedTensors tensors;
-  for (const Variable& variable : variables) tensors[variable.name()] = on_host(variable);
-  return tensors;
+const Tensor* find(const Checkpoint& checkpoint, const std::string& group,
+                   const std::string& name) {
+  const auto tensors = checkpoint.groups.find(group);
+  return tensors != checkpoint.groups.end() && tensors->second.contains(name)
+             ? &tensors->second.at(name)
+             : nullptr;
 }
 
-const Tensor& stored(const Checkpoint& checkpoint, const std::string& group,
-                     const std::string& name, const TensorType& type) {
-  const auto tensors = checkpoint.groups.find(group);
-  if (tensors == checkpoint.groups.end() || !tensors->second.contains(name)) {
+Tensor checked(const Checkpoint& checkpoint, const Tensor* tensor, const std::string& name,
+               const TensorType& type) {
+  if (tensor == nullptr)
     throw InputError(fmt::format("the checkpoint of step {} has no '{}'", checkpoint.step, name));
-  }
-  const Tensor& tensor = tensors->second.at(name);
-  if (tensor.type() != type) {
+  if (tensor->type() != type) {
     throw InputError(fmt::format("'{}' is {} in the checkpoint of step {}, but {} here", name,
-                                 to_string(tensor.type()), checkpoint.step, to_string(type)));
+                                 to_string(tensor->type()), checkpoint.step, to_string(type)));
   }
-  return tensor;
+  return *tensor;
 }
 
 TensorType stacked(TensorType type, int ranks) {
@@ -36,79 +40,179 @@ TensorType stacked(TensorType type, int ranks) {
   return type;
 }
 
+bool has_voice(Sharing sharing, int rank, const Replicas::Seat& seat) {
+  return sharing == Sharing::averaged ? seat.has_samples : seat.leader == rank;
+}
+
+/// The one tensor that stands for all of the checkpoint's ranks.
+Tensor folded(const Checkpoint& checkpoint, const std::string& name, const TensorType& type,
+              Sharing sharing) {
+  for (const char* group : {"model", "training"}) {
+    if (const Tensor* tensor = find(checkpoint, group, name))
+      return checked(checkpoint, tensor, name, type);
+  }
+  const int ranks = checkpoint.world_size;
+  const Tensor stack =
+      checked(checkpoint, find(checkpoint, "ranks", name), name, stacked(type, ranks));
+  const Tensor seats =
+      checked(checkpoint, find(checkpoint, "ranks", kSeats), kSeats, {DType::int64, {ranks, 2}});
+  std::vector<int64_t> voices;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::vector<double> seat = select(seats, 0, rank).values();
+    if (has_voice(sharing, rank, {seat[0] != 0, static_cast<int>(seat[1])})) voices.push_back(rank);
+  }
+  return mean(take(stack, 0, Tensor::from({std::ssize(voices)}, voices)), {0});
+}
+
+std::string name_of(const SavedState& state, const Piece& piece) {
+  return state.variable.name() + "." + piece.name;
+}
+
 }  // namespace
 
 void load_group(const Checkpoint& checkpoint, const std::string& group,
                 const Variables& variables) {
-  for (const Variable& variable : variables)
-    variable.assign(stored(checkpoint, group, variable.name(), variable.type()));
+  for (const Variable& variable : variables) {
+    variable.assign(checked(checkpoint, find(checkpoint, group, variable.name()), variable.name(),
+                            variable.type()));
+  }
 }
 
-Replicas::Replicas(Variables model, Variables training, Communicator& communicator, bool active)
-    : model_(std::move(model)),
-      training_(std::move(training)),
-      communicator_(communicator),
-      active_(active) {
-  for (const Variables* group : {&model_, &training_}) {
-    for (const Variable& variable : *group) {
-      if (variable.sharing() != Sharing::replicated && communicator.size() > 1)
-        own_.push_back(variable);
+Replicas::Replicas(const Variables& model, SavedStates training, Communicator& communicator,
+                   const Seat& seat)
+    : communicator_(communicator), seat_(seat) {
+  for (const Variable& variable : model) {
+    if (!is_own(model_.emplace_back(SavedState{variable}))) continue;
+    own_.push_back({variable});
+    own_model_.push_back(variable);
+  }
+  for (SavedState& state : training) (is_own(state) ? own_ : common_).push_back(std::move(state));
+}
+
+bool Replicas::is_own(const SavedState& state) const {
+  const Sharing sharing = state.variable.sharing();
+  return communicator_.size() > 1 &&
+         (sharing == Sharing::averaged || sharing == Sharing::per_replica);
+}
+
+Tensor Replicas::seats() const {
+  return all_gather(communicator_,
+                    Tensor::from<int64_t>({1, 2}, {seat_.has_samples ? 1 : 0, seat_.leader}))
+      .wait();
+}
+
+/// Whole host tensors by name: shards are gathered, and pieces put together.
+NamedTensors Replicas::collect(const SavedStates& states) const {
+  NamedTensors tensors;
+  for (const SavedState& state : states) {
+    Tensor data = on_host(state.variable);
+    if (state.variable.sharing() == Sharing::sharded) data = all_gather(communicator_, data).wait();
+    if (state.packing.pieces.empty()) tensors[state.variable.name()] = data;
+    for (const Piece& piece : state.packing.pieces) {
+      Tensor& whole = tensors[name_of(state, piece)];
+      if (!whole.defined()) whole = Tensor::empty({DType::float32, piece.type.shape});
+      slice(flatten(whole), 0, piece.first, piece.first + piece.count).copy_from(piece.in(data));
     }
+  }
+  return tensors;
+}
+
+void Replicas::assign(const SavedStates& states, const NamedTensors& tensors) const {
+  for (const SavedState& state : states) {
+    if (state.packing.pieces.empty()) {
+      state.variable.assign(tensors.at(state.variable.name()));
+      continue;
+    }
+    const bool is_shard = state.variable.sharing() == Sharing::sharded;
+    const Packing packing =
+        is_shard ? state.packing.part(communicator_.rank(), communicator_.size()) : state.packing;
+    Tensors wholes(state.packing.pieces.back().tensor + 1);
+    for (const Piece& piece : packing.pieces)
+      wholes[piece.tensor] = cast(tensors.at(name_of(state, piece)), piece.type.dtype);
+    state.variable.assign(packing.pack(wholes));
   }
 }
 
 void Replicas::with_consensus(const std::function<void()>& work) const {
-  const auto sum_over_active = [this](const Tensor& x) {
-    return all_reduce(communicator_, active_ ? x : zeros(x.type()).clone()).wait();
-  };
-  const double voices = sum_over_active(Tensor::scalar(1, DType::float64)).item().real();
+  std::map<Sharing, double> voices;
   Tensors kept;
-  for (const Variable& variable : own_) {
+  for (const Variable& variable : own_model_) {
+    const auto sum_of_voices = [&](const Tensor& x) {
+      const bool counts = has_voice(variable.sharing(), communicator_.rank(), seat_);
+      return all_reduce(communicator_, counts ? x : zeros(x.type())).wait();
+    };
+    double& count = voices[variable.sharing()];
+    if (count == 0) count = sum_of_voices(Tensor::scalar(1, DType::float64)).item().real();
     kept.push_back(on_host(variable).clone());
-    variable.assign(sum_over_active(kept.back()) / voices);
+    variable.assign(sum_of_voices(kept.back()) / count);
   }
   work();
-  for (size_t i = 0; i < own_.size(); ++i) own_[i].assign(kept[i]);
+  for (size_t i = 0; i < kept.size(); ++i) own_model_[i].assign(kept[i]);
 }
 
 void Replicas::gather(const std::function<void(std::map<std::string, NamedTensors>)>& save) const {
   std::map<std::string, NamedTensors> groups;
-  for (const Variable& variable : own_) {
-    groups["ranks"][variable.name()] =
-        all_gather(communicator_, unsqueeze(on_host(variable), 0)).wait();
+  if (!own_.empty()) groups["ranks"][kSeats] = seats();
+  for (const auto& [name, tensor] : collect(own_)) {
+    Tensor stack = all_gather(communicator_, unsqueeze(tensor, 0)).wait();
+    if (communicator_.rank() == 0) groups["ranks"][name] = std::move(stack);
   }
+  groups["training"] = collect(common_);
   with_consensus([&] {
     together(communicator_, [&] {
       if (communicator_.rank() > 0) return;
-      groups["model"] = named(model_);
-      groups["training"] = named(training_);
+      groups["model"] = collect(model_);
       save(std::move(groups));
     });
   });
 }
 
-void Replicas::distribute(const Checkpoint* checkpoint) const {
-  Tensors stacks;
-  together(communicator_, [&] {
-    if (checkpoint == nullptr) return;
-    load_group(*checkpoint, "model", model_);
-    load_group(*checkpoint, "training", training_);
-    if (checkpoint->world_size != communicator_.size()) return;
-    for (const Variable& variable : own_) {
-      stacks.push_back(stored(*checkpoint, "ranks", variable.name(),
-                              stacked(variable.type(), communicator_.size())));
+void Replicas::share_model() const {
+  for (const SavedState& state : model_)
+    state.variable.assign(broadcast(communicator_, on_host(state.variable)).wait());
+}
+
+bool Replicas::restore(const Checkpoint* checkpoint) const {
+  const Tensor seats_now = seats();
+  const Tensor* seats_then = checkpoint != nullptr ? find(*checkpoint, "ranks", kSeats) : nullptr;
+  const bool is_same = seats_then != nullptr && seats_then->values() == seats_now.values();
+  const bool keeps_own = !broadcast(communicator_, is_same ? "same" : "").empty();
+
+  // Rank 0 reads all that it will send before it sends anything, so that a fault ends all ranks.
+  const auto hand_out = [&](const SavedStates& states, bool as_stacks) {
+    NamedTensors tensors = collect(states);
+    std::map<std::string, Sharing> sharings;
+    for (const SavedState& state : states) {
+      sharings[state.variable.name()] = state.variable.sharing();
+      for (const Piece& piece : state.packing.pieces)
+        sharings[name_of(state, piece)] = state.variable.sharing();
     }
-  });
-  for (const Variables* group : {&model_, &training_}) {
-    for (const Variable& variable : *group)
-      variable.assign(broadcast(communicator_, on_host(variable)).wait());
-  }
-  if (broadcast(communicator_, stacks.empty() ? "" : "stacks").empty()) return;
-  for (size_t i = 0; i < own_.size(); ++i) {
-    const Tensor stack =
-        stacks.empty() ? Tensor::empty(stacked(own_[i].type(), communicator_.size())) : stacks[i];
-    own_[i].assign(select(broadcast(communicator_, stack).wait(), 0, communicator_.rank()));
-  }
+    const auto type_sent = [&](const Tensor& own) {
+      return as_stacks ? stacked(own.type(), communicator_.size()) : own.type();
+    };
+    NamedTensors stored;
+    together(communicator_, [&] {
+      if (checkpoint == nullptr) return;
+      for (const auto& [name, own] : tensors) {
+        stored[name] =
+            as_stacks ? checked(*checkpoint, find(*checkpoint, "ranks", name), name, type_sent(own))
+                      : folded(*checkpoint, name, own.type(), sharings[name]);
+      }
+    });
+    for (auto& [name, own] : tensors) {
+      own = broadcast(communicator_,
+                      checkpoint != nullptr ? stored[name] : Tensor::empty(type_sent(own)))
+                .wait();
+      if (as_stacks) own = select(own, 0, communicator_.rank()).clone();
+    }
+    assign(states, tensors);
+  };
+  SavedStates shared = common_;
+  std::ranges::copy_if(model_, std::back_inserter(shared),
+                       [this](const SavedState& state) { return !is_own(state); });
+  hand_out(shared, false);
+  hand_out(own_, keeps_own);
+  return seats_then != nullptr && !is_same;
 }
 
 }  // namespace tutti

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/variable.h"
 #include "dist/communicator.h"
+#include "dist/packing.h"
 #include "io/checkpoint/checkpoint.h"
 
 namespace tutti {
@@ -9,28 +9,44 @@ namespace tutti {
 /// A run's variables as they are spread over the ranks. All ranks make each call together.
 ///
 /// A checkpoint has up to three groups: "model", the model as evaluation and export see it;
-/// "training", the rest of the state; and "ranks", every rank's own copy of what is not replicated.
+/// "training", the rest of what the ranks have in common; and "ranks", a stack of every rank's own
+/// copy of each tensor that they do not.
 class Replicas {
  public:
-  /// A rank that never gets a sample has nothing to add to a mean, and is not `active`.
-  Replicas(Variables model, Variables training, Communicator& communicator, bool active);
+  /// Where a rank stands, which decides whether its copies count in a mean.
+  struct Seat {
+    bool has_samples;
+    int leader;  ///< The first rank of its group.
+  };
 
-  /// Calls `work` while each averaged variable holds its mean over the ranks. Afterwards every
-  /// rank has its own values again, so training goes on undisturbed.
+  Replicas(const Variables& model, SavedStates training, Communicator& communicator,
+           const Seat& seat);
+
+  /// Calls `work` while the model holds the mean of the ranks' models. Afterwards every rank has
+  /// its own again, so training goes on undisturbed.
   void with_consensus(const std::function<void()>& work) const;
 
   /// Calls `save` on rank 0 with the groups of a checkpoint, which last for that call.
   void gather(const std::function<void(std::map<std::string, NamedTensors>)>& save) const;
-  /// Gives every rank its state from a checkpoint, which only rank 0 has. If that was written by
-  /// another number of ranks, each starts from the consensus. Without one, all take rank 0's model.
-  void distribute(const Checkpoint* checkpoint) const;
+
+  /// Gives every rank rank 0's model.
+  void share_model() const;
+  /// Gives every rank its state from a checkpoint, which only rank 0 has. If the ranks sat
+  /// otherwise then, their own copies are folded into a mean for all, and this returns true.
+  bool restore(const Checkpoint* checkpoint) const;
 
  private:
-  Variables model_;
-  Variables training_;
-  Variables own_;  ///< Those of both that are not replicated.
+  bool is_own(const SavedState& state) const;
+  NamedTensors collect(const SavedStates& states) const;
+  void assign(const SavedStates& states, const NamedTensors& tensors) const;
+  Tensor seats() const;
+
+  SavedStates model_;
+  SavedStates common_;  ///< Of the training state.
+  SavedStates own_;     ///< Of both.
+  Variables own_model_;
   Communicator& communicator_;
-  bool active_;
+  Seat seat_;
 };
 
 /// Sets each variable from a checkpoint's group. Throws an `InputError` if one is not there.

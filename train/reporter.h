@@ -13,6 +13,12 @@ struct Progress {
   double learning_rate = 0;
   double samples_per_second = 0;
   double seconds_left = 0;
+
+  // Only a report has these: the means over its steps and over the ranks.
+  double compute_seconds = 0;
+  double data_seconds = 0;
+  double network_seconds = 0;
+  int64_t bytes_per_step = 0;
 };
 
 /// Where a run speaks to its user. This one says nothing, which suits every rank but the first.

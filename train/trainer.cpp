@@ -12,6 +12,7 @@
 #include "train/archive.h"
 #include "train/diagnosis.h"
 #include "train/evaluator.h"
+#include "train/journal.h"
 #include "train/replicas.h"
 
 namespace tutti {
@@ -34,7 +35,7 @@ class Trainer {
         communicator_(communicator),
         reporter_(reporter),
         arena_(std::make_shared<Arena>(backend)),
-        log_every_(job.config["log"]["every"].integer()),
+
         checkpoint_every_(job.config["checkpoint"]["every"]) {}
 
   void run(const std::string& config_text) {
@@ -44,7 +45,7 @@ class Trainer {
     Loader::Plan plan = loader_plan(job_.config, communicator_.rank(), communicator_.size());
     plan.first_step = done_;
     Loader loader(job_.training, job_.sampler, plan, arena_->backend());
-    speed_.skip_pause();
+    journal_->skip_pause();
     while (done_ < job_.steps) {
       step_->run(done_++, loader, is_time_to_save());
       // One step stays in flight, so that the device has work while the host reads the last.
@@ -54,7 +55,7 @@ class Trainer {
       absorb_outcomes(0);
       if (evaluates) evaluate();
       if (is_checkpoint_step()) save();
-      speed_.skip_pause();
+      journal_->skip_pause();
     }
     finish();
   }
@@ -62,14 +63,18 @@ class Trainer {
  private:
   void prepare() {
     require_agreement(communicator_, job_.shared_facts());
+    std::vector<int> groups = host_labels(communicator_);
+    together(communicator_, [&] { groups = job_.group_labels(groups); });
+    topology_.emplace(communicator_, groups);
     together(communicator_, [&] {
-      step_.emplace(job_, communicator_, arena_);
-      bytes_per_step_ = bytes_to_send(step_->prepare().graph());
+      step_.emplace(job_, job_.sync, *topology_, arena_);
+      step_->prepare();
       if (job_.evaluation)
         evaluator_.emplace(job_.task, *job_.evaluation, job_.config, communicator_, arena_);
     });
-    const bool is_active = communicator_.rank() < job_.sampler.batch_size(0);
-    replicas_.emplace(job_.task.model().state(), step_->state(), communicator_, is_active);
+    const Replicas::Seat seat{communicator_.rank() < job_.sampler.batch_size(0),
+                              topology_->leader()};
+    replicas_.emplace(job_.task.model().state(), step_->state(), communicator_, seat);
   }
 
   /// Gives every rank the state to start from. Returns false if nothing is left to do.
@@ -93,30 +98,39 @@ class Trainer {
       return false;
     }
     done_ = static_cast<int64_t>(counters["step"]);
-    ledger_ = Ledger::from_counters(counters);
+    const Ledger ledger = Ledger::from_counters(counters);
 
-    const Checkpoint* checkpoint = archive_ ? archive_->resumed() : nullptr;
     report_plan(job_, *step_, communicator_.size(), reporter_);
-    if (checkpoint != nullptr) report_resumption(*checkpoint);
-    ledger_.planned_steps = static_cast<double>(job_.steps);
-    replicas_->distribute(checkpoint);
+    const Checkpoint* checkpoint = archive_ ? archive_->resumed() : nullptr;
+    if (done_ == 0) {
+      replicas_->share_model();
+    } else if (const bool has_folded = replicas_->restore(checkpoint); checkpoint != nullptr) {
+      report_resumption(*checkpoint, has_folded, ledger);
+    }
     on_first_rank([&] { archive_->begin(); });
+    journal_.emplace(job_, communicator_, topology_->is_leader(), ledger,
+                     archive_ ? &*archive_ : nullptr, reporter_);
     return true;
   }
 
-  void report_resumption(const Checkpoint& checkpoint) const {
+  void report_resumption(const Checkpoint& checkpoint, bool has_folded,
+                         const Ledger& ledger) const {
     reporter_.say(fmt::format("resuming from the checkpoint of step {}", checkpoint.step));
     if (checkpoint.world_size != communicator_.size()) {
-      reporter_.say(fmt::format(
-          "the number of ranks goes from {} to {}: the global batch stays, and each rank's own "
-          "state starts from the old ranks' mean",
-          checkpoint.world_size, communicator_.size()));
+      reporter_.say(
+          fmt::format("the number of ranks goes from {} to {}, with the same global batch",
+                      checkpoint.world_size, communicator_.size()));
     }
-    if (ledger_.planned_steps != static_cast<double>(job_.steps)) {
+    if (has_folded) {
+      reporter_.say(
+          "the old ranks' own replicas, residuals and statistics are folded into their mean, which "
+          "every rank starts from");
+    }
+    if (ledger.planned_steps != static_cast<double>(job_.steps)) {
       reporter_.say(
           fmt::format("the run goes from {} steps to {}: from here on, the schedule is recomputed "
                       "for the new length",
-                      ledger_.planned_steps, job_.steps));
+                      ledger.planned_steps, job_.steps));
     }
   }
 
@@ -139,67 +153,24 @@ class Trainer {
   }
 
   void absorb_outcomes(int left_pending) {
+    // Replicas that step on their own do not hear of the wish, and meet for it only now and then.
+    constexpr int64_t kStepsBetweenMeetings = 32;
     while (step_->pending() > left_pending) {
       const StepOutcome outcome = step_->take_outcome();
-      if (!first_step_at_) first_step_at_ = std::chrono::system_clock::now();
-      ledger_.enter(outcome);
-      ledger_.bytes_sent += static_cast<double>(bytes_per_step_);
-      speed_.count_step(job_.sampler.batch_size(outcome.step), ledger_);
-      save_requested_ |= outcome.wants_checkpoint;
-      if (outcome.is_skipped) report_skip(outcome);
-      report(outcome);
+      journal_->enter(outcome);
+      if (!outcome.is_local) {
+        save_requested_ |= outcome.wants_checkpoint;
+      } else if (checkpoint_every_.is_duration() &&
+                 (outcome.step + 1) % kStepsBetweenMeetings == 0) {
+        save_requested_ |=
+            !broadcast(communicator_, outcome.wants_checkpoint ? "save" : "").empty();
+      }
     }
-  }
-
-  void report_skip(const StepOutcome& outcome) const {
-    const std::string cause = archive_ ? explain_skip(job_, outcome) : "";
-    // However short a run is, it has failed if it made no update at all.
-    const int64_t limit = std::min(job_.config["train"]["max_skipped_steps"].integer(), job_.steps);
-    if (ledger_.skipped_in_a_row >= static_cast<double>(limit)) {
-      throw JobError(fmt::format("stopped at step {}, after {} skipped steps in a row: {}",
-                                 outcome.step + 1, ledger_.skipped_in_a_row, cause),
-                     ExitStatus::failed);
-    }
-    reporter_.warn(fmt::format("step {} skipped: {}", outcome.step + 1, cause));
-  }
-
-  void report(const StepOutcome& outcome) {
-    const int64_t step = outcome.step + 1;
-    const double speed = speed_.samples_per_second(ledger_);
-    const auto samples_left =
-        job_.sampler.samples_before(job_.steps) - job_.sampler.samples_before(step);
-    const Progress progress{.step = step,
-                            .steps = job_.steps,
-                            .epoch = job_.sampler.epoch_of(outcome.step),
-                            .loss = ledger_.loss_sum / ledger_.loss_weight,
-                            .learning_rate = job_.schedule->rate(outcome.step),
-                            .samples_per_second = speed,
-                            .seconds_left = static_cast<double>(samples_left) / speed};
-    const bool is_report = step % log_every_ == 0 || step == job_.steps;
-    reporter_.advance(progress, is_report);
-    if (!is_report) return;
-    log(step, "train",
-        Record()
-            .set("loss", progress.loss)
-            .set("lr", progress.learning_rate)
-            .set("gradient_norm", outcome.gradient_norm)
-            .set("samples", job_.sampler.samples_before(step))
-            .set("samples_per_second", speed)
-            .set("skipped_steps", static_cast<int64_t>(ledger_.skipped_steps)));
-    ledger_.loss_sum = ledger_.loss_weight = 0;
-  }
-
-  void log(int64_t step, std::string_view split, const Record& metrics) const {
-    if (archive_)
-      archive_->log(step, Record()
-                              .set("epoch", job_.sampler.epoch_of(step - 1))
-                              .set("split", split)
-                              .update(metrics));
   }
 
   void evaluate() {
     replicas_->with_consensus([&] { evaluation_ = evaluator_->run(); });
-    log(done_, "eval", evaluation_->record());
+    journal_->log(done_, "eval", evaluation_->record());
     const std::string accuracy =
         evaluation_->accuracy ? fmt::format(", accuracy {:.2f}%", *evaluation_->accuracy * 100)
                               : "";
@@ -212,8 +183,10 @@ class Trainer {
   }
 
   void save() {
+    if (Fragments* fragments = step_->fragments()) fragments->settle();
+    const Ledger& ledger = journal_->ledger();
     replicas_->gather([&](auto groups) {
-      archive_->save(done_, communicator_.size(), ledger_, std::move(groups));
+      archive_->save(done_, communicator_.size(), ledger, std::move(groups));
     });
     saved_at_ = Clock::now();
     save_requested_ = false;
@@ -231,18 +204,10 @@ class Trainer {
   }
 
   Record summary() const {
-    Record record;
-    record.set("steps", done_)
-        .set("samples", job_.sampler.samples_before(done_))
-        .set("skipped_steps", static_cast<int64_t>(ledger_.skipped_steps))
-        .set("world_size", communicator_.size())
+    Record record = journal_->summary();
+    record.set("world_size", communicator_.size())
         .set("device", arena_->backend().name())
-        .set("samples_per_second", speed_.samples_per_second(ledger_))
-        .set("bytes_sent", static_cast<int64_t>(ledger_.bytes_sent))
         .set("peak_rss_bytes", peak_memory_of_any_rank(communicator_));
-    if (first_step_at_)
-      record.set("first_step_unix_time",
-                 std::chrono::duration<double>(first_step_at_->time_since_epoch()).count());
     if (evaluation_) record.set("eval", evaluation_->record());
     return record;
   }
@@ -257,20 +222,20 @@ class Trainer {
   Communicator& communicator_;
   Reporter& reporter_;
   std::shared_ptr<Arena> arena_;
-  int64_t log_every_;
+
   const Setting& checkpoint_every_;
 
+  std::optional<Topology> topology_;
   std::optional<TrainStep> step_;
   std::optional<Evaluator> evaluator_;
   std::optional<Replicas> replicas_;
   std::optional<Archive> archive_;  ///< On rank 0.
-  int64_t bytes_per_step_ = 0;
+  std::optional<Journal> journal_;
 
   int64_t done_ = 0;  ///< Steps enqueued.
-  Ledger ledger_;
-  Speedometer speed_;
+
   std::optional<Evaluation> evaluation_;
-  std::optional<std::chrono::system_clock::time_point> first_step_at_;
+
   Clock::time_point saved_at_ = Clock::now();
   bool save_requested_ = false;
 };
@@ -294,11 +259,13 @@ void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& rep
       ranks, last.micro_batches, micro_batch, job.steps, job.sampler.steps_per_epoch()));
 
   constexpr int64_t kLeastForBatchNorm = 8;
-  if (step.uses_batch_statistics() && smallest < kLeastForBatchNorm) {
+  const bool is_global = job.sync.has_global_batch_norm;
+  if (step.uses_batch_statistics() &&
+      (is_global ? batch / last.micro_batches : smallest) < kLeastForBatchNorm) {
     reporter.warn(
         fmt::format("batch norm sees only {} samples at a time, so its statistics are noisy; raise "
-                    "train.batch_size, or use fewer ranks or micro-batches",
-                    micro_batch));
+                    "train.batch_size, use fewer micro-batches, or set sync.batch_norm",
+                    is_global ? std::to_string(batch / last.micro_batches) : micro_batch));
   }
   if (!step.unreached().empty()) {
     std::vector<std::string> names;

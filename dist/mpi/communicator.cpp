@@ -21,6 +21,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <numeric>
 #include <thread>
 
 #include "core/error.h"
@@ -80,39 +81,81 @@ std::string list_ranks(std::span<const int> ranks) {
                      shown < ranks.size() ? fmt::format(" and {} more", ranks.size() - shown) : "");
 }
 
+Membership membership_in(MPI_Comm ranks) {
+  Membership membership;
+  check_mpi(MPI_Comm_rank(ranks, &membership.rank));
+  check_mpi(MPI_Comm_size(ranks, &membership.size));
+  MPI_Comm host = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host));
+  check_mpi(MPI_Comm_rank(host, &membership.local_rank));
+  check_mpi(MPI_Comm_size(host, &membership.local_size));
+  check_mpi(MPI_Comm_free(&host));
+  return membership;
+}
+
 /// A collective from its start until its wait. An idle one keeps its memory for the next.
 struct Operation {
   enum class Stage : uint8_t { idle, scatter, gather, done };
 
+  Round round;
   Stage stage = Stage::idle;
   Communicator::Ticket ticket{};
   Transfer transfer{};
-  Round round;
   std::vector<std::byte> addends;  ///< The other ranks' versions of this rank's share.
 };
 using Stage = Operation::Stage;
 
+class MpiCommunicator;
+
+/// A job's communicator and its subgroups. A wait in one must move all along, or two ranks that
+/// wait in different ones could each lack the other's second round.
+struct Family {
+  std::vector<MpiCommunicator*> members;
+  Communicator::Seconds waited{};
+};
+
 class MpiCommunicator : public Communicator {
  public:
-  explicit MpiCommunicator(Membership membership) : Communicator(membership) {}
+  /// `job_ranks` gives each rank's number in the whole job.
+  MpiCommunicator(Membership membership, MPI_Comm ranks, std::vector<int> job_ranks,
+                  std::shared_ptr<Family> family)
+      : Communicator(membership),
+        ranks_(ranks),
+        job_ranks_(std::move(job_ranks)),
+        family_(std::move(family)) {
+    family_->members.push_back(this);
+  }
 
   /// MPI_Finalize has no deadline, so it is called only once all ranks are known to be here.
-  /// Without it, the launcher ends the other ranks when this one exits.
+  /// Without it, the launcher ends the other ranks when this one exits. It frees the subgroups.
   ~MpiCommunicator() override {
+    std::erase(family_->members, this);
     const bool is_idle = std::ranges::all_of(
         operations_, [](const Operation& operation) { return operation.stage == Stage::idle; });
-    if (!is_idle || std::uncaught_exceptions() > 0) return;
-    MPI_Request barrier = MPI_REQUEST_NULL;
-    MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
-    const bool all_are_here = repeat_until(timeout(), [&] {
-      int done = 0;
-      return MPI_Test(&barrier, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done != 0;
-    });
-    if (all_are_here) MPI_Finalize();
+    if (ranks_ != MPI_COMM_WORLD || !is_idle || std::uncaught_exceptions() > 0) return;
+    if (all_arrive()) MPI_Finalize();
   }
 
   void poll() override {
-    for (Operation& operation : operations_) advance(operation);
+    for (MpiCommunicator* member : family_->members) {
+      for (Operation& operation : member->operations_) member->advance(operation);
+    }
+  }
+
+  Seconds time_waited() const override { return family_->waited; }
+
+  std::unique_ptr<Communicator> subgroup(const std::vector<int>& members) override {
+    if (!all_arrive()) throw IoError("not all ranks came to form their groups within sync.timeout");
+    MPI_Comm ranks = MPI_COMM_NULL;
+    check_mpi(
+        MPI_Comm_split(ranks_, members.empty() ? MPI_UNDEFINED : members.front(), rank(), &ranks));
+    if (members.empty()) return nullptr;
+    std::vector<int> job_ranks;
+    for (const int member : members) job_ranks.push_back(job_ranks_.at(member));
+    auto group = std::make_unique<MpiCommunicator>(membership_in(ranks), ranks,
+                                                   std::move(job_ranks), family_);
+    group->set_timeout(timeout());
+    return group;
   }
 
   void wait(Ticket ticket, Stream& /*stream*/) override {
@@ -124,10 +167,13 @@ class MpiCommunicator : public Communicator {
       poll();
       return operation->stage == Stage::done;
     };
+    const auto start = std::chrono::steady_clock::now();
     while (!repeat_until(timeout(), is_done)) {
-      const std::vector<int> silent = operation->round.silent_peers();
+      std::vector<int> silent = operation->round.silent_peers();
+      for (int& peer : silent) peer = job_ranks_[peer];
       if (!silent.empty()) throw IoError(timeout_message(operation->transfer, silent));
     }
+    family_->waited += std::chrono::steady_clock::now() - start;
     operation->stage = Stage::idle;
   }
 
@@ -140,10 +186,21 @@ class MpiCommunicator : public Communicator {
   }
 
  private:
+  /// A barrier with a deadline.
+  bool all_arrive() const {
+    MPI_Request barrier = MPI_REQUEST_NULL;
+    MPI_Ibarrier(ranks_, &barrier);
+    return repeat_until(timeout(), [&] {
+      int done = 0;
+      return MPI_Test(&barrier, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done != 0;
+    });
+  }
+
   Ticket start_checked(const Transfer& transfer, Stream& stream) override {
     stream.synchronize();
     auto idle = std::ranges::find(operations_, Stage::idle, &Operation::stage);
-    Operation& operation = idle == operations_.end() ? operations_.emplace_back() : *idle;
+    Operation& operation =
+        idle == operations_.end() ? operations_.emplace_back(Operation{Round(ranks_)}) : *idle;
     operation.ticket = Ticket{started_++};
     operation.transfer = transfer;
     if (transfer.collective == Collective::all_gather) {
@@ -263,10 +320,13 @@ class MpiCommunicator : public Communicator {
         "{}{}: rank {} ({}) has not heard from {} in {:g} s; if that is slowness and not a hang, "
         "raise sync.timeout",
         name_of(transfer.collective),
-        transfer.purpose.empty() ? "" : fmt::format(" in '{}'", transfer.purpose), rank(),
-        host_name(), list_ranks(silent), timeout().count());
+        transfer.purpose.empty() ? "" : fmt::format(" in '{}'", transfer.purpose),
+        job_ranks_[rank()], host_name(), list_ranks(silent), timeout().count());
   }
 
+  MPI_Comm ranks_;
+  std::vector<int> job_ranks_;
+  std::shared_ptr<Family> family_;
   std::vector<Operation> operations_;
   int64_t started_ = 0;
   int64_t bytes_sent_ = 0;
@@ -282,19 +342,15 @@ std::unique_ptr<Communicator> join_mpi_job() {
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_support));
   check_mpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
 
-  Membership membership;
-  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &membership.rank));
-  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &membership.size));
+  const Membership membership = membership_in(MPI_COMM_WORLD);
   if (membership.size == 1) {
     check_mpi(MPI_Finalize());
     return single_process();
   }
-  MPI_Comm host = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host));
-  check_mpi(MPI_Comm_rank(host, &membership.local_rank));
-  check_mpi(MPI_Comm_size(host, &membership.local_size));
-  check_mpi(MPI_Comm_free(&host));
-  return std::make_unique<MpiCommunicator>(membership);
+  std::vector<int> ranks(membership.size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return std::make_unique<MpiCommunicator>(membership, MPI_COMM_WORLD, std::move(ranks),
+                                           std::make_shared<Family>());
 }
 
 }  // namespace tutti

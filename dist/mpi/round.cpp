@@ -1,7 +1,6 @@
 #include "dist/mpi/round.h"
 
 #include <fmt/core.h>
-#include <mpi.h>
 
 #include <algorithm>
 #include <array>
@@ -50,6 +49,7 @@ void check_mpi(int code) {
 
 /// The three lists run in step.
 struct Round::Body {
+  MPI_Comm ranks;
   std::vector<Piece> pieces;
   std::vector<MPI_Request> requests;
   std::vector<MPI_Status> statuses;
@@ -61,25 +61,25 @@ struct Round::Body {
   }
 };
 
-Round::Round() : body_(std::make_unique<Body>()) {}
+Round::Round(MPI_Comm ranks) : body_(std::make_unique<Body>(Body{ranks})) {}
 Round::Round(Round&&) noexcept = default;
 Round& Round::operator=(Round&&) noexcept = default;
 Round::~Round() = default;
 
 void Round::send(std::span<const std::byte> bytes, int peer, int tag) {
   for_each_piece(bytes, [&](const std::byte* data, int size) {
-    check_mpi(MPI_Isend(data, size, MPI_BYTE, peer, tag, MPI_COMM_WORLD, body_->add({peer})));
+    check_mpi(MPI_Isend(data, size, MPI_BYTE, peer, tag, body_->ranks, body_->add({peer})));
   });
 }
 
 void Round::receive(std::span<std::byte> bytes, int peer, int tag) {
   for_each_piece(bytes, [&](std::byte* data, int size) {
-    check_mpi(MPI_Irecv(data, size, MPI_BYTE, peer, tag, MPI_COMM_WORLD, body_->add({peer, size})));
+    check_mpi(MPI_Irecv(data, size, MPI_BYTE, peer, tag, body_->ranks, body_->add({peer, size})));
   });
 }
 
 bool Round::finish() {
-  auto& [pieces, requests, statuses] = *body_;
+  auto& [ranks, pieces, requests, statuses] = *body_;
   int done = 0;
   int code = MPI_SUCCESS;
   // Open MPI looks before it works, so only a second test sees what the first achieved.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mpi.h>
+
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -14,7 +16,7 @@ void check_mpi(int code);
 /// and keeps its memory.
 class Round {
  public:
-  Round();
+  explicit Round(MPI_Comm ranks);
   Round(Round&&) noexcept;
   Round& operator=(Round&&) noexcept;
   ~Round();

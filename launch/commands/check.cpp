@@ -1,10 +1,15 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/compile/cost.h"
 #include "dist/collectives.h"
 #include "launch/commands/commands.h"
 #include "launch/console.h"
+#include "launch/yaml.h"
 #include "train/agreement.h"
+#include "train/forecast.h"
 #include "train/trainer.h"
 
 namespace tutti {
@@ -35,46 +40,102 @@ void print_model(const Job& job) {
   fmt::print("  parameters: {}\n", total);
 }
 
-void print_step(const Job& job, const TrainStep& step, const Program& program, const Arena& arena,
+void print_step(const Job& job, TrainStep& step, const Program& program, const Arena& arena,
                 int ranks) {
   const int64_t model = bytes_of(job.task.model().state());
-  const int64_t optimizer = bytes_of(step.state());
+  int64_t optimizer = 0;
+  int64_t sync = 0;
+  for (const SavedState& state : step.state()) {
+    (state.variable.name().starts_with("sync.") ? sync : optimizer) += bytes_of({state.variable});
+  }
   const int64_t working = static_cast<int64_t>(arena.size()) + bytes_of(step.accumulators());
   fmt::print(
       "memory for each rank: {}\n  model: {}\n  optimizer: {}\n  activations and gradients: {}\n",
-      format_bytes(model + optimizer + working), format_bytes(model), format_bytes(optimizer),
-      format_bytes(working));
+      format_bytes(model + optimizer + sync + working), format_bytes(model),
+      format_bytes(optimizer), format_bytes(working));
+  if (sync > 0) fmt::print("  anchors and residuals: {}\n", format_bytes(sync));
 
   int64_t work = 0;
   for (const Node& node : program.graph().nodes) work += flops(program.graph(), node);
-  const int64_t sent = bytes_to_send(program.graph());
+  const int64_t sent = bytes_to_send(program.graph()) +
+                       (step.fragments() != nullptr ? step.fragments()->bytes_per_step() : 0);
   fmt::print(
-      "each step, on each of {} ranks\n  compute: {:.3g} GFLOP in {} kernels for each micro-batch\n"
+      "each step, on rank 0 of {}\n  compute: {:.3g} GFLOP in {} kernels for each micro-batch\n"
       "  traffic: {} sent ({} bytes)\n",
       ranks, static_cast<double>(work) / 1e9, program.kernel_count(), format_bytes(sent), sent);
+}
+
+/// The config's own setting, then the usual alternatives with its groups.
+std::vector<std::pair<std::string, SyncPlan>> candidates(const Job& job) {
+  std::vector<std::pair<std::string, SyncPlan>> plans{{"as configured", job.sync}};
+  for (const char* text : {"{compression: none}", "{compression: fp16}", "{compression: topk}",
+                           "{compression: powersgd}", "{mode: partial}",
+                           "{mode: partial, delay: 4, compression: fp16}", "{mode: local}",
+                           "{mode: diloco, parts: 4, delay: 4, compression: fp16}"}) {
+    Setting sync = parse_yaml(text, {});
+    sync.set("group", job.config["sync"]["group"]);
+    plans.emplace_back(text, SyncPlan(resolve(sync_options(), sync)));
+  }
+  return plans;
+}
+
+void print_forecasts(const Job& job, const Cluster& cluster, bool is_measured, Backend& backend,
+                     bool prints) {
+  std::string table = fmt::format(
+      "predicted steps on {} ranks, with a {} link of {:.4g} Mbit/s and {:.3g} ms\n  "
+      "{:<56}{:>9}{:>11}{:>12}\n",
+      cluster.ranks, is_measured ? "measured" : "given", cluster.link.bytes_per_second * 8e-6,
+      cluster.link.latency * 1e3, "sync", "ms", "samples/s", "sent");
+  for (const auto& [name, plan] : candidates(job)) {
+    const Forecast step = forecast(job, plan, cluster, backend);
+    table += fmt::format("  {:<56}{:>9.2f}{:>11.0f}{:>12}\n", name, step.step_seconds * 1e3,
+                         static_cast<double>(job.sampler.batch_size(0)) / step.step_seconds,
+                         format_bytes(std::llround(step.bytes_per_step)));
+  }
+  if (prints) fmt::print("{}", table);
+}
+
+void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& options,
+                Backend& backend, Reporter& reporter) {
+  const std::unique_ptr<Communicator> world = imaginary_job(cluster.ranks);
+  const Topology topology(*world, job.group_labels(cluster.host_labels()));
+  const auto arena = std::make_shared<Arena>(backend);
+  TrainStep step(job, job.sync, topology, arena);
+  const Program& program = step.prepare();
+  report_plan(job, step, cluster.ranks, reporter);
+  print_data(job);
+  print_model(job);
+  print_step(job, step, program, *arena, cluster.ranks);
+  if (options.shows_graph) fmt::print("graph\n{}", to_string(program.graph()));
 }
 
 }  // namespace
 
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
                    const CheckOptions& options) {
+  Communicator& communicator = invocation.communicator;
   const Setting config = read_config(invocation, arguments);
   const Process process = prepare_process(invocation, config);
   std::optional<Job> job;
-  together(invocation.communicator, [&] { job.emplace(config); });
-  require_agreement(invocation.communicator, job->shared_facts());
-  if (invocation.communicator.rank() > 0) return;
+  together(communicator, [&] { job.emplace(config); });
+  require_agreement(communicator, job->shared_facts());
 
-  const std::unique_ptr<Communicator> planned =
-      imaginary_job(options.ranks.value_or(invocation.communicator.size()));
-  const auto arena = std::make_shared<Arena>(process.backend);
-  TrainStep step(*job, *planned, arena);
-  const Program& program = step.prepare();
-  report_plan(*job, step, planned->size(), invocation.reporter);
-  print_data(*job);
-  print_model(*job);
-  print_step(*job, step, program, *arena, planned->size());
-  if (options.shows_graph) fmt::print("graph\n{}", to_string(program.graph()));
+  const auto own_host = static_cast<int>(std::ranges::count(host_labels(communicator), 0));
+  Cluster cluster{options.ranks.value_or(communicator.size()),
+                  options.ranks_per_host.value_or(own_host)};
+  const bool is_first = communicator.rank() == 0;
+  together(communicator, [&] {
+    if (is_first) print_plan(*job, cluster, options, process.backend, invocation.reporter);
+  });
+
+  const bool is_measured = !options.megabits_per_second;
+  if (cluster.ranks == 1 || (is_measured && communicator.size() == 1)) return;
+  cluster.link =
+      is_measured ? measure_link(communicator) : Link{1e-4, *options.megabits_per_second * 1e6 / 8};
+  if (options.latency_milliseconds) cluster.link.latency = *options.latency_milliseconds / 1e3;
+  // Every rank runs the forecasts, so that they compete for memory as they would in training.
+  together(communicator,
+           [&] { print_forecasts(*job, cluster, is_measured, process.backend, is_first); });
 }
 
 }  // namespace tutti

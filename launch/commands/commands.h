@@ -12,6 +12,9 @@ void train_command(const Invocation& invocation, const ConfigArguments& argument
 
 struct CheckOptions {
   std::optional<int> ranks;  ///< To plan for, in place of as many as run the command.
+  std::optional<int> ranks_per_host;
+  std::optional<double> megabits_per_second;  ///< Of a link to plan for, in place of measuring one.
+  std::optional<double> latency_milliseconds;
   bool shows_graph = false;
 };
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,

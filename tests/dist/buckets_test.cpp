@@ -14,31 +14,32 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-TensorTypes vectors(const std::vector<int64_t>& counts) {
-  TensorTypes types;
-  for (const int64_t count : counts) types.push_back({DType::float32, {count}});
-  return types;
+Variables vectors(const std::vector<int64_t>& counts) {
+  Variables variables;
+  for (const int64_t count : counts)
+    variables.emplace_back("v", TensorType{DType::float32, {count}});
+  return variables;
 }
 
-std::vector<size_t> pieces_in_each(const Buckets& buckets) {
-  std::vector<size_t> counts;
-  for (int i = 0; i < buckets.size(); ++i) counts.push_back(buckets[i].pieces.size());
-  return counts;
+std::vector<size_t> pieces_in_each(const std::vector<int64_t>& counts) {
+  std::vector<size_t> pieces;
+  for (const Packing& bucket : make_buckets(vectors(counts)))
+    pieces.push_back(bucket.pieces.size());
+  return pieces;
 }
 
 TEST(Buckets, ALargeHeadLeavesBeforeTheConvolutionsAreDone) {
-  const Buckets cnn(vectors({10, 1280, 128, 401'408, 64, 64, 18'432, 32, 32, 288}), 1);
-  EXPECT_THAT(pieces_in_each(cnn), ElementsAre(4, 6));
+  EXPECT_THAT(pieces_in_each({10, 1280, 128, 401'408, 64, 64, 18'432, 32, 32, 288}),
+              ElementsAre(4, 6));
 }
 
 TEST(Buckets, AWideLayerDoesNotWaitForAWiderOne) {
-  const Buckets mlp(vectors({10, 5120, 512, 262'144, 512, 401'408}), 1);
-  EXPECT_THAT(pieces_in_each(mlp), ElementsAre(4, 2));
+  EXPECT_THAT(pieces_in_each({10, 5120, 512, 262'144, 512, 401'408}), ElementsAre(4, 2));
 }
 
 TEST(Buckets, ADeepModelEndsWithASmallBucketAndHasFew) {
-  const Buckets deep(vectors(std::vector<int64_t>(1000, 25'000)), 1);  // 100 MB
-  EXPECT_LE(deep[deep.size() - 1].length * 4, 400'000);
+  const std::vector<Packing> deep = make_buckets(vectors(std::vector<int64_t>(1000, 25'000)));
+  EXPECT_LE(deep.back().length * 4, 400'000);
   EXPECT_LE(deep.size(), 20);
 }
 
@@ -47,54 +48,47 @@ TEST(Buckets, AnyLayoutIsOrderedAlignedAndWithinItsCapacity) {
   for (int trial = 0; trial < 200; ++trial) {
     std::vector<int64_t> counts(random() % 30);
     for (int64_t& count : counts) count = random() % (1 << random() % 20);
-    const int64_t multiple = 1 + random() % 2000;
     const int64_t capacity = 1 + random() % 1'000'000;
-    const Buckets buckets(vectors(counts), multiple, capacity);
 
     int next = 0;
-    for (int i = 0; i < buckets.size(); ++i) {
+    for (const Packing& bucket : make_buckets(vectors(counts), capacity)) {
       int64_t end = 0;
-      for (const Buckets::Piece& piece : buckets[i].pieces) {
-        ASSERT_EQ(piece.gradient, next++);
+      for (const Piece& piece : bucket.pieces) {
+        ASSERT_EQ(piece.tensor, next++);
         ASSERT_EQ(piece.offset, round_up(end, 4));
-        end = piece.offset + counts[piece.gradient];
+        end = piece.offset + counts[piece.tensor];
       }
-      ASSERT_EQ(buckets[i].length, round_up(round_up(end, 4), multiple));
-      ASSERT_TRUE(end * 4 <= capacity || buckets[i].pieces.size() == 1);
+      ASSERT_EQ(bucket.length, round_up(end, 4));
+      ASSERT_TRUE(end * 4 <= capacity || bucket.pieces.size() == 1);
     }
     ASSERT_EQ(next, std::ssize(counts));
   }
 }
 
-TEST(Buckets, PackPadsWithZerosAndUnpackGivesViews) {
-  const Tensors gradients = {Tensor::from<float>({1, 3}, {1, 2, 3}), Tensor(),
-                             Tensor::scalar(4, DType::float32)};
-  const Buckets buckets({gradients[0].type(), {DType::float32, {2}}, gradients[2].type()}, 7);
-  const Tensor flat = buckets.pack(0, gradients);
-  EXPECT_THAT(flat.values(), ElementsAre(1, 2, 3, 0, 0, 0, 0, 0, 4, 0, 0, 0, 0, 0));
-
-  const Tensors unpacked = buckets.unpack(0, flat);
-  ASSERT_EQ(unpacked.size(), 3);
-  EXPECT_EQ(unpacked[0].shape(), (Shape{1, 3}));
-  EXPECT_THAT(unpacked[0].values(), ElementsAre(1, 2, 3));
-  EXPECT_EQ(unpacked[2].data(), flat.data() + 8 * sizeof(float));
+TEST(Packing, PadsWithZerosAndUnpacksToViews) {
+  Tensors tensors = {Tensor::from<float>({3}, {1, 2, 3}), Tensor::from<float>({1}, {4})};
+  const Packing packing = make_buckets(vectors({3, 1}))[0].padded_to(5);
+  const Tensor flat = packing.pack(tensors);
+  EXPECT_THAT(flat.values(), ElementsAre(1, 2, 3, 0, 4, 0, 0, 0, 0, 0));
+  packing.unpack(flat, tensors);
+  EXPECT_EQ(tensors[1].data(), flat.data() + 4 * sizeof(float));
 }
 
-TEST(Buckets, RefuseAGradientOfAnotherType) {
-  const Buckets buckets(vectors({3}), 1);
-  EXPECT_THAT([&] { buckets.pack(0, {zeros({DType::float32, {4}})}); },
-              ThrowsMessage<Error>(HasSubstr("to be float32[3], not float32[4]")));
+TEST(Packing, PartsAreEqualWhateverTheTensors) {
+  Tensors tensors = {Tensor::from<float>({1}, {0}),
+                     Tensor::from<float>({8}, {1, 2, 3, 4, 5, 6, 7, 8}),
+                     Tensor::from<float>({1}, {9})};
+  const Packing all = Packing::end_to_end(vectors({1, 8, 1}));
+  EXPECT_THAT(all.part(0, 3).pack(tensors).values(), ElementsAre(0, 1, 2));
+  EXPECT_THAT(all.part(1, 3).pack(tensors).values(), ElementsAre(3, 4, 5));
+  EXPECT_THAT(all.part(2, 3).pack(tensors).values(), ElementsAre(6, 7, 8, 9));
+  all.part(1, 3).unpack(zeros({DType::float32, {3}}), tensors);
+  EXPECT_THAT(tensors[1].values(), ElementsAre(1, 2, 0, 0, 0, 6, 7, 8));
 }
 
-TEST(Buckets, TrafficOfAnImaginaryJobIsThatOfARingAndHalvesWithFp16) {
-  const auto traffic = [](int ranks, const char* name) {
-    const std::unique_ptr<Codec> codec = codecs().create(name);
-    const Buckets buckets(vectors({1 << 20}), codec->length_multiple(ranks));
-    return buckets.bytes_to_send(*imaginary_job(ranks), *codec);
-  };
-  EXPECT_EQ(traffic(1, "fp16"), 0);
-  EXPECT_EQ(traffic(8, "none"), 2 * 7 * (4 << 20) / 8);
-  EXPECT_NEAR(static_cast<double>(traffic(8, "none")) / traffic(8, "fp16"), 2, 0.01);
+TEST(Packing, RefusesATensorOfAnotherType) {
+  EXPECT_THAT([] { Packing::end_to_end(vectors({3})).pack({zeros({DType::float32, {4}})}); },
+              ThrowsMessage<Error>(HasSubstr("should be float32[3], not float32[4]")));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/ops.h"
 #include "core/program.h"
-#include "dist/buckets.h"
+
 #include "dist/collectives.h"
 #include "tests/dist/job.h"
 
@@ -35,13 +35,12 @@ std::vector<float> noise(int rank) {
 class EachCodec : public testing::TestWithParam<std::string> {
  protected:
   std::vector<double> sum_of(const std::vector<float>& values) {
-    return compiled_({Tensor::from({kLength}, values)})[0].values();
+    return compiled({Tensor::from({kLength}, values)})[0].values();
   }
 
   std::unique_ptr<Codec> codec = codecs().create(GetParam());
-
- private:
-  Compiled compiled_{[this](const Tensors& x) { return Tensors{codec->sum(job(), x[0])}; }};
+  Channel channel{*codec, {.length = kLength}, job().size(), cpu_backend()};
+  Compiled compiled{[this](const Tensors& x) { return Tensors{channel.sum(job(), x[0])}; }};
 };
 
 TEST_P(EachCodec, MeansOfLargeAndTinyValuesAreRightToATenthOfAPercent) {
@@ -97,39 +96,31 @@ TEST_P(EachCodec, WhatIsNotFiniteOnOneRankIsNotFiniteOnAll) {
   }
 }
 
-TEST_P(EachCodec, RefusesWhatIsNotFlatFloat32) {
-  EXPECT_THAT([&] { codec->sum(job(), zeros({DType::float32, {kLength, 1}})); },
-              ThrowsMessage<Error>(HasSubstr("expected flat float32")));
+TEST_P(EachCodec, RefusesAnotherType) {
+  EXPECT_THAT([&] { channel.sum(job(), zeros({DType::float32, {kLength, 1}})); },
+              ThrowsMessage<Error>(HasSubstr("it carries float32[6144]")));
 }
 
-TEST_P(EachCodec, BucketsSumEveryGradientAndPredictTheirTraffic) {
-  const TensorTypes types = {{DType::float32, {10}},
-                             {DType::float32, {30, 7}},
-                             {DType::float64, {}},
-                             {DType::float32, {3}},
-                             {DType::float32, {5, 100}}};
-  const Buckets buckets(types, codec->length_multiple(job().size()), /*capacity_bytes=*/1024);
-  Compiled step([&](const Tensors& factor) {
-    Tensors gradients;
-    for (const TensorType& type : types) {
-      const Tensor ramp = cast(reshape(iota(type.count()) + 1, type.shape), type.dtype);
-      gradients.push_back(ramp * cast(factor[0], type.dtype));
-    }
-    gradients[3] = {};
-    return buckets.sum(job(), *codec, gradients);
-  });
-
+TEST_P(EachCodec, SendsWhatItsGraphPredicts) {
   const int64_t before = job().bytes_sent();
-  const Tensors sums = step({Tensor::scalar(job().rank() + 1, DType::float32)});
-  EXPECT_EQ(job().bytes_sent() - before, buckets.bytes_to_send(job(), *codec));
-  ASSERT_EQ(types_of(sums), types);
-  const int factors = job().size() * (job().size() + 1) / 2;
-  for (size_t i = 0; i < types.size(); ++i) {
-    const std::vector<double> values = sums[i].values();
-    for (size_t j = 0; j < values.size(); ++j) {
-      const double expected = i == 3 ? 0 : (j + 1) * factors;
-      EXPECT_NEAR(values[j], expected, 1e-3 * expected) << "gradient " << i;
-    }
+  sum_of(noise(job().rank()));
+  EXPECT_EQ(job().bytes_sent() - before,
+            bytes_to_send(compiled.program({channel.packing().type()}).graph()));
+}
+
+TEST(LossyCodecs, LoseNothingInTheLongRun) {
+  const Variable matrix("matrix", {DType::float32, {12, 512}});
+  for (const char* name : {"topk", "threshold", "2bit", "powersgd"}) {
+    const std::unique_ptr<Codec> codec = codecs().create(name);
+    const Channel channel(*codec, Packing::end_to_end({matrix}), job().size(), cpu_backend());
+    Compiled send([&](const Tensors& x) { return Tensors{channel.sum(job(), x[0])}; });
+    const Tensor message = Tensor::from({kLength}, noise(job().rank()));
+    Tensor delivered = zeros(message.type());
+    for (int step = 0; step < 5; ++step) delivered = delivered + send({message})[0];
+
+    const Tensor owed = all_reduce(job(), (message * 5) - channel.state().back().variable).wait();
+    EXPECT_LT(max(abs(delivered - owed)).item().real(), 1e-4) << name;
+    EXPECT_GT(max(abs(delivered)).item().real(), 0) << name;
   }
 }
 

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "core/context.h"
@@ -100,6 +101,24 @@ class Trap final : public Transform {
   mutable std::atomic<int64_t> samples_ = 0;
 };
 
+/// Changes nothing, but takes 5 ms over each sample on one rank.
+class Dawdle final : public Transform {
+ public:
+  Dawdle(const Setting& settings, const Field& field) : Transform(field) {
+    const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+    is_slow_ = rank != nullptr && settings["rank"].is(rank);
+  }
+
+  void apply(const std::byte* in, std::byte* out,
+             const std::optional<RandomStream>& /*random*/) const override {
+    std::memcpy(out, in, output().type.bytes());
+    if (is_slow_) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+
+ private:
+  bool is_slow_;
+};
+
 template <typename Network>
 std::unique_ptr<Module> for_width(const Setting& /*settings*/, const TensorTypes& samples) {
   return std::make_unique<Network>(samples[0].count());
@@ -115,6 +134,10 @@ void add_probes() {
       [](const Setting& settings, const TensorTypes& samples) {
         return std::make_unique<Formula>(networks().create(settings["network"], samples));
       });
+  transforms().add({"dawdle", "Slows one rank.", {option::integer("rank", "Which.")}},
+                   [](const Setting& settings, const Field& field) {
+                     return std::make_unique<Dawdle>(settings, field);
+                   });
   transforms().add({"trap", "Fails on cue."}, [](const Setting&, const Field& field) {
     return std::make_unique<Trap>(field);
   });

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+
+#include "core/program.h"
+#include "dist/codec.h"
+#include "dist/topology.h"
+
+namespace tutti {
+
+struct FragmentPlan {
+  int parts = 1;
+  int64_t period = 1;
+  int64_t delay = 0;  ///< At most the period.
+  double outer_rate = 1;
+  double outer_momentum = 0;  ///< Nesterov's. With this and the rate as they are, a plain average.
+};
+
+/// Keeps replicas together that step on their own. It is all of partial synchronisation, local SGD
+/// and DiLoCo.
+///
+/// The weights are cut into equal fragments, each with an *anchor*: its last agreed value. Every
+/// period, at staggered steps, the replicas average a fragment's change from its anchor, and an
+/// outer optimiser moves the anchor by that. `delay` steps later each replica takes the new anchor,
+/// plus whatever it has learnt in the meantime.
+///
+/// Steps are counted from the first in which the replicas go their own ways. All ranks make each
+/// call together.
+class Fragments {
+ public:
+  /// The codec and the topology must outlive this.
+  Fragments(Variables weights, const FragmentPlan& plan, const Codec& codec,
+            const Topology& topology, const std::shared_ptr<Arena>& arena);
+
+  /// Takes the weights, which are the same on all ranks, as the anchors.
+  void begin() const;
+  /// Does what is due once so many steps are done, and returns the bytes that this rank will send.
+  int64_t after_step(int64_t steps);
+  /// Completes the exchanges under way, without merging them early, so that `state` can be saved.
+  void settle();
+  SavedStates state() const;
+  /// What this rank sends, on average over a period.
+  int64_t bytes_per_step() const;
+  /// Whether exchanges travel during steps, which must then poll the communicator.
+  bool streams() const { return plan_.delay > 0; }
+
+ private:
+  struct Fragment {
+    Channel channel;
+    Variable anchor;
+    Variable momentum;
+    Variable sent;  ///< The weights as they were when the exchange began.
+    std::optional<Program> capture;
+    std::optional<Program> exchange;  ///< Only leaders run it.
+    std::optional<Program> merge;
+  };
+  struct Flight {
+    Program* exchange;
+    int64_t started;
+    int legs_done = 0;
+  };
+
+  void compile(Fragment& fragment, const std::shared_ptr<Arena>& arena) const;
+  void trace_exchange(const Fragment& fragment) const;
+  void trace_merge(const Fragment& fragment) const;
+  Tensors weight_values() const { return {weights_.begin(), weights_.end()}; }
+  bool is_due(int part, int64_t steps) const;
+  void fly(int64_t steps);
+  int64_t send(int64_t steps);
+  int64_t merge(int64_t sent_at);
+
+  Variables weights_;
+  FragmentPlan plan_;
+  const Topology* topology_;
+  std::vector<Fragment> fragments_;
+  std::vector<Flight> flights_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,170 @@
+#include "train/journal.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "dist/collectives.h"
+#include "train/diagnosis.h"
+
+namespace tutti {
+namespace {
+
+template <typename Clock>
+double seconds_on() {
+  return std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
+}
+
+}  // namespace
+
+Journal::Journal(const Job& job, Communicator& communicator, bool leads_replica,
+                 const Ledger& ledger, const Archive* archive, Reporter& reporter)
+    : job_(job),
+      communicator_(communicator),
+      leads_replica_(leads_replica),
+      archive_(archive),
+      reporter_(reporter),
+      hosts_(all_gather(communicator, communicator.host_name())),
+      ledger_(ledger) {
+  ledger_.planned_steps = static_cast<double>(job.steps);
+}
+
+void Journal::enter(const StepOutcome& outcome) {
+  if (!first_step_unix_time_) first_step_unix_time_ = seconds_on<std::chrono::system_clock>();
+  if (!outcome.is_local || leads_replica_) (outcome.is_local ? unshared_ : ledger_).enter(outcome);
+  ledger_.bytes_sent += static_cast<double>(outcome.cost.bytes_sent);
+  speed_.count_step(job_.sampler.batch_size(outcome.step), ledger_);
+  times_.enter(outcome.cost);
+  count_skip(outcome);
+
+  const int64_t done = outcome.step + 1;
+  if (done % job_.config["log"]["every"].integer() == 0 || done == job_.steps) {
+    report(outcome);
+  } else {
+    reporter_.advance(progress(done), false);
+  }
+}
+
+void Journal::count_skip(const StepOutcome& outcome) {
+  const int64_t step = outcome.step + 1;
+  if (outcome.is_overflow) {
+    reporter_.say(fmt::format(
+        "step {} skipped: a float16 gradient overflowed, so the loss scale is halved", step));
+    return;
+  }
+  ledger_.skipped_in_a_row = outcome.is_skipped ? ledger_.skipped_in_a_row + 1 : 0;
+  if (!outcome.is_skipped) return;
+
+  // However short a run is, it has failed if it made no update at all.
+  const int64_t limit = std::min(job_.config["train"]["max_skipped_steps"].integer(), job_.steps);
+  const bool is_fatal = ledger_.skipped_in_a_row >= static_cast<double>(limit);
+  const bool speaks = archive_ != nullptr || (is_fatal && outcome.is_local && leads_replica_);
+  const std::string cause = speaks ? explain_skip(job_, outcome) : "";
+  if (!is_fatal) {
+    reporter_.warn(fmt::format("step {} skipped{}: {}", step,
+                               outcome.is_local ? " by rank 0's replica" : "", cause));
+    return;
+  }
+  const std::string message = fmt::format("stopped at step {}, after {} skipped steps in a row: {}",
+                                          step, ledger_.skipped_in_a_row, cause);
+  if (!outcome.is_local) throw JobError(message, ExitStatus::failed);
+  // The other replicas know nothing of it, so this one's leader ends the job.
+  if (leads_replica_) throw Error(message);
+}
+
+const Ledger& Journal::ledger() {
+  const Ledger own = std::exchange(unshared_, {});
+  if (!job_.sync.fragments) return ledger_;
+  const std::vector<double> sums =
+      all_reduce(communicator_,
+                 Tensor::from<double>({3}, {own.loss_sum, own.loss_weight, own.skipped_steps}))
+          .wait()
+          .values();
+  ledger_.loss_sum += sums[0];
+  ledger_.loss_weight += sums[1];
+  ledger_.skipped_steps += sums[2];
+  return ledger_;
+}
+
+Progress Journal::progress(int64_t done) const {
+  const double speed = speed_.samples_per_second(ledger_);
+  const int64_t samples_left =
+      job_.sampler.samples_before(job_.steps) - job_.sampler.samples_before(done);
+  return {.step = done,
+          .steps = job_.steps,
+          .epoch = job_.sampler.epoch_of(done - 1),
+          .loss = (ledger_.loss_sum + unshared_.loss_sum) /
+                  (ledger_.loss_weight + unshared_.loss_weight),
+          .learning_rate = job_.schedule->rate(done - 1),
+          .samples_per_second = speed,
+          .seconds_left = static_cast<double>(samples_left) / speed};
+}
+
+/// Returns the mean over the ranks.
+TimeSheet::Entry Journal::compare_times() {
+  const auto [compute, data, network, bytes] = times_.close();
+  const std::vector<double> all =
+      all_gather(communicator_, Tensor::from<double>({4}, {compute, data, network, bytes}))
+          .wait()
+          .values();
+  std::vector<TimeSheet::Entry> ranks;
+  for (size_t i = 0; i < all.size(); i += 4)
+    ranks.push_back({all[i], all[i + 1], all[i + 2], all[i + 3]});
+  if (const std::optional<TimeSheet::Straggler> slow = times_.judge(ranks)) {
+    reporter_.warn(fmt::format(
+        "rank {} ({}) is a straggler: it takes {:.1f} times as long as the others, mostly {}",
+        slow->rank, hosts_[slow->rank], slow->factor,
+        slow->waits_for_data ? "waiting for data" : "computing"));
+  }
+  return mean_of(ranks);
+}
+
+void Journal::report(const StepOutcome& outcome) {
+  const int64_t done = outcome.step + 1;
+  const double arrived = seconds_on<std::chrono::steady_clock>();
+  ledger();
+  times_.enter_wait(seconds_on<std::chrono::steady_clock>() - arrived);
+  const TimeSheet::Entry time = compare_times();
+
+  Progress now = progress(done);
+  now.compute_seconds = time.compute_seconds;
+  now.data_seconds = time.data_seconds;
+  now.network_seconds = time.network_seconds;
+  now.bytes_per_step = std::llround(time.bytes_sent);
+  reporter_.advance(now, true);
+  log(done, "train",
+      Record()
+          .set("loss", now.loss)
+          .set("lr", now.learning_rate)
+          .set("gradient_norm", outcome.gradient_norm)
+          .set("samples", job_.sampler.samples_before(done))
+          .set("samples_per_second", now.samples_per_second)
+          .set("skipped_steps", static_cast<int64_t>(ledger_.skipped_steps))
+          .set("compute_seconds", now.compute_seconds)
+          .set("data_seconds", now.data_seconds)
+          .set("network_seconds", now.network_seconds)
+          .set("bytes_sent", static_cast<int64_t>(ledger_.bytes_sent)));
+  ledger_.loss_sum = ledger_.loss_weight = 0;
+}
+
+void Journal::log(int64_t step, std::string_view split, const Record& metrics) const {
+  if (archive_ == nullptr) return;
+  archive_->log(
+      step,
+      Record().set("epoch", job_.sampler.epoch_of(step - 1)).set("split", split).update(metrics));
+}
+
+Record Journal::summary() const {
+  Record record;
+  record.set("steps", job_.steps)
+      .set("samples", job_.sampler.samples_before(job_.steps))
+      .set("skipped_steps", static_cast<int64_t>(ledger_.skipped_steps))
+      .set("samples_per_second", speed_.samples_per_second(ledger_))
+      .set("bytes_sent", static_cast<int64_t>(ledger_.bytes_sent));
+  if (first_step_unix_time_) record.set("first_step_unix_time", *first_step_unix_time_);
+  return record;
+}
+
+}  // namespace tutti

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/variable.h"
+
+namespace tutti {
+
+/// Dynamic loss scaling, which keeps float16 gradients in range. The scale halves when a gradient
+/// overflows, and doubles after a long run of sound steps. It changes on the device, by the verdict
+/// that the ranks share, so they always agree on it.
+class LossScale {
+ public:
+  /// For a loss that is a sum over so many samples.
+  LossScale(int64_t batch_size, Backend& backend);
+
+  /// What to multiply the loss by.
+  Tensor value() const;
+  /// Traces the next scale. Returns whether the step overflowed and a lower scale may mend that.
+  Tensor adapt(const Tensor& is_sound, const Tensor& loss) const;
+  Variables state() const { return {scale_, sound_steps_}; }
+
+ private:
+  double per_sample_;
+  Variable scale_;
+  Variable sound_steps_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,132 @@
+#include "train/sync_plan.h"
+
+#include <fmt/core.h>
+
+namespace tutti {
+namespace {
+
+FragmentPlan fragment_plan(const Setting& sync) {
+  const auto given_or = [](const Setting& setting, double preset) {
+    return setting.is_null() ? preset : setting.real();
+  };
+  const bool is_partial = sync["mode"].is("partial");
+  const bool is_diloco = sync["mode"].is("diloco");
+  FragmentPlan plan;
+  plan.parts = static_cast<int>(given_or(sync["parts"], is_partial ? 8 : 1));
+  plan.period = static_cast<int64_t>(given_or(sync["period"], is_partial ? plan.parts : 32));
+  plan.delay = sync["delay"].integer();
+  plan.outer_rate = given_or(sync["outer"]["lr"], is_diloco ? 0.7 : 1);
+  plan.outer_momentum = given_or(sync["outer"]["momentum"], is_diloco ? 0.9 : 0);
+  if (plan.delay > plan.period) {
+    sync["delay"].reject(fmt::format(
+        "a fragment must be merged before it is sent again; make it at most the period, {}",
+        plan.period));
+  }
+  return plan;
+}
+
+void refuse_fragment_keys(const Setting& sync) {
+  for (const Setting* key : {&sync["parts"], &sync["period"], &sync["delay"], &sync["outer"]["lr"],
+                             &sync["outer"]["momentum"]}) {
+    if (key->is_null() || (key == &sync["delay"] && key->integer() == 0)) continue;
+    key->reject(
+        "mode 'full' exchanges all gradients at every step, so this has no meaning; remove it, or "
+        "set sync.mode to partial, local or diloco");
+  }
+}
+
+bool has_groups(const Setting& sync) { return !sync["group"].is("rank") && !sync["group"].is("1"); }
+
+}  // namespace
+
+Option sync_options() {
+  using namespace option;  // Every line here is a declaration.
+  constexpr double kMostSteps = 1e9;
+  return section(
+      "sync", "What the ranks exchange.",
+      {choice("mode",
+              "`full` averages gradients at every step; the others average weights now and then.",
+              {"full", "partial", "local", "diloco"})
+           .defaults_to("full"),
+       integer("parts", "Fragments that the weights are cut into: 8 for `partial`, or else 1.")
+           .defaults_to(nullptr)
+           .at_least(1)
+           .at_most(1024),
+       integer("period", "Steps between a fragment's exchanges: `parts` for `partial`, or else 32.")
+           .defaults_to(nullptr)
+           .at_least(1)
+           .at_most(kMostSteps),
+       integer("delay", "Steps that compute while a fragment travels.").defaults_to(0).at_least(0),
+       section("outer", "The optimiser of the averaged change.",
+               {real("lr", "Its rate: 0.7 for `diloco`, or else 1.").defaults_to(nullptr).above(0),
+                real("momentum", "Its Nesterov momentum: 0.9 for `diloco`, or else 0.")
+                    .defaults_to(nullptr)
+                    .at_least(0)
+                    .below(1)}),
+       component("compression",
+                 "How messages are encoded. The codec's keys may also stand beside this one.",
+                 codecs())
+           .defaults_to("none")
+           .with_keys_beside(),
+       integer("warmup_steps",
+               "First steps, in which gradients are averaged in full and uncompressed.")
+           .defaults_to(0)
+           .at_least(0),
+       either("group",
+              "Ranks that act as one replica. The mode and the codec apply between groups.",
+              {word("rank"), word("node"), integer().at_least(1).at_most(1 << 20)})
+           .defaults_to("rank")
+           .operational(),
+       flag("batch_norm",
+            "Takes batch norm's statistics over all ranks of a replica of the weights.")
+           .defaults_to(false),
+       flag("shard_optimizer",
+            "Each rank keeps and updates only its share of the optimiser's state.")
+           .defaults_to(false)
+           .operational(),
+       duration("timeout", "The longest wait for one collective.")
+           .defaults_to("10m")
+           .above(0)
+           .operational()});
+}
+
+SyncPlan::SyncPlan(const Setting& sync)
+    : settings(sync),
+      codec(codecs().create(sync["compression"])),
+      warmup_steps(sync["warmup_steps"].integer()),
+      shards_optimizer(sync["shard_optimizer"].flag()),
+      has_global_batch_norm(sync["batch_norm"].flag()) {
+  if (sync["mode"].is("full")) {
+    refuse_fragment_keys(sync);
+  } else {
+    fragments = fragment_plan(sync);
+  }
+  if (has_global_batch_norm && fragments && !has_groups(sync)) {
+    sync["batch_norm"].reject(
+        "in this mode each rank has weights of its own, so there are no statistics to share; "
+        "use mode 'full', or sync.group");
+  }
+  if (!shards_optimizer) return;
+  const Setting& shard = sync["shard_optimizer"];
+  if (fragments)
+    shard.reject(
+        "in this mode each replica needs all of its own optimiser's state; use mode 'full'");
+  if (codec->is_lossy())
+    shard.reject("this codec gives every rank the whole sum, not a shard; use none, fp16 or bf16");
+  if (has_groups(sync))
+    shard.reject(
+        "shards span all ranks, which leaves nothing to do between groups; remove sync.group");
+}
+
+std::vector<int> SyncPlan::group_labels(const std::vector<int>& hosts) const {
+  const Setting& group = settings["group"];
+  if (group.is("node")) return hosts;
+  const auto ranks = static_cast<int>(hosts.size());
+  const auto size = static_cast<int>(group.is("rank") ? 1 : group.integer());
+  if (ranks % size != 0)
+    group.reject(
+        fmt::format("{} ranks cannot form groups of {}; choose a divisor, or 'node'", ranks, size));
+  return consecutive_labels(ranks, size);
+}
+
+}  // namespace tutti

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "dist/codec.h"
+#include "dist/fragments.h"
+
+namespace tutti {
+
+/// The `sync` section.
+Option sync_options();
+
+/// What a resolved `sync` section asks for, with its mode's presets filled in.
+struct SyncPlan {
+  /// Throws an `InputError`, with the reason, for settings that have no meaning together.
+  explicit SyncPlan(const Setting& sync);
+
+  /// Each rank's group, given each rank's host. Throws an `InputError` if the ranks do not divide.
+  std::vector<int> group_labels(const std::vector<int>& hosts) const;
+
+  Setting settings;
+  std::shared_ptr<const Codec> codec;
+  std::optional<FragmentPlan> fragments;  ///< In every mode but `full`.
+  int64_t warmup_steps;
+  bool shards_optimizer;
+  bool has_global_batch_norm;
+};
+
+}  // namespace tutti

@@ -1,0 +1,61 @@
+#include "train/time_sheet.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tutti {
+namespace {
+
+constexpr double kStragglerFactor = 1.3;
+constexpr int kStragglerReports = 3;
+
+void add(TimeSheet::Entry& total, const TimeSheet::Entry& term, double weight) {
+  total.compute_seconds += weight * term.compute_seconds;
+  total.data_seconds += weight * term.data_seconds;
+  total.network_seconds += weight * term.network_seconds;
+  total.bytes_sent += weight * term.bytes_sent;
+}
+
+double own_work(const TimeSheet::Entry& entry) {
+  return entry.compute_seconds + entry.data_seconds;
+}
+
+}  // namespace
+
+void TimeSheet::enter(const StepCost& cost) {
+  const double compute = cost.seconds - cost.data_seconds - cost.network_seconds;
+  add(total_,
+      {compute, cost.data_seconds, cost.network_seconds, static_cast<double>(cost.bytes_sent)}, 1);
+  ++steps_;
+}
+
+TimeSheet::Entry TimeSheet::close() {
+  Entry mean;
+  add(mean, std::exchange(total_, {}), 1 / static_cast<double>(std::exchange(steps_, 0)));
+  return mean;
+}
+
+std::optional<TimeSheet::Straggler> TimeSheet::judge(const std::vector<Entry>& ranks) {
+  if (ranks.size() < 2) return std::nullopt;
+  std::vector<Entry> sorted = ranks;
+  std::ranges::sort(sorted, {}, own_work);
+  const Entry& typical = sorted[(sorted.size() - 1) / 2];
+  const auto slowest = std::ranges::max_element(ranks, {}, own_work);
+  const auto rank = static_cast<int>(slowest - ranks.begin());
+  const double factor = own_work(*slowest) / own_work(typical);
+
+  if (rank != suspect_) reports_suspected_ = 0;
+  suspect_ = factor > kStragglerFactor ? rank : -1;
+  if (suspect_ < 0 || ++reports_suspected_ != kStragglerReports) return std::nullopt;
+  const double data_excess = slowest->data_seconds - typical.data_seconds;
+  return Straggler{rank, factor, data_excess > slowest->compute_seconds - typical.compute_seconds};
+}
+
+TimeSheet::Entry mean_of(const std::vector<TimeSheet::Entry>& ranks) {
+  TimeSheet::Entry mean;
+  for (const TimeSheet::Entry& entry : ranks)
+    add(mean, entry, 1 / static_cast<double>(ranks.size()));
+  return mean;
+}
+
+}  // namespace tutti

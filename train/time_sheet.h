@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "train/train_step.h"
+
+namespace tutti {
+
+/// Where the ranks' time goes, from one report to the next.
+class TimeSheet {
+ public:
+  /// One rank's means over the steps since the last report.
+  struct Entry {
+    double compute_seconds = 0;
+    double data_seconds = 0;
+    double network_seconds = 0;
+    double bytes_sent = 0;
+  };
+  struct Straggler {
+    int rank;
+    double factor;  ///< Its time for computing and loading, over the median of the others'.
+    bool waits_for_data;
+  };
+
+  void enter(const StepCost& cost);
+  /// Adds a wait for the other ranks that was not part of a step.
+  void enter_wait(double seconds) { total_.network_seconds += seconds; }
+  /// This rank's entry, after which the sheet starts afresh.
+  Entry close();
+
+  /// Takes all ranks' entries of a report. Returns a rank that has now been the slowest, by far, in
+  /// several reports in a row, once for each such run.
+  std::optional<Straggler> judge(const std::vector<Entry>& ranks);
+
+ private:
+  Entry total_;
+  int64_t steps_ = 0;
+  int suspect_ = -1;
+  int reports_suspected_ = 0;
+};
+
+/// The mean over the ranks.
+TimeSheet::Entry mean_of(const std::vector<TimeSheet::Entry>& ranks);
+
+}  // namespace tutti
