@@ -41,8 +41,7 @@ bool is_gemm(const Call& call) {
 }
 
 bool fits_epilogue(const Call& call) {
-  return is_gemm(call) && std::get<op::MatMul>(call.op).epilogue.activation.value_or(
-                              ScalarOp::relu) == ScalarOp::relu;
+  return is_gemm(call) && !std::get<op::MatMul>(call.op).epilogue.activation;
 }
 
 void choose_gemm_layouts(Call& call) {
@@ -54,15 +53,13 @@ void choose_gemm_layouts(Call& call) {
 }
 
 Gemm gemm_for(const Call& call) {
-  const Epilogue& epilogue = std::get<op::MatMul>(call.op).epilogue;
   const TensorType& result = call.outputs[0].type;
   return {.dtype = result.dtype,
           .batch = element_count({result.shape.begin(), result.shape.end() - 2}),
           .a = matrix_for(call.inputs[1]).value(),
           .b = matrix_for(call.inputs[0]).value(),
           .c = matrix_for(call.outputs[0]).value(),
-          .adds_bias = epilogue.adds_bias,
-          .applies_relu = epilogue.activation.has_value()};
+          .adds_bias = std::get<op::MatMul>(call.op).epilogue.adds_bias};
 }
 
 }  // namespace tutti::cuda

@@ -219,7 +219,7 @@ TEST(CudaBackend, SaysWhatMemoryIsNeededAndWhatIsFree) {
   }
 }
 
-TEST(Epilogues, AreAbsorbedOnlyWhereNothingElseNeedsTheProduct) {
+TEST(Epilogues, AreOnlyABiasOnAProductThatNothingElseNeeds) {
   const Tensors arguments{whole_numbers({DType::float32, {2, 4, 3}}),
                           whole_numbers({DType::float32, {4, 3}}),
                           whole_numbers({DType::float32, {4}})};
@@ -235,14 +235,11 @@ TEST(Epilogues, AreAbsorbedOnlyWhereNothingElseNeedsTheProduct) {
     EXPECT_EQ(epilogues, std::vector{expected});
     gpu.both_ways([&](Backend& backend) { EXPECT_EQ(layer.check(backend).value_or(""), ""); });
   };
-  expect({true, ScalarOp::relu},
-         [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1], x[2]))}; });
-  expect({false, ScalarOp::relu},
-         [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1])) + x[2]}; });
-  expect({true}, [](const Tensors& x) { return Tensors{abs(linear(x[0], x[1], x[2]))}; });
-  expect({true}, [](const Tensors& x) {
-    const Tensor y = linear(x[0], x[1], x[2]);
-    return Tensors{y, relu(y)};
+  expect({true}, [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1], x[2]))}; });
+  expect({}, [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1])) + x[2]}; });
+  expect({}, [](const Tensors& x) {
+    const Tensor y = linear(x[0], x[1]);
+    return Tensors{y, y + x[2]};
   });
   expect({}, [](const Tensors& x) { return Tensors{linear(x[0], x[1]) + unsqueeze(x[2], 1)}; });
 }

@@ -92,14 +92,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   const std::map<uint32_t, DType> dtypes{
       {CUDA_R_32F, DType::float32}, {CUDA_R_16F, DType::float16}, {CUDA_R_16BF, DType::bfloat16}};
   const auto epilogue = get<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE);
+  EXPECT_TRUE(epilogue == CUBLASLT_EPILOGUE_DEFAULT || epilogue == CUBLASLT_EPILOGUE_BIAS);
   const Gemm gemm{
       dtypes.at(get<uint32_t>(d_layout, CUBLASLT_MATRIX_LAYOUT_TYPE)),
       get<int32_t>(d_layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT),
       matrix(a_layout, get<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA), told.alignments[0]),
       matrix(b_layout, get<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB), told.alignments[1]),
       matrix(d_layout, CUBLAS_OP_N, told.alignments[2]),
-      (epilogue & CUBLASLT_EPILOGUE_BIAS) != 0,
-      (epilogue & CUBLASLT_EPILOGUE_RELU) != 0};
+      epilogue == CUBLASLT_EPILOGUE_BIAS};
   const std::array inputs{bytes(b), bytes(a),
                           bytes(get<void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER))};
   run_on_host(gemm, {inputs, std::array{bytes(d)}});
@@ -118,8 +118,7 @@ Call call_of(const Epilogue& epilogue, const Tensors& operands, const Tensor& re
 
 void expect_product(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
   const Tensor bias = whole_numbers({a.dtype(), {b.size(-1)}});
-  Tensor expected = epilogue.adds_bias ? matmul(a, b) + bias : matmul(a, b);
-  if (epilogue.activation) expected = relu(expected);
+  const Tensor expected = epilogue.adds_bias ? matmul(a, b) + bias : matmul(a, b);
 
   const Tensor actual = Tensor::empty(expected.type());
   const LibraryKernel kernel =
@@ -138,8 +137,7 @@ Tensors in_every_layout(DType dtype, int64_t rows, int64_t columns) {
 }
 
 TEST(Cublas, IsToldOfTheProductThatTheCpuComputes) {
-  const std::array epilogues{Epilogue{}, Epilogue{true}, Epilogue{true, ScalarOp::relu},
-                             Epilogue{false, ScalarOp::relu}};
+  const std::array epilogues{Epilogue{}, Epilogue{true}};
   for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
     for (const auto& [m, k, n] : {std::array{3, 4, 5}, {1, 4, 5}, {3, 1, 5}, {3, 4, 1}}) {
       for (const Tensor& a : in_every_layout(dtype, m, k)) {

@@ -168,9 +168,6 @@ Recipe write(const op::MatMul& matmul, const Call& call) {
   if (matmul.epilogue.adds_bias) {
     kernel.line("sum = {}(sum, widen(in2[{}]));", add, offset(call.inputs[2], {at[last]}));
   }
-  if (matmul.epilogue.activation) {
-    kernel.line("sum = {}(sum);", function_name(*matmul.epilogue.activation, dtype));
-  }
   kernel.line("out0[{}] = narrow<{}>(sum);", offset(result, at), type_name(dtype));
   return {{kernel.finish("matmul")}};
 }

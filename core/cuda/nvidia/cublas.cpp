@@ -64,12 +64,9 @@ Operation operation_for(const Gemm& gemm, bool allow_tf32) {
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB,
                gemm.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (gemm.adds_bias) {
-    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
-                  gemm.applies_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
+    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     // The heuristic reads only this pointer's alignment. Each launch sets the true one.
     set<uintptr_t>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, kOperandAlignment);
-  } else if (gemm.applies_relu) {
-    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_RELU);
   }
   return operation;
 }

@@ -56,8 +56,7 @@ void run_on_host(const Gemm& gemm, const Launch& launch) {
                 product.data(), number(c.leading));
     for_each_index({c.columns, c.rows}, [&](const Shape& index) {
       const int64_t at = (index[0] * c.leading) + index[1];
-      const double sum = product[at] + bias[index[1]];
-      Scalar(gemm.applies_relu && sum < 0 ? 0 : sum)
+      Scalar(product[at] + bias[index[1]])
           .store(gemm.dtype, start(launch.outputs[0], c) + (at * size));
     });
   }
