@@ -37,7 +37,6 @@ class Driver {
   virtual void copy(void* to, const void* from, size_t bytes, void* stream) = 0;
   virtual void record(void* event, void* stream) = 0;
   virtual void wait(void* event, void* stream) = 0;
-  virtual bool is_idle(void* stream) = 0;
   virtual void synchronize_stream(void* stream) = 0;
   virtual void synchronize_event(void* event) = 0;
 

@@ -91,13 +91,6 @@ class NvidiaDriver final : public Driver {
           "wait for an event");
   }
 
-  bool is_idle(void* stream) override {
-    enter();
-    const cudaError_t status = cudaStreamQuery(as_stream(stream));
-    if (status != cudaErrorNotReady) check(status, "finish its work");
-    return status == cudaSuccess;
-  }
-
   void synchronize_stream(void* stream) override {
     enter();
     check(cudaStreamSynchronize(as_stream(stream)), "finish its work");

@@ -76,13 +76,6 @@ void SimulatedDriver::wait(void* event, void* stream) {
   work_.wait(mark(event), queue(stream));
 }
 
-bool SimulatedDriver::is_idle(void* stream) {
-  forbid_in_capture("query a stream");
-  const Lock lock(mutex_);
-  if (work_.step(simulation.order, queue(stream).last)) changed_.notify_all();
-  return WorkGraph::is_done(queue(stream).last);
-}
-
 void SimulatedDriver::run_until(const WorkGraph::NodePointer& goal) {
   forbid_in_capture("wait");
   Lock lock(mutex_);

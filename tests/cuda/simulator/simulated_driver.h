@@ -48,8 +48,6 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   void copy(void* to, const void* from, size_t bytes, void* stream) override;
   void record(void* event, void* stream) override;
   void wait(void* event, void* stream) override;
-  /// Each call lets one piece of work run.
-  bool is_idle(void* stream) override;
   void synchronize_stream(void* stream) override;
   void synchronize_event(void* event) override;
   void begin_capture(void* stream) override;
