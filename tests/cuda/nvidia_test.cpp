@@ -56,6 +56,16 @@ TEST(Nvrtc, CompilesTrainingStepsAndKernelsOfEverySize) {
   for (const int architecture : {80, 90}) expect_machine_code(gpu, architecture);
 }
 
+TEST(Nvrtc, RoundsAProductBeforeAddingIt) {
+  const auto machine_code = [](const std::string& value) {
+    return compile_cubin("extern \"C\" __global__ void k(float* x) { *x = " + value + "; }", 90,
+                         DiskCache({}));
+  };
+  const std::string plain = machine_code("x[1] * x[2] + x[3]");
+  EXPECT_TRUE(plain == machine_code("__fadd_rn(__fmul_rn(x[1], x[2]), x[3])"));
+  EXPECT_FALSE(plain == machine_code("fmaf(x[1], x[2], x[3])"));
+}
+
 TEST(Nvrtc, SaysWhyAKernelDoesNotCompile) {
   EXPECT_THAT(
       failure_of<Error>([] { compile_cubin("int f() { return missing; }", 90, DiskCache({})); }),

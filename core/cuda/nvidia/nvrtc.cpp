@@ -39,8 +39,10 @@ std::string compile(const std::string& source, std::span<const char* const> opti
 
 std::string compile_cubin(const std::string& kernels, int architecture, const DiskCache& cache) {
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
-  const std::array options{target.c_str(), "--std=c++17", "--device-as-default-execution-space",
-                           "--disable-warnings"};
+  // A product that is fused into a sum is not rounded. A value would then depend on which loop it
+  // lands in: two ranks could update one weight differently, and x * s - max(x * s) could exceed 0.
+  const std::array options{target.c_str(), "--std=c++17", "--fmad=false",
+                           "--device-as-default-execution-space", "--disable-warnings"};
   int major = 0;
   int minor = 0;
   check(nvrtcVersion(&major, &minor));
