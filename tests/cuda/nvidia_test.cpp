@@ -72,6 +72,15 @@ TEST(Nvrtc, SaysWhyAKernelDoesNotCompile) {
       HasSubstr("\"missing\" is undefined"));
 }
 
+TEST(Nvrtc, NamesAGpuThatItHasNoCodeFor) {
+  const auto refusal = [](int architecture) {
+    return failure_of<InputError>([&] { require_architecture(architecture, "the GPU"); });
+  };
+  EXPECT_NO_THROW(require_architecture(90, "the GPU"));
+  EXPECT_THAT(refusal(35), HasSubstr("for the GPU; build and run tutti with an older toolkit"));
+  EXPECT_THAT(refusal(990), HasSubstr("a newer toolkit"));
+}
+
 /// The convolutions of a network, and their gradients.
 class Convolutions {
  public:

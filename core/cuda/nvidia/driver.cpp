@@ -21,6 +21,7 @@ class NvidiaDriver final : public Driver {
   explicit NvidiaDriver(const CudaOptions& options) : options_(options) {
     enter();
     check(cudaGetDeviceProperties(&properties_, options.device), "describe itself");
+    require_architecture(architecture(), description());
   }
 
   std::string description() const override {

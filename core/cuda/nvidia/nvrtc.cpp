@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
+#include <vector>
 
 #include "core/cuda/kernels/source.h"
 #include "core/error.h"
@@ -35,7 +37,25 @@ std::string compile(const std::string& source, std::span<const char* const> opti
   return cubin;
 }
 
+std::string version() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor));
+  return fmt::format("{}.{}", major, minor);
+}
+
 }  // namespace
+
+void require_architecture(int architecture, std::string_view gpu) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check(nvrtcGetSupportedArchs(known.data()));
+  if (std::ranges::binary_search(known, architecture)) return;
+  throw InputError(fmt::format(
+      "CUDA {} cannot compile for {}; build and run tutti with {} toolkit, or set device to cpu",
+      version(), gpu, architecture < known.front() ? "an older" : "a newer"));
+}
 
 std::string compile_cubin(const std::string& kernels, int architecture, const DiskCache& cache) {
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
@@ -43,13 +63,9 @@ std::string compile_cubin(const std::string& kernels, int architecture, const Di
   // lands in: two ranks could update one weight differently, and x * s - max(x * s) could exceed 0.
   const std::array options{target.c_str(), "--std=c++17", "--fmad=false",
                            "--device-as-default-execution-space", "--disable-warnings"};
-  int major = 0;
-  int minor = 0;
-  check(nvrtcVersion(&major, &minor));
   const std::string source = prelude() + kernels;
-  return cache.fetch(
-      fmt::format("NVRTC {}.{} {}\n{}", major, minor, fmt::join(options, " "), source),
-      [&] { return compile(source, options); });
+  return cache.fetch(fmt::format("NVRTC {} {}\n{}", version(), fmt::join(options, " "), source),
+                     [&] { return compile(source, options); });
 }
 
 }  // namespace tutti::cuda
