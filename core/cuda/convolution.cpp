@@ -1,5 +1,9 @@
 #include "core/cuda/convolution.h"
 
+#include <fmt/core.h>
+
+#include <array>
+
 namespace tutti::cuda {
 
 bool is_convolution(const Call& call) {
@@ -31,6 +35,14 @@ Convolution convolution_for(const Call& call) {
     return described(Result::dweight, grad->conv, call.inputs[0], out, call.inputs[1]);
   }
   return described(Result::y, std::get<op::Conv>(call.op), call.inputs[0], call.inputs[1], out);
+}
+
+std::string to_string(const Convolution& convolution) {
+  constexpr std::array kResults{"", "the input gradient of ", "the weight gradient of "};
+  return fmt::format("{}a {} convolution of {} by {}",
+                     kResults.at(static_cast<size_t>(convolution.result)),
+                     name_of(convolution.dtype), tutti::to_string(convolution.x),
+                     tutti::to_string(convolution.weight));
 }
 
 }  // namespace tutti::cuda

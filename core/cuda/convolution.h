@@ -29,5 +29,7 @@ struct Convolution {
 /// Whether the call is one for cuDNN: on 16- or 32-bit floats, and with no empty operand.
 bool is_convolution(const Call& call);
 Convolution convolution_for(const Call& call);
+/// "the weight gradient of a float32 convolution of [8, 3, 32, 32] by [64, 3, 3, 3]"
+std::string to_string(const Convolution& convolution);
 
 }  // namespace tutti::cuda

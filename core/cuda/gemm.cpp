@@ -1,5 +1,7 @@
 #include "core/cuda/gemm.h"
 
+#include <fmt/core.h>
+
 #include <numeric>
 
 namespace tutti::cuda {
@@ -60,6 +62,11 @@ Gemm gemm_for(const Call& call) {
           .b = matrix_for(call.inputs[0]).value(),
           .c = matrix_for(call.outputs[0]).value(),
           .adds_bias = std::get<op::MatMul>(call.op).epilogue.adds_bias};
+}
+
+std::string to_string(const Gemm& gemm) {
+  return fmt::format("a {} product [{}, {}, {}]", name_of(gemm.dtype), gemm.batch, gemm.c.columns,
+                     gemm.c.rows);
 }
 
 }  // namespace tutti::cuda

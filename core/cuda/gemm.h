@@ -38,5 +38,7 @@ bool fits_epilogue(const Call& call);
 /// Asks for a row-major copy of each operand that BLAS cannot describe.
 void choose_gemm_layouts(Call& call);
 Gemm gemm_for(const Call& call);
+/// "a float32 product [1, 128, 10]", by its result.
+std::string to_string(const Gemm& gemm);
 
 }  // namespace tutti::cuda

@@ -166,8 +166,7 @@ void expect_plans(DType dtype, const CudaOptions& options) {
   const std::set<Convolution> all = benchmark_convolutions(dtype);
   EXPECT_EQ(all.size(), 3 * (2 + 11 + 30));
   for (const Convolution& each : all) {
-    EXPECT_TRUE(cudnn.bind(each)) << to_string(each.x) << " by " << to_string(each.weight)
-                                  << ", result " << static_cast<int>(each.result);
+    EXPECT_TRUE(cudnn.bind(each)) << to_string(each);
   }
 }
 
@@ -176,6 +175,15 @@ TEST(CudnnPlans, ExistInTf32) { expect_plans(DType::float32, {.allow_tf32 = true
 TEST(CudnnPlans, ExistInBfloat16) { expect_plans(DType::bfloat16, {}); }
 TEST(CudnnPlans, ExistInDeterministicFloat16) {
   expect_plans(DType::float16, {.deterministic = true});
+}
+
+TEST(CudnnPlans, ExistForTheOpCasesOfTheSelftest) {
+  SimulatedGpu gpu;
+  for (const DType dtype : kFloatTypes) bind_op_cases(gpu.usual, dtype);
+  ASSERT_FALSE(gpu.driver->convolutions().empty());
+  const Cudnn cudnn = cudnn_for_h100({});
+  for (const Convolution& each : gpu.driver->convolutions())
+    EXPECT_TRUE(cudnn.bind(each)) << to_string(each);
 }
 
 TEST(CudnnPlans, ExistForLinesAndVolumesButNotForAWrongShape) {

@@ -8,6 +8,9 @@ namespace tutti::cuda {
 /// cuBLASLt on the thread's current device.
 class Cublas {
  public:
+  static constexpr std::string_view kName = "cuBLASLt";
+  static constexpr std::string_view kLogSettings = "CUBLASLT_LOG_LEVEL=4";
+
   explicit Cublas(const CudaOptions& options);
 
   /// Nothing if the library has no algorithm for the product.

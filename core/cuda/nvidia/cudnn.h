@@ -8,6 +8,9 @@ namespace tutti::cuda {
 /// cuDNN's graph API.
 class Cudnn {
  public:
+  static constexpr std::string_view kName = "cuDNN";
+  static constexpr std::string_view kLogSettings = "CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr";
+
   /// On the thread's current device.
   explicit Cudnn(const CudaOptions& options);
   /// For a GPU that is only described, in cuDNN's JSON. Its kernels cannot be launched.

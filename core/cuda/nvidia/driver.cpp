@@ -189,7 +189,14 @@ class NvidiaDriver final : public Driver {
     enter();
     if (!library) library.emplace(options_);
     std::optional<LibraryKernel> kernel = library->bind(problem);
-    if (!kernel) return std::nullopt;
+    if (!kernel) {
+      // A broken installation looks the same, and the results would not give it away.
+      fmt::print(stderr,
+                 "warning: on cuda:{}, {} has no kernel for {}, so a slow loop computes it; {} "
+                 "shows why\n",
+                 options_.device, Library::kName, to_string(problem), Library::kLogSettings);
+      return std::nullopt;
+    }
     kernel->launch = [this, enqueue = std::move(kernel->launch)](const Launch& launch,
                                                                  void* stream) {
       enter();

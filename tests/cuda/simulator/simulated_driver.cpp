@@ -158,6 +158,8 @@ std::optional<LibraryKernel> SimulatedDriver::bind(const Gemm& gemm) {
 }
 
 std::optional<LibraryKernel> SimulatedDriver::bind(const Convolution& convolution) {
+  const Lock lock(mutex_);
+  convolutions_.insert(convolution);
   return library_kernel([convolution](const Launch& launch) { run_on_host(convolution, launch); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <set>
 
 #include "core/cuda/backend.h"
 #include "tests/cuda/simulator/guarded_memory.h"
@@ -38,6 +39,8 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   const GuardedMemory& memory() const { return memory_; }
   const HostKernels& kernels() const { return kernels_; }
   const Counts& counts() const { return counts_; }
+  /// All that cuDNN would have been asked for.
+  const std::set<Convolution>& convolutions() const { return convolutions_; }
 
   std::string description() const override { return "a simulated GPU"; }
   size_t free_memory() const override;
@@ -75,6 +78,7 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   WorkGraph work_;
   size_t used_bytes_ = 0;
   Counts counts_;
+  std::set<Convolution> convolutions_;
   std::exception_ptr failure_;  ///< From where it could not be thrown.
 };
 
