@@ -7,6 +7,7 @@ run one thread a rank, and leave their first four steps out of the rate.
 
 import argparse
 import json
+import math
 import os
 import shutil
 import statistics
@@ -16,13 +17,24 @@ import tempfile
 import time
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from subprocess import PIPE
+
+Command = list[str | Path]
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "configs/bench"
+WORKLOADS = sorted(config.stem for config in CONFIGS.glob("*.yaml"))
+DATA = Path("/usr/share/datasets/fashion-mnist")
+# A bundle has its programs in bin/.
+IS_BUNDLE = (ROOT / "bin/mpirun").exists()
+TUTTI = ROOT / ("bin/tutti" if IS_BUNDLE else "build/bin/tutti")
+MPIRUN: Command = [ROOT / "bin/mpirun" if IS_BUNDLE else "mpirun"]
+MPIRUN += ["--allow-run-as-root", "--oversubscribe"]
 WARMUP_STEPS = 4
 # The other workloads' steps are long enough for DEFAULT_STEPS to last some seconds.
 STEPS = {"mlp": 600, "cnn": 150}
 DEFAULT_STEPS = 20
+GPU_STEP_FACTOR = 10
 # Where PyTorch is faster in NHWC.
 CHANNELS_LAST = {"cnn", "mobilenet_v2"}
 # The build for CPUs: PyPI's loads CUDA's libraries, which add 300 MiB to each of its ranks.
@@ -46,14 +58,38 @@ class Result:
 MEASURES = ("samples/s", "peak MiB a rank", "launch to first step, s")
 
 
-def output_of(command: list[str | Path], environment: dict[str, str] | None = None) -> str:
+class RunError(Exception):
+    """A command failed, or ran out of time."""
+
+
+def stop(process: subprocess.Popen[str]) -> None:
+    """Gives a launcher time to take its ranks with it."""
+    process.terminate()
+    try:
+        process.wait(5)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def output_of(
+    command: Command, environment: dict[str, str] | None = None, deadline: float = math.inf
+) -> str:
     """Standard error is shown only if the command fails."""
-    done = subprocess.run(
-        command, env=os.environ | (environment or {}), capture_output=True, text=True
-    )
-    if done.returncode != 0:
-        sys.exit(f"{done.stdout}{done.stderr}{command[0]} ended with status {done.returncode}")
-    return done.stdout
+    seconds = deadline - time.monotonic()
+    if seconds <= 0:
+        raise RunError("no time was left")
+    with subprocess.Popen(
+        command, env=os.environ | (environment or {}), stdout=PIPE, stderr=PIPE, text=True
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=None if math.isinf(seconds) else seconds)
+        except subprocess.TimeoutExpired as late:
+            stop(process)
+            so_far = (late.stdout or b"").decode(errors="replace")
+            raise RunError(f"{so_far}{command[0]} was stopped after {seconds:.0f} s") from None
+    if process.returncode != 0:
+        raise RunError(f"{stdout}{stderr}{command[0]} ended with status {process.returncode}")
+    return stdout
 
 
 def install_peer() -> Path:
@@ -69,18 +105,44 @@ def install_peer() -> Path:
     return folder / "bin/python"
 
 
-def run_tutti(workload: str, ranks: int, steps: int) -> Result:
+@dataclass(frozen=True)
+class Setup:
+    """What both sides run on."""
+
+    device: str
+    ranks: int
+    data: Path
+    python: Path
+    deadline: float = math.inf  # By `time.monotonic`.
+
+
+def setting(key: str, path: Path) -> str:
+    text = str(path.absolute()).replace("${", "$${")
+    return f"{key}={json.dumps(text, ensure_ascii=False)}"
+
+
+def data_settings(folder: Path, split: str) -> list[str]:
+    name = "train" if split == "train" else "t10k"
+    return [
+        setting(f"data.{split}.inputs", folder / f"{name}-images-idx3-ubyte.gz"),
+        setting(f"data.{split}.targets", folder / f"{name}-labels-idx1-ubyte.gz"),
+    ]
+
+
+def run_tutti(workload: str, steps: int, setup: Setup) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
-        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
         overrides = [
+            f"device={setup.device}",
             f"train.steps={WARMUP_STEPS + steps}",
             "train.threads=1",
-            f"output={json.dumps(str(folder), ensure_ascii=False)}",
+            "checkpoint.every=1000000",
+            setting("output", folder),
+            *data_settings(setup.data, "train"),
         ]
-        config = CONFIGS / f"{workload}.yaml"
+        train: Command = [TUTTI, "train", CONFIGS / f"{workload}.yaml", *overrides]
         launched = time.time()
-        output_of([*mpirun, ROOT / "build/bin/tutti", "train", config, *overrides])
+        output_of([*MPIRUN, "-n", str(setup.ranks), *train], deadline=setup.deadline)
         summary = json.loads((folder / "summary.json").read_text())
     return Result(
         summary["samples_per_second"],
@@ -89,37 +151,54 @@ def run_tutti(workload: str, ranks: int, steps: int) -> Result:
     )
 
 
-def run_peer(python: Path, workload: str, ranks: int, steps: int) -> Result:
+def run_peer(workload: str, steps: int, setup: Setup, is_compiled: bool) -> Result:
     torchrun = [
         "-m",
         "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
+        f"--nproc-per-node={setup.ranks}",
         "--master-addr=127.0.0.1",
     ]
     options = [workload, f"--steps={steps}", f"--warmup={WARMUP_STEPS}"]
+    options += [f"--device={setup.device}", f"--data={setup.data}"]
     if workload in CHANNELS_LAST:
         options.append("--channels-last")
-    output = output_of([python, *torchrun, ROOT / "bench/peer_ddp.py", *options], PEER_ENVIRONMENT)
-    report = json.loads(output.splitlines()[-1])
+    if is_compiled:
+        options.append("--compile")
+    command: Command = [setup.python, *torchrun, ROOT / "bench/peer_ddp.py", *options]
+    report = json.loads(output_of(command, PEER_ENVIRONMENT, setup.deadline).splitlines()[-1])
     return Result(
         report["samples_per_s"], max(report["peak_rss_mib"]), report["launch_to_first_step_s"]
     )
 
 
-def print_rows(workload: str, ours: list[Result], theirs: list[Result]) -> None:
+def print_heading() -> None:
+    print(f"| {'workload':<22} | {'measure':<23} | {'tutti':>9} | {'PyTorch':>9} | ratio |")
+    print(f"| {'-' * 22} | {'-' * 23} | --------: | --------: | ----: |", flush=True)
+
+
+def compare(workload: str, steps: int | None, repeats: int, setup: Setup, compiled: bool) -> None:
+    """Prints a workload's rows, against eager or compiled PyTorch."""
+    usual = STEPS.get(workload, DEFAULT_STEPS) * (GPU_STEP_FACTOR if setup.device == "cuda" else 1)
+    ours, theirs = [], []
+    for _ in range(repeats):
+        ours.append(run_tutti(workload, steps or usual, setup))
+        theirs.append(run_peer(workload, steps or usual, setup, compiled))
+    name = f"{workload}, compiled" if compiled else workload
     for index, measure in enumerate(MEASURES):
         tutti, peer = (
             statistics.median(astuple(r)[index] for r in side) for side in (ours, theirs)
         )
         digits = 2 if min(tutti, peer) < 100 else 0
         cells = f"{tutti:>9,.{digits}f} | {peer:>9,.{digits}f} | {tutti / peer:>5.2f}"
-        print(f"| {workload:<12} | {measure:<23} | {cells} |", flush=True)
+        print(f"| {name:<22} | {measure:<23} | {cells} |", flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
-    known = sorted(config.stem for config in CONFIGS.glob("*.yaml"))
+    known = WORKLOADS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=known, help=f"of {', '.join(known)}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--compiled", action="store_true", help="use torch.compile")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3, help="runs of each side (default 3)")
     parser.add_argument("--steps", type=int, help="timed steps a run (default: by workload)")
@@ -130,6 +209,8 @@ def parse_arguments() -> argparse.Namespace:
     for name in ("ranks", "repeats", "steps"):
         if (count := getattr(arguments, name)) is not None and count < 1:
             parser.error(f"--{name} must be at least 1")
+    if arguments.device == "cuda" and not arguments.python:
+        parser.error("--device cuda needs --python, one that has PyTorch's build for CUDA")
     if arguments.python and not os.access(arguments.python, os.X_OK):
         parser.error(f"--python: {arguments.python} is not a program")
     return arguments
@@ -137,21 +218,18 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    python = arguments.python or install_peer()
+    setup = Setup(arguments.device, arguments.ranks, DATA, arguments.python or install_peer())
     subprocess.run([ROOT / "scripts/setup", "data"], check=True)
     subprocess.run([ROOT / "scripts/build"], stdout=sys.stderr, check=True)
 
     print(f"Medians of {arguments.repeats} runs on {arguments.ranks} ranks\n")
-    print(f"| {'workload':<12} | {'measure':<23} | {'tutti':>9} | {'PyTorch':>9} | ratio |")
-    print(f"| {'-' * 12} | {'-' * 23} | --------: | --------: | ----: |", flush=True)
+    print_heading()
     for workload in arguments.workloads:
-        steps = arguments.steps or STEPS.get(workload, DEFAULT_STEPS)
-        ours, theirs = [], []
-        for _ in range(arguments.repeats):
-            ours.append(run_tutti(workload, arguments.ranks, steps))
-            theirs.append(run_peer(python, workload, arguments.ranks, steps))
-        print_rows(workload, ours, theirs)
+        compare(workload, arguments.steps, arguments.repeats, setup, arguments.compiled)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except RunError as error:
+        sys.exit(str(error))
