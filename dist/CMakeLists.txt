@@ -10,14 +10,22 @@ tutti_folder(dist
     codecs/two_bit.cpp
     collectives.cpp
     communicator.cpp
+    device_link.cpp
     fragments.cpp
     launcher.cpp
     mpi/communicator.cpp
     mpi/round.cpp
+    nccl/communicator.cpp
+    nccl/library.cpp
+    nccl/watchdog.cpp
     packing.cpp
     simulation.cpp
+    staged.cpp
+    stream_flags.cpp
     topology.cpp
   LIBRARIES MPI::MPI_C)
 # Only the C interface is used. Open MPI 4's C++ bindings would need a library of their own.
 target_compile_definitions(tutti_dist PRIVATE OMPI_SKIP_MPICXX)
 target_compile_options(tutti_dist PRIVATE -fopenmp-simd)
+
+add_subdirectory(nccl)

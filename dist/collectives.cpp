@@ -58,6 +58,7 @@ class CollectiveRoutine : public Routine {
   }
 
   bool works_in_place() const override { return tutti::works_in_place(collective_); }
+  bool can_be_captured() const override { return communicator_.can_be_captured(); }
   bool is_asynchronous() const override { return true; }
   void poll() const override { communicator_.poll(); }
   void await(Stream& stream) const override { communicator_.wait(ticket_, stream); }
@@ -96,6 +97,7 @@ class Polling : public Routine {
   Kernel bind(const Call& /*call*/, Backend& /*backend*/) const override {
     return {[](const Launch&) {}};
   }
+  bool can_be_captured() const override { return communicator_.can_be_captured(); }
   bool is_asynchronous() const override { return true; }
   void poll() const override { communicator_.poll(); }
 

@@ -36,6 +36,10 @@ struct Transfer {
   std::string_view purpose;  ///< For errors, such as "bucket 2". It must last until the wait.
 
   size_t input_bytes() const { return static_cast<size_t>(count) * size_of(dtype); }
+  size_t output_bytes(int ranks) const {
+    if (collective == Collective::all_gather) return input_bytes() * ranks;
+    return collective == Collective::reduce_scatter ? input_bytes() / ranks : input_bytes();
+  }
 };
 
 constexpr bool sums(Collective collective) {
@@ -67,6 +71,7 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
+  const Membership& membership() const { return membership_; }
   int rank() const { return membership_.rank; }
   int size() const { return membership_.size; }
   int local_rank() const { return membership_.local_rank; }
@@ -85,6 +90,9 @@ class Communicator {
   /// Holds back the stream's later work until the output is written. Past the timeout it throws an
   /// `IoError` that names the ranks not heard from, and the collective stays under way.
   virtual void wait(Ticket ticket, Stream& stream) = 0;
+
+  /// Whether `start` and `wait` only enqueue work, which a back end may capture and replay.
+  virtual bool can_be_captured() const { return false; }
 
   /// How long the host has been held up in waits, here and in all subgroups.
   virtual Seconds time_waited() const { return {}; }

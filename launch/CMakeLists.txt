@@ -13,11 +13,14 @@ tutti_folder(launch
     commands/check.cpp
     commands/eval.cpp
     commands/export.cpp
+    commands/selftest.cpp
     commands/train.cpp
     config_file.cpp
     console.cpp
+    device.cpp
     invocation.cpp
     processors.cpp
+    selftest.cpp
     yaml.cpp
   LIBRARIES CLI11::CLI11 PkgConfig::hwloc yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 

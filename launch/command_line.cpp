@@ -42,6 +42,7 @@ Command parse(int argc, const char* const* argv) {
   std::filesystem::path run;
   std::filesystem::path output;
   CheckOptions checking;
+  std::string device = "auto";
 
   CLI::App& train = *app.add_subcommand("train", "Train a model, or resume its run");
   add_config_arguments(train, config);
@@ -73,15 +74,20 @@ Command parse(int argc, const char* const* argv) {
   exporting.add_option("-o,--output", output, "The file to write")
       ->required()
       ->type_name("MODEL.onnx");
+  CLI::App& selftest = *app.add_subcommand(
+      "selftest", "Check this machine's kernels and, under mpirun, collectives");
+  selftest.add_option("--device", device, "Where to compute (default auto)")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   const CLI::App& keys = *app.add_subcommand("keys", "List every key of a config, as Markdown");
 
-  std::string fault = "name a command: train, check, eval, export or keys";
+  std::string fault = "name a command: train, check, eval, export, selftest or keys";
   try {
     app.parse(argc, argv);
     if (train) return [=](const Invocation& call) { train_command(call, config); };
     if (check) return [=](const Invocation& call) { check_command(call, config, checking); };
     if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
     if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
+    if (selftest) return [=](const Invocation& call) { selftest_command(call, device); };
     if (keys)
       return printing("# Configuration\n\nThis is what `tutti keys` prints.\n\n" +
                       describe(job_options()));

@@ -66,19 +66,19 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
 Process prepare_process(const Invocation& invocation, const Setting& config) {
   Communicator& communicator = invocation.communicator;
   require_agreement(communicator, {{"build", build_name()}});
-  together(communicator, [&] {
-    if (config["device"].is("cuda"))
-      config["device"].reject("this build has no CUDA back end; use cpu");
-  });
-  set_thread_count(choose_threads(invocation, config["train"]["threads"]));
+  const Setting& train = config["train"];
+  const CudaOptions options{.allow_tf32 = train["precision"].is("tf32"),
+                            .deterministic = train["deterministic"].flag()};
+  const Device device(config["device"], options, communicator, invocation.reporter);
+  set_thread_count(choose_threads(invocation, train["threads"]));
   flush_subnormals();
   const auto counted = [](int count, std::string_view noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
   };
   communicator.set_timeout(Communicator::Seconds(config["sync"]["timeout"].seconds()));
-  return {cpu_backend(),
-          fmt::format("tutti {} on cpu: {} of {}", version(), counted(communicator.size(), "rank"),
-                      counted(thread_count(), "thread"))};
+  return {device, device.backend(),
+          fmt::format("tutti {} on {}: {} of {}", version(), device.backend().description(),
+                      counted(communicator.size(), "rank"), counted(thread_count(), "thread"))};
 }
 
 TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)

@@ -9,6 +9,7 @@
 #include "core/options/setting.h"
 #include "dist/communicator.h"
 #include "io/checkpoint/checkpoint.h"
+#include "launch/device.h"
 #include "train/reporter.h"
 
 namespace tutti {
@@ -28,6 +29,7 @@ struct ConfigArguments {
 Setting read_config(const Invocation& invocation, const ConfigArguments& arguments);
 
 struct Process {
+  Device device;
   Backend& backend;
   std::string description;  ///< "tutti 0.1.0 on cpu: 2 ranks of 1 thread"
 };

@@ -10,7 +10,9 @@ tutti_folder(train
     job_options.cpp
     journal.cpp
     ledger.cpp
+    lockstep.cpp
     loss_scale.cpp
+    memory_shortage.cpp
     optimizer.cpp
     replicas.cpp
     schedule.cpp

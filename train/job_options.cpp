@@ -33,6 +33,9 @@ Option train_section() {
        choice("precision", "The type of products and convolutions. Weights stay fp32.",
               {"fp32", "tf32", "bf16", "fp16"})
            .defaults_to("fp32"),
+       flag("deterministic", "On a GPU, uses only kernels that add in a fixed order.")
+           .defaults_to(false)
+           .operational(),
        either("threads", "Compute threads for each rank.", {word("auto"), positive().at_most(4096)})
            .defaults_to("auto")
            .operational()});
@@ -68,7 +71,8 @@ const Option& job_options() {
        integer("seed", "Decides the initial weights, the order of samples and all other chance.")
            .defaults_to(0)
            .at_least(0),
-       choice("device", "Where each rank computes.", {"auto", "cpu", "cuda"})
+       choice("device", "Where each rank computes. `auto` takes GPUs if every rank has one.",
+              {"auto", "cpu", "cuda"})
            .defaults_to("auto")
            .operational(),
        component("model", "The network.", networks()), data_options(),

@@ -13,6 +13,7 @@
 #include "train/diagnosis.h"
 #include "train/evaluator.h"
 #include "train/journal.h"
+#include "train/memory_shortage.h"
 #include "train/replicas.h"
 
 namespace tutti {
@@ -30,12 +31,13 @@ int64_t peak_memory_of_any_rank(Communicator& communicator) {
 
 class Trainer {
  public:
-  Trainer(const Job& job, Communicator& communicator, Backend& backend, Reporter& reporter)
+  Trainer(const Job& job, Communicator& communicator, Communicator& devices, Backend& backend,
+          Reporter& reporter)
       : job_(job),
         communicator_(communicator),
+        devices_(devices),
         reporter_(reporter),
         arena_(std::make_shared<Arena>(backend)),
-
         checkpoint_every_(job.config["checkpoint"]["every"]) {}
 
   void run(const std::string& config_text) {
@@ -65,16 +67,36 @@ class Trainer {
     require_agreement(communicator_, job_.shared_facts());
     std::vector<int> groups = host_labels(communicator_);
     together(communicator_, [&] { groups = job_.group_labels(groups); });
-    topology_.emplace(communicator_, groups);
+    topology_.emplace(devices_, groups);
     together(communicator_, [&] {
-      step_.emplace(job_, job_.sync, *topology_, arena_);
-      step_->prepare();
+      prepare_step();
       if (job_.evaluation)
         evaluator_.emplace(job_.task, *job_.evaluation, job_.config, communicator_, arena_);
     });
     const Replicas::Seat seat{communicator_.rank() < job_.sampler.batch_size(0),
                               topology_->leader()};
     replicas_.emplace(job_.task.model().state(), step_->state(), communicator_, seat);
+  }
+
+  /// Takes the step's memory at once, so that a shortage shows before anything is written.
+  void prepare_step() {
+    Backend& backend = arena_->backend();
+    try {
+      step_.emplace(job_, job_.sync, *topology_, arena_);
+      step_->prepare();
+      if (backend.is_host()) return;
+      const Memory batches = backend.allocate(upload_bytes(job_, communicator_.size()));
+      arena_->data();
+    } catch (const OutOfMemoryError&) {
+      step_.reset();
+      throw InputError(explain_memory_shortage(job_, *topology_, backend));
+    }
+  }
+
+  /// A failed collective may let the device finish with wrong numbers, which must not be kept.
+  void await_device() const {
+    arena_->backend().stream().synchronize();
+    devices_.poll();
   }
 
   /// Gives every rank the state to start from. Returns false if nothing is left to do.
@@ -157,6 +179,7 @@ class Trainer {
     constexpr int64_t kStepsBetweenMeetings = 32;
     while (step_->pending() > left_pending) {
       const StepOutcome outcome = step_->take_outcome();
+      devices_.poll();
       journal_->enter(outcome);
       if (!outcome.is_local) {
         save_requested_ |= outcome.wants_checkpoint;
@@ -169,6 +192,7 @@ class Trainer {
   }
 
   void evaluate() {
+    await_device();
     replicas_->with_consensus([&] { evaluation_ = evaluator_->run(); });
     journal_->log(done_, "eval", evaluation_->record());
     const std::string accuracy =
@@ -184,6 +208,7 @@ class Trainer {
 
   void save() {
     if (Fragments* fragments = step_->fragments()) fragments->settle();
+    await_device();
     const Ledger& ledger = journal_->ledger();
     replicas_->gather([&](auto groups) {
       archive_->save(done_, communicator_.size(), ledger, std::move(groups));
@@ -220,6 +245,7 @@ class Trainer {
 
   const Job& job_;
   Communicator& communicator_;
+  Communicator& devices_;
   Reporter& reporter_;
   std::shared_ptr<Arena> arena_;
 
@@ -243,8 +269,8 @@ class Trainer {
 }  // namespace
 
 void train(const Job& job, const std::string& config_text, Communicator& communicator,
-           Backend& backend, Reporter& reporter) {
-  Trainer(job, communicator, backend, reporter).run(config_text);
+           Communicator& devices, Backend& backend, Reporter& reporter) {
+  Trainer(job, communicator, devices, backend, reporter).run(config_text);
 }
 
 void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& reporter) {

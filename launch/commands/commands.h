@@ -27,4 +27,7 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
 void export_command(const Invocation& invocation, const std::filesystem::path& run,
                     const std::filesystem::path& output);
 
+/// `device` is what the config's key of that name could be.
+void selftest_command(const Invocation& invocation, const std::string& device);
+
 }  // namespace tutti

@@ -3,6 +3,7 @@
 #include "launch/commands/commands.h"
 #include "launch/yaml.h"
 #include "train/agreement.h"
+#include "train/lockstep.h"
 #include "train/trainer.h"
 
 namespace tutti {
@@ -16,7 +17,11 @@ void train_command(const Invocation& invocation, const ConfigArguments& argument
   const Process process = prepare_process(invocation, config);
   together(invocation.communicator, [&] { job.emplace(config); });
   invocation.reporter.say(process.description);
-  train(*job, to_yaml(config), invocation.communicator, process.backend, invocation.reporter);
+  const DeviceLink link = process.device.link(invocation.communicator,
+                                              ranks_run_alike(*job, invocation.communicator.size()),
+                                              invocation.reporter);
+  train(*job, to_yaml(config), invocation.communicator, link.communicator(), process.backend,
+        invocation.reporter);
 }
 
 }  // namespace tutti

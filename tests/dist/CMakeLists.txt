@@ -24,3 +24,5 @@ foreach(ranks RANGE 1 4)
   set_tests_properties(Ranks.${ranks} PROPERTIES
     PROCESSORS ${ranks} TIMEOUT 300 ENVIRONMENT "OMP_NUM_THREADS=1;LSAN_OPTIONS=detect_leaks=0")
 endforeach()
+
+add_subdirectory(devices)

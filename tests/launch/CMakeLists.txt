@@ -2,4 +2,5 @@ tutti_tests(launch
   SOURCES
     config_file_test.cpp
     processors_test.cpp
+    selftest_test.cpp
     yaml_test.cpp)

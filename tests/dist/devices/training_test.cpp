@@ -1,0 +1,185 @@
+// Training on two ranks with simulated GPUs, whose streams run in orders that expose a missing
+// wait.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "autograd/gradient_check.h"
+#include "dist/collectives.h"
+#include "launch/selftest.h"
+#include "launch/yaml.h"
+#include "tests/dist/devices/gpu_rank.h"
+#include "tests/failure.h"
+#include "tests/scratch_folder.h"
+#include "train/job_options.h"
+#include "train/lockstep.h"
+#include "train/trainer.h"
+
+namespace tutti {
+namespace {
+
+using testing::HasSubstr;
+
+/// An epoch is three batches of 8, and what is left of the samples.
+Setting config_with(std::string_view sync, int samples = 24, std::string_view more = "") {
+  const std::string text = fmt::format(
+      "model: {{name: mlp, hidden: [8]}}\n"
+      "data: {{train: &data {{format: synthetic, samples: {}, shape: [16]}}, eval: *data}}\n"
+      "optimizer: {{name: sgd, lr: 0.05, momentum: 0.9}}\n"
+      "schedule: cosine\n"
+      "train: {{steps: 12, batch_size: 8}}\n"
+      "sync: {{timeout: 60s, {}}}\n{}",
+      samples, sync, more);
+  return resolve(job_options(), parse_yaml(text, {}));
+}
+
+std::string difference(const Tensors& actual, const Tensors& expected, double tolerance = 1e-5) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (const Mismatch mismatch = compare(actual.at(i), expected[i], tolerance)) return *mismatch;
+  }
+  return "";
+}
+
+void expect_the_cpus_weights(const Setting& config, double tolerance) {
+  const Tensors expected = run_steps(Job(config), job(), cpu_backend());
+  GpuRank gpu;
+  for (const Carrier carrier : {Carrier::nccl, Carrier::mpi}) {
+    const DeviceLink link = gpu.link(carrier);
+    for (const cuda::Order order : kOrders) {
+      gpu.driver->simulation.order = order;
+      const Tensors actual = run_steps(Job(config), link.communicator(), gpu.backend);
+      EXPECT_EQ(difference(actual, expected, tolerance), "") << link.description();
+    }
+  }
+  EXPECT_GT(gpu.nccl->counts.captured, 0);
+}
+
+TEST(TwoGpus, TrainAsCpusDoInEveryOrderOfStreams) {
+  expect_the_cpus_weights(config_with("compression: none", 28), 1e-5);
+}
+
+TEST(TwoGpus, TrainAsCpusDoWithFp16Compression) {
+  expect_the_cpus_weights(config_with("compression: fp16"), 2e-4);
+}
+
+/// Orders its collectives against an idle stream instead of the program's.
+class Careless final : public Communicator {
+ public:
+  enum class Flaw : uint8_t { none, starts_early, is_not_awaited };
+
+  Careless(Communicator& inner, Backend& backend, Flaw flaw)
+      : Communicator(inner.membership()),
+        inner_(inner),
+        idle_(backend.make_stream()),
+        flaw_(flaw) {}
+
+  void poll() override { inner_.poll(); }
+  void wait(Ticket ticket, Stream& stream) override {
+    inner_.wait(ticket, flaw_ == Flaw::is_not_awaited ? *idle_ : stream);
+  }
+  std::unique_ptr<Communicator> subgroup(const std::vector<int>& members) override {
+    return inner_.subgroup(members);
+  }
+  int64_t bytes_sent() const override { return inner_.bytes_sent(); }
+  [[noreturn]] void abort(int status) override { std::_Exit(status); }
+
+ private:
+  Ticket start_checked(const Transfer& transfer, Stream& stream) override {
+    return inner_.start(transfer, flaw_ == Flaw::starts_early ? *idle_ : stream);
+  }
+
+  Communicator& inner_;
+  std::unique_ptr<Stream> idle_;
+  Flaw flaw_;
+};
+
+TEST(TwoGpus, ShowAPlantedMissingWait) {
+  using enum Careless::Flaw;
+  const Setting config = config_with("compression: none");
+  const Tensors expected = run_steps(Job(config), job(), cpu_backend());
+  GpuRank gpu;
+  for (const Carrier carrier : {Carrier::nccl, Carrier::mpi}) {
+    const DeviceLink link = gpu.link(carrier);
+    for (const Careless::Flaw flaw : {none, starts_early, is_not_awaited}) {
+      gpu.driver->simulation.order =
+          flaw == starts_early ? cuda::Order::newest_first : cuda::Order::needed_only;
+      Careless devices(link.communicator(), gpu.backend, flaw);
+      const std::string found = difference(run_steps(Job(config), devices, gpu.backend), expected);
+      EXPECT_EQ(found.empty(), flaw == none) << link.description() << static_cast<int>(flaw);
+    }
+  }
+}
+
+TEST(TwoGpus, CaptureCollectivesOnlyIfTheyRunAlike) {
+  // The last batch has 7 samples, so one rank keeps its 4 and its program.
+  const Setting config = config_with("compression: none", 31);
+  EXPECT_FALSE(ranks_run_alike(Job(config), 2));
+  EXPECT_TRUE(ranks_run_alike(Job(config_with("compression: none", 29)), 2));
+  const Tensors expected = run_steps(Job(config), job(), cpu_backend());
+  GpuRank gpu;
+  {
+    const DeviceLink link = gpu.link(Carrier::nccl, false);
+    EXPECT_EQ(difference(run_steps(Job(config), link.communicator(), gpu.backend), expected), "");
+    EXPECT_EQ(gpu.nccl->counts.captured, 0);
+    EXPECT_GT(gpu.driver->counts().replays, 0);
+  }
+  EXPECT_THAT(failure_of<Error>([&] {
+                const DeviceLink link = gpu.link(Carrier::nccl, true);
+                run_steps(Job(config), link.communicator(), gpu.backend);
+              }),
+              HasSubstr("did not capture a collective alike"));
+}
+
+/// The weights at the end of a whole run, with its evaluations and checkpoints.
+Tensors weights_after_run(Setting config, Communicator& hosts, Communicator& devices,
+                          Backend& backend) {
+  const ScratchFolder scratch;
+  config.set("output", Setting::from_path(broadcast(hosts, (scratch / "run").string())));
+  const Job run(config);
+  Reporter silence;
+  train(run, to_yaml(config), hosts, devices, backend, silence);
+  Tensors weights;
+  for (const Variable& variable : run.task.model().state()) weights.push_back(variable.data());
+  return weights;
+}
+
+TEST(TwoGpus, FinishAWholeRunInEachWayToSynchronise) {
+  // In any other order, one simulated GPU might block in a streamed exchange while the other stands
+  // still, since its host is not waiting for it.
+  GpuRank gpu(job(), {.order = cuda::Order::needed_only});
+  for (const char* sync : {"mode: full", "group: 2", "mode: partial, parts: 2, delay: 1"}) {
+    const Setting config = config_with(sync, 28, "checkpoint: {every: 5}");
+    const Tensors expected = weights_after_run(config, job(), job(), cpu_backend());
+    for (const Carrier carrier : {Carrier::nccl, Carrier::mpi}) {
+      const DeviceLink link = gpu.link(carrier);
+      const Tensors actual = weights_after_run(config, job(), link.communicator(), gpu.backend);
+      EXPECT_EQ(difference(actual, expected), "") << sync << ": " << link.description();
+    }
+  }
+}
+
+TEST(GpuMemory, TooLittleGivesTheAccumulationThatFits) {
+  const std::unique_ptr<Communicator> alone = single_process();
+  const auto outcome = [&](size_t memory, int accumulate) {
+    const std::string text = fmt::format(
+        "model: {{name: mlp, hidden: [512]}}\n"
+        "data: {{train: {{format: synthetic, samples: 1024, shape: [4]}}}}\n"
+        "train: {{steps: 1, batch_size: 1024, accumulate: {}}}\n",
+        accumulate);
+    GpuRank gpu(*alone, {.memory_bytes = memory});
+    return failure_of<JobError>([&] {
+      weights_after_run(resolve(job_options(), parse_yaml(text, {})), *alone, *alone, gpu.backend);
+    });
+  };
+  const std::string message = outcome(1 << 20, 1);
+  ASSERT_THAT(message,
+              testing::ContainsRegex(
+                  "needs [0-9.]+ MiB and 1.0 MiB are free; train.accumulate=[0-9]+ would"));
+  const int advised = std::stoi(message.substr(message.find('=') + 1));
+  EXPECT_EQ(outcome(1 << 20, advised), "nothing was thrown");
+  EXPECT_THAT(outcome(1 << 20, advised / 2), HasSubstr("too little memory"));
+  EXPECT_THAT(outcome(1 << 14, 1), HasSubstr("no train.accumulate would fit"));
+}
+
+}  // namespace
+}  // namespace tutti

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "dist/topology.h"
+#include "train/job.h"
+
+namespace tutti {
+
+/// The device memory that a rank's micro-batches take while they wait for their programs.
+size_t upload_bytes(const Job& job, int ranks);
+
+/// For a job whose step does not fit its device: what it needs, what is free, and the least
+/// `train.accumulate` that would fit. It compiles steps but runs none, and sends nothing. The
+/// job's own step must be gone, and its model is moved to the host.
+std::string explain_memory_shortage(const Job& job, const Topology& topology, Backend& backend);
+
+}  // namespace tutti
