@@ -30,6 +30,8 @@ tutti_folder(core
     cpu/simd.cpp
     cpu/threads.cpp
     cpu/tiling.cpp
+    cpu/winograd.cpp
+    cpu/winograd_plan.cpp
     dtype.cpp
     gpu.cpp
     graph.cpp
@@ -73,7 +75,8 @@ tutti_folder(core
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
 target_compile_definitions(tutti_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
-set_source_files_properties(cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp cpu/winograd.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
 
 if(TUTTI_HAS_CUDA)

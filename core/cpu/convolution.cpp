@@ -124,6 +124,7 @@ Convolution make_convolution(const Call& call) {
 }  // namespace
 
 Kernel bind_convolution(const Call& call) {
+  if (Kernel winograd = bind_winograd(call); winograd.launch) return winograd;
   Convolution convolution = make_convolution(call);
   const size_t workspace_bytes = convolution.workspace_bytes();
   return {std::move(convolution), workspace_bytes};

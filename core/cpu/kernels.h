@@ -19,6 +19,8 @@ Kernel bind_matmul(const Call& call);
 
 /// A convolution or one of its gradients. Images have their channels last; weights are row-major.
 Kernel bind_convolution(const Call& call);
+/// The same with fewer products, or an empty kernel where that would not be faster.
+Kernel bind_winograd(const Call& call);
 
 /// Pooling or its gradient, with the channels last.
 Kernel bind_pooling(const Call& call);
