@@ -84,6 +84,9 @@ Option sync_options() {
             "Each rank keeps and updates only its share of the optimiser's state.")
            .defaults_to(false)
            .operational(),
+       flag("overlap", "Sends gradients while backward still runs.")
+           .defaults_to(true)
+           .operational(),
        duration("timeout", "The longest wait for one collective.")
            .defaults_to("10m")
            .above(0)

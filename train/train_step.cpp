@@ -89,9 +89,10 @@ TrainStep::TrainStep(const Job& job, const SyncPlan& plan, const Topology& topol
     if (loss_scale_) std::ranges::copy(loss_scale_->state(), std::back_inserter(weights));
     for (const Variable& variable : weights) variable.set_sharing(Sharing::per_replica);
   }
+  const CompileOptions options{.overlap = plan.settings["overlap"].flag()};
   for (const Phase phase : {Phase::warm_up, Phase::main}) {
-    programs_.push_back({{polling(&TrainStep::trace_accumulation, phase), arena},
-                         {polling(&TrainStep::trace_finish, phase), arena}});
+    programs_.push_back({{polling(&TrainStep::trace_accumulation, phase), arena, options},
+                         {polling(&TrainStep::trace_finish, phase), arena, options}});
   }
 }
 

@@ -42,7 +42,7 @@ void add_two_bit_codec(Registry<Codec>& registry) {
       {"2bit",
        "Sends each entry as +threshold, -threshold or 0: a sixteenth of the bytes.",
        {option::real("threshold", "The magnitude that an entry must reach, and that is sent.")
-            .defaults_to(0.01)
+            .defaults_to(0.05)
             .above(0)}},
       [](const Setting& settings) {
         return std::make_unique<TwoBit>(settings["threshold"].real());

@@ -4,6 +4,8 @@ It follows docs/synchronisation.md and the papers, and shares nothing with tutti
 replica's weights are one flat vector.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 NAMES = ["1.weight", "1.bias", "3.weight", "3.bias"]
@@ -66,7 +68,9 @@ class Codec:
     def sparse(self, rows):
         sent = np.zeros_like(rows)
         for row, out in zip(rows, sent, strict=True):
-            chosen = np.argsort(-abs(row), kind="stable")[: int(self.settings["ratio"] * len(row) + 0.5)]
+            chosen = np.argsort(-abs(row), kind="stable")[
+                : int(self.settings["ratio"] * len(row) + 0.5)
+            ]
             out[chosen] = row[chosen]
         return sent * (abs(sent) >= self.settings.get("threshold", 0))
 
@@ -116,7 +120,7 @@ def train(config, replicas, x, labels, initial, factors):
     cuts = [weights.shape[1] * part // parts for part in range(parts + 1)]
     fragments = [
         Fragment(begin, end, Codec(sync["compression"], network, begin, end, factors))
-        for begin, end in zip(cuts, cuts[1:], strict=False)
+        for begin, end in pairwise(cuts)
     ]
     outer = (0.7, 0.9) if sync["mode"] == "diloco" else (1, 0)
     period = sync.get("period", parts)

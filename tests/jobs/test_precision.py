@@ -63,6 +63,8 @@ def test_the_loss_scale_falls_on_all_ranks_until_gradients_fit(job):
 
 def test_the_loss_scale_grows_after_a_long_sound_run(job):
     job.config["model"] = {"name": "mlp", "hidden": [], "outputs": 3}
-    run = job.train("train={steps: 2001, precision: fp16}", "log.every=1000", "checkpoint.every=5000")
+    run = job.train(
+        "train={steps: 2001, precision: fp16}", "log.every=1000", "checkpoint.every=5000"
+    )
     assert run.summary()["skipped_steps"] == 0
     assert run.tensors("training")["loss_scale.value"] == 2**17

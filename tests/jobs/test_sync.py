@@ -45,7 +45,9 @@ def choose(job, mode, codec="none", **more):
 
 def assert_matches_model(job, run, replicas):
     # One step at rate 0, within warm-up, leaves the initial state in a checkpoint.
-    start = job.train("train.steps=1", "optimizer.lr=0", "sync.warmup_steps=1", "sync.group=rank", output="start")
+    start = job.train(
+        "train.steps=1", "optimizer.lr=0", "sync.warmup_steps=1", "sync.group=rank", output="start"
+    )
     network, expected = sync_model.train(
         job.config, replicas, job.inputs, job.labels, start.tensors(), start.tensors("training")
     )
@@ -91,7 +93,9 @@ def test_warm_up_and_delay_match_numpy(job, mode, codec, more):
     assert_matches_model(job, job.train(ranks=3), 3)
 
 
-@pytest.mark.parametrize(("mode", "codec"), [("full", "topk"), ("full", "2bit"), ("diloco", "powersgd")])
+@pytest.mark.parametrize(
+    ("mode", "codec"), [("full", "topk"), ("full", "2bit"), ("diloco", "powersgd")]
+)
 def test_a_group_acts_as_one_replica(job, mode, codec):
     choose(job, mode, codec, group=2)
     run = job.train(ranks=4)
@@ -114,7 +118,9 @@ def test_another_rank_count_folds_replicas_and_residuals(job):
     name = "sync.residual.1.weight"
     assert abs(before[name][0] - before[name][1]).max() > 1e-3
     np.testing.assert_allclose(after[name], [before[name].mean(0)] * 2, 0, 1e-7)
-    np.testing.assert_allclose(run.tensors("model", 11)["1.weight"], before["1.weight"].mean(0), 0, 1e-7)
+    np.testing.assert_allclose(
+        run.tensors("model", 11)["1.weight"], before["1.weight"].mean(0), 0, 1e-7
+    )
     assert job.train("train.steps=20").summary()["steps"] == 20
 
 
@@ -154,7 +160,9 @@ def test_replicas_skip_on_their_own(job):
 
 def test_replicas_meet_to_save_by_the_clock(job):
     choose(job, "local")
-    run = job.train("train.steps=70", "checkpoint={every: 0.001s, keep: 9}", "log.every=1000", ranks=2)
+    run = job.train(
+        "train.steps=70", "checkpoint={every: 0.001s, keep: 9}", "log.every=1000", ranks=2
+    )
     assert list(run.checkpoints()) == [33, 65, 70]
 
 
@@ -169,7 +177,9 @@ def test_a_sharded_optimizer_agrees_and_resumes_unsharded(job, codec, tolerance)
     assert run.tensors("training").keys() == whole.tensors("training").keys()
     assert_resumes_bit_for_bit(job, run, 4)
     for name, ranks, shards in [("three", 3, "true"), ("two", 2, "false")]:
-        moved = job.train(f"sync.shard_optimizer={shards}", ranks=ranks, output=back_at_step_11(run, name))
+        moved = job.train(
+            f"sync.shard_optimizer={shards}", ranks=ranks, output=back_at_step_11(run, name)
+        )
         moved.assert_same_weights(whole, tolerance)
 
 
@@ -178,7 +188,9 @@ def test_sharding_on_four_ranks_leaves_a_quarter_of_the_state(job):
     job.config["optimizer"] = "adamw"
 
     def kibibytes(shards):
-        report = job.tutti(*job.command("check", "-n", "4", f"sync.shard_optimizer={shards}")[1:]).stdout
+        report = job.tutti(
+            *job.command("check", "-n", "4", f"sync.shard_optimizer={shards}")[1:]
+        ).stdout
         number, unit = re.search(r"optimizer: (\S+) (\w+)", report).groups()
         return float(number) * {"KiB": 1, "MiB": 1024}[unit]
 
