@@ -107,9 +107,10 @@ Tensor BatchNorm::forward(const Tensor& x) {
   const auto [batch, count] = batch_statistics(x, axes);
 
   // One value says nothing about the spread, so it leaves the running statistics alone.
-  const auto follow = [&, count = count](const Variable& average, const Tensor& latest) {
+  const Tensor has_spread = count > 1;
+  const auto follow = [&](const Variable& average, const Tensor& latest) {
     average.assign(where(
-        count > 1, (average * (1 - momentum_)) + (stop_gradient(latest) * momentum_), average));
+        has_spread, (average * (1 - momentum_)) + (stop_gradient(latest) * momentum_), average));
   };
   follow(running_mean_, batch.mean);
   follow(running_variance_, batch.variance * (count / (count - 1)));

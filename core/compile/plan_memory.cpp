@@ -120,8 +120,9 @@ class Planner {
     }
     for (int i = 0; i < std::ssize(graph_.updates); ++i) {
       const Value fresh = graph_.owner(graph_.updates[i].value);
-      const auto [old, free_at] = old_values[graph_.updates[i].variable];
-      const auto is_old = [&, old = old](Value owner) { return owner == old; };
+      const Value old = old_values[graph_.updates[i].variable].first;
+      const int free_at = old_values[graph_.updates[i].variable].second;
+      const auto is_old = [old](Value owner) { return owner == old; };
       if (!old.defined() || free_at < fresh.node ||
           (free_at == fresh.node && can_overwrite(fresh, is_old))) {
         homes_[fresh] = Place{Block::update, i};

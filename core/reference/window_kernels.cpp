@@ -33,7 +33,7 @@ struct Sliding {
 
 /// A kernel whose result starts as doubles at zero, which `add_terms(launch, sums)` adds to.
 template <typename AddTerms>
-Kernel summing(const Call& call, AddTerms add_terms) {
+Kernel summing(const Call& call, const AddTerms& add_terms) {
   const int64_t count = call.outputs[0].type.count();
   return {[call, count, add_terms](const Launch& launch) {
             auto* sums = reinterpret_cast<double*>(launch.workspace);
@@ -44,7 +44,7 @@ Kernel summing(const Call& call, AddTerms add_terms) {
           count * sizeof(double)};
 }
 
-enum Role : uint8_t { kX, kWeight, kY };
+enum Role : uint8_t { role_x, role_weight, role_y };
 
 /// A convolution and its gradients sum the same products x * weight * y, each leaving out the
 /// factor that it computes. `roles` says which the two operands and the result are.
@@ -53,15 +53,15 @@ Kernel convolution(const op::Conv& conv, const Call& call, std::array<Role, 3> r
   shapes[roles[0]] = call.inputs[0].type.shape;
   shapes[roles[1]] = call.inputs[1].type.shape;
   shapes[roles[2]] = call.outputs[0].type.shape;
-  const Sliding sliding(conv.window, shapes[kX]);
-  const int64_t channels = shapes[kX][1];
-  const int64_t filters = shapes[kWeight][0];
-  const int64_t depth = shapes[kWeight][1];
+  const Sliding sliding(conv.window, shapes[role_x]);
+  const int64_t channels = shapes[role_x][1];
+  const int64_t filters = shapes[role_weight][0];
+  const int64_t depth = shapes[role_weight][1];
 
   return summing(call, [=](const Launch& launch, double* sums) {
     const Elements a = input(call, launch, 0);
     const Elements b = input(call, launch, 1);
-    for (int64_t plane = 0; plane < shapes[kX][0] * filters; ++plane) {
+    for (int64_t plane = 0; plane < shapes[role_x][0] * filters; ++plane) {
       const int64_t filter = plane % filters;
       const int64_t first_channel = filter / (filters / conv.groups) * depth;
       for (int64_t d = 0; d < depth; ++d) {
@@ -96,15 +96,15 @@ Kernel averaging(const op::Pool& pool, const Shape& x_shape, const Call& call, b
 }  // namespace
 
 Kernel bind(const op::Conv& conv, const Call& call) {
-  return convolution(conv, call, {kX, kWeight, kY});
+  return convolution(conv, call, {role_x, role_weight, role_y});
 }
 
 Kernel bind(const op::ConvInputGrad& grad, const Call& call) {
-  return convolution(grad.conv, call, {kY, kWeight, kX});
+  return convolution(grad.conv, call, {role_y, role_weight, role_x});
 }
 
 Kernel bind(const op::ConvWeightGrad& grad, const Call& call) {
-  return convolution(grad.conv, call, {kX, kY, kWeight});
+  return convolution(grad.conv, call, {role_x, role_y, role_weight});
 }
 
 Kernel bind(const op::Pool& pool, const Call& call) {
