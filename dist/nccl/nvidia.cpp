@@ -81,8 +81,9 @@ ncclDataType_t sum_type(DType dtype) {
 
 class NvidiaGroup final : public NcclGroup {
  public:
-  NvidiaGroup(const Functions& nccl, const ncclUniqueId& id, int rank, int size)
-      : nccl_(nccl), size_(size) {
+  NvidiaGroup(const Functions& nccl, const ncclUniqueId& id, int rank, int size, int device)
+      : nccl_(nccl), size_(size), device_(device) {
+    check_cuda(cudaSetDevice(device_));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     nccl_.check(nccl_.init_rank_config(&handle_, size, id, rank, &config));
@@ -90,7 +91,11 @@ class NvidiaGroup final : public NcclGroup {
   NvidiaGroup(const NvidiaGroup&) = delete;
   NvidiaGroup& operator=(const NvidiaGroup&) = delete;
 
-  ~NvidiaGroup() override { (is_finalized_ ? nccl_.destroy : nccl_.abort)(handle_); }
+  ~NvidiaGroup() override {
+    // NCCL ends by restoring the thread's device. On a new thread, that would start up GPU 0.
+    cudaSetDevice(device_);
+    (is_finalized_ ? nccl_.destroy : nccl_.abort)(handle_);
+  }
 
   bool is_ready() override {
     ncclResult_t state = ncclSuccess;
@@ -146,6 +151,7 @@ class NvidiaGroup final : public NcclGroup {
 
   Functions nccl_;
   int size_;
+  int device_;
   ncclComm_t handle_ = nullptr;
   bool is_finalizing_ = false;
   bool is_finalized_ = false;
@@ -178,8 +184,7 @@ class NvidiaNccl final : public Nccl {
   std::unique_ptr<NcclGroup> join(const std::string& id, int rank, int size) override {
     ncclUniqueId unique{};
     id.copy(unique.internal, sizeof(unique.internal));
-    check_cuda(cudaSetDevice(device_));
-    return std::make_unique<NvidiaGroup>(nccl_, unique, rank, size);
+    return std::make_unique<NvidiaGroup>(nccl_, unique, rank, size, device_);
   }
 
  private:
