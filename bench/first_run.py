@@ -6,7 +6,6 @@ bundle. A check that fails does not stop the others, but makes the exit status 1
 """
 
 import argparse
-import contextlib
 import json
 import os
 import shutil
@@ -99,6 +98,11 @@ def train_default_config(setup: Setup, folder: Path) -> None:
         raise RunError(f"the accuracy should be at least {LEAST_ACCURACY:.0%}")
 
 
+def ranks_of(mpirun: subprocess.Popen[str]) -> list[int]:
+    lists = Path(f"/proc/{mpirun.pid}/task").glob("*/children")
+    return [int(child) for children in lists for child in children.read_text().split()]
+
+
 def lose_a_rank(setup: Setup, folder: Path, number: signal.Signals) -> None:
     """mpirun notices a killed rank. A stopped one is left to the collectives' deadline."""
     job = small_job(setup, folder, number.name, "train.steps=100000000", "sync.timeout=15s")
@@ -112,20 +116,14 @@ def lose_a_rank(setup: Setup, folder: Path, number: signal.Signals) -> None:
                 raise RunError(f"{log.read_text()[-2000:]}{failure}")
             time.sleep(0.1)
 
-    ranks: list[int] = []
     try:
         wait_until(lambda: "step 100/" in log.read_text() or mpirun.poll() is not None, "no steps")
         if mpirun.poll() is not None:
             raise RunError(log.read_text())
-        for children in Path(f"/proc/{mpirun.pid}/task").glob("*/children"):
-            ranks += [os.pidfd_open(int(child)) for child in children.read_text().split()]
-        signal.pidfd_send_signal(ranks[-1], number)
+        os.kill(ranks_of(mpirun)[-1], number)
         lost = time.monotonic()
         wait_until(lambda: mpirun.poll() is not None, "the job did not end")
     finally:
-        for rank in ranks:
-            with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(rank, signal.SIGKILL)
         compare.stop(mpirun)
     lines = log.read_text().splitlines()
     print(*(line for line in lines if line.startswith("tutti") or "carries" in line), sep="\n")

@@ -13,6 +13,12 @@ namespace {
 
 /// What a communicator shares with its subgroups.
 struct Family {
+  Family(Backend& device, std::shared_ptr<Nccl> library, bool run_alike, std::string rank_name)
+      : backend(device),
+        nccl(std::move(library)),
+        ranks_run_alike(run_alike),
+        who(std::move(rank_name)) {}
+
   Backend& backend;
   std::shared_ptr<Nccl> nccl;
   bool ranks_run_alike;
@@ -112,7 +118,7 @@ std::unique_ptr<Communicator> nccl_communicator(Communicator& host, Backend& bac
                                                 std::shared_ptr<Nccl> nccl, bool ranks_run_alike) {
   const std::string who = fmt::format("rank {} ({})", host.rank(), host.host_name());
   return std::make_unique<NcclCommunicator>(
-      host, std::shared_ptr<Family>(new Family{backend, std::move(nccl), ranks_run_alike, who}));
+      host, std::make_shared<Family>(backend, std::move(nccl), ranks_run_alike, who));
 }
 
 }  // namespace tutti

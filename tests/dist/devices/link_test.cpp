@@ -98,49 +98,48 @@ TEST(Staged, StartsWithoutWaitingAndApartFromTheHostsCollectives) {
 class NcclFailure : public testing::Test {
  protected:
   void start(double timeout) {
-    alone_->set_timeout(Communicator::Seconds(timeout));
-    devices_ = nccl_communicator(*alone_, gpu_.backend, gpu_.nccl, true);
-    const Transfer sum{
-        Collective::all_reduce, DType::int32, 1, x_.data(), x_.data(), 0, "bucket 2"};
-    Stream& stream = gpu_.backend.stream();
-    replay_ = gpu_.backend.capture([&] { devices_->wait(devices_->start(sum, stream), stream); });
+    alone->set_timeout(Communicator::Seconds(timeout));
+    devices = nccl_communicator(*alone, gpu.backend, gpu.nccl, true);
+    const Transfer sum{Collective::all_reduce, DType::int32, 1, x.data(), x.data(), 0, "bucket 2"};
+    Stream& stream = gpu.backend.stream();
+    replay = gpu.backend.capture([&] { devices->wait(devices->start(sum, stream), stream); });
   }
 
   std::string failure_of_replay() {
     return failure_of<IoError>([&] {
-      replay_();
-      gpu_.backend.stream().synchronize();
-      devices_->poll();
+      replay();
+      gpu.backend.stream().synchronize();
+      devices->poll();
     });
   }
 
-  std::unique_ptr<Communicator> alone_ = single_process();
-  GpuRank gpu_{*alone_, {.order = cuda::Order::oldest_first}};
-  Tensor x_ = Tensor::from<int32_t>({1}, {1}).to(gpu_.backend);
-  std::unique_ptr<Communicator> devices_;
-  std::function<void()> replay_;
+  std::unique_ptr<Communicator> alone = single_process();
+  GpuRank gpu{*alone, {.order = cuda::Order::oldest_first}};
+  Tensor x = Tensor::from<int32_t>({1}, {1}).to(gpu.backend);
+  std::unique_ptr<Communicator> devices;
+  std::function<void()> replay;
 };
 
 TEST_F(NcclFailure, AHungReplayEndsAtTheDeadlineAndIsNamed) {
   start(0.3);
   EXPECT_EQ(failure_of_replay(), "nothing was thrown");
-  gpu_.nccl->trouble.peer_hangs = true;
+  gpu.nccl->trouble.peer_hangs = true;
   EXPECT_THAT(failure_of_replay(),
               AllOf(HasSubstr("all-reduce in 'bucket 2': rank 0"), HasSubstr("0.3 s")));
-  devices_.reset();
-  EXPECT_EQ(gpu_.nccl->counts.aborted, 1);
+  devices.reset();
+  EXPECT_EQ(gpu.nccl->counts.aborted, 1);
 }
 
 TEST_F(NcclFailure, ANetworkErrorEndsAReplayBeforeTheDeadline) {
   start(600);
-  gpu_.nccl->trouble.peer_hangs = gpu_.nccl->trouble.network_fails = true;
+  gpu.nccl->trouble.peer_hangs = gpu.nccl->trouble.network_fails = true;
   EXPECT_THAT(failure_of_replay(), HasSubstr("the cable is cut"));
 }
 
 TEST_F(NcclFailure, StartingHasADeadline) {
-  gpu_.nccl->trouble.peer_hangs = true;
+  gpu.nccl->trouble.peer_hangs = true;
   EXPECT_THAT(failure_of<IoError>([&] { start(0.05); }), HasSubstr("starting NCCL: rank 0"));
-  EXPECT_EQ(gpu_.nccl->counts.aborted, 1);
+  EXPECT_EQ(gpu.nccl->counts.aborted, 1);
 }
 
 }  // namespace
