@@ -28,12 +28,23 @@ function(tutti_target target)
     $<$<BOOL:${TUTTI_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
-# tutti_folder(NAME SOURCES file... [LIBRARIES library...])
+# Optimises a target's sources only lightly, but for those that match the pattern `hot`. Most code
+# runs once, to trace and compile a step, and this builds it a third faster.
+function(tutti_optimise_only target hot)
+  get_target_property(cold ${target} SOURCES)
+  if(hot)
+    list(FILTER cold EXCLUDE REGEX "${hot}")
+  endif()
+  set_property(SOURCE ${cold} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+endfunction()
+
+# tutti_folder(NAME SOURCES file... [HOT pattern] [LIBRARIES library...])
 # Makes a folder an object library, and that a part of libtutti.
 function(tutti_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 folder "" "HOT" "SOURCES;LIBRARIES")
   add_library(tutti_${name} OBJECT ${folder_SOURCES})
   tutti_target(tutti_${name})
+  tutti_optimise_only(tutti_${name} "${folder_HOT}")
   target_link_libraries(tutti_${name} PRIVATE ${folder_LIBRARIES})
   target_link_libraries(tutti PRIVATE tutti_${name})
 endfunction()

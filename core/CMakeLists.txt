@@ -71,6 +71,7 @@ tutti_folder(core
     variable.cpp
     version.cpp
     window.cpp
+  HOT "^(cpu/(pooling|random_bits|selection|tiling)|reference/kernels|scalar)[.]cpp"
   LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.

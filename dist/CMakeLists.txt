@@ -23,6 +23,7 @@ tutti_folder(dist
     staged.cpp
     stream_flags.cpp
     topology.cpp
+  HOT "^mpi/"
   LIBRARIES MPI::MPI_C)
 # Only the C interface is used. Open MPI 4's C++ bindings would need a library of their own.
 target_compile_definitions(tutti_dist PRIVATE OMPI_SKIP_MPICXX)

@@ -33,6 +33,7 @@ tutti_folder(io
     metrics_log.cpp
     record.cpp
     run_folder.cpp
+  HOT "^data/(array_dataset|loader|sampler|synthetic|transform)"
   LIBRARIES
     nlohmann_json::nlohmann_json protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
     ${XXHASH_LIBRARY})

@@ -11,6 +11,7 @@ add_library(tutti_cuda_backend STATIC EXCLUDE_FROM_ALL
   kernels/source.cpp
   kernels/windows.cpp)
 tutti_target(tutti_cuda_backend)
+tutti_optimise_only(tutti_cuda_backend "")
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 target_link_libraries(tutti_cuda_backend PUBLIC tutti PRIVATE ${XXHASH_LIBRARY})
