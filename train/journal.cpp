@@ -82,6 +82,10 @@ const Ledger& Journal::ledger() {
                  Tensor::from<double>({3}, {own.loss_sum, own.loss_weight, own.skipped_steps}))
           .wait()
           .values();
+  if (const double elsewhere = sums[2] - own.skipped_steps; elsewhere > 0) {
+    reporter_.warn(fmt::format(
+        "other replicas skipped {} steps, whose loss or gradient was not finite", elsewhere));
+  }
   ledger_.loss_sum += sums[0];
   ledger_.loss_weight += sums[1];
   ledger_.skipped_steps += sums[2];

@@ -285,13 +285,20 @@ void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& rep
       ranks, last.micro_batches, micro_batch, job.steps, job.sampler.steps_per_epoch()));
 
   constexpr int64_t kLeastForBatchNorm = 8;
-  const bool is_global = job.sync.has_global_batch_norm;
-  if (step.uses_batch_statistics() &&
-      (is_global ? batch / last.micro_batches : smallest) < kLeastForBatchNorm) {
+  const bool is_full = !job.sync.fragments;
+  int64_t seen = smallest;
+  if (job.sync.has_global_batch_norm) {
+    // A node's ranks are not known here, so such a group counts as the whole job.
+    const Setting& group = job.sync.settings["group"];
+    seen = batch * (is_full || group.is("node") ? ranks : group.integer()) / ranks /
+           last.micro_batches;
+  }
+  if (step.uses_batch_statistics() && seen < kLeastForBatchNorm) {
     reporter.warn(
         fmt::format("batch norm sees only {} samples at a time, so its statistics are noisy; raise "
-                    "train.batch_size, use fewer micro-batches, or set sync.batch_norm",
-                    is_global ? std::to_string(batch / last.micro_batches) : micro_batch));
+                    "train.batch_size, or use fewer ranks or micro-batches{}",
+                    job.sync.has_global_batch_norm ? std::to_string(seen) : micro_batch,
+                    is_full && !job.sync.has_global_batch_norm ? ", or set sync.batch_norm" : ""));
   }
   if (!step.unreached().empty()) {
     std::vector<std::string> names;

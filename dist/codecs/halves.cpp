@@ -7,6 +7,8 @@
 // and the scale travels with it. So nothing overflows, and an element keeps 11 bits if it is within
 // 2^29 of its chunk's largest. bfloat16 has float32's range, and needs no scale.
 
+#include <algorithm>
+
 #include "core/ops.h"
 #include "dist/codecs/built_in.h"
 #include "dist/collectives.h"
@@ -14,8 +16,10 @@
 namespace tutti {
 namespace {
 
-/// The scales add 0.4% to the traffic.
-constexpr int64_t kChunk = 512;
+/// Each rank's share is whole chunks. Scales add 0.4% to chunks of 512, but on many ranks the
+/// padding to so many would cost more.
+int64_t chunk_size(int ranks) { return std::clamp(16384 / ranks, 32, 512); }
+
 /// What a chunk's largest magnitude becomes.
 constexpr double kPeak = 0x1p15;
 /// The least normal float. A smaller scale could be flushed to zero, and has no finite reciprocal.
@@ -25,20 +29,21 @@ class Halves final : public Codec {
  public:
   explicit Halves(DType dtype) : dtype_(dtype) {}
 
-  int64_t length_multiple(int ranks) const override { return ranks * kChunk; }
+  int64_t length_multiple(int ranks) const override { return ranks * chunk_size(ranks); }
 
   Tensor sum_share(Communicator& communicator, const Tensor& flat) const override {
-    const Tensor shares = reshape(flat, {communicator.size(), -1, kChunk});
+    const Tensor shares = reshape(flat, {communicator.size(), -1, chunk_size(communicator.size())});
     return flatten(sum(send(communicator, shares, all_to_all), {0}));
   }
 
   Delivery exchange(Communicator& communicator, const Message& message) const override {
-    const Tensor own = reshape(sum_share(communicator, message.flat), {1, -1, kChunk});
+    const Tensor own =
+        reshape(sum_share(communicator, message.flat), {1, -1, chunk_size(communicator.size())});
     return {flatten(send(communicator, own, all_gather))};
   }
 
  private:
-  /// Encodes chunks [shares, chunks, kChunk], passes them through a collective, and decodes them.
+  /// Encodes chunks [shares, chunks, elements], passes them through a collective, and decodes them.
   Tensor send(Communicator& communicator, const Tensor& chunks,
               Pending (*collective)(Communicator&, const Tensor&)) const {
     if (dtype_ == DType::bfloat16)

@@ -114,6 +114,14 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
                    const CheckOptions& options) {
   Communicator& communicator = invocation.communicator;
+  together(communicator, [&] {
+    if (options.megabits_per_second && options.ranks.value_or(communicator.size()) == 1) {
+      throw InputError("--link needs several ranks to plan for; add -n");
+    }
+    if (options.latency_milliseconds && !options.megabits_per_second && communicator.size() == 1) {
+      throw InputError("--latency needs a link to belong to; add --link");
+    }
+  });
   const Setting config = read_config(invocation, arguments);
   const Process process = prepare_process(invocation, config);
   std::optional<Job> job;

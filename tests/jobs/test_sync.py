@@ -151,6 +151,7 @@ def test_replicas_skip_on_their_own(job):
     choose(job, "local")
     run = job.train(ranks=3)
     assert run.summary()["skipped_steps"] == 5
+    assert "other replicas skipped 2 steps" in run.log
     assert run.tensors("ranks")["optimizer.updates"].tolist() == [20, 20, 15]
     job.inputs[20::24, 0] = np.nan
     job.set_data("train", job.inputs, job.labels)

@@ -147,7 +147,11 @@ TEST(TwoGpus, FinishAWholeRunInEachWayToSynchronise) {
   // In any other order, one simulated GPU might block in a streamed exchange while the other stands
   // still, since its host is not waiting for it.
   GpuRank gpu(job(), {.order = cuda::Order::needed_only});
-  for (const char* sync : {"mode: full", "group: 2", "mode: partial, parts: 2, delay: 1"}) {
+  for (const char* sync : {"mode: full", "group: 2", "mode: partial, parts: 2, delay: 1",
+                           "compression: topk, ratio: 0.1", "compression: 2bit",
+                           "mode: local, period: 4, compression: threshold",
+                           "mode: diloco, period: 4, delay: 2, compression: powersgd, rank: 1",
+                           "compression: bf16, shard_optimizer: true, batch_norm: true"}) {
     const Setting config = config_with(sync, 28, "checkpoint: {every: 5}");
     const Tensors expected = weights_after_run(config, job(), job(), cpu_backend());
     for (const Carrier carrier : {Carrier::nccl, Carrier::mpi}) {
