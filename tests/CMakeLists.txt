@@ -10,7 +10,7 @@ function(tutti_tests name)
   # Test code is run once and compiled often.
   target_compile_options(${name}_tests PRIVATE -O0)
   target_link_libraries(${name}_tests PRIVATE tutti GTest::gmock_main ${tests_LIBRARIES})
-  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES TIMEOUT 120)
 endfunction()
 
