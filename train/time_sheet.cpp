@@ -8,6 +8,8 @@ namespace {
 
 constexpr double kStragglerFactor = 1.3;
 constexpr int kStragglerReports = 3;
+/// Steps of microseconds differ by more than that factor for no reason.
+constexpr double kStragglerSeconds = 0.25;
 
 void add(TimeSheet::Entry& total, const TimeSheet::Entry& term, double weight) {
   total.compute_seconds += weight * term.compute_seconds;
@@ -31,7 +33,8 @@ void TimeSheet::enter(const StepCost& cost) {
 
 TimeSheet::Entry TimeSheet::close() {
   Entry mean;
-  add(mean, std::exchange(total_, {}), 1 / static_cast<double>(std::exchange(steps_, 0)));
+  closed_steps_ = std::exchange(steps_, 0);
+  add(mean, std::exchange(total_, {}), 1 / static_cast<double>(closed_steps_));
   return mean;
 }
 
@@ -44,9 +47,14 @@ std::optional<TimeSheet::Straggler> TimeSheet::judge(const std::vector<Entry>& r
   const auto rank = static_cast<int>(slowest - ranks.begin());
   const double factor = own_work(*slowest) / own_work(typical);
 
-  if (rank != suspect_) reports_suspected_ = 0;
-  suspect_ = factor > kStragglerFactor ? rank : -1;
-  if (suspect_ < 0 || ++reports_suspected_ != kStragglerReports) return std::nullopt;
+  const int suspect = factor > kStragglerFactor ? rank : -1;
+  if (suspect != suspicion_.rank) suspicion_ = {suspect};
+  if (suspect < 0 || suspicion_.is_told) return std::nullopt;
+  suspicion_.lost_seconds +=
+      (own_work(*slowest) - own_work(typical)) * static_cast<double>(closed_steps_);
+  suspicion_.is_told =
+      ++suspicion_.reports >= kStragglerReports && suspicion_.lost_seconds >= kStragglerSeconds;
+  if (!suspicion_.is_told) return std::nullopt;
   const double data_excess = slowest->data_seconds - typical.data_seconds;
   return Straggler{rank, factor, data_excess > slowest->compute_seconds - typical.compute_seconds};
 }

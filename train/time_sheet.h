@@ -36,8 +36,14 @@ class TimeSheet {
  private:
   Entry total_;
   int64_t steps_ = 0;
-  int suspect_ = -1;
-  int reports_suspected_ = 0;
+  int64_t closed_steps_ = 0;  ///< Of the last entry.
+
+  struct Suspicion {
+    int rank = -1;
+    int reports = 0;
+    double lost_seconds = 0;
+    bool is_told = false;
+  } suspicion_;
 };
 
 /// The mean over the ranks.
