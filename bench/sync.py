@@ -147,19 +147,21 @@ def plot(runs: dict[str, Training], megabits: float, path: Path) -> None:
     run([environment / "bin/python", ROOT / "bench/plot.py", title, json.dumps(curves), path])
 
 
-def speed(hosts: Hosts, megabits: float, python: Path, picture: Path | None) -> None:
+def speed(
+    hosts: Hosts, settings: list[str], megabits: float, python: Path, picture: Path | None
+) -> None:
     overrides = (*CNN_EPOCH, f"data.eval={json.dumps(FASHION_MNIST_TEST)}")
     runs = {"no limit": hosts.train(CNN, *overrides)}
     hosts.throttle(megabits)
     predicted = predictions(hosts.tutti("check", CNN))
     header("`sync`", "accuracy", "samples/s", "of no limit", "predicted")
-    for name in ("no limit", *SPEED_SETTINGS):
+    for name in ("no limit", *settings):
         if name not in runs:
             runs[name] = hosts.train(CNN, *overrides, f"sync={name}")
         summary = runs[name].summary
         share = summary["samples_per_second"] / runs["no limit"].summary["samples_per_second"]
         row(
-            f"`{name}`" if name in predicted else f"`{FULL}`, no limit",
+            f"`{name}`" if name in settings else f"`{FULL}`, no limit",
             f"{summary['eval']['accuracy']:.2%}",
             f"{summary['samples_per_second']:,.0f}",
             f"{share:.0%}",
@@ -205,6 +207,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="seeds, or runs (default 3)")
     parser.add_argument("--python", type=Path, help="one with PyTorch (default: install it)")
     parser.add_argument("--plot", type=Path, help="for speed: where to draw accuracy against time")
+    parser.add_argument("--setting", action="append", help="for speed: a `sync` to measure")
     arguments = parser.parse_args()
     subprocess.run([ROOT / "scripts/setup", "data", "network"], check=True)
     subprocess.run([ROOT / "scripts/build"], stdout=sys.stderr, check=True)
@@ -218,7 +221,11 @@ def main() -> None:
             overlap(hosts, arguments.megabits or 600, arguments.repeats)
         else:
             speed(
-                hosts, arguments.megabits or 100, arguments.python or install_peer(), arguments.plot
+                hosts,
+                arguments.setting or list(SPEED_SETTINGS),
+                arguments.megabits or 100,
+                arguments.python or install_peer(),
+                arguments.plot,
             )
 
 
