@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,12 @@ class Module {
   /// The names by which data fields and an exported model know the inputs and outputs.
   virtual std::vector<std::string> input_names() const { return {"input"}; }
   virtual std::vector<std::string> output_names() const { return {"output"}; }
+
+  /// If axis 1 of the inputs is a sequence that may have any length, the longest that it may be.
+  virtual std::optional<int64_t> longest_sequence() const { return std::nullopt; }
+  /// The types, for one sample, of what a recurrent model remembers at the end of a sequence. Given
+  /// those as further inputs, it starts from them, not from zeros, and appends them to its outputs.
+  virtual TensorTypes memory_types() const { return {}; }
 
   const std::string& path() const { return path_; }
   /// What training changes by gradients, in this module and all below it.

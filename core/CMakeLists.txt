@@ -38,6 +38,7 @@ tutti_folder(core
     host_backend.cpp
     layout.cpp
     loop_nest.cpp
+    name_pattern.cpp
     nvidia_libraries.cpp
     op.cpp
     ops/activations.cpp

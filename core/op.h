@@ -7,6 +7,7 @@
 #include <string_view>
 #include <variant>
 
+#include "core/cell.h"
 #include "core/scalar_op.h"
 #include "core/tensor.h"
 #include "core/variable.h"
@@ -22,7 +23,6 @@ enum class Pooling : uint8_t { max, average };
 /// `Backend::absorbs` agrees.
 struct Epilogue {
   bool adds_bias = false;  ///< A last operand [N], along the result's last axis.
-  std::optional<ScalarOp> activation;
   bool operator==(const Epilogue&) const = default;
 };
 
@@ -161,6 +161,22 @@ struct ArgReduce {
   bool operator==(const ArgReduce&) const = default;
 };
 
+/// Each element is the sum of itself and those before it along the axis.
+struct CumulativeSum {
+  static constexpr std::string_view kName = "cumulative_sum";
+  int axis;
+  bool operator==(const CumulativeSum&) const = default;
+};
+
+/// The int64 positions that put the elements along an axis in order. Equal ones keep their order,
+/// and a NaN is the largest of all.
+struct ArgSort {
+  static constexpr std::string_view kName = "arg_sort";
+  int axis;
+  bool descending;
+  bool operator==(const ArgSort&) const = default;
+};
+
 /// float32 [N] -> the int32 positions, in rising order, of the `count` largest magnitudes. A NaN is
 /// the largest of all, and of equal ones the first win.
 struct Largest {
@@ -246,6 +262,17 @@ struct BatchNorm {
   bool operator==(const BatchNorm&) const = default;
 };
 
+/// (x, scale, bias; both of the shape of x from `axis` on) -> (y, mean, 1 / deviation), where the
+/// statistics are over those axes, which stay with size 1. Uncentred, it is RMS norm: the mean is
+/// 0.
+struct LayerNorm {
+  static constexpr std::string_view kName = "layer_norm";
+  int axis;
+  double epsilon;
+  bool is_centred;
+  bool operator==(const LayerNorm&) const = default;
+};
+
 struct Softmax {
   static constexpr std::string_view kName = "softmax";
   int axis;
@@ -257,6 +284,40 @@ struct Softmax {
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
   bool operator==(const CrossEntropy&) const = default;
+};
+
+/// (queries [N, H, L, D], keys [N, G, S, D], values [N, G, S, E], and perhaps a bias [N, H, L, S]
+/// to add to the scores) -> (y [N, H, L, E], log of each row's sum of exp [N, H, L, 1]). Each of
+/// the G groups serves H / G consecutive heads. A query that sees no key gives zeros.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  double scale;
+  bool is_causal;  ///< Query i sees keys 0 to i.
+  bool operator==(const Attention&) const = default;
+};
+
+/// (dy, the results of `Attention`, its operands) -> (dqueries, dkeys, dvalues)
+struct AttentionGrad {
+  static constexpr std::string_view kName = "attention_grad";
+  Attention attention;
+  bool operator==(const AttentionGrad&) const = default;
+};
+
+/// One direction of one recurrent layer with G gates of H units:
+/// (x [T, N, I], input weight [G H, I], hidden weight [G H, H], input bias [G H], hidden bias [G
+/// H], first state [N, H], and an LSTM's first cell [N, H]) -> (states [T, N, H], an LSTM's last
+/// cell, then whatever `RecurrenceGrad` needs).
+struct Recurrence {
+  static constexpr std::string_view kName = "recurrence";
+  Cell cell;
+  bool operator==(const Recurrence&) const = default;
+};
+
+/// Takes the gradients of the results of `Recurrence` back through time.
+struct RecurrenceGrad {
+  static constexpr std::string_view kName = "recurrence_grad";
+  Cell cell;
+  bool operator==(const RecurrenceGrad&) const = default;
 };
 
 // Made by the compiler
@@ -301,9 +362,11 @@ struct Fused {
 using Op =
     std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
                  op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat, op::Gather,
-                 op::ScatterAdd, op::Reduce, op::ArgReduce, op::Largest, op::MatMul, op::Conv,
-                 op::ConvInputGrad, op::ConvWeightGrad, op::Pool, op::PoolGrad, op::CallOut,
-                 op::Await, op::Moments, op::BatchNorm, op::Softmax, op::CrossEntropy, op::Fused>;
+                 op::ScatterAdd, op::Reduce, op::ArgReduce, op::CumulativeSum, op::ArgSort,
+                 op::Largest, op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
+                 op::PoolGrad, op::CallOut, op::Await, op::Moments, op::BatchNorm, op::LayerNorm,
+                 op::Softmax, op::CrossEntropy, op::Attention, op::AttentionGrad, op::Recurrence,
+                 op::RecurrenceGrad, op::Fused>;
 
 /// Whether the op is any of the given kinds.
 template <typename... Kinds>
@@ -315,7 +378,8 @@ inline bool is_view(const Op& op) {
   return is<op::Reshape, op::Transpose, op::Broadcast, op::Slice>(op);
 }
 inline bool is_composite(const Op& op) {
-  return is<op::Moments, op::BatchNorm, op::Softmax, op::CrossEntropy>(op);
+  return is<op::Moments, op::BatchNorm, op::LayerNorm, op::Softmax, op::CrossEntropy, op::Attention,
+            op::AttentionGrad, op::Recurrence, op::RecurrenceGrad>(op);
 }
 
 /// The name for errors and profiles: "matmul", or for a map its scalar op's, such as "add".

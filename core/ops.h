@@ -5,9 +5,11 @@
 
 #include "core/ops/activations.h"
 #include "core/ops/arrangement.h"
+#include "core/ops/attention.h"
 #include "core/ops/convolution.h"
 #include "core/ops/creation.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/matmul.h"
 #include "core/ops/normalization.h"
+#include "core/ops/recurrence.h"
 #include "core/ops/reductions.h"

@@ -31,6 +31,15 @@
   ROW(log,           1,   real,       "Log",         log(a),                 0)                    \
   ROW(sin,           1,   real,       "Sin",         sin(a),                 0)                    \
   ROW(cos,           1,   real,       "Cos",         cos(a),                 0)                    \
+  ROW(tan,           1,   real,       "Tan",         tan(a),                 0)                    \
+  ROW(asin,          1,   real,       "Asin",        asin(a),                0)                    \
+  ROW(acos,          1,   real,       "Acos",        acos(a),                0)                    \
+  ROW(atan,          1,   real,       "Atan",        atan(a),                0)                    \
+  ROW(sinh,          1,   real,       "Sinh",        sinh(a),                0)                    \
+  ROW(cosh,          1,   real,       "Cosh",        cosh(a),                0)                    \
+  ROW(asinh,         1,   real,       "Asinh",       asinh(a),               0)                    \
+  ROW(acosh,         1,   real,       "Acosh",       acosh(a),               0)                    \
+  ROW(atanh,         1,   real,       "Atanh",       atanh(a),               0)                    \
   ROW(tanh,          1,   real,       "Tanh",        tanh(a),                0)                    \
   ROW(erf,           1,   real,       "Erf",         erf(a),                 0)                    \
   ROW(sigmoid,       1,   real,       "Sigmoid",     1 / (1 + exp(-a)),      0)                    \
@@ -40,6 +49,8 @@
   ROW(multiply,      2,   arithmetic, "Mul",         a * b,                  Bits(a) * Bits(b))    \
   ROW(divide,        2,   arithmetic, "Div",         a / b,                                        \
       b == 0 ? 0 : b < 1 && Bits(b) + 1 == 0 ? Bits(0) - Bits(a) : Bits(a / b))                    \
+  ROW(fmod,          2,   arithmetic, "Mod",         fmod(a, b),                                   \
+      b == 0 || (b < 1 && Bits(b) + 1 == 0) ? 0 : Bits(a % b))                                     \
   ROW(pow,           2,   real,       "Pow",         pow(a, b),              0)                    \
   ROW(maximum,       2,   arithmetic, "Max",         a > b || a != a ? a : b, a > b ? a : b)       \
   ROW(minimum,       2,   arithmetic, "Min",         a < b || a != a ? a : b, a < b ? a : b)       \

@@ -13,6 +13,7 @@ struct Variable::Body {
   std::string name;
   Tensor data;
   Sharing sharing;
+  bool is_frozen = false;
 };
 
 Variable::Variable(std::string name, TensorType type, Backend& backend, Sharing sharing) {
@@ -30,6 +31,8 @@ const std::string& Variable::name() const { return body().name; }
 void Variable::rename(std::string name) const { body().name = std::move(name); }
 Sharing Variable::sharing() const { return body().sharing; }
 void Variable::set_sharing(Sharing sharing) const { body().sharing = sharing; }
+bool Variable::is_frozen() const { return body().is_frozen; }
+void Variable::set_frozen(bool frozen) const { body().is_frozen = frozen; }
 const Tensor& Variable::data() const { return body().data; }
 void Variable::move_to(Backend& backend) const { body().data = data().to(backend); }
 

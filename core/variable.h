@@ -34,6 +34,9 @@ class Variable {
   const TensorType& type() const { return data().type(); }
   Sharing sharing() const;
   void set_sharing(Sharing sharing) const;
+  /// Whether training is to leave the variable as it is.
+  bool is_frozen() const;
+  void set_frozen(bool frozen) const;
 
   /// The current value. Outside a trace this is `data()`, which a later assignment overwrites.
   Tensor value() const;

@@ -47,15 +47,10 @@ class Absorber {
 
     const ScalarOp scalar = std::get<op::Map>(node.op).scalar;
     Epilogue& epilogue = product->matmul.epilogue;
-    if (epilogue.activation || node.types[0].dtype != product->type.dtype) return std::nullopt;
-    if (node.inputs.size() == 1) {
-      epilogue.activation = scalar;
-    } else if (scalar == ScalarOp::add && !epilogue.adds_bias && is_repeated_row(node.inputs[1])) {
-      epilogue.adds_bias = true;
-      product->operands.push_back(graph_.producer(node.inputs[1]).inputs[0]);
-    } else {
+    if (scalar != ScalarOp::add || epilogue.adds_bias || !is_repeated_row(node.inputs[1]))
       return std::nullopt;
-    }
+    epilogue.adds_bias = true;
+    product->operands.push_back(graph_.producer(node.inputs[1]).inputs[0]);
     const Call call = graph_.call({product->matmul, product->operands, {product->type}});
     return backend_.absorbs(call) ? product : std::nullopt;
   }
@@ -67,7 +62,7 @@ class Absorber {
     return row.count() == row.shape.back() && row.count() == node.types[0].shape.back();
   }
 
-  /// Traces the product again with one more map in it. The earlier one is left without readers.
+  /// Traces the product again with its bias. The earlier one is left without readers.
   Tensors replace(const Node& node, const Tensors& operands) const {
     const std::optional<Product>& product = products_[&node - graph_.nodes.data()];
     if (!product || !is<op::Map>(node.op)) return perform(node.op, operands);
@@ -77,10 +72,8 @@ class Absorber {
     for (const Value input : traced.producer(traced.viewed(trace.value(operands[0]))).inputs) {
       factors.push_back(trace.tensor(input));
     }
-    if (operands.size() == 2) {
-      const Tensor row = trace.tensor(traced.producer(trace.value(operands[1])).inputs[0]);
-      factors.push_back(reshape(row, {row.count()}));
-    }
+    const Tensor row = trace.tensor(traced.producer(trace.value(operands[1])).inputs[0]);
+    factors.push_back(reshape(row, {row.count()}));
     return {reshape(perform(product->matmul, factors)[0], node.types[0].shape)};
   }
 

@@ -13,7 +13,7 @@ Graph decompose_unsupported(const Graph& graph, const Backend& backend, bool com
 /// Folds constants, merges equal nodes and chains of views, and drops what changes nothing.
 Graph simplify(const Graph& graph);
 
-/// Moves the bias and the activation after a product into its `Epilogue`, if the back end agrees.
+/// Moves the bias after a product into its `Epilogue`, if the back end agrees.
 Graph absorb_epilogues(const Graph& graph, const Backend& backend);
 
 /// Gives every value a layout, and inserts a copy wherever a kernel or a reshape needs another.

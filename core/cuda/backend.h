@@ -31,7 +31,8 @@ class CudaBackend final : public Backend {
 
   bool supports(const Call& call) const override;
   bool fuses(const Call& /*call*/) const override { return true; }
-  bool absorbs(const Call& call) const override { return fits_epilogue(call); }
+  /// cuBLASLt's ReLU is left out of epilogues, since max(x, 0) may turn a NaN into 0.
+  bool absorbs(const Call& call) const override { return is_gemm(call); }
   void choose_layouts(Call& call) const override;
   Kernel bind(const Call& call) override;
 

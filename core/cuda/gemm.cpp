@@ -42,10 +42,6 @@ bool is_gemm(const Call& call) {
          call.inputs[1].type.count() > 0;
 }
 
-bool fits_epilogue(const Call& call) {
-  return is_gemm(call) && !std::get<op::MatMul>(call.op).epilogue.activation;
-}
-
 void choose_gemm_layouts(Call& call) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     Operand& input = call.inputs[i];

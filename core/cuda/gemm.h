@@ -32,9 +32,6 @@ struct Gemm {
 
 /// Whether the call is a product for cuBLASLt: of 16- or 32-bit floats, and not of empty matrices.
 bool is_gemm(const Call& call);
-/// Whether it is, and its epilogue is at most a bias. cuBLASLt's ReLU is max(x, 0), which may turn
-/// a NaN into 0 and so hide a diverged step.
-bool fits_epilogue(const Call& call);
 /// Asks for a row-major copy of each operand that BLAS cannot describe.
 void choose_gemm_layouts(Call& call);
 Gemm gemm_for(const Call& call);

@@ -38,6 +38,9 @@ Tensor flip(const Tensor& x, int axis);
 // Copies
 
 Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Scalar fill = 0);
+/// How an axis goes on beyond its ends: abc as aa|abc|cc, cb|abc|ba or bc|abc|ab.
+enum class Border : uint8_t { edge, reflect, wrap };
+Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Border border);
 Tensor concat(const Tensors& parts, int axis = 0);
 Tensor stack(const Tensors& parts, int axis = 0);
 /// NumPy's `take_along_axis`. The index is broadcast along the other axes.

@@ -18,6 +18,11 @@ struct ConvOptions {
 Tensor conv(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
             const ConvOptions& options = {});
 
+/// The transpose of `conv`, with weight [C, O / groups, ...]. `output_padding` adds places at the
+/// end of each spatial axis, which a stride leaves undecided.
+Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                      const ConvOptions& options = {}, const Shape& output_padding = {0});
+
 struct PoolOptions {
   Shape size;
   Shape stride;  ///< The window's size if empty.
@@ -31,5 +36,10 @@ Tensor average_pool(const Tensor& x, const PoolOptions& options);
 /// Over all the spatial axes, which stay with size 1.
 Tensor global_average_pool(const Tensor& x);
 Tensor global_max_pool(const Tensor& x);
+
+enum class Interpolation : bool { nearest, linear };
+/// Enlarges the spatial axes by whole factors, as PyTorch does without `align_corners`.
+Tensor upsample(const Tensor& x, const Shape& factors,
+                Interpolation interpolation = Interpolation::nearest);
 
 }  // namespace tutti

@@ -44,6 +44,15 @@ Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
+Tensor tan(const Tensor& x);
+Tensor asin(const Tensor& x);
+Tensor acos(const Tensor& x);
+Tensor atan(const Tensor& x);
+Tensor sinh(const Tensor& x);
+Tensor cosh(const Tensor& x);
+Tensor asinh(const Tensor& x);
+Tensor acosh(const Tensor& x);
+Tensor atanh(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor erf(const Tensor& x);
 Tensor relu(const Tensor& x);
@@ -55,6 +64,8 @@ Tensor operator-(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor operator*(const TensorOrNumber& a, const TensorOrNumber& b);
 /// Integers round towards zero, and give 0 for a divisor of 0.
 Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b);
+/// The remainder of that division, with the sign of `a`.
+Tensor fmod(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent);
 /// A NaN on either side wins.
 Tensor maximum(const TensorOrNumber& a, const TensorOrNumber& b);

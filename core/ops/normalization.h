@@ -8,6 +8,14 @@ namespace tutti {
 /// The other operands are [C]. Gradients flow to all five, so pass `moments` of x for training.
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, const Tensor& mean,
                   const Tensor& variance, double epsilon = 1e-5);
+/// Normalises over the last axes of x, whose shape the scale has. The bias may be undefined.
+Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, double epsilon = 1e-5);
+/// The same without centring: divides by the root of the mean square.
+Tensor rms_norm(const Tensor& x, const Tensor& scale, double epsilon = 1e-6);
+/// Normalises each sample's groups of channels in x [N, C, ...]. Scale and bias are [C], or
+/// undefined. With C groups this is instance norm.
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& bias,
+                  double epsilon = 1e-5);
 
 Tensor softmax(const Tensor& x, int axis = -1);
 Tensor log_softmax(const Tensor& x, int axis = -1);

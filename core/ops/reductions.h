@@ -23,6 +23,13 @@ Tensor min(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
 Tensor argmax(const Tensor& x, int axis, KeepAxes keep = KeepAxes::no);
 Tensor argmin(const Tensor& x, int axis, KeepAxes keep = KeepAxes::no);
 
+/// Each element plus all those before it along the axis.
+Tensor cumulative_sum(const Tensor& x, int axis);
+
+enum class Order : bool { ascending, descending };
+/// The int64 positions that sort x along an axis. Equal elements keep their order.
+Tensor argsort(const Tensor& x, int axis, Order order = Order::ascending);
+
 /// The int32 positions, in rising order, of a vector's `count` largest magnitudes as float32. Of
 /// equal ones the first win. It takes linear time.
 Tensor largest_magnitudes(const Tensor& x, int64_t count);

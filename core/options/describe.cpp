@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 #include "core/options/option.h"
 #include "core/options/registry.h"
@@ -44,6 +45,12 @@ void add_rows(const Option& option, const std::string& key, std::string& text,
   }
 }
 
+void add_table(std::span<const Option> options, std::string& text,
+               std::vector<const Catalog*>& catalogs) {
+  if (!options.empty()) text += fmt::format("\n{}", kTableHead);
+  for (const Option& option : options) add_rows(option, option.name, text, catalogs);
+}
+
 }  // namespace
 
 std::string describe(const Option& declaration) {
@@ -54,10 +61,12 @@ std::string describe(const Option& declaration) {
   for (size_t described = 0; described < catalogs.size();) {
     const Catalog& catalog = *catalogs[described++];
     text += fmt::format("\n## Each {}, by `{}`\n", catalog.noun(), catalog.tag());
+    if (!catalog.shared().empty()) text += "\nAll of them take these keys.\n";
+    add_table(catalog.shared(), text, catalogs);
     for (const Catalog::Entry& entry : catalog.entries()) {
       text += fmt::format("\n### `{}`\n\n{}\n", entry.name, entry.help);
-      if (!entry.options.empty()) text += fmt::format("\n{}", kTableHead);
-      for (const Option& member : entry.options) add_rows(member, member.name, text, catalogs);
+      add_table(std::span(entry.options).first(entry.options.size() - catalog.shared().size()),
+                text, catalogs);
     }
   }
   return text;

@@ -9,8 +9,8 @@
 
 namespace tutti {
 
-Catalog::Catalog(std::string noun, std::string tag)
-    : noun_(std::move(noun)), tag_(std::move(tag)) {}
+Catalog::Catalog(std::string noun, std::string tag, Options shared)
+    : noun_(std::move(noun)), tag_(std::move(tag)), shared_(std::move(shared)) {}
 
 std::vector<std::string> Catalog::names() const {
   std::vector<std::string> names(entries_.size());
@@ -37,6 +37,7 @@ void Catalog::declare(Entry entry) {
   if (find(entry.name) != nullptr) {
     throw Error(fmt::format("the {} '{}' is registered already", noun_, entry.name));
   }
+  entry.options.insert(entry.options.end(), shared_.begin(), shared_.end());
   entries_.push_back(std::move(entry));
 }
 

@@ -18,11 +18,13 @@ class Catalog {
     Options options;
   };
 
-  /// `noun` is what messages call a component, and `tag` is the key that holds its name.
-  explicit Catalog(std::string noun, std::string tag = "name");
+  /// `noun` is what messages call a component, and `tag` is the key that holds its name. Every
+  /// entry takes the `shared` options after its own.
+  explicit Catalog(std::string noun, std::string tag = "name", Options shared = {});
 
   const std::string& noun() const { return noun_; }
   const std::string& tag() const { return tag_; }
+  const Options& shared() const { return shared_; }
   const std::vector<Entry>& entries() const { return entries_; }
   std::vector<std::string> names() const;
   /// The entry that a setting names, or null.
@@ -37,6 +39,7 @@ class Catalog {
  private:
   std::string noun_;
   std::string tag_;
+  Options shared_;
   std::vector<Entry> entries_;
 };
 
