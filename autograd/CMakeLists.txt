@@ -4,6 +4,7 @@ tutti_folder(autograd
     cases/contraction_cases.cpp
     cases/elementwise_cases.cpp
     cases/reduction_cases.cpp
+    cases/sequence_cases.cpp
     grad.cpp
     gradient_check.cpp
     module.cpp

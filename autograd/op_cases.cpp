@@ -77,8 +77,8 @@ bool OpCase::has_gradient() const {
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> table = [] {
     cases::Rows rows;
-    for (const auto part :
-         {cases::elementwise, cases::arrangement, cases::reductions, cases::contractions}) {
+    for (const auto part : {cases::elementwise, cases::arrangement, cases::reductions,
+                            cases::contractions, cases::sequences}) {
       std::ranges::move(part(), std::back_inserter(rows));
     }
     return rows;

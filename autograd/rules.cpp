@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "autograd/grad.h"
 #include "core/context.h"
 #include "core/ops.h"
 #include "core/routine.h"
@@ -198,6 +199,19 @@ struct Rules {
             -0.5 * dscale * gain * inverse};
   }
 
+  Tensors operator()(const op::LayerNorm& norm) const {
+    if (reaches_results_from(1)) return through_definition(norm);
+    const Axes leading = all_axes(norm.axis);
+    Axes axes = all_axes(dy.rank());
+    axes.erase(axes.begin(), axes.begin() + norm.axis);
+    const auto average = [&](const Tensor& terms) { return mean(terms, axes, KeepAxes::yes); };
+    const Tensor normalised = (x[0] - y[1]) * y[2];
+    const Tensor pull = dy * x[1];
+    const Tensor across = pull - (normalised * average(pull * normalised));
+    return {(norm.is_centred ? across - average(pull) : across) * y[2],
+            sum(dy * normalised, leading), sum(dy, leading)};
+  }
+
   Tensors operator()(const op::Softmax& softmax) const {
     const auto total = [&](const Tensor& terms) {
       return sum(terms, {softmax.axis}, KeepAxes::yes);
@@ -217,6 +231,23 @@ struct Rules {
     return {pull - where(is_label, or_zeros(0), 0)};
   }
 
+  Tensors operator()(const op::Attention& attention) const {
+    if (reaches_results_from(1)) return through_definition(attention);
+    Tensors dx = perform(op::AttentionGrad{attention}, with_forward_pass({dy}));
+    if (x.size() > dx.size()) dx.push_back(through_definition(attention).back());
+    return dx;
+  }
+
+  Tensors operator()(const op::Recurrence& recurrence) const {
+    if (reaches_results_from(carried_count(recurrence.cell))) return through_definition(recurrence);
+    Tensors carried{or_zeros(0)};
+    if (recurrence.cell == Cell::lstm) carried.push_back(or_zeros(1));
+    return perform(op::RecurrenceGrad{recurrence.cell}, with_forward_pass(carried));
+  }
+
+  Tensors operator()(const op::AttentionGrad& grad) const { return through_definition(grad); }
+  Tensors operator()(const op::RecurrenceGrad& grad) const { return through_definition(grad); }
+
   template <typename Other>
   Tensors operator()(const Other& other) const {
     refuse("grad", name_of(other) + " has no gradient");
@@ -224,6 +255,37 @@ struct Rules {
 
   Tensor or_zeros(size_t result) const {
     return gradients[result].defined() ? gradients[result] : zeros(y[result].type());
+  }
+
+  /// Results that a composite saves for its gradient get one of their own in a second derivative.
+  bool reaches_results_from(int64_t first) const {
+    return std::any_of(gradients.begin() + first, gradients.end(), std::mem_fn(&Tensor::defined));
+  }
+
+  Tensors with_forward_pass(Tensors operands) const {
+    operands.insert(operands.end(), y.begin(), y.end());
+    operands.insert(operands.end(), x.begin(), x.end());
+    return operands;
+  }
+
+  /// Differentiates a composite's definition, as the decomposer would expand it.
+  Tensors through_definition(const Op& composite) const {
+    // Operands may be one value, or come from each other. Views tell their shares apart.
+    Tensors own;
+    Tensors wide;
+    for (const Tensor& operand : x) {
+      own.push_back(perform(op::Reshape{operand.shape()}, {operand})[0]);
+      wide.push_back(cast(own.back(), is_half(operand.dtype()) ? DType::float32 : operand.dtype()));
+    }
+    const Tensors results = decompose(composite, wide);
+    Tensors reached;
+    Tensors weights;
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!gradients[i].defined()) continue;
+      reached.push_back(results[i]);
+      weights.push_back(cast(gradients[i], results[i].dtype()));
+    }
+    return grad(reached, weights, own);
   }
 };
 

@@ -16,7 +16,10 @@ tutti_folder(core
     compile/schedule.cpp
     compile/simplify.cpp
     compile/stretches.cpp
-    composites.cpp
+    composites/attention.cpp
+    composites/decompose.cpp
+    composites/normalization.cpp
+    composites/recurrence.cpp
     context.cpp
     cpu/backend.cpp
     cpu/convolution.cpp
@@ -43,11 +46,13 @@ tutti_folder(core
     op.cpp
     ops/activations.cpp
     ops/arrangement.cpp
+    ops/attention.cpp
     ops/convolution.cpp
     ops/creation.cpp
     ops/elementwise.cpp
     ops/matmul.cpp
     ops/normalization.cpp
+    ops/recurrence.cpp
     ops/reductions.cpp
     options/defining.cpp
     options/describe.cpp

@@ -13,4 +13,10 @@ constexpr int64_t gate_count(Cell cell) {
   return cell == Cell::gru ? 3 : 1;
 }
 
+/// How many tensors go from one step to the next: the state, and an LSTM's cell.
+constexpr int64_t carried_count(Cell cell) { return cell == Cell::lstm ? 2 : 1; }
+
+/// How many more of each step's tensors the gradient needs, beside the state.
+constexpr int64_t saved_count(Cell cell) { return gate_count(cell) > 1 ? gate_count(cell) + 1 : 0; }
+
 }  // namespace tutti

@@ -246,7 +246,7 @@ struct Await {
   bool operator==(const Await&) const = default;
 };
 
-// Composites: core/composites.cpp defines each in terms of primitives.
+// Composites: core/composites/ defines each in terms of primitives.
 
 /// x -> (mean, biased variance) over the axes, which stay with size 1.
 struct Moments {
@@ -263,8 +263,8 @@ struct BatchNorm {
 };
 
 /// (x, scale, bias; both of the shape of x from `axis` on) -> (y, mean, 1 / deviation), where the
-/// statistics are over those axes, which stay with size 1. Uncentred, it is RMS norm: the mean is
-/// 0.
+/// statistics are over those axes, which stay with size 1. Uncentred, it is RMS norm, whose mean
+/// is 0.
 struct LayerNorm {
   static constexpr std::string_view kName = "layer_norm";
   int axis;
@@ -288,7 +288,8 @@ struct CrossEntropy {
 
 /// (queries [N, H, L, D], keys [N, G, S, D], values [N, G, S, E], and perhaps a bias [N, H, L, S]
 /// to add to the scores) -> (y [N, H, L, E], log of each row's sum of exp [N, H, L, 1]). Each of
-/// the G groups serves H / G consecutive heads. A query that sees no key gives zeros.
+/// the G groups serves H / G consecutive heads. A query that sees no key gives zeros in both. For
+/// 16-bit operands, the second result is float32.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale;
@@ -303,17 +304,20 @@ struct AttentionGrad {
   bool operator==(const AttentionGrad&) const = default;
 };
 
-/// One direction of one recurrent layer with G gates of H units:
-/// (x [T, N, I], input weight [G H, I], hidden weight [G H, H], input bias [G H], hidden bias [G
-/// H], first state [N, H], and an LSTM's first cell [N, H]) -> (states [T, N, H], an LSTM's last
-/// cell, then whatever `RecurrenceGrad` needs).
+/// One direction of one recurrent layer with G gates of H units.
+///
+/// It takes x [T, N, I], the input weight [G H, I], the hidden weight [G H, H], their two biases,
+/// the first state [N, H], and an LSTM's first cell. It gives the states [T, N, H], an LSTM's last
+/// cell, and then, for `RecurrenceGrad`, more of [T, N, H]: each gate of a GRU or an LSTM, and last
+/// the state's share in a GRU's new gate, or an LSTM's cells.
 struct Recurrence {
   static constexpr std::string_view kName = "recurrence";
   Cell cell;
   bool operator==(const Recurrence&) const = default;
 };
 
-/// Takes the gradients of the results of `Recurrence` back through time.
+/// (the gradients of the states and of an LSTM's last cell, the results of `Recurrence`, its
+/// operands) -> the gradient of each of those operands
 struct RecurrenceGrad {
   static constexpr std::string_view kName = "recurrence_grad";
   Cell cell;

@@ -180,6 +180,17 @@ class Rules {
     return {x()};
   }
 
+  TensorTypes operator()(const op::LayerNorm& norm) const {
+    require_floats(3);
+    require_axis(x(), norm.axis);
+    const Shape normalised(x().shape.begin() + norm.axis, x().shape.end());
+    require(in_[1].shape == normalised && in_[2].shape == normalised,
+            "the scale and the bias need the shape of the last axes");
+    TensorType statistic = x();
+    std::fill(statistic.shape.begin() + norm.axis, statistic.shape.end(), 1);
+    return {x(), statistic, statistic};
+  }
+
   TensorTypes operator()(const op::Softmax& softmax) const {
     require_floats(1);
     require_axis(x(), softmax.axis);
@@ -192,6 +203,49 @@ class Rules {
             "it takes logits and class numbers");
     require(x().rank() == 2 && in_[1].shape == reduced({1}), "each row needs one label");
     return TensorTypes(2, {x().dtype, in_[1].shape});
+  }
+
+  TensorTypes operator()(const op::Attention& /*attention*/) const {
+    require_floats(in_.size() == 4 ? 4 : 3);
+    require(std::ranges::all_of(in_, [](const TensorType& type) { return type.rank() == 4; }),
+            "each operand must be [N, heads, length, width]");
+    const Shape& queries = x().shape;
+    const Shape& keys = in_[1].shape;
+    require(keys[0] == queries[0] && keys[3] == queries[3], "the keys do not fit the queries");
+    require(keys[1] > 0 && queries[1] % keys[1] == 0, "the keys' heads must divide the queries'");
+    require_same_but_along(in_[1], in_[2], 3);
+    require(in_.size() == 3 || in_[3].shape == resized(queries, 3, keys[2]),
+            "the bias needs the shape of the scores");
+    return {{x().dtype, resized(queries, 3, size(in_[2], 3))},
+            {is_half(x().dtype) ? DType::float32 : x().dtype, resized(queries, 3, 1)}};
+  }
+
+  TensorTypes operator()(const op::AttentionGrad& grad) const {
+    TensorTypes operands = forward_operands(grad.attention, 1, 2);
+    operands.resize(3);
+    return operands;
+  }
+
+  TensorTypes operator()(const op::Recurrence& recurrence) const {
+    const bool is_lstm = recurrence.cell == Cell::lstm;
+    require_floats(is_lstm ? 7 : 6);
+    require(x().rank() == 3 && x().shape[0] > 0, "x must be [T, N, I], with at least one step");
+    const int64_t units = size(in_[2], 1);
+    const int64_t rows = gate_count(recurrence.cell) * units;
+    require(in_[1].shape == Shape{rows, x().shape[2]}, "the input weight does not fit");
+    require(in_[2].shape == Shape{rows, units}, "the hidden weight does not fit");
+    require(in_[3].shape == Shape{rows} && in_[4] == in_[3], "a bias does not fit");
+    require(in_[5].shape == Shape{x().shape[1], units} && in_.back() == in_[5],
+            "the first state must be [N, H]");
+    TensorTypes results(1 + saved_count(recurrence.cell),
+                        {x().dtype, resized(x().shape, 2, units)});
+    if (is_lstm) results.insert(results.begin() + 1, in_[6]);
+    return results;
+  }
+
+  TensorTypes operator()(const op::RecurrenceGrad& grad) const {
+    const int64_t carried = carried_count(grad.cell);
+    return forward_operands(op::Recurrence{grad.cell}, carried, carried + saved_count(grad.cell));
   }
 
   TensorTypes operator()(const op::Fused& fused) const {
@@ -307,6 +361,18 @@ class Rules {
     const Shape shape = windowed(pool.window, input, input.size() > 1 ? input[1] : 0);
     if (pool.pooling == Pooling::average) return like_x(shape);
     return {{x().dtype, shape}, {DType::int32, shape}};
+  }
+
+  /// For operands that are the gradients of an op's first results, all its results, and then its
+  /// own operands: the last of these.
+  TensorTypes forward_operands(const Op& forward, int64_t gradients, int64_t results) const {
+    require(std::ssize(in_) > gradients + results, "wrong number of operands");
+    TensorTypes operands(in_.begin() + gradients + results, in_.end());
+    const TensorTypes types = result_types(forward, operands);
+    require(std::equal(types.begin(), types.begin() + gradients, in_.begin()) &&
+                std::equal(types.begin(), types.end(), in_.begin() + gradients),
+            "these are not the results of the forward op");
+    return operands;
   }
 
   const Op& op_;

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "autograd/cases/rows.h"
 
 namespace tutti::cases {
@@ -47,10 +50,42 @@ Rows views() {
   };
 }
 
+Rows enlargements() {
+  return {
+      moved(
+          "pad_with_edges", {2, 4}, [](const Tensor& x) { return pad(x, 1, 5, 1, Border::edge); },
+          {2, 10}, [](const Shape& i) { return Shape{i[0], std::clamp<int64_t>(i[1] - 5, 0, 3)}; }),
+      moved(
+          "pad_by_reflection", {2, 4},
+          [](const Tensor& x) { return pad(x, 1, 3, 2, Border::reflect); }, {2, 9},
+          [](const Shape& i) { return Shape{i[0], 3 - std::abs(3 - std::abs(i[1] - 3))}; }),
+      moved(
+          "pad_by_wrapping", {2, 4}, [](const Tensor& x) { return pad(x, 1, 1, 2, Border::wrap); },
+          {2, 7}, [](const Shape& i) { return Shape{i[0], (i[1] + 3) % 4}; }),
+      moved(
+          "upsample", {2, 3, 2, 2}, [](const Tensor& x) { return upsample(x, {2, 3}); },
+          {2, 3, 4, 6}, [](const Shape& i) { return Shape{i[0], i[1], i[2] / 2, i[3] / 3}; }),
+      {"upsample_linearly",
+       {{{2, 2, 3, 2}}},
+       [](const Tensors& x) { return upsample(x[0], {2, 3}, Interpolation::linear); },
+       {2, 2, 6, 6},
+       [](const Arrays& x, const Shape& i) {
+         const double row = std::clamp(((static_cast<double>(i[2]) + 0.5) / 2) - 0.5, 0.0, 2.0);
+         const double column = std::clamp(((static_cast<double>(i[3]) + 0.5) / 3) - 0.5, 0.0, 1.0);
+         const auto across = [&](double r) {
+           const auto at = static_cast<int64_t>(r);
+           return std::lerp(x[0][{i[0], i[1], at, 0}], x[0][{i[0], i[1], at, 1}], column);
+         };
+         return std::lerp(across(std::floor(row)), across(std::ceil(row)), row - std::floor(row));
+       }},
+  };
+}
+
 }  // namespace
 
 Rows arrangement() {
   Rows rows = views();
+  std::ranges::move(enlargements(), std::back_inserter(rows));
   rows.push_back({"pad",
                   {{{3, 4}}},
                   [](const Tensors& x) { return pad(x[0], 1, 2, 1, 0.5); },

@@ -94,6 +94,18 @@ OpCase convolution(std::string name, const Shape& input, const Shape& weight,
           }};
 }
 
+/// Two groups, each from 2 channels to 3, with a stride of 2 and a padding of 1.
+double transposed_convolution(const Arrays& x, const Shape& i) {
+  double total = x[2][{i[1]}];
+  for_each_index({2, 3, 2, 3, 2}, [&](const Shape& k) {
+    const int64_t channel = (i[1] / 3 * 2) + k[0];
+    if ((2 * k[1]) + k[3] - 1 == i[2] && (2 * k[2]) + k[4] - 1 == i[3]) {
+      total += x[0][{i[0], channel, k[1], k[2]}] * x[1][{channel, i[1] % 3, k[3], k[4]}];
+    }
+  });
+  return total;
+}
+
 OpCase pooling(std::string name, Pooling kind, const Shape& input, const PoolOptions& options,
                Shape output) {
   return {std::move(name),
@@ -130,6 +142,14 @@ Rows windows() {
                   {.stride = {2}, .padding = {1}, .groups = 8}, {1, 8, 3, 3}),
       convolution("conv_1d", {2, 3, 9}, {2, 3, 4}, {.stride = {2}, .padding = {1}}, {2, 2, 4}),
       convolution("conv_3d", {1, 2, 3, 4, 3}, {2, 2, 2, 2, 2}, {}, {1, 2, 2, 3, 2}),
+      {"conv_transpose",
+       {{{2, 4, 3, 2}, -1, 1}, {{4, 3, 3, 2}, -1, 1}, {{6}}},
+       [](const Tensors& x) {
+         return conv_transpose(x[0], x[1], x[2], {.stride = {2}, .padding = {1}, .groups = 2},
+                               {1, 0});
+       },
+       {2, 6, 6, 2},
+       transposed_convolution},
       pooling("max_pool", Pooling::max, {2, 17, 4, 5}, {{2, 2}, {2}}, {2, 17, 2, 2}),
       pooling("max_pool_overlapping", Pooling::max, {2, 3, 5, 5}, {{3, 3}, {2}, {1}}, {2, 3, 3, 3}),
       pooling("max_pool_dilated_1d", Pooling::max, {2, 2, 9}, {{3}, {1}, {0}, {2}}, {2, 2, 5}),

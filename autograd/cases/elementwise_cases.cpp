@@ -113,6 +113,23 @@ void add_activations(Rows& rows) {
   rows.push_back(unary(
       "elu", x, [](const Tensor& a) { return elu(a, 0.5); },
       [](double a) { return a > 0 ? a : std::expm1(a) / 2; }));
+  rows.push_back(unary("selu", x, selu, [](double a) {
+    return a > 0 ? 1.0507009873554805 * a : 1.7580993408473766 * std::expm1(a);
+  }));
+  rows.push_back(
+      unary("mish", x, mish, [](double a) { return a * std::tanh(std::log1p(std::exp(a))); }));
+  rows.push_back(unary("softsign", x, softsign, [](double a) { return a / (1 + std::abs(a)); }));
+  rows.push_back(unary("hard_sigmoid", {x.shape, -5, 5}, hard_sigmoid,
+                       [](double a) { return std::clamp((a / 6) + 0.5, 0.0, 1.0); }));
+  rows.push_back(unary("hard_swish", {x.shape, -5, 5}, hard_swish,
+                       [](double a) { return a * std::clamp((a / 6) + 0.5, 0.0, 1.0); }));
+  rows.push_back({"prelu",
+                  {{{3, 4}}, {{4}}},
+                  [](const Tensors& in) { return prelu(in[0], in[1]); },
+                  {3, 4},
+                  [](const Arrays& in, const Shape& i) {
+                    return in[0][i] * (in[0][i] > 0 ? 1 : in[1][{i[1]}]);
+                  }});
   rows.push_back(unary("silu", x, silu, [](double a) { return a * logistic(a); }));
   rows.push_back(
       unary("gelu", x, gelu, [](double a) { return a * std::erfc(-a / std::numbers::sqrt2) / 2; }));

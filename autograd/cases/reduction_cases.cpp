@@ -149,6 +149,32 @@ Rows composites() {
          const Numbers peers = along(x[0], i, {0, 2, 3});
          return normalised(x, i, average(peers), variance(peers));
        }},
+      {"layer_norm",
+       {image, {{2, 5}}, {{2, 5}}},
+       [](const Tensors& x) { return layer_norm(x[0], x[1], x[2]); },
+       image.shape,
+       [](const Arrays& x, const Shape& i) {
+         const Numbers peers = along(x[0], i, {2, 3});
+         const double standard = (x[0][i] - average(peers)) / std::sqrt(variance(peers) + 1e-5);
+         return (standard * x[1][{i[2], i[3]}]) + x[2][{i[2], i[3]}];
+       }},
+      {"rms_norm",
+       {{{3, 11}}, {{11}}},
+       [](const Tensors& x) { return rms_norm(x[0], x[1]); },
+       {3, 11},
+       [](const Arrays& x, const Shape& i) {
+         const Numbers peers = along(x[0], i, {1});
+         const double mean_square = variance(peers) + std::pow(average(peers), 2);
+         return x[0][i] / std::sqrt(mean_square + 1e-6) * x[1][{i[1]}];
+       }},
+      {"group_norm",
+       {image, channel, channel},
+       [](const Tensors& x) { return group_norm(x[0], 2, x[1], x[2]); },
+       image.shape,
+       [=](const Arrays& x, const Shape& i) {
+         const Numbers peers = along({{3, 2, 20}, x[0].values}, {i[0], i[1] / 2, 0}, {2});
+         return normalised(x, i, average(peers), variance(peers));
+       }},
       {"softmax",
        {{{3, 11}}},
        [](const Tensors& x) { return softmax(x[0]); },

@@ -15,6 +15,7 @@ Rows arrangement();
 Rows contractions();
 Rows elementwise();
 Rows reductions();
+Rows sequences();
 
 /// Whole numbers from `low` up to, but not including, `high`.
 inline Argument integers(Shape shape, double low, double high, DType dtype = DType::int64) {

@@ -11,6 +11,15 @@ int64_t flops(const Graph& graph, const Node& node) {
   if (is<op::Conv>(node.op)) return convolution(node.types[0], operand(1));
   if (is<op::ConvInputGrad>(node.op)) return convolution(operand(0), operand(1));
   if (is<op::ConvWeightGrad>(node.op)) return convolution(operand(1), node.types[0]);
+  if (is<op::Attention, op::AttentionGrad>(node.op)) {
+    const int first = is<op::Attention>(node.op) ? 0 : 3;
+    const int64_t scores =
+        element_count({operand(first).shape.begin(), operand(first).shape.end() - 1}) *
+        operand(first + 1).shape[2];
+    const int64_t forward =
+        2 * scores * (operand(first + 1).shape[3] + operand(first + 2).shape[3]);
+    return first == 0 ? forward : 2 * forward;
+  }
   return 0;
 }
 

@@ -7,8 +7,22 @@ namespace tutti {
 namespace {
 
 bool is_product(const Node& node) {
-  return is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad>(node.op) &&
+  return is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Attention,
+            op::AttentionGrad>(node.op) &&
          node.types[0].dtype == DType::float32;
+}
+
+/// Attention's logarithms of sums are too coarse in 16 bits.
+bool needs_range(const Graph& graph, Value value) {
+  return is<op::Attention>(graph.producer(value).op) && value.result == 1;
+}
+
+/// Expands recurrences, so that their products are narrowed and their cells are not.
+Graph with_products_laid_open(const Graph& graph) {
+  return rewrite(graph, [](const Node& node, const Tensors& operands) {
+    return is<op::Recurrence, op::RecurrenceGrad>(node.op) ? decompose(node.op, operands)
+                                                           : perform(node.op, operands);
+  });
 }
 
 bool is_pooling(const Node& node) { return is<op::Pool, op::PoolGrad>(node.op); }
@@ -23,7 +37,8 @@ ValueMap<bool> activations(const Graph& graph) {
     for (const Value input : node.inputs) {
       if (!follows_product[input.node]) continue;
       follows_product[n] = true;
-      if ((is_product(node) || is_pooling(node)) && graph.type(input).dtype == DType::float32) {
+      if ((is_product(node) || is_pooling(node)) && graph.type(input).dtype == DType::float32 &&
+          !needs_range(graph, input)) {
         kept_narrow[graph.viewed(input)] = true;
       }
     }
@@ -43,13 +58,14 @@ Tensor narrowed(const Tensor& x, DType narrow) {
 }  // namespace
 
 Tensors with_lower_precision(DType narrow, const Function& function, const Tensors& arguments) {
-  const Graph graph = trace(function, types_of(arguments));
+  const Graph graph = with_products_laid_open(trace(function, types_of(arguments)));
   const ValueMap<bool> kept_narrow = activations(graph);
   // Here a float32 value of the graph may be stood in for by a narrow one.
   return replay(graph, arguments, [&](const Node& node, Tensors operands) {
     for (size_t i = 0; i < operands.size() && !is_view(node.op) && !is_pooling(node); ++i) {
-      operands[i] = is_product(node) ? narrowed(operands[i], narrow)
-                                     : cast(operands[i], graph.type(node.inputs[i]).dtype);
+      operands[i] = is_product(node) && !needs_range(graph, node.inputs[i])
+                        ? narrowed(operands[i], narrow)
+                        : cast(operands[i], graph.type(node.inputs[i]).dtype);
     }
     Tensors results = perform(node.op, operands);
     const auto n = static_cast<int>(&node - graph.nodes.data());

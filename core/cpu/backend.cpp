@@ -62,6 +62,7 @@ class CpuBackend final : public HostBackend {
   Kernel bind(const Call& call) override {
     if (is_copy(call)) return cpu::bind_copy(call);
     if (is<op::Fused>(call.op)) return cpu::bind_loop(call);
+    if (is<op::Gather>(call.op)) return cpu::bind_gather(call);
     if (is<op::ScatterAdd>(call.op)) return cpu::bind_scatter_add(call);
     if (is<op::Largest>(call.op)) return cpu::bind_largest(call);
     if (is<op::RandomBits>(call.op)) return cpu::bind_random_bits(call);

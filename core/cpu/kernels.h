@@ -26,6 +26,7 @@ Kernel bind_winograd(const Call& call);
 Kernel bind_pooling(const Call& call);
 
 Kernel bind_random_bits(const Call& call);
+Kernel bind_gather(const Call& call);
 Kernel bind_scatter_add(const Call& call);
 /// The operand is contiguous.
 Kernel bind_largest(const Call& call);

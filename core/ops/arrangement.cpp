@@ -152,6 +152,31 @@ Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Scalar fill
                  {x, Tensor::scalar(fill, x.dtype())})[0];
 }
 
+Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Border border) {
+  axis = resolve_axis("pad", axis, x.shape());
+  const int64_t size = x.size(axis);
+  const int64_t most = std::max(before, after);
+  const int64_t room = border == Border::reflect ? size - 1 : size;
+  if (std::min(before, after) < 0 || (most > room && (border != Border::edge || size == 0))) {
+    refuse("pad", fmt::format("axis {} of {} cannot go on by {} and {} with its own elements", axis,
+                              to_string(x.shape()), before, after));
+  }
+  const auto run = [&](int64_t start, int64_t count, int64_t step) {
+    return perform(op::Slice{axis, start, count, step}, {x})[0];
+  };
+  const auto beyond = [&](int64_t count, bool is_front) {
+    if (border == Border::wrap) return run(is_front ? size - count : 0, count, 1);
+    if (border == Border::reflect) return run(is_front ? count : size - 2, count, -1);
+    Shape shape = x.shape();
+    shape[axis] = count;
+    return broadcast_to(run(is_front ? 0 : size - 1, 1, 1), shape);
+  };
+  Tensors parts{x};
+  if (before > 0) parts.insert(parts.begin(), beyond(before, true));
+  if (after > 0) parts.push_back(beyond(after, false));
+  return concat(parts, axis);
+}
+
 Tensor concat(const Tensors& parts, int axis) {
   if (parts.empty()) refuse("concat", "there is nothing to join");
   axis = resolve_axis("concat", axis, parts[0].shape());

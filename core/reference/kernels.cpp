@@ -22,6 +22,8 @@ Strides ignoring(Strides strides, size_t axis) {
   return strides;
 }
 
+}  // namespace
+
 int64_t checked_index(std::string_view op, Scalar given, int64_t size) {
   const int64_t index = given.integer();
   if (index < -size || index >= size) {
@@ -29,8 +31,6 @@ int64_t checked_index(std::string_view op, Scalar given, int64_t size) {
   }
   return index < 0 ? index + size : index;
 }
-
-}  // namespace
 
 Kernel bind(const op::Iota& iota, const Call& /*call*/) {
   return {[iota](const Launch& launch) {

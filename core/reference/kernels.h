@@ -19,6 +19,9 @@ Kernel bind(const op::MatMul& matmul, const Call& call);
 /// A scatter whose result already holds a copy of its first operand.
 Kernel bind_additions(const op::ScatterAdd& scatter, const Call& call);
 
+/// A position along an axis, where a negative one counts from the end. Throws if it is outside.
+int64_t checked_index(std::string_view op, Scalar given, int64_t size);
+
 // These take row-major operands.
 Kernel bind(const op::Conv& conv, const Call& call);
 Kernel bind(const op::ConvInputGrad& grad, const Call& call);

@@ -1,11 +1,7 @@
-// The definition of each composite: its fallback on every back end, and its test oracle.
-
-#include "core/context.h"
-#include "core/op.h"
+#include "core/composites/definitions.h"
 #include "core/ops.h"
 
-namespace tutti {
-namespace {
+namespace tutti::composites {
 
 /// Two passes, since the mean square minus the squared mean cancels badly.
 Tensors define(const op::Moments& moments, const Tensors& in) {
@@ -17,6 +13,17 @@ Tensors define(const op::BatchNorm& norm, const Tensors& in) {
   const auto spread = [&](const Tensor& statistic) { return per_channel(statistic, in[0]); };
   const Tensor gain = in[1] * rsqrt(in[4] + norm.epsilon);
   return {((in[0] - spread(in[3])) * spread(gain)) + spread(in[2])};
+}
+
+Tensors define(const op::LayerNorm& norm, const Tensors& in) {
+  Axes axes = all_axes(in[0].rank());
+  axes.erase(axes.begin(), axes.begin() + norm.axis);
+  const auto average = [&](const Tensor& x) { return mean(x, axes, KeepAxes::yes); };
+  const Tensor centre = norm.is_centred ? average(in[0]) : Tensor();
+  const Tensor centred = norm.is_centred ? in[0] - centre : in[0];
+  const Tensor inverse = rsqrt(average(square(centred)) + norm.epsilon);
+  return {(centred * inverse * in[1]) + in[2], norm.is_centred ? centre : zeros(inverse.type()),
+          inverse};
 }
 
 Tensors define(const op::Softmax& softmax, const Tensors& in) {
@@ -32,18 +39,4 @@ Tensors define(const op::CrossEntropy& /*loss*/, const Tensors& in) {
   return {log_total - (gather(in[0], 1, in[1]) - peak), log_total + peak};
 }
 
-}  // namespace
-
-Tensors decompose(const Op& composite, const Tensors& operands) {
-  return std::visit(
-      [&](const auto& op) -> Tensors {
-        if constexpr (requires { define(op, operands); }) {
-          return define(op, operands);
-        } else {
-          refuse(name_of(composite), "it is not a composite");
-        }
-      },
-      composite);
-}
-
-}  // namespace tutti
+}  // namespace tutti::composites

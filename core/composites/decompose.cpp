@@ -1,0 +1,18 @@
+#include "core/composites/definitions.h"
+#include "core/context.h"
+
+namespace tutti {
+
+Tensors decompose(const Op& composite, const Tensors& operands) {
+  return std::visit(
+      [&](const auto& op) -> Tensors {
+        if constexpr (requires { composites::define(op, operands); }) {
+          return composites::define(op, operands);
+        } else {
+          refuse(name_of(composite), "it is not a composite");
+        }
+      },
+      composite);
+}
+
+}  // namespace tutti
