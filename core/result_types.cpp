@@ -116,6 +116,17 @@ class Rules {
     return {{DType::int64, reduced({reduce.axis})}};
   }
 
+  TensorTypes operator()(const op::CumulativeSum& sum) const {
+    require_axis(x(), sum.axis);
+    require(x().dtype != DType::boolean, "it takes numbers");
+    return {x()};
+  }
+
+  TensorTypes operator()(const op::ArgSort& sort) const {
+    require_axis(x(), sort.axis);
+    return {{DType::int64, x().shape}};
+  }
+
   TensorTypes operator()(const op::Largest& largest) const {
     require(x().dtype == DType::float32 && x().rank() == 1 && x().count() <= INT32_MAX,
             "it takes a float32 vector of under 2^31 elements");

@@ -1,6 +1,22 @@
 tutti_folder(models
   SOURCES
     initializers.cpp
-    layers.cpp
+    layer_list.cpp
+    layers/attention.cpp
+    layers/containers.cpp
+    layers/linear.cpp
+    layers/normalization.cpp
+    layers/recurrent.cpp
+    layers/stateless.cpp
     loss.cpp
-    networks.cpp)
+    networks.cpp
+    networks/families.cpp
+    networks/gpt2.cpp
+    networks/lstm.cpp
+    networks/mobilenet.cpp
+    networks/plain.cpp
+    networks/resnet.cpp
+    networks/sequential.cpp
+    networks/text_cnn.cpp
+    networks/unet.cpp
+    networks/vit.cpp)

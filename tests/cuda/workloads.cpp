@@ -200,7 +200,7 @@ Learner::Learner(std::string_view model, int64_t width, int64_t side, Backend& b
   std::vector<int64_t> sizes{side * side, 16 * width, 16 * width};
   if (model == "cnn") {
     for (const auto& [inputs, outputs] : {std::pair{int64_t{1}, width}, {width, 2 * width}}) {
-      network.append<Conv2d>(inputs, outputs, Shape{3}, ConvOptions{.padding = {1}}, Bias::no);
+      network.append<Conv>(inputs, outputs, Shape{3, 3}, ConvOptions{.padding = {1}}, Bias::no);
       network.append<BatchNorm>(outputs);
       network.append<Activation>("relu");
       network.append<MaxPool>(PoolOptions{{2, 2}});

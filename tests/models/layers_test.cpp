@@ -26,15 +26,15 @@ Tensor counting(const Shape& shape) {
   return reshape(cast(iota(element_count(shape)), DType::float32), shape);
 }
 
-TEST(Conv2d, GroupsSeeOnlyTheirOwnChannels) {
-  Conv2d layer(4, 2, {1}, {.groups = 2}, Bias::no);
+TEST(Conv, GroupsSeeOnlyTheirOwnChannels) {
+  Conv layer(4, 2, {1, 1}, {.groups = 2}, Bias::no);
   layer.initialize(0);
   layer.parameters()[0].assign(Tensor::from<float>({2, 2, 1, 1}, {1, 10, 100, 1000}));
   EXPECT_THAT(layer(counting({1, 4, 1, 1})).values(), ElementsAre(10, 3200));
 }
 
-TEST(Conv2d, DilationStrideAndPaddingPlaceTheWindow) {
-  Conv2d layer(1, 1, {1, 2}, {.stride = {1, 2}, .padding = {0, 1}, .dilation = {1, 3}});
+TEST(Conv, DilationStrideAndPaddingPlaceTheWindow) {
+  Conv layer(1, 1, {1, 2}, {.stride = {1, 2}, .padding = {0, 1}, .dilation = {1, 3}});
   layer.initialize(0);
   layer.parameters()[0].assign(Tensor::from<float>({1, 1, 1, 2}, {100, 1}));
   layer.parameters()[1].assign(Tensor::from<float>({1}, {0.5}));
@@ -42,9 +42,9 @@ TEST(Conv2d, DilationStrideAndPaddingPlaceTheWindow) {
   EXPECT_THAT(layer(counting({1, 1, 1, 6})).values(), ElementsAre(2.5, 104.5, 300.5));
 }
 
-TEST(Conv2d, GroupsMustDivideTheChannels) {
-  EXPECT_THAT(failure_of<Error>([] { const Conv2d layer(4, 6, {3}, {.groups = 4}); }),
-              HasSubstr("4 groups do not divide 4 inputs and 6 outputs"));
+TEST(Conv, GroupsMustDivideTheChannels) {
+  EXPECT_THAT(failure_of<Error>([] { const Conv layer(4, 6, {3}, {.groups = 4}); }),
+              HasSubstr("4 groups do not divide both 4 and 6 channels"));
 }
 
 TEST(BatchNorm, TrainingUsesTheBatchAndInferenceTheRunningStatistics) {
@@ -67,6 +67,14 @@ TEST(BatchNorm, OneValueLeavesTheRunningStatisticsAlone) {
   layer(Tensor::from<float>({1, 1}, {7}));
   EXPECT_THAT(layer.buffers()[0].data().values(), ElementsAre(0));
   EXPECT_THAT(layer.buffers()[1].data().values(), ElementsAre(1));
+}
+
+TEST(BatchNorm, FrozenKeepsToItsRunningStatisticsInTraining) {
+  BatchNorm layer(1, /*momentum=*/0.1, /*epsilon=*/0);
+  for (const Variable& parameter : layer.parameters()) parameter.set_frozen(true);
+  const TrainingMode training;
+  EXPECT_THAT(layer(Tensor::from<float>({2, 1}, {1, 5})).values(), are_near({1, 5}));
+  EXPECT_THAT(layer.buffers()[0].data().values(), ElementsAre(0));
 }
 
 TEST(Dropout, DropsAtItsRateAndScalesTheRestOnlyInTraining) {
@@ -93,6 +101,11 @@ TEST(Activation, EachNameIsPyTorchsFunction) {
                                                             {"relu6", {0, 6}},
                                                             {"leaky_relu", {-0.01, 7}},
                                                             {"elu", {-0.632121, 7}},
+                                                            {"selu", {-1.111331, 7.354907}},
+                                                            {"mish", {-0.303401, 6.999988}},
+                                                            {"hard_sigmoid", {0.333333, 1}},
+                                                            {"hard_swish", {-0.333333, 7}},
+                                                            {"softsign", {-0.5, 0.875}},
                                                             {"gelu", {-0.158655, 7}},
                                                             {"gelu_tanh", {-0.158808, 7}},
                                                             {"silu", {-0.268941, 6.993623}},
@@ -119,7 +132,7 @@ void expect_uniform_within(Module& layer, double bound) {
 TEST(InitialWeights, AreUniformWithinOneOverTheRootOfTheFanIn) {
   Linear dense(25, 1000);
   expect_uniform_within(dense, 1.0 / 5);
-  Conv2d grouped(8, 1000, {3}, {.groups = 2});
+  Conv grouped(8, 1000, {3, 3}, {.groups = 2});
   expect_uniform_within(grouped, 1.0 / 6);
 }
 

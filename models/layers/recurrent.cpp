@@ -1,0 +1,70 @@
+#include "models/layers/recurrent.h"
+
+#include <fmt/core.h>
+
+#include "core/context.h"
+#include "core/ops.h"
+
+namespace tutti {
+namespace {
+
+CellWeights values_of(const std::array<Variable, 4>& weights) {
+  if (!weights[2].defined()) return {weights[0], weights[1]};
+  return {weights[0], weights[1], weights[2], weights[3]};
+}
+
+}  // namespace
+
+Recurrent::Recurrent(Cell cell, int64_t inputs, int64_t units, const RecurrentOptions& options)
+    : cell_(cell),
+      units_(units),
+      directions_(options.is_bidirectional ? 2 : 1),
+      dropout_(options.dropout) {
+  const int64_t rows = gate_count(cell) * units;
+  for (int64_t i = 0; i < options.depth * directions_; ++i) {
+    const auto own = [&](std::string_view stem, Shape shape) {
+      const char* suffix = i % directions_ == 1 ? "_reverse" : "";
+      return parameter(fmt::format("{}_l{}{}", stem, i / directions_, suffix), std::move(shape),
+                       init::by_fan_in(units));
+    };
+    std::array<Variable, 4>& weights = weights_.emplace_back();
+    weights[0] = own("weight_ih", {rows, i < directions_ ? inputs : directions_ * units});
+    weights[1] = own("weight_hh", {rows, units});
+    if (options.bias == Bias::no) continue;
+    weights[2] = own("bias_ih", {rows});
+    weights[3] = own("bias_hh", {rows});
+  }
+}
+
+TensorTypes Recurrent::memory_types() const {
+  return TensorTypes(carried_count(cell_), {DType::float32, {std::ssize(weights_), units_}});
+}
+
+Tensors Recurrent::forward_all(const Tensors& inputs) {
+  if ((inputs.size() != 1 && std::ssize(inputs) != 1 + carried_count(cell_)) ||
+      inputs[0].rank() != 3) {
+    refuse("recurrent", "it takes x [N, T, width], alone or with all of its memory");
+  }
+  const Tensors memory(inputs.begin() + 1, inputs.end());
+  std::vector<Tensors> remembered(memory.size());
+  Tensor y = inputs[0];
+  for (int64_t layer = 0; layer < std::ssize(weights_); layer += directions_) {
+    // Dropout draws sample by sample, so it comes before time is put first.
+    const Tensor steps = transpose(layer > 0 ? dropout(y, dropout_) : y, 0, 1);
+    Tensors directions;
+    for (int64_t i = layer; i < layer + directions_; ++i) {
+      const auto in_order = [&](const Tensor& x) { return i > layer ? flip(x, 0) : x; };
+      Tensors first;
+      for (const Tensor& all : memory) first.push_back(select(all, 1, i));
+      const Recurred run = recur(cell_, in_order(steps), values_of(weights_[i]), first);
+      directions.push_back(in_order(run.states));
+      for (size_t k = 0; k < memory.size(); ++k) remembered[k].push_back(run.last[k]);
+    }
+    y = transpose(concat(directions, 2), 0, 1);
+  }
+  Tensors outputs{y};
+  for (const Tensors& layers : remembered) outputs.push_back(stack(layers, 1));
+  return outputs;
+}
+
+}  // namespace tutti

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+
+#include "core/cell.h"
+#include "models/layers/linear.h"
+
+namespace tutti {
+
+struct RecurrentOptions {
+  int64_t depth = 1;
+  bool is_bidirectional = false;
+  double dropout = 0;  ///< Between the layers.
+  Bias bias = Bias::yes;
+};
+
+/// PyTorch's `RNN`, `GRU` or `LSTM`, with the batch first everywhere: x [N, T, inputs] gives
+/// [N, T, directions * units]. Its memory is the state [N, depth * directions, units], and an
+/// LSTM's cell.
+class Recurrent : public Module {
+ public:
+  Recurrent(Cell cell, int64_t inputs, int64_t units, const RecurrentOptions& options = {});
+
+  TensorTypes memory_types() const override;
+
+ private:
+  Tensors forward_all(const Tensors& inputs) override;
+
+  Cell cell_;
+  int64_t units_;
+  int64_t directions_;
+  double dropout_;
+  /// The members of `CellWeights`, for each direction of each layer.
+  std::vector<std::array<Variable, 4>> weights_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,40 @@
+#include "core/ops/elementwise.h"
+#include "models/layer_list.h"
+#include "models/networks/families.h"
+
+namespace tutti::families {
+namespace {
+
+class ListedNetwork : public Sequential {
+ public:
+  ListedNetwork(const Setting& settings, TensorType sample) {
+    const Setting& list = settings["layers"];
+    if (!list.items().front()["name"].is("embedding")) sample.dtype = DType::float32;
+    dtype_ = sample.dtype;
+    append_layers(*this, list, sample);
+    if (!settings["context"].is_null()) context_ = settings["context"].integer();
+  }
+
+  std::optional<int64_t> longest_sequence() const override { return context_; }
+
+ private:
+  Tensor forward(const Tensor& x) override { return Sequential::forward(cast(x, dtype_)); }
+
+  DType dtype_;
+  std::optional<int64_t> context_;
+};
+
+}  // namespace
+
+void add_sequential(Networks& known) {
+  known.add({"sequential",
+             "A list of layers, each sized for what the one before it gives.",
+             {layer_list("layers", "The layers, in order.").at_least(1),
+              width("context", "If a sample's first axis may have any length, the longest.")
+                  .defaults_to(nullptr)}},
+            [](const Setting& settings, const TensorTypes& samples) {
+              return std::make_unique<ListedNetwork>(settings, only_input(settings, samples));
+            });
+}
+
+}  // namespace tutti::families
