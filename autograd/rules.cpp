@@ -39,6 +39,15 @@ Tensors derivative(ScalarOp scalar, const Tensors& x, const Tensor& y, const Ten
     case ScalarOp::log: return {dy / a};
     case ScalarOp::sin: return {dy * cos(a)};
     case ScalarOp::cos: return {-dy * sin(a)};
+    case ScalarOp::tan: return {dy * (1 + square(y))};
+    case ScalarOp::asin: return {dy * rsqrt(1 - square(a))};
+    case ScalarOp::acos: return {-dy * rsqrt(1 - square(a))};
+    case ScalarOp::atan: return {dy / (1 + square(a))};
+    case ScalarOp::sinh: return {dy * cosh(a)};
+    case ScalarOp::cosh: return {dy * sinh(a)};
+    case ScalarOp::asinh: return {dy * rsqrt(square(a) + 1)};
+    case ScalarOp::acosh: return {dy * rsqrt(square(a) - 1)};
+    case ScalarOp::atanh: return {dy / (1 - square(a))};
     case ScalarOp::tanh: return {dy * (1 - square(y))};
     case ScalarOp::erf: return {dy * (2 * std::numbers::inv_sqrtpi) * exp(-square(a))};
     case ScalarOp::sigmoid: return {dy * y * (1 - y)};
@@ -47,6 +56,7 @@ Tensors derivative(ScalarOp scalar, const Tensors& x, const Tensor& y, const Ten
     case ScalarOp::subtract: return {dy, -dy};
     case ScalarOp::multiply: return {dy * b, dy * a};
     case ScalarOp::divide: return {dy / b, -(dy / b) * y};
+    case ScalarOp::fmod: return {dy, -dy * round((a - y) / b)};
     case ScalarOp::pow:
       return {where(equal(b, 0), 0, dy * b * pow(a, b - 1)),
               where(equal(a, 0), 0, dy * y * log(a))};
@@ -130,6 +140,10 @@ struct Rules {
     const Tensor other_zeros =
         count_of(is_zero, reduce.axes, dy.dtype()) - cast(is_zero, dy.dtype());
     return {where(other_zeros > 0, 0, dy * product(factors, reduce.axes, KeepAxes::yes) / factors)};
+  }
+
+  Tensors operator()(const op::CumulativeSum& sum) const {
+    return {flip(cumulative_sum(flip(dy, sum.axis), sum.axis), sum.axis)};
   }
 
   Tensors operator()(const op::MatMul& /*matmul*/) const {

@@ -6,8 +6,9 @@ namespace tutti {
 namespace {
 
 using Bits = uint64_t;
-using std::ceil, std::cos, std::erf, std::exp, std::fabs, std::floor, std::log, std::log1p,
-    std::pow, std::rint, std::sin, std::sqrt, std::tanh;
+using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atanh, std::ceil, std::cos,
+    std::cosh, std::erf, std::exp, std::fabs, std::floor, std::fmod, std::log, std::log1p, std::pow,
+    std::rint, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
 
 // NOLINTBEGIN(bugprone-macro-parentheses, bugprone-branch-clone, misc-redundant-expression)
 #define TUTTI_ROW(name, arity, kind, onnx, real_formula, integer_formula)              \

@@ -39,10 +39,10 @@ OpCase binary(std::string name, const Argument& a, const Argument& b, Binary op,
           use};
 }
 
-/// A scalar op on ordinary numbers from `low` up, and at the edges of floating point.
+/// A scalar op on ordinary numbers from `low` to `high`, and at the edges of floating point.
 void add_unary(Rows& rows, const std::string& name, Unary op, double (*formula)(double),
-               double low = -2) {
-  rows.push_back(unary(name, {kShape, low}, op, formula));
+               double low = -2, double high = 2) {
+  rows.push_back(unary(name, {kShape, low, high}, op, formula));
   rows.push_back(unary(name + "_at_edges", listed(kEdges), op, formula, Use::values));
 }
 
@@ -77,6 +77,15 @@ void add_scalar_ops(Rows& rows) {
   add_unary(rows, "log", log, std::log, 0.1);
   add_unary(rows, "sin", sin, std::sin);
   add_unary(rows, "cos", cos, std::cos);
+  add_unary(rows, "tan", tan, std::tan, -1, 1);
+  add_unary(rows, "asin", asin, std::asin, -0.8, 0.8);
+  add_unary(rows, "acos", acos, std::acos, -0.8, 0.8);
+  add_unary(rows, "atan", atan, std::atan);
+  add_unary(rows, "sinh", sinh, std::sinh);
+  add_unary(rows, "cosh", cosh, std::cosh);
+  add_unary(rows, "asinh", asinh, std::asinh);
+  add_unary(rows, "acosh", acosh, std::acosh, 1.25, 4);
+  add_unary(rows, "atanh", atanh, std::atanh, -0.8, 0.8);
   add_unary(rows, "tanh", tanh, std::tanh);
   add_unary(rows, "erf", erf, std::erf);
   add_unary(rows, "sigmoid", sigmoid, logistic);
@@ -89,6 +98,7 @@ void add_scalar_ops(Rows& rows) {
   add_binary(rows, "subtract", operator-, [](double a, double b) { return a - b; });
   add_binary(rows, "multiply", operator*, [](double a, double b) { return a * b; });
   add_binary(rows, "divide", operator/, [](double a, double b) { return a / b; }, 0.5);
+  add_binary(rows, "fmod", fmod, std::fmod, 0.5);
   add_binary(rows, "pow", pow, std::pow, 0.5);
   add_binary(rows, "maximum", maximum,
              [](double a, double b) { return std::isunordered(a, b) ? kNan : std::fmax(a, b); });
@@ -147,6 +157,8 @@ void add_other_types(Rows& rows) {
                         [](double a, double b) { return a * b; }));
   rows.push_back(binary("divide_integers", whole, integers(kShape, 1, 5, DType::int32), operator/,
                         [](double a, double b) { return std::trunc(a / b); }));
+  rows.push_back(
+      binary("fmod_of_integers", whole, integers(kShape, -5, -1, DType::int32), fmod, std::fmod));
   rows.push_back(binary("add_wraps", bytes, bytes, operator+,
                         [](double a, double b) { return std::fmod(a + b, 256); }));
   rows.push_back(binary("less_of_integers", whole, whole, operator<,

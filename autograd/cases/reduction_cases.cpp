@@ -110,6 +110,51 @@ OpCase largest(std::string name, const Argument& x, int64_t count) {
           Use::training};
 }
 
+OpCase running_total(std::string name, const Argument& x, int axis, Use use = Use::everything) {
+  return {std::move(name),
+          {x},
+          [axis](const Tensors& in) { return cumulative_sum(in[0], axis); },
+          x.shape,
+          [axis](const Arrays& in, const Shape& i) {
+            Numbers line = along(in[0], i, {axis});
+            line.resize(i[axis] + 1);
+            return total(line);
+          },
+          use};
+}
+
+OpCase sorting(std::string name, const Argument& x, int axis, Order order,
+               Use use = Use::everything) {
+  const auto position = [axis, order](const Arrays& in, const Shape& i) {
+    const Numbers line = along(in[0], i, {axis});
+    std::vector<int64_t> positions(line.size());
+    std::iota(positions.begin(), positions.end(), 0);
+    std::ranges::stable_sort(positions, {}, [&](int64_t at) {
+      const double key = std::isnan(line[at]) ? HUGE_VAL : line[at];
+      return order == Order::ascending ? key : -key;
+    });
+    return static_cast<double>(positions[i[axis]]);
+  };
+  return {std::move(name),
+          {x},
+          [axis, order](const Tensors& in) { return argsort(in[0], axis, order); },
+          x.shape,
+          position,
+          use};
+}
+
+Rows lines() {
+  return {
+      running_total("cumulative_sum", {{3, 5, 4}}, 1),
+      running_total("cumulative_sum_of_long_rows", integers({2, 300}, -9, 9), 1, Use::values),
+      sorting("argsort", {{3, 7, 2}}, 1, Order::ascending, Use::values),
+      sorting("argsort_with_ties", integers({2, 19}, 0, 4), 1, Order::descending),
+      sorting("argsort_of_one", integers({3, 1}, 0, 4), 1, Order::ascending),
+      // ONNX does not say where a NaN goes.
+      sorting("argsort_with_nans", listed({2, NAN, -1, NAN}), 0, Order::descending, Use::training),
+  };
+}
+
 Rows composites() {
   const Argument image{{3, 4, 2, 5}};
   const Argument channel{{4}};
@@ -202,6 +247,7 @@ Rows reductions() {
   rows.push_back(largest("largest", {{9000}, -2, 2, DType::float32}, 11));
   rows.push_back(largest("largest_with_ties", integers({300}, -3, 4), 100));
   rows.push_back(largest("largest_of_all", integers({5}, 0, 2), 5));
+  std::ranges::move(lines(), std::back_inserter(rows));
   std::ranges::move(composites(), std::back_inserter(rows));
   return rows;
 }

@@ -6,6 +6,7 @@ add_library(tutti_cuda_backend STATIC EXCLUDE_FROM_ALL
   gemm.cpp
   kernels/kernels.cpp
   kernels/largest.cpp
+  kernels/lines.cpp
   kernels/loop.cpp
   kernels/loop_plan.cpp
   kernels/source.cpp

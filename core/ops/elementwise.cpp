@@ -65,6 +65,15 @@ Tensor exp(const Tensor& x) { return map(ScalarOp::exp, {x}); }
 Tensor log(const Tensor& x) { return map(ScalarOp::log, {x}); }
 Tensor sin(const Tensor& x) { return map(ScalarOp::sin, {x}); }
 Tensor cos(const Tensor& x) { return map(ScalarOp::cos, {x}); }
+Tensor tan(const Tensor& x) { return map(ScalarOp::tan, {x}); }
+Tensor asin(const Tensor& x) { return map(ScalarOp::asin, {x}); }
+Tensor acos(const Tensor& x) { return map(ScalarOp::acos, {x}); }
+Tensor atan(const Tensor& x) { return map(ScalarOp::atan, {x}); }
+Tensor sinh(const Tensor& x) { return map(ScalarOp::sinh, {x}); }
+Tensor cosh(const Tensor& x) { return map(ScalarOp::cosh, {x}); }
+Tensor asinh(const Tensor& x) { return map(ScalarOp::asinh, {x}); }
+Tensor acosh(const Tensor& x) { return map(ScalarOp::acosh, {x}); }
+Tensor atanh(const Tensor& x) { return map(ScalarOp::atanh, {x}); }
 Tensor tanh(const Tensor& x) { return map(ScalarOp::tanh, {x}); }
 Tensor erf(const Tensor& x) { return map(ScalarOp::erf, {x}); }
 Tensor relu(const Tensor& x) { return map(ScalarOp::relu, {x}); }
@@ -82,6 +91,9 @@ Tensor operator*(const TensorOrNumber& a, const TensorOrNumber& b) {
 }
 Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b) {
   return binary(ScalarOp::divide, a, b);
+}
+Tensor fmod(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return binary(ScalarOp::fmod, a, b);
 }
 Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent) {
   return binary(ScalarOp::pow, base, exponent);

@@ -72,6 +72,15 @@ Tensor argmin(const Tensor& x, int axis, KeepAxes keep) {
   return arg_reduce("argmin", Reduction::min, x, axis, keep);
 }
 
+Tensor cumulative_sum(const Tensor& x, int axis) {
+  return perform(op::CumulativeSum{resolve_axis("cumulative_sum", axis, x.shape())}, {x})[0];
+}
+
+Tensor argsort(const Tensor& x, int axis, Order order) {
+  axis = resolve_axis("argsort", axis, x.shape());
+  return perform(op::ArgSort{axis, order == Order::descending}, {x})[0];
+}
+
 Tensor largest_magnitudes(const Tensor& x, int64_t count) {
   return perform(op::Largest{count}, {cast(x, DType::float32)})[0];
 }

@@ -22,6 +22,14 @@ Strides ignoring(Strides strides, size_t axis) {
   return strides;
 }
 
+/// Calls `visit` with the offsets, in the operand and the result, of each line along an axis.
+template <typename Visit>
+void for_each_line(const Call& call, int axis, Visit visit) {
+  Shape lines = call.inputs[0].type.shape;
+  lines[axis] = 1;
+  for_each_offset(lines, std::array{strides(call.inputs[0]), strides(call.outputs[0])}, visit);
+}
+
 }  // namespace
 
 int64_t checked_index(std::string_view op, Scalar given, int64_t size) {
@@ -138,6 +146,49 @@ Kernel bind(const op::ArgReduce& reduce, const Call& call) {
       output(call, launch).set(at[1], best);
     });
   }};
+}
+
+Kernel bind(const op::CumulativeSum& sum, const Call& call) {
+  return {[call, axis = sum.axis](const Launch& launch) {
+    const Elements x = input(call, launch, 0);
+    const Elements y = output(call, launch);
+    const TensorType& type = call.inputs[0].type;
+    for_each_line(call, axis, [&](const Offsets<2>& at) {
+      Scalar total = identity(Reduction::sum, type.dtype);
+      for (int64_t i = 0; i < type.shape[axis]; ++i) {
+        const Scalar term = x[at[0] + (i * strides(call.inputs[0])[axis])];
+        total = evaluate(ScalarOp::add, type.dtype, {total, term});
+        y.set(at[1] + (i * strides(call.outputs[0])[axis]), total);
+      }
+    });
+  }};
+}
+
+Kernel bind(const op::ArgSort& sort, const Call& call) {
+  const int64_t size = call.inputs[0].type.shape[sort.axis];
+  const auto is_less = [dtype = call.inputs[0].type.dtype](Scalar a, Scalar b) {
+    if (std::isnan(a.real()) || std::isnan(b.real())) return !std::isnan(a.real());
+    return evaluate(ScalarOp::less, dtype, {a, b}).integer() != 0;
+  };
+  const auto run = [sort, call, size, is_less](const Launch& launch) {
+    const Elements x = input(call, launch, 0);
+    const std::span order(reinterpret_cast<int64_t*>(launch.workspace), size);
+    for_each_line(call, sort.axis, [&](const Offsets<2>& at) {
+      const auto key = [&](int64_t i) {
+        return x[at[0] + (i * strides(call.inputs[0])[sort.axis])];
+      };
+      std::iota(order.begin(), order.end(), 0);
+      // Positions break ties, since a stable sort would allocate.
+      std::ranges::sort(order, [&](int64_t a, int64_t b) {
+        if (is_less(key(a), key(b))) return !sort.descending;
+        return is_less(key(b), key(a)) ? sort.descending : a < b;
+      });
+      for (int64_t i = 0; i < size; ++i) {
+        output(call, launch).set(at[1] + (i * strides(call.outputs[0])[sort.axis]), order[i]);
+      }
+    });
+  };
+  return {run, size * sizeof(int64_t)};
 }
 
 Kernel bind(const op::Largest& largest, const Call& call) {

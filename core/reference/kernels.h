@@ -14,6 +14,8 @@ Kernel bind(const op::Gather& gather, const Call& call);
 Kernel bind(const op::ScatterAdd& scatter, const Call& call);
 Kernel bind(const op::Reduce& reduce, const Call& call);
 Kernel bind(const op::ArgReduce& reduce, const Call& call);
+Kernel bind(const op::CumulativeSum& sum, const Call& call);
+Kernel bind(const op::ArgSort& sort, const Call& call);
 Kernel bind(const op::Largest& largest, const Call& call);
 Kernel bind(const op::MatMul& matmul, const Call& call);
 /// A scatter whose result already holds a copy of its first operand.

@@ -67,11 +67,14 @@ void erase_where(Repeated& items, const Predicate& predicate) {
 void prune(onnx::GraphProto& graph) {
   std::set<std::string> needed;
   for (const onnx::ValueInfoProto& output : graph.output()) needed.insert(output.name());
+  const auto is_unused = [&](const onnx::NodeProto& node) {
+    return std::ranges::none_of(node.output(), [&](const auto& y) { return needed.contains(y); });
+  };
   for (int i = graph.node_size() - 1; i >= 0; --i) {
     const onnx::NodeProto& node = graph.node(i);
-    if (needed.contains(node.output(0))) needed.insert(node.input().begin(), node.input().end());
+    if (!is_unused(node)) needed.insert(node.input().begin(), node.input().end());
   }
-  erase_where(*graph.mutable_node(), [&](const auto& n) { return !needed.contains(n.output(0)); });
+  erase_where(*graph.mutable_node(), is_unused);
   erase_where(*graph.mutable_initializer(),
               [&](const auto& tensor) { return !needed.contains(tensor.name()); });
 }
@@ -188,10 +191,16 @@ std::string OnnxBuilder::node(std::string_view op_type, const Names& inputs,
   return name;
 }
 
+std::string OnnxBuilder::next_result() {
+  onnx::NodeProto& latest = *body_->graph.mutable_node()->rbegin();
+  latest.add_output(body_->fresh_name(latest.name()));
+  return *latest.output().rbegin();
+}
+
 std::string OnnxBuilder::serialize(const std::map<std::string, std::string>& metadata) {
   for (onnx::NodeProto& added : *body_->graph.mutable_node()) {
     for (std::string& value : *added.mutable_input()) body_->rename(value);
-    body_->rename(*added.mutable_output(0));
+    for (std::string& value : *added.mutable_output()) body_->rename(value);
   }
   prune(body_->graph);
   body_->model.clear_metadata_props();

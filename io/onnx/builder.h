@@ -36,6 +36,8 @@ class OnnxBuilder {
   std::string constant(const Tensor& data);
   std::string node(std::string_view op_type, const Names& inputs,
                    const Attributes& attributes = {});
+  /// Gives the latest node one more result.
+  std::string next_result();
 
   /// The bytes of the file, without the nodes and initialisers that no output needs.
   std::string serialize(const std::map<std::string, std::string>& metadata);

@@ -152,6 +152,7 @@ class Translator {
     }
     const ScalarOpRow& row = row_of(map.scalar);
     const Values sources = unbroadcast_operands(graph_, node());
+    if (map.scalar == ScalarOp::fmod) return compute(row.onnx, sources, {{"fmod", int64_t{1}}});
     switch (row.kind) {
       case ScalarKind::cast:
         return convert(operand(0), graph_.type(node().inputs[0]).dtype, map.result);
@@ -192,6 +193,19 @@ class Translator {
   std::string emit(const op::ArgReduce& reduce) {
     return model_.node(reduce.reduction == Reduction::max ? "ArgMax" : "ArgMin",
                        widened(node().inputs), along(reduce.axis));
+  }
+
+  std::string emit(const op::CumulativeSum& sum) {
+    const std::string axis = model_.constant(Tensor::scalar(sum.axis, DType::int64));
+    return narrowed(model_.node("CumSum", {widened(node().inputs[0]), axis}));
+  }
+
+  std::string emit(const op::ArgSort& sort) {
+    Attributes attributes = along(sort.axis);
+    attributes["largest"] = int64_t{sort.descending};
+    model_.node("TopK", {widened(node().inputs[0]), sizes({size(result(), sort.axis)})},
+                attributes);
+    return model_.next_result();
   }
 
   std::string emit(const op::MatMul& /*matmul*/) {

@@ -24,6 +24,8 @@ Recipe write(const op::RandomBits& bits, const Call& call);
 Recipe write(const op::Gather& gather, const Call& call);
 Recipe write(const op::ScatterAdd& scatter, const Call& call, bool deterministic);
 Recipe write(const op::ArgReduce& reduce, const Call& call);
+Recipe write(const op::CumulativeSum& sum, const Call& call);
+Recipe write(const op::ArgSort& sort, const Call& call);
 Recipe write(const op::Largest& largest, const Call& call);
 
 Recipe write(const op::Pool& pool, const Call& call);

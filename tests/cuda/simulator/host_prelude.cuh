@@ -22,7 +22,8 @@ using tutti::to_float16;
   template <typename... T> float name(float a, T... b) { return __builtin_##name##f(a, b...); } \
   template <typename... T> double name(double a, T... b) { return __builtin_##name(a, b...); }
 MATH(ceil) MATH(cos) MATH(erf) MATH(exp) MATH(fabs) MATH(floor) MATH(log) MATH(log1p) MATH(pow)
-MATH(rint) MATH(sin) MATH(sqrt) MATH(tanh)
+MATH(rint) MATH(sin) MATH(sqrt) MATH(tanh) MATH(fmod) MATH(tan) MATH(asin) MATH(acos) MATH(atan)
+MATH(sinh) MATH(cosh) MATH(asinh) MATH(acosh) MATH(atanh)
 
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
