@@ -20,6 +20,7 @@ class RunFolder {
   std::filesystem::path summary() const { return path_ / "summary.json"; }
   std::filesystem::path model() const { return path_ / "model.onnx"; }
   std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
+  std::filesystem::path samples() const { return path_ / "samples"; }
 
   /// Creates the folder and makes this its only writer, until this object or the process ends in
   /// whatever way. Throws an `InputError` if another job has it, if it cannot be created, or if

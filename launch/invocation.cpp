@@ -14,6 +14,7 @@
 #include "train/agreement.h"
 #include "train/archive.h"
 #include "train/job_options.h"
+#include "train/replicas.h"
 
 namespace tutti {
 namespace {
@@ -83,12 +84,17 @@ Process prepare_process(const Invocation& invocation, const Setting& config) {
 
 TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
     : checkpoint(open_checkpoint(path, reporter)),
-      config(resolve(job_options(), parse_yaml(checkpoint.config, {.source = path.string()}))) {}
+      config(resolve(job_options(), parse_yaml(checkpoint.config, {.source = path.string()}))),
+      step(checkpoint.step) {
+  if (has_manifest(path) || !checkpoint.groups.contains("best")) return;
+  group = "best";
+  step = Monitor::best_step(config, checkpoint.counters);
+}
 
-TensorTypes TrainedRun::input_types() const {
-  TensorTypes types;
-  for (const Checkpoint::Input& input : checkpoint.inputs) types.push_back(input.type);
-  return types;
+std::unique_ptr<Task> TrainedRun::make_task(const Setting& job_config, const Fields& fields) const {
+  std::unique_ptr<Task> task = tutti::make_task(job_config, fields);
+  load_group(checkpoint, group, task->model().state());
+  return task;
 }
 
 }  // namespace tutti

@@ -11,6 +11,7 @@
 #include "io/checkpoint/checkpoint.h"
 #include "launch/device.h"
 #include "train/reporter.h"
+#include "train/task.h"
 
 namespace tutti {
 
@@ -43,10 +44,14 @@ struct TrainedRun {
   /// Takes a run folder, for its newest sound checkpoint, or one checkpoint's folder.
   TrainedRun(const std::filesystem::path& path, Reporter& reporter);
 
-  TensorTypes input_types() const;
+  /// The run's task for samples with these fields. Its model has the weights of `step`.
+  std::unique_ptr<Task> make_task(const Setting& job_config, const Fields& fields) const;
 
   Checkpoint checkpoint;
   Setting config;
+  /// A run folder stands for the weights that the run exports, which may be its best.
+  std::string group = "model";
+  int64_t step;
 };
 
 }  // namespace tutti

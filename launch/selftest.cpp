@@ -145,20 +145,18 @@ Setting brief_training(std::string_view model, int ranks) {
 Tensors run_steps(const Job& job, Communicator& devices, Backend& backend) {
   const Topology topology(devices, job.group_labels(std::vector<int>(devices.size())));
   TrainStep step(job, job.sync, topology, std::make_shared<Arena>(backend));
-  Loader loader(job.training, job.sampler, loader_plan(job.config, devices.rank(), devices.size()),
-                backend);
+  Loader loader = step.make_loader();
   std::vector<double> losses;
   for (int64_t enqueued = 0; std::ssize(losses) < job.steps;) {
     if (enqueued < job.steps && step.pending() < Readback::kCapacity) {
-      step.run(enqueued++, loader, false);
+      step.run({.step = enqueued++}, loader);
     } else {
-      const StepOutcome outcome = step.take_outcome();
-      losses.push_back(outcome.loss_sum / outcome.loss_weight);
+      losses.push_back(step.take_outcome().losses[0].mean());
     }
   }
-  if (Fragments* fragments = step.fragments()) fragments->settle();
+  step.settle(devices);
   Tensors results{Tensor::from({job.steps}, losses)};
-  for (const Variable& variable : job.task.model().state())
+  for (const Variable& variable : job.task->model().state())
     results.push_back(variable.data().to(cpu_backend()));
   devices.poll();
   return results;
@@ -170,7 +168,7 @@ Faults check_training(const Setting& config, Communicator& hosts, Communicator& 
   const Job job(config);
   const Tensors actual = run_steps(job, devices, backend);
   const Tensors expected = run_steps(Job(config), hosts, reference_backend());
-  const Variables state = job.task.model().state();
+  const Variables state = job.task->model().state();
   Faults faults;
   for (size_t i = 0; i < actual.size(); ++i) {
     if (const Mismatch mismatch = compare(actual[i], expected[i], kTolerance)) {

@@ -1,5 +1,6 @@
 tutti_folder(models
   SOURCES
+    generative.cpp
     initializers.cpp
     layer_list.cpp
     layers/attention.cpp
@@ -9,7 +10,11 @@ tutti_folder(models
     layers/recurrent.cpp
     layers/stateless.cpp
     loss.cpp
+    losses/classification.cpp
+    losses/pair_loss.cpp
+    losses/regression.cpp
     networks.cpp
+    networks/dcgan.cpp
     networks/families.cpp
     networks/gpt2.cpp
     networks/lstm.cpp
@@ -19,4 +24,5 @@ tutti_folder(models
     networks/sequential.cpp
     networks/text_cnn.cpp
     networks/unet.cpp
+    networks/vae.cpp
     networks/vit.cpp)

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "core/options/registry.h"
 #include "core/tensor.h"
@@ -14,11 +16,17 @@ struct WeightedSum {
   Tensor weight;
 };
 
-/// A batch as a loss sees it.
+/// A loss is the sum of one or more such means. Where there are several, their weights may depend
+/// on the targets but not on the model, since they are added up before it runs.
+using LossTerms = std::vector<WeightedSum>;
+
+/// A batch as a loss sees it. The names may be left out.
 struct Prediction {
   Tensors outputs;
   Tensors targets;
   Tensor weights;  ///< float32[N]: how much each sample counts.
+  std::vector<std::string> output_names;
+  std::vector<std::string> target_names;
 };
 
 /// A prediction of classes, with one row for each target.
@@ -26,7 +34,16 @@ struct Classification {
   Tensor logits;   ///< [rows, classes]
   Tensor labels;   ///< int64[rows]; 0 where the target is ignored.
   Tensor weights;  ///< float32[rows]; 0 where the target is ignored.
+  /// Which target holds class numbers, if one does.
+  std::optional<size_t> target;
   std::optional<int64_t> ignored_label;
+};
+
+/// A prediction of numbers: float32 tensors of one shape.
+struct Regression {
+  Tensor outputs;
+  Tensor targets;
+  Tensor weights;
 };
 
 class Loss {
@@ -34,14 +51,21 @@ class Loss {
   virtual ~Loss() = default;
 
   /// Throws an `Error` with a remedy if the outputs and the targets do not fit each other.
-  virtual WeightedSum compute(const Prediction& prediction) const = 0;
+  virtual LossTerms compute(const Prediction& prediction) const = 0;
   /// If this loss classifies, what accuracy is measured on and labels are checked against.
   virtual std::optional<Classification> classification(const Prediction& /*prediction*/) const {
+    return std::nullopt;
+  }
+  /// If it compares numbers, what their errors are measured on.
+  virtual std::optional<Regression> regression(const Prediction& /*prediction*/) const {
     return std::nullopt;
   }
 };
 
 /// The choices for `loss`.
 Registry<Loss>& losses();
+
+/// The terms, each times its weight. One of weight 0 counts for nothing, even if it is not finite.
+WeightedSum weighted(const Tensor& terms, const Tensor& weights);
 
 }  // namespace tutti

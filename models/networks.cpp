@@ -15,6 +15,8 @@ Registry<Module, const TensorTypes&>& networks() {
     families::add_gpt2(known);
     families::add_lstm(known);
     families::add_text_cnn(known);
+    families::add_dcgan(known);
+    families::add_vae(known);
     families::add_sequential(known);
     return known;
   }();

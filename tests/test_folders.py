@@ -51,3 +51,19 @@ def test_every_way_around_the_rule_is_found(tmp_path):
     assert forbidden_includes(tmp_path, "dist") == [
         f"dist/mpi/a.cpp:{number}: {path[1:-1]}" for number, path in enumerate(forbidden, 4)
     ]
+
+
+def test_no_two_headers_define_one_type():
+    """The linker would mix their inline members without a word."""
+    homes = {}
+    for header in (path for folder in MAY_USE for path in (ROOT / folder).rglob("*.h")):
+        scope = []
+        for line in header.read_text().splitlines():
+            if opened := re.match(r"namespace ([\w:]*) ?\{", line):
+                scope.append(opened[1])
+            elif line.startswith("}  // namespace"):
+                scope.pop()
+            elif defined := re.match(r"(?:class|struct|enum class) (\w+) [^;]*$", line):
+                homes.setdefault("::".join([*scope, defined[1]]), []).append(header.name)
+    assert "tutti::Tensor" in homes
+    assert {name: headers for name, headers in homes.items() if len(headers) > 1} == {}

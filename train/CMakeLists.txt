@@ -2,9 +2,12 @@ tutti_folder(train
   SOURCES
     agreement.cpp
     archive.cpp
+    carried_state.cpp
+    descent.cpp
     diagnosis.cpp
     evaluator.cpp
     export.cpp
+    feed.cpp
     forecast.cpp
     job.cpp
     job_options.cpp
@@ -13,12 +16,19 @@ tutti_folder(train
     lockstep.cpp
     loss_scale.cpp
     memory_shortage.cpp
+    metrics.cpp
+    monitor.cpp
     optimizer.cpp
+    parameter_groups.cpp
     replicas.cpp
     schedule.cpp
     sync_plan.cpp
     task.cpp
+    tasks/generative.cpp
+    tasks/language_model.cpp
+    tasks/supervised.cpp
     time_sheet.cpp
     train_step.cpp
     trainer.cpp
-    updater.cpp)
+    updater.cpp
+    weight_average.cpp)

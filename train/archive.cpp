@@ -24,7 +24,13 @@ Archive::Archive(const Job& job, std::string config_text, Reporter& reporter)
     : job_(job), config_text_(std::move(config_text)), folder_(job.config["output"].path()) {
   folder_.claim();
   resumed_ = find_checkpoint(folder_.checkpoints(), reporter);
-  if (resumed_) check_resumable();
+  if (!resumed_) return;
+  check_resumable();
+  Monitor monitor = job.monitor();
+  monitor.restore(resumed_->counters);
+  // What was best by another metric, or is not to be exported any more, is dropped.
+  if (job.config["checkpoint"]["export"].is("best") && monitor.best())
+    best_ = resumed_->groups["best"];
 }
 
 void Archive::check_resumable() const {
@@ -44,8 +50,8 @@ void Archive::check_resumable() const {
   }
 }
 
-bool Archive::is_finished() const {
-  return resumed_ && resumed_->step == job_.steps && std::filesystem::exists(folder_.summary()) &&
+bool Archive::has_results() const {
+  return resumed_ && std::filesystem::exists(folder_.summary()) &&
          std::filesystem::exists(folder_.model());
 }
 
@@ -56,24 +62,40 @@ void Archive::begin() {
   resumed_.reset();
 }
 
-void Archive::save(int64_t step, int world_size, const Ledger& ledger,
+void Archive::keep_best() {
+  for (const Variable& variable : job_.task->model().state())
+    best_[variable.name()] = variable.data().to(cpu_backend()).clone();
+}
+
+void Archive::write_sample(int64_t step, const Sample& sample) const {
+  std::error_code shows_when_writing;
+  std::filesystem::create_directory(folder_.samples(), shows_when_writing);
+  remove_partial_files(folder_.samples());
+  write_file_atomically(folder_.samples() / fmt::format("step-{:06}{}", step, sample.extension),
+                        sample.content);
+}
+
+void Archive::save(int64_t step, int world_size, Counters counters,
                    std::map<std::string, NamedTensors> groups) const {
+  if (has_best()) groups["best"] = best_;
   Checkpoint checkpoint{.step = step,
                         .samples = job_.sampler.samples_before(step),
                         .world_size = world_size,
                         .config = config_text_,
                         .settings = job_.identity(),
-                        .counters = ledger.counters(),
+                        .fields = job_.training.fields(),
+                        .counters = std::move(counters),
                         .groups = std::move(groups)};
-  for (const Field& field : job_.training.inputs())
-    checkpoint.inputs.push_back({field.name, field.type});
   metrics_->sync();
   save_checkpoint(folder_.checkpoints(), checkpoint, job_.config["checkpoint"]["keep"].integer());
 }
 
-void Archive::finish(const Record& summary) const {
-  export_model(job_.task.model(), input_types(job_.task.fields()), job_.config, job_.steps,
-               folder_.model());
+void Archive::finish(int64_t step, const Record& summary) const {
+  if (has_best()) {
+    for (const Variable& variable : job_.task->model().state())
+      variable.assign(best_.at(variable.name()));
+  }
+  export_model(*job_.task, job_.config, step, folder_.model());
   folder_.write_summary(summary);
 }
 

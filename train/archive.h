@@ -25,15 +25,21 @@ class Archive {
   const RunFolder& folder() const { return folder_; }
   /// The checkpoint to resume from, or null. It lasts until `begin`.
   const Checkpoint* resumed() const { return resumed_ ? &*resumed_ : nullptr; }
-  bool is_finished() const;
+  /// Whether the run that is resumed wrote its model and summary after its last checkpoint.
+  bool has_results() const;
+  bool has_best() const { return !best_.empty(); }
 
   /// Takes the folder back to the resumed step, and records the config.
   void begin();
   void log(int64_t step, const Record& record) const { metrics_->write(step, record); }
-  void save(int64_t step, int world_size, const Ledger& ledger,
+  /// Copies the model as it is now, for all later checkpoints and for the export.
+  void keep_best();
+  void write_sample(int64_t step, const Sample& sample) const;
+  void save(int64_t step, int world_size, Counters counters,
             std::map<std::string, NamedTensors> groups) const;
-  /// Writes the model, then the summary, whose presence marks the run as finished.
-  void finish(const Record& summary) const;
+  /// Writes the best model if one was kept, or else the present one, as that of the given step.
+  /// Then it writes the summary, whose presence marks the run as finished.
+  void finish(int64_t step, const Record& summary) const;
 
  private:
   void check_resumable() const;
@@ -43,6 +49,7 @@ class Archive {
   RunFolder folder_;
   std::optional<Checkpoint> resumed_;
   std::optional<MetricsLog> metrics_;
+  NamedTensors best_;
 };
 
 }  // namespace tutti

@@ -47,7 +47,8 @@ std::string explain_skip(const Job& job, const StepOutcome& outcome) {
   std::string symptom = "the gradients' norm is not finite";
   if (outcome.non_finite.defined())
     symptom = fmt::format("the gradient of '{}' is not finite", outcome.non_finite.name());
-  if (!std::isfinite(outcome.loss_sum)) symptom = "the loss is not finite";
+  if (std::ranges::any_of(outcome.losses, [](LossTotal loss) { return !std::isfinite(loss.sum); }))
+    symptom = "the loss is not finite";
   return symptom + "; lower optimizer.lr, set train.clip_norm or scale the data";
 }
 

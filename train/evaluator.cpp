@@ -1,5 +1,7 @@
 #include "train/evaluator.h"
 
+#include <numeric>
+
 #include "core/ops.h"
 #include "dist/collectives.h"
 #include "train/job.h"
@@ -7,19 +9,27 @@
 namespace tutti {
 namespace {
 
-enum Total : uint8_t {
-  total_loss,
-  total_loss_weight,
-  total_hits,
-  total_targets,
-  total_samples,
-  total_count
-};
-
 Sampler evaluation_sampler(const Pipeline& data, const Setting& config) {
   const Setting& limit = config["eval"]["max_samples"];
   return Sampler::for_evaluation(data.size(), config["train"]["batch_size"].integer(),
-                                 limit.is_null() ? std::nullopt : std::optional(limit.integer()));
+                                 limit.is_null() ? std::nullopt : std::optional(limit.integer()),
+                                 data.padded_lengths());
+}
+
+/// Each term's sum and weight.
+Tensor as_vector(const LossTerms& terms) {
+  Tensors numbers;
+  for (const WeightedSum& term : terms) numbers.insert(numbers.end(), {term.sum, term.weight});
+  return stack(numbers);
+}
+
+/// A term without targets counts for nothing, unless it is the only one.
+double sum_of_means(std::span<const double> terms) {
+  double total = 0;
+  for (size_t i = 0; i < terms.size(); i += 2) {
+    if (terms[i + 1] > 0 || terms.size() == 2) total += terms[i] / terms[i + 1];
+  }
+  return total;
 }
 
 }  // namespace
@@ -27,51 +37,77 @@ Sampler evaluation_sampler(const Pipeline& data, const Setting& config) {
 Record Evaluation::record() const {
   Record record;
   record.set("loss", loss);
-  if (accuracy) record.set("accuracy", *accuracy);
+  for (const auto& [key, value] : values) record.set(key, value);
   return record.set("count", count);
 }
 
-Evaluator::Evaluator(const Task& task, const Pipeline& data, const Setting& config,
-                     Communicator& communicator, const std::shared_ptr<Arena>& arena)
+Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& data,
+                     const Setting& config, Communicator& communicator,
+                     const std::shared_ptr<Arena>& arena)
     : task_(task),
+      metrics_(metrics),
       communicator_(communicator),
+      seed_(config["seed"].integer()),
       sampler_(evaluation_sampler(data, config)),
       plan_(loader_plan(config, communicator.rank(), communicator.size())),
       loader_(data, sampler_, plan_, arena->backend()),
-      uploader_(arena->backend()),
-      totals_("evaluation totals", {DType::float64, {total_count}}, arena->backend()),
-      add_batch_([this](const Tensors& arguments) { return trace_batch(arguments); }, arena) {}
+      feed_(arena->backend()),
+      lengths_(task.objectives().size()),
+      add_batch_([this](const Tensors& arguments) { return trace_batch(arguments); }, arena) {
+  // A rank may never meet a sample, and yet it must know how many numbers the others add up.
+  for (size_t i = 0; i < task.objectives().size(); ++i) {
+    task.rehearse(i, sampler_.batch_size(0), [&](const Assessment& batch) {
+      lengths_[i] = as_vector(batch.loss).count();
+      if (i > 0) return;
+      for (const auto& metric : metrics) lengths_.push_back(metric->tally(batch).count());
+    });
+  }
+  totals_ = Variable("evaluation totals",
+                     {DType::float64, {std::reduce(lengths_.begin(), lengths_.end()) + 1}},
+                     arena->backend());
+}
 
 Tensors Evaluator::trace_batch(const Tensors& arguments) const {
-  const Prediction prediction = task_.predict(arguments);
-  const WeightedSum loss = task_.loss().compute(prediction);
-  Tensors terms(total_count, zeros({DType::float32, {}}));
-  terms[total_loss] = loss.sum;
-  terms[total_loss_weight] = loss.weight;
-  terms[total_samples] = sum(cast(prediction.weights > 0, DType::float32));
-  if (const std::optional<Classification> rows = task_.loss().classification(prediction)) {
-    terms[total_hits] = sum(where(equal(argmax(rows->logits, 1), rows->labels), rows->weights, 0));
-    terms[total_targets] = sum(rows->weights);
-  }
-  totals_.assign(totals_ + cast(stack(terms), DType::float64));
+  const RandomKey key = Feed::random_key(seed_, arguments);
+  const Assessment first = task_.assess(0, arguments);
+  Tensors parts{as_vector(first.loss)};
+  for (size_t i = 1; i < task_.objectives().size(); ++i)
+    parts.push_back(as_vector(task_.assess(i, arguments).loss));
+  for (const auto& metric : metrics_) parts.push_back(metric->tally(first));
+  parts.push_back(
+      sum(cast(arguments[task_.fields().size()] > 0, DType::float32), {0}, KeepAxes::yes));
+  totals_.assign(totals_ + cast(concat(parts), DType::float64));
   return {};
 }
 
 Evaluation Evaluator::run() {
   totals_.assign(zeros(totals_.type()));
-  Tensors arguments;
-  for (int64_t i = 0; i < sampler_.steps_per_epoch() * plan_.share.micro_batches; ++i) {
-    const Batch& batch = loader_.next();
-    Task::set_arguments(batch, arguments);
-    // Even an empty batch is uploaded, since that waits for the one before to leave its buffer.
-    const Tensors& uploaded = uploader_.upload(arguments);
-    if (batch.size > 0) add_batch_(uploaded);
+  for (int64_t step = 0; step < sampler_.steps_per_epoch(); ++step) {
+    for (int i = 0; i < plan_.share.micro_batches; ++i) {
+      const Batch& batch = loader_.next();
+      // Steps from -2 down key draws that training and the initial weights never make.
+      const Tensors& arguments =
+          feed_.upload(batch, {.step = static_cast<double>(-2 - step),
+                               .first_sample = static_cast<double>(batch.first_sample)});
+      if (batch.size > 0) add_batch_(arguments);
+    }
   }
   const std::vector<double> totals =
       all_reduce(communicator_, totals_.data().to(cpu_backend())).wait().values();
-  Evaluation result{.loss = totals[total_loss] / totals[total_loss_weight],
-                    .count = static_cast<int64_t>(totals[total_samples])};
-  if (totals[total_targets] > 0) result.accuracy = totals[total_hits] / totals[total_targets];
+  std::span rest(totals);
+  auto next_part = [&, length = lengths_.begin()]() mutable {
+    const std::span part = rest.first(*length++);
+    rest = rest.subspan(part.size());
+    return part;
+  };
+  Evaluation result{.count = static_cast<int64_t>(totals.back())};
+  for (const Objective& objective : task_.objectives()) {
+    const double loss = sum_of_means(next_part());
+    result.loss += loss;
+    if (!objective.name.empty()) result.values.emplace_back(objective.loss_key(), loss);
+  }
+  for (const auto& metric : metrics_)
+    result.values.emplace_back(metric->key(), metric->value(next_part()));
   return result;
 }
 

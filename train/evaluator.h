@@ -1,17 +1,20 @@
 #pragma once
 
+#include <map>
+
 #include "core/program.h"
-#include "core/transfer.h"
 #include "dist/communicator.h"
 #include "io/record.h"
-#include "train/task.h"
+#include "train/feed.h"
+#include "train/metrics.h"
 
 namespace tutti {
 
 struct Evaluation {
-  double loss = 0;
-  std::optional<double> accuracy;  ///< Where the loss classifies.
-  int64_t count = 0;               ///< Of samples.
+  double loss = 0;  ///< Of all objectives together.
+  /// The metrics by key, after each objective's loss if there are several.
+  std::vector<std::pair<std::string, double>> values;
+  int64_t count = 0;  ///< Of samples.
 
   Record record() const;
 };
@@ -20,8 +23,8 @@ struct Evaluation {
 class Evaluator {
  public:
   /// Takes batch sizes and limits from a whole resolved config. The task's model must be on the
-  /// arena's device, and the task and the communicator must outlive this.
-  Evaluator(const Task& task, const Pipeline& data, const Setting& config,
+  /// arena's device. The task, the metrics and the communicator must outlive this.
+  Evaluator(const Task& task, const Metrics& metrics, const Pipeline& data, const Setting& config,
             Communicator& communicator, const std::shared_ptr<Arena>& arena);
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
@@ -33,12 +36,16 @@ class Evaluator {
   Tensors trace_batch(const Tensors& arguments) const;
 
   const Task& task_;
+  const Metrics& metrics_;
   Communicator& communicator_;
+  int64_t seed_;
   Sampler sampler_;
   Loader::Plan plan_;
   Loader loader_;
-  Uploader uploader_;
-  Variable totals_;
+  Feed feed_;
+  /// The lengths of the parts of the totals: each objective's terms, then each metric's sums.
+  std::vector<int64_t> lengths_;
+  Variable totals_;  ///< Those parts, then the count of samples.
   Compiled add_batch_;
 };
 

@@ -1,19 +1,23 @@
 #include "train/export.h"
 
+#include <fmt/format.h>
+
 #include "io/onnx/export.h"
 
 namespace tutti {
 
-void export_model(Module& model, const TensorTypes& samples, const Setting& config, int64_t step,
+void export_model(const Task& task, const Setting& config, int64_t step,
                   const std::filesystem::path& path) {
   const Setting& data = config["data"];
   const Setting& transforms =
       data[data["eval_transforms"].is_null() ? "transforms" : "eval_transforms"];
-  export_onnx(model, samples,
-              {{"tutti.data_format", data["train"]["format"].text()},
-               {"tutti.transforms", to_string(transforms)},
-               {"tutti.step", std::to_string(step)}},
-              path);
+  std::map<std::string, std::string> metadata{{"tutti.data_format", data["train"]["format"].text()},
+                                              {"tutti.transforms", to_string(transforms)},
+                                              {"tutti.step", std::to_string(step)}};
+  if (const std::vector<std::string> names = class_names(task.fields()); !names.empty())
+    metadata["tutti.classes"] = fmt::to_string(fmt::join(names, "\n"));
+  const Task::Product product = task.product();
+  export_onnx(product.module, product.inputs, metadata, path);
 }
 
 }  // namespace tutti

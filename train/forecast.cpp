@@ -9,17 +9,18 @@ namespace tutti {
 namespace {
 
 /// The median of a few steps, after one that touches the memory.
-Forecast time_steps(TrainStep& step, Loader& loader, SimulatedNetwork& network) {
+Forecast time_steps(TrainStep& step, SimulatedNetwork& network) {
   constexpr size_t kLeastSteps = 4;
   constexpr size_t kMostSteps = 16;
   constexpr double kEnoughSeconds = 0.3;
+  Loader loader = step.make_loader();
   const SimulatedNetwork wall_clock;
   std::vector<double> times;
   Forecast result;
   while (times.size() < kLeastSteps ||
          (times.size() < kMostSteps && wall_clock.now() < kEnoughSeconds)) {
     const double start = network.now();
-    step.run(0, loader, false);
+    step.run({.step = 0}, loader);
     result.bytes_per_step = static_cast<double>(step.take_outcome().cost.bytes_sent);
     times.push_back(network.now() - start);
   }
@@ -56,12 +57,11 @@ Forecast forecast(const Job& job, SyncPlan plan, const Cluster& cluster, Backend
   const std::unique_ptr<Communicator> world =
       imaginary_job(cluster.ranks, &network, is_one_host ? 1 : cluster.ranks_per_host);
   const Topology topology(*world, plan.group_labels(cluster.host_labels()));
-  Loader loader(job.training, job.sampler, loader_plan(job.config, 0, cluster.ranks), backend);
   const auto arena = std::make_shared<Arena>(backend);
   plan.warmup_steps = 0;
   if (!plan.fragments) {
     TrainStep step(job, plan, topology, arena);
-    return time_steps(step, loader, network);
+    return time_steps(step, network);
   }
 
   // The steps are timed alone first, under a period that never ends.
@@ -70,8 +70,8 @@ Forecast forecast(const Job& job, SyncPlan plan, const Cluster& cluster, Backend
   real.period = std::min(real.period, kLongestPeriod);
   real.delay = std::min(real.delay, real.period);
   TrainStep step(job, plan, topology, arena);
-  const Forecast alone = time_steps(step, loader, network);
-  Fragments fragments(job.task.model().parameters(), real, *plan.codec, topology, arena);
+  const Forecast alone = time_steps(step, network);
+  Fragments fragments(step.trained(), real, *plan.codec, topology, arena);
   return with_exchanges(alone, fragments, real.period, network, backend);
 }
 

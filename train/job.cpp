@@ -9,7 +9,8 @@
 namespace tutti {
 namespace {
 
-Sampler make_sampler(const Setting& config, int64_t samples) {
+Sampler make_sampler(const Setting& config, const Pipeline& data, const Task& task) {
+  const int64_t samples = data.size();
   const Setting& train = config["train"];
   const int64_t batch_size = train["batch_size"].integer();
   if (train["drop_last"].flag() && samples < batch_size) {
@@ -23,11 +24,21 @@ Sampler make_sampler(const Setting& config, int64_t samples) {
     train["accumulate"].reject(
         fmt::format("a batch of {} cannot be cut so fine; lower it", largest));
   }
+  const bool in_streams = !task.memory_types().empty();
+  if (in_streams && (!data.dataset().is_stream() || samples < batch_size)) {
+    config["task"].reject(
+        fmt::format("to carry state, the data must be one long sequence, as the formats text and "
+                    "tokens are, with "
+                    "at least a batch of {} samples",
+                    batch_size));
+  }
   return Sampler({.samples = samples,
                   .batch_size = batch_size,
                   .seed = static_cast<uint64_t>(config["seed"].integer()),
                   .shuffle = config["data"]["shuffle"].flag(),
-                  .drop_last = train["drop_last"].flag()});
+                  .drop_last = in_streams || train["drop_last"].flag(),
+                  .in_streams = in_streams},
+                 data.padded_lengths());
 }
 
 int64_t step_budget(const Setting& train, const Sampler& sampler) {
@@ -45,19 +56,22 @@ Loader::Plan loader_plan(const Setting& config, int rank, int ranks) {
 Job::Job(Setting resolved)
     : config(std::move(resolved)),
       training(training_pipeline(config["data"], seed())),
-      evaluation(evaluation_pipeline(config["data"])),
-      sampler(make_sampler(config, training.size())),
+      evaluation(evaluation_pipeline(config["data"], class_names(training.fields()))),
+      task(make_task(config, training.fields())),
+      sampler(make_sampler(config, training, *task)),
       steps(step_budget(config["train"], sampler)),
-      task(config, training.fields()),
-      optimizer(optimizers().create(config["optimizer"])),
+      groups(config["optimizer"], task->model().parameters()),
       schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), steps,
                                                        sampler.steps_per_epoch()})),
       sync(config["sync"]) {
-  task.check(training, sampler.batch_size(0));
+  task->check(training, sampler.batch_size(0));
   if (evaluation) {
     check_same_fields(config["data"], training, *evaluation);
-    task.check(*evaluation, sampler.batch_size(0));
+    task->check(*evaluation, sampler.batch_size(0));
   }
+  metrics = choose_metrics(config["eval"]["metrics"], *task, sampler.batch_size(0));
+  monitor();
+  if (sync.shards_optimizer) groups.require_elementwise(config["sync"]["shard_optimizer"]);
 }
 
 Share Job::share(int rank, int ranks) const { return loader_plan(config, rank, ranks).share; }
@@ -85,7 +99,7 @@ Facts Job::identity() const {
 Facts Job::shared_facts() const {
   Facts facts = identity();
   facts["steps"] = std::to_string(steps);
-  for (const char* section : {"eval", "checkpoint", "log"})
+  for (const char* section : {"task", "eval", "checkpoint", "log"})
     facts[section] = to_string(config[section]);
   for (const std::string key : {"accumulate", "max_skipped_steps"})
     facts["train." + key] = config["train"][key].text();
@@ -95,7 +109,7 @@ Facts Job::shared_facts() const {
     facts["the content of data.eval"] = evaluation->dataset().fingerprint();
     facts["data.eval_transforms"] = to_string(config["data"]["eval_transforms"]);
   }
-  for (const Variable& variable : task.model().state())
+  for (const Variable& variable : task->model().state())
     facts["variable " + variable.name()] = to_string(variable.type());
   return facts;
 }

@@ -3,7 +3,8 @@
 #include <optional>
 
 #include "train/agreement.h"
-#include "train/optimizer.h"
+#include "train/monitor.h"
+#include "train/parameter_groups.h"
 #include "train/schedule.h"
 #include "train/sync_plan.h"
 #include "train/task.h"
@@ -26,15 +27,18 @@ struct Job {
   Facts identity() const;
   /// What all ranks must have in common: everything that decides the collectives they call.
   Facts shared_facts() const;
+  /// One that has seen no evaluation.
+  Monitor monitor() const { return {config, *task, metrics, *schedule, evaluation.has_value()}; }
 
   Setting config;
   Pipeline training;
   std::optional<Pipeline> evaluation;
+  std::unique_ptr<Task> task;
   Sampler sampler;
   int64_t steps;
-  Task task;
-  std::unique_ptr<Optimizer> optimizer;
+  ParameterGroups groups;
   std::unique_ptr<Schedule> schedule;
+  Metrics metrics;
   SyncPlan sync;
 };
 

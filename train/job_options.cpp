@@ -3,6 +3,7 @@
 #include "io/data/pipeline.h"
 #include "models/loss.h"
 #include "models/networks.h"
+#include "train/metrics.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
 #include "train/sync_plan.h"
@@ -27,6 +28,10 @@ Option train_section() {
        real("clip_norm", "The most that the norm of all gradients together may be.")
            .defaults_to(nullptr)
            .above(0),
+       real("ema", "Evaluates and exports an exponential average of the weights, with this decay.")
+           .defaults_to(nullptr)
+           .above(0)
+           .below(1),
        positive("max_skipped_steps", "So many non-finite steps in a row end the job.")
            .defaults_to(10)
            .operational(),
@@ -42,21 +47,39 @@ Option train_section() {
 }
 
 Option eval_section() {
-  return section(
-             "eval", "Evaluation on `data.eval`.",
-             {either("every", "Steps between evaluations. One always ends the run.",
-                     {word("epoch"), positive()})
-                  .defaults_to("epoch"),
-              positive("max_samples", "Evaluates only the first so many.").defaults_to(nullptr)})
+  return section("eval", "Evaluation on `data.eval`.",
+                 {either("every", "Steps between evaluations. One always ends the run.",
+                         {word("epoch"), positive()})
+                      .defaults_to("epoch"),
+                  positive("max_samples", "Evaluates only the first so many.").defaults_to(nullptr),
+                  list("metrics",
+                       "What to measure besides the loss. By default, accuracy and a language "
+                       "model's perplexity.",
+                       component({}, {}, metrics()))
+                      .defaults_to(nullptr),
+                  text("monitor",
+                       "The metric that decides what is best, when to stop, and what is a plateau.")
+                      .defaults_to("loss"),
+                  positive("patience", "Stops after so many evaluations in a row without a gain.")
+                      .defaults_to(nullptr),
+                  real("min_delta", "The least change that counts as such a gain.")
+                      .defaults_to(0)
+                      .at_least(0)})
       .operational();
 }
 
 Option checkpoint_section() {
-  return section("checkpoint", "Saving.",
-                 {either("every", "Steps or time between checkpoints. One always ends the run.",
-                         {positive(), duration().above(0)})
-                      .defaults_to(500),
-                  positive("keep", "How many of the newest stay.").defaults_to(3)})
+  return section(
+             "checkpoint", "Saving.",
+             {either("every", "Steps or time between checkpoints. One always ends the run.",
+                     {positive(), duration().above(0)})
+                  .defaults_to(500),
+              positive("keep", "How many of the newest stay.").defaults_to(3),
+              choice(
+                  "export",
+                  "Which weights become `model.onnx`: the last, or those best by `eval.monitor`.",
+                  {"last", "best"})
+                  .defaults_to("last")})
       .operational();
 }
 
@@ -76,6 +99,7 @@ const Option& job_options() {
            .defaults_to("auto")
            .operational(),
        component("model", "The network.", networks()), data_options(),
+       component("task", "What the model is trained to do.", tasks()).defaults_to("auto"),
        component("loss", "What training lowers.", losses()).defaults_to("cross_entropy"),
        component("optimizer", "The update rule.", optimizers()).defaults_to("sgd"),
        component("schedule", "How the learning rate changes.", schedules()).defaults_to("constant"),

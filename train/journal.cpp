@@ -27,7 +27,8 @@ Journal::Journal(const Job& job, Communicator& communicator, bool leads_replica,
       archive_(archive),
       reporter_(reporter),
       hosts_(all_gather(communicator, communicator.host_name())),
-      ledger_(ledger) {
+      ledger_(ledger),
+      unshared_{.losses = std::vector<LossTotal>(ledger.losses.size())} {
   ledger_.planned_steps = static_cast<double>(job.steps);
 }
 
@@ -43,7 +44,22 @@ void Journal::enter(const StepOutcome& outcome) {
   if (done % job_.config["log"]["every"].integer() == 0 || done == job_.steps) {
     report(outcome);
   } else {
-    reporter_.advance(progress(done), false);
+    reporter_.advance(progress(outcome), false);
+  }
+}
+
+void Journal::enter(int64_t step, const Evaluation& evaluation) const {
+  log(step, "eval", evaluation.record());
+  std::string values;
+  for (const auto& [key, value] : evaluation.values) {
+    values += key.ends_with("accuracy") ? fmt::format(", {} {:.2f}%", key, value * 100)
+                                        : fmt::format(", {} {:.4f}", key, value);
+  }
+  reporter_.say(fmt::format("step {}: evaluation loss {:.4f}{} on {} samples", step,
+                            evaluation.loss, values, evaluation.count));
+  if (archive_ != nullptr && !std::isfinite(evaluation.loss)) {
+    reporter_.warn("the evaluation loss is not finite: " +
+                   explain_evaluation_loss(job_.evaluation.value(), evaluation.count));
   }
 }
 
@@ -75,33 +91,35 @@ void Journal::count_skip(const StepOutcome& outcome) {
 }
 
 const Ledger& Journal::ledger() {
-  const Ledger own = std::exchange(unshared_, {});
   if (!job_.sync.fragments) return ledger_;
+  std::vector<double> own{std::exchange(unshared_.skipped_steps, 0)};
+  for (LossTotal& loss : unshared_.losses)
+    own.insert(own.end(), {std::exchange(loss.sum, 0), std::exchange(loss.weight, 0)});
   const std::vector<double> sums =
-      all_reduce(communicator_,
-                 Tensor::from<double>({3}, {own.loss_sum, own.loss_weight, own.skipped_steps}))
-          .wait()
-          .values();
-  if (const double elsewhere = sums[2] - own.skipped_steps; elsewhere > 0) {
+      all_reduce(communicator_, Tensor::from({std::ssize(own)}, own)).wait().values();
+  if (const double elsewhere = sums[0] - own[0]; elsewhere > 0) {
     reporter_.warn(fmt::format(
         "other replicas skipped {} steps, whose loss or gradient was not finite", elsewhere));
   }
-  ledger_.loss_sum += sums[0];
-  ledger_.loss_weight += sums[1];
-  ledger_.skipped_steps += sums[2];
+  ledger_.skipped_steps += sums[0];
+  for (size_t i = 0; i < ledger_.losses.size(); ++i)
+    ledger_.losses[i] = ledger_.losses[i] + LossTotal{sums[(2 * i) + 1], sums[(2 * i) + 2]};
   return ledger_;
 }
 
-Progress Journal::progress(int64_t done) const {
+Progress Journal::progress(const StepOutcome& outcome) const {
+  const int64_t done = outcome.step + 1;
+  double loss = 0;
+  for (size_t i = 0; i < ledger_.losses.size(); ++i)
+    loss += (ledger_.losses[i] + unshared_.losses[i]).mean();
   const double speed = speed_.samples_per_second(ledger_);
   const int64_t samples_left =
       job_.sampler.samples_before(job_.steps) - job_.sampler.samples_before(done);
   return {.step = done,
           .steps = job_.steps,
           .epoch = job_.sampler.epoch_of(done - 1),
-          .loss = (ledger_.loss_sum + unshared_.loss_sum) /
-                  (ledger_.loss_weight + unshared_.loss_weight),
-          .learning_rate = job_.schedule->rate(done - 1),
+          .loss = loss,
+          .learning_rate = outcome.learning_rate,
           .samples_per_second = speed,
           .seconds_left = static_cast<double>(samples_left) / speed};
 }
@@ -132,16 +150,19 @@ void Journal::report(const StepOutcome& outcome) {
   times_.enter_wait(seconds_on<std::chrono::steady_clock>() - arrived);
   const TimeSheet::Entry time = compare_times();
 
-  Progress now = progress(done);
+  Progress now = progress(outcome);
   now.compute_seconds = time.compute_seconds;
   now.data_seconds = time.data_seconds;
   now.network_seconds = time.network_seconds;
   now.bytes_per_step = std::llround(time.bytes_sent);
   reporter_.advance(now, true);
+  Record record;
+  record.set("loss", now.loss);
+  const std::vector<Objective> objectives = job_.task->objectives();
+  for (size_t i = 0; i < objectives.size(); ++i)
+    record.set(objectives[i].loss_key(), std::exchange(ledger_.losses[i], {}).mean());
   log(done, "train",
-      Record()
-          .set("loss", now.loss)
-          .set("lr", now.learning_rate)
+      record.set("lr", now.learning_rate)
           .set("gradient_norm", outcome.gradient_norm)
           .set("samples", job_.sampler.samples_before(done))
           .set("samples_per_second", now.samples_per_second)
@@ -150,7 +171,6 @@ void Journal::report(const StepOutcome& outcome) {
           .set("data_seconds", now.data_seconds)
           .set("network_seconds", now.network_seconds)
           .set("bytes_sent", static_cast<int64_t>(ledger_.bytes_sent)));
-  ledger_.loss_sum = ledger_.loss_weight = 0;
 }
 
 void Journal::log(int64_t step, std::string_view split, const Record& metrics) const {
@@ -160,10 +180,10 @@ void Journal::log(int64_t step, std::string_view split, const Record& metrics) c
       Record().set("epoch", job_.sampler.epoch_of(step - 1)).set("split", split).update(metrics));
 }
 
-Record Journal::summary() const {
+Record Journal::summary(int64_t steps) const {
   Record record;
-  record.set("steps", job_.steps)
-      .set("samples", job_.sampler.samples_before(job_.steps))
+  record.set("steps", steps)
+      .set("samples", job_.sampler.samples_before(steps))
       .set("skipped_steps", static_cast<int64_t>(ledger_.skipped_steps))
       .set("samples_per_second", speed_.samples_per_second(ledger_))
       .set("bytes_sent", static_cast<int64_t>(ledger_.bytes_sent));

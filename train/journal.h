@@ -17,18 +17,19 @@ class Journal {
 
   /// Throws once too many steps in a row were skipped.
   void enter(const StepOutcome& outcome);
+  void enter(int64_t step, const Evaluation& evaluation) const;
   /// Keeps the time since the last step out of the speed.
   void skip_pause() { speed_.skip_pause(); }
-  void log(int64_t step, std::string_view split, const Record& metrics) const;
 
   /// The totals of all replicas.
   const Ledger& ledger();
   /// What the summary says of the steps.
-  Record summary() const;
+  Record summary(int64_t steps) const;
 
  private:
+  void log(int64_t step, std::string_view split, const Record& metrics) const;
   void count_skip(const StepOutcome& outcome);
-  Progress progress(int64_t done) const;
+  Progress progress(const StepOutcome& outcome) const;
   TimeSheet::Entry compare_times();
   void report(const StepOutcome& outcome);
 

@@ -7,8 +7,6 @@ namespace {
 
 constexpr auto kCounters = std::to_array<std::pair<const char*, double Ledger::*>>({
     {"planned_steps", &Ledger::planned_steps},
-    {"loss_sum", &Ledger::loss_sum},
-    {"loss_weight", &Ledger::loss_weight},
     {"skipped_steps", &Ledger::skipped_steps},
     {"skipped_in_a_row", &Ledger::skipped_in_a_row},
     {"bytes_sent", &Ledger::bytes_sent},
@@ -16,18 +14,29 @@ constexpr auto kCounters = std::to_array<std::pair<const char*, double Ledger::*
     {"timed_seconds", &Ledger::timed_seconds},
 });
 
+std::string loss_counter(size_t objective, const char* part) {
+  return "loss." + std::to_string(objective) + "." + part;
+}
+
 }  // namespace
 
-Ledger Ledger::from_counters(const std::map<std::string, double>& counters) {
+Ledger Ledger::from_counters(const Counters& counters, size_t objectives) {
+  const auto read = [&](const std::string& name) {
+    return counters.contains(name) ? counters.at(name) : 0;
+  };
   Ledger ledger;
-  for (const auto& [name, member] : kCounters) {
-    if (counters.contains(name)) ledger.*member = counters.at(name);
-  }
+  for (size_t i = 0; i < objectives; ++i)
+    ledger.losses.push_back({read(loss_counter(i, "sum")), read(loss_counter(i, "weight"))});
+  for (const auto& [name, member] : kCounters) ledger.*member = read(name);
   return ledger;
 }
 
-std::map<std::string, double> Ledger::counters() const {
-  std::map<std::string, double> counters;
+Counters Ledger::counters() const {
+  Counters counters;
+  for (size_t i = 0; i < losses.size(); ++i) {
+    counters[loss_counter(i, "sum")] = losses[i].sum;
+    counters[loss_counter(i, "weight")] = losses[i].weight;
+  }
   for (const auto& [name, member] : kCounters) counters[name] = this->*member;
   return counters;
 }
@@ -37,8 +46,7 @@ void Ledger::enter(const StepOutcome& outcome) {
     ++skipped_steps;
     return;
   }
-  loss_sum += outcome.loss_sum;
-  loss_weight += outcome.loss_weight;
+  for (size_t i = 0; i < losses.size(); ++i) losses[i] = losses[i] + outcome.losses[i];
 }
 
 void Speedometer::count_step(int64_t samples, Ledger& ledger) {

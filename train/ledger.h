@@ -12,16 +12,15 @@ namespace tutti {
 /// uninterrupted one would have.
 struct Ledger {
   double planned_steps = 0;
-  double loss_sum = 0;  ///< Since the last report, as is the weight.
-  double loss_weight = 0;
+  std::vector<LossTotal> losses;  ///< Of each objective, since the last report.
   double skipped_steps = 0;
   double skipped_in_a_row = 0;
   double bytes_sent = 0;
   double timed_samples = 0;  ///< Of the steps that count towards the speed.
   double timed_seconds = 0;
 
-  static Ledger from_counters(const std::map<std::string, double>& counters);
-  std::map<std::string, double> counters() const;
+  static Ledger from_counters(const Counters& counters, size_t objectives);
+  Counters counters() const;
 
   void enter(const StepOutcome& outcome);
 };

@@ -16,10 +16,10 @@ constexpr double kGreatestScale = 0x1p40;
 }  // namespace
 
 // A power of two scales without rounding.
-LossScale::LossScale(int64_t batch_size, Backend& backend)
+LossScale::LossScale(const std::string& prefix, int64_t batch_size, Backend& backend)
     : per_sample_(1 / static_cast<double>(std::bit_ceil(static_cast<uint64_t>(batch_size)))),
-      scale_("loss_scale.value", {DType::float32, {}}, backend),
-      sound_steps_("loss_scale.sound_steps", {DType::float32, {}}, backend) {
+      scale_(prefix + "loss_scale.value", {DType::float32, {}}, backend),
+      sound_steps_(prefix + "loss_scale.sound_steps", {DType::float32, {}}, backend) {
   scale_.assign(Tensor::scalar(kFirstScale, DType::float32));
 }
 

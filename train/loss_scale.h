@@ -9,8 +9,8 @@ namespace tutti {
 /// that the ranks share, so they always agree on it.
 class LossScale {
  public:
-  /// For a loss that is a sum over so many samples.
-  LossScale(int64_t batch_size, Backend& backend);
+  /// For a loss that is a sum over so many samples. `prefix` starts the names of its state.
+  LossScale(const std::string& prefix, int64_t batch_size, Backend& backend);
 
   /// What to multiply the loss by.
   Tensor value() const;

@@ -24,7 +24,7 @@ std::optional<size_t> need_of(const Job& job, const Topology& topology, Backend&
   } catch (const OutOfMemoryError&) {
     need = std::nullopt;
   }
-  job.task.model().move_to(cpu_backend());
+  job.task->model().move_to(cpu_backend());
   return need;
 }
 
@@ -58,13 +58,13 @@ std::optional<int64_t> accumulation_that_fits(const Job& job, const Topology& to
 
 size_t upload_bytes(const Job& job, int ranks) {
   size_t bytes = 0;
-  for (const TensorType& type : job.task.argument_types(job.micro_batch_size(ranks)))
+  for (const TensorType& type : job.task->argument_types(job.micro_batch_size(ranks)))
     bytes += type.bytes();
   return 2 * bytes;  // One is copied while the other is used.
 }
 
 std::string explain_memory_shortage(const Job& job, const Topology& topology, Backend& backend) {
-  job.task.model().move_to(cpu_backend());
+  job.task->model().move_to(cpu_backend());
   const size_t free = backend.free_memory().value_or(0);
   const std::optional<size_t> need = need_of(job, topology, backend);
   if (!need) {

@@ -6,8 +6,7 @@
 namespace tutti {
 
 /// An update rule. It is a pure function of tensors, which the compiler turns into one pass over
-/// each weight; the training step owns the state. Its settings must include `lr`. It must
-/// treat each element alike, since with sharding a "weight" is a stretch of several.
+/// each weight; the training step owns the state. Its settings must include `lr`.
 class Optimizer {
  public:
   struct Progress {
@@ -23,6 +22,11 @@ class Optimizer {
   virtual Tensor update(const Tensor& weight, const Tensor& gradient, Tensors& slots,
                         const Progress& progress) const = 0;
 
+  /// Whether it treats each element alone. Only then can ranks share its work, each taking a
+  /// stretch of several weights for one.
+  virtual bool is_elementwise() const { return true; }
+  /// For a weight that this rule does not suit, the settings of the optimiser that is to take it.
+  virtual std::optional<Setting> stand_in(const Shape& /*weight*/) const { return std::nullopt; }
   /// Whether `update` is `weight - learning_rate * direction(...)`, and that is linear in the
   /// gradient and the slots. Each rank can then apply it before the exchange.
   virtual bool is_linear() const { return false; }

@@ -4,7 +4,7 @@
 
 namespace tutti {
 
-/// The learning rate as a function of the step alone, so a resumed run needs no state for it.
+/// The learning rate as a function of the step, and of the plateaus that evaluation has met.
 class Schedule {
  public:
   struct Run {
@@ -13,22 +13,27 @@ class Schedule {
     int64_t steps_per_epoch;
   };
 
+  /// When the monitored metric counts as stuck, as for PyTorch's `ReduceLROnPlateau`.
+  struct Plateau {
+    int64_t patience;  ///< So many evaluations without a gain pass, and the next is a plateau.
+    double threshold;  ///< The least gain, as a share of the best value.
+  };
+
   virtual ~Schedule() = default;
 
   /// Steps count from 0. Warm-up rises in a line that reaches the full rate at its last step.
-  double rate(int64_t step) const;
-
-  /// The options that every schedule has, followed by its own.
-  static Options options(const Options& own = {});
+  double rate(int64_t step, int64_t plateaus = 0) const;
+  virtual std::optional<Plateau> plateau() const { return std::nullopt; }
 
  protected:
   Schedule(const Setting& settings, const Run& run);
 
   /// The rate before warm-up and the floor are applied.
-  virtual double curve(int64_t step) const = 0;
+  virtual double curve(int64_t step, int64_t plateaus) const = 0;
+  /// How much of the run after warm-up lies before a step: from 0 to nearly 1.
+  double share_done(int64_t step) const;
 
   const Run& run() const { return run_; }
-  int64_t warmup_steps() const { return warmup_steps_; }
   double min_rate() const { return min_rate_; }
 
  private:

@@ -2,11 +2,39 @@
 
 #include <fmt/core.h>
 
+#include "core/context.h"
 #include "core/error.h"
 #include "core/trace.h"
+#include "models/generative.h"
 #include "models/networks.h"
+#include "train/tasks/built_in.h"
 
 namespace tutti {
+namespace {
+
+/// The argument that a value shows unchanged, if there is one.
+const op::Input* argument_behind(const Graph& graph, Value value) {
+  while (true) {
+    const Node& node = graph.producer(value);
+    const auto* map = std::get_if<op::Map>(&node.op);
+    const bool is_cast = map != nullptr && map->scalar == ScalarOp::cast;
+    if (!is_cast && !is<op::Reshape, op::Transpose, op::Broadcast>(node.op))
+      return std::get_if<op::Input>(&node.op);
+    value = node.inputs[0];
+  }
+}
+
+std::unique_ptr<Task> usual_task(const Setting& /*settings*/, Task::Parts& parts) {
+  const Setting& format = parts.config["data"]["train"]["format"];
+  const char* name = format.is("text") || format.is("tokens") ? "language_model" : "supervised";
+  if (dynamic_cast<Adversaries*>(parts.model.get()) != nullptr) name = "gan";
+  if (dynamic_cast<VariationalAutoencoder*>(parts.model.get()) != nullptr) name = "vae";
+  Setting settings(name);
+  settings.set_name("task");
+  return tasks().create(settings, parts);
+}
+
+}  // namespace
 
 TensorTypes input_types(const Fields& fields) {
   TensorTypes types;
@@ -16,14 +44,10 @@ TensorTypes input_types(const Fields& fields) {
   return types;
 }
 
-Task::Task(const Setting& config, Fields fields)
-    : model_settings_(config["model"]),
-      fields_(std::move(fields)),
-      input_count_(input_types(fields_).size()),
-      model_(networks().create(model_settings_, input_types(fields_))),
-      loss_(losses().create(config["loss"])) {
-  model_->initialize(config["seed"].integer());
-}
+Task::Task(Parts& parts)
+    : model_settings_(parts.config["model"]),
+      fields_(parts.fields),
+      model_(std::move(parts.model)) {}
 
 TensorTypes Task::argument_types(int64_t samples) const {
   TensorTypes types;
@@ -33,39 +57,81 @@ TensorTypes Task::argument_types(int64_t samples) const {
   return types;
 }
 
-void Task::set_arguments(const Batch& batch, Tensors& arguments) {
-  arguments = batch.inputs;
-  arguments.insert(arguments.end(), batch.targets.begin(), batch.targets.end());
-  arguments.push_back(batch.weights);
+Sample Task::make_sample(int64_t /*seed*/, Backend& /*backend*/) const {
+  refuse("task", "it makes no samples");
 }
 
-Prediction Task::predict(const Tensors& arguments) const {
-  const auto targets = arguments.begin() + static_cast<ptrdiff_t>(input_count_);
-  const auto weights = arguments.begin() + std::ssize(fields_);
-  return {model_->call({arguments.begin(), targets}), {targets, weights}, *weights};
-}
-
-void Task::check(const Pipeline& data, int64_t samples) const {
-  std::optional<Classification> classification;
+void Task::rehearse(size_t objective, int64_t samples,
+                    const std::function<void(const Assessment&)>& inspect) const {
+  Trace trace;
+  const RandomKey key(0);
+  Tensors arguments;
+  for (const TensorType& type : argument_types(samples)) arguments.push_back(trace.input(type));
+  Assessment assessment;
   try {
-    trace(
-        [&](const Tensors& arguments) {
-          const Prediction prediction = predict(arguments);
-          classification = loss_->classification(prediction);
-          return Tensors{loss_->compute(prediction).sum};
-        },
-        argument_types(samples));
+    assessment = assess(objective, arguments);
   } catch (const Error& misfit) {
     model_settings_.reject(
         fmt::format("it does not fit the data ({}): {}", to_string(fields_), misfit.what()));
   }
-  if (!classification) return;
-  try {
-    check_labels(data.dataset(), input_count_, classification->logits.size(-1),
-                 classification->ignored_label);
-  } catch (const InputError& stray) {
-    model_settings_.reject(fmt::format("{}, with 'model.outputs'", stray.what()));
+  inspect(assessment);
+}
+
+void Task::check(const Pipeline& data, int64_t samples) const {
+  for (size_t objective = 0; objective < objectives().size(); ++objective) {
+    rehearse(objective, samples, [&](const Assessment& assessment) {
+      check_tokens(Trace::current()->graph(), data);
+      const std::optional<Classification>& rows = assessment.classification;
+      if (!rows || !rows->target) return;
+      try {
+        check_labels(data.dataset(), input_types(fields_).size() + *rows->target,
+                     rows->logits.size(-1), rows->ignored_label);
+      } catch (const InputError& stray) {
+        const bool has_key = model_settings_.find("outputs") != nullptr;
+        model_settings_.reject(
+            fmt::format("{}{}", stray.what(), has_key ? ", with 'model.outputs'" : ""));
+      }
+    });
   }
+}
+
+/// An input that picks rows of a table must stay within it.
+void Task::check_tokens(const Graph& graph, const Pipeline& data) const {
+  for (const Node& node : graph.nodes) {
+    const auto* gather = std::get_if<op::Gather>(&node.op);
+    const op::Input* tokens = gather != nullptr ? argument_behind(graph, node.inputs[1]) : nullptr;
+    if (tokens == nullptr || !is_stored(graph.producer(graph.viewed(node.inputs[0])).op) ||
+        fields_[tokens->index].role != Field::Role::input) {
+      continue;
+    }
+    try {
+      check_labels(data.dataset(), tokens->index, graph.type(node.inputs[0]).shape[gather->axis],
+                   std::nullopt, Numbering::tokens);
+    } catch (const InputError& stray) {
+      model_settings_.reject(stray.what());
+    }
+  }
+}
+
+Registry<Task, Task::Parts&>& tasks() {
+  static auto registry = [] {
+    Registry<Task, Task::Parts&> known("task");
+    known.add({"auto",
+               "`gan` or `vae` for such a model, `language_model` for the formats `text` and "
+               "`tokens`, and else `supervised`."},
+              usual_task);
+    add_supervised_task(known);
+    add_language_model_task(known);
+    add_generative_tasks(known);
+    return known;
+  }();
+  return registry;
+}
+
+std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields) {
+  Task::Parts parts{config, fields, networks().create(config["model"], input_types(fields))};
+  parts.model->initialize(config["seed"].integer());
+  return tasks().create(config["task"], parts);
 }
 
 }  // namespace tutti

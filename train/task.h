@@ -1,40 +1,100 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "autograd/module.h"
-#include "io/data/loader.h"
+#include "core/graph.h"
+#include "io/data/pipeline.h"
 #include "models/loss.h"
 
 namespace tutti {
 
-/// A model and its loss, and how a batch reaches them as a program's arguments: the inputs, the
-/// targets, then the samples' weights.
+/// A loss and the parameters that descend it. Each step takes a task's objectives in turn, each
+/// with an update of its own, on the same batch.
+struct Objective {
+  std::string name;  ///< Empty if it is the only one.
+  Variables parameters;
+
+  /// What its loss is called among the metrics.
+  std::string loss_key() const { return name.empty() ? "loss" : name + "_loss"; }
+};
+
+/// What a micro-batch comes to under one objective.
+struct Assessment {
+  LossTerms loss;
+  std::optional<Classification> classification;
+  std::optional<Regression> regression;
+  Tensors memory;  ///< For the next step, if it was given any.
+};
+
+/// Something that a model has made, for people to look at.
+struct Sample {
+  std::string extension;  ///< Such as ".png".
+  std::string content;
+};
+
+/// What a model is trained to do. A batch reaches it as a program's arguments: one for each field,
+/// then the samples' weights. It leaves any after those alone.
 class Task {
  public:
-  /// Builds both from a whole resolved config, for samples with the given fields.
-  Task(const Setting& config, Fields fields);
+  struct Parts {
+    const Setting& config;  ///< Whole and resolved.
+    Fields fields;
+    std::unique_ptr<Module> model;
+  };
+  /// The module that goes into `model.onnx`, and the types of one sample's inputs to it.
+  struct Product {
+    Module& module;
+    TensorTypes inputs;
+  };
+
+  virtual ~Task() = default;
 
   Module& model() const { return *model_; }
-  const Loss& loss() const { return *loss_; }
   const Fields& fields() const { return fields_; }
-
   TensorTypes argument_types(int64_t samples) const;
-  /// Replaces `arguments` by the batch's tensors, without allocating once it has held them.
-  static void set_arguments(const Batch& batch, Tensors& arguments);
-  /// Runs the model on such arguments. Any after the weights are left alone.
-  Prediction predict(const Tensors& arguments) const;
 
-  /// Throws an `InputError` unless the model, the loss and all the data's labels fit together.
-  void check(const Pipeline& data, int64_t samples) const;
+  virtual std::vector<Objective> objectives() const { return {{"", model().parameters()}}; }
+  /// The types, for one sample, of what each position of the batch hands on to the next step.
+  virtual TensorTypes memory_types() const { return {}; }
+  /// Without `memory`, every sample starts afresh.
+  virtual Assessment assess(size_t objective, const Tensors& arguments,
+                            const Tensors& memory = {}) const = 0;
+  /// Traces `assess` for its types alone.
+  void rehearse(size_t objective, int64_t samples,
+                const std::function<void(const Assessment&)>& inspect) const;
+
+  virtual Product product() const = 0;
+  /// What `eval.metrics` stands for by default, besides the accuracy of a classification.
+  virtual std::vector<std::string> usual_metrics() const { return {}; }
+  virtual bool makes_samples() const { return false; }
+  /// The model is on the back end. Equal weights and seeds give equal samples.
+  virtual Sample make_sample(int64_t seed, Backend& backend) const;
+
+  /// Throws an `InputError` unless the model, the loss and all the data's numbers fit together.
+  virtual void check(const Pipeline& data, int64_t samples) const;
+
+ protected:
+  explicit Task(Parts& parts);
+
+  const Tensor& sample_weights(const Tensors& arguments) const { return arguments[fields_.size()]; }
+  const Setting& model_settings() const { return model_settings_; }
 
  private:
+  void check_tokens(const Graph& graph, const Pipeline& data) const;
+
   Setting model_settings_;
   Fields fields_;
-  size_t input_count_;
   std::unique_ptr<Module> model_;
-  std::unique_ptr<Loss> loss_;
 };
+
+/// The choices for `task`.
+Registry<Task, Task::Parts&>& tasks();
+
+/// Builds and initialises the model and the task of a whole resolved config.
+std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields);
 
 /// The types of one sample's inputs.
 TensorTypes input_types(const Fields& fields);

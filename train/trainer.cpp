@@ -5,12 +5,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 
 #include "dist/collectives.h"
 #include "train/agreement.h"
 #include "train/archive.h"
-#include "train/diagnosis.h"
 #include "train/evaluator.h"
 #include "train/journal.h"
 #include "train/memory_shortage.h"
@@ -38,18 +36,17 @@ class Trainer {
         devices_(devices),
         reporter_(reporter),
         arena_(std::make_shared<Arena>(backend)),
-        checkpoint_every_(job.config["checkpoint"]["every"]) {}
+        checkpoint_every_(job.config["checkpoint"]["every"]),
+        monitor_(job.monitor()) {}
 
   void run(const std::string& config_text) {
     prepare();
     if (!resume(config_text)) return;
 
-    Loader::Plan plan = loader_plan(job_.config, communicator_.rank(), communicator_.size());
-    plan.first_step = done_;
-    Loader loader(job_.training, job_.sampler, plan, arena_->backend());
+    Loader loader = step_->make_loader(done_);
     journal_->skip_pause();
-    while (done_ < job_.steps) {
-      step_->run(done_++, loader, is_time_to_save());
+    while (!is_over()) {
+      step_->run({done_++, monitor_.plateaus(), is_time_to_save()}, loader);
       // One step stays in flight, so that the device has work while the host reads the last.
       absorb_outcomes(1);
       const bool evaluates = is_evaluation_step();
@@ -71,11 +68,12 @@ class Trainer {
     together(communicator_, [&] {
       prepare_step();
       if (job_.evaluation)
-        evaluator_.emplace(job_.task, *job_.evaluation, job_.config, communicator_, arena_);
+        evaluator_.emplace(*job_.task, job_.metrics, *job_.evaluation, job_.config, communicator_,
+                           arena_);
     });
     const Replicas::Seat seat{communicator_.rank() < job_.sampler.batch_size(0),
                               topology_->leader()};
-    replicas_.emplace(job_.task.model().state(), step_->state(), communicator_, seat);
+    replicas_.emplace(job_.task->model().state(), step_->state(), communicator_, seat);
   }
 
   /// Takes the step's memory at once, so that a shortage shows before anything is written.
@@ -104,30 +102,35 @@ class Trainer {
     Facts start;
     on_first_rank([&] {
       archive_.emplace(job_, config_text, reporter_);
-      if (archive_->is_finished()) start["finished"] = "";
+      if (archive_->has_results()) start["has results"] = "";
+      if (archive_->has_best()) start["has best"] = "";
       if (const Checkpoint* checkpoint = archive_->resumed()) {
         start["step"] = std::to_string(checkpoint->step);
         for (const auto& [name, value] : checkpoint->counters) start[name] = fmt::to_string(value);
       }
     });
-    std::map<std::string, double> counters;
+    Counters counters;
     for (const auto& [name, text] : broadcast_facts(communicator_, start))
       counters[name] = std::strtod(text.c_str(), nullptr);
-    if (counters.contains("finished")) {
-      reporter_.say(fmt::format(
-          "the run in {} is finished, after {} steps; to go on, raise train.epochs or train.steps",
-          job_.config["output"].path().string(), job_.steps));
+    done_ = static_cast<int64_t>(counters["step"]);
+    monitor_.restore(counters);
+    if (counters.contains("has results") && is_over()) {
+      reporter_.say(
+          fmt::format("the run in {} is finished, after {} steps; to go on, raise {}",
+                      job_.config["output"].path().string(), done_,
+                      done_ < job_.steps ? "eval.patience" : "train.epochs or train.steps"));
       return false;
     }
-    done_ = static_cast<int64_t>(counters["step"]);
-    const Ledger ledger = Ledger::from_counters(counters);
-
+    if (exports_best() && !counters.contains("has best")) monitor_.forget_best();
+    const Ledger ledger = Ledger::from_counters(counters, step_->descents().size());
     report_plan(job_, *step_, communicator_.size(), reporter_);
     const Checkpoint* checkpoint = archive_ ? archive_->resumed() : nullptr;
     if (done_ == 0) {
       replicas_->share_model();
-    } else if (const bool has_folded = replicas_->restore(checkpoint); checkpoint != nullptr) {
-      report_resumption(*checkpoint, has_folded, ledger);
+    } else {
+      bool has_folded = false;
+      step_->with_average([&] { has_folded = replicas_->restore(checkpoint); });
+      if (checkpoint != nullptr) report_resumption(*checkpoint, has_folded, ledger);
     }
     on_first_rank([&] { archive_->begin(); });
     journal_.emplace(job_, communicator_, topology_->is_leader(), ledger,
@@ -156,14 +159,18 @@ class Trainer {
     }
   }
 
+  bool is_over() const { return done_ == job_.steps || monitor_.wants_stop(); }
+  bool exports_best() const { return job_.config["checkpoint"]["export"].is("best"); }
+
   bool is_evaluation_step() const {
     const Setting& every = job_.config["eval"]["every"];
     const int64_t period = every.is("epoch") ? job_.sampler.steps_per_epoch() : every.integer();
-    return evaluator_ && (done_ % period == 0 || done_ == job_.steps);
+    return (evaluator_ || job_.task->makes_samples()) &&
+           (done_ % period == 0 || done_ == job_.steps);
   }
 
   bool is_checkpoint_step() const {
-    return done_ == job_.steps || save_requested_ ||
+    return is_over() || save_requested_ ||
            (!checkpoint_every_.is_duration() && done_ % checkpoint_every_.integer() == 0);
   }
 
@@ -191,49 +198,65 @@ class Trainer {
     }
   }
 
+  /// Calls `work` while every rank's model is the one that the run has come to.
+  void with_result(const std::function<void()>& work) const {
+    step_->with_average([&] { replicas_->with_consensus(work); });
+  }
+
   void evaluate() {
     await_device();
-    replicas_->with_consensus([&] { evaluation_ = evaluator_->run(); });
-    journal_->log(done_, "eval", evaluation_->record());
-    const std::string accuracy =
-        evaluation_->accuracy ? fmt::format(", accuracy {:.2f}%", *evaluation_->accuracy * 100)
-                              : "";
-    reporter_.say(fmt::format("step {}: evaluation loss {:.4f}{} on {} samples", done_,
-                              evaluation_->loss, accuracy, evaluation_->count));
-    if (archive_ && !std::isfinite(evaluation_->loss)) {
-      reporter_.warn("the evaluation loss is not finite: " +
-                     explain_evaluation_loss(*job_.evaluation, evaluation_->count));
-    }
+    with_result([&] {
+      bool is_best = false;
+      if (evaluator_) {
+        evaluation_ = evaluator_->run();
+        is_best = monitor_.observe(done_, *evaluation_);
+      }
+      on_first_rank([&] {
+        if (is_best && exports_best()) archive_->keep_best();
+        if (job_.task->makes_samples())
+          archive_->write_sample(done_, job_.task->make_sample(job_.seed(), arena_->backend()));
+      });
+    });
+    if (evaluation_) journal_->enter(done_, *evaluation_);
+    if (done_ < job_.steps && monitor_.wants_stop())
+      reporter_.say("stopping early: " + monitor_.verdict());
   }
 
   void save() {
-    if (Fragments* fragments = step_->fragments()) fragments->settle();
+    step_->settle(communicator_);
     await_device();
-    const Ledger& ledger = journal_->ledger();
-    replicas_->gather([&](auto groups) {
-      archive_->save(done_, communicator_.size(), ledger, std::move(groups));
+    Counters counters = journal_->ledger().counters();
+    counters.merge(monitor_.counters());
+    step_->with_average([&] {
+      replicas_->gather([&](auto groups) {
+        archive_->save(done_, communicator_.size(), counters, std::move(groups));
+      });
     });
     saved_at_ = Clock::now();
     save_requested_ = false;
   }
 
   void finish() {
-    replicas_->with_consensus([&] {
+    const int64_t exported = exports_best() && monitor_.best() ? monitor_.best_step() : done_;
+    with_result([&] {
       // A run that was killed after its last checkpoint has logged this evaluation already.
       if (evaluator_ && !evaluation_) evaluation_ = evaluator_->run();
       const Record record = summary();
-      on_first_rank([&] { archive_->finish(record); });
+      on_first_rank([&] { archive_->finish(exported, record); });
     });
-    reporter_.say(fmt::format("done: {} steps; the model is {}", done_,
+    reporter_.say(fmt::format("done: {} steps; the model{} is {}", done_,
+                              exported == done_ ? "" : fmt::format(" of step {}", exported),
                               RunFolder(job_.config["output"].path()).model().string()));
   }
 
   Record summary() const {
-    Record record = journal_->summary();
+    Record record = journal_->summary(done_);
     record.set("world_size", communicator_.size())
         .set("device", arena_->backend().name())
-        .set("peak_rss_bytes", peak_memory_of_any_rank(communicator_));
+        .set("peak_rss_bytes", peak_memory_of_any_rank(communicator_))
+        .set("stopped_early", done_ < job_.steps);
     if (evaluation_) record.set("eval", evaluation_->record());
+    if (const std::optional<Record> best = monitor_.best()) record.set("best", *best);
     return record;
   }
 
@@ -250,6 +273,7 @@ class Trainer {
   std::shared_ptr<Arena> arena_;
 
   const Setting& checkpoint_every_;
+  Monitor monitor_;
 
   std::optional<Topology> topology_;
   std::optional<TrainStep> step_;
@@ -293,16 +317,19 @@ void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& rep
     seen = batch * (is_full || group.is("node") ? ranks : group.integer()) / ranks /
            last.micro_batches;
   }
-  if (step.uses_batch_statistics() && seen < kLeastForBatchNorm) {
+  if (std::ranges::any_of(step.descents(), &Descent::uses_batch_statistics) &&
+      seen < kLeastForBatchNorm) {
     reporter.warn(
         fmt::format("batch norm sees only {} samples at a time, so its statistics are noisy; raise "
                     "train.batch_size, or use fewer ranks or micro-batches{}",
                     job.sync.has_global_batch_norm ? std::to_string(seen) : micro_batch,
                     is_full && !job.sync.has_global_batch_norm ? ", or set sync.batch_norm" : ""));
   }
-  if (!step.unreached().empty()) {
-    std::vector<std::string> names;
-    for (const Variable& parameter : step.unreached()) names.push_back(parameter.name());
+  std::vector<std::string> names;
+  for (const Descent& descent : step.descents()) {
+    for (const Variable& parameter : descent.unreached()) names.push_back(parameter.name());
+  }
+  if (!names.empty()) {
     reporter.warn(fmt::format("the loss does not depend on '{}', which will not train",
                               fmt::join(names, "', '")));
   }

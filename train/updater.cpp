@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/context.h"
 #include "core/ops.h"
 #include "dist/buckets.h"
@@ -36,10 +38,11 @@ struct Updater::Size {
   Tensor first_non_finite = full({DType::float32, {}}, -1);
 };
 
-Updater::Updater(Variables parameters, const Optimizer& optimizer, std::optional<double> clip_norm,
-                 const SyncPlan& plan, const Topology& topology, Backend& backend)
+Updater::Updater(Variables parameters, const std::string& prefix, const ParameterGroups& groups,
+                 std::optional<double> clip_norm, const SyncPlan& plan, const Topology& topology,
+                 Backend& backend)
     : parameters_(std::move(parameters)),
-      optimizer_(optimizer),
+      groups_(groups),
       clip_norm_(clip_norm),
       plan_(plan),
       topology_(topology) {
@@ -49,34 +52,48 @@ Updater::Updater(Variables parameters, const Optimizer& optimizer, std::optional
     buckets_.emplace_back(codec, bucket.padded_to(shards * kOperandAlignment / sizeof(float)),
                           topology.replicas(), backend);
   }
-  create_slots(backend);
+  // Replicas skip steps on their own, so their counts may differ, and a mean need not be whole.
+  const Sharing sharing = plan_.fragments ? Sharing::per_replica : Sharing::replicated;
+  update_count_ = Variable(prefix + "optimizer.updates", {DType::float64, {}}, backend, sharing);
+  if (plan.shards_optimizer) {
+    create_sharded_slots(backend);
+  } else {
+    create_slots(applies_momentum_first() ? Sharing::averaged : sharing, backend);
+  }
 }
 
-void Updater::create_slots(Backend& backend) {
-  // Replicas skip steps on their own, so their counts may differ, and a mean need not be whole.
-  Sharing sharing = plan_.fragments ? Sharing::per_replica : Sharing::replicated;
-  update_count_ = Variable("optimizer.updates", {DType::float64, {}}, backend, sharing);
-  if (applies_momentum_first()) sharing = Sharing::averaged;
+void Updater::create_slots(Sharing sharing, Backend& backend) {
+  for (const Variable& parameter : parameters_) {
+    auto& slots = slots_.emplace_back();
+    for (const std::string& slot : groups_.rule_for(parameter).optimizer->slot_names()) {
+      slots[slot] = {Variable(fmt::format("optimizer.{}.{}", slot, parameter.name()),
+                              parameter.type(), backend, sharing)};
+    }
+  }
+}
 
-  const auto add = [&](const std::string& suffix, const TensorType& type, Sharing how) {
-    Variables& slots = slots_.emplace_back();
-    for (const std::string& slot : optimizer_.slot_names())
-      slots.emplace_back("optimizer." + slot + suffix, type, backend, how);
-  };
-  if (plan_.shards_optimizer) {
-    for (const Channel& bucket : buckets_)
-      add("", bucket.packing().part(0, topology_.world().size()).type(), Sharing::sharded);
-  } else {
-    for (const Variable& parameter : parameters_)
-      add("." + parameter.name(), parameter.type(), sharing);
+// A bucket has every slot that any of its parameters has, and saves the pieces of those alone.
+void Updater::create_sharded_slots(Backend& backend) {
+  for (const Channel& bucket : buckets_) {
+    auto& slots = slots_.emplace_back();
+    const Packing& packing = bucket.packing();
+    const TensorType shard = packing.part(0, topology_.world().size()).type();
+    for (const Piece& piece : packing.pieces) {
+      for (const std::string& name : rule(piece.tensor).optimizer->slot_names()) {
+        SavedState& slot = slots[name];
+        if (!slot.variable.defined())
+          slot = {{"optimizer." + name, shard, backend, Sharing::sharded},
+                  {.length = packing.length}};
+        slot.packing.pieces.push_back(piece);
+      }
+    }
   }
 }
 
 SavedStates Updater::state() const {
   SavedStates states{{update_count_}};
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    for (const Variable& slot : slots_[i])
-      states.push_back({slot, plan_.shards_optimizer ? buckets_[i].packing() : Packing()});
+  for (const auto& slots : slots_) {
+    for (const auto& [name, slot] : slots) states.push_back(slot);
   }
   for (const Channel& bucket : buckets_) {
     for (SavedState& state : bucket.state()) states.push_back(std::move(state));
@@ -85,7 +102,10 @@ SavedStates Updater::state() const {
 }
 
 bool Updater::applies_momentum_first() const {
-  return !plan_.fragments && plan_.codec->wants_momentum_first() && optimizer_.is_linear();
+  return !plan_.fragments && plan_.codec->wants_momentum_first() &&
+         std::ranges::all_of(parameters_, [this](const Variable& parameter) {
+           return groups_.rule_for(parameter).optimizer->is_linear();
+         });
 }
 
 Communicator& Updater::scope(Phase phase) const {
@@ -149,12 +169,14 @@ Tensor Updater::clipping(const Tensor& norm) const {
   return clip_norm_ ? minimum(*clip_norm_ / (norm + 1e-6), 1) : ones(norm.type());
 }
 
-/// Calls `rule(slots)`, and keeps the slots as it leaves them.
-template <typename Rule>
-Tensor Updater::with_slots(size_t index, const Rule& rule) const {
-  Tensors slots(slots_[index].begin(), slots_[index].end());
-  Tensor result = rule(slots);
-  for (size_t i = 0; i < slots.size(); ++i) slots_[index][i].assign(slots[i]);
+/// Calls `work` with a parameter's slots, and keeps them as it leaves them.
+Tensor Updater::with_slots(size_t parameter, const std::function<Tensor(Tensors&)>& work) const {
+  Variables variables;
+  for (const std::string& name : rule(parameter).optimizer->slot_names())
+    variables.push_back(slots_[parameter].at(name).variable);
+  Tensors slots(variables.begin(), variables.end());
+  Tensor result = work(slots);
+  for (size_t i = 0; i < slots.size(); ++i) variables[i].assign(slots[i]);
   return result;
 }
 
@@ -165,7 +187,8 @@ Updater::Size Updater::step_on_sums(const Tensors& sums, const Tensor& factor,
   const Tensor scale = factor * clipping(size.norm());
   for (size_t i = 0; i < parameters_.size(); ++i) {
     parameters_[i].assign(with_slots(i, [&](Tensors& slots) {
-      return optimizer_.update(parameters_[i], sums[i] * scale, slots, context.progress);
+      return rule(i).optimizer->update(parameters_[i], sums[i] * scale, slots,
+                                       rule(i).scaled(context.progress));
     }));
   }
   return size;
@@ -185,7 +208,7 @@ Updater::Size Updater::step_lossy(const Tensors& gradients, const Context& conte
     }
     const Tensor gradient = gradients[i] * (context.to_mean * ranks * clipping(own.norm()));
     const auto direction = [&](Tensors& slots) {
-      return optimizer_.direction(parameters_[i], gradient, slots);
+      return rule(i).optimizer->direction(parameters_[i], gradient, slots);
     };
     outgoing.push_back(with_slots(i, direction) * (replicas / ranks));
   }
@@ -199,8 +222,39 @@ Updater::Size Updater::step_lossy(const Tensors& gradients, const Context& conte
   }
   const Tensor rate = context.progress.learning_rate / replicas;
   for (size_t i = 0; i < parameters_.size(); ++i)
-    parameters_[i].assign(parameters_[i] - (sums[i] * rate));
+    parameters_[i].assign(parameters_[i] - (sums[i] * (rate * rule(i).rate_factor)));
   return {mean_square, own.first_non_finite};
+}
+
+/// The new weights of this rank's shard of a bucket. Neighbours with one rule are updated as one.
+Tensor Updater::update_shard(size_t bucket, const Tensor& gradient, const Context& context) const {
+  const Packing shard =
+      buckets_[bucket].packing().part(topology_.world().rank(), topology_.world().size());
+  Tensor old_weights = shard.pack({parameters_.begin(), parameters_.end()});
+  if (shard.pieces.empty()) return old_weights;
+  Tensors weights;
+  std::map<std::string, Tensors> new_slots;
+  int64_t begin = 0;
+  for (auto piece = shard.pieces.begin(); piece != shard.pieces.end();) {
+    const ParameterGroups::Rule& own = rule(piece->tensor);
+    piece = std::find_if(piece, shard.pieces.end(),
+                         [&](const Piece& next) { return &rule(next.tensor) != &own; });
+    const int64_t end = piece == shard.pieces.end() ? shard.length : piece->offset;
+    const auto stretch = [&](const Tensor& flat) { return slice(flat, 0, begin, end); };
+
+    for (const auto& [name, slot] : slots_[bucket])
+      new_slots[name].push_back(stretch(slot.variable));
+    const std::vector<std::string> names = own.optimizer->slot_names();
+    Tensors slots;
+    for (const std::string& name : names) slots.push_back(new_slots[name].back());
+    weights.push_back(own.optimizer->update(stretch(old_weights), stretch(gradient), slots,
+                                            own.scaled(context.progress)));
+    for (size_t i = 0; i < names.size(); ++i) new_slots[names[i]].back() = slots[i];
+    begin = end;
+  }
+  for (const auto& [name, parts] : new_slots)
+    slots_[bucket].at(name).variable.assign(concat(parts));
+  return concat(weights);
 }
 
 Updater::Size Updater::step_sharded(const Tensors& gradients, const Context& context) const {
@@ -215,16 +269,11 @@ Updater::Size Updater::step_sharded(const Tensors& gradients, const Context& con
   Size size = Size{all_reduce(world, Size::of(shares).squares).wait()}.times(context.to_mean);
   const Tensor scale = context.to_mean * clipping(size.norm());
 
-  const Tensors old_weights(parameters_.begin(), parameters_.end());
-  Tensors weights = old_weights;
+  Tensors weights(parameters_.begin(), parameters_.end());
   for (size_t i = 0; i < buckets_.size(); ++i) {
     const ModulePath path = bucket_path(i);
-    const Packing& packing = buckets_[i].packing();
-    const Tensor own = packing.part(world.rank(), world.size()).pack(old_weights);
-    const Tensor updated = with_slots(i, [&](Tensors& slots) {
-      return optimizer_.update(own, shares[i] * scale, slots, context.progress);
-    });
-    packing.unpack(all_gather(world, updated).wait(), weights);
+    const Tensor updated = update_shard(i, shares[i] * scale, context);
+    buckets_[i].packing().unpack(all_gather(world, updated).wait(), weights);
   }
   for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i].assign(weights[i]);
   return size;

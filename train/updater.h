@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/loss.h"
-#include "train/optimizer.h"
+#include "train/parameter_groups.h"
 #include "train/sync_plan.h"
 
 namespace tutti {
@@ -30,10 +30,12 @@ class Updater {
     Tensor first_non_finite;  ///< The place of a parameter whose gradient is to blame, or -1.
   };
 
-  /// The parameters come in the order in which backward finishes their gradients. The optimiser,
-  /// the plan and the topology must outlive this.
-  Updater(Variables parameters, const Optimizer& optimizer, std::optional<double> clip_norm,
-          const SyncPlan& plan, const Topology& topology, Backend& backend);
+  /// The parameters come in the order in which backward finishes their gradients. `prefix` starts
+  /// the names of state that belongs to none of them. The groups, the plan and the topology must
+  /// outlive this.
+  Updater(Variables parameters, const std::string& prefix, const ParameterGroups& groups,
+          std::optional<double> clip_norm, const SyncPlan& plan, const Topology& topology,
+          Backend& backend);
 
   /// The ranks whose gradients are averaged at every step of a phase.
   Communicator& scope(Phase phase) const;
@@ -52,23 +54,27 @@ class Updater {
 
   bool compresses(Phase phase) const { return phase == Phase::main && !plan_.fragments; }
   bool applies_momentum_first() const;
-  void create_slots(Backend& backend);
+  const ParameterGroups::Rule& rule(size_t parameter) const {
+    return groups_.rule_for(parameters_[parameter]);
+  }
+  void create_slots(Sharing sharing, Backend& backend);
+  void create_sharded_slots(Backend& backend);
   Tensor clipping(const Tensor& norm) const;
   Tensors exchange(const Tensors& gradients, Phase phase) const;
-  template <typename Rule>
-  Tensor with_slots(size_t index, const Rule& rule) const;
-
+  Tensor with_slots(size_t parameter, const std::function<Tensor(Tensors&)>& work) const;
+  Tensor update_shard(size_t bucket, const Tensor& gradient, const Context& context) const;
   Size step_on_sums(const Tensors& sums, const Tensor& factor, const Context& context) const;
   Size step_lossy(const Tensors& gradients, const Context& context) const;
   Size step_sharded(const Tensors& gradients, const Context& context) const;
 
   Variables parameters_;
-  const Optimizer& optimizer_;
+  const ParameterGroups& groups_;
   std::optional<double> clip_norm_;
   const SyncPlan& plan_;
   const Topology& topology_;
   std::vector<Channel> buckets_;
-  std::vector<Variables> slots_;  ///< For each parameter, or with sharding for each bucket.
+  /// By name, for each parameter or, with sharding, for each bucket.
+  std::vector<std::map<std::string, SavedState>> slots_;
   Variable update_count_;
 };
 

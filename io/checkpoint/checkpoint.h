@@ -8,26 +8,19 @@
 #include <vector>
 
 #include "core/error.h"
-#include "core/shape.h"
 #include "io/checkpoint/safetensors.h"
+#include "io/data/dataset.h"
 
 namespace tutti {
 
 /// All that resuming, evaluating or exporting a run needs.
 struct Checkpoint {
-  struct Input {
-    std::string name;
-    TensorType type;  ///< Of one sample.
-
-    bool operator==(const Input&) const = default;
-  };
-
   int64_t step = 0;     ///< How many steps are done.
   int64_t samples = 0;  ///< How many samples they used.
   int world_size = 1;
   std::string config;                           ///< The resolved config's text.
   std::map<std::string, std::string> settings;  ///< What must not change on resuming.
-  std::vector<Input> inputs;                    ///< The model's.
+  Fields fields;  ///< Of the samples: their names, roles, types and classes' names.
   std::map<std::string, double> counters;
   /// Each is a file GROUP.safetensors, so a name has only letters, digits, '_' and '-'.
   std::map<std::string, NamedTensors> groups;

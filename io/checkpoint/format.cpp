@@ -72,7 +72,7 @@ DType dtype_named(std::string_view name, const fs::path& file) {
   for (int i = 0; i <= static_cast<int>(DType::float64); ++i) {
     if (name_of(static_cast<DType>(i)) == name) return static_cast<DType>(i);
   }
-  throw InputError(fmt::format("{} has an input of the unknown type {}", file.string(), name));
+  throw InputError(fmt::format("{} has a field of the unknown type {}", file.string(), name));
 }
 
 NamedTensors read_group(const fs::path& path, const proto::Manifest::Group& group) {
@@ -96,11 +96,13 @@ proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
     setting.set_key(key);
     setting.set_value(value);
   }
-  for (const auto& [name, type] : checkpoint.inputs) {
-    auto& input = *manifest.add_inputs();
-    input.set_name(name);
-    input.set_dtype(std::string(name_of(type.dtype)));
-    input.mutable_shape()->Add(type.shape.begin(), type.shape.end());
+  for (const Field& field : checkpoint.fields) {
+    auto& entry = *manifest.add_fields();
+    entry.set_name(field.name);
+    entry.set_dtype(std::string(name_of(field.type.dtype)));
+    entry.mutable_shape()->Add(field.type.shape.begin(), field.type.shape.end());
+    entry.set_is_target(field.role == Field::Role::target);
+    for (const std::string& name : field.class_names) entry.add_class_names(name);
   }
   for (const auto& [name, value] : checkpoint.counters) {
     auto& counter = *manifest.add_counters();
@@ -146,9 +148,13 @@ Checkpoint load_checkpoint(const fs::path& path) {
                            .config = manifest->config()};
   for (const auto& entry : manifest->settings()) checkpoint.settings[entry.key()] = entry.value();
   for (const auto& entry : manifest->counters()) checkpoint.counters[entry.name()] = entry.value();
-  for (const auto& input : manifest->inputs()) {
-    const Shape shape(input.shape().begin(), input.shape().end());
-    checkpoint.inputs.push_back({input.name(), {dtype_named(input.dtype(), file), shape}});
+  for (const auto& entry : manifest->fields()) {
+    checkpoint.fields.push_back(
+        {.name = entry.name(),
+         .role = entry.is_target() ? Field::Role::target : Field::Role::input,
+         .type = {dtype_named(entry.dtype(), file),
+                  Shape(entry.shape().begin(), entry.shape().end())},
+         .class_names = {entry.class_names().begin(), entry.class_names().end()}});
   }
   for (const auto& group : manifest->groups()) {
     checkpoint.groups[group.name()] = read_group(path, group);

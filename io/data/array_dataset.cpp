@@ -5,29 +5,13 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "io/checksum.h"
+#include "io/data/file_set.h"
 
 namespace tutti {
-namespace {
-
-// Checkpoints hold fingerprints, so changing these would stop every earlier run from resuming.
-constexpr size_t kHashedWhole = size_t{64} << 20;
-constexpr size_t kProbes = 256;
-constexpr size_t kProbeBytes = size_t{64} << 10;
-
-/// All the bytes, or evenly spaced stretches from the first byte to the last.
-void add_probes(std::string_view bytes, std::vector<std::string_view>& pieces) {
-  if (bytes.size() <= kHashedWhole) return pieces.push_back(bytes);
-  for (size_t i = 0; i < kProbes; ++i) {
-    pieces.push_back(bytes.substr((bytes.size() - kProbeBytes) * i / (kProbes - 1), kProbeBytes));
-  }
-}
-
-}  // namespace
 
 void ArrayDataset::add(Field field, const Setting& file, const Reader& reader) {
   const std::filesystem::path path = file.path();
-  Array array;
+  StoredArray array;
   try {
     array = reader(path);
   } catch (const IoError& error) {
@@ -56,10 +40,9 @@ void ArrayDataset::read(int64_t sample, size_t field, std::byte* out) const {
 }
 
 std::string ArrayDataset::fingerprint() const {
-  const std::string outline = to_string(fields_);
-  std::vector<std::string_view> pieces = {outline};
-  for (const Column& column : columns_) add_probes(column.bytes.view(), pieces);
-  return fmt::format("{} samples, {:016x}", size_, checksum(pieces));
+  std::vector<std::string_view> contents;
+  for (const Column& column : columns_) contents.push_back(column.bytes.view());
+  return fmt::format("{} samples, {:016x}", size_, probe_checksum(to_string(fields_), contents));
 }
 
 std::string ArrayDataset::locate(int64_t sample, size_t field) const {

@@ -10,7 +10,7 @@
 namespace tutti {
 
 /// Row-major elements in this machine's byte order, mapped or in memory, and not always aligned.
-struct Array {
+struct StoredArray {
   TensorType type;
   SharedBytes bytes;
 };
@@ -18,7 +18,7 @@ struct Array {
 /// A dataset with one array for each field, whose first axis counts the samples.
 class ArrayDataset final : public Dataset {
  public:
-  using Reader = std::function<Array(const std::filesystem::path&)>;
+  using Reader = std::function<StoredArray(const std::filesystem::path&)>;
 
   /// Adds the field in the file that a setting names. `field` gets its type from the array. Any
   /// `Error` from `reader`, and a number of samples unlike the other fields', rejects the setting.

@@ -22,11 +22,21 @@ struct Field {
   bool is_pixels = false;
   /// Where the format itself keeps every value in [0, classes).
   std::optional<int64_t> classes;
+  /// For one int64 label, what the classes are called, if the format names them.
+  std::vector<std::string> class_names;
+  /// Whether the first axis is a sequence that ends in padding, of which a batch may have less.
+  bool is_padded = false;
+  /// Whether this holds a label for each pixel of the first input.
+  bool is_mask = false;
+
+  bool operator==(const Field&) const = default;
 };
 using Fields = std::vector<Field>;
 
 /// "input: float32[1, 28, 28], target: int64[]"
 std::string to_string(const Fields& fields);
+/// Those of the first field that has any.
+std::vector<std::string> class_names(const Fields& fields);
 
 /// At least one sample, each to be read by its index, from any number of threads at once.
 class Dataset {
@@ -38,6 +48,11 @@ class Dataset {
   virtual const Fields& fields() const = 0;
   /// Writes one field of one sample, in row-major order.
   virtual void read(int64_t sample, size_t field, std::byte* out) const = 0;
+  /// Where fields are padded, the length that a batch with this sample must have at least. Each
+  /// different one costs a compiled program, so there should be few.
+  virtual int64_t padded_length(int64_t /*sample*/) const { return 0; }
+  /// Whether each sample goes on where the one before it ends.
+  virtual bool is_stream() const { return false; }
   /// A short text that changes with the content, but not with where that is stored. It is cheap for
   /// data of any size, so of a large file it sees only parts.
   virtual std::string fingerprint() const = 0;
@@ -45,12 +60,16 @@ class Dataset {
   virtual std::string locate(int64_t sample, size_t field) const = 0;
 };
 
-/// `idx`, `npy` and `synthetic`, under the key `format`.
+/// The choices for the key `format`.
 Registry<Dataset>& data_formats();
+
+/// What a field's numbers stand for, in a message.
+enum class Numbering : bool { classes, tokens };
 
 /// Throws an `InputError` with the file, sample and value of the first element of a field that is
 /// neither in [0, classes) nor `ignored`. It throws one too if the field does not hold integers.
 void check_labels(const Dataset& dataset, size_t field, int64_t classes,
-                  std::optional<int64_t> ignored = std::nullopt);
+                  std::optional<int64_t> ignored = std::nullopt,
+                  Numbering numbering = Numbering::classes);
 
 }  // namespace tutti

@@ -7,9 +7,11 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstring>
 
 #include "core/error.h"
 #include "io/data/array_dataset.h"
+#include "io/data/dataset_views.h"
 
 namespace tutti {
 namespace {
@@ -53,7 +55,7 @@ class Stream {
   std::unique_ptr<gzFile_s, decltype(&gzclose)> file_;
 };
 
-Array read_idx(const fs::path& path) {
+StoredArray read_idx(const fs::path& path) {
   Stream stream(path);
   std::array<uint8_t, 4> magic{};
   stream.read(magic.data(), magic.size());
@@ -82,20 +84,20 @@ Array read_idx(const fs::path& path) {
   return {std::move(type), std::move(bytes)};
 }
 
-[[noreturn]] void throw_wrong_rank(const Array& array, std::string_view expected) {
+[[noreturn]] void throw_wrong_rank(const StoredArray& array, std::string_view expected) {
   throw InputError(fmt::format("its shape is {}, not {}; are 'inputs' and 'targets' swapped?",
                                to_string(array.type.shape), expected));
 }
 
-Array read_images(const fs::path& path) {
-  Array images = read_idx(path);
+StoredArray read_images(const fs::path& path) {
+  StoredArray images = read_idx(path);
   if (images.type.rank() == 3) images.type.shape.push_back(1);
   if (images.type.rank() != 4) throw_wrong_rank(images, "[N, H, W] or [N, H, W, C] as images have");
   return images;
 }
 
-Array read_labels(const fs::path& path) {
-  const Array narrow = read_idx(path);
+StoredArray read_labels(const fs::path& path) {
+  const StoredArray narrow = read_idx(path);
   if (narrow.type.rank() != 1) throw_wrong_rank(narrow, "[N] as labels have");
   const TensorType type = {DType::int64, narrow.type.shape};
   return {type, make_bytes(type.bytes(), [&](char* out) {
@@ -104,20 +106,58 @@ Array read_labels(const fs::path& path) {
           })};
 }
 
+/// Images of one thing on a dark ground, as a task of segmentation.
+class Masked final : public DatasetView {
+ public:
+  Masked(std::shared_ptr<const Dataset> images, int64_t threshold)
+      : DatasetView(std::move(images)), threshold_(threshold) {
+    const Shape& image = field(0).type.shape;
+    field(1).type.shape = {image[0], image[1]};
+    field(1).is_mask = true;
+  }
+
+  void read(int64_t sample, size_t field, std::byte* out) const override {
+    if (field == 0) return source().read(sample, 0, out);
+    int64_t label = 0;
+    source().read(sample, 1, reinterpret_cast<std::byte*>(&label));
+    // The mask is eight times the size of its image, so it can grow over it from the far end.
+    source().read(sample, 0, out);
+    for (int64_t i = fields()[1].type.count() - 1; i >= 0; --i) {
+      const int64_t value = std::to_integer<int64_t>(out[i]) > threshold_ ? label + 1 : 0;
+      std::memcpy(out + (i * sizeof value), &value, sizeof value);
+    }
+  }
+
+ private:
+  int64_t threshold_;
+};
+
+std::unique_ptr<Dataset> open_idx(const Setting& settings) {
+  auto dataset = std::make_unique<ArrayDataset>();
+  dataset->add({.name = "input", .is_pixels = true}, settings["inputs"], read_images);
+  if (!settings["targets"].is_null())
+    dataset->add({.name = "target", .role = Field::Role::target}, settings["targets"], read_labels);
+  const Setting& threshold = settings["mask_threshold"];
+  if (threshold.is_null()) return dataset;
+  if (settings["targets"].is_null() || dataset->fields()[0].type.shape.back() != 1)
+    threshold.reject("it needs grey images and their 'targets'");
+  return std::make_unique<Masked>(std::move(dataset), threshold.integer());
+}
+
 }  // namespace
 
 void add_idx_format(Registry<Dataset>& formats) {
   formats.add({.name = "idx",
                .help = "Images and labels in the format of MNIST, plain or compressed with gzip.",
                .options = {option::path("inputs", "The images."),
-                           option::path("targets", "A label for each image.")}},
-              [](const Setting& settings) {
-                auto dataset = std::make_unique<ArrayDataset>();
-                dataset->add({.name = "input", .is_pixels = true}, settings["inputs"], read_images);
-                dataset->add({.name = "target", .role = Field::Role::target}, settings["targets"],
-                             read_labels);
-                return dataset;
-              });
+                           option::path("targets", "A label for each image.").defaults_to(nullptr),
+                           option::integer("mask_threshold",
+                                           "Makes each target a mask: the label plus 1 where a "
+                                           "pixel is brighter than this, and 0 elsewhere.")
+                               .defaults_to(nullptr)
+                               .at_least(0)
+                               .below(255)}},
+              open_idx);
 }
 
 }  // namespace tutti

@@ -32,37 +32,44 @@ class Buffer {
         rows_(pipeline.fields().size()),
         scratch_(pipeline.make_scratch()) {
     std::fill_n(reinterpret_cast<float*>(weights_.get()), capacity, 1.0F);
-    for (const Field& field : pipeline.fields()) {
+    for (const Field& field : pipeline.fields())
       memories_.push_back(backend.allocate_staging(batched(field.type, capacity).bytes()));
-      row_bytes_.push_back(field.type.bytes());
-    }
   }
 
+  // A sample is always loaded with all its padding. What the batch has no use for spills into the
+  // next row, which is loaded after it.
   void fill(const Sampler& sampler, int64_t step, Slice slice) {
     const int64_t epoch = sampler.epoch_of(step);
+    slice_ = slice;
+    length_ = sampler.padded_length(step).value_or(0);
     for (int64_t i = 0; i < slice.size; ++i) {
-      for (size_t field = 0; field < rows_.size(); ++field) {
-        rows_[field] = memories_[field].get() + (i * row_bytes_[field]);
-      }
+      for (size_t field = 0; field < rows_.size(); ++field)
+        rows_[field] = memories_[field].get() + (i * row_bytes(pipeline_.fields()[field]));
       pipeline_.load(sampler.sample(step, slice.first + i), epoch, rows_, scratch_);
     }
-    slice_ = slice;
   }
 
   const Batch& batch() {
-    auto found = views_.find(slice_.size);
-    if (found == views_.end()) found = views_.emplace(slice_.size, make_views(slice_.size)).first;
+    const auto [found, is_new] = views_.try_emplace({slice_.size, length_});
+    if (is_new) found->second = make_views(slice_.size);
     found->second.first_sample = slice_.first;
     return found->second;
   }
 
  private:
+  size_t row_bytes(const Field& field) const {
+    return field.is_padded ? field.type.bytes() / field.type.shape[0] * length_
+                           : field.type.bytes();
+  }
+
   Batch make_views(int64_t size) const {
     Batch batch = {.weights = view({DType::float32, {}}, size, weights_), .size = size};
     for (size_t i = 0; i < memories_.size(); ++i) {
       const Field& field = pipeline_.fields()[i];
+      TensorType type = field.type;
+      if (field.is_padded) type.shape[0] = length_;
       (field.role == Field::Role::input ? batch.inputs : batch.targets)
-          .push_back(view(field.type, size, memories_[i]));
+          .push_back(view(type, size, memories_[i]));
     }
     return batch;
   }
@@ -70,11 +77,11 @@ class Buffer {
   const Pipeline& pipeline_;
   Memory weights_;
   std::vector<Memory> memories_;
-  std::vector<size_t> row_bytes_;
   std::vector<std::byte*> rows_;
   Pipeline::Scratch scratch_;
   Slice slice_;
-  std::map<int64_t, Batch> views_;  ///< By size, of which a run has at most four.
+  int64_t length_ = 0;
+  std::map<std::pair<int64_t, int64_t>, Batch> views_;  ///< By size and length.
 };
 
 }  // namespace
@@ -95,6 +102,13 @@ class Loader::Ring {
   }
 
   const Batch& next() {
+    // A step's only micro-batch is still at hand for its later passes. Several are loaded again.
+    if (plan_.share.micro_batches > 1 || calls_++ % plan_.passes == 0) latest_ = &take();
+    return *latest_;
+  }
+
+ private:
+  const Batch& take() {
     std::unique_lock lock(mutex_);
     const int64_t ticket = handed_out_++;
     Slot& slot = slot_of(ticket);
@@ -108,7 +122,6 @@ class Loader::Ring {
     return slot.buffer.batch();
   }
 
- private:
   struct Slot {
     Buffer buffer;
     std::exception_ptr failure;
@@ -119,7 +132,8 @@ class Loader::Ring {
 
   void load(int64_t ticket) {
     const Share& share = plan_.share;
-    const int64_t step = plan_.first_step + (ticket / share.micro_batches);
+    const int loads_per_step = share.micro_batches == 1 ? 1 : share.micro_batches * plan_.passes;
+    const int64_t step = plan_.first_step + (ticket / loads_per_step);
     const auto micro_batch = static_cast<int>(ticket % share.micro_batches);
     Slot& slot = slot_of(ticket);
     slot.failure = nullptr;
@@ -148,6 +162,8 @@ class Loader::Ring {
   const Sampler sampler_;
   const Plan plan_;
   std::vector<Slot> slots_;
+  const Batch* latest_ = nullptr;
+  int64_t calls_ = 0;
 
   std::mutex mutex_;
   std::condition_variable_any freed_;

@@ -27,6 +27,7 @@ class Loader {
     int64_t first_step = 0;
     /// Threads that load ahead. With none, `next` does the loading. The batches are the same.
     int workers = 0;
+    int passes = 1;  ///< How many times each step's micro-batches come round.
   };
 
   /// Batches lie in the back end's staging memory.
@@ -36,7 +37,7 @@ class Loader {
   Loader(Loader&&) noexcept;
   Loader& operator=(Loader&&) noexcept;
 
-  /// Call this `micro_batches` times a step. A batch stays valid until the next call but one, so a
+  /// Call this `micro_batches` times a pass. A batch stays valid until the next call but one, so a
   /// device can copy it while the next is fetched. A failure to load a batch is thrown in its turn.
   const Batch& next();
 

@@ -143,7 +143,7 @@ void add_fields(ArrayDataset& dataset, const Setting& files, const Field& lone) 
 
 }  // namespace
 
-Array read_npy(const std::filesystem::path& path) {
+StoredArray read_npy(const std::filesystem::path& path) {
   const SharedBytes file = map_file(path);
   std::string_view elements = file.view();
   const Header header = take_header(elements);
@@ -163,7 +163,8 @@ void add_npy_format(Registry<Dataset>& formats) {
                .help = "NumPy arrays whose first axis counts the samples. They reach the model as "
                        "they are stored.",
                .options = {files_option("inputs", "One array, or one for each input's name."),
-                           files_option("targets", "One array, or one for each target's name.")}},
+                           files_option("targets", "One array, or one for each target's name.")
+                               .defaults_to(nullptr)}},
               [](const Setting& settings) {
                 auto dataset = std::make_unique<ArrayDataset>();
                 add_fields(*dataset, settings["inputs"], {.name = "input"});

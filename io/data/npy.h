@@ -8,7 +8,7 @@ namespace tutti {
 
 /// Maps a file that `numpy.save` wrote. One that is big-endian or in Fortran order is converted in
 /// memory instead. An `InputError` for bad content leaves naming the file to the caller.
-Array read_npy(const std::filesystem::path& path);
+StoredArray read_npy(const std::filesystem::path& path);
 
 void add_npy_format(Registry<Dataset>& formats);
 

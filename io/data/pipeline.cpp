@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "io/data/dataset_views.h"
+
 namespace tutti {
 namespace {
 
@@ -27,6 +29,11 @@ Fields with_role(const Fields& fields, Field::Role role) {
   return chosen;
 }
 
+std::shared_ptr<const Dataset> open_split(const Setting& data, Split side) {
+  std::shared_ptr<const Dataset> whole = data_formats().create(data["train"]);
+  return data["eval_fraction"].is_null() ? whole : split(whole, data["eval_fraction"], side);
+}
+
 }  // namespace
 
 Pipeline::Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
@@ -45,10 +52,19 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   stages_.push_back({.transform = transforms().create(settings, fields_.front()),
                      .site = random_site("data.transforms", position)});
   fields_.front() = stages_.back().transform->output();
+  if (stages_.back().transform->moves_pixels() && std::ranges::any_of(fields_, &Field::is_mask))
+    settings.reject("it would move the image from under its mask; remove it");
 }
 
 Fields Pipeline::inputs() const { return with_role(fields_, Field::Role::input); }
 Fields Pipeline::targets() const { return with_role(fields_, Field::Role::target); }
+
+std::vector<int32_t> Pipeline::padded_lengths() const {
+  std::vector<int32_t> lengths(std::ranges::any_of(fields_, &Field::is_padded) ? size() : 0);
+  for (int64_t sample = 0; sample < std::ssize(lengths); ++sample)
+    lengths[sample] = static_cast<int32_t>(dataset_->padded_length(sample));
+  return lengths;
+}
 
 Pipeline::Scratch Pipeline::make_scratch() const {
   size_t bytes = 0;
@@ -85,6 +101,11 @@ Option data_options() {
       "data", "What to train and evaluate on.",
       {component("train", "The training set.", data_formats()),
        component("eval", "The evaluation set.", data_formats()).defaults_to(nullptr).operational(),
+       real("eval_fraction",
+            "Without `eval`, the share of `train` that is set aside to evaluate on.")
+           .defaults_to(nullptr)
+           .above(0)
+           .below(1),
        flag("shuffle", "A new order each epoch, or else the order of the file.").defaults_to(true),
        list("transforms", "Applied in order to each sample's first input.", transform)
            .defaults_to(Setting::list()),
@@ -100,13 +121,17 @@ Option data_options() {
 }
 
 Pipeline training_pipeline(const Setting& data, uint64_t seed) {
-  return {data_formats().create(data["train"]), data["transforms"], seed};
+  return {open_split(data, Split::training), data["transforms"], seed};
 }
 
-std::optional<Pipeline> evaluation_pipeline(const Setting& data) {
-  if (data["eval"].is_null()) return std::nullopt;
+std::optional<Pipeline> evaluation_pipeline(const Setting& data,
+                                            const std::vector<std::string>& class_names) {
+  if (data["eval"].is_null() && data["eval_fraction"].is_null()) return std::nullopt;
+  const std::shared_ptr<const Dataset> dataset = data["eval"].is_null()
+                                                     ? open_split(data, Split::evaluation)
+                                                     : data_formats().create(data["eval"]);
   const Setting& own = data["eval_transforms"];
-  return Pipeline(data_formats().create(data["eval"]), own.is_null() ? data["transforms"] : own,
+  return Pipeline(with_classes(dataset, class_names), own.is_null() ? data["transforms"] : own,
                   std::nullopt);
 }
 

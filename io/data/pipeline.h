@@ -31,6 +31,8 @@ class Pipeline {
   const Fields& fields() const { return fields_; }
   Fields inputs() const;
   Fields targets() const;
+  /// Where fields are padded, the `padded_length` of each sample. Otherwise nothing.
+  std::vector<int32_t> padded_lengths() const;
 
   Scratch make_scratch() const;
   /// Writes a sample to one address for each field. The result depends on the seed, the epoch and
@@ -51,13 +53,15 @@ class Pipeline {
   std::vector<Stage> stages_;
 };
 
-/// The `data` section: train, eval, shuffle, transforms, eval_transforms and workers.
+/// The `data` section.
 Option data_options();
 
 /// Opens `train` of a resolved `data` section.
 Pipeline training_pipeline(const Setting& data, uint64_t seed);
-/// Opens `eval` of a resolved `data` section, if it has one.
-std::optional<Pipeline> evaluation_pipeline(const Setting& data);
+/// Opens its `eval` or, without one, what its `eval_fraction` sets aside. Classes that have names
+/// are numbered as those of the training set, which `class_names` lists.
+std::optional<Pipeline> evaluation_pipeline(const Setting& data,
+                                            const std::vector<std::string>& class_names = {});
 /// Rejects `eval` unless its fields have the names, order and types of those of `train`.
 void check_same_fields(const Setting& data, const Pipeline& training, const Pipeline& evaluation);
 

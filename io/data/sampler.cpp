@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "core/error.h"
@@ -51,7 +52,8 @@ Slice cut(Slice whole, int64_t parts, int64_t part) {
 
 }  // namespace
 
-Sampler::Sampler(const Sampling& sampling) : sampling_(sampling) {
+Sampler::Sampler(const Sampling& sampling, const std::vector<int32_t>& lengths)
+    : sampling_(sampling), groups_by_length_(sampling.shuffle) {
   const auto [samples, batch_size] = std::pair(sampling.samples, sampling.batch_size);
   if (samples < 1 || batch_size < 1) {
     throw InputError(fmt::format("{} samples make no batches of {}", samples, batch_size));
@@ -64,12 +66,20 @@ Sampler::Sampler(const Sampling& sampling) : sampling_(sampling) {
   }
   samples_per_epoch_ = sampling.drop_last ? samples - (samples % batch_size) : samples;
   steps_per_epoch_ = ceil_div(samples_per_epoch_, std::min(batch_size, samples));
+  if (lengths.empty()) return;
+  std::vector<int64_t> rising(lengths.size());
+  std::iota(rising.begin(), rising.end(), 0);
+  std::ranges::stable_sort(rising, {}, [&](int64_t sample) { return lengths[sample]; });
+  lengths_ = std::make_shared<Lengths>(Lengths{lengths, std::move(rising)});
 }
 
 Sampler Sampler::for_evaluation(int64_t samples, int64_t batch_size,
-                                std::optional<int64_t> max_samples) {
-  return Sampler(
-      {.samples = std::min(samples, max_samples.value_or(samples)), .batch_size = batch_size});
+                                std::optional<int64_t> max_samples, std::vector<int32_t> lengths) {
+  samples = std::min(samples, max_samples.value_or(samples));
+  if (!lengths.empty()) lengths.resize(samples);
+  Sampler sampler({.samples = samples, .batch_size = batch_size}, lengths);
+  sampler.groups_by_length_ = true;
+  return sampler;
 }
 
 int64_t Sampler::batch_size(int64_t step) const {
@@ -81,11 +91,40 @@ int64_t Sampler::samples_before(int64_t step) const {
 }
 
 int64_t Sampler::sample(int64_t step, int64_t position) const {
-  const int64_t place = (step % steps_per_epoch_ * sampling_.batch_size) + position;
-  if (!sampling_.shuffle) return place;
+  const int64_t batch = step % steps_per_epoch_;
+  if (sampling_.in_streams) return (position * steps_per_epoch_) + batch;
+  if (lengths_ != nullptr && groups_by_length_) return sample_by_length(step, position);
+  return shuffled((batch * sampling_.batch_size) + position, sampling_.samples, step, 0);
+}
+
+/// Where an index goes under the permutation that the step's epoch has for one purpose.
+int64_t Sampler::shuffled(int64_t index, int64_t count, int64_t step, uint64_t purpose) const {
+  if (!sampling_.shuffle) return index;
   const auto epoch = static_cast<uint64_t>(epoch_of(step));
-  const PhiloxBlock key = RandomStream{sampling_.seed, kShuffleSite, epoch}.block(0);
-  return static_cast<int64_t>(permute(place, sampling_.samples, (uint64_t{key[1]} << 32) | key[0]));
+  const PhiloxBlock key = RandomStream{sampling_.seed, kShuffleSite, epoch}.block(purpose);
+  return static_cast<int64_t>(permute(index, count, (uint64_t{key[1]} << 32) | key[0]));
+}
+
+// The samples stand in order of length, shuffled among their equals, and are cut into batches. The
+// whole batches are shuffled in turn, so that only an epoch's last can be short, as ever.
+int64_t Sampler::sample_by_length(int64_t step, int64_t position) const {
+  const int64_t whole_batches = sampling_.samples / sampling_.batch_size;
+  int64_t batch = step % steps_per_epoch_;
+  if (batch < whole_batches) batch = shuffled(batch, whole_batches, step, 0);
+  const std::vector<int64_t>& rising = lengths_->rising;
+  const auto place = rising.begin() + (batch * sampling_.batch_size) + position;
+  const auto length_of = [this](int64_t sample) { return lengths_->of_sample[sample]; };
+  const auto equals = std::ranges::equal_range(rising, length_of(*place), {}, length_of);
+  return equals[shuffled(place - equals.begin(), std::ssize(equals), step, length_of(*place))];
+}
+
+std::optional<int64_t> Sampler::padded_length(int64_t step) const {
+  if (lengths_ == nullptr) return std::nullopt;
+  const int64_t size = batch_size(step);
+  int32_t longest = 0;
+  for (int64_t position = groups_by_length_ ? size - 1 : 0; position < size; ++position)
+    longest = std::max(longest, lengths_->of_sample[sample(step, position)]);
+  return longest;
 }
 
 Slice micro_batch_slice(int64_t batch_size, const Share& share, int micro_batch) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <vector>
 
 namespace tutti {
 
@@ -11,6 +13,9 @@ struct Sampling {
   uint64_t seed = 0;
   bool shuffle = false;
   bool drop_last = false;  ///< Whether an epoch ends before a batch that would be short.
+  /// Cuts the samples into one run for each position of the batch, so that every step goes on where
+  /// the one before ended. It takes the place of shuffling, and needs `drop_last`.
+  bool in_streams = false;
 };
 
 /// Which samples form each step's global batch. Steps and epochs count from 0 and have no end. It
@@ -18,10 +23,13 @@ struct Sampling {
 class Sampler {
  public:
   /// Throws an `InputError` if an epoch would have no step.
-  explicit Sampler(const Sampling& sampling);
-  /// File order: an epoch has each sample once, or each of the first `max_samples`.
+  /// Given each sample's padded length, a shuffled batch has samples of like length.
+  explicit Sampler(const Sampling& sampling, const std::vector<int32_t>& lengths = {});
+  /// An epoch has each sample once, or each of the first `max_samples`: in file order, or by
+  /// length.
   static Sampler for_evaluation(int64_t samples, int64_t batch_size,
-                                std::optional<int64_t> max_samples = std::nullopt);
+                                std::optional<int64_t> max_samples = std::nullopt,
+                                std::vector<int32_t> lengths = {});
 
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
   int64_t samples_per_epoch() const { return samples_per_epoch_; }
@@ -33,8 +41,21 @@ class Sampler {
   /// The dataset's index of the sample at a position in a step's global batch.
   int64_t sample(int64_t step, int64_t position) const;
 
+  /// The length that a step's global batch is padded to, if samples have lengths.
+  std::optional<int64_t> padded_length(int64_t step) const;
+
  private:
+  struct Lengths {
+    std::vector<int32_t> of_sample;
+    std::vector<int64_t> rising;  ///< The samples, by length.
+  };
+
+  int64_t shuffled(int64_t index, int64_t count, int64_t step, uint64_t purpose) const;
+  int64_t sample_by_length(int64_t step, int64_t position) const;
+
   Sampling sampling_;
+  std::shared_ptr<const Lengths> lengths_;
+  bool groups_by_length_;
   int64_t samples_per_epoch_;
   int64_t steps_per_epoch_;
 };

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "core/philox.h"
+#include "io/data/token_stream.h"
 
 namespace tutti {
 namespace {
@@ -21,6 +22,7 @@ constexpr float kByteDeviation = 73.9F;
 constexpr uint64_t kLabelSite = random_site("synthetic.label");
 constexpr uint64_t kPatternSite = random_site("synthetic.pattern");
 constexpr uint64_t kNoiseSite = random_site("synthetic.noise");
+constexpr uint64_t kTokenSite = random_site("synthetic.token");
 
 class Synthetic final : public Dataset {
  public:
@@ -88,9 +90,43 @@ class Synthetic final : public Dataset {
   Fields fields_;
 };
 
+class SyntheticTokens final : public Dataset {
+ public:
+  explicit SyntheticTokens(const Setting& settings)
+      : size_(settings["samples"].integer()),
+        vocabulary_(settings["vocabulary"].integer()),
+        seed_(settings["seed"].integer()),
+        fields_(next_token_fields(settings["sequence_length"].integer(), vocabulary_)) {}
+
+  int64_t size() const override { return size_; }
+  const Fields& fields() const override { return fields_; }
+
+  void read(int64_t sample, size_t field, std::byte* out) const override {
+    const RandomStream random{seed_, kTokenSite, static_cast<uint64_t>(sample)};
+    const int64_t first = fields_[field].role == Field::Role::target ? 1 : 0;
+    for (int64_t i = 0; i < fields_[field].type.count(); ++i)
+      reinterpret_cast<int64_t*>(out)[i] = random.word(first + i) % vocabulary_;
+  }
+
+  std::string fingerprint() const override {
+    return fmt::format("{} synthetic samples of {}, {} tokens, seed {}", size_,
+                       to_string(fields_.front().type), vocabulary_, seed_);
+  }
+
+  std::string locate(int64_t sample, size_t /*field*/) const override {
+    return fmt::format("synthetic tokens, sample {}", sample);
+  }
+
+ private:
+  int64_t size_;
+  int64_t vocabulary_;
+  uint64_t seed_;
+  Fields fields_;
+};
+
 }  // namespace
 
-void add_synthetic_format(Registry<Dataset>& formats) {
+void add_synthetic_formats(Registry<Dataset>& formats) {
   using option::integer;
   formats.add(
       {.name = "synthetic",
@@ -105,6 +141,18 @@ void add_synthetic_format(Registry<Dataset>& formats) {
                 .at_most(1e9),
             integer("seed", "Another seed gives other samples of the same task.").defaults_to(0)}},
       [](const Setting& settings) { return std::make_unique<Synthetic>(settings); });
+  formats.add(
+      {.name = "synthetic_tokens",
+       .help =
+           "Uniformly random tokens for a language model: good for timing, with nothing to learn.",
+       .options = {integer("samples", "How many there are.").defaults_to(10'000).at_least(1),
+                   sequence_length_option(),
+                   integer("vocabulary", "How many different tokens there are.")
+                       .defaults_to(256)
+                       .at_least(1)
+                       .at_most(1e9),
+                   integer("seed", "Another seed gives other tokens.").defaults_to(0)}},
+      [](const Setting& settings) { return std::make_unique<SyntheticTokens>(settings); });
 }
 
 }  // namespace tutti

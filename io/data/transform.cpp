@@ -117,6 +117,8 @@ class Normalize final : public Transform {
 
 class RandomCrop final : public Transform {
  public:
+  bool moves_pixels() const override { return true; }
+
   RandomCrop(const Setting& settings, const Field& input)
       : Transform(output_for(settings, input)),
         from_(settings, input),
@@ -169,6 +171,8 @@ class RandomCrop final : public Transform {
 
 class HorizontalFlip final : public Transform {
  public:
+  bool moves_pixels() const override { return true; }
+
   HorizontalFlip(const Setting& settings, const Field& input)
       : Transform(input), image_(settings, input), probability_(settings["probability"].real()) {}
 

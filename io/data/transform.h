@@ -18,6 +18,8 @@ class Transform {
   virtual ~Transform() = default;
 
   const Field& output() const { return output_; }
+  /// Whether an image comes out with its pixels in other places.
+  virtual bool moves_pixels() const { return false; }
   /// `random` is this transform's own stream for this sample and epoch. Without one, a random
   /// transform takes its fixed form. The buffers do not overlap. Many threads call this at once.
   virtual void apply(const std::byte* in, std::byte* out,

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -24,31 +24,38 @@ int64_t bytes_of(const Variables& variables) {
 void print_data(const Job& job) {
   fmt::print("data\n  train: {} samples of {}\n", job.training.size(),
              to_string(job.training.fields()));
+  if (const auto names = class_names(job.training.fields()); !names.empty())
+    fmt::print("  classes: {}\n", fmt::join(names, ", "));
   if (job.evaluation) fmt::print("  eval: {} samples\n", job.evaluation->size());
 }
 
 void print_model(const Job& job) {
   fmt::print("model {}\n", job.config["model"]["name"].text());
-  const Variables parameters = job.task.model().parameters();
+  const Variables parameters = job.task->model().parameters();
   size_t width = 0;
   for (const Variable& parameter : parameters) width = std::max(width, parameter.name().size());
   int64_t total = 0;
+  int64_t frozen = 0;
   for (const Variable& parameter : parameters) {
-    fmt::print("  {:<{}}  {}\n", parameter.name(), width, to_string(parameter.type().shape));
+    fmt::print("  {:<{}}  {}{}\n", parameter.name(), width, to_string(parameter.type().shape),
+               parameter.is_frozen() ? "  frozen" : "");
     total += parameter.type().count();
+    if (parameter.is_frozen()) frozen += parameter.type().count();
   }
-  fmt::print("  parameters: {}\n", total);
+  fmt::print("  parameters: {}{}\n", total,
+             frozen > 0 ? fmt::format(", of which {} train", total - frozen) : "");
 }
 
-void print_step(const Job& job, TrainStep& step, const Program& program, const Arena& arena,
-                int ranks) {
-  const int64_t model = bytes_of(job.task.model().state());
+void print_step(const Job& job, const TrainStep& step, const std::vector<const Program*>& programs,
+                const Arena& arena, int ranks) {
+  const int64_t model = bytes_of(job.task->model().state());
   int64_t optimizer = 0;
   int64_t sync = 0;
   for (const SavedState& state : step.state()) {
     (state.variable.name().starts_with("sync.") ? sync : optimizer) += bytes_of({state.variable});
   }
-  const int64_t working = static_cast<int64_t>(arena.size()) + bytes_of(step.accumulators());
+  auto working = static_cast<int64_t>(arena.size());
+  for (const Descent& descent : step.descents()) working += bytes_of(descent.accumulators());
   fmt::print(
       "memory for each rank: {}\n  model: {}\n  optimizer: {}\n  activations and gradients: {}\n",
       format_bytes(model + optimizer + sync + working), format_bytes(model),
@@ -56,13 +63,17 @@ void print_step(const Job& job, TrainStep& step, const Program& program, const A
   if (sync > 0) fmt::print("  anchors and residuals: {}\n", format_bytes(sync));
 
   int64_t work = 0;
-  for (const Node& node : program.graph().nodes) work += flops(program.graph(), node);
-  const int64_t sent = bytes_to_send(program.graph()) +
-                       (step.fragments() != nullptr ? step.fragments()->bytes_per_step() : 0);
+  size_t kernels = 0;
+  int64_t sent = step.fragments() != nullptr ? step.fragments()->bytes_per_step() : 0;
+  for (const Program* program : programs) {
+    for (const Node& node : program->graph().nodes) work += flops(program->graph(), node);
+    kernels += program->kernel_count();
+    sent += bytes_to_send(program->graph());
+  }
   fmt::print(
       "each step, on rank 0 of {}\n  compute: {:.3g} GFLOP in {} kernels for each micro-batch\n"
       "  traffic: {} sent ({} bytes)\n",
-      ranks, static_cast<double>(work) / 1e9, program.kernel_count(), format_bytes(sent), sent);
+      ranks, static_cast<double>(work) / 1e9, kernels, format_bytes(sent), sent);
 }
 
 /// The config's own setting, then the usual alternatives with its groups.
@@ -101,12 +112,13 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
   const Topology topology(*world, job.group_labels(cluster.host_labels()));
   const auto arena = std::make_shared<Arena>(backend);
   TrainStep step(job, job.sync, topology, arena);
-  const Program& program = step.prepare();
+  const std::vector<const Program*> programs = step.prepare();
   report_plan(job, step, cluster.ranks, reporter);
   print_data(job);
   print_model(job);
-  print_step(job, step, program, *arena, cluster.ranks);
-  if (options.shows_graph) fmt::print("graph\n{}", to_string(program.graph()));
+  print_step(job, step, programs, *arena, cluster.ranks);
+  if (!options.shows_graph) return;
+  for (const Program* program : programs) fmt::print("graph\n{}", to_string(program->graph()));
 }
 
 }  // namespace

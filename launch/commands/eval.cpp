@@ -4,7 +4,6 @@
 #include "launch/commands/commands.h"
 #include "train/agreement.h"
 #include "train/evaluator.h"
-#include "train/replicas.h"
 
 namespace tutti {
 namespace {
@@ -32,29 +31,34 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
   Setting config = read_config(invocation, or_own_config(std::move(arguments), run));
   // The config says what to evaluate on. Only the run knows what it trained.
   config.set("model", trained->config["model"]);
+  config.set("task", trained->config["task"]);
   const Process process = prepare_process(invocation, config);
 
   std::optional<Pipeline> data;
-  std::optional<Task> task;
+  std::unique_ptr<Task> task;
+  Metrics metrics;
   together(communicator, [&] {
-    data = evaluation_pipeline(config["data"]);
+    const Fields& fields = trained->checkpoint.fields;
+    data = evaluation_pipeline(config["data"], class_names(fields));
     if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
-    if (input_types(data->fields()) != trained->input_types()) {
+    if (input_types(data->fields()) != input_types(fields)) {
       config["data"]["eval"].reject(
-          fmt::format("its samples are ({}), but the model was trained on {}",
-                      to_string(data->inputs()), to_string(trained->input_types()[0])));
+          fmt::format("its samples are ({}), but the model was trained on ({})",
+                      to_string(data->fields()), to_string(fields)));
     }
-    task.emplace(config, data->fields());
-    task->check(*data, config["train"]["batch_size"].integer());
-    load_group(trained->checkpoint, "model", task->model().state());
+    const int64_t samples = config["train"]["batch_size"].integer();
+    task = trained->make_task(config, data->fields());
+    task->check(*data, samples);
+    metrics = choose_metrics(config["eval"]["metrics"], *task, samples);
     task->model().move_to(process.backend);
   });
   require_agreement(communicator,
                     {{"the checkpoint's step", std::to_string(trained->checkpoint.step)},
                      {"the content of data.eval", data->dataset().fingerprint()}});
 
-  const Evaluation result =
-      Evaluator(*task, *data, config, communicator, std::make_shared<Arena>(process.backend)).run();
+  const Evaluation result = Evaluator(*task, metrics, *data, config, communicator,
+                                      std::make_shared<Arena>(process.backend))
+                                .run();
   if (communicator.rank() == 0) fmt::print("{}\n", result.record().json());
 }
 

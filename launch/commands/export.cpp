@@ -3,9 +3,7 @@
 #include <fmt/core.h>
 
 #include "launch/commands/commands.h"
-#include "models/networks.h"
 #include "train/agreement.h"
-#include "train/replicas.h"
 
 namespace tutti {
 
@@ -19,13 +17,10 @@ void export_command(const Invocation& invocation, const std::filesystem::path& r
           fmt::format("cannot write {}: name a file in a folder that exists", output.string()));
     }
     const TrainedRun trained(run, invocation.reporter);
-    const std::unique_ptr<Module> model =
-        networks().create(trained.config["model"], trained.input_types());
-    model->initialize(0);
-    load_group(trained.checkpoint, "model", model->state());
-    export_model(*model, trained.input_types(), trained.config, trained.checkpoint.step, output);
+    export_model(*trained.make_task(trained.config, trained.checkpoint.fields), trained.config,
+                 trained.step, output);
     invocation.reporter.say(
-        fmt::format("wrote the model of step {} to {}", trained.checkpoint.step, output.string()));
+        fmt::format("wrote the model of step {} to {}", trained.step, output.string()));
   });
 }
 

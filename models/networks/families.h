@@ -8,6 +8,7 @@ namespace tutti::families {
 
 using Networks = Registry<Module, const TensorTypes&>;
 
+void add_dcgan(Networks& known);
 void add_gpt2(Networks& known);
 void add_lstm(Networks& known);
 void add_mobilenets(Networks& known);
@@ -16,6 +17,7 @@ void add_resnet(Networks& known);
 void add_sequential(Networks& known);
 void add_text_cnn(Networks& known);
 void add_unet(Networks& known);
+void add_vae(Networks& known);
 void add_vit(Networks& known);
 
 inline constexpr int64_t kMaxWidth = 1 << 24;

@@ -9,4 +9,5 @@ tutti_tests(io
     run_folder_test.cpp
     safetensors_test.cpp
     sampler_test.cpp
+    text_test.cpp
   LIBRARIES ZLIB::ZLIB)

@@ -26,7 +26,11 @@ class Checkpoints : public testing::Test {
             .world_size = 3,
             .config = "output: /caf\xe9\n",
             .settings = {{"seed", "0"}},
-            .inputs = {{"input", {DType::uint16, {2, 5}}}},
+            .fields = {{.name = "input", .type = {DType::uint16, {2, 5}}},
+                       {.name = "target",
+                        .role = Field::Role::target,
+                        .type = {DType::int64, {}},
+                        .class_names = {"cat", "dog"}}},
             .counters = {{"skipped", 0.5}},
             .groups = {{"model", {{"w", Tensor::from<float>({2}, {weight, 2})}}}, {"ranks", {}}}};
   }
@@ -52,7 +56,7 @@ TEST_F(Checkpoints, HoldAllThatWasSaved) {
   EXPECT_EQ(std::tie(loaded.step, loaded.samples, loaded.world_size, loaded.config),
             std::tie(saved.step, saved.samples, saved.world_size, saved.config));
   EXPECT_EQ(loaded.settings, saved.settings);
-  EXPECT_EQ(loaded.inputs, saved.inputs);
+  EXPECT_EQ(loaded.fields, saved.fields);
   EXPECT_EQ(loaded.counters, saved.counters);
   EXPECT_THAT(loaded.groups.at("model").at("w").values(), ElementsAre(1, 2));
   EXPECT_TRUE(loaded.groups.at("ranks").empty());

@@ -31,17 +31,30 @@ class Case:
     model: dict = field(default_factory=lambda: {"name": "mlp", "hidden": [12]})
     loss: dict = field(default_factory=lambda: {"name": "cross_entropy"})
     clip_norm: float | None = None
+    ema: float | None = None
     shape: tuple = (6,)
+    targets: str = "labels"
 
     def data(self):
         samples = BATCH * STEPS_PER_EPOCH
-        inputs = waves((samples, *self.shape), 100).astype(np.float32)
-        if self.loss["name"] == "mse":
-            return inputs, waves((samples, 10), 200).astype(np.float32)
-        return inputs, np.arange(samples) * 7 % 10
+        numbers = waves((samples, 10), 200).astype(np.float32)
+        shares = np.maximum(numbers, 0)
+        targets = {
+            "labels": np.arange(samples) * 7 % 10,
+            "numbers": numbers,
+            "flags": (numbers > 0).astype(np.float32),
+            "shares": shares / shares.sum(1, keepdims=True),
+        }
+        return waves((samples, *self.shape), 100).astype(np.float32), targets[self.targets]
 
 
 MOMENTUM = {"name": "sgd", "lr": 0.1, "momentum": 0.9}
+WEIGHTS = [0.5, 1, 2, 0, 1, 3, 1, 0.25, 1, 1]
+WEIGHTED = {"name": "cross_entropy", "class_weights": WEIGHTS, "ignore_index": 7}
+GROUPS = [
+    {"match": "*.3.bias", "optimizer": {"name": "adam", "lr": 0.01}},
+    {"match": ["network.3"], "lr": 0.02, "weight_decay": 0.5},
+]
 CASES = {
     "sgd": Case(),
     "momentum": Case(MOMENTUM | {"weight_decay": 0.1}),
@@ -56,7 +69,35 @@ CASES = {
     "step": Case(schedule={"name": "step", "milestone_epochs": [2, 4], "gamma": 0.5}),
     "cosine": Case(schedule={"name": "cosine", "warmup_steps": 3, "min_lr": 0.01}),
     "ignore_index": Case(loss={"name": "cross_entropy", "ignore_index": 7}),
-    "mse": Case(loss={"name": "mse"}),
+    "rmsprop_defaults": Case({"name": "rmsprop"}),
+    "rmsprop": Case(
+        {"name": "rmsprop", "alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1}
+    ),
+    "adagrad_defaults": Case({"name": "adagrad"}),
+    "adagrad": Case(
+        {"name": "adagrad", "lr_decay": 0.1, "initial_accumulator_value": 0.1, "weight_decay": 0.1}
+    ),
+    "lars": Case({"name": "lars", "lr": 0.5, "trust_coefficient": 0.02, "decay": "matrices"}),
+    "lamb": Case({"name": "lamb", "lr": 0.03, "decay": "matrices"}),
+    "muon": Case({"name": "muon", "lr": 0.02}),
+    "muon_like_adamw": Case({"name": "muon", "adjust_lr_fn": "match_rms_adamw", "nesterov": False}),
+    "groups": Case(
+        MOMENTUM | {"weight_decay": 0.1, "decay": "matrices", "groups": GROUPS},
+        {"name": "step", "milestone_epochs": [2], "gamma": 0.5},
+    ),
+    "ema": Case(MOMENTUM, ema=0.8),
+    "linear": Case(schedule={"name": "linear", "warmup_steps": 3, "min_lr": 0.01}),
+    "one_cycle": Case(schedule={"name": "one_cycle", "pct_start": 0.35}),
+    "class_weights": Case(loss=WEIGHTED),
+    "label_smoothing": Case(loss=WEIGHTED | {"label_smoothing": 0.2}),
+    "hinge": Case(loss={"name": "hinge"}),
+    "squared_hinge": Case(loss={"name": "hinge", "p": 2, "margin": 0.5}),
+    "sum": Case(loss={"name": "sum", "terms": [WEIGHTED, {"name": "hinge", "factor": 0.5}]}),
+    "mse": Case(loss={"name": "mse"}, targets="numbers"),
+    "l1": Case(loss={"name": "l1"}, targets="numbers"),
+    "huber": Case(loss={"name": "huber", "delta": 0.5}, targets="numbers"),
+    "binary": Case(loss={"name": "binary_cross_entropy", "pos_weight": WEIGHTS}, targets="flags"),
+    "kl_divergence": Case(loss={"name": "kl_divergence"}, targets="shares"),
     "mlp": Case(MOMENTUM | {"lr": 0.01}, model={"name": "mlp"}, shape=(1, 28, 28)),
     "cnn": Case(MOMENTUM | {"lr": 0.003}, model={"name": "cnn"}, shape=(1, 28, 28)),
 }

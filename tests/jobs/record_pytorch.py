@@ -1,21 +1,74 @@
-"""Writes pytorch_values.json. Run it with a Python that has PyTorch, after changing a case."""
+"""Writes pytorch_values.json. Run it with a Python that has PyTorch and timm, after changing a case.
 
+timm has the LARS and LAMB that PyTorch lacks.
+"""
+
+import fnmatch
+import functools
 import itertools
 import json
 import math
 
 import torch
 from pytorch_cases import BATCH, CASES, STEPS, STEPS_PER_EPOCH, VALUES, digest, waves
+from timm.optim import Lamb, Lars
 from torch import nn
-from torch.optim import lr_scheduler
+from torch.optim import lr_scheduler, swa_utils
 
-OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-LOSSES = {"cross_entropy": nn.CrossEntropyLoss, "mse": nn.MSELoss}
+# PyTorch's Muon orthogonalises in bfloat16 and tutti's in float32, so the rounding is left out.
+torch.Tensor.bfloat16 = torch.Tensor.clone
+
+OPTIMIZERS = {
+    "sgd": torch.optim.SGD,
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "rmsprop": torch.optim.RMSprop,
+    "adagrad": torch.optim.Adagrad,
+    "lars": lambda weights, trust_coefficient, weight_decay=1e-4, **keys: Lars(
+        weights, momentum=0.9, trust_coeff=trust_coefficient, weight_decay=weight_decay, **keys
+    ),
+    "lamb": functools.partial(Lamb, max_grad_norm=None),
+    "muon": torch.optim.Muon,
+}
+
+
+def doubles(numbers):
+    return numbers and torch.tensor(numbers, dtype=torch.float64)
+
+
+LOSSES = {
+    "cross_entropy": lambda class_weights=None, **keys: nn.CrossEntropyLoss(
+        doubles(class_weights), **keys
+    ),
+    "binary_cross_entropy": lambda pos_weight: nn.BCEWithLogitsLoss(pos_weight=doubles(pos_weight)),
+    "hinge": nn.MultiMarginLoss,
+    "kl_divergence": lambda: lambda x, y: nn.KLDivLoss(reduction="batchmean")(x.log_softmax(1), y),
+    "mse": nn.MSELoss,
+    "l1": nn.L1Loss,
+    "huber": nn.HuberLoss,
+    "sum": lambda terms: lambda x, y: sum(
+        term.get("factor", 1) * build(LOSSES, term)(x, y) for term in terms
+    ),
+}
 
 
 def build(kinds, settings, *arguments):
-    options = {key: value for key, value in settings.items() if key != "name"}
-    return kinds[settings["name"]](*arguments, **options)
+    own = {key: settings[key] for key in settings.keys() - {"name", "factor", "decay", "groups"}}
+    return kinds[settings["name"]](*arguments, **own)
+
+
+def build_optimizer(settings, name, weight):
+    """Each parameter gets one of its own."""
+    if weight.dim() < 2 and settings["name"] == "muon":
+        settings = {"name": "adamw", "weight_decay": 0}
+    if weight.dim() < 2 and settings.get("decay") == "matrices":
+        settings = settings | {"weight_decay": 0}
+    for group in settings.get("groups", []):
+        pattern = group["match"] if isinstance(group["match"], str) else group["match"][0] + ".*"
+        if fnmatch.fnmatch(f"network.{name}", pattern):
+            own = {key: value for key, value in group.items() if key != "match"}
+            return build(OPTIMIZERS, group.get("optimizer", settings | own), [weight])
+    return build(OPTIMIZERS, settings, [weight])
 
 
 def build_model(case):
@@ -41,34 +94,48 @@ def build_schedule(settings, optimizer):
     if settings["name"] == "step":
         milestones = [epochs * STEPS_PER_EPOCH for epochs in settings["milestone_epochs"]]
         return lr_scheduler.MultiStepLR(optimizer, milestones, settings["gamma"])
+    if settings["name"] == "one_cycle":
+        peak, rising = optimizer.defaults["lr"], settings["pct_start"]
+        return lr_scheduler.OneCycleLR(
+            optimizer, peak, STEPS, pct_start=rising, cycle_momentum=False
+        )
     if not warmup:
         return lr_scheduler.ConstantLR(optimizer, 1)
     rise = lr_scheduler.LinearLR(optimizer, 1 / warmup, total_iters=warmup - 1)
     if settings["name"] == "constant":
         return rise
-    fall = lr_scheduler.CosineAnnealingLR(optimizer, STEPS - warmup, settings["min_lr"])
+    if settings["name"] == "linear":
+        end = settings["min_lr"] / optimizer.defaults["lr"]
+        fall = lr_scheduler.LinearLR(optimizer, 1, end, STEPS - warmup)
+    else:
+        fall = lr_scheduler.CosineAnnealingLR(optimizer, STEPS - warmup, settings["min_lr"])
     return lr_scheduler.SequentialLR(optimizer, [rise, fall], [warmup])
 
 
 def record(case):
     model = build_model(case)
-    optimizer = build(OPTIMIZERS, case.optimizer, model.parameters())
-    schedule = build_schedule(case.schedule, optimizer)
+    optimizers = [build_optimizer(case.optimizer, *entry) for entry in model.named_parameters()]
+    schedules = [build_schedule(case.schedule, optimizer) for optimizer in optimizers]
+    blend = swa_utils.get_ema_multi_avg_fn(case.ema or 0)
+    average = swa_utils.AveragedModel(model, multi_avg_fn=blend)
     inputs, targets = map(torch.from_numpy, case.data())
     targets = targets.double() if targets.is_floating_point() else targets
     batches = itertools.cycle(zip(inputs.double().split(BATCH), targets.split(BATCH), strict=True))
     values = {"loss": [], "gradient_norm": [], "lr": []}
     for x, y in itertools.islice(batches, STEPS):
-        optimizer.zero_grad()
+        model.zero_grad()
         loss = build(LOSSES, case.loss)(model(x), y)
         loss.backward()
         norm = nn.utils.clip_grad_norm_(model.parameters(), case.clip_norm or math.inf)
         values["loss"].append(loss.item())
         values["gradient_norm"].append(norm.item())
-        values["lr"].append(schedule.get_last_lr()[0])
-        optimizer.step()
-        schedule.step()
-    state = {name: x for name, x in model.state_dict().items() if x.is_floating_point()}
+        values["lr"].append(schedules[0].get_last_lr()[0])
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
+        average.update_parameters(model)
+    result = (average.module if case.ema else model).state_dict()
+    state = {name: x for name, x in result.items() if x.is_floating_point()}
     values["state"] = [digest(state[name].numpy()) for name in sorted(state)]
     return values
 

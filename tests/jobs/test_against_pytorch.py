@@ -8,10 +8,20 @@ from pytorch_cases import BATCH, CASES, STEPS, VALUES, digest
 RECORDED = json.loads(VALUES.read_text())
 
 
-@pytest.mark.parametrize(
-    ("name", "ranks"), [*((name, 1) for name in CASES), ("ignore_index", 3), ("clipping", 2)]
-)
-def test_ten_steps_match(job, name, ranks):
+# Ranks and micro-batches then hold unequal numbers of valid targets.
+SPREAD = [
+    ("ignore_index", 3, ""),
+    ("label_smoothing", 3, "train.accumulate=2"),
+    ("sum", 3, ""),
+    ("sum", 2, "train.accumulate=3"),
+    ("clipping", 2, ""),
+    ("groups", 3, "sync.shard_optimizer=true"),
+    ("ema", 2, ""),
+]
+
+
+@pytest.mark.parametrize(("name", "ranks", "override"), [*((name, 1, "") for name in CASES), *SPREAD])
+def test_ten_steps_match(job, name, ranks, override):
     case = CASES[name]
     job.use_probes()
     job.set_data("train", *case.data())
@@ -21,9 +31,9 @@ def test_ten_steps_match(job, name, ranks):
         "loss": case.loss,
         "optimizer": case.optimizer,
         "schedule": case.schedule,
-        "train": {"steps": STEPS, "batch_size": BATCH, "clip_norm": case.clip_norm},
+        "train": {"steps": STEPS, "batch_size": BATCH, "clip_norm": case.clip_norm, "ema": case.ema},
     }
-    run = job.train(ranks=ranks)
+    run = job.train(*override.split(), ranks=ranks)
 
     # Rounding can tip a ReLU or a maximum in the wide networks, and later steps amplify that.
     tolerance = 1e-3 if name in ("mlp", "cnn") else 1e-5

@@ -139,7 +139,7 @@ Tensors weights_after_run(Setting config, Communicator& hosts, Communicator& dev
   Reporter silence;
   train(run, to_yaml(config), hosts, devices, backend, silence);
   Tensors weights;
-  for (const Variable& variable : run.task.model().state()) weights.push_back(variable.data());
+  for (const Variable& variable : run.task->model().state()) weights.push_back(variable.data());
   return weights;
 }
 

@@ -1,0 +1,19 @@
+# ResNet-50 on ImageNet for 90 epochs, after He et al. (2016). It has not been run to the end.
+# IMAGENET names a folder of arrays: images scaled and cropped to uint8 [N, 256, 256, 3], and int64
+# labels. Crops are of one scale, so expect less than the paper's accuracy, which varies it.
+output: runs/imagenet_resnet50
+model: {name: resnet, depth: 50, outputs: 1000}
+data:
+  train: {format: npy, inputs: "${IMAGENET}/train_x.npy", targets: "${IMAGENET}/train_y.npy"}
+  eval: {format: npy, inputs: "${IMAGENET}/val_x.npy", targets: "${IMAGENET}/val_y.npy"}
+  transforms:
+    - {name: random_crop, size: 224}
+    - horizontal_flip
+    - to_tensor
+    - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+  workers: 4
+optimizer: {name: sgd, lr: 0.1, momentum: 0.9, weight_decay: 1e-4}
+schedule: {name: step, milestone_epochs: [30, 60]}
+train: {epochs: 90, batch_size: 256, precision: bf16}
+eval: {metrics: [accuracy, top_k], monitor: accuracy}
+checkpoint: {every: 30m}

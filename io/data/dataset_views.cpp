@@ -1,0 +1,108 @@
+#include "io/data/dataset_views.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "core/error.h"
+#include "core/philox.h"
+
+namespace tutti {
+namespace {
+
+class Side final : public DatasetView {
+ public:
+  Side(std::shared_ptr<const Dataset> whole, int64_t held_out, Split side)
+      : DatasetView(std::move(whole)), held_out_(held_out), side_(side) {}
+
+  int64_t size() const override {
+    return side_ == Split::evaluation ? held_out_ : source().size() - held_out_;
+  }
+
+ private:
+  int64_t source_index(int64_t sample) const override {
+    if (side_ == Split::evaluation) return held(sample);
+    // Before the i-th sample that is held out lie held(i) - i that are not.
+    const auto passed = std::views::iota(int64_t{0}, held_out_);
+    return sample +
+           (std::ranges::partition_point(passed, [&](int64_t i) { return held(i) - i <= sample; }) -
+            passed.begin());
+  }
+
+  /// Its place within its stretch is random, since labels may repeat with the stretches' period.
+  int64_t held(int64_t i) const {
+    const int64_t total = source().size();
+    if (is_stream()) return total - held_out_ + i;
+    const auto start = [&](int64_t stretch) {
+      return static_cast<int64_t>(static_cast<__int128_t>(total) * stretch / held_out_);
+    };
+    const RandomStream random{0, random_site("data.eval_fraction"), 0};
+    return start(i) + (random.word(i) % (start(i + 1) - start(i)));
+  }
+
+  int64_t held_out_;
+  Split side_;
+};
+
+class Renumbered final : public DatasetView {
+ public:
+  Renumbered(std::shared_ptr<const Dataset> dataset, size_t target,
+             const std::vector<std::string>& names)
+      : DatasetView(std::move(dataset)), target_(target) {
+    const std::vector<std::string> own = std::exchange(field(target).class_names, names);
+    field(target).classes = std::ssize(names);
+    for (const std::string& name : own)
+      numbers_.push_back(std::ranges::find(names, name) - names.begin());
+    for (int64_t sample = 0; sample < source().size(); ++sample) {
+      const int64_t label = own_label(sample);
+      if (numbers_[label] < std::ssize(names)) continue;
+      throw InputError(fmt::format(
+          "{}: the training set has no class '{}'; mend the label, or leave the sample out",
+          source().locate(sample, target), own[label]));
+    }
+  }
+
+  void read(int64_t sample, size_t field, std::byte* out) const override {
+    if (field == target_) {
+      *reinterpret_cast<int64_t*>(out) = numbers_[own_label(sample)];
+    } else {
+      source().read(sample, field, out);
+    }
+  }
+
+ private:
+  int64_t own_label(int64_t sample) const {
+    int64_t label = 0;
+    source().read(sample, target_, reinterpret_cast<std::byte*>(&label));
+    return label;
+  }
+
+  size_t target_;
+  std::vector<int64_t> numbers_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const Setting& fraction,
+                                     Split side) {
+  const int64_t held_out = std::llround(fraction.real() * static_cast<double>(whole->size()));
+  if (held_out == 0 || held_out == whole->size()) {
+    fraction.reject(fmt::format("of {} samples, it leaves none for {}", whole->size(),
+                                held_out == 0 ? "evaluation" : "training"));
+  }
+  return std::make_shared<Side>(std::move(whole), held_out, side);
+}
+
+std::shared_ptr<const Dataset> with_classes(std::shared_ptr<const Dataset> dataset,
+                                            const std::vector<std::string>& names) {
+  const Fields& fields = dataset->fields();
+  const auto named =
+      std::ranges::find_if(fields, [](const Field& field) { return !field.class_names.empty(); });
+  if (names.empty() || named == fields.end() || named->class_names == names) return dataset;
+  const size_t target = named - fields.begin();
+  return std::make_shared<Renumbered>(std::move(dataset), target, names);
+}
+
+}  // namespace tutti

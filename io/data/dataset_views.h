@@ -1,0 +1,54 @@
+#pragma once
+
+// Datasets that show another in a different way.
+
+#include <memory>
+
+#include "io/data/dataset.h"
+
+namespace tutti {
+
+/// Passes every call on. A view overrides what it changes.
+class DatasetView : public Dataset {
+ public:
+  explicit DatasetView(std::shared_ptr<const Dataset> source)
+      : fields_(source->fields()), source_(std::move(source)) {}
+
+  int64_t size() const override { return source_->size(); }
+  const Fields& fields() const override { return fields_; }
+  void read(int64_t sample, size_t field, std::byte* out) const override {
+    source_->read(source_index(sample), field, out);
+  }
+  int64_t padded_length(int64_t sample) const override {
+    return source_->padded_length(source_index(sample));
+  }
+  bool is_stream() const override { return source_->is_stream(); }
+  std::string fingerprint() const override { return source_->fingerprint(); }
+  std::string locate(int64_t sample, size_t field) const override {
+    return source_->locate(source_index(sample), field);
+  }
+
+ protected:
+  virtual int64_t source_index(int64_t sample) const { return sample; }
+  const Dataset& source() const { return *source_; }
+  Field& field(size_t index) { return fields_.at(index); }
+
+ private:
+  Fields fields_;
+  std::shared_ptr<const Dataset> source_;
+};
+
+enum class Split : bool { training, evaluation };
+
+/// One side of a split that sets `fraction` of the samples aside for evaluation: the end of a
+/// stream, or else one from each of as many even stretches. It depends on their number alone, not
+/// on the seed, and each side keeps its order.
+std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const Setting& fraction,
+                                     Split side);
+
+/// A dataset whose named classes are numbered as in `names`, which may hold more. Throws an
+/// `InputError` at the first sample of a class that is not among them.
+std::shared_ptr<const Dataset> with_classes(std::shared_ptr<const Dataset> dataset,
+                                            const std::vector<std::string>& names);
+
+}  // namespace tutti

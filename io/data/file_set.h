@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "core/options/option.h"
+#include "io/file.h"
+
+namespace tutti {
+
+struct MappedFile {
+  std::filesystem::path path;
+  SharedBytes bytes;
+};
+
+/// Declares the key `path`: a file, a shell pattern, or a list of those.
+Option file_set_option();
+
+/// The files that such a key names, in its order, with those of one pattern in byte order. Rejects
+/// the key if a pattern matches no file, or a file cannot be read.
+std::vector<MappedFile> map_files(const Setting& paths);
+
+/// A hash of an outline and the contents. Of a large content it sees evenly spaced stretches only.
+uint64_t probe_checksum(std::string_view outline, const std::vector<std::string_view>& contents);
+
+}  // namespace tutti

@@ -1,0 +1,46 @@
+#include "io/png.h"
+
+#include <fmt/core.h>
+#include <png.h>
+
+#include <cmath>
+
+#include "core/error.h"
+#include "core/ops.h"
+
+namespace tutti {
+namespace {
+
+/// uint8 [height, width, channels], with a grey line around each image.
+Tensor as_grid(const Tensor& images) {
+  const int64_t count = images.size(0);
+  const auto columns = static_cast<int64_t>(std::ceil(std::sqrt(count)));
+  const int64_t rows = ceil_div(count, columns);
+  Tensor cells = slice(images, 1, 0, images.size(1) == 3 ? 3 : 1);
+  cells = pad(where(is_finite(cells), clamp(cells, 0, 1), 0), 0, 0, (rows * columns) - count);
+  for (const int axis : {2, 3}) cells = pad(cells, axis, 1, 1, 0.5);
+  const int64_t channels = cells.size(1);
+  const int64_t height = cells.size(2);
+  const Tensor grid =
+      permute(reshape(cells, {rows, columns, channels, height, -1}), {0, 3, 1, 4, 2});
+  return cast(round(reshape(grid, {rows * height, -1, channels}) * 255), DType::uint8)
+      .to(cpu_backend());
+}
+
+}  // namespace
+
+std::string image_grid_png(const Tensor& images) {
+  const Tensor pixels = as_grid(images.to(cpu_backend()));
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(pixels.size(1)),
+                  .height = static_cast<png_uint_32>(pixels.size(0)),
+                  .format = pixels.size(2) == 3 ? PNG_FORMAT_RGB : PNG_FORMAT_GRAY};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0, nullptr) == 0)
+    throw Error(fmt::format("cannot encode a PNG: {}", image.message));
+  bytes.resize(size);
+  return bytes;
+}
+
+}  // namespace tutti

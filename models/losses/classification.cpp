@@ -1,0 +1,194 @@
+#include <fmt/core.h>
+
+#include "core/context.h"
+#include "core/ops.h"
+#include "models/losses/pair_loss.h"
+
+namespace tutti {
+namespace {
+
+/// bool [rows, classes]
+Tensor is_label(const Classification& rows) {
+  return equal(iota(rows.logits.size(1)), unsqueeze(rows.labels, 1));
+}
+
+/// float32 [count], from a list with one number for each class.
+Tensor per_class(const Setting& list, int64_t count) {
+  const std::vector<double> numbers = list.reals();
+  if (std::ssize(numbers) != count) {
+    refuse("loss",
+           fmt::format("'{}' has {} numbers for {} classes", list.name(), numbers.size(), count));
+  }
+  return Tensor::from({count}, std::vector<float>(numbers.begin(), numbers.end()));
+}
+
+class CrossEntropy final : public PairLoss {
+ public:
+  explicit CrossEntropy(const Setting& settings) : PairLoss(settings) {}
+
+  std::optional<Classification> classification(const Prediction& prediction) const override {
+    return as_classes(pick(prediction));
+  }
+
+ private:
+  WeightedSum compare(const Pair& pair) const override {
+    const Classification rows = as_classes(pair);
+    const int64_t classes = rows.logits.size(1);
+    const Setting& listed = settings()["class_weights"];
+    const Tensor class_weights = listed.is_null() ? Tensor() : per_class(listed, classes);
+    const Tensor nll = cross_entropy(rows.logits, rows.labels);
+    const WeightedSum own = weighted(
+        nll, listed.is_null() ? rows.weights : rows.weights * take(class_weights, 0, rows.labels));
+
+    const double smoothing = settings()["label_smoothing"].real();
+    if (smoothing == 0) return own;
+    const Tensor surprises = -log_softmax(rows.logits, 1);
+    const Tensor uniform = mean(listed.is_null() ? surprises : surprises * class_weights, {1});
+    return {(own.sum * (1 - smoothing)) + (weighted(uniform, rows.weights).sum * smoothing),
+            own.weight};
+  }
+};
+
+class BinaryCrossEntropy final : public PairLoss {
+ public:
+  explicit BinaryCrossEntropy(const Setting& settings) : PairLoss(settings) {}
+
+  std::optional<Classification> classification(const Prediction& prediction) const override {
+    Pair pair = pick(prediction);
+    if (!settings()["from_logits"].flag()) pair.output = pair.output - 0.5;
+    return as_yes_or_no(pair);
+  }
+
+ private:
+  WeightedSum compare(const Pair& pair) const override {
+    const auto [x, targets, weights] = as_numbers(pair);
+    // The bound is float32's least normal number, so that a sure mistake costs a finite amount.
+    const auto surprise = [](const Tensor& p) { return -log(maximum(p, 1.2e-38)); };
+    const bool from_logits = settings()["from_logits"].flag();
+    const Tensor if_yes = from_logits ? softplus(-x) : surprise(x);
+    const Tensor if_no = from_logits ? softplus(x) : surprise(1 - x);
+    const Setting& given = settings()["pos_weight"];
+    const Tensor pull = given.kind() == Setting::Kind::list ? targets * per_class(given, x.size(-1))
+                                                            : targets * given.real();
+    return weighted((pull * if_yes) + ((1 - targets) * if_no), weights);
+  }
+};
+
+/// A loss that takes a lone output for a yes or no, and several for classes.
+class BinaryOrMulticlass : public PairLoss {
+ public:
+  std::optional<Classification> classification(const Prediction& prediction) const override {
+    return rows_of(pick(prediction));
+  }
+
+ protected:
+  explicit BinaryOrMulticlass(const Setting& settings) : PairLoss(settings) {}
+
+  bool is_binary(const Pair& pair) const {
+    return pair.output.rank() == 1 || classes_last(pair.output).size(-1) == 1;
+  }
+  Classification rows_of(const Pair& pair) const {
+    return is_binary(pair) ? as_yes_or_no(pair) : as_classes(pair);
+  }
+};
+
+class Hinge final : public BinaryOrMulticlass {
+ public:
+  explicit Hinge(const Setting& settings) : BinaryOrMulticlass(settings) {}
+
+ private:
+  WeightedSum compare(const Pair& pair) const override {
+    const Classification rows = rows_of(pair);
+    const Tensor own = gather(rows.logits, 1, unsqueeze(rows.labels, 1));
+    Tensor shortfalls =
+        where(is_label(rows), 0, relu(rows.logits - own + settings()["margin"].real()));
+    if (settings()["p"].integer() == 2) shortfalls = square(shortfalls);
+    return weighted(is_binary(pair) ? sum(shortfalls, {1}) : mean(shortfalls, {1}), rows.weights);
+  }
+};
+
+/// It is taken for each sample alone, so that it does not depend on how the batch is cut.
+class Dice final : public BinaryOrMulticlass {
+ public:
+  explicit Dice(const Setting& settings) : BinaryOrMulticlass(settings) {}
+
+ private:
+  WeightedSum compare(const Pair& pair) const override {
+    const Classification rows = rows_of(pair);
+    const int64_t samples = pair.weights.size(0);
+    const int64_t places = samples == 0 ? 0 : rows.labels.count() / samples;
+    const Tensor counts = unsqueeze(rows.weights > 0, 1);
+    const auto totals = [&](const Tensor& x) {
+      const Tensor each = sum(reshape(where(counts, x, 0), {samples, places, x.size(1)}), {1});
+      return is_binary(pair) ? slice(each, 1, 1, 2) : each;
+    };
+    const Tensor predicted = softmax(rows.logits, 1);
+    const Tensor actual = cast(is_label(rows), DType::float32);
+    const double smooth = settings()["smooth"].real();
+    const Tensor overlap =
+        ((2 * totals(predicted * actual)) + smooth) / (totals(predicted + actual) + smooth);
+    return weighted(1 - mean(overlap, {1}), pair.weights);
+  }
+};
+
+class KlDivergence final : public PairLoss {
+ public:
+  explicit KlDivergence(const Setting& settings) : PairLoss(settings) {}
+
+ private:
+  WeightedSum compare(const Pair& pair) const override {
+    const Regression numbers = as_numbers(pair);
+    const Tensor predicted = log_softmax(classes_last(numbers.outputs));
+    const Tensor actual = classes_last(numbers.targets);
+    const Tensor terms = sum(where(equal(actual, 0), 0, actual * (log(actual) - predicted)), {-1});
+    return weighted(terms, spread(pair.weights, terms.shape()));
+  }
+};
+
+template <typename Kind>
+std::unique_ptr<Loss> make(const Setting& settings) {
+  return std::make_unique<Kind>(settings);
+}
+
+}  // namespace
+
+void add_classification_losses(Registry<Loss>& registry) {
+  using namespace option;  // Every line here is a declaration.
+  registry.add(
+      {"cross_entropy", "Softmax and negative log-likelihood, against class numbers.",
+       PairLoss::options(
+           {ignore_index_option(), class_axis_option(),
+            real("label_smoothing", "Share of each target that is spread over all classes.")
+                .defaults_to(0)
+                .at_least(0)
+                .at_most(1),
+            list("class_weights", "How much a target of each class counts.", real().at_least(0))
+                .defaults_to(nullptr)})},
+      make<CrossEntropy>);
+  registry.add(
+      {"binary_cross_entropy", "Each output against a target from 0 to 1.",
+       PairLoss::options(
+           {flag("from_logits", "Applies the sigmoid. Otherwise the outputs are probabilities.")
+                .defaults_to(true),
+            either("pos_weight", "How much a yes counts: one number, or one for each output.",
+                   {real().at_least(0), list({}, {}, real().at_least(0))})
+                .defaults_to(1)})},
+      make<BinaryCrossEntropy>);
+  registry.add(
+      {"hinge", "PyTorch's `MultiMarginLoss` on class numbers; for one output, an SVM's hinge.",
+       PairLoss::options({ignore_index_option(), class_axis_option(),
+                          real("margin", "The lead that costs nothing.").defaults_to(1).at_least(0),
+                          integer("p", "The power.").defaults_to(1).at_least(1).at_most(2)})},
+      make<Hinge>);
+  registry.add(
+      {"dice", "One less the soft Dice overlap, as a mean over samples and classes.",
+       PairLoss::options(
+           {ignore_index_option(), class_axis_option(),
+            real("smooth", "Added above and below the fraction.").defaults_to(1).above(0)})},
+      make<Dice>);
+  registry.add({"kl_divergence", "From target probabilities to the softmax of the outputs.",
+                PairLoss::options({class_axis_option()})},
+               make<KlDivergence>);
+}
+
+}  // namespace tutti

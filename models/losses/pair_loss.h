@@ -1,0 +1,54 @@
+#pragma once
+
+#include "models/loss.h"
+
+namespace tutti {
+
+/// A loss between one output and one target, which its keys `output` and `target` pick, times its
+/// key `factor`.
+class PairLoss : public Loss {
+ public:
+  LossTerms compute(const Prediction& prediction) const final;
+  /// Those keys, after the loss's own.
+  static Options options(Options own = {});
+
+ protected:
+  struct Pair {
+    Tensor output;  ///< float32
+    Tensor target;
+    Tensor weights;  ///< Of the samples.
+    size_t target_index;
+  };
+
+  explicit PairLoss(Setting settings) : settings_(std::move(settings)) {}
+
+  virtual WeightedSum compare(const Pair& pair) const = 0;
+
+  const Setting& settings() const { return settings_; }
+  Pair pick(const Prediction& prediction) const;
+  /// For an output and a target of one shape.
+  Regression as_numbers(const Pair& pair) const;
+  /// The output with its classes on the last axis, as the key `class_axis` says.
+  Tensor classes_last(const Tensor& output) const;
+  /// For a target of class numbers, of which the key `ignore_index` names one that does not count.
+  Classification as_classes(const Pair& pair) const;
+  /// For outputs that are each the logit of a yes, which a target above one half stands for.
+  Classification as_yes_or_no(const Pair& pair) const;
+
+ private:
+  Setting settings_;
+};
+
+Option class_axis_option();
+Option ignore_index_option();
+
+/// The place of the tensor that a key names, or of the only one if the key is null.
+size_t pick_named(const Setting& key, const std::vector<std::string>& names, size_t count);
+
+/// Each sample's weight, for each of its elements.
+Tensor spread(const Tensor& weights, const Shape& shape);
+
+void add_classification_losses(Registry<Loss>& registry);
+void add_regression_losses(Registry<Loss>& registry);
+
+}  // namespace tutti

@@ -1,0 +1,150 @@
+"""Metrics against NumPy on the exported model, and what follows from watching one."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+
+def softmax(logits, axis=-1):
+    powers = np.exp(logits - logits.max(axis, keepdims=True), dtype=np.float64)
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_metrics_of_classes(job, ranks):
+    inputs, labels = job.samples(50, seed=1)
+    labels[::7] = -100
+    job.set_data("eval", inputs, labels)
+    job.config["model"]["outputs"] = 5
+    job.config["loss"] = {"name": "cross_entropy", "label_smoothing": 0.3}
+    job.config["eval"] = {"metrics": [{"name": "top_k", "k": 2}, "perplexity", "mean_iou"]}
+    run = job.train("train.steps=2", ranks=ranks)
+
+    logits, labels = run.predict(inputs)[labels >= 0], labels[labels >= 0]
+    guesses = logits.argmax(1)
+    overlaps = [
+        np.sum((guesses == c) & (labels == c)) / np.sum((guesses == c) | (labels == c))
+        for c in np.union1d(guesses, labels)
+    ]
+    result = run.summary()["eval"]
+    best_two = np.argsort(-logits)[:, :2]
+    assert result["top_2_accuracy"] == pytest.approx((best_two == labels[:, None]).any(1).mean())
+    surprise = -np.log(softmax(logits)[np.arange(len(labels)), labels]).mean()
+    assert result["perplexity"] == pytest.approx(np.exp(surprise), rel=1e-5)
+    assert result["mean_iou"] == pytest.approx(np.mean(overlaps))
+
+
+def test_metrics_of_numbers(job):
+    inputs, _ = job.samples(37)
+    for split in ("train", "eval"):
+        job.set_data(split, inputs, inputs[:, :3])
+    run = job.train("loss=huber", "eval.metrics=[mae, rmse]", ranks=2)
+    errors = run.predict(inputs) - inputs[:, :3]
+    assert run.summary()["eval"]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
+    assert run.summary()["eval"]["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["binary_cross_entropy", "hinge"])
+def test_one_output_says_yes_or_no(job, loss):
+    inputs, labels = job.samples(64)
+    for split in ("train", "eval"):
+        job.set_data(split, inputs, labels == 0)
+    run = job.train(f"loss={loss}", "model.outputs=1")
+    margins = run.predict(inputs)[:, 0] * np.where(labels == 0, 1, -1)
+    terms = np.maximum(0, 1 - margins) if loss == "hinge" else np.log1p(np.exp(-margins))
+    assert run.summary()["eval"]["loss"] == pytest.approx(terms.mean(), rel=1e-5)
+    assert run.summary()["eval"]["accuracy"] == pytest.approx((margins > 0).mean())
+
+
+def test_dice_and_cross_entropy_on_masks_with_unequal_holes(job):
+    random = np.random.default_rng(0)
+    images = random.normal(size=(9, 1, 4, 4)).astype(np.float32)
+    masks = random.integers(3, size=(9, 4, 4))
+    masks[random.random(masks.shape) < np.linspace(0, 1, 9)[:, None, None]] = -100
+    for split in ("train", "eval"):
+        job.set_data(split, images, masks)
+    job.config["model"] = {"name": "unet", "channels": [4], "batch_norm": False, "outputs": 3}
+    terms = [{"name": name, "class_axis": 1} for name in ("cross_entropy", "dice")]
+    job.config["loss"] = {"name": "sum", "terms": terms}
+    run = job.train("train.accumulate=2", ranks=3)
+    run.assert_same_weights(job.train(output="alone"), 1e-6)
+
+    valid = (masks >= 0)[:, None]
+    predicted = softmax(run.predict(images), 1) * valid
+    actual = masks[:, None] == np.arange(3)[:, None, None]
+    dice = (2 * (predicted * actual).sum((2, 3)) + 1) / ((predicted + actual).sum((2, 3)) + 1)
+    expected = -np.log(predicted[actual]).mean() + 1 - dice.mean()
+    assert run.summary()["eval"]["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def overfit(job):
+    """Half the evaluation labels are wrong, so its loss falls for a few steps and then rises."""
+    inputs, labels = job.samples(40, seed=1)
+    labels[20:] = (labels[20:] + 1) % 3
+    job.set_data("eval", inputs, labels)
+    job.config["optimizer"] = {"name": "sgd", "lr": 0.05}
+    job.config["train"] = {"steps": 60, "batch_size": 16}
+    job.config["eval"] = {"every": 2}
+    return inputs, labels
+
+
+def test_early_stopping_is_one_decision_and_exports_the_best(job):
+    # With two ranks, one evaluates mostly right labels and the other mostly wrong ones.
+    inputs, labels = overfit(job)
+    job.config["train"]["batch_size"] = 40
+    job.config["eval"]["patience"] = 3
+    job.config["checkpoint"] = {"export": "best", "keep": 1}
+    run = job.train(ranks=2)
+
+    losses, steps = run.metrics("loss", "eval"), run.metrics("step", "eval")
+    best = int(np.argmin(losses))
+    assert 0 < best == len(losses) - 4
+    summary = run.summary()
+    assert (summary["stopped_early"], summary["steps"]) == (True, steps[-1])
+    assert (summary["best"]["step"], summary["best"]["loss"]) == (steps[best], losses[best])
+    surprise = -np.log(softmax(run.predict(inputs))[np.arange(40), labels]).mean()
+    assert surprise == pytest.approx(losses[best], rel=1e-5)
+    assert json.loads(job.tutti("eval", "run").stdout)["loss"] == pytest.approx(losses[best])
+    job.tutti("export", "run", "-o", "again.onnx")
+    assert onnx.load(job.folder / "again.onnx") == onnx.load(run.path / "model.onnx")
+
+    assert "raise eval.patience" in job.train(ranks=2).log
+    longer = job.train("eval.patience=5", ranks=2).summary()
+    assert (longer["steps"], longer["best"]) == (steps[-1] + 4, summary["best"])
+
+
+def test_plateaus_lower_the_rate_and_survive_a_resume(job):
+    overfit(job)
+    job.config["schedule"] = {"name": "plateau", "patience": 1, "factor": 0.5, "min_lr": 0.004}
+    job.config["train"]["ema"] = 0.5
+    run = job.train(ranks=2)
+
+    rates, rate, best, waits = [], 0.05, np.inf, 0
+    for loss in run.metrics("loss", "eval"):
+        rates += [max(rate, 0.004)] * 2
+        best, waits = (loss, 0) if loss < best * (1 - 1e-4) else (best, waits + 1)
+        if waits > 1:
+            rate, waits = rate / 2, 0
+    assert run.metrics("lr") == pytest.approx(rates)
+    assert len(set(rates)) == 5
+
+    job.train("train.steps=22", ranks=2, output="resumed")
+    job.train(ranks=2, output="resumed").assert_same_weights(run)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["eval.monitor=acc"], "evaluation gives accuracy, loss, but no 'acc'"),
+        (["eval.metrics=[rmse]"], "rmse needs a loss on numbers"),
+        (["data.eval=null", "eval.patience=1"], "set data.eval or data.eval_fraction"),
+        (["optimizer.groups=[{match: head, lr: 1}]"], "'head' matches no parameter"),
+        (["optimizer=lamb", "sync.shard_optimizer=true"], "lamb needs each weight whole"),
+        (["loss.class_weights=[1, 2]"], "has 2 numbers for 3 classes"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(job, overrides, message):
+    overfit(job)
+    assert message in job.train(*overrides, status=2).log

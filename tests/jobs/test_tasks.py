@@ -1,0 +1,169 @@
+"""Tasks that are more than one loss go through the same loop, checkpoints and synchronisation."""
+
+import struct
+import zlib
+
+import numpy as np
+import onnxruntime
+import pytest
+
+
+def use_text(job, text, length=4):
+    (job.folder / "text.txt").write_bytes(text)
+    job.config["data"] = {"train": {"format": "text", "path": "text.txt", "sequence_length": length}}
+    job.config["model"] = {"name": "lstm", "width": 8, "depth": 2}
+    job.config["optimizer"] = {"name": "adam", "lr": 0.01}
+    job.config["task"] = {"name": "language_model", "carry_state": True, "sample_length": 0}
+    job.config["train"] = {"steps": 12, "batch_size": 5}
+
+
+def test_carried_state_makes_the_steps_of_an_epoch_one_long_sequence(job):
+    text = np.random.default_rng(0).integers(256, size=5 * 3 * 4 + 3, dtype=np.uint8)
+    use_text(job, text.tobytes())
+    run = job.train("optimizer.lr=0", "train.steps=6", "train.accumulate=2", ranks=2)
+
+    inputs, targets = (text[first : first + 60].astype(np.int64).reshape(5, 12) for first in (0, 1))
+    logits = run.predict(inputs).astype(np.float64)
+    own = np.take_along_axis(logits, targets[..., None], 2)[..., 0]
+    losses = (np.log(np.exp(logits).sum(2)) - own).reshape(5, 3, 4).mean((0, 2))
+    assert run.metrics("loss") == pytest.approx([*losses, *losses], rel=1e-6)
+
+
+def test_carried_state_resumes_on_any_number_of_ranks(job):
+    use_text(job, bytes(range(200)))
+    whole = job.train(ranks=2)
+    job.train("train.steps=5", ranks=2, output="same")
+    job.train(ranks=2, output="same").assert_same_weights(whole)
+    job.train("train.steps=5", ranks=3, output="other")
+    job.train("train.accumulate=2", output="other").assert_same_weights(whole, 1e-5)
+
+
+@pytest.mark.parametrize("model", ["{name: lstm, width: 32}", "{name: gpt2, width: 32, heads: 2}"])
+def test_a_language_model_writes_what_it_has_learnt(job, model):
+    use_text(job, b"tutti plays. " * 50, length=8)
+    job.config["task"] = {"name": "language_model", "prompt": "tutti", "temperature": 0}
+    overrides = ["model.depth=1", "task.sample_length=20", "train.steps=300", "eval.every=150"]
+    run = job.train(f"model={model}", *overrides)
+    samples = sorted((run.path / "samples").iterdir())
+    assert [path.name for path in samples] == ["step-000150.txt", "step-000300.txt"]
+    assert samples[1].read_text() == "tutti plays. tutti plays."
+
+
+def use_images(job, model):
+    """Each image has a bright left half and a dark right one."""
+    images = np.random.default_rng(0).uniform(0, 0.2, size=(40, 1, 8, 8)).astype(np.float32)
+    images[..., :4] += 0.8
+    np.save(job.folder / "images.npy", images)
+    job.config["data"] = {"train": {"format": "npy", "inputs": "images.npy"}, "eval_fraction": 0.2}
+    job.config["model"] = model
+    job.config["optimizer"] = {"name": "adam", "lr": 0.005, "betas": [0.5, 0.999]}
+    job.config["train"] = {"steps": 6, "batch_size": 16}
+    job.config["eval"] = {"every": 1000}
+
+
+def read_grey_png(path):
+    data = path.read_bytes()
+    assert data[:8] == b"\x89PNG\r\n\x1a\n"
+    width, height, depth, colour = struct.unpack(">IIBB", data[16:26])
+    assert (depth, colour) == (8, 0)
+    stream = zlib.decompressobj().decompress(data[data.index(b"IDAT") + 4 :])
+    pixels = np.zeros((height + 1, width + 1), int)
+    for y, (kind, *row) in enumerate(np.frombuffer(stream, np.uint8).reshape(height, -1), 1):
+        for x, value in enumerate(row, 1):
+            near = left, up, corner = pixels[y, x - 1], pixels[y - 1, x], pixels[y - 1, x - 1]
+            paeth = near[np.argmin(np.abs(left + up - corner - np.array(near)))]
+            pixels[y, x] = (int(value) + [0, left, up, (left + up) // 2, paeth][kind]) % 256
+    return pixels[1:, 1:] / 255
+
+
+GAN = {"name": "dcgan", "latent": 4, "width": 8}
+VAE = {"name": "vae", "latent": 2, "channels": [4], "hidden": [8]}
+
+
+@pytest.mark.parametrize("model", [GAN, VAE], ids=["gan", "vae"])
+def test_samples_come_to_look_like_the_data(job, model):
+    use_images(job, model)
+    run = job.train("train.steps=300", "log.every=100")
+    cells = read_grey_png(run.path / "samples/step-000300.png").reshape(8, 10, 8, 10)[:, 1:9, :, 1:9]
+    assert cells[..., :4].mean() > 0.75
+    assert cells[..., 4:].mean() < 0.25
+
+    session = onnxruntime.InferenceSession(run.path / "model.onnx")
+    (source,) = session.get_inputs()
+    for count in (3, 7):
+        given = np.random.default_rng(1).normal(size=(count, 4)).astype(np.float32)
+        given = given if model is GAN else np.load(job.folder / "images.npy")[:count]
+        images = session.run(["output"], {source.name: given})[0]
+        assert images.shape == (count, 1, 8, 8)
+        assert images[..., :4].mean() - images[..., 4:].mean() > 0.5
+
+
+@pytest.mark.parametrize("model", [GAN, VAE], ids=["gan", "vae"])
+def test_noise_does_not_depend_on_the_ranks(job, model):
+    use_images(job, model)
+    job.config["sync"] = {"batch_norm": True}
+    job.config["optimizer"] = {"name": "sgd", "lr": 0.01}
+    alone, three = job.train(output="alone"), job.train(ranks=3)
+    three.assert_same_weights(alone, 1e-5)
+    assert three.summary()["eval"] == pytest.approx(alone.summary()["eval"], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "train.accumulate=2",
+        "train.precision=fp16",
+        "sync.shard_optimizer=true",
+        "sync={mode: local, period: 2, compression: powersgd}",
+    ],
+)
+def test_a_gan_resumes_bit_for_bit(job, override):
+    use_images(job, GAN)
+    job.config["train"]["ema"] = 0.9
+    whole = job.train(override, ranks=2)
+    job.train(override, "train.steps=3", ranks=2, output="resumed")
+    job.train(override, ranks=2, output="resumed").assert_same_weights(whole)
+
+
+def test_each_adversary_follows_its_own_loss_and_rate(job):
+    use_images(job, GAN)
+    job.config["optimizer"]["groups"] = [{"match": "generator", "lr": 0}]
+    job.config["checkpoint"] = {"every": 1, "keep": 100}
+    run = job.train("train.steps=20")
+    first, last = run.tensors(step=1), run.tensors()
+    for name in filter(lambda name: name.endswith("weight"), first):
+        assert np.array_equal(first[name], last[name]) == name.startswith("generator"), name
+    # A discriminator that starts with no idea learns, and then a fixed generator cannot fool it.
+    assert run.metrics("discriminator_loss")[0] == pytest.approx(2 * np.log(2), abs=0.05)
+    assert run.metrics("discriminator_loss")[-1] < 1.2
+    assert run.metrics("generator_loss")[-1] > run.metrics("generator_loss")[0]
+
+
+def test_tasks_refuse_what_does_not_fit(job):
+    assert "a model of its kind, such as dcgan" in job.train("task=gan", status=2).log
+    use_text(job, bytes(range(200)))
+    assert "no recurrent state" in job.train("model={name: gpt2, heads: 2}", status=2).log
+    log = job.train("model.vocabulary=100", status=2).log
+    assert "text.txt, sample 25 (from token 100 on): the token 100 is outside" in log
+    use_images(job, GAN)
+    del job.config["task"]
+    assert "no normalize" in job.train(
+        "data.transforms=[{name: normalize, mean: 0.5, std: 0.5}]", status=2
+    ).log
+
+
+def test_length_buckets_share_weights_and_ignore_their_padding(job):
+    random = np.random.default_rng(0)
+    texts = ["".join(random.choice(list("abc"), random.integers(1, 30))) for _ in range(61)]
+    lines = [f"{'yes' if 'aa' in text else 'no'}\t{text}\n" for text in texts]
+    (job.folder / "lines.tsv").write_text("".join(lines))
+    job.config["data"] = {"train": {"format": "lines", "path": "lines.tsv", "buckets": [8, 16, 32]}}
+    job.config["data"]["eval"] = job.config["data"]["train"] | {"buckets": [4, 32]}
+    job.config["model"] = {"name": "text_cnn", "width": 4, "filters": 3, "outputs": 2}
+    run = job.train("train.accumulate=2", ranks=3)
+    run.assert_same_weights(job.train(output="alone"), 1e-5)
+
+    logits = np.concatenate([run.predict(np.array([list(text.encode())])) for text in texts])
+    own = logits[np.arange(61), [int("aa" in text) for text in texts]]
+    expected = np.mean(np.log(np.exp(logits).sum(1)) - own)
+    assert run.summary()["eval"]["loss"] == pytest.approx(expected, rel=1e-5)

@@ -1,0 +1,188 @@
+#include "train/descent.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "autograd/grad.h"
+#include "core/compile/lower_precision.h"
+#include "core/ops.h"
+#include "dist/collectives.h"
+
+namespace tutti {
+namespace {
+
+const TensorType kNumberType{DType::float32, {}};
+
+Tensors values_of(const Variables& variables) { return {variables.begin(), variables.end()}; }
+
+std::optional<DType> narrow_type(const Setting& precision) {
+  if (precision.is("bf16")) return DType::bfloat16;
+  return precision.is("fp16") ? std::optional(DType::float16) : std::nullopt;
+}
+
+}  // namespace
+
+Descent::Descent(const Job& job, size_t objective, const SyncPlan& plan, const Topology& topology,
+                 const CarriedState& carried, Backend& backend)
+    : job_(job),
+      objective_(objective),
+      plan_(plan),
+      carried_(carried),
+      narrow_type_(narrow_type(job.config["train"]["precision"])),
+      buffers_(carried.variables()) {
+  Objective own = job.task->objectives().at(objective);
+  std::erase_if(own.parameters, std::mem_fn(&Variable::is_frozen));
+  survey(own.parameters, topology.world().size(), backend);
+  if (job.share(0, 1).micro_batches > 1) create_accumulators(backend);
+
+  const std::string prefix = own.name.empty() ? "" : own.name + ".";
+  const Setting& clip_norm = job.config["train"]["clip_norm"];
+  updater_.emplace(parameters_, prefix, job.groups,
+                   clip_norm.is_null() ? std::nullopt : std::optional(clip_norm.real()), plan,
+                   topology, backend);
+  if (narrow_type_ != DType::float16) return;
+  loss_scale_.emplace(prefix, job.sampler.batch_size(0), backend);
+  for (const Variable& variable : loss_scale_->state())
+    variable.set_sharing(plan.fragments ? Sharing::per_replica : Sharing::replicated);
+}
+
+// Every rank traces the same shape here, so all agree on the buckets whatever their own slices.
+void Descent::survey(const Variables& candidates, int ranks, Backend& backend) {
+  Trace trace;
+  const TrainingMode training;
+  const RandomKey key(0);
+  Tensors arguments;
+  for (const TensorType& type : job_.task->argument_types(job_.micro_batch_size(ranks)))
+    arguments.push_back(trace.input(type));
+  const LossTerms terms = job_.task->assess(objective_, arguments).loss;
+  Tensors sums;
+  for (const WeightedSum& term : terms) sums.push_back(term.sum);
+  const Tensors gradients = grad(sum(stack(sums)), values_of(candidates));
+
+  // A tied weight is ready only after its last use, so order by final writer.
+  std::multimap<int, Variable> by_writer;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (gradients[i].defined()) {
+      by_writer.emplace(trace.graph().viewed(trace.value(gradients[i])).node, candidates[i]);
+    } else {
+      unreached_.push_back(candidates[i]);
+    }
+  }
+  for (const auto& [writer, parameter] : by_writer) parameters_.push_back(parameter);
+  std::ranges::copy_if(job_.task->model().buffers(), std::back_inserter(buffers_),
+                       [&](const Variable& buffer) { return trace.has_written(buffer); });
+  uses_batch_statistics_ = std::ranges::any_of(trace.graph().nodes, [&](const Node& node) {
+    return is<op::BatchNorm>(node.op) && !is_stored(trace.graph().producer(node.inputs[3]).op);
+  });
+  if (terms.size() > 1)
+    term_weights_ = Variable("loss.weights", {DType::float32, {std::ssize(terms) + 1}}, backend);
+}
+
+void Descent::create_accumulators(Backend& backend) {
+  for (const Variable& parameter : parameters_)
+    sums_.emplace_back(parameter.name() + ".sum", parameter.type(), backend);
+  for (const char* name : {"loss.sum", "loss.weight"})
+    sums_.emplace_back(name, kNumberType, backend);
+  for (const Variable& buffer : buffers_)
+    buffers_before_.emplace_back(buffer.name() + ".before", buffer.type(), backend);
+}
+
+SavedStates Descent::state() const {
+  SavedStates states = updater_->state();
+  if (loss_scale_) {
+    for (const Variable& variable : loss_scale_->state()) states.push_back({variable});
+  }
+  return states;
+}
+
+Tensor Descent::loss_scale() const {
+  return loss_scale_ ? loss_scale_->value() : ones(kNumberType);
+}
+
+// No weight depends on the model, so the compiler drops its forward pass.
+void Descent::trace_weighing(const Tensors& arguments, Phase phase, bool is_last) const {
+  Tensor total = where(Feed::controls(arguments).is_first, 0, term_weights_);
+  if (arguments[0].size(0) > 0) {
+    const RandomKey key(0);
+    Tensors weights;
+    for (const WeightedSum& term : job_.task->assess(objective_, arguments).loss)
+      weights.push_back(term.weight);
+    weights.push_back(sum(arguments[job_.task->fields().size()]));
+    total = total + stack(weights);
+  }
+  term_weights_.assign(is_last ? all_reduce(scope(phase), total).wait() : total);
+}
+
+/// The terms as one, whose weight is that of the samples.
+WeightedSum Descent::joined(const LossTerms& terms, const Tensor& sample_weights) const {
+  if (!needs_weighing()) return terms.at(0);
+  const Tensor factors = where(term_weights_ > 0, select(term_weights_, 0, -1) / term_weights_, 0);
+  Tensor total = zeros(kNumberType);
+  for (int64_t i = 0; i < std::ssize(terms); ++i)
+    total = total + (terms[i].sum * select(factors, 0, i));
+  return {total, sum(sample_weights)};
+}
+
+/// The gradient of the micro-batch's summed loss for each parameter, then that loss and its weight.
+Tensors Descent::forward_and_backward(const Tensors& arguments, Phase phase) const {
+  const int64_t samples = arguments[0].size(0);
+  Tensors terms(parameters_.size());
+  WeightedSum loss{zeros(kNumberType), zeros(kNumberType)};
+  std::optional<GlobalBatch> ranks;
+  if (Communicator& group = scope(phase); plan_.has_global_batch_norm && group.size() > 1)
+    ranks.emplace([&group](const Tensor& x) { return all_reduce(group, x).wait(); });
+  // Even without samples, a rank has to take part in the exchanges of statistics.
+  if (samples > 0 || ranks) {
+    const TrainingMode training;
+    // Each objective draws afresh, far from the seeds that people choose.
+    const RandomKey key =
+        Feed::random_key(job_.seed() ^ static_cast<int64_t>(objective_ << 48), arguments);
+    const Controls<Tensor> controls = Feed::controls(arguments);
+    const Assessment batch =
+        job_.task->assess(objective_, arguments, carried_.trace_read(controls, samples));
+    carried_.trace_write(controls, batch.memory);
+    loss = joined(batch.loss, arguments[job_.task->fields().size()]);
+    terms = grad({loss.sum}, {loss_scale()}, values_of(parameters_));
+  }
+  for (size_t i = 0; i < terms.size(); ++i) {
+    if (!terms[i].defined()) terms[i] = zeros(parameters_[i].type());
+  }
+  terms.insert(terms.end(), {loss.sum, loss.weight});
+  return terms;
+}
+
+/// The same, summed over the step's micro-batches so far.
+Tensors Descent::contribute(const Tensors& arguments, Phase phase) const {
+  const Function pass = [&](const Tensors& given) { return forward_and_backward(given, phase); };
+  Tensors terms =
+      narrow_type_ ? with_lower_precision(*narrow_type_, pass, arguments) : pass(arguments);
+  const Tensor is_first = Feed::controls(arguments).is_first;
+  for (size_t i = 0; i < sums_.size(); ++i) terms[i] = terms[i] + where(is_first, 0, sums_[i]);
+  return terms;
+}
+
+void Descent::trace_accumulation(const Tensors& arguments, Phase phase) const {
+  const Tensor is_first = Feed::controls(arguments).is_first;
+  for (size_t i = 0; i < buffers_.size(); ++i)
+    buffers_before_[i].assign(where(is_first, buffers_[i], buffers_before_[i]));
+  const Tensors terms = contribute(arguments, phase);
+  for (size_t i = 0; i < sums_.size(); ++i) sums_[i].assign(terms[i]);
+}
+
+Descent::Verdict Descent::trace_finish(const Tensors& arguments, Phase phase) const {
+  const Tensors buffers_before = values_of(sums_.empty() ? buffers_ : buffers_before_);
+  const Tensors terms = contribute(arguments, phase);
+  const Controls<Tensor> controls = Feed::controls(arguments);
+  const Updater::Verdict verdict = updater_->trace({.gradients = {terms.begin(), terms.end() - 2},
+                                                    .loss = {terms.end()[-2], terms.back()},
+                                                    .loss_scale = loss_scale(),
+                                                    .learning_rate = controls.learning_rate,
+                                                    .wish = controls.wants_checkpoint},
+                                                   phase);
+  for (size_t i = 0; i < buffers_.size(); ++i)
+    buffers_[i].assign(where(verdict.is_sound, buffers_[i], buffers_before[i]));
+  return {verdict, loss_scale_ ? loss_scale_->adapt(verdict.is_sound, verdict.loss.sum)
+                               : zeros(kNumberType)};
+}
+
+}  // namespace tutti

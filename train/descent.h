@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+
+#include "train/carried_state.h"
+#include "train/job.h"
+#include "train/loss_scale.h"
+#include "train/updater.h"
+
+namespace tutti {
+
+/// Traces one objective's part in a step: forward and backward for each micro-batch, and after the
+/// last of them the exchange and the update. Each function takes the arguments of a `Feed`.
+class Descent {
+ public:
+  /// Scalars that are the same on all ranks of the phase's scope.
+  struct Verdict : Updater::Verdict {
+    Tensor is_overflow;  ///< Whether it was unsound only because the loss scale was too high.
+  };
+
+  /// The model is on the back end. All but that must outlive this.
+  Descent(const Job& job, size_t objective, const SyncPlan& plan, const Topology& topology,
+          const CarriedState& carried, Backend& backend);
+
+  /// A loss of several terms divides each by its own weight over the whole batch. Gradients are
+  /// added up across terms, so those weights must be found first, in a pass of their own.
+  bool needs_weighing() const { return term_weights_.defined(); }
+  void trace_weighing(const Tensors& arguments, Phase phase, bool is_last) const;
+  void trace_accumulation(const Tensors& arguments, Phase phase) const;
+  Verdict trace_finish(const Tensors& arguments, Phase phase) const;
+
+  /// In the order in which backward finishes their gradients.
+  const Variables& parameters() const { return parameters_; }
+  /// Those of the objective that are not frozen, and yet its loss does not depend on.
+  const Variables& unreached() const { return unreached_; }
+  bool uses_batch_statistics() const { return uses_batch_statistics_; }
+  Communicator& scope(Phase phase) const { return updater_->scope(phase); }
+  /// What holds the sums over micro-batches during a step.
+  const Variables& accumulators() const { return sums_; }
+  SavedStates state() const;
+
+ private:
+  void survey(const Variables& candidates, int ranks, Backend& backend);
+  void create_accumulators(Backend& backend);
+  Tensor loss_scale() const;
+  WeightedSum joined(const LossTerms& terms, const Tensor& sample_weights) const;
+  Tensors forward_and_backward(const Tensors& arguments, Phase phase) const;
+  Tensors contribute(const Tensors& arguments, Phase phase) const;
+
+  const Job& job_;
+  size_t objective_;
+  const SyncPlan& plan_;
+  const CarriedState& carried_;
+  std::optional<DType> narrow_type_;  ///< Of mixed precision.
+
+  Variables parameters_;
+  Variables unreached_;
+  Variables buffers_;  ///< All else that a step may assign.
+  bool uses_batch_statistics_ = false;
+  std::optional<Updater> updater_;
+  std::optional<LossScale> loss_scale_;
+
+  // These last for one step. The last two exist only with accumulation.
+  Variable term_weights_;     ///< Of each term, then of the samples.
+  Variables sums_;            ///< Of each gradient, then of the loss and its weight.
+  Variables buffers_before_;  ///< To go back to if the step is skipped.
+};
+
+}  // namespace tutti

@@ -1,0 +1,71 @@
+#include "train/parameter_groups.h"
+
+#include <fmt/core.h>
+
+#include "core/name_pattern.h"
+#include "core/ops.h"
+
+namespace tutti {
+namespace {
+
+/// The optimiser's settings for a parameter, in the given group or in none.
+Setting settings_for(const Variable& parameter, const Setting& base, const Setting* group) {
+  const bool has_own = group != nullptr && !(*group)["optimizer"].is_null();
+  Setting settings = has_own ? (*group)["optimizer"] : base;
+  if (has_own && !settings["groups"].items().empty())
+    settings["groups"].reject("groups do not nest; list them all in optimizer.groups");
+  settings.set("groups", Setting::list());
+  const bool spares_vectors = base["decay"].is("matrices") || settings["decay"].is("matrices");
+  if (spares_vectors && parameter.type().rank() < 2 && settings.find("weight_decay") != nullptr)
+    settings.set("weight_decay", 0);
+  settings = optimizers().create(settings)->stand_in(parameter.type().shape).value_or(settings);
+  for (const char* key : {"lr", "weight_decay"}) {
+    if (group != nullptr && !(*group)[key].is_null()) settings.set(key, (*group)[key]);
+  }
+  return settings;
+}
+
+}  // namespace
+
+Optimizer::Progress ParameterGroups::Rule::scaled(const Optimizer::Progress& progress) const {
+  return {progress.learning_rate * rate_factor, progress.update_number};
+}
+
+ParameterGroups::ParameterGroups(const Setting& settings, const Variables& parameters) {
+  std::map<Variable, const Setting*> groups;
+  for (const Setting& group : settings["groups"].items()) {
+    for (const Variable& parameter : matching(group["match"], parameters))
+      groups.try_emplace(parameter, &group);
+  }
+  const Setting& base_rate = settings["lr"];
+  for (const Variable& parameter : parameters) {
+    const Setting own = settings_for(parameter, settings, groups[parameter]);
+    if (base_rate.real() == 0 && own["lr"].real() > 0) {
+      base_rate.reject(
+          "the other rates follow it, so it cannot be 0; to hold parameters still, "
+          "use model.freeze");
+    }
+    of_parameter_[parameter] = &add_rule(own, base_rate.real());
+  }
+}
+
+const ParameterGroups::Rule& ParameterGroups::add_rule(const Setting& settings, double base_rate) {
+  Rule& rule = rules_[to_string(settings)];
+  if (rule.optimizer == nullptr) {
+    rule = {optimizers().create(settings), settings["name"].text(),
+            base_rate == 0 ? 1 : settings["lr"].real() / base_rate};
+  }
+  return rule;
+}
+
+void ParameterGroups::require_elementwise(const Setting& asking) const {
+  for (const auto& [text, rule] : rules_) {
+    if (rule.optimizer->is_elementwise()) continue;
+    asking.reject(
+        fmt::format("{} needs each weight whole, and shards cut across weights; remove "
+                    "this key, or choose another optimizer",
+                    rule.name));
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "core/variable.h"
+#include "train/optimizer.h"
+
+namespace tutti {
+
+/// Which optimiser updates each parameter, by `optimizer.groups` and `optimizer.decay`.
+class ParameterGroups {
+ public:
+  struct Rule {
+    std::unique_ptr<Optimizer> optimizer;
+    std::string name;
+    double
+        rate_factor;  ///< Its rate over `optimizer.lr`, which is the one that the schedule moves.
+
+    Optimizer::Progress scaled(const Optimizer::Progress& progress) const;
+  };
+
+  /// Takes the resolved `optimizer`, and rejects it if it does not fit the parameters.
+  ParameterGroups(const Setting& settings, const Variables& parameters);
+
+  /// Parameters with equal settings share one rule.
+  const Rule& rule_for(const Variable& parameter) const { return *of_parameter_.at(parameter); }
+  /// Rejects the key that asks for shards, unless every rule can work on them.
+  void require_elementwise(const Setting& asking) const;
+
+ private:
+  const Rule& add_rule(const Setting& settings, double base_rate);
+
+  std::map<std::string, Rule> rules_;  ///< By the text of their settings.
+  std::map<Variable, const Rule*> of_parameter_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "train/task.h"
+
+namespace tutti {
+
+void add_supervised_task(Registry<Task, Task::Parts&>& registry);
+void add_language_model_task(Registry<Task, Task::Parts&>& registry);
+void add_generative_tasks(Registry<Task, Task::Parts&>& registry);
+
+}  // namespace tutti

@@ -1,0 +1,134 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/ops.h"
+#include "core/philox.h"
+#include "core/program.h"
+#include "train/tasks/built_in.h"
+#include "train/tasks/supervised.h"
+
+namespace tutti {
+namespace {
+
+/// Picks a class by its logit, given a uniform number in [0, 1).
+int64_t draw(std::vector<double> logits, double temperature, double uniform) {
+  const auto likeliest = std::ranges::max_element(logits);
+  const double peak = *likeliest;
+  if (temperature == 0 || !std::isfinite(peak)) return likeliest - logits.begin();
+  double total = 0;
+  for (double& logit : logits) logit = total += std::exp((logit - peak) / temperature);
+  const auto found = std::ranges::upper_bound(logits, uniform * total) - logits.begin();
+  return std::min(found, std::ssize(logits) - 1);
+}
+
+class LanguageModel final : public Supervised {
+ public:
+  LanguageModel(const Setting& settings, Parts& parts)
+      : Supervised(parts),
+        settings_(settings),
+        is_of_bytes_(parts.config["data"]["train"]["format"].is("text")) {
+    const TensorTypes inputs = input_types(fields());
+    if (inputs.size() != 1 || inputs[0].rank() != 1 || !is_integer(inputs[0].dtype)) {
+      settings.reject(
+          fmt::format("a language model takes one sequence of tokens, but the samples are ({})",
+                      to_string(fields())));
+    }
+    if (settings["carry_state"].flag() && model().memory_types().empty())
+      settings["carry_state"].reject(
+          "this model has no recurrent state to carry; use lstm, or remove the key");
+    if (const Setting& prompt = settings["prompt"]; prompt.kind() == Setting::Kind::scalar) {
+      if (!is_of_bytes_)
+        prompt.reject("the data's tokens are not bytes, so give a list of token numbers");
+      if (prompt.text().empty()) prompt.reject("it needs at least one byte");
+      for (const char byte : prompt.text()) prompt_.push_back(static_cast<uint8_t>(byte));
+    } else {
+      prompt_ =
+          prompt.is_null() ? std::vector<int64_t>{is_of_bytes_ ? '\n' : 0} : prompt.integers();
+    }
+  }
+
+  TensorTypes memory_types() const override {
+    return settings_["carry_state"].flag() ? model().memory_types() : TensorTypes();
+  }
+  std::vector<std::string> usual_metrics() const override { return {"perplexity"}; }
+  bool makes_samples() const override { return settings_["sample_length"].integer() > 0; }
+
+  void check(const Pipeline& data, int64_t samples) const override {
+    Supervised::check(data, samples);
+    rehearse(0, samples, [this](const Assessment& assessment) {
+      if (!assessment.classification)
+        settings_.reject("a language model needs a loss on classes, such as cross_entropy");
+      if (const int64_t vocabulary = assessment.classification->logits.size(1);
+          std::ranges::max(prompt_) >= vocabulary)
+        settings_["prompt"].reject(
+            fmt::format("it holds a token outside the vocabulary of {}", vocabulary));
+    });
+  }
+
+  // Each token comes from a window of the latest ones. The model is causal, so what fills the rest
+  // of a window does not matter, and one program serves all.
+  Sample make_sample(int64_t seed, Backend& backend) const override {
+    const TensorType& input = fields().front().type;
+    Compiled next_logits(
+        [&](const Tensors& x) {
+          return Tensors{take(model().call({cast(x[0], input.dtype)})[0], 1, x[1])};
+        },
+        backend);
+    const RandomStream random{static_cast<uint64_t>(seed), random_site("task.sample"), 0};
+    std::vector<int64_t> tokens = prompt_;
+    const int64_t total = std::ssize(tokens) + settings_["sample_length"].integer();
+    const int64_t width = std::min(input.shape[0], total);
+    while (std::ssize(tokens) < total) {
+      std::vector<int64_t> window(tokens.end() - std::min(width, std::ssize(tokens)), tokens.end());
+      const Tensor last = Tensor::from<int64_t>({1}, {std::ssize(window) - 1});
+      window.resize(width);
+      const Tensors& logits =
+          next_logits({Tensor::from({1, width}, window).to(backend), last.to(backend)});
+      tokens.push_back(draw(logits[0].values(), settings_["temperature"].real(),
+                            random.word(tokens.size()) * 0x1p-32));
+    }
+    return {".txt", is_of_bytes_ ? std::string(tokens.begin(), tokens.end())
+                                 : fmt::format("{}\n", fmt::join(tokens, " "))};
+  }
+
+ private:
+  Setting settings_;
+  bool is_of_bytes_;
+  std::vector<int64_t> prompt_;
+};
+
+}  // namespace
+
+void add_language_model_task(Registry<Task, Task::Parts&>& registry) {
+  using namespace option;  // Every line here is a declaration.
+  registry.add(
+      {"language_model",
+       "Predicts each next token, and writes some text at each evaluation.",
+       {flag("carry_state",
+             "Truncated back-propagation through time: each step starts from the state that the "
+             "last one left.")
+            .defaults_to(false),
+        either(
+            "prompt",
+            "What a sample starts with: text, or token numbers. By default a line end, or token 0.",
+            {text(), list({}, {}, integer().at_least(0)).at_least(1)})
+            .defaults_to(nullptr)
+            .operational(),
+        integer("sample_length", "Tokens to write after the prompt.")
+            .defaults_to(200)
+            .at_least(0)
+            .at_most(1e6)
+            .operational(),
+        real("temperature", "Divides the logits of a sample. At 0 the likeliest token wins.")
+            .defaults_to(0.8)
+            .at_least(0)
+            .operational()}},
+      [](const Setting& settings, Task::Parts& parts) {
+        return std::make_unique<LanguageModel>(settings, parts);
+      });
+}
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "train/task.h"
+
+namespace tutti {
+
+/// The model's outputs against the data's targets, under the config's `loss`.
+///
+/// Fields go to the model's inputs by name. Where the data has one input, or the model has not
+/// named its own, they go in order.
+class Supervised : public Task {
+ public:
+  explicit Supervised(Parts& parts);
+
+  Assessment assess(size_t objective, const Tensors& arguments,
+                    const Tensors& memory) const override;
+  Product product() const override;
+
+ private:
+  std::vector<size_t> bind_inputs(bool takes_targets) const;
+
+  std::unique_ptr<Loss> loss_;
+  std::vector<size_t> input_fields_;  ///< For each of the model's inputs.
+};
+
+}  // namespace tutti
