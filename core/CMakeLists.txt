@@ -21,6 +21,7 @@ tutti_folder(core
     composites/normalization.cpp
     composites/recurrence.cpp
     context.cpp
+    cpu/attention.cpp
     cpu/backend.cpp
     cpu/convolution.cpp
     cpu/copy.cpp
@@ -82,7 +83,7 @@ tutti_folder(core
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
 target_compile_definitions(tutti_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
-set_source_files_properties(cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp cpu/winograd.cpp
+set_source_files_properties(cpu/attention.cpp cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp cpu/winograd.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
 

@@ -47,6 +47,8 @@ Rows attentions() {
       attention_row("attention", {queries, keys, values}, false),
       attention_row("attention_that_is_causal", {keys, keys, values}, true),
       attention_row("attention_in_groups", {{{1, 4, 3, 2}}, {{1, 2, 5, 2}}, {{1, 2, 5, 3}}}, true),
+      attention_row("attention_as_wide_as_cudnn_needs",
+                    {{{1, 2, 3, 8}}, {{1, 1, 3, 8}}, {{1, 1, 3, 8}}}, true),
       attention_row("attention_with_a_bias", {queries, keys, values, {{3, 5}}}, false,
                     [](const Arrays& x, const Shape& i, int64_t key) { return x[3][{i[2], key}]; }),
       attention_row("attention_with_padding", {queries, keys, values, padding}, false,

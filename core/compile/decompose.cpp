@@ -20,12 +20,15 @@ class Decomposer {
 
   Tensors operator()(const Node& node, Tensors operands) const {
     if (!lacks_kernel(node)) return perform(node.op, operands);
-    // A composite's inner values are widened too: its sums and exponentials need the range.
+    // A composite is widened first: there may be a kernel for that, and if not, its sums and
+    // exponentials need the range.
+    bool was_narrow = false;
     for (Tensor& operand : operands) {
-      if (is_half(operand.dtype())) operand = cast(operand, DType::float32);
+      if (!is_half(operand.dtype())) continue;
+      operand = cast(operand, DType::float32);
+      was_narrow = true;
     }
-    Tensors results =
-        is_composite(node.op) ? decompose(node.op, operands) : perform(node.op, operands);
+    Tensors results = was_narrow ? perform(node.op, operands) : decompose(node.op, operands);
     for (size_t i = 0; i < results.size(); ++i) results[i] = cast(results[i], node.types[i].dtype);
     return results;
   }

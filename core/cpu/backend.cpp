@@ -9,6 +9,7 @@ namespace {
 bool is_convolution(const Op& op) {
   return is<op::Conv, op::ConvInputGrad, op::ConvWeightGrad>(op);
 }
+bool is_attention(const Op& op) { return is<op::Attention, op::AttentionGrad>(op); }
 bool is_pooling(const Op& op) { return is<op::Pool, op::PoolGrad>(op); }
 
 bool is_copy(const Call& call) {
@@ -23,7 +24,7 @@ bool is_copy(const Call& call) {
   return apply != nullptr && apply->scalar == ScalarOp::cast;
 }
 
-/// Whether a product, convolution or pool is in float32 and has anything to compute.
+/// Whether a product, convolution, pool or attention is in float32 and has anything to compute.
 bool is_tuned(const Call& call) {
   return call.outputs[0].type.dtype == DType::float32 &&
          std::ranges::all_of(call.inputs,
@@ -36,6 +37,7 @@ class CpuBackend final : public HostBackend {
   std::string name() const override { return "cpu"; }
 
   bool supports(const Call& call) const override {
+    if (is_attention(call.op)) return is_tuned(call);
     return !is_composite(call.op) && !is_half(call.outputs[0].type.dtype);
   }
 
@@ -52,6 +54,8 @@ class CpuBackend final : public HostBackend {
       if (is_pooling(call.op)) return;
       Operand& weight = is<op::ConvWeightGrad>(call.op) ? call.outputs[0] : call.inputs[1];
       weight.layout = row_major(weight.type.shape);
+    } else if (is_attention(call.op)) {
+      cpu::choose_attention_layouts(call);
     } else if (is<op::Largest>(call.op)) {
       call.inputs[0].layout.strides = {1};
     } else {
@@ -62,6 +66,7 @@ class CpuBackend final : public HostBackend {
   Kernel bind(const Call& call) override {
     if (is_copy(call)) return cpu::bind_copy(call);
     if (is<op::Fused>(call.op)) return cpu::bind_loop(call);
+    if (is_attention(call.op)) return cpu::bind_attention(call);
     if (is<op::Gather>(call.op)) return cpu::bind_gather(call);
     if (is<op::ScatterAdd>(call.op)) return cpu::bind_scatter_add(call);
     if (is<op::Largest>(call.op)) return cpu::bind_largest(call);

@@ -25,6 +25,10 @@ Kernel bind_winograd(const Call& call);
 /// Pooling or its gradient, with the channels last.
 Kernel bind_pooling(const Call& call);
 
+/// Attention or its gradient. Operands stay where they are if their rows are contiguous.
+void choose_attention_layouts(Call& call);
+Kernel bind_attention(const Call& call);
+
 Kernel bind_random_bits(const Call& call);
 Kernel bind_gather(const Call& call);
 Kernel bind_scatter_add(const Call& call);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "core/half.h"
 
@@ -213,6 +214,40 @@ constexpr simd::Folds kFolds{fold_into_rows<kOp>, fold_into_columns<kOp>};
 
 }  // namespace
 
+float peak_of_scores(const float* scores, int64_t count) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
+  Floats peaks = splat(-HUGE_VALF);
+  for (int64_t i = 0; i < count; i += lanes) {
+    peaks = hn::IfThenElse(hn::FirstN(Tag(), std::min(count - i, lanes)),
+                           hn::Max(load(scores + i), peaks), peaks);
+  }
+  return hn::GetLane(hn::MaxOfLanes(Tag(), peaks));
+}
+
+float exponentiate_scores(float* scores, int64_t count, int64_t size, float shift) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
+  Floats totals = splat(0);
+  int64_t i = 0;
+  for (; i < count; i += lanes) {
+    const Mask is_seen = hn::FirstN(Tag(), std::min(count - i, lanes));
+    const Floats powers = hn::IfThenElseZero(is_seen, exp(hn::Sub(load(scores + i), splat(shift))));
+    hn::StoreU(powers, Tag(), scores + i);
+    totals = hn::Add(totals, powers);
+  }
+  for (; i < size; i += lanes) hn::StoreU(splat(0), Tag(), scores + i);
+  return hn::GetLane(hn::SumOfLanes(Tag(), totals));
+}
+
+float dot_of_rows(const float* a, const float* b, int64_t count) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
+  Floats totals = splat(0);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) totals = hn::MulAdd(load(a + i), load(b + i), totals);
+  return std::inner_product(a + i, a + count, b + i, hn::GetLane(hn::SumOfLanes(Tag(), totals)));
+}
+
+simd::ScoreRows find_score_rows() { return {peak_of_scores, exponentiate_scores, dot_of_rows}; }
+
 FloatLoop find_map_loop(ScalarOp op) {
   using enum ScalarOp;
   return choose<cast, stop_gradient, negate, abs, relu, floor, ceil, round, sqrt, exp, log, tanh,
@@ -269,11 +304,13 @@ HWY_EXPORT(find_map_loop);
 HWY_EXPORT(find_load_row);
 HWY_EXPORT(find_store_row);
 HWY_EXPORT(find_folds);
+HWY_EXPORT(find_score_rows);
 
 FloatLoop simd::map_loop(ScalarOp op) { return HWY_DYNAMIC_DISPATCH(find_map_loop)(op); }
 simd::LoadRow simd::load_row(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_load_row)(dtype); }
 simd::StoreRow simd::store_row(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_store_row)(dtype); }
 simd::Folds simd::folds(Reduction reduction) { return HWY_DYNAMIC_DISPATCH(find_folds)(reduction); }
+simd::ScoreRows simd::score_rows() { return HWY_DYNAMIC_DISPATCH(find_score_rows)(); }
 
 }  // namespace tutti::cpu
 #endif

@@ -23,4 +23,19 @@ struct Folds {
 };
 Folds folds(Reduction reduction);
 
+/// No vector is longer than this many floats.
+inline constexpr int64_t kRowMultiple = 64;
+
+/// What attention does with rows. Rows of scores have room up to the next `kRowMultiple`.
+struct ScoreRows {
+  /// The greatest of the first `count` scores. It may pass over a NaN.
+  float (*peak)(const float* scores, int64_t count);
+  /// Turns the first `count` scores into exp(score - shift), and the rest of `size` into zeros.
+  /// Returns their sum.
+  float (*exponentiate)(float* scores, int64_t count, int64_t size, float shift);
+  /// For rows without such room.
+  float (*dot)(const float* a, const float* b, int64_t count);
+};
+ScoreRows score_rows();
+
 }  // namespace tutti::cpu::simd

@@ -1,5 +1,6 @@
 # The part of the back end above the driver. It needs nothing of NVIDIA's, so it is tested anywhere.
 add_library(tutti_cuda_backend STATIC EXCLUDE_FROM_ALL
+  attention.cpp
   backend.cpp
   convolution.cpp
   disk_cache.cpp

@@ -115,12 +115,20 @@ std::unique_ptr<Event> CudaBackend::make_event() {
 bool CudaBackend::supports(const Call& call) const {
   // Many small updates to one element would vanish in a 16-bit sum.
   if (is<op::ScatterAdd>(call.op)) return !is_half(call.outputs[0].type.dtype);
+  if (is_attention(call)) return has_plan(call, false);
   return !is_composite(call.op);
+}
+
+bool CudaBackend::has_plan(Call call, bool keeps_views) const {
+  choose_attention_layouts(call, keeps_views);
+  return cached(attentions_, attention_for(call), *driver_).has_value();
 }
 
 void CudaBackend::choose_layouts(Call& call) const {
   if (is_gemm(call)) {
     choose_gemm_layouts(call);
+  } else if (is_attention(call)) {
+    choose_attention_layouts(call, has_plan(call, true));
   } else if (is_convolution(call) || is<op::Pool, op::PoolGrad>(call.op)) {
     for (Operand& input : call.inputs) input.layout = channels_last(input.type.shape);
     for (Operand& output : call.outputs) output.layout = channels_last(output.type.shape);
@@ -138,6 +146,7 @@ Kernel CudaBackend::bind(const Call& call) {
 
 std::optional<LibraryKernel> CudaBackend::library_kernel(const Call& call) {
   if (is_gemm(call)) return cached(gemms_, gemm_for(call), *driver_);
+  if (is_attention(call)) return cached(attentions_, attention_for(call), *driver_);
   if (is_convolution(call)) return cached(convolutions_, convolution_for(call), *driver_);
   return std::nullopt;
 }

@@ -41,6 +41,8 @@ class CudaBackend final : public Backend {
 
  private:
   std::optional<LibraryKernel> library_kernel(const Call& call);
+  /// Whether cuDNN takes an attention with the layouts that `keeps_views` chooses.
+  bool has_plan(Call call, bool keeps_views) const;
   Kernel generated_kernel(const Call& call);
 
   std::shared_ptr<Driver> driver_;
@@ -50,6 +52,8 @@ class CudaBackend final : public Backend {
   std::map<std::string, Handle> kernels_;  ///< By name.
   std::map<Gemm, std::optional<LibraryKernel>> gemms_;
   std::map<Convolution, std::optional<LibraryKernel>> convolutions_;
+  /// Only building a plan tells whether there is one, so asking fills this too.
+  mutable std::map<Attention, std::optional<LibraryKernel>> attentions_;
 };
 
 /// The driver's own handle, a cudaStream_t, for a stream of a `CudaBackend`.

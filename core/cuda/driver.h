@@ -3,6 +3,7 @@
 // All that the back end asks of NVIDIA's runtime and libraries. Everything above this interface
 // also runs without a GPU, on the simulated driver of the tests.
 
+#include "core/cuda/attention.h"
 #include "core/cuda/convolution.h"
 #include "core/cuda/gemm.h"
 #include "core/cuda/kernels/source.h"
@@ -52,6 +53,7 @@ class Driver {
   /// Nothing if the library refuses.
   virtual std::optional<LibraryKernel> bind(const Gemm& gemm) = 0;
   virtual std::optional<LibraryKernel> bind(const Convolution& convolution) = 0;
+  virtual std::optional<LibraryKernel> bind(const Attention& attention) = 0;
 };
 
 }  // namespace tutti::cuda

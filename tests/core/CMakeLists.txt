@@ -1,5 +1,6 @@
 tutti_tests(core
   SOURCES
+    attention_test.cpp
     convolution_test.cpp
     half_test.cpp
     options_test.cpp

@@ -27,6 +27,7 @@ tutti_tests(cuda
     backend_test.cpp
     disk_cache_test.cpp
     kernels_test.cpp
+    networks_test.cpp
     nvidia_libraries_test.cpp
   LIBRARIES cuda_simulator)
 add_dependencies(cuda_tests fake_libcuda)
@@ -65,3 +66,5 @@ tutti_tests(nvidia
     cublas_test.cpp
     nvidia_test.cpp
   LIBRARIES cuda_simulator tutti_cuda_libraries CUDA::cublasLt)
+set_source_files_properties(nvidia_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  TUTTI_DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")

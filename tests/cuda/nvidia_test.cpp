@@ -1,15 +1,31 @@
 // What NVIDIA's own libraries can say of our kernels and plans without a GPU.
 
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include <fstream>
 #include <set>
 
+#include "autograd/grad.h"
 #include "core/cuda/nvidia/cudnn.h"
 #include "core/cuda/nvidia/nvrtc.h"
 #include "core/ops.h"
 #include "tests/cuda/workloads.h"
 #include "tests/failure.h"
+
+// To validate attention, cudnn-frontend asks the runtime for the current GPU, even where it has a
+// description. In this program, the answer is an H100.
+cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int /*device*/) {
+  *prop = {};
+  prop->major = 9;
+  return cudaSuccess;
+}
 
 namespace tutti::cuda {
 namespace {
@@ -196,6 +212,55 @@ TEST(CudnnPlans, ExistForLinesAndVolumesButNotForAWrongShape) {
     EXPECT_TRUE(cudnn.bind(convolution));
     ++convolution.y.back();
     EXPECT_FALSE(cudnn.bind(convolution));
+  }
+}
+
+/// cuDNN's engines for attention need a driver to be there, even to say what they take.
+class CudnnAttention : public testing::Test {
+  void SetUp() override {
+    if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr &&
+        dlopen(TUTTI_DRIVER_STUB, RTLD_NOW) == nullptr) {
+      GTEST_SKIP() << "there is neither a driver nor the toolkit's stub";
+    }
+  }
+};
+
+/// What the back end asks of cuDNN for self-attention on packed projections, and its gradient.
+std::set<Attention> attentions_of(const TensorType& projected, const HeadOptions& heads) {
+  SimulatedGpu gpu;
+  const Function forward = [&](const Tensors& x) {
+    return Tensors{square(attend_in_heads(x[0], heads))};
+  };
+  const auto gradient = [&](const Tensors& x) { return grad(sum(forward(x)[0]), x); };
+  const Program program(trace(gradient, {projected}), gpu.usual);
+  return gpu.driver->attentions();
+}
+
+TEST_F(CudnnAttention, HasEnginesForGpt2VitAndGroupedQueries) {
+  for (const bool deterministic : {false, true}) {
+    const Cudnn cudnn = cudnn_for_h100({.deterministic = deterministic});
+    for (const DType dtype : {DType::bfloat16, DType::float16}) {
+      auto all = attentions_of({dtype, {8, 1024, 3 * 768}}, {.heads = 12, .is_causal = true});
+      all.merge(attentions_of({dtype, {16, 128, 3 * 256}}, {.heads = 4, .is_causal = true}));
+      all.merge(attentions_of({dtype, {32, 197, 3 * 768}}, {.heads = 12}));
+      all.merge(
+          attentions_of({dtype, {2, 512, 12 * 128}}, {.heads = 8, .groups = 2, .is_causal = true}));
+      // Forward and backward, each on copies and on the views.
+      EXPECT_EQ(all.size(), 4 * 4);
+      for (const Attention& each : all) EXPECT_TRUE(cudnn.accepts(each)) << to_string(each);
+    }
+  }
+}
+
+TEST_F(CudnnAttention, HasEnginesForTheOpCasesButNotForAHugeHeadsGradient) {
+  const Cudnn cudnn = cudnn_for_h100({});
+  SimulatedGpu gpu;
+  bind_op_cases(gpu.usual, DType::bfloat16);
+  ASSERT_FALSE(gpu.driver->attentions().empty());
+  for (const Attention& each : gpu.driver->attentions())
+    EXPECT_TRUE(cudnn.accepts(each)) << to_string(each);
+  for (const Attention& each : attentions_of({DType::bfloat16, {1, 64, 3 * 1024}}, {})) {
+    EXPECT_FALSE(each.is_gradient && cudnn.accepts(each)) << to_string(each);
   }
 }
 

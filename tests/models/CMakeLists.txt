@@ -1,3 +1,4 @@
 tutti_tests(models
   SOURCES
-    layers_test.cpp)
+    layers_test.cpp
+    networks_test.cpp)

@@ -15,10 +15,10 @@ using Result = Convolution::Result;
 /// Engines that want more are passed over: the memory is better spent on the batch.
 constexpr int64_t kMaxWorkspaceBytes = int64_t{1} << 30;
 
-// The numbers by which a launch names its operands.
+// The numbers by which a launch names its operands count up from these.
 constexpr int64_t kFirstInput = 1;
 constexpr int64_t kSecondInput = 2;
-constexpr int64_t kOutput = 3;
+constexpr int64_t kOutput = 101;
 
 void check(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS)
@@ -29,11 +29,14 @@ void check(fe::error_t status) {
   if (status.is_bad()) throw Error(fmt::format("cuDNN: {}", status.get_message()));
 }
 
-GraphTensor& describe(GraphTensor& tensor, const Shape& shape, int64_t number) {
-  return tensor.set_dim(shape)
-      .set_stride(channels_last(shape).strides)
-      .set_uid(number)
-      .set_alignment(kOperandAlignment);
+fe::DataType_t type_of(DType dtype) {
+  if (dtype == DType::float32) return fe::DataType_t::FLOAT;
+  return dtype == DType::float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
+}
+
+GraphTensor& describe(GraphTensor& tensor, const Shape& shape, const Strides& strides,
+                      int64_t number) {
+  return tensor.set_dim(shape).set_stride(strides).set_uid(number).set_alignment(kOperandAlignment);
 }
 
 template <typename Attributes>
@@ -46,17 +49,14 @@ Attributes window_of(const Convolution& convolution) {
       .set_convolution_mode(fe::ConvolutionMode_t::CROSS_CORRELATION);
 }
 
-void add_convolution(Graph& graph, const Convolution& c) {
-  graph.set_compute_data_type(fe::DataType_t::FLOAT)
-      .set_io_data_type(c.dtype == DType::float32   ? fe::DataType_t::FLOAT
-                        : c.dtype == DType::float16 ? fe::DataType_t::HALF
-                                                    : fe::DataType_t::BFLOAT16);
+void add(Graph& graph, const Convolution& c) {
+  graph.set_io_data_type(type_of(c.dtype));
   const auto input = [&](const Shape& shape, int64_t number) {
     GraphTensor tensor;
-    return graph.tensor(describe(tensor, shape, number));
+    return graph.tensor(describe(tensor, shape, channels_last(shape).strides, number));
   };
   const auto output = [](const std::shared_ptr<GraphTensor>& tensor, const Shape& shape) {
-    describe(*tensor, shape, kOutput).set_output(true);
+    describe(*tensor, shape, channels_last(shape).strides, kOutput).set_output(true);
   };
   switch (c.result) {
     case Result::y:
@@ -71,6 +71,38 @@ void add_convolution(Graph& graph, const Convolution& c) {
       return output(graph.conv_wgrad(input(c.y, kSecondInput), input(c.x, kFirstInput),
                                      window_of<fe::graph::Conv_wgrad_attributes>(c)),
                     c.weight);
+  }
+}
+
+void add(Graph& graph, const Attention& attention, bool is_deterministic) {
+  graph.set_io_data_type(type_of(attention.inputs[0].dtype))
+      .set_intermediate_data_type(fe::DataType_t::FLOAT);
+  std::vector<std::shared_ptr<GraphTensor>> in;
+  for (const auto& [dtype, shape, strides] : attention.inputs) {
+    GraphTensor tensor;
+    describe(tensor, shape, strides, kFirstInput + std::ssize(in)).set_data_type(type_of(dtype));
+    in.push_back(graph.tensor(tensor));
+  }
+  const auto give = [&](const auto& results) {
+    int64_t i = 0;
+    for (const auto& [dtype, shape, strides] : attention.outputs) {
+      describe(*results[i], shape, strides, kOutput + i)
+          .set_data_type(type_of(dtype))
+          .set_output(true);
+      ++i;
+    }
+  };
+  const auto scored = [&](auto attributes) {
+    return attributes.set_attn_scale(static_cast<float>(attention.scale))
+        .set_causal_mask(attention.is_causal);
+  };
+  if (attention.is_gradient) {  // cuDNN takes (queries, keys, values, y, dy, logarithms).
+    give(graph.sdpa_backward(in[3], in[4], in[5], in[1], in[0], in[2],
+                             scored(fe::graph::SDPA_backward_attributes())
+                                 .set_deterministic_algorithm(is_deterministic)));
+  } else {
+    give(graph.sdpa(in[0], in[1], in[2],
+                    scored(fe::graph::SDPA_attributes()).set_generate_stats(true)));
   }
 }
 
@@ -95,39 +127,69 @@ Cudnn::Cudnn(const CudaOptions& options, std::string device, int architecture)
       described_device_(std::move(device)),
       described_architecture_(architecture) {}
 
-std::optional<LibraryKernel> Cudnn::bind(const Convolution& convolution) const {
-  const auto handle = std::static_pointer_cast<cudnnContext>(handle_);
-  const auto graph = std::make_shared<Graph>();
-  if (!handle) {
+/// One problem's way from a graph to a kernel. Each step is one way for cuDNN to say no.
+class Cudnn::Plan {
+ public:
+  Plan(const Cudnn& cudnn, const Convolution& convolution) : Plan(cudnn, convolution.dtype) {
+    add(*graph_, convolution);
+  }
+  Plan(const Cudnn& cudnn, const Attention& attention) : Plan(cudnn, attention.inputs[0].dtype) {
+    add(*graph_, attention, cudnn.options_.deterministic);
+  }
+
+  bool finds_engine() {
+    return graph_->validate().is_good() && graph_->build_operation_graph(handle_.get()).is_good() &&
+           graph_->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK})
+               .is_good() &&
+           graph_->deselect_numeric_notes(unwanted_)
+               .deselect_workspace_greater_than(kMaxWorkspaceBytes)
+               .check_support()
+               .is_good();
+  }
+
+  std::optional<LibraryKernel> build() {
+    if (!finds_engine() || graph_->build_plans().is_bad()) return std::nullopt;
+    int64_t workspace_bytes = 0;
+    check(graph_->get_workspace_size(workspace_bytes));
+    const auto enqueue = [handle = handle_, graph = graph_](const Launch& launch, void* stream) {
+      std::unordered_map<int64_t, void*> operands;
+      for (int64_t i = 0; i < std::ssize(launch.inputs); ++i)
+        operands[kFirstInput + i] = launch.inputs[i];
+      for (int64_t i = 0; i < std::ssize(launch.outputs); ++i)
+        operands[kOutput + i] = launch.outputs[i];
+      check(cudnnSetStream(handle.get(), static_cast<cudaStream_t>(stream)));
+      check(graph->execute(handle.get(), operands, launch.workspace));
+    };
+    return LibraryKernel{enqueue, static_cast<size_t>(workspace_bytes)};
+  }
+
+ private:
+  Plan(const Cudnn& cudnn, DType dtype)
+      : handle_(std::static_pointer_cast<cudnnContext>(cudnn.handle_)),
+        unwanted_(unwanted_notes(dtype, cudnn.options_)) {
+    graph_->set_compute_data_type(fe::DataType_t::FLOAT);
+    if (handle_) return;
     const auto device = std::make_shared<fe::DeviceProperties>();
-    const char* json = described_device_.c_str();
-    check(device->deserialize({json, json + described_device_.size() + 1}));
-    graph->set_device_properties(device).set_sm_version(described_architecture_);
+    const char* json = cudnn.described_device_.c_str();
+    check(device->deserialize({json, json + cudnn.described_device_.size() + 1}));
+    graph_->set_device_properties(device).set_sm_version(cudnn.described_architecture_);
   }
-  add_convolution(*graph, convolution);
-  check(graph->validate());
 
-  // Each of these steps is one way for cuDNN to say no.
-  if (graph->build_operation_graph(handle.get()).is_bad() ||
-      graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad() ||
-      graph->deselect_numeric_notes(unwanted_notes(convolution.dtype, options_))
-          .deselect_workspace_greater_than(kMaxWorkspaceBytes)
-          .check_support()
-          .is_bad() ||
-      graph->build_plans().is_bad()) {
-    return std::nullopt;
-  }
-  int64_t workspace_bytes = 0;
-  check(graph->get_workspace_size(workspace_bytes));
+  std::shared_ptr<cudnnContext> handle_;
+  std::vector<fe::NumericalNote_t> unwanted_;
+  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+};
 
-  const auto enqueue = [handle, graph](const Launch& launch, void* stream) {
-    std::unordered_map<int64_t, void*> operands{{kFirstInput, launch.inputs[0]},
-                                                {kSecondInput, launch.inputs[1]},
-                                                {kOutput, launch.outputs[0]}};
-    check(cudnnSetStream(handle.get(), static_cast<cudaStream_t>(stream)));
-    check(graph->execute(handle.get(), operands, launch.workspace));
-  };
-  return LibraryKernel{enqueue, static_cast<size_t>(workspace_bytes)};
+std::optional<LibraryKernel> Cudnn::bind(const Convolution& convolution) const {
+  return Plan(*this, convolution).build();
+}
+
+std::optional<LibraryKernel> Cudnn::bind(const Attention& attention) const {
+  return Plan(*this, attention).build();
+}
+
+bool Cudnn::accepts(const Attention& attention) const {
+  return Plan(*this, attention).finds_engine();
 }
 
 }  // namespace tutti::cuda

@@ -16,10 +16,16 @@ class Cudnn {
   /// For a GPU that is only described, in cuDNN's JSON. Its kernels cannot be launched.
   Cudnn(const CudaOptions& options, std::string device, int architecture);
 
-  /// Nothing if no engine that the options allow takes the convolution.
+  // These give nothing if no engine that the options allow takes the problem.
   std::optional<LibraryKernel> bind(const Convolution& convolution) const;
+  std::optional<LibraryKernel> bind(const Attention& attention) const;
+
+  /// Whether an engine takes it. Unlike `bind`, this compiles nothing, and so needs no GPU.
+  bool accepts(const Attention& attention) const;
 
  private:
+  class Plan;
+
   CudaOptions options_;
   Handle handle_;
   std::string described_device_;

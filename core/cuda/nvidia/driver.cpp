@@ -156,6 +156,9 @@ class NvidiaDriver final : public Driver {
   std::optional<LibraryKernel> bind(const Convolution& convolution) override {
     return bind_with(cudnn_, convolution);
   }
+  std::optional<LibraryKernel> bind(const Attention& attention) override {
+    return bind_with(cudnn_, attention);
+  }
 
  private:
   int architecture() const { return (10 * properties_.major) + properties_.minor; }
@@ -192,7 +195,7 @@ class NvidiaDriver final : public Driver {
     if (!kernel) {
       // A broken installation looks the same, and the results would not give it away.
       fmt::print(stderr,
-                 "warning: on cuda:{}, {} has no kernel for {}, so a slow loop computes it; {} "
+                 "warning: on cuda:{}, {} has no kernel for {}, so slower code computes it; {} "
                  "shows why\n",
                  options_.device, Library::kName, to_string(problem), Library::kLogSettings);
       return std::nullopt;

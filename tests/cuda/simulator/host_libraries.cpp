@@ -2,6 +2,8 @@
 
 #include <cblas.h>
 
+#include <cmath>
+
 #include "core/error.h"
 
 namespace tutti::cuda {
@@ -18,6 +20,57 @@ std::vector<double> read(DType dtype, const std::byte* first, int64_t count) {
   for (int64_t i = 0; i < count; ++i)
     values[i] = Scalar::load(dtype, first + (i * size_of(dtype))).real();
   return values;
+}
+
+/// A row-major copy of an operand of attention, or the sums that will be stored as one.
+struct HeadValues {
+  double& at(const Shape& row, int64_t column) {
+    return values[(((((row[0] * shape[1]) + row[1]) * shape[2]) + row[2]) * shape[3]) + column];
+  }
+
+  Shape shape;
+  std::vector<double> values = std::vector<double>(element_count(shape));
+};
+
+double dot(HeadValues& a, const Shape& row_a, HeadValues& b, const Shape& row_b) {
+  double total = 0;
+  for (int64_t i = 0; i < a.shape[3]; ++i) total += a.at(row_a, i) * b.at(row_b, i);
+  return total;
+}
+
+void add_row(HeadValues& to, const Shape& row_to, double factor, HeadValues& from,
+             const Shape& row_from) {
+  for (int64_t i = 0; i < to.shape[3]; ++i) to.at(row_to, i) += factor * from.at(row_from, i);
+}
+
+void attend(const Attention& attention, const Shape& query, std::span<HeadValues> in,
+            std::span<HeadValues> out) {
+  const std::span operands = in.last(3);
+  const Shape& keys = operands[1].shape;
+  const auto key_at = [&](int64_t i) {
+    return Shape{query[0], query[1] * keys[1] / operands[0].shape[1], i};
+  };
+  const auto score = [&](int64_t i) {
+    return attention.scale * dot(operands[0], query, operands[1], key_at(i));
+  };
+  const int64_t seen = attention.is_causal ? std::min(keys[2], query[2] + 1) : keys[2];
+  if (!attention.is_gradient) {
+    double total = 0;
+    for (int64_t i = 0; i < seen; ++i) total += std::exp(score(i));
+    for (int64_t i = 0; i < seen; ++i)
+      add_row(out[0], query, std::exp(score(i)) / total, operands[2], key_at(i));
+    out[1].at(query, 0) = std::log(total);
+    return;
+  }
+  for (int64_t i = 0; i < seen; ++i) {
+    const double probability = std::exp(score(i) - in[2].at(query, 0));
+    const double pull =
+        attention.scale * probability *
+        (dot(in[0], query, operands[2], key_at(i)) - dot(in[0], query, in[1], query));
+    add_row(out[0], query, pull, operands[1], key_at(i));
+    add_row(out[1], key_at(i), pull, operands[0], query);
+    add_row(out[2], key_at(i), probability, in[0], query);
+  }
 }
 
 }  // namespace
@@ -98,6 +151,35 @@ void run_on_host(const Convolution& convolution, const Launch& launch) {
   });
   for (size_t i = 0; i < sums.size(); ++i)
     Scalar(sums[i]).store(dtype, launch.outputs[0] + (i * size_of(dtype)));
+}
+
+void run_on_host(const Attention& attention, const Launch& launch) {
+  const auto for_each_element = [](const Attention::Heads& heads, std::byte* first,
+                                   HeadValues& copy, const auto& visit) {
+    require_aligned(first, kOperandAlignment);
+    for_each_index(heads.shape, [&](const Shape& index) {
+      visit(first + (offset_of(index, heads.strides) * size_of(heads.dtype)),
+            copy.at(index, index[3]));
+    });
+  };
+  std::vector<HeadValues> in;
+  std::vector<HeadValues> out;
+  for (size_t i = 0; i < attention.inputs.size(); ++i) {
+    const Attention::Heads& heads = attention.inputs[i];
+    in.push_back({heads.shape});
+    for_each_element(heads, launch.inputs[i], in[i], [&](const std::byte* place, double& value) {
+      value = Scalar::load(heads.dtype, place).real();
+    });
+  }
+  for (const Attention::Heads& heads : attention.outputs) out.push_back({heads.shape});
+  for_each_index({out[0].shape.begin(), out[0].shape.end() - 1},
+                 [&](const Shape& query) { attend(attention, query, in, out); });
+  for (size_t i = 0; i < out.size(); ++i) {
+    const Attention::Heads& heads = attention.outputs[i];
+    for_each_element(heads, launch.outputs[i], out[i], [&](std::byte* place, double value) {
+      Scalar(value).store(heads.dtype, place);
+    });
+  }
 }
 
 }  // namespace tutti::cuda

@@ -2,6 +2,7 @@
 
 // What cuBLASLt and cuDNN are documented to compute, from nothing but what they would be told.
 
+#include "core/cuda/attention.h"
 #include "core/cuda/convolution.h"
 #include "core/cuda/gemm.h"
 
@@ -10,5 +11,6 @@ namespace tutti::cuda {
 /// Through the host's BLAS. Throws if an operand is less aligned than `gemm` says.
 void run_on_host(const Gemm& gemm, const Launch& launch);
 void run_on_host(const Convolution& convolution, const Launch& launch);
+void run_on_host(const Attention& attention, const Launch& launch);
 
 }  // namespace tutti::cuda

@@ -142,12 +142,12 @@ std::optional<LibraryKernel> SimulatedDriver::library_kernel(
     ++counts_.launches;
     enqueue(stream, {[this, compute, workspace = launch.workspace,
                       inputs = std::vector(launch.inputs.begin(), launch.inputs.end()),
-                      output = launch.outputs[0]] {
+                      outputs = std::vector(launch.outputs.begin(), launch.outputs.end())] {
               for (const std::byte* input : inputs) memory_.require_live(input);
-              memory_.require_live(output);
+              for (const std::byte* output : outputs) memory_.require_live(output);
               memory_.require_live(workspace, kWorkspaceBytes);
               std::memset(workspace, 0xff, kWorkspaceBytes);
-              compute({inputs, {&output, 1}});
+              compute({inputs, outputs});
             }});
   };
   return LibraryKernel{enqueue_call, kWorkspaceBytes};
@@ -161,6 +161,12 @@ std::optional<LibraryKernel> SimulatedDriver::bind(const Convolution& convolutio
   const Lock lock(mutex_);
   convolutions_.insert(convolution);
   return library_kernel([convolution](const Launch& launch) { run_on_host(convolution, launch); });
+}
+
+std::optional<LibraryKernel> SimulatedDriver::bind(const Attention& attention) {
+  const Lock lock(mutex_);
+  attentions_.insert(attention);
+  return library_kernel([attention](const Launch& launch) { run_on_host(attention, launch); });
 }
 
 }  // namespace tutti::cuda

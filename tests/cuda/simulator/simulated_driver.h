@@ -41,6 +41,7 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   const Counts& counts() const { return counts_; }
   /// All that cuDNN would have been asked for.
   const std::set<Convolution>& convolutions() const { return convolutions_; }
+  const std::set<Attention>& attentions() const { return attentions_; }
 
   std::string description() const override { return "a simulated GPU"; }
   size_t free_memory() const override;
@@ -60,6 +61,7 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   void launch(void* kernel, int64_t blocks, std::span<void*> arguments, void* stream) override;
   std::optional<LibraryKernel> bind(const Gemm& gemm) override;
   std::optional<LibraryKernel> bind(const Convolution& convolution) override;
+  std::optional<LibraryKernel> bind(const Attention& attention) override;
 
   Simulation simulation;  ///< May change between programs.
 
@@ -79,6 +81,7 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   size_t used_bytes_ = 0;
   Counts counts_;
   std::set<Convolution> convolutions_;
+  std::set<Attention> attentions_;
   std::exception_ptr failure_;  ///< From where it could not be thrown.
 };
 

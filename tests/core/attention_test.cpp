@@ -1,0 +1,98 @@
+// The CPU's tiled attention at sizes of several tiles, against the definition in float64.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "autograd/gradient_check.h"
+#include "core/context.h"
+#include "core/cpu/threads.h"
+#include "core/ops.h"
+#include "core/program.h"
+
+namespace tutti {
+namespace {
+
+/// The result, and then the gradients.
+Function both_ways(const Function& function) {
+  return [function](const Tensors& x) {
+    Tensors results = weighted_gradient(function)(x);
+    results.insert(results.begin(), function(x)[0]);
+    return results;
+  };
+}
+
+Tensors random_tensors(const std::vector<Shape>& shapes) {
+  const RandomKey key(7);
+  Tensors tensors;
+  for (const Shape& shape : shapes) tensors.push_back(normal({DType::float32, shape}));
+  return tensors;
+}
+
+void expect_the_definitions_results(const Function& function, const Tensors& arguments) {
+  Tensors exact;
+  for (const Tensor& x : arguments)
+    exact.push_back(is_floating(x.dtype()) ? cast(x, DType::float64) : x);
+  const Tensors expected = Compiled(both_ways(function), reference_backend())(exact);
+  for (const int threads : {1, 3}) {
+    set_thread_count(threads);
+    Compiled tiled(both_ways(function), cpu_backend());
+    Tensors first;
+    for (const Tensor& result : tiled(arguments)) first.push_back(result.clone());
+    const Tensors second = tiled(arguments);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_EQ(compare(first[i], expected[i], 2e-5).value_or(""), "") << "result " << i;
+      EXPECT_EQ(first[i].values(), second[i].values());
+    }
+  }
+}
+
+Tensors causal(const Tensors& x) { return {attention(x[0], x[1], x[2], {.is_causal = true})}; }
+
+/// Queries, keys and values of two heads that lie side by side in x [N, L, 6 D].
+Tensors packed(const Tensors& x) {
+  const Tensor all =
+      permute(reshape(x[0], {x[0].size(0), x[0].size(1), 3, 2, -1}), {2, 0, 3, 1, 4});
+  return causal({select(all, 0, 0), select(all, 0, 1), select(all, 0, 2)});
+}
+
+TEST(TiledAttention, IsCausalAcrossTilesOfStridedViews) {
+  expect_the_definitions_results(packed, random_tensors({{1, 330, 18}}));
+}
+
+TEST(TiledAttention, GivesNoGradientToKeysAfterTheLastQuery) {
+  expect_the_definitions_results(causal,
+                                 random_tensors({{2, 2, 70, 3}, {2, 1, 270, 3}, {2, 1, 270, 1}}));
+}
+
+TEST(TiledAttention, TakesMasksThatHideWholeTilesOrEveryKey) {
+  Tensors x = random_tensors({{1, 2, 66, 3}, {1, 2, 530, 3}, {1, 2, 530, 2}});
+  x.push_back(iota(530) >= unsqueeze(iota(66), 1) * 9);
+  expect_the_definitions_results(
+      [](const Tensors& in) { return Tensors{attention(in[0], in[1], in[2], {in[3]})}; }, x);
+}
+
+TEST(TiledAttention, PassesANanOnToTheQueriesThatSeeIt) {
+  const Tensors x = random_tensors({{1, 1, 20, 4}, {1, 1, 20, 4}, {1, 1, 20, 1}});
+  x[1].elements<float>()[4 * 11] = NAN;
+  const std::vector<double> y = causal(x)[0].values();
+  for (size_t query = 0; query < y.size(); ++query) EXPECT_EQ(std::isnan(y[query]), query >= 11);
+}
+
+TEST(TiledAttention, NeitherStoresTheScoresNorCopiesItsOperands) {
+  set_thread_count(1);
+  constexpr int64_t kLength = 4096;
+  const TensorTypes types{{DType::float32, {1, kLength, 48}}};
+  const Program forward(trace(packed, types), cpu_backend());
+  for (const Node& node : forward.graph().nodes) {
+    if (!is<op::Attention>(node.op)) continue;
+    for (const Value operand : node.inputs) {
+      EXPECT_TRUE(is<op::Input>(forward.graph().producer(forward.graph().owner(operand)).op));
+    }
+  }
+  const Program both(trace(both_ways(packed), types), cpu_backend());
+  EXPECT_LT(both.arena_bytes(), kLength * kLength * sizeof(float) / 10);
+}
+
+}  // namespace
+}  // namespace tutti

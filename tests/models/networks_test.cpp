@@ -1,0 +1,184 @@
+// What PyTorch cannot judge. tests/jobs/test_networks.py has the rest.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "autograd/grad.h"
+#include "autograd/gradient_check.h"
+#include "core/compile/lower_precision.h"
+#include "core/context.h"
+#include "core/program.h"
+#include "models/layers.h"
+#include "tests/failure.h"
+#include "tests/models/small_networks.h"
+
+namespace tutti {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+const TensorType kImage{DType::float32, {3, 32, 32}};
+const TensorType kTokens{DType::int64, {6}};
+
+Tensors run(Module& module, const Tensors& inputs) {
+  return Compiled([&](const Tensors& x) { return module.call(x); })(inputs);
+}
+
+#define EXPECT_NEAR_TENSORS(a, b, tolerance) EXPECT_EQ(compare(a, b, tolerance).value_or(""), "")
+
+TEST(Networks, HaveThePublishedNumbersOfParameters) {
+  // As torchvision, timm and Hugging Face count them. He et al. round the CIFAR forms' to 0.27M
+  // and 1.7M.
+  const std::map<std::string, int64_t> published{
+      {"{name: resnet, depth: 18, outputs: 1000}", 11'689'512},
+      {"{name: resnet, depth: 34, outputs: 1000}", 21'797'672},
+      {"{name: resnet, depth: 50, outputs: 1000}", 25'557'032},
+      {"{name: resnet, depth: 101, outputs: 1000}", 44'549'160},
+      {"{name: resnet, depth: 152, outputs: 1000}", 60'192'808},
+      {"{name: resnet, depth: 20}", 269'722},
+      {"{name: resnet, depth: 110}", 1'727'962},
+      {"{name: mobilenet_v1, outputs: 1000}", 4'231'976},
+      {"{name: mobilenet_v2, outputs: 1000}", 3'504'872},
+      {"{name: vit, outputs: 1000}", 86'567'656},
+      {"{name: gpt2, vocabulary: 50257}", 124'439'808}};
+  for (const auto& [settings, count] : published) {
+    const TensorType photo{DType::float32, {3, 224, 224}};
+    const auto network =
+        network_for(settings, settings.find("gpt2") == std::string::npos ? photo : kTokens);
+    int64_t total = 0;
+    for (const Variable& parameter : network->parameters()) total += parameter.type().count();
+    EXPECT_EQ(total, count) << settings;
+  }
+}
+
+TEST(Networks, StartWithThePublishedSpread) {
+  const auto deviation = [](std::string_view settings, const TensorType& sample,
+                            std::string_view name) {
+    const auto network = network_for(settings, sample);
+    network->initialize(0);
+    const Variables all = network->parameters();
+    const Tensor weight = all.at(std::ranges::find(all, name, &Variable::name) - all.begin());
+    return std::sqrt(mean(square(weight)).item().real());
+  };
+  const char* gpt = "{name: gpt2, width: 64, depth: 2, heads: 1, context: 8}";
+  EXPECT_NEAR(deviation(gpt, kTokens, "transformer.h.1.mlp.c_fc.weight"), 0.02, 1e-3);
+  EXPECT_NEAR(deviation(gpt, kTokens, "transformer.h.1.mlp.c_proj.weight"), 0.01, 5e-4);
+  EXPECT_NEAR(deviation("{name: resnet, depth: 8}", kImage, "layer3.0.conv1.weight"),
+              std::sqrt(2.0 / (64 * 9)), 2e-3);
+  EXPECT_EQ(deviation("{name: resnet, depth: 8, zero_init_residual: true}", kImage,
+                      "layer3.0.bn2.weight"),
+            0);
+}
+
+TEST(Networks, TrainInSixteenBitsNearlyAsInThirtyTwo) {
+  for (const SmallNetwork& each : small_networks()) {
+    if (is_floating(each.sample.dtype) && each.name != "vit") continue;
+    const auto network = each.make();
+    network->initialize(0);
+    const Function gradients = [&](const Tensors& x) {
+      const Variables weights = network->parameters();
+      Tensors flat;
+      for (const Tensor& part :
+           grad(sum(sin((*network)(x[0]) + 1)), {weights.begin(), weights.end()}))
+        flat.push_back(flatten(part));
+      return Tensors{concat(flat)};
+    };
+    const Tensors batch{each.batch(2)};
+    const Tensor wide = Compiled(gradients)(batch)[0];
+    const Tensor narrow = Compiled([&](const Tensors& x) {
+      return with_lower_precision(DType::float16, gradients, x);
+    })(batch)[0];
+    const double error = sqrt(sum(square(wide - narrow)) / sum(square(wide))).item().real();
+    EXPECT_GT(error, 1e-5) << each.name;
+    EXPECT_LT(error, 2e-2) << each.name;
+  }
+}
+
+TEST(RecurrentModel, GoesOnFromItsMemoryAsIfTheTextWereWhole) {
+  for (const std::string cell : {"lstm", "gru"}) {
+    const auto model = network_for("{name: lstm, width: 5, cell: " + cell + "}", kTokens);
+    const Tensor text = reshape(iota(18), {3, 6});
+    Tensors flow{slice(text, 1, 0, 4)};
+    for (TensorType type : model->memory_types()) {
+      type.shape.insert(type.shape.begin(), 3);
+      flow.push_back(zeros(type));
+    }
+    flow = run(*model, flow);
+    const Tensor start = std::exchange(flow[0], slice(text, 1, 4, 6));
+    EXPECT_NEAR_TENSORS(concat({start, run(*model, flow)[0]}, 1), run(*model, {text})[0], 1e-5);
+  }
+}
+
+TEST(TextCnn, IgnoresHowMuchPaddingFollows) {
+  const auto model = network_for("{name: text_cnn, width: 8, filters: 6}", kTokens);
+  const Tensor texts = Tensor::from<int64_t>({2, 2}, {7, 9, 4, 0});
+  const Tensor expected = run(*model, {texts})[0];
+  EXPECT_NEAR_TENSORS(run(*model, {pad(texts, 1, 0, 9)})[0], expected, 1e-6);
+  EXPECT_NEAR_TENSORS(run(*model, {Tensor::from<int64_t>({1, 1}, {4})})[0],
+                      slice(expected, 0, 1, 2), 1e-6);
+}
+
+TEST(MultiHeadAttention, SeesPaddingNoMoreThanWhatIsLeftOut) {
+  MultiHeadAttention layer(8, {.heads = 4, .groups = 2});
+  const Tensor x = normal({DType::float32, {1, 5, 8}});
+  const Tensor padding = unsqueeze(iota(5) >= 3, 0);
+  const Tensor expected = run(layer, {x, slice(x, 1, 0, 3)})[0];
+  EXPECT_NEAR_TENSORS(run(layer, {x, padding})[0], expected, 1e-5);
+  EXPECT_NEAR_TENSORS(run(layer, {x, x, padding})[0], expected, 1e-5);
+}
+
+TEST(Attention, DropsProbabilitiesOnlyInTraining) {
+  const Tensor same = ones({DType::float32, {1, 1, 100, 1}});
+  const Tensor identity =
+      reshape(cast(equal(unsqueeze(iota(100), 1), iota(100)), DType::float32), {1, 1, 100, 100});
+  const auto dropped = [&] {
+    return mean(cast(equal(attention(same, same, identity, {.dropout = 0.2}), 0), DType::float32))
+        .item()
+        .real();
+  };
+  EXPECT_EQ(dropped(), 0);
+  const TrainingMode training;
+  const RandomKey key(1);
+  EXPECT_NEAR(dropped(), 0.2, 0.016);  // Four standard deviations.
+}
+
+std::string refusal(std::string_view settings, const TensorType& sample = kImage) {
+  return failure_of<InputError>([&] { network_for(settings, sample); });
+}
+
+TEST(LayerList, NamesTheLayerThatDoesNotFitAndBothShapes) {
+  EXPECT_THAT(refusal("name: sequential\nlayers:\n- {name: max_pool, size: 16}\n- {name: conv, "
+                      "channels: 8, size: 5}"),
+              AllOf(HasSubstr("job.yaml:4: model.layers[1]: conv"), HasSubstr("[N, 3, 2, 2]"),
+                    HasSubstr("[5, 5]")));
+  EXPECT_THAT(refusal("{name: sequential, layers: [{name: residual, layers: [{name: conv, "
+                      "channels: 8, size: 1}]}]}"),
+              AllOf(HasSubstr("model.layers[0]: residual"), HasSubstr("[N, 8, 32, 32]"),
+                    HasSubstr("[N, 3, 32, 32]")));
+  EXPECT_THAT(refusal("{name: sequential, layers: [relu, {name: residual, layers: [{name: reshape, "
+                      "shape: [7]}]}]}"),
+              AllOf(HasSubstr("model.layers[1].layers[0]: reshape"), HasSubstr("[N, 3, 32, 32]"),
+                    HasSubstr("7]")));
+  EXPECT_THAT(refusal("{name: sequential, layers: [flatten, {name: lstm, units: 4}]}"),
+              HasSubstr("lstm does not fit its input [N, 3072]"));
+}
+
+TEST(Networks, RefuseSettingsAndSamplesThatDoNotFit) {
+  EXPECT_THAT(refusal("{name: resnet, depth: 19}"), HasSubstr("6 n + 2"));
+  EXPECT_THAT(refusal("{name: resnet}", kTokens), HasSubstr("[channels, height, width], not [6]"));
+  EXPECT_THAT(refusal("{name: gpt2}"),
+              HasSubstr("integer tokens, not samples of float32[3, 32, 32]"));
+  EXPECT_THAT(refusal("{name: gpt2, width: 10}", kTokens),
+              HasSubstr("12 heads do not divide a width of 10"));
+  EXPECT_THAT(refusal("{name: vit, patch: 5, width: 12}"),
+              HasSubstr("do not tile images of 32 x 32"));
+  EXPECT_THAT(refusal("{name: unet, channels: [1, 1, 1, 1, 1, 1, 1]}"),
+              HasSubstr("too small for 7"));
+}
+
+}  // namespace
+}  // namespace tutti
