@@ -8,5 +8,6 @@ tutti_folder(io_onnx
     builder.cpp
     export.cpp
     idioms.cpp
+    recurrent_operator.cpp
     translate.cpp
   LIBRARIES $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)

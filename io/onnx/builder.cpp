@@ -53,6 +53,9 @@ void set_attribute(onnx::AttributeProto& attribute, const OnnxBuilder::Attribute
   } else if (const auto* text = std::get_if<std::string>(&value)) {
     attribute.set_type(onnx::AttributeProto::STRING);
     attribute.set_s(*text);
+  } else if (const auto* texts = std::get_if<OnnxBuilder::Names>(&value)) {
+    attribute.set_type(onnx::AttributeProto::STRINGS);
+    for (const std::string& item : *texts) attribute.add_strings(item);
   } else {
     attribute.set_type(onnx::AttributeProto::INTS);
     for (const int64_t item : std::get<std::vector<int64_t>>(value)) attribute.add_ints(item);
@@ -193,7 +196,7 @@ std::string OnnxBuilder::node(std::string_view op_type, const Names& inputs,
 
 std::string OnnxBuilder::next_result() {
   onnx::NodeProto& latest = *body_->graph.mutable_node()->rbegin();
-  latest.add_output(body_->fresh_name(latest.name()));
+  latest.add_output(fmt::format("{}:{}", latest.name(), latest.output_size()));
   return *latest.output().rbegin();
 }
 

@@ -18,7 +18,7 @@ int64_t onnx_code(DType dtype);
 class OnnxBuilder {
  public:
   using Names = std::vector<std::string>;
-  using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>>;
+  using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>, Names>;
   using Attributes = std::map<std::string, Attribute>;
   /// A size, or the name of one that is known only at run time. An empty name says nothing.
   using Dimension = std::variant<int64_t, std::string>;

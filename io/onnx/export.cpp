@@ -11,6 +11,7 @@ namespace tutti {
 namespace {
 
 constexpr const char* kBatch = "batch";
+constexpr const char* kSequence = "sequence";
 
 std::vector<bool> nodes_behind_outputs(const Graph& graph) {
   std::vector<bool> needed(graph.nodes.size());
@@ -47,8 +48,11 @@ Graph lower(const Graph& graph) {
   return trace(replay, graph.input_types);
 }
 
-Graph inference_graph(Module& module, TensorTypes inputs, int64_t batch) {
-  for (TensorType& input : inputs) input.shape.insert(input.shape.begin(), batch);
+Graph inference_graph(Module& module, TensorTypes inputs, const BatchedGraph::Extent& extent) {
+  for (TensorType& input : inputs) {
+    if (extent.length && input.rank() > 0) input.shape[0] = *extent.length;
+    input.shape.insert(input.shape.begin(), extent.batch);
+  }
   const TrainingMode inference(false);
   const Graph graph = trace([&](const Tensors& x) { return module.call(x); }, inputs);
   if (!graph.updates.empty()) {
@@ -62,10 +66,12 @@ std::vector<OnnxBuilder::Dimension> dimensions(const BatchedGraph& graph, Value 
   std::vector<OnnxBuilder::Dimension> shape;
   for (int axis = 0; axis < graph.graph().type(value).rank(); ++axis) {
     const std::optional<BatchedSize> size = graph.size(value, axis);
-    if (size && size->per_sample == 0) {
-      shape.emplace_back(size->fixed);
+    if (size && size->is_fixed()) {
+      shape.emplace_back(size->coefficients[BatchedSize::one]);
+    } else if (size == BatchedSize::of(BatchedSize::batch)) {
+      shape.emplace_back(kBatch);
     } else {
-      shape.emplace_back(size == BatchedSize{1, 0} ? kBatch : "");
+      shape.emplace_back(size == BatchedSize::of(BatchedSize::length) ? kSequence : "");
     }
   }
   return shape;
@@ -85,7 +91,12 @@ void export_onnx(Module& module, const TensorTypes& samples,
   const Untraced untraced;
   const std::vector<std::string> input_names = module.input_names();
   require_names("input", input_names, samples.size());
-  const BatchedGraph graph([&](int64_t batch) { return inference_graph(module, samples, batch); });
+  std::optional<int64_t> longest = module.longest_sequence();
+  if (longest < BatchedGraph::kShortestLimit || samples.empty() || samples[0].rank() == 0)
+    longest.reset();
+  const BatchedGraph graph(
+      [&](const BatchedGraph::Extent& extent) { return inference_graph(module, samples, extent); },
+      longest);
   const Values& outputs = graph.graph().outputs;
   const std::vector<std::string> output_names = module.output_names();
   require_names("output", output_names, outputs.size());
@@ -94,6 +105,7 @@ void export_onnx(Module& module, const TensorTypes& samples,
   for (size_t i = 0; i < samples.size(); ++i) {
     std::vector<OnnxBuilder::Dimension> shape = {kBatch};
     shape.insert(shape.end(), samples[i].shape.begin(), samples[i].shape.end());
+    if (longest && shape.size() > 1) shape[1] = kSequence;
     model.input(input_names[i], samples[i].dtype, shape);
   }
   const OnnxBuilder::Names results = translate(graph, input_names, model);

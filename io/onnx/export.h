@@ -12,9 +12,10 @@ namespace tutti {
 /// or not at all.
 ///
 /// `samples` holds each input's type without its first axis, which in the file is "batch" and
-/// takes any size. Inputs, outputs and initialisers keep the module's names. Throws an `Error` that
-/// names the op and its module if ONNX cannot express it, or if the module's graph changes with
-/// the batch size in more than its sizes.
+/// takes any size. If the module has a `longest_sequence` of 4 or more, the next axis is "sequence"
+/// and takes any length up to that. Inputs, outputs and initialisers keep the module's names.
+/// Throws an `Error` that names the op and its module if ONNX cannot express it, or if the module's
+/// graph changes with those axes in more than its sizes.
 void export_onnx(Module& module, const TensorTypes& samples,
                  const std::map<std::string, std::string>& metadata,
                  const std::filesystem::path& path);

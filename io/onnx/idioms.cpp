@@ -71,4 +71,21 @@ std::optional<Biased> match_biased(const Graph& graph, const ValueMap<int>& uses
   return Biased{product, *bias};
 }
 
+std::optional<Taken> match_taken(const Graph& graph, const Node& node) {
+  const Node& reader = is<op::Reshape>(node.op) ? graph.producer(node.inputs[0]) : node;
+  const auto* gather = std::get_if<op::Gather>(&reader.op);
+  if (gather == nullptr) return {};
+  const auto beneath = [&]<typename View>(const View& /*kind*/, Value value) {
+    return is<View>(graph.producer(value).op) ? graph.producer(value).inputs[0] : value;
+  };
+  const Value line = beneath(op::Broadcast{}, reader.inputs[1]);
+  if (graph.type(line).count() != graph.type(line).shape[gather->axis]) return {};
+  const Value index = beneath(op::Reshape{}, line);
+  const Shape& places = graph.type(index).shape;
+  Shape shape = graph.type(reader.inputs[0]).shape;
+  shape.insert(shape.erase(shape.begin() + gather->axis), places.begin(), places.end());
+  if (shape != node.types[0].shape || element_count(shape) == 0) return {};
+  return Taken{reader.inputs[0], gather->axis, index};
+}
+
 }  // namespace tutti

@@ -20,4 +20,13 @@ struct Biased {
 /// `uses` counts each value's readers, the graph's outputs included.
 std::optional<Biased> match_biased(const Graph& graph, const ValueMap<int>& uses, const Node& add);
 
+/// Whole slices of a table, by their places along one axis, as an embedding looks them up.
+struct Taken {
+  Value table;
+  int axis;
+  Value index;  ///< Its axes replace that axis of the table.
+};
+/// For a `Gather`, or the `Reshape` that follows one.
+std::optional<Taken> match_taken(const Graph& graph, const Node& node);
+
 }  // namespace tutti

@@ -8,6 +8,7 @@
 #include "core/context.h"
 #include "core/ops.h"
 #include "io/onnx/idioms.h"
+#include "io/onnx/recurrent_operator.h"
 
 namespace tutti {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 using Names = OnnxBuilder::Names;
 using Attributes = OnnxBuilder::Attributes;
 using Sizes = std::vector<BatchedSize>;
+
+BatchedSize fixed(int64_t number) { return BatchedSize::fixed(number); }
 
 /// The type to compute in: many operators take no bfloat16, bool, narrow or unsigned integer.
 DType working_type(DType dtype) {
@@ -70,7 +73,7 @@ class Translator {
     return state.variable.name();
   }
 
-  /// One that follows the batch size is a count, such as the divisor of a mean over the batch.
+  /// One that follows the extent is a count, such as the divisor of a mean over the batch.
   std::string emit(const op::Constant& constant) {
     if (batched_.is_fixed(index_)) return model_.constant(constant.data);
     const BatchedSize count = linear(batched_.fit(index_, [this](const Node& traced) {
@@ -81,11 +84,14 @@ class Translator {
     return convert(reshaped(sizes({count}), result()), DType::int64, dtype());
   }
 
-  std::string emit(const op::Iota& /*iota*/) { return range({0, 0}, size(result(), 0), 1); }
+  std::string emit(const op::Iota& /*iota*/) { return range(fixed(0), size(result(), 0), 1); }
 
   // Arrangement
 
-  std::string emit(const op::Reshape& /*reshape*/) { return reshaped(operand(0), result()); }
+  std::string emit(const op::Reshape& /*reshape*/) {
+    const std::optional<Taken> taken = match_taken(graph_, node());
+    return taken ? emit_taken(*taken) : reshaped(operand(0), result());
+  }
 
   std::string emit(const op::Transpose& transpose) {
     return model_.node("Transpose", operands(), {{"perm", as_shape(transpose.order)}});
@@ -93,7 +99,7 @@ class Translator {
 
   std::string emit(const op::Broadcast& /*broadcast*/) {
     // Expand keeps a size where it is given 1, so only the repeated axes need theirs.
-    Sizes repeats(rank(), {0, 1});
+    Sizes repeats(rank(), fixed(1));
     for (int axis = 0; axis < rank(); ++axis) {
       if (graph_.type(node().inputs[0]).shape[axis] == 1) repeats[axis] = size(result(), axis);
     }
@@ -102,10 +108,10 @@ class Translator {
 
   std::string emit(const op::Slice& slice) {
     BatchedSize start = start_of<op::Slice>();
-    BatchedSize stop = start + (size(result(), slice.axis) - BatchedSize{0, 1}) * slice.step +
-                       BatchedSize{0, slice.step > 0 ? 1 : -1};
+    BatchedSize stop = start + (size(result(), slice.axis) - fixed(1)) * slice.step +
+                       fixed(slice.step > 0 ? 1 : -1);
     // To ONNX, -1 is the last element and not the place before the first.
-    if (stop == BatchedSize{0, -1}) stop.fixed = std::numeric_limits<int64_t>::min();
+    if (stop == fixed(-1)) stop = fixed(std::numeric_limits<int64_t>::min());
     if (node().types[0].shape[slice.axis] == 0) start = stop = {};
     return model_.node("Slice", {operand(0), sizes({start}), sizes({stop}), integers({slice.axis}),
                                  integers({slice.step})});
@@ -135,11 +141,18 @@ class Translator {
   }
 
   std::string emit(const op::Gather& gather) {
-    return model_.node("GatherElements", {operand(0), indices()}, along(gather.axis));
+    if (const std::optional<Taken> taken = match_taken(graph_, node())) return emit_taken(*taken);
+    return model_.node("GatherElements", {operand(0), indices(node().inputs[1])},
+                       along(gather.axis));
+  }
+
+  std::string emit_taken(const Taken& taken) {
+    return model_.node("Gather", {names_[taken.table], indices(taken.index)}, along(taken.axis));
   }
 
   std::string emit(const op::ScatterAdd& scatter) {
-    const Names arguments = {widened(node().inputs[0]), indices(), widened(node().inputs[2])};
+    const Names arguments = {widened(node().inputs[0]), indices(node().inputs[1]),
+                             widened(node().inputs[2])};
     return narrowed(model_.node("ScatterElements", arguments,
                                 {{"axis", int64_t{scatter.axis}}, {"reduction", "add"}}));
   }
@@ -234,7 +247,7 @@ class Translator {
   std::string emit(const op::Pool& pool) {
     Attributes attributes = window_attributes(pool.window);
     if (pool.pooling == Pooling::max) {
-      if (uses_[Value{index_, 1}] > 0) refuse("max_pool", "its positions cannot be exported");
+      require_unused_from(1);
       return compute("MaxPool", node().inputs, attributes);
     }
     if (element_count(pool.window.dilation) == 1) {
@@ -258,6 +271,20 @@ class Translator {
                    {{"epsilon", static_cast<float>(norm.epsilon)}});
   }
 
+  std::string emit(const op::LayerNorm& norm) {
+    require_unused_from(1);
+    return compute("LayerNormalization", node().inputs,
+                   {{"axis", int64_t{norm.axis}}, {"epsilon", static_cast<float>(norm.epsilon)}});
+  }
+
+  std::string emit(const op::Recurrence& recurrence) {
+    const Names results = add_recurrent_operator(model_, recurrence.cell, node().types[0].shape[2],
+                                                 widened(node().inputs));
+    require_unused_from(static_cast<int>(results.size()));
+    if (results.size() > 1) names_[Value{index_, 1}] = narrowed(results[1]);
+    return narrowed(results[0]);
+  }
+
   std::string emit(const op::Softmax& softmax) {
     return compute(softmax.logarithm ? "LogSoftmax" : "Softmax", node().inputs,
                    along(softmax.axis));
@@ -277,6 +304,13 @@ class Translator {
   std::string operand(int i) const { return names_[node().inputs[i]]; }
   Names operands() const { return names_[node().inputs]; }
   static Attributes along(int axis) { return {{"axis", int64_t{axis}}}; }
+
+  void require_unused_from(int first) const {
+    for (int i = first; i < std::ssize(node().types); ++i) {
+      if (uses_[Value{index_, i}] > 0)
+        refuse(name_of(node().op), "what it keeps for its gradient cannot be exported");
+    }
+  }
 
   // Element types
 
@@ -305,17 +339,18 @@ class Translator {
     return narrowed(model_.node(op_type, widened(values), attributes));
   }
 
-  std::string indices() {
-    const DType from = graph_.type(node().inputs[1]).dtype;
-    return convert(operand(1), from, from == DType::int32 ? from : DType::int64);
+  std::string indices(Value index) {
+    const DType from = graph_.type(index).dtype;
+    return convert(names_[index], from, from == DType::int32 ? from : DType::int64);
   }
 
   // Sizes
 
   [[noreturn]] void refuse_nonlinear() const {
     refuse(name_of(node().op),
-           "cannot be exported for every batch size, since a number in it is not a whole multiple "
-           "of that size plus a constant");
+           "cannot be exported for every batch size or length, since a number in it is not a whole "
+           "multiple "
+           "of those or their product, plus a constant");
   }
 
   BatchedSize linear(const std::optional<BatchedSize>& fitted) const {
@@ -334,20 +369,36 @@ class Translator {
     return model_.constant(Tensor::from({std::ssize(values)}, values));
   }
 
-  /// An int64 vector, computed from the batch size where it depends on that.
-  std::string sizes(const Sizes& values) {
-    Shape per_sample;
-    Shape fixed;
-    for (const BatchedSize value : values) {
-      per_sample.push_back(value.per_sample);
-      fixed.push_back(value.fixed);
+  /// An int64[1] that is read from the first input's shape.
+  std::string measured(BatchedSize::Term term) {
+    std::string& name = measured_[term];
+    if (!name.empty()) return name;
+    if (term == BatchedSize::tokens) {
+      name = model_.node("Mul", {measured(BatchedSize::batch), measured(BatchedSize::length)});
+    } else {
+      const int64_t axis = term == BatchedSize::batch ? 0 : 1;
+      name = model_.node("Shape", {inputs_[0]}, {{"start", axis}, {"end", axis + 1}});
     }
-    const Shape zeros(values.size(), 0);
-    if (per_sample == zeros) return integers(fixed);
-    if (batch_.empty()) batch_ = model_.node("Shape", {inputs_[0]}, {{"end", int64_t{1}}});
-    const std::string scaled =
-        per_sample == Shape{1} ? batch_ : model_.node("Mul", {batch_, integers(per_sample)});
-    return fixed == zeros ? scaled : model_.node("Add", {scaled, integers(fixed)});
+    return name;
+  }
+
+  /// An int64 vector, computed from the input's shape where it depends on that.
+  std::string sizes(const Sizes& values) {
+    std::string total;
+    for (const auto term :
+         {BatchedSize::batch, BatchedSize::length, BatchedSize::tokens, BatchedSize::one}) {
+      Shape factors;
+      for (const BatchedSize& value : values) factors.push_back(value.coefficients[term]);
+      const bool is_last_chance = term == BatchedSize::one && total.empty();
+      if (factors == Shape(values.size(), 0) && !is_last_chance) continue;
+      std::string addend = integers(factors);
+      if (term != BatchedSize::one) {
+        addend =
+            factors == Shape{1} ? measured(term) : model_.node("Mul", {measured(term), addend});
+      }
+      total = total.empty() ? addend : model_.node("Add", {total, addend});
+    }
+    return total;
   }
 
   std::string shape_of(Value value) {
@@ -356,14 +407,14 @@ class Translator {
     return sizes(shape);
   }
 
-  /// Gives something the shape of a value. A lone size that follows the batch is left to ONNX.
+  /// Gives something the shape of a value. A lone size that is not fixed is left to ONNX.
   std::string reshaped(const std::string& name, Value like) {
     Shape shape = graph_.type(like).shape;
     if (element_count(shape) == 0) {
       return model_.node("Reshape", {name, shape_of(like)}, {{"allowzero", int64_t{1}}});
     }
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (batched_.size(like, axis) != BatchedSize{0, shape[axis]}) shape[axis] = -1;
+      if (batched_.size(like, axis) != fixed(shape[axis])) shape[axis] = -1;
     }
     const bool is_inferred = std::ranges::count(shape, -1) <= 1;
     return model_.node("Reshape", {name, is_inferred ? integers(shape) : shape_of(like)});
@@ -371,10 +422,10 @@ class Translator {
 
   std::string range(BatchedSize start, BatchedSize stop, int64_t step) {
     const auto scalar = [this](BatchedSize value) {
-      if (value.per_sample != 0) return model_.node("Squeeze", {sizes({value})});
-      return model_.constant(Tensor::scalar(value.fixed, DType::int64));
+      if (!value.is_fixed()) return model_.node("Squeeze", {sizes({value})});
+      return model_.constant(Tensor::scalar(value.coefficients[BatchedSize::one], DType::int64));
     };
-    return model_.node("Range", {scalar(start), scalar(stop), scalar({0, step})});
+    return model_.node("Range", {scalar(start), scalar(stop), scalar(fixed(step))});
   }
 
   const BatchedGraph& batched_;
@@ -383,13 +434,16 @@ class Translator {
   OnnxBuilder& model_;
   ValueMap<int> uses_{graph_};
   ValueMap<std::string> names_{graph_};
-  std::string batch_;  ///< int64[1], once it is needed.
+  std::array<std::string, 4> measured_;  ///< By term, once they are needed.
   int index_ = 0;
 };
 
 }  // namespace
 
-bool has_onnx_operator(const Op& composite) { return is<op::BatchNorm, op::Softmax>(composite); }
+bool has_onnx_operator(const Op& composite) {
+  if (const auto* norm = std::get_if<op::LayerNorm>(&composite)) return norm->is_centred;
+  return is<op::BatchNorm, op::Softmax, op::Recurrence>(composite);
+}
 
 Names translate(const BatchedGraph& graph, const Names& inputs, OnnxBuilder& model) {
   return Translator(graph, inputs, model).run();

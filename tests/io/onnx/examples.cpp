@@ -5,12 +5,15 @@
 
 #include "autograd/grad.h"
 #include "autograd/op_cases.h"
+#include "core/context.h"
+#include "core/cpu/threads.h"
 #include "core/error.h"
 #include "core/ops.h"
 #include "core/program.h"
 #include "io/checkpoint/safetensors.h"
 #include "io/onnx/export.h"
 #include "tests/io/onnx/function_module.h"
+#include "tests/models/small_networks.h"
 
 namespace tutti {
 namespace {
@@ -126,6 +129,24 @@ void write_function(const fs::path& folder, const Function& function, const Shap
   write_example(folder, module, sample);
 }
 
+/// At sizes that neither the network was built for nor the exporter traces at.
+void write_network(const fs::path& folder, const SmallNetwork& small) {
+  const std::unique_ptr<Module> network = small.make();
+  // Fresh running statistics would let a deep network's signal fade below the tolerance.
+  Compiled observe([&](const Tensors& x) {
+    const TrainingMode training;
+    return network->call(x);
+  });
+  for (int step = 0; step < 40 && !network->buffers().empty(); ++step) observe({small.batch(16)});
+  fs::create_directories(folder);
+  export_onnx(*network, {small.sample}, {}, folder / "model.onnx");
+  for (const auto& [batch, length] : {std::pair{1, 1}, {2, 13}, {5, 4}}) {
+    const bool has_sequence = network->longest_sequence().has_value();
+    write_tensors(folder, *network,
+                  {has_sequence ? small.batch(batch, length) : small.batch(batch)});
+  }
+}
+
 /// The same rows over and over.
 Tensor with_batch(const Tensor& x, int64_t batch) {
   const Tensor rows = iota(batch);
@@ -196,6 +217,7 @@ int main(int argc, char** argv) {
   using namespace tutti;
   if (argc != 2) return 2;
   const std::filesystem::path folder = argv[1];
+  set_thread_count(1);
   Convnet convnet;
   write_example(folder / "convnet", convnet, {2, 6, 6});
   write_function(folder / "batch_everywhere", batch_everywhere, {6});
@@ -204,6 +226,8 @@ int main(int argc, char** argv) {
   write_function(folder / "near_idioms", near_idioms, {4, 4});
   write_function(folder / "narrow_types", narrow_types, {5});
   write_function(folder / "rare_ops", rare_ops, {2, 9});
+  for (const SmallNetwork& small : small_networks())
+    write_network(folder / ("network " + small.name), small);
   for (const OpCase& row : op_cases()) {
     if (row.use != OpCase::Use::training) write_op_case(folder, row);
   }

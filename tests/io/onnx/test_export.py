@@ -76,3 +76,13 @@ def test_only_an_axis_that_is_the_batch_size_is_called_so(examples):
     assert [shape_of(y) for y in outputs[:3]] == [[2, None], ["batch", 1, "batch"], [None]]
     (output,) = onnx.load(examples / "coincidence/model.onnx").graph.output
     assert shape_of(output) == ["batch", 1, 1013]
+
+
+def test_language_models_name_their_sequence_axis_and_keep_layers_whole(examples):
+    for name, whole in [("gpt2", "LayerNormalization"), ("lstm", "LSTM"), ("gru", "GRU")]:
+        graph = onnx.load(examples / f"network {name}/model.onnx").graph
+        assert shape_of(graph.input[0]) == ["batch", "sequence"]
+        assert shape_of(graph.output[0]) == ["batch", "sequence", 11]
+        operators = {node.op_type for node in graph.node}
+        assert {"Gather", whole} <= operators
+        assert "GatherElements" not in operators
