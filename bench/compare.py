@@ -35,6 +35,8 @@ WARMUP_STEPS = 4
 STEPS = {"mlp": 600, "cnn": 150}
 DEFAULT_STEPS = 20
 GPU_STEP_FACTOR = 10
+# The others make up their data.
+ON_FASHION_MNIST = {"mlp", "cnn"}
 # Where PyTorch is faster in NHWC.
 CHANNELS_LAST = {"cnn", "mobilenet_v2"}
 # The build for CPUs: PyPI's loads CUDA's libraries, which add 300 MiB to each of its ranks.
@@ -138,8 +140,9 @@ def run_tutti(workload: str, steps: int, setup: Setup) -> Result:
             "train.threads=1",
             "checkpoint.every=1000000",
             setting("output", folder),
-            *data_settings(setup.data, "train"),
         ]
+        if workload in ON_FASHION_MNIST:
+            overrides += data_settings(setup.data, "train")
         train: Command = [TUTTI, "train", CONFIGS / f"{workload}.yaml", *overrides]
         launched = time.time()
         output_of([*MPIRUN, "-n", str(setup.ranks), *train], deadline=setup.deadline)

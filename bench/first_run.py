@@ -150,7 +150,7 @@ def time_workloads(setup: Setup, _: Path, compiled: bool) -> None:
     need_data(setup)
     need_pytorch(setup)
     compare.print_heading()
-    for workload in compare.WORKLOADS:
+    for workload in sorted(compare.ON_FASHION_MNIST):  # All six would not fit the time.
         compare.compare(workload, None, 1, setup, compiled)
 
 
