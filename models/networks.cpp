@@ -1,12 +1,24 @@
 #include "models/networks.h"
 
+#include "core/name_pattern.h"
 #include "models/networks/families.h"
 
 namespace tutti {
+namespace {
+
+/// train/pretrained.h acts on these.
+Options fine_tuning_options() {
+  return {option::path("weights", "A safetensors file to start from.").defaults_to(nullptr),
+          name_patterns("skip_weights", "Tensors not to take from that file, such as a new head.")
+              .defaults_to(nullptr),
+          name_patterns("freeze", "Parameters not to train.").defaults_to(nullptr)};
+}
+
+}  // namespace
 
 Registry<Module, const TensorTypes&>& networks() {
   static auto registry = [] {
-    Registry<Module, const TensorTypes&> known("model");
+    Registry<Module, const TensorTypes&> known("model", "name", fine_tuning_options());
     families::add_plain_networks(known);
     families::add_resnet(known);
     families::add_mobilenets(known);

@@ -20,6 +20,7 @@ tutti_folder(train
     monitor.cpp
     optimizer.cpp
     parameter_groups.cpp
+    pretrained.cpp
     replicas.cpp
     schedule.cpp
     sync_plan.cpp

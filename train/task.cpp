@@ -7,6 +7,7 @@
 #include "core/trace.h"
 #include "models/generative.h"
 #include "models/networks.h"
+#include "train/pretrained.h"
 #include "train/tasks/built_in.h"
 
 namespace tutti {
@@ -131,6 +132,7 @@ Registry<Task, Task::Parts&>& tasks() {
 std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields) {
   Task::Parts parts{config, fields, networks().create(config["model"], input_types(fields))};
   parts.model->initialize(config["seed"].integer());
+  freeze_parameters(*parts.model, config["model"]);
   return tasks().create(config["task"], parts);
 }
 

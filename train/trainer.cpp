@@ -12,6 +12,7 @@
 #include "train/evaluator.h"
 #include "train/journal.h"
 #include "train/memory_shortage.h"
+#include "train/pretrained.h"
 #include "train/replicas.h"
 
 namespace tutti {
@@ -107,6 +108,8 @@ class Trainer {
       if (const Checkpoint* checkpoint = archive_->resumed()) {
         start["step"] = std::to_string(checkpoint->step);
         for (const auto& [name, value] : checkpoint->counters) start[name] = fmt::to_string(value);
+      } else {
+        load_weights(job_.task->model(), job_.config["model"], reporter_);
       }
     });
     Counters counters;

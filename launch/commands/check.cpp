@@ -10,6 +10,7 @@
 #include "launch/yaml.h"
 #include "train/agreement.h"
 #include "train/forecast.h"
+#include "train/pretrained.h"
 #include "train/trainer.h"
 
 namespace tutti {
@@ -108,6 +109,7 @@ void print_forecasts(const Job& job, const Cluster& cluster, bool is_measured, B
 
 void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& options,
                 Backend& backend, Reporter& reporter) {
+  load_weights(job.task->model(), job.config["model"], reporter);
   const std::unique_ptr<Communicator> world = imaginary_job(cluster.ranks);
   const Topology topology(*world, job.group_labels(cluster.host_labels()));
   const auto arena = std::make_shared<Arena>(backend);

@@ -2,3 +2,8 @@ add_executable(tutti_with_probes probes.cpp)
 tutti_target(tutti_with_probes)
 target_compile_options(tutti_with_probes PRIVATE -O0)
 target_link_libraries(tutti_with_probes PRIVATE tutti)
+
+add_executable(network_probe network_probe.cpp)
+tutti_target(network_probe)
+target_compile_options(network_probe PRIVATE -O0)
+target_link_libraries(network_probe PRIVATE tutti)

@@ -1,0 +1,19 @@
+#pragma once
+
+// The keys of `model` that fine-tuning uses.
+
+#include "autograd/module.h"
+#include "core/options/setting.h"
+#include "train/reporter.h"
+
+namespace tutti {
+
+/// Freezes the parameters that `freeze` names.
+void freeze_parameters(const Module& model, const Setting& settings);
+
+/// Overwrites the model's state with the tensors of the same names in the file `weights`, if one is
+/// given, and reports what either side has alone. Rejects a file that fits nothing or has other
+/// shapes, and then changes nothing.
+void load_weights(const Module& model, const Setting& settings, Reporter& reporter);
+
+}  // namespace tutti
