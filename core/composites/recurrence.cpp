@@ -1,6 +1,6 @@
 // Only the product with the hidden weight has to wait for the step before. All others are done for
 // the whole sequence at once. Gates are sliced apart before any arithmetic, so that the rest of a
-// step fuses into one loop.
+// step fuses into a few loops.
 
 #include <algorithm>
 

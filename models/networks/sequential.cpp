@@ -1,4 +1,8 @@
+#include <fmt/core.h>
+
+#include "core/error.h"
 #include "core/ops/elementwise.h"
+#include "core/trace.h"
 #include "models/layer_list.h"
 #include "models/networks/families.h"
 
@@ -12,12 +16,29 @@ class ListedNetwork : public Sequential {
     if (!list.items().front()["name"].is("embedding")) sample.dtype = DType::float32;
     dtype_ = sample.dtype;
     append_layers(*this, list, sample);
-    if (!settings["context"].is_null()) context_ = settings["context"].integer();
+    if (settings["context"].is_null()) return;
+    context_ = settings["context"].integer();
+    require_other_lengths(settings["context"], sample);
   }
 
   std::optional<int64_t> longest_sequence() const override { return context_; }
 
  private:
+  /// Otherwise a layer that is sized for the data's length would fail only in the export.
+  void require_other_lengths(const Setting& context, TensorType batch) {
+    if (batch.rank() == 0) context.reject("the samples have no axis that could be a sequence");
+    batch.shape.insert(batch.shape.begin(), 1);
+    for (const int64_t length : {context.integer(), std::max<int64_t>(context.integer() - 1, 1)}) {
+      batch.shape[1] = length;
+      try {
+        trace([this](const Tensors& x) { return Tensors{Sequential::forward(x[0])}; }, {batch});
+      } catch (const Error& misfit) {
+        context.reject(
+            fmt::format("the layers do not take a length of {}: {}", length, misfit.what()));
+      }
+    }
+  }
+
   Tensor forward(const Tensor& x) override { return Sequential::forward(cast(x, dtype_)); }
 
   DType dtype_;

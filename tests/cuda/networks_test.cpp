@@ -13,7 +13,7 @@ namespace {
 
 /// A training step's gradients, as one vector.
 Function gradients_of(Module& network, DType precision) {
-  const Function exact = [&network](const Tensors& x) {
+  Function exact = [&network](const Tensors& x) {
     const TrainingMode training;
     const RandomKey key(1);
     const Variables weights = network.parameters();

@@ -33,7 +33,7 @@ def samples(count, shape, vocabulary=None):
 
 @dataclass
 class Workload:
-    """A file of configs/bench/. Batches are small, and in float64 samples too, to save time."""
+    """A file of configs/bench/. Batches or samples are smaller than there, to save time."""
 
     name: str
     batch: int
@@ -56,8 +56,8 @@ class Workload:
 WORKLOADS = [
     Workload("mlp", 128, (1, 28, 28), 4, (1, 28, 28)),
     Workload("cnn", 128, (1, 28, 28), 4, (1, 28, 28)),
-    Workload("resnet18", 4, (3, 32, 32), 2, (3, 9, 9)),
-    Workload("mobilenet_v2", 8, (3, 96, 96), 3, (3, 40, 40)),
+    Workload("resnet18", 32, (3, 12, 12), 2, (3, 9, 9)),
+    Workload("mobilenet_v2", 32, (3, 48, 48), 3, (3, 40, 40)),
     Workload("gpt", 2, (128,), 2, (4,)),
     Workload("lstm", 8, (64,), 2, (6,)),
 ]
@@ -95,7 +95,9 @@ LAYERS = {
     **{name: after_conv((40,), name=name) for name in ACTIVATIONS},
     **{f"conv{n}d": after_conv((6,) * n, name="conv", **WINDOW) for n in (1, 2, 3)},
     **{
-        f"conv_transpose{n}d": after_conv((3,) * n, name="conv_transpose", output_padding=1, **WINDOW)
+        f"conv_transpose{n}d": after_conv(
+            (3,) * n, name="conv_transpose", output_padding=1, **WINDOW
+        )
         for n in (1, 2, 3)
     },
     "prelu_per_channel": after_conv((3, 4), name="prelu", per_channel=True),
@@ -106,7 +108,10 @@ LAYERS = {
     "max_pool": after_conv((5, 6), name="max_pool", size=3, stride=2, padding=1),
     "average_pool": after_conv((5, 6), name="average_pool", size=[2, 3]),
     "pad_constant": after_conv((3, 4), name="pad", size=[1, 2], after=[0, 3], fill=0.5),
-    **{f"pad_{fill}": after_conv((3, 4), name="pad", size=2, fill=fill) for fill in ("reflect", "edge", "wrap")},
+    **{
+        f"pad_{fill}": after_conv((3, 4), name="pad", size=2, fill=fill)
+        for fill in ("reflect", "edge", "wrap")
+    },
     "upsample_nearest": after_conv((3, 4), name="upsample", factor=[2, 3]),
     "upsample_bilinear": after_conv((3, 4), name="upsample", factor=3, interpolation="linear"),
     "upsample_trilinear": after_conv((2, 3, 2), name="upsample", interpolation="linear"),
@@ -114,7 +119,9 @@ LAYERS = {
     "rms_norm": after_embedding(name="rms_norm"),
     "attention": after_embedding(name="attention", heads=2),
     "attention_causal": after_embedding(name="attention", heads=4, causal=True, bias=False),
-    "attention_of_llama": after_embedding(name="attention", heads=2, groups=1, causal=True, rotary_base=100, bias=False),
+    "attention_of_llama": after_embedding(
+        name="attention", heads=2, groups=1, causal=True, rotary_base=100, bias=False
+    ),
     "rnn": after_embedding(name="rnn", units=3, depth=2),
     "rnn_relu": after_embedding(name="rnn", units=3, activation="relu", bias=False),
     "gru": after_embedding(name="gru", units=3, depth=2, bidirectional=True),
@@ -123,7 +130,11 @@ LAYERS = {
 NETWORKS = {
     "mobilenet_v1": Network({"name": "mobilenet_v1", "width_multiplier": 0.25}, (3, 40, 40)),
     "vit": Network({"name": "vit", "patch": 4, "width": 16, "depth": 2, "heads": 2}, (3, 8, 12)),
-    "gpt2": Network({"name": "gpt2", "vocabulary": 11, "context": 9, "width": 8, "depth": 2, "heads": 2}, (7,), 11),
+    "gpt2": Network(
+        {"name": "gpt2", "vocabulary": 11, "context": 9, "width": 8, "depth": 2, "heads": 2},
+        (7,),
+        11,
+    ),
 }
 
 
@@ -136,7 +147,13 @@ class Published:
 
 
 PUBLISHED = {
-    "timm/resnet18.a1_in1k": Published(Network({"name": "resnet", "outputs": 1000}, (3, 224, 224)), 97),
-    "timm/resnet50.a1_in1k": Published(Network({"name": "resnet", "depth": 50, "outputs": 1000}, (3, 96, 96)), 97),
-    "distilbert/distilgpt2": Published(Network({"name": "gpt2", "vocabulary": 50257, "depth": 6}, (12,), 50257), 49999),
+    "timm/resnet18.a1_in1k": Published(
+        Network({"name": "resnet", "outputs": 1000}, (3, 224, 224)), 97
+    ),
+    "timm/resnet50.a1_in1k": Published(
+        Network({"name": "resnet", "depth": 50, "outputs": 1000}, (3, 96, 96)), 97
+    ),
+    "distilbert/distilgpt2": Published(
+        Network({"name": "gpt2", "vocabulary": 50257, "depth": 6}, (12,), 50257), 49999
+    ),
 }

@@ -7,7 +7,16 @@ from pathlib import Path
 import timm
 import torch
 import transformers
-from network_cases import ACTIVATIONS, LAYERS, NETWORKS, PUBLISHED, STEPS, VALUES, WORKLOADS, weight_for
+from network_cases import (
+    ACTIVATIONS,
+    LAYERS,
+    NETWORKS,
+    PUBLISHED,
+    STEPS,
+    VALUES,
+    WORKLOADS,
+    weight_for,
+)
 from pytorch_cases import digest
 from torch import nn
 from transformers.models.llama import modeling_llama
@@ -18,9 +27,18 @@ import peer_ddp
 # From the names in peer_ddp.py to tutti's, by replacements in this order.
 RENAMES = {
     "lstm": [("tok", "embedding")],
-    "gpt": [("tok", "transformer.wte"), ("pos", "transformer.wpe"), ("body.4", "transformer.ln_f"),
-            ("body", "transformer.h"), ("ln1", "ln_1"), ("ln2", "ln_2"), ("qkv", "attn.c_attn"),
-            (".proj", ".attn.c_proj"), ("mlp.0", "mlp.c_fc"), ("mlp.2", "mlp.c_proj")],
+    "gpt": [
+        ("tok", "transformer.wte"),
+        ("pos", "transformer.wpe"),
+        ("body.4", "transformer.ln_f"),
+        ("body", "transformer.h"),
+        ("ln1", "ln_1"),
+        ("ln2", "ln_2"),
+        ("qkv", "attn.c_attn"),
+        (".proj", ".attn.c_proj"),
+        ("mlp.0", "mlp.c_fc"),
+        ("mlp.2", "mlp.c_proj"),
+    ],
 }
 
 
@@ -44,7 +62,10 @@ class LlamaAttention(nn.Module):
         self.out_proj = nn.Linear(8, 8, bias=False)
 
     def forward(self, x):
-        q, k, v = (t.unflatten(2, (-1, 4)).transpose(1, 2) for t in (x @ self.in_proj_weight.T).split([8, 4, 4], 2))
+        q, k, v = (
+            t.unflatten(2, (-1, 4)).transpose(1, 2)
+            for t in (x @ self.in_proj_weight.T).split([8, 4, 4], 2)
+        )
         config = transformers.LlamaConfig(hidden_size=8, num_attention_heads=2, rope_theta=100.0)
         angles = modeling_llama.LlamaRotaryEmbedding(config)(x, torch.arange(5)[None])
         q, k = modeling_llama.apply_rotary_pos_emb(q, k, *angles)
@@ -59,7 +80,12 @@ def layers():
     return {
         **{name: getattr(nn, kind)() for name, kind in ACTIVATIONS.items()},
         **{f"conv{n}d": getattr(nn, f"Conv{n}d")(4, 6, 3, **window) for n in (1, 2, 3)},
-        **{f"conv_transpose{n}d": getattr(nn, f"ConvTranspose{n}d")(4, 6, 3, output_padding=1, **window) for n in (1, 2, 3)},
+        **{
+            f"conv_transpose{n}d": getattr(nn, f"ConvTranspose{n}d")(
+                4, 6, 3, output_padding=1, **window
+            )
+            for n in (1, 2, 3)
+        },
         "prelu_per_channel": nn.PReLU(4),
         "batch_norm": nn.BatchNorm2d(4),
         "group_norm": nn.GroupNorm(2, 4),
@@ -77,8 +103,13 @@ def layers():
         "layer_norm": nn.LayerNorm(8),
         # The default epsilon follows the type, and tutti's is that of float32.
         "rms_norm": nn.RMSNorm(8, torch.finfo(torch.float32).eps),
-        "attention": First(nn.MultiheadAttention(8, 2, batch_first=True), lambda layer, x: layer(x, x, x)),
-        "attention_causal": First(nn.MultiheadAttention(8, 4, bias=False, batch_first=True), lambda layer, x: layer(x, x, x, attn_mask=later)),
+        "attention": First(
+            nn.MultiheadAttention(8, 2, batch_first=True), lambda layer, x: layer(x, x, x)
+        ),
+        "attention_causal": First(
+            nn.MultiheadAttention(8, 4, bias=False, batch_first=True),
+            lambda layer, x: layer(x, x, x, attn_mask=later),
+        ),
         "attention_of_llama": LlamaAttention(),
         "rnn": First(nn.RNN(8, 3, 2, batch_first=True)),
         "rnn_relu": First(nn.RNN(8, 3, nonlinearity="relu", bias=False, batch_first=True)),
@@ -90,10 +121,16 @@ def layers():
 def networks():
     rates = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
     ends = {"bos_token_id": None, "eos_token_id": None}
-    gpt2 = transformers.GPT2Config(vocab_size=11, n_positions=9, n_embd=8, n_layer=2, n_head=2, **rates, **ends)
+    gpt2 = transformers.GPT2Config(
+        vocab_size=11, n_positions=9, n_embd=8, n_layer=2, n_head=2, **rates, **ends
+    )
     return {
-        "mobilenet_v1": timm.models.efficientnet._gen_mobilenet_v1("mobilenetv1_100", 0.25, num_classes=10),
-        "vit": timm.models.VisionTransformer((8, 12), 4, num_classes=10, embed_dim=16, depth=2, num_heads=2),
+        "mobilenet_v1": timm.models.efficientnet._gen_mobilenet_v1(
+            "mobilenetv1_100", 0.25, num_classes=10
+        ),
+        "vit": timm.models.VisionTransformer(
+            (8, 12), 4, num_classes=10, embed_dim=16, depth=2, num_heads=2
+        ),
         "gpt2": First(transformers.GPT2LMHeadModel(gpt2)),
     }
 
@@ -120,7 +157,9 @@ def exact_step(model, inputs, targets=None, workload=None):
     x = torch.from_numpy(inputs)
     x = x.double() if x.is_floating_point() else x
     if workload == "gpt":  # It adds the whole table of positions.
-        model.forward = lambda x: model.body(model.tok(x) + model.pos.weight[: x.shape[1]]) @ model.tok.weight.T
+        model.forward = lambda x: (
+            model.body(model.tok(x) + model.pos.weight[: x.shape[1]]) @ model.tok.weight.T
+        )
     if targets is None:
         y = model(x).flatten()
         loss = (y * torch.arange(len(y)).double().cos()).mean()
@@ -161,7 +200,11 @@ def published_logits(name):
 def records():
     for name, layer in layers().items():
         case = LAYERS[name]
-        first = nn.Embedding(7, 8, 2) if case.vocabulary else getattr(nn, f"Conv{len(case.shape) - 1}d")(2, 4, 1)
+        first = (
+            nn.Embedding(7, 8, 2)
+            if case.vocabulary
+            else getattr(nn, f"Conv{len(case.shape) - 1}d")(2, 4, 1)
+        )
         yield f"layer.{name}", exact_step(nn.Sequential(first, layer), case.inputs())
     for name, model in networks().items():
         yield f"network.{name}", exact_step(model, NETWORKS[name].inputs())
@@ -177,7 +220,10 @@ def records():
 
 def main():
     torch.set_num_threads(1)
-    lines = [f'  "{name}": {json.dumps([float(f"{number:.9g}") for number in numbers])}' for name, numbers in records()]
+    lines = [
+        f'  "{name}": {json.dumps([float(f"{number:.9g}") for number in numbers])}'
+        for name, numbers in records()
+    ]
     VALUES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

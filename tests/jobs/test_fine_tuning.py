@@ -10,7 +10,9 @@ SHAPES = {"1.weight": (16, 8), "1.bias": (16,), "3.weight": (3, 16), "3.bias": (
 def start_from(job, shapes=SHAPES, dtype=np.float32):
     """Gives the job a file of random weights, and returns them."""
     random = np.random.default_rng(0)
-    tensors = {name: (random.normal(size=shape) / 4).astype(dtype) for name, shape in shapes.items()}
+    tensors = {
+        name: (random.normal(size=shape) / 4).astype(dtype) for name, shape in shapes.items()
+    }
     save_file(tensors, job.folder / "start.safetensors")
     job.config["model"]["weights"] = "start.safetensors"
     return tensors
@@ -28,7 +30,9 @@ def test_all_ranks_start_from_the_file_even_in_sixteen_bits(job, setting):
 
 
 def test_what_either_side_has_alone_is_reported(job):
-    start_from(job, {"1.weight": (16, 8), "1.bias": (16,), "old.1.count": (1,), "old.20.count": (1,)})
+    start_from(
+        job, {"1.weight": (16, 8), "1.bias": (16,), "old.1.count": (1,), "old.20.count": (1,)}
+    )
     log = job.train().log
     assert "only in the file: old.*.count (2)" in log
     assert "start afresh: 3.bias, 3.weight" in log
@@ -37,7 +41,9 @@ def test_what_either_side_has_alone_is_reported(job):
 def test_each_wrong_shape_is_listed_and_can_be_skipped(job):
     tensors = start_from(job, SHAPES | {"3.weight": (1000, 16), "3.bias": (1000,)})
     for log in (job.train(ranks=2, status=2).log, job.start(job.command("check")).finish(2).stderr):
-        assert log.count("3.weight: float32[1000, 16] in the file, float32[3, 16] in the model") == 1
+        assert (
+            log.count("3.weight: float32[1000, 16] in the file, float32[3, 16] in the model") == 1
+        )
         assert "3.bias: float32[1000] in the file, float32[3] in the model" in log
         assert "model.skip_weights" in log
     run = job.train("model.skip_weights=3", "model.freeze=1")
@@ -59,7 +65,9 @@ def test_a_file_may_lack_the_outermost_module(job):
     job.set_data("train", tokens, tokens)
     job.config["model"] = {"name": "gpt2", "width": 4, "heads": 1, "depth": 1, "freeze": "*.wte"}
     tensors = start_from(job, {"wte.weight": (256, 4)})
-    np.testing.assert_array_equal(job.train().tensors()["transformer.wte.weight"], tensors["wte.weight"])
+    np.testing.assert_array_equal(
+        job.train().tensors()["transformer.wte.weight"], tensors["wte.weight"]
+    )
 
 
 def test_a_run_needs_the_file_only_to_start(job):

@@ -38,7 +38,9 @@ def assert_exact_step(folder, model, recorded, **batch):
     # Some gradients, such as that of a bias before a norm, are zero but for rounding.
     noise = 1e-12 * max(sizes.values())
     for name, expected in zip(sorted(gradients), recorded[1:], strict=True):
-        assert digest(gradients[name]) == pytest.approx(expected, abs=1e-6 * sizes[name] + noise), name
+        assert digest(gradients[name]) == pytest.approx(expected, abs=1e-6 * sizes[name] + noise), (
+            name
+        )
 
 
 @pytest.mark.parametrize("name", LAYERS)

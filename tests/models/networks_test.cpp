@@ -167,6 +167,12 @@ TEST(LayerList, NamesTheLayerThatDoesNotFitAndBothShapes) {
               HasSubstr("lstm does not fit its input [N, 3072]"));
 }
 
+TEST(LayerList, RefusesAContextThatItsLayersCannotFollow) {
+  EXPECT_THAT(
+      refusal("{name: sequential, context: 6, layers: [{name: linear, outputs: 2}]}", kTokens),
+      HasSubstr("model.context: the layers do not take a length of 5"));
+}
+
 TEST(Networks, RefuseSettingsAndSamplesThatDoNotFit) {
   EXPECT_THAT(refusal("{name: resnet, depth: 19}"), HasSubstr("6 n + 2"));
   EXPECT_THAT(refusal("{name: resnet}", kTokens), HasSubstr("[channels, height, width], not [6]"));
