@@ -55,6 +55,7 @@ tutti_folder(core
     ops/normalization.cpp
     ops/recurrence.cpp
     ops/reductions.cpp
+    ops/running_statistics.cpp
     options/defining.cpp
     options/describe.cpp
     options/merge.cpp

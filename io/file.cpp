@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -90,6 +91,10 @@ std::string read_file(const fs::path& path, size_t limit) {
   return File(path, O_RDONLY).read(limit);
 }
 
+bool has_extension(const fs::path& path, const char* extension) {
+  return ::strcasecmp(path.extension().c_str(), extension) == 0;
+}
+
 void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
   const File file(path, O_WRONLY | O_CREAT | O_TRUNC);
   for (const std::string_view piece : pieces) file.write(piece);
@@ -97,6 +102,10 @@ void write_file(const fs::path& path, std::span<const std::string_view> pieces) 
 }
 
 void write_file_atomically(const fs::path& path, std::string_view content) {
+  write_file_atomically(path, {&content, 1});
+}
+
+void write_file_atomically(const fs::path& path, std::span<const std::string_view> pieces) {
   std::error_code error;
   const fs::path folder = fs::absolute(path).parent_path();
   if (!fs::is_directory(folder, error)) {
@@ -110,7 +119,7 @@ void write_file_atomically(const fs::path& path, std::string_view content) {
   const fs::path partial =
       folder / fmt::format(".{}.{}{}", path.filename().string(), ::getpid(), kPartial);
   try {
-    write_file(partial, {&content, 1});
+    write_file(partial, pieces);
     if (::rename(partial.c_str(), path.c_str()) != 0) throw_io_error("replace", path, last_error());
   } catch (const IoError&) {
     fs::remove(partial, error);

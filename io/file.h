@@ -57,6 +57,9 @@ SharedBytes make_bytes(size_t size, const std::function<void(char*)>& fill);
 /// Maps a whole file into memory. Pages are read on first use, and shared between processes.
 SharedBytes map_file(const std::filesystem::path& path);
 
+/// Whether a name ends so, such as in ".onnx", in either case of letters.
+bool has_extension(const std::filesystem::path& path, const char* extension);
+
 /// The content of a file or pipe, or its first `limit` bytes.
 std::string read_file(const std::filesystem::path& path, size_t limit = SIZE_MAX);
 
@@ -66,6 +69,8 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
 /// Creates or replaces a file so that a reader, a crash or a full disk finds either the old
 /// content or the whole new one.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+void write_file_atomically(const std::filesystem::path& path,
+                           std::span<const std::string_view> pieces);
 
 /// Deletes what killed calls of `write_file_atomically` left in a folder that nobody else writes.
 void remove_partial_files(const std::filesystem::path& folder);

@@ -19,7 +19,8 @@ void RunFolder::refuse_foreign_files() const {
   for (const auto& entry : std::filesystem::directory_iterator(checkpoints(), unreadable)) {
     if (has_manifest(entry)) return;
   }
-  for (const std::filesystem::path& file : {config(), metrics(), summary(), model()}) {
+  for (const std::filesystem::path& file :
+       {config(), metrics(), summary(), model(), imported_model()}) {
     if (!std::filesystem::exists(file, unreadable)) continue;
     throw InputError(
         fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "

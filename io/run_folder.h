@@ -19,6 +19,8 @@ class RunFolder {
   std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
   std::filesystem::path summary() const { return path_ / "summary.json"; }
   std::filesystem::path model() const { return path_ / "model.onnx"; }
+  /// A copy of the ONNX file that the run started from.
+  std::filesystem::path imported_model() const { return path_ / "imported.onnx"; }
   std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
   std::filesystem::path samples() const { return path_ / "samples"; }
 

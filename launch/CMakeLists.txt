@@ -11,8 +11,10 @@ tutti_folder(launch
   SOURCES
     command_line.cpp
     commands/check.cpp
+    commands/check_onnx.cpp
     commands/eval.cpp
     commands/export.cpp
+    commands/infer.cpp
     commands/selftest.cpp
     commands/train.cpp
     config_file.cpp

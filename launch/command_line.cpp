@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "core/version.h"
+#include "io/onnx/import/operators.h"
 #include "launch/commands/commands.h"
 #include "launch/console.h"
 #include "train/agreement.h"
@@ -42,12 +43,13 @@ Command parse(int argc, const char* const* argv) {
   std::filesystem::path run;
   std::filesystem::path output;
   CheckOptions checking;
+  InferArguments inferring;
   std::string device = "auto";
 
   CLI::App& train = *app.add_subcommand("train", "Train a model, or resume its run");
   add_config_arguments(train, config);
   CLI::App& check = *app.add_subcommand(
-      "check", "Check a config and its data; show the model, memory and traffic");
+      "check", "Check a config and its data, or MODEL.onnx; show the model, memory and traffic");
   add_config_arguments(check, config);
   check.add_option("-n,--ranks", checking.ranks, "Plan for so many ranks")
       ->check(CLI::Range(1, 1 << 16));
@@ -65,7 +67,9 @@ Command parse(int argc, const char* const* argv) {
   check.add_flag("--graph", checking.shows_graph, "Also list the compiled step, node by node");
   CLI::App& eval =
       *app.add_subcommand("eval", "Print a run's metrics on a config's data.eval, as JSON");
-  eval.add_option("RUN", run, "A run folder, or one of its checkpoints")->required()->type_name("");
+  eval.add_option("RUN", run, "A run folder, one of its checkpoints, or MODEL.onnx")
+      ->required()
+      ->type_name("");
   add_config_arguments(eval, config, false);
   CLI::App& exporting = *app.add_subcommand("export", "Write a run's model as ONNX");
   exporting.add_option("RUN", run, "A run folder, or one of its checkpoints")
@@ -74,19 +78,33 @@ Command parse(int argc, const char* const* argv) {
   exporting.add_option("-o,--output", output, "The file to write")
       ->required()
       ->type_name("MODEL.onnx");
+  CLI::App& infer = *app.add_subcommand("infer", "Run an ONNX model on tensors in files");
+  infer.add_option("MODEL.onnx", inferring.model, "The model")->required()->type_name("");
+  infer.add_option("INPUT", inferring.inputs, "A .npy or ONNX .pb file for each input, in order")
+      ->type_name("");
+  infer.add_option("-o,--output", inferring.folder, "The folder for output_0.npy and so on")
+      ->required()
+      ->type_name("DIR");
+  infer.add_option("--device", inferring.device, "Where to compute (default auto)")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   CLI::App& selftest = *app.add_subcommand(
       "selftest", "Check this machine's kernels and, under mpirun, collectives");
   selftest.add_option("--device", device, "Where to compute (default auto)")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  const CLI::App& operators =
+      *app.add_subcommand("operators", "List the ONNX operators that are supported, as Markdown");
   const CLI::App& keys = *app.add_subcommand("keys", "List every key of a config, as Markdown");
 
-  std::string fault = "name a command: train, check, eval, export, selftest or keys";
+  std::string fault =
+      "name a command: train, check, eval, export, infer, selftest, keys or operators";
   try {
     app.parse(argc, argv);
     if (train) return [=](const Invocation& call) { train_command(call, config); };
     if (check) return [=](const Invocation& call) { check_command(call, config, checking); };
     if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
     if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
+    if (infer) return [=](const Invocation& call) { infer_command(call, inferring); };
+    if (operators) return printing(onnx_import::describe_operators());
     if (selftest) return [=](const Invocation& call) { selftest_command(call, device); };
     if (keys)
       return printing("# Configuration\n\nThis is what `tutti keys` prints.\n\n" +

@@ -88,15 +88,19 @@ Setting parse_override(std::string_view text) {
 
 }  // namespace
 
-Setting load_config(const Option& declaration, const fs::path& path,
-                    const std::vector<std::string>& overrides) {
+Setting with_overrides(const Option& declaration, const Setting& base,
+                       const std::vector<std::string>& overrides) {
   // The overrides form one layer, so that a new name drops the file's keys but never one of theirs.
   Setting command_line = Setting::map();
   for (const std::string& text : overrides) {
     command_line = merge(declaration, command_line, parse_override(text));
   }
-  const Setting files = read_with_bases(declaration, path, Setting(), {});
-  return resolve(declaration, merge(declaration, files, command_line));
+  return resolve(declaration, merge(declaration, base, command_line));
+}
+
+Setting load_config(const Option& declaration, const fs::path& path,
+                    const std::vector<std::string>& overrides) {
+  return with_overrides(declaration, read_with_bases(declaration, path, Setting(), {}), overrides);
 }
 
 }  // namespace tutti

@@ -13,4 +13,8 @@ namespace tutti {
 Setting load_config(const Option& declaration, const std::filesystem::path& path,
                     const std::vector<std::string>& overrides = {});
 
+/// The same for settings that come from no file.
+Setting with_overrides(const Option& declaration, const Setting& base,
+                       const std::vector<std::string>& overrides);
+
 }  // namespace tutti

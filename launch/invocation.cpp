@@ -13,6 +13,7 @@
 #include "launch/yaml.h"
 #include "train/agreement.h"
 #include "train/archive.h"
+#include "train/imported.h"
 #include "train/job_options.h"
 #include "train/replicas.h"
 
@@ -86,6 +87,7 @@ TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
     : checkpoint(open_checkpoint(path, reporter)),
       config(resolve(job_options(), parse_yaml(checkpoint.config, {.source = path.string()}))),
       step(checkpoint.step) {
+  use_kept_model(config, RunFolder(has_manifest(path) ? path / "../.." : path));
   if (has_manifest(path) || !checkpoint.groups.contains("best")) return;
   group = "best";
   step = Monitor::best_step(config, checkpoint.counters);
@@ -93,6 +95,12 @@ TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
 
 std::unique_ptr<Task> TrainedRun::make_task(const Setting& job_config, const Fields& fields) const {
   std::unique_ptr<Task> task = tutti::make_task(job_config, fields);
+  const ImportedModel* imported = as_imported(task->model());
+  if (imported != nullptr && checkpoint.settings.at(kImportedContent) != imported->fingerprint()) {
+    job_config["model"]["onnx"].reject(
+        "the file has changed since the run started from it; put that back, or the run's "
+        "imported.onnx");
+  }
   load_group(checkpoint, group, task->model().state());
   return task;
 }

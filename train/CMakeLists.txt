@@ -9,6 +9,7 @@ tutti_folder(train
     export.cpp
     feed.cpp
     forecast.cpp
+    imported.cpp
     job.cpp
     job_options.cpp
     journal.cpp

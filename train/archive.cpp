@@ -4,6 +4,7 @@
 
 #include "train/agreement.h"
 #include "train/export.h"
+#include "train/imported.h"
 
 namespace tutti {
 
@@ -58,6 +59,10 @@ bool Archive::has_results() const {
 void Archive::begin() {
   std::filesystem::remove(folder_.summary());
   folder_.write_config(config_text_);
+  const ImportedModel* imported = as_imported(job_.task->model());
+  if (imported != nullptr && !(resumed_ && std::filesystem::exists(folder_.imported_model()))) {
+    write_model(imported->original(), folder_.imported_model());
+  }
   metrics_.emplace(folder_.metrics(), resumed_ ? std::optional(resumed_->step) : std::nullopt);
   resumed_.reset();
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "io/onnx/export.h"
+#include "train/imported.h"
 
 namespace tutti {
 
@@ -17,6 +18,8 @@ void export_model(const Task& task, const Setting& config, int64_t step,
   if (const std::vector<std::string> names = class_names(task.fields()); !names.empty())
     metadata["tutti.classes"] = fmt::to_string(fmt::join(names, "\n"));
   const Task::Product product = task.product();
+  if (const ImportedModel* imported = as_imported(product.module))
+    return imported->save(metadata, path);
   export_onnx(product.module, product.inputs, metadata, path);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "train/imported.h"
 #include "train/job_options.h"
 
 namespace tutti {
@@ -93,6 +94,9 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
 Facts Job::identity() const {
   Facts identity = defining_settings(job_options(), config);
   identity["the content of data.train"] = training.dataset().fingerprint();
+  if (const ImportedModel* imported = as_imported(task->model())) {
+    identity[kImportedContent] = imported->fingerprint();
+  }
   return identity;
 }
 

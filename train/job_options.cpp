@@ -2,7 +2,7 @@
 
 #include "io/data/pipeline.h"
 #include "models/loss.h"
-#include "models/networks.h"
+#include "train/imported.h"
 #include "train/metrics.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
@@ -98,7 +98,7 @@ const Option& job_options() {
               {"auto", "cpu", "cuda"})
            .defaults_to("auto")
            .operational(),
-       component("model", "The network.", networks()), data_options(),
+       component("model", "The network.", models()), data_options(),
        component("task", "What the model is trained to do.", tasks()).defaults_to("auto"),
        component("loss", "What training lowers.", losses()).defaults_to("cross_entropy"),
        component("optimizer", "The update rule.", optimizers()).defaults_to("sgd"),

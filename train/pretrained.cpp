@@ -100,8 +100,11 @@ Pairing paired(const Variables& state, const Variables& skipped, NamedTensors te
 void freeze_parameters(const Module& model, const Setting& settings) {
   const Setting& patterns = settings["freeze"];
   if (patterns.is_null()) return;
-  for (const Variable& parameter : matching(patterns, model.parameters()))
-    parameter.set_frozen(true);
+  const Setting* exempt = settings.find("train");
+  const Variables kept = exempt != nullptr ? matching(*exempt, model.parameters()) : Variables();
+  for (const Variable& parameter : matching(patterns, model.parameters())) {
+    if (std::ranges::find(kept, parameter) == kept.end()) parameter.set_frozen(true);
+  }
 }
 
 void load_weights(const Module& model, const Setting& settings, Reporter& reporter) {

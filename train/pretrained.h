@@ -8,7 +8,7 @@
 
 namespace tutti {
 
-/// Freezes the parameters that `freeze` names.
+/// Freezes the parameters that `freeze` names, but for those of an imported model's `train`.
 void freeze_parameters(const Module& model, const Setting& settings);
 
 /// Overwrites the model's state with the tensors of the same names in the file `weights`, if one is

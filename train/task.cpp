@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/trace.h"
 #include "models/generative.h"
-#include "models/networks.h"
+#include "train/imported.h"
 #include "train/pretrained.h"
 #include "train/tasks/built_in.h"
 
@@ -130,7 +130,7 @@ Registry<Task, Task::Parts&>& tasks() {
 }
 
 std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields) {
-  Task::Parts parts{config, fields, networks().create(config["model"], input_types(fields))};
+  Task::Parts parts{config, fields, models().create(config["model"], input_types(fields))};
   parts.model->initialize(config["seed"].integer());
   freeze_parameters(*parts.model, config["model"]);
   return tasks().create(config["task"], parts);

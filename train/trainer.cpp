@@ -1,4 +1,5 @@
 #include "train/trainer.h"
+#include "train/imported.h"
 
 #include <fmt/format.h>
 #include <sys/resource.h>
@@ -310,6 +311,9 @@ void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& rep
   reporter.say(fmt::format(
       "batch {} = {} x {} x {} (ranks x accumulate x micro-batch); {} steps, {} an epoch", batch,
       ranks, last.micro_batches, micro_batch, job.steps, job.sampler.steps_per_epoch()));
+  if (const ImportedModel* imported = as_imported(job.task->model())) {
+    for (const std::string& warning : imported->warnings()) reporter.warn(warning);
+  }
 
   constexpr int64_t kLeastForBatchNorm = 8;
   const bool is_full = !job.sync.fragments;

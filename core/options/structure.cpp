@@ -71,6 +71,18 @@ Setting with_keys_gathered(const Option& section, const Setting& given) {
   return result;
 }
 
+/// A component that has a path of its own name needs no other: `{onnx: FILE}`.
+Setting with_name_implied(const Catalog& catalog, Setting given) {
+  for (const Catalog::Entry& entry : catalog.entries()) {
+    const Option* namesake = find(entry.options, entry.name);
+    if (namesake != nullptr && namesake->kind == Option::Kind::path &&
+        given.find(entry.name) != nullptr && given.find(catalog.tag()) == nullptr) {
+      given.set(catalog.tag(), entry.name);
+    }
+  }
+  return given;
+}
+
 template <typename Predicate>
 const Option* first(const Options& options, const Predicate& predicate) {
   const auto found = std::ranges::find_if(options, predicate);
@@ -95,7 +107,9 @@ bool is_required(const Option& option) {
 Setting long_form(const Option& option, const Setting& given) {
   if (option.kind == Option::Kind::section && given.kind() == Setting::Kind::map)
     return with_keys_gathered(option, given);
-  if (option.kind != Option::Kind::component || given.kind() != Setting::Kind::scalar) return given;
+  if (option.kind != Option::Kind::component) return given;
+  if (given.kind() == Setting::Kind::map) return with_name_implied(*option.catalog, given);
+  if (given.kind() != Setting::Kind::scalar) return given;
   Setting map = Setting::map({{option.catalog->tag(), given}});
   map.set_origin(given.origin());
   map.set_name(given.name());

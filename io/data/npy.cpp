@@ -158,6 +158,27 @@ StoredArray read_npy(const std::filesystem::path& path) {
   return {header.type, file.from(file.size - elements.size())};
 }
 
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  const Tensor data = tensor.to(cpu_backend());
+  const auto* code =
+      std::ranges::find(kTypeCodes, data.dtype(), [](const auto& row) { return row.second; });
+  if (code == kTypeCodes.end()) throw Error(fmt::format("NumPy has no {}", name_of(data.dtype())));
+  std::string text =
+      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{})}}", code->first,
+                  fmt::join(data.shape(), ", "), data.rank() == 1 ? "," : "");
+  constexpr int64_t kBeforeText = 10;  // The magic, the version and the text's length.
+  text.resize(round_up(kBeforeText + std::ssize(text) + 1, 64) - kBeforeText - 1, ' ');
+  text += '\n';
+  const std::array<char, 4> sizes{1, 0, static_cast<char>(text.size() % 256),
+                                  static_cast<char>(text.size() / 256)};
+  write_file_atomically(path,
+                        std::array<std::string_view, 4>{
+                            kMagic,
+                            {sizes.data(), sizes.size()},
+                            text,
+                            {reinterpret_cast<const char*>(data.data()), data.type().bytes()}});
+}
+
 void add_npy_format(Registry<Dataset>& formats) {
   formats.add({.name = "npy",
                .help = "NumPy arrays whose first axis counts the samples. They reach the model as "

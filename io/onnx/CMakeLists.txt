@@ -2,12 +2,16 @@ find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
 # Only ONNX's protobuf classes: loading its operator schemas would slow every start.
+set(onnx_proto $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)
 tutti_folder(io_onnx
   SOURCES
     batched_graph.cpp
     builder.cpp
     export.cpp
     idioms.cpp
+    protobuf.cpp
     recurrent_operator.cpp
     translate.cpp
-  LIBRARIES $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)
+  LIBRARIES ${onnx_proto})
+
+add_subdirectory(import)

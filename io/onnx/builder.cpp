@@ -1,16 +1,14 @@
 #include "io/onnx/builder.h"
 
 #include <fmt/core.h>
-#include <onnx/onnx_pb.h>
 
 #include <algorithm>
-#include <bit>
-#include <limits>
 #include <set>
 
 #include "core/context.h"
 #include "core/error.h"
 #include "core/version.h"
+#include "io/onnx/protobuf.h"
 
 namespace tutti {
 namespace {
@@ -19,8 +17,6 @@ constexpr int kOpset = 17;
 constexpr int kIrVersion = 8;
 /// Equal constants up to this size are stored once.
 constexpr size_t kSharedConstantBytes = 256;
-
-static_assert(std::endian::native == std::endian::little, "ONNX's raw data is little-endian");
 
 std::string bytes_of(const Tensor& tensor) {
   const Tensor host = tensor.to(cpu_backend());
@@ -151,9 +147,7 @@ void OnnxBuilder::initializer(const std::string& name, const Tensor& data) {
   body_->claim(name);
   onnx::TensorProto& tensor = *body_->graph.add_initializer();
   tensor.set_name(name);
-  tensor.set_data_type(static_cast<int>(onnx_code(data.dtype())));
-  for (const int64_t size : data.shape()) tensor.add_dims(size);
-  tensor.set_raw_data(bytes_of(data));
+  store_tensor(data, tensor);
 }
 
 void OnnxBuilder::output(const std::string& name, const std::string& value, DType dtype,
@@ -200,7 +194,8 @@ std::string OnnxBuilder::next_result() {
   return *latest.output().rbegin();
 }
 
-std::string OnnxBuilder::serialize(const std::map<std::string, std::string>& metadata) {
+void OnnxBuilder::save(const std::map<std::string, std::string>& metadata,
+                       const std::filesystem::path& path) {
   for (onnx::NodeProto& added : *body_->graph.mutable_node()) {
     for (std::string& value : *added.mutable_input()) body_->rename(value);
     for (std::string& value : *added.mutable_output()) body_->rename(value);
@@ -212,11 +207,7 @@ std::string OnnxBuilder::serialize(const std::map<std::string, std::string>& met
     entry.set_key(key);
     entry.set_value(value);
   }
-  if (const size_t bytes = body_->model.ByteSizeLong(); bytes > std::numeric_limits<int>::max()) {
-    throw Error(fmt::format("ONNX export: the model takes {} MiB, and one file holds under 2048",
-                            bytes >> 20));
-  }
-  return body_->model.SerializeAsString();
+  save_model(body_->model, path);
 }
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
@@ -39,8 +40,8 @@ class OnnxBuilder {
   /// Gives the latest node one more result.
   std::string next_result();
 
-  /// The bytes of the file, without the nodes and initialisers that no output needs.
-  std::string serialize(const std::map<std::string, std::string>& metadata);
+  /// Writes the file, without the nodes and initialisers that no output needs.
+  void save(const std::map<std::string, std::string>& metadata, const std::filesystem::path& path);
 
  private:
   struct Body;

@@ -4,7 +4,6 @@
 
 #include "core/context.h"
 #include "core/error.h"
-#include "io/file.h"
 #include "io/onnx/translate.h"
 
 namespace tutti {
@@ -113,7 +112,7 @@ void export_onnx(Module& module, const TensorTypes& samples,
     model.output(output_names[i], results[i], graph.graph().type(outputs[i]).dtype,
                  dimensions(graph, outputs[i]));
   }
-  write_file_atomically(path, model.serialize(metadata));
+  model.save(metadata, path);
 }
 
 }  // namespace tutti

@@ -5,6 +5,7 @@
 
 #include "core/compile/cost.h"
 #include "dist/collectives.h"
+#include "io/file.h"
 #include "launch/commands/commands.h"
 #include "launch/console.h"
 #include "launch/yaml.h"
@@ -28,23 +29,6 @@ void print_data(const Job& job) {
   if (const auto names = class_names(job.training.fields()); !names.empty())
     fmt::print("  classes: {}\n", fmt::join(names, ", "));
   if (job.evaluation) fmt::print("  eval: {} samples\n", job.evaluation->size());
-}
-
-void print_model(const Job& job) {
-  fmt::print("model {}\n", job.config["model"]["name"].text());
-  const Variables parameters = job.task->model().parameters();
-  size_t width = 0;
-  for (const Variable& parameter : parameters) width = std::max(width, parameter.name().size());
-  int64_t total = 0;
-  int64_t frozen = 0;
-  for (const Variable& parameter : parameters) {
-    fmt::print("  {:<{}}  {}{}\n", parameter.name(), width, to_string(parameter.type().shape),
-               parameter.is_frozen() ? "  frozen" : "");
-    total += parameter.type().count();
-    if (parameter.is_frozen()) frozen += parameter.type().count();
-  }
-  fmt::print("  parameters: {}{}\n", total,
-             frozen > 0 ? fmt::format(", of which {} train", total - frozen) : "");
 }
 
 void print_step(const Job& job, const TrainStep& step, const std::vector<const Program*>& programs,
@@ -117,7 +101,7 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
   const std::vector<const Program*> programs = step.prepare();
   report_plan(job, step, cluster.ranks, reporter);
   print_data(job);
-  print_model(job);
+  print_parameters(job.task->model(), job.config["model"]["name"].text());
   print_step(job, step, programs, *arena, cluster.ranks);
   if (!options.shows_graph) return;
   for (const Program* program : programs) fmt::print("graph\n{}", to_string(program->graph()));
@@ -125,8 +109,26 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
 
 }  // namespace
 
+void print_parameters(const Module& model, const std::string& name) {
+  fmt::print("model {}\n", name);
+  const Variables parameters = model.parameters();
+  size_t width = 0;
+  for (const Variable& parameter : parameters) width = std::max(width, parameter.name().size());
+  int64_t total = 0;
+  int64_t frozen = 0;
+  for (const Variable& parameter : parameters) {
+    fmt::print("  {:<{}}  {}{}\n", parameter.name(), width, to_string(parameter.type().shape),
+               parameter.is_frozen() ? "  frozen" : "");
+    total += parameter.type().count();
+    if (parameter.is_frozen()) frozen += parameter.type().count();
+  }
+  fmt::print("  parameters: {}{}\n", total,
+             frozen > 0 ? fmt::format(", of which {} train", total - frozen) : "");
+}
+
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
                    const CheckOptions& options) {
+  if (has_extension(arguments.file, ".onnx")) return check_onnx_command(invocation, arguments);
   Communicator& communicator = invocation.communicator;
   together(communicator, [&] {
     if (options.megabits_per_second && options.ranks.value_or(communicator.size()) == 1) {

@@ -20,12 +20,24 @@ struct CheckOptions {
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
                    const CheckOptions& options);
 
-/// Without a config file, it takes the run's own.
+/// Takes an ONNX file in place of the config, and overrides of the keys of `model`.
+void check_onnx_command(const Invocation& invocation, const ConfigArguments& arguments);
+void print_parameters(const Module& model, const std::string& name);
+
+/// Without a config file, it takes the run's own. An ONNX file may stand for the run.
 void eval_command(const Invocation& invocation, const std::filesystem::path& run,
                   ConfigArguments arguments);
 
 void export_command(const Invocation& invocation, const std::filesystem::path& run,
                     const std::filesystem::path& output);
+
+struct InferArguments {
+  std::filesystem::path model;
+  std::vector<std::filesystem::path> inputs;
+  std::filesystem::path folder;
+  std::string device = "auto";
+};
+void infer_command(const Invocation& invocation, const InferArguments& arguments);
 
 /// `device` is what the config's key of that name could be.
 void selftest_command(const Invocation& invocation, const std::string& device);

@@ -1,9 +1,12 @@
 #include <fmt/core.h>
 
+#include <sstream>
+
 #include "io/run_folder.h"
 #include "launch/commands/commands.h"
 #include "train/agreement.h"
 #include "train/evaluator.h"
+#include "train/imported.h"
 
 namespace tutti {
 namespace {
@@ -16,9 +19,44 @@ ConfigArguments or_own_config(ConfigArguments arguments, const std::filesystem::
   } else if (!first.empty()) {
     return arguments;
   }
-  const bool is_checkpoint = !std::filesystem::exists(RunFolder(run).config());
+  const bool is_checkpoint = has_manifest(run);
   arguments.file = RunFolder(is_checkpoint ? run / "../.." : run).config();
   return arguments;
+}
+
+/// What is evaluated, and on what.
+struct Subject {
+  std::optional<Pipeline> data;
+  std::unique_ptr<Task> task;
+  std::string version;  ///< Of the weights.
+};
+
+Pipeline required_data(const Setting& config, const std::vector<std::string>& classes) {
+  std::optional<Pipeline> data = evaluation_pipeline(config["data"], classes);
+  if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
+  return std::move(*data);
+}
+
+Subject subject_of_run(const Setting& config, const TrainedRun& trained) {
+  const Fields& fields = trained.checkpoint.fields;
+  Pipeline data = required_data(config, class_names(fields));
+  if (input_types(data.fields()) != input_types(fields)) {
+    config["data"]["eval"].reject(
+        fmt::format("its samples are ({}), but the model was trained on ({})",
+                    to_string(data.fields()), to_string(fields)));
+  }
+  std::unique_ptr<Task> task = trained.make_task(config, data.fields());
+  return {std::move(data), std::move(task), fmt::format("step {}", trained.checkpoint.step)};
+}
+
+Subject subject_of_file(const Setting& config, const std::filesystem::path& file) {
+  std::istringstream lines(onnx_import::read_model(file).metadata["tutti.classes"]);
+  std::vector<std::string> classes;
+  for (std::string name; std::getline(lines, name);) classes.push_back(name);
+  Pipeline data = required_data(config, classes);
+  std::unique_ptr<Task> task = make_task(config, data.fields());
+  std::string version = as_imported(task->model())->fingerprint();
+  return {std::move(data), std::move(task), std::move(version)};
 }
 
 }  // namespace
@@ -26,37 +64,32 @@ ConfigArguments or_own_config(ConfigArguments arguments, const std::filesystem::
 void eval_command(const Invocation& invocation, const std::filesystem::path& run,
                   ConfigArguments arguments) {
   Communicator& communicator = invocation.communicator;
+  const bool is_file = has_extension(run, ".onnx") && !std::filesystem::is_directory(run);
   std::optional<TrainedRun> trained;
-  together(communicator, [&] { trained.emplace(run, invocation.reporter); });
-  Setting config = read_config(invocation, or_own_config(std::move(arguments), run));
-  // The config says what to evaluate on. Only the run knows what it trained.
-  config.set("model", trained->config["model"]);
-  config.set("task", trained->config["task"]);
+  if (!is_file) together(communicator, [&] { trained.emplace(run, invocation.reporter); });
+  arguments = or_own_config(std::move(arguments),
+                            is_file ? std::filesystem::absolute(run).parent_path() : run);
+  // The config says what to evaluate on, and need not name a model: the file or the run does that.
+  if (is_file) arguments.overrides.emplace_back("model.onnx=given");
+  Setting config = read_config(invocation, arguments);
+  config.set("model", is_file ? settings_for_onnx(run) : trained->config["model"]);
+  if (trained) config.set("task", trained->config["task"]);
   const Process process = prepare_process(invocation, config);
 
-  std::optional<Pipeline> data;
-  std::unique_ptr<Task> task;
+  Subject subject;
   Metrics metrics;
   together(communicator, [&] {
-    const Fields& fields = trained->checkpoint.fields;
-    data = evaluation_pipeline(config["data"], class_names(fields));
-    if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
-    if (input_types(data->fields()) != input_types(fields)) {
-      config["data"]["eval"].reject(
-          fmt::format("its samples are ({}), but the model was trained on ({})",
-                      to_string(data->fields()), to_string(fields)));
-    }
+    subject = is_file ? subject_of_file(config, run) : subject_of_run(config, *trained);
     const int64_t samples = config["train"]["batch_size"].integer();
-    task = trained->make_task(config, data->fields());
-    task->check(*data, samples);
-    metrics = choose_metrics(config["eval"]["metrics"], *task, samples);
-    task->model().move_to(process.backend);
+    subject.task->check(*subject.data, samples);
+    metrics = choose_metrics(config["eval"]["metrics"], *subject.task, samples);
+    subject.task->model().move_to(process.backend);
   });
   require_agreement(communicator,
-                    {{"the checkpoint's step", std::to_string(trained->checkpoint.step)},
-                     {"the content of data.eval", data->dataset().fingerprint()}});
+                    {{"the model", subject.version},
+                     {"the content of data.eval", subject.data->dataset().fingerprint()}});
 
-  const Evaluation result = Evaluator(*task, metrics, *data, config, communicator,
+  const Evaluation result = Evaluator(*subject.task, metrics, *subject.data, config, communicator,
                                       std::make_shared<Arena>(process.backend))
                                 .run();
   if (communicator.rank() == 0) fmt::print("{}\n", result.record().json());

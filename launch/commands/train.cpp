@@ -3,6 +3,7 @@
 #include "launch/commands/commands.h"
 #include "launch/yaml.h"
 #include "train/agreement.h"
+#include "train/imported.h"
 #include "train/lockstep.h"
 #include "train/trainer.h"
 
@@ -12,7 +13,13 @@ void train_command(const Invocation& invocation, const ConfigArguments& argument
   // A closed log pipe or a limit on file sizes is to fail one write, not to kill the rank unheard.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  const Setting config = read_config(invocation, arguments);
+  Setting config = read_config(invocation, arguments);
+  const std::string text = to_yaml(config);
+  if (const Setting* file = config["model"].find("onnx")) {
+    std::error_code unreachable;
+    if (!std::filesystem::exists(file->path(), unreachable))
+      use_kept_model(config, RunFolder(config["output"].path()));
+  }
   std::optional<Job> job;
   const Process process = prepare_process(invocation, config);
   together(invocation.communicator, [&] { job.emplace(config); });
@@ -20,7 +27,7 @@ void train_command(const Invocation& invocation, const ConfigArguments& argument
   const DeviceLink link = process.device.link(invocation.communicator,
                                               ranks_run_alike(*job, invocation.communicator.size()),
                                               invocation.reporter);
-  train(*job, to_yaml(config), invocation.communicator, link.communicator(), process.backend,
+  train(*job, text, invocation.communicator, link.communicator(), process.backend,
         invocation.reporter);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "train/imported.h"
 #include "train/tasks/built_in.h"
 
 namespace tutti {
@@ -14,6 +15,9 @@ Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.
   if (!has_own_loss && fields().back().role != Field::Role::target)
     parts.config["data"]["train"].reject("the loss needs something to compare with; add 'targets'");
   input_fields_ = bind_inputs(has_own_loss);
+  ImportedModel* imported = as_imported(model());
+  if (imported != nullptr && parts.config["loss"]["name"].is("cross_entropy"))
+    imported->leave_out_softmax();
 }
 
 std::vector<size_t> Supervised::bind_inputs(bool takes_targets) const {

@@ -1,0 +1,33 @@
+tutti_folder(io_onnx_import
+  SOURCES
+    batch_axis.cpp
+    edits.cpp
+    folder.cpp
+    functions.cpp
+    imported_model.cpp
+    infer.cpp
+    interpreter.cpp
+    model.cpp
+    node_view.cpp
+    operators.cpp
+    operators/activations.cpp
+    operators/arithmetic.cpp
+    operators/arrangement.cpp
+    operators/control_flow.cpp
+    operators/generators.cpp
+    operators/indexing.cpp
+    operators/losses.cpp
+    operators/normalizations.cpp
+    operators/products.cpp
+    operators/quantization.cpp
+    operators/recurrences.cpp
+    operators/reductions.cpp
+    operators/resampling.cpp
+    operators/resize.cpp
+    operators/transformers.cpp
+    operators/windows.cpp
+    patterns.cpp
+    read.cpp
+    roles.cpp
+    write.cpp
+  LIBRARIES ${onnx_proto} protobuf::libprotobuf)

@@ -1,0 +1,245 @@
+// An export without a dynamic axis has its batch size baked into constants. The graph is traced at
+// that size and at the next side by side, so that each constant is mended where it starts to
+// matter. Since that takes guesses, the result is held to the original's outputs.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "core/context.h"
+#include "core/error.h"
+#include "io/onnx/import/edits.h"
+#include "io/onnx/import/infer.h"
+#include "io/onnx/import/operators.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+constexpr const char* kBatch = "batch";
+
+/// The elements before an axis, in row-major order, and those up to its end.
+std::pair<int64_t, int64_t> span_of(const Shape& shape, size_t axis) {
+  const int64_t before = element_count({shape.begin(), shape.begin() + static_cast<int>(axis)});
+  return {before, before * shape[axis]};
+}
+
+/// The axis of a reshape's result that takes over the batch from its operand's `axis`.
+std::optional<size_t> heir_of(const Shape& from, size_t axis, const Shape& to,
+                              const std::vector<double>& written, int64_t batch) {
+  const auto [low, high] = span_of(from, axis);
+  std::optional<size_t> heir;
+  std::tuple<bool, bool, bool> best;
+  for (size_t i = 0; i < to.size(); ++i) {
+    const auto [start, end] = span_of(to, i);
+    const bool overlaps = batch == 1 ? start <= high && end >= low : start < high && end > low;
+    if (!overlaps || to[i] % batch != 0) continue;
+    bool is_another_axis = false;
+    for (size_t other = 0; other < from.size(); ++other) {
+      is_another_axis =
+          is_another_axis || (other != axis && span_of(from, other) == span_of(to, i));
+    }
+    const std::tuple merit(to[i] == batch, written[i] == -1, !is_another_axis);
+    if (heir && merit <= best) continue;
+    heir = i;
+    best = merit;
+  }
+  return heir;
+}
+
+class Mender {
+ public:
+  Mender(OnnxModel& model, int64_t batch, const TensorTypes& baked, const TensorTypes& larger)
+      : graph_(model.graph),
+        batch_(batch),
+        interpreter_(model.opset, {}),
+        before_(interpreter_.enter(graph_, inputs(baked))),
+        after_(interpreter_.enter(graph_, inputs(larger))) {}
+
+  /// Returns whether any node had to change.
+  bool run() {
+    const size_t stored = graph_.initializers.size();
+    const std::vector<OnnxNode> originals = graph_.nodes;
+    for (size_t i = 0; i < originals.size(); ++i) {
+      interpreter_.run(originals[i], before_);
+      OnnxNode node = originals[i];
+      if (node.type == "Reshape") mend_reshape(node);
+      graph_.nodes[i] = run_mended(node);
+    }
+    for (Port& output : graph_.outputs) describe(output);
+    sort_nodes(graph_);
+    prune_nodes(graph_);
+    return graph_.initializers.size() > stored;
+  }
+
+ private:
+  OnnxValues inputs(const TensorTypes& types) {
+    OnnxValues values;
+    for (const TensorType& type : types) values.emplace_back(trace_.input(type));
+    return values;
+  }
+
+  const Tensor& before(const std::string& name) const { return before_[name].value.tensor; }
+  const Tensor& after(const std::string& name) const { return after_[name].value.tensor; }
+  std::vector<double> values(const Tensor& constant) {
+    return interpreter_.folder().fold(constant).values();
+  }
+
+  std::string integers(const Shape& numbers) {
+    std::string name = GraphEditor(graph_).integers(numbers);
+    after_.bind(name, {graph_.initializers.back().tensor()});
+    return name;
+  }
+
+  std::string add(const std::string& type, Names operands,
+                  decltype(OnnxNode::attributes) attributes = {}) {
+    std::string name = GraphEditor(graph_).add(type, std::move(operands), std::move(attributes));
+    interpreter_.run(traced_.emplace_back(graph_.nodes.back()), after_);
+    return name;
+  }
+
+  void mend_reshape(OnnxNode& node) {
+    const Shape& from = before(node.inputs[0]).shape();
+    const std::vector<double> written = values(before(node.inputs[1]));
+    const auto grown = std::ranges::mismatch(from, after(node.inputs[0]).shape()).in1;
+    if (grown == from.end() || written != values(after(node.inputs[1]))) return;
+    Shape to = before(node.outputs[0]).shape();
+    const std::optional<size_t> heir = heir_of(from, grown - from.begin(), to, written, batch_);
+    if (!heir || written[*heir] <= 0) return;
+    // A size that was left to the runtime, such as a sequence's length, must stay so.
+    const auto open = std::ranges::find(written, -1);
+    if (open != written.end() && *heir == 0 && grown == from.begin() && to[0] == from[0]) {
+      to.assign(written.begin(), written.end());
+      to[0] = 0;
+      node.attributes.erase("allowzero");
+    } else {
+      to[*heir] = -1;
+    }
+    node.inputs[1] = integers(to);
+  }
+
+  /// Whether a value is the same for each sample along an axis, and has not grown with the batch.
+  bool is_baked(const std::string& name, int axis) {
+    constexpr int64_t kLargest = 1 << 22;
+    if (name.empty() || !before(name).defined()) return false;
+    const Tensor x = before(name);
+    if (axis >= x.rank() || x.size(axis) != batch_ || after(name).shape() != x.shape() ||
+        x.count() > kLargest || !is_floating(x.dtype()) || interpreter_.folder().varies(x)) {
+      return false;
+    }
+    return values(x) == values(broadcast_to(slice(x, axis, 0, 1), x.shape()));
+  }
+
+  std::string repeated_for_batch(const std::string& name, int axis) {
+    const std::string size = add("Gather", {add("Shape", {graph_.inputs[0].name}), integers({0})});
+    const std::string shape =
+        add("Concat", {size, integers(Shape(before(name).rank() - axis - 1, 1))},
+            {{"axis", int64_t{0}}});
+    return add("Expand", {add("Gather", {name, integers({0})}, {{"axis", int64_t{axis}}}), shape});
+  }
+
+  /// If the node fails on the larger batch, tries each axis along which its operands may be baked.
+  OnnxNode run_mended(const OnnxNode& node) {
+    OnnxNode mended = node;
+    for (int axis = 0;; ++axis) {
+      try {
+        interpreter_.run(traced_.emplace_back(mended), after_);
+        return mended;
+      } catch (const InputError&) {
+        if (axis == kMaxRank) throw;
+      }
+      mended = node;
+      const bool is_recurrent = node.type == "LSTM" || node.type == "GRU" || node.type == "RNN";
+      for (size_t i = is_recurrent ? 5 : 0; i < node.inputs.size(); ++i) {
+        if (is_baked(node.inputs[i], axis))
+          mended.inputs[i] = repeated_for_batch(node.inputs[i], axis);
+      }
+    }
+  }
+
+  void describe(Port& output) const {
+    if (!output.shape || !after(output.name).defined()) return;
+    const Shape& small = before(output.name).shape();
+    const Shape& large = after(output.name).shape();
+    for (size_t axis = 0; axis < std::min({output.shape->size(), small.size(), large.size()});
+         ++axis) {
+      if (small[axis] != large[axis]) (*output.shape)[axis] = small[axis] == batch_ ? kBatch : "";
+    }
+  }
+
+  OnnxGraph& graph_;
+  int64_t batch_;
+  Trace trace_;
+  Interpreter interpreter_;
+  Scope before_;
+  Scope after_;
+  std::deque<OnnxNode> traced_;  ///< Scopes point to the nodes that made their values.
+};
+
+bool are_close(const Tensor& a, const Tensor& b) {
+  const std::vector<double> expected = b.values();
+  double largest = 0;
+  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  const double tolerance = (is_half(a.dtype()) ? 2e-2 : 1e-3) * largest;
+  return a.shape() == b.shape() &&
+         std::ranges::equal(a.values(), expected,
+                            [&](double x, double y) { return !(std::abs(x - y) > tolerance); });
+}
+
+/// One more sample in front of a batch must leave the outputs of the others as they were.
+void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
+                          const TensorTypes& types) {
+  const RandomKey key(0);
+  Tensors larger;
+  Tensors smaller;
+  for (size_t i = 0; i < types.size(); ++i) {
+    // Integers are 0 or 1, which suits tokens and masks alike.
+    const Tensor noise = uniform({DType::float32, types[i].shape});
+    larger.push_back(cast(is_floating(types[i].dtype) ? noise : noise > 0.25, types[i].dtype));
+    const bool is_batched = !baked.graph.inputs[i].admits(types[i].shape);
+    smaller.push_back(is_batched ? slice(larger[i], 0, 1, INT64_MAX).clone() : larger[i]);
+  }
+  const Tensors expected = infer(baked, smaller, cpu_backend(), Draws::allowed);
+  const Tensors actual = infer(freed, larger, cpu_backend(), Draws::allowed);
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i].rank() == 0 || actual[i].size(0) != types[0].shape[0] ||
+        actual[i].shape() == expected[i].shape())
+      continue;
+    if (!are_close(slice(actual[i], 0, 1, INT64_MAX), expected[i])) {
+      throw InputError(fmt::format("the output '{}' changes with it", baked.graph.outputs[i].name));
+    }
+  }
+}
+
+std::optional<int64_t> baked_batch(const Port& port) {
+  if (!port.shape || port.shape->empty()) return std::nullopt;
+  const auto* size = std::get_if<int64_t>(&port.shape->front());
+  return size != nullptr && *size > 0 && *size < INT32_MAX ? std::optional(*size) : std::nullopt;
+}
+
+}  // namespace
+
+void free_batch_axis(OnnxModel& model, const TensorTypes& samples) {
+  const std::optional<int64_t> batch = baked_batch(model.graph.inputs.at(0));
+  if (!batch) return;
+  const OnnxModel original = model;
+  const TensorTypes baked = probe_types(model.graph, samples, *batch);
+  trace([&](const Tensors& x) { return trace_model(model, x, {}); }, baked);
+  for (Port& input : model.graph.inputs) {
+    if (baked_batch(input) == batch) input.shape->front() = kBatch;
+  }
+  try {
+    const TensorTypes larger = probe_types(model.graph, samples, *batch + 1);
+    const bool has_changed = Mender(model, *batch, baked, larger).run();
+    if (has_changed) require_same_outputs(original, model, larger);
+  } catch (const Error& error) {
+    throw InputError(
+        fmt::format("it was exported for batches of {}, and cannot be made to take others ({}); "
+                    "export it with a "
+                    "dynamic first axis, as docs/onnx.md shows",
+                    *batch, error.what()));
+  }
+}
+
+}  // namespace tutti::onnx_import

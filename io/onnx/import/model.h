@@ -1,0 +1,109 @@
+#pragma once
+
+// An ONNX model as plain data, so that only reading and writing need protobuf.
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace tutti::onnx_import {
+
+inline constexpr int kNewestOpset = 29;
+
+using Names = std::vector<std::string>;
+struct OnnxGraph;
+
+/// Stands for something that tutti cannot hold, such as "a tensor of type STRING".
+struct Unsupported {
+  std::string what;
+};
+
+using Attribute = std::variant<int64_t, double, std::string, Shape, std::vector<double>, Names,
+                               Tensor, std::shared_ptr<const OnnxGraph>, Unsupported>;
+
+struct OnnxNode {
+  std::string type;
+  Names inputs;  ///< An empty name leaves an input or an output out.
+  Names outputs;
+  std::map<std::string, Attribute, std::less<>> attributes;
+  std::string name;
+  std::string domain;  ///< Empty for ONNX's own.
+  Names captures;      ///< What its subgraphs read from around them.
+  std::string source;  ///< Its protobuf, which keeps all that is not understood here.
+
+  /// Its name, or else its type and first output.
+  std::string label() const;
+};
+
+/// An input or an output of a graph.
+struct Port {
+  /// A size, or the name of one that varies. An empty name says nothing.
+  using Dimension = std::variant<int64_t, std::string>;
+
+  std::string name;
+  std::variant<DType, Unsupported> type;
+  std::optional<std::vector<Dimension>> shape;
+  std::string source;
+
+  /// Throws an `InputError` unless this is a tensor of a type that tutti has.
+  DType dtype() const;
+  bool admits(const Shape& given) const;
+};
+
+/// "float32[batch, 3, 224, 224]"
+std::string to_string(const Port& port);
+
+struct Stored {
+  std::string name;
+  std::variant<Tensor, Unsupported> content;
+
+  /// Throws an `InputError` if there is none.
+  const Tensor& tensor() const;
+};
+
+struct OnnxGraph {
+  std::vector<Port> inputs;  ///< Without those that are also initialisers.
+  std::vector<Port> outputs;
+  std::vector<Stored> initializers;
+  std::vector<OnnxNode> nodes;  ///< Each comes after those that it reads.
+};
+
+struct OnnxModel {
+  OnnxGraph graph;  ///< Calls of the model's own functions are replaced by their bodies.
+  int opset = 0;
+  std::map<std::string, std::string> metadata;
+  std::string source;  ///< The model's protobuf, without its nodes and initialisers.
+};
+
+/// Every fault is an `InputError` that names the file.
+OnnxModel read_model(const std::filesystem::path& path);
+/// External data must lie in the folder of `path`, or below it.
+OnnxModel parse_model(std::string_view bytes, const std::filesystem::path& path);
+/// Reads a file that holds one TensorProto.
+Tensor read_tensor(const std::filesystem::path& path);
+
+/// Writes what was read, with the edits made since.
+void write_model(const OnnxModel& model, const std::filesystem::path& path);
+
+/// The type of ONNX's number for it. Throws an `InputError` that names one that tutti lacks.
+DType dtype_of_code(int64_t code);
+
+/// Orders the nodes, and returns the names that the graph reads but does not define. Throws an
+/// `InputError` for a cycle or a name that is defined twice.
+Names sort_nodes(OnnxGraph& graph);
+/// Removes the nodes that no output needs.
+void prune_nodes(OnnxGraph& graph);
+/// How many times each name is read, by nodes and as an output.
+std::map<std::string, int> read_counts(const OnnxGraph& graph);
+/// `stem`, or else the first name made from it that the graph does not define.
+std::string unused_name(const OnnxGraph& graph, const std::string& stem);
+/// Changes with any node, port or element, but not with how a file stores them.
+uint64_t fingerprint(const OnnxGraph& graph);
+
+}  // namespace tutti::onnx_import

@@ -1,0 +1,179 @@
+// Elementwise arithmetic, comparison and logic.
+
+#include <cmath>
+
+#include "io/onnx/import/operators.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+using Binary = Tensor (*)(const TensorOrNumber&, const TensorOrNumber&);
+using Logic = Tensor (*)(const Tensor&, const Tensor&);
+
+auto unary(Tensor (*op)(const Tensor&)) {
+  return [op](NodeView& node) { return op(node[0]); };
+}
+
+auto binary(Binary op) {
+  return [op](NodeView& node) { return op(node[0], node[1]); };
+}
+
+auto logic(Logic op) {
+  return [op](NodeView& node) { return op(node[0], node[1]); };
+}
+
+auto variadic(Binary op) {
+  return [op](NodeView& node) {
+    Tensor result;
+    for (const Tensor& x : node.tensors()) result = result.defined() ? op(result, x) : x;
+    return result;
+  };
+}
+
+Tensor logical_xor(const Tensor& a, const Tensor& b) { return not_equal(a, b); }
+
+Tensor remainder(NodeView& node) {
+  const Tensor divisor = node[1];
+  Tensor rest = fmod(node[0], divisor);
+  if (node.flag("fmod")) return rest;
+  const Tensor has_wrong_sign = logical_and(not_equal(rest, 0), not_equal(rest < 0, divisor < 0));
+  return where(has_wrong_sign, rest + divisor, rest);
+}
+
+Tensor power(NodeView& node) {
+  const Tensor base = node[0];
+  const Tensor exponent = node[1];
+  if (!is_floating(base.dtype())) {
+    return cast(pow(cast(base, DType::float64), cast(exponent, DType::float64)), base.dtype());
+  }
+  // Norms and GELU raise to these, and a product is many times faster than `pow`.
+  if (exponent.count() == 1 && exponent.rank() <= base.rank() && node.is_constant(exponent)) {
+    if (node.real(1) == 2) return base * base;
+    if (node.real(1) == 3) return base * base * base;
+  }
+  return pow(base, cast(exponent, base.dtype()));
+}
+
+Tensor clip(NodeView& node) {
+  Tensor x = node[0];
+  const auto bound = [&](size_t input, std::string_view name) {
+    if (node.opset() >= 11) return node.optional(input);
+    return node.has(name) ? Tensor::scalar(node.real(name, 0), x.dtype()) : Tensor();
+  };
+  // At a bound, the gradient goes to the bound, as in PyTorch's ReLU6.
+  if (const Tensor low = bound(1, "min"); low.defined()) x = where(x <= low, low, x);
+  if (const Tensor high = bound(2, "max"); high.defined()) x = where(x >= high, high, x);
+  return x;
+}
+
+Tensor is_infinite(NodeView& node) {
+  const auto is = [&](std::string_view detect, double end) {
+    return node.flag(detect, true) ? equal(node[0], end) : zeros({DType::boolean, node[0].shape()});
+  };
+  return logical_or(is("detect_negative", -HUGE_VAL), is("detect_positive", HUGE_VAL));
+}
+
+Tensor convert(NodeView& node, DType to) {
+  // These are about 8-bit floats, which are refused.
+  node.accept("saturate");
+  node.accept("round_mode");
+  return cast(node[0], to);
+}
+
+/// 1, 2, 4, ... as uint64, one for each bit of a type.
+Tensor powers_of_two(NodeView& node, DType dtype) {
+  node.require(is_integer(dtype), "it takes integers");
+  std::vector<uint64_t> powers(8 * size_of(dtype));
+  for (size_t bit = 0; bit < powers.size(); ++bit) powers[bit] = uint64_t{1} << bit;
+  return Tensor::from({std::ssize(powers)}, powers);
+}
+
+Tensor shift(NodeView& node) {
+  const DType dtype = node[0].dtype();
+  node.require(is_unsigned(dtype), "it takes unsigned integers");
+  const Tensor powers = pad(powers_of_two(node, dtype), 0, 0, 1);
+  const Tensor factor = cast(take(powers, 0, minimum(node[1], powers.count() - 1)), dtype);
+  node.require(node.has("direction"), "it needs a direction");
+  return node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? node[0] * factor
+                                                               : node[0] / factor;
+}
+
+/// Models use these on a few flags at most, so the bits are simply spread along a new axis.
+auto bitwise(Logic op) {
+  return [op](NodeView& node) {
+    const DType dtype = node[0].dtype();
+    const Tensor powers = powers_of_two(node, dtype);
+    const auto bits = [&](const Tensor& x) {
+      return equal(fmod(unsqueeze(cast(x, DType::uint64), -1) / powers, 2), 1);
+    };
+    return cast(sum(where(op(bits(node[0]), bits(node[1])), powers, 0), {-1}), dtype);
+  };
+}
+
+Tensor complement(NodeView& node) {
+  node.require(is_integer(node[0].dtype()), "it takes integers");
+  return -node[0] - 1;
+}
+
+}  // namespace
+
+Operators arithmetic() {
+  return {
+      {"Abs", unary(abs)},
+      {"Neg", unary(operator-)},
+      {"Sign", unary(sign)},
+      {"Floor", unary(floor)},
+      {"Ceil", unary(ceil)},
+      {"Round", unary(round)},
+      {"Reciprocal", [](NodeView& node) { return 1 / node[0]; }},
+      {"Sqrt", unary(sqrt)},
+      {"Exp", unary(exp)},
+      {"Log", unary(log)},
+      {"Erf", unary(erf)},
+      {"Sin", unary(sin)},
+      {"Cos", unary(cos)},
+      {"Tan", unary(tan)},
+      {"Asin", unary(asin)},
+      {"Acos", unary(acos)},
+      {"Atan", unary(atan)},
+      {"Sinh", unary(sinh)},
+      {"Cosh", unary(cosh)},
+      {"Asinh", unary(asinh)},
+      {"Acosh", unary(acosh)},
+      {"Atanh", unary(atanh)},
+      {"Add", binary(operator+)},
+      {"Sub", binary(operator-)},
+      {"Mul", binary(operator*)},
+      {"Div", binary(operator/)},
+      {"Mod", remainder},
+      {.name = "Pow", .lower = power, .settings = {1}},
+      {"Max", variadic(maximum)},
+      {"Min", variadic(minimum)},
+      {"Sum", variadic(operator+)},
+      {"Mean", [](NodeView& node) { return variadic(operator+)(node) / node.input_count(); }},
+      {.name = "Clip", .lower = clip, .settings = {1, 2}},
+      {"Where", [](NodeView& node) { return where(node[0], node[1], node[2]); }},
+      {"Cast", [](NodeView& node) { return convert(node, node.dtype("to")); }},
+      {.name = "CastLike",
+       .lower = [](NodeView& node) { return convert(node, node[1].dtype()); },
+       .settings = {1}},
+      {"Equal", binary(equal), kNoGradient},
+      {"Less", binary(operator<), kNoGradient},
+      {"LessOrEqual", binary(operator<=), kNoGradient},
+      {"Greater", binary(operator>), kNoGradient},
+      {"GreaterOrEqual", binary(operator>=), kNoGradient},
+      {"IsNaN", [](NodeView& node) { return not_equal(node[0], node[0]); }, kNoGradient},
+      {"IsInf", is_infinite, kNoGradient},
+      {"Not", unary(logical_not), kNoGradient},
+      {"And", logic(logical_and), kNoGradient},
+      {"Or", logic(logical_or), kNoGradient},
+      {"Xor", logic(logical_xor), kNoGradient},
+      {"BitShift", shift, kNoGradient},
+      {"BitwiseNot", complement, kNoGradient},
+      {"BitwiseAnd", bitwise(logical_and), kNoGradient},
+      {"BitwiseOr", bitwise(logical_or), kNoGradient},
+      {"BitwiseXor", bitwise(logical_xor), kNoGradient},
+  };
+}
+
+}  // namespace tutti::onnx_import

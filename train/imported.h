@@ -1,0 +1,27 @@
+#pragma once
+
+// What training does for a model that comes from an ONNX file.
+
+#include "io/onnx/import/imported_model.h"
+#include "io/run_folder.h"
+
+namespace tutti {
+
+using onnx_import::ImportedModel;
+
+/// The key of an imported model's fingerprint among the facts that a checkpoint records.
+inline constexpr const char* kImportedContent = "the content of the file in model.onnx";
+
+/// The choices for `model`: `networks()`, and "onnx", which models/ cannot see.
+Registry<Module, const TensorTypes&>& models();
+
+/// The resolved settings of `model` for a file as it is.
+Setting settings_for_onnx(const std::filesystem::path& file);
+
+/// Null for any other model.
+inline ImportedModel* as_imported(Module& model) { return dynamic_cast<ImportedModel*>(&model); }
+
+/// Points a config's ONNX model, if it has one, to the copy that a run keeps, if there is one.
+void use_kept_model(Setting& config, const RunFolder& run);
+
+}  // namespace tutti
