@@ -17,17 +17,8 @@ import sys
 from pathlib import Path
 
 from compare import PEER_ENVIRONMENT, install_peer
-from two_hosts import (
-    ADDRESSES,
-    DEADLINE_SECONDS,
-    INTERFACE,
-    ROOT,
-    Command,
-    Hosts,
-    Training,
-    run,
-    two_hosts,
-)
+from namespaces import DEADLINE_SECONDS, INTERFACE, Command, run
+from two_hosts import ROOT, Hosts, Training, two_hosts
 
 MLP = ROOT / "configs/fashion_mnist_mlp.yaml"
 CNN = ROOT / "configs/bench/cnn.yaml"
@@ -97,7 +88,7 @@ def peer_speed(hosts: Hosts, python: Path, options: list[str]) -> float:
         | PEER_ENVIRONMENT
         | {
             "GLOO_SOCKET_IFNAME": INTERFACE,
-            "MASTER_ADDR": ADDRESSES[0],
+            "MASTER_ADDR": hosts.addresses[0],
             "MASTER_PORT": "29500",
             "WORLD_SIZE": "2",
         }

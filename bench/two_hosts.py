@@ -1,36 +1,16 @@
-"""Two hosts on one machine: network namespaces that a link of a chosen speed joins. Needs root."""
+"""Two hosts on one machine, joined by a link of a chosen speed. It needs root."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from namespaces import INTERFACE, SUBNET, Network, network_of, run
+
 ROOT = Path(__file__).resolve().parents[1]
-SUBNET = "10.77.0.0/24"
-ADDRESSES = ("10.77.0.1", "10.77.0.2")
-INTERFACE = "link0"
-DEADLINE_SECONDS = 1800
-# It stands in for ssh, and knows only the second host.
-AGENT = """#!/bin/sh
-[ "$1" = {address} ] || exit 1
-shift
-exec ip netns exec {namespace} unshare --uts sh -c "hostname second; $*"
-"""
-
-Command = Sequence[str | Path]
-
-
-def run(command: Command) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE_SECONDS)
-    if done.returncode != 0:
-        sys.exit(f"{done.stdout}{done.stderr}{command[0]} ended with status {done.returncode}")
-    return done.stdout
 
 
 @dataclass(frozen=True)
@@ -41,13 +21,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Hosts:
-    namespaces: tuple[str, str]
-    agent: Path
-
-    def on(self, host: int, command: Command) -> list[str | Path]:
-        return ["ip", "netns", "exec", self.namespaces[host], *command]
-
+class Hosts(Network):
     def throttle(self, megabits: float | None) -> None:
         """Sets the link's rate in each direction, or lifts the limit."""
         shaper = ["tbf", "rate", f"{megabits}mbit", "burst", "128kb", "latency", "100ms"]
@@ -68,7 +42,7 @@ class Hosts:
             "--bind-to",
             "none",
             "--host",
-            ",".join(ADDRESSES),
+            ",".join(self.addresses),
         ]
         for name, value in {
             "plm_rsh_agent": str(self.agent),
@@ -95,23 +69,5 @@ class Hosts:
 
 @contextmanager
 def two_hosts() -> Iterator[Hosts]:
-    if os.geteuid() != 0:
-        sys.exit("making network namespaces needs root")
-    first, second = names = (f"tutti-{os.getpid()}-a", f"tutti-{os.getpid()}-b")
-    try:
-        for name in names:
-            run(["ip", "netns", "add", name])
-        peer = ["peer", "name", INTERFACE, "netns", second]
-        run(["ip", "link", "add", INTERFACE, "netns", first, "type", "veth", *peer])
-        for name, address in zip(names, ADDRESSES, strict=True):
-            run(["ip", "-n", name, "address", "add", f"{address}/24", "dev", INTERFACE])
-            for interface in ("lo", INTERFACE):
-                run(["ip", "-n", name, "link", "set", interface, "up"])
-        with tempfile.TemporaryDirectory() as scratch:
-            agent = Path(scratch) / "agent"
-            agent.write_text(AGENT.format(address=ADDRESSES[1], namespace=second))
-            agent.chmod(0o700)
-            yield Hosts(names, agent)
-    finally:
-        for name in names:
-            subprocess.run(["ip", "netns", "delete", name], capture_output=True)
+    with network_of(2) as network:
+        yield Hosts(network.namespaces, network.agent)

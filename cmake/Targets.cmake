@@ -48,3 +48,17 @@ function(tutti_folder name)
   target_link_libraries(tutti_${name} PRIVATE ${folder_LIBRARIES})
   target_link_libraries(tutti PRIVATE tutti_${name})
 endfunction()
+
+# Compiles a .proto file of this folder, and sets `source` to the C++ file. Its header lies under the
+# build folder as the .proto does under the repository.
+function(tutti_protobuf source proto)
+  file(RELATIVE_PATH from_root ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${proto})
+  string(REGEX REPLACE "proto$" "pb" stem ${PROJECT_BINARY_DIR}/${from_root})
+  add_custom_command(
+    OUTPUT ${stem}.cc ${stem}.h
+    COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} ${from_root}
+    DEPENDS ${proto}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    VERBATIM)
+  set(${source} ${stem}.cc PARENT_SCOPE)
+endfunction()

@@ -6,17 +6,11 @@ find_package(ZLIB REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
-set(manifest ${CMAKE_CURRENT_BINARY_DIR}/checkpoint/manifest.pb)
-add_custom_command(
-  OUTPUT ${manifest}.cc ${manifest}.h
-  COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} io/checkpoint/manifest.proto
-  DEPENDS checkpoint/manifest.proto
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  VERBATIM)
+tutti_protobuf(manifest checkpoint/manifest.proto)
 
 tutti_folder(io
   SOURCES
-    ${manifest}.cc
+    ${manifest}
     checkpoint/checkpoint.cpp
     checkpoint/format.cpp
     checkpoint/safetensors.cpp

@@ -30,8 +30,9 @@ void throw_io_error(std::string_view action, const fs::path& path, std::error_co
                             is_full ? "; free some space and run the command again" : ""));
 }
 
-File::File(fs::path path, int flags)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+File::File(fs::path path, int flags, Access access)
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, access == Access::owner ? 0600 : 0666)) {
   if (descriptor_ < 0) fail("open");
 }
 
@@ -95,17 +96,26 @@ bool has_extension(const fs::path& path, const char* extension) {
   return ::strcasecmp(path.extension().c_str(), extension) == 0;
 }
 
-void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
-  const File file(path, O_WRONLY | O_CREAT | O_TRUNC);
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  if (text.starts_with('\r')) text.remove_prefix(1);
+  if (text.starts_with('\n')) text.remove_prefix(1);
+  return line;
+}
+
+void write_file(const fs::path& path, std::span<const std::string_view> pieces, Access access) {
+  const File file(path, O_WRONLY | O_CREAT | O_TRUNC, access);
   for (const std::string_view piece : pieces) file.write(piece);
   file.sync();
 }
 
-void write_file_atomically(const fs::path& path, std::string_view content) {
-  write_file_atomically(path, {&content, 1});
+void write_file_atomically(const fs::path& path, std::string_view content, Access access) {
+  write_file_atomically(path, {&content, 1}, access);
 }
 
-void write_file_atomically(const fs::path& path, std::span<const std::string_view> pieces) {
+void write_file_atomically(const fs::path& path, std::span<const std::string_view> pieces,
+                           Access access) {
   std::error_code error;
   const fs::path folder = fs::absolute(path).parent_path();
   if (!fs::is_directory(folder, error)) {
@@ -119,7 +129,7 @@ void write_file_atomically(const fs::path& path, std::span<const std::string_vie
   const fs::path partial =
       folder / fmt::format(".{}.{}{}", path.filename().string(), ::getpid(), kPartial);
   try {
-    write_file(partial, pieces);
+    write_file(partial, pieces, access);
     if (::rename(partial.c_str(), path.c_str()) != 0) throw_io_error("replace", path, last_error());
   } catch (const IoError&) {
     fs::remove(partial, error);

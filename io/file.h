@@ -17,11 +17,14 @@ namespace tutti {
 [[noreturn]] void throw_io_error(std::string_view action, const std::filesystem::path& path,
                                  std::error_code cause);
 
+/// Who may read a new file: whoever the umask lets, or its owner alone.
+enum class Access : bool { usual, owner };
+
 /// An open file or folder. It buffers nothing, and every failure is an `IoError`.
 class File {
  public:
   /// Takes the flags of open(2). Child processes do not inherit the file.
-  File(std::filesystem::path path, int flags);
+  File(std::filesystem::path path, int flags, Access access = Access::usual);
   ~File();
   File(const File&) = delete;
   File& operator=(const File&) = delete;
@@ -63,14 +66,19 @@ bool has_extension(const std::filesystem::path& path, const char* extension);
 /// The content of a file or pipe, or its first `limit` bytes.
 std::string read_file(const std::filesystem::path& path, size_t limit = SIZE_MAX);
 
+/// Removes the first line from a text and returns it. A line ends with LF, CR LF or CR.
+std::string_view take_line(std::string_view& text);
+
 /// Writes the pieces one after another, and waits until they are on the disk.
-void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces,
+                Access access = Access::usual);
 
 /// Creates or replaces a file so that a reader, a crash or a full disk finds either the old
 /// content or the whole new one.
-void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+void write_file_atomically(const std::filesystem::path& path, std::string_view content,
+                           Access access = Access::usual);
 void write_file_atomically(const std::filesystem::path& path,
-                           std::span<const std::string_view> pieces);
+                           std::span<const std::string_view> pieces, Access access = Access::usual);
 
 /// Deletes what killed calls of `write_file_atomically` left in a folder that nobody else writes.
 void remove_partial_files(const std::filesystem::path& folder);

@@ -6,21 +6,32 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <thread>
 
 #include "core/error.h"
 #include "io/checkpoint/checkpoint.h"
 
 namespace tutti {
 
-void RunFolder::refuse_foreign_files() const {
+bool RunFolder::was_claimed() const {
   std::error_code unreadable;
-  if (std::filesystem::exists(lock_file(), unreadable)) return;
+  return std::filesystem::exists(lock_file(), unreadable);
+}
+
+bool RunFolder::is_in_use() const {
+  return was_claimed() && ::flock(File(lock_file(), O_RDONLY).descriptor(), LOCK_SH | LOCK_NB) != 0;
+}
+
+void RunFolder::refuse_foreign_files() const {
+  if (was_claimed()) return;
+  std::error_code unreadable;
   // A copy of a run may have left the hidden file behind.
   for (const auto& entry : std::filesystem::directory_iterator(checkpoints(), unreadable)) {
     if (has_manifest(entry)) return;
   }
   for (const std::filesystem::path& file :
-       {config(), metrics(), summary(), model(), imported_model()}) {
+       {config(), metrics(), summary(), model(), imported_model(), status(), launch_config(),
+        slurm_config(), slurm_script()}) {
     if (!std::filesystem::exists(file, unreadable)) continue;
     throw InputError(
         fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "
@@ -41,8 +52,11 @@ void RunFolder::claim() {
   }
   // The file is never deleted: a job that had opened it by then would lock a file without a name.
   auto lock = std::make_unique<File>(lock_file(), O_RDWR | O_CREAT);
-  if (::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0) {
+  // `is_in_use` holds the lock for an instant too.
+  for (int tries_left = 5; ::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0; --tries_left) {
     if (errno != EWOULDBLOCK) lock->fail("lock");
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (tries_left > 0) continue;
     throw InputError(
         fmt::format("the run folder {} is in use by another job; wait for it to end, or choose "
                     "another 'output'",

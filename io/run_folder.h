@@ -23,11 +23,23 @@ class RunFolder {
   std::filesystem::path imported_model() const { return path_ / "imported.onnx"; }
   std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
   std::filesystem::path samples() const { return path_ / "samples"; }
+  std::filesystem::path status() const { return path_ / "status.json"; }
+  std::filesystem::path contact() const { return path_ / ".health"; }
+  std::filesystem::path stop_request() const { return path_ / ".stop"; }
+  std::filesystem::path logs() const { return path_ / "logs"; }
+  std::filesystem::path launch_config() const { return path_ / "launch.yaml"; }
+  std::filesystem::path slurm_config() const { return path_ / "slurm.yaml"; }
+  std::filesystem::path slurm_script() const { return path_ / "slurm.sbatch"; }
+  std::filesystem::path slurm_log() const { return path_ / "slurm.log"; }
+  std::filesystem::path slurm_failures() const { return path_ / ".slurm_failures"; }
 
   /// Creates the folder and makes this its only writer, until this object or the process ends in
   /// whatever way. Throws an `InputError` if another job has it, if it cannot be created, or if
   /// no run has used it and yet it holds a file that a run would overwrite.
   void claim();
+  bool was_claimed() const;
+  /// Whether a job has claimed it and is still alive.
+  bool is_in_use() const;
 
   // These replace their file atomically, as `write_file_atomically` does for any other.
   void write_config(std::string_view yaml) const;

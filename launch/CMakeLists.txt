@@ -1,3 +1,4 @@
+find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS stacktrace_backtrace)
 find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
@@ -9,25 +10,38 @@ endif()
 
 tutti_folder(launch
   SOURCES
+    child_process.cpp
     command_line.cpp
     commands/check.cpp
     commands/check_onnx.cpp
     commands/eval.cpp
     commands/export.cpp
     commands/infer.cpp
+    commands/launch.cpp
     commands/selftest.cpp
+    commands/status.cpp
     commands/train.cpp
     config_file.cpp
+    config_options.cpp
     console.cpp
     device.cpp
     invocation.cpp
     processors.cpp
+    run_status.cpp
     selftest.cpp
+    signals.cpp
+    slurm.cpp
+    supervisor/attempt.cpp
+    supervisor/host_file.cpp
+    supervisor/probe.cpp
+    supervisor/supervisor.cpp
     yaml.cpp
-  LIBRARIES CLI11::CLI11 PkgConfig::hwloc yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+  LIBRARIES
+    Boost::stacktrace_backtrace CLI11::CLI11 PkgConfig::hwloc yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 
 # It runs once, and optimising CLI11's templates would take longer than any other file.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(signals.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_STACKTRACE_LINK)
 
 add_executable(tutti_program main.cpp)
 tutti_target(tutti_program)

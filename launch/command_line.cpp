@@ -7,14 +7,36 @@
 #include "core/version.h"
 #include "io/onnx/import/operators.h"
 #include "launch/commands/commands.h"
+#include "launch/config_options.h"
 #include "launch/console.h"
+#include "launch/signals.h"
 #include "train/agreement.h"
-#include "train/job_options.h"
 
 namespace tutti {
 namespace {
 
-using Command = std::function<void(const Invocation&)>;
+struct Command {
+  /// From a function that returns a status, or nothing when it is done.
+  template <std::invocable<const Invocation&> Work>
+  Command(Work work)
+      : run([work](const Invocation& invocation) {
+          if constexpr (std::is_void_v<decltype(work(invocation))>) {
+            work(invocation);
+            return ExitStatus::done;
+          } else {
+            return work(invocation);
+          }
+        }) {}
+
+  std::function<ExitStatus(const Invocation&)> run;
+};
+
+/// For a command that takes a signal as a request to save and stop. It does so from before MPI
+/// starts, so that there is no moment at which one would kill a rank.
+Command stoppable(Command command) {
+  catch_stop_signals();
+  return command;
+}
 
 void add_config_arguments(CLI::App& command, ConfigArguments& arguments, bool is_required = true) {
   command.add_option("CONFIG", arguments.file, "The job's YAML file")
@@ -36,7 +58,9 @@ Command printing(std::string text) {
 Command parse(int argc, const char* const* argv) {
   CLI::App app("Distributed data-parallel training. Start several ranks with mpirun or srun.",
                "tutti");
-  app.footer("Exit status: 0 done, 1 failed while running, 2 bad arguments, config or data.");
+  app.footer(
+      "Exit status: 0 done, 1 failed while running, 2 bad arguments, config or data, 75 stopped "
+      "with a checkpoint.");
   app.set_version_flag("--version", fmt::format("tutti {}", version()));
   app.require_subcommand(0, 1);
   ConfigArguments config;
@@ -48,6 +72,24 @@ Command parse(int argc, const char* const* argv) {
 
   CLI::App& train = *app.add_subcommand("train", "Train a model, or resume its run");
   add_config_arguments(train, config);
+  train.add_flag("--launched", config.is_launched)->group("");
+  LaunchOptions launching;
+  CLI::App& launch =
+      *app.add_subcommand("launch", "Start a job's ranks, watch them and restart them");
+  add_config_arguments(launch, config);
+  launch.add_option("-n,--ranks", launching.ranks, "How many (default: one for each slot or GPU)")
+      ->check(CLI::Range(1, 1 << 16));
+  launch.add_option("--hostfile", launching.host_file, "Lines of 'HOST' or 'HOST slots=N'")
+      ->type_name("FILE");
+  const CLI::App& probe = *app.add_subcommand("probe")->group("");
+  bool is_dry_run = false;
+  CLI::App& submit = *app.add_subcommand("submit", "Write a job's Slurm script and submit it");
+  add_config_arguments(submit, config);
+  submit.add_flag("--dry-run", is_dry_run, "Only print the script");
+  CLI::App& status = *app.add_subcommand("status", "Show a live job's ranks, or how it ended");
+  CLI::App& stop = *app.add_subcommand("stop", "Make a live job save and end");
+  for (CLI::App* command : {&status, &stop})
+    command->add_option("RUN", run, "Its run folder")->required()->type_name("");
   CLI::App& check = *app.add_subcommand(
       "check", "Check a config and its data, or MODEL.onnx; show the model, memory and traffic");
   add_config_arguments(check, config);
@@ -99,7 +141,15 @@ Command parse(int argc, const char* const* argv) {
       "name a command: train, check, eval, export, infer, selftest, keys or operators";
   try {
     app.parse(argc, argv);
-    if (train) return [=](const Invocation& call) { train_command(call, config); };
+    if (train)
+      return stoppable([=](const Invocation& call) { return train_command(call, config); });
+    if (launch)
+      return stoppable(
+          [=](const Invocation& call) { return launch_command(call, config, launching); });
+    if (probe) return [](const Invocation&) { probe_command(); };
+    if (submit) return [=](const Invocation& call) { submit_command(call, config, is_dry_run); };
+    if (status) return [=](const Invocation&) { status_command(run); };
+    if (stop) return [=](const Invocation& call) { stop_command(call, run); };
     if (check) return [=](const Invocation& call) { check_command(call, config, checking); };
     if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
     if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
@@ -108,7 +158,7 @@ Command parse(int argc, const char* const* argv) {
     if (selftest) return [=](const Invocation& call) { selftest_command(call, device); };
     if (keys)
       return printing("# Configuration\n\nThis is what `tutti keys` prints.\n\n" +
-                      describe(job_options()));
+                      describe(config_options()));
   } catch (const CLI::CallForVersion& asked) {
     return printing(fmt::format("{}\n", asked.what()));
   } catch (const CLI::CallForHelp&) {
@@ -121,30 +171,30 @@ Command parse(int argc, const char* const* argv) {
   };
 }
 
-void show(std::string_view error) { std::fputs(fmt::format("tutti: {}\n", error).c_str(), stderr); }
-
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv) {
   std::unique_ptr<Communicator> communicator;
   try {
+    const Command command = parse(argc, argv);
     communicator = join_job();
+    report_crashes(fmt::format("rank {} ({})", communicator->rank(), communicator->host_name()));
     Console console;
     Reporter silence;
-    parse(argc, argv)({*communicator, communicator->rank() == 0 ? console : silence});
-    return static_cast<int>(ExitStatus::done);
+    return static_cast<int>(
+        command.run({*communicator, communicator->rank() == 0 ? console : silence}));
   } catch (const JobError& error) {
-    if (communicator->rank() == 0) show(error.what());
+    if (communicator->rank() == 0) show_error(error.what());
     return static_cast<int>(error.status());
   } catch (const std::exception& error) {
     const auto status = static_cast<int>(exit_status_of(error));
     if (!communicator || communicator->size() == 1) {
-      show(error.what());
+      show_error(error.what());
       return status;
     }
     // The others know nothing of it, and would wait for this rank until their timeout.
-    show(fmt::format("rank {} ({}): {}", communicator->rank(), communicator->host_name(),
-                     error.what()));
+    show_error(fmt::format("rank {} ({}): {}", communicator->rank(), communicator->host_name(),
+                           error.what()));
     communicator->abort(status);
     return status;
   }

@@ -87,6 +87,8 @@ void Console::advance(const Progress& progress, bool is_report) {
   drawn_at_ = now;
 }
 
+void show_error(std::string_view error) { print(fmt::format("{}{}\n", kErrorPrefix, error)); }
+
 std::string format_bytes(int64_t bytes) {
   auto amount = static_cast<double>(bytes);
   if (amount < 1024) return fmt::format("{} B", bytes);

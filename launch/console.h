@@ -25,6 +25,10 @@ class Console final : public Reporter {
   std::chrono::steady_clock::time_point drawn_at_;
 };
 
+inline constexpr std::string_view kErrorPrefix = "tutti: ";
+/// Writes an error to standard error, after `kErrorPrefix`.
+void show_error(std::string_view error);
+
 /// "2.6 MiB"
 std::string format_bytes(int64_t bytes);
 

@@ -5,27 +5,21 @@
 
 #include "core/cpu/threads.h"
 #include "core/version.h"
+#include "dist/collectives.h"
 #include "io/checksum.h"
 #include "io/file.h"
 #include "io/run_folder.h"
 #include "launch/config_file.h"
+#include "launch/config_options.h"
 #include "launch/processors.h"
 #include "launch/yaml.h"
 #include "train/agreement.h"
 #include "train/archive.h"
 #include "train/imported.h"
-#include "train/job_options.h"
 #include "train/replicas.h"
 
 namespace tutti {
 namespace {
-
-/// The version, and a checksum of the library's own file.
-std::string build_name() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&build_name), &library);
-  return fmt::format("{} ({:016x})", version(), checksum(map_file(library.dli_fname).view()));
-}
 
 int choose_threads(const Invocation& invocation, const Setting& wanted) {
   const CoreShare share = share_cores(invocation.communicator);
@@ -53,16 +47,25 @@ Checkpoint open_checkpoint(const std::filesystem::path& path, Reporter& reporter
 
 }  // namespace
 
+std::string build_name() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&build_name), &library);
+  return fmt::format("{} ({:016x})", version(), checksum(map_file(library.dli_fname).view()));
+}
+
 Setting read_config(const Invocation& invocation, const ConfigArguments& arguments) {
   Setting config;
   together(invocation.communicator, [&] {
-    config = load_config(job_options(), arguments.file, arguments.overrides);
+    if (arguments.is_launched && invocation.communicator.rank() > 0) return;
+    config = load_config(config_options(), arguments.file, arguments.overrides);
     if (config["output"].is_null()) {
       config.set("output",
                  Setting::from_path(std::filesystem::absolute("runs" / arguments.file.stem())));
     }
   });
-  return config;
+  if (!arguments.is_launched) return config;
+  return resolve(config_options(), parse_yaml(broadcast(invocation.communicator, to_yaml(config)),
+                                              {arguments.file.string()}));
 }
 
 Process prepare_process(const Invocation& invocation, const Setting& config) {
@@ -85,7 +88,7 @@ Process prepare_process(const Invocation& invocation, const Setting& config) {
 
 TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
     : checkpoint(open_checkpoint(path, reporter)),
-      config(resolve(job_options(), parse_yaml(checkpoint.config, {.source = path.string()}))),
+      config(resolve(config_options(), parse_yaml(checkpoint.config, {.source = path.string()}))),
       step(checkpoint.step) {
   use_kept_model(config, RunFolder(has_manifest(path) ? path / "../.." : path));
   if (has_manifest(path) || !checkpoint.groups.contains("best")) return;

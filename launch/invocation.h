@@ -24,10 +24,15 @@ struct Invocation {
 struct ConfigArguments {
   std::filesystem::path file;
   std::vector<std::string> overrides;
+  /// Whether `tutti launch` started the ranks, in which case only rank 0 may have the file.
+  bool is_launched = false;
 };
 
 /// The resolved config, with its run folder set. All ranks call this together.
 Setting read_config(const Invocation& invocation, const ConfigArguments& arguments);
+
+/// The version, and a checksum of the library's own file.
+std::string build_name();
 
 struct Process {
   Device device;

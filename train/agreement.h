@@ -11,7 +11,7 @@
 
 namespace tutti {
 
-enum class ExitStatus : uint8_t { done = 0, failed = 1, bad_input = 2 };
+enum class ExitStatus : uint8_t { done = 0, failed = 1, bad_input = 2, stopped = 75 };
 
 /// An error that every rank throws at the same point.
 class JobError : public Error {

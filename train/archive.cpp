@@ -81,7 +81,11 @@ void Archive::write_sample(int64_t step, const Sample& sample) const {
 }
 
 void Archive::save(int64_t step, int world_size, Counters counters,
-                   std::map<std::string, NamedTensors> groups) const {
+                   std::map<std::string, NamedTensors> groups, bool waits) {
+  if (saving_.valid()) saving_.get();
+  for (auto& [group, tensors] : groups) {
+    for (auto& [name, tensor] : tensors) tensor = waits ? tensor : tensor.clone();
+  }
   if (has_best()) groups["best"] = best_;
   Checkpoint checkpoint{.step = step,
                         .samples = job_.sampler.samples_before(step),
@@ -91,8 +95,17 @@ void Archive::save(int64_t step, int world_size, Counters counters,
                         .fields = job_.training.fields(),
                         .counters = std::move(counters),
                         .groups = std::move(groups)};
-  metrics_->sync();
-  save_checkpoint(folder_.checkpoints(), checkpoint, job_.config["checkpoint"]["keep"].integer());
+  const int64_t keep = job_.config["checkpoint"]["keep"].integer();
+  saving_ = std::async(std::launch::async, [this, keep, whole = std::move(checkpoint)]() mutable {
+    metrics_->sync();
+    save_checkpoint(folder_.checkpoints(), std::exchange(whole, {}), keep);
+  });
+  if (waits) saving_.get();
+}
+
+void Archive::check_saving() {
+  if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    saving_.get();
 }
 
 void Archive::finish(int64_t step, const Record& summary) const {

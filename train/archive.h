@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <optional>
 
 #include "io/checkpoint/checkpoint.h"
@@ -35,8 +36,12 @@ class Archive {
   /// Copies the model as it is now, for all later checkpoints and for the export.
   void keep_best();
   void write_sample(int64_t step, const Sample& sample) const;
+  /// Copies the tensors and writes them in the background, once the save before is done. If it
+  /// `waits`, it writes them as they are, and returns when they are on the disk.
   void save(int64_t step, int world_size, Counters counters,
-            std::map<std::string, NamedTensors> groups) const;
+            std::map<std::string, NamedTensors> groups, bool waits);
+  /// Throws the error of a save in the background, if that has failed.
+  void check_saving();
   /// Writes the best model if one was kept, or else the present one, as that of the given step.
   /// Then it writes the summary, whose presence marks the run as finished.
   void finish(int64_t step, const Record& summary) const;
@@ -50,6 +55,7 @@ class Archive {
   std::optional<Checkpoint> resumed_;
   std::optional<MetricsLog> metrics_;
   NamedTensors best_;
+  std::future<void> saving_;  ///< Last, so that it ends before the folder is let go.
 };
 
 }  // namespace tutti

@@ -177,7 +177,7 @@ Descent::Verdict Descent::trace_finish(const Tensors& arguments, Phase phase) co
                                                     .loss = {terms.end()[-2], terms.back()},
                                                     .loss_scale = loss_scale(),
                                                     .learning_rate = controls.learning_rate,
-                                                    .wish = controls.wants_checkpoint},
+                                                    .wish = controls.wish},
                                                    phase);
   for (size_t i = 0; i < buffers_.size(); ++i)
     buffers_[i].assign(where(verdict.is_sound, buffers_[i], buffers_before[i]));

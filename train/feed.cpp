@@ -32,7 +32,7 @@ Controls<Tensor> Feed::controls(const Tensors& arguments) {
           .is_first = next(DType::float32) > 0,
           .starts_epoch = next(DType::float32) > 0,
           .learning_rate = next(DType::float32),
-          .wants_checkpoint = next(DType::float32) > 0};
+          .wish = next(DType::float64)};
 }
 
 RandomKey Feed::random_key(int64_t seed, const Tensors& arguments) {

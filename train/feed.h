@@ -17,7 +17,7 @@ struct Controls {
   Number is_first{};      ///< Whether it is the first micro-batch of its step.
   Number starts_epoch{};
   Number learning_rate{};
-  Number wants_checkpoint{};
+  Number wish{};  ///< A number to add up over the ranks along with the loss.
 };
 
 /// Takes a micro-batch and its controls to the device, as a task's arguments.
@@ -30,7 +30,7 @@ class Feed {
   const Tensors& upload(const Batch& batch, const Controls<double>& controls);
 
   static TensorType controls_type();
-  /// Each as a scalar of its natural type: int64, bool or float32.
+  /// Each as a scalar of its natural type: int64, bool or a float.
   static Controls<Tensor> controls(const Tensors& arguments);
   /// Keys the random ops for the samples of these arguments.
   static RandomKey random_key(int64_t seed, const Tensors& arguments);

@@ -92,7 +92,10 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
 }
 
 Facts Job::identity() const {
-  Facts identity = defining_settings(job_options(), config);
+  // How a job is launched is no part of it.
+  Setting own = Setting::map();
+  for (const Option& key : job_options().children) own.set(key.name, config[key.name]);
+  Facts identity = defining_settings(job_options(), own);
   identity["the content of data.train"] = training.dataset().fingerprint();
   if (const ImportedModel* imported = as_imported(task->model())) {
     identity[kImportedContent] = imported->fingerprint();

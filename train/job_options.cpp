@@ -22,6 +22,10 @@ Option train_section() {
       "train", "The steps.",
       {positive("epochs", "Passes over the data.").defaults_to(3).operational(),
        positive("steps", "When set, it replaces `epochs`.").defaults_to(nullptr).operational(),
+       duration("time_limit", "Saves and stops, with status 75, after so long.")
+           .defaults_to(nullptr)
+           .above(0)
+           .operational(),
        positive("batch_size", "Samples a step, over all ranks and micro-batches.").defaults_to(128),
        flag("drop_last", "Leaves out an epoch's last batch if it is short.").defaults_to(false),
        positive("accumulate", "Micro-batches for each rank and step.").defaults_to(1).operational(),

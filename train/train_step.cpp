@@ -1,13 +1,14 @@
 #include "train/train_step.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <iterator>
 #include <set>
 
 #include "core/ops.h"
 #include "dist/collectives.h"
+#include "dist/health/pulse.h"
+#include "train/stopwatch.h"
 
 namespace tutti {
 namespace {
@@ -24,10 +25,19 @@ enum Entry : uint8_t {
   entry_count
 };
 
-using Clock = std::chrono::steady_clock;
+/// Wishes are added up, so each outweighs the one before it from every rank.
+constexpr std::array kWishNumbers = {0.0, 1.0, 0x1p32};
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+template <typename Work>
+decltype(auto) while_doing(Activity activity, const Work& work) {
+  const Doing doing(activity);
+  return work();
+}
+
+/// On a device, this is where the host waits for collectives.
+const Tensor& take_verdict(Readback& verdicts) {
+  const Awaiting waiting("a step on its device");
+  return verdicts.take();
 }
 
 }  // namespace
@@ -180,18 +190,20 @@ void TrainStep::run(const Request& request, Loader& loader) {
   Controls<double> controls{.step = static_cast<double>(step),
                             .starts_epoch = step % job_.sampler.steps_per_epoch() == 0 ? 1.0 : 0.0,
                             .learning_rate = outcome.learning_rate,
-                            .wants_checkpoint = request.wants_checkpoint ? 1.0 : 0.0};
+                            .wish = kWishNumbers.at(static_cast<size_t>(request.wish))};
   const int micro_batches = share().micro_batches;
   for (Pass& pass : passes_[phase_of(step)]) {
     for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
       const Clock::time_point asked = Clock::now();
-      const Batch& batch = loader.next();
+      const Batch& batch = while_doing(Activity::loading, [&]() -> auto& { return loader.next(); });
       cost.data_seconds += seconds_since(asked);
       controls.first_sample = static_cast<double>(batch.first_sample);
       controls.is_first = micro_batch == 0 ? 1 : 0;
       const Tensors& arguments = feed_.upload(batch, controls);
       const bool is_last = micro_batch + 1 == micro_batches;
-      Program& program = (is_last ? pass.last : pass.earlier).program_for(arguments);
+      Program& program = while_doing(Activity::compiling, [&]() -> auto& {
+        return (is_last ? pass.last : pass.earlier).program_for(arguments);
+      });
       const Tensors& results = program.run(arguments);
       if (is_last && pass.verdicts != nullptr) pass.verdicts->post(results[0]);
       const auto [traffic, is_new] = traffic_.try_emplace(&program);
@@ -211,10 +223,11 @@ StepOutcome TrainStep::take_outcome() {
   pending_.pop_front();
   bool has_fault = false;
   for (size_t i = 0; i < descents_.size(); ++i) {
-    const std::span<const double> numbers = verdicts_[i].take().elements<const double>();
+    const std::span<const double> numbers = take_verdict(verdicts_[i]).elements<const double>();
     outcome.losses.push_back({numbers[entry_loss], numbers[entry_weight]});
     outcome.gradient_norm = std::hypot(outcome.gradient_norm, numbers[entry_norm]);
-    outcome.wants_checkpoint = numbers[entry_wishes] > 0;
+    outcome.wish = static_cast<Wish>(std::ranges::upper_bound(kWishNumbers, numbers[entry_wishes]) -
+                                     kWishNumbers.begin() - 1);
     outcome.is_skipped |= numbers[entry_is_sound] == 0;
     has_fault |= numbers[entry_is_sound] == 0 && numbers[entry_is_overflow] == 0;
     if (const double culprit = numbers[entry_non_finite];

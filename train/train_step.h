@@ -28,6 +28,9 @@ struct LossTotal {
   }
 };
 
+/// What a rank asks of them all. Each includes the one before it.
+enum class Wish : uint8_t { none, save, stop };
+
 /// What one step came to. It is the same on all ranks, or if `is_local`, on those of a replica.
 struct StepOutcome {
   int64_t step = 0;  ///< From 0.
@@ -37,7 +40,7 @@ struct StepOutcome {
   double gradient_norm = 0;       ///< Before clipping.
   bool is_skipped = false;        ///< Whether any objective's update was.
   bool is_overflow = false;       ///< Skipped only because a loss scale was too high.
-  bool wants_checkpoint = false;  ///< Whether any rank asked for one.
+  Wish wish = Wish::none;         ///< The strongest of any rank.
   Variable non_finite;            ///< The parameter nearest the loss whose gradient is not finite.
   StepCost cost;
 };
@@ -52,7 +55,7 @@ class TrainStep {
   struct Request {
     int64_t step;
     int64_t plateaus = 0;  ///< For the schedule.
-    bool wants_checkpoint = false;
+    Wish wish = Wish::none;
   };
 
   /// Moves the model to the arena's device. The job, the plan and the topology must outlive this.

@@ -5,9 +5,9 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "dist/collectives.h"
+#include "dist/health/pulse.h"
 #include "train/agreement.h"
 #include "train/archive.h"
 #include "train/evaluator.h"
@@ -15,11 +15,10 @@
 #include "train/memory_shortage.h"
 #include "train/pretrained.h"
 #include "train/replicas.h"
+#include "train/stopwatch.h"
 
 namespace tutti {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 int64_t peak_memory_of_any_rank(Communicator& communicator) {
   rusage usage{};
@@ -31,24 +30,34 @@ int64_t peak_memory_of_any_rank(Communicator& communicator) {
 
 class Trainer {
  public:
-  Trainer(const Job& job, Communicator& communicator, Communicator& devices, Backend& backend,
-          Reporter& reporter)
+  Trainer(const Job& job, const Station& station, Reporter& reporter, Oversight& oversight)
       : job_(job),
-        communicator_(communicator),
-        devices_(devices),
+        communicator_(station.hosts),
+        devices_(station.devices),
         reporter_(reporter),
-        arena_(std::make_shared<Arena>(backend)),
+        oversight_(oversight),
+        arena_(std::make_shared<Arena>(station.backend)),
         checkpoint_every_(job.config["checkpoint"]["every"]),
         monitor_(job.monitor()) {}
 
-  void run(const std::string& config_text) {
+  Ending run(const std::string& config_text) {
     prepare();
-    if (!resume(config_text)) return;
+    if (!resume(config_text)) return {done_, true};
+    take_steps();
+    if (is_over()) finish();
+    if (archive_) oversight_.end(done_, is_over());
+    return {done_, is_over()};
+  }
 
+ private:
+  void take_steps() {
     Loader loader = step_->make_loader(done_);
+    const Doing doing(Activity::computing);
+    const Stopwatch training(seconds_.training);
     journal_->skip_pause();
-    while (!is_over()) {
-      step_->run({done_++, monitor_.plateaus(), is_time_to_save()}, loader);
+    while (!is_over() && granted_ != Wish::stop) {
+      Pulse::set_step(done_ + 1);
+      step_->run({done_++, monitor_.plateaus(), own_wish()}, loader);
       // One step stays in flight, so that the device has work while the host reads the last.
       absorb_outcomes(1);
       const bool evaluates = is_evaluation_step();
@@ -58,11 +67,10 @@ class Trainer {
       if (is_checkpoint_step()) save();
       journal_->skip_pause();
     }
-    finish();
   }
 
- private:
   void prepare() {
+    const Doing doing(Activity::compiling);
     require_agreement(communicator_, job_.shared_facts());
     std::vector<int> groups = host_labels(communicator_);
     together(communicator_, [&] { groups = job_.group_labels(groups); });
@@ -136,7 +144,10 @@ class Trainer {
       step_->with_average([&] { has_folded = replicas_->restore(checkpoint); });
       if (checkpoint != nullptr) report_resumption(*checkpoint, has_folded, ledger);
     }
-    on_first_rank([&] { archive_->begin(); });
+    on_first_rank([&] {
+      archive_->begin();
+      oversight_.begin(done_);
+    });
     journal_.emplace(job_, communicator_, topology_->is_leader(), ledger,
                      archive_ ? &*archive_ : nullptr, reporter_);
     return true;
@@ -174,30 +185,36 @@ class Trainer {
   }
 
   bool is_checkpoint_step() const {
-    return is_over() || save_requested_ ||
+    return is_over() || granted_ != Wish::none ||
            (!checkpoint_every_.is_duration() && done_ % checkpoint_every_.integer() == 0);
   }
 
-  /// Clocks differ, so rank 0 alone decides, and its wish travels with the step's loss.
-  bool is_time_to_save() const {
-    return archive_ && checkpoint_every_.is_duration() &&
-           std::chrono::duration<double>(Clock::now() - saved_at_).count() >=
-               checkpoint_every_.seconds();
+  /// It travels with the step's loss. Clocks differ, so rank 0 alone says when it is time to save.
+  Wish own_wish() {
+    const Stopwatch watching(seconds_.health);
+    if (archive_) archive_->check_saving();
+    if (oversight_.wants_stop()) return Wish::stop;
+    const bool is_due = archive_ && checkpoint_every_.is_duration() &&
+                        seconds_since(saved_at_) >= checkpoint_every_.seconds();
+    return is_due ? Wish::save : Wish::none;
   }
 
   void absorb_outcomes(int left_pending) {
-    // Replicas that step on their own do not hear of the wish, and meet for it only now and then.
+    // Replicas that step on their own do not hear of a wish, and meet for it only now and then.
     constexpr int64_t kStepsBetweenMeetings = 32;
     while (step_->pending() > left_pending) {
       const StepOutcome outcome = step_->take_outcome();
       devices_.poll();
       journal_->enter(outcome);
       if (!outcome.is_local) {
-        save_requested_ |= outcome.wants_checkpoint;
-      } else if (checkpoint_every_.is_duration() &&
-                 (outcome.step + 1) % kStepsBetweenMeetings == 0) {
-        save_requested_ |=
-            !broadcast(communicator_, outcome.wants_checkpoint ? "save" : "").empty();
+        granted_ = std::max(granted_, outcome.wish);
+      } else if ((outcome.step + 1) % kStepsBetweenMeetings == 0) {
+        const Tensor wishes =
+            all_gather(communicator_,
+                       Tensor::from<uint8_t>({1}, {static_cast<uint8_t>(outcome.wish)}))
+                .wait();
+        granted_ =
+            std::max(granted_, static_cast<Wish>(std::ranges::max(wishes.elements<uint8_t>())));
       }
     }
   }
@@ -208,6 +225,7 @@ class Trainer {
   }
 
   void evaluate() {
+    const Doing doing(Activity::evaluating);
     await_device();
     with_result([&] {
       bool is_best = false;
@@ -229,18 +247,22 @@ class Trainer {
   void save() {
     step_->settle(communicator_);
     await_device();
+    const Doing doing(Activity::saving);
+    const Stopwatch saving(seconds_.checkpoints);
+    const bool is_last = is_over() || granted_ == Wish::stop;
     Counters counters = journal_->ledger().counters();
     counters.merge(monitor_.counters());
     step_->with_average([&] {
       replicas_->gather([&](auto groups) {
-        archive_->save(done_, communicator_.size(), counters, std::move(groups));
+        archive_->save(done_, communicator_.size(), counters, std::move(groups), is_last);
       });
     });
     saved_at_ = Clock::now();
-    save_requested_ = false;
+    if (granted_ == Wish::save) granted_ = Wish::none;
   }
 
   void finish() {
+    const Doing doing(Activity::saving);
     const int64_t exported = exports_best() && monitor_.best() ? monitor_.best_step() : done_;
     with_result([&] {
       // A run that was killed after its last checkpoint has logged this evaluation already.
@@ -258,7 +280,10 @@ class Trainer {
     record.set("world_size", communicator_.size())
         .set("device", arena_->backend().name())
         .set("peak_rss_bytes", peak_memory_of_any_rank(communicator_))
-        .set("stopped_early", done_ < job_.steps);
+        .set("stopped_early", done_ < job_.steps)
+        .set("training_seconds", seconds_.training)
+        .set("checkpoint_seconds", seconds_.checkpoints)
+        .set("health_seconds", seconds_.health + time_spent_on_pulse());
     if (evaluation_) record.set("eval", evaluation_->record());
     if (const std::optional<Record> best = monitor_.best()) record.set("best", *best);
     return record;
@@ -274,6 +299,7 @@ class Trainer {
   Communicator& communicator_;
   Communicator& devices_;
   Reporter& reporter_;
+  Oversight& oversight_;
   std::shared_ptr<Arena> arena_;
 
   const Setting& checkpoint_every_;
@@ -291,14 +317,19 @@ class Trainer {
   std::optional<Evaluation> evaluation_;
 
   Clock::time_point saved_at_ = Clock::now();
-  bool save_requested_ = false;
+  Wish granted_ = Wish::none;  ///< The same on all ranks.
+  struct {
+    double training = 0;
+    double checkpoints = 0;
+    double health = 0;
+  } seconds_;
 };
 
 }  // namespace
 
-void train(const Job& job, const std::string& config_text, Communicator& communicator,
-           Communicator& devices, Backend& backend, Reporter& reporter) {
-  Trainer(job, communicator, devices, backend, reporter).run(config_text);
+Ending train(const Job& job, const std::string& config_text, const Station& station,
+             Reporter& reporter, Oversight& oversight) {
+  return Trainer(job, station, reporter, oversight).run(config_text);
 }
 
 void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& reporter) {

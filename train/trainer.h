@@ -9,11 +9,34 @@
 
 namespace tutti {
 
-/// Trains a job to its end, from its run folder's newest sound checkpoint if there is one. Every
-/// rank calls this. `config_text` is the resolved config as the run folder is to keep it.
-/// `devices` joins the same ranks as `communicator`, and carries the back end's tensors.
-void train(const Job& job, const std::string& config_text, Communicator& communicator,
-           Communicator& devices, Backend& backend, Reporter& reporter);
+/// A run's ties to whoever started it. This one never asks it to stop.
+class Oversight {
+ public:
+  virtual ~Oversight() = default;
+
+  /// Every rank is asked at every step. If any says yes, all save the same step and stop.
+  virtual bool wants_stop() { return false; }
+  // Rank 0 calls these while the run folder is its own.
+  virtual void begin(int64_t /*step*/) {}
+  virtual void end(int64_t /*step*/, bool /*is_finished*/) {}
+};
+
+/// Where a rank works.
+struct Station {
+  Communicator& hosts;
+  Communicator& devices;  ///< Joins the same ranks, and carries the back end's tensors.
+  Backend& backend;
+};
+
+struct Ending {
+  int64_t step;
+  bool is_finished;  ///< Or else it was stopped, with a checkpoint of that step.
+};
+
+/// Trains a job, from its run folder's newest sound checkpoint if there is one. Every rank calls
+/// this. `config_text` is the resolved config as the run folder is to keep it.
+Ending train(const Job& job, const std::string& config_text, const Station& station,
+             Reporter& reporter, Oversight& oversight);
 
 /// Says how the batch is cut, and warns of what will train badly or not at all.
 void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& reporter);

@@ -25,6 +25,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "dist/health/pulse.h"
 #include "dist/mpi/round.h"
 
 namespace tutti {
@@ -168,10 +169,15 @@ class MpiCommunicator : public Communicator {
       return operation->stage == Stage::done;
     };
     const auto start = std::chrono::steady_clock::now();
-    while (!repeat_until(timeout(), is_done)) {
+    const Transfer& transfer = operation->transfer;
+    const Awaiting waiting(transfer.purpose.empty() ? name_of(transfer.collective)
+                                                    : transfer.purpose);
+    constexpr int kMostExcuses = 10;
+    for (int excuses = 0; !repeat_until(timeout(), is_done); ++excuses) {
+      if (Pulse::is_delay_excused() && excuses < kMostExcuses) continue;
       std::vector<int> silent = operation->round.silent_peers();
       for (int& peer : silent) peer = job_ranks_[peer];
-      if (!silent.empty()) throw IoError(timeout_message(operation->transfer, silent));
+      if (!silent.empty()) throw IoError(timeout_message(transfer, silent));
     }
     family_->waited += std::chrono::steady_clock::now() - start;
     operation->stage = Stage::idle;

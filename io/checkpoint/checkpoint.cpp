@@ -98,6 +98,11 @@ fs::path save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, i
   return path;
 }
 
+std::optional<int64_t> newest_checkpoint_step(const fs::path& folder) {
+  const std::vector<Listed> listed = list_checkpoints(folder);
+  return listed.empty() ? std::nullopt : std::optional(listed.front().step);
+}
+
 CheckpointSearch newest_sound_checkpoint(const fs::path& folder) {
   CheckpointSearch search;
   for (const Listed& entry : list_checkpoints(folder)) {

@@ -38,6 +38,9 @@ class DamagedCheckpoint : public InputError {
 std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
                                       const Checkpoint& checkpoint, int64_t keep);
 
+/// The step of the newest checkpoint in a folder, whether or not that is sound.
+std::optional<int64_t> newest_checkpoint_step(const std::filesystem::path& folder);
+
 /// Whether a folder is a checkpoint, sound or not.
 bool has_manifest(const std::filesystem::path& path);
 

@@ -21,15 +21,6 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kBlanks) + 1 - first);
 }
 
-/// Removes the first line from a text and returns it. A line ends with LF, CR LF or CR.
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  if (text.starts_with('\r')) text.remove_prefix(1);
-  if (text.starts_with('\n')) text.remove_prefix(1);
-  return line;
-}
-
 std::optional<int64_t> as_class_number(std::string_view label) {
   uint32_t number = 0;
   const auto [end, error] = std::from_chars(label.data(), label.data() + label.size(), number);

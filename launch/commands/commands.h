@@ -5,10 +5,24 @@
 #include <optional>
 
 #include "launch/invocation.h"
+#include "train/agreement.h"
 
 namespace tutti {
 
-void train_command(const Invocation& invocation, const ConfigArguments& arguments);
+ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments);
+
+struct LaunchOptions {
+  std::optional<int> ranks;
+  std::optional<std::filesystem::path> host_file;
+};
+ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& arguments,
+                          const LaunchOptions& options);
+/// What `launch` runs on each host first, with the config on standard input.
+void probe_command();
+void submit_command(const Invocation& invocation, const ConfigArguments& arguments,
+                    bool is_dry_run);
+void status_command(const std::filesystem::path& run);
+void stop_command(const Invocation& invocation, const std::filesystem::path& run);
 
 struct CheckOptions {
   std::optional<int> ranks;  ///< To plan for, in place of as many as run the command.

@@ -3,7 +3,8 @@ find_package(MPI REQUIRED COMPONENTS C)
 tutti_tests(dist
   SOURCES
     buckets_test.cpp
-    launcher_test.cpp)
+    launcher_test.cpp
+    roster_test.cpp)
 
 # Every rank of a real job runs all of these.
 add_executable(dist_rank_tests

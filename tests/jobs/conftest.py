@@ -80,9 +80,11 @@ class Process:
         )
 
     def finish(self, status=0):
+        """A status of None stands for any failure."""
         stdout, stderr = self.popen.communicate(timeout=DEADLINE_SECONDS)
-        assert self.popen.returncode == status, stderr
-        return subprocess.CompletedProcess(self.popen.args, status, stdout, stderr)
+        actual = self.popen.returncode
+        assert actual != 0 if status is None else actual == status, stderr
+        return subprocess.CompletedProcess(self.popen.args, actual, stdout, stderr)
 
     def wait_until(self, condition):
         deadline = time.monotonic() + DEADLINE_SECONDS
@@ -91,12 +93,20 @@ class Process:
             assert time.monotonic() < deadline
             time.sleep(0.001)
 
-    def send(self, number):
-        """Signals the launcher and every rank."""
+    def members(self):
+        """The ids of the launcher and of every rank that is still there."""
+        found = []
         for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                state, _, _, session = (entry / "stat").read_text().rsplit(")")[-1].split()[:4]
+                if int(session) == self.popen.pid and state != "Z":
+                    found.append(int(entry.name))
+        return found
+
+    def send(self, number):
+        for member in self.members():
             with contextlib.suppress(ProcessLookupError):
-                if os.getsid(int(entry.name)) == self.popen.pid:
-                    os.kill(int(entry.name), number)
+                os.kill(member, number)
 
     def kill(self):
         if self.popen.returncode is None:
@@ -160,6 +170,25 @@ class Job:
     def train(self, *overrides, ranks=1, output="run", status=0):
         command = self.command("train", f"output={output}", *overrides)
         return Run(self.folder / output, self.start(*[command] * ranks).finish(status).stderr)
+
+    def start_endless(self, *overrides, ranks=2, output="run"):
+        """Returns a job that is training, and the ids of its ranks."""
+        command = self.command("train", f"output={output}", "train.steps=1000000", *overrides)
+        process = self.start(*[command] * ranks)
+        return process, self.await_ranks(process, output)
+
+    def await_ranks(self, process, output="run"):
+        """The ids of a job's ranks, as `tutti status` lists them once all have taken a step."""
+        rows = []
+
+        def are_training():
+            if not (self.folder / output / ".health").exists():
+                return False
+            rows[:] = [row.split() for row in self.tutti("status", output).stdout.splitlines()[2:]]
+            return rows and all(int(row[3]) > 1 for row in rows)
+
+        process.wait_until(are_training)
+        return [int(row[2]) for row in rows]
 
     def run(self, output="run"):
         return Run(self.folder / output)

@@ -95,6 +95,9 @@ class Trap final : public Transform {
     };
     if (is_named_by("KILL_AT_SAMPLE")) std::raise(SIGKILL);
     if (is_named_by("THROW_AT_SAMPLE")) throw Error("the trap has sprung");
+    if (is_named_by("CRASH_AT_SAMPLE")) std::raise(SIGSEGV);
+    if (is_named_by("HANG_AT_SAMPLE")) std::this_thread::sleep_for(std::chrono::minutes(5));
+    if (is_named_by("NAP_AT_SAMPLE")) std::this_thread::sleep_for(std::chrono::seconds(4));
   }
 
  private:

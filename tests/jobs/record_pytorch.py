@@ -1,4 +1,4 @@
-"""Writes pytorch_values.json. Run it with a Python that has PyTorch and timm, after changing a case.
+"""Writes pytorch_values.json. Run it after changing a case, with PyTorch and timm installed.
 
 timm has the LARS and LAMB that PyTorch lacks.
 """
@@ -46,8 +46,8 @@ LOSSES = {
     "mse": nn.MSELoss,
     "l1": nn.L1Loss,
     "huber": nn.HuberLoss,
-    "sum": lambda terms: lambda x, y: sum(
-        term.get("factor", 1) * build(LOSSES, term)(x, y) for term in terms
+    "sum": lambda terms: (
+        lambda x, y: sum(term.get("factor", 1) * build(LOSSES, term)(x, y) for term in terms)
     ),
 }
 

@@ -20,7 +20,9 @@ SPREAD = [
 ]
 
 
-@pytest.mark.parametrize(("name", "ranks", "override"), [*((name, 1, "") for name in CASES), *SPREAD])
+@pytest.mark.parametrize(
+    ("name", "ranks", "override"), [*((name, 1, "") for name in CASES), *SPREAD]
+)
 def test_ten_steps_match(job, name, ranks, override):
     case = CASES[name]
     job.use_probes()
@@ -31,7 +33,12 @@ def test_ten_steps_match(job, name, ranks, override):
         "loss": case.loss,
         "optimizer": case.optimizer,
         "schedule": case.schedule,
-        "train": {"steps": STEPS, "batch_size": BATCH, "clip_norm": case.clip_norm, "ema": case.ema},
+        "train": {
+            "steps": STEPS,
+            "batch_size": BATCH,
+            "clip_norm": case.clip_norm,
+            "ema": case.ema,
+        },
     }
     run = job.train(*override.split(), ranks=ranks)
 

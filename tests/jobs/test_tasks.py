@@ -10,7 +10,9 @@ import pytest
 
 def use_text(job, text, length=4):
     (job.folder / "text.txt").write_bytes(text)
-    job.config["data"] = {"train": {"format": "text", "path": "text.txt", "sequence_length": length}}
+    job.config["data"] = {
+        "train": {"format": "text", "path": "text.txt", "sequence_length": length}
+    }
     job.config["model"] = {"name": "lstm", "width": 8, "depth": 2}
     job.config["optimizer"] = {"name": "adam", "lr": 0.01}
     job.config["task"] = {"name": "language_model", "carry_state": True, "sample_length": 0}
@@ -84,7 +86,9 @@ VAE = {"name": "vae", "latent": 2, "channels": [4], "hidden": [8]}
 def test_samples_come_to_look_like_the_data(job, model):
     use_images(job, model)
     run = job.train("train.steps=300", "log.every=100")
-    cells = read_grey_png(run.path / "samples/step-000300.png").reshape(8, 10, 8, 10)[:, 1:9, :, 1:9]
+    cells = read_grey_png(run.path / "samples/step-000300.png").reshape(8, 10, 8, 10)[
+        :, 1:9, :, 1:9
+    ]
     assert cells[..., :4].mean() > 0.75
     assert cells[..., 4:].mean() < 0.25
 
@@ -147,9 +151,10 @@ def test_tasks_refuse_what_does_not_fit(job):
     assert "text.txt, sample 25 (from token 100 on): the token 100 is outside" in log
     use_images(job, GAN)
     del job.config["task"]
-    assert "no normalize" in job.train(
-        "data.transforms=[{name: normalize, mean: 0.5, std: 0.5}]", status=2
-    ).log
+    assert (
+        "no normalize"
+        in job.train("data.transforms=[{name: normalize, mean: 0.5, std: 0.5}]", status=2).log
+    )
 
 
 def test_length_buckets_share_weights_and_ignore_their_padding(job):

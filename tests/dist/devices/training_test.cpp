@@ -137,7 +137,8 @@ Tensors weights_after_run(Setting config, Communicator& hosts, Communicator& dev
   config.set("output", Setting::from_path(broadcast(hosts, (scratch / "run").string())));
   const Job run(config);
   Reporter silence;
-  train(run, to_yaml(config), hosts, devices, backend, silence);
+  Oversight none;
+  train(run, to_yaml(config), {hosts, devices, backend}, silence, none);
   Tensors weights;
   for (const Variable& variable : run.task->model().state()) weights.push_back(variable.data());
   return weights;

@@ -1,0 +1,414 @@
+#include "dist/health/health.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <random>
+#include <sstream>
+
+#include "core/error.h"
+#include "dist/collectives.h"
+#include "dist/health/health.pb.h"
+#include "dist/health/switchboard.h"
+#include "dist/interfaces.h"
+
+namespace tutti {
+namespace {
+
+using Line = Switchboard::Line;
+using proto::Letter;
+
+constexpr double kBeatSeconds = 0.25;
+constexpr double kDialSeconds = 5;
+/// For last words to arrive, and for a death to show before the errors that it causes are judged.
+constexpr double kLingerSeconds = 0.3;
+/// For another rank to announce a failure first.
+constexpr double kDeferSeconds = 1;
+constexpr int kAsker = -1;
+
+std::string hello(const std::string& token, int rank) {
+  Letter letter;
+  letter.mutable_hello()->set_token(token);
+  letter.mutable_hello()->set_rank(rank);
+  return letter.SerializeAsString();
+}
+
+std::string beat(bool is_delay_excused = false) {
+  const Pulse pulse = Pulse::now();
+  Letter letter;
+  letter.set_is_delay_excused(is_delay_excused);
+  letter.mutable_beat()->set_step(pulse.step);
+  letter.mutable_beat()->set_activity(static_cast<uint32_t>(pulse.activity));
+  letter.mutable_beat()->set_awaited(pulse.awaited);
+  letter.mutable_beat()->set_moves(pulse.moves);
+  return letter.SerializeAsString();
+}
+
+Pulse pulse_of(const Letter::Beat& beat) {
+  return {beat.step(), static_cast<Activity>(beat.activity()), beat.awaited(), beat.moves()};
+}
+
+std::string farewell(int status, const std::string& message = {}) {
+  Letter letter;
+  letter.mutable_farewell()->set_status(status);
+  letter.mutable_farewell()->set_message(message);
+  return letter.SerializeAsString();
+}
+
+/// An empty letter if it is not one.
+Letter opened(std::string_view bytes) {
+  Letter letter;
+  return letter.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? letter : Letter();
+}
+
+std::string new_token() {
+  std::random_device entropy;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", entropy(), entropy(), entropy(), entropy());
+}
+
+}  // namespace
+
+/// One rank's end of the channel.
+class Health::End : public Switchboard::Handler {
+ public:
+  End(Plan plan, std::vector<Roster::Member> members)
+      : plan_(std::move(plan)), roster_(std::move(members), 0) {}
+
+  void fail(const Failure& failure) {
+    board_.post([this, failure] { own_failure(failure); });
+  }
+  /// Stops the thread, and says farewell on this one.
+  virtual void leave() = 0;
+
+ protected:
+  virtual void own_failure(const Failure& failure) = 0;
+
+  bool is_time_to_beat() {
+    if (board_.now() < next_beat_) return false;
+    next_beat_ = board_.now() + kBeatSeconds;
+    return true;
+  }
+
+  // The training thread may be anywhere, so nothing is unwound. Checkpoints are whole or absent.
+  [[noreturn]] static void exit(int status) { std::_Exit(status); }
+  void announce(const Failure& failure) const {
+    alarm(10);  // Writing it down must not hang on the file system that may have caused it.
+    plan_.announce(failure);
+  }
+
+  Plan plan_;
+  Roster roster_;
+  Switchboard board_{*this};
+
+ private:
+  double next_beat_ = 0;
+};
+
+namespace {
+
+class Hub final : public Health::End {
+ public:
+  Hub(const Health::Plan& plan, const std::vector<Roster::Member>& members, bool spans_hosts,
+      Contact& contact)
+      : End(plan, members), ranks_(static_cast<int>(members.size())), token_(new_token()) {
+    std::string own = "127.0.0.1";
+    if (spans_hosts)
+      own = plan.interface.empty() ? "0.0.0.0" : find_interface(plan.interface).address;
+    constexpr size_t kSpareLines = 64;
+    contact = {{}, board_.listen(own, plan.port, members.size() + kSpareLines), token_};
+    for (const Interface& interface : network_interfaces()) {
+      if (interface.address == own || (own == "0.0.0.0" && !interface.is_loopback))
+        contact.addresses.push_back(interface.address);
+    }
+    board_.start();
+  }
+  ~Hub() override { board_.stop(); }
+
+  void leave() override {
+    board_.stop();
+    if (verdict_) exit(verdict_->status);
+    is_leaving_ = true;
+    for (const auto& [line, rank] : ranks_of_lines_) board_.send(line, farewell(0));
+    board_.serve_until([this] { return ranks_of_lines_.empty(); }, kDeferSeconds);
+  }
+
+ private:
+  struct Complaint {
+    int rank;
+    Failure failure;
+    double time;
+  };
+
+  void receive(Line line, std::string_view bytes) override {
+    const Letter letter = opened(bytes);
+    const auto known = ranks_of_lines_.find(line);
+    if (known == ranks_of_lines_.end()) return greet(line, letter.hello());
+    const int rank = known->second;
+    if (letter.has_beat()) roster_.hear(rank, pulse_of(letter.beat()), board_.now());
+    if (!letter.has_farewell()) return;
+    if (letter.farewell().status() != 0)
+      return complain(rank, {letter.farewell().message(), letter.farewell().status()});
+    roster_.leave(rank);
+    ranks_of_lines_.erase(line);
+    board_.hang_up(line);
+  }
+
+  void greet(Line line, const Letter::Hello& hello) {
+    if (!is_token(hello.token())) return board_.hang_up(line);
+    const int rank = hello.rank();
+    if (rank == kAsker) {
+      Letter letter;
+      letter.set_report(roster_.report(board_.now()));
+      board_.trust(line);
+      board_.send(line, letter.SerializeAsString());
+    } else if (rank > 0 && rank < ranks_ && !has_joined_[rank]) {
+      has_joined_[rank] = true;
+      ranks_of_lines_[line] = rank;
+      board_.trust(line);
+      board_.send(line, beat());
+    }
+  }
+
+  /// It takes as long wherever the two differ.
+  bool is_token(const std::string& given) const {
+    if (given.size() != token_.size()) return false;
+    int difference = 0;
+    for (size_t i = 0; i < given.size(); ++i) difference |= given[i] ^ token_[i];
+    return difference == 0;
+  }
+
+  void lose(Line line) override {
+    if (const auto entry = ranks_of_lines_.extract(line)) end_job(roster_.death_of(entry.mapped()));
+  }
+
+  void own_failure(const Failure& failure) override { complain(0, failure); }
+  void complain(int rank, const Failure& failure) {
+    if (!complaint_) complaint_ = {rank, failure, board_.now()};
+  }
+
+  void tick() override {
+    const double now = board_.now();
+    if (verdict_ && (ranks_of_lines_.empty() || now > verdict_time_ + kLingerSeconds))
+      exit(verdict_->status);
+    if (verdict_ || is_leaving_) return;
+    roster_.hear(0, Pulse::now(), now);
+    // Until a rank has joined, it is the collective that follows the dialling which has a deadline.
+    for (int rank = 1; rank < ranks_; ++rank) {
+      if (!has_joined_[rank]) roster_.hear(rank, {}, now);
+    }
+    if (complaint_ && now > complaint_->time + kLingerSeconds)
+      return end_job(roster_.explain(complaint_->rank, complaint_->failure, now));
+    if (!is_time_to_beat()) return;
+    if (const std::optional<Failure> failure = roster_.silence(plan_.timeout_seconds, now))
+      return end_job(*failure);
+
+    const bool is_excused = roster_.excuses_delay();
+    const std::optional<Failure> standstill =
+        is_excused ? std::nullopt : roster_.standstill(plan_.timeout_seconds, now);
+    if (standstill && !has_warned_)
+      plan_.warn(standstill->message + " The job ends if that lasts for sync.timeout.");
+    has_warned_ = standstill.has_value();
+    Pulse::excuse_delay(is_excused);
+    const std::string own = beat(is_excused);
+    for (const auto& [line, rank] : ranks_of_lines_) board_.send(line, own);
+  }
+
+  void end_job(const Failure& failure) {
+    if (verdict_ || is_leaving_) return;
+    verdict_ = failure;
+    verdict_time_ = board_.now();
+    announce(failure);
+    for (const auto& [line, rank] : ranks_of_lines_) board_.send(line, farewell(failure.status));
+  }
+
+  int ranks_;
+  std::string token_;
+  std::vector<bool> has_joined_ = std::vector<bool>(ranks_);
+  std::map<Line, int> ranks_of_lines_;
+  std::optional<Complaint> complaint_;
+  std::optional<Failure> verdict_;
+  double verdict_time_ = 0;
+  bool has_warned_ = false;
+  bool is_leaving_ = false;
+};
+
+class Spoke final : public Health::End {
+ public:
+  Spoke(const Health::Plan& plan, const std::vector<Roster::Member>& members, int rank,
+        const Contact& contact)
+      : End(plan, members), rank_(rank) {
+    for (int other = 1; other < std::ssize(members); ++other) {
+      if (other != rank) roster_.leave(other);
+    }
+    for (const std::string& address : contact.addresses) {
+      line_ = board_.dial(address, contact.port);
+      board_.send(*line_, hello(contact.token, rank));
+      board_.serve_until([this] { return is_welcome_ || !line_; }, kDialSeconds);
+      if (is_welcome_) break;
+      if (line_) board_.hang_up(*line_);
+    }
+    if (!is_welcome_) {
+      throw IoError(fmt::format("rank {} ({}) cannot reach rank 0 on port {} of {}", rank,
+                                members[rank].host, contact.port,
+                                fmt::join(contact.addresses, " or ")));
+    }
+    board_.start();
+  }
+  ~Spoke() override { board_.stop(); }
+
+  void leave() override {
+    board_.stop();
+    is_leaving_ = true;
+    if (line_) board_.send(*line_, farewell(0));
+    board_.serve_until([this] { return !line_; }, kDeferSeconds);
+  }
+
+ private:
+  void receive(Line line, std::string_view bytes) override {
+    const Letter letter = opened(bytes);
+    if (letter.has_beat()) {
+      is_welcome_ = true;
+      roster_.hear(0, pulse_of(letter.beat()), board_.now());
+      Pulse::excuse_delay(letter.is_delay_excused());
+    }
+    if (!letter.has_farewell()) return;
+    if (letter.farewell().status() != 0) exit(letter.farewell().status());
+    roster_.leave(0);
+    board_.hang_up(line);
+    line_.reset();
+  }
+
+  void lose(Line /*line*/) override {
+    line_.reset();
+    if (is_welcome_ && !is_leaving_) end_job(roster_.death_of(0), 0);
+  }
+
+  // Rank 0 knows more, so it has the first say.
+  void own_failure(const Failure& failure) override {
+    if (line_) {
+      board_.send(*line_, beat());
+      board_.send(*line_, farewell(failure.status, failure.message));
+    }
+    roster_.hear(rank_, Pulse::now(), board_.now());
+    end_job(roster_.explain(rank_, failure, board_.now()), kLingerSeconds + kDeferSeconds);
+  }
+
+  void tick() override {
+    const double now = board_.now();
+    if (verdict_ && now >= announce_time_) {
+      announce(*verdict_);
+      exit(verdict_->status);
+    }
+    if (!line_ || !is_welcome_ || is_leaving_ || !is_time_to_beat()) return;
+    board_.send(*line_, beat());
+    roster_.hear(rank_, Pulse::now(), now);
+    if (const std::optional<Failure> failure = roster_.silence(plan_.timeout_seconds, now))
+      end_job(*failure, 0);
+  }
+
+  /// Without rank 0, it is for rank 1 to speak. The launcher then ends the others before they do.
+  void end_job(const Failure& failure, double delay) {
+    if (verdict_) return;
+    verdict_ = failure;
+    announce_time_ = board_.now() + delay + (rank_ == 1 ? 0 : 4 * kDeferSeconds);
+  }
+
+  int rank_;
+  std::optional<Line> line_;
+  bool is_welcome_ = false;
+  bool is_leaving_ = false;
+  std::optional<Failure> verdict_;
+  double announce_time_ = 0;
+};
+
+class Asker final : public Switchboard::Handler {
+ public:
+  std::optional<std::string> ask(const Contact& contact) {
+    for (const std::string& address : contact.addresses) {
+      is_lost_ = false;
+      board_.send(board_.dial(address, contact.port), hello(contact.token, kAsker));
+      board_.serve_until([this] { return report_ || is_lost_; }, kDialSeconds);
+      if (report_) break;
+    }
+    return report_;
+  }
+
+ private:
+  void receive(Line /*line*/, std::string_view bytes) override {
+    if (const Letter letter = opened(bytes); letter.content_case() == Letter::kReport)
+      report_ = letter.report();
+  }
+  void lose(Line /*line*/) override { is_lost_ = true; }
+  void tick() override {}
+
+  Switchboard board_{*this};
+  std::optional<std::string> report_;
+  bool is_lost_ = false;
+};
+
+}  // namespace
+
+std::string Contact::text() const {
+  return fmt::format("{} {} {}\n", token, port, fmt::join(addresses, " "));
+}
+
+Contact Contact::parse(const std::string& text) {
+  Contact contact;
+  std::istringstream words(text);
+  words >> contact.token >> contact.port;
+  for (std::string address; words >> address;) contact.addresses.push_back(address);
+  return contact;
+}
+
+Health::Health(Communicator& communicator, const Plan& plan) {
+  const std::vector<std::string> hosts = all_gather(communicator, communicator.host_name());
+  const std::vector<std::string> processes = all_gather(communicator, std::to_string(getpid()));
+  std::vector<Roster::Member> members;
+  for (size_t rank = 0; rank < hosts.size(); ++rank)
+    members.push_back({hosts[rank], std::stoll(processes[rank])});
+
+  const int rank = communicator.rank();
+  std::string problem;
+  try {
+    if (rank == 0)
+      end_ = std::make_unique<Hub>(plan, members, communicator.local_size() < communicator.size(),
+                                   contact_);
+  } catch (const Error& error) {
+    problem = error.what();
+  }
+  contact_ = Contact::parse(broadcast(communicator, contact_.text()));
+  try {
+    if (rank > 0) end_ = std::make_unique<Spoke>(plan, members, rank, contact_);
+  } catch (const Error& error) {
+    problem = error.what();
+  }
+
+  const std::vector<std::string> problems = all_gather(communicator, problem);
+  const auto first = std::ranges::find_if_not(problems, &std::string::empty);
+  if (first == problems.end()) return;
+  if (rank == 0)
+    plan.warn(
+        fmt::format("there is no health channel, so a hang will last for sync.timeout: {}; see "
+                    "health.port and launch.interface",
+                    *first));
+  if (end_ != nullptr) end_->leave();
+  end_.reset();
+  Pulse::excuse_delay(false);
+}
+
+Health::~Health() {
+  if (end_ != nullptr) end_->leave();
+}
+
+void Health::fail(const Failure& failure) {
+  if (end_ == nullptr) return;
+  end_->fail(failure);
+  while (true) pause();
+}
+
+std::optional<std::string> ask_for_report(const Contact& contact) { return Asker().ask(contact); }
+
+}  // namespace tutti

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "dist/communicator.h"
+#include "dist/health/roster.h"
+
+namespace tutti {
+
+/// How to reach a job's rank 0. Whoever has the token can end the job, so keep it private.
+struct Contact {
+  std::vector<std::string> addresses;
+  uint16_t port = 0;
+  std::string token;
+
+  /// "TOKEN PORT ADDRESS..." on one line.
+  std::string text() const;
+  static Contact parse(const std::string& text);
+};
+
+/// The health channel. It travels beside the collectives, since one that is stuck cannot report on
+/// itself. Each rank's thread sends its `Pulse` to rank 0's, which judges them all; the others
+/// judge rank 0. When a rank has failed, one of them says why, and every process exits.
+class Health {
+ public:
+  struct Plan {
+    double timeout_seconds;  ///< For a rank's silence.
+    std::string interface;   ///< For a job on several hosts. If it is empty, any will do.
+    uint16_t port = 0;
+    // These are called on the channel's thread.
+    std::function<void(const std::string&)> warn;
+    std::function<void(const Failure&)> announce;
+  };
+
+  /// All ranks call this together. If they cannot all connect, rank 0 warns and there is no
+  /// channel.
+  Health(Communicator& communicator, const Plan& plan);
+  /// Says farewell, so that this rank is not missed.
+  ~Health();
+  Health(const Health&) = delete;
+  Health& operator=(const Health&) = delete;
+
+  /// Null without a channel.
+  const Contact* contact() const { return end_ != nullptr ? &contact_ : nullptr; }
+  /// Ends the job for an error that only this rank knows of. It returns only if there is no
+  /// channel.
+  void fail(const Failure& failure);
+
+  class End;
+
+ private:
+  Contact contact_;
+  std::unique_ptr<End> end_;
+};
+
+/// The table of a live job's ranks, or nothing if its rank 0 does not answer.
+std::optional<std::string> ask_for_report(const Contact& contact);
+
+}  // namespace tutti

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tutti {
+
+/// One IPv4 address of a network interface that is up.
+struct Interface {
+  std::string name;
+  std::string address;
+  std::string subnet;  ///< "10.0.0.0/24"
+  bool is_loopback = false;
+};
+
+std::vector<Interface> network_interfaces();
+
+/// This host's interface with a name or a subnet. Throws an `InputError` that lists those there
+/// are.
+Interface find_interface(const std::string& name_or_subnet);
+
+/// The IPv4 addresses that a host's name stands for.
+std::vector<std::string> addresses_of(const std::string& host);
+
+}  // namespace tutti

@@ -1,0 +1,217 @@
+#include "launch/slurm.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <sstream>
+
+#include "core/shape.h"
+#include "io/run_folder.h"
+#include "launch/child_process.h"
+
+namespace tutti {
+namespace {
+
+/// Of a duration, or of Slurm's MINUTES, M:S, H:M:S, DAYS-H, DAYS-H:M or DAYS-H:M:S.
+int64_t seconds_of(const Setting& time) {
+  if (time.is_duration()) return std::llround(std::ceil(time.seconds()));
+  std::istringstream text(time.text());
+  std::vector<int64_t> numbers;
+  std::string marks;
+  for (uint32_t number = 0; std::isdigit(text.peek()) != 0 && text >> number;
+       marks += static_cast<char>(text.eof() ? '$' : text.get()))
+    numbers.push_back(number);
+  const std::map<std::string, std::vector<int64_t>> units{{"$", {60}},
+                                                          {":$", {60, 1}},
+                                                          {"::$", {3600, 60, 1}},
+                                                          {"-$", {86400, 3600}},
+                                                          {"-:$", {86400, 3600, 60}},
+                                                          {"-::$", {86400, 3600, 60, 1}}};
+  if (!units.contains(marks) || !text.eof())
+    time.reject_as_not("a time such as 12h, 90 (minutes), 12:00:00 or 2-00");
+  return std::inner_product(numbers.begin(), numbers.end(), units.at(marks).begin(), int64_t{0});
+}
+
+/// sbatch reads a directive much as a shell would, but expands nothing and ends it with the line.
+std::string directive(std::string_view option, const Setting& value) {
+  if (value.is_null()) return {};
+  const std::string& text = value.text();
+  if (text.find_first_of("\r\n") != std::string::npos)
+    value.reject("sbatch cannot take a line end in an option");
+  if (shell_quoted(text) == text) return fmt::format("#SBATCH {}{}\n", option, text);
+  std::string escaped;
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') escaped += '\\';
+    escaped += letter;
+  }
+  return fmt::format("#SBATCH {}\"{}\"\n", option, escaped);
+}
+
+/// An entry of `slurm.options`, such as "--qos=long", "-C a100" or "--exclusive".
+std::string further_directive(const Setting& entry) {
+  const std::string& text = entry.text();
+  const size_t cut = std::min(text.find_first_of("= "), text.size());
+  const std::string name = text.substr(0, cut);
+  if (!name.starts_with('-') || shell_quoted(name) != name)
+    entry.reject_as_not("an option of sbatch, such as --qos=long");
+  if (cut == text.size()) return fmt::format("#SBATCH {}\n", name);
+  Setting value(text.substr(cut + 1));
+  value.set_name(entry.name());
+  value.set_origin(entry.origin());
+  return directive(name + (name.starts_with("--") ? "=" : " "), value);
+}
+
+int64_t tasks_per_node(const Setting& slurm) {
+  if (!slurm["tasks_per_node"].is_null()) return slurm["tasks_per_node"].integer();
+  return std::max<int64_t>(slurm["gpus_per_node"].integer(), 1);
+}
+
+std::string directives(const Setting& slurm, const RunFolder& folder) {
+  std::string name = folder.path().filename();
+  std::ranges::replace_if(
+      name, [](char letter) { return std::iscntrl(static_cast<unsigned char>(letter)) != 0; }, ' ');
+  std::string text = directive("--job-name=", name) + directive("--nodes=", slurm["nodes"]) +
+                     directive("--ntasks-per-node=", tasks_per_node(slurm));
+  if (slurm["gpus_per_node"].integer() > 0)
+    text += directive("--gres=gpu:", slurm["gpus_per_node"]);
+  text += slurm["cpus_per_task"].is_null() ? "#SBATCH --exclusive\n"
+                                           : directive("--cpus-per-task=", slurm["cpus_per_task"]);
+  for (const std::string key : {"mem", "partition", "account"})
+    text += directive("--" + key + "=", slurm[key]);
+
+  constexpr int64_t kUsualMargin = 180;
+  int64_t margin = slurm["save_before"].is_null() ? kUsualMargin : seconds_of(slurm["save_before"]);
+  if (const Setting& time = slurm["time"]; !time.is_null()) {
+    const int64_t minutes = ceil_div(seconds_of(time), 60);
+    if (minutes == 0) time.reject("it must be at least a minute");
+    if (slurm["save_before"].is_null()) margin = std::min(margin, minutes * 60 / 4);
+    if (margin >= minutes * 60)
+      slurm["save_before"].reject("it leaves no time to train; lower it, or raise slurm.time");
+    text += fmt::format("#SBATCH --time={}-{:02}:{:02}:00\n", minutes / 1440, minutes / 60 % 24,
+                        minutes % 60);
+  }
+  text += fmt::format(
+      "#SBATCH --signal=B:USR1@{}\n#SBATCH --requeue\n#SBATCH --output={}\n#SBATCH "
+      "--open-mode=append\n",
+      margin, folder.slurm_log().filename().string());
+  for (const Setting& entry : slurm["options"].items()) text += further_directive(entry);
+  return text;
+}
+
+std::string start_of_ranks(const Setting& slurm) {
+  const int64_t tasks = tasks_per_node(slurm);
+  const std::string cores =
+      slurm["cpus_per_task"].is_null()
+          ? fmt::format("$((SLURM_CPUS_ON_NODE > {0} ? SLURM_CPUS_ON_NODE / {0} : 1))", tasks)
+          : slurm["cpus_per_task"].text();
+  const std::string srun = fmt::format(
+      "srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=\"{}\" \"${{train[@]}}\" &\n", cores);
+  const std::string mpirun =
+      fmt::format("mpirun --map-by ppr:{}:node --bind-to none \"${{train[@]}}\" &\n", tasks);
+  if (slurm["launcher"].is("srun")) return srun;
+  if (slurm["launcher"].is("mpirun")) return mpirun;
+  return fmt::format("if srun --mpi=list 2>&1 | grep -q pmix; then\n  {}else\n  {}fi\n", srun,
+                     mpirun);
+}
+
+constexpr std::string_view kScript = R"(#!/bin/bash
+# Written by 'tutti submit'. To submit it by hand, run sbatch in the run folder.
+{directives}
+run={run}
+train=({program} train "$run"/{config})
+
+# SIGUSR1 comes before the time limit, and SIGTERM with scancel. The ranks save at either.
+ranks='' cancelled=''
+trap '[[ -z $ranks ]] || kill -USR1 "$ranks"' USR1
+trap 'cancelled=yes' TERM
+
+if [[ -e $run/{stop} ]]; then
+  echo "'tutti stop' was called while this job was waiting"
+  exit 75
+fi
+cd {folder} || exit 1
+{setup}
+{start}ranks=$!
+# A trap ends a wait, but not the ranks.
+while kill -0 "$ranks" 2>/dev/null; do wait "$ranks"; done
+wait "$ranks"
+status=$?
+
+# 0 is done, 2 a fault in the config or the data, and 75 a stop with a checkpoint.
+if ((status == 0 || status == 2)) || [[ -n $cancelled || -e $run/{stop} ]]; then
+  exit "$status"
+fi
+{limit}cd "$run" || exit 1
+scontrol requeue "$SLURM_JOB_ID" || sbatch --dependency="afterany:$SLURM_JOB_ID" {script}
+exit "$status"
+)";
+
+constexpr std::string_view kLimit = R"(if ((status != 75)); then
+  date >>"$run"/{0}
+  (($(wc -l <"$run"/{0}) <= {1})) || exit "$status"
+fi
+)";
+
+}  // namespace
+
+Option slurm_options() {
+  using namespace option;  // Every line here is a declaration.
+  const auto count = [](std::string name, std::string help) {
+    return integer(std::move(name), std::move(help)).at_least(1).at_most(1 << 20);
+  };
+  return section(
+             "slurm", "What `tutti submit` asks for.",
+             {count("nodes", "How many.").defaults_to(1),
+              count("gpus_per_node", "How many.").at_least(0).defaults_to(0),
+              count("tasks_per_node", "Ranks on each node. By default, one for each GPU, or one.")
+                  .defaults_to(nullptr),
+              count("cpus_per_task",
+                    "By default the job takes whole nodes, and its ranks share their cores.")
+                  .defaults_to(nullptr),
+              text("mem", "Memory for each node, such as `64G`.").defaults_to(nullptr),
+              text("time", "The limit of one turn: a duration, or any of Slurm's forms.")
+                  .defaults_to(nullptr),
+              duration("save_before",
+                       "How long before the limit it saves. By default 3m, or a quarter of `time` "
+                       "if that is less.")
+                  .defaults_to(nullptr)
+                  .at_least(1)
+                  .at_most(65535),
+              text("partition", "Which.").defaults_to(nullptr),
+              text("account", "Which.").defaults_to(nullptr),
+              list("options", "Further options of sbatch, such as `--qos=long`.", text())
+                  .defaults_to(Setting::list()),
+              list("setup", "Shell commands that run first, such as `module load openmpi`.", text())
+                  .defaults_to(Setting::list()),
+              choice("launcher",
+                     "What starts the ranks. `auto` is srun where it has PMIx, and else mpirun.",
+                     {"auto", "srun", "mpirun"})
+                  .defaults_to("auto")})
+      .operational();
+}
+
+std::string sbatch_script(const Setting& config, const std::filesystem::path& program,
+                          const std::filesystem::path& working_folder) {
+  const Setting& slurm = config["slurm"];
+  const RunFolder folder(config["output"].path());
+  const auto name = [](const std::filesystem::path& file) { return file.filename().string(); };
+  std::string setup;
+  for (const Setting& line : slurm["setup"].items()) setup += line.text() + "\n";
+  const Setting& restarts = config["launch"]["max_restarts"];
+  return fmt::format(
+      kScript, fmt::arg("directives", directives(slurm, folder)),
+      fmt::arg("run", shell_quoted(folder.path().string())),
+      fmt::arg("program", shell_quoted(program.string())),
+      fmt::arg("config", name(folder.slurm_config())),
+      fmt::arg("stop", name(folder.stop_request())),
+      fmt::arg("folder", shell_quoted(working_folder.string())), fmt::arg("setup", setup),
+      fmt::arg("start", start_of_ranks(slurm)),
+      fmt::arg("limit", restarts.is("unlimited")
+                            ? ""
+                            : fmt::format(kLimit, name(folder.slurm_failures()), restarts.text())),
+      fmt::arg("script", name(folder.slurm_script())));
+}
+
+}  // namespace tutti

@@ -1,0 +1,179 @@
+#include "launch/supervisor/attempt.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <csignal>
+
+#include "launch/console.h"
+#include "launch/signals.h"
+#include "train/stopwatch.h"
+
+namespace tutti {
+namespace {
+
+/// Once a rank has shown an error, mpirun ends within this, unless a host is cut off.
+constexpr auto kEndingTime = std::chrono::milliseconds(2500);
+constexpr auto kKillingTime = std::chrono::milliseconds(500);
+
+Words binding(const Placements& placements, const Setting& launch) {
+  int cores = INT_MAX;
+  int most_ranks = 0;
+  for (const auto& [host, ranks] : placements) {
+    cores = std::min(cores, host->cores / ranks);
+    most_ranks = std::max(most_ranks, ranks);
+  }
+  if (cores == 0)
+    return {"--oversubscribe",     "--map-by", "slot", "--bind-to", "none", "--mca",
+            "mpi_yield_when_idle", "1"};
+  if (most_ranks == 1 || !launch["bind"].flag()) return {"--map-by", "slot", "--bind-to", "none"};
+  return {"--map-by", fmt::format("slot:PE={}", cores), "--bind-to", "core"};
+}
+
+Words network(const Placements& placements, const Setting& launch) {
+  Words shell;
+  for (const Setting& word : launch["remote_shell"].items()) shell.push_back(word.text());
+  Words words{"--mca", "plm_rsh_agent", fmt::to_string(fmt::join(shell, " "))};
+  if (launch["interface"].is_null()) return words;
+  const std::string& wanted = launch["interface"].text();
+  words.insert(words.end(),
+               {"--mca", "btl_tcp_if_include", wanted, "--mca", "oob_tcp_if_include", wanted});
+
+  // NCCL knows interfaces by name only, and takes the first of a list that a host has.
+  Words names;
+  for (const Placement& placement : placements) {
+    for (const Interface& interface : placement.host->interfaces) {
+      if ((interface.name == wanted || interface.subnet == wanted) &&
+          std::ranges::count(names, interface.name) == 0)
+        names.push_back(interface.name);
+    }
+  }
+  if (std::getenv("NCCL_SOCKET_IFNAME") == nullptr)
+    words.insert(words.end(), {"-x", fmt::format("NCCL_SOCKET_IFNAME=={}", fmt::join(names, ","))});
+  return words;
+}
+
+/// Sorts mpirun's output, in which a rank's lines start with a tag such as "[1,3]<stderr>:".
+class Logs {
+ public:
+  explicit Logs(const RunFolder& folder) : folder_(folder.logs()) {
+    std::filesystem::create_directories(folder_);
+  }
+
+  void add(std::string_view output) {
+    unfinished_ += output;
+    for (size_t end = unfinished_.find('\n'); end != std::string::npos;
+         end = unfinished_.find('\n')) {
+      add_line(std::string_view(unfinished_).substr(0, end + 1));
+      unfinished_.erase(0, end + 1);
+    }
+  }
+
+  bool has_started() const { return has_started_; }
+  const std::string& error() const { return error_; }
+  const std::string& of_mpirun() const { return of_mpirun_; }
+
+ private:
+  void add_line(std::string_view line) {
+    const size_t stream = line.find("]<std");
+    const size_t text = line.find(">:");
+    int rank = -1;
+    if (line.starts_with('[') && stream != std::string_view::npos && text != std::string_view::npos)
+      std::from_chars(line.data() + line.rfind(',', stream) + 1, line.data() + stream, rank);
+    if (rank < 0) {
+      if (of_mpirun_.size() < kShownBytes) of_mpirun_ += line;
+      return append("mpirun.log", line);
+    }
+    const bool is_error_stream = line.substr(stream).starts_with("]<stderr");
+    line.remove_prefix(text + 2);
+    append(fmt::format("rank-{}.log", rank), line);
+    has_started_ = true;
+    if (!is_error_stream) return;
+    if (error_.empty() && line.starts_with(kErrorPrefix)) error_ = line;
+    std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
+  }
+
+  /// A full disk is no reason to leave the job without its supervisor.
+  void append(const std::string& name, std::string_view line) const {
+    try {
+      File(folder_ / name, O_WRONLY | O_CREAT | O_APPEND).write(line);
+    } catch (const IoError&) {
+      return;
+    }
+  }
+
+  static constexpr size_t kShownBytes = 4096;
+  std::filesystem::path folder_;
+  std::string unfinished_;
+  std::string error_;
+  std::string of_mpirun_;
+  bool has_started_ = false;
+};
+
+}  // namespace
+
+Words mpirun_command(const Placements& placements, const Setting& config) {
+  const Setting& launch = config["launch"];
+  Words hosts;
+  int total = 0;
+  for (const auto& [host, ranks] : placements) {
+    hosts.push_back(fmt::format("{}:{}", host->name, ranks));
+    total += ranks;
+  }
+  Words words{"mpirun",
+              "-n",
+              std::to_string(total),
+              "--host",
+              fmt::to_string(fmt::join(hosts, ",")),
+              "--tag-output",
+              "--stdin",
+              "none"};
+  if (geteuid() == 0) words.emplace_back("--allow-run-as-root");
+  std::ranges::copy(binding(placements, launch), std::back_inserter(words));
+  if (placements.size() > 1)
+    std::ranges::copy(network(placements, launch), std::back_inserter(words));
+  for (const Setting& word : launch["mpirun_options"].items()) words.push_back(word.text());
+  return words;
+}
+
+AttemptResult run_attempt(const Words& command, const RunFolder& folder, double start_seconds) {
+  Logs logs(folder);
+  logs.add(shell_command(command) + "\n");
+  const size_t own_bytes = logs.of_mpirun().size();
+  ChildProcess mpirun(command);
+  const Clock::time_point start = Clock::now();
+  std::optional<Clock::time_point> deadline;
+  bool has_asked = false;
+  bool has_insisted = false;
+  while (!mpirun.status()) {
+    logs.add(mpirun.read(0.05));
+    const Clock::time_point now = Clock::now();
+    if (stop_signals() > 0 && logs.has_started() && !std::exchange(has_asked, true))
+      mpirun.signal(SIGUSR1);
+    if (!deadline && !logs.error().empty()) deadline = now + kEndingTime;
+    const bool is_late = !logs.has_started() && seconds_since(start) > start_seconds;
+    if (!has_insisted && (is_late || stop_signals() > (logs.has_started() ? 1 : 0) ||
+                          (deadline && now > *deadline))) {
+      if (is_late) show_error("the ranks did not start within launch.start_timeout");
+      mpirun.signal(SIGTERM);
+      has_insisted = true;
+      deadline = now + kKillingTime;
+    }
+    if (has_insisted && now > deadline) break;
+  }
+  for (std::string rest; !(rest = mpirun.read(0)).empty();) logs.add(rest);
+
+  const AttemptResult result{mpirun.status().value_or(1), logs.error()};
+  const bool is_orderly = result.status == 0 ||
+                          result.status == static_cast<int>(ExitStatus::stopped) ||
+                          stop_signals() > 0;
+  if (!is_orderly && result.error.empty())
+    std::ignore = std::fputs(logs.of_mpirun().c_str() + own_bytes, stderr);
+  return result;
+}
+
+}  // namespace tutti

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "io/run_folder.h"
+#include "launch/supervisor/hosts.h"
+
+namespace tutti {
+
+/// So many consecutive ranks on a host.
+struct Placement {
+  const Host* host;
+  int ranks;
+};
+using Placements = std::vector<Placement>;
+
+/// The mpirun command, up to the program, that starts these ranks with their binding and interface.
+Words mpirun_command(const Placements& placements, const Setting& config);
+
+struct AttemptResult {
+  int status = 1;
+  std::string error;  ///< The first that a rank showed.
+};
+
+/// Runs the command to its end, and leaves nothing of it on this host. Each rank's output goes to
+/// its log in the run folder, and what it writes to standard error is shown as well.
+///
+/// A signal to stop is passed on, and a second ends the ranks at once.
+AttemptResult run_attempt(const Words& command, const RunFolder& folder, double start_seconds);
+
+}  // namespace tutti

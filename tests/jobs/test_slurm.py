@@ -1,0 +1,164 @@
+"""`tutti submit`: its script, and that script under a Slurm of the test's own on loopback."""
+
+import contextlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+AWKWARD = "a b'c\"$(touch x)`y`;\n#\\"
+CONFIG = """ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock,cred_expire=5
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SlurmdParameters=config_overrides
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ReturnToService=2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2
+PartitionName=main Nodes=ALL Default=YES State=UP
+"""
+
+
+def script_of(job, *overrides, status=0):
+    return job.start(job.command("submit", "--dry-run", *overrides)).finish(status)
+
+
+def test_script_asks_for_what_the_config_says(job):
+    job.config["slurm"] = {"nodes": 2, "gpus_per_node": 4, "mem": "64G", "time": "36h"}
+    job.config["slurm"] |= {"account": 'a "b"', "options": ["-C a100"], "setup": ["module load x"]}
+    script = script_of(job).stdout
+    asked = {"--nodes=2", "--ntasks-per-node=4", "--gres=gpu:4", "--exclusive", "--mem=64G"}
+    asked |= {"--time=1-12:00:00", "--signal=B:USR1@180", '--account="a \\"b\\""', "-C a100"}
+    assert asked <= set(re.findall("^#SBATCH (.*)", script, re.M))
+    assert script.index("\nmodule load x\n") < script.index("srun")
+    assert not job.run().path.exists()
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+
+
+@pytest.mark.parametrize("given", ["90", "'90:00'", "'1:30:00'", "'0-1:30'", "1.5h"])
+def test_every_form_of_a_time_is_read(job, given):
+    assert "#SBATCH --time=0-01:30:00\n" in script_of(job, f"slurm.time={given}").stdout
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("slurm.time=1:2:3:4", "a time such as"),
+        ("slurm={time: 2m, save_before: 5m}", "no time to train"),
+        ('slurm.partition="a\\nrm x"', "line end"),
+        ("slurm.options=[qos]", "an option of sbatch"),
+    ],
+)
+def test_what_sbatch_could_not_take_is_refused(job, override, message):
+    assert message in script_of(job, override, status=2).stderr
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return result
+
+
+def free_ports():
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        return a.getsockname()[1], b.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """Runs one of Slurm's commands, or any other, against the cluster."""
+    if os.geteuid() != 0 or not all(map(shutil.which, ["munged", "slurmctld", "slurmd"])):
+        pytest.skip("it needs root, and what 'scripts/setup slurm' installs")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        host = socket.gethostname().split(".")[0]
+        (folder / "slurm.conf").write_text(
+            CONFIG.format(host=host, folder=folder, ports=free_ports())
+        )
+        (folder / "munge.key").write_bytes(os.urandom(64))
+        (folder / "munge.key").chmod(0o600)
+        settings = {"SLURM_CONF": str(folder / "slurm.conf"), "OMP_NUM_THREADS": "1"}
+        settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+        environment = os.environ | settings
+
+        def serve(*command):
+            daemon = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+            stack.callback(daemon.wait, 60)
+            stack.callback(daemon.terminate)
+
+        def call(*command, **options):
+            return subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=120, **options
+            )
+
+        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
+        serve("munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files)
+        until((folder / "munge.sock").exists)
+        serve("slurmctld", "-D")
+        serve("slurmd", "-D")
+        until(lambda: "idle" in call("sinfo").stdout)
+        yield call
+        call("scancel", "--me", "--signal=KILL", "--full")
+        call("scancel", "--me")
+        until(lambda: call("squeue", "--noheader").stdout == "")
+
+
+@pytest.mark.parametrize(("launcher", "may_requeue"), [("auto", True), ("mpirun", False)])
+def test_job_is_signalled_goes_back_to_the_queue_and_completes(job, slurm, launcher, may_requeue):
+    # A run that dawdles on its first turn cannot end before the signal comes.
+    job.use_probes()
+    job.config["data"]["transforms"] = ["trap"]
+    job.config["output"] = AWKWARD
+    job.config["slurm"] = {
+        "tasks_per_node": 2,
+        "launcher": launcher,
+        "options": [
+            f"--comment={AWKWARD.replace(chr(10), '')}",
+            *["--no-requeue"] * (not may_requeue),
+        ],
+        "setup": ["[[ -e turns ]] || export NAP_AT_SAMPLE=30", "echo $SLURM_JOB_ID >>turns"],
+    }
+    submitted = slurm(*job.command("submit"), cwd=job.folder)
+    assert submitted.returncode == 0, submitted.stderr
+    number = submitted.stdout.split()[-1]
+    run = job.run(AWKWARD)
+    (job.folder / "job.yaml").write_text("the job has its own copy")
+
+    until((run.path / ".health").exists)
+    assert slurm("squeue", "--noheader", "--format=%k").stdout == AWKWARD.replace("\n", "") + "\n"
+    slurm("scancel", "--batch", "--signal=USR1", number)
+    until(lambda: slurm("squeue", "--noheader").stdout == "")
+
+    log = (run.path / "slurm.log").read_text()
+    [step] = re.findall(r"stopped by a signal, with a checkpoint of step (\d+)", log)
+    assert f"resuming from the checkpoint of step {step}\n" in log
+    first, second = (job.folder / "turns").read_text().split()
+    assert (first == second) == may_requeue
+    assert "JobState=COMPLETED" in slurm("scontrol", "show", "job", second).stdout
+    run.assert_same_weights(job.train(ranks=2))
+    assert not list(job.folder.rglob("x"))
+
+
+def test_srun_without_pmix_is_refused_before_anything_is_written(job, slurm):
+    done = slurm("srun", "--mpi=none", "-n", "2", *job.command("train"), cwd=job.folder)
+    assert done.returncode == 2
+    assert "srun --mpi=pmix" in done.stderr
+    assert not job.run().path.exists()
