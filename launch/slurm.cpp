@@ -196,6 +196,9 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
                           const std::filesystem::path& working_folder) {
   const Setting& slurm = config["slurm"];
   const RunFolder folder(config["output"].path());
+  if (folder.path().native().find_first_of("%\\") != std::string::npos)
+    config["output"].reject(
+        "Slurm rewrites '%' and '\\' in the path of its log; choose a run folder without them");
   const auto name = [](const std::filesystem::path& file) { return file.filename().string(); };
   std::string setup;
   for (const Setting& line : slurm["setup"].items()) setup += line.text() + "\n";

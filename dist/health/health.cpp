@@ -298,10 +298,7 @@ class Spoke final : public Health::End {
 
   void tick() override {
     const double now = board_.now();
-    if (verdict_ && now >= announce_time_) {
-      announce(*verdict_);
-      exit(verdict_->status);
-    }
+    announce_if_due();
     if (!line_ || !is_welcome_ || is_leaving_ || !is_time_to_beat()) return;
     board_.send(*line_, beat());
     roster_.hear(rank_, Pulse::now(), now);
@@ -314,6 +311,13 @@ class Spoke final : public Health::End {
     if (verdict_) return;
     verdict_ = failure;
     announce_time_ = board_.now() + delay + (rank_ == 1 ? 0 : 4 * kDeferSeconds);
+    announce_if_due();
+  }
+
+  void announce_if_due() const {
+    if (!verdict_ || board_.now() < announce_time_) return;
+    announce(*verdict_);
+    exit(verdict_->status);
   }
 
   int rank_;

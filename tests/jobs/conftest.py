@@ -103,6 +103,12 @@ class Process:
                     found.append(int(entry.name))
         return found
 
+    def wait_until_all_are_gone(self):
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while self.members():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
     def send(self, number):
         for member in self.members():
             with contextlib.suppress(ProcessLookupError):

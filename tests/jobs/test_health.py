@@ -11,6 +11,7 @@ import struct
 import time
 
 import pytest
+from conftest import ENVIRONMENT
 
 
 def errors(log):
@@ -18,7 +19,9 @@ def errors(log):
 
 
 @pytest.mark.parametrize("victim", [0, 2])
-def test_killed_rank_is_named(job, victim):
+def test_killed_rank_is_named(job, victim, monkeypatch):
+    # As by default, mpirun gives the others a second before it ends them.
+    monkeypatch.setitem(ENVIRONMENT, "OMPI_MCA_odls_base_sigkill_timeout", "1")
     process, ranks = job.start_endless(ranks=3)
     os.kill(ranks[victim], signal.SIGKILL)
     [error] = errors(process.finish(None).stderr)
@@ -36,7 +39,7 @@ def test_suspended_rank_is_named_and_ended(job, victim, limit):
     os.kill(ranks[victim], signal.SIGSTOP)
     [error] = errors(process.finish(1).stderr)
     assert re.match(rf"tutti: rank {victim} \(\S+\) has been silent for \d s", error)
-    assert process.members() == []
+    process.wait_until_all_are_gone()
 
 
 def test_job_that_is_suspended_as_a_whole_goes_on(job):
@@ -130,7 +133,7 @@ def test_terminating_mpirun_leaves_a_checkpoint_and_no_process(job):
     process.wait_until(job.run().checkpoints)
     process.popen.terminate()
     process.finish(None)
-    assert process.members() == []
+    process.wait_until_all_are_gone()
     step = max(job.run().checkpoints())
     assert f"checkpoint of step {step}\n" in job.train(f"train.steps={step + 1}").log
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-AWKWARD = "a b'c\"$(touch x)`y`;\n#\\"
+AWKWARD = "a b'c\"$(touch x)`y`;\n#"
 CONFIG = """ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmUser=root
@@ -62,6 +62,7 @@ def test_every_form_of_a_time_is_read(job, given):
         ("slurm.time=1:2:3:4", "a time such as"),
         ("slurm={time: 2m, save_before: 5m}", "no time to train"),
         ('slurm.partition="a\\nrm x"', "line end"),
+        ("output=100%", "Slurm rewrites"),
         ("slurm.options=[qos]", "an option of sbatch"),
     ],
 )
