@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,3 +146,14 @@ def test_threads_follow_the_affinity_mask_and_the_ranks_on_the_host(job):
     assert alone <= len(processors)
     assert threads(2) == max(1, alone // 2)
     assert threads(1, "taskset", "--cpu-list", str(min(processors))) == 1
+
+
+def test_rank_bound_to_one_core_while_more_are_free_gets_the_flag_that_mends_it(job):
+    cores = {
+        Path(f"/sys/devices/system/cpu/cpu{number}/topology/core_cpus").read_text()
+        for number in os.sched_getaffinity(0)
+    }
+    if len(cores) < 2:
+        pytest.skip("it needs two cores")
+    mpirun = ["mpirun", "--allow-run-as-root", "-n", "1", "--bind-to", "core"]
+    assert "'--map-by slot:PE=" in job.start([*mpirun, *job.command("train")]).finish().stderr

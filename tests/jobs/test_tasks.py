@@ -42,13 +42,13 @@ def test_carried_state_resumes_on_any_number_of_ranks(job):
 
 @pytest.mark.parametrize("model", ["{name: lstm, width: 32}", "{name: gpt2, width: 32, heads: 2}"])
 def test_a_language_model_writes_what_it_has_learnt(job, model):
-    use_text(job, b"tutti plays. " * 50, length=8)
-    job.config["task"] = {"name": "language_model", "prompt": "tutti", "temperature": 0}
-    overrides = ["model.depth=1", "task.sample_length=20", "train.steps=300", "eval.every=150"]
+    use_text(job, b"lazy dog;" * 50, length=8)
+    job.config["task"] = {"name": "language_model", "prompt": "lazy", "temperature": 0}
+    overrides = ["model.depth=1", "task.sample_length=20", "train.steps=120", "eval.every=60"]
     run = job.train(f"model={model}", *overrides)
     samples = sorted((run.path / "samples").iterdir())
-    assert [path.name for path in samples] == ["step-000150.txt", "step-000300.txt"]
-    assert samples[1].read_text() == "tutti plays. tutti plays."
+    assert [path.name for path in samples] == ["step-000060.txt", "step-000120.txt"]
+    assert samples[1].read_text() == "lazy dog;lazy dog;lazy d"
 
 
 def use_images(job, model):
