@@ -308,6 +308,13 @@ def test_attention_in_steps_runs_as_the_fused_kernel(job):
     assert_export_gives_logged_loss(job, job.train())
 
 
+@pytest.mark.parametrize(("weight", "result"), [("onnx::Conv_7", "y"), ("w", "getitem_3")])
+def test_a_batch_norm_that_the_exporter_folded_away_is_warned_of(job, weight, result):
+    body = f'x = Reshape(input, shape) {result} = Conv(x, "{weight}") output = Flatten({result})'
+    use(job, make(body, {"shape": [0, 2, 4], weight: (3, 2, 4)}))
+    assert "folded batch norm into 1 convolutions" in job.train().log
+
+
 def external(name, shape, location):
     tensor = onnx.TensorProto(name=name, data_type=1, dims=shape, data_location=1)
     tensor.external_data.add(key="location", value=location)

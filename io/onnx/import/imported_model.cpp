@@ -136,8 +136,8 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
   const Untraced now;
   const Names head = edit(settings, samples);
   outputs_ = output_names();
-  warnings_ = signs_of_folding(model_.graph);
   roles_ = blaming(settings["onnx"], [&] { return roles_of(model_.graph); });
+  warnings_ = signs_of_folding(model_.graph);
   add_weights(settings, head);
   matching(settings["reinitialize"], state());
   Variables exempt = matching(settings["train"], parameters());

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "core/error.h"
 #include "io/onnx/import/operators.h"
 
 namespace tutti::onnx_import {
@@ -128,7 +129,12 @@ bool is_mask(const Tensor& data) {
 
 Role::Kind kind_of(const Stored& stored, const std::vector<Use>& uses, const Analysis& analysis) {
   const Tensor& data = stored.tensor();
-  if (std::ranges::any_of(uses, &Use::is_statistic)) return Role::Kind::statistic;
+  if (std::ranges::all_of(uses, &Use::is_statistic)) return Role::Kind::statistic;
+  if (std::ranges::any_of(uses, &Use::is_statistic)) {
+    throw InputError(fmt::format(
+        "'{}' is both a running statistic and something else; export with optimize=False",
+        stored.name));
+  }
   if (data.count() == 0 || std::ranges::all_of(uses, &Use::is_setting)) return Role::Kind::setting;
   if (is_mask(data)) return Role::Kind::mask;
   // A layer with one output has a bias of one element.
@@ -183,6 +189,11 @@ bool is_computed_by_exporter(const std::string& name) {
   return name.starts_with("onnx::") || name.starts_with("val_");
 }
 
+/// Whether all its elements are equal, as biases and the scales of norms start.
+bool is_untrained(const Tensor& data) {
+  return data.count() > 1 && min(data).item() == max(data).item();
+}
+
 }  // namespace
 
 std::vector<Role> roles_of(const OnnxGraph& graph) {
@@ -217,34 +228,39 @@ std::vector<Role> roles_of(const OnnxGraph& graph) {
 Names signs_of_folding(const OnnxGraph& graph) {
   const Analysis analysis(graph);
   Names norms;
-  Names weights;
+  Names computed;
+  Names merged;
   for (const Stored& stored : graph.initializers) {
     const std::vector<Use> uses = analysis.uses_of(stored.name);
-    if (uses.empty()) continue;
+    if (uses.empty() || !is_floating(stored.tensor().dtype())) continue;
+    const OnnxNode& node = *uses[0].node;
     const bool is_computed = is_computed_by_exporter(stored.name);
-    if (uses[0].is({"Conv", "ConvTranspose"})) {
-      const bool is_bias = uses[0].input == 2;
-      if (is_bias && (is_computed || stored.name.ends_with("weight_bias")))
-        norms.push_back(uses[0].node->label());
+    if (uses[0].is({"Conv", "ConvTranspose"}) && uses[0].input == 1) {
+      // The newer exporter gives the convolution the name of the batch norm's result.
+      if (is_computed || node.outputs[0].starts_with("getitem")) norms.push_back(node.label());
     } else if (is_computed && uses[0].is({"MatMul", "Gemm", "RNN", "GRU", "LSTM"}) &&
                uses[0].input == 1) {
-      weights.push_back(stored.name);
+      computed.push_back(stored.name);
+    } else if (uses.size() > 1 && node.name.starts_with("node_") && is_untrained(stored.tensor()) &&
+               kind_of(stored, uses, analysis) == Role::Kind::weight) {
+      merged.push_back(stored.name);
     }
   }
-  constexpr std::string_view kRemedy = "export with optimize=False, or do_constant_folding=False";
   Names warnings;
-  if (!norms.empty()) {
-    warnings.push_back(fmt::format(
-        "the exporter has folded batch norm into {} convolutions, such as '{}', so they train "
-        "without it; to keep it, {}",
-        norms.size(), norms[0], kRemedy));
-  }
-  if (!weights.empty()) {
-    warnings.push_back(fmt::format(
-        "the exporter has folded {} weights into constants, such as '{}', so any that were tied "
-        "train apart; to keep ties, {}",
-        weights.size(), weights[0], kRemedy));
-  }
+  const auto warn = [&](const Names& found, fmt::format_string<size_t, const std::string&> what) {
+    if (found.empty()) return;
+    warnings.push_back(fmt::format(what, found.size(), found[0]) +
+                       "; export with optimize=False, or do_constant_folding=False");
+  };
+  warn(norms,
+       "the exporter has folded batch norm into {} convolutions, such as '{}', so they train "
+       "without it");
+  warn(computed,
+       "the exporter has folded {} weights into constants, such as '{}', so any that were tied "
+       "train apart");
+  warn(merged,
+       "the exporter may have folded equal weights into one: {} serve several layers, such as "
+       "'{}', and train as tied");
   return warnings;
 }
 

@@ -1,6 +1,7 @@
 tutti_tests(onnx
   SOURCES
-    export_test.cpp)
+    export_test.cpp
+    patterns_test.cpp)
 
 # Writes the models that test_export.py judges.
 add_executable(onnx_examples examples.cpp)
