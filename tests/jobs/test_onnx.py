@@ -325,14 +325,16 @@ def test_a_model_over_2_gib_is_exported_twice_and_moved(job):
     rows = 2**28 + 8
     with (job.folder / "table.bin").open("wb") as file:
         file.seek(8 * (rows - 2))
-        file.write(np.float32([1, 2, 3, 4]).tobytes())
+        file.write(np.int32([1, 2, 3, 4]).tobytes())
     model = make(
-        "r = Gather(table, last) f = Reshape(r, four) a = MatMul(f, v)"
+        "i = Gather(table, last) r = Cast<to=1>(i) f = Reshape(r, four) a = MatMul(f, v)"
         " b = MatMul(input, w) output = Add(a, b)",
         {"last": [rows - 2, rows - 1], "four": [4], "v": (4, 3), "w": (8, 3)},
     )
     model.graph.initializer.append(external("table", [rows, 2], "table.bin"))
-    use(job, model, freeze="table")
+    # As integers, the table stays out of the checkpoint, which would take as long again to write.
+    model.graph.initializer[-1].data_type = onnx.TensorProto.INT32
+    use(job, model)
     try:
         run = job.train("train.steps=1")
         sizes = {file.name: file.stat().st_size for file in run.path.glob("model.onnx*")}
