@@ -157,6 +157,15 @@ def test_only_the_live_batch_norm_changes_its_statistics(job):
     assert_export_gives_logged_loss(job, run)
 
 
+def test_a_rank_without_samples_takes_part_in_global_batch_norm(job):
+    body = """x = Reshape(input, shape) n = BatchNormalization(x, g, b, m, v) f = Reshape(n, flat)
+              output = MatMul(f, w)"""
+    weights = {"shape": [0, 2, 4], "flat": [0, -1], "g": (2,), "b": (2,), "m": (2,), "w": (8, 3)}
+    use(job, make(body, weights | {"v": np.ones(2, np.float32)}))
+    job.set_data("train", *job.samples(17))
+    job.train("sync.batch_norm=true", ranks=2).assert_same_weights(job.train(output="one"), 1e-5)
+
+
 def test_dropout_follows_the_training_mode_on_any_number_of_ranks(job):
     body = "d = Dropout(input, ratio, mode) output = MatMul(d, w)"
     runs = {}

@@ -44,7 +44,11 @@ CASES = {
         "float[1,1,1,600] x",
         's = Constant<value=float[4]{1,1,1,2}>() y = Resize<mode="linear">(x, , s)',
     ),
-    "casts": (18, "float[3,3] x", "a = Cast<to=11>(x) b = CastLike(a, x) c = Mish(b) y = Trilu(c)"),
+    "casts": (
+        18,
+        "float[3,3] x, float like",
+        "a = Cast<to=11>(x) b = CastLike(a, like) c = Mish(b) y = Trilu(c)",
+    ),
     "global_norm": (13, "float[2,2,3,3] x", "y = GlobalLpPool<p=3>(x)"),
     "global_pools": (13, "float[2,2,5] x", "a = GlobalAveragePool(x) y = GlobalMaxPool(a)"),
     "local_response": (13, "float[1,5,2,2] x", "y = LRN<size=3, alpha=0.5>(x)"),

@@ -38,6 +38,15 @@ Tensor reshaped(NodeView& node) {
   for (int axis = 0; axis < std::ssize(shape) && !keeps_zeros; ++axis) {
     if (shape[axis] == 0) shape[axis] = x.size(axis);
   }
+  // A rank without samples still runs the model, so [0, -1] must mean what it does for one sample.
+  const auto open = std::ranges::find(shape, -1);
+  if (open != shape.end() && std::ranges::count(shape, 0) > 0) {
+    const auto per_sample = [](Shape sizes) {
+      std::erase_if(sizes, [](int64_t size) { return size <= 0; });
+      return element_count(sizes);
+    };
+    *open = per_sample(x.shape()) / per_sample(shape);
+  }
   return reshape(x, shape);
 }
 
