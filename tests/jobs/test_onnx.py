@@ -288,6 +288,9 @@ def test_weights_are_reinitialised_as_pytorch_would_start_them(job):
     run = job.train("optimizer.lr=0", "train.steps=1")
     assert changed(model, run) == {"w2", "b2"}
     assert 0.7 / 6**0.5 < abs(run.tensors()["w2"]).max() <= 1 / 6**0.5
+    adapted = job.train("model.lora.rank=2", output="adapted").tensors()
+    assert not np.array_equal(adapted["w2"], run.tensors()["w2"])
+    assert np.array_equal(adapted["w1"], run.tensors()["w1"])
     assert "'w3' matches no parameter" in job.train("model.reinitialize=w3", status=2).log
 
 

@@ -139,8 +139,9 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
   roles_ = blaming(settings["onnx"], [&] { return roles_of(model_.graph); });
   warnings_ = signs_of_folding(model_.graph);
   add_weights(settings, head);
-  matching(settings["reinitialize"], state());
+  // Adapters leave alone what is to train whole, and whatever starts afresh.
   Variables exempt = matching(settings["train"], parameters());
+  std::ranges::copy(matching(settings["reinitialize"], state()), std::back_inserter(exempt));
   for (const Weight& weight : weights_) {
     if (std::ranges::count(head, weight.role.name) > 0) exempt.push_back(weight.variable);
   }
