@@ -25,4 +25,5 @@ tutti_folder(models
     networks/text_cnn.cpp
     networks/unet.cpp
     networks/vae.cpp
-    networks/vit.cpp)
+    networks/vit.cpp
+    padding.cpp)

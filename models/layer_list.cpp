@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/context.h"
 #include "core/error.h"
 #include "core/ops.h"
 #include "core/trace.h"
@@ -132,7 +133,8 @@ void add_attention(Layers& known) {
   known.add({"embedding",
              "A learnt vector for each integer token.",
              {families::vocabulary(), width("width", "Numbers in a vector."),
-              option::integer("padding", "A token whose vector stays zero.")
+              option::integer("padding",
+                              "A token whose vector stays zero, and which later layers pass over.")
                   .at_least(0)
                   .defaults_to(nullptr)}},
             [](const Setting& s, const TensorType& /*x*/) {
@@ -268,6 +270,12 @@ void add_arrangements(Layers& known) {
             [](const Setting& s, const TensorType&) {
               return stateless([along = axis_of(s)](const Tensor& x) { return mean(x, {along}); });
             });
+  known.add({"max",
+             "Keeps the largest along an axis, which goes away.",
+             {axis("Which one. The batch is 0.")}},
+            [](const Setting& s, const TensorType&) {
+              return stateless([along = axis_of(s)](const Tensor& x) { return max(x, {along}); });
+            });
   known.add({"select",
              "Keeps one place of an axis, which goes away.",
              {axis("Which axis. The batch is 0."),
@@ -316,24 +324,26 @@ std::string with_batch(const Shape& shape) {
 /// The sum of two lists of layers.
 class Branches : public Module {
  public:
-  Branches(const Setting& settings, const TensorType& sample) {
-    append_layers(main_, settings["layers"], sample);
-    append_layers(shortcut_, settings["shortcut"], sample);
+  Branches(const Setting& settings, const TensorType& sample)
+      : main_(add<LayerList>("layers", settings["layers"], sample)),
+        shortcut_(add<LayerList>("shortcut", settings["shortcut"], sample)) {}
+
+  Padded apply(const Padded& x) const {
+    Padded y = main_.apply(x);
+    const Tensor bypassed = shortcut_.apply(x).values;
+    if (y.values.shape() != bypassed.shape()) {
+      throw Error(fmt::format("its layers give {}, but its shortcut gives {}",
+                              with_batch(y.values.shape()), with_batch(bypassed.shape())));
+    }
+    y.values = y.values + bypassed;
+    return y;
   }
 
  private:
-  Tensor forward(const Tensor& x) override {
-    const Tensor y = main_(x);
-    const Tensor bypassed = shortcut_(x);
-    if (y.shape() != bypassed.shape()) {
-      throw Error(fmt::format("its layers give {}, but its shortcut gives {}",
-                              with_batch(y.shape()), with_batch(bypassed.shape())));
-    }
-    return y + bypassed;
-  }
+  Tensor forward(const Tensor& x) override { return apply({x}).values; }
 
-  Sequential& main_ = add<Sequential>("layers");
-  Sequential& shortcut_ = add<Sequential>("shortcut");
+  LayerList& main_;
+  LayerList& shortcut_;
 };
 
 }  // namespace
@@ -362,8 +372,8 @@ Option layer_list(std::string name, std::string help) {
   return list_of(layers(), std::move(name), std::move(help));
 }
 
-void append_layers(Sequential& to, const Setting& list, TensorType sample) {
-  for (const Setting& settings : list.items()) {
+LayerList::LayerList(Setting list, TensorType sample) : list_(std::move(list)) {
+  for (const Setting& settings : list_.items()) {
     TensorType batch = sample;
     batch.shape.insert(batch.shape.begin(), 1);
     try {
@@ -371,7 +381,7 @@ void append_layers(Sequential& to, const Setting& list, TensorType sample) {
       const Graph graph = trace([&](const Tensors& x) { return layer->call(x); }, {batch});
       sample = graph.type(graph.outputs[0]);
       sample.shape.erase(sample.shape.begin());
-      to.append(std::move(layer));
+      append(std::move(layer));
     } catch (const InputError&) {
       throw;
     } catch (const Error& misfit) {
@@ -379,6 +389,16 @@ void append_layers(Sequential& to, const Setting& list, TensorType sample) {
                                   with_batch(batch.shape), misfit.what()));
     }
   }
+}
+
+Padded LayerList::apply(Padded x) const {
+  for (size_t i = 0; i < size(); ++i) {
+    Module& layer = *children()[i];
+    const ModulePath site(layer.path());
+    const auto* branches = dynamic_cast<const Branches*>(&layer);
+    x = branches != nullptr ? branches->apply(x) : apply_to_padded(layer, list_.items()[i], x);
+  }
+  return x;
 }
 
 }  // namespace tutti

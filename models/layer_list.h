@@ -2,6 +2,7 @@
 
 #include "core/options/registry.h"
 #include "models/layers/containers.h"
+#include "models/padding.h"
 
 namespace tutti {
 
@@ -11,8 +12,19 @@ Registry<Module, const TensorType&>& layers();
 /// Declares a list of them.
 Option layer_list(std::string name, std::string help);
 
-/// Builds each layer of such a list for what the one before it gives. Rejects the first that does
-/// not fit.
-void append_layers(Sequential& to, const Setting& list, TensorType sample);
+/// The layers of such a list, which hand on to each other where the padding is.
+class LayerList : public Sequential {
+ public:
+  /// Builds each layer for what the one before it gives. Rejects the first that does not fit.
+  LayerList(Setting list, TensorType sample);
+
+  Padded apply(Padded x) const;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return apply({x}).values; }
+
+ private:
+  Setting list_;
+};
 
 }  // namespace tutti

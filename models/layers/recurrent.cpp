@@ -13,6 +13,33 @@ CellWeights values_of(const std::array<Variable, 4>& weights) {
   return {weights[0], weights[1], weights[2], weights[3]};
 }
 
+/// The order in which one direction takes the steps of [T, N, ...]. Any padding comes last, where
+/// it can change nothing.
+class StepOrder {
+ public:
+  StepOrder(const Tensor& padding, bool is_backward) : is_backward_(is_backward) {
+    if (!padding.defined()) return;
+    const int64_t length = padding.size(1);
+    const Tensor steps = iota(length);
+    const Tensor order = argsort(where(padding, length, is_backward ? -steps : steps), 1);
+    order_ = unsqueeze(transpose(order), 2);
+    inverse_ = unsqueeze(transpose(argsort(order, 1)), 2);
+  }
+
+  Tensor apply(const Tensor& x) const { return moved(x, order_); }
+  Tensor undo(const Tensor& x) const { return moved(x, inverse_); }
+
+ private:
+  Tensor moved(const Tensor& x, const Tensor& index) const {
+    if (index.defined()) return gather(x, 0, index);
+    return is_backward_ ? flip(x, 0) : x;
+  }
+
+  bool is_backward_;
+  Tensor order_;
+  Tensor inverse_;
+};
+
 }  // namespace
 
 Recurrent::Recurrent(Cell cell, int64_t inputs, int64_t units, const RecurrentOptions& options)
@@ -41,11 +68,16 @@ TensorTypes Recurrent::memory_types() const {
 }
 
 Tensors Recurrent::forward_all(const Tensors& inputs) {
-  if ((inputs.size() != 1 && std::ssize(inputs) != 1 + carried_count(cell_)) ||
+  const bool has_padding = inputs.size() == 2 && inputs[1].dtype() == DType::boolean;
+  if ((inputs.size() != 1 && !has_padding && std::ssize(inputs) != 1 + carried_count(cell_)) ||
       inputs[0].rank() != 3) {
-    refuse("recurrent", "it takes x [N, T, width], alone or with all of its memory");
+    refuse("recurrent",
+           "it takes x [N, T, width]: alone, with its padding, or with all of its memory");
   }
-  const Tensors memory(inputs.begin() + 1, inputs.end());
+  const Tensor padding = has_padding ? inputs[1] : Tensor();
+  const Tensors memory(inputs.begin() + (has_padding ? 2 : 1), inputs.end());
+  std::vector<StepOrder> orders;
+  for (int64_t i = 0; i < directions_; ++i) orders.emplace_back(padding, i == 1);
   std::vector<Tensors> remembered(memory.size());
   Tensor y = inputs[0];
   for (int64_t layer = 0; layer < std::ssize(weights_); layer += directions_) {
@@ -53,16 +85,16 @@ Tensors Recurrent::forward_all(const Tensors& inputs) {
     const Tensor steps = transpose(layer > 0 ? dropout(y, dropout_) : y, 0, 1);
     Tensors directions;
     for (int64_t i = layer; i < layer + directions_; ++i) {
-      const auto in_order = [&](const Tensor& x) { return i > layer ? flip(x, 0) : x; };
+      const StepOrder& order = orders[i - layer];
       Tensors first;
       for (const Tensor& all : memory) first.push_back(select(all, 1, i));
-      const Recurred run = recur(cell_, in_order(steps), values_of(weights_[i]), first);
-      directions.push_back(in_order(run.states));
+      const Recurred run = recur(cell_, order.apply(steps), values_of(weights_[i]), first);
+      directions.push_back(order.undo(run.states));
       for (size_t k = 0; k < memory.size(); ++k) remembered[k].push_back(run.last[k]);
     }
     y = transpose(concat(directions, 2), 0, 1);
   }
-  Tensors outputs{y};
+  Tensors outputs{has_padding ? where(unsqueeze(padding, 2), 0, y) : y};
   for (const Tensors& layers : remembered) outputs.push_back(stack(layers, 1));
   return outputs;
 }

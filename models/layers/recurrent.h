@@ -16,7 +16,8 @@ struct RecurrentOptions {
 
 /// PyTorch's `RNN`, `GRU` or `LSTM`, with the batch first everywhere: x [N, T, inputs] gives
 /// [N, T, directions * units]. Its memory is the state [N, depth * directions, units], and an
-/// LSTM's cell.
+/// LSTM's cell. In place of that it may take bools [N, T] that are true where x is padding. It
+/// passes over those steps, and gives zeros there.
 class Recurrent : public Module {
  public:
   Recurrent(Cell cell, int64_t inputs, int64_t units, const RecurrentOptions& options = {});

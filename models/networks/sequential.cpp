@@ -9,13 +9,16 @@
 namespace tutti::families {
 namespace {
 
-class ListedNetwork : public Sequential {
+/// Only an embedding takes integers as they are.
+TensorType as_taken(const Setting& list, TensorType sample) {
+  if (!list.items().front()["name"].is("embedding")) sample.dtype = DType::float32;
+  return sample;
+}
+
+class ListedNetwork : public LayerList {
  public:
-  ListedNetwork(const Setting& settings, TensorType sample) {
-    const Setting& list = settings["layers"];
-    if (!list.items().front()["name"].is("embedding")) sample.dtype = DType::float32;
-    dtype_ = sample.dtype;
-    append_layers(*this, list, sample);
+  ListedNetwork(const Setting& settings, const TensorType& sample)
+      : LayerList(settings["layers"], sample), dtype_(sample.dtype) {
     if (settings["context"].is_null()) return;
     context_ = settings["context"].integer();
     require_other_lengths(settings["context"], sample);
@@ -31,7 +34,7 @@ class ListedNetwork : public Sequential {
     for (const int64_t length : {context.integer(), std::max<int64_t>(context.integer() - 1, 1)}) {
       batch.shape[1] = length;
       try {
-        trace([this](const Tensors& x) { return Tensors{Sequential::forward(x[0])}; }, {batch});
+        trace([this](const Tensors& x) { return Tensors{LayerList::forward(x[0])}; }, {batch});
       } catch (const Error& misfit) {
         context.reject(
             fmt::format("the layers do not take a length of {}: {}", length, misfit.what()));
@@ -39,7 +42,7 @@ class ListedNetwork : public Sequential {
     }
   }
 
-  Tensor forward(const Tensor& x) override { return Sequential::forward(cast(x, dtype_)); }
+  Tensor forward(const Tensor& x) override { return LayerList::forward(cast(x, dtype_)); }
 
   DType dtype_;
   std::optional<int64_t> context_;
@@ -54,7 +57,8 @@ void add_sequential(Networks& known) {
               width("context", "If a sample's first axis may have any length, the longest.")
                   .defaults_to(nullptr)}},
             [](const Setting& settings, const TensorTypes& samples) {
-              return std::make_unique<ListedNetwork>(settings, only_input(settings, samples));
+              return std::make_unique<ListedNetwork>(
+                  settings, as_taken(settings["layers"], only_input(settings, samples)));
             });
 }
 
