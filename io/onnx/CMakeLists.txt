@@ -11,6 +11,7 @@ tutti_folder(io_onnx
     idioms.cpp
     protobuf.cpp
     recurrent_operator.cpp
+    run_time_sizes.cpp
     translate.cpp
   LIBRARIES ${onnx_proto})
 

@@ -66,57 +66,130 @@ std::vector<BatchedGraph::Extent> extents_for(std::optional<int64_t> longest) {
   return {{1009, top - 1}, {1013, top - 1}, {1009, top - 2}, {1013, top - 2}, {1018, check}};
 }
 
-int64_t evaluated(const BatchedSize& size, const BatchedGraph::Extent& extent) {
-  const auto [fixed, per_sample, per_position, per_token] = size.coefficients;
-  return fixed + (per_sample * extent.batch) +
-         ((per_position + (per_token * extent.batch)) * extent.length.value_or(0));
+constexpr size_t kFirstFurtherExtent = 5;
+
+/// Lengths that are rounded take more traces to tell apart. The first two are far enough from the
+/// usual ones that such a length differs.
+std::vector<BatchedGraph::Extent> further_extents(int64_t shortest, int64_t longest) {
+  std::vector<BatchedGraph::Extent> extents{{1009, shortest}, {1013, shortest}};
+  for (const int64_t sixteenths : {3, 7, 10, 13})
+    extents.push_back({1021, shortest + ((longest - shortest) * sixteenths / 16)});
+  return extents;
+}
+
+/// The window of a convolution or a pool, if it has a stride.
+const Window* strided_window(const Node& node) {
+  const Window* window = nullptr;
+  if (const auto* conv = std::get_if<op::Conv>(&node.op)) window = &conv->window;
+  if (const auto* pool = std::get_if<op::Pool>(&node.op)) window = &pool->window;
+  return window != nullptr && element_count(window->stride) > 1 ? window : nullptr;
 }
 
 }  // namespace
 
-BatchedSize BatchedSize::of(Term term) {
-  BatchedSize size;
-  size.coefficients[term] = 1;
-  return size;
+BatchedSize BatchedSize::fixed(int64_t number) { return of({}) * number; }
+BatchedSize BatchedSize::batch() { return of({.has_batch = true}); }
+BatchedSize BatchedSize::length(size_t which) { return of({.length = which}); }
+
+int64_t BatchedSize::coefficient(const Term& term) const {
+  return coefficients.contains(term) ? coefficients.at(term) : 0;
 }
 
+int64_t BatchedSize::constant() const { return coefficient({}); }
+
 BatchedSize BatchedSize::operator+(BatchedSize b) const {
-  std::ranges::transform(coefficients, b.coefficients, b.coefficients.begin(), std::plus{});
+  for (const auto& [term, coefficient] : coefficients) {
+    b.coefficients[term] += coefficient;
+    if (b.coefficients[term] == 0) b.coefficients.erase(term);
+  }
   return b;
 }
 
 BatchedSize BatchedSize::operator*(int64_t factor) const {
+  if (factor == 0) return {};
   BatchedSize product = *this;
-  for (int64_t& coefficient : product.coefficients) coefficient *= factor;
+  for (auto& [term, coefficient] : product.coefficients) coefficient *= factor;
   return product;
 }
 
 BatchedGraph::BatchedGraph(const std::function<Graph(const Extent&)>& graph_for,
                            std::optional<int64_t> longest)
     : extents_(extents_for(longest)) {
-  for (const Extent& extent : extents_) {
-    graphs_.push_back(graph_for(extent));
-    if (graphs_.size() > 1) require_same_but_for_sizes(graphs_.front(), graphs_.back());
+  const auto trace_the_rest = [&] {
+    while (graphs_.size() < extents_.size()) {
+      graphs_.push_back(graph_for(extents_[graphs_.size()]));
+      if (graphs_.size() > 1) require_same_but_for_sizes(graphs_.front(), graphs_.back());
+    }
+  };
+  trace_the_rest();
+  if (!longest || std::ranges::none_of(graph().nodes, strided_window)) return;
+  for (const Extent& extent :
+       further_extents(extents_.back().length.value_or(0), extents_.front().length.value_or(0)))
+    extents_.push_back(extent);
+  trace_the_rest();
+  find_quotients();
+}
+
+void BatchedGraph::find_quotients() {
+  for (int index = 0; index < graph().size(); ++index) {
+    const Node& node = graph().nodes[index];
+    const Window* window = strided_window(node);
+    for (int i = 0; window != nullptr && i < std::ssize(window->size); ++i) {
+      const std::optional<BatchedSize> given = size(node.inputs[0], i + 2);
+      if (!given || given->is_fixed() || window->stride[i] == 1) continue;
+      const int64_t reach = ((window->size[i] - 1) * window->dilation[i]) + 1;
+      const int64_t slack =
+          window->pad_before[i] + window->pad_after[i] - reach + window->stride[i];
+      quotients_.push_back({*given + BatchedSize::fixed(slack), window->stride[i], index});
+    }
   }
+}
+
+int64_t BatchedGraph::evaluated(const BatchedSize& size, const Extent& extent) const {
+  int64_t total = 0;
+  for (const auto& [term, coefficient] : size.coefficients) {
+    int64_t length = term.length ? extent.length.value_or(0) : 1;
+    if (const size_t which = term.length.value_or(0); which > 0)
+      length = evaluated(quotient(which).dividend, extent) / quotient(which).divisor;
+    total += coefficient * length * (term.has_batch ? extent.batch : 1);
+  }
+  return total;
 }
 
 std::optional<BatchedSize> BatchedGraph::fit(
     int node, const std::function<int64_t(const Node&)>& read) const {
-  const auto at = [&](size_t trace) { return read(graphs_[trace].nodes[node]); };
+  std::vector<int64_t> numbers;
+  for (const Graph& each : graphs_) numbers.push_back(read(each.nodes[node]));
+  std::optional<BatchedSize> size = fit_to(numbers, 0);
+  for (size_t length = quotients_.size(); !size && length > 0; --length) {
+    if (quotient(length).node <= node) size = fit_to(numbers, length);
+  }
+  return size;
+}
+
+std::optional<BatchedSize> BatchedGraph::fit_to(const std::vector<int64_t>& numbers,
+                                                size_t length) const {
   // At the length of two neighbouring traces.
   const auto line = [&](size_t trace) {
-    const int64_t slope = (at(trace + 1) - at(trace)) / (extents_[1].batch - extents_[0].batch);
-    return BatchedSize{{at(trace) - (slope * extents_[0].batch), slope}};
+    const int64_t slope =
+        (numbers[trace + 1] - numbers[trace]) / (extents_[1].batch - extents_[0].batch);
+    return BatchedSize::fixed(numbers[trace] - (slope * extents_[0].batch)) +
+           (BatchedSize::batch() * slope);
   };
   BatchedSize size = line(0);
-  if (const std::optional<int64_t> length = extents_[0].length) {
-    const BatchedSize step = size - line(2);
-    size = size - (step * *length);
-    size.coefficients[BatchedSize::length] = step.coefficients[BatchedSize::one];
-    size.coefficients[BatchedSize::tokens] = step.coefficients[BatchedSize::batch];
+  if (extents_[0].length) {
+    const size_t other = length == 0 ? 2 : kFirstFurtherExtent;
+    const int64_t first = evaluated(BatchedSize::length(length), extents_[0]);
+    const int64_t distance = first - evaluated(BatchedSize::length(length), extents_[other]);
+    if (distance == 0) return std::nullopt;
+    const BatchedSize change = size - line(other);
+    for (const auto& [term, coefficient] : change.coefficients) {
+      const BatchedSize scaled = BatchedSize::of({term.has_batch, length});
+      size = size + ((scaled - (BatchedSize::of(term) * first)) * (coefficient / distance));
+    }
   }
   for (size_t trace = 0; trace < graphs_.size(); ++trace) {
-    if (at(trace) != evaluated(size, extents_[trace])) return std::nullopt;
+    if (numbers[trace] != evaluated(size, extents_[trace])) return std::nullopt;
   }
   return size;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <functional>
+#include <map>
 #include <optional>
 
 #include "core/trace.h"
@@ -10,19 +10,35 @@ namespace tutti {
 
 /// A number that is the same polynomial for every batch size and sequence length.
 struct BatchedSize {
-  /// What each coefficient multiplies: 1, the batch size, the length, and their product.
-  enum Term : uint8_t { one, batch, length, tokens };
+  /// What a coefficient multiplies: perhaps the batch size, and perhaps one length.
+  struct Term {
+    bool has_batch = false;
+    std::optional<size_t> length;  ///< 0 is the input's, and the `Quotient`s follow.
 
-  std::array<int64_t, 4> coefficients{};
+    auto operator<=>(const Term&) const = default;
+  };
 
-  static BatchedSize fixed(int64_t number) { return {{number}}; }
-  static BatchedSize of(Term term);
+  std::map<Term, int64_t> coefficients;  ///< None is 0.
 
-  bool is_fixed() const { return *this == fixed(coefficients[one]); }
+  static BatchedSize of(const Term& term) { return {{{term, 1}}}; }
+  static BatchedSize fixed(int64_t number);
+  static BatchedSize batch();
+  static BatchedSize length(size_t which = 0);
+
+  int64_t coefficient(const Term& term) const;
+  int64_t constant() const;
+  bool is_fixed() const { return *this == fixed(constant()); }
   bool operator==(const BatchedSize&) const = default;
   BatchedSize operator+(BatchedSize b) const;
   BatchedSize operator*(int64_t factor) const;
   BatchedSize operator-(const BatchedSize& b) const { return *this + (b * -1); }
+};
+
+/// A length that is rounded down, as the number of places of a window with a stride is.
+struct Quotient {
+  BatchedSize dividend;
+  int64_t divisor;
+  int node;  ///< The one that makes it.
 };
 
 /// One graph for every batch size, and perhaps every sequence length. A trace knows only fixed
@@ -50,10 +66,19 @@ class BatchedGraph {
   std::optional<BatchedSize> size(Value value, int axis) const;
   /// Whether the node's op has the same attributes at every extent.
   bool is_fixed(int node) const;
+  /// Takes the `length` of a term, above 0.
+  const Quotient& quotient(size_t length) const { return quotients_[length - 1]; }
 
  private:
+  void find_quotients();
+  int64_t evaluated(const BatchedSize& size, const Extent& extent) const;
+  /// The polynomial in the batch size and one length, if there is one, that gives a number of each
+  /// trace.
+  std::optional<BatchedSize> fit_to(const std::vector<int64_t>& numbers, size_t length) const;
+
   std::vector<Extent> extents_;
   std::vector<Graph> graphs_;
+  std::vector<Quotient> quotients_;
 };
 
 }  // namespace tutti

@@ -128,7 +128,7 @@ struct OnnxBuilder::Body {
   }
 };
 
-OnnxBuilder::OnnxBuilder() : body_(std::make_unique<Body>()) {
+OnnxBuilder::OnnxBuilder(Purpose purpose) : purpose_(purpose), body_(std::make_unique<Body>()) {
   body_->model.set_ir_version(kIrVersion);
   body_->model.add_opset_import()->set_version(kOpset);
   body_->model.set_producer_name("tutti");
@@ -141,6 +141,14 @@ OnnxBuilder::~OnnxBuilder() = default;
 void OnnxBuilder::input(const std::string& name, DType dtype, const std::vector<Dimension>& shape) {
   body_->claim(name);
   describe(*body_->graph.add_input(), name, dtype, shape);
+}
+
+void OnnxBuilder::state(const Variable& variable) {
+  if (purpose_ == Purpose::rehearsal) {
+    body_->claim(variable.name());
+  } else {
+    initializer(variable.name(), variable.data());
+  }
 }
 
 void OnnxBuilder::initializer(const std::string& name, const Tensor& data) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/tensor.h"
+#include "core/variable.h"
 
 namespace tutti {
 
@@ -24,12 +25,15 @@ class OnnxBuilder {
   /// A size, or the name of one that is known only at run time. An empty name says nothing.
   using Dimension = std::variant<int64_t, std::string>;
 
-  OnnxBuilder();
+  /// A rehearsal reads no variable, so it is quick, and cannot be saved.
+  enum class Purpose : bool { file, rehearsal };
+
+  explicit OnnxBuilder(Purpose purpose = Purpose::file);
   ~OnnxBuilder();
 
   // The caller chooses these names. They throw if one is taken.
   void input(const std::string& name, DType dtype, const std::vector<Dimension>& shape);
-  void initializer(const std::string& name, const Tensor& data);
+  void state(const Variable& variable);
   void output(const std::string& name, const std::string& value, DType dtype,
               const std::vector<Dimension>& shape);
 
@@ -44,7 +48,10 @@ class OnnxBuilder {
   void save(const std::map<std::string, std::string>& metadata, const std::filesystem::path& path);
 
  private:
+  void initializer(const std::string& name, const Tensor& data);
+
   struct Body;
+  Purpose purpose_;
   std::unique_ptr<Body> body_;
 };
 

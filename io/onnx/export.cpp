@@ -66,11 +66,11 @@ std::vector<OnnxBuilder::Dimension> dimensions(const BatchedGraph& graph, Value 
   for (int axis = 0; axis < graph.graph().type(value).rank(); ++axis) {
     const std::optional<BatchedSize> size = graph.size(value, axis);
     if (size && size->is_fixed()) {
-      shape.emplace_back(size->coefficients[BatchedSize::one]);
-    } else if (size == BatchedSize::of(BatchedSize::batch)) {
+      shape.emplace_back(size->constant());
+    } else if (size == BatchedSize::batch()) {
       shape.emplace_back(kBatch);
     } else {
-      shape.emplace_back(size == BatchedSize::of(BatchedSize::length) ? kSequence : "");
+      shape.emplace_back(size == BatchedSize::length() ? kSequence : "");
     }
   }
   return shape;
@@ -82,11 +82,7 @@ void require_names(std::string_view kind, const std::vector<std::string>& names,
                           kind, kind, names.size()));
 }
 
-}  // namespace
-
-void export_onnx(Module& module, const TensorTypes& samples,
-                 const std::map<std::string, std::string>& metadata,
-                 const std::filesystem::path& path) {
+void build(Module& module, const TensorTypes& samples, OnnxBuilder& model) {
   const Untraced untraced;
   const std::vector<std::string> input_names = module.input_names();
   require_names("input", input_names, samples.size());
@@ -100,7 +96,6 @@ void export_onnx(Module& module, const TensorTypes& samples,
   const std::vector<std::string> output_names = module.output_names();
   require_names("output", output_names, outputs.size());
 
-  OnnxBuilder model;
   for (size_t i = 0; i < samples.size(); ++i) {
     std::vector<OnnxBuilder::Dimension> shape = {kBatch};
     shape.insert(shape.end(), samples[i].shape.begin(), samples[i].shape.end());
@@ -112,7 +107,21 @@ void export_onnx(Module& module, const TensorTypes& samples,
     model.output(output_names[i], results[i], graph.graph().type(outputs[i]).dtype,
                  dimensions(graph, outputs[i]));
   }
+}
+
+}  // namespace
+
+void export_onnx(Module& module, const TensorTypes& samples,
+                 const std::map<std::string, std::string>& metadata,
+                 const std::filesystem::path& path) {
+  OnnxBuilder model;
+  build(module, samples, model);
   model.save(metadata, path);
+}
+
+void rehearse_onnx_export(Module& module, const TensorTypes& samples) {
+  OnnxBuilder model(OnnxBuilder::Purpose::rehearsal);
+  build(module, samples, model);
 }
 
 }  // namespace tutti

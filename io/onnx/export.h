@@ -20,4 +20,7 @@ void export_onnx(Module& module, const TensorTypes& samples,
                  const std::map<std::string, std::string>& metadata,
                  const std::filesystem::path& path);
 
+/// Throws what `export_onnx` would for the module itself, but reads no weights and writes nothing.
+void rehearse_onnx_export(Module& module, const TensorTypes& samples);
+
 }  // namespace tutti

@@ -9,6 +9,7 @@
 #include "core/ops.h"
 #include "io/onnx/idioms.h"
 #include "io/onnx/recurrent_operator.h"
+#include "io/onnx/run_time_sizes.h"
 
 namespace tutti {
 namespace {
@@ -69,7 +70,7 @@ class Translator {
   std::string emit(const op::Input& input) { return inputs_[input.index]; }
 
   std::string emit(const op::State& state) {
-    model_.initializer(state.variable.name(), state.variable.data());
+    model_.state(state.variable);
     return state.variable.name();
   }
 
@@ -369,37 +370,7 @@ class Translator {
     return model_.constant(Tensor::from({std::ssize(values)}, values));
   }
 
-  /// An int64[1] that is read from the first input's shape.
-  std::string measured(BatchedSize::Term term) {
-    std::string& name = measured_[term];
-    if (!name.empty()) return name;
-    if (term == BatchedSize::tokens) {
-      name = model_.node("Mul", {measured(BatchedSize::batch), measured(BatchedSize::length)});
-    } else {
-      const int64_t axis = term == BatchedSize::batch ? 0 : 1;
-      name = model_.node("Shape", {inputs_[0]}, {{"start", axis}, {"end", axis + 1}});
-    }
-    return name;
-  }
-
-  /// An int64 vector, computed from the input's shape where it depends on that.
-  std::string sizes(const Sizes& values) {
-    std::string total;
-    for (const auto term :
-         {BatchedSize::batch, BatchedSize::length, BatchedSize::tokens, BatchedSize::one}) {
-      Shape factors;
-      for (const BatchedSize& value : values) factors.push_back(value.coefficients[term]);
-      const bool is_last_chance = term == BatchedSize::one && total.empty();
-      if (factors == Shape(values.size(), 0) && !is_last_chance) continue;
-      std::string addend = integers(factors);
-      if (term != BatchedSize::one) {
-        addend =
-            factors == Shape{1} ? measured(term) : model_.node("Mul", {measured(term), addend});
-      }
-      total = total.empty() ? addend : model_.node("Add", {total, addend});
-    }
-    return total;
-  }
+  std::string sizes(const Sizes& values) { return sizes_.vector(values); }
 
   std::string shape_of(Value value) {
     Sizes shape;
@@ -420,12 +391,9 @@ class Translator {
     return model_.node("Reshape", {name, is_inferred ? integers(shape) : shape_of(like)});
   }
 
-  std::string range(BatchedSize start, BatchedSize stop, int64_t step) {
-    const auto scalar = [this](BatchedSize value) {
-      if (!value.is_fixed()) return model_.node("Squeeze", {sizes({value})});
-      return model_.constant(Tensor::scalar(value.coefficients[BatchedSize::one], DType::int64));
-    };
-    return model_.node("Range", {scalar(start), scalar(stop), scalar(fixed(step))});
+  std::string range(const BatchedSize& start, const BatchedSize& stop, int64_t step) {
+    return model_.node("Range",
+                       {sizes_.scalar(start), sizes_.scalar(stop), sizes_.scalar(fixed(step))});
   }
 
   const BatchedGraph& batched_;
@@ -434,7 +402,7 @@ class Translator {
   OnnxBuilder& model_;
   ValueMap<int> uses_{graph_};
   ValueMap<std::string> names_{graph_};
-  std::array<std::string, 4> measured_;  ///< By term, once they are needed.
+  RunTimeSizes sizes_{batched_, inputs_, model_};
   int index_ = 0;
 };
 
