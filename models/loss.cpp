@@ -30,6 +30,12 @@ class Sum final : public Loss {
   std::optional<Regression> regression(const Prediction& prediction) const override {
     return first(&Loss::regression, prediction);
   }
+  std::vector<TargetRange> target_ranges(const Prediction& prediction) const override {
+    std::vector<TargetRange> ranges;
+    for (const std::unique_ptr<Loss>& part : parts_)
+      std::ranges::copy(part->target_ranges(prediction), std::back_inserter(ranges));
+    return ranges;
+  }
 
  private:
   template <typename View>

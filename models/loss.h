@@ -34,9 +34,6 @@ struct Classification {
   Tensor logits;   ///< [rows, classes]
   Tensor labels;   ///< int64[rows]; 0 where the target is ignored.
   Tensor weights;  ///< float32[rows]; 0 where the target is ignored.
-  /// Which target holds class numbers, if one does.
-  std::optional<size_t> target;
-  std::optional<int64_t> ignored_label;
 };
 
 /// A prediction of numbers: float32 tensors of one shape.
@@ -46,19 +43,31 @@ struct Regression {
   Tensor weights;
 };
 
+/// What a loss needs the numbers of one target to be.
+struct TargetRange {
+  size_t target;
+  std::optional<int64_t> classes;  ///< If they are class numbers. Otherwise they are `least` to 1.
+  double least = 0;
+  std::optional<int64_t> ignored;  ///< A value that may stand among them.
+};
+
 class Loss {
  public:
   virtual ~Loss() = default;
 
   /// Throws an `Error` with a remedy if the outputs and the targets do not fit each other.
   virtual LossTerms compute(const Prediction& prediction) const = 0;
-  /// If this loss classifies, what accuracy is measured on and labels are checked against.
+  /// If this loss classifies, what accuracy is measured on.
   virtual std::optional<Classification> classification(const Prediction& /*prediction*/) const {
     return std::nullopt;
   }
   /// If it compares numbers, what their errors are measured on.
   virtual std::optional<Regression> regression(const Prediction& /*prediction*/) const {
     return std::nullopt;
+  }
+  /// What the data is checked against before training.
+  virtual std::vector<TargetRange> target_ranges(const Prediction& /*prediction*/) const {
+    return {};
   }
 };
 

@@ -11,4 +11,7 @@ namespace tutti {
 void export_model(const Task& task, const Setting& config, int64_t step,
                   const std::filesystem::path& path);
 
+/// Rejects the config's model if that would fail for any weights.
+void rehearse_export(const Task& task, const Setting& config);
+
 }  // namespace tutti

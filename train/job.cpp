@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "io/checksum.h"
+#include "train/export.h"
 #include "train/imported.h"
 #include "train/job_options.h"
 
@@ -47,6 +49,15 @@ int64_t step_budget(const Setting& train, const Sampler& sampler) {
   return train["epochs"].integer() * sampler.steps_per_epoch();
 }
 
+uint32_t hash_of_test(const Setting& config, const Pipeline& data) {
+  const Setting& limit = config["eval"]["max_samples"];
+  const Setting& own = config["data"]["eval_transforms"];
+  return static_cast<uint32_t>(
+      checksum(fmt::format("{} {} {}", data.dataset().fingerprint(),
+                           limit.is_null() ? data.size() : std::min(limit.integer(), data.size()),
+                           to_string(own.is_null() ? config["data"]["transforms"] : own))));
+}
+
 }  // namespace
 
 Loader::Plan loader_plan(const Setting& config, int rank, int ranks) {
@@ -69,6 +80,16 @@ Job::Job(Setting resolved)
   if (evaluation) {
     check_same_fields(config["data"], training, *evaluation);
     task->check(*evaluation, sampler.batch_size(0));
+    test = hash_of_test(config, *evaluation);
+  }
+  rehearse_export(*task, config);
+  warnings = task->probe(training);
+  if (const Setting& ema = config["train"]["ema"];
+      !ema.is_null() && (1 - ema.real()) * static_cast<double>(steps) < 1 - 1e-9) {
+    warnings.push_back(fmt::format(
+        "train.ema averages over about {:.0f} steps, but the run has {}, so its result stays near "
+        "the first weights; lower train.ema",
+        1 / (1 - ema.real()), steps));
   }
   metrics = choose_metrics(config["eval"]["metrics"], *task, sampler.batch_size(0));
   monitor();

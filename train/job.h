@@ -28,7 +28,7 @@ struct Job {
   /// What all ranks must have in common: everything that decides the collectives they call.
   Facts shared_facts() const;
   /// One that has seen no evaluation.
-  Monitor monitor() const { return {config, *task, metrics, *schedule, evaluation.has_value()}; }
+  Monitor monitor() const { return {config, *task, metrics, *schedule, test}; }
 
   Setting config;
   Pipeline training;
@@ -40,6 +40,8 @@ struct Job {
   std::unique_ptr<Schedule> schedule;
   Metrics metrics;
   SyncPlan sync;
+  std::optional<uint32_t> test;  ///< A hash of the samples that each evaluation sees.
+  std::vector<std::string> warnings;
 };
 
 /// The config's `data.workers`, and this rank's share of each batch.

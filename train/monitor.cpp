@@ -8,13 +8,14 @@
 namespace tutti {
 
 Monitor::Monitor(const Setting& config, const Task& task, const Metrics& metrics,
-                 const Schedule& schedule, bool has_evaluation)
+                 const Schedule& schedule, std::optional<uint32_t> test)
     : key_(config["eval"]["monitor"].text()),
+      test_(test.value_or(0)),
       least_gain_(config["eval"]["min_delta"].real()),
       plateau_rule_(schedule.plateau()) {
   const Setting& patience = config["eval"]["patience"];
   if (!patience.is_null()) patience_ = patience.integer();
-  if (!has_evaluation) {
+  if (!test) {
     constexpr const char* kRemedy =
         "it needs evaluations to go by; set data.eval or data.eval_fraction";
     if (patience_) patience.reject(kRemedy);
@@ -41,14 +42,14 @@ void Monitor::Streak::enter(double latest, double least_gain) {
   }
 }
 
-bool Monitor::observe(int64_t step, const Evaluation& evaluation) {
+bool Monitor::observe(int64_t step, const Evaluation& evaluation, bool is_periodic) {
   Counters values(evaluation.values.begin(), evaluation.values.end());
   values["loss"] = evaluation.loss;
   values["step"] = static_cast<double>(step);
   const double latest = score(values);
 
-  stopping_.enter(latest, least_gain_);
-  if (plateau_rule_) {
+  if (is_periodic) stopping_.enter(latest, least_gain_);
+  if (is_periodic && plateau_rule_) {
     plateau_.enter(latest, std::abs(plateau_.score) * plateau_rule_->threshold);
     if (plateau_.waits > static_cast<double>(plateau_rule_->patience)) {
       ++plateaus_;
@@ -82,6 +83,7 @@ int64_t Monitor::best_step(const Setting& config, const Counters& counters) {
 
 Counters Monitor::counters() const {
   Counters counters{{"plateaus", plateaus_},
+                    {prefix() + "test", test_},
                     {prefix() + "stopping.score", stopping_.score},
                     {prefix() + "stopping.waits", stopping_.waits},
                     {prefix() + "plateau.score", plateau_.score},
@@ -95,6 +97,9 @@ void Monitor::restore(const Counters& counters) {
     if (counters.contains(name)) value = counters.at(name);
   };
   read("plateaus", plateaus_);
+  double earlier_test = test_;
+  read(prefix() + "test", earlier_test);
+  if (earlier_test != test_) return;
   read(prefix() + "stopping.score", stopping_.score);
   read(prefix() + "stopping.waits", stopping_.waits);
   read(prefix() + "plateau.score", plateau_.score);

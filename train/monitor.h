@@ -15,12 +15,15 @@ using Counters = std::map<std::string, double>;
 /// plateau schedule. Every rank has the same evaluations, so all decide alike.
 class Monitor {
  public:
-  /// Takes a whole resolved config, and rejects what it cannot follow.
+  /// Takes a whole resolved config, and rejects what it cannot follow. `test` is a hash of what
+  /// each evaluation sees, if there are any.
   Monitor(const Setting& config, const Task& task, const Metrics& metrics, const Schedule& schedule,
-          bool has_evaluation);
+          std::optional<uint32_t> test);
 
-  /// Returns whether this evaluation is the best so far.
-  bool observe(int64_t step, const Evaluation& evaluation);
+  /// Returns whether this evaluation is the best so far. Only one that `eval.every` calls for
+  /// counts towards patience and plateaus, so that a run that is extended goes on like one that
+  /// never ended.
+  bool observe(int64_t step, const Evaluation& evaluation, bool is_periodic);
   bool wants_stop() const {
     return patience_ && stopping_.waits >= static_cast<double>(*patience_);
   }
@@ -34,7 +37,7 @@ class Monitor {
   static int64_t best_step(const Setting& config, const Counters& counters);
 
   Counters counters() const;
-  /// What was kept for another metric is left out.
+  /// What was kept for another metric or another test is left out.
   void restore(const Counters& counters);
   /// For when its weights were not kept.
   void forget_best() { best_.clear(); }
@@ -55,6 +58,7 @@ class Monitor {
   std::string prefix() const { return prefix_for(key_); }
 
   std::string key_;
+  double test_;
   Goal goal_ = Goal::low;
   std::optional<int64_t> patience_;
   double least_gain_;

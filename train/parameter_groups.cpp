@@ -16,12 +16,18 @@ Setting settings_for(const Variable& parameter, const Setting& base, const Setti
     settings["groups"].reject("groups do not nest; list them all in optimizer.groups");
   settings.set("groups", Setting::list());
   const bool spares_vectors = base["decay"].is("matrices") || settings["decay"].is("matrices");
-  if (spares_vectors && parameter.type().rank() < 2 && settings.find("weight_decay") != nullptr)
-    settings.set("weight_decay", 0);
-  settings = optimizers().create(settings)->stand_in(parameter.type().shape).value_or(settings);
+  const double usual_rate = settings["lr"].real();
   for (const char* key : {"lr", "weight_decay"}) {
     if (group != nullptr && !(*group)[key].is_null()) settings.set(key, (*group)[key]);
   }
+  if (std::optional<Setting> other =
+          optimizers().create(settings)->stand_in(parameter.type().shape)) {
+    const double ratio = usual_rate == 0 ? 1 : settings["lr"].real() / usual_rate;
+    other->set("lr", (*other)["lr"].real() * ratio);
+    settings = *other;
+  }
+  if (spares_vectors && parameter.type().rank() < 2 && settings.find("weight_decay") != nullptr)
+    settings.set("weight_decay", 0);
   return settings;
 }
 
@@ -54,6 +60,9 @@ const ParameterGroups::Rule& ParameterGroups::add_rule(const Setting& settings, 
   if (rule.optimizer == nullptr) {
     rule = {optimizers().create(settings), settings["name"].text(),
             base_rate == 0 ? 1 : settings["lr"].real() / base_rate};
+    rule.summary = fmt::format("{}, lr {:g}", rule.name, settings["lr"].real());
+    if (const Setting* decay = settings.find("weight_decay"))
+      rule.summary += fmt::format(", weight_decay {:g}", decay->real());
   }
   return rule;
 }

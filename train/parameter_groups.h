@@ -13,8 +13,9 @@ class ParameterGroups {
   struct Rule {
     std::unique_ptr<Optimizer> optimizer;
     std::string name;
-    double
-        rate_factor;  ///< Its rate over `optimizer.lr`, which is the one that the schedule moves.
+    /// Its rate over `optimizer.lr`, which is the one that the schedule moves.
+    double rate_factor;
+    std::string summary;  ///< "adamw, lr 0.001, weight_decay 0"
 
     Optimizer::Progress scaled(const Optimizer::Progress& progress) const;
   };
@@ -24,6 +25,7 @@ class ParameterGroups {
 
   /// Parameters with equal settings share one rule.
   const Rule& rule_for(const Variable& parameter) const { return *of_parameter_.at(parameter); }
+  bool has_one_rule() const { return rules_.size() <= 1; }
   /// Rejects the key that asks for shards, unless every rule can work on them.
   void require_elementwise(const Setting& asking) const;
 

@@ -109,9 +109,11 @@ void freeze_parameters(const Module& model, const Setting& settings) {
 
 void load_weights(const Module& model, const Setting& settings, Reporter& reporter) {
   const Setting& file = settings["weights"];
+  const Setting& skip = settings["skip_weights"];
+  if (file.is_null() && !skip.is_null())
+    skip.reject("there is no file to skip them in; set 'model.weights', or remove this key");
   if (file.is_null()) return;
   const Variables state = model.state();
-  const Setting& skip = settings["skip_weights"];
   const Pairing pairing = paired(state, skip.is_null() ? Variables() : matching(skip, state),
                                  with_outer_module(read_tensors(file), state));
   const std::string path = file.path().string();

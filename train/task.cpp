@@ -50,9 +50,12 @@ Task::Task(Parts& parts)
       fields_(parts.fields),
       model_(std::move(parts.model)) {}
 
-TensorTypes Task::argument_types(int64_t samples) const {
+TensorTypes Task::argument_types(int64_t samples, std::optional<int64_t> length) const {
   TensorTypes types;
-  for (const Field& field : fields_) types.push_back(field.type);
+  for (const Field& field : fields_) {
+    types.push_back(field.type);
+    if (field.is_padded && length) types.back().shape[0] = *length;
+  }
   types.push_back({DType::float32, {}});
   for (TensorType& type : types) type.shape.insert(type.shape.begin(), samples);
   return types;
@@ -82,17 +85,36 @@ void Task::check(const Pipeline& data, int64_t samples) const {
   for (size_t objective = 0; objective < objectives().size(); ++objective) {
     rehearse(objective, samples, [&](const Assessment& assessment) {
       check_tokens(Trace::current()->graph(), data);
-      const std::optional<Classification>& rows = assessment.classification;
-      if (!rows || !rows->target) return;
-      try {
-        check_labels(data.dataset(), input_types(fields_).size() + *rows->target,
-                     rows->logits.size(-1), rows->ignored_label);
-      } catch (const InputError& stray) {
-        const bool has_key = model_settings_.find("outputs") != nullptr;
-        model_settings_.reject(
-            fmt::format("{}{}", stray.what(), has_key ? ", with 'model.outputs'" : ""));
-      }
+      for (const TargetRange& range : assessment.target_ranges) check_targets(range, data);
     });
+    check_buckets(data, objective, samples);
+  }
+}
+
+void Task::check_buckets(const Pipeline& data, size_t objective, int64_t samples) const {
+  const auto loss = [&](const Tensors& x) { return Tensors{assess(objective, x).loss.at(0).sum}; };
+  for (const int64_t length : data.buckets_in_use()) {
+    try {
+      const RandomKey key(0);
+      trace(loss, argument_types(samples, length));
+    } catch (const Error& misfit) {
+      model_settings_.reject(fmt::format(
+          "it does not take texts that are padded to {}: {}; give the data one bucket, as in "
+          "'buckets: [{}]'",
+          length, misfit.what(), fields_.front().type.shape[0]));
+    }
+  }
+}
+
+void Task::check_targets(const TargetRange& range, const Pipeline& data) const {
+  const size_t field = input_types(fields_).size() + range.target;
+  if (!range.classes) return check_unit_range(data.dataset(), field, range.least, range.ignored);
+  try {
+    check_labels(data.dataset(), field, *range.classes, range.ignored);
+  } catch (const InputError& stray) {
+    const bool has_key = model_settings_.find("outputs") != nullptr;
+    model_settings_.reject(
+        fmt::format("{}{}", stray.what(), has_key ? ", with 'model.outputs'" : ""));
   }
 }
 

@@ -27,6 +27,7 @@ struct Assessment {
   std::optional<Classification> classification;
   std::optional<Regression> regression;
   Tensors memory;  ///< For the next step, if it was given any.
+  std::vector<TargetRange> target_ranges;
 };
 
 /// Something that a model has made, for people to look at.
@@ -54,7 +55,8 @@ class Task {
 
   Module& model() const { return *model_; }
   const Fields& fields() const { return fields_; }
-  TensorTypes argument_types(int64_t samples) const;
+  /// A `length` replaces that of the fields that are padded.
+  TensorTypes argument_types(int64_t samples, std::optional<int64_t> length = std::nullopt) const;
 
   virtual std::vector<Objective> objectives() const { return {{"", model().parameters()}}; }
   /// The types, for one sample, of what each position of the batch hands on to the next step.
@@ -75,6 +77,9 @@ class Task {
 
   /// Throws an `InputError` unless the model, the loss and all the data's numbers fit together.
   virtual void check(const Pipeline& data, int64_t samples) const;
+  /// Runs the model, still on the CPU, on a sample or two. Throws an `InputError` if training it
+  /// would mean nothing, and returns warnings of what is only doubtful.
+  virtual std::vector<std::string> probe(const Pipeline& /*data*/) const { return {}; }
 
  protected:
   explicit Task(Parts& parts);
@@ -83,6 +88,8 @@ class Task {
   const Setting& model_settings() const { return model_settings_; }
 
  private:
+  void check_buckets(const Pipeline& data, size_t objective, int64_t samples) const;
+  void check_targets(const TargetRange& range, const Pipeline& data) const;
   void check_tokens(const Graph& graph, const Pipeline& data) const;
 
   Setting model_settings_;

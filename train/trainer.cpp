@@ -177,11 +177,14 @@ class Trainer {
   bool is_over() const { return done_ == job_.steps || monitor_.wants_stop(); }
   bool exports_best() const { return job_.config["checkpoint"]["export"].is("best"); }
 
-  bool is_evaluation_step() const {
+  bool ends_evaluation_period() const {
     const Setting& every = job_.config["eval"]["every"];
-    const int64_t period = every.is("epoch") ? job_.sampler.steps_per_epoch() : every.integer();
+    return done_ % (every.is("epoch") ? job_.sampler.steps_per_epoch() : every.integer()) == 0;
+  }
+
+  bool is_evaluation_step() const {
     return (evaluator_ || job_.task->makes_samples()) &&
-           (done_ % period == 0 || done_ == job_.steps);
+           (ends_evaluation_period() || done_ == job_.steps);
   }
 
   bool is_checkpoint_step() const {
@@ -231,7 +234,7 @@ class Trainer {
       bool is_best = false;
       if (evaluator_) {
         evaluation_ = evaluator_->run();
-        is_best = monitor_.observe(done_, *evaluation_);
+        is_best = monitor_.observe(done_, *evaluation_, ends_evaluation_period());
       }
       on_first_rank([&] {
         if (is_best && exports_best()) archive_->keep_best();
@@ -342,6 +345,7 @@ void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& rep
   reporter.say(fmt::format(
       "batch {} = {} x {} x {} (ranks x accumulate x micro-batch); {} steps, {} an epoch", batch,
       ranks, last.micro_batches, micro_batch, job.steps, job.sampler.steps_per_epoch()));
+  for (const std::string& warning : job.warnings) reporter.warn(warning);
   if (const ImportedModel* imported = as_imported(job.task->model())) {
     for (const std::string& warning : imported->warnings()) reporter.warn(warning);
   }

@@ -2,9 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <charconv>
 #include <utility>
 
 #include "core/error.h"
+#include "core/ops.h"
+#include "core/trace.h"
 #include "io/data/idx.h"
 #include "io/data/lines.h"
 #include "io/data/npy.h"
@@ -51,6 +55,13 @@ std::vector<std::string> class_names(const Fields& fields) {
   return {};
 }
 
+std::optional<int64_t> as_class_number(std::string_view label) {
+  uint32_t number = 0;
+  const auto [end, error] = std::from_chars(label.data(), label.data() + label.size(), number);
+  if (error != std::errc() || end != label.data() + label.size()) return std::nullopt;
+  return number;
+}
+
 Registry<Dataset>& data_formats() {
   static Registry<Dataset> formats = [] {
     Registry<Dataset> registry("data format", "format");
@@ -84,6 +95,33 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
     default:
       throw InputError(fmt::format("{}: labels must be integers, not {}; save them as int64",
                                    dataset.locate(0, field), name_of(labels.type.dtype)));
+  }
+}
+
+void check_unit_range(const Dataset& dataset, size_t field, double least,
+                      std::optional<int64_t> ignored) {
+  constexpr int64_t kBlockElements = 1 << 20;
+  const Field& targets = dataset.fields().at(field);
+  const int64_t count = targets.type.count();
+  if (count == 0 || (targets.classes && *targets.classes <= 2)) return;
+  const Untraced now;
+  const int64_t stretch = std::max<int64_t>(kBlockElements / count, 1);
+  for (int64_t first = 0; first < dataset.size(); first += stretch) {
+    const int64_t samples = std::min(stretch, dataset.size() - first);
+    const Tensor block = Tensor::empty({targets.type.dtype, {samples * count}});
+    for (int64_t i = 0; i < samples; ++i)
+      dataset.read(first + i, field, block.data() + (i * targets.type.bytes()));
+    Tensor numbers = cast(block, DType::float32);
+    if (ignored) numbers = where(equal(numbers, *ignored), 0, numbers);
+    const auto fits = [least](double value) { return value >= least && value <= 1; };
+    if (fits(min(numbers).item().real()) && fits(max(numbers).item().real())) continue;
+    const std::vector<double> values = numbers.values();
+    const auto stray = std::ranges::find_if_not(values, fits);
+    throw InputError(fmt::format(
+        "{}: the target {} is outside the loss's range, {} to 1; store 1 for yes and 0 for no, or "
+        "for more classes use cross_entropy with an output for each",
+        dataset.locate(first + ((stray - values.begin()) / count), field),
+        static_cast<float>(*stray), least));
   }
 }
 

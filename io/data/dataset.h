@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/options/registry.h"
@@ -38,6 +39,9 @@ std::string to_string(const Fields& fields);
 /// Those of the first field that has any.
 std::vector<std::string> class_names(const Fields& fields);
 
+/// The class that a label stands for by itself, if it is a whole number and not negative.
+std::optional<int64_t> as_class_number(std::string_view label);
+
 /// At least one sample, each to be read by its index, from any number of threads at once.
 class Dataset {
  public:
@@ -53,6 +57,10 @@ class Dataset {
   virtual int64_t padded_length(int64_t /*sample*/) const { return 0; }
   /// Whether each sample goes on where the one before it ends.
   virtual bool is_stream() const { return false; }
+  /// Where labels are text, a sample's as it is written. It is the last field.
+  virtual std::optional<std::string_view> label_text(int64_t /*sample*/) const {
+    return std::nullopt;
+  }
   /// A short text that changes with the content, but not with where that is stored. It is cheap for
   /// data of any size, so of a large file it sees only parts.
   virtual std::string fingerprint() const = 0;
@@ -71,5 +79,8 @@ enum class Numbering : bool { classes, tokens };
 void check_labels(const Dataset& dataset, size_t field, int64_t classes,
                   std::optional<int64_t> ignored = std::nullopt,
                   Numbering numbering = Numbering::classes);
+/// The same for the first that is neither from `least` to 1 nor `ignored`, in a field of any type.
+void check_unit_range(const Dataset& dataset, size_t field, double least,
+                      std::optional<int64_t> ignored = std::nullopt);
 
 }  // namespace tutti

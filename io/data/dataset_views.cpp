@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <ranges>
 
 #include "core/error.h"
@@ -48,39 +49,36 @@ class Side final : public DatasetView {
 
 class Renumbered final : public DatasetView {
  public:
-  Renumbered(std::shared_ptr<const Dataset> dataset, size_t target,
-             const std::vector<std::string>& names)
-      : DatasetView(std::move(dataset)), target_(target) {
-    const std::vector<std::string> own = std::exchange(field(target).class_names, names);
-    field(target).classes = std::ssize(names);
-    for (const std::string& name : own)
-      numbers_.push_back(std::ranges::find(names, name) - names.begin());
+  Renumbered(std::shared_ptr<const Dataset> dataset, const std::vector<std::string>& names)
+      : DatasetView(std::move(dataset)), target_(fields().size() - 1) {
+    std::map<std::string_view, int64_t> places;
+    for (const std::string& name : names) places.emplace(name, std::ssize(places));
     for (int64_t sample = 0; sample < source().size(); ++sample) {
-      const int64_t label = own_label(sample);
-      if (numbers_[label] < std::ssize(names)) continue;
-      throw InputError(fmt::format(
-          "{}: the training set has no class '{}'; mend the label, or leave the sample out",
-          source().locate(sample, target), own[label]));
+      const std::string_view label = source().label_text(sample).value_or("");
+      std::optional<int64_t> number = names.empty() ? as_class_number(label) : std::nullopt;
+      if (places.contains(label)) number = places[label];
+      if (!number) {
+        throw InputError(fmt::format(
+            "{}: the training set has no class '{}'; mend the label, or leave the sample out",
+            source().locate(sample, target_), label));
+      }
+      numbers_.push_back(*number);
     }
+    field(target_).class_names = names;
+    field(target_).classes = std::max(std::ssize(names), std::ranges::max(numbers_) + 1);
   }
 
   void read(int64_t sample, size_t field, std::byte* out) const override {
     if (field == target_) {
-      *reinterpret_cast<int64_t*>(out) = numbers_[own_label(sample)];
+      *reinterpret_cast<int64_t*>(out) = numbers_[sample];
     } else {
       source().read(sample, field, out);
     }
   }
 
  private:
-  int64_t own_label(int64_t sample) const {
-    int64_t label = 0;
-    source().read(sample, target_, reinterpret_cast<std::byte*>(&label));
-    return label;
-  }
-
   size_t target_;
-  std::vector<int64_t> numbers_;
+  std::vector<int64_t> numbers_;  ///< Of each sample.
 };
 
 }  // namespace
@@ -97,12 +95,8 @@ std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const
 
 std::shared_ptr<const Dataset> with_classes(std::shared_ptr<const Dataset> dataset,
                                             const std::vector<std::string>& names) {
-  const Fields& fields = dataset->fields();
-  const auto named =
-      std::ranges::find_if(fields, [](const Field& field) { return !field.class_names.empty(); });
-  if (names.empty() || named == fields.end() || named->class_names == names) return dataset;
-  const size_t target = named - fields.begin();
-  return std::make_shared<Renumbered>(std::move(dataset), target, names);
+  if (!dataset->label_text(0)) return dataset;
+  return std::make_shared<Renumbered>(std::move(dataset), names);
 }
 
 }  // namespace tutti

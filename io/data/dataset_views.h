@@ -23,6 +23,9 @@ class DatasetView : public Dataset {
     return source_->padded_length(source_index(sample));
   }
   bool is_stream() const override { return source_->is_stream(); }
+  std::optional<std::string_view> label_text(int64_t sample) const override {
+    return source_->label_text(source_index(sample));
+  }
   std::string fingerprint() const override { return source_->fingerprint(); }
   std::string locate(int64_t sample, size_t field) const override {
     return source_->locate(source_index(sample), field);
@@ -46,8 +49,9 @@ enum class Split : bool { training, evaluation };
 std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const Setting& fraction,
                                      Split side);
 
-/// A dataset whose named classes are numbered as in `names`, which may hold more. Throws an
-/// `InputError` at the first sample of a class that is not among them.
+/// A dataset whose labels, if they are text, are numbered as a training set's are: by their place
+/// in `names`, or if that is empty, as the numbers that they spell. Throws an `InputError` at the
+/// first sample whose label has no number then.
 std::shared_ptr<const Dataset> with_classes(std::shared_ptr<const Dataset> dataset,
                                             const std::vector<std::string>& names);
 

@@ -4,6 +4,8 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <array>
+#include <span>
 
 #include "core/error.h"
 #include "io/checksum.h"
@@ -36,6 +38,36 @@ std::vector<fs::path> expand(const Setting& pattern) {
   return files;
 }
 
+struct Signature {
+  std::string_view start;  ///< A question mark stands for any byte.
+  std::string_view problem;
+};
+
+using namespace std::string_view_literals;
+
+constexpr auto kWrappers = std::to_array<Signature>({
+    {"\x1F\x8B\x08", "is compressed with gzip; unpack it"},
+    {"BZh?1AY&SY", "is compressed with bzip2; unpack it"},
+    {"\xFD\x37zXZ", "is compressed with xz; unpack it"},
+    {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it"},
+    {"PK\x03\x04", "is a zip archive; unpack it"},
+    {"\x93NUMPY", "is a NumPy array with a header; write it with tofile(), or use 'format: npy'"},
+});
+constexpr std::string_view kNotUtf8 = "is not UTF-8 but UTF-16 or UTF-32; save it as UTF-8";
+constexpr auto kWideText = std::to_array<Signature>({{"\xFF\xFE", kNotUtf8},
+                                                     {"\xFE\xFF", kNotUtf8},
+                                                     {"?\0?\0"sv, kNotUtf8},
+                                                     {"\0?\0?"sv, kNotUtf8}});
+
+void refuse_any(std::span<const Signature> signatures, const MappedFile& file,
+                const Setting& paths) {
+  const auto fits = [](char wanted, char byte) { return wanted == '?' || wanted == byte; };
+  for (const auto& [start, problem] : signatures) {
+    if (std::ranges::equal(start, file.bytes.view().substr(0, start.size()), fits))
+      paths.reject(fmt::format("{} {}", file.path.string(), problem));
+  }
+}
+
 }  // namespace
 
 Option file_set_option() {
@@ -57,6 +89,16 @@ std::vector<MappedFile> map_files(const Setting& paths) {
     }
   }
   return files;
+}
+
+void require_bare(const MappedFile& file, const Setting& paths) {
+  refuse_any(kWrappers, file, paths);
+}
+
+SharedBytes plain_text(const MappedFile& file, const Setting& paths) {
+  require_bare(file, paths);
+  refuse_any(kWideText, file, paths);
+  return file.bytes.from(file.bytes.view().starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
 uint64_t probe_checksum(std::string_view outline, const std::vector<std::string_view>& contents) {

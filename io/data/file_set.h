@@ -20,6 +20,11 @@ Option file_set_option();
 /// the key if a pattern matches no file, or a file cannot be read.
 std::vector<MappedFile> map_files(const Setting& paths);
 
+/// Rejects the key if the file begins as one that is compressed does, or as a NumPy array.
+void require_bare(const MappedFile& file, const Setting& paths);
+/// The file without its byte-order mark. Rejects the key as `require_bare` does, and for UTF-16.
+SharedBytes plain_text(const MappedFile& file, const Setting& paths);
+
 /// A hash of an outline and the contents. Of a large content it sees evenly spaced stretches only.
 uint64_t probe_checksum(std::string_view outline, const std::vector<std::string_view>& contents);
 

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <map>
 
@@ -19,13 +18,6 @@ std::string_view trimmed(std::string_view text) {
   const size_t first = text.find_first_not_of(kBlanks);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(kBlanks) + 1 - first);
-}
-
-std::optional<int64_t> as_class_number(std::string_view label) {
-  uint32_t number = 0;
-  const auto [end, error] = std::from_chars(label.data(), label.data() + label.size(), number);
-  if (error != std::errc() || end != label.data() + label.size()) return std::nullopt;
-  return number;
 }
 
 class Lines final : public Dataset {
@@ -66,6 +58,10 @@ class Lines final : public Dataset {
     for (const char byte : bytes_of(record)) *tokens++ = static_cast<uint8_t>(byte);
   }
 
+  std::optional<std::string_view> label_text(int64_t sample) const override {
+    return records_[sample].label->first;
+  }
+
   std::string fingerprint() const override {
     std::vector<std::string_view> pieces;
     for (const Record& record : records_)
@@ -95,13 +91,12 @@ class Lines final : public Dataset {
   }
 
   void read_file(size_t file) {
-    std::string_view rest = files_[file].bytes.view();
+    std::string_view rest = plain_text(files_[file], settings_["path"]).view();
     if (rest.find('\0') != std::string_view::npos) {
       settings_["path"].reject(fmt::format(
           "{} holds zero bytes, so it is not UTF-8 text; save it as that, or leave it out",
           files_[file].path.string()));
     }
-    if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
     const Setting& skipped = settings_["skip_lines"];
     const Setting& divider = settings_["divider"];
     std::string record;

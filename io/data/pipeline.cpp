@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 
 #include "io/data/dataset_views.h"
 
@@ -32,6 +33,21 @@ Fields with_role(const Fields& fields, Field::Role role) {
 std::shared_ptr<const Dataset> open_split(const Setting& data, Split side) {
   std::shared_ptr<const Dataset> whole = data_formats().create(data["train"]);
   return data["eval_fraction"].is_null() ? whole : split(whole, data["eval_fraction"], side);
+}
+
+void require_two_classes(const Dataset& dataset, const Setting& settings) {
+  const std::optional<std::string_view> first = dataset.label_text(0);
+  if (!first) return;
+  for (int64_t sample = 1; sample < dataset.size(); ++sample) {
+    if (dataset.label_text(sample) != first) return;
+  }
+  const Setting* label = settings.find("label");
+  settings.reject(fmt::format("every text has the label '{}', so there is nothing to learn; {}",
+                              *first,
+                              label != nullptr && label->is("file")
+                                  ? "a class is named by its file, not by the folder, so give the "
+                                    "files of each class a name of their own"
+                                  : "check 'label' and 'separator'"));
 }
 
 }  // namespace
@@ -64,6 +80,12 @@ std::vector<int32_t> Pipeline::padded_lengths() const {
   for (int64_t sample = 0; sample < std::ssize(lengths); ++sample)
     lengths[sample] = static_cast<int32_t>(dataset_->padded_length(sample));
   return lengths;
+}
+
+std::vector<int64_t> Pipeline::buckets_in_use() const {
+  const std::vector<int32_t> lengths = padded_lengths();
+  const std::set<int64_t> different(lengths.begin(), lengths.end());
+  return {different.begin(), different.end()};
 }
 
 Pipeline::Scratch Pipeline::make_scratch() const {
@@ -121,18 +143,20 @@ Option data_options() {
 }
 
 Pipeline training_pipeline(const Setting& data, uint64_t seed) {
-  return {open_split(data, Split::training), data["transforms"], seed};
+  const std::shared_ptr<const Dataset> dataset = open_split(data, Split::training);
+  require_two_classes(*dataset, data["train"]);
+  return {dataset, data["transforms"], seed};
 }
 
-std::optional<Pipeline> evaluation_pipeline(const Setting& data,
-                                            const std::vector<std::string>& class_names) {
+std::optional<Pipeline> evaluation_pipeline(
+    const Setting& data, const std::optional<std::vector<std::string>>& class_names) {
   if (data["eval"].is_null() && data["eval_fraction"].is_null()) return std::nullopt;
   const std::shared_ptr<const Dataset> dataset = data["eval"].is_null()
                                                      ? open_split(data, Split::evaluation)
                                                      : data_formats().create(data["eval"]);
   const Setting& own = data["eval_transforms"];
-  return Pipeline(with_classes(dataset, class_names), own.is_null() ? data["transforms"] : own,
-                  std::nullopt);
+  return Pipeline(class_names ? with_classes(dataset, *class_names) : dataset,
+                  own.is_null() ? data["transforms"] : own, std::nullopt);
 }
 
 void check_same_fields(const Setting& data, const Pipeline& training, const Pipeline& evaluation) {

@@ -33,6 +33,8 @@ class Pipeline {
   Fields targets() const;
   /// Where fields are padded, the `padded_length` of each sample. Otherwise nothing.
   std::vector<int32_t> padded_lengths() const;
+  /// The different ones among those, shortest first.
+  std::vector<int64_t> buckets_in_use() const;
 
   Scratch make_scratch() const;
   /// Writes a sample to one address for each field. The result depends on the seed, the epoch and
@@ -58,10 +60,10 @@ Option data_options();
 
 /// Opens `train` of a resolved `data` section.
 Pipeline training_pipeline(const Setting& data, uint64_t seed);
-/// Opens its `eval` or, without one, what its `eval_fraction` sets aside. Classes that have names
-/// are numbered as those of the training set, which `class_names` lists.
-std::optional<Pipeline> evaluation_pipeline(const Setting& data,
-                                            const std::vector<std::string>& class_names = {});
+/// Opens its `eval` or, without one, what its `eval_fraction` sets aside. Given the training set's
+/// `class_names`, even if it has none, labels that are text are numbered as they are there.
+std::optional<Pipeline> evaluation_pipeline(
+    const Setting& data, const std::optional<std::vector<std::string>>& class_names = std::nullopt);
 /// Rejects `eval` unless its fields have the names, order and types of those of `train`.
 void check_same_fields(const Setting& data, const Pipeline& training, const Pipeline& evaluation);
 

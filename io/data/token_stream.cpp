@@ -21,6 +21,11 @@ class TokenStream final : public Dataset {
         length_(settings["sequence_length"].integer()),
         fields_(next_token_fields(length_, int64_t{1} << (8 * sizeof(Token)))) {
     for (MappedFile& file : files_) {
+      if (settings["format"].is("text")) {
+        file.bytes = plain_text(file, settings["path"]);
+      } else if (header_bytes == 0) {
+        require_bare(file, settings["path"]);
+      }
       if (file.bytes.size < header_bytes || (file.bytes.size - header_bytes) % sizeof(Token) != 0) {
         settings["path"].reject(
             fmt::format("{} has {} bytes, which is not a header of {} and whole tokens of {}; "

@@ -101,7 +101,7 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
   const std::vector<const Program*> programs = step.prepare();
   report_plan(job, step, cluster.ranks, reporter);
   print_data(job);
-  print_parameters(job.task->model(), job.config["model"]["name"].text());
+  print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
   print_step(job, step, programs, *arena, cluster.ranks);
   if (!options.shows_graph) return;
   for (const Program* program : programs) fmt::print("graph\n{}", to_string(program->graph()));
@@ -109,7 +109,7 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
 
 }  // namespace
 
-void print_parameters(const Module& model, const std::string& name) {
+void print_parameters(const Module& model, const std::string& name, const ParameterGroups* groups) {
   fmt::print("model {}\n", name);
   const Variables parameters = model.parameters();
   size_t width = 0;
@@ -117,8 +117,11 @@ void print_parameters(const Module& model, const std::string& name) {
   int64_t total = 0;
   int64_t frozen = 0;
   for (const Variable& parameter : parameters) {
+    std::string note = parameter.is_frozen() ? "  frozen" : "";
+    if (note.empty() && groups != nullptr && !groups->has_one_rule())
+      note = "  " + groups->rule_for(parameter).summary;
     fmt::print("  {:<{}}  {}{}\n", parameter.name(), width, to_string(parameter.type().shape),
-               parameter.is_frozen() ? "  frozen" : "");
+               note);
     total += parameter.type().count();
     if (parameter.is_frozen()) frozen += parameter.type().count();
   }

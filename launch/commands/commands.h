@@ -9,6 +9,8 @@
 
 namespace tutti {
 
+class ParameterGroups;
+
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments);
 
 struct LaunchOptions {
@@ -36,7 +38,9 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
 
 /// Takes an ONNX file in place of the config, and overrides of the keys of `model`.
 void check_onnx_command(const Invocation& invocation, const ConfigArguments& arguments);
-void print_parameters(const Module& model, const std::string& name);
+/// With `groups` that have several rules, it prints each parameter's.
+void print_parameters(const Module& model, const std::string& name,
+                      const ParameterGroups* groups = nullptr);
 
 /// Without a config file, it takes the run's own. An ONNX file may stand for the run.
 void eval_command(const Invocation& invocation, const std::filesystem::path& run,

@@ -31,7 +31,8 @@ struct Subject {
   std::string version;  ///< Of the weights.
 };
 
-Pipeline required_data(const Setting& config, const std::vector<std::string>& classes) {
+Pipeline required_data(const Setting& config,
+                       const std::optional<std::vector<std::string>>& classes) {
   std::optional<Pipeline> data = evaluation_pipeline(config["data"], classes);
   if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
   return std::move(*data);
@@ -50,10 +51,13 @@ Subject subject_of_run(const Setting& config, const TrainedRun& trained) {
 }
 
 Subject subject_of_file(const Setting& config, const std::filesystem::path& file) {
-  std::istringstream lines(onnx_import::read_model(file).metadata["tutti.classes"]);
+  auto metadata = onnx_import::read_model(file).metadata;
+  std::istringstream lines(metadata["tutti.classes"]);
   std::vector<std::string> classes;
   for (std::string name; std::getline(lines, name);) classes.push_back(name);
-  Pipeline data = required_data(config, classes);
+  // How a model from elsewhere numbers its classes is not known.
+  const bool is_known = !classes.empty() || metadata.contains("tutti.data_format");
+  Pipeline data = required_data(config, is_known ? std::optional(classes) : std::nullopt);
   std::unique_ptr<Task> task = make_task(config, data.fields());
   std::string version = as_imported(task->model())->fingerprint();
   return {std::move(data), std::move(task), std::move(version)};

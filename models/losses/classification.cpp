@@ -29,6 +29,9 @@ class CrossEntropy final : public PairLoss {
   std::optional<Classification> classification(const Prediction& prediction) const override {
     return as_classes(pick(prediction));
   }
+  std::vector<TargetRange> target_ranges(const Prediction& prediction) const override {
+    return {class_range(pick(prediction))};
+  }
 
  private:
   WeightedSum compare(const Pair& pair) const override {
@@ -58,6 +61,9 @@ class BinaryCrossEntropy final : public PairLoss {
     if (!settings()["from_logits"].flag()) pair.output = pair.output - 0.5;
     return as_yes_or_no(pair);
   }
+  std::vector<TargetRange> target_ranges(const Prediction& prediction) const override {
+    return {unit_range(pick(prediction))};
+  }
 
  private:
   WeightedSum compare(const Pair& pair) const override {
@@ -80,9 +86,14 @@ class BinaryOrMulticlass : public PairLoss {
   std::optional<Classification> classification(const Prediction& prediction) const override {
     return rows_of(pick(prediction));
   }
+  std::vector<TargetRange> target_ranges(const Prediction& prediction) const override {
+    const Pair pair = pick(prediction);
+    return {is_binary(pair) ? unit_range(pair, least_no_) : class_range(pair)};
+  }
 
  protected:
-  explicit BinaryOrMulticlass(const Setting& settings) : PairLoss(settings) {}
+  BinaryOrMulticlass(const Setting& settings, double least_no)
+      : PairLoss(settings), least_no_(least_no) {}
 
   bool is_binary(const Pair& pair) const {
     return pair.output.rank() == 1 || classes_last(pair.output).size(-1) == 1;
@@ -90,11 +101,14 @@ class BinaryOrMulticlass : public PairLoss {
   Classification rows_of(const Pair& pair) const {
     return is_binary(pair) ? as_yes_or_no(pair) : as_classes(pair);
   }
+
+ private:
+  double least_no_;  ///< The least target that may stand for no.
 };
 
 class Hinge final : public BinaryOrMulticlass {
  public:
-  explicit Hinge(const Setting& settings) : BinaryOrMulticlass(settings) {}
+  explicit Hinge(const Setting& settings) : BinaryOrMulticlass(settings, -1) {}
 
  private:
   WeightedSum compare(const Pair& pair) const override {
@@ -110,7 +124,7 @@ class Hinge final : public BinaryOrMulticlass {
 /// It is taken for each sample alone, so that it does not depend on how the batch is cut.
 class Dice final : public BinaryOrMulticlass {
  public:
-  explicit Dice(const Setting& settings) : BinaryOrMulticlass(settings) {}
+  explicit Dice(const Setting& settings) : BinaryOrMulticlass(settings, 0) {}
 
  private:
   WeightedSum compare(const Pair& pair) const override {
@@ -134,6 +148,10 @@ class Dice final : public BinaryOrMulticlass {
 class KlDivergence final : public PairLoss {
  public:
   explicit KlDivergence(const Setting& settings) : PairLoss(settings) {}
+
+  std::vector<TargetRange> target_ranges(const Prediction& prediction) const override {
+    return {unit_range(pick(prediction))};
+  }
 
  private:
   WeightedSum compare(const Pair& pair) const override {

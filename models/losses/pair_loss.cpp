@@ -129,7 +129,7 @@ Classification PairLoss::as_classes(const Pair& pair) const {
   const Tensor labels = flatten(cast(pair.target, DType::int64));
   const Tensor is_ignored = equal(labels, ignored);
   return {reshape(logits, {labels.count(), logits.size(-1)}), where(is_ignored, 0, labels),
-          where(is_ignored, 0, flatten(spread(pair.weights, rows))), pair.target_index, ignored};
+          where(is_ignored, 0, flatten(spread(pair.weights, rows)))};
 }
 
 Classification PairLoss::as_yes_or_no(const Pair& pair) const {
@@ -140,6 +140,18 @@ Classification PairLoss::as_yes_or_no(const Pair& pair) const {
   if (const Setting* ignored = settings_.find("ignore_index"))
     weights = where(equal(targets, ignored->integer()), 0, weights);
   return {stack({zeros(yes.type()), yes}, 1), cast(targets > 0.5, DType::int64), weights};
+}
+
+TargetRange PairLoss::class_range(const Pair& pair) const {
+  TargetRange range = unit_range(pair);
+  range.classes = classes_last(pair.output).size(-1);
+  return range;
+}
+
+TargetRange PairLoss::unit_range(const Pair& pair, double least) const {
+  TargetRange range{.target = pair.target_index, .least = least};
+  if (const Setting* ignored = settings_.find("ignore_index")) range.ignored = ignored->integer();
+  return range;
 }
 
 }  // namespace tutti

@@ -34,6 +34,10 @@ class PairLoss : public Loss {
   Classification as_classes(const Pair& pair) const;
   /// For outputs that are each the logit of a yes, which a target above one half stands for.
   Classification as_yes_or_no(const Pair& pair) const;
+  /// What `as_classes` needs of the target.
+  TargetRange class_range(const Pair& pair) const;
+  /// From `least` to 1, or the key `ignore_index` if there is one.
+  TargetRange unit_range(const Pair& pair, double least = 0) const;
 
  private:
   Setting settings_;

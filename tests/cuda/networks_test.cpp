@@ -5,11 +5,24 @@
 #include "autograd/grad.h"
 #include "core/compile/lower_precision.h"
 #include "core/context.h"
+#include "models/generative.h"
 #include "tests/cuda/workloads.h"
 #include "tests/models/small_networks.h"
 
 namespace tutti::cuda {
 namespace {
+
+/// A result that every parameter has a part in.
+Tensor through_all(Module& network, const Tensor& x) {
+  if (const auto* gan = dynamic_cast<Adversaries*>(&network))
+    return gan->discriminator()(
+        gan->generate(normal({DType::float32, {x.size(0), gan->latent_size()}})));
+  if (const auto* vae = dynamic_cast<VariationalAutoencoder*>(&network)) {
+    const auto [centre, log_variance] = vae->encode(x);
+    return vae->decode(centre + (exp(log_variance) * normal(centre.type())));
+  }
+  return network(x);
+}
 
 /// A training step's gradients, as one vector.
 Function gradients_of(Module& network, DType precision) {
@@ -17,7 +30,8 @@ Function gradients_of(Module& network, DType precision) {
     const TrainingMode training;
     const RandomKey key(1);
     const Variables weights = network.parameters();
-    Tensors flat = grad(mean(sin(network(x[0]) + 1)), {weights.begin(), weights.end()});
+    Tensors flat =
+        grad(mean(sin(through_all(network, x[0]) + 1)), {weights.begin(), weights.end()});
     for (Tensor& part : flat) part = flatten(part);
     return Tensors{concat(flat)};
   };
@@ -27,7 +41,11 @@ Function gradients_of(Module& network, DType precision) {
 
 TEST(CudaNetworks, AllCompileInFullAndMixedPrecision) {
   SimulatedGpu gpu;
-  for (const SmallNetwork& each : small_networks()) {
+  const TensorType image{DType::float32, {1, 16, 16}};
+  std::vector<SmallNetwork> all = small_networks();
+  all.push_back({"dcgan", "{name: dcgan, latent: 3, width: 2}", image});
+  all.push_back({"vae", "{name: vae, latent: 2, channels: [2], hidden: [4]}", image});
+  for (const SmallNetwork& each : all) {
     const auto network = each.make();
     for (const DType precision : {DType::float32, DType::bfloat16}) {
       const Graph graph = trace(gradients_of(*network, precision), {each.batch(2).type()});

@@ -113,12 +113,42 @@ TEST_F(Text, ClassesComeFromFileNamesOrAreNumbers) {
 }
 
 TEST_F(Text, EvaluationNumbersItsClassesAsTrainingDoes) {
-  write("eval", "c\tone\nb\ttwo\n");
-  const Setting settings = data("{train: synthetic, eval: {format: lines, path: eval}}");
-  EXPECT_THAT(listing(evaluation_pipeline(settings, {"a", "b", "c"}).value()),
-              ElementsAre("2 one", "1 two"));
-  EXPECT_THAT(failure_of([&] { evaluation_pipeline(settings, {"a", "c"}); }),
+  const auto evaluation = [this](std::string_view training, std::string_view lines) {
+    write("train", training);
+    write("eval", lines);
+    const Setting both =
+        data("{train: {format: lines, path: train}, eval: {format: lines, path: eval}}");
+    return listing(
+        evaluation_pipeline(both, class_names(training_pipeline(both, 0).fields())).value());
+  };
+  EXPECT_THAT(evaluation("a\tx\nb\tx\nc\tx", "c\tone\nb\ttwo"), ElementsAre("2 one", "1 two"));
+  EXPECT_THAT(evaluation("-1\tx\n0\tx\n1\tx", "1\tone\n0\ttwo"), ElementsAre("2 one", "1 two"));
+  EXPECT_THAT(evaluation("1\tx\n2\tx\n3\tx", "3\tone\n2\ttwo"), ElementsAre("3 one", "2 two"));
+  EXPECT_THAT(failure_of([&] { evaluation("a\tx\nc\tx", "c\tone\nb\ttwo"); }),
               HasSubstr("eval:2: the training set has no class 'b'"));
+  EXPECT_THAT(failure_of([&] { evaluation("1\tx\n2\tx", "1\tone\nunk\ttwo"); }),
+              HasSubstr("eval:2: the training set has no class 'unk'"));
+}
+
+TEST_F(Text, FilesThatAreSavedInAnotherFormNameIt) {
+  const auto failure = [this](const std::string& format, const std::string& content) {
+    write("file", content + "and more");
+    return failure_of([&] { open("format: " + format + ", path: file, sequence_length: 2"); });
+  };
+  EXPECT_THAT(failure("text", "\x1F\x8B\x08\x08"), HasSubstr("file is compressed with gzip"));
+  EXPECT_THAT(failure("text", "\xFF\xFEh\0"s), HasSubstr("UTF-16"));
+  EXPECT_THAT(failure("text", "\0h\0i"s), HasSubstr("UTF-16"));
+  EXPECT_THAT(failure("tokens", "\x93NUMPY"), HasSubstr("NumPy array"));
+  write("file", "\xEF\xBB\xBFtext");
+  EXPECT_THAT(read(open("format: text, path: file, sequence_length: 2"), 0, 0),
+              ElementsAre('t', 'e'));
+}
+
+TEST_F(Text, OneClassIsRefused) {
+  write("x.pos", "good\n");
+  write("x.neg", "bad\n");
+  EXPECT_THAT(failure_of([this] { open("format: lines, path: 'x.*', label: file"); }),
+              HasSubstr("every text has the label 'x'"));
 }
 
 std::string numbered_lines(int count) {

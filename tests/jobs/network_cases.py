@@ -80,7 +80,9 @@ def after_conv(shape, **layer):
 
 
 def after_embedding(**layer):
-    first = {"name": "embedding", "vocabulary": 7, "width": 8, "padding": 2}
+    """PyTorch's layers know nothing of its `padding_idx`, so only the norms get one."""
+    padding = 2 if layer["name"].endswith("norm") else None
+    first = {"name": "embedding", "vocabulary": 7, "width": 8, "padding": padding}
     return Network({"name": "sequential", "layers": [first, layer]}, (5,), 7)
 
 

@@ -52,7 +52,7 @@ MOMENTUM = {"name": "sgd", "lr": 0.1, "momentum": 0.9}
 WEIGHTS = [0.5, 1, 2, 0, 1, 3, 1, 0.25, 1, 1]
 WEIGHTED = {"name": "cross_entropy", "class_weights": WEIGHTS, "ignore_index": 7}
 GROUPS = [
-    {"match": "*.3.bias", "optimizer": {"name": "adam", "lr": 0.01}},
+    {"match": "*.1.bias", "optimizer": {"name": "adam", "lr": 0.01}},
     {"match": ["network.3"], "lr": 0.02, "weight_decay": 0.5},
 ]
 CASES = {

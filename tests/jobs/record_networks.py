@@ -201,7 +201,7 @@ def records():
     for name, layer in layers().items():
         case = LAYERS[name]
         first = (
-            nn.Embedding(7, 8, 2)
+            nn.Embedding(7, 8, case.model["layers"][0]["padding"])
             if case.vocabulary
             else getattr(nn, f"Conv{len(case.shape) - 1}d")(2, 4, 1)
         )

@@ -59,15 +59,17 @@ def build(kinds, settings, *arguments):
 
 def build_optimizer(settings, name, weight):
     """Each parameter gets one of its own."""
-    if weight.dim() < 2 and settings["name"] == "muon":
-        settings = {"name": "adamw", "weight_decay": 0}
-    if weight.dim() < 2 and settings.get("decay") == "matrices":
-        settings = settings | {"weight_decay": 0}
+    spares_vectors = settings.get("decay") == "matrices"
     for group in settings.get("groups", []):
         pattern = group["match"] if isinstance(group["match"], str) else group["match"][0] + ".*"
         if fnmatch.fnmatch(f"network.{name}", pattern):
             own = {key: value for key, value in group.items() if key != "match"}
-            return build(OPTIMIZERS, group.get("optimizer", settings | own), [weight])
+            settings = group.get("optimizer", settings | own)
+            break
+    if weight.dim() < 2 and settings["name"] == "muon":
+        settings = {"name": "adamw", "weight_decay": 0}
+    if weight.dim() < 2 and spares_vectors:
+        settings = settings | {"weight_decay": 0}
     return build(OPTIMIZERS, settings, [weight])
 
 

@@ -134,6 +134,75 @@ def test_plateaus_lower_the_rate_and_survive_a_resume(job):
     job.train(ranks=2, output="resumed").assert_same_weights(run)
 
 
+def test_the_last_evaluation_of_a_run_that_is_extended_is_no_plateau(job):
+    overfit(job)
+    job.config["schedule"] = {"name": "plateau", "patience": 1, "factor": 0.5}
+    job.config["train"]["steps"] = 30
+    job.train("train.steps=21", output="extended")
+    job.train(output="extended").assert_same_weights(job.train())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "eval.max_samples=30",
+        "data.eval.inputs=other_x.npy",
+        "data.eval_transforms=[{name: normalize, mean: 1, std: 2}]",
+    ],
+)
+def test_another_test_starts_the_search_for_the_best_afresh(job, change):
+    inputs, labels = overfit(job)
+    job.save_data("other", -inputs, labels)
+    job.config["eval"]["patience"] = 2
+    job.config["checkpoint"] = {"export": "best"}
+    before = job.train().summary()
+    assert before["stopped_early"]
+    assert job.train(change).summary()["best"]["step"] > before["steps"]
+
+
+@pytest.mark.parametrize(
+    ("loss", "value"),
+    [
+        ("binary_cross_entropy", 2),
+        ("binary_cross_entropy", -1),
+        ("binary_cross_entropy", np.nan),
+        ("hinge", 2),
+        ("dice", 255),
+        ("{name: sum, terms: [hinge, dice]}", -1),
+    ],
+)
+def test_targets_of_yes_or_no_are_checked(job, loss, value):
+    inputs, labels = job.samples(20)
+    targets = (labels == 0).astype(type(value))
+    targets[17] = value
+    job.set_data("train", inputs, targets)
+    log = job.train(f"loss={loss}", "model.outputs=1", status=2).log
+    assert f"train_y.npy, sample 17: the target {value} is outside" in log
+
+
+def test_hinge_takes_minus_one_for_no(job):
+    inputs, labels = job.samples(20)
+    job.set_data("train", inputs, labels == 0)
+    usual = job.train("loss=hinge", "model.outputs=1", output="usual")
+    job.set_data("train", inputs, np.where(labels == 0, 1, -1))
+    job.train("loss=hinge", "model.outputs=1").assert_same_weights(usual)
+
+
+def test_check_shows_the_rule_of_each_parameter(job):
+    group = {"match": "1", "lr": 0.002, "weight_decay": 0.5}
+    job.config["optimizer"] = {"name": "muon", "lr": 0.02, "adamw_lr": 0.003, "groups": [group]}
+    lines = job.start(job.command("check")).finish().stdout.splitlines()
+    rules = {line.split()[0]: line.split("]  ")[1] for line in lines if ", lr " in line}
+    assert rules["1.weight"] == "muon, lr 0.002, weight_decay 0.5"
+    assert rules["1.bias"] == "adamw, lr 0.0003, weight_decay 0"
+    assert rules["3.bias"] == "adamw, lr 0.003, weight_decay 0"
+
+
+def test_an_average_that_is_longer_than_the_run_is_warned_of(job):
+    assert "about 100 steps, but the run has 12" in job.train("train.ema=0.99").log
+    assert "train.ema" not in job.train("train.ema=0.9", output="short").log
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -142,6 +211,7 @@ def test_plateaus_lower_the_rate_and_survive_a_resume(job):
         (["data.eval=null", "eval.patience=1"], "set data.eval or data.eval_fraction"),
         (["optimizer.groups=[{match: head, lr: 1}]"], "'head' matches no parameter"),
         (["optimizer=lamb", "sync.shard_optimizer=true"], "lamb needs each weight whole"),
+        (["model.skip_weights=3"], "there is no file to skip them in"),
         (["loss.class_weights=[1, 2]"], "has 2 numbers for 3 classes"),
     ],
 )

@@ -151,6 +151,7 @@ def test_tasks_refuse_what_does_not_fit(job):
     assert "text.txt, sample 25 (from token 100 on): the token 100 is outside" in log
     use_images(job, GAN)
     del job.config["task"]
+    assert "set 'task: gan'" in job.train("task=supervised", status=2).log
     assert (
         "no normalize"
         in job.train("data.transforms=[{name: normalize, mean: 0.5, std: 0.5}]", status=2).log
@@ -172,3 +173,68 @@ def test_length_buckets_share_weights_and_ignore_their_padding(job):
     own = logits[np.arange(61), [int("aa" in text) for text in texts]]
     expected = np.mean(np.log(np.exp(logits).sum(1)) - own)
     assert run.summary()["eval"]["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def listed(*layers, outputs=2, padding=None, **keys):
+    first = {"name": "embedding", "vocabulary": 256, "width": 4, "padding": padding}
+    last = {"name": "linear", "outputs": outputs}
+    return {"name": "sequential", "layers": [first, *layers, last], **keys}
+
+
+def use_lines(job):
+    lines = [f"{i % 2}\t{'ab'[i % 2] * 3}{'xyz'[i % 3] * i}\n" for i in range(28)]
+    (job.folder / "lines.tsv").write_text("".join(lines))
+    job.config["data"] = {"train": {"format": "lines", "path": "lines.tsv", "buckets": [16, 32]}}
+
+
+def test_a_list_with_a_padding_token_trains_alike_at_any_padded_length(job):
+    use_lines(job)
+    job.config["data"]["shuffle"] = False
+    window = ["channels_first", {"name": "conv", "channels": 4, "size": 5}]
+    window += [{"name": "max_pool", "size": 2}, "channels_last"]
+    both_ways = {"name": "lstm", "units": 2, "bidirectional": True}
+    layers = [*window, {"name": "attention", "heads": 2}, both_ways, "mean"]
+    job.config["model"] = listed(*layers, padding=0, context=256)
+    run = job.train()
+    assert "takes padding" not in run.log
+    run.assert_same_weights(job.train("data.train.buckets=[50]", output="longer"), 1e-6)
+    text = np.array([list(b"aaaxyzzyx")])
+    assert run.predict(np.pad(text, [(0, 0), (0, 90)])) == pytest.approx(run.predict(text), 1e-5)
+
+    job.config["model"] = listed(*layers)
+    assert "takes padding for text" in job.train(output="unmasked").log
+
+
+@pytest.mark.parametrize("model", [listed("flatten"), {"name": "mlp", "outputs": 2}])
+def test_a_model_of_one_length_needs_one_bucket(job, model):
+    use_lines(job)
+    job.config["model"] = model
+    assert "'buckets: [32]'" in job.start(job.command("check")).finish(2).stderr
+    assert "takes padding" not in job.train("data.train.buckets=[32]").log
+
+
+def test_a_model_that_cannot_be_exported_is_refused_before_training(job):
+    use_lines(job)
+    # The pool leaves one place at some lengths and two at others, and only two need broadcasting.
+    window = ["channels_first", {"name": "max_pool", "size": 10}, "instance_norm", "channels_last"]
+    job.config["model"] = listed(*window, "mean", context=32)
+    run = job.train(status=2)
+    assert "not written as ONNX" in run.log
+    assert not run.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("layers", "status"),
+    [
+        ([{"name": "attention", "heads": 2}], 2),
+        ([{"name": "gru", "units": 4, "bidirectional": True}], 2),
+        (["channels_first", {"name": "linear", "outputs": 12}, "channels_last"], 2),
+        ([{"name": "attention", "heads": 2, "causal": True}, {"name": "gru", "units": 4}], 0),
+    ],
+)
+def test_a_language_model_may_not_see_the_future(job, layers, status):
+    use_text(job, bytes(range(200)), length=12)
+    del job.config["task"]
+    job.config["model"] = listed(*layers, outputs=256, padding=0)
+    log = job.start(job.command("check")).finish(status).stderr
+    assert ("sees the tokens that it is to predict" in log) == (status == 2)

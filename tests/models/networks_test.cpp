@@ -122,6 +122,39 @@ TEST(TextCnn, IgnoresHowMuchPaddingFollows) {
                       slice(expected, 0, 1, 2), 1e-6);
 }
 
+TEST(LayerList, GivesAPaddedTextWhatItGivesTheTextAloneWithoutAMask) {
+  const Tensor texts = Tensor::from<int64_t>({2, 7}, {7, 9, 4, 1, 3, 3, 8, 2, 5, 6, 4, 0, 0, 0});
+  for (const std::string layers :
+       {"mean", "max", "select", "{name: select, index: -2}",
+        "{name: residual, layers: [layer_norm, {name: attention, heads: 2}]}, mean",
+        "{name: lstm, units: 3, depth: 2, bidirectional: true}, select",
+        "{name: gru, units: 3, bidirectional: true}, {name: select, index: 0}",
+        "channels_first, {name: conv, channels: 3, size: 2}, {name: max_pool, size: 2}, "
+        "channels_last, mean",
+        "channels_first, {name: conv, channels: 3, size: 3, stride: 2, padding: 2, dilation: 2}, "
+        "global_max_pool",
+        "channels_first, {name: pad, size: 2, after: 1, fill: 3}, {name: average_pool, size: 3, "
+        "padding: 1}, global_average_pool"}) {
+    SCOPED_TRACE(layers);
+    const auto list = [&](const std::string& padding) {
+      return network_for(
+          "{name: sequential, layers: [{name: embedding, vocabulary: 11, width: 4, padding: " +
+              padding + "}, " + layers + "]}",
+          kTokens);
+    };
+    const auto plain = list("null");
+    const auto masked = list("0");
+    plain->initialize(1);
+    masked->initialize(1);
+    const auto alone = [&](int64_t row, int64_t length) {
+      return run(*plain, {slice(slice(texts, 0, row, row + 1), 1, 0, length).clone()})[0];
+    };
+    EXPECT_NEAR_TENSORS(run(*masked, {pad(texts, 1, 0, 4)})[0], concat({alone(0, 7), alone(1, 4)}),
+                        1e-5);
+    EXPECT_TRUE(std::isfinite(sum(run(*masked, {zeros(texts.type())})[0]).item().real()));
+  }
+}
+
 TEST(MultiHeadAttention, SeesPaddingNoMoreThanWhatIsLeftOut) {
   MultiHeadAttention layer(8, {.heads = 4, .groups = 2});
   const Tensor x = normal({DType::float32, {1, 5, 8}});

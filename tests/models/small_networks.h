@@ -72,6 +72,20 @@ inline std::vector<SmallNetwork> small_networks() {
        "  {name: conv_transpose, channels: 2, size: 4, stride: 2}, {name: group_norm, groups: 1},"
        "  channels_last, mean]}",
        tokens},
+      {"strided_layers",
+       "{name: sequential, context: 256, layers: [{name: embedding, vocabulary: 11, width: 4},"
+       "  channels_first, {name: conv, channels: 4, size: 3, stride: 2, padding: 1}, instance_norm,"
+       "  {name: upsample, factor: 3, interpolation: linear},"
+       "  {name: max_pool, size: 5, stride: 4, padding: 2}, channels_last,"
+       "  {name: attention, heads: 2}, {name: linear, outputs: 3}, mean]}",
+       tokens},
+      {"padded_layers",
+       "{name: sequential, context: 40, layers: ["
+       "  {name: embedding, vocabulary: 11, width: 4, padding: 0}, channels_first,"
+       "  {name: conv, channels: 4, size: 3, stride: 2, padding: 1},"
+       "  {name: max_pool, size: 3, stride: 2, padding: 1}, channels_last,"
+       "  {name: gru, units: 2, bidirectional: true}, select]}",
+       tokens},
   };
 }
 

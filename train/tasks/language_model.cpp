@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/context.h"
+#include "core/error.h"
 #include "core/ops.h"
 #include "core/philox.h"
 #include "core/program.h"
@@ -38,7 +40,8 @@ class LanguageModel final : public Supervised {
     }
     if (settings["carry_state"].flag() && model().memory_types().empty())
       settings["carry_state"].reject(
-          "this model has no recurrent state to carry; use lstm, or remove the key");
+          "this model hands on no recurrent state, as no list of layers does; set 'model.name: "
+          "lstm', whose 'cell' may also be gru, or remove the key");
     if (const Setting& prompt = settings["prompt"]; prompt.kind() == Setting::Kind::scalar) {
       if (!is_of_bytes_)
         prompt.reject("the data's tokens are not bytes, so give a list of token numbers");
@@ -68,6 +71,26 @@ class LanguageModel final : public Supervised {
     });
   }
 
+  std::vector<std::string> probe(const Pipeline& data) const override {
+    // A target that is not a sequence is the token after all the input.
+    if (fields().size() != 2 || fields()[0].type.shape != fields()[1].type.shape)
+      return Supervised::probe(data);
+    constexpr int64_t kShortLength = 8;
+    const int64_t length = fields()[0].type.shape[0];
+    bool cheats = false;
+    try {
+      cheats = sees_ahead(std::min(length, kShortLength));
+    } catch (const Error&) {
+      cheats = sees_ahead(length);  // It takes only the length that it was built for.
+    }
+    if (cheats) {
+      model_settings().reject(
+          "it sees the tokens that it is to predict, so it would learn to copy them; set 'causal: "
+          "true' on attention, leave out 'bidirectional', and pad convolutions only at the front");
+    }
+    return {};
+  }
+
   // Each token comes from a window of the latest ones. The model is causal, so what fills the rest
   // of a window does not matter, and one program serves all.
   Sample make_sample(int64_t seed, Backend& backend) const override {
@@ -95,6 +118,30 @@ class LanguageModel final : public Supervised {
   }
 
  private:
+  /// Whether another last token changes what the model predicts before it.
+  bool sees_ahead(int64_t length) const {
+    if (length < 2) return false;
+    const RandomKey key(0);
+    Compiled earlier_logits([&](const Tensors& x) {
+      const Tensors batch{cast(x[0], fields()[0].type.dtype),
+                          zeros({fields()[1].type.dtype, {1, length}}),
+                          ones({DType::float32, {1}})};
+      const std::optional<Classification> rows = assess(0, batch, {}).classification;
+      if (!rows) refuse("language_model", "it needs a loss on classes");
+      return Tensors{slice(rows->logits, 0, 0, length - 1)};
+    });
+    // Three kinds of token, so that two still differ if one is padding.
+    int64_t kinds = 3;
+    rehearse(0, 1, [&](const Assessment& batch) {
+      if (batch.classification) kinds = std::min(kinds, batch.classification->logits.size(1));
+    });
+    std::vector<int64_t> tokens;
+    for (int64_t i = 0; i < length; ++i) tokens.push_back(i % kinds);
+    const Tensor before = earlier_logits({Tensor::from({1, length}, tokens)})[0].clone();
+    tokens.back() = length % kinds;
+    return differ(before, earlier_logits({Tensor::from({1, length}, tokens)})[0]);
+  }
+
   Setting settings_;
   bool is_of_bytes_;
   std::vector<int64_t> prompt_;

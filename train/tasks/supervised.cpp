@@ -5,12 +5,21 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/context.h"
+#include "core/error.h"
+#include "core/ops.h"
+#include "core/program.h"
+#include "models/generative.h"
 #include "train/imported.h"
 #include "train/tasks/built_in.h"
 
 namespace tutti {
 
 Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.config["loss"])) {
+  if (dynamic_cast<Adversaries*>(&model()) != nullptr) {
+    parts.config["task"].reject(
+        "the model is a generator and a discriminator, with no output to compare; set 'task: gan'");
+  }
   const bool has_own_loss = parts.config["loss"]["name"].is("model");
   if (!has_own_loss && fields().back().role != Field::Role::target)
     parts.config["data"]["train"].reject("the loss needs something to compare with; add 'targets'");
@@ -61,13 +70,49 @@ Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
   return {loss_->compute(prediction),
           loss_->classification(prediction),
           loss_->regression(prediction),
-          {remembered, results.end()}};
+          {remembered, results.end()},
+          loss_->target_ranges(prediction)};
 }
 
 Task::Product Supervised::product() const {
   TensorTypes inputs;
   for (const size_t field : input_fields_) inputs.push_back(fields()[field].type);
   return {model(), inputs};
+}
+
+std::vector<std::string> Supervised::probe(const Pipeline& data) const {
+  std::vector<int64_t> lengths = data.buckets_in_use();
+  // With one bucket, only the exported model can meet another length.
+  if (lengths.size() == 1 && model().longest_sequence() && lengths[0] > 1)
+    lengths.insert(lengths.begin(), lengths[0] - 1);
+  if (lengths.size() < 2 || input_fields_ != std::vector<size_t>{0}) return {};
+
+  const Tensor sample = Tensor::empty(fields().front().type);
+  data.dataset().read(0, 0, sample.data());
+  const Tensor text = unsqueeze(slice(sample, 0, 0, (lengths[0] + 1) / 2), 0);
+  Compiled run([this](const Tensors& x) { return model().call(x); });
+  const RandomKey key(0);
+  Tensors results;
+  for (const int64_t length : {lengths[0], lengths[1]}) {
+    try {
+      results.push_back(run({pad(text, 1, 0, length - text.size(1))})[0]);
+    } catch (const Error&) {
+      return {};  // `check` has tried every length that training meets.
+    }
+  }
+  if (!differ(results[0], results[1])) return {};
+  return {fmt::format(
+      "the model takes padding for text: one text gives different results when padded to {} and to "
+      "{}; in a list of layers, give the embedding 'padding: 0' and use only layers that follow "
+      "it, or else train and predict with one length",
+      lengths[0], lengths[1])};
+}
+
+bool Supervised::differ(const Tensor& a, const Tensor& b) {
+  if (a.shape() != b.shape()) return true;
+  const auto largest = [](const Tensor& x) { return max(abs(x)).item().real(); };
+  const Tensor wide = cast(a, DType::float32);
+  return largest(wide - cast(b, DType::float32)) > 1e-4 * largest(wide);
 }
 
 void add_supervised_task(Registry<Task, Task::Parts&>& registry) {

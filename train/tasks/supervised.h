@@ -15,6 +15,12 @@ class Supervised : public Task {
   Assessment assess(size_t objective, const Tensors& arguments,
                     const Tensors& memory) const override;
   Product product() const override;
+  /// Warns if the model's result depends on how much padding follows a text.
+  std::vector<std::string> probe(const Pipeline& data) const override;
+
+ protected:
+  /// Whether two results differ by more than rounding can explain.
+  static bool differ(const Tensor& a, const Tensor& b);
 
  private:
   std::vector<size_t> bind_inputs(bool takes_targets) const;
