@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -185,6 +186,9 @@ def test_what_trains_and_what_is_tied(job):
     model = use(job, make(body, weights | {"mask": np.full(3, -np.inf, np.float32)}))
     model.graph.input.append(onnx.helper.make_tensor_value_info("bias", 1, [3]))
     use(job, model)
+    assert "parameters: 91" in job.tutti("check", "net.onnx").stdout
+    model.producer_name = "pytorch"
+    use(job, model)
     run = job.train("optimizer.lr=0.01")
     assert run.tensors().keys() == {"w", "twin", "last", "bias"}
     assert not np.array_equal(run.tensors()["w"], run.tensors()["twin"])
@@ -327,13 +331,168 @@ def test_a_batch_norm_that_the_exporter_folded_away_is_warned_of(job, weight, re
     assert "folded batch norm into 1 convolutions" in job.train().log
 
 
+def test_a_freed_batch_leaves_the_length_of_a_sequence_open(job):
+    body = "b = Reshape(input, flat) a = MatMul(b, w) output = Reshape(a, last)"
+    weights = {"flat": [-1, 6], "last": [2, -1, 3], "w": (6, 3)}
+    use(job, make(body, weights, "float[2,L,6] input", "float[2,L,3] output"))
+    for split in ("train", "eval"):
+        job.set_data(split, job.samples(16, (5, 6))[0], np.zeros((16, 5), np.int64))
+    run = job.train()
+    inputs = job.samples(5, (7, 6))[0]
+    np.testing.assert_allclose(run.predict(inputs), inputs @ run.tensors()["w"], atol=1e-5)
+
+
+UNFREEABLE = {
+    "mixed samples": make(
+        "m = ReduceMean<axes=[0]>(input) output = Add(input, m)",
+        {},
+        "float[1,8] input",
+        "float[1,8] output",
+    ),
+    "a sum over the baked size": make(
+        "s = ReduceSum<keepdims=0>(input) output = Div(s, n)",
+        {"n": np.float32(2)},
+        "float[2,8] input",
+        "float output",
+    ),
+    "baked indices": make(
+        "output = Gather(input, k)", {"k": [0, 1]}, "float[2,8] input", "float[2,8] output"
+    ),
+    "too large to try": make(
+        "e = Expand(input, k) output = Exp(e)",
+        {"k": [1, 60000, 60000]},
+        "float[1,1,1] input",
+        "float[1,60000,60000] output",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", UNFREEABLE)
+def test_a_batch_size_stays_baked_unless_the_check_passes(job, kind):
+    use(job, UNFREEABLE[kind])
+    refusal = job.tutti("check", "net.onnx", status=2).stderr
+    causes = {"too large to try": "over 2 GiB", "baked indices": "does not grow"}
+    assert causes.get(kind, "changes with it") in refusal
+    assert "dynamic first axis" in refusal
+
+
+def test_a_mean_over_a_baked_batch_is_freed(job):
+    body = "output = ReduceMean<keepdims=0>(input)"
+    use(job, make(body, {}, "float[2,8] input", "float output"))
+    assert "float32[batch, 8]" in job.tutti("check", "net.onnx").stdout
+
+
+def test_stochastic_depth_follows_the_mode_and_other_draws_are_warned_of(job):
+    body = """a = MatMul(input, w) u = RandomUniformLike(a) k = Less(u, p) f = Cast<to=1>(k)
+              g = Div(f, q) output = Mul(a, g)"""
+    use(job, make(body, {"w": (8, 3), "p": np.float32(0.5), "q": np.float32(0.5)}))
+    job.set_data("eval", *job.samples(96))
+    run = job.train("optimizer.lr=0", "train.batch_size=96")
+    inputs = job.samples(5)[0]
+    np.testing.assert_allclose(run.predict(inputs), inputs @ run.tensors()["w"], atol=1e-5)
+    assert_export_gives_logged_loss(job, run)
+    assert run.metrics("loss")[0] != pytest.approx(run.summary()["eval"]["loss"], abs=1e-3)
+    assert "draw random numbers" not in run.log
+    use(job, make(body, {"w": (8, 3), "p": np.float32(0.5), "q": np.float32(2)}))
+    assert "draw random numbers" in job.train(output="other").log
+
+
+def test_live_dropout_in_a_branch_is_refused(job):
+    body = """a = MatMul(input, w) output = If(c)<
+              then_branch = t () => (float[N,3] z) { z = Dropout(a, p, mode) },
+              else_branch = e () => (float[N,3] y) { y = Identity(a) }>"""
+    for mode in (False, True):
+        use(job, make(body, {"w": (8, 3), "c": True, "p": np.float32(0.5), "mode": mode}))
+        printed = job.tutti("check", "net.onnx", status=2 * mode).stderr
+        assert ("inside a branch" in printed) == mode
+
+
+def test_buffers_stay_where_the_file_tells_and_are_warned_of_elsewhere(job):
+    body = """a = Div(input, std) b = Mul(a, keep) c = Mul(b, gain) d = Add(c, val_1)
+              e = Add(d, val_2) output = MatMul(e, w)"""
+    weights = {"std": np.full(8, 2, np.float32), "keep": np.tri(1, 8, 5, np.float32), "w": (8, 3)}
+    model = use(job, make(body, weights | {"gain": np.float32(1), "val_1": (8,), "val_2": (8,)}))
+    run = job.train(output="untold")
+    assert changed(model, run) == {"std", "val_1", "val_2", "w"}
+    assert "may be buffers" in run.log
+    assert "may be" not in job.train("model.freeze=std", "model.train=val_*", output="told").log
+
+    kind = "pkg.torch.export.graph_signature.InputSpec.kind"
+    folded = "pkg.onnxscript.optimizer.folded_from"
+    model.graph.metadata_props.add(key="signature", value="\np_t: PARAMETER target='t'\n")
+    for name, key, value in (
+        ("std", kind, "BUFFER"),
+        ("gain", kind, "PARAMETER"),
+        ("val_1", folded, "['val_0']"),
+        ("val_2", folded, "['t', 'val_0']"),
+    ):
+        note = onnx.helper.make_tensor_value_info(name, 1, weights_of(model)[name].shape)
+        note.metadata_props.add(key=key, value=value)
+        model.graph.value_info.append(note)
+    use(job, model)
+    assert changed(model, job.train()) == {"gain", "val_2", "w"}
+    for file in ("imported", "model"):
+        assert "parameters: 33" in job.tutti("check", f"run/{file}.onnx").stdout
+
+
+def test_a_softmax_that_may_not_be_over_the_classes_is_not_passed_over(job):
+    body = "a = MatMul(input, w) p = Softmax(a) output = Reshape(p, shape)"
+    use(job, make(body, {"w": (8, 3), "shape": [-1, 3]}))
+    assert "rearranged after the Softmax" in job.train(status=2).log
+    use(job, make("a = MatMul(input, w) output = Softmax<axis=0>(a)", {"w": (8, 3)}))
+    assert "is over axis 0" in job.train().log
+
+
+def test_a_mask_that_is_true_for_padding_must_be_named_so(job):
+    fields = {"x": job.samples(16, (5, 4))[0], "pad_mask": ~np.tri(5, dtype=bool)[np.arange(16) % 5]}
+    for name, array in (fields | {"y": np.arange(16) % 3}).items():
+        np.save(job.folder / f"{name}.npy", array)
+    inputs = {name: f"{name}.npy" for name in fields}
+    job.config["data"] = {"train": {"format": "npy", "inputs": inputs, "targets": "y.npy"}}
+    model = make("h = Relu(x)", {}, "float[N,T,4] x, bool[N,T] pad_mask", "float[N,T,4] h")
+    use(job, model, head={"from": "h", "outputs": 3})
+    assert "name 'pad_mask' as 'mask' if" in job.train(status=2).log
+    run = job.train("model.head.padding=pad_mask")
+    kept = ~fields["pad_mask"][..., None]
+    pooled = (np.maximum(fields["x"], 0) * kept).sum(1) / kept.sum(1)
+    logits = pooled @ run.tensors()["head.weight"].T + run.tensors()["head.bias"]
+    np.testing.assert_allclose(predict(run.path / "model.onnx", **fields), logits, atol=1e-5)
+    use(job, make("h = Relu(x)", {}, "float[N,T,4] x, bool[N,T] m", "float[N,T,4] h"))
+    printed = job.tutti("check", "net.onnx", "model.head={from: h, outputs: 3}").stderr
+    assert "takes in any padding" in printed
+
+
+def test_a_head_averages_a_convolution_over_its_length(job):
+    body = "x = Reshape(input, shape) c = Conv(x, w) h = Relu(c) output = Flatten(h)"
+    model = make(body, {"shape": [0, 2, 4], "w": (5, 2, 1)}, outputs="float[N,20] output")
+    use(job, model, head={"from": "h", "outputs": 3})
+    assert "not tokens" in job.train("model.head.pool=first", status=2).log
+    run = job.train()
+    assert run.tensors()["head.weight"].shape == (3, 5)
+    assert_export_gives_logged_loss(job, run)
+
+
+def test_each_target_of_lora_must_get_an_adapter(job):
+    use(job, make(MLP), lora={"targets": ["w1", "b2"]})
+    assert "'b2' gets no adapter" in job.train(status=2).log
+
+
+def test_a_weight_that_outgrows_float16_is_not_exported_as_infinity(job):
+    weights = {"w": np.zeros((8, 3), np.float16)}
+    use(job, make("output = MatMul(input, w)", weights, "float16[N,8] input", "float16[N,3] output"))
+    assert "too large for the file's float16" in job.train("optimizer.lr=1e7", status=None).log
+    assert not (job.folder / "run/model.onnx").exists()
+
+
 def external(name, shape, location):
     tensor = onnx.TensorProto(name=name, data_type=1, dims=shape, data_location=1)
     tensor.external_data.add(key="location", value=location)
     return tensor
 
 
-def test_a_model_over_2_gib_is_exported_twice_and_moved(job):
+def test_a_model_over_2_gib_is_exported_twice_and_moved(job, monkeypatch):
+    # It writes 6 GB, which takes minutes on a slow or busy disk.
+    monkeypatch.setattr(sys.modules[type(job).__module__], "DEADLINE_SECONDS", 1200)
     rows = 2**28 + 8
     with (job.folder / "table.bin").open("wb") as file:
         file.seek(8 * (rows - 2))

@@ -27,6 +27,8 @@ tutti_folder(io_onnx_import
     operators/transformers.cpp
     operators/windows.cpp
     patterns.cpp
+    provenance.cpp
+    randomness.cpp
     read.cpp
     roles.cpp
     write.cpp

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <unordered_map>
 
 #include "core/context.h"
 #include "core/error.h"
@@ -48,18 +49,31 @@ std::optional<size_t> heir_of(const Shape& from, size_t axis, const Shape& to,
   return heir;
 }
 
+/// Whether an input's axis, other than the batch, has no fixed size.
+bool is_open(const Port& input, size_t axis) {
+  return axis > 0 && (!input.shape || !std::holds_alternative<int64_t>(input.shape->at(axis)));
+}
+
+TensorTypes twice_as_long(const OnnxGraph& graph, TensorTypes types) {
+  for (size_t i = 0; i < types.size(); ++i) {
+    for (size_t axis = 0; axis < types[i].shape.size(); ++axis) {
+      if (is_open(graph.inputs[i], axis)) types[i].shape[axis] *= 2;
+    }
+  }
+  return types;
+}
+
 class Mender {
  public:
   Mender(OnnxModel& model, int64_t batch, const TensorTypes& baked, const TensorTypes& larger)
       : graph_(model.graph),
         batch_(batch),
+        has_open_sizes_(twice_as_long(graph_, baked) != baked),
         interpreter_(model.opset, {}),
         before_(interpreter_.enter(graph_, inputs(baked))),
         after_(interpreter_.enter(graph_, inputs(larger))) {}
 
-  /// Returns whether any node had to change.
-  bool run() {
-    const size_t stored = graph_.initializers.size();
+  void run() {
     const std::vector<OnnxNode> originals = graph_.nodes;
     for (size_t i = 0; i < originals.size(); ++i) {
       interpreter_.run(originals[i], before_);
@@ -70,7 +84,6 @@ class Mender {
     for (Port& output : graph_.outputs) describe(output);
     sort_nodes(graph_);
     prune_nodes(graph_);
-    return graph_.initializers.size() > stored;
   }
 
  private:
@@ -107,16 +120,23 @@ class Mender {
     Shape to = before(node.outputs[0]).shape();
     const std::optional<size_t> heir = heir_of(from, grown - from.begin(), to, written, batch_);
     if (!heir || written[*heir] <= 0) return;
-    // A size that was left to the runtime, such as a sequence's length, must stay so.
-    const auto open = std::ranges::find(written, -1);
-    if (open != written.end() && *heir == 0 && grown == from.begin() && to[0] == from[0]) {
-      to.assign(written.begin(), written.end());
-      to[0] = 0;
-      node.attributes.erase("allowzero");
-    } else {
+    if (!has_open_sizes_) {
       to[*heir] = -1;
+      node.inputs[1] = integers(to);
+      return;
     }
-    node.inputs[1] = integers(to);
+    // The other sizes may follow a sequence's length, so they stay as the graph gives them.
+    Shape only(to.size(), 0);
+    Shape others(to.size(), batch_);
+    only[*heir] = 1;
+    others[*heir] = 0;
+    const std::string factors =
+        add("Add", {add("Mul", {batch_size(), integers(only)}), integers(others)});
+    node.inputs[1] = add("Div", {add("Mul", {node.inputs[1], factors}), integers({batch_})});
+  }
+
+  std::string batch_size() {
+    return add("Gather", {add("Shape", {graph_.inputs[0].name}), integers({0})});
   }
 
   /// Whether a value is the same for each sample along an axis, and has not grown with the batch.
@@ -132,7 +152,7 @@ class Mender {
   }
 
   std::string repeated_for_batch(const std::string& name, int axis) {
-    const std::string size = add("Gather", {add("Shape", {graph_.inputs[0].name}), integers({0})});
+    const std::string size = batch_size();
     const std::string shape =
         add("Concat", {size, integers(Shape(before(name).rank() - axis - 1, 1))},
             {{"axis", int64_t{0}}});
@@ -170,6 +190,7 @@ class Mender {
 
   OnnxGraph& graph_;
   int64_t batch_;
+  bool has_open_sizes_;
   Trace trace_;
   Interpreter interpreter_;
   Scope before_;
@@ -180,16 +201,54 @@ class Mender {
 bool are_close(const Tensor& a, const Tensor& b) {
   const std::vector<double> expected = b.values();
   double largest = 0;
-  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  for (const double value : expected) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
   const double tolerance = (is_half(a.dtype()) ? 2e-2 : 1e-3) * largest;
   return a.shape() == b.shape() &&
-         std::ranges::equal(a.values(), expected,
-                            [&](double x, double y) { return !(std::abs(x - y) > tolerance); });
+         std::ranges::equal(a.values(), expected, [&](double x, double y) {
+           return x == y || std::abs(x - y) <= tolerance || (std::isnan(x) && std::isnan(y));
+         });
 }
 
-/// One more sample in front of a batch must leave the outputs of the others as they were.
+Graph traced(const OnnxModel& model, const TensorTypes& types) {
+  return trace([&](const Tensors& x) { return trace_model(model, x, {}); }, types);
+}
+
+/// A file of a few bytes can declare any size, so a trial run's memory is bounded beforehand.
+void require_room(const OnnxModel& model, const TensorTypes& types) {
+  double room = 0x1p31;
+  for (const Stored& stored : model.graph.initializers) {
+    if (const auto* data = std::get_if<Tensor>(&stored.content))
+      room += 2 * static_cast<double>(data->type().bytes());
+  }
+  const auto bytes_of = [](const TensorTypes& all) {
+    double sum = 0;
+    for (const TensorType& type : all) sum += static_cast<double>(type.bytes());
+    return sum;
+  };
+  const Graph graph = traced(model, types);
+  std::unordered_map<const Node*, int> readers;
+  for (const Node& node : graph.nodes) {
+    for (const auto& input : node.inputs) ++readers[&graph.producer(input)];
+  }
+  for (const auto& output : graph.outputs) ++readers[&graph.producer(output)];
+  double held = bytes_of(types);
+  for (const Node& node : graph.nodes) {
+    held += bytes_of({node.types.begin(), node.types.end()});
+    if (held > room) throw InputError("checking that would take over 2 GiB of memory");
+    for (const auto& input : node.inputs) {
+      const Node& read = graph.producer(input);
+      if (--readers[&read] == 0) held -= bytes_of({read.types.begin(), read.types.end()});
+    }
+  }
+}
+
+/// One more sample in front of a batch must leave the outputs of the others as they were. An output
+/// for the whole batch, such as a loss, must stay as it is when each sample comes twice.
 void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
                           const TensorTypes& types) {
+  require_room(freed, types);
   const RandomKey key(0);
   Tensors larger;
   Tensors smaller;
@@ -200,15 +259,44 @@ void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
     const bool is_batched = !baked.graph.inputs[i].admits(types[i].shape);
     smaller.push_back(is_batched ? slice(larger[i], 0, 1, INT64_MAX).clone() : larger[i]);
   }
+  const auto run_doubled = [&] {
+    Tensors doubled = smaller;
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (smaller[i].shape() != types[i].shape) doubled[i] = concat({smaller[i], smaller[i]}, 0);
+    }
+    require_room(freed, types_of(doubled));
+    return infer(freed, doubled, cpu_backend(), Draws::allowed);
+  };
   const Tensors expected = infer(baked, smaller, cpu_backend(), Draws::allowed);
   const Tensors actual = infer(freed, larger, cpu_backend(), Draws::allowed);
+  Tensors twice;
   for (size_t i = 0; i < actual.size(); ++i) {
-    if (actual[i].rank() == 0 || actual[i].size(0) != types[0].shape[0] ||
-        actual[i].shape() == expected[i].shape())
-      continue;
-    if (!are_close(slice(actual[i], 0, 1, INT64_MAX), expected[i])) {
+    const Shape& shape = actual[i].shape();
+    const auto axis =
+        static_cast<int>(std::ranges::mismatch(shape, expected[i].shape()).in1 - shape.begin());
+    Tensor same = actual[i];
+    if (shape == expected[i].shape()) {
+      if (shape.size() > 1 && shape[0] == types[0].shape[0] - 1 && same.count() > 1) {
+        throw InputError(
+            fmt::format("the output '{}' does not grow with it", baked.graph.outputs[i].name));
+      }
+      if (twice.empty()) twice = run_doubled();
+      same = twice[i];
+    } else if (actual[i].rank() == expected[i].rank()) {
+      same = slice(same, axis, shape[axis] - expected[i].size(axis), INT64_MAX);
+    }
+    if (!are_close(same, expected[i])) {
       throw InputError(fmt::format("the output '{}' changes with it", baked.graph.outputs[i].name));
     }
+  }
+}
+
+bool takes(const OnnxModel& model, const TensorTypes& types) {
+  try {
+    traced(model, types);
+    return true;
+  } catch (const InputError&) {
+    return false;
   }
 }
 
@@ -225,14 +313,17 @@ void free_batch_axis(OnnxModel& model, const TensorTypes& samples) {
   if (!batch) return;
   const OnnxModel original = model;
   const TensorTypes baked = probe_types(model.graph, samples, *batch);
-  trace([&](const Tensors& x) { return trace_model(model, x, {}); }, baked);
+  traced(model, baked);
   for (Port& input : model.graph.inputs) {
     if (baked_batch(input) == batch) input.shape->front() = kBatch;
   }
   try {
     const TensorTypes larger = probe_types(model.graph, samples, *batch + 1);
-    const bool has_changed = Mender(model, *batch, baked, larger).run();
-    if (has_changed) require_same_outputs(original, model, larger);
+    Mender(model, *batch, baked, larger).run();
+    require_same_outputs(original, model, larger);
+    const TensorTypes longer = twice_as_long(model.graph, larger);
+    if (longer != larger && takes(original, twice_as_long(model.graph, baked)))
+      require_same_outputs(original, model, longer);
   } catch (const Error& error) {
     throw InputError(
         fmt::format("it was exported for batches of {}, and cannot be made to take others ({}); "

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 #include "core/error.h"
 #include "io/onnx/builder.h"
@@ -36,6 +38,21 @@ Shape probe_shape(const Port& port, size_t place, TensorTypes samples, int64_t b
   return shape;
 }
 
+/// Whether a tensor still lies as a convolution or a pool made it, [N, C, ...].
+bool has_channels_first(const OnnxGraph& graph, const std::string& name) {
+  static const std::set<std::string> rearranging{
+      "Attention", "Einsum", "Flatten", "GRU",     "Gather",    "Gemm",      "LSTM",
+      "MatMul",    "RNN",    "Reshape", "Squeeze", "Transpose", "Unsqueeze", "Shape"};
+  std::set<std::string> alike{name};
+  for (const OnnxNode& node : graph.nodes | std::views::reverse) {
+    if (!alike.contains(node.outputs[0]) || rearranging.contains(node.type)) continue;
+    if (node.type == "Conv" || node.type == "ConvTranspose" || node.type.ends_with("Pool"))
+      return true;
+    alike.insert(node.inputs.begin(), node.inputs.end());
+  }
+  return false;
+}
+
 std::string pooled(OnnxModel& model, const Head& head, const TensorType& features) {
   GraphEditor editor(model.graph);
   const auto reduce = [&](const std::string& type, int since, const std::string& x,
@@ -44,8 +61,15 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
       return editor.add(type, {x}, {{"axes", axes}, {"keepdims", int64_t{0}}});
     return editor.add(type, {x, editor.integers(axes)}, {{"keepdims", int64_t{0}}});
   };
+  const bool is_signal = features.rank() == 3 && has_channels_first(model.graph, head.from);
+  if (is_signal && (head.pool != Head::Pool::mean || !head.mask.empty())) {
+    throw InputError(
+        fmt::format("'{}' comes from a convolution or a pool, so it is [N, C, L] and not tokens; "
+                    "use 'pool: mean' with 'mask: null', or export it transposed",
+                    head.from));
+  }
   if (features.rank() == 2 || head.pool == Head::Pool::none) return head.from;
-  if (features.rank() > 3) {
+  if (features.rank() > 3 || is_signal) {
     if (head.pool == Head::Pool::first) {
       throw InputError(
           fmt::format("'{}' is {}, and only tokens [N, T, C] have a first; use 'pool: mean'",
@@ -59,7 +83,9 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
                       {{"axis", int64_t{1}}});
   }
   if (head.mask.empty()) return reduce("ReduceMean", 18, head.from, {1});
-  const std::string flags = editor.add("Cast", {head.mask}, {{"to", onnx_code(features.dtype)}});
+  std::string kept = editor.add("Cast", {head.mask}, {{"to", onnx_code(DType::boolean)}});
+  if (head.marks_padding) kept = editor.add("Not", {kept});
+  const std::string flags = editor.add("Cast", {kept}, {{"to", onnx_code(features.dtype)}});
   const std::string column = editor.add("Reshape", {flags, editor.integers({0, 0, 1})});
   const std::string total = reduce("ReduceSum", 13, editor.add("Mul", {head.from, column}), {1});
   const std::string count = reduce("ReduceSum", 13, column, {1});

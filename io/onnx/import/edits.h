@@ -10,6 +10,15 @@ namespace tutti::onnx_import {
 /// Takes the training mode out of batch norm and dropout, which follow tutti's own.
 void to_inference_form(OnnxGraph& graph);
 
+/// Throws an `InputError` for one in training mode inside a subgraph, which no edit reaches.
+void require_inner_inference_form(const OnnxGraph& graph);
+
+/// Rewrites stochastic depth, as PyTorch's older exporter writes it, so that it follows the mode.
+void stochastic_depth_to_dropout(OnnxModel& model);
+
+/// The labels of the nodes that draw random numbers in every mode.
+Names random_nodes(const OnnxGraph& graph);
+
 /// PyTorch's older exporter stores equal weights once, and gives the others as `Identity` nodes.
 /// This makes an initialiser of each again.
 void separate_merged_weights(OnnxGraph& graph);
@@ -27,8 +36,8 @@ struct Head {
 
   std::string from;
   Pool pool;
-  std::string
-      mask;  ///< An input [N, T] that is 0 where the mean is to leave a token out, or empty.
+  std::string mask;  ///< An input [N, T] that tells the mean which tokens to leave out, or empty.
+  bool marks_padding = false;  ///< Whether those are where the mask is not 0, rather than 0.
   int64_t outputs;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "core/error.h"
 #include "core/name_pattern.h"
@@ -45,27 +46,78 @@ void store_constants(OnnxGraph& graph, const Setting& patterns) {
   });
 }
 
+/// Only these say that 0 is for padding. PyTorch's own boolean masks are true for it.
+bool is_usual_mask(const Port& input) {
+  return input.name == "attention_mask" ||
+         ((input.name == "mask" || input.name == "input_mask") && input.dtype() != DType::boolean);
+}
+
+std::string input_named(const Setting& given, const OnnxGraph& graph) {
+  if (std::ranges::count(graph.inputs, given.text(), &Port::name) == 0)
+    given.reject(fmt::format("the model has no input '{}'", given.text()));
+  return given.text();
+}
+
 std::string mask_input(const Setting& given, const OnnxGraph& graph) {
   if (given.is_null()) return "";
+  if (!given.is("auto")) return input_named(given, graph);
   Names found;
+  bool is_clear = true;
   for (const Port& input : graph.inputs) {
-    const bool is_mask =
-        input.name.find("mask") != std::string::npos && (!input.shape || input.shape->size() == 2);
-    if (given.is("auto") ? is_mask : given.is(input.name)) found.push_back(input.name);
+    const auto has = [&](const char* word) { return input.name.find(word) != std::string::npos; };
+    if (!(has("mask") || has("pad")) || (input.shape && input.shape->size() != 2)) continue;
+    is_clear = found.empty() && is_usual_mask(input);
+    found.push_back(input.name);
   }
-  if (found.size() > 1) given.reject(fmt::format("name one of '{}'", fmt::join(found, "', '")));
-  if (found.empty() && !given.is("auto"))
-    given.reject(fmt::format("the model has no input '{}'", given.text()));
+  if (!is_clear) {
+    given.reject(
+        fmt::format("it is not plain which tokens the mean leaves out; name '{}' as 'mask' if it "
+                    "is 0 for padding, or as 'padding' if it is true for it, as in PyTorch",
+                    fmt::join(found, "' or '")));
+  }
   return found.empty() ? "" : found[0];
 }
 
 Head head_of(const Setting& head, const OnnxGraph& graph) {
   const Setting& pool = head["pool"];
-  return {head["from"].text(),
-          pool.is("mean")    ? Head::Pool::mean
-          : pool.is("first") ? Head::Pool::first
-                             : Head::Pool::none,
-          pool.is("mean") ? mask_input(head["mask"], graph) : "", head["outputs"].integer()};
+  Head result{.from = head["from"].text(),
+              .pool = pool.is("mean")    ? Head::Pool::mean
+                      : pool.is("first") ? Head::Pool::first
+                                         : Head::Pool::none,
+              .marks_padding = !head["padding"].is_null(),
+              .outputs = head["outputs"].integer()};
+  if (result.marks_padding && !head["mask"].is_null() && !head["mask"].is("auto"))
+    head["padding"].reject("give either this or 'mask'");
+  if (!pool.is("mean")) return result;
+  result.mask =
+      result.marks_padding ? input_named(head["padding"], graph) : mask_input(head["mask"], graph);
+  return result;
+}
+
+/// The Softmax that ends an output, if any, and whether its result is rearranged on the way.
+std::pair<const OnnxNode*, bool> softmax_behind(std::string name, const OnnxGraph& graph) {
+  static const Names rearranging{"Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"};
+  bool is_rearranged = false;
+  for (const OnnxNode& node : graph.nodes | std::views::reverse) {
+    if (node.outputs[0] != name || node.inputs.empty()) continue;
+    if (node.type == "Softmax") return {&node, is_rearranged};
+    name = node.inputs[0];
+    if (node.type == "Identity" || node.type == "Cast") continue;
+    if (std::ranges::count(rearranging, node.type) == 0) break;
+    is_rearranged = true;
+  }
+  return {nullptr, false};
+}
+
+int64_t axis_of(const OnnxNode& softmax, int opset) {
+  const auto given = softmax.attributes.find("axis");
+  if (given != softmax.attributes.end()) return std::get<int64_t>(given->second);
+  return opset < 13 ? 1 : -1;
+}
+
+bool is_all_finite(const Tensor& data) {
+  return data.count() == 0 ||
+         (std::isfinite(min(data).item().real()) && std::isfinite(max(data).item().real()));
 }
 
 /// Numbers of one kind convert to the type that the model declares.
@@ -105,9 +157,11 @@ Catalog::Entry ImportedModel::entry() {
                    {"mean", "first", "none"})
                 .defaults_to("mean"),
             text("mask",
-                 "The input that is 0 for tokens to leave out of the mean; `auto` takes one with "
-                 "'mask' in its name.")
+                 "The input that is 0 for tokens to leave out of the mean; `auto` takes "
+                 "`attention_mask`, or a `mask` or `input_mask` of numbers.")
                 .defaults_to("auto"),
+            text("padding", "Instead of `mask`, the input that is true for tokens to leave out.")
+                .defaults_to(nullptr),
             integer("outputs", "How many it gives.").at_least(1).at_most(1 << 24)})
            .defaults_to(nullptr),
        section(
@@ -136,8 +190,14 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
   const Untraced now;
   const Names head = edit(settings, samples);
   outputs_ = output_names();
-  roles_ = blaming(settings["onnx"], [&] { return roles_of(model_.graph); });
-  warnings_ = signs_of_folding(model_.graph);
+  roles_ = blaming(settings["onnx"], [&] { return roles_of(model_); });
+  std::ranges::move(signs_of_folding(model_.graph), std::back_inserter(warnings_));
+  if (const Names random = random_nodes(model_.graph); !random.empty()) {
+    warnings_.push_back(
+        fmt::format("{} nodes, such as '{}', draw random numbers in evaluation and in the export "
+                    "too; if they are for training only, export their modules in eval mode",
+                    random.size(), random[0]));
+  }
   add_weights(settings, head);
   // Adapters leave alone what is to train whole, and whatever starts afresh.
   Variables exempt = matching(settings["train"], parameters());
@@ -156,19 +216,30 @@ Names ImportedModel::edit(const Setting& settings, const TensorTypes& samples) {
     if (graph.inputs.empty()) throw InputError("the model has no input");
     require_runnable(model_);
     to_inference_form(graph);
-    separate_merged_weights(graph);
+    require_inner_inference_form(graph);
+    if (provenance_of(model_).is_from_pytorch) separate_merged_weights(graph);
     store_constants(graph, settings["train"]);
     free_batch_axis(model_, samples);
+    stochastic_depth_to_dropout(model_);
   });
   if (head.is_null()) return {};
   const Head wanted = head_of(head, graph);
+  if (wanted.pool == Head::Pool::mean && wanted.mask.empty() && head["mask"].is("auto") &&
+      graph.inputs.size() > 1) {
+    warnings_.emplace_back(
+        "no input is named as a mask, so the head's mean takes in any padding; set "
+        "model.head.mask to an input, or to null");
+  }
   return blaming(head, [&] { return add_head(model_, wanted, samples); });
 }
 
 void ImportedModel::add_weights(const Setting& settings, const Names& head) {
   for (Role& role : roles_) {
     const bool is_statistic = role.kind == Role::Kind::statistic;
-    if (!is_statistic && is_named(settings["train"], role.name)) role.kind = Role::Kind::weight;
+    if (!is_statistic && is_named(settings["train"], role.name)) {
+      role.kind = Role::Kind::weight;
+      role.may_be_buffer = false;
+    }
     if (!is_statistic && role.kind != Role::Kind::weight) continue;
     const Tensor data = model_.graph.initializers[role.initializer].tensor();
     Initializer initializer = [data](const TensorType& type) { return cast(data, type.dtype); };
@@ -202,6 +273,35 @@ void ImportedModel::add_adapters(const Setting& lora, const Variables& exempt) {
   if (std::ranges::none_of(weights_, [](const Weight& weight) { return weight.up.defined(); })) {
     lora["targets"].reject("none of them is the weight of a product or a convolution");
   }
+  const Setting& given = lora["targets"];
+  const auto require_adapter = [&](const Setting& pattern) {
+    const auto is_adapted = [&](const Weight& weight) {
+      return weight.up.defined() && matches(pattern.text(), weight.role.name);
+    };
+    if (std::ranges::any_of(weights_, is_adapted)) return;
+    pattern.reject(
+        fmt::format("'{}' gets no adapter, which is only for the weight of a product or a "
+                    "convolution that does not train whole; move it to model.train",
+                    pattern.text()));
+  };
+  if (given.kind() != Setting::Kind::scalar) std::ranges::for_each(given.items(), require_adapter);
+}
+
+Names ImportedModel::warnings() const {
+  Names doubtful;
+  for (const Weight& weight : weights_) {
+    if (weight.role.may_be_buffer && !weight.variable.is_frozen())
+      doubtful.push_back(weight.role.name);
+  }
+  Names all = warnings_;
+  if (doubtful.empty()) return all;
+  constexpr size_t kShown = 8;
+  all.push_back(fmt::format(
+      "{} tensors train that may be buffers, which the file does not tell from parameters: "
+      "'{}'{}; name each in model.freeze or in model.train",
+      doubtful.size(), fmt::join(doubtful | std::views::take(kShown), "', '"),
+      doubtful.size() > kShown ? " and more" : ""));
+  return all;
 }
 
 Tensor ImportedModel::value_of(const Weight& weight) const {
@@ -221,14 +321,26 @@ std::vector<std::string> ImportedModel::output_names() const {
 }
 
 void ImportedModel::leave_out_softmax() {
-  for (std::string& output : outputs_) {
-    std::string name = output;
-    for (auto node = model_.graph.nodes.rbegin(); node != model_.graph.nodes.rend(); ++node) {
-      if (node->outputs[0] != name || node->inputs.empty()) continue;
-      name = node->inputs[0];
-      if (node->type == "Softmax") output = name;
-      if (node->type != "Identity" && node->type != "Cast") break;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Port& output = model_.graph.outputs[i];
+    const auto [softmax, is_rearranged] = softmax_behind(output.name, model_.graph);
+    if (softmax == nullptr) continue;
+    if (is_rearranged) {
+      const std::string problem = fmt::format(
+          "cross_entropy takes logits, and the output '{}' is rearranged after the Softmax '{}', "
+          "which therefore cannot be left out; export the model without it",
+          output.name, softmax->label());
+      if (outputs_.size() == 1) throw InputError(problem);
+      warnings_.push_back(problem);
+      continue;
     }
+    outputs_[i] = softmax->inputs[0];
+    const int64_t axis = axis_of(*softmax, model_.opset);
+    if (axis == -1 || axis + 1 == (output.shape ? std::ssize(*output.shape) : 2)) continue;
+    warnings_.push_back(
+        fmt::format("the Softmax '{}' is over axis {} and is left out of training, which is right "
+                    "only if that is the loss's class_axis",
+                    softmax->label(), axis));
   }
 }
 
@@ -262,7 +374,15 @@ void ImportedModel::save(const std::map<std::string, std::string>& metadata,
   OnnxModel trained = model_;
   for (const Weight& weight : weights_) {
     Stored& stored = trained.graph.initializers[weight.role.initializer];
-    stored.content = cast(value_of(weight).to(cpu_backend()), stored.tensor().dtype());
+    const Tensor value = value_of(weight).to(cpu_backend());
+    stored.content = cast(value, stored.tensor().dtype());
+    if (stored.tensor().dtype() == DType::float16 && !is_all_finite(stored.tensor()) &&
+        is_all_finite(value)) {
+      throw InputError(
+          fmt::format("'{}' has grown too large for the file's float16; train from a float32 "
+                      "export, with this run's checkpoint as model.weights",
+                      stored.name));
+    }
   }
   std::erase_if(trained.metadata,
                 [](const auto& entry) { return entry.first.starts_with("tutti."); });

@@ -26,10 +26,10 @@ class ImportedModel final : public Module {
   /// The model as it trains, but with its first weights.
   const OnnxModel& edited() const { return model_; }
   const std::vector<Role>& roles() const { return roles_; }
-  const Names& warnings() const { return warnings_; }
+  Names warnings() const;
 
   /// Makes each output that a Softmax ends give the logits, for a loss that takes those. The
-  /// exported model keeps it.
+  /// exported model keeps it. Throws an `InputError` if the only output's cannot be left out.
   void leave_out_softmax();
   /// Calls the model, with all its floats of the given type.
   Tensors run(const Tensors& inputs, DType float_type) const;

@@ -127,6 +127,18 @@ bool is_mask(const Tensor& data) {
   return min(data).item().real() <= -largest || std::isinf(max(data).item().real());
 }
 
+bool is_zeros_and_ones(const Tensor& data) {
+  return data.rank() > 1 && min(data).item().real() == 0 && max(data).item().real() == 1 &&
+         std::ranges::all_of(data.values(), [](double x) { return x == 0 || x == 1; });
+}
+
+bool is_in_layer(const std::vector<Use>& uses, const Analysis& analysis) {
+  return std::ranges::any_of(uses, [&](const Use& use) {
+    return use.is_layer() || use.is_norm() || use.is({"PRelu", "RNN", "GRU", "LSTM"}) ||
+           analysis.weight_beside(use);
+  });
+}
+
 Role::Kind kind_of(const Stored& stored, const std::vector<Use>& uses, const Analysis& analysis) {
   const Tensor& data = stored.tensor();
   if (std::ranges::all_of(uses, &Use::is_statistic)) return Role::Kind::statistic;
@@ -137,13 +149,24 @@ Role::Kind kind_of(const Stored& stored, const std::vector<Use>& uses, const Ana
   }
   if (data.count() == 0 || std::ranges::all_of(uses, &Use::is_setting)) return Role::Kind::setting;
   if (is_mask(data)) return Role::Kind::mask;
+  const bool is_layers = is_in_layer(uses, analysis);
+  if (!is_layers && is_zeros_and_ones(data)) return Role::Kind::mask;
   // A layer with one output has a bias of one element.
-  const auto is_in_layer = [&](const Use& use) {
-    return use.is_layer() || use.is_norm() || use.is({"PRelu"}) || analysis.weight_beside(use);
-  };
-  const bool is_weight =
-      data.count() > 1 || (data.rank() > 0 && std::ranges::any_of(uses, is_in_layer));
+  const bool is_weight = data.count() > 1 || (data.rank() > 0 && is_layers);
   return is_weight ? Role::Kind::weight : Role::Kind::scalar;
+}
+
+/// The exporter's word on a tensor counts for more than its looks.
+Role::Kind corrected(Role::Kind kind, Origin origin, const std::vector<Use>& uses) {
+  // A number that several nodes read may be a parameter and a constant that were stored once.
+  if (origin == Origin::parameter)
+    return kind == Role::Kind::scalar && uses.size() == 1 ? Role::Kind::weight : kind;
+  // The exporter's notes lose track of the weights that it fuses.
+  const auto multiplies = [](const Use& use) {
+    return use.is_layer() || use.is({"RNN", "GRU", "LSTM"});
+  };
+  if (origin == Origin::folded && std::ranges::any_of(uses, multiplies)) return kind;
+  return kind == Role::Kind::weight ? Role::Kind::setting : kind;
 }
 
 Initializer constant(double value) {
@@ -196,7 +219,9 @@ bool is_untrained(const Tensor& data) {
 
 }  // namespace
 
-std::vector<Role> roles_of(const OnnxGraph& graph) {
+std::vector<Role> roles_of(const OnnxModel& model) {
+  const OnnxGraph& graph = model.graph;
+  const std::map<std::string, Origin> origins = provenance_of(model).origins;
   const Analysis analysis(graph);
   std::set<std::string> names;
   for (const Stored& stored : graph.initializers) names.insert(stored.name);
@@ -208,6 +233,12 @@ std::vector<Role> roles_of(const OnnxGraph& graph) {
     const Use& use = uses[0];
     const Shape& shape = stored.tensor().shape();
     Role& role = roles.emplace_back(Role{i, stored.name, kind_of(stored, uses, analysis)});
+    if (const auto origin = origins.find(stored.name); origin != origins.end()) {
+      role.kind = corrected(role.kind, origin->second, uses);
+    } else {
+      role.may_be_buffer = role.kind == Role::Kind::weight && !is_in_layer(uses, analysis) &&
+                           !stored.name.ends_with("weight") && !stored.name.ends_with("bias");
+    }
     role.fresh = fresh_value(use, shape, analysis);
     const bool is_factor = use.is_layer() && use.input < 2;
     if (is_factor && use.is({"Conv", "ConvTranspose"}) && shape.size() > 2)

@@ -1,6 +1,7 @@
 // From the plain data of model.h back to protobuf, on top of what was read.
 
 #include <algorithm>
+#include <set>
 
 #include "core/overloaded.h"
 #include "io/onnx/builder.h"
@@ -70,8 +71,15 @@ void describe(const OnnxGraph& graph, onnx::GraphProto& proto) {
   const auto listed_inputs = std::move(*proto.mutable_input());
   proto.clear_input();
   proto.clear_output();
-  // These notes on inner values may hold a batch size, and every runtime can do without them.
+  // Notes on inner values may hold a batch size, and every runtime can do without them. Those on
+  // initialisers tell parameters from buffers.
+  const auto notes = std::move(*proto.mutable_value_info());
   proto.clear_value_info();
+  std::set<std::string> stored_names;
+  for (const Stored& stored : graph.initializers) stored_names.insert(stored.name);
+  for (const onnx::ValueInfoProto& note : notes) {
+    if (stored_names.contains(note.name())) *proto.add_value_info() = note;
+  }
   for (const Port& input : graph.inputs) describe(input, *proto.add_input());
   for (const Port& output : graph.outputs) describe(output, *proto.add_output());
   for (const OnnxNode& node : graph.nodes) describe(node, *proto.add_node());
