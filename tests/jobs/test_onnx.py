@@ -444,7 +444,8 @@ def test_a_softmax_that_may_not_be_over_the_classes_is_not_passed_over(job):
 
 
 def test_a_mask_that_is_true_for_padding_must_be_named_so(job):
-    fields = {"x": job.samples(16, (5, 4))[0], "pad_mask": ~np.tri(5, dtype=bool)[np.arange(16) % 5]}
+    padding = ~np.tri(5, dtype=bool)[np.arange(16) % 5]
+    fields = {"x": job.samples(16, (5, 4))[0], "pad_mask": padding}
     for name, array in (fields | {"y": np.arange(16) % 3}).items():
         np.save(job.folder / f"{name}.npy", array)
     inputs = {name: f"{name}.npy" for name in fields}
@@ -479,7 +480,8 @@ def test_each_target_of_lora_must_get_an_adapter(job):
 
 def test_a_weight_that_outgrows_float16_is_not_exported_as_infinity(job):
     weights = {"w": np.zeros((8, 3), np.float16)}
-    use(job, make("output = MatMul(input, w)", weights, "float16[N,8] input", "float16[N,3] output"))
+    ports = "float16[N,8] input", "float16[N,3] output"
+    use(job, make("output = MatMul(input, w)", weights, *ports))
     assert "too large for the file's float16" in job.train("optimizer.lr=1e7", status=None).log
     assert not (job.folder / "run/model.onnx").exists()
 

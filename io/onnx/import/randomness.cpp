@@ -19,7 +19,7 @@ const OnnxNode* maker_of(const OnnxGraph& graph, const std::string& name) {
 }
 
 template <typename Value>
-Value attribute_of(const OnnxNode& node, std::string_view name, Value otherwise) {
+Value attribute_of(const OnnxNode& node, std::string_view name, const Value& otherwise) {
   const auto found = node.attributes.find(name);
   const auto* value = found != node.attributes.end() ? std::get_if<Value>(&found->second) : nullptr;
   return value != nullptr ? *value : otherwise;
