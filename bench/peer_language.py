@@ -10,7 +10,6 @@ import argparse
 import glob
 import json
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -78,11 +77,11 @@ def read_windows(data: Config) -> tuple[Tensor, Tensor]:
     return windows[:-held_out], windows[-held_out:]
 
 
-def epoch_of(windows: Tensor, batch: int, *, in_streams: bool) -> Iterator[Tensor]:
+def epoch_of(windows: Tensor, batch: int, *, in_streams: bool) -> list[Tensor]:
     used = len(windows) // batch * batch
     if in_streams:
-        return iter(windows[:used].unflatten(0, (batch, -1)).transpose(0, 1))
-    return iter(windows[torch.randperm(len(windows))[:used]].split(batch))
+        return list(windows[:used].unflatten(0, (batch, -1)).transpose(0, 1))
+    return list(windows[torch.randperm(len(windows))[:used]].split(batch))
 
 
 def rate_at(step: int, steps: int, peak: float, schedule: Config) -> float:
@@ -100,7 +99,7 @@ def loss_of(model: nn.Module, windows: Tensor, memory: Memory) -> tuple[Tensor, 
 
 def validation_loss(config: Config) -> float:
     torch.manual_seed(config["seed"])
-    model = {"gpt2": Gpt, "lstm": Lstm}[config["model"]["name"]](config["model"])
+    model = Gpt(config["model"]) if config["model"]["name"] == "gpt2" else Lstm(config["model"])
     training, validation = read_windows(config["data"])
     rule, train, carries = config["optimizer"], config["train"], config["task"]["carry_state"]
     optimizer = torch.optim.AdamW(

@@ -18,7 +18,7 @@ namespace {
 struct Command {
   /// From a function that returns a status, or nothing when it is done.
   template <std::invocable<const Invocation&> Work>
-  Command(Work work)
+  Command(const Work& work)
       : run([work](const Invocation& invocation) {
           if constexpr (std::is_void_v<decltype(work(invocation))>) {
             work(invocation);

@@ -106,9 +106,9 @@ std::string start_of_ranks(const Setting& slurm) {
       slurm["cpus_per_task"].is_null()
           ? fmt::format("$((SLURM_CPUS_ON_NODE > {0} ? SLURM_CPUS_ON_NODE / {0} : 1))", tasks)
           : slurm["cpus_per_task"].text();
-  const std::string srun = fmt::format(
+  std::string srun = fmt::format(
       "srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=\"{}\" \"${{train[@]}}\" &\n", cores);
-  const std::string mpirun =
+  std::string mpirun =
       fmt::format("mpirun --map-by ppr:{}:node --bind-to none \"${{train[@]}}\" &\n", tasks);
   if (slurm["launcher"].is("srun")) return srun;
   if (slurm["launcher"].is("mpirun")) return mpirun;

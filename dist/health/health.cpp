@@ -99,11 +99,14 @@ class Health::End : public Switchboard::Handler {
     plan_.announce(failure);
   }
 
+  const Plan& plan() const { return plan_; }
+  Roster& roster() { return roster_; }
+  Switchboard& board() { return board_; }
+
+ private:
   Plan plan_;
   Roster roster_;
   Switchboard board_{*this};
-
- private:
   double next_beat_ = 0;
 };
 
@@ -111,28 +114,28 @@ namespace {
 
 class Hub final : public Health::End {
  public:
-  Hub(const Health::Plan& plan, const std::vector<Roster::Member>& members, bool spans_hosts,
+  Hub(const Health::Plan& given, const std::vector<Roster::Member>& members, bool spans_hosts,
       Contact& contact)
-      : End(plan, members), ranks_(static_cast<int>(members.size())), token_(new_token()) {
+      : End(given, members), ranks_(static_cast<int>(members.size())), token_(new_token()) {
     std::string own = "127.0.0.1";
     if (spans_hosts)
-      own = plan.interface.empty() ? "0.0.0.0" : find_interface(plan.interface).address;
+      own = given.interface.empty() ? "0.0.0.0" : find_interface(given.interface).address;
     constexpr size_t kSpareLines = 64;
-    contact = {{}, board_.listen(own, plan.port, members.size() + kSpareLines), token_};
+    contact = {{}, board().listen(own, given.port, members.size() + kSpareLines), token_};
     for (const Interface& interface : network_interfaces()) {
       if (interface.address == own || (own == "0.0.0.0" && !interface.is_loopback))
         contact.addresses.push_back(interface.address);
     }
-    board_.start();
+    board().start();
   }
-  ~Hub() override { board_.stop(); }
+  ~Hub() override { board().stop(); }
 
   void leave() override {
-    board_.stop();
+    board().stop();
     if (verdict_) exit(verdict_->status);
     is_leaving_ = true;
-    for (const auto& [line, rank] : ranks_of_lines_) board_.send(line, farewell(0));
-    board_.serve_until([this] { return ranks_of_lines_.empty(); }, kDeferSeconds);
+    for (const auto& [line, rank] : ranks_of_lines_) board().send(line, farewell(0));
+    board().serve_until([this] { return ranks_of_lines_.empty(); }, kDeferSeconds);
   }
 
  private:
@@ -147,28 +150,28 @@ class Hub final : public Health::End {
     const auto known = ranks_of_lines_.find(line);
     if (known == ranks_of_lines_.end()) return greet(line, letter.hello());
     const int rank = known->second;
-    if (letter.has_beat()) roster_.hear(rank, pulse_of(letter.beat()), board_.now());
+    if (letter.has_beat()) roster().hear(rank, pulse_of(letter.beat()), board().now());
     if (!letter.has_farewell()) return;
     if (letter.farewell().status() != 0)
       return complain(rank, {letter.farewell().message(), letter.farewell().status()});
-    roster_.leave(rank);
+    roster().leave(rank);
     ranks_of_lines_.erase(line);
-    board_.hang_up(line);
+    board().hang_up(line);
   }
 
   void greet(Line line, const Letter::Hello& hello) {
-    if (!is_token(hello.token())) return board_.hang_up(line);
+    if (!is_token(hello.token())) return board().hang_up(line);
     const int rank = hello.rank();
     if (rank == kAsker) {
       Letter letter;
-      letter.set_report(roster_.report(board_.now()));
-      board_.trust(line);
-      board_.send(line, letter.SerializeAsString());
+      letter.set_report(roster().report(board().now()));
+      board().trust(line);
+      board().send(line, letter.SerializeAsString());
     } else if (rank > 0 && rank < ranks_ && !has_joined_[rank]) {
       has_joined_[rank] = true;
       ranks_of_lines_[line] = rank;
-      board_.trust(line);
-      board_.send(line, beat());
+      board().trust(line);
+      board().send(line, beat());
     }
   }
 
@@ -181,47 +184,48 @@ class Hub final : public Health::End {
   }
 
   void lose(Line line) override {
-    if (const auto entry = ranks_of_lines_.extract(line)) end_job(roster_.death_of(entry.mapped()));
+    if (const auto entry = ranks_of_lines_.extract(line))
+      end_job(roster().death_of(entry.mapped()));
   }
 
   void own_failure(const Failure& failure) override { complain(0, failure); }
   void complain(int rank, const Failure& failure) {
-    if (!complaint_) complaint_ = {rank, failure, board_.now()};
+    if (!complaint_) complaint_ = {rank, failure, board().now()};
   }
 
   void tick() override {
-    const double now = board_.now();
+    const double now = board().now();
     if (verdict_ && (ranks_of_lines_.empty() || now > verdict_time_ + kLingerSeconds))
       exit(verdict_->status);
     if (verdict_ || is_leaving_) return;
-    roster_.hear(0, Pulse::now(), now);
+    roster().hear(0, Pulse::now(), now);
     // Until a rank has joined, it is the collective that follows the dialling which has a deadline.
     for (int rank = 1; rank < ranks_; ++rank) {
-      if (!has_joined_[rank]) roster_.hear(rank, {}, now);
+      if (!has_joined_[rank]) roster().hear(rank, {}, now);
     }
     if (complaint_ && now > complaint_->time + kLingerSeconds)
-      return end_job(roster_.explain(complaint_->rank, complaint_->failure, now));
+      return end_job(roster().explain(complaint_->rank, complaint_->failure, now));
     if (!is_time_to_beat()) return;
-    if (const std::optional<Failure> failure = roster_.silence(plan_.timeout_seconds, now))
+    if (const std::optional<Failure> failure = roster().silence(plan().timeout_seconds, now))
       return end_job(*failure);
 
-    const bool is_excused = roster_.excuses_delay();
+    const bool is_excused = roster().excuses_delay();
     const std::optional<Failure> standstill =
-        is_excused ? std::nullopt : roster_.standstill(plan_.timeout_seconds, now);
+        is_excused ? std::nullopt : roster().standstill(plan().timeout_seconds, now);
     if (standstill && !has_warned_)
-      plan_.warn(standstill->message + " The job ends if that lasts for sync.timeout.");
+      plan().warn(standstill->message + " The job ends if that lasts for sync.timeout.");
     has_warned_ = standstill.has_value();
     Pulse::excuse_delay(is_excused);
     const std::string own = beat(is_excused);
-    for (const auto& [line, rank] : ranks_of_lines_) board_.send(line, own);
+    for (const auto& [line, rank] : ranks_of_lines_) board().send(line, own);
   }
 
   void end_job(const Failure& failure) {
     if (verdict_ || is_leaving_) return;
     verdict_ = failure;
-    verdict_time_ = board_.now();
+    verdict_time_ = board().now();
     announce(failure);
-    for (const auto& [line, rank] : ranks_of_lines_) board_.send(line, farewell(failure.status));
+    for (const auto& [line, rank] : ranks_of_lines_) board().send(line, farewell(failure.status));
   }
 
   int ranks_;
@@ -237,33 +241,33 @@ class Hub final : public Health::End {
 
 class Spoke final : public Health::End {
  public:
-  Spoke(const Health::Plan& plan, const std::vector<Roster::Member>& members, int rank,
+  Spoke(const Health::Plan& given, const std::vector<Roster::Member>& members, int rank,
         const Contact& contact)
-      : End(plan, members), rank_(rank) {
+      : End(given, members), rank_(rank) {
     for (int other = 1; other < std::ssize(members); ++other) {
-      if (other != rank) roster_.leave(other);
+      if (other != rank) roster().leave(other);
     }
     for (const std::string& address : contact.addresses) {
-      line_ = board_.dial(address, contact.port);
-      board_.send(*line_, hello(contact.token, rank));
-      board_.serve_until([this] { return is_welcome_ || !line_; }, kDialSeconds);
+      line_ = board().dial(address, contact.port);
+      board().send(*line_, hello(contact.token, rank));
+      board().serve_until([this] { return is_welcome_ || !line_; }, kDialSeconds);
       if (is_welcome_) break;
-      if (line_) board_.hang_up(*line_);
+      if (line_) board().hang_up(*line_);
     }
     if (!is_welcome_) {
       throw IoError(fmt::format("rank {} ({}) cannot reach rank 0 on port {} of {}", rank,
                                 members[rank].host, contact.port,
                                 fmt::join(contact.addresses, " or ")));
     }
-    board_.start();
+    board().start();
   }
-  ~Spoke() override { board_.stop(); }
+  ~Spoke() override { board().stop(); }
 
   void leave() override {
-    board_.stop();
+    board().stop();
     is_leaving_ = true;
-    if (line_) board_.send(*line_, farewell(0));
-    board_.serve_until([this] { return !line_; }, kDeferSeconds);
+    if (line_) board().send(*line_, farewell(0));
+    board().serve_until([this] { return !line_; }, kDeferSeconds);
   }
 
  private:
@@ -271,38 +275,38 @@ class Spoke final : public Health::End {
     const Letter letter = opened(bytes);
     if (letter.has_beat()) {
       is_welcome_ = true;
-      roster_.hear(0, pulse_of(letter.beat()), board_.now());
+      roster().hear(0, pulse_of(letter.beat()), board().now());
       Pulse::excuse_delay(letter.is_delay_excused());
     }
     if (!letter.has_farewell()) return;
     if (letter.farewell().status() != 0) exit(letter.farewell().status());
-    roster_.leave(0);
-    board_.hang_up(line);
+    roster().leave(0);
+    board().hang_up(line);
     line_.reset();
   }
 
   void lose(Line /*line*/) override {
     line_.reset();
-    if (is_welcome_ && !is_leaving_) end_job(roster_.death_of(0), 0);
+    if (is_welcome_ && !is_leaving_) end_job(roster().death_of(0), 0);
   }
 
   // Rank 0 knows more, so it has the first say.
   void own_failure(const Failure& failure) override {
     if (line_) {
-      board_.send(*line_, beat());
-      board_.send(*line_, farewell(failure.status, failure.message));
+      board().send(*line_, beat());
+      board().send(*line_, farewell(failure.status, failure.message));
     }
-    roster_.hear(rank_, Pulse::now(), board_.now());
-    end_job(roster_.explain(rank_, failure, board_.now()), kLingerSeconds + kDeferSeconds);
+    roster().hear(rank_, Pulse::now(), board().now());
+    end_job(roster().explain(rank_, failure, board().now()), kLingerSeconds + kDeferSeconds);
   }
 
   void tick() override {
-    const double now = board_.now();
+    const double now = board().now();
     announce_if_due();
     if (!line_ || !is_welcome_ || is_leaving_ || !is_time_to_beat()) return;
-    board_.send(*line_, beat());
-    roster_.hear(rank_, Pulse::now(), now);
-    if (const std::optional<Failure> failure = roster_.silence(plan_.timeout_seconds, now))
+    board().send(*line_, beat());
+    roster().hear(rank_, Pulse::now(), now);
+    if (const std::optional<Failure> failure = roster().silence(plan().timeout_seconds, now))
       end_job(*failure, 0);
   }
 
@@ -310,12 +314,12 @@ class Spoke final : public Health::End {
   void end_job(const Failure& failure, double delay) {
     if (verdict_) return;
     verdict_ = failure;
-    announce_time_ = board_.now() + delay + (rank_ == 1 ? 0 : 4 * kDeferSeconds);
+    announce_time_ = board().now() + delay + (rank_ == 1 ? 0 : 4 * kDeferSeconds);
     announce_if_due();
   }
 
-  void announce_if_due() const {
-    if (!verdict_ || board_.now() < announce_time_) return;
+  void announce_if_due() {
+    if (!verdict_ || board().now() < announce_time_) return;
     announce(*verdict_);
     exit(verdict_->status);
   }
