@@ -10,6 +10,7 @@ tutti_protobuf(manifest checkpoint/manifest.proto)
 
 tutti_folder(io
   SOURCES
+    data/resample.cpp
     ${manifest}
     checkpoint/checkpoint.cpp
     checkpoint/format.cpp
@@ -33,7 +34,7 @@ tutti_folder(io
     png.cpp
     record.cpp
     run_folder.cpp
-  HOT "^data/(array_dataset|loader|sampler|synthetic|token_stream|transform)"
+  HOT "^data/(array_dataset|loader|resample|sampler|synthetic|token_stream|transform)"
   LIBRARIES
     nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
     ${XXHASH_LIBRARY})

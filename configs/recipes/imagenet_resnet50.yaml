@@ -1,13 +1,13 @@
-# ResNet-50 on ImageNet for 90 epochs, after He et al. (2016). It has not been run to the end.
+# ResNet-50 on ImageNet, by the standard recipe of 90 epochs. It has not been run to the end.
 # IMAGENET names a folder of arrays: images scaled and cropped to uint8 [N, 256, 256, 3], and int64
-# labels. Crops are of one scale, so expect less than the paper's accuracy, which varies it.
+# labels. So the random crops are of each image's central square, and not of all of it.
 output: runs/imagenet_resnet50
 model: {name: resnet, depth: 50, outputs: 1000}
 data:
   train: {format: npy, inputs: "${IMAGENET}/train_x.npy", targets: "${IMAGENET}/train_y.npy"}
   eval: {format: npy, inputs: "${IMAGENET}/val_x.npy", targets: "${IMAGENET}/val_y.npy"}
   transforms:
-    - {name: random_crop, size: 224}
+    - {name: random_resized_crop, size: 224}
     - horizontal_flip
     - to_tensor
     - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}

@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+
+#include "io/data/resample.h"
 
 namespace tutti {
 namespace {
@@ -115,12 +118,78 @@ class Normalize final : public Transform {
   int64_t area_;
 };
 
+/// The field with the height and width of the key `size`.
+Field with_size(const Setting& settings, Field field) {
+  const size_t axis = Geometry(settings, field).height_axis;
+  const Shape size = settings["size"].integers();
+  field.type.shape[axis] = size.front();
+  field.type.shape[axis + 1] = size.back();
+  return field;
+}
+
+/// Chooses its region as torchvision's `RandomResizedCrop` does.
+class RandomResizedCrop final : public Transform {
+ public:
+  RandomResizedCrop(const Setting& settings, const Field& input)
+      : Transform(with_size(settings, input)),
+        from_(settings, input),
+        to_(settings, output()),
+        scale_(settings["scale"].reals()),
+        ratio_(settings["ratio"].reals()),
+        eval_share_(settings["eval_share"].real()) {
+    if (!input.is_pixels) settings.reject("it works on uint8 pixels, so put it before to_tensor");
+  }
+
+  bool moves_pixels() const override { return true; }
+
+  void apply(const std::byte* in, std::byte* out, const Random& random) const override {
+    resample(reinterpret_cast<const uint8_t*>(in), from_.width, from_.pixel_bytes,
+             random ? drawn(*random)
+                    : centre(static_cast<double>(to_.width) / static_cast<double>(to_.height),
+                             eval_share_),
+             reinterpret_cast<uint8_t*>(out), to_.height, to_.width);
+  }
+
+ private:
+  Region drawn(const RandomStream& random) const {
+    constexpr int kTries = 10;
+    for (int i = 0; i < kTries; ++i) {
+      const PhiloxBlock draws = random.block(i);
+      const double area = static_cast<double>(from_.height * from_.width) *
+                          std::lerp(scale_[0], scale_[1], draws[0] * 0x1p-32);
+      const double ratio = ratio_[0] * std::pow(ratio_[1] / ratio_[0], draws[1] * 0x1p-32);
+      const int64_t height = std::llround(std::sqrt(area / ratio));
+      const int64_t width = std::llround(std::sqrt(area * ratio));
+      if (height > 0 && width > 0 && height <= from_.height && width <= from_.width)
+        return {draws[2] % (from_.height - height + 1), draws[3] % (from_.width - width + 1),
+                height, width};
+    }
+    const double own = static_cast<double>(from_.width) / static_cast<double>(from_.height);
+    return centre(std::min(std::max(own, ratio_[0]), ratio_[1]), 1);
+  }
+
+  /// The largest region whose width over its height is `ratio`, with its sides times `share`.
+  Region centre(double ratio, double share) const {
+    const double side = share * std::min(static_cast<double>(from_.height),
+                                         static_cast<double>(from_.width) / ratio);
+    const int64_t height = std::max<int64_t>(std::llround(side), 1);
+    const int64_t width = std::max<int64_t>(std::llround(side * ratio), 1);
+    return {(from_.height - height) / 2, (from_.width - width) / 2, height, width};
+  }
+
+  Geometry from_;
+  Geometry to_;
+  std::vector<double> scale_;
+  std::vector<double> ratio_;
+  double eval_share_;
+};
+
 class RandomCrop final : public Transform {
  public:
   bool moves_pixels() const override { return true; }
 
   RandomCrop(const Setting& settings, const Field& input)
-      : Transform(output_for(settings, input)),
+      : Transform(with_size(settings, input)),
         from_(settings, input),
         to_(settings, output()),
         padding_(settings["padding"].integer()) {
@@ -156,14 +225,6 @@ class RandomCrop final : public Transform {
   }
 
  private:
-  static Field output_for(const Setting& settings, Field field) {
-    const size_t axis = Geometry(settings, field).height_axis;
-    const Shape size = settings["size"].integers();
-    field.type.shape[axis] = size.front();
-    field.type.shape[axis + 1] = size.back();
-    return field;
-  }
-
   Geometry from_;
   Geometry to_;
   int64_t padding_;
@@ -220,6 +281,15 @@ Registry<Transform, const Field&> built_in_transforms() {
   constexpr int kMaxSide = 1 << 14;
   const Option side = integer().at_least(1).at_most(kMaxSide);
 
+  const Option size = either("size", "The side, or [height, width].",
+                             {side, list({}, {}, side).at_least(1).at_most(2)});
+  const auto range = [](std::string name, std::string help, double most, double from, double to) {
+    return list(std::move(name), std::move(help), real().above(0).at_most(most))
+        .at_least(2)
+        .at_most(2)
+        .defaults_to(Setting::list({from, to}));
+  };
+
   Registry<Transform, const Field&> registry("transform");
   registry.add({"to_tensor", "Turns uint8[H, W, C] into float32[C, H, W] in 0..1."},
                make<ToTensor>);
@@ -230,13 +300,21 @@ Registry<Transform, const Field&> built_in_transforms() {
                make<Normalize>);
   registry.add({"random_crop",
                 "Pads with zeros and crops at a random place. Evaluation crops the centre.",
-                {either("size", "The side, or [height, width].",
-                        {side, list({}, {}, side).at_least(1).at_most(2)}),
-                 integer("padding", "Pixels added at each edge.")
-                     .defaults_to(0)
-                     .at_least(0)
-                     .at_most(kMaxSide)}},
+                {size, integer("padding", "Pixels added at each edge.")
+                           .defaults_to(0)
+                           .at_least(0)
+                           .at_most(kMaxSide)}},
                make<RandomCrop>);
+  registry.add(
+      {"random_resized_crop",
+       "Scales a random region to `size`. Evaluation takes the centre.",
+       {size, range("scale", "The least and greatest share of the area.", 1, 0.08, 1),
+        range("ratio", "The least and greatest width over height.", kMaxSide, 0.75, 4.0 / 3),
+        real("eval_share", "The share of the shorter side that evaluation keeps.")
+            .defaults_to(0.875)
+            .above(0)
+            .at_most(1)}},
+      make<RandomResizedCrop>);
   registry.add({"horizontal_flip",
                 "Mirrors left and right at random. Evaluation never does.",
                 {real("probability", "Of a flip.").defaults_to(0.5).at_least(0).at_most(1)}},

@@ -29,8 +29,7 @@ std::string ending_of(const RunFolder& folder) {
                        folder.model().string());
   if (status->state == "stopped")
     return fmt::format("stopped by {} at step {}. {}", status->message, status->step, resumption);
-  if (status->state == "failed")
-    return fmt::format("failed at step {}: {}\n{}", status->step, status->message, resumption);
+  if (status->state == "failed") return fmt::format("failed: {}\n{}", status->message, resumption);
   return "ended without a word: its rank 0 was killed, or its host went down. " + resumption;
 }
 

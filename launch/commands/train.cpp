@@ -11,6 +11,7 @@
 #include "launch/console.h"
 #include "launch/run_status.h"
 #include "launch/signals.h"
+#include "launch/supervisor/attempt.h"
 #include "launch/yaml.h"
 #include "train/agreement.h"
 #include "train/imported.h"
@@ -21,12 +22,18 @@
 namespace tutti {
 namespace {
 
+void tell_launcher(const std::string& line) {
+  std::ignore = std::puts(line.c_str());
+  std::ignore = std::fflush(stdout);
+}
+
 /// A rank's ties to the world outside its job: the health channel, requests to stop, and on rank 0
 /// the files through which other commands reach it.
 class Watch final : public Oversight {
  public:
-  Watch(const Invocation& invocation, const Setting& config)
-      : folder_(config["output"].path()),
+  Watch(const Invocation& invocation, const Setting& config, bool is_launched)
+      : is_launched_(is_launched),
+        folder_(config["output"].path()),
         time_limit_(config["train"]["time_limit"]),
         health_(invocation.communicator, health_plan(invocation, config)) {}
 
@@ -74,6 +81,8 @@ class Watch final : public Oversight {
             .warn = [](const std::string& line) { Console().warn(line); },
             .announce =
                 [this](const Failure& failure) {
+                  if (is_launched_ && has_folder_ && !failure.host.empty())
+                    tell_launcher(fmt::format("{}{}", kBlamePrefix, failure.host));
                   show_error(failure.message);
                   record_failure(failure);
                 }};
@@ -86,6 +95,7 @@ class Watch final : public Oversight {
     std::filesystem::remove(folder_.contact(), ignored);
   }
 
+  bool is_launched_;
   RunFolder folder_;
   const Setting& time_limit_;
   Clock::time_point started_ = Clock::now();
@@ -123,11 +133,10 @@ ExitStatus train_command(const Invocation& invocation, const ConfigArguments& ar
   Communicator& communicator = invocation.communicator;
   const Setting config = read_config(invocation, arguments);
 
-  Watch watch(invocation, config);
+  Watch watch(invocation, config, arguments.is_launched);
   if (arguments.is_launched) {
-    fmt::print("rank {} of {} on {}, process {}\n", communicator.rank(), communicator.size(),
-               communicator.host_name(), getpid());
-    std::ignore = std::fflush(stdout);
+    tell_launcher(fmt::format("rank {} of {} on {}, process {}", communicator.rank(),
+                              communicator.size(), communicator.host_name(), getpid()));
   }
   try {
     const Ending ending = run_job(invocation, config, watch);

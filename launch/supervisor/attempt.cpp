@@ -17,7 +17,7 @@ namespace tutti {
 namespace {
 
 /// Once a rank has shown an error, mpirun ends within this, unless a host is cut off.
-constexpr auto kEndingTime = std::chrono::milliseconds(2500);
+constexpr auto kEndingTime = std::chrono::milliseconds(1500);
 constexpr auto kKillingTime = std::chrono::milliseconds(500);
 
 Words binding(const Placements& placements, const Setting& launch) {
@@ -75,6 +75,7 @@ class Logs {
 
   bool has_started() const { return has_started_; }
   const std::string& error() const { return error_; }
+  const std::string& culprit() const { return culprit_; }
   const std::string& of_mpirun() const { return of_mpirun_; }
 
  private:
@@ -92,6 +93,8 @@ class Logs {
     line.remove_prefix(text + 2);
     append(fmt::format("rank-{}.log", rank), line);
     has_started_ = true;
+    if (!is_error_stream && line.starts_with(kBlamePrefix))
+      culprit_ = line.substr(kBlamePrefix.size(), line.find_first_of("\r\n") - kBlamePrefix.size());
     if (!is_error_stream) return;
     if (error_.empty() && line.starts_with(kErrorPrefix)) error_ = line;
     std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
@@ -110,6 +113,7 @@ class Logs {
   std::filesystem::path folder_;
   std::string unfinished_;
   std::string error_;
+  std::string culprit_;
   std::string of_mpirun_;
   bool has_started_ = false;
 };
@@ -132,6 +136,8 @@ Words mpirun_command(const Placements& placements, const Setting& config) {
               "--tag-output",
               "--stdin",
               "none"};
+  // After a failure mpirun would sleep for two seconds, and hold back what the ranks say of it.
+  words.insert(words.end(), {"--mca", "odls_base_sigkill_timeout", "0"});
   if (geteuid() == 0) words.emplace_back("--allow-run-as-root");
   std::ranges::copy(binding(placements, launch), std::back_inserter(words));
   if (placements.size() > 1)
@@ -167,7 +173,7 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, double 
   }
   for (std::string rest; !(rest = mpirun.read(0)).empty();) logs.add(rest);
 
-  const AttemptResult result{mpirun.status().value_or(1), logs.error()};
+  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit()};
   const bool is_orderly = result.status == 0 ||
                           result.status == static_cast<int>(ExitStatus::stopped) ||
                           stop_signals() > 0;

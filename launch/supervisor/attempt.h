@@ -15,9 +15,13 @@ using Placements = std::vector<Placement>;
 /// The mpirun command, up to the program, that starts these ranks with their binding and interface.
 Words mpirun_command(const Placements& placements, const Setting& config);
 
+/// Starts the line of standard output on which a launched rank 0 names the host at fault.
+inline constexpr std::string_view kBlamePrefix = "blaming ";
+
 struct AttemptResult {
   int status = 1;
-  std::string error;  ///< The first that a rank showed.
+  std::string error;    ///< The first that a rank showed.
+  std::string culprit;  ///< The host that rank 0 blamed for it, if any.
 };
 
 /// Runs the command to its end, and leaves nothing of it on this host. Each rank's output goes to

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "io/checkpoint/checkpoint.h"
+#include "launch/console.h"
 #include "launch/run_status.h"
 #include "launch/signals.h"
 #include "launch/yaml.h"
@@ -140,7 +141,14 @@ class Supervisor {
       return ExitStatus::stopped;
     if (result.status == static_cast<int>(ExitStatus::bad_input) && !result.error.empty())
       return ExitStatus::bad_input;
-    note_failure(result.error, status ? status->host : "");
+    // Rank 0 may have been ended before it could write this.
+    if (status && status->state == "running" && !result.error.empty()) {
+      const size_t start = kErrorPrefix.size();
+      RunStatus{"failed", status->step, result.error.substr(start, result.error.size() - start - 1),
+                result.culprit}
+          .write(folder_);
+    }
+    note_failure(result.error, result.culprit);
     return std::nullopt;
   }
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -99,6 +100,33 @@ TEST(Pipeline, ACropMayLieWhollyInThePadding) {
   for (int sample = 0; sample < 2000; ++sample) ++counts[load(pipeline, sample).front()];
   EXPECT_NEAR(counts[1], 80, 35);
   EXPECT_EQ(counts[0] + counts[1], 2000);
+}
+
+TEST(Pipeline, ResizedCropsFilterAsPillowDoes) {
+  // From Image.resize with BILINEAR, on the same pixels as floats, rounded.
+  const auto resized = [](const std::string& keys) {
+    std::vector<int> pixels;
+    const std::string steps = "{name: random_resized_crop, " + keys + "}, to_tensor";
+    for (const float x : load(make<uint8_t>({8, 8}, steps, std::nullopt)))
+      pixels.push_back(static_cast<int>(std::lround(x * 255)));
+    return pixels;
+  };
+  EXPECT_THAT(resized("size: 3, eval_share: 1"), ElementsAre(11, 13, 16, 30, 33, 35, 49, 52, 54));
+  EXPECT_THAT(resized("size: 3, eval_share: 0.25"),
+              ElementsAre(28, 29, 29, 32, 33, 33, 36, 37, 37));
+}
+
+TEST(Pipeline, ResizedCropsCoverEveryPlaceAtTheGivenScale) {
+  const Pipeline pipeline = make<uint8_t>(
+      {8, 8},
+      "{name: random_resized_crop, size: 4, scale: [0.25, 0.25], ratio: [1, 1]}, to_tensor");
+  std::map<int64_t, int> corners;
+  for (int64_t sample = 0; sample < 500; ++sample) {
+    const std::vector<float> crop = load(pipeline, sample);
+    ++corners[std::lround(crop.front() * 255)];
+    EXPECT_EQ(std::lround((crop.back() - crop.front()) * 255), (3 * 8) + 3);
+  }
+  EXPECT_EQ(corners.size(), 5 * 5);
 }
 
 TEST(Pipeline, FlipsAtTheGivenRateAndEachFlipDrawsForItself) {
