@@ -62,7 +62,7 @@ void print_what_stays(const ImportedModel& model) {
   }
   for (const auto& [kind, word] : {std::pair{Role::Kind::scalar, "scalars"},
                                    {Role::Kind::mask, "masks"},
-                                   {Role::Kind::setting, "settings of operators"}}) {
+                                   {Role::Kind::setting, "buffers and settings of operators"}}) {
     if (names[kind].empty()) continue;
     fmt::print("  {}, which stay constant unless model.train names them: {}\n", word,
                fmt::join(names[kind], ", "));

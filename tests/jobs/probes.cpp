@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <thread>
 #include <utility>
 
@@ -93,7 +94,12 @@ class Trap final : public Transform {
       const char* value = std::getenv(variable);
       return value != nullptr && number == value;
     };
-    if (is_named_by("KILL_AT_SAMPLE")) std::raise(SIGKILL);
+    if (is_named_by("KILL_AT_SAMPLE")) {
+      const char* file = std::getenv("KILL_ONCE_THERE");
+      while (file != nullptr && !std::filesystem::exists(file))
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      std::raise(SIGKILL);
+    }
     if (is_named_by("THROW_AT_SAMPLE")) throw Error("the trap has sprung");
     if (is_named_by("CRASH_AT_SAMPLE")) std::raise(SIGSEGV);
     if (is_named_by("HANG_AT_SAMPLE")) std::this_thread::sleep_for(std::chrono::minutes(5));

@@ -30,12 +30,15 @@ def eventful(job):
     return job
 
 
-def kill_after(job, steps):
-    """Trains on two ranks of which one gets SIGKILL after so many further steps, or one more."""
+def kill_after(job, steps, saved):
+    """Trains on two ranks of which one gets SIGKILL after so many further steps, or one more.
+
+    It first waits for the checkpoint `saved`, which is written in the background.
+    """
     command = job.command("train")
-    doomed = ["env", f"KILL_AT_SAMPLE={8 * steps + 1}", *command]
-    job.start(command, doomed).finish(status=128 + signal.SIGKILL)
-    return max(job.run().checkpoints())
+    cues = [f"KILL_AT_SAMPLE={8 * steps + 1}", f"KILL_ONCE_THERE=run/checkpoints/step-{saved:06}"]
+    job.start(command, ["env", *cues, *command]).finish(status=None)
+    assert max(job.run().checkpoints()) == saved
 
 
 def assert_same_run(run, whole):
@@ -51,14 +54,15 @@ def assert_same_run(run, whole):
 
 
 def test_kill_in_the_middle_of_epoch_two_changes_no_bit(eventful):
-    assert kill_after(eventful, 22) == 18
+    kill_after(eventful, 22, saved=18)
     run = eventful.train("data.workers=2", ranks=2)
     assert "resuming from the checkpoint of step 18" in run.log
     assert_same_run(run, eventful.train(ranks=2, output="whole"))
 
 
 def test_three_kills_leave_each_step_logged_once(eventful):
-    assert [kill_after(eventful, steps) for steps in (10, 15, 15)] == [6, 18, 30]
+    for steps, saved in [(10, 6), (15, 18), (15, 30)]:
+        kill_after(eventful, steps, saved)
     assert_same_run(eventful.train(ranks=2), eventful.train(ranks=2, output="whole"))
 
 
