@@ -5,6 +5,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <thread>
 
@@ -19,7 +21,16 @@ bool RunFolder::was_claimed() const {
 }
 
 bool RunFolder::is_in_use() const {
-  return was_claimed() && ::flock(File(lock_file(), O_RDONLY).descriptor(), LOCK_SH | LOCK_NB) != 0;
+  return std::ranges::any_of(
+      std::array{lock_file(), launcher_lock_file()}, [](const std::filesystem::path& file) {
+        return std::filesystem::exists(file) &&
+               ::flock(File(file, O_RDONLY).descriptor(), LOCK_SH | LOCK_NB) != 0;
+      });
+}
+
+bool RunFolder::has_stop_request() const {
+  std::error_code unreadable;
+  return std::filesystem::exists(stop_request(), unreadable);
 }
 
 void RunFolder::refuse_foreign_files() const {
@@ -50,8 +61,21 @@ void RunFolder::claim() {
     throw InputError(fmt::format("cannot write to the run folder {}: {}; choose another 'output'",
                                  path_.string(), error.message()));
   }
-  // The file is never deleted: a job that had opened it by then would lock a file without a name.
-  auto lock = std::make_unique<File>(lock_file(), O_RDWR | O_CREAT);
+  lock_ = take_lock(lock_file());
+  remove_partial_files(path_);
+}
+
+void RunFolder::claim_for_launcher() {
+  const bool is_known = was_claimed();
+  // Another launcher's ranks may be about to claim it, so that launcher is looked for first.
+  std::unique_ptr<File> own = is_known ? take_lock(launcher_lock_file()) : nullptr;
+  claim();
+  lock_ = is_known ? std::move(own) : take_lock(launcher_lock_file());
+}
+
+// The file is never deleted: a job that had opened it by then would lock a file without a name.
+std::unique_ptr<File> RunFolder::take_lock(const std::filesystem::path& file) const {
+  auto lock = std::make_unique<File>(file, O_RDWR | O_CREAT);
   // `is_in_use` holds the lock for an instant too.
   for (int tries_left = 5; ::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0; --tries_left) {
     if (errno != EWOULDBLOCK) lock->fail("lock");
@@ -62,8 +86,7 @@ void RunFolder::claim() {
                     "another 'output'",
                     path_.string()));
   }
-  lock_ = std::move(lock);
-  remove_partial_files(path_);
+  return lock;
 }
 
 void RunFolder::write_config(std::string_view yaml) const { write_file_atomically(config(), yaml); }

@@ -37,9 +37,12 @@ class RunFolder {
   /// whatever way. Throws an `InputError` if another job has it, if it cannot be created, or if
   /// no run has used it and yet it holds a file that a run would overwrite.
   void claim();
+  /// The same for a launcher, which keeps others out while it lets its own ranks claim the folder.
+  void claim_for_launcher();
   bool was_claimed() const;
-  /// Whether a job has claimed it and is still alive.
+  /// Whether a job or a launcher has claimed it and is still alive.
   bool is_in_use() const;
+  bool has_stop_request() const;
 
   // These replace their file atomically, as `write_file_atomically` does for any other.
   void write_config(std::string_view yaml) const;
@@ -47,6 +50,8 @@ class RunFolder {
 
  private:
   std::filesystem::path lock_file() const { return path_ / ".lock"; }
+  std::filesystem::path launcher_lock_file() const { return path_ / ".launcher"; }
+  std::unique_ptr<File> take_lock(const std::filesystem::path& file) const;
   void refuse_foreign_files() const;
 
   std::filesystem::path path_;

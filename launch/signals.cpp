@@ -52,6 +52,10 @@ void catch_stop_signals() {
 
 int stop_signals() { return stop_count(); }
 
+void stop_on_hangup() {
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) handle(SIGHUP, count_stop, SA_RESTART);
+}
+
 void let_second_interrupt_kill() { handle(SIGINT, count_stop, SA_RESTART | SA_RESETHAND); }
 
 void report_crashes(const std::string& who) {

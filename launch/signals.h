@@ -8,6 +8,8 @@ namespace tutti {
 void catch_stop_signals();
 /// How many of those have come.
 int stop_signals();
+/// Makes SIGHUP one of them, unless it is ignored, as under nohup.
+void stop_on_hangup();
 /// Lets a second SIGINT end the process, as the first would have without `catch_stop_signals`.
 void let_second_interrupt_kill();
 

@@ -100,40 +100,42 @@ std::string directives(const Setting& slurm, const RunFolder& folder) {
   return text;
 }
 
+/// The last branches of an `if`.
 std::string start_of_ranks(const Setting& slurm) {
   const int64_t tasks = tasks_per_node(slurm);
   const std::string cores =
       slurm["cpus_per_task"].is_null()
           ? fmt::format("$((SLURM_CPUS_ON_NODE > {0} ? SLURM_CPUS_ON_NODE / {0} : 1))", tasks)
           : slurm["cpus_per_task"].text();
-  std::string srun = fmt::format(
+  const std::string srun = fmt::format(
       "srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=\"{}\" \"${{train[@]}}\" &\n", cores);
-  std::string mpirun =
+  const std::string mpirun =
       fmt::format("mpirun --map-by ppr:{}:node --bind-to none \"${{train[@]}}\" &\n", tasks);
-  if (slurm["launcher"].is("srun")) return srun;
-  if (slurm["launcher"].is("mpirun")) return mpirun;
-  return fmt::format("if srun --mpi=list 2>&1 | grep -q pmix; then\n  {}else\n  {}fi\n", srun,
+  if (!slurm["launcher"].is("auto"))
+    return "else\n  " + (slurm["launcher"].is("srun") ? srun : mpirun);
+  return fmt::format("elif srun --mpi=list 2>&1 | grep -q pmix; then\n  {}else\n  {}", srun,
                      mpirun);
 }
 
 constexpr std::string_view kScript = R"(#!/bin/bash
 # Written by 'tutti submit'. To submit it by hand, run sbatch in the run folder.
 {directives}
-run={run}
-train=({program} train "$run"/{config})
-
 # SIGUSR1 comes before the time limit, and SIGTERM with scancel. The ranks save at either.
-ranks='' cancelled=''
-trap '[[ -z $ranks ]] || kill -USR1 "$ranks"' USR1
+ranks='' warned='' cancelled=''
+trap 'warned=yes; [[ -z $ranks ]] || kill -USR1 "$ranks"' USR1
 trap 'cancelled=yes' TERM
 
-if [[ -e $run/{stop} ]]; then
-  echo "'tutti stop' was called while this job was waiting"
-  exit 75
-fi
 cd {folder} || exit 1
 {setup}
-{start}ranks=$!
+run={run}
+train=({program} train "$run"/{config})
+[[ -z $cancelled && ! -e $run/{stop} ]] || exit 75
+
+if [[ -n $warned ]]; then
+  echo 'the setup has left no time to train' >&2
+  false &
+{start}fi
+ranks=$!
 # A trap ends a wait, but not the ranks.
 while kill -0 "$ranks" 2>/dev/null; do wait "$ranks"; done
 wait "$ranks"
@@ -201,7 +203,8 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
         "Slurm rewrites '%' and '\\' in the path of its log; choose a run folder without them");
   const auto name = [](const std::filesystem::path& file) { return file.filename().string(); };
   std::string setup;
-  for (const Setting& line : slurm["setup"].items()) setup += line.text() + "\n";
+  for (const Setting& line : slurm["setup"].items())
+    setup += line.text() + "\n(($? == 0)) || exit 2\n";
   const Setting& restarts = config["launch"]["max_restarts"];
   return fmt::format(
       kScript, fmt::arg("directives", directives(slurm, folder)),

@@ -222,9 +222,10 @@ class Hub final : public Health::End {
 
   void end_job(const Failure& failure) {
     if (verdict_ || is_leaving_) return;
-    verdict_ = failure;
+    // mpirun wakes a frozen rank to end it, and the others' going is then no fault of theirs.
+    verdict_ = board().has_stood_still() ? roster().abandonment_of(0) : failure;
     verdict_time_ = board().now();
-    announce(failure);
+    announce(*verdict_);
     for (const auto& [line, rank] : ranks_of_lines_) board().send(line, farewell(failure.status));
   }
 

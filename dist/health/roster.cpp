@@ -83,6 +83,12 @@ Failure Roster::death_of(int rank) const {
   return blame({rank}, fmt::format("{} has died; last seen at {}.", who(rank), whereabouts(rank)));
 }
 
+Failure Roster::abandonment_of(int rank) const {
+  return {.message = who(rank) + " stood still, and the others gave up on it.",
+          .host = seats_[rank].host,
+          .is_news = false};
+}
+
 std::optional<Failure> Roster::silence(double seconds, double now) const {
   const auto silent_for = [&](double time) {
     return ranks_where([&](const Seat& seat) { return now - seat.heard_at > time; });

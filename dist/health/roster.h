@@ -12,7 +12,8 @@ namespace tutti {
 struct Failure {
   std::string message;
   int status = 1;
-  std::string host;  ///< The one that is to blame, if one is.
+  std::string host;     ///< The one that is to blame, if one is.
+  bool is_news = true;  ///< Or else another rank has said so already.
 };
 
 /// What is known of the ranks, and what follows from it. Times are seconds on any one clock.
@@ -30,6 +31,8 @@ class Roster {
   void leave(int rank) { seats_.at(rank).has_left = true; }
 
   Failure death_of(int rank) const;
+  /// What a rank that wakes to find the others gone concludes.
+  Failure abandonment_of(int rank) const;
   /// Of the ranks that have not been heard for so long.
   std::optional<Failure> silence(double seconds, double now) const;
   /// Of the ranks that others wait for, and that have not moved for so long.

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <thread>
 
 #include "core/error.h"
@@ -25,6 +26,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kTick = std::chrono::milliseconds(100);
 constexpr double kLongestTickSeconds = 0.5;
+constexpr double kStandstillSeconds = 0.7;
 constexpr double kStrangerSeconds = 5;
 constexpr size_t kStrangerBytes = 256;
 constexpr size_t kMostBytes = size_t{16} << 20;
@@ -83,11 +85,20 @@ class Switchboard::Body {
     return !entry.empty();
   }
 
+  bool has_stood_still() const {
+    return since_tick() > kStandstillSeconds ||
+           (woke_at_ && now - *woke_at_ < 2 * kStandstillSeconds);
+  }
+
   asio::io_context context;
   std::thread thread;
   double now = 0;
 
  private:
+  double since_tick() const {
+    return std::chrono::duration<double>(Clock::now() - ticked_at_).count();
+  }
+
   Line add(Connection connection) {
     lines_[next_line_] = std::make_shared<Connection>(std::move(connection));
     return next_line_++;
@@ -171,10 +182,11 @@ class Switchboard::Body {
 
   void await_tick() {
     timer_.expires_after(kTick);
-    timer_.async_wait([this, since = Clock::now()](error_code error) {
+    ticked_at_ = Clock::now();
+    timer_.async_wait([this](error_code error) {
       if (error) return;
-      now += std::min(std::chrono::duration<double>(Clock::now() - since).count(),
-                      kLongestTickSeconds);
+      if (since_tick() > kStandstillSeconds) woke_at_ = now;
+      now += std::min(since_tick(), kLongestTickSeconds);
       drop_strangers();
       if (acceptor_.is_open() && !is_accepting_) accept();
       handler_.tick();
@@ -185,6 +197,8 @@ class Switchboard::Body {
   Handler& handler_;
   tcp::acceptor acceptor_{context};
   asio::steady_timer timer_{context};
+  Clock::time_point ticked_at_;
+  std::optional<double> woke_at_;
   bool is_accepting_ = false;
   size_t most_strangers_ = 0;
   std::map<Line, std::shared_ptr<Connection>> lines_;
@@ -195,6 +209,7 @@ Switchboard::Switchboard(Handler& handler) : body_(std::make_unique<Body>(handle
 Switchboard::~Switchboard() { stop(); }
 
 double Switchboard::now() const { return body_->now; }
+bool Switchboard::has_stood_still() const { return body_->has_stood_still(); }
 
 uint16_t Switchboard::listen(const std::string& address, uint16_t port, size_t most_strangers) {
   try {

@@ -33,6 +33,8 @@ class Switchboard {
   /// Seconds since it was made, less those in which the process stood still. So a job that is
   /// suspended as a whole does not wake to find all its ranks silent.
   double now() const;
+  /// Whether the process has only just woken from standing still.
+  bool has_stood_still() const;
 
   /// Returns the port, which the system chooses if it is given as 0. Throws an `IoError`.
   uint16_t listen(const std::string& address, uint16_t port, size_t most_strangers);

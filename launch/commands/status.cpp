@@ -65,7 +65,7 @@ void stop_command(const Invocation& invocation, const std::filesystem::path& run
   if (folder.is_in_use()) invocation.reporter.say("waiting for the job to save and end");
   while (folder.is_in_use()) {
     // A job that was only starting clears what it takes for an old request.
-    if (!std::filesystem::exists(folder.stop_request())) ask();
+    if (!folder.has_stop_request()) ask();
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
   fmt::print("{}", ending_of(folder));

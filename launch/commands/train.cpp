@@ -38,7 +38,7 @@ class Watch final : public Oversight {
         health_(invocation.communicator, health_plan(invocation, config)) {}
 
   void begin(int64_t step) override {
-    std::filesystem::remove(folder_.stop_request());
+    if (has_old_request_) std::filesystem::remove(folder_.stop_request());
     if (const Contact* contact = health_.contact())
       write_file_atomically(folder_.contact(), contact->text(), Access::owner);
     RunStatus{"running", step}.write(folder_);
@@ -53,8 +53,7 @@ class Watch final : public Oversight {
       reason_ = "train.time_limit";
     if (now >= next_look_) {
       next_look_ = now + std::chrono::milliseconds(500);
-      std::error_code unreadable;
-      if (std::filesystem::exists(folder_.stop_request(), unreadable)) reason_ = "'tutti stop'";
+      if (folder_.has_stop_request()) reason_ = "'tutti stop'";
     }
     return !reason_.empty();
   }
@@ -83,7 +82,7 @@ class Watch final : public Oversight {
                 [this](const Failure& failure) {
                   if (is_launched_ && has_folder_ && !failure.host.empty())
                     tell_launcher(fmt::format("{}{}", kBlamePrefix, failure.host));
-                  show_error(failure.message);
+                  if (failure.is_news) show_error(failure.message);
                   record_failure(failure);
                 }};
   }
@@ -97,6 +96,8 @@ class Watch final : public Oversight {
 
   bool is_launched_;
   RunFolder folder_;
+  /// One that comes while the job starts is meant for it. A launcher clears old ones itself.
+  bool has_old_request_ = !is_launched_ && folder_.has_stop_request();
   const Setting& time_limit_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point next_look_;

@@ -90,7 +90,12 @@ class Logs {
       return append("mpirun.log", line);
     }
     const bool is_error_stream = line.substr(stream).starts_with("]<stderr");
-    line.remove_prefix(text + 2);
+    // mpirun repeats the tag wherever a long line reached it in pieces.
+    const std::string tag(line.substr(0, text + 2));
+    std::string bare(line);
+    for (size_t found = 0; found != std::string::npos; found = bare.find(tag))
+      bare.erase(found, tag.size());
+    line = bare;
     append(fmt::format("rank-{}.log", rank), line);
     has_started_ = true;
     if (!is_error_stream && line.starts_with(kBlamePrefix))

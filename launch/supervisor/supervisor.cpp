@@ -88,8 +88,7 @@ class Supervisor {
   }
 
   bool wants_stop() const {
-    return stop_signals() > 0 || seconds_left().value_or(1) <= 0 ||
-           std::filesystem::exists(folder_.stop_request());
+    return stop_signals() > 0 || seconds_left().value_or(1) <= 0 || folder_.has_stop_request();
   }
 
   /// A host that keeps failing is left out, unless too few ranks would remain.
@@ -259,13 +258,10 @@ ExitStatus supervise(Setting config, Hosts hosts, std::optional<int> ranks, Repo
       launch.set("interface", *subnet);
     config.set("launch", launch);
   }
-  {
-    // Claiming refuses a folder that is in use, before anything in it changes.
-    RunFolder folder(config["output"].path());
-    folder.claim();
-    std::filesystem::remove(folder.stop_request());
-    write_file_atomically(folder.launch_config(), to_yaml(config));
-  }
+  RunFolder folder(config["output"].path());
+  folder.claim_for_launcher();
+  std::filesystem::remove(folder.stop_request());
+  write_file_atomically(folder.launch_config(), to_yaml(config));
   return Supervisor(std::move(config), std::move(hosts), total, reporter).run();
 }
 

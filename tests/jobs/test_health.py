@@ -40,6 +40,7 @@ def test_suspended_rank_is_named_and_ended(job, victim, limit):
     [error] = errors(process.finish(1).stderr)
     assert re.match(rf"tutti: rank {victim} \(\S+\) has been silent for \d s", error)
     process.wait_until_all_are_gone()
+    assert f"rank {1 - min(victim, 1)} (" not in job.tutti("status", "run").stdout
 
 
 def test_job_that_is_suspended_as_a_whole_goes_on(job):

@@ -56,6 +56,7 @@ def test_restarts_back_off_and_have_a_limit(job):
 
 @pytest.mark.parametrize("how", ["interrupt", "stop"])
 def test_stopping_saves_and_leaves_nothing_running(job, how):
+    job.config["log"] = {"every": 100000}  # Nothing reads the launcher's pipe until it ends.
     process = job.start(job.command("launch", "-n", "2", "train.steps=1000000"))
     ranks = job.await_ranks(process)
     assert "in use by another job" in job.start(job.command("launch")).finish(2).stderr
@@ -66,6 +67,18 @@ def test_stopping_saves_and_leaves_nothing_running(job, how):
     log = process.finish(75).stderr
     assert f"with a checkpoint of step {max(job.run().checkpoints())};" in log
     assert all(map(is_gone, ranks))
+
+
+def test_launcher_keeps_its_folder_and_hears_a_stop_between_attempts(job):
+    job.use_probes()
+    job.config["data"]["transforms"] = ["trap"]
+    first = job.start(["env", "KILL_AT_SAMPLE=1", *job.command("launch", "launch.backoff=5m")])
+    while "restart 2 in" not in (line := first.popen.stderr.readline()):
+        assert line
+    assert "in use by another job" in job.start(job.command("launch", "seed=7")).finish(2).stderr
+    assert "seed: 0" in (job.run().path / "launch.yaml").read_text()
+    job.tutti("stop", "run")
+    first.finish(75)
 
 
 @pytest.fixture

@@ -141,6 +141,7 @@ def test_job_is_signalled_goes_back_to_the_queue_and_completes(job, slurm, launc
     assert submitted.returncode == 0, submitted.stderr
     number = submitted.stdout.split()[-1]
     run = job.run(AWKWARD)
+    assert "is in the queue" in slurm(*job.command("submit"), cwd=job.folder).stderr
     (job.folder / "job.yaml").write_text("the job has its own copy")
 
     until((run.path / ".health").exists)
