@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 GLIBC = ["libc.so.6", "libm.so.6"]
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CONFIG = """
-output: /work/run
+output: /scratch/run
 model: {name: cnn, channels: [4], hidden: [16]}
 data: {train: {format: synthetic, samples: 640, shape: [1, 8, 8]}}
 optimizer: {name: sgd, lr: 0.05, momentum: 0.9}
@@ -23,7 +23,7 @@ log: {every: 10}
 # The mounts end with the namespace, so deleting the folder can never reach into /dev.
 ENTER = """
 mount --rbind /proc "$0/proc" && mount --rbind /dev "$0/dev" &&
-exec chroot "$0" /bin/sh -c 'cd /work && PATH=/opt/moved/bin TMPDIR=/work exec "$@"' sh "$@"
+exec chroot "$0" /bin/sh -c 'cd /scratch && PATH=/opt/moved/bin TMPDIR=/scratch exec "$@"' sh "$@"
 """
 
 
@@ -71,16 +71,16 @@ def test_it_trains_on_two_ranks_in_a_bare_chroot(archive, tmp_path):
         copy = tmp_path / file.lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
-    for folder in ["proc", "dev", "work"]:
+    for folder in ["proc", "dev", "scratch"]:
         (tmp_path / folder).mkdir()
     unpack(archive, tmp_path / "opt/moved")
-    (tmp_path / "work/job.yaml").write_text(CONFIG)
+    (tmp_path / "scratch/job.yaml").write_text(CONFIG)
 
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
     train = [*mpirun, "tutti", "train", "job.yaml"]
     output_of("unshare", "--mount", "sh", "-c", ENTER, tmp_path, *train, env={"PATH": PATH})
 
-    run = tmp_path / "work/run"
+    run = tmp_path / "scratch/run"
     assert json.loads((run / "summary.json").read_text())["world_size"] == 2
     losses = [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert losses[-1] < losses[0] / 2
