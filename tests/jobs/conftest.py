@@ -206,3 +206,8 @@ def job(tmp_path):
     yield job
     for process in job.processes:
         process.kill()
+
+
+@pytest.fixture
+def evaluation(job):
+    job.set_data("eval", *job.samples(24, seed=1))

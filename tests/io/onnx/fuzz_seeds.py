@@ -5,7 +5,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "jobs"))
 
-from test_onnx import BAD, BAKED, MLP, make
+from onnx_models import BAD, BAKED, MLP, make
 from test_operators import CASES, parse_case
 
 models = [parse_case(*case) for case in CASES.values()]

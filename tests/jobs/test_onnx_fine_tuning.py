@@ -1,0 +1,183 @@
+"""What trains in an imported model: frozen layers, new heads and adapters."""
+
+import re
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from onnx_models import (
+    MLP,
+    TOKENS,
+    assert_export_gives_logged_loss,
+    changed,
+    loss_of,
+    make,
+    predict,
+    use,
+    weights_of,
+)
+
+pytestmark = pytest.mark.usefixtures("evaluation")
+
+
+def test_only_the_live_batch_norm_changes_its_statistics(job):
+    def norm(name):
+        return {
+            f"{name}_{part}": np.full(8, value, np.float32)
+            for part, value in zip("gbmv", (1, 0, 0, 1), strict=True)
+        }
+
+    body = """a = BatchNormalization(input, cold_g, cold_b, cold_m, cold_v)
+              b, m, v = BatchNormalization<training_mode=1>(a, hot_g, hot_b, hot_m, hot_v)
+              output = MatMul(b, w)"""
+    model = use(job, make(body, norm("cold") | norm("hot") | {"w": (8, 3)}), freeze="cold_*")
+    run = job.train("train.steps=1", "data.shuffle=false")
+    assert changed(model, run) == {"hot_g", "hot_b", "hot_m", "hot_v", "w"}
+    mean = job.samples(96)[0][:16].mean(0)
+    np.testing.assert_allclose(run.tensors()["hot_m"], 0.1 * mean, atol=1e-5)
+    assert_export_gives_logged_loss(job, run)
+
+
+def test_what_trains_and_what_is_tied(job):
+    body = """twin = Identity(w) a = MatMul(input, w) b = MatMul(a, twin) t = Transpose(w)
+              c = MatMul(b, t) d = Mul(c, gain) e = MatMul(d, last) f = Max(e, mask)
+              output = Add(f, bias)"""
+    weights = {"w": (8, 8), "gain": np.float32(0.5), "last": (8, 3), "bias": (3,)}
+    model = use(job, make(body, weights | {"mask": np.full(3, -np.inf, np.float32)}))
+    model.graph.input.append(onnx.helper.make_tensor_value_info("bias", 1, [3]))
+    use(job, model)
+    assert "parameters: 91" in job.tutti("check", "net.onnx").stdout
+    model.producer_name = "pytorch"
+    use(job, model)
+    run = job.train("optimizer.lr=0.01")
+    assert run.tensors().keys() == {"w", "twin", "last", "bias"}
+    assert not np.array_equal(run.tensors()["w"], run.tensors()["twin"])
+    assert_export_gives_logged_loss(job, run)
+    run = job.train(
+        "model.freeze='*'", "model.train=[gain, bias]", "optimizer.lr=0.01", output="other"
+    )
+    assert changed(model, run) == {"gain", "bias"}
+    printed = job.tutti("check", "net.onnx", "model.freeze=last").stdout
+    assert "parameters: 155, of which 131 train" in printed
+    assert re.search(r"scalars.*: gain\n  masks.*: mask", printed)
+
+
+@pytest.mark.parametrize(("pool", "opset"), [("mean", 11), ("mean", 18), ("first", 17)])
+def test_a_new_head_pools_tokens_and_adapters_are_merged(job, pool, opset):
+    random = np.random.default_rng(0)
+    fields = {
+        "ids": random.integers(20, size=(32, 5)),
+        "mask": np.tri(5, dtype=np.int64)[np.arange(32) % 5],
+    }
+    labels = fields["ids"][:, 0] % 3
+    for name, array in (fields | {"labels": labels}).items():
+        np.save(job.folder / f"{name}.npy", array)
+    source = {
+        "format": "npy",
+        "inputs": {"mask": "mask.npy", "ids": "ids.npy"},
+        "targets": "labels.npy",
+    }
+    job.config["data"] = {"train": source, "eval": source}
+    model = make(
+        TOKENS,
+        {"table": (20, 5), "query": (5, 5)},
+        "int64[N,T] ids, int64[N,T] mask",
+        "float[N] output",
+        opset,
+    )
+    use(
+        job,
+        model,
+        head={"from": "hidden", "pool": pool, "outputs": 3},
+        lora={"rank": 2, "alpha": 4},
+    )
+    run = job.train("optimizer.lr=0.5")
+
+    assert changed(model, run) == {"query"}
+    trained, state = weights_of(run.path / "model.onnx"), run.tensors()
+    change = 2 * (state["query.lora_b"] @ state["query.lora_a"]).T
+    np.testing.assert_allclose(trained["query"], weights_of(model)["query"] + change, atol=1e-6)
+    body = TOKENS.removesuffix("output = Det(hidden)")
+    kept = {name: trained[name] for name in ("table", "query")}
+    hidden = predict(make(body, kept, "int64[N,T] ids", "float[N,T,5] hidden"), ids=fields["ids"])
+    mask = fields["mask"][..., None]
+    pooled = (hidden * mask).sum(1) / mask.sum(1) if pool == "mean" else hidden[:, 0]
+    logits = pooled @ trained["head.weight"].T + trained["head.bias"]
+    onnx.checker.check_model(run.path / "model.onnx", full_check=True)
+    np.testing.assert_allclose(predict(run.path / "model.onnx", **fields), logits, atol=1e-5)
+    assert run.summary()["eval"]["loss"] == pytest.approx(loss_of(logits, labels), abs=1e-5)
+
+
+def test_weights_are_reinitialised_as_pytorch_would_start_them(job):
+    model = use(job, make(MLP), reinitialize=["w2", "b2"])
+    run = job.train("optimizer.lr=0", "train.steps=1")
+    assert changed(model, run) == {"w2", "b2"}
+    assert 0.7 / 6**0.5 < abs(run.tensors()["w2"]).max() <= 1 / 6**0.5
+    adapted = job.train("model.lora.rank=2", output="adapted").tensors()
+    assert not np.array_equal(adapted["w2"], run.tensors()["w2"])
+    assert np.array_equal(adapted["w1"], run.tensors()["w1"])
+    assert "'w3' matches no parameter" in job.train("model.reinitialize=w3", status=2).log
+
+
+def test_buffers_stay_where_the_file_tells_and_are_warned_of_elsewhere(job):
+    body = """a = Div(input, std) b = Mul(a, keep) c = Mul(b, gain) d = Add(c, val_1)
+              e = Add(d, val_2) output = MatMul(e, w)"""
+    weights = {"std": np.full(8, 2, np.float32), "keep": np.tri(1, 8, 5, np.float32), "w": (8, 3)}
+    model = use(job, make(body, weights | {"gain": np.float32(1), "val_1": (8,), "val_2": (8,)}))
+    run = job.train(output="untold")
+    assert changed(model, run) == {"std", "val_1", "val_2", "w"}
+    assert "may be buffers" in run.log
+    assert "may be" not in job.train("model.freeze=std", "model.train=val_*", output="told").log
+
+    kind = "pkg.torch.export.graph_signature.InputSpec.kind"
+    folded = "pkg.onnxscript.optimizer.folded_from"
+    model.graph.metadata_props.add(key="signature", value="\np_t: PARAMETER target='t'\n")
+    for name, key, value in (
+        ("std", kind, "BUFFER"),
+        ("gain", kind, "PARAMETER"),
+        ("val_1", folded, "['val_0']"),
+        ("val_2", folded, "['t', 'val_0']"),
+    ):
+        note = onnx.helper.make_tensor_value_info(name, 1, weights_of(model)[name].shape)
+        note.metadata_props.add(key=key, value=value)
+        model.graph.value_info.append(note)
+    use(job, model)
+    assert changed(model, job.train()) == {"gain", "val_2", "w"}
+    for file in ("imported", "model"):
+        assert "parameters: 33" in job.tutti("check", f"run/{file}.onnx").stdout
+
+
+def test_a_mask_that_is_true_for_padding_must_be_named_so(job):
+    padding = ~np.tri(5, dtype=bool)[np.arange(16) % 5]
+    fields = {"x": job.samples(16, (5, 4))[0], "pad_mask": padding}
+    for name, array in (fields | {"y": np.arange(16) % 3}).items():
+        np.save(job.folder / f"{name}.npy", array)
+    inputs = {name: f"{name}.npy" for name in fields}
+    job.config["data"] = {"train": {"format": "npy", "inputs": inputs, "targets": "y.npy"}}
+    model = make("h = Relu(x)", {}, "float[N,T,4] x, bool[N,T] pad_mask", "float[N,T,4] h")
+    use(job, model, head={"from": "h", "outputs": 3})
+    assert "name 'pad_mask' as 'mask' if" in job.train(status=2).log
+    run = job.train("model.head.padding=pad_mask")
+    kept = ~fields["pad_mask"][..., None]
+    pooled = (np.maximum(fields["x"], 0) * kept).sum(1) / kept.sum(1)
+    logits = pooled @ run.tensors()["head.weight"].T + run.tensors()["head.bias"]
+    np.testing.assert_allclose(predict(run.path / "model.onnx", **fields), logits, atol=1e-5)
+    use(job, make("h = Relu(x)", {}, "float[N,T,4] x, bool[N,T] m", "float[N,T,4] h"))
+    printed = job.tutti("check", "net.onnx", "model.head={from: h, outputs: 3}").stderr
+    assert "takes in any padding" in printed
+
+
+def test_a_head_averages_a_convolution_over_its_length(job):
+    body = "x = Reshape(input, shape) c = Conv(x, w) h = Relu(c) output = Flatten(h)"
+    model = make(body, {"shape": [0, 2, 4], "w": (5, 2, 1)}, outputs="float[N,20] output")
+    use(job, model, head={"from": "h", "outputs": 3})
+    assert "not tokens" in job.train("model.head.pool=first", status=2).log
+    run = job.train()
+    assert run.tensors()["head.weight"].shape == (3, 5)
+    assert_export_gives_logged_loss(job, run)
+
+
+def test_each_target_of_lora_must_get_an_adapter(job):
+    use(job, make(MLP), lora={"targets": ["w1", "b2"]})
+    assert "'b2' gets no adapter" in job.train(status=2).log

@@ -1,0 +1,136 @@
+"""An imported model trains as the same native one does."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx_models import (
+    MLP,
+    assert_export_gives_logged_loss,
+    make,
+    use,
+    weights_of,
+)
+
+pytestmark = pytest.mark.usefixtures("evaluation")
+
+
+def test_two_ranks_take_the_steps_that_the_same_native_model_takes(job):
+    job.train("train.steps=1", "optimizer.lr=0", output="start")
+    native = job.train(output="native")
+    job.config["model"] = {"onnx": "start/model.onnx"}
+    imported = job.train(ranks=2)
+    imported.assert_same_weights(native, 1e-5)
+    assert_export_gives_logged_loss(job, imported)
+    printed = job.tutti("eval", "run/model.onnx", "job.yaml", ranks=2).stdout
+    assert json.loads(printed) == pytest.approx(imported.summary()["eval"])
+
+
+def test_a_rank_without_samples_takes_part_in_global_batch_norm(job):
+    body = """x = Reshape(input, shape) n = BatchNormalization(x, g, b, m, v) f = Reshape(n, flat)
+              output = MatMul(f, w)"""
+    weights = {"shape": [0, 2, 4], "flat": [0, -1], "g": (2,), "b": (2,), "m": (2,), "w": (8, 3)}
+    use(job, make(body, weights | {"v": np.ones(2, np.float32)}))
+    job.set_data("train", *job.samples(17))
+    job.train("sync.batch_norm=true", ranks=2).assert_same_weights(job.train(output="one"), 1e-5)
+
+
+def test_dropout_follows_the_training_mode_on_any_number_of_ranks(job):
+    body = "d = Dropout(input, ratio, mode) output = MatMul(d, w)"
+    runs = {}
+    for mode, ratio, ranks in ((False, 0.5, 1), (True, 0.5, 2), (False, 0, 1)):
+        use(job, make(body, {"ratio": np.float32(ratio), "mode": mode, "w": (8, 3)}))
+        runs[mode, ratio] = job.train(ranks=ranks, output=f"{mode}{ratio}")
+    runs[True, 0.5].assert_same_weights(runs[False, 0.5], 1e-5)
+    assert runs[False, 0.5].metrics("loss")[0] != pytest.approx(runs[False, 0].metrics("loss")[0])
+    assert_export_gives_logged_loss(job, runs[True, 0.5])
+
+
+def test_a_model_of_half_floats_trains_in_float32_and_is_exported_as_it_was(job):
+    halves = {name: value.astype(np.float16) for name, value in weights_of(make(MLP)).items()}
+    use(job, make(MLP, {name: value.astype(np.float32) for name, value in halves.items()}))
+    wide = job.train(output="wide")
+    use(job, make(MLP, halves, "float16[N,8] input", "float16[N,3] output"))
+    run = job.train()
+    run.assert_same_weights(wide)
+    inputs = job.samples(5)[0]
+    np.testing.assert_allclose(
+        run.predict(inputs.astype(np.float16)), wide.predict(inputs), atol=0.05
+    )
+
+
+def test_functions_a_final_softmax_and_an_own_loss_leave_the_steps_the_same(job):
+    use(job, make(MLP))
+    plain = job.train(output="plain")
+    function = """<domain: "local", opset_import: ["": 17]> Layer <flip: int = 1> (x, w, b) => (y)
+                  { y = Gemm<transB: int = @flip>(x, w, b) }"""
+    body = """a = local.Layer(input, w1, b1) h = Relu(a) z = local.Layer<flip=1>(h, w2, b2)
+              output = Softmax(z)"""
+    use(job, make(body, functions=function))
+    run = job.train()
+    run.assert_same_weights(plain, 1e-6)
+    np.testing.assert_allclose(run.predict(job.samples(4)[0]).sum(1), 1, atol=1e-6)
+
+    body = MLP + " loss = SoftmaxCrossEntropyLoss(output, target)"
+    use(
+        job,
+        make(
+            body,
+            inputs="int64[N] target, float[N,8] input",
+            outputs="float[N,3] output, float loss",
+        ),
+    )
+    job.train("loss={name: model, output: loss}", ranks=2, output="own").assert_same_weights(
+        plain, 1e-5
+    )
+
+
+def test_attention_in_steps_runs_as_the_fused_kernel(job):
+    body = """x = Reshape(input, shape) k = Transpose<perm=[0,1,3,2]>(x) q = Mul(x, g)
+              p = MatMul(q, k) s = Add(p, mask) t = Softmax(s) a = MatMul(t, x) f = Flatten(a)
+              output = MatMul(f, w)"""
+    mask = np.triu(np.full((2, 2), -np.inf, np.float32), 1)
+    use(job, make(body, {"shape": [0, 1, 2, 4], "g": (4,), "mask": mask, "w": (8, 3)}))
+    command = job.command("check", "--graph")
+    assert "attention_grad" in job.start(command).finish().stdout
+    assert_export_gives_logged_loss(job, job.train())
+
+
+@pytest.mark.parametrize(("weight", "result"), [("onnx::Conv_7", "y"), ("w", "getitem_3")])
+def test_a_batch_norm_that_the_exporter_folded_away_is_warned_of(job, weight, result):
+    body = f'x = Reshape(input, shape) {result} = Conv(x, "{weight}") output = Flatten({result})'
+    use(job, make(body, {"shape": [0, 2, 4], weight: (3, 2, 4)}))
+    assert "folded batch norm into 1 convolutions" in job.train().log
+
+
+def test_stochastic_depth_follows_the_mode_and_other_draws_are_warned_of(job):
+    body = """a = MatMul(input, w) u = RandomUniformLike(a) k = Less(u, p) f = Cast<to=1>(k)
+              g = Div(f, q) output = Mul(a, g)"""
+    use(job, make(body, {"w": (8, 3), "p": np.float32(0.5), "q": np.float32(0.5)}))
+    job.set_data("eval", *job.samples(96))
+    run = job.train("optimizer.lr=0", "train.batch_size=96")
+    inputs = job.samples(5)[0]
+    np.testing.assert_allclose(run.predict(inputs), inputs @ run.tensors()["w"], atol=1e-5)
+    assert_export_gives_logged_loss(job, run)
+    assert run.metrics("loss")[0] != pytest.approx(run.summary()["eval"]["loss"], abs=1e-3)
+    assert "draw random numbers" not in run.log
+    use(job, make(body, {"w": (8, 3), "p": np.float32(0.5), "q": np.float32(2)}))
+    assert "draw random numbers" in job.train(output="other").log
+
+
+def test_live_dropout_in_a_branch_is_refused(job):
+    body = """a = MatMul(input, w) output = If(c)<
+              then_branch = t () => (float[N,3] z) { z = Dropout(a, p, mode) },
+              else_branch = e () => (float[N,3] y) { y = Identity(a) }>"""
+    for mode in (False, True):
+        use(job, make(body, {"w": (8, 3), "c": True, "p": np.float32(0.5), "mode": mode}))
+        printed = job.tutti("check", "net.onnx", status=2 * mode).stderr
+        assert ("inside a branch" in printed) == mode
+
+
+def test_a_softmax_that_may_not_be_over_the_classes_is_not_passed_over(job):
+    body = "a = MatMul(input, w) p = Softmax(a) output = Reshape(p, shape)"
+    use(job, make(body, {"w": (8, 3), "shape": [-1, 3]}))
+    assert "rearranged after the Softmax" in job.train(status=2).log
+    use(job, make("a = MatMul(input, w) output = Softmax<axis=0>(a)", {"w": (8, 3)}))
+    assert "is over axis 0" in job.train().log
