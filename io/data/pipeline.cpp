@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iterator>
+
 #include <set>
 
 #include "io/data/dataset_views.h"
@@ -21,13 +21,6 @@ void view_as_pixels(Field& field) {
   if (field.type.dtype != DType::uint8) return;
   if (shape.size() == 2) shape.push_back(1);
   if (shape.size() == 3 && shape.back() <= kMaxChannels) field.is_pixels = true;
-}
-
-Fields with_role(const Fields& fields, Field::Role role) {
-  Fields chosen;
-  std::ranges::copy_if(fields, std::back_inserter(chosen),
-                       [&](const Field& field) { return field.role == role; });
-  return chosen;
 }
 
 std::shared_ptr<const Dataset> open_split(const Setting& data, Split side) {
@@ -71,9 +64,6 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   if (stages_.back().transform->moves_pixels() && std::ranges::any_of(fields_, &Field::is_mask))
     settings.reject("it would move the image from under its mask; remove it");
 }
-
-Fields Pipeline::inputs() const { return with_role(fields_, Field::Role::input); }
-Fields Pipeline::targets() const { return with_role(fields_, Field::Role::target); }
 
 std::vector<int32_t> Pipeline::padded_lengths() const {
   std::vector<int32_t> lengths(std::ranges::any_of(fields_, &Field::is_padded) ? size() : 0);

@@ -29,8 +29,6 @@ class Pipeline {
   int64_t size() const { return dataset_->size(); }
   /// The inputs and then the targets, in step with the dataset's.
   const Fields& fields() const { return fields_; }
-  Fields inputs() const;
-  Fields targets() const;
   /// Where fields are padded, the `padded_length` of each sample. Otherwise nothing.
   std::vector<int32_t> padded_lengths() const;
   /// The different ones among those, shortest first.

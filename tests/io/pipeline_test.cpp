@@ -59,7 +59,7 @@ std::vector<T> load(const Pipeline& pipeline, int64_t sample = 0, int64_t epoch 
 TEST(Pipeline, ImagesBecomeFloatsWithChannelsFirst) {
   for (const char* steps : {"", "to_tensor"}) {
     const Pipeline pipeline = make<uint8_t>({1, 2, 3}, steps, 0, /*is_pixels=*/true);
-    EXPECT_EQ(to_string(pipeline.inputs()), "input: float32[3, 1, 2]");
+    EXPECT_EQ(to_string(pipeline.fields()), "input: float32[3, 1, 2]");
     EXPECT_THAT(load(pipeline),
                 ElementsAre(1 / 255.F, 4 / 255.F, 2 / 255.F, 5 / 255.F, 3 / 255.F, 6 / 255.F));
   }
@@ -67,7 +67,7 @@ TEST(Pipeline, ImagesBecomeFloatsWithChannelsFirst) {
 
 TEST(Pipeline, ArraysStayAsStoredUnlessToTensorIsListed) {
   EXPECT_THAT(load<uint8_t>(make<uint8_t>({2, 2}, "")), ElementsAre(1, 2, 3, 4));
-  EXPECT_EQ(to_string(make<uint8_t>({5, 6}, "to_tensor").inputs()), "input: float32[1, 5, 6]");
+  EXPECT_EQ(to_string(make<uint8_t>({5, 6}, "to_tensor").fields()), "input: float32[1, 5, 6]");
 }
 
 TEST(Pipeline, NormalizesEachChannel) {
