@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace tutti {
 
@@ -53,6 +55,7 @@ struct Launch {
 struct Kernel {
   std::function<void(const Launch&)> launch;
   size_t workspace_bytes = 0;
+  std::string_view algorithm;  ///< For profiles, where an op has several: "winograd".
 };
 
 using Memory = std::shared_ptr<std::byte>;
@@ -92,11 +95,17 @@ class Backend {
   virtual bool fuses(const Call& call) const = 0;
   /// Whether the kernel for a call can also apply the call's `Epilogue`.
   virtual bool absorbs(const Call& /*call*/) const { return false; }
+  /// If products copy their right factor into panels first, how many columns a panel has.
+  virtual std::optional<int64_t> panel_width() const { return std::nullopt; }
   /// Replaces those of the call's layouts that the kernel cannot take or would be slow on.
   virtual void choose_layouts(Call& call) const = 0;
   /// Maps and reductions that `fuses` accepts arrive as loops. A copy, which is a cast to the same
   /// type, must take any layouts and need no workspace.
   virtual Kernel bind(const Call& call) = 0;
+
+  /// Name a stretch of this thread's work for the device's own profilers. Ranges nest.
+  virtual void open_range(const std::string& /*name*/) {}
+  virtual void close_range() {}
 
   /// Whether `capture` saves anything.
   virtual bool captures() const { return false; }
@@ -105,7 +114,7 @@ class Backend {
   virtual std::function<void()> capture(const std::function<void()>& enqueue) { return enqueue; }
 };
 
-/// oneDNN and Highway on OpenMP threads. Tensors live here unless they are moved.
+/// Vector kernels on OpenMP threads. Tensors live here unless they are moved.
 Backend& cpu_backend();
 /// One plain loop for each primitive, for every type: slow, and easy to believe.
 Backend& reference_backend();

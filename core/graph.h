@@ -17,6 +17,9 @@ struct Value {
 };
 using Values = std::vector<Value>;
 
+/// `grad` gives its nodes the path of the one that they differentiate, with this at the end.
+inline constexpr std::string_view kBackwardSuffix = " (backward)";
+
 struct Node {
   Op op;
   Values inputs;

@@ -15,6 +15,9 @@ struct CompileOptions {
   bool fuse = true;
   bool overlap = true;       ///< Off: nodes run in the order of the trace.
   bool reuse_memory = true;  ///< Off: every value has a buffer of its own.
+  /// Cuts the forward pass into so many segments, and computes all but the last again during
+  /// backward, so that only what passes between them is kept. 0 takes the number that keeps least.
+  int segments = 1;
 };
 
 /// Scratch memory for programs that never run at the same time. It is as large as the largest of
