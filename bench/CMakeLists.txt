@@ -4,3 +4,7 @@ add_executable(bench_all_reduce all_reduce.cpp)
 tutti_target(bench_all_reduce)
 target_compile_definitions(bench_all_reduce PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(bench_all_reduce PRIVATE tutti MPI::MPI_C)
+
+add_executable(bench_convolutions EXCLUDE_FROM_ALL convolutions.cpp)
+tutti_target(bench_convolutions)
+target_link_libraries(bench_convolutions PRIVATE tutti)

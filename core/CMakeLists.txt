@@ -9,12 +9,14 @@ tutti_folder(core
     compile/bind_kernels.cpp
     compile/cost.cpp
     compile/decompose.cpp
+    compile/describe.cpp
     compile/fuse.cpp
     compile/lower_precision.cpp
     compile/plan_memory.cpp
     compile/rewrite.cpp
     compile/schedule.cpp
     compile/simplify.cpp
+    compile/split_shared_factors.cpp
     compile/stretches.cpp
     composites/attention.cpp
     composites/decompose.cpp
@@ -25,8 +27,13 @@ tutti_folder(core
     cpu/backend.cpp
     cpu/convolution.cpp
     cpu/copy.cpp
+    cpu/depthwise.cpp
+    cpu/gemm.cpp
     cpu/loop.cpp
     cpu/matmul.cpp
+    cpu/microkernels.cpp
+    cpu/onednn.cpp
+    cpu/patches.cpp
     cpu/pooling.cpp
     cpu/pooling_plan.cpp
     cpu/random_bits.cpp
@@ -35,7 +42,7 @@ tutti_folder(core
     cpu/threads.cpp
     cpu/tiling.cpp
     cpu/winograd.cpp
-    cpu/winograd_plan.cpp
+    cpu/winograd_transforms.cpp
     dtype.cpp
     gpu.cpp
     graph.cpp
@@ -65,6 +72,7 @@ tutti_folder(core
     options/setting.cpp
     options/structure.cpp
     options/wording.cpp
+    profile.cpp
     program.cpp
     reference/backend.cpp
     reference/kernels.cpp
@@ -79,13 +87,15 @@ tutti_folder(core
     variable.cpp
     version.cpp
     window.cpp
-  HOT "^(cpu/(pooling|random_bits|selection|tiling)|reference/kernels|scalar)[.]cpp"
+  HOT "^(cpu/(gemm|microkernels|patches|pooling|random_bits|selection|tiling|winograd)|reference/kernels|scalar)[.]cpp"
   LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
-target_compile_definitions(tutti_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
-set_source_files_properties(cpu/attention.cpp cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp cpu/winograd.cpp
-  PROPERTIES COMPILE_OPTIONS -O3)
+# Kernels keep arrays of vectors in registers, which needs vectors of a known length.
+target_compile_definitions(tutti_core PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+set_source_files_properties(cpu/attention.cpp cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp
+  cpu/depthwise.cpp cpu/winograd_transforms.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
 
 if(TUTTI_HAS_CUDA)

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/compile/bind_kernels.h"
+#include "core/compile/describe.h"
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
 #include "core/compile/stretches.h"
@@ -17,7 +18,7 @@ namespace {
 Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options) {
   graph = decompose_unsupported(without_dead_nodes(graph), backend, options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
-  if (options.fuse) graph = absorb_epilogues(graph, backend);
+  if (options.fuse) graph = split_shared_factors(absorb_epilogues(graph, backend), backend);
   graph = assign_layouts(without_dead_nodes(graph), backend, options.inherit_layouts);
   if (options.fuse) graph = fuse(graph, backend);
   return options.overlap ? schedule(graph) : graph;
@@ -94,7 +95,8 @@ class Program::Body {
     }
     locate_blocks(inputs);
     // The first run is a plain one, in which libraries load their kernels and allocate.
-    const Replays* replays = has_run_ && backend().captures() ? replays_for_blocks() : nullptr;
+    const bool replays_captures = has_run_ && backend().captures() && !is_profiling();
+    const Replays* replays = replays_captures ? replays_for_blocks() : nullptr;
     has_run_ = true;
     if (replays == nullptr) {
       launch_and_poll(executable.steps);
@@ -209,10 +211,36 @@ class Program::Body {
 
   void launch_and_poll(std::span<const Step> steps) {
     Stream& stream = backend().stream();
+    if (is_profiling()) {
+      for (const Step& step : steps) launch_timed(step, stream);
+      return;
+    }
     for (const Step& step : steps) {
       launch(step, stream);
       poll_after(step);
     }
+  }
+
+  void launch_timed(const Step& step, Stream& stream) {
+    if (spans_.empty()) {
+      for (const Step& each : executable.steps) spans_.push_back(describe(graph, each));
+    }
+    const Span& span = spans_[&step - executable.steps.data()];
+    const Node* node = step.node < 0 ? nullptr : &graph.nodes[step.node];
+    const auto* call_out = node == nullptr ? nullptr : std::get_if<op::CallOut>(&node->op);
+    if (call_out != nullptr && call_out->routine->is_asynchronous())
+      flights_.try_emplace(step.node, Span{Span::Kind::flight, span.name, span.path});
+    {
+      const Timed timed(span);
+      backend().open_range(span.path + ": " + span.name);
+      launch(step, stream);
+      stream.synchronize();
+      backend().close_range();
+    }
+    if (node != nullptr && is<op::Await>(node->op)) flights_.erase(node->inputs[0].node);
+    if (step.travelling == nullptr) return;
+    const Timed timed(Span::Kind::work, "advance collectives");
+    poll_after(step);
   }
 
   void launch(const Step& step, Stream& stream) {
@@ -230,6 +258,9 @@ class Program::Body {
   std::vector<std::byte*> stored_addresses_;
   std::vector<std::byte*> update_addresses_;
   std::vector<std::byte*> operands_;
+
+  std::vector<Span> spans_;       ///< Of each step, once it has been profiled.
+  std::map<int, Timed> flights_;  ///< By the node of the call-out.
 
   bool has_run_ = false;
   std::vector<Stretch> stretches_;

@@ -22,6 +22,7 @@ tutti_folder(train
     optimizer.cpp
     parameter_groups.cpp
     pretrained.cpp
+    profiler.cpp
     replicas.cpp
     schedule.cpp
     sync_plan.cpp

@@ -8,6 +8,7 @@
 #include "train/export.h"
 #include "train/imported.h"
 #include "train/job_options.h"
+#include "train/profiler.h"
 
 namespace tutti {
 namespace {
@@ -93,6 +94,7 @@ Job::Job(Setting resolved)
   }
   metrics = choose_metrics(config["eval"]["metrics"], *task, sampler.batch_size(0));
   monitor();
+  check_profile(config["profile"], steps);
   if (sync.shards_optimizer) groups.require_elementwise(config["sync"]["shard_optimizer"]);
 }
 
@@ -127,7 +129,7 @@ Facts Job::identity() const {
 Facts Job::shared_facts() const {
   Facts facts = identity();
   facts["steps"] = std::to_string(steps);
-  for (const char* section : {"task", "eval", "checkpoint", "log"})
+  for (const char* section : {"task", "eval", "checkpoint", "log", "profile"})
     facts[section] = to_string(config[section]);
   for (const std::string key : {"accumulate", "max_skipped_steps"})
     facts["train." + key] = config["train"][key].text();

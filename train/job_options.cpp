@@ -5,6 +5,7 @@
 #include "train/imported.h"
 #include "train/metrics.h"
 #include "train/optimizer.h"
+#include "train/profiler.h"
 #include "train/schedule.h"
 #include "train/sync_plan.h"
 
@@ -29,6 +30,12 @@ Option train_section() {
        positive("batch_size", "Samples a step, over all ranks and micro-batches.").defaults_to(128),
        flag("drop_last", "Leaves out an epoch's last batch if it is short.").defaults_to(false),
        positive("accumulate", "Micro-batches for each rank and step.").defaults_to(1).operational(),
+       either("recompute",
+              "Computes activations again in backward instead of keeping them. A number cuts the "
+              "forward pass into so many segments, and `true` into as many as save most memory.",
+              {flag({}, {}), positive()})
+           .defaults_to(false)
+           .operational(),
        real("clip_norm", "The most that the norm of all gradients together may be.")
            .defaults_to(nullptr)
            .above(0),
@@ -110,7 +117,8 @@ const Option& job_options() {
        train_section(), sync_options(), eval_section(), checkpoint_section(),
        section("log", "Reports.",
                {positive("every", "Steps between lines of metrics.").defaults_to(50)})
-           .operational()});
+           .operational(),
+       profile_options()});
   return declaration;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/ops.h"
+#include "core/profile.h"
 #include "dist/collectives.h"
 #include "dist/health/pulse.h"
 #include "train/stopwatch.h"
@@ -32,6 +33,12 @@ template <typename Work>
 decltype(auto) while_doing(Activity activity, const Work& work) {
   const Doing doing(activity);
   return work();
+}
+
+/// As `CompileOptions` counts them.
+int segments_for(const Setting& recompute) {
+  if (recompute.is("true") || recompute.is("false")) return recompute.flag() ? 0 : 1;
+  return static_cast<int>(recompute.integer());
 }
 
 /// On a device, this is where the host waits for collectives.
@@ -92,7 +99,9 @@ void TrainStep::add_passes(Phase phase, const std::shared_ptr<Arena>& arena) {
       if (polls) polls->wait();
       return results;
     };
-    return Compiled(polling, arena, {.overlap = plan_.settings["overlap"].flag()});
+    return Compiled(polling, arena,
+                    {.overlap = plan_.settings["overlap"].flag(),
+                     .segments = segments_for(job_.config["train"]["recompute"])});
   };
   for (size_t i = 0; i < descents_.size(); ++i) {
     const Descent& descent = descents_[i];
@@ -195,7 +204,10 @@ void TrainStep::run(const Request& request, Loader& loader) {
   for (Pass& pass : passes_[phase_of(step)]) {
     for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
       const Clock::time_point asked = Clock::now();
-      const Batch& batch = while_doing(Activity::loading, [&]() -> auto& { return loader.next(); });
+      const Batch& batch = while_doing(Activity::loading, [&]() -> auto& {
+        const Timed timed(Span::Kind::work, "get a batch");
+        return loader.next();
+      });
       cost.data_seconds += seconds_since(asked);
       controls.first_sample = static_cast<double>(batch.first_sample);
       controls.is_first = micro_batch == 0 ? 1 : 0;

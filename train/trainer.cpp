@@ -14,6 +14,7 @@
 #include "train/journal.h"
 #include "train/memory_shortage.h"
 #include "train/pretrained.h"
+#include "train/profiler.h"
 #include "train/replicas.h"
 #include "train/stopwatch.h"
 
@@ -52,21 +53,25 @@ class Trainer {
  private:
   void take_steps() {
     Loader loader = step_->make_loader(done_);
+    Profiler profiler(job_.config, communicator_, arena_->backend(), reporter_);
     const Doing doing(Activity::computing);
     const Stopwatch training(seconds_.training);
     journal_->skip_pause();
     while (!is_over() && granted_ != Wish::stop) {
       Pulse::set_step(done_ + 1);
+      profiler.before_step(done_ + 1);
       step_->run({done_++, monitor_.plateaus(), own_wish()}, loader);
       // One step stays in flight, so that the device has work while the host reads the last.
       absorb_outcomes(1);
       const bool evaluates = is_evaluation_step();
       if (!evaluates && !is_checkpoint_step()) continue;
       absorb_outcomes(0);
+      profiler.pause();
       if (evaluates) evaluate();
       if (is_checkpoint_step()) save();
       journal_->skip_pause();
     }
+    profiler.finish();
   }
 
   void prepare() {

@@ -2,11 +2,10 @@
 // each query's running maximum and sum, and backward recomputes the probabilities from the
 // logarithm of that sum. One thread does all that adds to a row of a result, so results repeat.
 
-#include <oneapi/dnnl/dnnl.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "core/cpu/gemm.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/simd.h"
 #include "core/cpu/threads.h"
@@ -18,6 +17,7 @@ namespace {
 constexpr int64_t kQueries = 64;
 constexpr int64_t kKeys = 256;
 constexpr int64_t kTile = kQueries * kKeys;
+constexpr int64_t kScratch = (2 * kTile) + kProductScratch;
 static_assert(kKeys % simd::kRowMultiple == 0);
 
 /// Rows that are each contiguous.
@@ -26,6 +26,8 @@ struct Rows {
   int64_t stride;
 
   float* operator[](int64_t row) const { return first + (row * stride); }
+  Matrix matrix() const { return {first, stride}; }
+  Matrix transposed() const { return matrix().transposed(); }
 };
 
 /// Where the rows of an operand [N, heads, length, width] are.
@@ -45,11 +47,10 @@ class Heads {
   Strides strides_;
 };
 
-/// c [m, n] = scale a b + kept c. Each letter of `forms` is 'T' if that factor is transposed.
-void multiply(std::string_view forms, int64_t m, int64_t n, int64_t k, float scale, Rows a, Rows b,
-              float kept, Rows c) {
-  dnnl_sgemm(forms[0], forms[1], m, n, k, scale, a.first, a.stride, b.first, b.stride, kept,
-             c.first, c.stride);
+/// c [m, n] = a b, added to c or not.
+void multiply(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, bool adds, Rows c,
+              float* scratch) {
+  cpu::multiply({a, b, c.first, c.stride, m, n, k, adds}, scratch + (2 * kTile));
 }
 
 /// Some queries of one head, against some of their keys.
@@ -84,7 +85,7 @@ class TiledAttention {
   }
   int64_t products() const { return samples_ * heads_ * length_ * key_count_ * width_; }
 
-  /// `scratch` holds two tiles.
+  /// `scratch` has `kScratch` floats.
   void run(const Launch& launch, int64_t task, float* scratch) const {
     if (is_forward_) {
       const int64_t blocks = ceil_div(length_, kQueries);
@@ -136,8 +137,10 @@ class TiledAttention {
   }
 
   void score(const Launch& launch, const Tile& tile, Rows scores) const {
-    multiply("NT", tile.queries, tile.keys, width_, static_cast<float>(op_.scale),
-             input_at_queries(launch, q_, tile), input_at_keys(launch, q_ + 1, tile), 0, scores);
+    multiply(tile.queries, tile.keys, width_, input_at_queries(launch, q_, tile).matrix(),
+             input_at_keys(launch, q_ + 1, tile).transposed(), false, scores, scores.first);
+    const auto scale = static_cast<float>(op_.scale);
+    for (int64_t row = 0; row < tile.queries; ++row) rows_.scale(scores[row], tile.keys, scale);
     if (inputs_.size() == q_ + 3) return;
     const Rows bias = input_at_queries(launch, q_ + 3, tile);
     const int64_t stride = inputs_.back().column_stride();
@@ -151,7 +154,7 @@ class TiledAttention {
     const Rows scores{scratch, kKeys};
     const Rows y = at_queries(outputs_[0], launch.outputs[0], tile);
     const auto rescale = [&](int64_t row, float factor) {
-      for (int64_t i = 0; i < value_width_; ++i) y[row][i] *= factor;
+      rows_.scale(y[row], value_width_, factor);
     };
     std::array<float, kQueries> peaks{};
     std::array<float, kQueries> totals{};
@@ -169,8 +172,8 @@ class TiledAttention {
         totals[row] += rows_.exponentiate(scores[row], seen(tile, row), tile.keys, shift);
         peaks[row] = peak;
       }
-      multiply("NN", tile.queries, value_width_, tile.keys, 1, scores,
-               input_at_keys(launch, 2, tile), tile.key > 0 ? 1 : 0, y);
+      multiply(tile.queries, value_width_, tile.keys, scores.matrix(),
+               input_at_keys(launch, 2, tile).matrix(), tile.key > 0, y, scratch);
     }
     const Rows logarithms = at_queries(outputs_[1], launch.outputs[1], tile);
     for (int64_t row = 0; row < tile.queries; ++row) {
@@ -193,22 +196,20 @@ class TiledAttention {
       expected[row] = rows_.dot(dy[row], y[row], value_width_);
     while (advance(tile)) {
       score(launch, tile, probabilities);
-      multiply("NT", tile.queries, tile.keys, value_width_, 1, dy,
-               input_at_keys(launch, q_ + 2, tile), 0, dscores);
+      multiply(tile.queries, tile.keys, value_width_, dy.matrix(),
+               input_at_keys(launch, q_ + 2, tile).transposed(), false, dscores, scratch);
       for (int64_t row = 0; row < tile.queries; ++row) {
         rows_.exponentiate(probabilities[row], seen(tile, row), tile.keys, *logarithms[row]);
-        for (int64_t i = 0; i < tile.keys; ++i) {
-          dscores[row][i] = probabilities[row][i] * (dscores[row][i] - expected[row]);
-        }
+        rows_.differentiate(dscores[row], probabilities[row], tile.keys, expected[row], scale);
       }
-      multiply("NN", tile.queries, width_, tile.keys, scale, dscores,
-               input_at_keys(launch, q_ + 1, tile), tile.key > 0 ? 1 : 0,
-               at_queries(outputs_[0], launch.outputs[0], tile));
-      multiply("TN", tile.keys, width_, tile.queries, scale, dscores,
-               input_at_queries(launch, q_, tile), 1,
-               at_keys(outputs_[1], launch.outputs[1], tile));
-      multiply("TN", tile.keys, value_width_, tile.queries, 1, probabilities, dy, 1,
-               at_keys(outputs_[2], launch.outputs[2], tile));
+      multiply(tile.queries, width_, tile.keys, dscores.matrix(),
+               input_at_keys(launch, q_ + 1, tile).matrix(), tile.key > 0,
+               at_queries(outputs_[0], launch.outputs[0], tile), scratch);
+      multiply(tile.keys, width_, tile.queries, dscores.transposed(),
+               input_at_queries(launch, q_, tile).matrix(), true,
+               at_keys(outputs_[1], launch.outputs[1], tile), scratch);
+      multiply(tile.keys, value_width_, tile.queries, probabilities.transposed(), dy.matrix(), true,
+               at_keys(outputs_[2], launch.outputs[2], tile), scratch);
     }
   }
 
@@ -246,11 +247,11 @@ Kernel bind_attention(const Call& call) {
       static_cast<int>(std::min<int64_t>(threads_for(attention.products()), attention.tasks()));
   return {[attention, parts](const Launch& launch) {
             parallel_for(parts, attention.tasks(), [&](int64_t begin, int64_t end, int part) {
-              float* scratch = reinterpret_cast<float*>(launch.workspace) + (2 * kTile * part);
+              float* scratch = floats_of(launch) + (kScratch * part);
               for (int64_t task = begin; task < end; ++task) attention.run(launch, task, scratch);
             });
           },
-          2 * kTile * parts * sizeof(float)};
+          kScratch * parts * sizeof(float)};
 }
 
 }  // namespace tutti::cpu

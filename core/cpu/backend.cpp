@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/cpu/kernels.h"
+#include "core/cpu/microkernels.h"
 #include "core/host_backend.h"
 
 namespace tutti {
@@ -24,9 +25,12 @@ bool is_copy(const Call& call) {
   return apply != nullptr && apply->scalar == ScalarOp::cast;
 }
 
-/// Whether a product, convolution, pool or attention is in float32 and has anything to compute.
+/// Whether a product, convolution, pool or attention has a tuned kernel and anything to compute.
 bool is_tuned(const Call& call) {
-  return call.outputs[0].type.dtype == DType::float32 &&
+  const DType dtype = call.outputs[0].type.dtype;
+  const bool multiplies = is<op::MatMul>(call.op) || is_convolution(call.op);
+  return (dtype == DType::float32 ||
+          (dtype == DType::bfloat16 && multiplies && cpu::multiplies_bfloat16())) &&
          std::ranges::all_of(call.inputs,
                              [](const Operand& input) { return input.type.count() > 0; });
 }
@@ -38,16 +42,20 @@ class CpuBackend final : public HostBackend {
 
   bool supports(const Call& call) const override {
     if (is_attention(call.op)) return is_tuned(call);
-    return !is_composite(call.op) && !is_half(call.outputs[0].type.dtype);
+    return !is_composite(call.op) && (!is_half(call.outputs[0].type.dtype) || is_tuned(call));
   }
 
   bool fuses(const Call& call) const override { return cpu::fits_loop(call); }
 
+  bool absorbs(const Call& call) const override {
+    return call.outputs[0].type.dtype == DType::float32 && is_tuned(call);
+  }
+
+  std::optional<int64_t> panel_width() const override { return cpu::microkernels().width; }
+
   void choose_layouts(Call& call) const override {
     if (is<op::MatMul>(call.op) && is_tuned(call)) {
-      for (Operand& input : call.inputs) {
-        if (!cpu::fits_gemm(input)) input.layout = row_major(input.type.shape);
-      }
+      cpu::choose_matmul_layouts(call);
     } else if ((is_convolution(call.op) || is_pooling(call.op)) && is_tuned(call)) {
       for (Operand& input : call.inputs) input.layout = channels_last(input.type.shape);
       for (Operand& output : call.outputs) output.layout = channels_last(output.type.shape);

@@ -1,10 +1,12 @@
 #pragma once
 
-// The tuned CPU kernels. All compute in float32.
+// The tuned CPU kernels. All add up in float32.
 
 #include "core/op.h"
 
 namespace tutti::cpu {
+
+inline float* floats_of(const Launch& launch) { return reinterpret_cast<float*>(launch.workspace); }
 
 /// Whether `bind_loop` can do a `Map` or `Reduce`.
 bool fits_loop(const Call& call);
@@ -13,14 +15,16 @@ Kernel bind_loop(const Call& call);
 /// Copies one operand of any type between any layouts.
 Kernel bind_copy(const Call& call);
 
-/// Whether a matrix's rows or its columns are contiguous, as `bind_matmul` needs.
-bool fits_gemm(const Operand& matrix);
+void choose_matmul_layouts(Call& call);
 Kernel bind_matmul(const Call& call);
 
 /// A convolution or one of its gradients. Images have their channels last; weights are row-major.
 Kernel bind_convolution(const Call& call);
-/// The same with fewer products, or an empty kernel where that would not be faster.
-Kernel bind_winograd(const Call& call);
+
+/// Whether the processor has instructions for products of bfloat16.
+bool multiplies_bfloat16();
+/// A product or a convolution by oneDNN, in float32 or, where that holds, in bfloat16.
+Kernel bind_onednn(const Call& call);
 
 /// Pooling or its gradient, with the channels last.
 Kernel bind_pooling(const Call& call);

@@ -1,63 +1,92 @@
-#include <oneapi/dnnl/dnnl.h>
-
 #include <algorithm>
 
+#include "core/cpu/gemm.h"
 #include "core/cpu/kernels.h"
+#include "core/cpu/microkernels.h"
 #include "core/cpu/threads.h"
 
 namespace tutti::cpu {
 namespace {
 
-/// A matrix as a row-major GEMM sees it.
-struct GemmOperand {
-  char transposed;
-  int64_t leading;
-};
+/// The strides of an operand's matrices, if their rows or their columns are contiguous.
+std::optional<Matrix> as_matrix(const Operand& operand) {
+  const int64_t rows = operand.type.shape.end()[-2];
+  const int64_t columns = operand.type.shape.end()[-1];
+  const int64_t row_stride = rows == 1 ? 1 : operand.layout.strides.end()[-2];
+  const int64_t column_stride = columns == 1 ? 1 : operand.layout.strides.end()[-1];
+  if (row_stride < 1 || column_stride < 1 || std::min(row_stride, column_stride) > 1)
+    return std::nullopt;
+  return Matrix{nullptr, row_stride, column_stride};
+}
 
-std::optional<GemmOperand> as_gemm_operand(const Operand& matrix) {
-  const int64_t rows = matrix.type.shape.end()[-2];
-  const int64_t columns = matrix.type.shape.end()[-1];
-  const int64_t row_stride = matrix.layout.strides.end()[-2];
-  const int64_t column_stride = matrix.layout.strides.end()[-1];
-  if ((column_stride == 1 || columns == 1) && (row_stride >= columns || rows == 1)) {
-    return GemmOperand{'N', rows == 1 ? columns : row_stride};
+/// oneDNN's fast kernels take matrices without gaps.
+void choose_dense_factors(Call& call) {
+  for (auto& [type, layout] : call.inputs) {
+    Axes order = all_axes(type.rank());
+    if (layout.strides.end()[-2] == 1) std::swap(order.end()[-2], order.end()[-1]);
+    layout = dense_layout(type.shape, order);
   }
-  if ((row_stride == 1 || rows == 1) && (column_stride >= rows || columns == 1)) {
-    return GemmOperand{'T', columns == 1 ? rows : column_stride};
-  }
-  return std::nullopt;
 }
 
 }  // namespace
 
-bool fits_gemm(const Operand& matrix) { return as_gemm_operand(matrix).has_value(); }
+void choose_matmul_layouts(Call& call) {
+  if (call.outputs[0].type.dtype != DType::float32) {
+    choose_dense_factors(call);
+    return;
+  }
+  for (Operand& factor : std::span(call.inputs).first(2)) {
+    if (!as_matrix(factor)) factor.layout = row_major(factor.type.shape);
+  }
+  if (call.inputs.size() > 2) call.inputs[2].layout.strides = {1};
+  // One left factor against a stack of panels is one wide product: see `split_shared_factors`.
+  auto& [type, layout] = call.outputs[0];
+  if (type.rank() == 3 && call.inputs[0].layout.strides[0] == 0 &&
+      type.shape[2] == microkernels().width) {
+    if (!is_row_major(call.inputs[1].type.shape, call.inputs[1].layout.strides))
+      call.inputs[1].layout = row_major(call.inputs[1].type.shape);
+    layout = dense_layout(type.shape, {1, 0, 2});
+  }
+}
 
 Kernel bind_matmul(const Call& call) {
-  const Shape& shape = call.outputs[0].type.shape;
-  const int64_t m = shape.end()[-2];
-  const int64_t n = shape.end()[-1];
-  const int64_t k = call.inputs[0].type.shape.back();
-  const GemmOperand a = *as_gemm_operand(call.inputs[0]);
-  const GemmOperand b = *as_gemm_operand(call.inputs[1]);
+  const auto& [type, layout] = call.outputs[0];
+  if (type.dtype != DType::float32) return bind_onednn(call);
+  const Product shape{.a = *as_matrix(call.inputs[0]),
+                      .b = *as_matrix(call.inputs[1]),
+                      .c_stride = layout.strides.end()[-2],
+                      .rows = type.shape.end()[-2],
+                      .columns = type.shape.back(),
+                      .depth = call.inputs[0].type.shape.back()};
+  using Offsets = std::array<int64_t, 3>;
+  std::vector<Offsets> offsets;
+  for_each_offset<3>({type.shape.begin(), type.shape.end() - 2},
+                     {call.inputs[0].layout.strides, call.inputs[1].layout.strides, layout.strides},
+                     [&](const Offsets& each) { offsets.push_back(each); });
+  const auto product_at = [shape](const Launch& launch, const Offsets& at) {
+    Product product = shape;
+    product.a.data = launch.input<float>(0) + at[0];
+    product.b.data = launch.input<float>(1) + at[1];
+    product.c = launch.output<float>(0) + at[2];
+    if (launch.inputs.size() > 2) product.bias = launch.input<float>(2);
+    return product;
+  };
 
-  std::vector<std::array<int64_t, 3>> products;
-  for_each_offset<3>({shape.begin(), shape.end() - 2},
-                     {call.inputs[0].layout.strides, call.inputs[1].layout.strides,
-                      call.outputs[0].layout.strides},
-                     [&](const std::array<int64_t, 3>& offsets) { products.push_back(offsets); });
-  // Threads take whole products if there are enough; otherwise oneDNN splits each one.
-  const int parts =
-      std::ssize(products) >= thread_count() ? threads_for(element_count(shape) * k) : 1;
-
+  if (std::ssize(offsets) < thread_count()) {
+    const SharedProduct shared(shape.rows, shape.columns, shape.depth);
+    return {[=](const Launch& launch) {
+              for (const Offsets& at : offsets) shared(product_at(launch, at), floats_of(launch));
+            },
+            shared.workspace_floats() * sizeof(float)};
+  }
+  const int parts = threads_for(type.count() * ceil_div(shape.depth, 16));
   return {[=](const Launch& launch) {
-    parallel_for(parts, std::ssize(products), [&](int64_t begin, int64_t end, int /*part*/) {
-      for (const auto [left, right, result] : std::span(products).subspan(begin, end - begin)) {
-        dnnl_sgemm(a.transposed, b.transposed, m, n, k, 1, launch.input<float>(0) + left, a.leading,
-                   launch.input<float>(1) + right, b.leading, 0, launch.output<float>(0) + result,
-                   n);
-      }
-    });
-  }};
+            parallel_for(parts, std::ssize(offsets), [&](int64_t begin, int64_t end, int part) {
+              for (const Offsets& at : std::span(offsets).subspan(begin, end - begin))
+                multiply(product_at(launch, at), floats_of(launch) + (part * kProductScratch));
+            });
+          },
+          parts * kProductScratch * sizeof(float)};
 }
 
 }  // namespace tutti::cpu

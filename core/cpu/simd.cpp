@@ -246,7 +246,19 @@ float dot_of_rows(const float* a, const float* b, int64_t count) {
   return std::inner_product(a + i, a + count, b + i, hn::GetLane(hn::SumOfLanes(Tag(), totals)));
 }
 
-simd::ScoreRows find_score_rows() { return {peak_of_scores, exponentiate_scores, dot_of_rows}; }
+void scale_row(float* row, int64_t count, float factor) {
+  for (int64_t i = 0; i < count; ++i) row[i] *= factor;
+}
+
+void differentiate_scores(float* HWY_RESTRICT gradients, const float* probabilities, int64_t count,
+                          float expected, float factor) {
+  for (int64_t i = 0; i < count; ++i)
+    gradients[i] = (gradients[i] - expected) * probabilities[i] * factor;
+}
+
+simd::ScoreRows find_score_rows() {
+  return {peak_of_scores, exponentiate_scores, dot_of_rows, scale_row, differentiate_scores};
+}
 
 FloatLoop find_map_loop(ScalarOp op) {
   using enum ScalarOp;

@@ -35,6 +35,10 @@ struct ScoreRows {
   float (*exponentiate)(float* scores, int64_t count, int64_t size, float shift);
   /// For rows without such room.
   float (*dot)(const float* a, const float* b, int64_t count);
+  void (*scale)(float* row, int64_t count, float factor);
+  /// Through a softmax: each gradient becomes (gradient - expected) probability factor.
+  void (*differentiate)(float* gradients, const float* probabilities, int64_t count, float expected,
+                        float factor);
 };
 ScoreRows score_rows();
 

@@ -1,277 +1,442 @@
-// 3x3 convolutions by Winograd's F(2x2, 3x3), which needs 16 products for a tile instead of 36:
+// 3x3 convolutions by Winograd's F(4x4, 3x3), which needs 36 products for a tile instead of 144:
 //
 //   y = A^T [(G w G^T) . (B^T x B)] A        dw = G^T [sum over tiles of (B^T x B) . (A dy A^T)] G
 //
-// Over channels, each of the 16 elementwise products is a matrix product. Tiles are taken a block
-// at a time, so that their transforms never leave the second-level cache. The matrices' entries are
-// 0, 1 and 1/2, so the result is about as exact as the direct one.
+// Over channels, each of the 36 elementwise products is a matrix product. The *source* is what the
+// windows slide over, and the *target* has a pixel for each window: x and y, or dy and dx.
+//
+// Transforms are four times the size of weights, so only the smaller side is ever whole. With many
+// tiles, the weights' transform is, and the tiles pass in blocks. With few, the tiles' transforms
+// are, and the weights pass in blocks, so that main memory sees only the plain ones.
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 
+#include "core/cpu/convolution.h"
 #include "core/cpu/kernels.h"
+#include "core/cpu/microkernels.h"
 #include "core/cpu/threads.h"
-#include "core/cpu/winograd_plan.h"
+#include "core/cpu/winograd_transforms.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "core/cpu/winograd.cpp"
-#include <hwy/foreach_target.h>
-#include <hwy/highway.h>
-
-HWY_BEFORE_NAMESPACE();
-namespace tutti::cpu::HWY_NAMESPACE {
-
-// The blocking is for 16 registers of 8 floats, and is measured only there.
-#if HWY_TARGET == HWY_AVX2
+namespace tutti::cpu {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Tag = hn::ScalableTag<float>;
-using Floats = hn::Vec<Tag>;
-using Plan = WinogradPlan;
-constexpr int64_t kLanes = 8;
+using Result = Convolution::Result;
+constexpr int64_t kPoints = WinogradTransforms::kPoints;
+constexpr int64_t kLine = 16;
 
-template <typename T, size_t N>
-using Row = std::array<T, N>;
-
-// The matrices, each as its product with a vector.
-HWY_INLINE Row<Floats, 4> b_transposed(Row<Floats, 4> x) {
-  return {x[0] - x[2], x[1] + x[2], x[2] - x[1], x[1] - x[3]};
-}
-HWY_INLINE Row<Floats, 2> a_transposed(Row<Floats, 4> m) {
-  return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
-}
-HWY_INLINE Row<Floats, 4> a(Row<Floats, 2> y) {
-  return {y[0], y[0] + y[1], y[0] - y[1], hn::Neg(y[1])};
-}
-HWY_INLINE Row<float, 4> g(Row<float, 3> w) {
-  return {w[0], (w[0] + w[2] + w[1]) / 2, (w[0] + w[2] - w[1]) / 2, w[2]};
-}
-HWY_INLINE Row<float, 3> g_transposed(Row<float, 4> u) {
-  return {u[0] + ((u[1] + u[2]) / 2), (u[1] - u[2]) / 2, ((u[1] + u[2]) / 2) + u[3]};
+int64_t knob(const char* name, int64_t usual) {
+  const char* text = std::getenv(name);
+  return text ? std::atoll(text) : usual;
 }
 
-/// M X M^T, for a square X whose elements `load` gives and a result whose elements `store` takes.
-template <typename T, size_t kIn, size_t kOut, typename Load, typename Store>
-HWY_INLINE void transform(Row<T, kOut> (*matrix)(Row<T, kIn>), const Load& load,
-                          const Store& store) {
-  Row<Row<T, kIn>, kOut> half;
-  for (size_t j = 0; j < kIn; ++j) {
-    Row<T, kIn> column;
-    for (size_t i = 0; i < kIn; ++i) column[i] = load((i * kIn) + j);
-    const Row<T, kOut> product = matrix(column);
-    for (size_t i = 0; i < kOut; ++i) half[i][j] = product[i];
-  }
-  for (size_t i = 0; i < kOut; ++i) {
-    const Row<T, kOut> product = matrix(half[i]);
-    for (size_t j = 0; j < kOut; ++j) store((i * kOut) + j, product[j]);
-  }
-}
-
-/// Transforms one tile of an image into its row of each point's matrix.
-template <size_t kSide>
-HWY_INLINE void spread(Row<Floats, 4> (*matrix)(Row<Floats, kSide>), const Plan::Image& image,
-                       const Row<int64_t, kSide * kSide>& pixels, const float* from, float* to) {
-  const int64_t stride = image.point_stride();
-  for (int64_t channel = 0; channel < image.channels; channel += kLanes) {
-    transform(
-        matrix,
-        [&](size_t i) HWY_ATTR {
-          return pixels[i] < 0 ? hn::Zero(Tag()) : hn::LoadU(Tag(), from + pixels[i] + channel);
-        },
-        [&](size_t point, Floats value)
-            HWY_ATTR { hn::Store(value, Tag(), to + (point * stride) + channel); });
-  }
-}
-
-/// C [rows, columns] = A B, or with `adds` C + A B. B and C are row-major.
-struct Product {
-  const float* a;
-  int64_t a_row_stride;
-  int64_t a_depth_stride;
-  const float* b;
-  float* c;
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  bool adds;
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
 };
 
-/// So many rows of two vectors of C, which stay in registers.
-template <int kRows>
-HWY_INLINE void multiply_panel(const Product& p, int64_t row, int64_t column) {
-  float* c = p.c + (row * p.columns) + column;
-  Row<Floats, 2 * kRows> sums;
-  const auto place = [&](int i) { return c + (i / 2 * p.columns) + (i % 2 * kLanes); };
-  for (int i = 0; i < 2 * kRows; ++i)
-    sums[i] = p.adds ? hn::Load(Tag(), place(i)) : hn::Zero(Tag());
-  const float* left = p.a + (row * p.a_row_stride);
-  const float* right = p.b + column;
-  for (int64_t k = 0; k < p.depth; ++k, left += p.a_depth_stride, right += p.columns) {
-    const Floats low = hn::Load(Tag(), right);
-    const Floats high = hn::Load(Tag(), right + kLanes);
-    for (int i = 0; i < kRows; ++i) {
-      const Floats factor = hn::Set(Tag(), left[i * p.a_row_stride]);
-      sums[2 * i] = hn::MulAdd(factor, low, sums[2 * i]);
-      sums[(2 * i) + 1] = hn::MulAdd(factor, high, sums[(2 * i) + 1]);
+/// Calls `visit` with each block of a range.
+template <typename Visit>
+void for_each_block(int64_t begin, int64_t end, int64_t size, const Visit& visit) {
+  for (int64_t first = begin; first < end; first += size)
+    visit(Range{first, std::min(size, end - first)});
+}
+
+/// An odd number of lines, so that what lies this far apart falls into all sets of a cache.
+int64_t staggered(int64_t floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
+
+/// For each point, a matrix whose rows are contiguous.
+struct Points {
+  Points() = default;
+  Points(int64_t rows, int64_t columns, bool by_row = false)
+      : row_stride(by_row               ? staggered(kPoints * staggered(columns))
+                   : columns % 128 == 0 ? staggered(columns)
+                                        : columns),
+        point_stride(by_row ? staggered(columns) : staggered(rows * row_stride)),
+        floats(by_row ? rows * row_stride : kPoints * point_stride) {}
+
+  int64_t row_stride = 0;
+  int64_t point_stride = 0;
+  int64_t floats = 0;
+};
+
+/// The source or the target, cut into tiles.
+class Tiles {
+ public:
+  /// `corner` is how far the first tile starts outside the image.
+  Tiles(const Shape& shape, int64_t side, const Shape& corner, const Shape& grid)
+      : channels_(shape[1]),
+        image_floats_(shape[1] * shape[2] * shape[3]),
+        area_(side * side),
+        per_image_(grid[0] * grid[1]) {
+    for_each_index({grid[0], grid[1], side, side}, [&](const Shape& at) {
+      const int64_t row = (4 * at[0]) + at[2] - corner[0];
+      const int64_t column = (4 * at[1]) + at[3] - corner[1];
+      const bool is_inside = row >= 0 && row < shape[2] && column >= 0 && column < shape[3];
+      offsets_.push_back(is_inside ? ((row * shape[3]) + column) * channels_ : -1);
+    });
+  }
+
+  int64_t channels() const { return channels_; }
+
+  /// Transforms some channels of some tiles. `outside` stands for every pixel beyond the edges.
+  void transform(WinogradTransforms::Transform function, float* images, Range tiles, Range channels,
+                 float* outside, float* points, const Points& layout) const {
+    std::array<float*, kPoints> square;
+    for (int64_t tile = tiles.first; tile < tiles.first + tiles.count; ++tile) {
+      float* image = images + (tile / per_image_ * image_floats_) + channels.first;
+      const int64_t* offsets = &offsets_[tile % per_image_ * area_];
+      for (int64_t i = 0; i < area_; ++i) square[i] = offsets[i] < 0 ? outside : image + offsets[i];
+      function(square.data(), points, layout.point_stride, channels.count);
+      points += layout.row_stride;
     }
   }
-  for (int i = 0; i < 2 * kRows; ++i) hn::Store(sums[i], Tag(), place(i));
-}
 
-/// The rows are an even number from 4 up.
-HWY_NOINLINE void multiply(Product p) {
-  for (int64_t column = 0; column < p.columns; column += 2 * kLanes) {
-    int64_t row = 0;
-    for (; p.rows - row >= 6 && p.rows - row != 8; row += 6) multiply_panel<6>(p, row, column);
-    for (; row < p.rows; row += 4) multiply_panel<4>(p, row, column);
-  }
-}
-
-/// One thread's part of the workspace: for each point, matrices of the weights [source channels,
-/// target channels], and of a block of each image [tiles, channels].
-struct Scratch {
-  static int64_t floats(const Plan& plan) {
-    return plan.weight_floats() +
-           (Plan::kPoints * (plan.source.point_stride() + plan.target.point_stride()));
+  /// Asks the cache for one of `shares` parts of about what some tiles cover.
+  void prefetch(const float* images, Range tiles, int64_t share, int64_t shares,
+                int64_t lead) const {
+    const int64_t per_tile = image_floats_ / per_image_;
+    const int64_t count = ceil_div(tiles.count * per_tile, shares);
+    const float* first = images + (tiles.first * per_tile) + (share * count) + lead;
+    for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(first + i, 0, 2);
   }
 
-  Scratch(const Plan& plan, const Launch& launch, int part)
-      : weights(reinterpret_cast<float*>(launch.workspace) + (part * floats(plan))),
-        source(weights + plan.weight_floats()),
-        target(source + (Plan::kPoints * plan.source.point_stride())) {}
-
-  float* weights;
-  float* source;
-  float* target;
+ private:
+  int64_t channels_;
+  int64_t image_floats_;
+  int64_t area_;
+  int64_t per_image_;
+  std::vector<int64_t> offsets_;  ///< Of each pixel of each tile of an image, or -1.
 };
 
-void spread_source(const Plan& plan, int64_t block, const float* image, const Scratch& scratch) {
-  for (int64_t tile = 0; tile < Plan::kBlockTiles; ++tile) {
-    spread(b_transposed, plan.source, plan.source_pixels((block * Plan::kBlockTiles) + tile), image,
-           scratch.source + (tile * plan.source.channels));
-  }
+const Shape& source_shape(const Convolution& conv) {
+  return conv.result == Result::input_gradient ? conv.y_shape : conv.x_shape;
+}
+const Shape& target_shape(const Convolution& conv) {
+  return conv.result == Result::input_gradient ? conv.x_shape : conv.y_shape;
+}
+Shape grid_of(const Convolution& conv) {
+  return {ceil_div(target_shape(conv)[2], 4), ceil_div(target_shape(conv)[3], 4)};
+}
+Shape corner_of(const Convolution& conv) {
+  const Shape& before = conv.window.pad_before;
+  return conv.result == Result::input_gradient ? Shape{2 - before[0], 2 - before[1]} : before;
 }
 
-/// Memory would idle during the products, so each asks for a part of what the next block will
-/// touch. Blocks advance through an image evenly, and reach about two rows past their share.
-HWY_INLINE void prefetch(const Plan& plan, const Plan::Image& image, const float* data,
-                         int64_t block, int64_t point) {
-  constexpr int64_t kLine = 16;
-  const int64_t row = image.width * image.channels;
-  const int64_t total = plan.images * image.height * row;
-  const int64_t share = ceil_div(total * Plan::kBlockTiles, plan.tiles() * Plan::kPoints);
-  const int64_t first = ((((block + 1) * Plan::kPoints) + point) * share) + (2 * row);
-  for (int64_t i = first; i < std::min(first + share, total); i += kLine)
-    __builtin_prefetch(data + i, 0, 2);
-}
-
-void convolve_block(const Plan& plan, int64_t block, const Launch& launch, const float* weights,
-                    const Scratch& scratch) {
-  const int64_t inputs = plan.source.channels;
-  const int64_t outputs = plan.target.channels;
-  const int64_t stride = plan.target.point_stride();
-  spread_source(plan, block, launch.input<float>(0), scratch);
-  for (int64_t point = 0; point < Plan::kPoints; ++point) {
-    prefetch(plan, plan.source, launch.input<float>(0), block, point);
-    prefetch(plan, plan.target, launch.output<float>(0), block, point);
-    multiply({scratch.source + (point * plan.source.point_stride()), inputs, 1,
-              weights + (point * inputs * outputs), scratch.target + (point * stride),
-              Plan::kBlockTiles, outputs, inputs, false});
+class Winograd {
+ public:
+  explicit Winograd(const Convolution& conv)
+      : conv_(conv),
+        source_(source_shape(conv), 6, corner_of(conv), grid_of(conv)),
+        target_(target_shape(conv), 4, {0, 0}, grid_of(conv)),
+        tiles_(conv.images * element_count(grid_of(conv))),
+        passes_weights_(tiles_ <= knob("W_FEW", 192) && conv.inputs * conv.outputs >= 128 * 128) {
+    const int64_t sources = source_.channels();
+    const int64_t targets = target_.channels();
+    const bool is_of_weights = conv.result == Result::weight_gradient;
+    if (passes_weights_) {
+      block_ = {
+          tiles_, std::min<int64_t>(sources, is_of_weights ? knob("W_WS", 48) : knob("W_S", 128)),
+          std::min(targets, std::max<int64_t>(kernels_.width,
+                                              is_of_weights ? knob("W_WT", 32) : knob("W_T", 16)))};
+    } else {
+      // A block must repay reading the weights' transform, which is beyond the caches if large.
+      block_ = {std::min(tiles_, is_of_weights ? knob("W_WB", 96) : knob("W_B", 48)), sources,
+                targets};
+    }
+    const int64_t tasks =
+        passes_weights_ ? ceil_div(targets, block_.targets) : ceil_div(tiles_, block_.tiles);
+    parts_ = static_cast<int>(std::min<int64_t>(thread_count(), tasks));
+    source_points_ = {block_.tiles, sources, knob("W_ROW", 0) != 0 && !is_of_weights};
+    target_points_ = {block_.tiles, block_.targets, knob("W_ROW", 0) > 1 && !is_of_weights};
+    weight_points_ = {block_.sources, block_.targets};
   }
-  auto* image = launch.output<float>(0);
-  for (int64_t tile = 0; tile < Plan::kBlockTiles; ++tile) {
-    const Row<int64_t, 4> pixels = plan.target_pixels((block * Plan::kBlockTiles) + tile);
-    for (int64_t channel = 0; channel < outputs; channel += kLanes) {
-      const float* from = scratch.target + (tile * outputs) + channel;
-      transform(
-          a_transposed,
-          [&](size_t point) HWY_ATTR { return hn::Load(Tag(), from + (point * stride)); },
-          [&](size_t i, Floats value) HWY_ATTR {
-            if (pixels[i] >= 0) hn::StoreU(value, Tag(), image + pixels[i] + channel);
+
+  size_t workspace_bytes() const {
+    return ((weight_copies() * weight_points_.floats) + (parts_ * part_floats())) * sizeof(float);
+  }
+
+  void operator()(const Launch& launch) const {
+    if (conv_.result == Result::weight_gradient) {
+      passes_weights_ ? differentiate_passing_weights(launch) : differentiate_passing_tiles(launch);
+    } else {
+      passes_weights_ ? convolve_passing_weights(launch) : convolve_passing_tiles(launch);
+    }
+  }
+
+ private:
+  /// What one thread works on.
+  struct Desk {
+    float* source;
+    float* target;
+    float* weight;
+    float* weight_points;
+    float* source_points;
+    float* target_points;
+    float* windows;  ///< Plain weights, turned so that the targets are innermost.
+    float* zeros;
+    float* waste;
+  };
+
+  static constexpr int64_t kWindowSources = 16;  ///< How many are turned at a time.
+
+  int64_t weight_copies() const {
+    return passes_weights_ || conv_.result == Result::weight_gradient ? parts_ : 1;
+  }
+  int64_t widest() const { return std::max(conv_.inputs, conv_.outputs); }
+  int64_t window_floats() const { return kWindowSources * 9 * block_.targets; }
+  int64_t part_floats() const {
+    return source_points_.floats + target_points_.floats + window_floats() + (2 * widest());
+  }
+
+  Desk desk_of(const Launch& launch, int part) const {
+    Desk desk{conv_.x(launch), conv_.y(launch), conv_.weight(launch)};
+    if (conv_.result == Result::input_gradient) std::swap(desk.source, desk.target);
+    desk.weight_points = floats_of(launch) + (part % weight_copies() * weight_points_.floats);
+    desk.source_points =
+        floats_of(launch) + (weight_copies() * weight_points_.floats) + (part * part_floats());
+    desk.target_points = desk.source_points + source_points_.floats;
+    desk.windows = desk.target_points + target_points_.floats;
+    desk.zeros = desk.windows + window_floats();
+    desk.waste = std::fill_n(desk.zeros, widest(), 0.0F);
+    return desk;
+  }
+
+  /// Calls `work(desk, begin, end)` with each thread's share of so many blocks of a range.
+  template <typename Work>
+  void share(const Launch& launch, int64_t size, int64_t block, const Work& work) const {
+    parallel_for(parts_, ceil_div(size, block), [&](int64_t begin, int64_t end, int part) {
+      work(desk_of(launch, part), begin * block, std::min(end * block, size));
+    });
+  }
+
+  /// Transforms each source's window at the desk, to or from its row of `points`.
+  void transform_windows(WinogradTransforms::Transform function, const Desk& desk, int64_t sources,
+                         int64_t targets, float* points) const {
+    // The input's gradient sees the window upside down.
+    const bool is_turned = conv_.result == Result::input_gradient;
+    std::array<float*, 9> square;
+    for (int64_t source = 0; source < sources; ++source) {
+      for (int64_t i = 0; i < 9; ++i)
+        square[is_turned ? 8 - i : i] = desk.windows + (((source * 9) + i) * targets);
+      function(square.data(), points + (source * weight_points_.row_stride),
+               weight_points_.point_stride, targets);
+    }
+  }
+
+  /// `points` is the row of the first source.
+  void spread_weights(const Desk& desk, Range sources, Range targets, float* points) const {
+    const int64_t stride = 9 * conv_.inputs;
+    for_each_block(sources.first, sources.first + sources.count, kWindowSources, [&](Range some) {
+      if (conv_.result == Result::output) {
+        transpose(desk.weight + (targets.first * stride) + (9 * some.first), stride, desk.windows,
+                  targets.count, targets.count, 9 * some.count);
+      }
+      for (int64_t i = 0; conv_.result == Result::input_gradient && i < some.count; ++i) {
+        transpose(desk.weight + ((some.first + i) * stride) + (9 * targets.first), 9,
+                  desk.windows + (i * 9 * targets.count), targets.count, targets.count, 9);
+      }
+      transform_windows(transforms_.spread_weight, desk, some.count, targets.count,
+                        points + ((some.first - sources.first) * weight_points_.row_stride));
+    });
+  }
+
+  void collect_weights(const Desk& desk, Range sources, Range targets, float* points) const {
+    const int64_t stride = 9 * conv_.inputs;
+    for_each_block(sources.first, sources.first + sources.count, kWindowSources, [&](Range some) {
+      transform_windows(transforms_.collect_weight, desk, some.count, targets.count,
+                        points + ((some.first - sources.first) * weight_points_.row_stride));
+      transpose(desk.windows, targets.count,
+                desk.weight + (targets.first * stride) + (9 * some.first), stride, 9 * some.count,
+                targets.count);
+    });
+  }
+
+  void spread_source(const Desk& desk, Range tiles) const {
+    source_.transform(transforms_.spread_input, desk.source, tiles, all_sources(), desk.zeros,
+                      desk.source_points, source_points_);
+  }
+  void spread_target(const Desk& desk, Range tiles, Range targets) const {
+    target_.transform(transforms_.spread_gradient, desk.target, tiles, targets, desk.zeros,
+                      desk.target_points, target_points_);
+  }
+  void collect_target(const Desk& desk, Range tiles, Range targets) const {
+    target_.transform(transforms_.collect_output, desk.target, tiles, targets, desk.waste,
+                      desk.target_points, target_points_);
+  }
+
+  /// Multiplies the matrices of each point. `between(point)` is for fetching what comes next.
+  template <typename Between>
+  void multiply_points(const Desk& desk, int64_t tiles, Range sources, int64_t targets, bool adds,
+                       const Between& between) const {
+    for (int64_t point = 0; point < kPoints; ++point) {
+      between(point);
+      const Matrix source{
+          desk.source_points + (point * source_points_.point_stride) + sources.first,
+          source_points_.row_stride};
+      float* target = desk.target_points + (point * target_points_.point_stride);
+      float* weight = desk.weight_points + (point * weight_points_.point_stride);
+      const int64_t target_stride = target_points_.row_stride;
+      const int64_t weight_stride = weight_points_.row_stride;
+      kernels_.multiply(conv_.result == Result::weight_gradient ? Product{source.transposed(),
+                                                                          {target, target_stride},
+                                                                          weight,
+                                                                          weight_stride,
+                                                                          sources.count,
+                                                                          targets,
+                                                                          tiles,
+                                                                          adds}
+                                                                : Product{source,
+                                                                          {weight, weight_stride},
+                                                                          target,
+                                                                          target_stride,
+                                                                          tiles,
+                                                                          targets,
+                                                                          sources.count,
+                                                                          adds},
+                        kernels_.width);
+    }
+  }
+
+  /// Memory would idle during the products, so each asks for a part of the pixels that come next.
+  void multiply_block_of_tiles(const Desk& desk, Range tiles, bool adds) const {
+    const Range next{tiles.first + tiles.count, tiles.count};
+    multiply_points(desk, tiles.count, all_sources(), target_.channels(), adds, [&](int64_t point) {
+      if (!fetches_) return;
+      source_.prefetch(desk.source, next, point, kPoints, 0);
+      target_.prefetch(desk.target, conv_.result == Result::weight_gradient ? next : tiles, point,
+                       kPoints, 0);
+    });
+  }
+
+  /// The same for the plain weights.
+  void multiply_block_of_weights(const Desk& desk, Range sources, Range targets, Range wanted,
+                                 bool adds) const {
+    const bool by_source = conv_.result == Result::input_gradient;
+    const Range rows = by_source ? wanted : targets;
+    const Range columns = by_source ? targets : wanted;
+    multiply_points(desk, tiles_, sources, targets.count, adds, [&](int64_t point) {
+      if (!fetches_) return;
+      const int64_t lines = ceil_div(9 * columns.count, kLine);
+      const int64_t share = ceil_div(rows.count * lines, kPoints);
+      int64_t row = point * share / lines;
+      for (int64_t i = 0, line = point * share % lines; i < share && row < rows.count; ++i) {
+        __builtin_prefetch(desk.weight +
+                               (9 * (((rows.first + row) * conv_.inputs) + columns.first)) +
+                               (line * kLine),
+                           0, 2);
+        if (++line == lines) line = 0, ++row;
+      }
+    });
+  }
+
+  Range all_sources() const { return {0, source_.channels()}; }
+  Range all_targets() const { return {0, target_.channels()}; }
+
+  void convolve_passing_tiles(const Launch& launch) const {
+    share(launch, source_.channels(), kWindowSources,
+          [&](const Desk& desk, int64_t begin, int64_t end) {
+            spread_weights(desk, {begin, end - begin}, all_targets(),
+                           desk.weight_points + (begin * weight_points_.row_stride));
           });
-    }
+    share(launch, tiles_, block_.tiles, [&](const Desk& desk, int64_t begin, int64_t end) {
+      for_each_block(begin, end, block_.tiles, [&](Range tiles) {
+        spread_source(desk, tiles);
+        multiply_block_of_tiles(desk, tiles, false);
+        collect_target(desk, tiles, all_targets());
+      });
+    });
   }
-}
 
-void convolve(const Plan& plan, int parts, const Launch& launch) {
-  float* weights = Scratch(plan, launch, 0).weights;
-  const int64_t pairs = plan.source.channels * plan.target.channels;
-  for (int64_t pair = 0; pair < pairs; ++pair) {
-    const float* window = launch.input<float>(1) + plan.weight_offset(pair / plan.target.channels,
-                                                                      pair % plan.target.channels);
-    transform(
-        g, [&](size_t i) { return window[plan.is_transposed ? 8 - i : i]; },
-        [&](size_t point, float value) { weights[(point * pairs) + pair] = value; });
+  void convolve_passing_weights(const Launch& launch) const {
+    share(launch, target_.channels(), block_.targets,
+          [&](const Desk& desk, int64_t begin, int64_t end) {
+            spread_source(desk, {0, tiles_});
+            for_each_block(begin, end, block_.targets, [&](Range targets) {
+              for_each_block(0, source_.channels(), block_.sources, [&](Range sources) {
+                spread_weights(desk, sources, targets, desk.weight_points);
+                multiply_block_of_weights(desk, sources, targets,
+                                          {sources.first + sources.count, sources.count},
+                                          sources.first > 0);
+              });
+              collect_target(desk, {0, tiles_}, targets);
+            });
+          });
   }
-  parallel_for(parts, plan.blocks(), [&](int64_t begin, int64_t end, int part) {
-    for (int64_t block = begin; block < end; ++block)
-      convolve_block(plan, block, launch, weights, Scratch(plan, launch, part));
-  });
-}
 
-void add_block_to_weights(const Plan& plan, int64_t block, bool is_first, const Launch& launch,
-                          const Scratch& scratch) {
-  const int64_t inputs = plan.source.channels;
-  const int64_t outputs = plan.target.channels;
-  spread_source(plan, block, launch.input<float>(0), scratch);
-  for (int64_t tile = 0; tile < Plan::kBlockTiles; ++tile) {
-    spread(a, plan.target, plan.target_pixels((block * Plan::kBlockTiles) + tile),
-           launch.input<float>(1), scratch.target + (tile * outputs));
+  void differentiate_passing_tiles(const Launch& launch) const {
+    share(launch, tiles_, block_.tiles, [&](const Desk& desk, int64_t begin, int64_t end) {
+      for_each_block(begin, end, block_.tiles, [&](Range tiles) {
+        spread_source(desk, tiles);
+        spread_target(desk, tiles, all_targets());
+        multiply_block_of_tiles(desk, tiles, tiles.first > begin);
+      });
+    });
+    float* sums = floats_of(launch);
+    add_up(sums, sums + weight_points_.floats, parts_ - 1, weight_points_.floats,
+           weight_points_.floats);
+    share(launch, source_.channels(), kWindowSources,
+          [&](const Desk& desk, int64_t begin, int64_t end) {
+            collect_weights(desk, {begin, end - begin}, all_targets(),
+                            sums + (begin * weight_points_.row_stride));
+          });
   }
-  for (int64_t point = 0; point < Plan::kPoints; ++point) {
-    prefetch(plan, plan.source, launch.input<float>(0), block, point);
-    prefetch(plan, plan.target, launch.input<float>(1), block, point);
-    multiply({scratch.source + (point * plan.source.point_stride()), 1, inputs,
-              scratch.target + (point * plan.target.point_stride()),
-              scratch.weights + (point * inputs * outputs), inputs, outputs, Plan::kBlockTiles,
-              !is_first});
-  }
-}
 
-void differentiate_weights(const Plan& plan, int parts, const Launch& launch) {
-  parallel_for(parts, plan.blocks(), [&](int64_t begin, int64_t end, int part) {
-    for (int64_t block = begin; block < end; ++block)
-      add_block_to_weights(plan, block, block == begin, launch, Scratch(plan, launch, part));
-  });
-  float* sums = Scratch(plan, launch, 0).weights;
-  for (int part = 1; part < parts; ++part) {
-    std::transform(sums, sums + plan.weight_floats(), Scratch(plan, launch, part).weights, sums,
-                   std::plus{});
+  void differentiate_passing_weights(const Launch& launch) const {
+    share(launch, target_.channels(), block_.targets,
+          [&](const Desk& desk, int64_t begin, int64_t end) {
+            spread_source(desk, {0, tiles_});
+            for_each_block(begin, end, block_.targets, [&](Range targets) {
+              spread_target(desk, {0, tiles_}, targets);
+              for_each_block(0, source_.channels(), block_.sources, [&](Range sources) {
+                multiply_block_of_weights(desk, sources, targets, sources, false);
+                collect_weights(desk, sources, targets, desk.weight_points);
+              });
+            });
+          });
   }
-  const int64_t pairs = plan.source.channels * plan.target.channels;
-  for (int64_t pair = 0; pair < pairs; ++pair) {
-    float* window = launch.output<float>(0) +
-                    plan.weight_offset(pair / plan.target.channels, pair % plan.target.channels);
-    transform(
-        g_transposed, [&](size_t point) { return sums[(point * pairs) + pair]; },
-        [&](size_t i, float value) { window[i] = value; });
-  }
-}
+
+  Convolution conv_;
+  Tiles source_;
+  Tiles target_;
+  int64_t tiles_;
+  bool passes_weights_;
+  bool fetches_ = knob("W_FETCH", 1);
+  Microkernels kernels_ = microkernels();
+  WinogradTransforms transforms_ = winograd_transforms();
+  struct {
+    int64_t tiles;
+    int64_t sources;
+    int64_t targets;
+  } block_;
+  int parts_;
+  Points source_points_;
+  Points target_points_;
+  Points weight_points_;
+};
 
 }  // namespace
 
-Kernel bind_for_target(const Call& call) {
-  const Plan plan(call);
-  const auto parts = static_cast<int>(std::min<int64_t>(thread_count(), plan.blocks()));
-  const auto run = is<op::ConvWeightGrad>(call.op) ? differentiate_weights : convolve;
-  return {[=](const Launch& launch) { run(plan, parts, launch); },
-          parts * Scratch::floats(plan) * sizeof(float)};
+bool suits_winograd(const Convolution& convolution) {
+  const Window& window = convolution.window;
+  if (window.size != Shape{3, 3} || window.stride != Shape{1, 1} ||
+      window.dilation != Shape{1, 1} || convolution.inputs % kLine != 0 ||
+      convolution.outputs % kLine != 0) {
+    return false;
+  }
+  // Tiles overhang a small image, and transforming a pair of channels' weights costs as much as
+  // their products for several tiles.
+  constexpr int64_t kTilesPerTransform = 8;
+  const int64_t tiles = convolution.images * element_count(grid_of(convolution));
+  return 2 * kPoints * (tiles + kTilesPerTransform) <=
+         9 * convolution.images * convolution.y_pixels;
 }
-#else
-Kernel bind_for_target(const Call& /*call*/) { return {}; }
-#endif
 
-}  // namespace tutti::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace tutti::cpu {
-
-HWY_EXPORT(bind_for_target);
-
-Kernel bind_winograd(const Call& call) {
-  return WinogradPlan::suits(call) ? HWY_DYNAMIC_DISPATCH(bind_for_target)(call) : Kernel();
+Kernel bind_winograd(const Convolution& convolution) {
+  Winograd winograd(convolution);
+  const size_t workspace_bytes = winograd.workspace_bytes();
+  return {std::move(winograd), workspace_bytes, "winograd"};
 }
 
 }  // namespace tutti::cpu
-#endif

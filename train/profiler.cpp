@@ -1,0 +1,180 @@
+#include "train/profiler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "dist/collectives.h"
+#include "io/run_folder.h"
+#include "train/agreement.h"
+
+namespace tutti {
+namespace {
+
+/// A rank's events in Chrome's Trace Event Format, which Perfetto reads too. Spans that may overlap
+/// are asynchronous events, which get a track for each name.
+std::string trace_events(const std::vector<Span>& spans, const Communicator& hosts) {
+  const auto event = [&](std::string_view phase, std::string_view name) {
+    return Record().set("ph", phase).set("name", name).set("pid", hosts.rank()).set("tid", 0);
+  };
+  const std::string process = fmt::format("rank {} ({})", hosts.rank(), hosts.host_name());
+  std::vector<std::string> lines{
+      event("M", "process_name").set("args", Record().set("name", process)).json()};
+  for (const Span& span : spans) {
+    const Record details = Record()
+                               .set("module", span.path)
+                               .set("operands", span.detail)
+                               .set("flops", span.flops)
+                               .set("bytes", span.bytes);
+    const std::string name = span.path.empty() ? span.name : span.path + ": " + span.name;
+    if (span.kind == Span::Kind::step || span.kind == Span::Kind::work) {
+      Record whole = event("X", name).set("ts", span.start * 1e6).set("dur", span.seconds * 1e6);
+      lines.push_back(whole.set("args", details).json());
+      continue;
+    }
+    const Record id = Record().set("local", std::to_string(lines.size()));
+    const std::string_view category = span.kind == Span::Kind::flight ? "collective" : "loader";
+    for (const auto& [phase, time] : {std::pair("b", span.start), {"e", span.start + span.seconds}})
+      lines.push_back(
+          event(phase, name).set("cat", category).set("id2", id).set("ts", time * 1e6).json());
+  }
+  return fmt::to_string(fmt::join(lines, ",\n"));
+}
+
+/// Drops the kernels that ran between the steps, such as those of an evaluation.
+std::vector<Span> within_steps(std::vector<Span> spans) {
+  std::map<double, double> start_by_end;
+  for (const Span& span : spans) {
+    if (span.kind == Span::Kind::step) start_by_end[span.start + span.seconds] = span.start;
+  }
+  std::erase_if(spans, [&](const Span& span) {
+    const auto step = start_by_end.lower_bound(span.start);
+    return span.kind == Span::Kind::work &&
+           (step == start_by_end.end() || span.start < step->second);
+  });
+  return spans;
+}
+
+struct Total {
+  std::string name;
+  int64_t calls = 0;
+  double seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+};
+
+/// The training thread's time under each name that `name_of` gives, longest first.
+std::vector<Total> totals_by(const std::vector<Span>& spans,
+                             const std::function<std::string(const Span&)>& name_of) {
+  std::map<std::string, Total> by_name;
+  for (const Span& span : spans) {
+    if (span.kind != Span::Kind::work) continue;
+    Total& total = by_name[name_of(span)];
+    total = {name_of(span), total.calls + 1, total.seconds + span.seconds,
+             total.flops + static_cast<double>(span.flops),
+             total.bytes + static_cast<double>(span.bytes)};
+  }
+  std::vector<Total> totals;
+  for (auto& [name, total] : by_name) totals.push_back(std::move(total));
+  std::ranges::sort(totals, std::greater{}, &Total::seconds);
+  return totals;
+}
+
+std::string table(std::string_view heading, std::span<const Total> totals, double steps,
+                  double seconds) {
+  constexpr size_t kMostRows = 15;
+  std::string text = fmt::format("{:>9} {:>6} {:>6} {:>8} {:>6}  {}", "ms/step", "share", "calls",
+                                 "GFLOP/s", "GB/s", heading);
+  for (const Total& total : totals.first(std::min(totals.size(), kMostRows))) {
+    const auto rate = [&](double amount) {
+      return amount > 0 ? fmt::format("{:.1f}", amount / total.seconds / 1e9) : "";
+    };
+    text += fmt::format("\n{:9.3f} {:5.1f}% {:6.0f} {:>8} {:>6}  {}", total.seconds / steps * 1e3,
+                        100 * total.seconds / seconds, static_cast<double>(total.calls) / steps,
+                        rate(total.flops), rate(total.bytes), total.name);
+  }
+  return text;
+}
+
+std::string summary(const std::vector<Span>& spans, double steps, const Ceilings& ceilings) {
+  double seconds = 0;
+  for (const Span& span : spans) seconds += span.kind == Span::Kind::step ? span.seconds : 0;
+  const auto op = [](const Span& span) { return span.name; };
+  const auto kernel = [](const Span& span) {
+    return fmt::format("{}{}{} {}", span.path, span.path.empty() ? "" : ": ", span.name,
+                       span.detail);
+  };
+  return fmt::format(
+      "rank 0 took {:.3f} ms a step; its ceilings are {:.0f} GFLOP/s, and {:.1f} GB/s beyond the "
+      "caches\n{}\n{}",
+      seconds / steps * 1e3, ceilings.flops_per_second / 1e9, ceilings.bytes_per_second / 1e9,
+      table("op", totals_by(spans, op), steps, seconds),
+      table("kernel", totals_by(spans, kernel), steps, seconds));
+}
+
+}  // namespace
+
+Option profile_options() {
+  using namespace option;
+  return section("profile", "Where the time goes.",
+                 {list("steps", "The first and the last step to time, kernel by kernel.",
+                       integer({}, {}).at_least(1))
+                      .at_least(2)
+                      .at_most(2)
+                      .defaults_to(nullptr)})
+      .operational();
+}
+
+void check_profile(const Setting& profile, int64_t steps) {
+  const Setting& setting = profile["steps"];
+  if (setting.is_null()) return;
+  const std::vector<int64_t> range = setting.integers();
+  if (range[0] > range[1]) setting.reject("the first step comes after the last");
+  if (range[0] > steps) setting.reject(fmt::format("the run has only {} steps", steps));
+}
+
+Profiler::Profiler(const Setting& config, Communicator& hosts, Backend& backend, Reporter& reporter)
+    : config_(config), hosts_(hosts), backend_(backend), reporter_(reporter) {}
+
+Profiler::~Profiler() {
+  if (profiled_steps_ > 0) stop_profile();
+}
+
+void Profiler::before_step(int64_t step) {
+  const Setting& setting = config_["profile"]["steps"];
+  if (setting.is_null()) return;
+  const std::vector<int64_t> range = setting.integers();
+  if (step > range[1]) finish();
+  if (step < range[0] || step > range[1]) return;
+  if (profiled_steps_++ == 0) {
+    // The ranks' clocks differ, so each counts from the moment that they meet.
+    backend_.stream().synchronize();
+    barrier(hosts_);
+    start_profile();
+  }
+  step_.emplace(Span::Kind::step, fmt::format("step {}", step));
+}
+
+void Profiler::pause() { step_.reset(); }
+
+void Profiler::finish() {
+  if (profiled_steps_ == 0) return;
+  step_.reset();
+  const auto steps = static_cast<double>(std::exchange(profiled_steps_, 0));
+  const std::vector<Span> spans = within_steps(stop_profile());
+  const std::vector<std::string> events = all_gather(hosts_, trace_events(spans, hosts_));
+  // All ranks measure at once, since in training they share the memory too.
+  const Ceilings ceilings = measure_ceilings(backend_);
+  const std::filesystem::path file = RunFolder(config_["output"].path()).profile();
+  together(hosts_, [&] {
+    if (hosts_.rank() > 0) return;
+    write_file_atomically(file,
+                          fmt::format("{{\"traceEvents\": [\n{}\n]}}\n", fmt::join(events, ",\n")));
+  });
+  reporter_.say(summary(spans, steps, ceilings));
+  reporter_.say(fmt::format("the trace of all ranks is {}", file.string()));
+}
+
+}  // namespace tutti
