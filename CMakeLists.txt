@@ -5,6 +5,7 @@ project(tutti VERSION 0.1.0 LANGUAGES C CXX
 option(TUTTI_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_CUDA "Build the CUDA module if its toolkit and libraries are found" ON)
 option(TUTTI_WARNINGS_AS_ERRORS "Stop at the first compiler warning" OFF)
+option(TUTTI_INSTALL "Let cmake --install install tutti" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
@@ -12,7 +13,10 @@ include(cmake/Cuda.cmake)
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)
 target_compile_features(tutti PUBLIC cxx_std_20)
-target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+# Before 1.0, each minor version may break the interface.
+set_target_properties(tutti PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+include(cmake/PublicHeaders.cmake)
 
 find_package(fmt REQUIRED)
 
@@ -24,6 +28,10 @@ add_subdirectory(models)
 add_subdirectory(io)
 add_subdirectory(train)
 add_subdirectory(launch)
+
+if(TUTTI_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(TUTTI_BUILD_TESTS)
   enable_testing()

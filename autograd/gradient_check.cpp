@@ -7,6 +7,7 @@
 #include "autograd/grad.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "core/trace.h"
 
 namespace tutti {
 namespace {

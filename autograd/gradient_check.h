@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "core/trace.h"
+#include "core/function.h"
 
 namespace tutti {
 

@@ -5,6 +5,7 @@
 
 #include "autograd/gradient_check.h"
 #include "core/program.h"
+#include "core/trace.h"
 
 namespace tutti {
 

@@ -124,8 +124,18 @@ struct Rules {
     return {scatter_add(zeros(x[0].type()), gather.axis, x[1], dy)};
   }
 
-  Tensors operator()(const op::ScatterAdd& scatter) const {
-    return {dy, {}, gather(dy, scatter.axis, x[1])};
+  Tensors operator()(const op::Scatter& scatter) const {
+    const int axis = scatter.axis;
+    const Tensor& index = x[1];
+    if (scatter.adds) return {dy, {}, gather(dy, axis, index)};
+    // An update that a later one overwrites has no effect.
+    Shape along(dy.rank(), 1);
+    along[axis] = index.size(axis);
+    const Tensor turn = reshape(iota(index.size(axis)), along);
+    const Tensor last = tutti::scatter(zeros({DType::int64, dy.shape()}), axis, index, turn);
+    return {tutti::scatter(dy, axis, index, zeros(x[2].type())),
+            {},
+            where(equal(gather(last, axis, index), turn), gather(dy, axis, index), 0)};
   }
 
   Tensors operator()(const op::Reduce& reduce) const {
@@ -261,6 +271,12 @@ struct Rules {
 
   Tensors operator()(const op::AttentionGrad& grad) const { return through_definition(grad); }
   Tensors operator()(const op::RecurrenceGrad& grad) const { return through_definition(grad); }
+
+  Tensors operator()(const op::CustomGradient& custom) const {
+    Tensors all;
+    for (size_t i = 0; i < y.size(); ++i) all.push_back(or_zeros(i));
+    return (*custom.backward)({x.begin(), x.begin() + custom.operand_count}, y, all);
+  }
 
   template <typename Other>
   Tensors operator()(const Other& other) const {

@@ -14,6 +14,10 @@ std::string name_of(const Op& op) {
   return std::visit(
       Overloaded{[](const op::Map& map) { return std::string(row_of(map.scalar).name); },
                  [](const op::CallOut& call) { return call.routine->name(); },
+                 [](const op::Scatter& scatter) {
+                   return std::string(scatter.adds ? "scatter_add" : "scatter");
+                 },
+                 [](const op::CustomGradient& custom) { return custom.name; },
                  [](const auto& other) { return std::string(other.kName); }},
       op);
 }

@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "core/cell.h"
+#include "core/function.h"
 #include "core/scalar_op.h"
 #include "core/tensor.h"
 #include "core/variable.h"
@@ -137,12 +138,13 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
-/// (x, index, updates) -> x, with each update added where `Gather` would have read it. The result
-/// may lie over x.
-struct ScatterAdd {
-  static constexpr std::string_view kName = "scatter_add";
+/// (x, index, updates) -> x, with each update added or written where `Gather` would have read it.
+/// Of several that are written to one place, the last stays. The result may lie over x.
+struct Scatter {
+  static constexpr std::string_view kName = "scatter";
   int axis;
-  bool operator==(const ScatterAdd&) const = default;
+  bool adds;
+  bool operator==(const Scatter&) const = default;
 };
 
 /// The reduced axes, in rising order, stay with size 1.
@@ -324,6 +326,16 @@ struct RecurrenceGrad {
   bool operator==(const RecurrenceGrad&) const = default;
 };
 
+/// (the operands of a user's function, its results) -> those results. Their gradients go to the
+/// operands through `backward`, and not through the ops that made them.
+struct CustomGradient {
+  static constexpr std::string_view kName = "custom_gradient";
+  std::string name;
+  int operand_count;
+  std::shared_ptr<const Backward> backward;
+  bool operator==(const CustomGradient&) const = default;
+};
+
 // Made by the compiler
 
 /// One loop over `shape` that does the work of several `Map`s and `Reduce`s. Every operand has
@@ -366,11 +378,11 @@ struct Fused {
 using Op =
     std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
                  op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat, op::Gather,
-                 op::ScatterAdd, op::Reduce, op::ArgReduce, op::CumulativeSum, op::ArgSort,
+                 op::Scatter, op::Reduce, op::ArgReduce, op::CumulativeSum, op::ArgSort,
                  op::Largest, op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
                  op::PoolGrad, op::CallOut, op::Await, op::Moments, op::BatchNorm, op::LayerNorm,
                  op::Softmax, op::CrossEntropy, op::Attention, op::AttentionGrad, op::Recurrence,
-                 op::RecurrenceGrad, op::Fused>;
+                 op::RecurrenceGrad, op::CustomGradient, op::Fused>;
 
 /// Whether the op is any of the given kinds.
 template <typename... Kinds>
@@ -383,7 +395,7 @@ inline bool is_view(const Op& op) {
 }
 inline bool is_composite(const Op& op) {
   return is<op::Moments, op::BatchNorm, op::LayerNorm, op::Softmax, op::CrossEntropy, op::Attention,
-            op::AttentionGrad, op::Recurrence, op::RecurrenceGrad>(op);
+            op::AttentionGrad, op::Recurrence, op::RecurrenceGrad, op::CustomGradient>(op);
 }
 
 /// The name for errors and profiles: "matmul", or for a map its scalar op's, such as "add".

@@ -11,6 +11,7 @@
 #include "core/compile/rewrite.h"
 #include "core/compile/stretches.h"
 #include "core/error.h"
+#include "core/trace.h"
 
 namespace tutti {
 namespace {

@@ -3,9 +3,11 @@
 #include <map>
 #include <memory>
 
-#include "core/trace.h"
+#include "core/function.h"
 
 namespace tutti {
+
+struct Graph;
 
 /// Switches for the compiler's optimisations. None changes a result by more than rounding.
 struct CompileOptions {

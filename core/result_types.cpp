@@ -96,10 +96,10 @@ class Rules {
     return like_x(in_[1].shape);
   }
 
-  TensorTypes operator()(const op::ScatterAdd& scatter) const {
+  TensorTypes operator()(const op::Scatter& scatter) const {
     require_operands(3);
     require_index(scatter.axis);
-    require(x().dtype != DType::boolean, "it takes numbers");
+    require(!scatter.adds || x().dtype != DType::boolean, "it takes numbers");
     require(in_[2] == TensorType{x().dtype, in_[1].shape}, "each index needs one update");
     return {x()};
   }
@@ -257,6 +257,11 @@ class Rules {
   TensorTypes operator()(const op::RecurrenceGrad& grad) const {
     const int64_t carried = carried_count(grad.cell);
     return forward_operands(op::Recurrence{grad.cell}, carried, carried + saved_count(grad.cell));
+  }
+
+  TensorTypes operator()(const op::CustomGradient& custom) const {
+    require(custom.operand_count < std::ssize(in_), "it needs a result");
+    return {in_.begin() + custom.operand_count, in_.end()};
   }
 
   TensorTypes operator()(const op::Fused& fused) const {

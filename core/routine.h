@@ -9,7 +9,7 @@ namespace tutti {
 /// Code from outside the back end that a graph can call: a collective, or a user's own kernel.
 ///
 /// Operands and results are row-major. A program runs its call-outs in the order in which they
-/// were traced, and never drops or merges one, so ranks that trace alike communicate alike.
+/// were traced, and drops only pure ones, so ranks that trace alike communicate alike.
 class Routine {
  public:
   virtual ~Routine() = default;
@@ -25,6 +25,9 @@ class Routine {
                                           const Tensors& /*gradients*/) const {
     return std::nullopt;
   }
+
+  /// Whether it does nothing but compute its results from its operands.
+  virtual bool is_pure() const { return false; }
 
   /// Whether the kernel also works when its first result lies over its first operand.
   virtual bool works_in_place() const { return false; }

@@ -28,13 +28,17 @@ bool is_host_number(const Tensor& tensor) {
 /// The device of an op's operands. Numbers on the host go wherever they are needed.
 Backend& common_backend(const Op& op, const Tensors& operands) {
   Backend* backend = nullptr;
+  TensorType placed;
   for (const Tensor& operand : operands) {
     if (is_host_number(operand)) continue;
     Backend* own = operand.backend().is_host() ? &cpu_backend() : &operand.backend();
     if (backend != nullptr && backend != own) {
-      refuse(name_of(op), fmt::format("the operands are on different devices: {} and {}",
-                                      backend->name(), own->name()));
+      refuse(name_of(op),
+             fmt::format(
+                 "the operands are on different devices: {} on {} and {} on {}; move one with to()",
+                 to_string(placed), backend->name(), to_string(operand.type()), own->name()));
     }
+    placed = operand.type();
     backend = own;
   }
   return backend != nullptr ? *backend : cpu_backend();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 
 #include "core/graph.h"
@@ -63,8 +62,6 @@ class Untraced {
 
 /// Records an op in the open trace or, without one, runs it at once as a program of one node.
 Tensors perform(Op op, const Tensors& operands);
-
-using Function = std::function<Tensors(const Tensors&)>;
 
 /// The graph of a function for arguments of the given types.
 Graph trace(const Function& function, const TensorTypes& arguments);

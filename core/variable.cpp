@@ -14,6 +14,7 @@ struct Variable::Body {
   Tensor data;
   Sharing sharing;
   bool is_frozen = false;
+  bool has_sparse_gradient = false;
 };
 
 Variable::Variable(std::string name, TensorType type, Backend& backend, Sharing sharing) {
@@ -33,6 +34,8 @@ Sharing Variable::sharing() const { return body().sharing; }
 void Variable::set_sharing(Sharing sharing) const { body().sharing = sharing; }
 bool Variable::is_frozen() const { return body().is_frozen; }
 void Variable::set_frozen(bool frozen) const { body().is_frozen = frozen; }
+bool Variable::has_sparse_gradient() const { return body().has_sparse_gradient; }
+void Variable::set_sparse_gradient(bool sparse) const { body().has_sparse_gradient = sparse; }
 const Tensor& Variable::data() const { return body().data; }
 void Variable::move_to(Backend& backend) const { body().data = data().to(backend); }
 

@@ -37,6 +37,10 @@ class Variable {
   /// Whether training is to leave the variable as it is.
   bool is_frozen() const;
   void set_frozen(bool frozen) const;
+  /// Whether training exchanges and updates only the rows that a step has looked up. The model must
+  /// then read the variable through `take` along axis 0 alone.
+  bool has_sparse_gradient() const;
+  void set_sparse_gradient(bool sparse) const;
 
   /// The current value. Outside a trace this is `data()`, which a later assignment overwrites.
   Tensor value() const;

@@ -12,10 +12,13 @@
 #include <string_view>
 #include <vector>
 
-#include "core/graph.h"
+#include "core/tensor.h"
 #include "dist/communicator.h"
 
 namespace tutti {
+
+class Routine;
+struct Graph;
 
 /// The result of a collective that may still be under way.
 class [[nodiscard]] Pending {

@@ -6,6 +6,7 @@
 
 #include "core/context.h"
 #include "core/ops.h"
+#include "core/trace.h"
 #include "dist/collectives.h"
 
 namespace tutti {

@@ -46,4 +46,5 @@ set_source_files_properties(signals.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_STA
 add_executable(tutti_program main.cpp)
 tutti_target(tutti_program)
 target_link_libraries(tutti_program PRIVATE tutti)
-set_target_properties(tutti_program PROPERTIES OUTPUT_NAME tutti)
+set_target_properties(tutti_program PROPERTIES OUTPUT_NAME tutti EXPORT_NAME program)
+add_executable(tutti::program ALIAS tutti_program)

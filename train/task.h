@@ -5,11 +5,12 @@
 #include <string>
 
 #include "autograd/module.h"
-#include "core/graph.h"
 #include "io/data/pipeline.h"
 #include "models/loss.h"
 
 namespace tutti {
+
+struct Graph;
 
 /// A loss and the parameters that descend it. Each step takes a task's objectives in turn, each
 /// with an update of its own, on the same batch.

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/program.h"
+#include "core/trace.h"
 #include "train/descent.h"
 #include "train/weight_average.h"
 

@@ -138,6 +138,33 @@ Rows arrangement() {
                       total += wrapped(x[1][{i[0], k}], 4) == i[1] ? x[2][{i[0], k}] : 0;
                     return total;
                   }});
+  rows.push_back({"scatter",
+                  {{{3, 4}}, integers({3, 5}, -4, 4), {{3, 5}}},
+                  [](const Tensors& x) { return scatter(x[0], 1, x[1], x[2]); },
+                  {3, 4},
+                  [](const Arrays& x, const Shape& i) {
+                    double last = x[0][i];
+                    for (int64_t k = 0; k < 5; ++k)
+                      last = wrapped(x[1][{i[0], k}], 4) == i[1] ? x[2][{i[0], k}] : last;
+                    return last;
+                  }});
+  rows.push_back({"scatter_rows",
+                  {{{4, 3}}, integers({5, 1}, 0, 4), {{5, 3}}},
+                  [](const Tensors& x) { return scatter(x[0], 0, x[1], x[2]); },
+                  {4, 3},
+                  [](const Arrays& x, const Shape& i) {
+                    double last = x[0][i];
+                    for (int64_t k = 0; k < 5; ++k)
+                      last = wrapped(x[1][{k, 0}], 4) == i[0] ? x[2][{k, i[1]}] : last;
+                    return last;
+                  }});
+  rows.push_back({"crelu",
+                  {{{3, 2}}},
+                  [](const Tensors& x) { return crelu(x[0]); },
+                  {3, 4},
+                  [](const Arrays& x, const Shape& i) {
+                    return std::max(x[0][{i[0], i[1] % 2}] * (i[1] < 2 ? 1 : -1), 0.0);
+                  }});
   return rows;
 }
 

@@ -37,7 +37,7 @@ class Decomposer {
   bool lacks_kernel(const Node& node) const {
     if (is_composite(node.op)) return !composite_kernels_ || !backend_.supports(graph_.call(node));
     const bool computes = is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
-                             op::PoolGrad, op::ScatterAdd>(node.op);
+                             op::PoolGrad, op::Scatter>(node.op);
     return computes && is_half(node.types[0].dtype) && !backend_.supports(graph_.call(node));
   }
 

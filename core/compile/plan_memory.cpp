@@ -161,7 +161,7 @@ class Planner {
     const auto* call_out = std::get_if<op::CallOut>(&node.op);
     const bool over_any = is<op::Map, op::Fused>(node.op);
     const bool over_first =
-        is<op::ScatterAdd>(node.op) || (call_out != nullptr && call_out->routine->works_in_place());
+        is<op::Scatter>(node.op) || (call_out != nullptr && call_out->routine->works_in_place());
     if (!over_any && (!over_first || result.result != 0)) return false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!shares(graph_.owner(node.inputs[i]))) continue;

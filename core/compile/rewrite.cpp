@@ -2,15 +2,24 @@
 
 #include "core/context.h"
 #include "core/ops/elementwise.h"
+#include "core/routine.h"
 #include "core/trace.h"
 
 namespace tutti {
+namespace {
+
+bool has_effects(const Op& op) {
+  const auto* call_out = std::get_if<op::CallOut>(&op);
+  return call_out != nullptr ? !call_out->routine->is_pure() : is<op::Await>(op);
+}
+
+}  // namespace
 
 std::vector<bool> live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.nodes.size());
   for (const Value result : graph.results()) live[result.node] = true;
   for (int n = graph.size() - 1; n >= 0; --n) {
-    if (is<op::CallOut, op::Await>(graph.nodes[n].op)) live[n] = true;
+    if (has_effects(graph.nodes[n].op)) live[n] = true;
     if (!live[n]) continue;
     for (const Value input : graph.nodes[n].inputs) live[input.node] = true;
   }

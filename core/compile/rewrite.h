@@ -8,7 +8,7 @@
 
 namespace tutti {
 
-/// Which nodes a result or a call-out depends on.
+/// Which nodes a result or a call-out with effects depends on.
 std::vector<bool> live_nodes(const Graph& graph);
 
 /// How many times each value is read, by live nodes and as a result of the graph.

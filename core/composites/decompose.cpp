@@ -4,6 +4,8 @@
 namespace tutti {
 
 Tensors decompose(const Op& composite, const Tensors& operands) {
+  if (const auto* custom = std::get_if<op::CustomGradient>(&composite))
+    return {operands.begin() + custom->operand_count, operands.end()};
   return std::visit(
       [&](const auto& op) -> Tensors {
         if constexpr (requires { composites::define(op, operands); }) {

@@ -76,7 +76,7 @@ class CpuBackend final : public HostBackend {
     if (is<op::Fused>(call.op)) return cpu::bind_loop(call);
     if (is_attention(call.op)) return cpu::bind_attention(call);
     if (is<op::Gather>(call.op)) return cpu::bind_gather(call);
-    if (is<op::ScatterAdd>(call.op)) return cpu::bind_scatter_add(call);
+    if (is<op::Scatter>(call.op)) return cpu::bind_scatter(call);
     if (is<op::Largest>(call.op)) return cpu::bind_largest(call);
     if (is<op::RandomBits>(call.op)) return cpu::bind_random_bits(call);
     if (is<op::MatMul>(call.op) && is_tuned(call)) return cpu::bind_matmul(call);

@@ -35,7 +35,7 @@ Kernel bind_attention(const Call& call);
 
 Kernel bind_random_bits(const Call& call);
 Kernel bind_gather(const Call& call);
-Kernel bind_scatter_add(const Call& call);
+Kernel bind_scatter(const Call& call);
 /// The operand is contiguous.
 Kernel bind_largest(const Call& call);
 

@@ -32,54 +32,70 @@ std::pair<uint32_t, int64_t> boundary(std::span<const float> x, int64_t count, u
   return {*last, std::count(scratch, last + 1, *last)};
 }
 
-/// A gather or a scatter that moves whole contiguous rows, as an embedding's lookup does.
+/// A gather or a scatter, in rows: whole contiguous ones as in an embedding's lookup, or else
+/// single elements.
 class RowWalk {
  public:
   /// `table` is what the index points into, and `rows` has the index's shape.
   RowWalk(const Call& call, int axis, const Operand& table, const Operand& rows)
-      : name_(name_of(call.op)),
+      : axis_(call, axis),
         index_(call.inputs[1]),
-        size_(table.type.shape[axis]),
         stride_(table.layout.strides[axis]),
-        outer_(rows.type.shape.begin(), rows.type.shape.end() - 1),
-        strides_{table.layout.strides, index_.layout.strides, rows.layout.strides},
-        applies_(axis < std::ssize(outer_) && strides_[0].back() == 1 && strides_[1].back() == 0 &&
-                 strides_[2].back() == 1 && width() > 0) {
+        outer_(rows.type.shape),
+        strides_{table.layout.strides, index_.layout.strides, rows.layout.strides} {
     strides_[0][axis] = 0;
+    if (outer_.back() == 1 ||
+        (strides_[0].back() == 1 && strides_[1].back() == 0 && strides_[2].back() == 1)) {
+      width_ = outer_.back();
+      outer_.pop_back();
+    }
   }
 
-  bool applies() const { return applies_; }
-  int64_t width() const { return index_.type.shape.back(); }
+  int64_t width() const { return width_; }
 
   /// Calls `visit` with the offset of each row in the table, and among the rows.
   template <typename Visit>
   void run(const Launch& launch, const Visit& visit) const {
+    if (width_ == 0) return;
     const reference::Elements index(index_, launch.inputs[1]);
+    const int64_t* wide = index_.type.dtype == DType::int64 ? launch.input<int64_t>(1) : nullptr;
     for_each_offset(outer_, strides_, [&](const std::array<int64_t, 3>& at) {
-      visit(at[0] + (stride_ * reference::checked_index(name_, index[at[1]], size_)), at[2]);
+      visit(at[0] + (stride_ * axis_[wide != nullptr ? wide[at[1]] : index[at[1]].integer()]),
+            at[2]);
     });
   }
 
  private:
-  std::string name_;
+  reference::IndexedAxis axis_;
   Operand index_;
-  int64_t size_;
   int64_t stride_;
   Shape outer_;
   std::array<Strides, 3> strides_;
-  bool applies_;
+  int64_t width_ = 1;
 };
 
-Kernel bind_additions(const Call& call) {
-  const auto& scatter = std::get<op::ScatterAdd>(call.op);
+Kernel bind_updates(const Call& call) {
+  const auto& scatter = std::get<op::Scatter>(call.op);
   const RowWalk walk(call, scatter.axis, call.outputs[0], call.inputs[2]);
-  if (!walk.applies() || call.outputs[0].type.dtype != DType::float32) {
-    return reference::bind_additions(scatter, call);
+  const DType dtype = call.outputs[0].type.dtype;
+  if (!scatter.adds) {
+    return {[walk, bytes = static_cast<int64_t>(size_of(dtype))](const Launch& launch) {
+      walk.run(launch, [&](int64_t in_table, int64_t in_rows) {
+        std::memcpy(launch.outputs[0] + (in_table * bytes), launch.inputs[2] + (in_rows * bytes),
+                    walk.width() * bytes);
+      });
+    }};
   }
+  if (dtype != DType::float32) return reference::bind_updates(scatter, call);
   return {[walk, add = simd::map_loop(ScalarOp::add)](const Launch& launch) {
     walk.run(launch, [&](int64_t in_table, int64_t in_rows) {
       float* total = launch.output<float>(0) + in_table;
-      add(total, total, launch.input<float>(2) + in_rows, total, walk.width());
+      const float* row = launch.input<float>(2) + in_rows;
+      if (walk.width() == 1) {
+        *total += *row;
+      } else {
+        add(total, total, row, total, walk.width());
+      }
     });
   }};
 }
@@ -104,7 +120,6 @@ Kernel bind_largest(const Call& call) {
 Kernel bind_gather(const Call& call) {
   const auto& gather = std::get<op::Gather>(call.op);
   const RowWalk walk(call, gather.axis, call.inputs[0], call.outputs[0]);
-  if (!walk.applies()) return reference::bind(gather, call);
   const auto bytes = static_cast<int64_t>(size_of(call.outputs[0].type.dtype));
   return {[walk, bytes](const Launch& launch) {
     walk.run(launch, [&](int64_t in_table, int64_t in_rows) {
@@ -114,13 +129,13 @@ Kernel bind_gather(const Call& call) {
   }};
 }
 
-Kernel bind_scatter_add(const Call& call) {
+Kernel bind_scatter(const Call& call) {
   const Kernel copy = bind_copy(
       {op::Map{ScalarOp::cast, call.outputs[0].type.dtype}, {call.inputs[0]}, call.outputs});
-  const Kernel add = bind_additions(call);
-  return {[copy, add](const Launch& launch) {
+  const Kernel update = bind_updates(call);
+  return {[copy, update](const Launch& launch) {
     if (launch.inputs[0] != launch.outputs[0]) copy.launch(launch);
-    add.launch(launch);
+    update.launch(launch);
   }};
 }
 

@@ -22,8 +22,8 @@ namespace {
 
 void throw_if_set(Fault& fault) {
   if (fault.is_set.exchange(0) == 0) return;
-  throw Error(fmt::format("gather or scatter_add: index {} is outside an axis of size {}",
-                          fault.index, fault.size));
+  throw Error(fmt::format("gather or scatter: index {} is outside an axis of size {}", fault.index,
+                          fault.size));
 }
 
 struct CudaEvent final : Event {
@@ -114,7 +114,7 @@ std::unique_ptr<Event> CudaBackend::make_event() {
 
 bool CudaBackend::supports(const Call& call) const {
   // Many small updates to one element would vanish in a 16-bit sum.
-  if (is<op::ScatterAdd>(call.op)) return !is_half(call.outputs[0].type.dtype);
+  if (is<op::Scatter>(call.op)) return !is_half(call.outputs[0].type.dtype);
   if (is_attention(call)) return has_plan(call, false);
   return !is_composite(call.op);
 }
@@ -159,13 +159,14 @@ Kernel CudaBackend::generated_kernel(const Call& call) {
     if (!kernel) kernel = driver_->load(stage.source);
     stages.emplace_back(kernel, stage.blocks);
   }
-  return {[this, stages](const Launch& launch) {
+  return {[this, stages, copies = recipe.starts_with_copy](const Launch& launch) {
             std::array<void*, kMaxArguments> arguments{};
             auto* end = std::ranges::copy(launch.inputs, arguments.data()).out;
             end = std::ranges::copy(launch.outputs, end).out;
             *end++ = launch.workspace;
             *end++ = fault_.get();
-            for (const auto& [kernel, blocks] : stages) {
+            const bool is_in_place = copies && launch.inputs[0] == launch.outputs[0];
+            for (const auto& [kernel, blocks] : std::span(stages).subspan(is_in_place ? 1 : 0)) {
               driver_->launch(kernel.get(), blocks, {arguments.data(), end},
                               native_stream(*launch.stream));
             }

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "core/context.h"
+#include "core/ops/arrangement.h"
 #include "core/ops/creation.h"
 #include "core/ops/elementwise.h"
 
@@ -20,6 +21,7 @@ Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
 Tensor hard_sigmoid(const Tensor& x) { return relu6(x + 3) * (1.0 / 6); }
 Tensor hard_swish(const Tensor& x) { return x * hard_sigmoid(x); }
 Tensor prelu(const Tensor& x, const Tensor& slopes) { return where(x > 0, x, x * slopes); }
+Tensor crelu(const Tensor& x, int axis) { return concat({relu(x), relu(-x)}, axis); }
 Tensor gelu(const Tensor& x) { return x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }
 
 Tensor elu(const Tensor& x, double alpha) {

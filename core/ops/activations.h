@@ -18,6 +18,8 @@ Tensor hard_sigmoid(const Tensor& x);
 Tensor hard_swish(const Tensor& x);
 /// A leaky ReLU whose slopes broadcast to x.
 Tensor prelu(const Tensor& x, const Tensor& slopes);
+/// Concatenated ReLU: relu(x) and then relu(-x) along an axis, which doubles.
+Tensor crelu(const Tensor& x, int axis = 1);
 Tensor gelu(const Tensor& x);
 /// GELU's approximation by tanh, as in GPT-2.
 Tensor gelu_tanh(const Tensor& x);

@@ -26,6 +26,14 @@ Tensor spread_index(std::string_view op, const Tensor& x, int axis, const Tensor
   return broadcast_to(index, shape);
 }
 
+Tensor scattered(op::Scatter scatter, const Tensor& x, const Tensor& index, const Tensor& updates) {
+  const std::string name = name_of(scatter);
+  scatter.axis = resolve_axis(name, scatter.axis, x.shape());
+  const Tensor spread = spread_index(name, x, scatter.axis, index);
+  const Shape shape = broadcast_shapes(name, spread.shape(), updates.shape());
+  return perform(scatter, {x, spread, broadcast_to(updates, shape)})[0];
+}
+
 }  // namespace
 
 int resolve_axis(std::string_view op, int axis, const Shape& shape) {
@@ -195,9 +203,11 @@ Tensor gather(const Tensor& x, int axis, const Tensor& index) {
 }
 
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& updates) {
-  axis = resolve_axis("scatter_add", axis, x.shape());
-  const Tensor spread = spread_index("scatter_add", x, axis, index);
-  return perform(op::ScatterAdd{axis}, {x, spread, broadcast_to(updates, spread.shape())})[0];
+  return scattered({axis, true}, x, index, updates);
+}
+
+Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Tensor& updates) {
+  return scattered({axis, false}, x, index, updates);
 }
 
 Tensor take(const Tensor& x, int axis, const Tensor& index) {

@@ -47,6 +47,8 @@ Tensor stack(const Tensors& parts, int axis = 0);
 Tensor gather(const Tensor& x, int axis, const Tensor& index);
 /// x, with each update added where `gather` would have read it.
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& updates);
+/// The same with each update written there. Of several for one place, the last stays.
+Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Tensor& updates);
 /// NumPy's `take`: the axis is replaced by the index's axes.
 Tensor take(const Tensor& x, int axis, const Tensor& index);
 

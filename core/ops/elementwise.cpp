@@ -42,6 +42,21 @@ Tensor binary(ScalarOp scalar, const TensorOrNumber& a, const TensorOrNumber& b)
   return map(scalar, {typed(scalar, a, b), typed(scalar, b, a)});
 }
 
+Tensor& update(ScalarOp scalar, Tensor& a, const TensorOrNumber& b) {
+  Tensor result = binary(scalar, a, b);
+  if (result.shape() != a.shape()) {
+    refuse(row_of(scalar).name, fmt::format("assigning would change the shape on the left: {}, {}",
+                                            to_string(a.shape()), to_string(b.tensor().shape())));
+  }
+  return a = std::move(result);
+}
+
+const Variable& update(ScalarOp scalar, const Variable& a, const TensorOrNumber& b) {
+  Tensor value = a.value();
+  a.assign(update(scalar, value, b));
+  return a;
+}
+
 }  // namespace
 
 Tensor cast(const Tensor& x, DType dtype) {
@@ -92,6 +107,24 @@ Tensor operator*(const TensorOrNumber& a, const TensorOrNumber& b) {
 Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b) {
   return binary(ScalarOp::divide, a, b);
 }
+
+Tensor& operator+=(Tensor& a, const TensorOrNumber& b) { return update(ScalarOp::add, a, b); }
+Tensor& operator-=(Tensor& a, const TensorOrNumber& b) { return update(ScalarOp::subtract, a, b); }
+Tensor& operator*=(Tensor& a, const TensorOrNumber& b) { return update(ScalarOp::multiply, a, b); }
+Tensor& operator/=(Tensor& a, const TensorOrNumber& b) { return update(ScalarOp::divide, a, b); }
+const Variable& operator+=(const Variable& a, const TensorOrNumber& b) {
+  return update(ScalarOp::add, a, b);
+}
+const Variable& operator-=(const Variable& a, const TensorOrNumber& b) {
+  return update(ScalarOp::subtract, a, b);
+}
+const Variable& operator*=(const Variable& a, const TensorOrNumber& b) {
+  return update(ScalarOp::multiply, a, b);
+}
+const Variable& operator/=(const Variable& a, const TensorOrNumber& b) {
+  return update(ScalarOp::divide, a, b);
+}
+
 Tensor fmod(const TensorOrNumber& a, const TensorOrNumber& b) {
   return binary(ScalarOp::fmod, a, b);
 }

@@ -64,7 +64,20 @@ Tensor operator-(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor operator*(const TensorOrNumber& a, const TensorOrNumber& b);
 /// Integers round towards zero, and give 0 for a divisor of 0.
 Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b);
-/// The remainder of that division, with the sign of `a`.
+
+// `a += b` points the handle `a` at the result, whose shape must be its own. Other handles, and the
+// tensor that `a` was a view of, keep their values. A variable is assigned.
+
+Tensor& operator+=(Tensor& a, const TensorOrNumber& b);
+Tensor& operator-=(Tensor& a, const TensorOrNumber& b);
+Tensor& operator*=(Tensor& a, const TensorOrNumber& b);
+Tensor& operator/=(Tensor& a, const TensorOrNumber& b);
+const Variable& operator+=(const Variable& a, const TensorOrNumber& b);
+const Variable& operator-=(const Variable& a, const TensorOrNumber& b);
+const Variable& operator*=(const Variable& a, const TensorOrNumber& b);
+const Variable& operator/=(const Variable& a, const TensorOrNumber& b);
+
+/// The remainder of `a / b`, with the sign of `a`.
 Tensor fmod(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent);
 /// A NaN on either side wins.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/context.h"
 #include "core/error.h"
 #include "core/philox.h"
 
@@ -32,12 +33,14 @@ void for_each_line(const Call& call, int axis, Visit visit) {
 
 }  // namespace
 
-int64_t checked_index(std::string_view op, Scalar given, int64_t size) {
-  const int64_t index = given.integer();
-  if (index < -size || index >= size) {
-    throw Error(fmt::format("{}: index {} is outside an axis of size {}", op, index, size));
-  }
-  return index < 0 ? index + size : index;
+IndexedAxis::IndexedAxis(const Call& call, int axis)
+    : size_(call.inputs[0].type.shape[axis]), site_(name_of(call.op)), type_(call.inputs[0].type) {
+  if (!ModulePath::current().empty()) site_ += fmt::format(" in '{}'", ModulePath::current());
+}
+
+void IndexedAxis::refuse_index(int64_t index) const {
+  throw Error(fmt::format("{}: index {} is outside an axis of size {} of {}", site_, index, size_,
+                          to_string(type_)));
 }
 
 Kernel bind(const op::Iota& iota, const Call& /*call*/) {
@@ -71,41 +74,42 @@ Kernel bind(const op::Map& map, const Call& call) {
 Kernel bind(const op::Gather& gather, const Call& call) {
   const std::array walk{ignoring(strides(call.inputs[0]), gather.axis), strides(call.inputs[1]),
                         strides(call.outputs[0])};
-  const int64_t size = call.inputs[0].type.shape[gather.axis];
+  const IndexedAxis axis(call, gather.axis);
   const int64_t stride = strides(call.inputs[0])[gather.axis];
-  return {[call, walk, size, stride](const Launch& launch) {
+  return {[call, walk, axis, stride](const Launch& launch) {
     const Elements x = input(call, launch, 0);
     const Elements index = input(call, launch, 1);
     const Elements y = output(call, launch);
     for_each_offset(call.outputs[0].type.shape, walk, [&](const Offsets<3>& at) {
-      y.set(at[2], x[at[0] + (stride * checked_index("gather", index[at[1]], size))]);
+      y.set(at[2], x[at[0] + (stride * axis[index[at[1]].integer()])]);
     });
   }};
 }
 
-Kernel bind_additions(const op::ScatterAdd& scatter, const Call& call) {
+Kernel bind_updates(const op::Scatter& scatter, const Call& call) {
   const std::array walk{ignoring(strides(call.outputs[0]), scatter.axis), strides(call.inputs[1]),
                         strides(call.inputs[2])};
-  const int64_t size = call.outputs[0].type.shape[scatter.axis];
+  const IndexedAxis axis(call, scatter.axis);
   const int64_t stride = strides(call.outputs[0])[scatter.axis];
-  return {[call, walk, size, stride](const Launch& launch) {
+  return {[call, walk, axis, stride, adds = scatter.adds](const Launch& launch) {
     const Elements index = input(call, launch, 1);
     const Elements updates = input(call, launch, 2);
     const Elements y = output(call, launch);
     for_each_offset(call.inputs[1].type.shape, walk, [&](const Offsets<3>& at) {
-      const int64_t target = at[0] + (stride * checked_index("scatter_add", index[at[1]], size));
-      y.set(target,
-            evaluate(ScalarOp::add, call.outputs[0].type.dtype, {y[target], updates[at[2]]}));
+      const int64_t target = at[0] + (stride * axis[index[at[1]].integer()]);
+      const Scalar update = updates[at[2]];
+      y.set(target, adds ? evaluate(ScalarOp::add, call.outputs[0].type.dtype, {y[target], update})
+                         : update);
     });
   }};
 }
 
-Kernel bind(const op::ScatterAdd& scatter, const Call& call) {
+Kernel bind(const op::Scatter& scatter, const Call& call) {
   const op::Map identity{ScalarOp::cast, call.outputs[0].type.dtype};
   return {[copy = bind(identity, {identity, {call.inputs[0]}, call.outputs}),
-           add = bind_additions(scatter, call)](const Launch& launch) {
+           update = bind_updates(scatter, call)](const Launch& launch) {
     copy.launch(launch);
-    add.launch(launch);
+    update.launch(launch);
   }};
 }
 

@@ -11,7 +11,7 @@ Kernel bind(const op::Iota& iota, const Call& call);
 Kernel bind(const op::RandomBits& bits, const Call& call);
 Kernel bind(const op::Map& map, const Call& call);
 Kernel bind(const op::Gather& gather, const Call& call);
-Kernel bind(const op::ScatterAdd& scatter, const Call& call);
+Kernel bind(const op::Scatter& scatter, const Call& call);
 Kernel bind(const op::Reduce& reduce, const Call& call);
 Kernel bind(const op::ArgReduce& reduce, const Call& call);
 Kernel bind(const op::CumulativeSum& sum, const Call& call);
@@ -19,10 +19,26 @@ Kernel bind(const op::ArgSort& sort, const Call& call);
 Kernel bind(const op::Largest& largest, const Call& call);
 Kernel bind(const op::MatMul& matmul, const Call& call);
 /// A scatter whose result already holds a copy of its first operand.
-Kernel bind_additions(const op::ScatterAdd& scatter, const Call& call);
+Kernel bind_updates(const op::Scatter& scatter, const Call& call);
 
-/// A position along an axis, where a negative one counts from the end. Throws if it is outside.
-int64_t checked_index(std::string_view op, Scalar given, int64_t size);
+/// The axis of its first operand that a gather's or a scatter's index points into.
+class IndexedAxis {
+ public:
+  IndexedAxis(const Call& call, int axis);
+
+  /// The position of an index, where a negative one counts from the end. Throws if it is outside.
+  int64_t operator[](int64_t index) const {
+    if (index < -size_ || index >= size_) refuse_index(index);
+    return index < 0 ? index + size_ : index;
+  }
+
+ private:
+  [[noreturn]] void refuse_index(int64_t index) const;
+
+  int64_t size_;
+  std::string site_;
+  TensorType type_;
+};
 
 // These take row-major operands.
 Kernel bind(const op::Conv& conv, const Call& call);

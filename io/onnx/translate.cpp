@@ -151,11 +151,12 @@ class Translator {
     return model_.node("Gather", {names_[taken.table], indices(taken.index)}, along(taken.axis));
   }
 
-  std::string emit(const op::ScatterAdd& scatter) {
+  std::string emit(const op::Scatter& scatter) {
     const Names arguments = {widened(node().inputs[0]), indices(node().inputs[1]),
                              widened(node().inputs[2])};
-    return narrowed(model_.node("ScatterElements", arguments,
-                                {{"axis", int64_t{scatter.axis}}, {"reduction", "add"}}));
+    Attributes attributes = along(scatter.axis);
+    if (scatter.adds) attributes["reduction"] = "add";
+    return narrowed(model_.node("ScatterElements", arguments, attributes));
   }
 
   // Arithmetic

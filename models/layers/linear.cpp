@@ -62,9 +62,10 @@ Tensor ConvTranspose::forward(const Tensor& x) {
 }
 
 Embedding::Embedding(int64_t vocabulary, int64_t width, const Initializer& initializer,
-                     std::optional<int64_t> padding)
+                     std::optional<int64_t> padding, Gradient gradient)
     : Affine({vocabulary, width}, {}, Bias::no, {without_row(initializer, padding)}),
       padding_(padding) {
+  set_gradient(gradient);
   if (padding && (*padding < 0 || *padding >= vocabulary)) {
     refuse("embedding", fmt::format("the padding {} is not among {} tokens", *padding, vocabulary));
   }

@@ -8,6 +8,8 @@
 namespace tutti {
 
 enum class Bias : bool { no, yes };
+/// Whether training exchanges and updates a table whole, or only the rows that a step looks up.
+enum class Gradient : bool { dense, sparse };
 
 /// A layer with a `weight`, and perhaps a `bias`.
 class Affine : public Module {
@@ -21,6 +23,9 @@ class Affine : public Module {
   Affine(const Shape& weight, const Shape& bias, Bias has_bias, const Initial& initial);
 
   bool is_frozen() const { return weight_.is_frozen() && (!bias_.defined() || bias_.is_frozen()); }
+  void set_gradient(Gradient gradient) const {
+    weight_.set_sparse_gradient(gradient == Gradient::sparse);
+  }
 
  private:
   Variable weight_;
@@ -63,12 +68,25 @@ class ConvTranspose : public Affine {
 class Embedding : public Affine {
  public:
   Embedding(int64_t vocabulary, int64_t width, const Initializer& initializer = init::normal(1),
-            std::optional<int64_t> padding = std::nullopt);
+            std::optional<int64_t> padding = std::nullopt, Gradient gradient = Gradient::dense);
 
  private:
   Tensor forward(const Tensor& tokens) override;
 
   std::optional<int64_t> padding_;
+};
+
+/// A linear layer on sparse rows, which it takes as `indices` and `values` [N, L], padded with the
+/// value 0. Its weight is [inputs, outputs], so that each feature has a row.
+class SparseLinear : public Affine {
+ public:
+  SparseLinear(int64_t inputs, int64_t outputs, Bias bias = Bias::yes,
+               Gradient gradient = Gradient::sparse, const Initial& initial = {});
+
+  std::vector<std::string> input_names() const override { return {"indices", "values"}; }
+
+ private:
+  Tensors forward_all(const Tensors& inputs) override;
 };
 
 /// Adds a learnt vector for each position to x [N, L, width], for any L up to `context`.

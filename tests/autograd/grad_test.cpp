@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "core/trace.h"
 
 namespace tutti {
 namespace {

@@ -86,8 +86,9 @@ TEST(OpCases, CoverEveryOp) {
 #define TUTTI_ROW(name, ...) EXPECT_TRUE(met.erase(#name)) << #name;
   TUTTI_SCALAR_OPS(TUTTI_ROW)
 #undef TUTTI_ROW
-  // Maps are counted above. Variables, call-outs, awaits and loops have tests of their own.
-  EXPECT_EQ(met.size(), std::variant_size_v<Op> - 5);
+  // Maps are counted above, and a scatter has two names. Variables, call-outs, awaits, custom
+  // gradients and loops have tests of their own.
+  EXPECT_EQ(met.size(), std::variant_size_v<Op> + 1 - 6);
 }
 
 }  // namespace

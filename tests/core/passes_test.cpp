@@ -9,6 +9,7 @@
 #include "core/cpu/threads.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "core/trace.h"
 
 namespace tutti {
 namespace {

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "core/trace.h"
 #include "dist/simulation.h"
 #include "tests/dist/job.h"
 

@@ -14,6 +14,7 @@
 #include "core/context.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "core/trace.h"
 #include "io/checkpoint/safetensors.h"
 #include "io/file.h"
 #include "launch/yaml.h"

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "core/op.h"
+#include "core/trace.h"
 #include "dist/simulation.h"
 
 namespace tutti {

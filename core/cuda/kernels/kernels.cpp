@@ -33,9 +33,10 @@ Stage scatter_atomically(int axis, const Call& call, DType atomic) {
   return kernel.finish("scatter_add");
 }
 
-/// Each element of the result has one owner, which adds its updates in order. Where there are few
+/// Each element of the result has one owner, which takes its updates in order. Where there are few
 /// lines along the axis, several owners share each, and all of them read all of its indices.
-Stage scatter_in_order(int axis, const Call& call) {
+Stage scatter_in_order(const op::Scatter& scatter, const Call& call) {
+  const int axis = scatter.axis;
   constexpr int64_t kBusyThreads = 1 << 16;
   const Operand& updates = call.inputs[2];
   const DType dtype = updates.type.dtype;
@@ -53,10 +54,14 @@ Stage scatter_in_order(int axis, const Call& call) {
   kernel.line("for (Index j = 0; j < {}; ++j) {{", length);
   write_place(kernel, call, axis, at);
   kernel.line("if (place < 0 || place % {} != {}) continue;", owners, own[axis]);
-  kernel.line("auto& sum = out0[{}];", offset(call.outputs[0], with(at, axis, "place")));
-  kernel.line("sum = narrow<{}>({}(widen(sum), widen(in2[{}])));", type_name(dtype),
-              function_name(ScalarOp::add, dtype), offset(updates, at));
-  return kernel.finish("scatter_add");
+  kernel.line("auto& target = out0[{}];", offset(call.outputs[0], with(at, axis, "place")));
+  if (scatter.adds) {
+    kernel.line("target = narrow<{}>({}(widen(target), widen(in2[{}])));", type_name(dtype),
+                function_name(ScalarOp::add, dtype), offset(updates, at));
+  } else {
+    kernel.line("target = in2[{}];", offset(updates, at));
+  }
+  return kernel.finish(name_of(call.op));
 }
 
 }  // namespace
@@ -107,15 +112,15 @@ Recipe write(const op::Gather& gather, const Call& call) {
   return {{kernel.finish("gather")}};
 }
 
-Recipe write(const op::ScatterAdd& scatter, const Call& call, bool deterministic) {
-  Recipe recipe{{write_copy(call)}};
+Recipe write(const op::Scatter& scatter, const Call& call, bool deterministic) {
+  Recipe recipe{.stages = {write_copy(call)}, .starts_with_copy = true};
   const TensorType& updates = call.inputs[2].type;
   if (updates.count() == 0) return recipe;
   const std::optional<DType> atomic = atomic_type(updates.dtype);
   const bool can_collide = updates.shape[scatter.axis] > 1;
-  recipe.stages.push_back(atomic && can_collide && !deterministic
+  recipe.stages.push_back(scatter.adds && atomic && can_collide && !deterministic
                               ? scatter_atomically(scatter.axis, call, *atomic)
-                              : scatter_in_order(scatter.axis, call));
+                              : scatter_in_order(scatter, call));
   return recipe;
 }
 

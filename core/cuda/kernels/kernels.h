@@ -10,6 +10,8 @@ namespace tutti::cuda {
 struct Recipe {
   std::vector<Stage> stages;
   size_t workspace_bytes = 0;
+  /// Whether the first stage is `write_copy`, which a result that lies over its operand can skip.
+  bool starts_with_copy = false;
 };
 
 /// `deterministic` rules out atomic sums.
@@ -22,7 +24,7 @@ Stage write_copy(const Call& call);
 Recipe write(const op::Iota& iota, const Call& call);
 Recipe write(const op::RandomBits& bits, const Call& call);
 Recipe write(const op::Gather& gather, const Call& call);
-Recipe write(const op::ScatterAdd& scatter, const Call& call, bool deterministic);
+Recipe write(const op::Scatter& scatter, const Call& call, bool deterministic);
 Recipe write(const op::ArgReduce& reduce, const Call& call);
 Recipe write(const op::CumulativeSum& sum, const Call& call);
 Recipe write(const op::ArgSort& sort, const Call& call);

@@ -72,11 +72,6 @@ Axes axes_from(int first, int rank);
 Shape sizes_of(const Tensor& x, int first, int last = kMaxRank);
 Shape joined(Shape head, const Shape& tail);
 
-using Combine = Tensor (*)(const TensorOrNumber&, const TensorOrNumber&);
-/// x, with the updates written where `gather` would have read them, or else combined with what is
-/// there. Of several for one place, the last is written. Axes count from 0.
-Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Tensor& updates,
-               Combine combine = nullptr);
 /// Reverses the first `lengths[n]` steps of each sequence n.
 Tensor reversed_within(const Tensor& x, int time_axis, int batch_axis, const Tensor& lengths);
 /// The pieces of x along an axis, which their sizes must fill.

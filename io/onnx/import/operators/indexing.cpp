@@ -40,15 +40,44 @@ Tensor gather_elements(NodeView& node) {
   return gather(corner(node, node[0], axis, node[1]), axis, indices(node));
 }
 
+using Combine = Tensor (*)(const TensorOrNumber&, const TensorOrNumber&);
+
+/// x, with each update combined with what is where `gather` would have read it.
+Tensor scatter_combining(const Tensor& x, int axis, const Tensor& index, const Tensor& updates,
+                         Combine combine) {
+  const int64_t count = index.size(axis);
+  if (count == 0) return x;
+  // Sorting brings the updates of each place together, and the last of each such run speaks for it.
+  const Tensor unsorted = from_start(index, x.size(axis));
+  const Tensor order = argsort(unsorted, axis);
+  const Tensor places = gather(unsorted, axis, order);
+  Tensor values = gather(updates, axis, order);
+  for (int64_t span = 1; span < count; span *= 2) {
+    const Tensor is_same_run =
+        equal(slice(places, axis, span, count), slice(places, axis, 0, -span));
+    const Tensor own = slice(values, axis, span, count);
+    values = concat({slice(values, axis, 0, span),
+                     where(is_same_run, combine(own, slice(values, axis, 0, -span)), own)},
+                    axis);
+  }
+  const Tensor is_last = not_equal(places, pad(slice(places, axis, 1, count), axis, 0, 1, -1));
+  Shape shape = index.shape();
+  shape[axis] = x.size(axis);
+  const Tensor speaker = scatter_add(zeros({DType::int64, shape}), axis, places,
+                                     where(is_last, positions(count, axis, x.rank()) + 1, 0));
+  const Tensor update = gather(values, axis, speaker - 1);
+  return where(speaker > 0, combine(x, update), x);
+}
+
 Tensor scatter_by_reduction(NodeView& node, const Tensor& x, int axis, const Tensor& index,
                             const Tensor& updates) {
   const std::string how = node.choice("reduction", {"none", "add", "mul", "max", "min"});
   if (how == "add") return scatter_add(x, axis, index, updates);
   if (how == "none") return scatter(x, axis, index, updates);
-  return scatter(x, axis, index, updates,
-                 how == "mul"   ? Combine(operator*)
-                 : how == "max" ? maximum
-                                : minimum);
+  return scatter_combining(x, axis, index, updates,
+                           how == "mul"   ? Combine(operator*)
+                           : how == "max" ? maximum
+                                          : minimum);
 }
 
 Tensor scatter_elements(NodeView& node) {
@@ -162,32 +191,6 @@ Tensor reversed_within(const Tensor& x, int time_axis, int batch_axis, const Ten
   const Tensor ends = reshape(cast(lengths, DType::int64), shape);
   const Tensor time = positions(x.size(time_axis), time_axis, x.rank());
   return gather(x, time_axis, where(time < ends, ends - 1 - time, time));
-}
-
-Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Tensor& updates,
-               Combine combine) {
-  const int64_t count = index.size(axis);
-  if (count == 0) return x;
-  // Sorting brings the updates of each place together, and the last of each such run speaks for it.
-  const Tensor unsorted = from_start(index, x.size(axis));
-  const Tensor order = argsort(unsorted, axis);
-  const Tensor places = gather(unsorted, axis, order);
-  Tensor values = gather(updates, axis, order);
-  for (int64_t span = 1; combine != nullptr && span < count; span *= 2) {
-    const Tensor is_same_run =
-        equal(slice(places, axis, span, count), slice(places, axis, 0, -span));
-    const Tensor own = slice(values, axis, span, count);
-    values = concat({slice(values, axis, 0, span),
-                     where(is_same_run, combine(own, slice(values, axis, 0, -span)), own)},
-                    axis);
-  }
-  const Tensor is_last = not_equal(places, pad(slice(places, axis, 1, count), axis, 0, 1, -1));
-  Shape shape = index.shape();
-  shape[axis] = x.size(axis);
-  const Tensor speaker = scatter_add(zeros({DType::int64, shape}), axis, places,
-                                     where(is_last, positions(count, axis, x.rank()) + 1, 0));
-  const Tensor update = gather(values, axis, speaker - 1);
-  return where(speaker > 0, combine != nullptr ? combine(x, update) : update, x);
 }
 
 Operators indexing() {

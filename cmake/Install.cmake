@@ -1,0 +1,26 @@
+# The component `runtime` is the program, the library and the CUDA module. `development` adds the
+# public headers and the CMake package. All find each other wherever the prefix is moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(TARGET tutti_program APPEND PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
+# Dependencies outside the system's folders, as a cluster's modules provide, stay findable.
+set_target_properties(tutti PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS tutti tutti_program EXPORT tutti
+  RUNTIME COMPONENT runtime
+  LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
+  FILE_SET HEADERS COMPONENT development)
+if(TARGET tutti_cuda)
+  set_property(TARGET tutti_cuda APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+  install(TARGETS tutti_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
+endif()
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tutti)
+write_basic_package_version_file(tuttiConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT tutti NAMESPACE tutti:: FILE tuttiTargets.cmake DESTINATION ${package_folder}
+        COMPONENT development)
+install(FILES cmake/tuttiConfig.cmake ${PROJECT_BINARY_DIR}/tuttiConfigVersion.cmake
+        DESTINATION ${package_folder} COMPONENT development)
