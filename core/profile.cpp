@@ -10,6 +10,7 @@
 #include "core/cpu/gemm.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "core/trace.h"
 
 namespace tutti {
 namespace {
