@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "autograd/module.h"
 #include "core/function.h"
 
 namespace tutti {
@@ -18,9 +19,13 @@ Mismatch compare(const Tensor& actual, const Tensor& expected, double tolerance)
 /// weighted sum of all the float results of `function`.
 Function weighted_gradient(Function function);
 
-/// Holds the gradients of a function of float64 arguments to central differences, on the reference
-/// back end. It evaluates the function twice for each element, so keep the arguments small.
+/// Holds a function's gradients to central differences. Both are computed in float64 on the
+/// reference back end, whatever the arguments' float types; if a `host_call` gives narrower
+/// results, the tolerance is at least 2e-3. The function runs twice for each element, so keep the
+/// arguments small, and away from kinks.
 Mismatch check_gradient(const Function& function, const Tensors& arguments,
                         double tolerance = 1e-6);
+/// The same for a module's inputs and parameters. Its state stays as it is.
+Mismatch check_gradient(Module& module, const Tensors& inputs, double tolerance = 1e-6);
 
 }  // namespace tutti

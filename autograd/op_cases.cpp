@@ -78,7 +78,7 @@ const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> table = [] {
     cases::Rows rows;
     for (const auto part : {cases::elementwise, cases::arrangement, cases::reductions,
-                            cases::contractions, cases::sequences}) {
+                            cases::contractions, cases::sequences, cases::algebra}) {
       std::ranges::move(part(), std::back_inserter(rows));
     }
     return rows;

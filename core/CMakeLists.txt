@@ -1,3 +1,4 @@
+find_package(dlpack REQUIRED)
 find_package(dnnl REQUIRED)
 find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -43,26 +44,32 @@ tutti_folder(core
     cpu/tiling.cpp
     cpu/winograd.cpp
     cpu/winograd_transforms.cpp
+    dlpack.cpp
     dtype.cpp
     gpu.cpp
     graph.cpp
     host_backend.cpp
+    host_call.cpp
     layout.cpp
     loop_nest.cpp
     name_pattern.cpp
+    nan_check.cpp
     nvidia_libraries.cpp
     op.cpp
     ops/activations.cpp
+    ops/algebra.cpp
     ops/arrangement.cpp
     ops/attention.cpp
     ops/convolution.cpp
     ops/creation.cpp
+    ops/csr.cpp
     ops/elementwise.cpp
     ops/matmul.cpp
     ops/normalization.cpp
     ops/recurrence.cpp
     ops/reductions.cpp
     ops/running_statistics.cpp
+    ops/sampling.cpp
     options/defining.cpp
     options/describe.cpp
     options/merge.cpp
@@ -72,6 +79,7 @@ tutti_folder(core
     options/setting.cpp
     options/structure.cpp
     options/wording.cpp
+    printing.cpp
     profile.cpp
     program.cpp
     reference/backend.cpp
@@ -88,7 +96,7 @@ tutti_folder(core
     version.cpp
     window.cpp
   HOT "^(cpu/(gemm|microkernels|patches|pooling|random_bits|selection|tiling|winograd)|reference/kernels|scalar)[.]cpp"
-  LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  LIBRARIES dlpack::dlpack DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
 # Kernels keep arrays of vectors in registers, which needs vectors of a known length.

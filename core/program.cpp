@@ -143,10 +143,18 @@ class Program::Body {
     return variable.data().data();
   }
 
-  /// An argument that is elsewhere, or not laid out as the kernels expect, is copied first.
+  /// As when a result of the last run is passed back in.
+  bool overwrites(const Tensor& argument) const {
+    const auto holds = [&](const Tensor& own) { return own.memory() == argument.memory(); };
+    return std::ranges::any_of(outputs, holds) ||
+           std::ranges::any_of(graph.updates,
+                               [&](const Update& update) { return holds(update.variable.data()); });
+  }
+
+  /// An argument that is elsewhere, in the way, or not laid out as the kernels expect, is copied.
   std::byte* address_of(const op::Input& input, const Tensor& argument, Tensor& copy) const {
     const auto size = static_cast<int64_t>(size_of(input.type.dtype));
-    if (is_here(argument) &&
+    if (is_here(argument) && !overwrites(argument) &&
         same_strides(input.type.shape, input.layout.strides, argument.layout().strides)) {
       std::byte* block = argument.data() - (input.layout.offset * size);
       if (backend().is_host() || reinterpret_cast<uintptr_t>(block) % kOperandAlignment == 0)

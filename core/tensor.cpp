@@ -17,8 +17,8 @@ bool share_memory(const Backend& a, const Backend& b) {
 }  // namespace
 
 Tensor Tensor::empty(TensorType type, Backend& backend) {
-  Layout layout = row_major(type.shape);
   Memory memory = backend.allocate(type.bytes());
+  Layout layout = row_major(type.shape);
   return wrap(std::move(type), std::move(layout), std::move(memory), backend);
 }
 

@@ -11,6 +11,7 @@ using Argument = OpCase::Argument;
 using Rows = std::vector<OpCase>;
 using Use = OpCase::Use;
 
+Rows algebra();
 Rows arrangement();
 Rows contractions();
 Rows elementwise();

@@ -196,6 +196,18 @@ std::string OnnxBuilder::node(std::string_view op_type, const Names& inputs,
   return name;
 }
 
+std::string OnnxBuilder::custom_node(std::string_view op_type, const Names& inputs) {
+  constexpr const char* kDomain = "tutti";
+  if (body_->model.opset_import_size() == 1) {
+    onnx::OperatorSetIdProto& set = *body_->model.add_opset_import();
+    set.set_domain(kDomain);
+    set.set_version(1);
+  }
+  std::string name = node(op_type, inputs);
+  body_->graph.mutable_node()->rbegin()->set_domain(kDomain);
+  return name;
+}
+
 std::string OnnxBuilder::next_result() {
   onnx::NodeProto& latest = *body_->graph.mutable_node()->rbegin();
   latest.add_output(fmt::format("{}:{}", latest.name(), latest.output_size()));

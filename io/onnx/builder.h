@@ -41,6 +41,8 @@ class OnnxBuilder {
   std::string constant(const Tensor& data);
   std::string node(std::string_view op_type, const Names& inputs,
                    const Attributes& attributes = {});
+  /// A node of the domain "tutti", for which a runtime needs the user's own kernel.
+  std::string custom_node(std::string_view op_type, const Names& inputs);
   /// Gives the latest node one more result.
   std::string next_result();
 

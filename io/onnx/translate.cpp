@@ -7,6 +7,7 @@
 
 #include "core/context.h"
 #include "core/ops.h"
+#include "core/routine.h"
 #include "io/onnx/idioms.h"
 #include "io/onnx/recurrent_operator.h"
 #include "io/onnx/run_time_sizes.h"
@@ -292,8 +293,20 @@ class Translator {
                    along(softmax.axis));
   }
 
+  std::string emit(const op::CallOut& call) {
+    if (!call.routine->is_pure()) refuse_op();
+    std::string first = model_.custom_node(call.routine->name(), operands());
+    for (int i = 1; i < std::ssize(node().types); ++i)
+      names_[Value{index_, i}] = model_.next_result();
+    return first;
+  }
+
   template <typename Other>
   [[noreturn]] std::string emit(const Other& /*other*/) {
+    refuse_op();
+  }
+
+  [[noreturn]] void refuse_op() const {
     refuse(name_of(node().op), "ONNX has no such operator; keep it out of inference");
   }
 

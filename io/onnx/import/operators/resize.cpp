@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/cubic.h"
 #include "io/onnx/import/operators/resampling.h"
 
 namespace tutti::onnx_import {

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+namespace tutti {
+
+/// The factory of a component whose constructor takes all that its registry gives:
+///
+///     losses().add({"poly", "PolyLoss."}, construct<PolyLoss>);
+template <typename Component>
+inline constexpr auto construct =
+    [](auto&&... arguments) { return std::make_unique<Component>(arguments...); };
+
+}  // namespace tutti
