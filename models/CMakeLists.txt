@@ -8,6 +8,7 @@ tutti_folder(models
     layers/linear.cpp
     layers/normalization.cpp
     layers/recurrent.cpp
+    layers/spatial_transformer.cpp
     layers/stateless.cpp
     loss.cpp
     losses/classification.cpp

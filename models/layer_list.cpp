@@ -7,6 +7,7 @@
 #include "core/ops.h"
 #include "core/trace.h"
 #include "models/layers.h"
+#include "models/layers/spatial_transformer.h"
 #include "models/networks/families.h"
 
 namespace tutti {
@@ -136,10 +137,15 @@ void add_attention(Layers& known) {
               option::integer("padding",
                               "A token whose vector stays zero, and which later layers pass over.")
                   .at_least(0)
-                  .defaults_to(nullptr)}},
+                  .defaults_to(nullptr),
+              option::flag("sparse",
+                           "Whether a step exchanges and updates only the rows that it looks up.")
+                  .defaults_to(false)}},
             [](const Setting& s, const TensorType& /*x*/) {
-              return std::make_unique<Embedding>(s["vocabulary"].integer(), s["width"].integer(),
-                                                 init::normal(1), optional_integer(s["padding"]));
+              return std::make_unique<Embedding>(
+                  s["vocabulary"].integer(), s["width"].integer(), init::normal(1),
+                  optional_integer(s["padding"]),
+                  s["sparse"].flag() ? Gradient::sparse : Gradient::dense);
             });
   known.add({"positions",
              "Adds a learnt vector for each position to [length, width].",
@@ -306,6 +312,12 @@ void add_activations(Layers& known) {
             [](const Setting& s, const TensorType& x) {
               return std::make_unique<PRelu>(s["per_channel"].flag() ? channels_of(x) : 1);
             });
+  known.add({"crelu",
+             "Concatenated ReLU: of x and then of -x.",
+             {axis("The one that doubles. The batch is 0.")}},
+            [](const Setting& s, const TensorType&) {
+              return stateless([along = axis_of(s)](const Tensor& x) { return crelu(x, along); });
+            });
   known.add({"dropout",
              "Zeroes elements at random in training.",
              {option::real("rate", "The share of them.").defaults_to(0.5).at_least(0).below(1)}},
@@ -346,6 +358,23 @@ class Branches : public Module {
   LayerList& shortcut_;
 };
 
+TensorType result_for(Module& layer, TensorType sample) {
+  sample.shape.insert(sample.shape.begin(), 1);
+  const Graph graph = trace([&](const Tensors& x) { return layer.call(x); }, {sample});
+  sample = graph.type(graph.outputs.at(0));
+  if (sample.rank() == 0 || sample.shape[0] != 1) throw Error("its result has no batch axis");
+  sample.shape.erase(sample.shape.begin());
+  return sample;
+}
+
+Layer spatial_transformer(const Setting& settings, const TensorType& sample) {
+  auto localization = std::make_unique<LayerList>(settings["layers"], sample);
+  const int64_t features = result_for(*localization, sample).count();
+  Shape size = settings["size"].is_null() ? Shape() : settings["size"].integers();
+  if (size.size() == 1) size.push_back(size[0]);
+  return std::make_unique<SpatialTransformer>(std::move(localization), features, size);
+}
+
 }  // namespace
 
 Layers& layers() {
@@ -363,6 +392,13 @@ Layers& layers() {
           list_of(known, "shortcut", "Layers that the input passes before it is added.")
               .defaults_to(Setting::list())}},
         [](const Setting& s, const TensorType& x) { return std::make_unique<Branches>(s, x); });
+    known.add(
+        {"spatial_transformer",
+         "Warps each image by an affine map that it learns to predict.",
+         {list_of(known, "layers",
+                  "What looks at the image. A linear layer that gives the map follows."),
+          sizes("size", "Of the result. By default it is the input's.", 1).defaults_to(nullptr)}},
+        spatial_transformer);
     return true;
   }();
   return known;
@@ -378,9 +414,7 @@ LayerList::LayerList(Setting list, TensorType sample) : list_(std::move(list)) {
     batch.shape.insert(batch.shape.begin(), 1);
     try {
       Layer layer = layers().create(settings, sample);
-      const Graph graph = trace([&](const Tensors& x) { return layer->call(x); }, {batch});
-      sample = graph.type(graph.outputs[0]);
-      sample.shape.erase(sample.shape.begin());
+      sample = result_for(*layer, sample);
       append(std::move(layer));
     } catch (const InputError&) {
       throw;

@@ -1,15 +1,12 @@
 #pragma once
 
-#include "core/options/registry.h"
 #include "models/layers/containers.h"
+#include "models/networks.h"
 #include "models/padding.h"
 
 namespace tutti {
 
-/// The layers that a config can list. Each is built for the type of one sample of its input.
-Registry<Module, const TensorType&>& layers();
-
-/// Declares a list of them.
+/// Declares a list of `layers()`.
 Option layer_list(std::string name, std::string help);
 
 /// The layers of such a list, which hand on to each other where the padding is.

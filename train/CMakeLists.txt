@@ -24,6 +24,7 @@ tutti_folder(train
     pretrained.cpp
     profiler.cpp
     replicas.cpp
+    row_updater.cpp
     schedule.cpp
     sync_plan.cpp
     task.cpp

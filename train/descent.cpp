@@ -1,5 +1,7 @@
 #include "train/descent.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <iterator>
 
@@ -20,7 +22,34 @@ std::optional<DType> narrow_type(const Setting& precision) {
   return precision.is("fp16") ? std::optional(DType::float16) : std::nullopt;
 }
 
+Tensor total_of(const LossTerms& terms) {
+  Tensors sums;
+  for (const WeightedSum& term : terms) sums.push_back(term.sum);
+  return sum(stack(sums));
+}
+
+void require_rows(const Job& job, const Variable& table, const Tensor& gradient) {
+  if (!as_rows(gradient)) {
+    job.config["model"].reject(fmt::format(
+        "'{}' cannot have a sparse gradient, since the model does more than look up its "
+        "rows, as a tied output layer does",
+        table.name()));
+  }
+  if (const ParameterGroups::Rule& rule = job.groups.rule_for(table);
+      !rule.optimizer->is_elementwise()) {
+    job.config["optimizer"].reject(
+        fmt::format("{} needs each weight whole, and '{}' has a sparse gradient; give it another "
+                    "optimizer in optimizer.groups",
+                    rule.name, table.name()));
+  }
+}
+
 }  // namespace
+
+struct Descent::Contribution {
+  Tensors terms;  ///< Each dense gradient, then the loss and its weight.
+  std::vector<RowGradient> rows;
+};
 
 Descent::Descent(const Job& job, size_t objective, const SyncPlan& plan, const Topology& topology,
                  const CarriedState& carried, Backend& backend)
@@ -29,10 +58,11 @@ Descent::Descent(const Job& job, size_t objective, const SyncPlan& plan, const T
       plan_(plan),
       carried_(carried),
       narrow_type_(narrow_type(job.config["train"]["precision"])),
+      largest_micro_batch_(job.micro_batch_size(topology.world().size())),
       buffers_(carried.variables()) {
   Objective own = job.task->objectives().at(objective);
   std::erase_if(own.parameters, std::mem_fn(&Variable::is_frozen));
-  survey(own.parameters, topology.world().size(), backend);
+  survey(own.parameters, backend);
   if (job.share(0, 1).micro_batches > 1) create_accumulators(backend);
 
   const std::string prefix = own.name.empty() ? "" : own.name + ".";
@@ -41,34 +71,46 @@ Descent::Descent(const Job& job, size_t objective, const SyncPlan& plan, const T
                    clip_norm.is_null() ? std::nullopt : std::optional(clip_norm.real()), plan,
                    topology, backend);
   if (narrow_type_ != DType::float16) return;
+  if (const Setting& detect = job.config["train"]["detect_nan"]; detect.flag())
+    detect.reject("fp16 makes NaNs whenever it tries too high a loss scale; use bf16 or fp32");
   loss_scale_.emplace(prefix, job.sampler.batch_size(0), backend);
   for (const Variable& variable : loss_scale_->state())
     variable.set_sharing(plan.fragments ? Sharing::per_replica : Sharing::replicated);
 }
 
-// Every rank traces the same shape here, so all agree on the buckets whatever their own slices.
-void Descent::survey(const Variables& candidates, int ranks, Backend& backend) {
-  Trace trace;
+// Every rank traces the largest micro-batch here, so all agree on the buckets and on how many rows
+// travel, whatever their own slices.
+LossTerms Descent::rehearse(TensorTypes arguments) const {
   const TrainingMode training;
   const RandomKey key(0);
-  Tensors arguments;
-  for (const TensorType& type : job_.task->argument_types(job_.micro_batch_size(ranks)))
-    arguments.push_back(trace.input(type));
-  const LossTerms terms = job_.task->assess(objective_, arguments).loss;
-  Tensors sums;
-  for (const WeightedSum& term : terms) sums.push_back(term.sum);
-  const Tensors gradients = grad(sum(stack(sums)), values_of(candidates));
+  arguments.resize(job_.task->fields().size() + 1);
+  Tensors inputs;
+  for (TensorType& type : arguments) {
+    type.shape[0] = largest_micro_batch_;
+    inputs.push_back(Trace::current()->input(type));
+  }
+  return job_.task->assess(objective_, inputs).loss;
+}
+
+void Descent::survey(const Variables& candidates, Backend& backend) {
+  Trace trace;
+  const LossTerms terms = rehearse(job_.task->argument_types(1));
+  const Tensors gradients = grad(total_of(terms), values_of(candidates));
 
   // A tied weight is ready only after its last use, so order by final writer.
   std::multimap<int, Variable> by_writer;
   for (size_t i = 0; i < candidates.size(); ++i) {
-    if (gradients[i].defined()) {
-      by_writer.emplace(trace.graph().viewed(trace.value(gradients[i])).node, candidates[i]);
-    } else {
+    if (!gradients[i].defined()) {
       unreached_.push_back(candidates[i]);
+    } else if (candidates[i].has_sparse_gradient()) {
+      require_rows(job_, candidates[i], gradients[i]);
+      tables_.push_back(candidates[i]);
+    } else {
+      by_writer.emplace(trace.graph().viewed(trace.value(gradients[i])).node, candidates[i]);
     }
   }
   for (const auto& [writer, parameter] : by_writer) parameters_.push_back(parameter);
+  parameters_.insert(parameters_.end(), tables_.begin(), tables_.end());
   std::ranges::copy_if(job_.task->model().buffers(), std::back_inserter(buffers_),
                        [&](const Variable& buffer) { return trace.has_written(buffer); });
   uses_batch_statistics_ = std::ranges::any_of(trace.graph().nodes, [&](const Node& node) {
@@ -78,13 +120,36 @@ void Descent::survey(const Variables& candidates, int ranks, Backend& backend) {
     term_weights_ = Variable("loss.weights", {DType::float32, {std::ssize(terms) + 1}}, backend);
 }
 
+std::vector<int64_t> Descent::row_capacities(const TensorTypes& arguments) const {
+  if (tables_.empty()) return {};
+  Trace trace;  // NOLINT(misc-const-correctness): ops record into it.
+  std::vector<int64_t> capacities;
+  const Tensor loss = total_of(rehearse(arguments));
+  const Tensors gradients = grad(loss, values_of(tables_));
+  for (size_t i = 0; i < tables_.size(); ++i)
+    capacities.push_back(rows_of(gradients[i], tables_[i]).rows.size(0));
+  return capacities;
+}
+
 void Descent::create_accumulators(Backend& backend) {
-  for (const Variable& parameter : parameters_)
-    sums_.emplace_back(parameter.name() + ".sum", parameter.type(), backend);
+  const std::vector<int64_t> capacities = row_capacities(job_.task->argument_types(1));
+  for (size_t i = 0; i < tables_.size(); ++i)
+    row_sums_.emplace_back(tables_[i], capacities[i], job_.share(0, 1).micro_batches, backend);
+  for (const Variable& parameter : parameters_) {
+    if (!parameter.has_sparse_gradient())
+      sums_.emplace_back(parameter.name() + ".sum", parameter.type(), backend);
+  }
   for (const char* name : {"loss.sum", "loss.weight"})
     sums_.emplace_back(name, kNumberType, backend);
   for (const Variable& buffer : buffers_)
     buffers_before_.emplace_back(buffer.name() + ".before", buffer.type(), backend);
+}
+
+Variables Descent::accumulators() const {
+  Variables all = sums_;
+  for (const RowAccumulator& table : row_sums_)
+    std::ranges::copy(table.variables(), std::back_inserter(all));
+  return all;
 }
 
 SavedStates Descent::state() const {
@@ -123,7 +188,8 @@ WeightedSum Descent::joined(const LossTerms& terms, const Tensor& sample_weights
   return {total, sum(sample_weights)};
 }
 
-/// The gradient of the micro-batch's summed loss for each parameter, then that loss and its weight.
+/// The gradient of the micro-batch's summed loss for each dense parameter, then that loss and its
+/// weight, and then each table's rows and their gradients.
 Tensors Descent::forward_and_backward(const Tensors& arguments, Phase phase) const {
   const int64_t samples = arguments[0].size(0);
   Tensors terms(parameters_.size());
@@ -144,36 +210,50 @@ Tensors Descent::forward_and_backward(const Tensors& arguments, Phase phase) con
     loss = joined(batch.loss, arguments[job_.task->fields().size()]);
     terms = grad({loss.sum}, {loss_scale()}, values_of(parameters_));
   }
+  const Tensors of_tables(terms.end() - std::ssize(tables_), terms.end());
+  terms.resize(terms.size() - tables_.size());
   for (size_t i = 0; i < terms.size(); ++i) {
     if (!terms[i].defined()) terms[i] = zeros(parameters_[i].type());
   }
   terms.insert(terms.end(), {loss.sum, loss.weight});
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    const auto [rows, values] = rows_of(of_tables[i], tables_[i]);
+    terms.insert(terms.end(), {rows, values});
+  }
   return terms;
 }
 
-/// The same, summed over the step's micro-batches so far.
-Tensors Descent::contribute(const Tensors& arguments, Phase phase) const {
+/// The same, with all but the rows summed over the step's micro-batches so far.
+Descent::Contribution Descent::contribute(const Tensors& arguments, Phase phase) const {
   const Function pass = [&](const Tensors& given) { return forward_and_backward(given, phase); };
-  Tensors terms =
+  const Tensors results =
       narrow_type_ ? with_lower_precision(*narrow_type_, pass, arguments) : pass(arguments);
+  auto rows = results.end() - (2 * std::ssize(tables_));
+  Contribution own{{results.begin(), rows}};
   const Tensor is_first = Feed::controls(arguments).is_first;
-  for (size_t i = 0; i < sums_.size(); ++i) terms[i] = terms[i] + where(is_first, 0, sums_[i]);
-  return terms;
+  for (size_t i = 0; i < sums_.size(); ++i) own.terms[i] += where(is_first, 0, sums_[i]);
+  const std::vector<int64_t> capacities = row_capacities(types_of(arguments));
+  for (size_t i = 0; i < tables_.size(); ++i, rows += 2)
+    own.rows.push_back(padded_to({rows[0], rows[1]}, capacities[i], tables_[i]));
+  return own;
 }
 
 void Descent::trace_accumulation(const Tensors& arguments, Phase phase) const {
   const Tensor is_first = Feed::controls(arguments).is_first;
   for (size_t i = 0; i < buffers_.size(); ++i)
     buffers_before_[i].assign(where(is_first, buffers_[i], buffers_before_[i]));
-  const Tensors terms = contribute(arguments, phase);
+  const auto [terms, rows] = contribute(arguments, phase);
   for (size_t i = 0; i < sums_.size(); ++i) sums_[i].assign(terms[i]);
+  for (size_t i = 0; i < row_sums_.size(); ++i) row_sums_[i].keep(rows[i]);
 }
 
 Descent::Verdict Descent::trace_finish(const Tensors& arguments, Phase phase) const {
   const Tensors buffers_before = values_of(sums_.empty() ? buffers_ : buffers_before_);
-  const Tensors terms = contribute(arguments, phase);
+  auto [terms, rows] = contribute(arguments, phase);
+  for (size_t i = 0; i < row_sums_.size(); ++i) rows[i] = row_sums_[i].joined(rows[i]);
   const Controls<Tensor> controls = Feed::controls(arguments);
   const Updater::Verdict verdict = updater_->trace({.gradients = {terms.begin(), terms.end() - 2},
+                                                    .row_gradients = rows,
                                                     .loss = {terms.end()[-2], terms.back()},
                                                     .loss_scale = loss_scale(),
                                                     .learning_rate = controls.learning_rate,

@@ -29,23 +29,27 @@ class Descent {
   void trace_accumulation(const Tensors& arguments, Phase phase) const;
   Verdict trace_finish(const Tensors& arguments, Phase phase) const;
 
-  /// In the order in which backward finishes their gradients.
+  /// In the order in which backward finishes their gradients, but those with sparse ones last.
   const Variables& parameters() const { return parameters_; }
   /// Those of the objective that are not frozen, and yet its loss does not depend on.
   const Variables& unreached() const { return unreached_; }
   bool uses_batch_statistics() const { return uses_batch_statistics_; }
   Communicator& scope(Phase phase) const { return updater_->scope(phase); }
   /// What holds the sums over micro-batches during a step.
-  const Variables& accumulators() const { return sums_; }
+  Variables accumulators() const;
   SavedStates state() const;
 
  private:
-  void survey(const Variables& candidates, int ranks, Backend& backend);
+  struct Contribution;
+
+  LossTerms rehearse(TensorTypes arguments) const;
+  void survey(const Variables& candidates, Backend& backend);
+  std::vector<int64_t> row_capacities(const TensorTypes& arguments) const;
   void create_accumulators(Backend& backend);
   Tensor loss_scale() const;
   WeightedSum joined(const LossTerms& terms, const Tensor& sample_weights) const;
   Tensors forward_and_backward(const Tensors& arguments, Phase phase) const;
-  Tensors contribute(const Tensors& arguments, Phase phase) const;
+  Contribution contribute(const Tensors& arguments, Phase phase) const;
 
   const Job& job_;
   size_t objective_;
@@ -53,16 +57,20 @@ class Descent {
   const CarriedState& carried_;
   std::optional<DType> narrow_type_;  ///< Of mixed precision.
 
+  int64_t largest_micro_batch_;
+
   Variables parameters_;
+  Variables tables_;  ///< Those of them whose gradients are sparse.
   Variables unreached_;
   Variables buffers_;  ///< All else that a step may assign.
   bool uses_batch_statistics_ = false;
   std::optional<Updater> updater_;
   std::optional<LossScale> loss_scale_;
 
-  // These last for one step. The last two exist only with accumulation.
-  Variable term_weights_;     ///< Of each term, then of the samples.
-  Variables sums_;            ///< Of each gradient, then of the loss and its weight.
+  // These last for one step. The last three exist only with accumulation.
+  Variable term_weights_;  ///< Of each term, then of the samples.
+  Variables sums_;         ///< Of each dense gradient, then of the loss and its weight.
+  std::vector<RowAccumulator> row_sums_;
   Variables buffers_before_;  ///< To go back to if the step is skipped.
 };
 

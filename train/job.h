@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "io/data/pipeline.h"
 #include "train/agreement.h"
 #include "train/monitor.h"
 #include "train/parameter_groups.h"

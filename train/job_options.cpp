@@ -46,6 +46,10 @@ Option train_section() {
        positive("max_skipped_steps", "So many non-finite steps in a row end the job.")
            .defaults_to(10)
            .operational(),
+       flag("detect_nan",
+            "Ends the job at the first NaN, and names the op that made it. It is slow.")
+           .defaults_to(false)
+           .operational(),
        choice("precision", "The type of products and convolutions. Weights stay fp32.",
               {"fp32", "tf32", "bf16", "fp16"})
            .defaults_to("fp32"),

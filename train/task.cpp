@@ -5,6 +5,7 @@
 #include "core/context.h"
 #include "core/error.h"
 #include "core/trace.h"
+#include "io/data/pipeline.h"
 #include "models/generative.h"
 #include "train/imported.h"
 #include "train/pretrained.h"
@@ -23,6 +24,15 @@ const op::Input* argument_behind(const Graph& graph, Value value) {
       return std::get_if<op::Input>(&node.op);
     value = node.inputs[0];
   }
+}
+
+/// A model's `features`, if it has that key and leaves it open, is the range of sparse data's
+/// indices.
+Setting with_feature_count(Setting model, const Fields& fields) {
+  const Setting* features = model.find("features");
+  if (features != nullptr && features->is_null() && fields.front().classes)
+    model.set("features", *fields.front().classes);
+  return model;
 }
 
 std::unique_ptr<Task> usual_task(const Setting& /*settings*/, Task::Parts& parts) {
@@ -152,7 +162,9 @@ Registry<Task, Task::Parts&>& tasks() {
 }
 
 std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields) {
-  Task::Parts parts{config, fields, models().create(config["model"], input_types(fields))};
+  Task::Parts parts{
+      config, fields,
+      models().create(with_feature_count(config["model"], fields), input_types(fields))};
   parts.model->initialize(config["seed"].integer());
   freeze_parameters(*parts.model, config["model"]);
   return tasks().create(config["task"], parts);

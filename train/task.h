@@ -5,11 +5,12 @@
 #include <string>
 
 #include "autograd/module.h"
-#include "io/data/pipeline.h"
+#include "io/data/dataset.h"
 #include "models/loss.h"
 
 namespace tutti {
 
+class Pipeline;
 struct Graph;
 
 /// A loss and the parameters that descend it. Each step takes a task's objectives in turn, each

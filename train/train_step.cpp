@@ -5,6 +5,7 @@
 #include <iterator>
 #include <set>
 
+#include "core/debugging.h"
 #include "core/ops.h"
 #include "core/profile.h"
 #include "dist/collectives.h"
@@ -92,7 +93,9 @@ Variables TrainStep::trained() const {
 void TrainStep::add_passes(Phase phase, const std::shared_ptr<Arena>& arena) {
   // While it computes, a program also keeps streamed fragments moving.
   const auto compiled = [&](const Function& body) {
-    const auto polling = [this, body](const Tensors& arguments) {
+    const bool detects_nan = job_.config["train"]["detect_nan"].flag();
+    const auto polling = [this, body = detects_nan ? with_nan_check(body)
+                                                   : body](const Tensors& arguments) {
       std::optional<Pending> polls;
       if (fragments_ && fragments_->streams()) polls = keep_polling(topology_.world());
       Tensors results = body(arguments);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/context.h"
 #include "core/ops.h"
@@ -21,15 +22,17 @@ ModulePath bucket_path(size_t bucket) { return ModulePath(fmt::format("bucket {}
 struct Updater::Size {
   static Size of(const Tensors& gradients) {
     Size size;
-    for (size_t i = 0; i < gradients.size(); ++i) {
-      const Tensor own = sum(square(gradients[i]));
-      size.squares = size.squares + own;
-      size.first_non_finite =
-          where(logical_or(size.first_non_finite >= 0, is_finite(own)), size.first_non_finite, i);
-    }
+    for (size_t i = 0; i < gradients.size(); ++i) size.add(sum(square(gradients[i])), i);
     return size;
   }
 
+  void add(const Tensor& own_squares, size_t parameter) {
+    *this = *this + Size{own_squares, where(is_finite(own_squares), -1.0, parameter)};
+  }
+  Size operator+(const Size& later) const {
+    return {squares + later.squares,
+            where(first_non_finite >= 0, first_non_finite, later.first_non_finite)};
+  }
   Size times(const Tensor& factor) const {
     return {square(sqrt(squares) * factor), first_non_finite};
   }
@@ -47,14 +50,21 @@ Updater::Updater(Variables parameters, const std::string& prefix, const Paramete
       clip_norm_(clip_norm),
       plan_(plan),
       topology_(topology) {
+  // Replicas skip steps on their own, so their counts may differ, and a mean need not be whole.
+  const Sharing sharing = plan_.fragments ? Sharing::per_replica : Sharing::replicated;
+  for (const Variable& table : parameters_) {
+    if (table.has_sparse_gradient())
+      tables_.emplace_back(table, groups.rule_for(table), sharing, topology.world().size(),
+                           backend);
+  }
+  parameters_.resize(parameters_.size() - tables_.size());
+
   const Codec& codec = plan.fragments ? uncompressed() : *plan.codec;
   const int shards = plan.shards_optimizer ? topology.world().size() : 1;
   for (const Packing& bucket : make_buckets(parameters_)) {
     buckets_.emplace_back(codec, bucket.padded_to(shards * kOperandAlignment / sizeof(float)),
                           topology.replicas(), backend);
   }
-  // Replicas skip steps on their own, so their counts may differ, and a mean need not be whole.
-  const Sharing sharing = plan_.fragments ? Sharing::per_replica : Sharing::replicated;
   update_count_ = Variable(prefix + "optimizer.updates", {DType::float64, {}}, backend, sharing);
   if (plan.shards_optimizer) {
     create_sharded_slots(backend);
@@ -92,6 +102,13 @@ void Updater::create_sharded_slots(Backend& backend) {
 }
 
 SavedStates Updater::state() const {
+  SavedStates states = dense_state();
+  for (const RowUpdater& table : tables_)
+    std::ranges::copy(table.state(), std::back_inserter(states));
+  return states;
+}
+
+SavedStates Updater::dense_state() const {
   SavedStates states{{update_count_}};
   for (const auto& slots : slots_) {
     for (const auto& [name, slot] : slots) states.push_back(slot);
@@ -122,9 +139,15 @@ Updater::Verdict Updater::trace(const Request& request, Phase phase) const {
 
   update_count_.assign(update_count_ + 1);
   const Tensor weight = cast(loss.weight, DType::float32);
-  const Context context{where(weight > 0, 1 / (weight * request.loss_scale), 0),
-                        {request.learning_rate, update_count_},
-                        phase};
+  const Tensor to_mean = where(weight > 0, 1 / (weight * request.loss_scale), 0);
+  // Rows are few already, so they pass by the codec, and every rank keeps all of their state.
+  std::vector<RowUpdater::Sum> rows;
+  Size of_tables;
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    rows.push_back(tables_[i].exchange(request.row_gradients[i], scope(phase)));
+    of_tables.add(square(sqrt(rows[i].squares) * to_mean), parameters_.size() + i);
+  }
+  const Context context{to_mean, {request.learning_rate, update_count_}, phase, of_tables};
   Size size;
   if (plan_.shards_optimizer) {
     size = step_sharded(request.gradients, context);
@@ -138,12 +161,14 @@ Updater::Verdict Updater::trace(const Request& request, Phase phase) const {
   const Tensor is_sound =
       logical_and(is_finite(size.squares), is_finite(cast(loss.sum, DType::float32)));
   Variables touched = parameters_;
-  for (const SavedState& saved : state()) touched.push_back(saved.variable);
+  for (const SavedState& saved : dense_state()) touched.push_back(saved.variable);
   Trace& trace = *Trace::current();
   for (const Variable& variable : touched) {
     if (trace.has_written(variable))
       variable.assign(where(is_sound, variable, trace.initial(variable)));
   }
+  for (size_t i = 0; i < tables_.size(); ++i)
+    tables_[i].update(rows[i], to_mean * clipping(size.norm()), context.progress, is_sound);
   return {loss, select(totals, 0, 2), size.norm(), is_sound, size.first_non_finite};
 }
 
@@ -184,7 +209,7 @@ Tensor Updater::with_slots(size_t parameter, const std::function<Tensor(Tensors&
 // The factor and the clipping are one number, applied inside the optimiser's pass.
 Updater::Size Updater::step_on_sums(const Tensors& sums, const Tensor& factor,
                                     const Context& context) const {
-  Size size = Size::of(sums).times(factor);
+  Size size = Size::of(sums).times(factor) + context.of_tables;
   const Tensor scale = factor * clipping(size.norm());
   for (size_t i = 0; i < parameters_.size(); ++i) {
     parameters_[i].assign(with_slots(i, [&](Tensors& slots) {
@@ -200,7 +225,7 @@ Updater::Size Updater::step_on_sums(const Tensors& sums, const Tensor& factor,
 Updater::Size Updater::step_lossy(const Tensors& gradients, const Context& context) const {
   const double ranks = topology_.world().size();
   const double replicas = topology_.replicas();
-  const Size own = Size::of(gradients).times(context.to_mean * ranks);
+  const Size own = Size::of(gradients).times(context.to_mean * ranks) + context.of_tables;
   Tensors outgoing;
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!applies_momentum_first()) {
@@ -267,7 +292,8 @@ Updater::Size Updater::step_sharded(const Tensors& gradients, const Context& con
     const ModulePath path = bucket_path(i);
     shares.push_back(codec.sum_share(world, buckets_[i].packing().pack(gradients)));
   }
-  Size size = Size{all_reduce(world, Size::of(shares).squares).wait()}.times(context.to_mean);
+  Size size = Size{all_reduce(world, Size::of(shares).squares).wait()}.times(context.to_mean) +
+              context.of_tables;
   const Tensor scale = context.to_mean * clipping(size.norm());
 
   Tensors weights(parameters_.begin(), parameters_.end());

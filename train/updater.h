@@ -2,6 +2,7 @@
 
 #include "models/loss.h"
 #include "train/parameter_groups.h"
+#include "train/row_updater.h"
 #include "train/sync_plan.h"
 
 namespace tutti {
@@ -15,7 +16,8 @@ class Updater {
  public:
   /// This rank's part in a step. All but the gradients are scalars.
   struct Request {
-    Tensors gradients;  ///< Of the summed loss, times the loss scale.
+    Tensors gradients;                       ///< Of the summed loss, times the loss scale.
+    std::vector<RowGradient> row_gradients;  ///< The same for the tables.
     WeightedSum loss;
     Tensor loss_scale;
     Tensor learning_rate;
@@ -30,9 +32,9 @@ class Updater {
     Tensor first_non_finite;  ///< The place of a parameter whose gradient is to blame, or -1.
   };
 
-  /// The parameters come in the order in which backward finishes their gradients. `prefix` starts
-  /// the names of state that belongs to none of them. The groups, the plan and the topology must
-  /// outlive this.
+  /// The parameters come in the order in which backward finishes their gradients, and then the
+  /// tables, whose gradients are sparse. `prefix` starts the names of state that belongs to none of
+  /// them. The groups, the plan and the topology must outlive this.
   Updater(Variables parameters, const std::string& prefix, const ParameterGroups& groups,
           std::optional<double> clip_norm, const SyncPlan& plan, const Topology& topology,
           Backend& backend);
@@ -50,6 +52,7 @@ class Updater {
     Tensor to_mean;  ///< The factor from summed gradients to the mean's.
     Optimizer::Progress progress;
     Phase phase;
+    const Size& of_tables;  ///< Of their mean gradients.
   };
 
   bool compresses(Phase phase) const { return phase == Phase::main && !plan_.fragments; }
@@ -59,6 +62,7 @@ class Updater {
   }
   void create_slots(Sharing sharing, Backend& backend);
   void create_sharded_slots(Backend& backend);
+  SavedStates dense_state() const;
   Tensor clipping(const Tensor& norm) const;
   Tensors exchange(const Tensors& gradients, Phase phase) const;
   Tensor with_slots(size_t parameter, const std::function<Tensor(Tensors&)>& work) const;
@@ -67,7 +71,8 @@ class Updater {
   Size step_lossy(const Tensors& gradients, const Context& context) const;
   Size step_sharded(const Tensors& gradients, const Context& context) const;
 
-  Variables parameters_;
+  Variables parameters_;  ///< Without the tables.
+  std::vector<RowUpdater> tables_;
   const ParameterGroups& groups_;
   std::optional<double> clip_norm_;
   const SyncPlan& plan_;

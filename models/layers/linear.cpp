@@ -4,6 +4,7 @@
 
 #include "core/context.h"
 #include "core/ops.h"
+#include "core/ops/csr.h"
 
 namespace tutti {
 namespace {
@@ -79,6 +80,23 @@ Tensor Embedding::forward(const Tensor& tokens) {
   if (!padding_) return rows;
   return where(unsqueeze(equal(cast(tokens, DType::int64), *padding_), -1), stop_gradient(rows),
                rows);
+}
+
+SparseLinear::SparseLinear(int64_t inputs, int64_t outputs, Bias bias, Gradient gradient,
+                           const Initial& initial)
+    : Affine({inputs, outputs}, {outputs}, bias,
+             {initial.weight ? initial.weight : init::by_fan_in(inputs),
+              initial.bias ? initial.bias : init::by_fan_in(inputs)}) {
+  set_gradient(gradient);
+}
+
+Tensors SparseLinear::forward_all(const Tensors& inputs) {
+  if (inputs.size() != 2)
+    refuse("sparse_linear",
+           fmt::format("it takes indices and values, not {} inputs", inputs.size()));
+  const Tensor table = weight();
+  const Tensor y = matmul(Csr::from_padded(inputs[0], inputs[1], table.size(0)), table);
+  return {bias().defined() ? y + bias() : y};
 }
 
 PositionEmbedding::PositionEmbedding(int64_t context, int64_t width, const Initializer& initializer)

@@ -7,6 +7,7 @@
 #include "core/context.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "io/data/pipeline.h"
 #include "io/png.h"
 #include "train/tasks/built_in.h"
 

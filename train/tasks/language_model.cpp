@@ -9,6 +9,7 @@
 #include "core/ops.h"
 #include "core/philox.h"
 #include "core/program.h"
+#include "io/data/pipeline.h"
 #include "train/tasks/built_in.h"
 #include "train/tasks/supervised.h"
 

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/ops.h"
 #include "core/program.h"
+#include "io/data/pipeline.h"
 #include "models/generative.h"
 #include "train/imported.h"
 #include "train/tasks/built_in.h"
