@@ -20,16 +20,30 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
       ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 
-# Gives a target the project's warnings, include root and formatting library.
-function(tutti_target target)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${target} PRIVATE fmt::fmt)
+if(TUTTI_SANITIZE_THREADS)
+  add_link_options(-fsanitize=thread)
+endif()
+
+function(tutti_warnings target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers
     # g++ 12 reports overlaps and overflows that are not there inside std::string and std::vector.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
     -fno-semantic-interposition
     $<$<BOOL:${TUTTI_WARNINGS_AS_ERRORS}>:-Werror>)
+endfunction()
+
+# Gives a target the project's warnings, include root and formatting library.
+function(tutti_target target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  tutti_warnings(${target})
+  if(TUTTI_SANITIZE_THREADS)
+    get_target_property(watched ${target} SOURCES)
+    list(TRANSFORM watched PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+    list(FILTER watched INCLUDE REGEX "${TUTTI_SANITIZE_THREADS}")
+    set_property(SOURCE ${watched} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=thread -g1)
+  endif()
 endfunction()
 
 # Optimises a target's sources only lightly, but for those that match the pattern `hot`. Most code
@@ -39,7 +53,8 @@ function(tutti_optimise_only target hot)
   if(hot)
     list(FILTER cold EXCLUDE REGEX "${hot}")
   endif()
-  set_property(SOURCE ${cold} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+  set_property(SOURCE ${cold} APPEND PROPERTY COMPILE_OPTIONS
+               $<$<CONFIG:Release>:-O1> $<$<CONFIG:Debug>:-O0>)
 endfunction()
 
 # tutti_folder(NAME SOURCES file... [HOT pattern] [LIBRARIES library...])

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "core/host_call.h"
 #include "core/ops.h"
 #include "core/routine.h"
 #include "core/transfer.h"
@@ -216,6 +217,31 @@ TEST(CudaBackend, SaysWhatMemoryIsNeededAndWhatIsFree) {
     EXPECT_STREQ(error.what(), "cuda:1 is out of memory: 4 MiB are needed and 3 MiB are free");
     EXPECT_EQ(error.needed_bytes, 4 << 20);
     EXPECT_EQ(error.free_bytes, backend.free_memory());
+  }
+}
+
+TEST(CudaBackend, RefusesOperandsOnDifferentDevices) {
+  SimulatedGpu gpu;
+  const Tensor here = whole_numbers({DType::float32, {3}});
+  EXPECT_THAT(failure_of<Error>([&] { here + here.to(gpu.usual); }),
+              HasSubstr("add: the operands are on different devices: float32[3] on cpu and "
+                        "float32[3] on cuda:0"));
+}
+
+TEST(CudaBackend, RunsAHostKernelBetweenItsOwn) {
+  const auto reverse = [](const Tensors& operands, const Tensors& results) {
+    std::ranges::reverse_copy(operands[0].elements<const float>(),
+                              results[0].elements<float>().begin());
+  };
+  SimulatedGpu gpu;
+  Compiled function(
+      [&](const Tensors& x) {
+        return Tensors{host_call("Reverse", {x[0] + 1}, types_of(x), reverse)[0] * 2};
+      },
+      gpu.usual);
+  for (const float first : {1, 2, 3}) {
+    const Tensor x = Tensor::from<float>({2}, {first, 0}).to(gpu.usual);
+    EXPECT_THAT(function({x})[0].values(), testing::ElementsAre(2, 2 * (first + 1)));
   }
 }
 

@@ -1,9 +1,10 @@
 """A job in which one rank fails ends on all ranks."""
 
 import subprocess
-from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/dist_rank_tests"
+from build_folder import BIN
+
+PROGRAM = BIN / "dist_rank_tests"
 
 
 def run_on_two_ranks(test):

@@ -12,9 +12,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import yaml
+from build_folder import BIN
 from safetensors.numpy import load_file
 
-BIN = Path(__file__).resolve().parents[2] / "build/bin"
 DEADLINE_SECONDS = 120
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 ENVIRONMENT = os.environ | {

@@ -1,11 +1,11 @@
 """The choice of a device where there is no GPU to use, and the self-test."""
 
 import re
-from pathlib import Path
 
 import pytest
+from build_folder import BUILD
 
-FAKE_DRIVER = Path(__file__).resolve().parents[2] / "build/tests/cuda/fake"
+FAKE_DRIVER = BUILD / "tests/cuda/fake"
 # A driver that finds no GPU, whatever this machine has.
 WITHOUT_GPU = ["env", f"LD_LIBRARY_PATH={FAKE_DRIVER}", "FAKE_STATUS=100", "CUDA_VISIBLE_DEVICES="]
 REASON = "no GPU is visible|this build has no CUDA module"

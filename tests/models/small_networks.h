@@ -61,6 +61,11 @@ inline std::vector<SmallNetwork> small_networks() {
        "  instance_norm, upsample, {name: pad, size: 1, fill: edge}, mish, flatten,"
        "  {name: linear, outputs: 3}]}",
        image},
+      {"warping_layers",
+       "{name: sequential, layers: [{name: spatial_transformer, size: [5, 6],"
+       "  layers: [{name: conv, channels: 2, size: 5, stride: 4}, crelu]}, crelu, flatten,"
+       "  {name: linear, outputs: 3}]}",
+       image},
       {"sequence_layers",
        "{name: sequential, context: 40, layers: ["
        "  {name: embedding, vocabulary: 11, width: 16, padding: 0}, {name: positions, context: 40},"

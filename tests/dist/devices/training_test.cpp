@@ -62,6 +62,20 @@ TEST(TwoGpus, TrainAsCpusDoWithFp16Compression) {
   expect_the_cpus_weights(config_with("compression: fp16"), 2e-4);
 }
 
+TEST(TwoGpus, TrainAsCpusDoWithSparseGradientsAndASearchForNans) {
+  constexpr std::string_view kConfig =
+      "model: {name: sequential, layers: [{name: embedding, vocabulary: 9, width: 9, sparse: "
+      "true}]}\n"
+      "data: {train: {format: synthetic_tokens, samples: 28, sequence_length: 3, vocabulary: 9}}\n"
+      "optimizer: {name: sgd, lr: 0.5, momentum: 0.9}\n"
+      "train: {steps: 6, batch_size: 8, detect_nan: true}\n";
+  const Setting config = resolve(job_options(), parse_yaml(kConfig, {}));
+  const Tensors expected = run_steps(Job(config), job(), cpu_backend());
+  GpuRank gpu(job(), {.order = cuda::Order::needed_only});
+  const DeviceLink link = gpu.link(Carrier::nccl);
+  EXPECT_EQ(difference(run_steps(Job(config), link.communicator(), gpu.backend), expected), "");
+}
+
 /// Orders its collectives against an idle stream instead of the program's.
 class Careless final : public Communicator {
  public:

@@ -1,15 +1,15 @@
 """ONNX's checker and ONNX Runtime judge the models that examples.cpp exports."""
 
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from build_folder import BIN
 from safetensors.numpy import load_file
 
-PROGRAM = Path(__file__).resolve().parents[3] / "build/bin/onnx_examples"
+PROGRAM = BIN / "onnx_examples"
 # ONNX does not say what ReduceMax makes of a NaN, and ONNX Runtime passes over it.
 UNSPECIFIED = ("max_with_a_nan ",)
 

@@ -5,16 +5,14 @@ import os
 import re
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+from build_folder import BIN, ROOT
 
-ROOT = Path(__file__).resolve().parents[3]
-BIN = ROOT / "build/bin"
 NODE_TESTS = os.environ.get("TUTTI_ONNX_NODE_TESTS")
 needs_node_tests = pytest.mark.skipif(
     not NODE_TESTS,
