@@ -109,6 +109,7 @@ Variable Module::buffer(const std::string& name, TensorType type, Initializer in
 }
 
 Module& Module::add(const std::string& name, std::unique_ptr<Module> child) {
+  if (!child) throw Error(fmt::format("the module '{}' is null", name));
   const std::string prefix = claim(name);
   for (Module* module : tree(*child)) {
     module->path_ = joined(prefix, module->path_);

@@ -23,6 +23,7 @@ Tensor Tensor::empty(TensorType type, Backend& backend) {
 }
 
 Tensor Tensor::wrap(TensorType type, Layout layout, Memory memory, Backend& backend) {
+  element_count(type.shape);  // Throws for an impossible one.
   if (layout.strides.size() != type.shape.size()) {
     throw Error(
         fmt::format("{} cannot have the strides {}", to_string(type), to_string(layout.strides)));

@@ -49,7 +49,9 @@ std::string explain_skip(const Job& job, const StepOutcome& outcome) {
     symptom = fmt::format("the gradient of '{}' is not finite", outcome.non_finite.name());
   if (std::ranges::any_of(outcome.losses, [](LossTotal loss) { return !std::isfinite(loss.sum); }))
     symptom = "the loss is not finite";
-  return symptom + "; lower optimizer.lr, set train.clip_norm or scale the data";
+  return symptom +
+         "; lower optimizer.lr, set train.clip_norm or scale the data (train.detect_nan=true names "
+         "the op that makes a NaN)";
 }
 
 }  // namespace tutti

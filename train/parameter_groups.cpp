@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "core/error.h"
 #include "core/name_pattern.h"
 #include "core/ops.h"
+#include "core/trace.h"
 
 namespace tutti {
 namespace {
@@ -29,6 +31,22 @@ Setting settings_for(const Variable& parameter, const Setting& base, const Setti
   if (spares_vectors && parameter.type().rank() < 2 && settings.find("weight_decay") != nullptr)
     settings.set("weight_decay", 0);
   return settings;
+}
+
+/// An optimiser may be a user's, and the step indexes its slots unchecked.
+void rehearse(const ParameterGroups::Rule& rule) {
+  Trace trace;
+  const Tensor weight = trace.input({DType::float32, {2, 3}});
+  Tensors slots(rule.optimizer->slot_names().size(), weight);
+  const TensorTypes expected(slots.size() + 1, weight.type());
+  const Tensor updated = rule.optimizer->update(
+      weight, weight, slots, {ones({DType::float32, {}}), ones({DType::float64, {}})});
+  slots.push_back(updated);
+  if (types_of(slots) != expected) {
+    throw InputError(fmt::format(
+        "the optimizer {} must give a weight and its {} slots back in the type that they had",
+        rule.name, expected.size() - 1));
+  }
 }
 
 }  // namespace
@@ -60,6 +78,7 @@ const ParameterGroups::Rule& ParameterGroups::add_rule(const Setting& settings, 
   if (rule.optimizer == nullptr) {
     rule = {optimizers().create(settings), settings["name"].text(),
             base_rate == 0 ? 1 : settings["lr"].real() / base_rate};
+    rehearse(rule);
     rule.summary = fmt::format("{}, lr {:g}", rule.name, settings["lr"].real());
     if (const Setting* decay = settings.find("weight_decay"))
       rule.summary += fmt::format(", weight_decay {:g}", decay->real());

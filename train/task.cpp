@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "core/context.h"
 #include "core/error.h"
 #include "core/trace.h"
@@ -33,6 +35,22 @@ Setting with_feature_count(Setting model, const Fields& fields) {
   if (features != nullptr && features->is_null() && fields.front().classes)
     model.set("features", *fields.front().classes);
   return model;
+}
+
+/// A checkpoint names an optimiser's state after its objective and its parameters.
+void require_distinct(const std::vector<Objective>& objectives) {
+  std::set<std::string> names;
+  std::set<Variable> parameters;
+  for (const Objective& objective : objectives) {
+    if (!names.insert(objective.name).second)
+      throw InputError(fmt::format("the task has two objectives named '{}'", objective.name));
+    for (const Variable& parameter : objective.parameters) {
+      if (parameters.insert(parameter).second) continue;
+      throw InputError(fmt::format(
+          "the task lists '{}' twice; give it to one objective, whose loss has all its terms",
+          parameter.name()));
+    }
+  }
 }
 
 std::unique_ptr<Task> usual_task(const Setting& /*settings*/, Task::Parts& parts) {
@@ -92,6 +110,7 @@ void Task::rehearse(size_t objective, int64_t samples,
 }
 
 void Task::check(const Pipeline& data, int64_t samples) const {
+  require_distinct(objectives());
   for (size_t objective = 0; objective < objectives().size(); ++objective) {
     rehearse(objective, samples, [&](const Assessment& assessment) {
       check_tokens(Trace::current()->graph(), data);

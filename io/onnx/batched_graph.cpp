@@ -9,9 +9,11 @@
 namespace tutti {
 namespace {
 
-/// Unlike `==`, this compares all constants by value: a forward pass may make its tables afresh.
+/// Unlike `==`, this compares constants by value and call-outs by name: a forward pass may make
+/// them afresh.
 bool same_op(const Op& a, const Op& b) {
   if (a == b) return true;
+  if (is<op::CallOut>(a) && is<op::CallOut>(b)) return name_of(a) == name_of(b);
   if (!is<op::Constant>(a) || !is<op::Constant>(b)) return false;
   const Tensor& left = std::get<op::Constant>(a).data;
   const Tensor& right = std::get<op::Constant>(b).data;

@@ -9,14 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "io/data/transform.h"
-#include "launch/command_line.h"
-#include "models/initializers.h"
-#include "models/layers.h"
-#include "models/networks.h"
+#include "tutti.h"
 
 namespace tutti {
 namespace {
@@ -128,12 +121,64 @@ class Dawdle final : public Transform {
   bool is_slow_;
 };
 
+/// Gives every parameter to two objectives.
+class Greedy final : public Task {
+ public:
+  Greedy(const Setting& /*settings*/, Parts& parts) : Task(parts) {}
+
+  std::vector<Objective> objectives() const override {
+    return {{"first", model().parameters()}, {"second", model().parameters()}};
+  }
+  Assessment assess(size_t /*objective*/, const Tensors& arguments,
+                    const Tensors& /*memory*/) const override {
+    return {{weighted(sum(model()(arguments[0]), {1}), sample_weights(arguments))}};
+  }
+  Product product() const override { return {model(), input_types(fields())}; }
+};
+
+/// Keeps a slot that it has not named.
+struct Hoarder final : Optimizer {
+  explicit Hoarder(const Setting& /*settings*/) {}
+
+  std::vector<std::string> slot_names() const override { return {}; }
+  Tensor update(const Tensor& weight, const Tensor& gradient, Tensors& slots,
+                const Progress& /*progress*/) const override {
+    slots.push_back(gradient);
+    return weight;
+  }
+};
+
+/// Doubles its input in a raw kernel, and prints it.
+class Raw final : public Module {
+ public:
+  Raw(const Setting& /*settings*/, const TensorType& /*sample*/) {}
+
+ private:
+  static Tensors twice(const Tensors& x) {
+    return host_call("Twice", x, types_of(x), [](const Tensors& operands, const Tensors& results) {
+      results[0].copy_from(operands[0] * 2);
+    });
+  }
+
+  Tensor forward(const Tensor& x) override {
+    print("raw", x);
+    const auto backward = [](const Tensors&, const Tensors&, const Tensors& dy) {
+      return twice(dy);
+    };
+    return CustomFunction{"twice", twice, backward}({x})[0];
+  }
+};
+
 template <typename Network>
 std::unique_ptr<Module> for_width(const Setting& /*settings*/, const TensorTypes& samples) {
   return std::make_unique<Network>(samples[0].count());
 }
 
 void add_probes() {
+  optimizers().add({"hoarder", "Adds a slot.", {option::real("lr", "Unused.")}},
+                   construct<Hoarder>);
+  tasks().add({"greedy", "Shares its parameters."}, construct<Greedy>);
+  layers().add({"raw", "Has a raw kernel."}, construct<Raw>);
   networks().add({"tally", "Adds up its samples."}, for_width<Tally>);
   networks().add({"spare", "Has an unused parameter."}, for_width<Spare>);
   networks().add(

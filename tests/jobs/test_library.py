@@ -3,10 +3,13 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import yaml
 from build_folder import BIN, ROOT, has_sanitizers
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 
 def use_example(job, name):
@@ -77,6 +80,35 @@ def test_vae_gan_trains_three_parts_with_an_optimizer_each(job):
         assert np.isfinite(run.metrics(f"{part}_loss")).all()
     assert np.abs(run.predict(images[:3]) - images[:3]).mean() < 0.1
     assert list(run.path.glob("samples/*.png"))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_raw_kernel_trains_prints_and_is_exported_as_a_node_of_its_own(job, precision):
+    class Twice(OpRun):
+        op_domain = "tutti"
+
+        def _run(self, x):
+            return (2 * x,)
+
+    job.use_probes()
+    hidden, head = ({"name": "linear", "outputs": size} for size in (5, 3))
+    job.config["model"] = {"name": "sequential", "layers": [hidden, "raw", head]}
+    run = job.train(f"train.precision={precision}", ranks=2)
+    assert run.log.count("raw: float32[8, 5]") == 2 * 12
+    assert run.metrics("loss")[-1] < run.metrics("loss")[0] / 2
+
+    model = onnx.load(run.path / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    x, weights = job.samples(4)[0], run.tensors()
+    expected = 2 * (x @ weights["0.weight"].T + weights["0.bias"]) @ weights["2.weight"].T
+    actual = ReferenceEvaluator(model, new_ops=[Twice]).run(None, {"input": x})[0]
+    np.testing.assert_allclose(actual, expected + weights["2.bias"], atol=1e-5)
+
+
+def test_components_that_break_their_contracts_are_refused(job):
+    job.use_probes()
+    assert "the task lists '1.weight' twice" in job.train("task=greedy", status=2).log
+    assert "hoarder must give a weight and its 0 slots" in job.train("optimizer=hoarder", status=2).log
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
