@@ -42,7 +42,7 @@ function(tutti_target target)
     get_target_property(watched ${target} SOURCES)
     list(TRANSFORM watched PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
     list(FILTER watched INCLUDE REGEX "${TUTTI_SANITIZE_THREADS}")
-    set_property(SOURCE ${watched} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=thread -g1)
+    set_property(SOURCE ${watched} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=thread -Wno-tsan -g1)
   endif()
 endfunction()
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -12,7 +13,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import yaml
-from build_folder import BIN
+from build_folder import BIN, ROOT
 from safetensors.numpy import load_file
 
 DEADLINE_SECONDS = 120
@@ -23,6 +24,7 @@ ENVIRONMENT = os.environ | {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     # Open MPI leaves memory of its own behind.
     "LSAN_OPTIONS": "detect_leaks=0",
+    "TSAN_OPTIONS": f"suppressions='{ROOT}/tests/thread_sanitizer.txt'",
 }
 
 
@@ -84,6 +86,8 @@ class Process:
         stdout, stderr = self.popen.communicate(timeout=DEADLINE_SECONDS)
         actual = self.popen.returncode
         assert actual != 0 if status is None else actual == status, stderr
+        # A report need not change the status, least of all that of a job which is meant to fail.
+        assert not re.search("Sanitizer|runtime error:", stderr or ""), stderr
         return subprocess.CompletedProcess(self.popen.args, actual, stdout, stderr)
 
     def wait_until(self, condition):
