@@ -14,11 +14,12 @@ def test_the_reference_of_keys_is_current():
 
 
 def test_links_lead_somewhere():
+    """A lambda of C++ is no link."""
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     links = [
         page.parent / target
         for page in pages
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        for target in re.findall(r"(?<![\[&=])\]\((?!https?:)([^)#]+)", page.read_text())
     ]
     assert links
     assert [link for link in links if not link.exists()] == []
