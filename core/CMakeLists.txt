@@ -14,6 +14,7 @@ tutti_folder(core
     compile/fuse.cpp
     compile/lower_precision.cpp
     compile/plan_memory.cpp
+    compile/recompute.cpp
     compile/rewrite.cpp
     compile/schedule.cpp
     compile/simplify.cpp
@@ -31,6 +32,7 @@ tutti_folder(core
     cpu/depthwise.cpp
     cpu/gemm.cpp
     cpu/loop.cpp
+    cpu/loop_code.cpp
     cpu/matmul.cpp
     cpu/microkernels.cpp
     cpu/onednn.cpp
@@ -42,6 +44,7 @@ tutti_folder(core
     cpu/simd.cpp
     cpu/threads.cpp
     cpu/tiling.cpp
+    cpu/vector_machine.cpp
     cpu/winograd.cpp
     cpu/winograd_transforms.cpp
     dlpack.cpp
@@ -95,7 +98,7 @@ tutti_folder(core
     variable.cpp
     version.cpp
     window.cpp
-  HOT "^(cpu/(gemm|microkernels|patches|pooling|random_bits|selection|tiling|winograd)|reference/kernels|scalar)[.]cpp"
+  HOT "^(cpu/(gemm|microkernels|patches|pooling|random_bits|selection|tiling|vector_machine|winograd)|reference/kernels|scalar)[.]cpp"
   LIBRARIES dlpack::dlpack DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Processors older than AVX2 get the portable code, which spares two copies of every vector loop.

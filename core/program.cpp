@@ -20,6 +20,7 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
   graph = decompose_unsupported(without_dead_nodes(graph), backend, options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
   if (options.fuse) graph = split_shared_factors(absorb_epilogues(graph, backend), backend);
+  if (options.segments != 1) graph = recompute(without_dead_nodes(graph), options.segments);
   graph = assign_layouts(without_dead_nodes(graph), backend, options.inherit_layouts);
   if (options.fuse) graph = fuse(graph, backend);
   return options.overlap ? schedule(graph) : graph;

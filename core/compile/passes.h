@@ -19,6 +19,9 @@ Graph absorb_epilogues(const Graph& graph, const Backend& backend);
 /// Lets products of a few rows share one copy of a right factor in the back end's panels.
 Graph split_shared_factors(const Graph& graph, const Backend& backend);
 
+/// Has backward compute again what it needs of forward. See `CompileOptions::segments`.
+Graph recompute(const Graph& graph, int segments);
+
 /// Gives every value a layout, and inserts a copy wherever a kernel or a reshape needs another.
 /// Afterwards each output and each update fills a row-major buffer of its own.
 Graph assign_layouts(const Graph& graph, const Backend& backend, bool inherit);

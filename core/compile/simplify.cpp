@@ -59,7 +59,10 @@ class Simplifier {
   Tensors emit(const Op& op, const Tensors& operands) {
     if (is<op::CallOut, op::Await>(op)) return trace().record(op, operands);
     if (const Tensor simpler = shortcut(op, operands); simpler.defined()) return {simpler};
+    return record_once(op, operands);
+  }
 
+  Tensors record_once(const Op& op, const Tensors& operands) {
     Values inputs;
     for (const Tensor& operand : operands) inputs.push_back(trace().value(operand));
     std::vector<Tensors>& alike = emitted_[{fingerprint(op), inputs}];
@@ -111,7 +114,10 @@ class Simplifier {
     switch (map.scalar) {
       case ScalarOp::stop_gradient: return in[0];
       case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : before_widening(map, in[0]);
-      case ScalarOp::add: return other_than(0, in);
+      case ScalarOp::add: {
+        const Tensor other = other_than(0, in);
+        return other.defined() ? other : joined_pieces(map, in);
+      }
       case ScalarOp::multiply: return other_than(1, in);
       case ScalarOp::subtract: return equals(in[1], 0) ? in[0] : Tensor();
       case ScalarOp::divide: return equals(in[1], 1) ? in[0] : Tensor();
@@ -119,6 +125,44 @@ class Simplifier {
         return number(in[0]) ? in[equals(in[0], 0) ? 2 : 1] : masked_before_unpooling(map, in);
       default: return {};
     }
+  }
+
+  /// A tensor that is zero but for some stretches of an axis, which do not overlap.
+  struct Pieces {
+    int axis;
+    std::map<int64_t, Tensor> by_start;
+  };
+
+  std::optional<Pieces> pieces_of(const Tensor& x) const {
+    if (const auto known = pieces_.find(trace().value(x)); known != pieces_.end())
+      return known->second;
+    const Op op = producer(x).op;
+    const auto* pad = std::get_if<op::Pad>(&op);
+    if (pad == nullptr || pad->step != 1 || !equals(operands_of(x)[1], 0)) return std::nullopt;
+    return Pieces{pad->axis, {{pad->start, operands_of(x)[0]}}};
+  }
+
+  /// The gradient of a tensor that was split is a sum of padded pieces. Once they cover it, that is
+  /// their concatenation.
+  Tensor joined_pieces(const op::Map& add, const Tensors& in) {
+    std::optional<Pieces> all = pieces_of(in[0]);
+    std::optional<Pieces> more = all ? pieces_of(in[1]) : std::nullopt;
+    if (!more || more->axis != all->axis) return {};
+    all->by_start.merge(more->by_start);
+    if (!more->by_start.empty()) return {};
+    Tensors parts;
+    int64_t end = 0;
+    int64_t covered = 0;
+    for (const auto& [start, part] : all->by_start) {
+      if (start < end) return {};
+      end = start + part.size(all->axis);
+      covered += part.size(all->axis);
+      parts.push_back(part);
+    }
+    if (covered == in[0].size(all->axis)) return emit(op::Concat{all->axis}, parts)[0];
+    Tensor sum = record_once(add, in)[0];
+    pieces_[trace().value(sum)] = std::move(*all);
+    return sum;
   }
 
   /// Backward through a ReLU and a max pool is `where(y <= 0, 0, pool_grad(dy, positions))`. Only
@@ -170,6 +214,7 @@ class Simplifier {
   const Graph& source_;
   ValueMap<int> uses_;
   std::map<std::pair<uint64_t, Values>, std::vector<Tensors>> emitted_;
+  std::map<Value, Pieces> pieces_;  ///< Of sums.
 };
 
 }  // namespace

@@ -3,10 +3,15 @@
 
 namespace tutti::composites {
 
-/// Two passes, since the mean square minus the squared mean cancels badly.
+/// The mean square minus the squared mean cancels badly, unless the mean is small. So this measures
+/// from the mean of the first slice, which is near enough, and then needs just one pass over x.
 Tensors define(const op::Moments& moments, const Tensors& in) {
-  const Tensor centre = mean(in[0], moments.axes, KeepAxes::yes);
-  return {centre, mean(square(in[0] - centre), moments.axes, KeepAxes::yes)};
+  const auto average = [&](const Tensor& x) { return mean(x, moments.axes, KeepAxes::yes); };
+  const bool has_slices = !moments.axes.empty() && in[0].count() > 0;
+  const Tensor pivot = average(has_slices ? slice(in[0], moments.axes[0], 0, 1) : in[0]);
+  const Tensor offsets = in[0] - pivot;
+  const Tensor drift = average(offsets);
+  return {pivot + drift, relu(average(square(offsets)) - square(drift))};
 }
 
 Tensors define(const op::BatchNorm& norm, const Tensors& in) {

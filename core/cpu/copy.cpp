@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "core/cpu/gemm.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/threads.h"
 #include "core/cpu/tiling.h"
@@ -9,6 +10,12 @@ namespace {
 
 template <typename Word>
 void copy_tile(const Tile& tile, const Word* from, TileStrides in, Word* to, TileStrides out) {
+  if constexpr (std::is_same_v<Word, float>) {
+    if (in.row == 1 && out.column == 1 && in.column > 1) {
+      transpose(from, in.column, to, out.row, tile.columns, tile.rows);
+      return;
+    }
+  }
   for (int64_t row = 0; row < tile.rows; ++row, from += in.row, to += out.row) {
     if (in.column == 1 && out.column == 1) {
       std::memmove(to, from, tile.columns * sizeof(Word));
@@ -38,7 +45,7 @@ Kernel bind_copy(const Call& call) {
   switch (size_of(call.inputs[0].type.dtype)) {
     case 1: return copy_words<uint8_t>(call);
     case 2: return copy_words<uint16_t>(call);
-    case 4: return copy_words<uint32_t>(call);
+    case 4: return copy_words<float>(call);
     default: return copy_words<uint64_t>(call);
   }
 }

@@ -180,8 +180,8 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
 }
 
 void add_up(float* sum, const float* first, int64_t terms, int64_t stride, int64_t count) {
-  const FloatLoop add = simd::map_loop(ScalarOp::add);
-  for (int64_t term = 0; term < terms; ++term) add(sum, sum, first + (term * stride), sum, count);
+  const simd::AddRows add = simd::add_rows();
+  for (int64_t term = 0; term < terms; ++term) add(sum, sum, first + (term * stride), count);
 }
 
 double multiply_in_registers() {

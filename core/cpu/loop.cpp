@@ -1,12 +1,12 @@
-// A fused loop is interpreted one tile at a time. Each instruction is a vector loop over a whole
-// tile, so dispatch costs little and intermediate values never leave the first-level cache. Inside
-// a tile every value is a float, and a bool is 0 or 1.
+// A fused loop runs on the vector machine, one tile at a time. The machine works on float32 where
+// it lies. Any other operand is *staged*: converted to or from a copy of the tile. So are all the
+// operands of a *ragged* tile, whose lines do not end with a chunk.
 
 #include <algorithm>
-#include <bitset>
 #include <utility>
 
 #include "core/cpu/kernels.h"
+#include "core/cpu/loop_code.h"
 #include "core/cpu/simd.h"
 #include "core/cpu/threads.h"
 #include "core/cpu/tiling.h"
@@ -15,321 +15,285 @@ namespace tutti::cpu {
 namespace {
 
 using op::Fused;
-using Register = std::array<float, kTileElements>;
-using Totals = std::array<double, kTileElements>;
 
 bool floats_hold(DType dtype) {
   return dtype == DType::float32 || is_half(dtype) || dtype == DType::boolean;
 }
 
-/// How an operand moves between its memory and a tile.
+/// How an operand moves between its memory and the machine.
 struct Port {
   Port(const Operand& operand, const Tiling& tiling, size_t number)
       : index(number),
         element_bytes(static_cast<int64_t>(size_of(operand.type.dtype))),
         strides(tiling.strides(number)),
-        is_contiguous(tiling.is_contiguous(number)),
-        is_direct(is_contiguous && operand.type.dtype == DType::float32),
         load_row(simd::load_row(operand.type.dtype)),
-        store_row(simd::store_row(operand.type.dtype)) {}
+        store_row(simd::store_row(operand.type.dtype)) {
+    const bool has_long_rows = tiling.rows_per_line() == 1;
+    is_scalar = strides.column == 0 && (has_long_rows || strides.row == 0);
+    is_direct = operand.type.dtype == DType::float32 &&
+                (is_scalar ||
+                 (strides.column == 1 && (has_long_rows || strides.row == tiling.most_columns())));
+  }
 
   std::byte* address(std::byte* first, const Tile& tile) const {
     return first + (tile.offsets[index] * element_bytes);
   }
 
-  void load(float* to, const std::byte* from, int64_t rows, int64_t columns) const {
-    if (is_contiguous) columns *= std::exchange(rows, 1);
-    for (int64_t row = 0; row < rows; ++row) {
-      load_row(to + (row * columns), from + (row * strides.row * element_bytes), strides.column,
-               columns);
-    }
+  /// `pitch` is the distance between the rows of the copy.
+  void load(float* to, int64_t pitch, const std::byte* from, int64_t rows, int64_t columns) const {
+    if (is_one_run(pitch, columns)) columns *= std::exchange(rows, 1);
+    for (int64_t row = 0; row < rows; ++row)
+      load_row(to + (row * pitch), from + (row * row_bytes()), strides.column, columns);
   }
 
-  void store(std::byte* to, const float* from, int64_t rows, int64_t columns) const {
-    if (is_contiguous) columns *= std::exchange(rows, 1);
-    for (int64_t row = 0; row < rows; ++row) {
-      store_row(to + (row * strides.row * element_bytes), strides.column, from + (row * columns),
-                columns);
-    }
+  void store(std::byte* to, const float* from, int64_t pitch, int64_t rows, int64_t columns) const {
+    if (is_one_run(pitch, columns)) columns *= std::exchange(rows, 1);
+    for (int64_t row = 0; row < rows; ++row)
+      store_row(to + (row * row_bytes()), strides.column, from + (row * pitch), columns);
   }
+
+  bool is_one_run(int64_t pitch, int64_t columns) const {
+    return pitch == columns && strides.row == strides.column * columns;
+  }
+  int64_t row_bytes() const { return strides.row * element_bytes; }
 
   size_t index;
   int64_t element_bytes;
   TileStrides strides;
-  bool is_contiguous;
-  bool is_direct;  ///< Whether its memory can serve as the tile.
   simd::LoadRow load_row;
   simd::StoreRow store_row;
+  bool is_scalar;  ///< Whether it is the same along a line.
+  bool is_direct;  ///< Whether it need not be staged.
 };
 
-// In these, `value` numbers an instruction of the loop, and `slot` a register.
-struct Source {
-  int value;
-  int slot;
-  int last_use;
-  Port port;
-};
-struct Immediate {
-  int value;
-  int slot;
-  float number;
-};
-struct Operation {
-  int value;
-  int slot;
-  FloatLoop loop;
-  std::array<int, 3> operands;
-  simd::StoreRow narrow = nullptr;  ///< A cast to a type narrower than float goes there and back.
-  simd::LoadRow widen = nullptr;
-  int sink = -1;  ///< A result that it may write directly.
-};
-struct Sink {
-  int value;
-  int result;
-  Port port;
-  std::optional<Reduction> reduction;
-  simd::Folds folds;
-};
-
-/// A fused loop, compiled for the interpreter.
-struct Code {
-  Code(const Call& call, const Tiling& tiling) {
+/// What the threads share.
+struct LoopPlan {
+  explicit LoopPlan(const Call& call) : tiling(call, machine.chunk) {
     const auto& fused = std::get<Fused>(call.op);
-    const auto count = static_cast<int>(fused.instructions.size());
-    std::vector<int> last_use(count, -1);
-    for (int i = 0; i < count; ++i) {
-      if (const auto* apply = std::get_if<Fused::Apply>(&fused.instructions[i].action)) {
-        for (const int operand : apply->operands) last_use[operand] = i;
-      }
-    }
-    for (const Fused::Result& result : fused.results) last_use[result.instruction] = count;
-
-    for (int i = 0; i < count; ++i) {
-      const auto& [dtype, action] = fused.instructions[i];
-      if (const auto* load = std::get_if<Fused::Load>(&action)) {
-        sources.push_back({i,
-                           registers++,
-                           last_use[i],
-                           {call.inputs[load->input], tiling, static_cast<size_t>(load->input)}});
-      } else if (const auto* number = std::get_if<Scalar>(&action)) {
-        immediates.push_back({i, registers++, static_cast<float>(number->real())});
+    std::vector<bool> is_scalar;
+    for (const Operand& input : call.inputs)
+      is_scalar.push_back(inputs.emplace_back(input, tiling, inputs.size()).is_scalar);
+    for (size_t r = 0; r < fused.results.size(); ++r) {
+      const Port port(call.outputs[r], tiling, inputs.size() + r);
+      if (const std::optional<Reduction> reduction = fused.results[r].reduction) {
+        reduced.push_back(
+            {port, simd::folds(*reduction), identity(*reduction, DType::float64).real()});
       } else {
-        add_operation(i, dtype, std::get<Fused::Apply>(action), last_use);
+        stored.push_back(port);
       }
     }
-    for (int r = 0; r < std::ssize(fused.results); ++r) {
-      add_sink(r, fused.results[r], {call.outputs[r], tiling, call.inputs.size() + r});
-    }
+    code = translate_loop(fused, is_scalar, machine);
+    const Tile largest{tiling.most_rows(), tiling.most_columns()};
+    // The spare line keeps the copies from all falling into the same sets of the cache.
+    copy_floats = (lines(largest) * width(largest)) + 16;
   }
 
-  void add_operation(int value, DType dtype, const Fused::Apply& apply,
-                     const std::vector<int>& last_use) {
-    // Take over the register of an earlier operation whose value dies here or has died.
-    const auto spent = std::ranges::find_if(
-        holders, [&](const auto& held) { return last_use[held.first] <= value; });
-    auto& holder = spent != holders.end() ? *spent : holders.emplace_back(value, registers++);
-    holder.first = value;
-    Operation operation{value, holder.second, simd::map_loop(apply.scalar)};
-    operation.operands.fill(apply.operands[0]);
-    std::ranges::copy(apply.operands, operation.operands.begin());
-    if (apply.scalar == ScalarOp::cast && dtype != DType::float32) {
-      operation.narrow = simd::store_row(dtype);
-      operation.widen = simd::load_row(dtype);
-    }
-    operations.push_back(operation);
+  size_t operands() const { return inputs.size() + stored.size() + reduced.size(); }
+  int64_t lines(const Tile& tile) const { return ceil_div(tile.rows, tiling.rows_per_line()); }
+  int64_t width(const Tile& tile) const {
+    return round_up(tiling.rows_per_line() * tile.columns, machine.chunk);
+  }
+  int64_t pitch(const Tile& tile) const {
+    return tiling.rows_per_line() == 1 ? width(tile) : tile.columns;
   }
 
-  void add_sink(int number, const Fused::Result& result, const Port& port) {
-    if (result.reduction) {
-      folded.push_back(
-          {result.instruction, number, port, result.reduction, simd::folds(*result.reduction)});
-      return;
-    }
-    if (port.is_direct) {
-      std::ranges::find(operations, result.instruction, &Operation::value)->sink =
-          static_cast<int>(stored.size());
-    }
-    stored.push_back({result.instruction, number, port});
+  /// A thread has the totals of each reduction, a copy of each operand, and the temporaries.
+  size_t thread_bytes() const {
+    return (reduced.size() * copy_floats * sizeof(double)) +
+           (((operands() * copy_floats) + (code.temporaries * machine.chunk)) * sizeof(float));
   }
 
-  std::vector<Source> sources;
-  std::vector<Immediate> immediates;
-  std::vector<Operation> operations;
-  std::vector<Sink> stored;
-  std::vector<Sink> folded;
-  std::vector<std::pair<int, int>> holders;  ///< The latest value in each register of operations.
-  int registers = 0;
+  struct Reduced {
+    Port port;
+    simd::Folds folds;
+    double identity;
+  };
+
+  VectorMachine machine = vector_machine();
+  Tiling tiling;
+  std::vector<Port> inputs;
+  std::vector<Port> stored;
+  std::vector<Reduced> reduced;
+  LoopCode code;
+  int64_t copy_floats;
 };
 
 /// One thread's state during one launch.
 class Interpreter {
  public:
-  Interpreter(const Code& code, const Tiling& tiling, const Launch& launch, Register* registers)
-      : code_(code), tiling_(tiling), launch_(launch), registers_(registers) {
-    for (const Immediate& immediate : code.immediates) {
-      registers[immediate.slot].fill(immediate.number);
-      values_[immediate.value] = registers[immediate.slot].data();
-    }
-    // A result that lies over an operand must wait until the operand's last use.
-    for (const Operation& operation : code.operations) {
-      if (operation.sink < 0) continue;
-      const std::byte* target = launch.outputs[code.stored[operation.sink].result];
-      writes_directly_[operation.sink] =
-          std::ranges::none_of(code.sources, [&](const Source& source) {
-            return source.last_use > operation.value && launch.inputs[source.port.index] == target;
-          });
+  Interpreter(const LoopPlan& plan, const Launch& launch, int part)
+      : plan_(plan), tiling_(plan.tiling), launch_(launch), part_(part) {
+    float** address = &addresses_[plan.operands()];
+    for (const float& immediate : plan.code.immediates) *address++ = const_cast<float*>(&immediate);
+    for (int i = 0; i < plan.code.temporaries; ++i)
+      *address++ = copy_of(plan.operands()) + (i * plan.machine.chunk);
+  }
+
+  /// Runs tiles `begin` to `end` of a group, and leaves the totals of each reduction.
+  void run(int64_t group, int64_t begin, int64_t end) {
+    for (int64_t member = begin; member < end; ++member) {
+      const Tile tile = tiling_.tile(group, member);
+      const bool is_ragged = plan_.lines(tile) * plan_.width(tile) != tile.count();
+      for (const Port& port : plan_.inputs) open_input(port, tile, is_ragged);
+      for (const Port& port : plan_.stored) open_result(port, tile, is_ragged);
+      for (const auto& reduced : plan_.reduced) open_result(reduced.port, tile, true);
+      compute(tile);
+      for (size_t i = 0; i < plan_.reduced.size(); ++i) fold(i, tile, member == begin);
+      for (const Port& port : plan_.stored) {
+        if (port.is_direct && !is_ragged) continue;
+        port.store(port.address(result(port), tile), copy_of(port.index), plan_.pitch(tile),
+                   tile.rows, tile.columns);
+      }
     }
   }
 
-  /// Runs tiles `begin` to `end` of a group, and leaves one set of totals for each reduction.
-  void run(int64_t group, int64_t begin, int64_t end, Totals* totals) {
-    for (int64_t member = begin; member < end; ++member) {
-      const Tile tile = tiling_.tile(group, member);
-      load(tile);
-      compute(tile);
-      for (size_t i = 0; i < code_.folded.size(); ++i)
-        fold(code_.folded[i], tile, member == begin, totals[i]);
-      store(tile);
+  /// Joins the totals of so many threads from this one on, in their order, into a group's results.
+  void store_totals(int64_t group, int parts) const {
+    if (plan_.reduced.empty()) return;
+    const Tile tile = tiling_.tile(group, 0);
+    const auto [rows, columns, pitch] = totals_shape(tile);
+    const int64_t result_rows = tiling_.reduces_rows() ? 1 : rows;
+    for (size_t i = 0; i < plan_.reduced.size(); ++i) {
+      const auto& [port, folds, identity] = plan_.reduced[i];
+      double* joined = totals(part_, i);
+      for (int part = part_; part < part_ + parts; ++part) {
+        for (int64_t row = part == part_ ? result_rows : 0; row < rows; ++row) {
+          double* to = joined + (row % result_rows * pitch);
+          std::transform(to, to + columns, totals(part, i) + (row * pitch), to, folds.join);
+        }
+      }
+      std::copy_n(joined, result_rows * pitch, copy_of(port.index));
+      port.store(port.address(result(port), tile), copy_of(port.index), pitch, result_rows,
+                 columns);
     }
   }
 
  private:
-  void load(const Tile& tile) {
-    for (const Source& source : code_.sources) {
-      const Port& port = source.port;
-      const std::byte* from = port.address(launch_.inputs[port.index], tile);
-      float* slot = registers_[source.slot].data();
-      values_[source.value] = port.is_direct ? reinterpret_cast<const float*>(from) : slot;
-      // A broadcast operand is often the same for many tiles in a row.
-      const Loaded wanted{from, tile.rows, tile.columns};
-      if (!port.is_direct && std::exchange(loaded_[port.index], wanted) != wanted) {
-        port.load(slot, from, tile.rows, tile.columns);
-      }
+  double* totals(int part, size_t reduction) const {
+    return reinterpret_cast<double*>(launch_.workspace + (part * plan_.thread_bytes())) +
+           (reduction * plan_.copy_floats);
+  }
+  float* copy_of(size_t operand) const { return copies_ + (operand * plan_.copy_floats); }
+  std::byte* result(const Port& port) const {
+    return launch_.outputs[port.index - plan_.inputs.size()];
+  }
+
+  void open(const Port& port, void* first, int64_t line_stride) {
+    addresses_[port.index] = static_cast<float*>(first);
+    line_strides_[port.index] = line_stride;
+  }
+
+  void open_input(const Port& port, const Tile& tile, bool is_ragged) {
+    std::byte* from = port.address(launch_.inputs[port.index], tile);
+    if (port.is_direct && (port.is_scalar || !is_ragged)) {
+      open(port, from, tiling_.rows_per_line() * port.strides.row);
+      return;
+    }
+    // A broadcast operand is the same for every line, and often for many tiles.
+    const bool repeats = port.strides.row == 0;
+    const Copied wanted{from, repeats ? tiling_.rows_per_line() : tile.rows, tile.columns};
+    if (std::exchange(copied_[port.index], wanted) != wanted) {
+      port.load(copy_of(port.index), port.is_scalar ? 1 : plan_.pitch(tile), from, wanted.rows,
+                port.is_scalar ? 1 : tile.columns);
+    }
+    open(port, copy_of(port.index), repeats ? 0 : port.is_scalar ? 1 : plan_.width(tile));
+  }
+
+  void open_result(const Port& port, const Tile& tile, bool is_staged) {
+    if (port.is_direct && !is_staged) {
+      open(port, port.address(result(port), tile), tiling_.rows_per_line() * port.strides.row);
+    } else {
+      open(port, copy_of(port.index), plan_.width(tile));
     }
   }
 
   void compute(const Tile& tile) {
-    for (const Operation& operation : code_.operations) {
-      float* out = registers_[operation.slot].data();
-      if (operation.sink >= 0 && writes_directly_[operation.sink]) {
-        const Sink& sink = code_.stored[operation.sink];
-        out = reinterpret_cast<float*>(sink.port.address(launch_.outputs[sink.result], tile));
-      }
-      const auto [a, b, c] = operation.operands;
-      if (operation.narrow != nullptr) {
-        std::array<uint16_t, kTileElements> narrow;
-        auto* bytes = reinterpret_cast<std::byte*>(narrow.data());
-        operation.narrow(bytes, 1, values_[a], tile.count());
-        operation.widen(out, bytes, 1, tile.count());
-      } else {
-        operation.loop(out, values_[a], values_[b], values_[c], tile.count());
-      }
-      values_[operation.value] = out;
+    const int64_t width = plan_.width(tile);
+    const size_t operands = plan_.operands();
+    for (int64_t lines = plan_.lines(tile); lines > 0; --lines) {
+      plan_.machine.run(plan_.code.steps.data(), addresses_.data(), width);
+      for (size_t i = 0; i < operands && lines > 1; ++i) addresses_[i] += line_strides_[i];
     }
   }
 
-  void fold(const Sink& sink, const Tile& tile, bool is_first, Totals& totals) const {
-    const auto [rows, columns] = tiling_.folded_size(tile);
-    if (is_first)
-      std::fill_n(totals.begin(), rows * columns, identity(*sink.reduction, DType::float64).real());
+  struct TotalsShape {
+    int64_t rows;
+    int64_t columns;
+    int64_t pitch;
+  };
+
+  /// Rows that are reduced keep a total each, or one for each row of a line, until the group ends.
+  TotalsShape totals_shape(const Tile& tile) const {
+    if (tiling_.reduces_columns())
+      return {tiling_.reduces_rows() ? tiling_.most_rows() : tile.rows, 1, 1};
+    return {tiling_.reduces_rows() ? tiling_.rows_per_line() : tile.rows, tile.columns,
+            plan_.pitch(tile)};
+  }
+
+  void fold(size_t reduction, const Tile& tile, bool is_first) const {
+    const auto& [port, folds, identity] = plan_.reduced[reduction];
+    const auto [rows, columns, pitch] = totals_shape(tile);
+    double* to = totals(part_, reduction);
+    const float* values = copy_of(port.index);
+    if (is_first) std::fill_n(to, rows * pitch, identity);
     if (tiling_.reduces_columns()) {
-      sink.folds.into_rows(totals.data(), values_[sink.value], rows, tile.count() / rows);
-    } else {
-      sink.folds.into_columns(totals.data(), values_[sink.value], tile.rows / rows, rows * columns);
+      folds.into_rows(to, values, tile.rows, tile.columns, plan_.pitch(tile));
+      return;
     }
+    const int64_t whole = tile.rows / rows;
+    if (whole > 0) folds.into_columns(to, values, whole, rows * pitch);
+    folds.into_columns(to, values + (whole * rows * pitch), 1, tile.rows % rows * pitch);
   }
 
-  void store(const Tile& tile) const {
-    for (size_t i = 0; i < code_.stored.size(); ++i) {
-      if (writes_directly_[i]) continue;
-      const Sink& sink = code_.stored[i];
-      sink.port.store(sink.port.address(launch_.outputs[sink.result], tile), values_[sink.value],
-                      tile.rows, tile.columns);
-    }
-  }
+  struct Copied {
+    const std::byte* from = nullptr;
+    int64_t rows = 0;
+    int64_t columns = 0;
+    bool operator==(const Copied&) const = default;
+  };
 
-  using Loaded = std::tuple<const std::byte*, int64_t, int64_t>;
-
-  const Code& code_;
+  const LoopPlan& plan_;
   const Tiling& tiling_;
   const Launch& launch_;
-  Register* registers_;
-  std::array<const float*, Fused::kMaxInstructions> values_;
-  std::array<Loaded, Fused::kMaxOperands> loaded_;
-  std::bitset<Fused::kMaxOperands> writes_directly_;
+  int part_;
+  float* copies_ = reinterpret_cast<float*>(totals(part_, plan_.reduced.size()));
+  std::array<float*, Fused::kMaxOperands + Fused::kMaxInstructions> addresses_;
+  std::array<int64_t, Fused::kMaxOperands> line_strides_;
+  std::array<Copied, Fused::kMaxOperands> copied_;
 };
 
 class Loop {
  public:
   explicit Loop(const Call& call)
-      : tiling_(call),
-        code_(call, tiling_),
-        parts_(threads_for(element_count(std::get<Fused>(call.op).shape))) {
-    shares_groups_ =
-        tiling_.groups() < 4 * parts_ && tiling_.tiles_per_group() >= parts_ && parts_ > 1;
-  }
+      : plan_(call), parts_(threads_for(element_count(std::get<Fused>(call.op).shape))) {}
 
-  size_t workspace_bytes() const { return parts_ * part_bytes(); }
+  size_t workspace_bytes() const { return parts_ * plan_.thread_bytes(); }
 
   void operator()(const Launch& launch) const {
-    if (shares_groups_) {
-      for (int64_t group = 0; group < tiling_.groups(); ++group) run_shared(launch, group);
+    const int64_t groups = plan_.tiling.groups();
+    const int64_t tiles = plan_.tiling.tiles_per_group();
+    if (parts_ == 1 || groups >= 4 * parts_ || tiles < parts_) {
+      parallel_for(parts_, groups, [&](int64_t begin, int64_t end, int part) {
+        Interpreter interpreter(plan_, launch, part);
+        for (int64_t group = begin; group < end; ++group) {
+          interpreter.run(group, 0, tiles);
+          interpreter.store_totals(group, 1);
+        }
+      });
       return;
     }
-    parallel_for(parts_, tiling_.groups(), [&](int64_t begin, int64_t end, int part) {
-      Interpreter interpreter(code_, tiling_, launch, registers(launch, part));
-      for (int64_t group = begin; group < end; ++group) {
-        interpreter.run(group, 0, tiling_.tiles_per_group(), totals(launch, part));
-        store_totals(launch, group, part, part + 1);
-      }
-    });
+    // With too few groups to go round, the threads split each group's tiles.
+    for (int64_t group = 0; group < groups; ++group) {
+      parallel_for(parts_, tiles, [&](int64_t begin, int64_t end, int part) {
+        Interpreter(plan_, launch, part).run(group, begin, end);
+      });
+      Interpreter(plan_, launch, 0).store_totals(group, parts_);
+    }
   }
 
  private:
-  size_t part_bytes() const {
-    return (code_.folded.size() * sizeof(Totals)) + (code_.registers * sizeof(Register));
-  }
-
-  Totals* totals(const Launch& launch, int part) const {
-    return reinterpret_cast<Totals*>(launch.workspace + (part * part_bytes()));
-  }
-
-  Register* registers(const Launch& launch, int part) const {
-    return reinterpret_cast<Register*>(totals(launch, part) + code_.folded.size());
-  }
-
-  /// With too few groups to go round, the threads split each group's tiles.
-  void run_shared(const Launch& launch, int64_t group) const {
-    parallel_for(parts_, tiling_.tiles_per_group(), [&](int64_t begin, int64_t end, int part) {
-      Interpreter(code_, tiling_, launch, registers(launch, part))
-          .run(group, begin, end, totals(launch, part));
-    });
-    store_totals(launch, group, 0, parts_);
-  }
-
-  /// Joins the totals of some parts, in their order, into a group's results.
-  void store_totals(const Launch& launch, int64_t group, int first_part, int end_part) const {
-    if (code_.folded.empty()) return;
-    const Tile tile = tiling_.tile(group, 0);
-    const auto [rows, columns] = tiling_.folded_size(tile);
-    for (size_t i = 0; i < code_.folded.size(); ++i) {
-      const Sink& sink = code_.folded[i];
-      Totals& joined = totals(launch, first_part)[i];
-      Register floats;
-      for (int part = first_part + 1; part < end_part; ++part) {
-        std::copy_n(totals(launch, part)[i].begin(), rows * columns, floats.begin());
-        sink.folds.into_columns(joined.data(), floats.data(), 1, rows * columns);
-      }
-      std::copy_n(joined.begin(), rows * columns, floats.begin());
-      sink.port.store(sink.port.address(launch.outputs[sink.result], tile), floats.data(), rows,
-                      columns);
-    }
-  }
-
-  Tiling tiling_;
-  Code code_;
+  LoopPlan plan_;
   int parts_;
-  bool shares_groups_;
 };
 
 }  // namespace

@@ -174,7 +174,7 @@ class Patches {
         float* sums = pixels + run.from;
         const float* terms = patch + run.to;
         if (run.count > kPiece) {
-          add_(sums, sums, terms, sums, run.count);
+          add_(sums, sums, terms, run.count);
         } else {
           for (int32_t i = 0; i < run.count; ++i) sums[i] += terms[i];
         }
@@ -190,7 +190,7 @@ class Patches {
   int parts_;
   std::vector<Run> runs_;
   std::vector<size_t> starts_;  ///< Of each place's runs.
-  FloatLoop add_ = simd::map_loop(ScalarOp::add);
+  simd::AddRows add_ = simd::add_rows();
 };
 
 }  // namespace

@@ -87,14 +87,14 @@ Kernel bind_updates(const Call& call) {
     }};
   }
   if (dtype != DType::float32) return reference::bind_updates(scatter, call);
-  return {[walk, add = simd::map_loop(ScalarOp::add)](const Launch& launch) {
+  return {[walk, add = simd::add_rows()](const Launch& launch) {
     walk.run(launch, [&](int64_t in_table, int64_t in_rows) {
       float* total = launch.output<float>(0) + in_table;
       const float* row = launch.input<float>(2) + in_rows;
       if (walk.width() == 1) {
         *total += *row;
       } else {
-        add(total, total, row, total, walk.width());
+        add(total, total, row, walk.width());
       }
     });
   }};

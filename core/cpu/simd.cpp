@@ -20,66 +20,6 @@ constexpr size_t kMaxLanes = hn::MaxLanes(Tag());
 
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(Tag(), from); }
 
-template <ScalarOp kOp>
-HWY_INLINE Floats compute(Floats a, Floats b, Floats c) {
-  using enum ScalarOp;
-  switch (kOp) {
-    case negate: return hn::Neg(a);
-    case abs: return hn::Abs(a);
-    case relu: return hn::IfThenZeroElse(hn::Lt(a, splat(0)), a);
-    case floor: return hn::Floor(a);
-    case ceil: return hn::Ceil(a);
-    case round: return hn::Round(a);
-    case sqrt: return hn::Sqrt(a);
-    case exp: return HWY_NAMESPACE::exp(a);
-    case log: return HWY_NAMESPACE::log(a);
-    case tanh: return HWY_NAMESPACE::tanh(a);
-    case erf: return HWY_NAMESPACE::erf(a);
-    case sigmoid: return HWY_NAMESPACE::sigmoid(a);
-    case add: return hn::Add(a, b);
-    case subtract: return hn::Sub(a, b);
-    case multiply: return hn::Mul(a, b);
-    case divide: return hn::Div(a, b);
-    case maximum: return HWY_NAMESPACE::maximum(a, b);
-    case minimum: return HWY_NAMESPACE::minimum(a, b);
-    case equal: return as_bool(hn::Eq(a, b));
-    case less: return as_bool(hn::Lt(a, b));
-    case less_equal: return as_bool(hn::Le(a, b));
-    case logical_not: return as_bool(is_false(a));
-    case logical_and: return hn::Mul(a, b);
-    case logical_or: return hn::Max(a, b);
-    case where: return hn::IfThenElse(is_false(a), c, b);
-    default: return a;
-  }
-}
-
-template <ScalarOp kOp>
-void map(float* out, const float* a, const float* b, const float* c, size_t n) {
-  const size_t lanes = hn::Lanes(Tag());
-  size_t i = 0;
-#pragma GCC unroll 4
-  for (; i + lanes <= n; i += lanes) {
-    hn::StoreU(compute<kOp>(load(a + i), load(b + i), load(c + i)), Tag(), out + i);
-  }
-  if (i == n) return;
-  // The tail takes the same vector path, so that a result never depends on its position.
-  std::array<std::array<float, kMaxLanes>, 3> rest{};
-  std::copy(a + i, a + n, rest[0].data());
-  std::copy(b + i, b + n, rest[1].data());
-  std::copy(c + i, c + n, rest[2].data());
-  hn::StoreU(compute<kOp>(load(rest[0].data()), load(rest[1].data()), load(rest[2].data())), Tag(),
-             rest[0].data());
-  std::copy_n(rest[0].data(), n - i, out + i);
-}
-
-/// The vector loop of `op` if it is among `kOps`, or else its plain one.
-template <ScalarOp... kOps>
-FloatLoop choose(ScalarOp op) {
-  FloatLoop loop = plain_loop(op);
-  ((loop = op == kOps ? map<kOps> : loop), ...);
-  return loop;
-}
-
 // Each type's conversions. Loops over them vectorise by themselves, except for float16.
 template <typename T>
 struct Plain {
@@ -152,8 +92,26 @@ void store_as(std::byte* bytes, int64_t stride, const float* HWY_RESTRICT from, 
   }
 }
 
-template <ScalarOp kOp>
-HWY_INLINE double join(double a, double b) {
+template <typename Type>
+void round_as(float* out, const float* a, const float* /*b*/, const float* /*c*/, size_t n) {
+  std::array<typename Type::Stored, 8 * kMaxLanes> narrow;
+  auto* bytes = reinterpret_cast<std::byte*>(narrow.data());
+  for (size_t i = 0; i < n; i += narrow.size()) {
+    const auto count = static_cast<int64_t>(std::min(narrow.size(), n - i));
+    store_as<Type>(bytes, 1, a + i, count);
+    load_as<Type>(out + i, bytes, 1, count);
+  }
+}
+
+void add_floats(float* sums, const float* a, const float* b, int64_t count) {
+  constexpr auto kLanes = static_cast<int64_t>(kMaxLanes);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) hn::StoreU(load(a + i) + load(b + i), Tag(), sums + i);
+  for (; i < count; ++i) sums[i] = a[i] + b[i];
+}
+
+template <ScalarOp kOp, typename Number>
+HWY_INLINE Number join(Number a, Number b) {
   if constexpr (kOp == ScalarOp::add) return a + b;
   if constexpr (kOp == ScalarOp::multiply) return a * b;
   return (kOp == ScalarOp::maximum ? a > b : a < b) || std::isnan(a) ? a : b;
@@ -176,18 +134,30 @@ HWY_INLINE void fold_vectors(float* result, const float* from, int64_t count, in
   hn::StoreU(even, Tag(), result);
 }
 
+/// Joins a vector's lanes, by halves.
+template <ScalarOp kOp, size_t kCount = kMaxLanes>
+HWY_INLINE float fold_lanes(float* lanes) {
+  if constexpr (kCount == 1) {
+    return lanes[0];
+  } else {
+    for (size_t i = 0; i < kCount / 2; ++i) lanes[i] = join<kOp>(lanes[i], lanes[i + (kCount / 2)]);
+    return fold_lanes<kOp, kCount / 2>(lanes);
+  }
+}
+
 template <ScalarOp kOp>
-void fold_into_rows(double* totals, const float* matrix, int64_t rows, int64_t columns) {
+void fold_into_rows(double* totals, const float* matrix, int64_t rows, int64_t columns,
+                    int64_t pitch) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
   const int64_t vectors = columns / lanes;
-  for (int64_t row = 0; row < rows; ++row, matrix += columns) {
+  for (int64_t row = 0; row < rows; ++row, matrix += pitch) {
     double total = totals[row];
     if (vectors > 0) {
       std::array<float, kMaxLanes> partial;
       fold_vectors<kOp>(partial.data(), matrix, vectors, lanes);
-      for (int64_t i = 0; i < lanes; ++i) total = join<kOp>(total, partial[i]);
+      total = join<kOp, double>(total, fold_lanes<kOp>(partial.data()));
     }
-    for (int64_t i = vectors * lanes; i < columns; ++i) total = join<kOp>(total, matrix[i]);
+    for (int64_t i = vectors * lanes; i < columns; ++i) total = join<kOp, double>(total, matrix[i]);
     totals[row] = total;
   }
 }
@@ -200,17 +170,17 @@ void fold_into_columns(double* totals, const float* matrix, int64_t rows, int64_
     std::array<float, kMaxLanes> partial;
     fold_vectors<kOp>(partial.data(), matrix + column, rows, columns);
     for (int64_t i = 0; i < lanes; ++i)
-      totals[column + i] = join<kOp>(totals[column + i], partial[i]);
+      totals[column + i] = join<kOp, double>(totals[column + i], partial[i]);
   }
   for (; column < columns; ++column) {
     for (int64_t row = 0; row < rows; ++row) {
-      totals[column] = join<kOp>(totals[column], matrix[(row * columns) + column]);
+      totals[column] = join<kOp, double>(totals[column], matrix[(row * columns) + column]);
     }
   }
 }
 
 template <ScalarOp kOp>
-constexpr simd::Folds kFolds{fold_into_rows<kOp>, fold_into_columns<kOp>};
+constexpr simd::Folds kFolds{fold_into_rows<kOp>, fold_into_columns<kOp>, join<kOp, double>};
 
 }  // namespace
 
@@ -260,11 +230,15 @@ simd::ScoreRows find_score_rows() {
   return {peak_of_scores, exponentiate_scores, dot_of_rows, scale_row, differentiate_scores};
 }
 
-FloatLoop find_map_loop(ScalarOp op) {
-  using enum ScalarOp;
-  return choose<cast, stop_gradient, negate, abs, relu, floor, ceil, round, sqrt, exp, log, tanh,
-                erf, sigmoid, add, subtract, multiply, divide, maximum, minimum, equal, less,
-                less_equal, logical_not, logical_and, logical_or, where>(op);
+simd::AddRows find_add_rows() { return add_floats; }
+
+FloatLoop find_rounding(DType dtype) {
+  switch (dtype) {
+    case DType::boolean: return round_as<Boolean>;
+    case DType::uint8: return round_as<Byte>;
+    case DType::float16: return round_as<Float16>;
+    default: return round_as<BFloat16>;
+  }
 }
 
 simd::LoadRow find_load_row(DType dtype) {
@@ -312,13 +286,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tutti::cpu {
 
-HWY_EXPORT(find_map_loop);
+HWY_EXPORT(find_add_rows);
+HWY_EXPORT(find_rounding);
 HWY_EXPORT(find_load_row);
 HWY_EXPORT(find_store_row);
 HWY_EXPORT(find_folds);
 HWY_EXPORT(find_score_rows);
 
-FloatLoop simd::map_loop(ScalarOp op) { return HWY_DYNAMIC_DISPATCH(find_map_loop)(op); }
+simd::AddRows simd::add_rows() { return HWY_DYNAMIC_DISPATCH(find_add_rows)(); }
+FloatLoop simd::rounding(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_rounding)(dtype); }
 simd::LoadRow simd::load_row(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_load_row)(dtype); }
 simd::StoreRow simd::store_row(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_store_row)(dtype); }
 simd::Folds simd::folds(Reduction reduction) { return HWY_DYNAMIC_DISPATCH(find_folds)(reduction); }

@@ -6,7 +6,9 @@
 
 namespace tutti::cpu::simd {
 
-FloatLoop map_loop(ScalarOp op);
+/// The sums may lie over either row.
+using AddRows = void (*)(float* sums, const float* a, const float* b, int64_t count);
+AddRows add_rows();
 
 /// Converts `count` elements, `stride` apart, to consecutive floats.
 using LoadRow = void (*)(float* to, const std::byte* from, int64_t stride, int64_t count);
@@ -14,12 +16,16 @@ using LoadRow = void (*)(float* to, const std::byte* from, int64_t stride, int64
 using StoreRow = void (*)(std::byte* to, int64_t stride, const float* from, int64_t count);
 LoadRow load_row(DType dtype);
 StoreRow store_row(DType dtype);
+/// Takes floats to one of those narrower types and back.
+FloatLoop rounding(DType dtype);
 
 struct Folds {
-  /// Joins each row of a matrix into that row's total.
-  void (*into_rows)(double* totals, const float* matrix, int64_t rows, int64_t columns);
+  /// Joins each row of a matrix into that row's total. The rows are `pitch` apart.
+  void (*into_rows)(double* totals, const float* matrix, int64_t rows, int64_t columns,
+                    int64_t pitch);
   /// Joins each column of a matrix into that column's total.
   void (*into_columns)(double* totals, const float* matrix, int64_t rows, int64_t columns);
+  double (*join)(double a, double b);
 };
 Folds folds(Reduction reduction);
 

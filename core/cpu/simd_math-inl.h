@@ -15,6 +15,8 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "core/scalar_op.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tutti::cpu::HWY_NAMESPACE {
 
@@ -74,6 +76,39 @@ HWY_INLINE Floats erf(Floats x) {
       polynomial(square, {-1.0F / 1320, 1.0F / 216, -1.0F / 42, 0.1F, -1.0F / 3, 1});
   const Floats near = hn::Mul(hn::Mul(x, splat(static_cast<float>(M_2_SQRTPI))), series);
   return hn::IfThenElse(hn::Lt(size, splat(0.5F)), near, far);
+}
+
+template <ScalarOp kOp>
+HWY_INLINE Floats compute(Floats a, Floats b, Floats c) {
+  using enum ScalarOp;
+  switch (kOp) {
+    case negate: return hn::Neg(a);
+    case abs: return hn::Abs(a);
+    case relu: return hn::IfThenZeroElse(hn::Lt(a, splat(0)), a);
+    case floor: return hn::Floor(a);
+    case ceil: return hn::Ceil(a);
+    case round: return hn::Round(a);
+    case sqrt: return hn::Sqrt(a);
+    case exp: return HWY_NAMESPACE::exp(a);
+    case log: return HWY_NAMESPACE::log(a);
+    case tanh: return HWY_NAMESPACE::tanh(a);
+    case erf: return HWY_NAMESPACE::erf(a);
+    case sigmoid: return HWY_NAMESPACE::sigmoid(a);
+    case add: return hn::Add(a, b);
+    case subtract: return hn::Sub(a, b);
+    case multiply: return hn::Mul(a, b);
+    case divide: return hn::Div(a, b);
+    case maximum: return HWY_NAMESPACE::maximum(a, b);
+    case minimum: return HWY_NAMESPACE::minimum(a, b);
+    case equal: return as_bool(hn::Eq(a, b));
+    case less: return as_bool(hn::Lt(a, b));
+    case less_equal: return as_bool(hn::Le(a, b));
+    case logical_not: return as_bool(is_false(a));
+    case logical_and: return hn::Mul(a, b);
+    case logical_or: return hn::Max(a, b);
+    case where: return hn::IfThenElse(is_false(a), c, b);
+    default: return a;
+  }
 }
 
 }  // namespace tutti::cpu::HWY_NAMESPACE

@@ -1,9 +1,21 @@
 #include "core/cpu/tiling.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <numeric>
 
 namespace tutti::cpu {
 namespace {
+
+/// Enough to repay finding a tile, and few enough for its copies to stay in the first-level cache.
+const int64_t kTileElements = std::getenv("TILE") ? std::atoi(std::getenv("TILE")) : 2048;
+
+int64_t rows_for_line(int64_t rows, int64_t columns, int64_t chunk) {
+  const int64_t fewest = chunk / std::gcd(columns, chunk);
+  if (fewest <= rows && fewest * columns <= kTileElements) return fewest;
+  // A long row is mostly whole chunks. Short ones are copied into one line.
+  return columns >= 4 * chunk ? 1 : std::min(rows, kTileElements / columns);
+}
 
 LoopNest::Level in_blocks(LoopNest::Level level, int64_t block) {
   level.size = ceil_div(level.size, block);
@@ -13,7 +25,7 @@ LoopNest::Level in_blocks(LoopNest::Level level, int64_t block) {
 
 }  // namespace
 
-Tiling::Tiling(const Call& call) {
+Tiling::Tiling(const Call& call, int64_t chunk) {
   std::vector<LoopNest::Level> levels = loop_nest(call).levels;
   while (levels.size() < 2) {
     levels.insert(levels.begin(), {.strides = Strides(call.inputs.size() + call.outputs.size())});
@@ -25,8 +37,12 @@ Tiling::Tiling(const Call& call) {
   constexpr int64_t kLineElements = 16;
   const bool is_crossed = std::ranges::any_of(columns_.strides, [](int64_t s) { return s > 1; });
   const int64_t least_rows = is_crossed ? std::min(rows_.size, kLineElements) : 1;
-  tile_columns_ = std::min(columns_.size, kTileElements / least_rows);
-  tile_rows_ = std::min(rows_.size, kTileElements / tile_columns_);
+  rows_per_line_ = rows_for_line(rows_.size, columns_.size, chunk);
+  tile_columns_ = columns_.size;
+  if (rows_per_line_ == 1 && columns_.size > chunk)
+    tile_columns_ = std::min(columns_.size, kTileElements / least_rows) / chunk * chunk;
+  const int64_t line = round_up(rows_per_line_ * tile_columns_, chunk);
+  tile_rows_ = std::min(rows_.size, kTileElements / line * rows_per_line_);
 
   outer_ = {in_blocks(columns_, tile_columns_), in_blocks(rows_, tile_rows_)};
   outer_.insert(outer_.end(), levels.rbegin() + 2, levels.rend());
@@ -51,12 +67,6 @@ Tile Tiling::tile(int64_t group, int64_t member) const {
     if (depth == 1) tile.rows = std::min(tile_rows_, rows_.size - (index * tile_rows_));
   }
   return tile;
-}
-
-bool Tiling::is_contiguous(size_t operand) const {
-  const auto [row, column] = strides(operand);
-  return (column == 1 || columns_.size == 1) &&
-         (tile_rows_ == 1 || (tile_columns_ == columns_.size && row == columns_.size));
 }
 
 }  // namespace tutti::cpu
