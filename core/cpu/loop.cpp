@@ -70,24 +70,36 @@ struct Port {
 struct LoopPlan {
   explicit LoopPlan(const Call& call) : tiling(call, machine.chunk) {
     const auto& fused = std::get<Fused>(call.op);
-    std::vector<bool> is_scalar;
-    for (const Operand& input : call.inputs)
-      is_scalar.push_back(inputs.emplace_back(input, tiling, inputs.size()).is_scalar);
+    const auto access_of = [&](const Port& port, const Operand& operand) {
+      constexpr int64_t kCachedFloats = 64 * 1024;
+      const bool is_large =
+          distinct_count(operand.type.shape, operand.layout.strides) > kCachedFloats;
+      return port.is_direct && is_large ? Access::stream : Access::line;
+    };
+    std::vector<Access> accesses;
+    for (const Operand& input : call.inputs) {
+      const Port& port = inputs.emplace_back(input, tiling, accesses.size());
+      accesses.push_back(port.is_scalar ? Access::scalar : access_of(port, input));
+    }
     for (size_t r = 0; r < fused.results.size(); ++r) {
-      const Port port(call.outputs[r], tiling, inputs.size() + r);
+      const Port port(call.outputs[r], tiling, accesses.size());
       if (const std::optional<Reduction> reduction = fused.results[r].reduction) {
         reduced.push_back(
             {port, simd::folds(*reduction), identity(*reduction, DType::float64).real()});
+        accesses.push_back(joins_lines() ? Access::joined : Access::line);
       } else {
         stored.push_back(port);
+        accesses.push_back(access_of(port, call.outputs[r]));
       }
     }
-    code = translate_loop(fused, is_scalar, machine);
+    code = translate_loop(fused, accesses, machine);
     const Tile largest{tiling.most_rows(), tiling.most_columns()};
     // The spare line keeps the copies from all falling into the same sets of the cache.
     copy_floats = (lines(largest) * width(largest)) + 16;
   }
 
+  /// Whether the machine itself joins lines, so that only one in many has to be folded.
+  bool joins_lines() const { return tiling.reduces_rows() && !tiling.reduces_columns(); }
   size_t operands() const { return inputs.size() + stored.size() + reduced.size(); }
   int64_t lines(const Tile& tile) const { return ceil_div(tile.rows, tiling.rows_per_line()); }
   int64_t width(const Tile& tile) const {
@@ -136,9 +148,12 @@ class Interpreter {
       const bool is_ragged = plan_.lines(tile) * plan_.width(tile) != tile.count();
       for (const Port& port : plan_.inputs) open_input(port, tile, is_ragged);
       for (const Port& port : plan_.stored) open_result(port, tile, is_ragged);
-      for (const auto& reduced : plan_.reduced) open_result(reduced.port, tile, true);
-      compute(tile);
-      for (size_t i = 0; i < plan_.reduced.size(); ++i) fold(i, tile, member == begin);
+      if (member == begin) clear_totals(tile);
+      if (plan_.joins_lines() && !is_ragged) {
+        compute_joining(tile, member + 1 == end);
+      } else {
+        compute_and_fold(tile);
+      }
       for (const Port& port : plan_.stored) {
         if (port.is_direct && !is_ragged) continue;
         port.store(port.address(result(port), tile), copy_of(port.index), plan_.pitch(tile),
@@ -199,8 +214,8 @@ class Interpreter {
     open(port, copy_of(port.index), repeats ? 0 : port.is_scalar ? 1 : plan_.width(tile));
   }
 
-  void open_result(const Port& port, const Tile& tile, bool is_staged) {
-    if (port.is_direct && !is_staged) {
+  void open_result(const Port& port, const Tile& tile, bool is_ragged) {
+    if (port.is_direct && !is_ragged) {
       open(port, port.address(result(port), tile), tiling_.rows_per_line() * port.strides.row);
     } else {
       open(port, copy_of(port.index), plan_.width(tile));
@@ -230,19 +245,55 @@ class Interpreter {
             plan_.pitch(tile)};
   }
 
-  void fold(size_t reduction, const Tile& tile, bool is_first) const {
-    const auto& [port, folds, identity] = plan_.reduced[reduction];
-    const auto [rows, columns, pitch] = totals_shape(tile);
-    double* to = totals(part_, reduction);
-    const float* values = copy_of(port.index);
-    if (is_first) std::fill_n(to, rows * pitch, identity);
-    if (tiling_.reduces_columns()) {
-      folds.into_rows(to, values, tile.rows, tile.columns, plan_.pitch(tile));
-      return;
+  void clear_totals(const Tile& tile) const {
+    const TotalsShape shape = totals_shape(tile);
+    for (size_t i = 0; i < plan_.reduced.size(); ++i)
+      std::fill_n(totals(part_, i), shape.rows * shape.pitch, plan_.reduced[i].identity);
+  }
+
+  void open_reduced(int64_t line_stride, int64_t floats_to_clear) {
+    for (const auto& [port, folds, identity] : plan_.reduced) {
+      open(port, copy_of(port.index), line_stride);
+      std::fill_n(copy_of(port.index), floats_to_clear, static_cast<float>(identity));
     }
-    const int64_t whole = tile.rows / rows;
-    if (whole > 0) folds.into_columns(to, values, whole, rows * pitch);
-    folds.into_columns(to, values + (whole * rows * pitch), 1, tile.rows % rows * pitch);
+  }
+
+  void compute_joining(const Tile& tile, bool is_last) {
+    // Beyond so many terms, a sum in float32 would round noticeably.
+    constexpr int64_t kMostJoined = 64;
+    open_reduced(0, joined_lines_ == 0 ? plan_.width(tile) : 0);
+    compute(tile);
+    joined_lines_ += plan_.lines(tile);
+    if (is_last || joined_lines_ >= kMostJoined) fold_joined(tile);
+  }
+
+  void fold_joined(const Tile& tile) {
+    if (std::exchange(joined_lines_, 0) > 0) fold({tiling_.rows_per_line(), tile.columns});
+  }
+
+  void compute_and_fold(const Tile& tile) {
+    fold_joined(tile);
+    const int64_t width = plan_.width(tile);
+    open_reduced(width, plan_.joins_lines() ? plan_.lines(tile) * width : 0);
+    compute(tile);
+    fold(tile);
+  }
+
+  /// Joins the copies of the reduced results into their totals.
+  void fold(const Tile& tile) const {
+    const auto [rows, columns, pitch] = totals_shape(tile);
+    for (size_t i = 0; i < plan_.reduced.size(); ++i) {
+      const simd::Folds& folds = plan_.reduced[i].folds;
+      double* to = totals(part_, i);
+      const float* values = copy_of(plan_.reduced[i].port.index);
+      if (tiling_.reduces_columns()) {
+        folds.into_rows(to, values, tile.rows, tile.columns, plan_.pitch(tile));
+        continue;
+      }
+      const int64_t whole = tile.rows / rows;
+      if (whole > 0) folds.into_columns(to, values, whole, rows * pitch);
+      folds.into_columns(to, values + (whole * rows * pitch), 1, tile.rows % rows * pitch);
+    }
   }
 
   struct Copied {
@@ -256,6 +307,7 @@ class Interpreter {
   const Tiling& tiling_;
   const Launch& launch_;
   int part_;
+  int64_t joined_lines_ = 0;  ///< Since the last fold.
   float* copies_ = reinterpret_cast<float*>(totals(part_, plan_.reduced.size()));
   std::array<float*, Fused::kMaxOperands + Fused::kMaxInstructions> addresses_;
   std::array<int64_t, Fused::kMaxOperands> line_strides_;

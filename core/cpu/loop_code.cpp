@@ -14,18 +14,20 @@ constexpr int32_t kMoves = -1;
 /// Values are numbered by their instructions.
 class Translator {
  public:
-  Translator(const Fused& loop, const std::vector<bool>& is_scalar, const VectorMachine& machine)
+  Translator(const Fused& loop, const std::vector<Access>& operands, const VectorMachine& machine)
       : loop_(loop),
+        operands_(operands),
         machine_(machine),
         count_(static_cast<int>(loop.instructions.size())),
-        first_result_(static_cast<int>(is_scalar.size())),
+        first_result_(static_cast<int>(operands.size() - loop.results.size())),
         slots_(count_),
         readers_(count_) {
-    const int first_immediate = first_result_ + static_cast<int>(loop.results.size());
+    const auto first_immediate = static_cast<int>(operands.size());
     for (int i = 0; i < count_; ++i) {
       const auto& action = loop.instructions[i].action;
       if (const auto* load = std::get_if<Fused::Load>(&action)) {
-        slots_[i] = {load->input, is_scalar[load->input] ? 0 : kMoves, is_scalar[load->input]};
+        const bool is_scalar = operands[load->input] == Access::scalar;
+        slots_[i] = {load->input, is_scalar ? 0 : kMoves, is_scalar};
       } else if (const auto* number = std::get_if<Scalar>(&action)) {
         slots_[i] = {first_immediate + static_cast<int>(code_.immediates.size()), 0, true};
         code_.immediates.push_back(static_cast<float>(number->real()));
@@ -40,6 +42,9 @@ class Translator {
   }
 
   LoopCode run() && {
+    for (int i = 0; i < std::ssize(operands_); ++i) {
+      if (operands_[i] == Access::stream) code_.steps.push_back(machine_.fetch({i, kMoves}));
+    }
     for (int i = 0; i < count_; ++i) {
       if (applied(i) == nullptr) store_results(i, false);
     }
@@ -103,7 +108,10 @@ class Translator {
     for (int r = 0; r < std::ssize(loop_.results); ++r) {
       if (loop_.results[r].instruction != value || is_late(loop_.results[r]) != late) continue;
       hold(value);
-      code_.steps.push_back(machine_.store({first_result_ + r, kMoves}));
+      const Slot to{first_result_ + r, kMoves};
+      code_.steps.push_back(operands_[to.index] == Access::joined
+                                ? machine_.join(*loop_.results[r].reduction, to)
+                                : machine_.store(to));
     }
   }
 
@@ -118,6 +126,7 @@ class Translator {
   }
 
   const Fused& loop_;
+  const std::vector<Access>& operands_;
   const VectorMachine& machine_;
   int count_;
   int first_result_;
@@ -132,9 +141,9 @@ class Translator {
 
 }  // namespace
 
-LoopCode translate_loop(const Fused& loop, const std::vector<bool>& is_scalar,
+LoopCode translate_loop(const Fused& loop, const std::vector<Access>& operands,
                         const VectorMachine& machine) {
-  return Translator(loop, is_scalar, machine).run();
+  return Translator(loop, operands, machine).run();
 }
 
 }  // namespace tutti::cpu

@@ -6,16 +6,22 @@
 namespace tutti::cpu {
 
 /// A fused loop as steps of the vector machine. Its addresses are those of the loop's inputs, then
-/// of its results, then of each immediate, then of a chunk for each temporary. A result that is
-/// reduced is stored whole, for the caller to fold.
+/// of its results, then of each immediate, then of a chunk for each temporary.
 struct LoopCode {
   std::vector<VectorStep> steps;
   std::vector<float> immediates;
   int temporaries = 0;
 };
 
-/// `is_scalar` says of each input whether one float stands for a whole line.
-LoopCode translate_loop(const op::Fused& loop, const std::vector<bool>& is_scalar,
+/// How the steps are to reach one of the loop's inputs or results.
+enum class Access : uint8_t {
+  line,    ///< A float for each column. A reduced result too, for the caller to fold.
+  stream,  ///< The same, in memory that the caches are unlikely to hold.
+  scalar,  ///< One float stands for a whole line.
+  joined,  ///< A reduced result that is joined into the line that is there.
+};
+
+LoopCode translate_loop(const op::Fused& loop, const std::vector<Access>& operands,
                         const VectorMachine& machine);
 
 }  // namespace tutti::cpu

@@ -169,8 +169,9 @@ void fold_into_columns(double* totals, const float* matrix, int64_t rows, int64_
   for (; column + lanes <= columns; column += lanes) {
     std::array<float, kMaxLanes> partial;
     fold_vectors<kOp>(partial.data(), matrix + column, rows, columns);
-    for (int64_t i = 0; i < lanes; ++i)
-      totals[column + i] = join<kOp, double>(totals[column + i], partial[i]);
+    double* to = totals + column;
+#pragma omp simd
+    for (size_t i = 0; i < kMaxLanes; ++i) to[i] = join<kOp, double>(to[i], partial[i]);
   }
   for (; column < columns; ++column) {
     for (int64_t row = 0; row < rows; ++row) {

@@ -1,14 +1,13 @@
 #include "core/cpu/tiling.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 
 namespace tutti::cpu {
 namespace {
 
 /// Enough to repay finding a tile, and few enough for its copies to stay in the first-level cache.
-const int64_t kTileElements = std::getenv("TILE") ? std::atoi(std::getenv("TILE")) : 2048;
+constexpr int64_t kTileElements = 4096;
 
 int64_t rows_for_line(int64_t rows, int64_t columns, int64_t chunk) {
   const int64_t fewest = chunk / std::gcd(columns, chunk);

@@ -54,6 +54,10 @@ struct Handlers<std::index_sequence<kI...>> {
   static void run(const VectorStep* steps, float* const* addresses, int64_t width) {
     for (int64_t column = 0; column < width; column += kChunk)
       jump(steps, {addresses, column}, Accumulator<kI>(splat(0))...);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    // The compiler leaves this to the callee, and without it the caller's SSE code crawls.
+    _mm256_zeroupper();
+#endif
   }
 
   static void end(const VectorStep* /*step*/, Cursor /*at*/, Accumulator<kI>... /*x*/) {}
@@ -67,6 +71,21 @@ struct Handlers<std::index_sequence<kI...>> {
   static void store(const VectorStep* step, Cursor at, Accumulator<kI>... x) {
     float* to = at[step->slots[0]];
     (hn::StoreU(x, Tag(), to + (kI * kLanes)), ...);
+    jump(step + 1, at, x...);
+  }
+
+  template <ScalarOp kOp>
+  static void join(const VectorStep* step, Cursor at, Accumulator<kI>... x) {
+    float* to = at[step->slots[0]];
+    (hn::StoreU(compute<kOp>(read<false>(to, kI), x, x), Tag(), to + (kI * kLanes)), ...);
+    jump(step + 1, at, x...);
+  }
+
+  static void fetch(const VectorStep* step, Cursor at, Accumulator<kI>... x) {
+    constexpr int64_t kAhead = 512;
+    constexpr int64_t kLine = 16;
+    const float* ahead = at[step->slots[0]] + kAhead;
+    for (int64_t i = 0; i < kChunk; i += kLine) __builtin_prefetch(ahead + i);
     jump(step + 1, at, x...);
   }
 
@@ -129,6 +148,18 @@ VectorStep load_step(Slot from) {
 
 VectorStep store_step(Slot to) { return step_of(Steps::store, {to}); }
 
+VectorStep join_step(Reduction reduction, Slot to) {
+  switch (reduction) {
+    case Reduction::sum: return step_of(Steps::join<ScalarOp::add>, {to});
+    case Reduction::product: return step_of(Steps::join<ScalarOp::multiply>, {to});
+    case Reduction::max: return step_of(Steps::join<ScalarOp::maximum>, {to});
+    case Reduction::min: return step_of(Steps::join<ScalarOp::minimum>, {to});
+  }
+  return {};
+}
+
+VectorStep fetch_step(Slot from) { return step_of(Steps::fetch, {from}); }
+
 VectorStep call_step(FloatLoop loop) {
   return step_of(Steps::call<0>, {Slot{.is_scalar = true}}, loop);
 }
@@ -149,7 +180,8 @@ VectorStep apply_step(ScalarOp op, int position, std::array<Slot, 2> others) {
 }  // namespace
 
 VectorMachine find_vector_machine() {
-  return {kChunk, load_step, store_step, apply_step, call_step, step_of(Steps::end), Steps::run};
+  return {kChunk,     load_step, store_step,          join_step, fetch_step,
+          apply_step, call_step, step_of(Steps::end), Steps::run};
 }
 
 }  // namespace tutti::cpu::HWY_NAMESPACE

@@ -27,6 +27,10 @@ struct VectorMachine {
 
   VectorStep (*load)(Slot from);
   VectorStep (*store)(Slot to);
+  /// Joins the accumulator into what the slot holds.
+  VectorStep (*join)(Reduction reduction, Slot to);
+  /// Asks the cache for what later chunks will find in the slot.
+  VectorStep (*fetch)(Slot from);
   /// The accumulator is operand number `position`, and the others follow in their order.
   VectorStep (*apply)(ScalarOp op, int position, std::array<Slot, 2> others);
   /// Applies a function of one operand.
