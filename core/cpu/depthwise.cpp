@@ -29,7 +29,14 @@ struct PairTable {
   bool adds;  ///< To what the results hold.
   std::vector<Sum> sums;
   std::vector<Pair> pairs;
+
+  // Pixels are met in about their order, so each sum fetches its share of those `lead` ahead: of
+  // the left image, and of the other one.
+  std::array<int64_t, 2> lines_per_sum;
+  int64_t lead;
 };
+
+constexpr int64_t kLine = 16;
 
 }  // namespace tutti::cpu
 #endif
@@ -78,7 +85,12 @@ HWY_INLINE int64_t sum_channels(Tag tag, const Rows& rows, int64_t channel, int6
 void sum_products(const PairTable& table, const float* left, const float* right, float* result) {
   const hn::ScalableTag<float> tag;
   size_t begin = 0;
+  std::array fetched{left + table.lead, (table.adds ? right : result) + table.lead};
   for (const auto [offset, end] : table.sums) {
+    for (size_t i = 0; i < fetched.size(); ++i) {
+      for (int64_t line = 0; line < table.lines_per_sum[i]; ++line, fetched[i] += kLine)
+        __builtin_prefetch(fetched[i], 0, 2);
+    }
     const Rows rows{
         {table.pairs.data() + begin, end - begin}, left, right, result + offset, table.adds};
     int64_t done = sum_channels<8>(tag, rows, 0, table.channels);
@@ -128,6 +140,12 @@ PairTable table_for(const Convolution& conv) {
       table.pairs.push_back({left * conv.inputs, right * conv.inputs});
     table.sums.push_back({(is_of_weights ? i % conv.taps : i) * conv.inputs, table.pairs.size()});
   }
+  const auto share = [&](int64_t count) {
+    return ceil_div(count * conv.inputs, kLine * std::ssize(lists));
+  };
+  table.lines_per_sum = {share(conv.x_pixels), share(conv.y_pixels)};
+  if (conv.result == Result::input_gradient) std::ranges::reverse(table.lines_per_sum);
+  table.lead = (2 * conv.x_pixels / conv.x_shape[2] * conv.inputs) + kCachedFloats;
   return table;
 }
 

@@ -5,6 +5,7 @@
 #include "core/cpu/gemm.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/cpu/microkernels.h"
 #include "core/cpu/simd.h"
@@ -16,9 +17,13 @@ namespace {
 
 constexpr int64_t kPanelFloats = 64 * 1024;
 constexpr int64_t kMostDepth = 320;
-/// Where the columns of a are contiguous, so many rows at a time are turned round.
-constexpr int64_t kTurnedRows = 96;
-static_assert(kPanelFloats + (kTurnedRows * (kMostDepth + 16)) <= kProductScratch);
+constexpr int64_t kLine = 16;
+/// Where a lies transposed, so many of its rows at a time are copied into strips.
+constexpr int64_t kCopiedRows = 16 * Microkernels::kStripRows;
+constexpr int64_t kBlockScratch =
+    kPanelFloats + (kCopiedRows * (kMostDepth + Microkernels::kStripGap));
+/// For the transpose of a result.
+constexpr int64_t kTurnedFloats = kProductScratch - kBlockScratch;
 
 /// The size of the fewest equal blocks of at most `most`, as a multiple of `unit`.
 int64_t block_size(int64_t size, int64_t most, int64_t unit) {
@@ -33,38 +38,9 @@ void pack(const Microkernels& kernels, const Product& block, float* panels) {
   for (int64_t column = 0; column < block.columns; column += kernels.width) {
     const int64_t columns = std::min(kernels.width, block.columns - column);
     float* panel = panels + (column * block.depth);
-    if (columns < kernels.width) std::fill_n(panel, block.depth * kernels.width, 0.0F);
+    if (columns % kernels.lanes != 0) std::fill_n(panel, block.depth * kernels.width, 0.0F);
     transpose(block.b.from(0, column).data, block.b.column_stride, panel, kernels.width, columns,
               block.depth);
-  }
-}
-
-void multiply_block(const Microkernels& kernels, Product block, float* scratch) {
-  // A narrow b is as good as packed, and for very few rows a copy would cost more than it saves.
-  constexpr int64_t kFewRows = 6;
-  const bool is_usable = block.b.column_stride == 1 && block.columns % kernels.lanes == 0;
-  int64_t panel_stride = kernels.width;
-  if (!is_usable || (block.b.row_stride > 2 * kernels.width && block.rows > kFewRows)) {
-    pack(kernels, block, scratch);
-    block.b = {scratch, kernels.width};
-    panel_stride = block.depth * kernels.width;
-  }
-  // Columns that lie far apart would each take a line of the cache, and often the same one.
-  constexpr int64_t kNearColumns = 32;
-  if (block.a.column_stride <= kNearColumns) {
-    kernels.multiply(block, panel_stride);
-    return;
-  }
-  float* turned = scratch + kPanelFloats;
-  const int64_t stride = round_up(block.depth, 32) + 16;
-  for (int64_t row = 0; row < block.rows; row += kTurnedRows) {
-    Product part = block;
-    part.rows = std::min(kTurnedRows, block.rows - row);
-    transpose(block.a.from(row, 0).data, block.a.column_stride, turned, stride, block.depth,
-              part.rows);
-    part.a = {turned, stride};
-    part.c += row * block.c_stride;
-    kernels.multiply(part, panel_stride);
   }
 }
 
@@ -92,6 +68,84 @@ Product terms_of(Product product, int64_t begin, int64_t end) {
   return product;
 }
 
+/// How tiles of so many steps fetch a matrix.
+Lookahead lookahead_over(Matrix matrix, int64_t rows, int64_t columns, int64_t steps) {
+  if (rows <= 0 || columns <= 0) return {};
+  if (matrix.column_stride != 1) return lookahead_over(matrix.transposed(), columns, rows, steps);
+  if (matrix.row_stride > columns)
+    return {matrix.data, matrix.row_stride, kLine, ceil_div(columns, kLine)};
+  return {matrix.data, kLine, steps * kLine, ceil_div(rows * columns, steps * kLine)};
+}
+
+/// `next` is the block after this one.
+void multiply_block(const Microkernels& kernels, Product block, const Product& next,
+                    float* scratch) {
+  // A narrow b is as good as packed, and for very few rows a copy would cost more than it saves.
+  constexpr int64_t kFewRows = 6;
+  const bool is_usable = block.b.column_stride == 1 && block.columns % kernels.lanes == 0;
+  int64_t panel_stride = kernels.width;
+  if (!is_usable || (block.b.row_stride > 2 * kernels.width && block.rows > kFewRows)) {
+    pack(kernels, block, scratch);
+    block.b = {scratch, kernels.width};
+    panel_stride = block.depth * kernels.width;
+  }
+  std::array ahead{Lookahead{}, lookahead_over(next.b, next.depth, next.columns, block.depth)};
+  if (block.a.column_stride == 1) {
+    kernels.multiply(block, panel_stride, ahead);
+    return;
+  }
+  for (int64_t row = 0; row < block.rows; row += kCopiedRows) {
+    const Product part = rows_of(block, row, row + kCopiedRows);
+    const int64_t next_row = row + kCopiedRows < block.rows ? row + kCopiedRows : 0;
+    const Product later = rows_of(next_row > 0 ? block : next, next_row, next_row + kCopiedRows);
+    ahead[0] = lookahead_over(later.a, later.rows, later.depth, block.depth);
+    // Columns that lie a high power of two apart would crowd into a few sets of the caches.
+    constexpr int64_t kCrowdingStride = 128;
+    if (block.a.column_stride % kCrowdingStride != 0 || block.columns <= 2 * kernels.width) {
+      kernels.multiply(part, panel_stride, ahead);
+      continue;
+    }
+    constexpr int64_t kStripRows = Microkernels::kStripRows;
+    float* strips = scratch + kPanelFloats;
+    kernels.pack_strips(part.a.transposed(), part.depth, part.rows, strips);
+    for (int64_t first = 0; first < part.rows; first += kStripRows) {
+      Product strip = rows_of(part, first, first + kStripRows);
+      strip.a = {strips + (first * (part.depth + Microkernels::kStripGap)), 1, kStripRows};
+      kernels.multiply(strip, panel_stride, ahead);
+    }
+  }
+}
+
+void multiply_blocks(const Microkernels& kernels, const Product& product, float* scratch) {
+  const int64_t depth = block_size(product.depth, kMostDepth, 4);
+  const int64_t columns = block_size(product.columns, kPanelFloats / depth, kernels.width);
+  const int64_t layers = ceil_div(product.depth, depth);
+  const int64_t count = layers * ceil_div(product.columns, columns);
+  const auto block = [&](int64_t i) {
+    if (i == count) return Product{};
+    const int64_t column = i / layers * columns;
+    const int64_t k = i % layers * depth;
+    return terms_of(columns_of(product, column, column + columns), k, k + depth);
+  };
+  for (int64_t i = 0; i < count; ++i) multiply_block(kernels, block(i), block(i + 1), scratch);
+}
+
+/// c^T = b^T a^T. With few rows, that turns round a and c instead of a large transposed b.
+void multiply_turned(const Microkernels& kernels, const Product& product, float* scratch) {
+  float* turned = scratch + kBlockScratch;
+  const int64_t columns = block_size(product.columns, kTurnedFloats / product.rows, 1);
+  for (int64_t column = 0; column < product.columns; column += columns) {
+    const Product part = columns_of(product, column, column + columns);
+    multiply_blocks(kernels,
+                    {part.b.transposed(), part.a.transposed(), turned, part.rows, part.columns,
+                     part.rows, part.depth},
+                    scratch);
+    transpose(turned, part.rows, part.c, part.c_stride, part.columns, part.rows);
+    for (int64_t row = 0; part.bias != nullptr && row < part.rows; ++row)
+      add_up(part.c + (row * part.c_stride), part.bias, 1, 0, part.columns);
+  }
+}
+
 using Quad = float __attribute__((vector_size(16), aligned(4), may_alias));
 
 void transpose_quad(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
@@ -112,12 +166,13 @@ void transpose_quad(const float* from, int64_t from_stride, float* to, int64_t t
 void multiply(const Product& product, float* scratch) {
   if (product.rows <= 0 || product.columns <= 0) return;
   const Microkernels kernels = microkernels();
-  const int64_t depth = block_size(product.depth, kMostDepth, 4);
-  const int64_t columns = block_size(product.columns, kPanelFloats / depth, kernels.width);
-  for (int64_t column = 0; column < product.columns; column += columns) {
-    const Product strip = columns_of(product, column, column + columns);
-    for (int64_t k = 0; k < product.depth; k += depth)
-      multiply_block(kernels, terms_of(strip, k, k + depth), scratch);
+  const bool turns_less =
+      2 * product.rows * (product.depth + product.columns) < product.depth * product.columns;
+  if (product.b.column_stride != 1 && !product.adds && turns_less &&
+      product.rows >= kernels.lanes && product.rows <= 256) {
+    multiply_turned(kernels, product, scratch);
+  } else {
+    multiply_blocks(kernels, product, scratch);
   }
 }
 

@@ -32,7 +32,7 @@ struct Product {
 };
 
 /// How many floats `multiply` needs for copies of its factors.
-inline constexpr int64_t kProductScratch = 96 * 1024;
+inline constexpr int64_t kProductScratch = 192 * 1024;
 
 /// On this thread.
 void multiply(const Product& product, float* scratch);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/cpu/microkernels.cpp"
@@ -23,135 +25,192 @@ constexpr int kTileVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kWidth = kTileVectors * kLanes;
 constexpr int64_t kLine = 16;
 
+constexpr int kTallRows = Microkernels::kStripRows;
+constexpr int64_t kMostPause = 24;
+constexpr int64_t kShortDepth = 64;
+
 /// A part of a product whose sums all stay in registers.
 struct Tile {
   const float* a;
   const float* b;
   float* c;
-  int64_t c_stride;
   const float* start;  ///< What the sums begin with, if not zeros.
   int64_t start_stride;
+  int64_t last_lanes;  ///< How many columns its last vector has.
 };
 
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const Product& product, const Tile& tile) {
-  std::array<Floats, kRows * kVectors> sums;
-  sums.fill(hn::Zero(Tag()));
-  // What the sums start from is fetched now and added last, so that nothing waits for it.
-#pragma GCC unroll 6
-  for (int i = 0; i < kRows; ++i) {
-    for (int64_t j = 0; j < kVectors * kLanes; j += kLine)
-      __builtin_prefetch(tile.c + (i * tile.c_stride) + j, 1);
+HWY_INLINE Floats load_first(const float* from, int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  std::array<float, kLanes> room{};
+  std::copy_n(from, count, room.data());
+  return hn::LoadU(Tag(), room.data());
+#else
+  return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
+#endif
+}
+
+HWY_INLINE void store_first(Floats x, float* to, int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  std::array<float, kLanes> room;
+  hn::StoreU(x, Tag(), room.data());
+  std::copy_n(room.data(), count, to);
+#else
+  hn::BlendedStore(x, hn::FirstN(Tag(), count), Tag(), to);
+#endif
+}
+
+/// The lines that the next tile is to fetch.
+HWY_INLINE Lookahead take_turn(std::span<Lookahead> ahead, Lookahead otherwise) {
+  for (Lookahead& lines : ahead) {
+    if (lines.tiles == 0) continue;
+    --lines.tiles;
+    return {std::exchange(lines.next, lines.next + lines.tile_step), lines.step};
   }
-  const float* a = tile.a;
-  const float* b = tile.b;
+  return otherwise;
+}
+
+template <int kRows, int kVectors, bool kIsRagged>
+HWY_NOINLINE void multiply_tile(const Product& product, const Tile& tile,
+                                std::span<Lookahead> ahead) {
+  std::array<Floats, kRows * kVectors> sums;
+#pragma GCC unroll 24
+  for (int n = 0; n < kRows * kVectors; ++n) sums[n] = hn::Zero(Tag());
   const int64_t row_stride = product.a.row_stride;
   const int64_t a_step = product.a.column_stride;
   const int64_t b_step = product.b.row_stride;
-#pragma GCC unroll 2
-  for (int64_t left = product.depth; left > 0; --left, a += a_step, b += b_step) {
-    std::array<Floats, kVectors> row;
+  // Three rows share a pointer, or a tall tile would need more registers than there are.
+  std::array<const float*, (kRows + 2) / 3> a;
+  for (size_t i = 0; i < a.size(); ++i) a[i] = tile.a + (3 * i * row_stride);
+  const float* b = tile.b;
+  const bool is_dense = row_stride == product.depth;
+  Lookahead lines = take_turn(
+      ahead, {tile.a + (is_dense ? 2 * kTallRows * row_stride : 0), is_dense ? kRows : 0});
+  // The rows of c are fetched a few steps apart, since all at once would stall.
+  const int64_t pause = std::min<int64_t>(product.depth / kRows, kMostPause);
+  // A short tile is over before they would arrive, so it fetches for a later one.
+  const float* c = tile.c + (product.depth < kShortDepth ? 2 * kTallRows * product.c_stride : 0);
+#pragma GCC unroll 1
+  for (int fetched = 0; fetched < kRows; ++fetched) {
+    for (int64_t j = 0; j < kVectors * kLanes; j += kLine)
+      __builtin_prefetch(c + (fetched * product.c_stride) + j, 1);
+    int64_t left = fetched + 1 < kRows ? pause : product.depth - (fetched * pause);
+    for (; left > 0; --left, b += b_step, lines.next += lines.step) {
+      __builtin_prefetch(lines.next, 0, 2);
+      std::array<Floats, kVectors> row;
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) row[j] = hn::LoadU(Tag(), b + (j * kLanes));
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      const Floats factor = hn::Set(Tag(), a[i * row_stride]);
+      for (int j = 0; j < kVectors; ++j) row[j] = hn::LoadU(Tag(), b + (j * kLanes));
+#pragma GCC unroll 12
+      for (int i = 0; i < kRows; ++i) {
+        const Floats factor = hn::Set(Tag(), a[i / 3][i % 3 * row_stride]);
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j)
-        sums[(i * kVectors) + j] = hn::MulAdd(factor, row[j], sums[(i * kVectors) + j]);
+        for (int j = 0; j < kVectors; ++j)
+          sums[(i * kVectors) + j] = hn::MulAdd(factor, row[j], sums[(i * kVectors) + j]);
+      }
+#pragma GCC unroll 4
+      for (const float*& rows : a) {
+        rows += a_step;
+        asm("" : "+r"(rows));
+      }
     }
   }
-  if (tile.start != nullptr) {
+  const int64_t c_stride = product.c_stride;
+  const Tile own = tile;
 #pragma GCC unroll 24
-    for (int n = 0; n < kRows * kVectors; ++n) {
-      sums[n] += hn::LoadU(
-          Tag(), tile.start + (n / kVectors * tile.start_stride) + (n % kVectors * kLanes));
-    }
+  for (int n = 0; n < kRows * kVectors; ++n) {
+    if (own.start == nullptr) break;
+    const float* from = own.start + (n / kVectors * own.start_stride) + (n % kVectors * kLanes);
+    sums[n] += kIsRagged && n % kVectors + 1 == kVectors ? load_first(from, own.last_lanes)
+                                                         : hn::LoadU(Tag(), from);
   }
 #pragma GCC unroll 24
-  for (int n = 0; n < kRows * kVectors; ++n)
-    hn::StoreU(sums[n], Tag(), tile.c + (n / kVectors * tile.c_stride) + (n % kVectors * kLanes));
+  for (int n = 0; n < kRows * kVectors; ++n) {
+    float* to = own.c + (n / kVectors * c_stride) + (n % kVectors * kLanes);
+    if (kIsRagged && n % kVectors + 1 == kVectors) {
+      store_first(sums[n], to, own.last_lanes);
+    } else {
+      hn::StoreU(sums[n], Tag(), to);
+    }
+  }
 }
 
-/// The last columns, which are fewer than a panel, go by way of a whole tile on the stack.
-template <int kRows, int kVectors = kTileVectors>
-HWY_NOINLINE void multiply_edge(const Product& product, const Tile& tile, int64_t columns) {
+using TileKernel = void (*)(const Product& product, const Tile& tile, std::span<Lookahead> ahead);
+
+template <bool kIsRagged, int kVectors = kTileVectors>
+TileKernel tile_kernel(int64_t rows, int64_t vectors) {
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes)
-      return multiply_edge<kRows, kVectors - 1>(product, tile, columns);
+    if (vectors < kVectors) return tile_kernel<kIsRagged, kVectors - 1>(rows, vectors);
   }
-  std::array<float, kRows * kWidth> room;
-  const bool is_ragged = columns % kLanes != 0;
-  multiply_tile<kRows, kVectors>(product,
-                                 is_ragged ? Tile{tile.a, tile.b, room.data(), kWidth} : tile);
-  for (int64_t i = 0; is_ragged && i < kRows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) {
-      const float start = tile.start != nullptr ? tile.start[(i * tile.start_stride) + j] : 0;
-      tile.c[(i * tile.c_stride) + j] = room[(i * kWidth) + j] + start;
-    }
+  if constexpr (2 * kVectors <= kTileVectors) {
+    if (rows == kTallRows) return multiply_tile<kTallRows, kVectors, kIsRagged>;
   }
+  static constexpr std::array kByRows{
+      multiply_tile<1, kVectors, kIsRagged>, multiply_tile<2, kVectors, kIsRagged>,
+      multiply_tile<3, kVectors, kIsRagged>, multiply_tile<4, kVectors, kIsRagged>,
+      multiply_tile<5, kVectors, kIsRagged>, multiply_tile<6, kVectors, kIsRagged>};
+  return kByRows[rows - 1];
 }
 
-/// Some rows of a stay in the first-level cache while all of b passes.
-template <int kRows>
-HWY_NOINLINE void multiply_rows(const Product& product, int64_t panel_stride, int64_t row) {
-  Tile tile{product.a.from(row, 0).data, product.b.data, product.c + (row * product.c_stride),
-            product.c_stride};
-  tile.start = product.adds ? tile.c : product.bias;
+/// Some rows of a stay in the first-level cache while the panels from `column` to `end` pass.
+HWY_INLINE void multiply_rows(const Product& product, int64_t panel_stride, int64_t row,
+                              int64_t rows, int64_t column, int64_t end,
+                              std::span<Lookahead> ahead) {
+  Tile tile{product.a.from(row, 0).data, product.b.data + (column / kWidth * panel_stride),
+            product.c + (row * product.c_stride) + column};
+  tile.start = product.adds ? tile.c : product.bias != nullptr ? product.bias + column : nullptr;
   tile.start_stride = product.adds ? product.c_stride : 0;
-  // Each panel fetches a share of the next rows.
-  const bool fetches = product.a.column_stride == 1;
-  const float* next = product.a.from(row + kRows, 0).data;
-  const int64_t share = (product.depth * kWidth / product.columns) + 1;
-  int64_t fetched = 0;
-  int64_t column = 0;
-  for (; column + kWidth <= product.columns; column += kWidth) {
-    for (const int64_t end = fetches ? std::min(fetched + share, product.depth) : 0; fetched < end;
-         fetched += kLine) {
-      for (int i = 0; i < kRows; ++i)
-        __builtin_prefetch(next + (i * product.a.row_stride) + fetched, 0, 2);
-    }
-    multiply_tile<kRows, kTileVectors>(product, tile);
+  for (; column < end; column += kWidth) {
+    const int64_t columns = std::min(kWidth, end - column);
+    const int64_t vectors = (columns + kLanes - 1) / kLanes;
+    tile.last_lanes = columns - ((vectors - 1) * kLanes);
+    (tile.last_lanes < kLanes ? tile_kernel<true>(rows, vectors)
+                              : tile_kernel<false>(rows, vectors))(product, tile, ahead);
     tile.b += panel_stride;
     tile.c += kWidth;
     if (tile.start != nullptr) tile.start += kWidth;
   }
-  if (column < product.columns) multiply_edge<kRows>(product, tile, product.columns - column);
 }
 
-void multiply_in_place(const Product& product, int64_t panel_stride) {
-  constexpr std::array kByRows{multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
-                               multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
+void multiply_in_place(const Product& product, int64_t panel_stride, std::span<Lookahead> ahead) {
+  // A narrow last panel has the registers for tall tiles, and needs them to keep busy.
+  const int64_t rest = product.columns % kWidth;
+  const int64_t wide = product.columns - (2 * rest <= kWidth ? rest : 0);
   for (int64_t row = 0; row < product.rows;) {
     // Under four rows cannot hide the latency of a multiply-add, so the last two tiles share.
     const int64_t left = product.rows - row;
-    const int64_t rows = left <= kTileRows ? left : left < 2 * kTileRows ? left / 2 : kTileRows;
-    kByRows[rows - 1](product, panel_stride, row);
-    row += rows;
+    if (left >= kTallRows) {
+      for (const int64_t half : {row, row + kTileRows})
+        multiply_rows(product, panel_stride, half, kTileRows, 0, wide, ahead);
+      multiply_rows(product, panel_stride, row, kTallRows, wide, product.columns, ahead);
+      row += kTallRows;
+    } else {
+      const int64_t rows = left <= kTileRows ? left : left / 2;
+      multiply_rows(product, panel_stride, row, rows, 0, product.columns, ahead);
+      row += rows;
+    }
   }
 }
 
 void pack_panels(Matrix from, int64_t rows, int64_t columns, float* panels) {
-  const int64_t whole = columns / kWidth * kWidth;
-  // A few rows at a time, so that both sides are read and written in runs.
-  constexpr int64_t kRun = 4;
-  for (int64_t first = 0; first < rows; first += kRun) {
-    const int64_t end = std::min(first + kRun, rows);
-    for (int64_t column = 0; column < whole; column += kWidth) {
-      for (int64_t row = first; row < end; ++row) {
-        const float* source = from.data + (row * from.row_stride) + column;
-        float* target = panels + (column * rows) + (row * kWidth);
-        for (int64_t j = 0; j < kWidth; j += kLine)
-          __builtin_prefetch(source + (2 * kRun * from.row_stride) + j, 0, 2);
-        for (int64_t j = 0; j < kWidth; j += kLanes)
-          hn::StoreU(hn::LoadU(Tag(), source + j), Tag(), target + j);
-      }
-    }
+  const int64_t whole = columns / kLanes * kLanes;
+  for (int64_t row = 0; row < rows; ++row, from.data += from.row_stride, panels += kWidth) {
+    const auto place = [&](int64_t j) {
+      return panels + (j / kWidth * kWidth * rows) + (j % kWidth);
+    };
+    for (int64_t j = 0; j < whole; j += kLanes)
+      hn::StoreU(hn::LoadU(Tag(), from.data + j), Tag(), place(j));
+    if (whole < columns)
+      hn::StoreU(load_first(from.data + whole, columns - whole), Tag(), place(whole));
   }
-  for (int64_t row = 0; whole < columns && row < rows; ++row) {
-    const float* source = from.data + (row * from.row_stride) + whole;
-    float* target = panels + (whole * rows) + (row * kWidth);
-    for (int64_t j = 0; j < kWidth; ++j) target[j] = j < columns - whole ? source[j] : 0;
+}
+
+void pack_strips(Matrix from, int64_t rows, int64_t columns, float* strips) {
+  const int64_t whole = columns / kTallRows * kTallRows;
+  for (int64_t row = 0; row < rows; ++row, from.data += from.row_stride, strips += kTallRows) {
+    for (int64_t j = 0; j < whole; j += kTallRows)
+      std::memcpy(strips + (j * (rows + Microkernels::kStripGap)), from.data + j,
+                  kTallRows * sizeof(float));
+    for (int64_t j = whole; j < columns; ++j)
+      strips[(whole * (rows + Microkernels::kStripGap)) + j - whole] = from.data[j];
   }
 }
 
@@ -172,7 +231,7 @@ float spin_registers(int64_t flops) {
 }  // namespace
 
 Microkernels find_microkernels() {
-  return {kLanes, kWidth, multiply_in_place, pack_panels, spin_registers};
+  return {kLanes, kWidth, multiply_in_place, pack_panels, pack_strips, spin_registers};
 }
 
 }  // namespace tutti::cpu::HWY_NAMESPACE

@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "core/cpu/convolution.h"
 #include "core/cpu/kernels.h"
@@ -26,10 +25,16 @@ using Result = Convolution::Result;
 constexpr int64_t kPoints = WinogradTransforms::kPoints;
 constexpr int64_t kLine = 16;
 
-int64_t knob(const char* name, int64_t usual) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : usual;
-}
+// Sizes of blocks, from bench/convolutions.cpp.
+constexpr int64_t kFewTiles = 192;
+constexpr int64_t kManyWeights = int64_t{128} * 128;
+struct Block {
+  int64_t tiles;
+  int64_t sources;
+  int64_t targets;
+};
+constexpr Block kMostToConvolve{48, 128, 16};
+constexpr Block kMostToDifferentiate{96, 48, 32};
 
 struct Range {
   int64_t first = 0;
@@ -49,12 +54,10 @@ int64_t staggered(int64_t floats) { return (ceil_div(floats, kLine) | 1) * kLine
 /// For each point, a matrix whose rows are contiguous.
 struct Points {
   Points() = default;
-  Points(int64_t rows, int64_t columns, bool by_row = false)
-      : row_stride(by_row               ? staggered(kPoints * staggered(columns))
-                   : columns % 128 == 0 ? staggered(columns)
-                                        : columns),
-        point_stride(by_row ? staggered(columns) : staggered(rows * row_stride)),
-        floats(by_row ? rows * row_stride : kPoints * point_stride) {}
+  Points(int64_t rows, int64_t columns)
+      : row_stride(columns % 128 == 0 ? staggered(columns) : columns),
+        point_stride(staggered(rows * row_stride)),
+        floats(kPoints * point_stride) {}
 
   int64_t row_stride = 0;
   int64_t point_stride = 0;
@@ -94,11 +97,10 @@ class Tiles {
   }
 
   /// Asks the cache for one of `shares` parts of about what some tiles cover.
-  void prefetch(const float* images, Range tiles, int64_t share, int64_t shares,
-                int64_t lead) const {
+  void prefetch(const float* images, Range tiles, int64_t share, int64_t shares) const {
     const int64_t per_tile = image_floats_ / per_image_;
     const int64_t count = ceil_div(tiles.count * per_tile, shares);
-    const float* first = images + (tiles.first * per_tile) + (share * count) + lead;
+    const float* first = images + (tiles.first * per_tile) + (share * count);
     for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(first + i, 0, 2);
   }
 
@@ -131,25 +133,23 @@ class Winograd {
         source_(source_shape(conv), 6, corner_of(conv), grid_of(conv)),
         target_(target_shape(conv), 4, {0, 0}, grid_of(conv)),
         tiles_(conv.images * element_count(grid_of(conv))),
-        passes_weights_(tiles_ <= knob("W_FEW", 192) && conv.inputs * conv.outputs >= 128 * 128) {
+        passes_weights_(tiles_ <= kFewTiles && conv.inputs * conv.outputs >= kManyWeights) {
     const int64_t sources = source_.channels();
     const int64_t targets = target_.channels();
-    const bool is_of_weights = conv.result == Result::weight_gradient;
+    const Block most =
+        conv.result == Result::weight_gradient ? kMostToDifferentiate : kMostToConvolve;
     if (passes_weights_) {
-      block_ = {
-          tiles_, std::min<int64_t>(sources, is_of_weights ? knob("W_WS", 48) : knob("W_S", 128)),
-          std::min(targets, std::max<int64_t>(kernels_.width,
-                                              is_of_weights ? knob("W_WT", 32) : knob("W_T", 16)))};
+      block_ = {tiles_, std::min(sources, most.sources),
+                std::min(targets, std::max(kernels_.width, most.targets))};
     } else {
       // A block must repay reading the weights' transform, which is beyond the caches if large.
-      block_ = {std::min(tiles_, is_of_weights ? knob("W_WB", 96) : knob("W_B", 48)), sources,
-                targets};
+      block_ = {std::min(tiles_, most.tiles), sources, targets};
     }
     const int64_t tasks =
         passes_weights_ ? ceil_div(targets, block_.targets) : ceil_div(tiles_, block_.tiles);
     parts_ = static_cast<int>(std::min<int64_t>(thread_count(), tasks));
-    source_points_ = {block_.tiles, sources, knob("W_ROW", 0) != 0 && !is_of_weights};
-    target_points_ = {block_.tiles, block_.targets, knob("W_ROW", 0) > 1 && !is_of_weights};
+    source_points_ = {block_.tiles, sources};
+    target_points_ = {block_.tiles, block_.targets};
     weight_points_ = {block_.sources, block_.targets};
   }
 
@@ -279,23 +279,14 @@ class Winograd {
       float* weight = desk.weight_points + (point * weight_points_.point_stride);
       const int64_t target_stride = target_points_.row_stride;
       const int64_t weight_stride = weight_points_.row_stride;
-      kernels_.multiply(conv_.result == Result::weight_gradient ? Product{source.transposed(),
-                                                                          {target, target_stride},
-                                                                          weight,
-                                                                          weight_stride,
-                                                                          sources.count,
-                                                                          targets,
-                                                                          tiles,
-                                                                          adds}
-                                                                : Product{source,
-                                                                          {weight, weight_stride},
-                                                                          target,
-                                                                          target_stride,
-                                                                          tiles,
-                                                                          targets,
-                                                                          sources.count,
-                                                                          adds},
-                        kernels_.width);
+      const Matrix targets_matrix{target, target_stride};
+      const Matrix weights_matrix{weight, weight_stride};
+      const Product of_weights{source.transposed(), targets_matrix, weight, weight_stride,
+                               sources.count,       targets,        tiles,  adds};
+      const Product of_targets{source, weights_matrix, target,        target_stride,
+                               tiles,  targets,        sources.count, adds};
+      kernels_.multiply(conv_.result == Result::weight_gradient ? of_weights : of_targets,
+                        kernels_.width, {});
     }
   }
 
@@ -303,10 +294,9 @@ class Winograd {
   void multiply_block_of_tiles(const Desk& desk, Range tiles, bool adds) const {
     const Range next{tiles.first + tiles.count, tiles.count};
     multiply_points(desk, tiles.count, all_sources(), target_.channels(), adds, [&](int64_t point) {
-      if (!fetches_) return;
-      source_.prefetch(desk.source, next, point, kPoints, 0);
+      source_.prefetch(desk.source, next, point, kPoints);
       target_.prefetch(desk.target, conv_.result == Result::weight_gradient ? next : tiles, point,
-                       kPoints, 0);
+                       kPoints);
     });
   }
 
@@ -317,7 +307,6 @@ class Winograd {
     const Range rows = by_source ? wanted : targets;
     const Range columns = by_source ? targets : wanted;
     multiply_points(desk, tiles_, sources, targets.count, adds, [&](int64_t point) {
-      if (!fetches_) return;
       const int64_t lines = ceil_div(9 * columns.count, kLine);
       const int64_t share = ceil_div(rows.count * lines, kPoints);
       int64_t row = point * share / lines;
@@ -402,14 +391,9 @@ class Winograd {
   Tiles target_;
   int64_t tiles_;
   bool passes_weights_;
-  bool fetches_ = knob("W_FETCH", 1);
   Microkernels kernels_ = microkernels();
   WinogradTransforms transforms_ = winograd_transforms();
-  struct {
-    int64_t tiles;
-    int64_t sources;
-    int64_t targets;
-  } block_;
+  Block block_;
   int parts_;
   Points source_points_;
   Points target_points_;
