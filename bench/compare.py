@@ -24,6 +24,7 @@ Command = list[str | Path]
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "configs/bench"
 WORKLOADS = sorted(config.stem for config in CONFIGS.glob("*.yaml"))
+GPU_WORKLOADS = sorted(config.stem for config in CONFIGS.glob("gpu/*.yaml"))
 DATA = Path("/usr/share/datasets/fashion-mnist")
 # A bundle has its programs in bin/.
 IS_BUNDLE = (ROOT / "bin/mpirun").exists()
@@ -32,15 +33,15 @@ MPIRUN: Command = [ROOT / "bin/mpirun" if IS_BUNDLE else "mpirun"]
 MPIRUN += ["--allow-run-as-root", "--oversubscribe"]
 WARMUP_STEPS = 4
 # The other workloads' steps are long enough for DEFAULT_STEPS to last some seconds.
-STEPS = {"mlp": 600, "cnn": 150}
+STEPS = {"mlp": 600, "cnn": 150, "resnet18": 10, "resnet50": 5, "gpt2": 5}
 DEFAULT_STEPS = 20
 GPU_STEP_FACTOR = 10
 # The others make up their data.
 ON_FASHION_MNIST = {"mlp", "cnn"}
 # Where PyTorch is faster in NHWC.
-CHANNELS_LAST = {"cnn", "mobilenet_v2"}
+CHANNELS_LAST = {"cnn", "mobilenet_v2", "resnet50"}
 # The build for CPUs: PyPI's loads CUDA's libraries, which add 300 MiB to each of its ranks.
-PEER_PACKAGES = ("python=3.12", "pytorch-cpu=2.10", "torchvision")
+PEER_PACKAGES = ("python=3.12", "pytorch-cpu=2.10", "torchvision", "onnx", "onnxscript")
 # PyTorch at its best: glibc keeps freed tensors, rather than map them afresh at every step.
 PEER_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
@@ -131,7 +132,11 @@ def data_settings(folder: Path, split: str) -> list[str]:
     ]
 
 
-def run_tutti(workload: str, steps: int, setup: Setup) -> Result:
+def config_of(workload: str) -> Path:
+    return CONFIGS / ("gpu" if workload in GPU_WORKLOADS else "") / f"{workload}.yaml"
+
+
+def run_tutti(workload: str, steps: int, setup: Setup, *settings: str) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
         overrides = [
@@ -143,9 +148,11 @@ def run_tutti(workload: str, steps: int, setup: Setup) -> Result:
         ]
         if workload in ON_FASHION_MNIST:
             overrides += data_settings(setup.data, "train")
-        train: Command = [TUTTI, "train", CONFIGS / f"{workload}.yaml", *overrides]
+        train: Command = [TUTTI, "train", config_of(workload), *overrides, *settings]
+        # One rank is not bound to a core, so that it can use several.
+        launcher: Command = [*MPIRUN, "-n", str(setup.ranks)] if setup.ranks > 1 else []
         launched = time.time()
-        output_of([*MPIRUN, "-n", str(setup.ranks), *train], deadline=setup.deadline)
+        output_of([*launcher, *train], deadline=setup.deadline)
         summary = json.loads((folder / "summary.json").read_text())
     return Result(
         summary["samples_per_second"],
@@ -168,7 +175,9 @@ def run_peer(workload: str, steps: int, setup: Setup, is_compiled: bool) -> Resu
     if is_compiled:
         options.append("--compile")
     command: Command = [setup.python, *torchrun, ROOT / "bench/peer_ddp.py", *options]
-    report = json.loads(output_of(command, PEER_ENVIRONMENT, setup.deadline).splitlines()[-1])
+    output = output_of(command, PEER_ENVIRONMENT, setup.deadline)
+    # Gloo's greetings may come before or after.
+    report, _ = json.JSONDecoder().raw_decode(output, output.index("{"))
     return Result(
         report["samples_per_s"], max(report["peak_rss_mib"]), report["launch_to_first_step_s"]
     )
@@ -197,9 +206,9 @@ def compare(workload: str, steps: int | None, repeats: int, setup: Setup, compil
 
 
 def parse_arguments() -> argparse.Namespace:
-    known = WORKLOADS
+    known = WORKLOADS + GPU_WORKLOADS
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=known, help=f"of {', '.join(known)}")
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS, help=f"of {', '.join(known)}")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compiled", action="store_true", help="use torch.compile")
     parser.add_argument("--ranks", type=int, default=2)

@@ -146,11 +146,11 @@ def sanitize(setup: Setup, folder: Path, tool: str) -> None:
     print(output_of(command, None, setup.deadline), end="")
 
 
-def time_workloads(setup: Setup, _: Path, compiled: bool) -> None:
+def time_workloads(setup: Setup, _: Path, workloads: list[str], compiled: bool) -> None:
     need_data(setup)
     need_pytorch(setup)
     compare.print_heading()
-    for workload in sorted(compare.ON_FASHION_MNIST):  # All six would not fit the time.
+    for workload in workloads:
         compare.compare(workload, None, 1, setup, compiled)
 
 
@@ -164,8 +164,10 @@ CHECKS: dict[str, tuple[int, Callable[[Setup, Path], None]]] = {
     "stopped-rank": (60, partial(lose_a_rank, number=signal.SIGSTOP)),
     "memcheck": (40, partial(sanitize, tool="memcheck")),
     "racecheck": (40, partial(sanitize, tool="racecheck")),
-    "eager": (120, partial(time_workloads, compiled=False)),
-    "compiled": (240, partial(time_workloads, compiled=True)),
+    "eager": (120, partial(time_workloads, workloads=["cnn", "mlp"], compiled=False)),
+    "compiled": (240, partial(time_workloads, workloads=["cnn", "mlp"], compiled=True)),
+    "resnet50": (300, partial(time_workloads, workloads=["resnet50"], compiled=True)),
+    "gpt2": (300, partial(time_workloads, workloads=["gpt2"], compiled=True)),
 }
 
 

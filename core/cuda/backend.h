@@ -36,6 +36,9 @@ class CudaBackend final : public Backend {
   void choose_layouts(Call& call) const override;
   Kernel bind(const Call& call) override;
 
+  void open_range(const std::string& name) override { driver_->open_range(name); }
+  void close_range() override { driver_->close_range(); }
+
   bool captures() const override { return true; }
   std::function<void()> capture(const std::function<void()>& enqueue) override;
 

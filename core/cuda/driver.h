@@ -41,6 +41,10 @@ class Driver {
   virtual void synchronize_stream(void* stream) = 0;
   virtual void synchronize_event(void* event) = 0;
 
+  /// NVTX ranges, for Nsight. They nest.
+  virtual void open_range(const std::string& name) = 0;
+  virtual void close_range() = 0;
+
   virtual void begin_capture(void* stream) = 0;
   /// The stream leaves capture mode even if this throws.
   virtual Handle end_capture(void* stream) = 0;

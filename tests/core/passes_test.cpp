@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "autograd/grad.h"
 #include "autograd/gradient_check.h"
 #include "core/context.h"
 #include "core/cpu/threads.h"
@@ -112,7 +113,35 @@ TEST(Passes, LeaveTheResultsOfRandomGraphsAlone) {
     CompileOptions all_but_one;
     all_but_one.*switches[seed % switches.size()] = false;
     expect_same(outcome(seed, cpu_backend(), all_but_one), plain);
+    expect_same(outcome(seed, cpu_backend(), {.segments = static_cast<int>(seed % 5)}), plain);
   }
+}
+
+TEST(Passes, JoinTheGradientsOfASplitTensorWithoutPadding) {
+  const Function function = [](const Tensors& x) {
+    const auto part = [&](int i) { return slice(x[0], 1, 2 * i, (2 * i) + 2); };
+    return grad(sum((part(1) * 2) + (part(2) * 3) + part(0)), x);
+  };
+  const Tensors arguments{ones({DType::float32, {1, 6}}).clone()};
+  Program program(trace(function, types_of(arguments)), cpu_backend());
+  EXPECT_EQ(program.run(arguments)[0].values(), (std::vector<double>{1, 1, 2, 2, 3, 3}));
+  for (const Node& node : program.graph().nodes) EXPECT_FALSE(is<op::Pad>(node.op));
+}
+
+TEST(Passes, RecomputeADeepChainInAFractionOfItsMemory) {
+  const Function function = [](const Tensors& in) {
+    Tensor x = in[0];
+    for (int layer = 0; layer < 64; ++layer) x = tanh(matmul(x, in[1]));
+    return grad(sum(x), {in[1]});
+  };
+  const RandomKey key(1);
+  const Tensors arguments{uniform({DType::float32, {8192, 8}}),
+                          uniform({DType::float32, {8, 8}}, -1, 1)};
+  const Graph graph = trace(function, types_of(arguments));
+  Program keeping(graph, cpu_backend());
+  Program recomputing(graph, cpu_backend(), {.segments = 0});
+  EXPECT_LT(recomputing.arena_bytes(), keeping.arena_bytes() / 3);
+  EXPECT_EQ(recomputing.run(arguments)[0].values(), keeping.run(arguments)[0].values());
 }
 
 TEST(Passes, CutALongChainIntoLoopsThatFit) {

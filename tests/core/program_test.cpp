@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/cpu/threads.h"
 #include "core/error.h"
 #include "core/ops.h"
 #include "core/routine.h"
@@ -62,7 +63,8 @@ TEST(Program, AMomentumUpdateIsOneKernelWithoutBuffers) {
 }
 
 TEST(Program, AChainOfLayersNeedsTwoBuffers) {
-  const TensorType square{DType::float32, {256, 256}};
+  set_thread_count(1);  // Each thread has some scratch memory too.
+  const TensorType square{DType::float32, {1024, 1024}};
   const Program chain = compile(
       [](const Tensors& x) {
         Tensor y = x[0];
@@ -70,7 +72,7 @@ TEST(Program, AChainOfLayersNeedsTwoBuffers) {
         return Tensors{y};
       },
       {square, square});
-  EXPECT_LE(chain.arena_bytes(), 2 * square.bytes());
+  EXPECT_LT(chain.arena_bytes(), 5 * square.bytes() / 2);
 }
 
 TEST(Program, ConvolutionsHandTheirLayoutOn) {

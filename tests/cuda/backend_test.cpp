@@ -4,8 +4,10 @@
 
 #include <thread>
 
+#include "core/context.h"
 #include "core/host_call.h"
 #include "core/ops.h"
+#include "core/profile.h"
 #include "core/routine.h"
 #include "core/transfer.h"
 #include "tests/cuda/workloads.h"
@@ -46,6 +48,23 @@ std::vector<double> train(std::string_view model, Backend& backend) {
     std::ranges::copy(variable.data().values(), std::back_inserter(results));
   }
   return results;
+}
+
+TEST(CudaBackend, NamesEachKernelWhileAProfileIsMade) {
+  SimulatedGpu gpu;
+  Compiled function(
+      [](const Tensors& x) {
+        const ModulePath path("head");
+        return Tensors{matmul(x[0], x[0])};
+      },
+      gpu.usual);
+  const Tensors arguments{ones({DType::float32, {4, 4}}).clone()};
+  function(arguments);
+  start_profile();
+  function(arguments);
+  EXPECT_EQ(stop_profile().size(), 1);
+  function(arguments);
+  EXPECT_THAT(gpu.driver->ranges(), testing::ElementsAre("head: matmul", "end"));
 }
 
 TEST(CudaBackend, TrainsAsTheCpuDoesInEveryOrderOfStreams) {

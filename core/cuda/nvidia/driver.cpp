@@ -1,6 +1,7 @@
 // The driver of a real GPU, and the module's entry point.
 
 #include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <array>
 
@@ -101,6 +102,9 @@ class NvidiaDriver final : public Driver {
     enter();
     check(cudaEventSynchronize(as_event(event)), "finish its work");
   }
+
+  void open_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
+  void close_range() override { nvtxRangePop(); }
 
   void begin_capture(void* stream) override {
     enter();

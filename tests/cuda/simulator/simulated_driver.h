@@ -42,6 +42,8 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   /// All that cuDNN would have been asked for.
   const std::set<Convolution>& convolutions() const { return convolutions_; }
   const std::set<Attention>& attentions() const { return attentions_; }
+  /// The name of each range as it opens, and "end" as it closes.
+  const std::vector<std::string>& ranges() const { return ranges_; }
 
   std::string description() const override { return "a simulated GPU"; }
   size_t free_memory() const override;
@@ -54,6 +56,8 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   void wait(void* event, void* stream) override;
   void synchronize_stream(void* stream) override;
   void synchronize_event(void* event) override;
+  void open_range(const std::string& name) override { ranges_.push_back(name); }
+  void close_range() override { ranges_.emplace_back("end"); }
   void begin_capture(void* stream) override;
   Handle end_capture(void* stream) override;
   void replay(void* graph, void* stream) override;
@@ -82,6 +86,7 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   Counts counts_;
   std::set<Convolution> convolutions_;
   std::set<Attention> attentions_;
+  std::vector<std::string> ranges_;
   std::exception_ptr failure_;  ///< From where it could not be thrown.
 };
 

@@ -1,0 +1,174 @@
+// The CPU's own kernels against the reference in float64, at sizes that cross all their blocks and
+// edges, on one thread and on three, with every instruction set that this processor has.
+
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <random>
+
+#include "autograd/grad.h"
+#include "autograd/gradient_check.h"
+#include "core/context.h"
+#include "core/cpu/kernels.h"
+#include "core/cpu/threads.h"
+#include "core/ops.h"
+#include "core/program.h"
+
+namespace tutti {
+namespace {
+
+Tensors random_tensors(const std::vector<Shape>& shapes) {
+  const RandomKey key(1);
+  Tensors tensors;
+  for (const Shape& shape : shapes) tensors.push_back(uniform({DType::float32, shape}, -1, 1));
+  return tensors;
+}
+
+Tensors cast_all(Tensors tensors, DType dtype) {
+  for (Tensor& tensor : tensors) tensor = cast(tensor, dtype);
+  return tensors;
+}
+
+void expect_reference_results(const Function& function, const Tensors& arguments,
+                              double tolerance = 2e-5) {
+  SCOPED_TRACE(to_string(arguments[0].shape()) + " and " + to_string(arguments.back().shape()));
+  const Tensors expected =
+      cast_all(Compiled(function, reference_backend())(cast_all(arguments, DType::float64)),
+               arguments[0].dtype());
+  hwy::SetSupportedTargetsForTest(0);
+  for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
+    const int64_t target = left & -left;
+    if ((target & (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)) != 0) continue;
+    hwy::SetSupportedTargetsForTest(left & ~(HWY_SSSE3 | HWY_SSE4));
+    for (const int threads : {1, 3}) {
+      set_thread_count(threads);
+      const Tensors actual = Compiled(function)(arguments);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        EXPECT_EQ(compare(actual[i], expected[i], tolerance).value_or(""), "")
+            << "result " << i << " with " << hwy::TargetName(target) << " on " << threads;
+      }
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+/// The result of a function of two operands, and its gradients for weights given as a third.
+void expect_both_ways(const std::function<Tensor(const Tensor&, const Tensor&)>& function,
+                      const Shape& left, const Shape& right, DType dtype = DType::float32) {
+  Tensors arguments = random_tensors({left, right});
+  const Shape result = function(arguments[0], arguments[1]).shape();
+  arguments.push_back(random_tensors({result})[0]);
+  expect_reference_results(
+      [&](const Tensors& x) {
+        const Tensor y = function(x[0], x[1]);
+        Tensors results = grad({y}, {x[2]}, {x[0], x[1]});
+        results.push_back(y);
+        return results;
+      },
+      cast_all(arguments, dtype), dtype == DType::float32 ? 5e-5 : 2e-2);
+}
+
+TEST(CpuProducts, MatchTheReferenceInEveryOrientation) {
+  // Few rows, narrow and ragged panels, several blocks of depth and of columns, crowded strides.
+  for (const Shape& size : {Shape{1, 1, 1},
+                            {5, 7, 3},
+                            {29, 70, 24},
+                            {16, 700, 130},
+                            {37, 330, 300},
+                            {256, 40, 140},
+                            {13, 5000, 9}}) {
+    const int64_t rows = size[0];
+    const int64_t depth = size[1];
+    const int64_t columns = size[2];
+    expect_both_ways([](const Tensor& a, const Tensor& b) { return matmul(a, b); }, {rows, depth},
+                     {depth, columns});
+    expect_both_ways([](const Tensor& x,
+                        const Tensor& weight) { return linear(x, weight, select(weight, 1, 0)); },
+                     {rows, depth}, {columns, depth});
+  }
+}
+
+TEST(CpuProducts, ShareOneCopyOfAWeight) {
+  expect_both_ways(
+      [](Tensor x, const Tensor& weight) {
+        for (int step = 0; step < 4; ++step) x = linear(x, weight) * 0.2;
+        return x;
+      },
+      {5, 128}, {128, 128});
+}
+
+void expect_convolution(const Shape& image, const Shape& weight, const ConvOptions& options,
+                        DType dtype = DType::float32) {
+  expect_both_ways([&](const Tensor& x, const Tensor& w) { return conv(x, w, {}, options); }, image,
+                   weight, dtype);
+}
+
+TEST(CpuConvolutions, WinogradMatchesAtEveryEdge) {
+  expect_convolution({9, 16, 14, 14}, {32, 16, 3, 3}, {.padding = {1}});
+  expect_convolution({7, 16, 9, 10}, {48, 16, 3, 3}, {.padding = {0, 1}});
+  expect_convolution({8, 32, 6, 4}, {16, 32, 3, 3}, {.padding = {2, 3}});
+}
+
+TEST(CpuConvolutions, WinogradMatchesWithManyWeights) {
+  expect_convolution({8, 144, 4, 4}, {128, 144, 3, 3}, {.padding = {1}});
+}
+
+TEST(CpuConvolutions, PatchesMatchForAnyWindow) {
+  expect_convolution({9, 1, 20, 19}, {20, 1, 3, 3}, {.padding = {1}});
+  expect_convolution({3, 3, 17, 18}, {40, 3, 7, 7}, {.stride = {2}, .padding = {3}});
+  expect_convolution({2, 24, 9, 9}, {35, 24, 1, 1}, {.stride = {2}});
+  expect_convolution({2, 5, 40}, {6, 5, 4}, {.padding = {2}, .dilation = {3}});
+  expect_convolution({1, 2, 5, 6, 7}, {3, 2, 2, 3, 2}, {.padding = {1}});
+}
+
+TEST(CpuConvolutions, PointwiseDepthwiseAndGroupedMatch) {
+  expect_convolution({4, 24, 15, 15}, {96, 24, 1, 1}, {});
+  expect_convolution({5, 150, 9, 8}, {150, 1, 3, 3}, {.padding = {1}, .groups = 150});
+  expect_convolution({3, 35, 12, 11}, {35, 1, 5, 5}, {.stride = {2}, .padding = {2}, .groups = 35});
+  expect_convolution({2, 12, 6, 6}, {18, 4, 3, 3}, {.padding = {1}, .groups = 3});
+}
+
+TEST(CpuKernels, MultiplyBFloat16WhereTheProcessorCan) {
+  if (!cpu::multiplies_bfloat16()) GTEST_SKIP() << "this processor has no such instructions";
+  expect_both_ways([](const Tensor& x, const Tensor& weight) { return linear(x, weight); },
+                   {2, 9, 70}, {24, 70}, DType::bfloat16);
+  expect_convolution({2, 8, 9, 9}, {16, 8, 3, 3}, {.stride = {2}, .padding = {1}}, DType::bfloat16);
+  expect_convolution({2, 8, 9, 9}, {8, 1, 3, 3}, {.padding = {1}, .groups = 8}, DType::bfloat16);
+}
+
+TEST(CpuLoops, MatchTheReferenceForEveryBroadcastAndReduction) {
+  std::mt19937 random(1);
+  const std::array sizes{1, 2, 3, 16, 24, 50, 128, 144, 600, 4500};
+  for (int trial = 0; trial < 60; ++trial) {
+    Shape shape;
+    while (shape.empty() || element_count(shape) > 60'000)
+      shape = {sizes[random() % 6], sizes[random() % 10], sizes[random() % 10]};
+    Shape spread = shape;
+    Axes axes;
+    for (int axis = 0; axis < 3; ++axis) {
+      if (random() % 2 == 0) spread[axis] = 1;
+      if (random() % 2 == 0) axes.push_back(axis);
+    }
+    const bool is_crossed = random() % 4 == 0;
+    const Shape other = is_crossed ? Shape{shape[0], shape[2], shape[1]} : shape;
+    SCOPED_TRACE(testing::PrintToString(axes));
+    expect_reference_results(
+        [&](const Tensors& x) {
+          const Tensor second = is_crossed ? transpose(x[1], 1, 2) : x[1];
+          const Tensor centred = x[0] - x[2];
+          const Tensor y = where(x[0] < second, square(centred), x[2] / (2 + sin(second)));
+          return Tensors{y, y * centred, cast(x[0] < x[2], x[0].dtype()), sum(abs(y), axes),
+                         max(centred, axes)};
+        },
+        random_tensors({shape, other, spread}));
+  }
+}
+
+TEST(CpuLoops, TakeMomentsFarFromZeroInOnePass) {
+  const Tensor x = random_tensors({{32, 24, 9, 9}})[0] + 1000;
+  expect_reference_results(
+      [](const Tensors& in) { return Tensors{moments(in[0], {0, 2, 3}).variance}; }, {x});
+}
+
+}  // namespace
+}  // namespace tutti
