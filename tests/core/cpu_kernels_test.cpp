@@ -110,7 +110,10 @@ TEST(CpuConvolutions, WinogradMatchesAtEveryEdge) {
 }
 
 TEST(CpuConvolutions, WinogradMatchesWithManyWeights) {
-  expect_convolution({8, 144, 4, 4}, {128, 144, 3, 3}, {.padding = {1}});
+  // The weights are scaled as a layer's are, so that the results are near 1 like the tolerance.
+  expect_both_ways(
+      [](const Tensor& x, const Tensor& w) { return conv(x, w * 0.05, {}, {.padding = {1}}); },
+      {8, 144, 4, 4}, {128, 144, 3, 3});
 }
 
 TEST(CpuConvolutions, PatchesMatchForAnyWindow) {

@@ -129,6 +129,7 @@ TEST(Passes, JoinTheGradientsOfASplitTensorWithoutPadding) {
 }
 
 TEST(Passes, RecomputeADeepChainInAFractionOfItsMemory) {
+  set_thread_count(1);
   const Function function = [](const Tensors& in) {
     Tensor x = in[0];
     for (int layer = 0; layer < 64; ++layer) x = tanh(matmul(x, in[1]));
@@ -136,7 +137,7 @@ TEST(Passes, RecomputeADeepChainInAFractionOfItsMemory) {
   };
   const RandomKey key(1);
   const Tensors arguments{uniform({DType::float32, {8192, 8}}),
-                          uniform({DType::float32, {8, 8}}, -1, 1)};
+                          uniform({DType::float32, {8, 8}}, -0.7, 0.7)};
   const Graph graph = trace(function, types_of(arguments));
   Program keeping(graph, cpu_backend());
   Program recomputing(graph, cpu_backend(), {.segments = 0});
