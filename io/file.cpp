@@ -51,6 +51,26 @@ std::string File::read(size_t limit) const {
   return content;
 }
 
+std::string File::read_at(int64_t offset, int64_t size) const {
+  std::string content(size, '\0');
+  for (int64_t done = 0; done < size;) {
+    const ssize_t count = ::pread(descriptor_, &content[done], size - done, offset + done);
+    if (count == 0)
+      throw IoError(fmt::format("cannot read {}: it has become shorter", path_.string()));
+    if (count < 0 && errno != EINTR) fail("read");
+    if (count > 0) done += count;
+  }
+  return content;
+}
+
+int64_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail("read");
+  if (!S_ISREG(status.st_mode))
+    throw IoError(fmt::format("cannot read {}: it is not a regular file", path_.string()));
+  return status.st_size;
+}
+
 void File::write(std::string_view bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
@@ -75,17 +95,18 @@ SharedBytes make_bytes(size_t size, const std::function<void(char*)>& fill) {
 SharedBytes map_file(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   const File file(path, O_RDONLY | O_NONBLOCK);
-  struct stat status{};
-  if (::fstat(file.descriptor(), &status) != 0) file.fail("read");
-  if (!S_ISREG(status.st_mode)) {
-    throw IoError(fmt::format("cannot read {}: it is not a regular file", path.string()));
-  }
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
+  const auto size = static_cast<size_t>(file.size());
+if (size == 0) return {};
   void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
   if (start == MAP_FAILED) file.fail("map");
   const auto unmap = [start, size](const char*) { ::munmap(start, size); };
   return {.memory = {static_cast<const char*>(start), unmap}, .size = size};
+}
+
+std::string file_stamp(const fs::path& path) {
+  std::error_code missing;
+  return fmt::format("{} {}\n", path.string(),
+                     fs::last_write_time(path, missing).time_since_epoch().count());
 }
 
 std::string read_file(const fs::path& path, size_t limit) {
@@ -97,7 +118,8 @@ bool has_extension(const fs::path& path, const char* extension) {
 }
 
 std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  const auto* end = std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; });
+  const std::string_view line(text.begin(), end);
   text.remove_prefix(line.size());
   if (text.starts_with('\r')) text.remove_prefix(1);
   if (text.starts_with('\n')) text.remove_prefix(1);

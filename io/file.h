@@ -32,6 +32,10 @@ class File {
   int descriptor() const { return descriptor_; }
   /// Reads up to `limit` bytes, and fewer only at the end of the file.
   std::string read(size_t limit) const;
+  /// Reads exactly so many bytes from a place. Many threads may call this at once.
+  std::string read_at(int64_t offset, int64_t size) const;
+  /// Throws unless this is a regular file.
+  int64_t size() const;
   void write(std::string_view bytes) const;
   /// Returns once all that was written would survive a power cut.
   void sync() const;
@@ -62,6 +66,9 @@ SharedBytes map_file(const std::filesystem::path& path);
 
 /// Whether a name ends so, such as in ".onnx", in either case of letters.
 bool has_extension(const std::filesystem::path& path, const char* extension);
+
+/// A text that changes when a file or folder is moved or written to, or comes or goes.
+std::string file_stamp(const std::filesystem::path& path);
 
 /// The content of a file or pipe, or its first `limit` bytes.
 std::string read_file(const std::filesystem::path& path, size_t limit = SIZE_MAX);

@@ -24,6 +24,8 @@ class RunFolder {
   std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
   std::filesystem::path samples() const { return path_ / "samples"; }
   std::filesystem::path profile() const { return path_ / "profile.json"; }
+  std::filesystem::path data_index() const { return path_ / "data.index"; }
+  std::filesystem::path skipped_samples() const { return path_ / "skipped.txt"; }
   std::filesystem::path status() const { return path_ / "status.json"; }
   std::filesystem::path contact() const { return path_ / ".health"; }
   std::filesystem::path stop_request() const { return path_ / ".stop"; }

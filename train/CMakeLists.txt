@@ -26,6 +26,7 @@ tutti_folder(train
     replicas.cpp
     row_updater.cpp
     schedule.cpp
+    skipped_samples.cpp
     sync_plan.cpp
     task.cpp
     tasks/generative.cpp

@@ -59,6 +59,8 @@ bool Archive::has_results() const {
 void Archive::begin() {
   std::filesystem::remove(folder_.summary());
   folder_.write_config(config_text_);
+  if (!job_.indexes.empty()) write_file_atomically(folder_.data_index(), job_.indexes.serialize());
+  if (!resumed_) std::filesystem::remove(folder_.skipped_samples());
   const ImportedModel* imported = as_imported(job_.task->model());
   if (imported != nullptr && !(resumed_ && std::filesystem::exists(folder_.imported_model()))) {
     write_model(imported->original(), folder_.imported_model());
@@ -93,6 +95,7 @@ void Archive::save(int64_t step, int world_size, Counters counters,
                         .config = config_text_,
                         .settings = job_.identity(),
                         .fields = job_.training.fields(),
+                        .preparation = job_.preparation,
                         .counters = std::move(counters),
                         .groups = std::move(groups)};
   const int64_t keep = job_.config["checkpoint"]["keep"].integer();
@@ -113,7 +116,7 @@ void Archive::finish(int64_t step, const Record& summary) const {
     for (const Variable& variable : job_.task->model().state())
       variable.assign(best_.at(variable.name()));
   }
-  export_model(*job_.task, job_.config, step, folder_.model());
+  export_model(*job_.task, job_.config, job_.preparation, step, folder_.model());
   folder_.write_summary(summary);
 }
 

@@ -3,22 +3,22 @@
 #include <fmt/format.h>
 
 #include "core/error.h"
+#include "io/data/setting_json.h"
 #include "io/onnx/export.h"
 #include "train/imported.h"
 
 namespace tutti {
 
-void export_model(const Task& task, const Setting& config, int64_t step,
-                  const std::filesystem::path& path) {
-  const Setting& data = config["data"];
-  const Setting& transforms =
-      data[data["eval_transforms"].is_null() ? "transforms" : "eval_transforms"];
-  std::map<std::string, std::string> metadata{{"tutti.data_format", data["train"]["format"].text()},
-                                              {"tutti.transforms", to_string(transforms)},
+void export_model(const Task& task, const Setting& config, const Preparation& preparation,
+                  int64_t step, const std::filesystem::path& path) {
+  const Setting* loss = &config["loss"];
+  while ((*loss)["name"].is("sum")) loss = &(*loss)["terms"].items().front();
+  std::map<std::string, std::string> metadata{{kPreparationKey, to_json(preparation)},
+                                              {kLossKey, to_json(*loss)},
                                               {"tutti.step", std::to_string(step)}};
-  if (const std::vector<std::string> names = class_names(task.fields()); !names.empty())
-    metadata["tutti.classes"] = fmt::to_string(fmt::join(names, "\n"));
-  const Task::Product product = task.product();
+  if (!preparation.class_names.empty())
+    metadata["tutti.classes"] = fmt::to_string(fmt::join(preparation.class_names, "\n"));
+const Task::Product product = task.product();
   if (const ImportedModel* imported = as_imported(product.module))
     return imported->save(metadata, path);
   export_onnx(product.module, product.inputs, metadata, path);

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 
+#include "dist/collectives.h"
+#include "io/checkpoint/checkpoint.h"
 #include "io/checksum.h"
+#include "io/data/setting_json.h"
 #include "train/export.h"
 #include "train/imported.h"
 #include "train/job_options.h"
@@ -63,14 +66,51 @@ uint32_t hash_of_test(const Setting& config, const Pipeline& data) {
 
 Loader::Plan loader_plan(const Setting& config, int rank, int ranks) {
   return {.share = {rank, ranks, static_cast<int>(config["train"]["accumulate"].integer())},
-          .workers = static_cast<int>(config["data"]["workers"].integer())};
+          .workers = loader_workers(config["data"])};
 }
 
-Job::Job(Setting resolved)
-    : config(std::move(resolved)),
-      training(training_pipeline(config["data"], seed())),
-      evaluation(evaluation_pipeline(config["data"], class_names(training.fields()))),
-      task(make_task(config, training.fields())),
+void with_shared_indexes(Communicator& communicator, const std::filesystem::path& run,
+                         const std::function<void(Indexes&)>& open) {
+  const bool is_first = communicator.rank() == 0;
+  std::string made;
+  bool is_waiting = false;
+  together(communicator, [&] {
+    const RunFolder folder(run);
+    std::error_code unreadable;
+    const bool resumes = is_first && !run.empty() && exists(folder.data_index(), unreadable) &&
+                         newest_checkpoint_step(folder.checkpoints());
+    Indexes indexes(is_first ? Indexes::Duty::make : Indexes::Duty::await,
+                    resumes ? map_file(folder.data_index()).view() : "");
+    try {
+      open(indexes);
+    } catch (const Indexes::Awaited&) {
+      is_waiting = true;
+    }
+    if (is_first && communicator.size() > 1) made = indexes.serialize();
+  });
+  made = broadcast(communicator, made);
+  together(communicator, [&] {
+    if (!is_waiting) return;
+    Indexes indexes(Indexes::Duty::await, std::exchange(made, {}));
+    try {
+      open(indexes);
+    } catch (const Indexes::Awaited&) {
+      throw InputError("every rank needs the same data, but this one's is of another format");
+    }
+  });
+}
+
+Job::Job(const Setting& resolved, Indexes* known)
+    : Job(resolved, open_data(resolved["data"], resolved["seed"].integer(), known)) {
+  if (known != nullptr) indexes = *known;
+}
+
+Job::Job(const Setting& resolved, JobData data)
+    : config(resolved),
+      preparation(std::move(data.preparation)),
+      training(std::move(data.training)),
+      evaluation(std::move(data.evaluation)),
+task(make_task(config, training.fields())),
       sampler(make_sampler(config, training, *task)),
       steps(step_budget(config["train"], sampler)),
       groups(config["optimizer"], task->model().parameters()),
@@ -79,7 +119,6 @@ Job::Job(Setting resolved)
       sync(config["sync"]) {
   task->check(training, sampler.batch_size(0));
   if (evaluation) {
-    check_same_fields(config["data"], training, *evaluation);
     task->check(*evaluation, sampler.batch_size(0));
     test = hash_of_test(config, *evaluation);
   }
@@ -120,6 +159,10 @@ Facts Job::identity() const {
   for (const Option& key : job_options().children) own.set(key.name, config[key.name]);
   Facts identity = defining_settings(job_options(), own);
   identity["the content of data.train"] = training.dataset().fingerprint();
+  if (!preparation.fitted.is_null()) {
+    identity["what was fitted to data.train"] =
+        fmt::format("{:016x}", checksum(to_json(preparation.fitted)));
+  }
   if (const ImportedModel* imported = as_imported(task->model())) {
     identity[kImportedContent] = imported->fingerprint();
   }
@@ -133,6 +176,7 @@ Facts Job::shared_facts() const {
     facts[section] = to_string(config[section]);
   for (const std::string key : {"accumulate", "max_skipped_steps"})
     facts["train." + key] = config["train"][key].text();
+  facts["data.on_error"] = config["data"]["on_error"].text();
   for (const std::string key : {"group", "shard_optimizer"})
     facts["sync." + key] = config["sync"][key].text();
   if (evaluation) {

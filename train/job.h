@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "io/data/pipeline.h"
+#include "io/data/data_section.h"
 #include "train/agreement.h"
 #include "train/monitor.h"
 #include "train/parameter_groups.h"
@@ -15,7 +15,7 @@ namespace tutti {
 /// All that a resolved config describes, built and checked. Building it writes nothing and sends
 /// nothing, and every fault in the config or the data is an `InputError`.
 struct Job {
-  explicit Job(Setting resolved);
+  explicit Job(const Setting& resolved, Indexes* known = nullptr);
 
   int64_t seed() const { return config["seed"].integer(); }
   Share share(int rank, int ranks) const;
@@ -32,6 +32,8 @@ struct Job {
   Monitor monitor() const { return {config, *task, metrics, *schedule, test}; }
 
   Setting config;
+  Indexes indexes;
+  Preparation preparation;
   Pipeline training;
   std::optional<Pipeline> evaluation;
   std::unique_ptr<Task> task;
@@ -43,7 +45,15 @@ struct Job {
   SyncPlan sync;
   std::optional<uint32_t> test;  ///< A hash of the samples that each evaluation sees.
   std::vector<std::string> warnings;
+
+ private:
+  Job(const Setting& resolved, JobData data);
 };
+
+/// Calls `open` on every rank, but has rank 0 alone list and index the data. It starts from the
+/// indexes in a run folder, if that has something to resume from. All ranks call this together.
+void with_shared_indexes(Communicator& communicator, const std::filesystem::path& run,
+                         const std::function<void(Indexes&)>& open);
 
 /// The config's `data.workers`, and this rank's share of each batch.
 Loader::Plan loader_plan(const Setting& config, int rank, int ranks);

@@ -1,6 +1,6 @@
 #include "train/job_options.h"
 
-#include "io/data/pipeline.h"
+#include "io/data/data_section.h"
 #include "models/loss.h"
 #include "train/imported.h"
 #include "train/metrics.h"

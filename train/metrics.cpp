@@ -147,6 +147,8 @@ Metrics choose_metrics(const Setting& listed, const Task& task, int64_t samples)
     std::vector<Setting> names = listed.items();
     if (listed.is_null()) {
       if (batch.classification) names.emplace_back("accuracy");
+      if (batch.regression && !target_scale(task.fields()).means.empty())
+        names.insert(names.end(), {"mae", "rmse"});
       for (const std::string& name : task.usual_metrics()) names.emplace_back(name);
     }
     for (const Setting& name : names) chosen.emplace_back(metrics().create(name))->tally(batch);

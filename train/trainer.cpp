@@ -16,6 +16,7 @@
 #include "train/pretrained.h"
 #include "train/profiler.h"
 #include "train/replicas.h"
+#include "train/skipped_samples.h"
 #include "train/stopwatch.h"
 
 namespace tutti {
@@ -257,6 +258,7 @@ class Trainer {
     await_device();
     const Doing doing(Activity::saving);
     const Stopwatch saving(seconds_.checkpoints);
+    record_skipped(job_, communicator_, reporter_);
     const bool is_last = is_over() || granted_ == Wish::stop;
     Counters counters = journal_->ledger().counters();
     counters.merge(monitor_.counters());
@@ -288,6 +290,7 @@ class Trainer {
     record.set("world_size", communicator_.size())
         .set("device", arena_->backend().name())
         .set("peak_rss_bytes", peak_memory_of_any_rank(communicator_))
+        .set("skipped_samples", record_skipped(job_, communicator_, reporter_))
         .set("stopped_early", done_ < job_.steps)
         .set("training_seconds", seconds_.training)
         .set("checkpoint_seconds", seconds_.checkpoints)

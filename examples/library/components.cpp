@@ -15,7 +15,8 @@ namespace {
 /// A reader: points on three spiral arms, each labelled with its arm.
 class Spirals final : public Dataset {
  public:
-  explicit Spirals(const Setting& settings) : size_(settings["samples"].integer()) {}
+  Spirals(const Setting& settings, const Opening& /*opening*/)
+      : size_(settings["samples"].integer()) {}
 
   int64_t size() const override { return size_; }
   const Fields& fields() const override { return fields_; }

@@ -21,6 +21,7 @@ struct Checkpoint {
   std::string config;                           ///< The resolved config's text.
   std::map<std::string, std::string> settings;  ///< What must not change on resuming.
   Fields fields;  ///< Of the samples: their names, roles, types and classes' names.
+  Preparation preparation;
   std::map<std::string, double> counters;
   /// Each is a file GROUP.safetensors, so a name has only letters, digits, '_' and '-'.
   std::map<std::string, NamedTensors> groups;

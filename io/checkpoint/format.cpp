@@ -91,18 +91,22 @@ proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
   manifest.set_samples(checkpoint.samples);
   manifest.set_world_size(checkpoint.world_size);
   manifest.set_config(checkpoint.config);
+  manifest.set_preparation(to_json(checkpoint.preparation));
   for (const auto& [key, value] : checkpoint.settings) {
     auto& setting = *manifest.add_settings();
     setting.set_key(key);
     setting.set_value(value);
   }
   for (const Field& field : checkpoint.fields) {
+    if (field.role == Field::Role::mixture) continue;
     auto& entry = *manifest.add_fields();
     entry.set_name(field.name);
     entry.set_dtype(std::string(name_of(field.type.dtype)));
     entry.mutable_shape()->Add(field.type.shape.begin(), field.type.shape.end());
     entry.set_is_target(field.role == Field::Role::target);
     for (const std::string& name : field.class_names) entry.add_class_names(name);
+    entry.set_classes(field.classes.value_or(0));
+    entry.set_is_padded(field.is_padded);
   }
   for (const auto& [name, value] : checkpoint.counters) {
     auto& counter = *manifest.add_counters();
@@ -145,7 +149,8 @@ Checkpoint load_checkpoint(const fs::path& path) {
   Checkpoint checkpoint = {.step = manifest->step(),
                            .samples = manifest->samples(),
                            .world_size = manifest->world_size(),
-                           .config = manifest->config()};
+                           .config = manifest->config(),
+ .preparation = parse_preparation(manifest->preparation(), file.string())};
   for (const auto& entry : manifest->settings()) checkpoint.settings[entry.key()] = entry.value();
   for (const auto& entry : manifest->counters()) checkpoint.counters[entry.name()] = entry.value();
   for (const auto& entry : manifest->fields()) {
@@ -154,7 +159,9 @@ Checkpoint load_checkpoint(const fs::path& path) {
          .role = entry.is_target() ? Field::Role::target : Field::Role::input,
          .type = {dtype_named(entry.dtype(), file),
                   Shape(entry.shape().begin(), entry.shape().end())},
-         .class_names = {entry.class_names().begin(), entry.class_names().end()}});
+         .classes = entry.classes() > 0 ? std::optional(entry.classes()) : std::nullopt,
+         .class_names = {entry.class_names().begin(), entry.class_names().end()},
+         .is_padded = entry.is_padded()});
   }
   for (const auto& group : manifest->groups()) {
     checkpoint.groups[group.name()] = read_group(path, group);

@@ -16,7 +16,7 @@ struct StoredArray {
 };
 
 /// A dataset with one array for each field, whose first axis counts the samples.
-class ArrayDataset final : public Dataset {
+class ArrayDataset : public Dataset {
  public:
   using Reader = std::function<StoredArray(const std::filesystem::path&)>;
 

@@ -2,19 +2,30 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/error.h"
 #include "core/options/registry.h"
 #include "core/shape.h"
+#include "io/data/image/image.h"
+#include "io/data/index.h"
+#include "io/data/preparation.h"
 
 namespace tutti {
 
 /// One named tensor that every sample has.
 struct Field {
-  enum class Role : uint8_t { input, target };
+  enum class Role : uint8_t {
+    input,
+    target,
+    /// Where samples are mixed, the partner's targets, and then its share of the mixture.
+    mixture,
+  };
 
   std::string name;
   Role role = Role::input;
@@ -27,8 +38,12 @@ struct Field {
   std::vector<std::string> class_names;
   /// Whether the first axis is a sequence that ends in padding, of which a batch may have less.
   bool is_padded = false;
-  /// Whether this holds a label for each pixel of the first input.
+  /// Whether this is int64[H, W], with a label for each pixel of the first input.
   bool is_mask = false;
+  /// Whether these pixels or this mask come from `Dataset::image`. H and W are then those of most
+  /// samples, or 0 if they vary.
+  bool is_encoded = false;
+  Scale scale;
 
   bool operator==(const Field&) const = default;
 };
@@ -38,11 +53,19 @@ using Fields = std::vector<Field>;
 std::string to_string(const Fields& fields);
 /// Those of the first field that has any.
 std::vector<std::string> class_names(const Fields& fields);
+Scale target_scale(const Fields& fields);
 
 /// The class that a label stands for by itself, if it is a whole number and not negative.
 std::optional<int64_t> as_class_number(std::string_view label);
 
-/// At least one sample, each to be read by its index, from any number of threads at once.
+/// One sample is at fault, and the others may be sound. `data.on_error` says what follows.
+class BadSample : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// At least one sample, each to be read by its index, from any number of threads at once. A format
+/// needs only the first five members.
 class Dataset {
  public:
   virtual ~Dataset() = default;
@@ -50,8 +73,18 @@ class Dataset {
   virtual int64_t size() const = 0;
   /// At least one input, and then the targets.
   virtual const Fields& fields() const = 0;
-  /// Writes one field of one sample, in row-major order.
+  /// Writes one field of one sample, in row-major order. A `BadSample` says where it is.
   virtual void read(int64_t sample, size_t field, std::byte* out) const = 0;
+  /// A short text that changes with the content, but not with where that is stored. It is cheap for
+  /// data of any size, so of a large file it sees only parts.
+  virtual std::string fingerprint() const = 0;
+  /// Where to find a sample's field, for a message: "/data/y.npy, sample 17".
+  virtual std::string locate(int64_t sample, size_t field) const = 0;
+
+  /// Reads each field whose address is not null, for a format that parses them together.
+  virtual void read_fields(int64_t sample, std::span<std::byte* const> out) const;
+  /// Takes the place of `read` for a field that `is_encoded`. Its caller says where a fault is.
+  virtual Image image(int64_t sample, size_t field) const;
   /// Where fields are padded, the length that a batch with this sample must have at least. Each
   /// different one costs a compiled program, so there should be few.
   virtual int64_t padded_length(int64_t /*sample*/) const { return 0; }
@@ -61,15 +94,38 @@ class Dataset {
   virtual std::optional<std::string_view> label_text(int64_t /*sample*/) const {
     return std::nullopt;
   }
-  /// A short text that changes with the content, but not with where that is stored. It is cheap for
-  /// data of any size, so of a large file it sees only parts.
-  virtual std::string fingerprint() const = 0;
-  /// Where to find a sample's field, for a message: "/data/y.npy, sample 17".
-  virtual std::string locate(int64_t sample, size_t field) const = 0;
+  /// For a mask that `is_encoded`: each label that occurs, and one place where it does.
+  virtual std::map<int64_t, std::string> mask_labels() const { return {}; }
+  /// What it has learnt from its samples, which other data for the same model must be read with.
+  virtual Setting fitted() const { return {}; }
 };
 
+/// What a format is told, besides its own settings.
+struct Opening {
+  /// How the training set was prepared, unless this is it.
+  const Preparation* preparation = nullptr;
+  /// Whether a sample, of so many, is set aside for evaluation. Nothing is to be fitted to those.
+  std::function<bool(int64_t sample, int64_t samples)> is_held_out = [](int64_t, int64_t) {
+    return false;
+  };
+  bool reads_targets = true;  ///< Files to predict on need have none.
+  /// Whether a bad sample that indexing finds keeps its place, to fail when it is read.
+  bool skips_bad_samples = false;
+  Indexes* indexes = nullptr;
+
+  /// The training set's `Dataset::fitted`, or null if this is it, or is of another format.
+  const Setting* fitted(const Setting& settings) const;
+  /// Calls `make`, unless another rank or an earlier run has. The `stamp` changes with the files.
+  std::shared_ptr<const Index> index(const Setting& settings,
+                                     const std::function<std::string()>& stamp,
+                                     const std::function<Index()>& make) const;
+  /// Throws the fault with its place, unless bad samples are skipped.
+  void tolerate(const std::string& place, const BadSample& fault) const;
+};
+
+using DataFormats = Registry<Dataset, const Opening&>;
 /// The choices for the key `format`.
-Registry<Dataset>& data_formats();
+DataFormats& data_formats();
 
 /// What a field's numbers stand for, in a message.
 enum class Numbering : bool { classes, tokens };

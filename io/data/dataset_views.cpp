@@ -13,6 +13,20 @@
 namespace tutti {
 namespace {
 
+int64_t count_held_out(int64_t samples, double fraction) {
+  return std::llround(fraction * static_cast<double>(samples));
+}
+
+/// The sample that is held out of one of so many even stretches. Its place within the stretch is
+/// random, since labels may repeat with the stretches' period.
+int64_t held_in(int64_t stretch, int64_t stretches, int64_t samples) {
+  const auto start = [&](int64_t i) {
+    return static_cast<int64_t>(static_cast<__int128_t>(samples) * i / stretches);
+  };
+  const RandomStream random{0, random_site("data.eval_fraction"), 0};
+  return start(stretch) + (random.word(stretch) % (start(stretch + 1) - start(stretch)));
+}
+
 class Side final : public DatasetView {
  public:
   Side(std::shared_ptr<const Dataset> whole, int64_t held_out, Split side)
@@ -32,18 +46,12 @@ class Side final : public DatasetView {
             passed.begin());
   }
 
-  /// Its place within its stretch is random, since labels may repeat with the stretches' period.
   int64_t held(int64_t i) const {
     const int64_t total = source().size();
-    if (is_stream()) return total - held_out_ + i;
-    const auto start = [&](int64_t stretch) {
-      return static_cast<int64_t>(static_cast<__int128_t>(total) * stretch / held_out_);
-    };
-    const RandomStream random{0, random_site("data.eval_fraction"), 0};
-    return start(i) + (random.word(i) % (start(i + 1) - start(i)));
+    return is_stream() ? total - held_out_ + i : held_in(i, held_out_, total);
   }
 
-  int64_t held_out_;
+int64_t held_out_;
   Split side_;
 };
 
@@ -76,21 +84,48 @@ class Renumbered final : public DatasetView {
     }
   }
 
+  void read_fields(int64_t sample, std::span<std::byte* const> out) const override {
+    source().read_fields(sample, out);
+    if (out[target_] != nullptr) read(sample, target_, out[target_]);
+  }
+
  private:
   size_t target_;
   std::vector<int64_t> numbers_;  ///< Of each sample.
+};
+
+class Pixels final : public DatasetView {
+ public:
+  explicit Pixels(std::shared_ptr<const Dataset> dataset) : DatasetView(std::move(dataset)) {
+    constexpr int64_t kMaxChannels = 4;
+    Shape& shape = field(0).type.shape;
+    if (field(0).type.dtype != DType::uint8) return;
+    if (shape.size() == 2) shape.push_back(1);
+    if (shape.size() == 3 && shape.back() <= kMaxChannels) field(0).is_pixels = true;
+  }
 };
 
 }  // namespace
 
 std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const Setting& fraction,
                                      Split side) {
-  const int64_t held_out = std::llround(fraction.real() * static_cast<double>(whole->size()));
+  const int64_t held_out = count_held_out(whole->size(), fraction.real());
   if (held_out == 0 || held_out == whole->size()) {
     fraction.reject(fmt::format("of {} samples, it leaves none for {}", whole->size(),
                                 held_out == 0 ? "evaluation" : "training"));
   }
   return std::make_shared<Side>(std::move(whole), held_out, side);
+}
+
+bool is_held_out(int64_t sample, int64_t samples, double fraction) {
+  const int64_t stretches = count_held_out(samples, fraction);
+  if (stretches == 0) return false;
+  const auto own = ((static_cast<__int128_t>(sample + 1) * stretches) - 1) / samples;
+  return held_in(static_cast<int64_t>(own), stretches, samples) == sample;
+}
+
+std::shared_ptr<const Dataset> as_pixels(std::shared_ptr<const Dataset> dataset) {
+  return dataset->fields().front().is_pixels ? dataset : std::make_shared<Pixels>(dataset);
 }
 
 std::shared_ptr<const Dataset> with_classes(std::shared_ptr<const Dataset> dataset,

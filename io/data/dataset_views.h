@@ -19,6 +19,12 @@ class DatasetView : public Dataset {
   void read(int64_t sample, size_t field, std::byte* out) const override {
     source_->read(source_index(sample), field, out);
   }
+  void read_fields(int64_t sample, std::span<std::byte* const> out) const override {
+    source_->read_fields(source_index(sample), out);
+  }
+  Image image(int64_t sample, size_t field) const override {
+    return source_->image(source_index(sample), field);
+  }
   int64_t padded_length(int64_t sample) const override {
     return source_->padded_length(source_index(sample));
   }
@@ -26,6 +32,8 @@ class DatasetView : public Dataset {
   std::optional<std::string_view> label_text(int64_t sample) const override {
     return source_->label_text(source_index(sample));
   }
+  std::map<int64_t, std::string> mask_labels() const override { return source_->mask_labels(); }
+  Setting fitted() const override { return source_->fitted(); }
   std::string fingerprint() const override { return source_->fingerprint(); }
   std::string locate(int64_t sample, size_t field) const override {
     return source_->locate(source_index(sample), field);
@@ -48,6 +56,12 @@ enum class Split : bool { training, evaluation };
 /// on the seed, and each side keeps its order.
 std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const Setting& fraction,
                                      Split side);
+
+/// Whether that split sets a sample aside, of so many that are not a stream.
+bool is_held_out(int64_t sample, int64_t samples, double fraction);
+
+/// Shows a first field of uint8 [H, W] or [H, W, C] as pixels, and leaves any other as it is.
+std::shared_ptr<const Dataset> as_pixels(std::shared_ptr<const Dataset> dataset);
 
 /// A dataset whose labels, if they are text, are numbered as a training set's are: by their place
 /// in `names`, or if that is empty, as the numbers that they spell. Throws an `InputError` at the

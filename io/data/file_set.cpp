@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <regex>
 #include <span>
 
 #include "core/error.h"
@@ -20,8 +21,24 @@ constexpr size_t kHashedWhole = size_t{64} << 20;
 constexpr size_t kProbes = 256;
 constexpr size_t kProbeBytes = size_t{64} << 10;
 
-std::vector<fs::path> expand(const Setting& pattern) {
-  const fs::path path = pattern.path();
+/// The patterns that one with ranges such as {000..127} stands for, or else that one itself.
+std::vector<std::string> expand_ranges(const std::string& text, const Setting& pattern) {
+  constexpr size_t kMaxShards = 1'000'000;
+  static const std::regex range(R"(\{(\d{1,9})\.\.(\d{1,9})\})");
+  std::smatch found;
+  if (!std::regex_search(text, found, range)) return {text};
+  const std::vector<std::string> rests = expand_ranges(found.suffix(), pattern);
+  std::vector<std::string> texts;
+  for (int number = std::stoi(found[1]); number <= std::stoi(found[2]); ++number) {
+    if (texts.size() + rests.size() > kMaxShards)
+      pattern.reject(fmt::format("its ranges may stand for at most {} names", kMaxShards));
+    for (const std::string& rest : rests)
+      texts.push_back(fmt::format("{}{:0{}}{}", found.prefix().str(), number, found.length(1), rest));
+  }
+  return texts.empty() ? std::vector{text} : texts;
+}
+
+std::vector<fs::path> expand(const fs::path& path, const Setting& pattern) {
   std::error_code unreadable;
   if (fs::is_directory(path, unreadable)) {
     pattern.reject(fmt::format("{0} is a folder; name its files, as in '{0}/*'", path.string()));
@@ -50,7 +67,7 @@ constexpr auto kWrappers = std::to_array<Signature>({
     {"BZh?1AY&SY", "is compressed with bzip2; unpack it"},
     {"\xFD\x37zXZ", "is compressed with xz; unpack it"},
     {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it"},
-    {"PK\x03\x04", "is a zip archive; unpack it"},
+    {"PK\x03\x04", "is a zip archive; unpack it, or if it is a spreadsheet, save it as CSV"},
     {"\x93NUMPY", "is a NumPy array with a header; write it with tofile(), or use 'format: npy'"},
 });
 constexpr std::string_view kNotUtf8 = "is not UTF-8 but UTF-16 or UTF-32; save it as UTF-8";
@@ -59,46 +76,57 @@ constexpr auto kWideText = std::to_array<Signature>({{"\xFF\xFE", kNotUtf8},
                                                      {"?\0?\0"sv, kNotUtf8},
                                                      {"\0?\0?"sv, kNotUtf8}});
 
-void refuse_any(std::span<const Signature> signatures, const MappedFile& file,
+void refuse_any(std::span<const Signature> signatures, std::string_view start, const fs::path& file,
                 const Setting& paths) {
   const auto fits = [](char wanted, char byte) { return wanted == '?' || wanted == byte; };
-  for (const auto& [start, problem] : signatures) {
-    if (std::ranges::equal(start, file.bytes.view().substr(0, start.size()), fits))
-      paths.reject(fmt::format("{} {}", file.path.string(), problem));
+  for (const auto& [mark, problem] : signatures) {
+    if (std::ranges::equal(mark, start.substr(0, mark.size()), fits))
+      paths.reject(fmt::format("{} {}", file.string(), problem));
   }
 }
 
 }  // namespace
 
 Option file_set_option() {
-  return option::either("path", "A file, a pattern such as `train_*.bin`, or a list of those.",
+  return option::either("path", "A file, a pattern such as `train_*.bin` or `{000..127}.tar`, or a list of those.",
                         {option::path(), option::list({}, {}, option::path()).at_least(1)})
       .operational();
 }
 
-std::vector<MappedFile> map_files(const Setting& paths) {
-  std::vector<MappedFile> files;
+std::vector<fs::path> list_files(const Setting& paths) {
+  std::vector<fs::path> files;
   for (const Setting& pattern :
        paths.kind() == Setting::Kind::list ? paths.items() : std::vector{paths}) {
-    for (const fs::path& path : expand(pattern)) {
-      try {
-        files.push_back({path, map_file(path)});
-      } catch (const IoError& error) {
-        pattern.reject(error.what());
-      }
+    for (const std::string& text : expand_ranges(pattern.path(), pattern))
+      std::ranges::move(expand(text, pattern), std::back_inserter(files));
+  }
+  return files;
+}
+
+std::vector<MappedFile> map_files(const Setting& paths) {
+  std::vector<MappedFile> files;
+  for (const fs::path& path : list_files(paths)) {
+    try {
+      files.push_back({path, map_file(path)});
+    } catch (const IoError& error) {
+      paths.reject(error.what());
     }
   }
   return files;
 }
 
-void require_bare(const MappedFile& file, const Setting& paths) {
-  refuse_any(kWrappers, file, paths);
+void require_bare(std::string_view start, const fs::path& file, const Setting& paths) {
+  refuse_any(kWrappers, start, file, paths);
+}
+
+int64_t start_of_text(std::string_view start, const fs::path& file, const Setting& paths) {
+  require_bare(start, file, paths);
+  refuse_any(kWideText, start, file, paths);
+  return start.starts_with("\xEF\xBB\xBF") ? 3 : 0;
 }
 
 SharedBytes plain_text(const MappedFile& file, const Setting& paths) {
-  require_bare(file, paths);
-  refuse_any(kWideText, file, paths);
-  return file.bytes.from(file.bytes.view().starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  return file.bytes.from(start_of_text(file.bytes.view(), file.path, paths));
 }
 
 uint64_t probe_checksum(std::string_view outline, const std::vector<std::string_view>& contents) {

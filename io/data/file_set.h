@@ -17,12 +17,17 @@ struct MappedFile {
 Option file_set_option();
 
 /// The files that such a key names, in its order, with those of one pattern in byte order. Rejects
-/// the key if a pattern matches no file, or a file cannot be read.
+/// the key if a pattern matches no file.
+std::vector<std::filesystem::path> list_files(const Setting& paths);
+/// Also rejects it if a file cannot be read.
 std::vector<MappedFile> map_files(const Setting& paths);
 
-/// Rejects the key if the file begins as one that is compressed does, or as a NumPy array.
-void require_bare(const MappedFile& file, const Setting& paths);
-/// The file without its byte-order mark. Rejects the key as `require_bare` does, and for UTF-16.
+/// Rejects the key if a file begins as one that is compressed does, or as a NumPy array.
+void require_bare(std::string_view start, const std::filesystem::path& file, const Setting& paths);
+/// The size of a file's byte-order mark. Rejects the key as `require_bare` does, and for UTF-16.
+int64_t start_of_text(std::string_view start, const std::filesystem::path& file,
+                      const Setting& paths);
+/// The file from there on.
 SharedBytes plain_text(const MappedFile& file, const Setting& paths);
 
 /// A hash of an outline and the contents. Of a large content it sees evenly spaced stretches only.

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <thread>
 
+#include "core/profile.h"
+
 namespace tutti {
 namespace {
 
@@ -31,7 +33,6 @@ class Buffer {
         weights_(backend.allocate_staging(capacity * sizeof(float))),
         rows_(pipeline.fields().size()),
         scratch_(pipeline.make_scratch()) {
-    std::fill_n(reinterpret_cast<float*>(weights_.get()), capacity, 1.0F);
     for (const Field& field : pipeline.fields())
       memories_.push_back(backend.allocate_staging(batched(field.type, capacity).bytes()));
   }
@@ -45,7 +46,7 @@ class Buffer {
     for (int64_t i = 0; i < slice.size; ++i) {
       for (size_t field = 0; field < rows_.size(); ++field)
         rows_[field] = memories_[field].get() + (i * row_bytes(pipeline_.fields()[field]));
-      pipeline_.load(sampler.sample(step, slice.first + i), epoch, rows_, scratch_);
+      reinterpret_cast<float*>(weights_.get())[i] = pipeline_.load(sampler.sample(step, slice.first + i), epoch, rows_, scratch_);
     }
   }
 
@@ -57,8 +58,9 @@ class Buffer {
   }
 
  private:
+  bool is_cut(const Field& field) const { return field.is_padded && length_ > 0; }
   size_t row_bytes(const Field& field) const {
-    return field.is_padded ? field.type.bytes() / field.type.shape[0] * length_
+    return is_cut(field) ? field.type.bytes() / field.type.shape[0] * length_
                            : field.type.bytes();
   }
 
@@ -67,7 +69,7 @@ class Buffer {
     for (size_t i = 0; i < memories_.size(); ++i) {
       const Field& field = pipeline_.fields()[i];
       TensorType type = field.type;
-      if (field.is_padded) type.shape[0] = length_;
+      if (is_cut(field)) type.shape[0] = length_;
       (field.role == Field::Role::input ? batch.inputs : batch.targets)
           .push_back(view(type, size, memories_[i]));
     }
@@ -151,7 +153,10 @@ class Loader::Ring {
     while (freed_.wait(lock, stop, has_free_slot) && !stop.stop_requested()) {
       const int64_t ticket = claimed_++;
       lock.unlock();
-      load(ticket);
+      {
+        const Timed loading(Span::Kind::loading, "load a batch");
+        load(ticket);
+      }
       lock.lock();
       slot_of(ticket).loaded_ticket = ticket;
       loaded_.notify_one();

@@ -99,7 +99,7 @@ Header parse_header(std::string_view text) {
 /// Removes all that comes before the elements.
 Header take_header(std::string_view& content) {
   if (content.starts_with("PK")) {
-    throw InputError("this is an .npz archive; save each array with numpy.save");
+    throw InputError("this is an .npz archive; use 'format: npz'");
   }
   if (take(content, kMagic.size()) != kMagic) {
     throw InputError("this is not a .npy file; check 'format'");
@@ -129,22 +129,11 @@ SharedBytes converted(const Header& header, std::string_view elements) {
   });
 }
 
-Option files_option(std::string name, std::string help) {
-  return option::either(std::move(name), std::move(help),
-                        {option::path(), option::named({}, {}, option::path()).at_least(1)});
-}
-
-void add_fields(ArrayDataset& dataset, const Setting& files, const Field& lone) {
-  if (files.kind() == Setting::Kind::scalar) return dataset.add(lone, files, read_npy);
-  for (const std::string& name : files.keys()) {
-    dataset.add({.name = name, .role = lone.role}, files[name], read_npy);
-  }
-}
-
 }  // namespace
 
-StoredArray read_npy(const std::filesystem::path& path) {
-  const SharedBytes file = map_file(path);
+StoredArray read_npy(const std::filesystem::path& path) { return parse_npy(map_file(path)); }
+
+StoredArray parse_npy(const SharedBytes& file) {
   std::string_view elements = file.view();
   const Header header = take_header(elements);
   if (elements.size() != header.type.bytes()) {
@@ -177,22 +166,6 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
                             {sizes.data(), sizes.size()},
                             text,
                             {reinterpret_cast<const char*>(data.data()), data.type().bytes()}});
-}
-
-void add_npy_format(Registry<Dataset>& formats) {
-  formats.add({.name = "npy",
-               .help = "NumPy arrays whose first axis counts the samples. They reach the model as "
-                       "they are stored.",
-               .options = {files_option("inputs", "One array, or one for each input's name."),
-                           files_option("targets", "One array, or one for each target's name.")
-                               .defaults_to(nullptr)}},
-              [](const Setting& settings) {
-                auto dataset = std::make_unique<ArrayDataset>();
-                add_fields(*dataset, settings["inputs"], {.name = "input"});
-                add_fields(*dataset, settings["targets"],
-                           {.name = "target", .role = Field::Role::target});
-                return dataset;
-              });
 }
 
 }  // namespace tutti

@@ -1,68 +1,114 @@
 #include "io/data/pipeline.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
-
+#include <cstring>
+#include <mutex>
 #include <set>
 
 #include "io/data/dataset_views.h"
+#include "io/data/standardization.h"
+#include "io/data/transforms/built_in.h"
 
 namespace tutti {
 namespace {
 
-constexpr const char* kToTensor = "to_tensor";
-constexpr int64_t kMaxChannels = 4;
+constexpr int64_t kMaxBadInARow = 1000;
 
-/// An array that `to_tensor` is to convert holds pixels, so transforms before that one must look
-/// for its height and width first, not last.
-void view_as_pixels(Field& field) {
-  Shape& shape = field.type.shape;
-  if (field.type.dtype != DType::uint8) return;
-  if (shape.size() == 2) shape.push_back(1);
-  if (shape.size() == 3 && shape.back() <= kMaxChannels) field.is_pixels = true;
-}
-
-std::shared_ptr<const Dataset> open_split(const Setting& data, Split side) {
-  std::shared_ptr<const Dataset> whole = data_formats().create(data["train"]);
-  return data["eval_fraction"].is_null() ? whole : split(whole, data["eval_fraction"], side);
-}
-
-void require_two_classes(const Dataset& dataset, const Setting& settings) {
-  const std::optional<std::string_view> first = dataset.label_text(0);
-  if (!first) return;
-  for (int64_t sample = 1; sample < dataset.size(); ++sample) {
-    if (dataset.label_text(sample) != first) return;
+/// Decoders and transforms do not know which sample they have.
+auto with_place(const Dataset& dataset, int64_t sample, size_t field, const auto& work) {
+  try {
+    return work();
+  } catch (const BadSample& fault) {
+    throw BadSample(fmt::format("{}: {}", dataset.locate(sample, field), fault.what()));
   }
-  const Setting* label = settings.find("label");
-  settings.reject(fmt::format("every text has the label '{}', so there is nothing to learn; {}",
-                              *first,
-                              label != nullptr && label->is("file")
-                                  ? "a class is named by its file, not by the folder, so give the "
-                                    "files of each class a name of their own"
-                                  : "check 'label' and 'separator'"));
+}
+
+void require_size(const Framing& framing, const Region& wanted) {
+  if (framing.height() == wanted.height && framing.width() == wanted.width) return;
+  throw BadSample(fmt::format(
+      "it comes to {}x{}, where the model takes {}x{}; add a transform that gives all images one "
+      "size, such as {{name: resize, size: [{}, {}]}}",
+      framing.height(), framing.width(), wanted.height, wanted.width, wanted.height, wanted.width));
 }
 
 }  // namespace
 
+struct Pipeline::Skipped {
+  std::mutex mutex;
+  std::map<int64_t, std::string> faults;
+};
+
 Pipeline::Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
-                   std::optional<uint64_t> seed)
-    : dataset_(std::move(dataset)), seed_(seed), fields_(dataset_->fields()) {
+                   std::optional<uint64_t> seed, OnError on_error)
+    : dataset_(std::move(dataset)),
+      skipped_(on_error == OnError::skip ? std::make_shared<Skipped>() : nullptr) {
+  std::vector<Setting> list = steps.items();
   const auto is_to_tensor = [](const Setting& step) { return step["name"].is(kToTensor); };
-  if (std::ranges::any_of(steps.items(), is_to_tensor)) {
-    view_as_pixels(fields_.front());
-  } else if (fields_.front().is_pixels) {
-    add_stage(kToTensor, 0);
+  size_t implied = list.size() + 1;
+  if (std::ranges::any_of(list, is_to_tensor)) {
+    // An array that it converts holds pixels, whose height and width come first, not last.
+    dataset_ = as_pixels(dataset_);
+  } else if (dataset_->fields().front().is_pixels) {
+implied = std::ranges::find_if_not(list, prefers_pixels) - list.begin();
+    Setting step = Setting::map({{"name", kToTensor}});
+    step.set_name(steps.name());
+    list.insert(list.begin() + static_cast<ptrdiff_t>(implied), step);
   }
-  for (size_t i = 0; i < steps.items().size(); ++i) add_stage(steps.items()[i], i);
+  fields_ = dataset_->fields();
+  source_ = fields_.front();
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (awaits_fitting(list[i])) {
+      transforms().create(list[i], fields_.front());
+      list[i] = fit_standardization(list[i], *this);
+    }
+    add_stage(list[i], i > implied ? i - 1 : i);
+  }
+  steps_ = Setting::list(std::move(list));
+  seed_ = seed;  // Only now, since fitting takes the transforms in their fixed form.
+  if (!mixings_.empty()) add_mixture_fields();
 }
 
 void Pipeline::add_stage(const Setting& settings, size_t position) {
-  stages_.push_back({.transform = transforms().create(settings, fields_.front()),
-                     .site = random_site("data.transforms", position)});
-  fields_.front() = stages_.back().transform->output();
-  if (stages_.back().transform->moves_pixels() && std::ranges::any_of(fields_, &Field::is_mask))
-    settings.reject("it would move the image from under its mask; remove it");
+  const std::shared_ptr<const Transform> transform = transforms().create(settings, fields_.front());
+  const Stage stage{transform, random_site("data.transforms", position),
+                    dynamic_cast<const Reframing*>(transform.get())};
+  const bool has_mask = std::ranges::any_of(fields_, &Field::is_mask);
+  if (stage.reframing == nullptr) require_one_size(settings);
+  if (dynamic_cast<const Mixing*>(transform.get()) != nullptr) {
+    if (has_mask) settings.reject("it mixes labels of whole samples, not masks; remove it");
+    mixings_.push_back(stage);
+    return;
+  }
+  if (!mixings_.empty()) settings.reject("mixup and cutmix come last; move this before them");
+  if (stage.reframing != nullptr && reframings_ == stages_.size()) ++reframings_;
+  stages_.push_back(stage);
+  fields_.front() = transform->output();
+  if (stage.reframing == nullptr) return;
+  const Region size = raster_of(fields_.front()).region;
+  for (Field& field : fields_) {
+    if (field.is_mask) field.type.shape = {size.height, size.width};
+  }
+}
+
+void Pipeline::require_one_size(const Setting& blamed) const {
+  if (!source_.is_encoded || fields_.front().type.count() > 0) return;
+  blamed.reject(
+      "the images differ in size; begin the transforms with ones that give them one size, such as "
+      "{name: resize, size: [224, 224]}");
+}
+
+void Pipeline::add_mixture_fields() {
+  if (fields_.back().role == Field::Role::mixture) return;
+  for (Field field : dataset_->fields()) {
+    if (field.role != Field::Role::target) continue;
+    field.name = "partner's " + field.name;
+    field.role = Field::Role::mixture;
+    fields_.push_back(std::move(field));
+  }
+  fields_.push_back(
+      {.name = "partner's share", .role = Field::Role::mixture, .type = {DType::float32, {}}});
 }
 
 std::vector<int32_t> Pipeline::padded_lengths() const {
@@ -80,84 +126,152 @@ std::vector<int64_t> Pipeline::buckets_in_use() const {
 
 Pipeline::Scratch Pipeline::make_scratch() const {
   size_t bytes = 0;
-  const Field* input = &dataset_->fields().front();
-  for (const Stage& stage : stages_) {
-    bytes = std::max(bytes, input->type.bytes());
-    input = &stage.transform->output();
-  }
-  return {std::vector<std::byte>(bytes), std::vector<std::byte>(bytes)};
+  for (size_t i = reframings_; i < stages_.size(); ++i)
+    bytes = std::max(bytes, (i == 0 ? source_ : stages_[i - 1].transform->output()).type.bytes());
+  return {.stages = {std::vector<std::byte>(bytes), std::vector<std::byte>(bytes)},
+          .partner = std::vector<std::byte>(mixings_.empty() ? 0 : fields_.front().type.bytes())};
 }
 
-void Pipeline::load(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
-                    Scratch& scratch) const {
+std::optional<RandomStream> Pipeline::random_for(const Stage& stage, int64_t sample,
+                                                 int64_t epoch) const {
+  if (!seed_) return std::nullopt;
+  // Counting on through the epochs gives each use of a sample a number of its own.
+  return RandomStream{*seed_, stage.site, static_cast<uint64_t>((epoch * size()) + sample)};
+}
+
+void Pipeline::reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch) const {
+  for (const Stage& stage : std::span(stages_).first(stages)) {
+    if (stage.reframing != nullptr)
+      stage.reframing->reframe(framing, random_for(stage, sample, epoch));
+  }
+}
+
+/// Takes the first input through the reframings at the front. Returns the size that it had.
+Region Pipeline::load_reframed(int64_t sample, int64_t epoch, std::byte* out,
+                               Scratch& scratch) const {
+  if (!source_.is_encoded) {
+    scratch.stored.resize(source_.type.bytes());
+    dataset_->read(sample, 0, scratch.stored.data());
+    const Raster raster = raster_of(source_, scratch.stored.data());
+    Framing framing(raster.region.height, raster.region.width);
+    reframe(framing, reframings_, sample, epoch);
+    render(raster, framing, out);
+    return raster.region;
+  }
+  return with_place(*dataset_, sample, 0, [&] {
+    const Image image = dataset_->image(sample, 0);
+    Framing framing = image.framing();
+    const Region whole{0, 0, framing.height(), framing.width()};
+    reframe(framing, reframings_, sample, epoch);
+    const Raster wanted =
+        raster_of(reframings_ == 0 ? source_ : stages_[reframings_ - 1].transform->output());
+    require_size(framing, wanted.region);
+    image.render(framing, wanted.channels, reinterpret_cast<uint8_t*>(out));
+    return whole;
+  });
+}
+
+void Pipeline::load_mask(int64_t sample, int64_t epoch, size_t field, const Region& image,
+                         std::byte* out, Scratch& scratch) const {
+  const Field& stored = dataset_->fields()[field];
+  Bitmap labels;
+  Raster mask;
+  if (stored.is_encoded) {
+    with_place(*dataset_, sample, field, [&] {
+      labels = dataset_->image(sample, field).labels();
+      if (labels.region.height == image.height && labels.region.width == image.width) return;
+      throw BadSample(fmt::format("the mask is {}x{}, but its image is {}x{}", labels.region.height,
+                                  labels.region.width, image.height, image.width));
+    });
+    mask = {reinterpret_cast<const std::byte*>(labels.pixels.data()), labels.region};
+  } else {
+    scratch.stored.resize(stored.type.bytes());
+    dataset_->read(sample, field, scratch.stored.data());
+    mask = raster_of(stored, scratch.stored.data());
+  }
+  Framing framing(mask.region.height, mask.region.width);
+  reframe(framing, stages_.size(), sample, epoch);
+  render_labels(mask, framing, reinterpret_cast<int64_t*>(out));
+}
+
+void Pipeline::load_alone(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
+                          Scratch& scratch) const {
   const auto before_stage = [&](size_t i) {
-    return i == stages_.size() ? out.front() : scratch[i % 2].data();
+    return i == stages_.size() ? out.front() : scratch.stages[i % 2].data();
   };
-  dataset_->read(sample, 0, before_stage(0));
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    std::optional<RandomStream> random;
-    if (seed_) {
-      // Counting on through the epochs gives each use of a sample a number of its own.
-      const auto use = static_cast<uint64_t>((epoch * size()) + sample);
-      random = {.seed = *seed_, .site = stages_[i].site, .step = use};
+  std::vector<std::byte*>& plain = scratch.addresses;
+  plain.assign(out.begin(), out.begin() + std::ssize(dataset_->fields()));
+  plain.front() = before_stage(reframings_);
+  Region image;
+  if (source_.is_encoded || reframings_ > 0)
+    image = load_reframed(sample, epoch, std::exchange(plain.front(), nullptr), scratch);
+  for (size_t field = 1; field < plain.size(); ++field) {
+    if (fields_[field].is_mask && plain[field] != nullptr)
+      load_mask(sample, epoch, field, image, std::exchange(plain[field], nullptr), scratch);
+  }
+  dataset_->read_fields(sample, plain);
+  for (size_t i = reframings_; i < stages_.size(); ++i) {
+    stages_[i].transform->apply(before_stage(i), before_stage(i + 1),
+                                random_for(stages_[i], sample, epoch));
+  }
+}
+
+bool Pipeline::load_or_skip(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
+                            Scratch& scratch) const {
+  try {
+    load_alone(sample, epoch, out, scratch);
+    return true;
+  } catch (const BadSample& fault) {
+    if (skipped_ == nullptr) throw;
+    const std::scoped_lock lock(skipped_->mutex);
+    skipped_->faults.try_emplace(sample, fault.what());
+    return false;
+  }
+}
+
+void Pipeline::mix(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
+                   Scratch& scratch) const {
+  const Fields& own = dataset_->fields();
+  std::vector<std::byte*> partner(own.size());
+  partner.front() = scratch.partner.data();
+  for (size_t field = 0, next = own.size(); field < own.size(); ++field) {
+    if (own[field].role == Field::Role::target) partner[field] = out[next++];
+  }
+  float& share = *reinterpret_cast<float*>(out.back());
+  share = 0;
+  for (const Stage& stage : mixings_) {
+    const auto& mixing = static_cast<const Mixing&>(*stage.transform);
+    const std::optional<RandomStream> random = random_for(stage, sample, epoch);
+    if (!random || !mixing.chooses(*random)) continue;
+    const PhiloxBlock draws =
+        RandomStream{random->seed, random_site("data.partner"), random->step}.block(0);
+    const auto other = static_cast<int64_t>(((uint64_t{draws[0]} << 32) | draws[1]) % size());
+    if (!load_or_skip(other, epoch, partner, scratch)) break;
+    share = mixing.mix(out.front(), partner.front(), *random);
+    return;
+  }
+  for (size_t field = 1; field < own.size(); ++field) {
+    if (partner[field] != nullptr) std::memcpy(partner[field], out[field], own[field].type.bytes());
+  }
+}
+
+float Pipeline::load(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
+                     Scratch& scratch) const {
+  int64_t bad = 0;
+  while (!load_or_skip((sample + bad) % size(), epoch, out, scratch)) {
+    if (++bad == std::min(size(), kMaxBadInARow)) {
+      throw InputError(fmt::format("{} samples in a row are bad, so nothing more is skipped: {}",
+                                   bad, skipped().at(sample)));
     }
-    stages_[i].transform->apply(before_stage(i), before_stage(i + 1), random);
   }
-  for (size_t field = 1; field < fields_.size(); ++field) dataset_->read(sample, field, out[field]);
+  if (fields_.back().role == Field::Role::mixture) mix(sample, epoch, out, scratch);
+  return bad == 0 ? 1 : 0;
 }
 
-Option data_options() {
-  using namespace option;
-  const Option transform = component({}, {}, transforms());
-  return section(
-      "data", "What to train and evaluate on.",
-      {component("train", "The training set.", data_formats()),
-       component("eval", "The evaluation set.", data_formats()).defaults_to(nullptr).operational(),
-       real("eval_fraction",
-            "Without `eval`, the share of `train` that is set aside to evaluate on.")
-           .defaults_to(nullptr)
-           .above(0)
-           .below(1),
-       flag("shuffle", "A new order each epoch, or else the order of the file.").defaults_to(true),
-       list("transforms", "Applied in order to each sample's first input.", transform)
-           .defaults_to(Setting::list()),
-       list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
-           .defaults_to(nullptr)
-           .operational(),
-       integer("workers",
-               "Threads on each rank that load ahead. With 0, training does the loading.")
-           .defaults_to(0)
-           .at_least(0)
-           .at_most(256)
-           .operational()});
-}
-
-Pipeline training_pipeline(const Setting& data, uint64_t seed) {
-  const std::shared_ptr<const Dataset> dataset = open_split(data, Split::training);
-  require_two_classes(*dataset, data["train"]);
-  return {dataset, data["transforms"], seed};
-}
-
-std::optional<Pipeline> evaluation_pipeline(
-    const Setting& data, const std::optional<std::vector<std::string>>& class_names) {
-  if (data["eval"].is_null() && data["eval_fraction"].is_null()) return std::nullopt;
-  const std::shared_ptr<const Dataset> dataset = data["eval"].is_null()
-                                                     ? open_split(data, Split::evaluation)
-                                                     : data_formats().create(data["eval"]);
-  const Setting& own = data["eval_transforms"];
-  return Pipeline(class_names ? with_classes(dataset, *class_names) : dataset,
-                  own.is_null() ? data["transforms"] : own, std::nullopt);
-}
-
-void check_same_fields(const Setting& data, const Pipeline& training, const Pipeline& evaluation) {
-  const auto same = [](const Field& a, const Field& b) {
-    return a.name == b.name && a.role == b.role && a.type == b.type;
-  };
-  if (!std::ranges::equal(training.fields(), evaluation.fields(), same)) {
-    data["eval"].reject(fmt::format(
-        "its samples are ({}), but those for training are ({}); prepare both sets alike",
-        to_string(evaluation.fields()), to_string(training.fields())));
-  }
+std::map<int64_t, std::string> Pipeline::skipped() const {
+  if (skipped_ == nullptr) return {};
+  const std::scoped_lock lock(skipped_->mutex);
+  return skipped_->faults;
 }
 
 }  // namespace tutti

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,55 +15,80 @@
 
 namespace tutti {
 
+enum class OnError : bool { stop, skip };
+
 /// A dataset with transforms on its first input: the samples as the model sees them. Copies share
-/// the data.
+/// the data, and the list of what was skipped.
 class Pipeline {
  public:
   /// Room for what passes between transforms. Each thread needs its own.
-  using Scratch = std::array<std::vector<std::byte>, 2>;
+  struct Scratch {
+    std::array<std::vector<std::byte>, 2> stages;
+    std::vector<std::byte> stored;  ///< A field before it is reframed.
+    std::vector<std::byte> partner;
+    std::vector<std::byte*> addresses;
+  };
 
   /// `steps` is a resolved list of transforms. Without a seed, each takes its fixed form.
+  /// `standardize` is fitted to the dataset, unless it has its numbers.
   Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
-           std::optional<uint64_t> seed);
+           std::optional<uint64_t> seed, OnError on_error = OnError::stop);
 
   const Dataset& dataset() const { return *dataset_; }
   int64_t size() const { return dataset_->size(); }
-  /// The inputs and then the targets, in step with the dataset's.
+  /// The dataset's fields as transformed, and then those of a mixture.
   const Fields& fields() const { return fields_; }
+  /// The first of the dataset's, as the transforms take it.
+  const Field& source() const { return source_; }
+  /// The transforms, with what was fitted and what was implied.
+  const Setting& steps() const { return steps_; }
   /// Where fields are padded, the `padded_length` of each sample. Otherwise nothing.
   std::vector<int32_t> padded_lengths() const;
   /// The different ones among those, shortest first.
   std::vector<int64_t> buckets_in_use() const;
+  /// Adds the fields of a mixture, if it lacks them, to suit a task that trains on mixtures.
+  void add_mixture_fields();
 
   Scratch make_scratch() const;
-  /// Writes a sample to one address for each field. The result depends on the seed, the epoch and
-  /// the sample alone. It allocates nothing.
-  void load(int64_t sample, int64_t epoch, std::span<std::byte* const> out, Scratch& scratch) const;
+  /// Writes a sample to one address for each field, and returns its weight. The result depends on
+  /// the seed, the epoch and the sample alone. One that is skipped weighs 0, and the next sound one
+  /// stands in for it, so that batch norm sees nothing strange.
+  float load(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
+             Scratch& scratch) const;
+  /// The same, but it mixes nothing, throws any `BadSample`, and leaves out null addresses.
+  void load_alone(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
+                  Scratch& scratch) const;
+  /// What was wrong with each sample that `load` has skipped so far.
+  std::map<int64_t, std::string> skipped() const;
 
  private:
   struct Stage {
     std::shared_ptr<const Transform> transform;
     uint64_t site;  ///< Of its random numbers.
+    const Reframing* reframing;
   };
+  struct Skipped;
 
   void add_stage(const Setting& settings, size_t position);
+  void require_one_size(const Setting& blamed) const;
+  std::optional<RandomStream> random_for(const Stage& stage, int64_t sample, int64_t epoch) const;
+  void reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch) const;
+  Region load_reframed(int64_t sample, int64_t epoch, std::byte* out, Scratch& scratch) const;
+  void load_mask(int64_t sample, int64_t epoch, size_t field, const Region& image, std::byte* out,
+                 Scratch& scratch) const;
+  bool load_or_skip(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
+                    Scratch& scratch) const;
+  void mix(int64_t sample, int64_t epoch, std::span<std::byte* const> out, Scratch& scratch) const;
 
   std::shared_ptr<const Dataset> dataset_;
   std::optional<uint64_t> seed_;
+  Field source_;
   Fields fields_;
+  Setting steps_;
   std::vector<Stage> stages_;
+  size_t reframings_ = 0;  ///< At the front, which are rendered as one.
+  std::vector<Stage> mixings_;
+  std::shared_ptr<Skipped> skipped_;  ///< Null if a bad sample stops the job.
 };
-
-/// The `data` section.
-Option data_options();
-
-/// Opens `train` of a resolved `data` section.
-Pipeline training_pipeline(const Setting& data, uint64_t seed);
-/// Opens its `eval` or, without one, what its `eval_fraction` sets aside. Given the training set's
-/// `class_names`, even if it has none, labels that are text are numbered as they are there.
-std::optional<Pipeline> evaluation_pipeline(
-    const Setting& data, const std::optional<std::vector<std::string>>& class_names = std::nullopt);
-/// Rejects `eval` unless its fields have the names, order and types of those of `train`.
-void check_same_fields(const Setting& data, const Pipeline& training, const Pipeline& evaluation);
 
 }  // namespace tutti

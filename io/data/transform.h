@@ -18,8 +18,6 @@ class Transform {
   virtual ~Transform() = default;
 
   const Field& output() const { return output_; }
-  /// Whether an image comes out with its pixels in other places.
-  virtual bool moves_pixels() const { return false; }
   /// `random` is this transform's own stream for this sample and epoch. Without one, a random
   /// transform takes its fixed form. The buffers do not overlap. Many threads call this at once.
   virtual void apply(const std::byte* in, std::byte* out,
@@ -29,7 +27,40 @@ class Transform {
   Field output_;
 };
 
-/// `to_tensor`, `normalize`, `random_crop` and `horizontal_flip`.
-Registry<Transform, const Field&>& transforms();
+/// A transform that moves pixels and nothing else. It moves masks alike, and at the front of a list
+/// it takes images of any size before they are decoded.
+class Reframing : public Transform {
+ public:
+  /// Throws a `BadSample` if the image does not suit it.
+  virtual void reframe(Framing& framing, const std::optional<RandomStream>& random) const = 0;
+  void apply(const std::byte* in, std::byte* out,
+             const std::optional<RandomStream>& random) const final;
+
+ protected:
+  /// Takes the result's height and width, which are 0 if they vary.
+  Reframing(const Setting& settings, const Field& input, std::pair<int64_t, int64_t> size);
+
+ private:
+  Field input_;
+};
+
+/// A transform that blends a sample with another, after all the other transforms. The loss is then
+/// blended from both samples' targets.
+class Mixing : public Transform {
+ public:
+  using Transform::Transform;
+
+  /// Of several in a list, the first that chooses a sample has it.
+  virtual bool chooses(const RandomStream& random) const = 0;
+  /// Returns the partner's share of what `own` becomes.
+  virtual float mix(std::byte* own, const std::byte* partner, const RandomStream& random) const = 0;
+  /// Copies a sample, which has no partner here.
+  void apply(const std::byte* in, std::byte* out,
+             const std::optional<RandomStream>& random) const final;
+};
+
+using Transforms = Registry<Transform, const Field&>;
+/// The choices for `data.transforms`.
+Transforms& transforms();
 
 }  // namespace tutti

@@ -144,7 +144,7 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
   const Setting config = read_config(invocation, arguments);
   const Process process = prepare_process(invocation, config);
   std::optional<Job> job;
-  together(communicator, [&] { job.emplace(config); });
+  with_shared_indexes(communicator, {}, [&](Indexes& indexes) { job.emplace(config, &indexes); });
   require_agreement(communicator, job->shared_facts());
 
   const auto own_host = static_cast<int>(std::ranges::count(host_labels(communicator), 0));

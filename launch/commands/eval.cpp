@@ -1,12 +1,13 @@
 #include <fmt/core.h>
 
-#include <sstream>
-
 #include "io/run_folder.h"
 #include "launch/commands/commands.h"
 #include "train/agreement.h"
 #include "train/evaluator.h"
+#include "train/export.h"
 #include "train/imported.h"
+#include "train/job.h"
+#include "train/skipped_samples.h"
 
 namespace tutti {
 namespace {
@@ -31,16 +32,15 @@ struct Subject {
   std::string version;  ///< Of the weights.
 };
 
-Pipeline required_data(const Setting& config,
-                       const std::optional<std::vector<std::string>>& classes) {
-  std::optional<Pipeline> data = evaluation_pipeline(config["data"], classes);
-  if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
+Pipeline required_data(const Setting& config, const Preparation* preparation, Indexes& indexes) {
+  std::optional<Pipeline> data = evaluation_pipeline(config["data"], preparation, &indexes);
+if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
   return std::move(*data);
 }
 
-Subject subject_of_run(const Setting& config, const TrainedRun& trained) {
+Subject subject_of_run(const Setting& config, const TrainedRun& trained, Indexes& indexes) {
   const Fields& fields = trained.checkpoint.fields;
-  Pipeline data = required_data(config, class_names(fields));
+  Pipeline data = required_data(config, &trained.checkpoint.preparation, indexes);
   if (input_types(data.fields()) != input_types(fields)) {
     config["data"]["eval"].reject(
         fmt::format("its samples are ({}), but the model was trained on ({})",
@@ -50,15 +50,15 @@ Subject subject_of_run(const Setting& config, const TrainedRun& trained) {
   return {std::move(data), std::move(task), fmt::format("step {}", trained.checkpoint.step)};
 }
 
-Subject subject_of_file(const Setting& config, const std::filesystem::path& file) {
+Subject subject_of_file(const Setting& config, const std::filesystem::path& file,
+                        Indexes& indexes) {
   auto metadata = onnx_import::read_model(file).metadata;
-  std::istringstream lines(metadata["tutti.classes"]);
-  std::vector<std::string> classes;
-  for (std::string name; std::getline(lines, name);) classes.push_back(name);
-  // How a model from elsewhere numbers its classes is not known.
-  const bool is_known = !classes.empty() || metadata.contains("tutti.data_format");
-  Pipeline data = required_data(config, is_known ? std::optional(classes) : std::nullopt);
-  std::unique_ptr<Task> task = make_task(config, data.fields());
+  // How a model from elsewhere had its data prepared is not known.
+  std::optional<Preparation> preparation;
+  if (metadata.contains(kPreparationKey))
+    preparation = parse_preparation(metadata[kPreparationKey], file.string());
+  Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes);
+std::unique_ptr<Task> task = make_task(config, data.fields());
   std::string version = as_imported(task->model())->fingerprint();
   return {std::move(data), std::move(task), std::move(version)};
 }
@@ -82,8 +82,8 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
 
   Subject subject;
   Metrics metrics;
-  together(communicator, [&] {
-    subject = is_file ? subject_of_file(config, run) : subject_of_run(config, *trained);
+  with_shared_indexes(communicator, {}, [&](Indexes& indexes) {
+    subject = is_file ? subject_of_file(config, run, indexes) : subject_of_run(config, *trained, indexes);
     const int64_t samples = config["train"]["batch_size"].integer();
     subject.task->check(*subject.data, samples);
     metrics = choose_metrics(config["eval"]["metrics"], *subject.task, samples);
@@ -97,6 +97,8 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
                                       std::make_shared<Arena>(process.backend))
                                 .run();
   if (communicator.rank() == 0) fmt::print("{}\n", result.record().json());
+  for (const std::string& fault : gather_skipped(communicator, {&*subject.data}))
+    invocation.reporter.warn("skipped " + fault);
 }
 
 }  // namespace tutti

@@ -116,7 +116,7 @@ Ending run_job(const Invocation& invocation, Setting config, Watch& watch) {
   Communicator& communicator = invocation.communicator;
   std::optional<Job> job;
   const Process process = prepare_process(invocation, config);
-  together(communicator, [&] { job.emplace(config); });
+  with_shared_indexes(communicator, config["output"].path(), [&](Indexes& indexes) { job.emplace(config, &indexes); });
   invocation.reporter.say(process.description);
   const DeviceLink link = process.device.link(
       communicator, ranks_run_alike(*job, communicator.size()), invocation.reporter);

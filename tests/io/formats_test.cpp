@@ -52,7 +52,7 @@ class Formats : public testing::Test {
                                        const Setting& targets) {
     Setting settings = Setting::map({{"format", format}, {"inputs", inputs}, {"targets", targets}});
     settings.set_name("data.train");
-    return data_formats().create(settings);
+    return data_formats().create(settings, {});
   }
   std::string fault_in(const char* format, std::string_view inputs, std::string_view targets) {
     return failure_of([&] { open(format, file("x", inputs), file("y", targets)); });
@@ -171,7 +171,7 @@ TEST(Synthetic, ClassMeansOfOneSeedClassifyAnother) {
     return data_formats().create(Setting::map({{"format", "synthetic"},
                                                {"samples", 400},
                                                {"shape", Setting::list({150})},
-                                               {"seed", seed}}));
+                                               {"seed", seed}}), {});
   };
   const auto train = open(0);
   const auto test = open(1);

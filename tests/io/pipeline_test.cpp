@@ -1,4 +1,4 @@
-#include "io/data/pipeline.h"
+#include "io/data/data_section.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -189,7 +189,7 @@ TEST(DataSection, EvaluationInheritsTheTransformsUnlessItHasItsOwn) {
   EXPECT_FALSE(evaluation_pipeline(data("")).has_value());
   const std::string cropped = "eval: synthetic\ntransforms: [{name: random_crop, size: 20}]\n";
   const auto compare = [](const Setting& section) {
-    check_same_fields(section, training_pipeline(section, 0), *evaluation_pipeline(section));
+    open_data(section, 0);
   };
   EXPECT_NO_THROW(compare(data(cropped)));
   EXPECT_THAT(failure_of([&] { compare(data(cropped + "eval_transforms: []")); }),

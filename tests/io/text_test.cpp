@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "io/data/data_section.h"
 #include "io/data/loader.h"
 #include "launch/yaml.h"
 #include "tests/failure.h"
@@ -23,7 +24,7 @@ class Text : public testing::Test {
     return resolve(data_options(), parse_yaml(yaml, {"job.yaml", 1, folder_.path()}));
   }
   Pipeline open(const std::string& keys) const {
-    return training_pipeline(data("train: {" + keys + "}"), 0);
+    return open_data(data("train: {" + keys + "}"), 0).training;
   }
   void write(const std::string& name, std::string_view content) const {
     folder_.write(name, content);
@@ -119,7 +120,7 @@ TEST_F(Text, EvaluationNumbersItsClassesAsTrainingDoes) {
     const Setting both =
         data("{train: {format: lines, path: train}, eval: {format: lines, path: eval}}");
     return listing(
-        evaluation_pipeline(both, class_names(training_pipeline(both, 0).fields())).value());
+        open_data(both, 0).evaluation.value());
   };
   EXPECT_THAT(evaluation("a\tx\nb\tx\nc\tx", "c\tone\nb\ttwo"), ElementsAre("2 one", "1 two"));
   EXPECT_THAT(evaluation("-1\tx\n0\tx\n1\tx", "1\tone\n0\ttwo"), ElementsAre("2 one", "1 two"));
@@ -167,10 +168,10 @@ std::vector<int64_t> labels(const Pipeline& data) {
 TEST_F(Text, AFractionIsSetAsideWhateverTheSeed) {
   write("all", numbered_lines(103));
   const Setting settings = data("{train: {format: lines, path: all}, eval_fraction: 0.3}");
-  const std::vector<int64_t> kept = labels(training_pipeline(settings, 1));
+  const std::vector<int64_t> kept = labels(open_data(settings, 1).training);
   const std::vector<int64_t> held = labels(evaluation_pipeline(settings).value());
   EXPECT_EQ(held.size(), 31);
-  EXPECT_EQ(kept, labels(training_pipeline(settings, 2)));
+  EXPECT_EQ(kept, labels(open_data(settings, 2).training));
   std::vector<int64_t> both;
   std::ranges::merge(kept, held, std::back_inserter(both));
   EXPECT_EQ(both, labels(open("format: lines, path: all")));

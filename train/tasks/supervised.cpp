@@ -15,6 +15,19 @@
 #include "train/tasks/built_in.h"
 
 namespace tutti {
+namespace {
+
+std::optional<Regression> in_original_units(std::optional<Regression> numbers, const Scale& scale) {
+  if (!numbers || scale.means.empty()) return numbers;
+  const auto as_tensor = [](const std::vector<double>& values) {
+    return Tensor::from({std::ssize(values)}, std::vector<float>(values.begin(), values.end()));
+  };
+  for (Tensor* tensor : {&numbers->outputs, &numbers->targets})
+    *tensor = (*tensor * as_tensor(scale.deviations)) + as_tensor(scale.means);
+  return numbers;
+}
+
+}  // namespace
 
 Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.config["loss"])) {
   if (dynamic_cast<Adversaries*>(&model()) != nullptr) {
@@ -22,7 +35,9 @@ Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.
         "the model is a generator and a discriminator, with no output to compare; set 'task: gan'");
   }
   const bool has_own_loss = parts.config["loss"]["name"].is("model");
-  if (!has_own_loss && fields().back().role != Field::Role::target)
+  if (has_own_loss && fields().back().role == Field::Role::mixture)
+    parts.config["loss"].reject("a model's own loss cannot follow mixup or cutmix; remove those");
+  if (!has_own_loss && std::ranges::count(fields(), Field::Role::target, &Field::role) == 0)
     parts.config["data"]["train"].reject("the loss needs something to compare with; add 'targets'");
   input_fields_ = bind_inputs(has_own_loss);
   ImportedModel* imported = as_imported(model());
@@ -39,6 +54,8 @@ std::vector<size_t> Supervised::bind_inputs(bool takes_targets) const {
   }
   const bool is_unnamed = names == std::vector<std::string>{"input"};
   if (!is_unnamed && bound.size() == names.size()) return bound;
+  // Of what a tokenizer yields, a model with one input takes the ids.
+  if (names.size() == 1 && !takes_targets && fields().front().name == "input_ids") return {0};
 
   const size_t inputs = input_types(fields()).size();
   bound.resize(takes_targets ? fields().size() : inputs);
@@ -68,11 +85,27 @@ Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
     prediction.targets.push_back(arguments[i]);
     prediction.target_names.push_back(fields()[i].name);
   }
-  return {loss_->compute(prediction),
+  return {blended_loss(prediction, arguments),
           loss_->classification(prediction),
-          loss_->regression(prediction),
+          in_original_units(loss_->regression(prediction), target_scale(fields())),
           {remembered, results.end()},
           loss_->target_ranges(prediction)};
+}
+
+/// A mixed sample counts as itself and as its partner, each by its share. For cross-entropy that is
+/// the loss against soft targets.
+LossTerms Supervised::blended_loss(Prediction prediction, const Tensors& arguments) const {
+  if (fields().back().role != Field::Role::mixture) return loss_->compute(prediction);
+  const auto share = arguments.begin() + std::ssize(fields()) - 1;
+  Prediction partner = prediction;
+  partner.targets.assign(share - std::ssize(prediction.targets), share);
+  partner.weights = prediction.weights * *share;
+  prediction.weights = prediction.weights - partner.weights;
+  LossTerms terms = loss_->compute(prediction);
+  const LossTerms others = loss_->compute(partner);
+  for (size_t i = 0; i < terms.size(); ++i)
+    terms[i] = {terms[i].sum + others[i].sum, terms[i].weight + others[i].weight};
+  return terms;
 }
 
 Task::Product Supervised::product() const {

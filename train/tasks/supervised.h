@@ -24,6 +24,7 @@ class Supervised : public Task {
 
  private:
   std::vector<size_t> bind_inputs(bool takes_targets) const;
+  LossTerms blended_loss(Prediction prediction, const Tensors& arguments) const;
 
   std::unique_ptr<Loss> loss_;
   std::vector<size_t> input_fields_;  ///< For each of the model's inputs.

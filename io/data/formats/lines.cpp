@@ -1,5 +1,3 @@
-#include "io/data/lines.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "core/error.h"
 #include "io/checksum.h"
 #include "io/data/file_set.h"
+#include "io/data/formats/built_in.h"
 
 namespace tutti {
 namespace {
@@ -181,7 +180,7 @@ class Lines final : public Dataset {
 
 }  // namespace
 
-void add_lines_format(Registry<Dataset>& formats) {
+void add_lines_format(DataFormats& formats) {
   using namespace option;  // Every line here is a declaration.
   formats.add(
       {"lines",
@@ -203,7 +202,7 @@ void add_lines_format(Registry<Dataset>& formats) {
             .at_least(1)
             .at_most(64)
             .defaults_to(Setting::list({32, 64, 128, 256}))}},
-      [](const Setting& settings) { return std::make_unique<Lines>(settings); });
+      [](const Setting& settings, const Opening&) { return std::make_unique<Lines>(settings); });
 }
 
 }  // namespace tutti

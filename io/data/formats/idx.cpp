@@ -1,4 +1,5 @@
-#include "io/data/idx.h"
+// The format of MNIST and its kin: two zero bytes, a type code, the rank, each size as a big-endian
+// 32-bit number, and then the elements.
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
@@ -12,6 +13,7 @@
 #include "core/error.h"
 #include "io/data/array_dataset.h"
 #include "io/data/dataset_views.h"
+#include "io/data/formats/built_in.h"
 
 namespace tutti {
 namespace {
@@ -128,11 +130,17 @@ class Masked final : public DatasetView {
     }
   }
 
+  void read_fields(int64_t sample, std::span<std::byte* const> out) const override {
+    for (size_t field = 0; field < out.size(); ++field) {
+      if (out[field] != nullptr) read(sample, field, out[field]);
+    }
+  }
+
  private:
   int64_t threshold_;
 };
 
-std::unique_ptr<Dataset> open_idx(const Setting& settings) {
+std::unique_ptr<Dataset> open_idx(const Setting& settings, const Opening& /*opening*/) {
   auto dataset = std::make_unique<ArrayDataset>();
   dataset->add({.name = "input", .is_pixels = true}, settings["inputs"], read_images);
   if (!settings["targets"].is_null())
@@ -146,7 +154,7 @@ std::unique_ptr<Dataset> open_idx(const Setting& settings) {
 
 }  // namespace
 
-void add_idx_format(Registry<Dataset>& formats) {
+void add_idx_format(DataFormats& formats) {
   formats.add({.name = "idx",
                .help = "Images and labels in the format of MNIST, plain or compressed with gzip.",
                .options = {option::path("inputs", "The images."),

@@ -1,4 +1,4 @@
-#include "io/data/token_stream.h"
+#include "io/data/formats/token_stream.h"
 
 #include <fmt/core.h>
 
@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "io/data/file_set.h"
+#include "io/data/formats/built_in.h"
 
 namespace tutti {
 namespace {
@@ -24,7 +25,7 @@ class TokenStream final : public Dataset {
       if (settings["format"].is("text")) {
         file.bytes = plain_text(file, settings["path"]);
       } else if (header_bytes == 0) {
-        require_bare(file, settings["path"]);
+        require_bare(file.bytes.view(), file.path, settings["path"]);
       }
       if (file.bytes.size < header_bytes || (file.bytes.size - header_bytes) % sizeof(Token) != 0) {
         settings["path"].reject(
@@ -89,7 +90,7 @@ class TokenStream final : public Dataset {
   Fields fields_;
 };
 
-std::unique_ptr<Dataset> open_tokens(const Setting& settings) {
+std::unique_ptr<Dataset> open_tokens(const Setting& settings, const Opening& /*opening*/) {
   const auto header = static_cast<size_t>(settings["header_bytes"].integer());
   if (settings["dtype"].is("uint8"))
     return std::make_unique<TokenStream<uint8_t>>(settings, header);
@@ -110,12 +111,12 @@ Fields next_token_fields(int64_t length, std::optional<int64_t> vocabulary) {
           {.name = "target", .role = Field::Role::target, .type = type, .classes = vocabulary}};
 }
 
-void add_token_stream_formats(Registry<Dataset>& formats) {
+void add_token_stream_formats(DataFormats& formats) {
   formats.add(
       {"text",
        "Plain text for a language model. Each byte is a token.",
        {file_set_option(), sequence_length_option()}},
-      [](const Setting& settings) { return std::make_unique<TokenStream<uint8_t>>(settings, 0); });
+      [](const Setting& settings, const Opening&) { return std::make_unique<TokenStream<uint8_t>>(settings, 0); });
   formats.add({"tokens",
                "Token numbers for a language model, as nanoGPT writes them.",
                {file_set_option(), sequence_length_option(),

@@ -1,4 +1,6 @@
-#include "io/data/synthetic.h"
+// Tasks that need no files. Each class has a fixed pattern of signs, and a sample is its class's
+// pattern under noise. The seed chooses the samples but not the patterns, so two seeds make a
+// training set and an evaluation set.
 
 #include <fmt/format.h>
 
@@ -7,7 +9,8 @@
 #include <cstring>
 
 #include "core/philox.h"
-#include "io/data/token_stream.h"
+#include "io/data/formats/token_stream.h"
+#include "io/data/formats/built_in.h"
 
 namespace tutti {
 namespace {
@@ -126,7 +129,7 @@ class SyntheticTokens final : public Dataset {
 
 }  // namespace
 
-void add_synthetic_formats(Registry<Dataset>& formats) {
+void add_synthetic_formats(DataFormats& formats) {
   using option::integer;
   formats.add(
       {.name = "synthetic",
@@ -140,7 +143,7 @@ void add_synthetic_formats(Registry<Dataset>& formats) {
                 .at_least(1)
                 .at_most(1e9),
             integer("seed", "Another seed gives other samples of the same task.").defaults_to(0)}},
-      [](const Setting& settings) { return std::make_unique<Synthetic>(settings); });
+      [](const Setting& settings, const Opening&) { return std::make_unique<Synthetic>(settings); });
   formats.add(
       {.name = "synthetic_tokens",
        .help =
@@ -152,7 +155,7 @@ void add_synthetic_formats(Registry<Dataset>& formats) {
                        .at_least(1)
                        .at_most(1e9),
                    integer("seed", "Another seed gives other tokens.").defaults_to(0)}},
-      [](const Setting& settings) { return std::make_unique<SyntheticTokens>(settings); });
+      [](const Setting& settings, const Opening&) { return std::make_unique<SyntheticTokens>(settings); });
 }
 
 }  // namespace tutti

@@ -4,10 +4,6 @@
 
 namespace tutti {
 
-/// `text` and `tokens`: files that are one long sequence, cut into samples whose targets are their
-/// inputs moved on by one.
-void add_token_stream_formats(Registry<Dataset>& formats);
-
 /// The key `sequence_length`.
 Option sequence_length_option();
 

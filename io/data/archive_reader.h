@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+struct archive;
+
+namespace tutti {
+
+/// Goes through the files in an archive. Every fault is an `InputError` that leaves naming the
+/// archive to the caller.
+class ArchiveReader {
+ public:
+  struct Member {
+    std::string name;
+    int64_t size;
+    int64_t offset;  ///< Of its content, in a tar archive.
+  };
+
+  /// One that is not compressed.
+  static ArchiveReader tar(const std::filesystem::path& path);
+  /// The bytes must outlive the reader.
+  static ArchiveReader zip(std::string_view bytes);
+
+  /// Passes over folders and links.
+  std::optional<Member> next();
+  /// The next piece of the present member, or nothing at its end. A member of a zip archive that is
+  /// not compressed comes as one piece of the archive's own bytes.
+  std::string_view read_piece();
+
+ private:
+  ArchiveReader();
+  void check(int status) const;
+
+  std::shared_ptr<::archive> archive_;
+};
+
+}  // namespace tutti

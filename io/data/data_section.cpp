@@ -1,0 +1,202 @@
+#include "io/data/data_section.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "io/data/dataset_views.h"
+#include "io/data/formats/image_dataset.h"
+#include "io/data/standardization.h"
+#include "io/data/transforms/built_in.h"
+#include "io/file.h"
+
+namespace tutti {
+namespace {
+
+using SharedDataset = std::shared_ptr<const Dataset>;
+
+OnError on_error_of(const Setting& data) {
+  return data["on_error"].is("skip") ? OnError::skip : OnError::stop;
+}
+
+SharedDataset open(const Setting& data, const char* key, const Preparation* preparation,
+                   Indexes* indexes) {
+  Opening opening{.preparation = preparation,
+                  .skips_bad_samples = on_error_of(data) == OnError::skip,
+                  .indexes = indexes};
+  if (const Setting& fraction = data["eval_fraction"]; !fraction.is_null()) {
+    opening.is_held_out = [share = fraction.real()](int64_t sample, int64_t samples) {
+      return is_held_out(sample, samples, share);
+    };
+  }
+  return data_formats().create(data[key], opening);
+}
+
+SharedDataset side_of(const SharedDataset& whole, const Setting& data, Split side) {
+  return data["eval_fraction"].is_null() ? whole : split(whole, data["eval_fraction"], side);
+}
+
+void require_two_classes(const Dataset& dataset, const Setting& settings) {
+  const std::optional<std::string_view> first = dataset.label_text(0);
+  // Folders of one class are how images without labels are often kept.
+  if (!first || dataset.fields().front().is_pixels) return;
+  for (int64_t sample = 1; sample < dataset.size(); ++sample) {
+    if (dataset.label_text(sample) != first) return;
+  }
+  const Setting* label = settings.find("label");
+  const char* remedy = label == nullptr ? "check 'target'" : "check 'label' and 'separator'";
+  if (label != nullptr && label->is("file")) {
+    remedy =
+        "a class is named by its file, not by the folder, so give the files of each class a name "
+        "of their own";
+  }
+  settings.reject(fmt::format("every {} has the label '{}', so there is nothing to learn; {}",
+                              label == nullptr ? "row" : "text", *first, remedy));
+}
+
+/// The section's list for evaluation, with the numbers of `standardize` from a list that has them.
+Setting evaluation_steps(const Setting& data, const Setting& fitted) {
+  const Setting& given = data[data["eval_transforms"].is_null() ? "transforms" : "eval_transforms"];
+  std::vector<Setting> steps = given.items();
+  auto next = fitted.items().begin();
+  for (Setting& step : steps) {
+    if (!step["name"].is(kStandardize)) continue;
+    next = std::find_if(next, fitted.items().end(),
+                        [](const Setting& other) { return other["name"].is(kStandardize); });
+    const Setting* numbers = next == fitted.items().end() ? nullptr : &*next++;
+    if (!awaits_fitting(step)) continue;
+    if (numbers == nullptr)
+      step.reject("training did not standardize; remove it, or give it 'mean' and 'std'");
+    step = *numbers;
+  }
+  Setting list = Setting::list(std::move(steps));
+  list.set_name(given.name());
+  return list;
+}
+
+Pipeline for_evaluation(SharedDataset dataset, const Setting& data,
+                        const Preparation* preparation) {
+  if (preparation != nullptr) dataset = with_classes(dataset, preparation->class_names);
+  return {dataset,
+          evaluation_steps(data, preparation != nullptr ? preparation->transforms : Setting()),
+          std::nullopt, on_error_of(data)};
+}
+
+void require_same_fields(const Setting& blamed, const Pipeline& training,
+                         const Pipeline& evaluation) {
+  const auto same = [](const Field& a, const Field& b) {
+    return a.name == b.name && a.role == b.role && a.type == b.type;
+  };
+  if (!std::ranges::equal(training.fields(), evaluation.fields(), same)) {
+    blamed.reject(fmt::format(
+        "its samples are ({}), but those for training are ({}); prepare both sets alike",
+        to_string(evaluation.fields()), to_string(training.fields())));
+  }
+}
+
+}  // namespace
+
+Option data_options() {
+  using namespace option;  // Every line here is a declaration.
+  const Option transform = component({}, {}, transforms());
+  return section(
+      "data", "What to train and evaluate on.",
+      {component("train", "The training set.", data_formats()),
+       component("eval", "The evaluation set.", data_formats()).defaults_to(nullptr).operational(),
+       real("eval_fraction",
+            "Without `eval`, the share of `train` that is set aside to evaluate on.")
+           .defaults_to(nullptr)
+           .above(0)
+           .below(1),
+       flag("shuffle", "A new order each epoch, or else the order of the file.").defaults_to(true),
+       list("transforms", "Applied in order to each sample's first input.", transform)
+           .defaults_to(Setting::list()),
+       list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
+           .defaults_to(nullptr)
+           .operational(),
+       choice("on_error", "Whether a sample that cannot be read ends the job, or counts for nothing.",
+              {"stop", "skip"})
+           .defaults_to("stop")
+           .operational(),
+       either("workers",
+              "Threads on each rank that load ahead. With 0, training does the loading. `auto` is "
+              "0 for arrays, and 2 for what has to be decoded or parsed.",
+              {word("auto"), integer().at_least(0).at_most(256)})
+           .defaults_to("auto")
+           .operational()});
+}
+
+int loader_workers(const Setting& data) {
+  if (!data["workers"].is("auto")) return static_cast<int>(data["workers"].integer());
+  const auto costly = {"image_folder", "image_pairs", "webdataset", "recordio", "csv", "libsvm"};
+  const Setting& format = data["train"]["format"];
+  return std::ranges::any_of(costly, [&](const char* name) { return format.is(name); }) ? 2 : 0;
+}
+
+JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes) {
+  const SharedDataset whole = open(data, "train", nullptr, indexes);
+  const SharedDataset kept = side_of(whole, data, Split::training);
+  require_two_classes(*kept, data["train"]);
+  JobData opened{.training = {kept, data["transforms"], seed, on_error_of(data)}};
+  const Pipeline& training = opened.training;
+  opened.preparation = {
+      .format = data["train"]["format"].text(),
+      .fitted = whole->fitted(),
+      .image_shape = training.source().is_pixels ? training.source().type.shape : Shape(),
+      .transforms = evaluation_steps(data, training.steps()),
+      .class_names = class_names(training.fields()),
+      .target_scale = target_scale(training.fields())};
+  to_json(opened.preparation);  // What cannot be stored is refused before any training.
+
+  const bool has_own = !data["eval"].is_null();
+  if (!has_own && data["eval_fraction"].is_null()) return opened;
+  Pipeline evaluation = for_evaluation(has_own ? open(data, "eval", &opened.preparation, indexes)
+                                               : side_of(whole, data, Split::evaluation),
+                                       data, &opened.preparation);
+  if (training.fields().back().role == Field::Role::mixture) evaluation.add_mixture_fields();
+  require_same_fields(data[has_own ? "eval" : "eval_transforms"], training, evaluation);
+  opened.evaluation = std::move(evaluation);
+  return opened;
+}
+
+std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparation* preparation,
+                                            Indexes* indexes) {
+  if (!data["eval"].is_null())
+    return for_evaluation(open(data, "eval", preparation, indexes), data, preparation);
+  if (data["eval_fraction"].is_null()) return std::nullopt;
+  return for_evaluation(side_of(open(data, "train", preparation, indexes), data, Split::evaluation),
+                        data, preparation);
+}
+
+Pipeline prediction_pipeline(const Preparation& preparation,
+                             const std::vector<std::filesystem::path>& files, OnError on_error) {
+  const Setting steps =
+      resolve(option::list("its transforms", {}, option::component({}, {}, transforms())),
+              preparation.transforms);
+  const bool is_array = has_extension(files.front(), ".npy");
+  if (!preparation.image_shape.empty() && !is_array)
+    return {open_image_files(files, preparation.image_shape), steps, std::nullopt, on_error};
+
+  std::vector<Setting> paths;
+  for (const auto& file : files) paths.push_back(Setting::from_path(absolute(file)));
+  Setting source = Setting::map({{"format", preparation.format}, {"path", Setting::list(paths)}});
+  if (is_array || preparation.format == "npy") {
+    if (files.size() > 1) throw InputError("give one array, whose first axis counts the samples");
+    source = Setting::map({{"format", "npy"}, {"inputs", paths.front()}});
+  } else if (preparation.format == "npz") {
+    if (files.size() > 1) throw InputError("give one archive, with the arrays of all the samples");
+    source.set("path", paths.front());
+  } else if (preparation.fitted.is_null()) {
+    throw InputError(fmt::format(
+        "the model was trained on the format '{}', which has no raw samples; give a .npy array",
+        preparation.format));
+  }
+  const Opening opening{.preparation = &preparation,
+                        .reads_targets = false,
+                        .skips_bad_samples = on_error == OnError::skip};
+  SharedDataset dataset = data_formats().create(source, opening);
+  if (!preparation.image_shape.empty()) dataset = as_pixels(dataset);
+  return {dataset, steps, std::nullopt, on_error};
+}
+
+}  // namespace tutti

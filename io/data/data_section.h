@@ -1,0 +1,33 @@
+#pragma once
+
+// A config's `data` section, and the pipelines that it describes.
+
+#include <filesystem>
+#include <optional>
+
+#include "io/data/pipeline.h"
+
+namespace tutti {
+
+Option data_options();
+/// The number that its `workers` stands for.
+int loader_workers(const Setting& data);
+
+struct JobData {
+  Pipeline training;
+  /// Of `eval` or, without one, of what `eval_fraction` sets aside. It has the training set's fields.
+  std::optional<Pipeline> evaluation;
+  Preparation preparation;
+};
+
+/// Opens a resolved `data` section.
+JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr);
+/// Opens its evaluation set alone, for a model that was trained with a preparation, if that is known.
+std::optional<Pipeline> evaluation_pipeline(const Setting& data,
+                                            const Preparation* preparation = nullptr,
+                                            Indexes* indexes = nullptr);
+/// The inputs in files that need have no targets, prepared as the model's evaluation set was.
+Pipeline prediction_pipeline(const Preparation& preparation,
+                             const std::vector<std::filesystem::path>& files, OnError on_error);
+
+}  // namespace tutti

@@ -1,0 +1,123 @@
+// `npy` and `npz`: what `numpy.save` and `numpy.savez` write.
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "io/data/archive_reader.h"
+#include "io/data/formats/built_in.h"
+#include "io/data/npy.h"
+#include "io/data/setting_json.h"
+
+namespace tutti {
+namespace {
+
+constexpr int64_t kMaxUnpackedBytes = int64_t{4} << 30;
+
+SharedBytes unpack(ArchiveReader& reader, std::string_view piece, int64_t size) {
+  if (size > kMaxUnpackedBytes) {
+    throw InputError(fmt::format(
+        "a compressed array may unpack to at most {} GiB; save it with numpy.savez, which does not "
+        "compress",
+        kMaxUnpackedBytes >> 30));
+  }
+  return make_bytes(size, [&](char* out) {
+    for (; !piece.empty() && std::ssize(piece) <= size; piece = reader.read_piece()) {
+      out = std::ranges::copy(piece, out).out;
+      size -= std::ssize(piece);
+    }
+    if (size != 0 || !piece.empty()) throw InputError("the archive is damaged; save it again");
+  });
+}
+
+/// An array that is not compressed stays where it is mapped.
+StoredArray read_member(const std::filesystem::path& path, const std::string& name) {
+  const SharedBytes file = map_file(path);
+  ArchiveReader reader = ArchiveReader::zip(file.view());
+  std::vector<std::string> others;
+  while (const std::optional<ArchiveReader::Member> member = reader.next()) {
+    if (member->name != name + ".npy") {
+      others.push_back(std::filesystem::path(member->name).replace_extension());
+      continue;
+    }
+    const std::string_view piece = reader.read_piece();
+    const std::string_view whole = file.view();
+    if (std::ssize(piece) != member->size || std::less()(piece.begin(), whole.begin()) ||
+        std::less()(whole.end(), piece.end())) {
+      return parse_npy(unpack(reader, piece, member->size));
+    }
+    return parse_npy({.memory = {file.memory, piece.data()}, .size = piece.size()});
+  }
+  throw InputError(
+      fmt::format("it has no array '{}', but {}", name,
+                  others.empty() ? "nothing" : fmt::to_string(fmt::join(others, ", "))));
+}
+
+/// Calls `add` with each field that a key names, and its own setting.
+void for_each_field(const Setting& key, const Field& lone,
+                    const std::function<void(const Field&, const Setting&)>& add) {
+  if (key.kind() == Setting::Kind::scalar) return add(lone, key);
+  for (size_t i = 0; i < key.items().size(); ++i) {
+    const Setting& item = key.items()[i];
+    add({.name = key.keys().empty() ? item.text() : key.keys()[i], .role = lone.role}, item);
+  }
+}
+
+std::unique_ptr<Dataset> open_npy(const Setting& settings, const Opening& /*opening*/) {
+  auto dataset = std::make_unique<ArrayDataset>();
+  const auto add = [&](const Field& field, const Setting& file) {
+    dataset->add(field, file, read_npy);
+  };
+  for_each_field(settings["inputs"], {.name = "input"}, add);
+  for_each_field(settings["targets"], {.name = "target", .role = Field::Role::target}, add);
+  return dataset;
+}
+
+class Npz final : public ArrayDataset {
+ public:
+  Npz(const Setting& settings, const Opening& opening) {
+    const Setting* trained = opening.fitted(settings);
+    const Setting& names = trained != nullptr && settings["inputs"].is_null() ? *trained : settings;
+    if (names["inputs"].is_null())
+      settings.reject("say which array the model takes, as in 'inputs: x'");
+    fitted_ = Setting::map({{"inputs", names["inputs"]}, {"targets", names["targets"]}});
+    const auto add_member = [&](const Field& field, const Setting& name) {
+      add(field, settings["path"],
+          [&](const std::filesystem::path& path) { return read_member(path, name.text()); });
+    };
+    for_each_field(names["inputs"], {.name = "input"}, add_member);
+    if (opening.reads_targets)
+      for_each_field(names["targets"], {.name = "target", .role = Field::Role::target}, add_member);
+  }
+
+  Setting fitted() const override { return fitted_; }
+
+ private:
+  Setting fitted_;
+};
+
+}  // namespace
+
+void add_numpy_formats(DataFormats& formats) {
+  using namespace option;  // Every line here is a declaration.
+  const auto files = [](std::string name, std::string help) {
+    return either(std::move(name), std::move(help), {path(), named({}, {}, path()).at_least(1)});
+  };
+  formats.add(
+      {"npy",
+       "NumPy arrays whose first axis counts the samples. They reach the model as they are stored.",
+       {files("inputs", "One array, or one for each input's name."),
+        files("targets", "One array, or one for each target's name.").defaults_to(nullptr)}},
+      open_npy);
+  const auto members = [](std::string name) {
+    return either(std::move(name), "An array's name, a list of them, or one for each field's name.",
+                  {text(), list({}, {}, text()).at_least(1), named({}, {}, text()).at_least(1)})
+        .defaults_to(nullptr);
+  };
+  formats.add({"npz",
+               "The same, from one archive of them.",
+               {path("path", "The archive."), members("inputs"), members("targets")}},
+              construct<Npz>);
+}
+
+}  // namespace tutti

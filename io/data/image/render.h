@@ -1,0 +1,33 @@
+#pragma once
+
+// Turns a `Framing` of decoded pixels into new ones. Each thread keeps its working memory.
+
+#include <cstddef>
+
+#include "core/dtype.h"
+#include "io/data/image/framing.h"
+
+namespace tutti {
+
+/// A region of an image at 1 / `shrink` of its size, as [planes, height, width, channels].
+struct Raster {
+  const std::byte* data = nullptr;
+  Region region;
+  DType dtype = DType::uint8;
+  int64_t planes = 1;
+  int64_t channels = 1;
+  int shrink = 1;
+};
+
+/// What `render` reads of the image at 1 / `shrink` of its size. It is never empty.
+Region needed_region(const Framing& framing, int shrink);
+
+/// Writes the framing's height and width in the raster's form. Where it scales, which it does for
+/// uint8 and float32, it blends with a triangle filter that widens as it shrinks, as Pillow's
+/// bilinear one does, so nothing aliases.
+void render(const Raster& image, const Framing& framing, std::byte* out);
+
+/// Gives each pixel the nearest label of a mask of uint8 or int64.
+void render_labels(const Raster& mask, const Framing& framing, int64_t* out);
+
+}  // namespace tutti

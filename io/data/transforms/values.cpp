@@ -1,0 +1,127 @@
+// Transforms that change each number by itself.
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "io/data/transforms/built_in.h"
+
+namespace tutti {
+namespace {
+
+using Random = std::optional<RandomStream>;
+
+class ToTensor final : public Transform {
+ public:
+  ToTensor(const Setting& settings, const Field& input) : Transform(output_for(settings, input)) {
+    for (size_t level = 0; level < levels_.size(); ++level)
+      levels_[level] = static_cast<float>(level) / 255;
+  }
+
+  void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
+    const Shape& shape = output().type.shape;
+    const int64_t channels = shape[0];
+    const int64_t area = shape[1] * shape[2];
+    const auto* pixels = reinterpret_cast<const uint8_t*>(in);
+    auto* plane = reinterpret_cast<float*>(out);
+    if (channels == 1) {
+#pragma omp simd
+      for (int64_t i = 0; i < area; ++i) plane[i] = static_cast<float>(pixels[i]) / 255;
+      return;
+    }
+    for (int64_t c = 0; c < channels; ++c, plane += area) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < area; ++i) plane[i] = levels_[pixels[(i * channels) + c]];
+    }
+  }
+
+ private:
+  static Field output_for(const Setting& settings, const Field& input) {
+    if (!input.is_pixels) {
+      settings.reject(fmt::format(
+          "to_tensor needs uint8[H, W], or uint8[H, W, C] with at most 4 channels, but '{}' is {}",
+          input.name, to_string(input.type)));
+    }
+    const Shape& shape = input.type.shape;
+    return {.name = input.name, .type = {DType::float32, {shape[2], shape[0], shape[1]}}};
+  }
+
+  std::array<float, 256> levels_{};
+};
+
+class Normalize final : public Transform {
+ public:
+  Normalize(const Setting& settings, const Field& input) : Transform(input) {
+    const DType dtype = input.type.dtype;
+    if (dtype != DType::float32 && dtype != DType::float64) {
+      settings.reject(fmt::format(
+          "{} needs float32 or float64, but '{}' is {}; {}", settings["name"].text(), input.name,
+          to_string(input.type),
+          dtype == DType::uint8 ? "put to_tensor before it" : "save the array as float32"));
+    }
+    const int64_t channels = input.type.rank() == 0 ? 1 : input.type.shape.front();
+    means_ = per_channel(settings.find("mean"), channels, 0);
+    deviations_ = per_channel(settings.find("std"), channels, 1);
+    area_ = input.type.count() / channels;
+  }
+
+  void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
+    if (output().type.dtype == DType::float32) {
+      normalize(reinterpret_cast<const float*>(in), reinterpret_cast<float*>(out));
+    } else {
+      normalize(reinterpret_cast<const double*>(in), reinterpret_cast<double*>(out));
+    }
+  }
+
+ private:
+  static std::vector<double> per_channel(const Setting* setting, int64_t channels, double neutral) {
+    const bool is_given = setting != nullptr && !setting->is_null();
+    std::vector<double> values = is_given ? setting->reals() : std::vector{neutral};
+    if (values.size() != 1 && std::ssize(values) != channels) {
+      setting->reject(fmt::format("{} values do not fit {} channels; give one, or one for each",
+                                  values.size(), channels));
+    }
+    values.resize(channels, values.front());
+    return values;
+  }
+
+  template <typename Real>
+  void normalize(const Real* in, Real* out) const {
+    for (size_t c = 0; c < means_.size(); ++c, in += area_, out += area_) {
+      const auto mean = static_cast<Real>(means_[c]);
+      const auto deviation = static_cast<Real>(deviations_[c]);
+#pragma omp simd
+      for (int64_t i = 0; i < area_; ++i) out[i] = (in[i] - mean) / deviation;
+    }
+  }
+
+  std::vector<double> means_;
+  std::vector<double> deviations_;
+  int64_t area_;
+};
+
+Option one_or_list(std::string name, std::string help, const Option& element) {
+  return option::either(std::move(name), std::move(help),
+                        {element, option::list({}, {}, element).at_least(1)});
+}
+
+}  // namespace
+
+void add_value_transforms(Transforms& registry) {
+  using option::real;
+  registry.add({kToTensor, "Turns uint8[H, W, C] into float32[C, H, W] in 0..1."},
+               construct<ToTensor>);
+  registry.add({"normalize",
+                "Computes (x - mean) / std along a sample's first axis, the channels.",
+                {one_or_list("mean", "For all channels, or for each.", real()),
+                 one_or_list("std", "For all channels, or for each.", real().above(0))}},
+               construct<Normalize>);
+  const char* fitted = "By default, that of the training set.";
+  registry.add({kStandardize,
+                "Normalizes each column or channel, but for those that hold only 0 and 1.",
+                {one_or_list("mean", fitted, real()).defaults_to(nullptr),
+                 one_or_list("std", fitted, real().above(0)).defaults_to(nullptr)}},
+               construct<Normalize>);
+}
+
+}  // namespace tutti
