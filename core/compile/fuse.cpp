@@ -72,7 +72,7 @@ class Fuser {
     for (const Unit& unit : units_) {
       if (unit.is_loop) {
         emit_loop(unit);
-      } else {
+      } else if (!unit.members.empty()) {
         emit_node(unit.members[0]);
       }
     }
@@ -116,7 +116,15 @@ class Fuser {
       const Expression& expression = expressions_[n] = expression_of(source_.nodes[n]);
       const auto large =
           std::ranges::count_if(expression.leaves, [&](Value v) { return is_large(v); });
-      const bool is_cheap = large <= 1 && expression.work <= kCheapInstructions;
+      // A mask takes a byte an element, so it is kept in place of an operand that only it needs.
+      const auto is_only_reader = [&](Value leaf) {
+        return is_large(leaf) && readers[leaf.node].size() == 1 &&
+               readers[source_.viewed(leaf).node].size() == 1 &&
+               !is_stored(source_.producer(source_.viewed(leaf)).op);
+      };
+      const bool is_compact = source_.nodes[n].types[0].dtype == DType::boolean &&
+                              std::ranges::any_of(expression.leaves, is_only_reader);
+      const bool is_cheap = large <= 1 && expression.work <= kCheapInstructions && !is_compact;
       // A reader may inline three operands, and must still fit a loop.
       inlined_[n] = is<op::Map>(source_.nodes[n].op) && !must_store[n] &&
                     (readers[n].size() == 1 || is_cheap) && fits(expression, 1, 3);
@@ -157,6 +165,7 @@ class Fuser {
     unit.members.push_back(n);
     absorb(unit.total, expressions_[n]);
     if (const auto* reduce = std::get_if<op::Reduce>(&node.op)) unit.reduced_axes = reduce->axes;
+    if (unit.is_loop && !unit.has_readers) take_in_feeders(n, reads);
 
     for (const Value value : reads) {
       if (unit.is_loop) last_loop_reading_[value] = chosen;
@@ -166,6 +175,37 @@ class Fuser {
       is_stored_[source_.viewed(value)] = true;
       if (producer.position > unit.position) unit.position = n;
     }
+  }
+
+  /// Other loops that nothing but this root has read yet move down into its loop, as the gates of
+  /// a recurrent cell do.
+  void take_in_feeders(int root, const Values& reads) {
+    const int chosen = unit_of_[root];
+    Unit& loop = units_[chosen];
+    for (const Value value : reads) {
+      const int other = unit_behind(value);
+      Unit& feeder = units_[other];
+      if (other == chosen || !feeder.is_loop || feeder.has_readers || feeder.reduced_axes ||
+          loop_shape(feeder.members[0]) != loop_shape(root) || !are_at_hand(reads, other)) {
+        continue;
+      }
+      Expression total = loop.total;
+      absorb(total, feeder.total);
+      if (!fits(total, loop.members.size() + feeder.members.size())) continue;
+      loop.total = std::move(total);
+      loop.position = root;
+      for (const int member : feeder.members) unit_of_[member] = chosen;
+      loop.members.insert(loop.members.end(), feeder.members.begin(), feeder.members.end());
+      std::ranges::sort(loop.members);
+      feeder = {};
+    }
+  }
+
+  /// Inside a loop, only the current element of a map's result is at hand.
+  bool are_at_hand(const Values& reads, int loop) const {
+    return std::ranges::all_of(reads, [&](Value value) {
+      return unit_behind(value) != loop || is<op::Map>(source_.producer(value).op);
+    });
   }
 
   /// The latest loop that the root can join and shares a large value with, or -1.
@@ -189,11 +229,9 @@ class Fuser {
     absorb(total, expressions_[root]);
     if (!fits(total, loop.members.size() + 1)) return false;
 
-    return std::ranges::all_of(reads, [&](Value value) {
-      // Inside a loop, only the current element of a map's result is at hand.
-      if (unit_behind(value) == candidate) return is<op::Map>(source_.producer(value).op);
-      return !loop.has_readers || units_[unit_behind(value)].position < loop.position;
-    });
+    return are_at_hand(reads, candidate) && std::ranges::all_of(reads, [&](Value value) {
+             return !loop.has_readers || units_[unit_behind(value)].position <= loop.position;
+           });
   }
 
   /// Views are emitted when first read, since a loop may have moved above them.

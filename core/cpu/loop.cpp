@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/cpu/gemm.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/loop_code.h"
 #include "core/cpu/simd.h"
@@ -33,6 +34,7 @@ struct Port {
     is_direct = operand.type.dtype == DType::float32 &&
                 (is_scalar ||
                  (strides.column == 1 && (has_long_rows || strides.row == tiling.most_columns())));
+    is_transposed = operand.type.dtype == DType::float32 && strides.row == 1 && strides.column > 1;
   }
 
   std::byte* address(std::byte* first, const Tile& tile) const {
@@ -41,12 +43,17 @@ struct Port {
 
   /// `pitch` is the distance between the rows of the copy.
   void load(float* to, int64_t pitch, const std::byte* from, int64_t rows, int64_t columns) const {
+    if (is_transposed)
+      return transpose(reinterpret_cast<const float*>(from), strides.column, to, pitch, columns,
+                       rows);
     if (is_one_run(pitch, columns)) columns *= std::exchange(rows, 1);
     for (int64_t row = 0; row < rows; ++row)
       load_row(to + (row * pitch), from + (row * row_bytes()), strides.column, columns);
   }
 
   void store(std::byte* to, const float* from, int64_t pitch, int64_t rows, int64_t columns) const {
+    if (is_transposed)
+      return transpose(from, pitch, reinterpret_cast<float*>(to), strides.column, rows, columns);
     if (is_one_run(pitch, columns)) columns *= std::exchange(rows, 1);
     for (int64_t row = 0; row < rows; ++row)
       store_row(to + (row * row_bytes()), strides.column, from + (row * pitch), columns);
@@ -64,6 +71,7 @@ struct Port {
   simd::StoreRow store_row;
   bool is_scalar;  ///< Whether it is the same along a line.
   bool is_direct;  ///< Whether it need not be staged.
+  bool is_transposed;
 };
 
 /// What the threads share.

@@ -1,4 +1,6 @@
 #include "core/program.h"
+#include "autograd/grad.h"
+#include "core/context.h"
 
 #include <gmock/gmock.h>
 
@@ -73,6 +75,37 @@ TEST(Program, AChainOfLayersNeedsTwoBuffers) {
       },
       {square, square});
   EXPECT_LT(chain.arena_bytes(), 5 * square.bytes() / 2);
+}
+
+TEST(Program, TheGatesOfACellAreOneLoop) {
+  const Program cell = compile(
+      [](const Tensors& x) {
+        const Tensors gates{sigmoid(slice(x[0], 1, 0, 8)), tanh(slice(x[0], 1, 8, 16))};
+        return Tensors{gates[0], gates[1], gates[0] * gates[1]};
+      },
+      {{DType::float32, {4, 16}}});
+  EXPECT_EQ(cell.kernel_count(), 1);
+}
+
+TEST(Program, DropoutKeepsAByteAnElementForBackward) {
+  const Program step = compile(
+      [](const Tensors& x) {
+        const TrainingMode training(true);
+        const RandomKey key(1);
+        return grad(sum(square(matmul(dropout(x[0], 0.5), x[0]))), x);
+      },
+      {{DType::float32, {16, 16}}});
+  const Graph& graph = step.graph();
+  int readers_of_bits = 0;
+  int masks = 0;
+  for (const Node& node : graph.nodes) {
+    if (is_view(node.op)) continue;
+    for (const Value input : node.inputs)
+      readers_of_bits += graph.type(input).dtype == DType::uint32 ? 1 : 0;
+    masks += static_cast<int>(std::ranges::count(node.types, DType::boolean, &TensorType::dtype));
+  }
+  EXPECT_EQ(readers_of_bits, 1);
+  EXPECT_EQ(masks, 1);
 }
 
 TEST(Program, ConvolutionsHandTheirLayoutOn) {
