@@ -107,6 +107,8 @@ Command parse(int argc, const char* const* argv) {
                   "That link's latency in ms (default 0.1)")
       ->check(CLI::NonNegativeNumber);
   check.add_flag("--graph", checking.shows_graph, "Also list the compiled step, node by node");
+  check.add_option("--draw", checking.drawing, "Write the compiled step for Graphviz")
+      ->type_name("FILE.dot");
   CLI::App& eval =
       *app.add_subcommand("eval", "Print a run's metrics on a config's data.eval, as JSON");
   eval.add_option("RUN", run, "A run folder, one of its checkpoints, or MODEL.onnx")

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/compile/cost.h"
+#include "core/compile/describe.h"
 #include "dist/collectives.h"
 #include "io/file.h"
 #include "launch/commands/commands.h"
@@ -56,7 +57,7 @@ void print_step(const Job& job, const TrainStep& step, const std::vector<const P
     sent += bytes_to_send(program->graph());
   }
   fmt::print(
-      "each step, on rank 0 of {}\n  compute: {:.3g} GFLOP in {} kernels for each micro-batch\n"
+      "each step, on rank 0 of {}\n  compute: {:.4g} GFLOP in {} kernels for each micro-batch\n"
       "  traffic: {} sent ({} bytes)\n",
       ranks, static_cast<double>(work) / 1e9, kernels, format_bytes(sent), sent);
 }
@@ -103,6 +104,11 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
   print_data(job);
   print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
   print_step(job, step, programs, *arena, cluster.ranks);
+  if (options.drawing) {
+    std::string drawings;
+    for (const Program* program : programs) drawings += to_dot(program->graph());
+    write_file_atomically(*options.drawing, drawings);
+  }
   if (!options.shows_graph) return;
   for (const Program* program : programs) fmt::print("graph\n{}", to_string(program->graph()));
 }

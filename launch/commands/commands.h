@@ -32,6 +32,7 @@ struct CheckOptions {
   std::optional<double> megabits_per_second;  ///< Of a link to plan for, in place of measuring one.
   std::optional<double> latency_milliseconds;
   bool shows_graph = false;
+  std::optional<std::filesystem::path> drawing;  ///< A file for the graph, in Graphviz's language.
 };
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
                    const CheckOptions& options);

@@ -31,6 +31,14 @@ def test_a_profile_of_no_steps_is_refused(job, steps, cause):
     assert cause in job.train(f"profile.steps={steps}", status=2).log
 
 
+def test_the_drawing_has_a_box_for_each_product(job):
+    job.start(job.command("check", "--draw", "step.dot")).finish()
+    drawing = (job.folder / "step.dot").read_text()
+    nodes = set(re.findall(r"^  (n\d+) \[", drawing, re.MULTILINE))
+    assert {end for edge in re.findall(r"(n\d+) -> (n\d+)", drawing) for end in edge} <= nodes
+    assert drawing.count('label="matmul') == 5
+
+
 def working_bytes(job, *overrides):
     report = job.start(job.command("check", *overrides)).finish().stdout
     number, unit = re.search(r"activations and gradients: ([\d.]+) (\w+)", report).groups()

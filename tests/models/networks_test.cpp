@@ -11,6 +11,7 @@
 #include "core/compile/lower_precision.h"
 #include "core/context.h"
 #include "core/program.h"
+#include "core/trace.h"
 #include "models/layers.h"
 #include "tests/failure.h"
 #include "tests/models/small_networks.h"
@@ -53,6 +54,21 @@ TEST(Networks, HaveThePublishedNumbersOfParameters) {
     for (const Variable& parameter : network->parameters()) total += parameter.type().count();
     EXPECT_EQ(total, count) << settings;
   }
+}
+
+TEST(Networks, ResNet50SharesMostOfItsBuffers) {
+  const auto network = network_for("{name: resnet, depth: 50}", {DType::float32, {3, 224, 224}});
+  const Graph step = trace(
+      [&](const Tensors& x) {
+        const TrainingMode training;
+        const Variables parameters = network->parameters();
+        return grad(sum(network->call(x)[0]), {parameters.begin(), parameters.end()});
+      },
+      {{DType::float32, {32, 3, 224, 224}}});
+  const size_t planned = Program(step, cpu_backend()).arena_bytes();
+  const size_t apart = Program(step, cpu_backend(), {.reuse_memory = false}).arena_bytes();
+  RecordProperty("MiB", testing::PrintToString(std::pair(planned >> 20, apart >> 20)));
+  EXPECT_LE(2 * planned, apart);
 }
 
 TEST(Networks, StartWithThePublishedSpread) {
