@@ -8,3 +8,7 @@ target_link_libraries(bench_all_reduce PRIVATE tutti MPI::MPI_C)
 add_executable(bench_convolutions EXCLUDE_FROM_ALL convolutions.cpp)
 tutti_target(bench_convolutions)
 target_link_libraries(bench_convolutions PRIVATE tutti)
+
+add_executable(bench_loader loader.cpp)
+tutti_target(bench_loader)
+target_link_libraries(bench_loader PRIVATE tutti)

@@ -1,4 +1,4 @@
-# The component `runtime` is the program, the library and the CUDA module. `development` adds the
+# The component `runtime` is the program, the library and its modules. `development` adds the
 # public headers and the CMake package. All find each other wherever the prefix is moved.
 
 include(CMakePackageConfigHelpers)
@@ -7,12 +7,13 @@ include(GNUInstallDirs)
 file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(TARGET tutti_program APPEND PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
 # Dependencies outside the system's folders, as a cluster's modules provide, stay findable.
-set_target_properties(tutti PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(tutti tutti_sentencepiece PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS tutti tutti_program EXPORT tutti
   RUNTIME COMPONENT runtime
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
   FILE_SET HEADERS COMPONENT development)
+install(TARGETS tutti_sentencepiece LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
 if(TARGET tutti_cuda)
   set_property(TARGET tutti_cuda APPEND PROPERTY INSTALL_RPATH $ORIGIN)
   install(TARGETS tutti_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)

@@ -1,3 +1,5 @@
+find_package(Boost 1.81 CONFIG REQUIRED)
+find_package(ICU REQUIRED COMPONENTS i18n uc)
 find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -7,6 +9,10 @@ find_package(PNG REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_processor.h REQUIRED)
+find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
@@ -28,6 +34,9 @@ tutti_folder(io
     data/dataset_views.cpp
     data/file_set.cpp
     data/formats/cifar.cpp
+    data/formats/csv.cpp
+    data/formats/csv_columns.cpp
+    data/formats/csv_rows.cpp
     data/formats/idx.cpp
     data/formats/image_dataset.cpp
     data/formats/image_folder.cpp
@@ -53,6 +62,11 @@ tutti_folder(io
     data/setting_json.cpp
     data/standardization.cpp
     data/streamed_files.cpp
+    data/text/subwords.cpp
+    data/text/text_coder.cpp
+    data/text/tokenizer.cpp
+    data/text/tokenizer_json.cpp
+    data/text/unicode.cpp
     data/transform.cpp
     data/transforms/color_jitter.cpp
     data/transforms/geometry.cpp
@@ -63,12 +77,20 @@ tutti_folder(io
     png.cpp
     record.cpp
     run_folder.cpp
-  HOT "^file|^data/(image|text|transforms)/|(array_dataset|cifar|csv.*|labels|libsvm|loader|sampler|standardization|synthetic|table.*|token_stream).cpp"
+  HOT "^file|/(image|transforms)/|/(array_dataset|cifar|csv_rows|labels|libsvm|loader|sampler|standardization|subwords|synthetic|token_stream).cpp"
   LIBRARIES
-    JPEG::JPEG LibArchive::LibArchive PkgConfig::exif
+    Boost::headers ICU::i18n ICU::uc JPEG::JPEG LibArchive::LibArchive PkgConfig::exif
     nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
-    ${XXHASH_LIBRARY})
-target_include_directories(tutti_io SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
+    ${CMAKE_DL_LIBS} ${CSV_LIBRARY} ${XXHASH_LIBRARY})
+target_include_directories(tutti_io SYSTEM PRIVATE
+  ${PROJECT_BINARY_DIR} ${CSV_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_options(tutti_io PRIVATE -fopenmp-simd)
+
+# The library loads it from its own folder.
+add_library(tutti_sentencepiece MODULE data/text/sentencepiece.cpp)
+tutti_target(tutti_sentencepiece)
+target_include_directories(tutti_sentencepiece SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
+target_link_libraries(tutti_sentencepiece PRIVATE ${SENTENCEPIECE_LIBRARY})
+add_dependencies(tutti tutti_sentencepiece)
 
 add_subdirectory(onnx)

@@ -27,20 +27,47 @@ Tensor as_grid(const Tensor& images) {
       .to(cpu_backend());
 }
 
+/// Pascal VOC's, in which a label's bits go to red, green and blue in turn, brightest first.
+std::vector<uint8_t> palette() {
+  std::vector<uint8_t> colours(size_t{256} * 3);
+  for (size_t label = 0; label < 256; ++label) {
+    for (size_t bit = 0; bit < 8; ++bit)
+      colours[(label * 3) + (bit % 3)] |= ((label >> bit) & 1) << (7 - (bit / 3));
+  }
+  return colours;
+}
+
+std::string encode(const Tensor& pixels, png_uint_32 format) {
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(pixels.size(1)),
+                  .height = static_cast<png_uint_32>(pixels.size(0)),
+                  .format = format,
+                  .colormap_entries = format == PNG_FORMAT_RGB_COLORMAP ? 256U : 0};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0,
+                                palette().data()) == 0)
+    throw Error(fmt::format("cannot encode a PNG: {}", image.message));
+  bytes.resize(size);
+  return bytes;
+}
+
 }  // namespace
 
 std::string image_grid_png(const Tensor& images) {
   const Tensor pixels = as_grid(images.to(cpu_backend()));
-  png_image image{.version = PNG_IMAGE_VERSION,
-                  .width = static_cast<png_uint_32>(pixels.size(1)),
-                  .height = static_cast<png_uint_32>(pixels.size(0)),
-                  .format = pixels.size(2) == 3 ? PNG_FORMAT_RGB : PNG_FORMAT_GRAY};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::string bytes(size, '\0');
-  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0, nullptr) == 0)
-    throw Error(fmt::format("cannot encode a PNG: {}", image.message));
-  bytes.resize(size);
-  return bytes;
+  return encode(pixels, pixels.size(2) == 3 ? PNG_FORMAT_RGB : PNG_FORMAT_GRAY);
+}
+
+std::string mask_png(const Tensor& labels) {
+  if (max(labels).item().real() > 255) throw InputError("a PNG mask holds labels up to 255 only");
+  return encode(cast(labels, DType::uint8).to(cpu_backend()), PNG_FORMAT_RGB_COLORMAP);
+}
+
+Tensor mask_colours(const Tensor& labels) {
+  const Tensor colours = cast(Tensor::from({256, 3}, palette()), DType::float32) / 255;
+  const Tensor places = where(logical_or(labels < 0, labels > 255), 255, labels);
+  return move_axis(take(colours, 0, places), -1, 1);
 }
 
 }  // namespace tutti

@@ -23,6 +23,14 @@ Record& Record::set(std::string_view key, std::string_view text) {
   return set_json(key, json_string(text));
 }
 
+Record& Record::set(std::string_view key, const std::vector<double>& numbers) {
+  return set_json(key, Json(numbers).dump());
+}
+
+Record& Record::set(std::string_view key, const std::vector<int64_t>& numbers) {
+  return set_json(key, Json(numbers).dump());
+}
+
 Record& Record::set(std::string_view key, const Record& nested) {
   return set_json(key, nested.json());
 }

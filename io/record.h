@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,6 +25,8 @@ class Record {
     }
   }
   Record& set(std::string_view key, std::string_view text);
+  Record& set(std::string_view key, const std::vector<double>& numbers);
+  Record& set(std::string_view key, const std::vector<int64_t>& numbers);
   Record& set(std::string_view key, const Record& nested);
   /// Sets each of another record's keys.
   Record& update(const Record& other);

@@ -13,11 +13,13 @@ tutti_folder(launch
     child_process.cpp
     command_line.cpp
     commands/check.cpp
+    commands/check_data.cpp
     commands/check_onnx.cpp
     commands/eval.cpp
     commands/export.cpp
     commands/infer.cpp
     commands/launch.cpp
+    commands/predict.cpp
     commands/selftest.cpp
     commands/status.cpp
     commands/train.cpp

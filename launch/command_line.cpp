@@ -68,6 +68,7 @@ Command parse(int argc, const char* const* argv) {
   std::filesystem::path output;
   CheckOptions checking;
   InferArguments inferring;
+  PredictArguments predicting;
   std::string device = "auto";
 
   CLI::App& train = *app.add_subcommand("train", "Train a model, or resume its run");
@@ -106,6 +107,10 @@ Command parse(int argc, const char* const* argv) {
       .add_option("--latency", checking.latency_milliseconds,
                   "That link's latency in ms (default 0.1)")
       ->check(CLI::NonNegativeNumber);
+  check.add_option("--samples", checking.samples, "Read only so many samples of each set")
+      ->check(CLI::PositiveNumber);
+  check.add_option("--preview", checking.preview, "Draw the first batch, as augmented")
+      ->type_name("FILE.png");
   check.add_flag("--graph", checking.shows_graph, "Also list the compiled step, node by node");
   check.add_option("--draw", checking.drawing, "Write the compiled step for Graphviz")
       ->type_name("FILE.dot");
@@ -131,6 +136,22 @@ Command parse(int argc, const char* const* argv) {
       ->type_name("DIR");
   infer.add_option("--device", inferring.device, "Where to compute (default auto)")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  CLI::App& predict = *app.add_subcommand(
+      "predict",
+      "Print a trained model's predictions for raw images, rows or texts, as JSON lines");
+  predict.add_option("MODEL.onnx", predicting.model, "The model")->required()->type_name("");
+  predict
+      .add_option("FILE", predicting.files, "Images or folders of them, tables, or lines of text")
+      ->required()
+      ->type_name("");
+  predict.add_option("-o,--output", predicting.folder, "The folder for predicted masks")
+      ->type_name("DIR");
+  predict.add_option("--batch-size", predicting.batch_size, "Samples at a time (default 32)")
+      ->check(CLI::Range(1, 1 << 20));
+  predict.add_option("--on-error", predicting.on_error, "What a bad sample does (default stop)")
+      ->check(CLI::IsMember({"stop", "skip"}));
+  predict.add_option("--device", predicting.device, "Where to compute (default auto)")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   CLI::App& selftest = *app.add_subcommand(
       "selftest", "Check this machine's kernels and, under mpirun, collectives");
   selftest.add_option("--device", device, "Where to compute (default auto)")
@@ -140,7 +161,7 @@ Command parse(int argc, const char* const* argv) {
   const CLI::App& keys = *app.add_subcommand("keys", "List every key of a config, as Markdown");
 
   std::string fault =
-      "name a command: train, check, eval, export, infer, selftest, keys or operators";
+      "name a command: train, check, eval, export, predict, infer, selftest, keys or operators";
   try {
     app.parse(argc, argv);
     if (train)
@@ -156,6 +177,7 @@ Command parse(int argc, const char* const* argv) {
     if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
     if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
     if (infer) return [=](const Invocation& call) { infer_command(call, inferring); };
+    if (predict) return [=](const Invocation& call) { predict_command(call, predicting); };
     if (operators) return printing(onnx_import::describe_operators());
     if (selftest) return [=](const Invocation& call) { selftest_command(call, device); };
     if (keys)

@@ -1,17 +1,21 @@
 # ResNet-50 on ImageNet, by the standard recipe of 90 epochs. It has not been run to the end.
-# IMAGENET names a folder of arrays: images scaled and cropped to uint8 [N, 256, 256, 3], and int64
-# labels. So the random crops are of each image's central square, and not of all of it.
+# IMAGENET names a folder with train/ and val/, each with a folder of JPEG files for each class.
 output: runs/imagenet_resnet50
 model: {name: resnet, depth: 50, outputs: 1000}
 data:
-  train: {format: npy, inputs: "${IMAGENET}/train_x.npy", targets: "${IMAGENET}/train_y.npy"}
-  eval: {format: npy, inputs: "${IMAGENET}/val_x.npy", targets: "${IMAGENET}/val_y.npy"}
+  train: {format: image_folder, path: "${IMAGENET}/train"}
+  eval: {format: image_folder, path: "${IMAGENET}/val"}
   transforms:
     - {name: random_resized_crop, size: 224}
     - horizontal_flip
     - to_tensor
     - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
-  workers: 4
+  eval_transforms:
+    - {name: resize, size: 256}
+    - {name: center_crop, size: 224}
+    - to_tensor
+    - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+  workers: 8
 optimizer: {name: sgd, lr: 0.1, momentum: 0.9, weight_decay: 1e-4}
 schedule: {name: step, milestone_epochs: [30, 60]}
 train: {epochs: 90, batch_size: 256, precision: bf16}

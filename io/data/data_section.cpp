@@ -94,6 +94,33 @@ void require_same_fields(const Setting& blamed, const Pipeline& training,
   }
 }
 
+/// Whether a model that was trained on a table takes one text and nothing else.
+bool takes_one_text(const Preparation& preparation) {
+  if (preparation.format != "csv") return false;
+  const Setting& columns = preparation.fitted["columns"];
+  return columns["features"].items().empty() && columns["texts"].items().size() == 1;
+}
+
+/// The settings that read files to predict on, other than images.
+Setting source_of(const Preparation& preparation, const std::vector<std::filesystem::path>& files) {
+  std::vector<Setting> paths;
+  for (const auto& file : files) paths.push_back(Setting::from_path(absolute(file)));
+  const std::filesystem::path& first = files.front();
+  std::string format = preparation.format;
+  if (has_extension(first, ".npy")) format = "npy";
+  if (takes_one_text(preparation) && has_extension(first, ".txt")) format = "lines";
+  if (format == "npy" || format == "npz") {
+    if (files.size() > 1) throw InputError("give one file, whose arrays hold all the samples");
+    return Setting::map({{"format", format}, {format == "npy" ? "inputs" : "path", paths.front()}});
+  }
+  if (preparation.fitted.is_null() || format == "text") {
+    throw InputError(fmt::format(
+        "the model was trained on the format '{}', which has no raw samples; give a .npy array",
+        format));
+  }
+  return Setting::map({{"format", format}, {"path", Setting::list(std::move(paths))}});
+}
+
 }  // namespace
 
 Option data_options() {
@@ -114,7 +141,8 @@ Option data_options() {
        list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
            .defaults_to(nullptr)
            .operational(),
-       choice("on_error", "Whether a sample that cannot be read ends the job, or counts for nothing.",
+       choice("on_error",
+              "Whether a sample that cannot be read ends the job, or counts for nothing.",
               {"stop", "skip"})
            .defaults_to("stop")
            .operational(),
@@ -126,11 +154,14 @@ Option data_options() {
            .operational()});
 }
 
+bool parses_samples(const Setting& source) {
+  const auto names = {"image_folder", "image_pairs", "webdataset", "recordio", "csv", "libsvm"};
+  return std::ranges::any_of(names, [&](const char* name) { return source["format"].is(name); });
+}
+
 int loader_workers(const Setting& data) {
   if (!data["workers"].is("auto")) return static_cast<int>(data["workers"].integer());
-  const auto costly = {"image_folder", "image_pairs", "webdataset", "recordio", "csv", "libsvm"};
-  const Setting& format = data["train"]["format"];
-  return std::ranges::any_of(costly, [&](const char* name) { return format.is(name); }) ? 2 : 0;
+  return parses_samples(data["train"]) ? 2 : 0;
 }
 
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes) {
@@ -173,25 +204,15 @@ Pipeline prediction_pipeline(const Preparation& preparation,
   const Setting steps =
       resolve(option::list("its transforms", {}, option::component({}, {}, transforms())),
               preparation.transforms);
-  const bool is_array = has_extension(files.front(), ".npy");
+  const bool is_array =
+      has_extension(files.front(), ".npy") || has_extension(files.front(), ".npz");
   if (!preparation.image_shape.empty() && !is_array)
     return {open_image_files(files, preparation.image_shape), steps, std::nullopt, on_error};
 
-  std::vector<Setting> paths;
-  for (const auto& file : files) paths.push_back(Setting::from_path(absolute(file)));
-  Setting source = Setting::map({{"format", preparation.format}, {"path", Setting::list(paths)}});
-  if (is_array || preparation.format == "npy") {
-    if (files.size() > 1) throw InputError("give one array, whose first axis counts the samples");
-    source = Setting::map({{"format", "npy"}, {"inputs", paths.front()}});
-  } else if (preparation.format == "npz") {
-    if (files.size() > 1) throw InputError("give one archive, with the arrays of all the samples");
-    source.set("path", paths.front());
-  } else if (preparation.fitted.is_null()) {
-    throw InputError(fmt::format(
-        "the model was trained on the format '{}', which has no raw samples; give a .npy array",
-        preparation.format));
-  }
-  const Opening opening{.preparation = &preparation,
+  const Setting source = source_of(preparation, files);
+  Preparation followed = preparation;
+  if (source["format"].is("lines")) followed.format = "lines";
+  const Opening opening{.preparation = &followed,
                         .reads_targets = false,
                         .skips_bad_samples = on_error == OnError::skip};
   SharedDataset dataset = data_formats().create(source, opening);

@@ -10,19 +10,24 @@
 namespace tutti {
 
 Option data_options();
+/// Whether a source's samples are decoded or parsed, which takes time and may find one bad. Those
+/// of arrays and streams of tokens are only copied.
+bool parses_samples(const Setting& source);
 /// The number that its `workers` stands for.
 int loader_workers(const Setting& data);
 
 struct JobData {
   Pipeline training;
-  /// Of `eval` or, without one, of what `eval_fraction` sets aside. It has the training set's fields.
+  /// Of `eval` or, without one, of what `eval_fraction` sets aside. It has the training set's
+  /// fields.
   std::optional<Pipeline> evaluation;
   Preparation preparation;
 };
 
 /// Opens a resolved `data` section.
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr);
-/// Opens its evaluation set alone, for a model that was trained with a preparation, if that is known.
+/// Opens its evaluation set alone, for a model that was trained with a preparation, if that is
+/// known.
 std::optional<Pipeline> evaluation_pipeline(const Setting& data,
                                             const Preparation* preparation = nullptr,
                                             Indexes* indexes = nullptr);

@@ -130,6 +130,7 @@ DataFormats& data_formats() {
     add_idx_format(known);
     add_cifar_formats(known);
     add_numpy_formats(known);
+    add_csv_format(known);
     add_libsvm_format(known);
     add_token_stream_formats(known);
     add_lines_format(known);
@@ -160,7 +161,7 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
     case DType::uint16: return check_labels_of<uint16_t>(dataset, field, rule);
     case DType::uint32: return check_labels_of<uint32_t>(dataset, field, rule);
     case DType::uint64: return check_labels_of<uint64_t>(dataset, field, rule);
-default:
+    default:
       throw InputError(fmt::format("{}: labels must be integers, not {}; save them as int64",
                                    dataset.locate(0, field), name_of(labels.type.dtype)));
   }

@@ -24,14 +24,6 @@ int64_t bytes_of(const Variables& variables) {
   return bytes;
 }
 
-void print_data(const Job& job) {
-  fmt::print("data\n  train: {} samples of {}\n", job.training.size(),
-             to_string(job.training.fields()));
-  if (const auto names = class_names(job.training.fields()); !names.empty())
-    fmt::print("  classes: {}\n", fmt::join(names, ", "));
-  if (job.evaluation) fmt::print("  eval: {} samples\n", job.evaluation->size());
-}
-
 void print_step(const Job& job, const TrainStep& step, const std::vector<const Program*>& programs,
                 const Arena& arena, int ranks) {
   const int64_t model = bytes_of(job.task->model().state());
@@ -92,6 +84,24 @@ void print_forecasts(const Job& job, const Cluster& cluster, bool is_measured, B
   if (prints) fmt::print("{}", table);
 }
 
+/// The config, but that a bad sample does not keep the others from being looked at.
+Setting listing_all_faults(Setting config) {
+  Setting data = config["data"];
+  data.set("on_error", "skip");
+  config.set("data", data);
+  return config;
+}
+
+void check_data(const Job& job, const CheckOptions& options, const Setting& on_error) {
+  const std::vector<std::string> faults = print_data(job, options.samples);
+  if (!faults.empty() && on_error.is("stop")) {
+    throw InputError(
+        fmt::format("{}\n{} bad sample{} in all; mend the data, or set 'data.on_error: skip'",
+                    faults.front(), faults.size(), faults.size() == 1 ? "" : "s"));
+  }
+  if (!options.preview.empty()) write_preview(job, options.preview);
+}
+
 void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& options,
                 Backend& backend, Reporter& reporter) {
   load_weights(job.task->model(), job.config["model"], reporter);
@@ -101,7 +111,6 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
   TrainStep step(job, job.sync, topology, arena);
   const std::vector<const Program*> programs = step.prepare();
   report_plan(job, step, cluster.ranks, reporter);
-  print_data(job);
   print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
   print_step(job, step, programs, *arena, cluster.ranks);
   if (options.drawing) {
@@ -150,7 +159,8 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
   const Setting config = read_config(invocation, arguments);
   const Process process = prepare_process(invocation, config);
   std::optional<Job> job;
-  with_shared_indexes(communicator, {}, [&](Indexes& indexes) { job.emplace(config, &indexes); });
+  with_shared_indexes(communicator, {},
+                      [&](Indexes& indexes) { job.emplace(listing_all_faults(config), &indexes); });
   require_agreement(communicator, job->shared_facts());
 
   const auto own_host = static_cast<int>(std::ranges::count(host_labels(communicator), 0));
@@ -158,7 +168,9 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
                   options.ranks_per_host.value_or(own_host)};
   const bool is_first = communicator.rank() == 0;
   together(communicator, [&] {
-    if (is_first) print_plan(*job, cluster, options, process.backend, invocation.reporter);
+    if (!is_first) return;
+    check_data(*job, options, config["data"]["on_error"]);
+    print_plan(*job, cluster, options, process.backend, invocation.reporter);
   });
 
   const bool is_measured = !options.megabits_per_second;

@@ -10,6 +10,7 @@
 namespace tutti {
 
 class ParameterGroups;
+struct Job;
 
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments);
 
@@ -33,9 +34,17 @@ struct CheckOptions {
   std::optional<double> latency_milliseconds;
   bool shows_graph = false;
   std::optional<std::filesystem::path> drawing;  ///< A file for the graph, in Graphviz's language.
+  std::optional<int64_t> samples;  ///< How many of each set to read, in place of all.
+  std::filesystem::path preview;
 };
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
                    const CheckOptions& options);
+
+/// Prints counts, the balance of classes and the bad samples, among at most so many of each set.
+/// Returns the faults of those.
+std::vector<std::string> print_data(const Job& job, std::optional<int64_t> most);
+/// Writes the start of the first batch as a PNG file.
+void write_preview(const Job& job, const std::filesystem::path& file);
 
 /// Takes an ONNX file in place of the config, and overrides of the keys of `model`.
 void check_onnx_command(const Invocation& invocation, const ConfigArguments& arguments);
@@ -57,6 +66,16 @@ struct InferArguments {
   std::string device = "auto";
 };
 void infer_command(const Invocation& invocation, const InferArguments& arguments);
+
+struct PredictArguments {
+  std::filesystem::path model;
+  std::vector<std::filesystem::path> files;
+  std::filesystem::path folder;  ///< For masks.
+  int64_t batch_size = 32;
+  std::string on_error = "stop";
+  std::string device = "auto";
+};
+void predict_command(const Invocation& invocation, const PredictArguments& arguments);
 
 /// `device` is what the config's key of that name could be.
 void selftest_command(const Invocation& invocation, const std::string& device);

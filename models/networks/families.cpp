@@ -33,7 +33,11 @@ Option dropout_rate(std::string help, double fallback) {
 }
 
 const TensorType& only_input(const Setting& settings, const TensorTypes& samples) {
-  if (samples.size() != 1) {
+  // A tokenizer's ids come with a mask and types, which no built-in network needs.
+  const bool is_tokenized = samples.size() == 3 && samples[0].dtype == DType::int64 &&
+                            samples[0].rank() == 1 && samples[1] == samples[0] &&
+                            samples[2] == samples[0];
+  if (samples.size() != 1 && !is_tokenized) {
     settings.reject(fmt::format("{} takes one input, but the data has {}", settings["name"].text(),
                                 samples.size()));
   }

@@ -11,3 +11,8 @@ tutti_tests(io
     sampler_test.cpp
     text_test.cpp
   LIBRARIES ZLIB::ZLIB)
+
+# Keeps the fuzzer's entry point compiling. scripts/fuzz builds the fuzzer itself.
+add_library(data_fuzz_target OBJECT data/fuzz_target.cpp)
+tutti_target(data_fuzz_target)
+target_compile_options(data_fuzz_target PRIVATE -O0)

@@ -7,3 +7,8 @@ add_executable(network_probe network_probe.cpp)
 tutti_target(network_probe)
 target_compile_options(network_probe PRIVATE -O0)
 target_link_libraries(network_probe PRIVATE tutti)
+
+add_executable(data_probe data_probe.cpp)
+tutti_target(data_probe)
+target_compile_options(data_probe PRIVATE -O0)
+target_link_libraries(data_probe PRIVATE tutti)

@@ -32,7 +32,8 @@ class LanguageModel final : public Supervised {
   LanguageModel(const Setting& settings, Parts& parts)
       : Supervised(parts),
         settings_(settings),
-        is_of_bytes_(parts.config["data"]["train"]["format"].is("text")) {
+        is_of_bytes_(parts.config["data"]["train"]["format"].is("text") &&
+                     parts.config["data"]["train"]["tokenizer"].is_null()) {
     const TensorTypes inputs = input_types(fields());
     if (inputs.size() != 1 || inputs[0].rank() != 1 || !is_integer(inputs[0].dtype)) {
       settings.reject(

@@ -8,6 +8,9 @@
 
 #include "io/data/file_set.h"
 #include "io/data/formats/built_in.h"
+#include "io/data/setting_json.h"
+#include "io/data/text/text_coder.h"
+#include "io/data/text/unicode.h"
 
 namespace tutti {
 namespace {
@@ -17,16 +20,13 @@ static_assert(std::endian::native == std::endian::little, "token files are littl
 template <typename Token>
 class TokenStream final : public Dataset {
  public:
-  TokenStream(const Setting& settings, size_t header_bytes)
-      : files_(map_files(settings["path"])),
+  TokenStream(const Setting& settings, std::vector<MappedFile> files, size_t header_bytes = 0,
+              int64_t vocabulary = int64_t{1} << (8 * sizeof(Token)), Setting fitted = {})
+      : files_(std::move(files)),
+        fitted_(std::move(fitted)),
         length_(settings["sequence_length"].integer()),
-        fields_(next_token_fields(length_, int64_t{1} << (8 * sizeof(Token)))) {
+        fields_(next_token_fields(length_, vocabulary)) {
     for (MappedFile& file : files_) {
-      if (settings["format"].is("text")) {
-        file.bytes = plain_text(file, settings["path"]);
-      } else if (header_bytes == 0) {
-        require_bare(file.bytes.view(), file.path, settings["path"]);
-      }
       if (file.bytes.size < header_bytes || (file.bytes.size - header_bytes) % sizeof(Token) != 0) {
         settings["path"].reject(
             fmt::format("{} has {} bytes, which is not a header of {} and whole tokens of {}; "
@@ -47,6 +47,7 @@ class TokenStream final : public Dataset {
   int64_t size() const override { return (starts_.back() - 1) / length_; }
   const Fields& fields() const override { return fields_; }
   bool is_stream() const override { return true; }
+  Setting fitted() const override { return fitted_; }
 
   void read(int64_t sample, size_t field, std::byte* out) const override {
     auto* tokens = reinterpret_cast<int64_t*>(out);
@@ -85,6 +86,7 @@ class TokenStream final : public Dataset {
   }
 
   std::vector<MappedFile> files_;
+  Setting fitted_;
   std::vector<int64_t> starts_{0};  ///< The place of each file's first token, and then the total.
   int64_t length_;
   Fields fields_;
@@ -92,11 +94,68 @@ class TokenStream final : public Dataset {
 
 std::unique_ptr<Dataset> open_tokens(const Setting& settings, const Opening& /*opening*/) {
   const auto header = static_cast<size_t>(settings["header_bytes"].integer());
+  const std::vector<MappedFile> files = map_files(settings["path"]);
+  for (const MappedFile& file : files) {
+    if (header == 0) require_bare(file.bytes.view(), file.path, settings["path"]);
+  }
   if (settings["dtype"].is("uint8"))
-    return std::make_unique<TokenStream<uint8_t>>(settings, header);
+    return std::make_unique<TokenStream<uint8_t>>(settings, files, header);
   if (settings["dtype"].is("uint16"))
-    return std::make_unique<TokenStream<uint16_t>>(settings, header);
-  return std::make_unique<TokenStream<uint32_t>>(settings, header);
+    return std::make_unique<TokenStream<uint16_t>>(settings, files, header);
+  return std::make_unique<TokenStream<uint32_t>>(settings, files, header);
+}
+
+/// Removes a piece of a text, up to a line's end after a letter or a digit. No token spans those.
+std::string_view take_passage(std::string_view& text) {
+  constexpr size_t kLeastBytes = 1 << 16;
+  size_t end = text.find_first_of("\r\n", kLeastBytes);
+  while (end != std::string_view::npos && std::isalnum(static_cast<uint8_t>(text[end - 1])) == 0)
+    end = text.find_first_of("\r\n", end + 1);
+  const std::string_view passage = text.substr(0, end);
+  text.remove_prefix(passage.size());
+  return passage;
+}
+
+/// The index's text has each token in four bytes, and its column has where each file's tokens end.
+Index tokenize(const std::vector<MappedFile>& files, const Tokenizer& tokenizer) {
+  Index index{.columns = {{}}};
+  for (const MappedFile& file : files) {
+    for (std::string_view rest = file.bytes.view(); !rest.empty();) {
+      const std::string_view passage = take_passage(rest);
+      if (!unicode::is_valid(passage))
+        throw InputError(file.path.string() + " is not UTF-8; save it as that");
+      TokenIds ids;
+      tokenizer.tokenize(passage, ids);
+      for (const int64_t id : ids) index.text.append(reinterpret_cast<const char*>(&id), 4);
+    }
+    index.columns[0].push_back(std::ssize(index.text));
+  }
+  return index;
+}
+
+std::unique_ptr<Dataset> open_text(const Setting& settings, const Opening& opening) {
+  std::vector<MappedFile> files = map_files(settings["path"]);
+  for (MappedFile& file : files) file.bytes = plain_text(file, settings["path"]);
+  const TextCoder coder(settings, opening);
+  const Setting fitted = Setting::map({{"text", coder.fitted()}});
+  const Tokenizer* tokenizer = coder.tokenizer();
+  if (tokenizer == nullptr)
+    return std::make_unique<TokenStream<uint8_t>>(settings, files, 0, 256, fitted);
+
+  const auto stamp = [&] {
+    std::string all = to_json(fitted);
+    for (const MappedFile& file : files) all += file_stamp(file.path);
+    return all;
+  };
+  const auto index = opening.index(settings, stamp, [&] { return tokenize(files, *tokenizer); });
+  size_t start = 0;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const auto end = static_cast<size_t>(index->columns[0].at(i));
+    files[i].bytes = {.memory = {index, index->text.data() + start}, .size = end - start};
+    start = end;
+  }
+  return std::make_unique<TokenStream<uint32_t>>(settings, files, 0, tokenizer->vocabulary().size,
+                                                 fitted);
 }
 
 }  // namespace
@@ -112,11 +171,9 @@ Fields next_token_fields(int64_t length, std::optional<int64_t> vocabulary) {
 }
 
 void add_token_stream_formats(DataFormats& formats) {
-  formats.add(
-      {"text",
-       "Plain text for a language model. Each byte is a token.",
-       {file_set_option(), sequence_length_option()}},
-      [](const Setting& settings, const Opening&) { return std::make_unique<TokenStream<uint8_t>>(settings, 0); });
+  formats.add({"text", "Plain text for a language model.",
+               with_tokenizer_options({file_set_option(), sequence_length_option()})},
+              open_text);
   formats.add({"tokens",
                "Token numbers for a language model, as nanoGPT writes them.",
                {file_set_option(), sequence_length_option(),

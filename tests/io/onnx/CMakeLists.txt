@@ -21,7 +21,7 @@ tutti_target(onnx_gradients)
 target_compile_options(onnx_gradients PRIVATE -O0)
 target_link_libraries(onnx_gradients PRIVATE tutti)
 
-# Keeps the fuzzer's entry point compiling. scripts/fuzz-onnx builds the fuzzer itself.
+# Keeps the fuzzer's entry point compiling. scripts/fuzz builds the fuzzer itself.
 add_library(onnx_fuzz_target OBJECT fuzz_target.cpp)
 tutti_target(onnx_fuzz_target)
 target_compile_options(onnx_fuzz_target PRIVATE -O0)

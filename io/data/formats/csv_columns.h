@@ -1,0 +1,55 @@
+#pragma once
+
+// What a table's columns mean, and how their cells become numbers.
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/data/formats/csv_rows.h"
+
+namespace tutti {
+
+struct CsvColumn {
+  enum class Kind : uint8_t {
+    number,
+    category,
+    /// A category because its first cells are words. A number among them would be a misreading.
+    word,
+  };
+
+  std::string name;
+  Kind kind = Kind::number;
+  std::map<std::string, int64_t, std::less<>> categories;  ///< Their places in the one-hot code.
+  std::optional<double> fill;                              ///< For a number that is missing.
+
+  int64_t width() const { return kind == Kind::number ? 1 : std::ssize(categories); }
+  /// Nothing if it is missing. Throws a `BadSample` if the cell is anything else but a number.
+  std::optional<double> number(std::string_view cell, const Dialect& dialect) const;
+};
+
+/// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, null, None, ? or -.
+bool is_missing(std::string_view cell);
+
+/// The columns that a model takes and predicts.
+struct CsvSchema {
+  std::vector<CsvColumn> features;
+  std::vector<std::string> texts;
+  std::vector<CsvColumn> targets;
+  bool drops_missing = false;
+
+  /// From the format's settings and the first file, with nothing fitted yet.
+  static CsvSchema choose(const Setting& settings, const CsvLayout& layout);
+  static CsvSchema parse(const Setting& stored);
+  Setting store() const;
+
+  /// Those of the features, the texts and the targets, in that order.
+  std::vector<std::string> names() const;
+  /// Whether the target is one column of classes' names.
+  bool has_labels() const {
+    return targets.size() == 1 && targets[0].kind != CsvColumn::Kind::number;
+  }
+};
+
+}  // namespace tutti

@@ -1,0 +1,259 @@
+#include "io/data/formats/csv_rows.h"
+
+#include <csv.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "io/data/labels.h"
+#include "io/data/text/unicode.h"
+
+namespace tutti {
+namespace {
+
+constexpr int64_t kMaxTitleLines = 50;
+constexpr size_t kFirstRows = 1000;
+constexpr int64_t kFirstBytes = int64_t{1} << 20;
+
+/// Takes a row a line at a time, since a cell in quotes may have several.
+class RowParser {
+ public:
+  enum class State : uint8_t { open, ended, malformed };
+
+  RowParser(const Dialect& dialect, Cells& cells) : cells_(cells) {
+    cells_.clear();
+    csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+    csv_set_delim(&parser_, dialect.separator);
+    csv_set_blk_size(&parser_, 1 << 14);
+    if (!dialect.has_quotes) csv_set_quote(&parser_, '\0');
+  }
+  ~RowParser() { csv_free(&parser_); }
+  RowParser(const RowParser&) = delete;
+  RowParser& operator=(const RowParser&) = delete;
+
+  State feed(std::string_view text) {
+    if (csv_parse(&parser_, text.data(), text.size(), on_cell, on_end, this) != text.size())
+      return State::malformed;
+    return has_ended_ ? State::ended : State::open;
+  }
+  State finish() {
+    return csv_fini(&parser_, on_cell, on_end, this) == 0 ? State::ended : State::malformed;
+  }
+
+ private:
+  static void on_cell(void* text, size_t size, void* self) {
+    static_cast<RowParser*>(self)->cells_.add({static_cast<const char*>(text), size});
+  }
+  static void on_end(int /*terminator*/, void* self) {
+    static_cast<RowParser*>(self)->has_ended_ = true;
+  }
+
+  csv_parser parser_{};
+  Cells& cells_;
+  bool has_ended_ = false;
+};
+
+/// Whether a number such as 1,234 or 12.500 may be thousands, with the mark as their separator.
+bool may_be_thousands(std::string_view cell, char mark) {
+  if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
+  const size_t place = cell.find(mark);
+  return place >= 1 && place <= 3 && cell.size() == place + 4 && cell[0] != '0' &&
+         cell.find_first_of("eE") == std::string_view::npos;
+}
+
+std::string names_in(const Cells& cells) {
+  constexpr size_t kMost = 12;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(cells.size(), kMost); ++i) names.push_back(excerpt(cells[i]));
+  return fmt::format("{}{}", fmt::join(names, ", "), cells.size() > kMost ? ", ..." : "");
+}
+
+size_t count_filled(const Cells& cells) {
+  size_t filled = 0;
+  for (size_t i = 0; i < cells.size(); ++i) filled += cells[i].empty() ? 0 : 1;
+  return filled;
+}
+
+}  // namespace
+
+void throw_stray_quote() {
+  throw BadSample(
+      "a quote is never closed, or stands within a cell; double it and put the cell in quotes, or "
+      "set 'quotes: false' if quotes are plain text in this file");
+}
+
+std::optional<double> Dialect::number(std::string_view cell) const {
+  if (!has_decimal_comma) return parse_number(cell);
+  if (cell.find('.') != std::string_view::npos) return std::nullopt;
+  std::string with_point(cell);
+  std::ranges::replace(with_point, ',', '.');
+  return parse_number(with_point);
+}
+
+std::string_view Cells::operator[](size_t cell) const {
+  if (cell >= ends_.size()) return {};
+  const size_t start = cell == 0 ? 0 : ends_[cell - 1];
+  return {text_.data() + start, ends_[cell] - start};
+}
+
+size_t Cells::used() const {
+  return text_.empty() ? 0 : std::ranges::lower_bound(ends_, text_.size()) - ends_.begin() + 1;
+}
+
+void Cells::add(std::string_view cell) {
+  cell = trimmed(cell);
+  if (std::ranges::find(cell, '\r') == cell.end()) {
+    text_ += cell;
+  } else {
+    // A cell of several lines reads the same whichever system saved it.
+    while (!cell.empty()) {
+      text_ += take_line(cell);
+      if (!cell.empty()) text_ += '\n';
+    }
+  }
+  ends_.push_back(text_.size());
+}
+
+void Cells::clear() {
+  text_.clear();
+  ends_.clear();
+}
+
+void parse_cells(std::string_view row, const Dialect& dialect, Cells& cells) {
+  RowParser parser(dialect, cells);
+  if (parser.feed(row) == RowParser::State::malformed ||
+      parser.finish() == RowParser::State::malformed) {
+    throw_stray_quote();
+  }
+}
+
+std::optional<size_t> CsvLayout::find(std::string_view name) const {
+  for (size_t i = 0; i < header.size(); ++i) {
+    if (header[i] == name) return i;
+  }
+  const auto folded = [](std::string_view text) {
+    return unicode::normalized(unicode::lower_case(text), unicode::Form::nfkc);
+  };
+  const std::string wanted = folded(name);
+  for (size_t i = 0; i < header.size(); ++i) {
+    if (trimmed(folded(header[i])) == trimmed(wanted)) return i;
+  }
+  return std::nullopt;
+}
+
+void CsvFile::for_each_row(const CsvLayout& layout,
+                           const std::function<bool(const CsvRow&)>& visit) const {
+  using State = RowParser::State;
+  LineReader lines(files_, file_, settings_["path"]);
+  while (lines.number() < layout.lines_before && lines.next()) {
+  }
+  Cells cells;
+  while (std::optional<std::string_view> text = lines.next()) {
+    const int64_t start = lines.position() - std::ssize(*text);
+    const int64_t line = lines.number();
+    RowParser parser(layout.dialect, cells);
+    State state = parser.feed(*text);
+    while (state == State::open && lines.position() - start < LineReader::kMaxLineBytes) {
+      text = lines.next();
+      state = text ? parser.feed(*text) : parser.finish();
+    }
+    if (state != State::ended) {
+      cells.clear();
+    } else if (cells.used() == 0 || (cells == layout.header && settings_["header"].flag())) {
+      continue;
+    }
+    if (!visit({start, lines.position(), line, cells})) return;
+  }
+}
+
+std::optional<CsvLayout> CsvFile::find_header(const Dialect& dialect,
+                                              const std::vector<std::string>& wanted) const {
+  const Setting& skipped = settings_["skip_lines"];
+  CsvLayout layout{.dialect = dialect, .lines_before = skipped.is_null() ? 0 : skipped.integer()};
+  const int64_t last_line = layout.lines_before + kMaxTitleLines;
+  std::optional<CsvLayout> found;
+  for_each_row(layout, [&](const CsvRow& row) {
+    CsvLayout candidate{.dialect = dialect, .header = row.cells, .lines_before = row.line};
+    if (!settings_["header"].flag()) {
+      found = {.dialect = dialect, .lines_before = row.line - 1};
+      for (size_t i = 1; i <= row.cells.size(); ++i) found->header.add(std::to_string(i));
+      return false;
+    }
+    for (size_t i = 0; i < row.cells.size(); ++i)
+      candidate.lines_before += std::ranges::count(row.cells[i], '\n');
+    const bool has_names = std::ranges::all_of(
+        wanted, [&](const auto& name) { return candidate.find(name).has_value(); });
+    // A title has a cell or two, even if a spreadsheet has padded it with empty ones. Without names
+    // to go by, a row of data must not win over a header for a margin that has none.
+    const size_t filled = found ? count_filled(found->header) : 0;
+    const bool is_wider =
+        count_filled(row.cells) > (wanted.empty() && filled > 1 ? 2 * filled : filled);
+    if (has_names && is_wider) found = std::move(candidate);
+    return skipped.is_null() && row.line < last_line;
+  });
+  return found;
+}
+
+bool CsvFile::has_decimal_comma(const CsvLayout& layout) const {
+  if (!settings_["decimal"].is("auto")) return settings_["decimal"].is("comma");
+  int64_t votes_for_comma = 0;
+  std::string doubtful;
+  for (const Cells& row : layout.first_rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      const bool has_comma = row[i].find(',') != std::string_view::npos;
+      if (!has_comma && row[i].find('.') == std::string_view::npos) continue;
+      if (!Dialect{.has_decimal_comma = has_comma}.number(row[i])) continue;
+      if (!may_be_thousands(row[i], has_comma ? ',' : '.')) {
+        votes_for_comma += has_comma ? 1 : -1;
+      } else if (doubtful.empty() && (has_comma || layout.dialect.separator == ';')) {
+        doubtful = row[i];
+      }
+    }
+  }
+  if (votes_for_comma == 0 && !doubtful.empty()) {
+    throw InputError(fmt::format(
+        "{}: {} may be a fraction or thousands; set 'decimal' to comma or point, and save numbers "
+        "without separators of thousands",
+        files_.path(file_).string(), excerpt(doubtful)));
+  }
+  return votes_for_comma > 0;
+}
+
+CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
+  const Setting& given = settings_["separator"];
+  std::string separators = given.is_null() ? ",\t;|" : given.text();
+  if (given.is("tab") || given.is("\\t")) separators = "\t";
+  if (!given.is_null() && separators.size() != 1)
+    given.reject("give one character, or the word tab");
+  const auto widest = [&](const std::vector<std::string>& names) {
+    std::optional<CsvLayout> best;
+    for (const char separator : separators) {
+      auto found = find_header({separator, settings_["quotes"].flag()}, names);
+      if (found && (!best || found->header.size() > best->header.size())) best = std::move(found);
+    }
+    return best;
+  };
+  std::optional<CsvLayout> layout = widest(wanted);
+  if (!layout) layout = widest({});
+  const std::string path = files_.path(file_).string();
+  if (!layout) throw InputError(fmt::format("{} has no rows", path));
+  for (size_t i = 0; i < layout->header.size(); ++i) {
+    if (!unicode::is_valid(layout->header[i]))
+      throw InputError(fmt::format("{}: its header is not UTF-8; save the file as UTF-8", path));
+  }
+  for (const std::string& name : wanted) {
+    if (layout->find(name)) continue;
+    throw InputError(fmt::format(
+        "{} has no column {}, but {}; check the name, or if the file has no header, set 'header: "
+        "false' and give columns by their numbers from 1",
+        path, excerpt(name), names_in(layout->header)));
+  }
+  for_each_row(*layout, [&](const CsvRow& row) {
+    layout->first_rows.push_back(row.cells);
+    return layout->first_rows.size() < kFirstRows && row.end - files_.start(file_) < kFirstBytes;
+  });
+  layout->dialect.has_decimal_comma = has_decimal_comma(*layout);
+  return *layout;
+}
+
+}  // namespace tutti

@@ -1,0 +1,87 @@
+#pragma once
+
+// A CSV file as rows of cells, however it was saved.
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/data/streamed_files.h"
+
+namespace tutti {
+
+struct Dialect {
+  char separator = ',';
+  bool has_quotes = true;
+  bool has_decimal_comma = false;
+
+  /// The number that a cell spells.
+  std::optional<double> number(std::string_view cell) const;
+};
+
+/// One row's cells, without quotes or the blanks around them.
+class Cells {
+ public:
+  size_t size() const { return ends_.size(); }
+  /// One past the last is empty.
+  std::string_view operator[](size_t cell) const;
+  /// How many there are up to the last that is not empty.
+  size_t used() const;
+  void add(std::string_view cell);
+  void clear();
+  bool operator==(const Cells&) const = default;
+
+ private:
+  std::string text_;
+  std::vector<uint32_t> ends_;
+};
+
+/// Throws a `BadSample` if the text is not one row.
+void parse_cells(std::string_view row, const Dialect& dialect, Cells& cells);
+
+/// What is found at the top of a file: a dialect, perhaps a title, and the header.
+struct CsvLayout {
+  Dialect dialect;
+  Cells header;              ///< For a file without one, the columns' numbers from 1.
+  int64_t lines_before = 0;  ///< Those of the title and the header.
+  std::vector<Cells> first_rows;
+
+  /// The column with a name or, failing that, with it in another case of letters.
+  std::optional<size_t> find(std::string_view name) const;
+};
+
+struct CsvRow {
+  int64_t start;  ///< In the files.
+  int64_t end;
+  int64_t line;
+  const Cells& cells;  ///< None, if it has a stray quote.
+};
+
+/// One of the files of the format `csv`.
+class CsvFile {
+ public:
+  CsvFile(const StreamedFiles& files, size_t file, const Setting& settings)
+      : files_(files), file_(file), settings_(settings) {}
+
+  /// The header is the first row with the `wanted` names. Throws an `InputError` if there is none,
+  /// or if it is not clear how numbers are written.
+  CsvLayout find_layout(const std::vector<std::string>& wanted) const;
+  /// Visits the rows after the header that are neither empty nor the header again, until `visit`
+  /// returns false.
+  void for_each_row(const CsvLayout& layout, const std::function<bool(const CsvRow&)>& visit) const;
+
+ private:
+  std::optional<CsvLayout> find_header(const Dialect& dialect,
+                                       const std::vector<std::string>& wanted) const;
+  bool has_decimal_comma(const CsvLayout& layout) const;
+
+  const StreamedFiles& files_;
+  size_t file_;
+  const Setting& settings_;
+};
+
+/// Throws the `BadSample` for a row with a stray quote.
+[[noreturn]] void throw_stray_quote();
+
+}  // namespace tutti

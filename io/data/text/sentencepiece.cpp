@@ -1,0 +1,50 @@
+// The module libtutti_sentencepiece. Debian's SentencePiece exports its own, older copy of
+// protobuf, so it cannot be linked into a program that has ours. It is loaded on demand instead,
+// and kept apart.
+
+#include <sentencepiece_processor.h>
+
+#include <algorithm>
+
+#include "io/data/dataset.h"
+#include "io/data/text/tokenizer.h"
+
+namespace tutti {
+namespace {
+
+class SentencePiece final : public Tokenizer {
+ public:
+  SentencePiece(std::string_view model, bool adds_bos, bool adds_eos) {
+    if (!processor_.LoadFromSerializedProto(model).ok())
+      throw InputError("this is neither a tokenizer.json nor a SentencePiece model");
+    if ((adds_bos && processor_.bos_id() < 0) || (adds_eos && processor_.eos_id() < 0))
+      throw InputError("this model lacks the token that 'add_bos' or 'add_eos' asks for");
+    const Piece first{.special = TokenIds(adds_bos ? 1 : 0, processor_.bos_id())};
+    const Piece last{.special = TokenIds(adds_eos ? 1 : 0, processor_.eos_id())};
+    vocabulary_ = {.size = processor_.GetPieceSize(),
+                   .padding = std::max(processor_.pad_id(), 0),
+                   .single = {first, {.text = 0}, last},
+                   .pair = {first, {.text = 0}, last, first, {.text = 1}, last}};
+  }
+
+  const Vocabulary& vocabulary() const override { return vocabulary_; }
+  void tokenize(std::string_view text, TokenIds& ids) const override {
+    std::vector<int> own;
+    if (const auto status = processor_.Encode(text, &own); !status.ok())
+      throw BadSample(status.ToString());
+    ids.insert(ids.end(), own.begin(), own.end());
+  }
+
+ private:
+  sentencepiece::SentencePieceProcessor processor_;
+  Vocabulary vocabulary_;
+};
+
+}  // namespace
+
+extern "C" Tokenizer* tutti_new_sentencepiece(std::string_view model, bool adds_bos,
+                                              bool adds_eos) {
+  return new SentencePiece(model, adds_bos, adds_eos);
+}
+
+}  // namespace tutti

@@ -1,0 +1,124 @@
+#include "io/data/text/unicode.h"
+
+#include <fmt/core.h>
+#include <unicode/bytestream.h>
+#include <unicode/normalizer2.h>
+#include <unicode/regex.h>
+#include <unicode/uchar.h>
+#include <unicode/utf8.h>
+
+#include <array>
+
+#include "core/error.h"
+#include "io/data/dataset.h"
+
+namespace tutti::unicode {
+namespace {
+
+icu::StringPiece piece_of(std::string_view text) {
+  return {text.data(), static_cast<int32_t>(text.size())};
+}
+
+/// Negative where the bytes are not UTF-8.
+UChar32 take(std::string_view& text) {
+  int32_t used = 0;
+  UChar32 character = 0;
+  U8_NEXT(text.data(), used, static_cast<int32_t>(std::min<size_t>(text.size(), 4)), character);
+  text.remove_prefix(used);
+  return character;
+}
+
+bool is_in(char32_t character, uint32_t categories) {
+  return (U_GET_GC_MASK(static_cast<UChar32>(character)) & categories) != 0;
+}
+
+}  // namespace
+
+bool is_valid(std::string_view text) {
+  while (!text.empty()) {
+    if (take(text) < 0) return false;
+  }
+  return true;
+}
+
+char32_t take_character(std::string_view& text) {
+  const UChar32 character = take(text);
+  return character < 0 ? U'\uFFFD' : character;
+}
+
+void append(std::string& text, char32_t character) {
+  std::array<char, U8_MAX_LENGTH> bytes{};
+  size_t size = 0;
+  U8_APPEND_UNSAFE(bytes.data(), size, character);
+  text.append(bytes.data(), size);
+}
+
+std::string normalized(std::string_view text, Form form) {
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::Normalizer2* normalizer = icu::Normalizer2::getInstance(
+      nullptr, form >= Form::nfkc ? "nfkc" : "nfc",
+      form == Form::nfc || form == Form::nfkc ? UNORM2_COMPOSE : UNORM2_DECOMPOSE, status);
+  std::string result;
+  icu::StringByteSink<std::string> sink(&result);
+  if (normalizer != nullptr) normalizer->normalizeUTF8(0, piece_of(text), sink, nullptr, status);
+  if (U_FAILURE(status)) throw Error(fmt::format("cannot normalize text: {}", u_errorName(status)));
+  return result;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const char32_t character = take_character(text);
+    append(result, u_tolower(static_cast<UChar32>(character)));
+    // The one capital whose small letter is two characters.
+    if (character == U'\u0130') append(result, U'\u0307');
+  }
+  return result;
+}
+
+bool is_space(char32_t character) { return u_isUWhiteSpace(static_cast<UChar32>(character)) != 0; }
+
+bool is_invisible(char32_t character) {
+  return is_in(character, U_GC_CC_MASK | U_GC_CF_MASK | U_GC_CO_MASK);
+}
+
+bool is_mark(char32_t character) { return is_in(character, U_GC_M_MASK); }
+
+bool is_nonspacing_mark(char32_t character) { return is_in(character, U_GC_MN_MASK); }
+
+struct Pattern::Compiled {
+  std::unique_ptr<icu::RegexPattern> pattern;
+};
+
+Pattern::Pattern(std::string_view expression) {
+  UErrorCode status = U_ZERO_ERROR;
+  compiled_ = std::make_shared<Compiled>(Compiled{std::unique_ptr<icu::RegexPattern>(
+      icu::RegexPattern::compile(icu::UnicodeString::fromUTF8(piece_of(expression)), 0, status))});
+  if (U_FAILURE(status))
+    throw InputError(fmt::format("a regular expression is not valid ({})", u_errorName(status)));
+}
+
+void Pattern::split(std::string_view text,
+                    const std::function<void(std::string_view, bool)>& visit) const {
+  constexpr int32_t kMostSteps = 10'000;  // Some seconds of backtracking.
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUTextPointer input(
+      utext_openUTF8(nullptr, text.data(), std::ssize(text), &status));
+  const std::unique_ptr<icu::RegexMatcher> matcher(compiled_->pattern->matcher(status));
+  if (matcher == nullptr) throw std::bad_alloc();
+  matcher->setTimeLimit(kMostSteps, status);
+  matcher->reset(input.getAlias());
+  size_t done = 0;
+  while (matcher->find(status) != 0) {
+    const auto start = static_cast<size_t>(matcher->start64(status));
+    const auto end = static_cast<size_t>(matcher->end64(status));
+    if (start > done) visit(text.substr(done, start - done), false);
+    if (end > start) visit(text.substr(start, end - start), true);
+    done = end;
+  }
+  if (U_FAILURE(status))
+    throw BadSample(fmt::format("the tokenizer cannot split the text ({})", u_errorName(status)));
+  if (done < text.size()) visit(text.substr(done), false);
+}
+
+}  // namespace tutti::unicode

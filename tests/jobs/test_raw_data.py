@@ -1,0 +1,205 @@
+"""Whole jobs on raw files: training, skipping, resuming, checking and predicting."""
+
+import io
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from data_files import encoded, fashion_mnist, photo, write, write_in_every_format
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+NAMES = ["blue", "green", "red"]
+
+
+def write_photos(folder, count, seed=0):
+    """Of different sizes, and each a little tinted with its class's colour."""
+    random = np.random.default_rng(seed)
+    for i in range(count):
+        pixels = np.array(photo(*random.integers(30, 60, size=2), seed=seed + i)) * 0.8
+        pixels[..., 2 - i % 3] += 25
+        write(folder / f"{NAMES[i % 3]}/{i:03}.jpg", encoded(pixels.astype(np.uint8), "JPEG"))
+
+
+@pytest.fixture
+def photos(job):
+    write_photos(job.folder / "photos", 100)
+    job.config["data"] = {
+        "train": {"format": "image_folder", "path": "photos"},
+        "transforms": [{"name": "random_resized_crop", "size": 8}, "horizontal_flip", "standardize"],
+    }
+    return job.folder / "photos"
+
+
+def predict(job, *arguments, status=0):
+    """With nothing but the model's file."""
+    if (job.folder / "run").exists():
+        shutil.move(job.folder / "run/model.onnx", job.folder / "alone.onnx")
+        shutil.rmtree(job.folder / "run")
+    done = job.tutti("predict", "alone.onnx", *arguments, status=status)
+    return [json.loads(line) for line in done.stdout.splitlines()] if status == 0 else done.stderr
+
+
+def test_every_format_trains_to_the_same_weights(job):
+    images, labels = fashion_mnist("t10k", 600)
+    # A folder's samples come class by class.
+    order = np.argsort(labels, kind="stable")
+    job.config["model"]["outputs"] = 10
+    runs = []
+    for name, keys in write_in_every_format(job.folder, images[order], labels[order]).items():
+        job.config["data"] = {"train": {"format": name} | keys, "eval_fraction": 0.2}
+        runs.append(job.train("optimizer.lr=0.02", "train.epochs=4", ranks=2, output=name))
+    assert runs[0].summary()["eval"]["accuracy"] > 0.55
+    for run in runs[1:]:
+        run.assert_same_weights(runs[0])
+
+
+def test_one_truncated_jpeg_among_a_hundred(job, photos):
+    bad = photos / "green/040.jpg"
+    write(bad, bad.read_bytes()[:-100])
+    assert "green/040.jpg: the JPEG data is cut short" in job.train(ranks=2, status=2).log
+    checked = job.start(job.command("check")).finish(2)
+    assert "green/040.jpg: the JPEG data is cut short" in checked.stdout
+    assert "34  34.3%  class 0, blue" in checked.stdout
+
+    job.config["data"] |= {"on_error": "skip", "eval": job.config["data"]["train"]}
+    run = job.train(ranks=3, output="skipping")
+    assert (run.summary()["eval"]["count"], run.summary()["skipped_samples"]) == (99, 1)
+    assert (run.path / "skipped.txt").read_text().startswith(f"{bad}: the JPEG data is cut short")
+    assert run.log.count("skipped 1 bad sample") == 1
+    run.assert_same_weights(job.train(output="alone"), 1e-5)
+
+
+def test_a_resumed_run_lists_nothing_again_and_notices_new_files(job, photos):
+    whole = job.train("train.steps=11", output="whole", ranks=2)
+    job.train("train.steps=4", ranks=2)
+    # A listing would find this file, which only its folder's time gives away.
+    times = (photos / "red").stat()
+    shutil.copy(photos / "red/002.jpg", photos / "red/new.jpg")
+    os.utime(photos / "red", ns=(times.st_atime_ns, times.st_mtime_ns))
+    job.train("train.steps=11", ranks=2).assert_same_weights(whole)
+    os.utime(photos / "red")
+    assert "the content of data.train" in job.train("train.steps=12", status=2).log
+
+
+def test_the_export_alone_labels_raw_images_as_evaluation_did(job, photos):
+    write_photos(job.folder / "val", 60, seed=1000)
+    job.config["data"]["eval"] = {"format": "image_folder", "path": "val"}
+    evaluation = job.train().summary()["eval"]
+    shutil.rmtree(photos)
+    rows = predict(job, "val")
+    hits = [row["source"].split("/")[1] == row["label"] for row in rows]
+    assert len(hits) == 60
+    assert 0.4 < np.mean(hits) == pytest.approx(evaluation["accuracy"])
+    again = json.loads(job.tutti("eval", "alone.onnx", "job.yaml").stdout)
+    assert again == pytest.approx(evaluation, rel=1e-4)
+    [one] = predict(job, rows[7]["source"])
+    assert one["probability"] == pytest.approx(rows[7]["probability"], rel=1e-4)
+    assert "job.yaml: this is neither a JPEG" in predict(job, "job.yaml", status=2)
+
+
+def test_check_draws_an_augmented_batch(job, photos):
+    job.start([*job.command("check", "train.batch_size=9"), "--preview", "batch.png"]).finish()
+    picture = np.array(Image.open(job.folder / "batch.png"))
+    assert picture.shape == (30, 30, 3)
+    # The photos' levels lie around 110, which standardisation must not have changed.
+    assert picture[1:9, 1:9].mean() == pytest.approx(110, abs=35)
+    assert picture.min() > 0
+
+
+def test_masks_are_checked_trained_on_and_predicted(job):
+    random = np.random.default_rng(0)
+    for i in range(32):
+        labels = np.kron(random.integers(3, size=(2, 2)), np.ones((12, 12))).astype(np.uint8)
+        write(job.folder / f"masks/{i}.png", encoded(labels))
+        write(job.folder / f"images/{i}.jpg", encoded(np.eye(3, dtype=np.uint8)[labels] * 255, "JPEG"))
+    job.config |= {
+        "model": {"name": "unet", "channels": [4, 8], "outputs": 3},
+        "loss": {"name": "cross_entropy", "class_axis": 1},
+        "optimizer": {"name": "adamw", "lr": 0.03},
+        "data": {
+            "train": {"format": "image_pairs", "images": "images", "masks": "masks"},
+            "transforms": [{"name": "resize", "size": 16}, "horizontal_flip"],
+        },
+    }
+    assert ".png: the label 2 is outside" in job.train("model.outputs=2", status=2).log
+    job.train("train.epochs=25")
+    [row] = predict(job, "images/31.jpg", "-o", "out")
+    mask = Image.open(io.BytesIO((job.folder / row["mask"]).read_bytes()))
+    assert (np.array(mask) == np.kron(labels[::12, ::12], np.ones((8, 8)))).mean() > 0.9
+    assert sum(row["pixels"].values()) == 256
+
+
+def test_a_standardised_target_is_measured_and_predicted_in_its_own_units(job):
+    random = np.random.default_rng(0)
+    areas, towns = random.uniform(30, 200, size=300), random.choice(["Ayr", "Bath"], size=300)
+    prices = 3000 * areas + 1e5 * (towns == "Bath")
+    rows = [f"{a},{t},{p}" for a, t, p in zip(areas, towns, prices, strict=True)]
+    write(job.folder / "train.csv", "\n".join(["area,town,price", *rows[:250]]))
+    write(job.folder / "test.csv", "\n".join(["area,town,price", *rows[250:]]))
+    job.config |= {"model": {"name": "mlp", "hidden": [16], "outputs": 1}, "loss": "mse"}
+    job.config["data"] = {
+        "train": {"format": "csv", "path": "train.csv", "target": "price"},
+        "eval": {"format": "csv", "path": "test.csv"},
+        "transforms": ["standardize"],
+    }
+    run = job.train("data.train.standardize_target=true", "optimizer.lr=0.02", "train.epochs=5", ranks=2)
+    evaluation = run.summary()["eval"]
+    job.tutti("export", "run", "-o", "run/model.onnx")
+    new = [f"{t};{a}".replace(".", ",") for a, t in zip(areas[250:], towns[250:], strict=True)]
+    write(job.folder / "new.csv", "\r\n".join(["Town;Area", *new]))
+    errors = [row["value"] for row in predict(job, "new.csv")] - prices[250:]
+    assert 100 < np.abs(errors).mean() == pytest.approx(evaluation["mae"], rel=1e-3)
+    assert np.sqrt(np.square(errors).mean()) == pytest.approx(evaluation["rmse"], rel=1e-3)
+    assert evaluation["rmse"] < prices.std() / 10
+
+
+def test_the_export_carries_its_tokenizer(job):
+    words = ["[PAD]", "[UNK]", "[CLS]", "good", "bad", "film", "a", "very"]
+    tokenizer = Tokenizer(models.WordPiece({word: i for i, word in enumerate(words)}))
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 2)])
+    tokenizer.save(str(job.folder / "tokenizer.json"))
+    rows = [f"a {'very ' * (i % 11)}{words[3 + i % 2]} film,{['up', 'down'][i % 2]}" for i in range(88)]
+    write(job.folder / "t.csv", "\n".join(["review,verdict", *rows]))
+    source = {"format": "csv", "path": "t.csv", "text": "review", "target": "verdict"}
+    job.config["data"] = {"train": source | {"tokenizer": "tokenizer.json", "buckets": [8, 16]}}
+    job.config["model"] = {"name": "text_cnn", "vocabulary": 8, "outputs": 2}
+    assert "t.csv:2: the token 6 is outside" in job.train("model.vocabulary=6", status=2).log
+    job.train("optimizer.name=adamw", "optimizer.lr=0.01", "train.epochs=5", ranks=2)
+    (job.folder / "tokenizer.json").unlink()
+    write(job.folder / "new.txt", "a very bad film\n\na very very very very very very good film\n")
+    assert [row["label"] for row in predict(job, "new.txt")] == ["down", "up"]
+    assert [row["label"] for row in predict(job, "t.csv")] == ["up", "down"] * 44
+
+
+def test_a_million_sparse_features(job):
+    random = np.random.default_rng(0)
+    rows = [
+        f"{2 * (i % 2) - 1} {1 + i % 2}:1 "
+        + " ".join(f"{j}:0.1" for j in sorted(random.integers(3, 10**6, size=i % 20)))
+        for i in range(200)
+    ]
+    write(job.folder / "a.svm", "\n".join(rows))
+    job.config["data"] = {"train": {"format": "libsvm", "path": "a.svm", "sparse": True}}
+    job.config["model"] = {"name": "sparse_mlp", "hidden": [], "outputs": 2}
+    job.train("optimizer.momentum=0", ranks=2)
+    job.tutti("export", "run", "-o", "run/model.onnx")
+    assert [row["class"] for row in predict(job, "a.svm")] == [0, 1] * 100
+
+
+@pytest.mark.parametrize("name", ["webdataset", "recordio", "csv"])
+def test_memory_does_not_grow_with_streamed_data(job, name):
+    """The larger run reads over 25 MB more, which is half of what a rank takes in all."""
+    noise = np.random.default_rng(0).integers(256, size=(40, 280, 280), dtype=np.uint8)
+    images = noise[:, :90, :90] if name == "csv" else noise
+    keys = write_in_every_format(job.folder, images, np.arange(40, dtype=np.uint8) % 3)[name]
+    job.config["model"]["hidden"] = []
+    peaks = []
+    for copies in (1, 10):
+        job.config["data"] = {"train": {"format": name} | keys | {"path": [keys["path"]] * copies}}
+        run = job.train("train.batch_size=4", "optimizer.lr=1e-5", output=f"run{copies}")
+        peaks.append(run.summary()["peak_rss_bytes"])
+    assert peaks[1] < 1.1 * peaks[0]

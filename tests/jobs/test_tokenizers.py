@@ -1,0 +1,144 @@
+"""Token ids, against the packages that models are published with."""
+
+import csv
+import json
+import random
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+import sentencepiece
+from data_files import PROBE, load, refusal, write
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+HARD = [
+    "Héllo, wörld! Ça va? Ångström's naïve café costs 3,50 € — or £2.99…",
+    "e\u0301 combining, ﬁne ligature, İstanbul, ΟΔΥΣΣΕΥΣ, STRAßE, Ǆ",
+    "Emoji 😀🎉, a family 👨‍👩‍👧‍👦, a flag 🇯🇵, a thumb 👍🏽 and a heart ❤️.",
+    "東京は日本の首都です。한국어 문장. Привет, мир! مرحبا بالعالم हिन्दी ไทย",
+    "tabs\tand\n\nnew lines,   spaces\u00a0and\u2003others\u200b\u00ad\x07\x0b\x85 end",
+    "I'll say it's 12345 they'VE don't $5+3=8 ^_^ ~`|",
+    "special [CLS] tokens [MASK]. <|endoftext|>more  <mask> </s> <|im_start|>x",
+    "x" * 150 + " " + "supercalifragilistic" * 3,
+]
+
+
+def fortunes(count):
+    files = [Path("/usr/share/games/fortunes", name) for name in ("computers", "literature")]
+    texts = [text.strip() for file in files for text in file.read_text().split("\n%\n")]
+    return [text for text in texts if text][:count]
+
+
+def scrambled(count):
+    """Seeded mixtures of the hard texts' characters."""
+    draw = random.Random(0)
+    letters = "".join(HARD[:-1])
+    return [f"a{''.join(draw.choices(letters, k=40))}z" for _ in range(count)]
+
+
+def published(model, file="tokenizer.json"):
+    try:
+        return huggingface_hub.hf_hub_download(model, file)
+    except (OSError, huggingface_hub.errors.EntryNotFoundError) as problem:
+        pytest.skip(f"{model} cannot be downloaded: {problem}")
+
+
+def table(folder, rows, **keys):
+    names = ["first", "second"][: len(rows[0])]
+    with (folder / "t.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([names, *rows])
+    return {"format": "csv", "path": "t.csv", "text": names} | keys
+
+
+def assert_same_as_the_package(folder, file, rows, length):
+    ours = load(folder, table(folder, rows, tokenizer=str(file), buckets=[length]))
+    judge = Tokenizer.from_file(str(file))
+    judge.enable_truncation(length)
+    judge.enable_padding(length=length, pad_id=judge.token_to_id("<pad>") or 0)
+    for i, row in enumerate(rows):
+        theirs = judge.encode(*row)
+        assert ours["input_ids"][i].tolist() == theirs.ids, row
+        assert ours["attention_mask"][i].tolist() == theirs.attention_mask
+        assert ours["token_type_ids"][i].tolist() == theirs.type_ids
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "google-bert/bert-base-uncased",
+        "google-bert/bert-base-cased",
+        "openai-community/gpt2",
+        "FacebookAI/roberta-base",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ],
+)
+def test_published_tokenizers(tmp_path, model):
+    texts = HARD + fortunes(1200) + scrambled(300)
+    assert_same_as_the_package(tmp_path, published(model), [[text] for text in texts], 256)
+    pairs = list(zip(texts[:200], texts[200:400], strict=True))
+    assert_same_as_the_package(tmp_path, published(model), pairs, 48)
+
+
+@pytest.mark.parametrize("kind", ["WordPiece", "BPE"])
+def test_tokenizers_trained_here(tmp_path, kind):
+    texts = HARD + fortunes(300)
+    if kind == "BPE":
+        tokenizer = Tokenizer(models.BPE(ignore_merges=True))
+        tokenizer.normalizer = normalizers.NFC()
+        words = Regex(r"(?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|\s*[\r\n]+|\s+(?!\S)|\s+")
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.Split(words, "isolated"), pre_tokenizers.ByteLevel(use_regex=False)]
+        )
+        trainer = trainers.BpeTrainer(vocab_size=900)
+    else:
+        tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+        steps = [normalizers.NFKD(), normalizers.Lowercase(), normalizers.StripAccents()]
+        tokenizer.normalizer = normalizers.Sequence(steps)
+        tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+        trainer = trainers.WordPieceTrainer(vocab_size=900, special_tokens=["[UNK]"])
+    tokenizer.train_from_iterator(texts[2:], trainer)
+    tokenizer.save(str(tmp_path / "t.json"))
+    assert_same_as_the_package(tmp_path, tmp_path / "t.json", [[text] for text in texts], 128)
+
+
+def test_sentencepiece(tmp_path):
+    if b"libasan" in PROBE.read_bytes():
+        pytest.skip("SentencePiece cannot be loaded under AddressSanitizer")
+    file = published("google-t5/t5-small", "spiece.model")
+    texts = HARD + fortunes(200)
+    source = table(tmp_path, [[text] for text in texts], tokenizer=file, add_eos=True, buckets=[64])
+    ours = load(tmp_path, source)
+    judge = sentencepiece.SentencePieceProcessor(model_file=file)
+    for ids, mask, text in zip(ours["input_ids"], ours["attention_mask"], texts, strict=True):
+        assert ids[mask == 1].tolist() == [*judge.encode(text)[:63], judge.eos_id()]
+
+
+def test_lines_and_plain_text_take_a_tokenizer_too(tmp_path):
+    file = published("openai-community/gpt2")
+    judge = Tokenizer.from_file(file)
+    write(tmp_path / "lines.txt", f"a\t{HARD[0]}\nb\t{HARD[2]}\n")
+    lines = load(tmp_path, {"format": "lines", "path": "lines.txt", "tokenizer": file})
+    assert lines["input_ids"][1][lines["attention_mask"][1] == 1].tolist() == judge.encode(HARD[2]).ids
+
+    text = "\n\n".join(HARD + fortunes(1200))
+    write(tmp_path / "book.txt", text)
+    source = {"format": "text", "path": "book.txt", "tokenizer": file, "sequence_length": 1}
+    np.testing.assert_array_equal(load(tmp_path, source)["input"][:, 0], judge.encode(text).ids[:-1])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"model": {"type": "Unigram", "vocab": []}}, "its model is 'Unigram', which tutti lacks"),
+        ({"model": {"vocab": {}, "merges": []}}, "'BPE on characters'"),
+        (
+            {"model": {"type": "BPE", "vocab": {}}, "pre_tokenizer": {"type": "Metaspace"}},
+            "its pre_tokenizer is 'Metaspace'",
+        ),
+        ({"model_max_length": 512}, "not a whole tokenizer.json"),
+    ],
+)
+def test_other_kinds_are_refused_by_name(tmp_path, content, cause):
+    write(tmp_path / "t.json", json.dumps(content))
+    assert cause in refusal(tmp_path, table(tmp_path, [["text"]], tokenizer="t.json"))
