@@ -1,7 +1,6 @@
 """examples/project/, copied out of the checkout and built against an installed or fetched tutti."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -107,9 +106,7 @@ def test_fetching_imposes_nothing_on_the_project(project, git_url):
     assert not (project / "prefix").exists()
 
 
-@pytest.mark.skipif(
-    "TUTTI_SLOW_TESTS" not in os.environ, reason="it builds tutti again; set TUTTI_SLOW_TESTS"
-)
+@pytest.mark.skipif(not shutil.which("ccache"), reason="without ccache it takes many minutes")
 def test_project_that_fetches_tutti_from_a_git_url(job, project, git_url):
     # With our flags, and a build folder inside the clone as ours is, ccache has most files already.
     ours = cache_of(BUILD)
