@@ -57,8 +57,8 @@ def test_it_is_small_and_lacks_only_glibc_and_nvidias_libraries(archive, tmp_pat
     unpack(archive, bundle)
     theirs = re.compile(r"lib(c|m|dl|rt|pthread)\.so|lib(cu|nv|nccl)")
     assert [file for file in bundle.glob("lib/*") if theirs.match(file.name)] == []
-    for module in (ROOT / "build/lib").glob("libtutti*.so"):
-        for name, path in libraries_of(bundle / "lib" / module.name).items():
+    for module in [bundle / "libexec/tutti", *bundle.glob("lib/libtutti*")]:
+        for name, path in libraries_of(module).items():
             assert theirs.match(name) or Path(path).is_relative_to(bundle), name
 
 

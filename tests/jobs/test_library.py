@@ -48,9 +48,8 @@ def test_own_components_work_in_every_command(job):
     assert all(name in keys for name in ["spirals", "shake", "gated", "poly", "signum", "int8"])
     assert "gate.weight" in job.start(job.command("check", "-n", "2")).finish().stdout
     assert str(job.program) in job.start(job.command("submit", "--dry-run")).finish().stdout
-    assert "did you mean 'reach'" in job.train(
-        "data.transforms=[{name: shake, reech: 1}]", status=2
-    ).log
+    misspelt = job.train("data.transforms=[{name: shake, reech: 1}]", status=2)
+    assert "did you mean 'reach'" in misspelt.log
 
     job.start(job.command("launch", "-n", "2")).finish()
     run = job.run()
@@ -108,7 +107,7 @@ def test_raw_kernel_trains_prints_and_is_exported_as_a_node_of_its_own(job, prec
 def test_components_that_break_their_contracts_are_refused(job):
     job.use_probes()
     assert "the task lists '1.weight' twice" in job.train("task=greedy", status=2).log
-    assert "hoarder must give a weight and its 0 slots" in job.train("optimizer=hoarder", status=2).log
+    assert "a weight and its 0 slots back" in job.train("optimizer=hoarder", status=2).log
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
