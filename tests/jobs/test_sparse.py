@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from build_folder import has_sanitizers
 from safetensors.numpy import save_file
 
 ROWS = 500
@@ -81,21 +82,24 @@ def test_optimizer_that_needs_whole_weights_is_refused(job):
     assert f"muon needs each weight whole, and '{TABLE}' has a sparse gradient" in log
 
 
-def test_a_million_features_train_and_export_without_being_made_dense(job):
+def test_libsvm_file_of_a_million_features_trains_without_being_made_dense(job):
     random = np.random.default_rng(0)
     labels = random.integers(2, size=2048)
-    indices = random.integers(10, 1_000_000, size=(len(labels), 6))
+    indices = np.sort(random.integers(10, 1_000_000, size=(len(labels), 12)))
     indices[:, 0] = labels * 5 + random.integers(5, size=len(labels))
+    indices[0, -1] = 999_999
     values = random.uniform(0.5, 1, indices.shape).astype(np.float32)
-    source = job.save_data("train", indices, labels)
-    np.save(job.folder / "values.npy", values)
-    source["inputs"] = {"indices": source["inputs"], "values": "values.npy"}
-    job.config |= {"model": {"name": "sparse_mlp", "features": 1_000_000, "outputs": 2}}
-    job.config["data"]["train"] = source
+    with (job.folder / "wide.svm").open("w") as file:
+        for row, label in enumerate(labels):
+            pairs = [f"{i + 1}:{x}" for i, x in zip(indices[row], values[row], strict=True)]
+            print(2 * label - 1, *pairs[: 12 - row % 10], file=file)
+    job.config["model"] = {"name": "sparse_mlp", "outputs": 2}
+    job.config["data"]["train"] = {"format": "libsvm", "path": "wide.svm", "sparse": True}
     run = job.train("train.batch_size=512", "optimizer.lr=1", ranks=2)
 
+    assert run.tensors()[TABLE].shape == (1_000_000, 2)
     # A rank's share of one dense batch would take 1 GB.
-    assert run.summary()["peak_rss_bytes"] < 600e6
+    assert has_sanitizers() or run.summary()["peak_rss_bytes"] < 400e6
     session = onnxruntime.InferenceSession(run.path / "model.onnx")
     logits = session.run(None, {"indices": indices[:100, :3], "values": values[:100, :3]})[0]
     assert (logits.argmax(1) == labels[:100]).all()
