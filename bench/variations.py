@@ -22,6 +22,7 @@ from compare import (
     STEPS,
     TUTTI,
     WORKLOADS,
+    Command,
     Result,
     RunError,
     Setup,
@@ -89,11 +90,11 @@ def compiling(_: list[str], __: Setup) -> None:
     models = [("resnet18", "ResNet", depth) for depth in (50, 101, 152)]
     models += [("gpt", "GPT", depth) for depth in (12, 24, 48)]
     for workload, name, depth in models:
-        command = [TUTTI, "check", config_of(workload), f"model.depth={depth}", "device=cpu"]
+        command: Command = [TUTTI, "check", config_of(workload), f"model.depth={depth}"]
         seconds = []
         for _repeat in range(REPEATS):
             start = time.monotonic()
-            report = output_of([*command, "train.threads=1"])
+            report = output_of([*command, "device=cpu", "train.threads=1"])
             seconds.append(time.monotonic() - start)
         kernels = int(re.findall(r"in (\d+) kernels", report)[0])
         median = statistics.median(seconds)

@@ -16,6 +16,7 @@ find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
+tutti_protobuf(event event.proto)
 tutti_protobuf(index data/index.proto)
 tutti_protobuf(manifest checkpoint/manifest.proto)
 
@@ -72,11 +73,14 @@ tutti_folder(io
     data/transforms/geometry.cpp
     data/transforms/occlusion.cpp
     data/transforms/values.cpp
+    ${event}
+    event_log.cpp
     file.cpp
     metrics_log.cpp
     png.cpp
     record.cpp
     run_folder.cpp
+    run_history.cpp
   HOT "^file|/(image|transforms)/|/(array_dataset|cifar|csv_rows|labels|libsvm|loader|sampler|standardization|subwords|synthetic|token_stream).cpp"
   LIBRARIES
     Boost::headers ICU::i18n ICU::uc JPEG::JPEG LibArchive::LibArchive PkgConfig::exif

@@ -1,6 +1,7 @@
 #include "io/record.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 namespace tutti {
@@ -48,6 +49,16 @@ Record& Record::set_json(std::string_view key, std::string json) {
     found->second = std::move(json);
   }
   return *this;
+}
+
+std::vector<std::pair<std::string, double>> Record::numbers() const {
+  std::vector<std::pair<std::string, double>> found;
+  for (const auto& [key, json] : entries_) {
+    const Json value = Json::parse(json);
+    if (value.is_number() || value.is_null())
+      found.emplace_back(key, value.is_null() ? NAN : value.get<double>());
+  }
+  return found;
 }
 
 std::string Record::json() const {

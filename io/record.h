@@ -31,6 +31,9 @@ class Record {
   /// Sets each of another record's keys.
   Record& update(const Record& other);
 
+  /// Those entries that are numbers, with a NaN for a null.
+  std::vector<std::pair<std::string, double>> numbers() const;
+
   /// On one line, without a line end.
   std::string json() const;
   /// With a line for each key, and a line end after the last.

@@ -26,6 +26,10 @@ class RunFolder {
   std::filesystem::path profile() const { return path_ / "profile.json"; }
   std::filesystem::path data_index() const { return path_ / "data.index"; }
   std::filesystem::path skipped_samples() const { return path_ / "skipped.txt"; }
+  std::filesystem::path tensorboard() const { return path_ / "tensorboard"; }
+  std::filesystem::path times() const { return path_ / "times.json"; }
+  std::filesystem::path confusion() const { return path_ / "confusion.json"; }
+  std::filesystem::path environment() const { return path_ / "environment.jsonl"; }
   std::filesystem::path status() const { return path_ / "status.json"; }
   std::filesystem::path contact() const { return path_ / ".health"; }
   std::filesystem::path stop_request() const { return path_ / ".stop"; }

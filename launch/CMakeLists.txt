@@ -1,5 +1,6 @@
 find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS stacktrace_backtrace)
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 find_package(yaml-cpp REQUIRED)
@@ -18,28 +19,43 @@ tutti_folder(launch
     commands/eval.cpp
     commands/export.cpp
     commands/infer.cpp
+    commands/init.cpp
     commands/launch.cpp
     commands/predict.cpp
+    commands/report.cpp
     commands/selftest.cpp
     commands/status.cpp
+    commands/sweep.cpp
     commands/train.cpp
+    completion.cpp
     config_file.cpp
     config_options.cpp
     console.cpp
+    data_survey.cpp
     device.cpp
+    environment.cpp
     invocation.cpp
     processors.cpp
+    report/chart.cpp
+    report/comparison.cpp
+    report/page.cpp
+    report/run_view.cpp
     run_status.cpp
+    schema.cpp
     selftest.cpp
     signals.cpp
     slurm.cpp
+    starter_config.cpp
     supervisor/attempt.cpp
     supervisor/host_file.cpp
     supervisor/probe.cpp
     supervisor/supervisor.cpp
+    sweep/local_sweep.cpp
+    sweep/sweep_plan.cpp
     yaml.cpp
   LIBRARIES
-    Boost::stacktrace_backtrace CLI11::CLI11 PkgConfig::hwloc yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+    Boost::stacktrace_backtrace CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::hwloc
+    yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 
 # It runs once, and optimising CLI11's templates would take longer than any other file.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

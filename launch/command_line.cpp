@@ -3,12 +3,16 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <map>
+#include <set>
 
 #include "core/version.h"
 #include "io/onnx/import/operators.h"
 #include "launch/commands/commands.h"
+#include "launch/completion.h"
 #include "launch/config_options.h"
 #include "launch/console.h"
+#include "launch/schema.h"
 #include "launch/signals.h"
 #include "train/agreement.h"
 
@@ -31,13 +35,6 @@ struct Command {
   std::function<ExitStatus(const Invocation&)> run;
 };
 
-/// For a command that takes a signal as a request to save and stop. It does so from before MPI
-/// starts, so that there is no moment at which one would kill a rank.
-Command stoppable(Command command) {
-  catch_stop_signals();
-  return command;
-}
-
 void add_config_arguments(CLI::App& command, ConfigArguments& arguments, bool is_required = true) {
   command.add_option("CONFIG", arguments.file, "The job's YAML file")
       ->required(is_required)
@@ -48,159 +45,250 @@ void add_config_arguments(CLI::App& command, ConfigArguments& arguments, bool is
       ->type_name("");
 }
 
-Command printing(std::string text) {
-  return [text = std::move(text)](const Invocation& invocation) {
-    if (invocation.communicator.rank() == 0) fmt::print("{}", text);
+Command printing(const std::function<std::string()>& text) {
+  return [text](const Invocation& invocation) {
+    if (invocation.communicator.rank() == 0) fmt::print("{}", text());
   };
 }
 
-/// Faults in the arguments are thrown by the command too, so that only one rank shows them.
-Command parse(int argc, const char* const* argv) {
-  CLI::App app("Distributed data-parallel training. Start several ranks with mpirun or srun.",
-               "tutti");
-  app.footer(
-      "Exit status: 0 done, 1 failed while running, 2 bad arguments, config or data, 75 stopped "
-      "with a checkpoint.");
-  app.set_version_flag("--version", fmt::format("tutti {}", version()));
-  app.require_subcommand(0, 1);
-  ConfigArguments config;
-  std::filesystem::path run;
-  std::filesystem::path output;
-  CheckOptions checking;
-  InferArguments inferring;
-  PredictArguments predicting;
-  std::string device = "auto";
+template <typename Value>
+CLI::Option* add_required(CLI::App& command, const std::string& name, Value& value,
+                          const std::string& help) {
+  return command.add_option(name, value, help)->required()->type_name("");
+}
 
-  CLI::App& train = *app.add_subcommand("train", "Train a model, or resume its run");
-  add_config_arguments(train, config);
-  train.add_flag("--launched", config.is_launched)->group("");
-  LaunchOptions launching;
-  CLI::App& launch =
-      *app.add_subcommand("launch", "Start a job's ranks, watch them and restart them");
-  add_config_arguments(launch, config);
-  launch.add_option("-n,--ranks", launching.ranks, "How many (default: one for each slot or GPU)")
-      ->check(CLI::Range(1, 1 << 16));
-  launch.add_option("--hostfile", launching.host_file, "Lines of 'HOST' or 'HOST slots=N'")
-      ->type_name("FILE");
-  const CLI::App& probe = *app.add_subcommand("probe")->group("");
-  bool is_dry_run = false;
-  CLI::App& submit = *app.add_subcommand("submit", "Write a job's Slurm script and submit it");
-  add_config_arguments(submit, config);
-  submit.add_flag("--dry-run", is_dry_run, "Only print the script");
-  CLI::App& status = *app.add_subcommand("status", "Show a live job's ranks, or how it ended");
-  CLI::App& stop = *app.add_subcommand("stop", "Make a live job save and end");
-  for (CLI::App* command : {&status, &stop})
-    command->add_option("RUN", run, "Its run folder")->required()->type_name("");
-  CLI::App& check = *app.add_subcommand(
-      "check", "Check a config and its data, or MODEL.onnx; show the model, memory and traffic");
-  add_config_arguments(check, config);
-  check.add_option("-n,--ranks", checking.ranks, "Plan for so many ranks")
-      ->check(CLI::Range(1, 1 << 16));
-  check
-      .add_option("--ranks-per-host", checking.ranks_per_host, "Plan for hosts with so many ranks")
-      ->check(CLI::Range(1, 1 << 16));
-  check
-      .add_option("--link", checking.megabits_per_second,
-                  "Predict step times for a link of so many Mbit/s a rank")
-      ->check(CLI::PositiveNumber);
-  check
-      .add_option("--latency", checking.latency_milliseconds,
-                  "That link's latency in ms (default 0.1)")
-      ->check(CLI::NonNegativeNumber);
-  check.add_option("--samples", checking.samples, "Read only so many samples of each set")
-      ->check(CLI::PositiveNumber);
-  check.add_option("--preview", checking.preview, "Draw the first batch, as augmented")
-      ->type_name("FILE.png");
-  check.add_flag("--graph", checking.shows_graph, "Also list the compiled step, node by node");
-  check.add_option("--draw", checking.drawing, "Write the compiled step for Graphviz")
-      ->type_name("FILE.dot");
-  CLI::App& eval =
-      *app.add_subcommand("eval", "Print a run's metrics on a config's data.eval, as JSON");
-  eval.add_option("RUN", run, "A run folder, one of its checkpoints, or MODEL.onnx")
-      ->required()
-      ->type_name("");
-  add_config_arguments(eval, config, false);
-  CLI::App& exporting = *app.add_subcommand("export", "Write a run's model as ONNX");
-  exporting.add_option("RUN", run, "A run folder, or one of its checkpoints")
-      ->required()
-      ->type_name("");
-  exporting.add_option("-o,--output", output, "The file to write")
-      ->required()
-      ->type_name("MODEL.onnx");
-  CLI::App& infer = *app.add_subcommand("infer", "Run an ONNX model on tensors in files");
-  infer.add_option("MODEL.onnx", inferring.model, "The model")->required()->type_name("");
-  infer.add_option("INPUT", inferring.inputs, "A .npy or ONNX .pb file for each input, in order")
-      ->type_name("");
-  infer.add_option("-o,--output", inferring.folder, "The folder for output_0.npy and so on")
-      ->required()
-      ->type_name("DIR");
-  infer.add_option("--device", inferring.device, "Where to compute (default auto)")
+void add_device(CLI::App& command, std::string& device) {
+  command.add_option("--device", device, "Where to compute (default auto)")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  CLI::App& predict = *app.add_subcommand(
-      "predict",
-      "Print a trained model's predictions for raw images, rows or texts, as JSON lines");
-  predict.add_option("MODEL.onnx", predicting.model, "The model")->required()->type_name("");
-  predict
-      .add_option("FILE", predicting.files, "Images or folders of them, tables, or lines of text")
-      ->required()
-      ->type_name("");
-  predict.add_option("-o,--output", predicting.folder, "The folder for predicted masks")
-      ->type_name("DIR");
-  predict.add_option("--batch-size", predicting.batch_size, "Samples at a time (default 32)")
-      ->check(CLI::Range(1, 1 << 20));
-  predict.add_option("--on-error", predicting.on_error, "What a bad sample does (default stop)")
-      ->check(CLI::IsMember({"stop", "skip"}));
-  predict.add_option("--device", predicting.device, "Where to compute (default auto)")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  CLI::App& selftest = *app.add_subcommand(
-      "selftest", "Check this machine's kernels and, under mpirun, collectives");
-  selftest.add_option("--device", device, "Where to compute (default auto)")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  const CLI::App& operators =
-      *app.add_subcommand("operators", "List the ONNX operators that are supported, as Markdown");
-  const CLI::App& keys = *app.add_subcommand("keys", "List every key of a config, as Markdown");
+}
 
-  std::string fault =
-      "name a command: train, check, eval, export, predict, infer, selftest, keys or operators";
-  try {
-    app.parse(argc, argv);
-    if (train)
-      return stoppable([=](const Invocation& call) { return train_command(call, config); });
-    if (launch)
-      return stoppable(
-          [=](const Invocation& call) { return launch_command(call, config, launching); });
-    if (probe) return [](const Invocation&) { probe_command(); };
-    if (submit) return [=](const Invocation& call) { submit_command(call, config, is_dry_run); };
-    if (status) return [=](const Invocation&) { status_command(run); };
-    if (stop) return [=](const Invocation& call) { stop_command(call, run); };
-    if (check) return [=](const Invocation& call) { check_command(call, config, checking); };
-    if (eval) return [=](const Invocation& call) { eval_command(call, run, config); };
-    if (exporting) return [=](const Invocation& call) { export_command(call, run, output); };
-    if (infer) return [=](const Invocation& call) { infer_command(call, inferring); };
-    if (predict) return [=](const Invocation& call) { predict_command(call, predicting); };
-    if (operators) return printing(onnx_import::describe_operators());
-    if (selftest) return [=](const Invocation& call) { selftest_command(call, device); };
-    if (keys)
-      return printing("# Configuration\n\nThis is what `tutti keys` prints.\n\n" +
-                      describe(config_options()));
-  } catch (const CLI::CallForVersion& asked) {
-    return printing(fmt::format("{}\n", asked.what()));
-  } catch (const CLI::CallForHelp&) {
-    return printing(app.help());
-  } catch (const CLI::ParseError& error) {
-    fault = error.what();
+/// The commands, and the arguments that they are given.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.footer(
+        "Exit status: 0 done, 1 failed while running, 2 bad arguments, config or data, 75 stopped "
+        "with a checkpoint.");
+    app_.set_version_flag("--version", fmt::format("tutti {}", version()));
+    app_.require_subcommand(0, 1);
+    add_preparing();
+    add_training();
+    add_watching();
+    add_using();
+    add_references();
   }
-  return [fault](const Invocation& call) {
-    together(call.communicator, [&] { throw InputError(fault + "; see 'tutti --help'"); });
-  };
-}
+
+  /// Faults in the arguments are thrown by the command too, so that only one rank shows them.
+  Command parse(int argc, const char* const* argv) {
+    std::string fault = "name a command, such as init, check or train";
+    try {
+      app_.parse(argc, argv);
+      if (const auto chosen = app_.get_subcommands(); !chosen.empty()) {
+        // From before MPI starts, so that there is no moment at which a signal would kill a rank.
+        if (stoppable_.contains(chosen[0])) catch_stop_signals();
+        return commands_.at(chosen[0]);
+      }
+    } catch (const CLI::CallForVersion& asked) {
+      return printing([text = fmt::format("{}\n", asked.what())] { return text; });
+    } catch (const CLI::CallForHelp&) {
+      return printing([this] { return app_.help(); });
+    } catch (const CLI::ParseError& error) {
+      fault = error.what();
+    }
+    return [fault](const Invocation& call) {
+      together(call.communicator, [&] { throw InputError(fault + "; see 'tutti --help'"); });
+    };
+  }
+
+ private:
+  using Call = const Invocation&;
+
+  CLI::App& add(const std::string& name, const std::string& help, const Command& command) {
+    CLI::App* added = app_.add_subcommand(name, help);
+    commands_.emplace(added, command);
+    return *added;
+  }
+
+  void add_preparing() {
+    CLI::App& init = add("init", "Write a first config for some data, an ONNX model, or both",
+                         [this](Call call) { init_command(call, starting_); });
+    add_required(init, "PATH", starting_.paths, "A folder or file of data, or MODEL.onnx");
+    init.add_option("-o,--output", starting_.file, "The file to write (default: print it)")
+        ->type_name("FILE.yaml");
+    init.add_option("--target", starting_.target, "A table's column to predict")
+        ->type_name("COLUMN");
+    init.add_option("--text", starting_.text, "A table's column of text")->type_name("COLUMN");
+
+    CLI::App& check = add(
+        "check", "Check a config and its data, or MODEL.onnx; show the model, memory and traffic",
+        [this](Call call) { check_command(call, config_, checking_); });
+    add_config_arguments(check, config_);
+    check.add_option("-n,--ranks", checking_.ranks, "Plan for so many ranks")->check(ranks_);
+    check
+        .add_option("--ranks-per-host", checking_.ranks_per_host,
+                    "Plan for hosts with so many ranks")
+        ->check(ranks_);
+    check
+        .add_option("--link", checking_.megabits_per_second,
+                    "Predict step times for a link of so many Mbit/s a rank")
+        ->check(CLI::PositiveNumber);
+    check
+        .add_option("--latency", checking_.latency_milliseconds,
+                    "That link's latency in ms (default 0.1)")
+        ->check(CLI::NonNegativeNumber);
+    check.add_option("--samples", checking_.samples, "Read only so many samples of each set")
+        ->check(CLI::PositiveNumber);
+    check.add_option("--preview", checking_.preview, "Draw the first batch, as augmented")
+        ->type_name("FILE.png");
+    check.add_flag("--graph", checking_.shows_graph, "Also list the compiled step, node by node");
+    check.add_option("--draw", checking_.drawing, "Write the compiled step for Graphviz")
+        ->type_name("FILE.dot");
+
+    add_device(add("selftest", "Check this machine's kernels and, under mpirun, collectives",
+                   [this](Call call) { selftest_command(call, device_); }),
+               device_);
+  }
+
+  void add_training() {
+    CLI::App& train = add("train", "Train a model, or resume its run",
+                          [this](Call call) { return train_command(call, config_); });
+    CLI::App& launch = add("launch", "Start a job's ranks, watch them and restart them",
+                           [this](Call call) { return launch_command(call, config_, launching_); });
+    CLI::App& submit = add("submit", "Write a job's Slurm script and submit it",
+                           [this](Call call) { submit_command(call, config_, is_dry_run_); });
+    CLI::App& sweep =
+        add("sweep", "Train with each of the settings in a config's 'sweep', and rank them",
+            [this](Call call) { return sweep_command(call, config_, sweeping_); });
+    add("probe", "", [](Call) { probe_command(); }).group("");
+    for (CLI::App* command : {&train, &launch, &submit, &sweep})
+      add_config_arguments(*command, config_);
+    stoppable_ = {&train, &launch, &sweep};
+
+    train.add_flag("--launched", config_.is_launched)->group("");
+    launch
+        .add_option("-n,--ranks", launching_.ranks, "How many (default: one for each slot or GPU)")
+        ->check(ranks_);
+    launch.add_option("--hostfile", launching_.host_file, "Lines of 'HOST' or 'HOST slots=N'")
+        ->type_name("FILE");
+    submit.add_flag("--dry-run", is_dry_run_, "Only print the script");
+    CLI::Option* slurm =
+        sweep.add_flag("--slurm", sweeping_.uses_slurm, "Submit the trials as an array");
+    sweep.add_flag("--dry-run", sweeping_.is_dry_run, "Only print the script")->needs(slurm);
+    CLI::Option* trial =
+        sweep.add_option("--trial", sweeping_.trial, "Run only this one, as 'train' would")
+            ->check(CLI::NonNegativeNumber)
+            ->excludes(slurm);
+    sweep.add_option("-n,--ranks", sweeping_.ranks, "Of each trial on this host (default 1)")
+        ->check(ranks_)
+        ->excludes(slurm, trial);
+  }
+
+  void add_watching() {
+    add_required(add("status", "Show a live job's ranks, or how it ended",
+                     [this](Call) { status_command(run_); }),
+                 "RUN", run_, "Its run folder");
+    add_required(add("stop", "Make a live job save and end",
+                     [this](Call call) { stop_command(call, run_); }),
+                 "RUN", run_, "Its run folder");
+    CLI::App& report = add("report", "Compare runs in a table, or show them on a page",
+                           [this](Call call) { report_command(call, reporting_); });
+    add_required(report, "RUN", reporting_.runs, "Folders of runs or of sweeps");
+    report
+        .add_option("-o,--output", reporting_.file, "The page to write, or FILE.csv for the table")
+        ->type_name("FILE.html");
+    report.add_flag("--csv", reporting_.is_csv, "Give the table as CSV");
+  }
+
+  void add_using() {
+    CLI::App& eval = add("eval", "Print a run's metrics on a config's data.eval, as JSON",
+                         [this](Call call) { eval_command(call, run_, config_); });
+    add_required(eval, "RUN", run_, "A run folder, one of its checkpoints, or MODEL.onnx");
+    add_config_arguments(eval, config_, false);
+
+    CLI::App& exporting = add("export", "Write a run's model as ONNX",
+                              [this](Call call) { export_command(call, run_, output_); });
+    add_required(exporting, "RUN", run_, "A run folder, or one of its checkpoints");
+    add_required(exporting, "-o,--output", output_, "The file to write")->type_name("MODEL.onnx");
+
+    CLI::App& predict =
+        add("predict",
+            "Print a trained model's predictions for raw images, rows or texts, as JSON lines",
+            [this](Call call) { predict_command(call, predicting_); });
+    add_required(predict, "MODEL.onnx", predicting_.model, "The model");
+    add_required(predict, "FILE", predicting_.files,
+                 "Images or folders of them, tables, or lines of text");
+    predict.add_option("-o,--output", predicting_.folder, "The folder for predicted masks")
+        ->type_name("DIR");
+    predict.add_option("--batch-size", predicting_.batch_size, "Samples at a time (default 32)")
+        ->check(CLI::Range(1, 1 << 20));
+    predict.add_option("--on-error", predicting_.on_error, "What a bad sample does (default stop)")
+        ->check(CLI::IsMember({"stop", "skip"}));
+    add_device(predict, predicting_.device);
+
+    CLI::App& infer = add("infer", "Run an ONNX model on tensors in files",
+                          [this](Call call) { infer_command(call, inferring_); });
+    add_required(infer, "MODEL.onnx", inferring_.model, "The model");
+    infer
+        .add_option("INPUT", inferring_.inputs, "A .npy or ONNX .pb file for each input, in order")
+        ->type_name("");
+    add_required(infer, "-o,--output", inferring_.folder, "The folder for output_0.npy and so on")
+        ->type_name("DIR");
+    add_device(infer, inferring_.device);
+  }
+
+  void add_references() {
+    add("keys", "List every key of a config, as Markdown", printing([] {
+          return "# Configuration\n\nThis is what `tutti keys` prints.\n\n" +
+                 describe(config_options());
+        }));
+    add("operators", "List the ONNX operators that are supported, as Markdown",
+        printing(onnx_import::describe_operators));
+    add("schema", "Print a JSON Schema of configs, for editors",
+        printing([] { return json_schema(config_options()); }));
+    add("completion", "Print a script that completes commands in bash or zsh",
+        printing([this] { return completion_script(words(), config_options()); }));
+  }
+
+  std::vector<CommandWords> words() const {
+    std::vector<CommandWords> commands;
+    const auto is_shown = [](const auto* part) { return !part->get_group().empty(); };
+    for (const CLI::App* command : app_.get_subcommands(is_shown)) {
+      CommandWords& own = commands.emplace_back(CommandWords{
+          command->get_name(), {}, command->get_option_no_throw("KEY=VALUE") != nullptr});
+      for (const CLI::Option* option : command->get_options(is_shown)) {
+        for (const std::string& name : option->get_lnames()) own.flags.push_back("--" + name);
+      }
+    }
+    return commands;
+  }
+
+  CLI::App app_{"Distributed data-parallel training. Start several ranks with mpirun or srun.",
+                "tutti"};
+  CLI::Range ranks_{1, 1 << 16};
+  std::map<const CLI::App*, Command> commands_;
+  std::set<const CLI::App*> stoppable_;  ///< Which take a signal as a request to save and stop.
+
+  ConfigArguments config_;
+  std::filesystem::path run_;
+  std::filesystem::path output_;
+  std::string device_ = "auto";
+  bool is_dry_run_ = false;
+  InitArguments starting_;
+  CheckOptions checking_;
+  LaunchOptions launching_;
+  SweepOptions sweeping_;
+  ReportArguments reporting_;
+  PredictArguments predicting_;
+  InferArguments inferring_;
+};
 
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv) {
   std::unique_ptr<Communicator> communicator;
   try {
-    const Command command = parse(argc, argv);
+    CommandLine line;
+    const Command command = line.parse(argc, argv);
     communicator = join_job();
     report_crashes(fmt::format("rank {} ({})", communicator->rank(), communicator->host_name()));
     Console console;

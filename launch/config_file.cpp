@@ -65,17 +65,13 @@ Setting read_with_bases(const Option& declaration, const fs::path& path, const S
   return merge(declaration, read_with_bases(declaration, base.path(), base, std::move(chain)), own);
 }
 
-/// "optimizer.lr=0.1" as {optimizer: {lr: 0.1}}.
-Setting parse_override(std::string_view text) {
-  const Origin origin = {.source = "command line"};
-  const size_t equals = text.find('=');
-  std::string key(text.substr(0, equals));
-  if (equals == std::string_view::npos ||
-      fmt::format(".{}.", key).find("..") != std::string::npos ||
-      std::ranges::count(key, '.') >= kMaxKeyParts) {
-    origin.reject(fmt::format("expected key=value, such as optimizer.lr=1e-3, not '{}'", text));
-  }
-  Setting setting = parse_yaml(text.substr(equals + 1), origin);
+bool is_key(const std::string& key) {
+  return fmt::format(".{}.", key).find("..") == std::string::npos &&
+         std::ranges::count(key, '.') < kMaxKeyParts;
+}
+
+/// "optimizer.lr" and 0.1 as {optimizer: {lr: 0.1}}.
+Setting nested(std::string key, Setting setting, const Origin& origin) {
   while (!key.empty()) {
     const size_t dot = key.rfind('.');
     const bool is_outermost = dot == std::string::npos;
@@ -86,21 +82,47 @@ Setting parse_override(std::string_view text) {
   return setting;
 }
 
+/// The overrides form one layer, so that a new name drops the file's keys but never one of theirs.
+Setting parse_overrides(const Option& declaration, const std::vector<std::string>& overrides) {
+  const Origin origin = {.source = "command line"};
+  Setting layer = Setting::map();
+  for (const std::string& text : overrides) {
+    const size_t equals = text.find('=');
+    const std::string key = text.substr(0, equals);
+    if (equals == std::string::npos || !is_key(key))
+      origin.reject(fmt::format("expected key=value, such as optimizer.lr=1e-3, not '{}'", text));
+    layer =
+        merge(declaration, layer, nested(key, parse_yaml(text.substr(equals + 1), origin), origin));
+  }
+  return layer;
+}
+
 }  // namespace
 
 Setting with_overrides(const Option& declaration, const Setting& base,
                        const std::vector<std::string>& overrides) {
-  // The overrides form one layer, so that a new name drops the file's keys but never one of theirs.
-  Setting command_line = Setting::map();
-  for (const std::string& text : overrides) {
-    command_line = merge(declaration, command_line, parse_override(text));
+  return resolve(declaration, merge(declaration, base, parse_overrides(declaration, overrides)));
+}
+
+Setting with_settings(const Option& declaration, const Setting& base, const Setting& by_key) {
+  Setting layer = Setting::map();
+  for (const std::string& key : by_key.keys()) {
+    const Origin& origin = by_key[key].origin();
+    if (!is_key(key)) origin.reject(fmt::format("'{}' is not a key such as optimizer.lr", key));
+    layer = merge(declaration, layer, nested(key, by_key[key], origin));
   }
-  return resolve(declaration, merge(declaration, base, command_line));
+  return resolve(declaration, merge(declaration, base, layer));
+}
+
+Setting read_settings(const Option& declaration, const fs::path& path,
+                      const std::vector<std::string>& overrides) {
+  return merge(declaration, read_with_bases(declaration, path, Setting(), {}),
+               parse_overrides(declaration, overrides));
 }
 
 Setting load_config(const Option& declaration, const fs::path& path,
                     const std::vector<std::string>& overrides) {
-  return with_overrides(declaration, read_with_bases(declaration, path, Setting(), {}), overrides);
+  return resolve(declaration, read_settings(declaration, path, overrides));
 }
 
 }  // namespace tutti

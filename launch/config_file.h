@@ -17,4 +17,11 @@ Setting load_config(const Option& declaration, const std::filesystem::path& path
 Setting with_overrides(const Option& declaration, const Setting& base,
                        const std::vector<std::string>& overrides);
 
+/// What `load_config` would resolve. Defaults are not filled in, so they follow a later change.
+Setting read_settings(const Option& declaration, const std::filesystem::path& path,
+                      const std::vector<std::string>& overrides);
+
+/// Lays a map from full keys to values over the base, and resolves the result.
+Setting with_settings(const Option& declaration, const Setting& base, const Setting& by_key);
+
 }  // namespace tutti

@@ -2,6 +2,7 @@
 
 #include "launch/slurm.h"
 #include "launch/supervisor/supervisor.h"
+#include "launch/sweep/sweep_plan.h"
 #include "train/job_options.h"
 
 namespace tutti {
@@ -26,7 +27,8 @@ Option health_options() {
 const Option& config_options() {
   static const Option declaration = [] {
     Option all = job_options();
-    all.children.insert(all.children.end(), {health_options(), launch_options(), slurm_options()});
+    all.children.insert(all.children.end(),
+                        {health_options(), launch_options(), slurm_options(), sweep_options()});
     return all;
   }();
   return declaration;

@@ -7,9 +7,11 @@
 #include <numeric>
 #include <sstream>
 
+#include "core/error.h"
 #include "core/shape.h"
 #include "io/run_folder.h"
 #include "launch/child_process.h"
+#include "launch/sweep/sweep_plan.h"
 
 namespace tutti {
 namespace {
@@ -68,7 +70,8 @@ int64_t tasks_per_node(const Setting& slurm) {
   return std::max<int64_t>(slurm["gpus_per_node"].integer(), 1);
 }
 
-std::string directives(const Setting& slurm, const RunFolder& folder) {
+std::string directives(const Setting& slurm, const RunFolder& folder,
+                       const std::optional<SlurmArray>& array) {
   std::string name = folder.path().filename();
   std::ranges::replace_if(
       name, [](char letter) { return std::iscntrl(static_cast<unsigned char>(letter)) != 0; }, ' ');
@@ -95,7 +98,11 @@ std::string directives(const Setting& slurm, const RunFolder& folder) {
   text += fmt::format(
       "#SBATCH --signal=B:USR1@{}\n#SBATCH --requeue\n#SBATCH --output={}\n#SBATCH "
       "--open-mode=append\n",
-      margin, folder.slurm_log().filename().string());
+      margin, (array ? SweepFolder({}).log("%a") : folder.slurm_log().filename()).string());
+  if (array) {
+    text += fmt::format("#SBATCH --array=0-{}{}\n", array->trials - 1,
+                        array->most_parallel ? fmt::format("%{}", *array->most_parallel) : "");
+  }
   for (const Setting& entry : slurm["options"].items()) text += further_directive(entry);
   return text;
 }
@@ -117,8 +124,21 @@ std::string start_of_ranks(const Setting& slurm) {
                      mpirun);
 }
 
+std::string task_variables(const RunFolder& folder, bool is_array) {
+  const std::string output = "output=" + shell_quoted(folder.path().string());
+  if (!is_array) {
+    return fmt::format("{}\nrun=$output config=$output/{} job=$SLURM_JOB_ID", output,
+                       folder.slurm_config().filename().string());
+  }
+  // The array's own number is also that of its last task, but requeues all of them.
+  const SweepFolder sweep("$output");
+  const std::string trial = "$SLURM_ARRAY_TASK_ID";
+  return fmt::format("{}\nrun={} config={}\njob=${{SLURM_ARRAY_JOB_ID}}_{}", output,
+                     sweep.run(trial).string(), sweep.config(trial).string(), trial);
+}
+
 constexpr std::string_view kScript = R"(#!/bin/bash
-# Written by 'tutti submit'. To submit it by hand, run sbatch in the run folder.
+# Written by tutti. To submit it by hand, run sbatch in the folder that holds it.
 {directives}
 # SIGUSR1 comes before the time limit, and SIGTERM with scancel. The ranks save at either.
 ranks='' warned='' cancelled=''
@@ -127,8 +147,8 @@ trap 'cancelled=yes' TERM
 
 cd {folder} || exit 1
 {setup}
-run={run}
-train=({program} train "$run"/{config})
+{task}
+train=({program} train "$config")
 [[ -z $cancelled && ! -e $run/{stop} ]] || exit 75
 
 if [[ -n $warned ]]; then
@@ -145,8 +165,8 @@ status=$?
 if ((status == 0 || status == 2)) || [[ -n $cancelled || -e $run/{stop} ]]; then
   exit "$status"
 fi
-{limit}cd "$run" || exit 1
-scontrol requeue "$SLURM_JOB_ID" || sbatch --dependency="afterany:$SLURM_JOB_ID" {script}
+{limit}cd "$output" || exit 1
+scontrol requeue "$job" || sbatch {again}--dependency="afterany:$job" {script}
 exit "$status"
 )";
 
@@ -195,7 +215,8 @@ Option slurm_options() {
 }
 
 std::string sbatch_script(const Setting& config, const std::filesystem::path& program,
-                          const std::filesystem::path& working_folder) {
+                          const std::filesystem::path& working_folder,
+                          const std::optional<SlurmArray>& array) {
   const Setting& slurm = config["slurm"];
   const RunFolder folder(config["output"].path());
   if (folder.path().native().find_first_of("%\\") != std::string::npos)
@@ -207,10 +228,10 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
     setup += line.text() + "\n(($? == 0)) || exit 2\n";
   const Setting& restarts = config["launch"]["max_restarts"];
   return fmt::format(
-      kScript, fmt::arg("directives", directives(slurm, folder)),
-      fmt::arg("run", shell_quoted(folder.path().string())),
+      kScript, fmt::arg("directives", directives(slurm, folder, array)),
+      fmt::arg("task", task_variables(folder, array.has_value())),
+      fmt::arg("again", array ? R"(--array="$SLURM_ARRAY_TASK_ID" )" : ""),
       fmt::arg("program", shell_quoted(program.string())),
-      fmt::arg("config", name(folder.slurm_config())),
       fmt::arg("stop", name(folder.stop_request())),
       fmt::arg("folder", shell_quoted(working_folder.string())), fmt::arg("setup", setup),
       fmt::arg("start", start_of_ranks(slurm)),
@@ -218,6 +239,38 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
                             ? ""
                             : fmt::format(kLimit, name(folder.slurm_failures()), restarts.text())),
       fmt::arg("script", name(folder.slurm_script())));
+}
+
+void forget_endings(const RunFolder& folder) {
+  for (const auto& stale : {folder.stop_request(), folder.slurm_failures()})
+    std::filesystem::remove(stale);
+}
+
+void submit_script(const Setting& config, const std::string& script,
+                   const std::function<void()>& prepare) {
+  constexpr double kPatienceSeconds = 600;
+  const RunFolder folder(config["output"].path());
+  // A job's working folder is its run's, and a waiting one has yet to read the config there.
+  const std::string busy = ChildProcess({"squeue", "--me", "--noheader", "--format=<%Z>"})
+                               .finish(kPatienceSeconds)
+                               .output;
+  if (busy.find("<" + std::filesystem::weakly_canonical(folder.path()).string() + ">") !=
+      std::string::npos)
+    config["output"].reject(
+        "a job for this run folder is in the queue; cancel it, or choose another");
+  {
+    RunFolder claimed(folder.path());
+    claimed.claim_for_launcher();
+    prepare();
+    write_file_atomically(folder.slurm_script(), script);
+    forget_endings(folder);
+  }
+  const auto [status, output] =
+      ChildProcess({"sbatch", folder.slurm_script().filename()}, {.folder = folder.path()})
+          .finish(kPatienceSeconds);
+  if (status != 0)
+    throw Error(fmt::format("sbatch refused {}: {}", folder.slurm_script().string(), output));
+  fmt::print("{}", output);
 }
 
 }  // namespace tutti

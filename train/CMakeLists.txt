@@ -22,6 +22,7 @@ tutti_folder(train
     optimizer.cpp
     parameter_groups.cpp
     pretrained.cpp
+    preview.cpp
     profiler.cpp
     replicas.cpp
     row_updater.cpp

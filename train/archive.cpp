@@ -5,6 +5,7 @@
 #include "train/agreement.h"
 #include "train/export.h"
 #include "train/imported.h"
+#include "train/preview.h"
 
 namespace tutti {
 
@@ -60,13 +61,37 @@ void Archive::begin() {
   std::filesystem::remove(folder_.summary());
   folder_.write_config(config_text_);
   if (!job_.indexes.empty()) write_file_atomically(folder_.data_index(), job_.indexes.serialize());
-  if (!resumed_) std::filesystem::remove(folder_.skipped_samples());
+  for (const auto& earlier : {folder_.skipped_samples(), folder_.times(), folder_.confusion()}) {
+    if (!resumed_) std::filesystem::remove(earlier);
+  }
   const ImportedModel* imported = as_imported(job_.task->model());
   if (imported != nullptr && !(resumed_ && std::filesystem::exists(folder_.imported_model()))) {
     write_model(imported->original(), folder_.imported_model());
   }
-  metrics_.emplace(folder_.metrics(), resumed_ ? std::optional(resumed_->step) : std::nullopt);
+  const auto step = resumed_ ? std::optional(resumed_->step) : std::nullopt;
+  metrics_.emplace(folder_.metrics(), step);
+  if (job_.config["log"]["tensorboard"].flag()) {
+    events_.emplace(folder_.tensorboard(), step);
+    events_->add_text(step.value_or(0), "config", config_text_);
+  }
   resumed_.reset();
+  if (!step && job_.training.source().is_pixels) write_inputs();
+}
+
+void Archive::write_inputs() const {
+  constexpr int kImages = 16;
+  try {
+    write_sample(0, {".png", preview_png(job_, kImages)});
+  } catch (const InputError&) {
+    return;  // The first step meets the same sample, and reports it.
+  }
+}
+
+void Archive::log(int64_t step, std::string_view split, const Record& record) const {
+  metrics_->write(step, record);
+  if (!events_) return;
+  for (const auto& [key, value] : record.numbers())
+    events_->add_scalar(step, fmt::format("{}/{}", split, key), value);
 }
 
 void Archive::keep_best() {
@@ -80,6 +105,12 @@ void Archive::write_sample(int64_t step, const Sample& sample) const {
   remove_partial_files(folder_.samples());
   write_file_atomically(folder_.samples() / fmt::format("step-{:06}{}", step, sample.extension),
                         sample.content);
+  if (!events_) return;
+  if (sample.extension == ".png") {
+    events_->add_image(step, step == 0 ? "inputs" : "samples", sample.content);
+  } else {
+    events_->add_text(step, "samples", sample.content);
+  }
 }
 
 void Archive::save(int64_t step, int world_size, Counters counters,

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "io/checkpoint/checkpoint.h"
+#include "io/event_log.h"
 #include "io/metrics_log.h"
 #include "io/run_folder.h"
 #include "train/job.h"
@@ -32,9 +33,10 @@ class Archive {
 
   /// Takes the folder back to the resumed step, and records the config.
   void begin();
-  void log(int64_t step, const Record& record) const { metrics_->write(step, record); }
+  void log(int64_t step, std::string_view split, const Record& record) const;
   /// Copies the model as it is now, for all later checkpoints and for the export.
   void keep_best();
+  /// That of step 0 shows the inputs.
   void write_sample(int64_t step, const Sample& sample) const;
   /// Copies the tensors and writes them in the background, once the save before is done. If it
   /// `waits`, it writes them as they are, and returns when they are on the disk.
@@ -48,12 +50,14 @@ class Archive {
 
  private:
   void check_resumable() const;
+  void write_inputs() const;
 
   const Job& job_;
   std::string config_text_;
   RunFolder folder_;
   std::optional<Checkpoint> resumed_;
   std::optional<MetricsLog> metrics_;
+  std::optional<EventLog> events_;
   NamedTensors best_;
   std::future<void> saving_;  ///< Last, so that it ends before the folder is let go.
 };

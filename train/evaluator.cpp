@@ -1,5 +1,6 @@
 #include "train/evaluator.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "core/ops.h"
@@ -32,6 +33,25 @@ double sum_of_means(std::span<const double> terms) {
   return total;
 }
 
+/// Flat, and empty unless the classes are few enough to look at.
+Tensor confusion_counts(const Assessment& batch) {
+  constexpr int64_t kMostClasses = 100;
+  if (!batch.classification || batch.classification->logits.size(1) > kMostClasses)
+    return zeros({DType::float32, {0}});
+  const auto& [logits, labels, weights] = *batch.classification;
+  const int64_t classes = logits.size(1);
+  return scatter_add(zeros({DType::float32, {classes * classes}}), 0,
+                     (cast(labels, DType::int64) * classes) + argmax(logits, 1),
+                     cast(weights > 0, DType::float32));
+}
+
+std::vector<std::vector<int64_t>> as_square(std::span<const double> counts) {
+  std::vector<std::vector<int64_t>> rows(std::llround(std::sqrt(counts.size())));
+  for (size_t i = 0; i < counts.size(); ++i)
+    rows[i / rows.size()].push_back(std::llround(counts[i]));
+  return rows;
+}
+
 }  // namespace
 
 Record Evaluation::record() const {
@@ -60,6 +80,7 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
       lengths_[i] = as_vector(batch.loss).count();
       if (i > 0) return;
       for (const auto& metric : metrics) lengths_.push_back(metric->tally(batch).count());
+      lengths_.push_back(confusion_counts(batch).count());
     });
   }
   totals_ = Variable("evaluation totals",
@@ -74,6 +95,7 @@ Tensors Evaluator::trace_batch(const Tensors& arguments) const {
   for (size_t i = 1; i < task_.objectives().size(); ++i)
     parts.push_back(as_vector(task_.assess(i, arguments).loss));
   for (const auto& metric : metrics_) parts.push_back(metric->tally(first));
+  parts.push_back(confusion_counts(first));
   parts.push_back(
       sum(cast(arguments[task_.fields().size()] > 0, DType::float32), {0}, KeepAxes::yes));
   totals_.assign(totals_ + cast(concat(parts), DType::float64));
@@ -108,6 +130,7 @@ Evaluation Evaluator::run() {
   }
   for (const auto& metric : metrics_)
     result.values.emplace_back(metric->key(), metric->value(next_part()));
+  result.confusion = as_square(next_part());
   return result;
 }
 

@@ -15,6 +15,8 @@ struct Evaluation {
   /// The metrics by key, after each objective's loss if there are several.
   std::vector<std::pair<std::string, double>> values;
   int64_t count = 0;  ///< Of samples.
+  /// For a few classes, how often each was taken for each: by the right one, then the predicted.
+  std::vector<std::vector<int64_t>> confusion;
 
   Record record() const;
 };
@@ -43,7 +45,8 @@ class Evaluator {
   Loader::Plan plan_;
   Loader loader_;
   Feed feed_;
-  /// The lengths of the parts of the totals: each objective's terms, then each metric's sums.
+  /// The lengths of the parts of the totals: each objective's terms, each metric's sums, and the
+  /// confusion matrix.
   std::vector<int64_t> lengths_;
   Variable totals_;  ///< Those parts, then the count of samples.
   Compiled add_batch_;

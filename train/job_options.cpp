@@ -120,7 +120,8 @@ const Option& job_options() {
        component("schedule", "How the learning rate changes.", schedules()).defaults_to("constant"),
        train_section(), sync_options(), eval_section(), checkpoint_section(),
        section("log", "Reports.",
-               {positive("every", "Steps between lines of metrics.").defaults_to(50)})
+               {positive("every", "Steps between lines of metrics.").defaults_to(50),
+                flag("tensorboard", "Also writes event files for TensorBoard.").defaults_to(true)})
            .operational(),
        profile_options()});
   return declaration;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "dist/collectives.h"
+#include "io/run_history.h"
 #include "train/diagnosis.h"
 
 namespace tutti {
@@ -27,6 +28,7 @@ Journal::Journal(const Job& job, Communicator& communicator, bool leads_replica,
       archive_(archive),
       reporter_(reporter),
       hosts_(all_gather(communicator, communicator.host_name())),
+      earlier_seconds_(ledger.seconds),
       ledger_(ledger),
       unshared_{.losses = std::vector<LossTotal>(ledger.losses.size())} {
   ledger_.planned_steps = static_cast<double>(job.steps);
@@ -50,6 +52,14 @@ void Journal::enter(const StepOutcome& outcome) {
 
 void Journal::enter(int64_t step, const Evaluation& evaluation) const {
   log(step, "eval", evaluation.record());
+  if (archive_ != nullptr && !evaluation.confusion.empty()) {
+    Confusion confusion{step, class_names(job_.training.fields()), evaluation.confusion};
+    confusion.classes.resize(confusion.counts.size());
+    for (size_t i = 0; i < confusion.classes.size(); ++i) {
+      if (confusion.classes[i].empty()) confusion.classes[i] = std::to_string(i);
+    }
+    write_confusion(archive_->folder(), confusion);
+  }
   std::string values;
   for (const auto& [key, value] : evaluation.values) {
     values += key.ends_with("accuracy") ? fmt::format(", {} {:.2f}%", key, value * 100)
@@ -91,6 +101,7 @@ void Journal::count_skip(const StepOutcome& outcome) {
 }
 
 const Ledger& Journal::ledger() {
+  ledger_.seconds = seconds();
   if (!job_.sync.fragments) return ledger_;
   std::vector<double> own{std::exchange(unshared_.skipped_steps, 0)};
   for (LossTotal& loss : unshared_.losses)
@@ -140,6 +151,12 @@ TimeSheet::Entry Journal::compare_times() {
         slow->rank, hosts_[slow->rank], slow->factor,
         slow->waits_for_data ? "waiting for data" : "computing"));
   }
+  // Replacing a file waits for the disk, so it is not done at every report.
+  constexpr double kSecondsBetweenRecords = 30;
+  if (!recorded_at_ || seconds_since(*recorded_at_) > kSecondsBetweenRecords) {
+    record_times();
+    recorded_at_ = Clock::now();
+  }
   return mean_of(ranks);
 }
 
@@ -175,15 +192,26 @@ void Journal::report(const StepOutcome& outcome) {
 
 void Journal::log(int64_t step, std::string_view split, const Record& metrics) const {
   if (archive_ == nullptr) return;
-  archive_->log(
-      step,
-      Record().set("epoch", job_.sampler.epoch_of(step - 1)).set("split", split).update(metrics));
+  const Record place = Record().set("epoch", job_.sampler.epoch_of(step - 1)).set("split", split);
+  archive_->log(step, split, Record(place).update(metrics).set("seconds", seconds()));
+}
+
+double Journal::seconds() const { return earlier_seconds_ + seconds_since(started_); }
+
+void Journal::record_times() const {
+  if (archive_ == nullptr || times_.so_far().empty()) return;
+  std::vector<RankTime> ranks;
+  for (const TimeSheet::Entry& time : times_.so_far())
+    ranks.push_back(
+        {hosts_[ranks.size()], time.compute_seconds, time.data_seconds, time.network_seconds});
+  write_times(archive_->folder(), ranks);
 }
 
 Record Journal::summary(int64_t steps) const {
   Record record;
   record.set("steps", steps)
       .set("samples", job_.sampler.samples_before(steps))
+      .set("seconds", seconds())
       .set("skipped_steps", static_cast<int64_t>(ledger_.skipped_steps))
       .set("samples_per_second", speed_.samples_per_second(ledger_))
       .set("bytes_sent", static_cast<int64_t>(ledger_.bytes_sent));

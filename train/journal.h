@@ -3,6 +3,7 @@
 #include "train/archive.h"
 #include "train/ledger.h"
 #include "train/reporter.h"
+#include "train/stopwatch.h"
 #include "train/time_sheet.h"
 
 namespace tutti {
@@ -21,6 +22,9 @@ class Journal {
   /// Keeps the time since the last step out of the speed.
   void skip_pause() { speed_.skip_pause(); }
 
+  /// Writes where each rank's time has gone.
+  void record_times() const;
+
   /// The totals of all replicas.
   const Ledger& ledger();
   /// What the summary says of the steps.
@@ -28,6 +32,7 @@ class Journal {
 
  private:
   void log(int64_t step, std::string_view split, const Record& metrics) const;
+  double seconds() const;
   void count_skip(const StepOutcome& outcome);
   Progress progress(const StepOutcome& outcome) const;
   TimeSheet::Entry compare_times();
@@ -39,6 +44,9 @@ class Journal {
   const Archive* archive_;
   Reporter& reporter_;
   std::vector<std::string> hosts_;
+  double earlier_seconds_;
+  Clock::time_point started_ = Clock::now();
+  std::optional<Clock::time_point> recorded_at_;
 
   Ledger ledger_;
   Ledger unshared_;  ///< What only this replica knows so far.

@@ -12,6 +12,7 @@ constexpr auto kCounters = std::to_array<std::pair<const char*, double Ledger::*
     {"bytes_sent", &Ledger::bytes_sent},
     {"timed_samples", &Ledger::timed_samples},
     {"timed_seconds", &Ledger::timed_seconds},
+    {"seconds", &Ledger::seconds},
 });
 
 std::string loss_counter(size_t objective, const char* part) {

@@ -18,6 +18,7 @@ struct Ledger {
   double bytes_sent = 0;
   double timed_samples = 0;  ///< Of the steps that count towards the speed.
   double timed_seconds = 0;
+  double seconds = 0;  ///< On the wall, from the first step of each start.
 
   static Ledger from_counters(const Counters& counters, size_t objectives);
   Counters counters() const;

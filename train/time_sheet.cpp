@@ -39,6 +39,14 @@ TimeSheet::Entry TimeSheet::close() {
 }
 
 std::optional<TimeSheet::Straggler> TimeSheet::judge(const std::vector<Entry>& ranks) {
+  so_far_.resize(ranks.size());
+  judged_steps_ += closed_steps_;
+  const double share = static_cast<double>(closed_steps_) / static_cast<double>(judged_steps_);
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    add(so_far_[i], Entry(so_far_[i]), -share);
+    add(so_far_[i], ranks[i], share);
+  }
+
   if (ranks.size() < 2) return std::nullopt;
   std::vector<Entry> sorted = ranks;
   std::ranges::sort(sorted, {}, own_work);

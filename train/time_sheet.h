@@ -32,11 +32,15 @@ class TimeSheet {
   /// Takes all ranks' entries of a report. Returns a rank that has now been the slowest, by far, in
   /// several reports in a row, once for each such run.
   std::optional<Straggler> judge(const std::vector<Entry>& ranks);
+  /// Each rank's means over all the reports that were judged.
+  const std::vector<Entry>& so_far() const { return so_far_; }
 
  private:
   Entry total_;
   int64_t steps_ = 0;
   int64_t closed_steps_ = 0;  ///< Of the last entry.
+  std::vector<Entry> so_far_;
+  int64_t judged_steps_ = 0;
 
   struct Suspicion {
     int rank = -1;

@@ -73,6 +73,7 @@ class Trainer {
       journal_->skip_pause();
     }
     profiler.finish();
+    journal_->record_times();
   }
 
   void prepare() {

@@ -47,6 +47,8 @@ Setting merge_maps(const Option& option, const Setting& base, const Setting& ove
 Setting merge(const Option& declaration, const Setting& base, const Setting& over) {
   switch (declaration.kind) {
     case Option::Kind::either: {
+      if (declaration.children.empty())
+        return merge(option::named({}, {}, declaration), base, over);
       const Option* before = option::intended_alternative(declaration, base);
       const Option* after = option::intended_alternative(declaration, over);
       if (before == nullptr || (after != nullptr && after != before)) return over;

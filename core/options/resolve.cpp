@@ -138,6 +138,7 @@ Setting resolve_component(const Option& option, const Setting& written) {
 }
 
 Setting resolve_either(const Option& option, const Setting& given) {
+  if (option.children.empty()) return given;
   const Option* chosen = option::fitting_alternative(option, given);
   if (chosen == nullptr) {
     // The fault inside the alternative that was meant says more than a list of them all. A lone

@@ -9,6 +9,9 @@
 
 namespace tutti::option {
 
+/// Any value at all, for its reader to check. It is an `either` without alternatives.
+inline Option anything() { return either({}, {}, {}); }
+
 /// "optimizer" and "lr" give "optimizer.lr".
 std::string full_key(std::string_view parent, std::string_view key);
 

@@ -73,6 +73,7 @@ std::string expectation(const Option& option) {
       return fmt::format("one {} ({})", option.catalog->noun(), one_of(option.catalog->names()));
     case Option::Kind::either: break;
   }
+  if (option.children.empty()) return "any value";
   std::vector<std::string> alternatives;
   alternatives.reserve(option.children.size());
   for (const Option& child : option.children) alternatives.push_back(expectation(child));

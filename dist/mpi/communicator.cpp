@@ -18,6 +18,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -339,6 +340,14 @@ class MpiCommunicator : public Communicator {
 };
 
 }  // namespace
+
+std::string mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string whole = text.data();
+  return whole.substr(0, whole.find_first_of(",\n"));
+}
 
 std::unique_ptr<Communicator> join_mpi_job() {
   int started = 0;

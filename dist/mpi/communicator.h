@@ -9,4 +9,7 @@ namespace tutti {
 /// Starts MPI, and returns a communicator over all its ranks, for buffers on the host.
 std::unique_ptr<Communicator> join_mpi_job();
 
+/// As in "Open MPI v4.1.4". It does not start MPI.
+std::string mpi_version();
+
 }  // namespace tutti

@@ -4,14 +4,11 @@
 
 #include <algorithm>
 #include <future>
-#include <ranges>
 
 #include "core/cpu/threads.h"
-#include "core/ops.h"
 #include "io/file.h"
-#include "io/png.h"
 #include "launch/commands/commands.h"
-#include "train/job.h"
+#include "train/preview.h"
 
 namespace tutti {
 namespace {
@@ -99,21 +96,6 @@ void print_balance(std::map<int64_t, int64_t> classes, const std::vector<std::st
   }
 }
 
-/// Undoes each `normalize`, to show what a person would see.
-Tensor as_picture(Tensor images, const Setting& steps) {
-  const auto per_channel = [](const Setting& numbers, float neutral) {
-    const std::vector<double> values =
-        numbers.is_null() ? std::vector<double>{neutral} : numbers.reals();
-    return Tensor::from({std::ssize(values), 1, 1},
-                        std::vector<float>(values.begin(), values.end()));
-  };
-  for (const Setting& step : steps.items() | std::views::reverse) {
-    if (step["name"].is("normalize") || step["name"].is("standardize"))
-      images = (images * per_channel(step["std"], 1)) + per_channel(step["mean"], 0);
-  }
-  return images;
-}
-
 }  // namespace
 
 std::vector<std::string> print_data(const Job& job, std::optional<int64_t> most) {
@@ -152,17 +134,8 @@ void write_preview(const Job& job, const std::filesystem::path& file) {
     throw InputError(fmt::format(
         "--preview shows images of floats [C, H, W], but the samples are ({})", to_string(fields)));
   }
-  const auto parts = static_cast<int>(ceil_div(job.sampler.batch_size(0), kMostImages));
-  Loader loader(job.training, job.sampler, {.share = {.micro_batches = parts}});
-  const Batch& batch = loader.next();
-  Tensor images = as_picture(cast(batch.inputs.front(), DType::float32), job.training.steps());
-  if (const auto mask = std::ranges::find_if(fields, &Field::is_mask); mask != fields.end()) {
-    const Tensor colours = mask_colours(batch.targets.front());
-    if (images.size(1) != 3) images = broadcast_to(slice(images, 1, 0, 1), colours.shape());
-    images = concat({images, colours}, 3);
-  }
   try {
-    write_file_atomically(file, image_grid_png(images));
+    write_file_atomically(file, preview_png(job, kMostImages));
   } catch (const IoError& fault) {
     throw InputError(fault.what());
   }

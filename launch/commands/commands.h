@@ -13,6 +13,32 @@ class ParameterGroups;
 struct Job;
 
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments);
+/// The same for a resolved config.
+ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched);
+
+struct InitArguments {
+  std::vector<std::filesystem::path> paths;  ///< Data, an ONNX file, or both.
+  std::filesystem::path file;                ///< Without one, the config is printed.
+  std::string target;
+  std::string text;
+};
+void init_command(const Invocation& invocation, const InitArguments& arguments);
+
+struct SweepOptions {
+  int ranks = 1;                 ///< Of each trial that runs on this host.
+  std::optional<int64_t> trial;  ///< The only one to run, on the ranks that run the command.
+  bool uses_slurm = false;
+  bool is_dry_run = false;
+};
+ExitStatus sweep_command(const Invocation& invocation, const ConfigArguments& arguments,
+                         const SweepOptions& options);
+
+struct ReportArguments {
+  std::vector<std::filesystem::path> runs;
+  std::filesystem::path file;  ///< Without one, the comparison is printed.
+  bool is_csv = false;
+};
+void report_command(const Invocation& invocation, const ReportArguments& arguments);
 
 struct LaunchOptions {
   std::optional<int> ranks;
@@ -34,7 +60,7 @@ struct CheckOptions {
   std::optional<double> latency_milliseconds;
   bool shows_graph = false;
   std::optional<std::filesystem::path> drawing;  ///< A file for the graph, in Graphviz's language.
-  std::optional<int64_t> samples;  ///< How many of each set to read, in place of all.
+  std::optional<int64_t> samples;                ///< How many of each set to read, in place of all.
   std::filesystem::path preview;
 };
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,

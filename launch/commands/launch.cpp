@@ -35,30 +35,9 @@ void submit_command(const Invocation& invocation, const ConfigArguments& argumen
   const std::string script = sbatch_script(config, own_program(), std::filesystem::current_path());
   if (is_dry_run) return fmt::print("{}", script);
 
-  constexpr double kPatienceSeconds = 600;
   const RunFolder folder(config["output"].path());
-  // A job's working folder is its run's, and a waiting one has yet to read the config there.
-  const std::string busy = ChildProcess({"squeue", "--me", "--noheader", "--format=<%Z>"})
-                               .finish(kPatienceSeconds)
-                               .output;
-  if (busy.find("<" + std::filesystem::weakly_canonical(folder.path()).string() + ">") !=
-      std::string::npos)
-    config["output"].reject(
-        "a job for this run folder is in the queue; cancel it, or choose another");
-  {
-    RunFolder claimed(folder.path());
-    claimed.claim_for_launcher();
-    write_file_atomically(folder.slurm_config(), to_yaml(config));
-    write_file_atomically(folder.slurm_script(), script);
-    for (const auto& stale : {folder.stop_request(), folder.slurm_failures()})
-      std::filesystem::remove(stale);
-  }
-  const auto [status, output] =
-      ChildProcess({"sbatch", folder.slurm_script().filename()}, {.folder = folder.path()})
-          .finish(kPatienceSeconds);
-  if (status != 0)
-    throw Error(fmt::format("sbatch refused {}: {}", folder.slurm_script().string(), output));
-  fmt::print("{}", output);
+  submit_script(config, script,
+                [&] { write_file_atomically(folder.slurm_config(), to_yaml(config)); });
   invocation.reporter.say(fmt::format("its log will be {}", folder.slurm_log().string()));
 }
 

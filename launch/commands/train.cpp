@@ -9,6 +9,7 @@
 #include "dist/interfaces.h"
 #include "launch/commands/commands.h"
 #include "launch/console.h"
+#include "launch/environment.h"
 #include "launch/run_status.h"
 #include "launch/signals.h"
 #include "launch/supervisor/attempt.h"
@@ -41,6 +42,7 @@ class Watch final : public Oversight {
     if (has_old_request_) std::filesystem::remove(folder_.stop_request());
     if (const Contact* contact = health_.contact())
       write_file_atomically(folder_.contact(), contact->text(), Access::owner);
+    write_environment(folder_, step, environment_);
     RunStatus{"running", step}.write(folder_);
     has_folder_ = true;
   }
@@ -66,6 +68,7 @@ class Watch final : public Oversight {
   void record_failure(const Failure& failure) {
     record({"failed", Pulse::now().step, failure.message, failure.host});
   }
+  void set_environment(Environment environment) { environment_ = std::move(environment); }
   Health& health() { return health_; }
 
  private:
@@ -101,6 +104,7 @@ class Watch final : public Oversight {
   const Setting& time_limit_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point next_look_;
+  Environment environment_;
   std::string reason_;
   std::atomic<bool> has_folder_ = false;
   Health health_;  ///< Last, since its thread uses the rest.
@@ -116,10 +120,12 @@ Ending run_job(const Invocation& invocation, Setting config, Watch& watch) {
   Communicator& communicator = invocation.communicator;
   std::optional<Job> job;
   const Process process = prepare_process(invocation, config);
-  with_shared_indexes(communicator, config["output"].path(), [&](Indexes& indexes) { job.emplace(config, &indexes); });
+  with_shared_indexes(communicator, config["output"].path(),
+                      [&](Indexes& indexes) { job.emplace(config, &indexes); });
   invocation.reporter.say(process.description);
   const DeviceLink link = process.device.link(
       communicator, ranks_run_alike(*job, communicator.size()), invocation.reporter);
+  watch.set_environment(survey_environment(communicator, process.backend));
   return train(*job, text, {communicator, link.communicator(), process.backend},
                invocation.reporter, watch);
 }
@@ -127,15 +133,17 @@ Ending run_job(const Invocation& invocation, Setting config, Watch& watch) {
 }  // namespace
 
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments) {
+  return train_job(invocation, read_config(invocation, arguments), arguments.is_launched);
+}
+
+ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched) {
   // A closed log pipe or a limit on file sizes is to fail one write, not to kill the rank unheard.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   let_second_interrupt_kill();
   Communicator& communicator = invocation.communicator;
-  const Setting config = read_config(invocation, arguments);
-
-  Watch watch(invocation, config, arguments.is_launched);
-  if (arguments.is_launched) {
+  Watch watch(invocation, config, is_launched);
+  if (is_launched) {
     tell_launcher(fmt::format("rank {} of {} on {}, process {}", communicator.rank(),
                               communicator.size(), communicator.host_name(), getpid()));
   }

@@ -1,0 +1,85 @@
+#include "io/run_history.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+
+namespace tutti {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTime, host, compute_seconds, data_seconds, network_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confusion, step, classes, counts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, version, started, hosts, devices, threads, libraries)
+
+namespace {
+
+using Json = nlohmann::json;
+
+std::string line_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string content_of(const std::filesystem::path& file) {
+  try {
+    return read_file(file);
+  } catch (const IoError&) {
+    return {};
+  }
+}
+
+/// Calls `read` with the text's value, unless that is malformed or not what `read` expects.
+template <typename Read>
+void if_sound(std::string_view text, const Read& read) {
+  try {
+    read(Json::parse(text));
+  } catch (const Json::exception&) {
+    return;
+  }
+}
+
+template <typename Read>
+void for_each_sound_line(const std::filesystem::path& file, const Read& read) {
+  const std::string content = content_of(file);
+  for (std::string_view rest = content; !rest.empty();) if_sound(take_line(rest), read);
+}
+
+}  // namespace
+
+void write_times(const RunFolder& folder, const std::vector<RankTime>& ranks) {
+  write_file_atomically(folder.times(), line_of(ranks));
+}
+
+void write_confusion(const RunFolder& folder, const Confusion& confusion) {
+  write_file_atomically(folder.confusion(), line_of(confusion));
+}
+
+void write_environment(const RunFolder& folder, int64_t step, const Environment& environment) {
+  Json json = environment;
+  json["step"] = step;
+  write_file_atomically(folder.environment(),
+                        (step > 0 ? content_of(folder.environment()) : "") + line_of(json));
+}
+
+RunHistory::RunHistory(const RunFolder& folder) {
+  for_each_sound_line(folder.metrics(), [&](const Json& line) {
+    const std::string prefix = line.at("split").get<std::string>() + '/';
+    const auto step = line.at("step").get<int64_t>();
+    const auto seconds = line.at("seconds").get<double>();
+    for (const auto& entry : line.items()) {
+      const Json& value = entry.value();
+      if (value.is_number() || value.is_null())
+        curves[prefix + entry.key()].push_back({step, seconds, value.is_null() ? NAN : value.get<double>()});
+    }
+  });
+  for_each_sound_line(folder.environment(), [&](const Json& line) { environment = line.get<Environment>(); });
+  if_sound(content_of(folder.summary()), [&](const Json& json) { best_step = json.at("best").at("step").get<int64_t>(); });
+  if_sound(content_of(folder.times()), [&](const Json& json) { times = json.get<std::vector<RankTime>>(); });
+  if_sound(content_of(folder.confusion()), [&](const Json& json) {
+    auto matrix = json.get<Confusion>();
+    const auto fits = [&](const auto& row) { return row.size() == matrix.classes.size(); };
+    if (fits(matrix.counts) && std::ranges::all_of(matrix.counts, fits)) confusion = std::move(matrix);
+  });
+}
+
+}  // namespace tutti

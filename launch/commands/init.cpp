@@ -1,0 +1,27 @@
+#include <fmt/core.h>
+
+#include "io/file.h"
+#include "launch/commands/commands.h"
+#include "launch/starter_config.h"
+
+namespace tutti {
+
+void init_command(const Invocation& invocation, const InitArguments& arguments) {
+  together(invocation.communicator, [&] {
+    if (invocation.communicator.rank() > 0) return;
+    Starter starter{.target = arguments.target, .text = arguments.text};
+    for (const std::filesystem::path& path : arguments.paths) {
+      std::filesystem::path& own = has_extension(path, ".onnx") ? starter.onnx : starter.data;
+      if (!std::exchange(own, path).empty())
+        throw InputError("init takes one folder or file of data, one MODEL.onnx, or one of each");
+    }
+    const std::filesystem::path& file = arguments.file;
+    if (file.empty()) return fmt::print("{}", starter_config(starter, "."));
+    if (exists(file))
+      throw InputError(fmt::format("{} exists; remove it, or give another name", file.string()));
+    write_file_atomically(file, starter_config(starter, absolute(file).parent_path()));
+    invocation.reporter.say(fmt::format("wrote {}", file.string()));
+  });
+}
+
+}  // namespace tutti

@@ -1,0 +1,51 @@
+#include <fmt/core.h>
+
+#include "launch/commands/commands.h"
+#include "launch/report/comparison.h"
+#include "launch/report/page.h"
+#include "launch/sweep/sweep_plan.h"
+
+namespace tutti {
+namespace {
+
+/// A sweep's folder stands for its trials.
+std::vector<RunView> view_runs(const std::vector<std::filesystem::path>& folders) {
+  std::vector<RunView> runs;
+  for (const std::filesystem::path& given : folders) {
+    const std::filesystem::path path = (given / "").parent_path();
+    if (const SweepFolder sweep(path); exists(sweep.record())) {
+      for (RunView& trial : sweep.ranked_trials()) {
+        if (folders.size() > 1) trial.name = path / trial.name;
+        runs.push_back(std::move(trial));
+      }
+      continue;
+    }
+    const RunFolder folder(path);
+    if (!folder.was_claimed() && !exists(folder.metrics()))
+      throw InputError(fmt::format("{} is the folder of neither a run nor a sweep", path.string()));
+    runs.emplace_back(path.string(), RunFolder(path));
+  }
+  return runs;
+}
+
+}  // namespace
+
+void report_command(const Invocation& invocation, const ReportArguments& arguments) {
+  together(invocation.communicator, [&] {
+    if (invocation.communicator.rank() > 0) return;
+    const std::vector<RunView> runs = view_runs(arguments.runs);
+    const bool is_csv = arguments.is_csv || has_extension(arguments.file, ".csv");
+    if (arguments.file.empty()) {
+      const Comparison comparison(runs);
+      fmt::print("{}", is_csv ? comparison.csv() : comparison.text());
+      return;
+    }
+    try {
+      write_file_atomically(arguments.file, is_csv ? Comparison(runs).csv() : report_page(runs));
+    } catch (const IoError& fault) {
+      throw InputError(fault.what());
+    }
+  });
+}
+
+}  // namespace tutti

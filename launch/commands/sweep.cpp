@@ -1,0 +1,130 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "launch/commands/commands.h"
+#include "launch/config_file.h"
+#include "launch/config_options.h"
+#include "launch/report/comparison.h"
+#include "launch/signals.h"
+#include "launch/slurm.h"
+#include "launch/sweep/local_sweep.h"
+
+namespace tutti {
+namespace {
+
+/// Every trial's config, resolved, so that a wrong key or value shows before any of them runs.
+struct Sweep {
+  Sweep(const Setting& config, const ConfigArguments& arguments)
+      : settings(config["sweep"]), folder(config["output"].path()), trials(plan_trials(settings)) {
+    const Setting base = read_settings(config_options(), arguments.file, arguments.overrides);
+    for (const Setting& trial : trials) {
+      Setting& own = configs.emplace_back(with_settings(config_options(), base, trial));
+      own.set("output", Setting::from_path(folder.run(std::to_string(configs.size() - 1))));
+      own.set("sweep", nullptr);
+      check_folder(configs.size() - 1);
+    }
+  }
+
+  /// A trial's folder must not hold what another trial has trained.
+  void check_folder(size_t number) const {
+    const RunView earlier({}, RunFolder(folder.run(std::to_string(number))));
+    for (const auto& [key, value] : flattened(configs[number])) {
+      const auto is_swept = [&own = key](const std::string& swept) {
+        return own == swept || own.starts_with(swept + '.');
+      };
+      const auto before = earlier.settings.find(key);
+      if (before == earlier.settings.end() || before->second == value ||
+          std::ranges::none_of(trials[number].keys(), is_swept))
+        continue;
+      settings.reject(
+          fmt::format("{} was trained with {} {}, but that trial now has {}; add values only at "
+                      "the end of the first key's list, or set another 'output'",
+                      earlier.folder.path().string(), key, before->second, value));
+    }
+  }
+
+  const Setting& settings;
+  SweepFolder folder;
+  std::vector<Setting> trials;
+  std::vector<Setting> configs;
+};
+
+ExitStatus run_one(const Invocation& invocation, const Setting& config,
+                   const ConfigArguments& arguments, int64_t number) {
+  Setting own;
+  together(invocation.communicator, [&] {
+    const Sweep sweep(config, arguments);
+    if (number >= std::ssize(sweep.trials))
+      throw InputError(
+          fmt::format("--trial: the sweep has trials 0 to {}", sweep.trials.size() - 1));
+    if (invocation.communicator.rank() == 0) sweep.folder.write(sweep.settings, sweep.configs);
+    own = resolve(config_options(), sweep.configs[number]);
+  });
+  return train_job(invocation, own, false);
+}
+
+ExitStatus submit_array(const Invocation& invocation, const Setting& config, const Sweep& sweep,
+                        bool is_dry_run) {
+  SlurmArray array{sweep.trials.size()};
+  if (!sweep.settings["max_parallel"].is_null())
+    array.most_parallel = sweep.settings["max_parallel"].integer();
+  const std::string script =
+      sbatch_script(config, own_program(), std::filesystem::current_path(), array);
+  if (is_dry_run) {
+    fmt::print("{}", script);
+    return ExitStatus::done;
+  }
+  submit_script(config, script, [&] {
+    sweep.folder.write(sweep.settings, sweep.configs);
+    for (const Setting& trial : sweep.configs) forget_endings(RunFolder(trial["output"].path()));
+  });
+  invocation.reporter.say(
+      fmt::format("the trials' logs will be in {}, and 'tutti report {}' ranks them",
+                  sweep.folder.logs().string(), shell_quoted(sweep.folder.path().string())));
+  return ExitStatus::done;
+}
+
+ExitStatus run_here(const Invocation& invocation, const Sweep& sweep, int ranks) {
+  std::signal(SIGPIPE, SIG_IGN);
+  stop_on_hangup();
+  RunFolder lock(sweep.folder.path());
+  lock.claim_for_launcher();
+  std::filesystem::remove(lock.stop_request());
+  sweep.folder.write(sweep.settings, sweep.configs);
+  const Setting& limit = sweep.settings["max_parallel"];
+  const auto parallel =
+      static_cast<int>(limit.is_null() ? 1 : std::min(limit.integer(), std::ssize(sweep.trials)));
+  const bool is_over = run_trials(sweep.folder, sweep.trials, parallel, ranks, invocation.reporter);
+
+  const std::vector<RunView> runs = sweep.folder.ranked_trials();
+  fmt::print("{}", Comparison(runs).text());
+  if (!is_over) {
+    invocation.reporter.say("the sweep has stopped; run the same command to go on");
+    return ExitStatus::stopped;
+  }
+  const std::string& metric = sweep.settings["metric"].text();
+  if (runs.front().state != "finished") throw Error("every trial has failed");
+  if (!runs.front().score(metric))
+    invocation.reporter.warn(fmt::format(
+        "no trial has measured '{}', so they are not ranked; is there a data.eval?", metric));
+  return ExitStatus::done;
+}
+
+}  // namespace
+
+ExitStatus sweep_command(const Invocation& invocation, const ConfigArguments& arguments,
+                         const SweepOptions& options) {
+  const Setting config = read_config(invocation, arguments);
+  if (options.trial) return run_one(invocation, config, arguments, *options.trial);
+  together(invocation.communicator, [&] {
+    if (invocation.communicator.size() > 1)
+      throw InputError("a sweep starts its own ranks; run it alone with -n, or add --trial");
+  });
+  const Sweep sweep(config, arguments);
+  return options.uses_slurm ? submit_array(invocation, config, sweep, options.is_dry_run)
+                            : run_here(invocation, sweep, options.ranks);
+}
+
+}  // namespace tutti

@@ -1,0 +1,133 @@
+#include "launch/data_survey.h"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+using Paths = std::vector<fs::path>;
+
+// Patterns are fnmatch's extended ones, in either case of letters.
+constexpr const char* kHeldOut = "@(val|valid|validation|dev|eval|test|t10k)";
+
+struct FileFormat {
+  const char* pattern;
+  const char* name;
+};
+constexpr std::array<FileFormat, 6> kFileFormats{{{"*.tar", "webdataset"},
+                                                  {"*.rec", "recordio"},
+                                                  {"@(data_batch_*|test_batch).bin", "cifar10"},
+                                                  {"*.[ct]sv", "csv"},
+                                                  {"*.?(lib)svm", "libsvm"},
+                                                  {"*.txt", "text"}}};
+
+Paths matching(Paths paths, const std::string& pattern) {
+  std::erase_if(paths, [&](const fs::path& path) {
+    return fnmatch(pattern.c_str(), path.filename().c_str(),
+                   FNM_CASEFOLD | FNM_EXTMATCH | FNM_PERIOD) != 0;
+  });
+  return paths;
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const fs::path& base) : base_(base) {}
+
+  DataSources survey(const fs::path& path) const {
+    Paths files;
+    Paths folders;
+    std::error_code fault;
+    if (is_regular_file(path, fault)) {
+      files.push_back(path);
+    } else {
+      for (const auto& entry : fs::directory_iterator(path, fault))
+        (entry.is_directory() ? folders : files).push_back(entry);
+    }
+    if (fault) throw InputError(fmt::format("cannot read {}: {}", path.string(), fault.message()));
+    std::ranges::sort(files);
+    std::ranges::sort(folders);
+    folders = matching(folders, "*");
+
+    if (const Paths train = matching(folders, "train?(ing)"); !train.empty()) {
+      const Paths held_out = matching(folders, std::string(kHeldOut) + "?(ing)");
+      return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out.back()).train};
+    }
+    if (!folders.empty()) return {of_folders(path, folders)};
+    if (DataSources sources = of_files(files); !sources.train.is_null()) return sources;
+    throw InputError(fmt::format(
+        "cannot tell what data {} is. Give a folder with a folder of images for each class, one "
+        "with images/ and masks/, or one of .csv, .tsv, .tar, .rec, .svm, .txt, IDX, CIFAR-10 or "
+        "x.npy and y.npy files",
+        path.string()));
+  }
+
+ private:
+  Setting of_folders(const fs::path& path, const Paths& folders) const {
+    const Paths images = matching(folders, "@(images|imgs|JPEGImages)");
+    const Paths masks = matching(folders, "@(masks|labels|annotations|SegmentationClass)");
+    if (images.empty() || masks.empty())
+      return Setting::map({{"format", "image_folder"}, {"path", path_from(base_, path)}});
+    return Setting::map({{"format", "image_pairs"},
+                         {"images", path_from(base_, images[0])},
+                         {"masks", path_from(base_, masks[0])}});
+  }
+
+  DataSources of_files(const Paths& files) const {
+    const Paths held_out = matching(files, fmt::format("?(*[-_.]){}[-_.0-9]*", kHeldOut));
+    Paths rest;
+    std::ranges::set_difference(files, held_out, std::back_inserter(rest));
+    if (rest.empty()) return {source_among(files)};
+    DataSources sources{source_among(rest), source_among(held_out)};
+    const auto format = [](const Setting& source) {
+      return source.is_null() ? "" : source["format"].text();
+    };
+    if (format(sources.eval) != format(sources.train)) sources.eval = {};
+    return sources;
+  }
+
+  Setting source_among(const Paths& files) const {
+    for (const auto& [format, inputs, targets] : {std::array{"idx", "*idx3*", "*idx1*"},
+                                                  {"npy", "?(*[-_])@(x|inputs|images)?([-_]*).npy",
+                                                   "?(*[-_])@(y|targets|labels)?([-_]*).npy"}}) {
+      const Paths x = matching(files, inputs);
+      const Paths y = matching(files, targets);
+      if (!x.empty() && !y.empty())
+        return Setting::map({{"format", format},
+                             {"inputs", path_from(base_, x[0])},
+                             {"targets", path_from(base_, y[0])}});
+    }
+    for (const auto& [pattern, format] : kFileFormats) {
+      std::vector<Setting> paths;
+      for (const fs::path& file : matching(files, pattern)) paths.push_back(path_from(base_, file));
+      if (!paths.empty())
+        return Setting::map(
+            {{"format", format}, {"path", paths.size() == 1 ? paths[0] : Setting::list(paths)}});
+    }
+    return {};
+  }
+
+  const fs::path& base_;
+};
+
+}  // namespace
+
+DataSources survey_data(const fs::path& path, const fs::path& base) {
+  return Surveyor(base).survey(path);
+}
+
+Setting path_from(const fs::path& base, const fs::path& path) {
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  const fs::path relative = whole.lexically_relative(fs::absolute(base).lexically_normal());
+  Setting setting =
+      Setting::from_path(relative.empty() || *relative.begin() == ".." ? whole : relative);
+  setting.set_origin({.folder = fs::absolute(base)});
+  return setting;
+}
+
+}  // namespace tutti

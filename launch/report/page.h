@@ -1,0 +1,10 @@
+#pragma once
+
+#include "launch/report/run_view.h"
+
+namespace tutti {
+
+/// One HTML page, which has no script and loads nothing.
+std::string report_page(const std::vector<RunView>& runs);
+
+}  // namespace tutti

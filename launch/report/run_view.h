@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/options/setting.h"
+#include "io/run_history.h"
+#include "train/metrics.h"
+
+namespace tutti {
+
+/// A run as it stands now, for a report.
+struct RunView {
+  /// Takes the config from `planned` if the run has none yet.
+  RunView(std::string name, RunFolder folder, const std::filesystem::path& planned = {});
+
+  /// Of a curve such as "eval/loss": the value for the weights that the run exports, or the latest.
+  std::optional<double> value(const std::string& curve) const;
+  /// That of a metric's evaluation, or else of its training.
+  std::optional<double> score(const std::string& metric) const;
+
+  std::string name;
+  RunFolder folder;
+  /// "running", "finished", "stopped", "failed", "killed" or "not started".
+  std::string state;
+  std::string message;                          ///< Why it stopped or failed.
+  std::map<std::string, std::string> settings;  ///< By full key.
+  RunHistory history;
+};
+
+/// Whether a curve measures the model, and is not a counter or a time.
+bool is_measure(std::string_view curve);
+
+/// Each scalar and each list under its full key, on one line.
+std::map<std::string, std::string> flattened(const Setting& settings);
+
+/// Best first, and those without a score last.
+void rank_runs(std::vector<RunView>& runs, const std::string& metric, Goal goal);
+
+}  // namespace tutti

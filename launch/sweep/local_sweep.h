@@ -1,0 +1,13 @@
+#pragma once
+
+#include "launch/sweep/sweep_plan.h"
+#include "train/reporter.h"
+
+namespace tutti {
+
+/// Runs or resumes trials on this host, each with so many ranks and with its share of the cores
+/// and GPUs, until all have ended or the sweep is told to stop. Returns whether all have ended.
+bool run_trials(const SweepFolder& folder, const std::vector<Setting>& trials, int parallel,
+                int ranks, Reporter& reporter);
+
+}  // namespace tutti

@@ -1,0 +1,149 @@
+#include "launch/sweep/sweep_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/options/structure.h"
+#include "core/options/wording.h"
+#include "core/philox.h"
+#include "launch/yaml.h"
+
+namespace tutti {
+namespace {
+
+constexpr int64_t kMostTrials = 10'000;
+
+using Dimensions = std::vector<std::pair<std::string, Setting>>;
+
+bool is_range(const Setting& values) {
+  return values.keys().size() == 1 && (values.find("uniform") != nullptr || values.find("log_uniform") != nullptr || values.find("integer") != nullptr);
+}
+
+/// A key may be written whole, or as maps within maps, which is how an override arrives.
+void collect(const Setting& values, const std::string& key, Dimensions& dimensions) {
+  if (values.kind() == Setting::Kind::map && !is_range(values)) {
+    for (const std::string& member : values.keys()) {
+      Setting inner = values[member];
+      inner.set_name(option::full_key(values.name(), member));
+      collect(inner, option::full_key(key, member), dimensions);
+    }
+    return;
+  }
+  const std::string section = key.substr(0, key.find('.'));
+  if (section == "output" || section == "sweep" || section == "slurm" || section == "extends")
+    values.reject(fmt::format("'{}' is the same for all trials", section));
+  if (values.items().empty()) values.reject_as_not("a list of the values to try");
+  std::erase_if(dimensions, [&](const auto& earlier) { return earlier.first == key; });
+  dimensions.emplace_back(key, values);
+}
+
+Dimensions dimensions_of(const Setting& section) {
+  Dimensions dimensions;
+  if (!section.keys().empty()) collect(section, {}, dimensions);
+  return dimensions;
+}
+
+/// `chance` is from 0 to 1, exclusive.
+Setting draw(const Setting& values, double chance) {
+  if (!is_range(values))
+    return values.items()[static_cast<size_t>(chance * static_cast<double>(values.items().size()))];
+  const std::string& kind = values.keys()[0];
+  Setting range = values[kind];
+  range.set_name(values.name());
+  const std::vector<double> ends = range.reals();
+  if (ends.size() != 2 || ends[0] > ends[1]) range.reject_as_not("a least and a greatest value");
+  if (kind == "log_uniform" && ends[0] <= 0) range.reject("log_uniform needs values above 0");
+  Setting drawn;
+  if (kind == "integer") {
+    drawn = range.integers()[0] + static_cast<int64_t>(chance * (ends[1] - ends[0] + 1));
+  } else {
+    const double number = kind == "uniform" ? std::lerp(ends[0], ends[1], chance) : ends[0] * std::pow(ends[1] / ends[0], chance);
+    // Few digits read well, and are the same on every machine.
+    drawn = std::clamp(std::stod(fmt::format("{:.4g}", number)), ends[0], ends[1]);
+  }
+  drawn.set_origin(range.origin());
+  return drawn;
+}
+
+/// The goal of the metric that some trial measures under this key.
+Goal usual_goal(const Setting& metric, const std::vector<Setting>& trials) {
+  std::map<std::string, Goal> goals{{"loss", Goal::low}, {"seconds", Goal::low}, {"samples_per_second", Goal::high}};
+  for (const Setting& trial : trials) {
+    const Setting& listed = trial["eval"]["metrics"];
+    const Setting usual = Setting::list({"accuracy", "perplexity", "mae", "rmse"});
+    for (const Setting& name : (listed.is_null() ? usual : listed).items()) {
+      const std::unique_ptr<Metric> measured = metrics().create(name);
+      goals[measured->key()] = measured->goal();
+    }
+  }
+  if (goals.contains(metric.text())) return goals.at(metric.text());
+  if (metric.text().ends_with("_loss")) return Goal::low;
+  std::vector<std::string> known;
+  known.reserve(goals.size());
+  for (const auto& [key, goal] : goals) known.push_back(key);
+  metric.reject(fmt::format("no trial measures '{}'; {}, or add it to eval.metrics", metric.text(), option::suggestion(metric.text(), known)));
+}
+
+}  // namespace
+
+Option sweep_options() {
+  using namespace option;  // Every line here is a declaration.
+  return section(
+             "sweep", "What `tutti sweep` tries.",
+             {named("grid", "Keys such as `optimizer.lr`, each with a list of values. Every combination is tried.", anything()).defaults_to(Setting::map()),
+              named("random", "Keys whose values are drawn: from a list, or from `{uniform: [A, B]}`, `{log_uniform: [A, B]}` or `{integer: [A, B]}`.", anything()).defaults_to(Setting::map()),
+              integer("trials", "How many draws from `random`. Each is tried with all of `grid`.").defaults_to(10).at_least(1).at_most(kMostTrials),
+              integer("seed", "Decides the draws.").defaults_to(0).at_least(0),
+              text("metric", "What ranks the trials: of the evaluation, or else of training.").defaults_to("loss"),
+              choice("goal", "Which end of the metric is best. `auto` knows that of each metric.", {"auto", "min", "max", "minimize", "maximize"}).defaults_to("auto"),
+              integer("max_parallel", "The most trials that run at once. By default one, and under Slurm all.").defaults_to(nullptr).at_least(1).at_most(kMostTrials)})
+      .operational();
+}
+
+std::vector<Setting> plan_trials(const Setting& sweep) {
+  const Dimensions grid = dimensions_of(sweep["grid"]);
+  const Dimensions random = dimensions_of(sweep["random"]);
+  if (grid.empty() && random.empty())
+    sweep.reject("there is nothing to try; add, for example, 'sweep: {grid: {optimizer.lr: [0.1, 0.01]}}'");
+  std::vector<Setting> trials(random.empty() ? 1 : sweep["trials"].integer(), Setting::map());
+  for (const auto& [key, values] : random) {
+    const RandomStream chances{static_cast<uint64_t>(sweep["seed"].integer()), random_site(key), 0};
+    for (size_t i = 0; i < trials.size(); ++i)
+      trials[i].set(key, draw(values, std::ldexp(chances.word(i), -32)));
+  }
+  for (const auto& [key, values] : grid) {
+    if (is_range(values)) values.reject("a range belongs in sweep.random");
+    if (trials[0].find(key) != nullptr) values.reject("it is in sweep.random too; keep one");
+    if (trials.size() * values.items().size() > kMostTrials)
+      values.reject(fmt::format("that makes more than {} trials", kMostTrials));
+    for (const Setting& trial : std::exchange(trials, {})) {
+      for (const Setting& value : values.items()) trials.emplace_back(trial).set(key, value);
+    }
+  }
+  return trials;
+}
+
+void SweepFolder::write(const Setting& sweep, const std::vector<Setting>& trials) const {
+  const Goal usual = usual_goal(sweep["metric"], trials);
+  const bool is_high = sweep["goal"].is("auto") ? usual == Goal::high : sweep["goal"].text().starts_with("max");
+  std::error_code shows_when_writing;
+  for (const std::filesystem::path& folder : {configs(), logs()}) create_directories(folder, shows_when_writing);
+  for (size_t i = 0; i < trials.size(); ++i)
+    write_file_atomically(config(std::to_string(i)), to_yaml(trials[i]));
+  write_file_atomically(record(), to_yaml(Setting::map({{"metric", sweep["metric"]}, {"goal", is_high ? "max" : "min"}, {"trials", trials.size()}})));
+}
+
+std::vector<RunView> SweepFolder::ranked_trials() const {
+  const Setting sweep = parse_yaml(read_file(record(), kMaxYamlBytes + 1), {record().string(), 1});
+  std::vector<RunView> runs;
+  for (int64_t i = 0; i < std::min(sweep["trials"].integer(), kMostTrials); ++i) {
+    const std::string trial = std::to_string(i);
+    runs.emplace_back(name(trial), RunFolder(run(trial)), config(trial));
+  }
+  rank_runs(runs, sweep["metric"].text(), sweep["goal"].is("max") ? Goal::high : Goal::low);
+  return runs;
+}
+
+}  // namespace tutti

@@ -1,0 +1,43 @@
+#include "train/preview.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/ops.h"
+#include "io/png.h"
+
+namespace tutti {
+namespace {
+
+/// Undoes each `normalize`, to show what a person would see.
+Tensor as_picture(Tensor images, const Setting& steps) {
+  const auto per_channel = [](const Setting& numbers, float neutral) {
+    const std::vector<double> values =
+        numbers.is_null() ? std::vector<double>{neutral} : numbers.reals();
+    return Tensor::from({std::ssize(values), 1, 1},
+                        std::vector<float>(values.begin(), values.end()));
+  };
+  for (const Setting& step : steps.items() | std::views::reverse) {
+    if (step["name"].is("normalize") || step["name"].is("standardize"))
+      images = (images * per_channel(step["std"], 1)) + per_channel(step["mean"], 0);
+  }
+  return images;
+}
+
+}  // namespace
+
+std::string preview_png(const Job& job, int most_images) {
+  const Fields& fields = job.training.fields();
+  const auto parts = static_cast<int>(ceil_div(job.sampler.batch_size(0), most_images));
+  Loader loader(job.training, job.sampler, {.share = {.micro_batches = parts}});
+  const Batch& batch = loader.next();
+  Tensor images = as_picture(cast(batch.inputs.front(), DType::float32), job.training.steps());
+  if (const auto mask = std::ranges::find_if(fields, &Field::is_mask); mask != fields.end()) {
+    const Tensor colours = mask_colours(batch.targets.front());
+    if (images.size(1) != 3) images = broadcast_to(slice(images, 1, 0, 1), colours.shape());
+    images = concat({images, colours}, 3);
+  }
+  return image_grid_png(images);
+}
+
+}  // namespace tutti
