@@ -164,3 +164,15 @@ def test_srun_without_pmix_is_refused_before_anything_is_written(job, slurm):
     assert done.returncode == 2
     assert "srun --mpi=pmix" in done.stderr
     assert not job.run().path.exists()
+
+
+def test_a_sweep_runs_as_an_array_and_outlives_a_failed_trial(job, slurm):
+    job.config["output"] = AWKWARD
+    job.config["slurm"] = {"cpus_per_task": 1}
+    job.config["sweep"] = {"grid": {"model.outputs": [3, 2, 4]}, "max_parallel": 2}
+    assert "#SBATCH --array=0-2%2\n" in slurm(*job.command("sweep", "--slurm", "--dry-run"), cwd=job.folder).stdout
+    submitted = slurm(*job.command("sweep", "--slurm"), cwd=job.folder)
+    assert submitted.returncode == 0, submitted.stderr
+    until(lambda: slurm("squeue", "--noheader").stdout == "")
+    assert job.tutti("report", AWKWARD).stdout.count("finished") == 2
+    assert "outside the model's" in (job.folder / AWKWARD / "logs/trial-1.log").read_text()
