@@ -25,3 +25,17 @@ install(EXPORT tutti NAMESPACE tutti:: FILE tuttiTargets.cmake DESTINATION ${pac
         COMPONENT development)
 install(FILES cmake/tuttiConfig.cmake ${PROJECT_BINARY_DIR}/tuttiConfigVersion.cmake
         DESTINATION ${package_folder} COMPONENT development)
+
+# The program writes its own schema and completion.
+set(schema ${PROJECT_BINARY_DIR}/schema.json)
+set(completion ${PROJECT_BINARY_DIR}/completion.bash)
+install(CODE "
+  execute_process(COMMAND \"$<TARGET_FILE:tutti_program>\" schema OUTPUT_FILE \"${schema}\")
+  execute_process(COMMAND \"$<TARGET_FILE:tutti_program>\" completion OUTPUT_FILE \"${completion}\")"
+  COMPONENT runtime)
+install(FILES ${schema} DESTINATION ${CMAKE_INSTALL_DATADIR}/tutti COMPONENT runtime)
+install(FILES ${completion} DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME tutti COMPONENT runtime)
+install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/tutti COMPONENT runtime)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT runtime)
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT runtime)

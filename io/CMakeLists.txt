@@ -9,8 +9,6 @@ find_package(PNG REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
-find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
-find_library(CSV_LIBRARY csv REQUIRED)
 find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_processor.h REQUIRED)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -85,9 +83,9 @@ tutti_folder(io
   LIBRARIES
     Boost::headers ICU::i18n ICU::uc JPEG::JPEG LibArchive::LibArchive PkgConfig::exif
     nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
-    ${CMAKE_DL_LIBS} ${CSV_LIBRARY} ${XXHASH_LIBRARY})
+    ${CMAKE_DL_LIBS} ${XXHASH_LIBRARY})
 target_include_directories(tutti_io SYSTEM PRIVATE
-  ${PROJECT_BINARY_DIR} ${CSV_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+  ${PROJECT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_options(tutti_io PRIVATE -fopenmp-simd)
 
 # The library loads it from its own folder.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "launch/child_process.h"
 #include "launch/commands/commands.h"
 #include "launch/config_file.h"
 #include "launch/config_options.h"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "launch/report/html.h"
 
@@ -47,12 +48,16 @@ class Axis {
   std::vector<double> ticks() const {
     const double rough = (warp(most_) - warp(least_)) / 5;
     const double power = std::pow(10, std::floor(std::log10(rough)));
-    const double round = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
+    const double round = power * (rough > 5 * power   ? 10
+                                  : rough > 2 * power ? 5
+                                  : rough > power     ? 2
+                                                      : 1);
     const double step = is_logarithmic_ ? std::ceil(round) : round;
     std::vector<double> values;
     for (int i = 0; i <= 5; ++i) {
       const double tick = (std::ceil(warp(least_) / step) + i) * step;
-      if (tick <= warp(most_) + (1e-9 * step)) values.push_back(is_logarithmic_ ? std::pow(10, tick) : tick + 0.0);
+      if (tick <= warp(most_) + (1e-9 * step))
+        values.push_back(is_logarithmic_ ? std::pow(10, tick) : tick + 0.0);
     }
     return values;
   }
@@ -69,7 +74,8 @@ class Axis {
 
 std::string tick_label(double value) {
   for (const auto& [unit, letter] : {std::pair(1e12, 'T'), {1e9, 'G'}, {1e6, 'M'}, {1e3, 'k'}}) {
-    if (std::abs(value) >= unit && std::abs(value) < 1e15) return fmt::format("{:.4g}{}", value / unit, letter);
+    if (std::abs(value) >= unit && std::abs(value) < 1e15)
+      return fmt::format("{:.4g}{}", value / unit, letter);
   }
   return fmt::format("{:.4g}", value);
 }
@@ -90,7 +96,8 @@ Points thinned(const Points& points) {
   return means;
 }
 
-std::string line_of(const Series& series, const Points& points, const Axis& across, const Axis& up) {
+std::string line_of(const Series& series, const Points& points, const Axis& across,
+                    const Axis& up) {
   constexpr size_t kMostDots = 30;
   const std::string name = escaped_html(series.name);
   std::string path;
@@ -103,8 +110,9 @@ std::string line_of(const Series& series, const Points& points, const Axis& acro
     }
     path += fmt::format("{}{:.1f} {:.1f}", std::exchange(move, 'L'), across.place(x), up.place(y));
     if (points.size() > kMostDots) continue;
-    dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"><title>{}: {:.5g} at {:.6g}</title></circle>)",
-                        across.place(x), up.place(y), name, y, x);
+    dots += fmt::format(
+        R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"><title>{}: {:.5g} at {:.6g}</title></circle>)",
+        across.place(x), up.place(y), name, y, x);
   }
   return fmt::format(R"(<g class="line" color="{}"><path d="{}"><title>{}</title></path>{}</g>)",
                      series.colour, path, name, dots);
@@ -128,11 +136,13 @@ std::string line_chart(const std::vector<Series>& series) {
 
   std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">)", kWidth, kHeight);
   for (const double tick : up.ticks()) {
-    svg += fmt::format(R"(<path class="rule" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
-                       kLeft, up.place(tick), kRight, kLeft - 6, tick_label(tick));
+    svg += fmt::format(
+        R"(<path class="rule" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
+        kLeft, up.place(tick), kRight, kLeft - 6, tick_label(tick));
   }
   for (const double tick : across.ticks()) {
-    svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)", across.place(tick), kHeight - 5, tick_label(tick));
+    svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
+                       across.place(tick), kHeight - 5, tick_label(tick));
   }
   for (size_t i = 0; i < series.size(); ++i) svg += line_of(series[i], lines[i], across, up);
   return svg + "</svg>";

@@ -112,7 +112,7 @@ def test_names_stay_text_and_the_page_loads_nothing(job, pictures):
     sources = [source.removeprefix("data:image/png;base64,") for source in page.attributes("src")]
     shown = (job.folder / "run/samples/step-000000.png").read_bytes()
     assert [base64.b64decode(source, validate=True) for source in sources] == [shown] * 2
-    assert "rank 1" in page.texts
+    assert "rank 1 " in page.texts
 
     first, second = table_of(job, HOSTILE, "run")
     assert first["run"] == second["slurm.account"] == "'" + HOSTILE

@@ -60,11 +60,11 @@ def test_a_stopped_sweep_goes_on_where_it_was(job):
     assert "in use" in sweep(job, status=2).stderr
     process.popen.send_signal(signal.SIGTERM)
     assert "not started" in process.finish(75).stdout
-    finished = job.run("run/trial-0").tensors()["0.weight"].tobytes()
+    finished = job.run("run/trial-0").tensors()["1.weight"].tobytes()
     lines = (job.folder / "run/trial-0/metrics.jsonl").read_text()
 
     sweep(job)
-    assert job.run("run/trial-0").tensors()["0.weight"].tobytes() == finished
+    assert job.run("run/trial-0").tensors()["1.weight"].tobytes() == finished
     assert (job.folder / "run/trial-0/metrics.jsonl").read_text() == lines
     assert job.run("run/trial-1").metrics("step") == list(range(1, 3001))
     assert job.run("run/trial-2").summary()["steps"] == 7

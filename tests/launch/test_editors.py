@@ -3,14 +3,13 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
+from build_folder import BIN, ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
-TUTTI = ROOT / "build/bin/tutti"
+TUTTI = BIN / "tutti"
 
 
 class Yaml12(yaml.SafeLoader):

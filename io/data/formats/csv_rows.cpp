@@ -1,9 +1,9 @@
 #include "io/data/formats/csv_rows.h"
 
-#include <csv.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "io/data/labels.h"
 #include "io/data/text/unicode.h"
@@ -15,41 +15,70 @@ constexpr int64_t kMaxTitleLines = 50;
 constexpr size_t kFirstRows = 1000;
 constexpr int64_t kFirstBytes = int64_t{1} << 20;
 
-/// Takes a row a line at a time, since a cell in quotes may have several.
+/// RFC 4180, with blanks allowed around quotes. It takes a row a line at a time, since a cell in
+/// quotes may have several. (libcsv would do, but conda-forge lacks it.)
 class RowParser {
  public:
   enum class State : uint8_t { open, ended, malformed };
 
-  RowParser(const Dialect& dialect, Cells& cells) : cells_(cells) {
+  RowParser(const Dialect& dialect, Cells& cells) : dialect_(dialect), cells_(cells) {
     cells_.clear();
-    csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
-    csv_set_delim(&parser_, dialect.separator);
-    csv_set_blk_size(&parser_, 1 << 14);
-    if (!dialect.has_quotes) csv_set_quote(&parser_, '\0');
   }
-  ~RowParser() { csv_free(&parser_); }
-  RowParser(const RowParser&) = delete;
-  RowParser& operator=(const RowParser&) = delete;
 
   State feed(std::string_view text) {
-    if (csv_parse(&parser_, text.data(), text.size(), on_cell, on_end, this) != text.size())
-      return State::malformed;
-    return has_ended_ ? State::ended : State::open;
+    for (const char letter : text) {
+      const bool is_quote = letter == '"' && dialect_.has_quotes;
+      if (place_ == Place::quoted) {
+        if (is_quote) place_ = Place::after_quote;
+        if (!is_quote) cell_ += letter;
+      } else if (letter == dialect_.separator) {
+        end_cell();
+      } else if (letter == '\n' || letter == '\r') {
+        return finish();
+      } else if (!take(letter, is_quote)) {
+        return State::malformed;
+      }
+    }
+    return State::open;
   }
+
   State finish() {
-    return csv_fini(&parser_, on_cell, on_end, this) == 0 ? State::ended : State::malformed;
+    if (place_ == Place::quoted) return State::malformed;
+    if (!std::exchange(has_ended_, true) && (place_ != Place::start || cells_.size() > 0))
+      end_cell();
+    return State::ended;
   }
 
  private:
-  static void on_cell(void* text, size_t size, void* self) {
-    static_cast<RowParser*>(self)->cells_.add({static_cast<const char*>(text), size});
-  }
-  static void on_end(int /*terminator*/, void* self) {
-    static_cast<RowParser*>(self)->has_ended_ = true;
+  enum class Place : uint8_t { start, bare, quoted, after_quote, closed };
+
+  /// A letter outside quotes. Returns whether it may stand there.
+  bool take(char letter, bool is_quote) {
+    if (is_quote) {
+      if (place_ == Place::after_quote) cell_ += letter;
+      const Place before = std::exchange(place_, Place::quoted);
+      return before == Place::start || before == Place::after_quote;
+    }
+    const bool is_blank = letter == ' ' || letter == '\t';
+    if (place_ == Place::after_quote || place_ == Place::closed) {
+      place_ = Place::closed;
+      return is_blank;
+    }
+    if (!is_blank) place_ = Place::bare;
+    if (place_ == Place::bare) cell_ += letter;
+    return true;
   }
 
-  csv_parser parser_{};
+  void end_cell() {
+    cells_.add(cell_);
+    cell_.clear();
+    place_ = Place::start;
+  }
+
+  const Dialect& dialect_;
   Cells& cells_;
+  std::string cell_;
+  Place place_ = Place::start;
   bool has_ended_ = false;
 };
 
