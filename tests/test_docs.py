@@ -1,4 +1,4 @@
-"""The manual says what the program does."""
+"""The manual says what the program does. tests/jobs/test_manual.py runs its commands."""
 
 import re
 import subprocess
@@ -13,13 +13,20 @@ def test_the_reference_of_keys_is_current():
     assert (ROOT / "docs/configuration.md").read_text() == printed
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     """A lambda of C++ is no link."""
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     links = [
-        page.parent / target
-        for page in pages
-        for target in re.findall(r"(?<![\[&=])\]\((?!https?:)([^)#]+)", page.read_text())
+        (page.parent / (file or page.name), anchor)
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+        for file, anchor in re.findall(
+            r"(?<![\[&=])\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()
+        )
     ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    assert [file for file, _ in links if not file.exists()] == []
+    assert [link for link in links if link[1] and link[1] not in anchors_of(link[0])] == []

@@ -3,42 +3,9 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
 import yaml
-from onnx import TensorProto, helper, numpy_helper
-from PIL import Image
-
-
-def save_photos(folder, sides=(12, 12)):
-    random = np.random.default_rng(0)
-    for channel, name in enumerate(["red", "green"]):
-        (folder / name).mkdir(parents=True)
-        for i in range(20):
-            pixels = random.integers(100, size=(sides[i % 2], sides[0], 3), dtype=np.uint8)
-            pixels[..., channel] += 150
-            Image.fromarray(pixels).save(folder / name / f"{i}.jpg")
-
-
-def save_classifier(path):
-    random = np.random.default_rng(0)
-    weights = {"filters": (8, 3, 3, 3), "weight": (1000, 8)}
-    graph = helper.make_graph(
-        [
-            helper.make_node("Conv", ["x", "filters"], ["maps"]),
-            helper.make_node("GlobalAveragePool", ["maps"], ["pooled"]),
-            helper.make_node("Flatten", ["pooled"], ["/features: 1"]),
-            helper.make_node("Gemm", ["/features: 1", "weight"], ["y"], transB=1),
-        ],
-        "classifier",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 3, 16, 16])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", 1000])],
-        [
-            numpy_helper.from_array(random.normal(size=shape).astype(np.float32), name)
-            for name, shape in weights.items()
-        ],
-    )
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+from first_files import save_classifier, save_photos
 
 
 def start(job, *words, settings=()):
@@ -60,8 +27,8 @@ def test_photos_and_a_pretrained_model_get_a_new_head(job):
     save_classifier(job.folder / "net.onnx")
     config, _ = start(job, "photos", "net.onnx", settings=["optimizer.lr=0.03"])
     assert config["model"]["head"] == {"from": "/features: 1", "outputs": 2}
-    lines = job.tutti("predict", "run/model.onnx", "photos/green").stdout.splitlines()
-    assert [json.loads(line)["label"] for line in lines] == ["green"] * 20
+    lines = job.tutti("predict", "run/model.onnx", "photos/dog").stdout.splitlines()
+    assert [json.loads(line)["label"] for line in lines] == ["dog"] * 20
 
 
 def test_a_model_alone_names_the_arrays_that_it_needs(job):
