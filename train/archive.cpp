@@ -5,6 +5,7 @@
 #include "train/agreement.h"
 #include "train/export.h"
 #include "train/imported.h"
+#include "train/job_options.h"
 #include "train/preview.h"
 
 namespace tutti {
@@ -27,7 +28,6 @@ Archive::Archive(const Job& job, std::string config_text, Reporter& reporter)
   folder_.claim();
   resumed_ = find_checkpoint(folder_.checkpoints(), reporter);
   if (!resumed_) return;
-  check_resumable();
   Monitor monitor = job.monitor();
   monitor.restore(resumed_->counters);
   // What was best by another metric, or is not to be exported any more, is dropped.
@@ -35,9 +35,11 @@ Archive::Archive(const Job& job, std::string config_text, Reporter& reporter)
     best_ = resumed_->groups["best"];
 }
 
-void Archive::check_resumable() const {
+void Archive::check_resumable(const Setting& earlier) const {
+  Facts before = resumed_->settings;
+  if (!earlier.is_null()) before.merge(defining_job_settings(earlier));
   const std::string place = folder_.path().string();
-  const std::string changes = differences(resumed_->settings, "before", job_.identity(), "now");
+  const std::string changes = differences(before, "before", job_.identity(), "now");
   if (!changes.empty()) {
     throw InputError(
         fmt::format("{} holds a run that was trained with other settings. Change them back to "

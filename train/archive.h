@@ -20,8 +20,7 @@ std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder, R
 /// A job's run folder as rank 0 keeps it.
 class Archive {
  public:
-  /// Claims the folder and finds what to resume from. Throws an `InputError`, and changes nothing,
-  /// if the job is not the one that the folder holds.
+  /// Claims the folder and finds what to resume from.
   Archive(const Job& job, std::string config_text, Reporter& reporter);
 
   const RunFolder& folder() const { return folder_; }
@@ -30,6 +29,10 @@ class Archive {
   /// Whether the run that is resumed wrote its model and summary after its last checkpoint.
   bool has_results() const;
   bool has_best() const { return !best_.empty(); }
+
+  /// Throws an `InputError` unless the job is the one that is to be resumed. That one's config, if
+  /// given, supplies the settings that the release which saved it did not have.
+  void check_resumable(const Setting& earlier) const;
 
   /// Takes the folder back to the resumed step, and records the config.
   void begin();
@@ -49,7 +52,6 @@ class Archive {
   void finish(int64_t step, const Record& summary) const;
 
  private:
-  void check_resumable() const;
   void write_inputs() const;
 
   const Job& job_;

@@ -110,7 +110,7 @@ Job::Job(const Setting& resolved, JobData data)
       preparation(std::move(data.preparation)),
       training(std::move(data.training)),
       evaluation(std::move(data.evaluation)),
-task(make_task(config, training.fields())),
+      task(make_task(config, training.fields())),
       sampler(make_sampler(config, training, *task)),
       steps(step_budget(config["train"], sampler)),
       groups(config["optimizer"], task->model().parameters()),
@@ -154,10 +154,7 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
 }
 
 Facts Job::identity() const {
-  // How a job is launched is no part of it.
-  Setting own = Setting::map();
-  for (const Option& key : job_options().children) own.set(key.name, config[key.name]);
-  Facts identity = defining_settings(job_options(), own);
+  Facts identity = defining_job_settings(config);
   identity["the content of data.train"] = training.dataset().fingerprint();
   if (!preparation.fitted.is_null()) {
     identity["what was fitted to data.train"] =

@@ -127,4 +127,10 @@ const Option& job_options() {
   return declaration;
 }
 
+std::map<std::string, std::string> defining_job_settings(const Setting& config) {
+  Setting own = Setting::map();
+  for (const Option& key : job_options().children) own.set(key.name, config[key.name]);
+  return defining_settings(job_options(), own);
+}
+
 }  // namespace tutti

@@ -7,4 +7,7 @@ namespace tutti {
 /// The declaration of a whole config.
 const Option& job_options();
 
+/// The `defining_settings` of a resolved config. How a job is launched is no part of them.
+std::map<std::string, std::string> defining_job_settings(const Setting& config);
+
 }  // namespace tutti

@@ -119,6 +119,8 @@ class Trainer {
     Facts start;
     on_first_rank([&] {
       archive_.emplace(job_, config_text, reporter_);
+      if (const Checkpoint* checkpoint = archive_->resumed())
+        archive_->check_resumable(oversight_.reread(checkpoint->config));
       if (archive_->has_results()) start["has results"] = "";
       if (archive_->has_best()) start["has best"] = "";
       if (const Checkpoint* checkpoint = archive_->resumed()) {

@@ -16,6 +16,8 @@ class Oversight {
 
   /// Every rank is asked at every step. If any says yes, all save the same step and stop.
   virtual bool wants_stop() { return false; }
+  /// Resolves a checkpoint's config as this release would, or gives null.
+  virtual Setting reread(const std::string& /*config_text*/) const { return {}; }
   // Rank 0 calls these while the run folder is its own.
   virtual void begin(int64_t /*step*/) {}
   virtual void end(int64_t /*step*/, bool /*is_finished*/) {}

@@ -8,6 +8,7 @@
 #include "dist/health/health.h"
 #include "dist/interfaces.h"
 #include "launch/commands/commands.h"
+#include "launch/config_options.h"
 #include "launch/console.h"
 #include "launch/environment.h"
 #include "launch/run_status.h"
@@ -58,6 +59,10 @@ class Watch final : public Oversight {
       if (folder_.has_stop_request()) reason_ = "'tutti stop'";
     }
     return !reason_.empty();
+  }
+
+  Setting reread(const std::string& config_text) const override {
+    return resolve(config_options(), parse_yaml(config_text, {folder_.checkpoints().string()}));
   }
 
   void end(int64_t step, bool is_finished) override {

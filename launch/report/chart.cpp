@@ -15,7 +15,7 @@ using Points = std::vector<std::pair<double, double>>;
 
 constexpr double kWidth = 420;
 constexpr double kHeight = 230;
-constexpr double kLeft = 52;
+constexpr double kLeft = 60;
 constexpr double kRight = kWidth - 16;
 constexpr double kTop = 8;
 constexpr double kBottom = kHeight - 22;

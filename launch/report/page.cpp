@@ -31,14 +31,14 @@ body { font: 14px/1.45 system-ui, sans-serif; max-width: 1320px; margin: 24px au
 h1 { font-size: 22px; margin: 0 } h2 { font-size: 17px; margin: 28px 0 8px }
 figure { margin: 0; min-width: 0 } figcaption { font-weight: 600; margin-bottom: 4px; overflow-wrap: anywhere }
 .note { color: var(--dim); font-weight: normal }
-.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(360px, 100%), 1fr)); gap: 14px 28px }
+.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(290px, 100%), 1fr)); gap: 14px 24px }
 .wrap { display: flex; flex-wrap: wrap; gap: 14px 36px } .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 10px; text-align: left; white-space: nowrap }
 .list tr { border-bottom: 1px solid var(--faint) } .list .number { text-align: right }
 .list .setting { background: #8881; white-space: normal; overflow-wrap: break-word; max-width: 28em }
 .swatch { display: inline-block; width: 10px; height: 10px; border-radius: 2px; margin-right: 6px }
-svg { width: 100%; font-size: 11px } svg text { fill: var(--dim) } .rule { stroke: var(--faint) }
+svg { width: 100%; font-size: 14px } svg text { fill: var(--dim) } .rule { stroke: var(--faint) }
 .line path { fill: none; stroke: currentColor; stroke-width: 1.6 } .line circle { fill: currentColor }
 .line:hover path { stroke-width: 3.5 }
 #steps:checked ~ .grid .seconds, #seconds:checked ~ .grid .steps { display: none }
@@ -227,10 +227,13 @@ Shown sample(const RunView& run) {
   }
   if (latest.empty() || fs::file_size(latest, none) > kMostBytes) return {};
   const std::string content = read_file(latest, kMostBytes);
-  return {latest.stem(), latest.extension() == ".png"
-                             ? fmt::format(R"(<img alt="samples" src="data:image/png;base64,{}">)",
-                                           base64(content))
-                             : fmt::format("<pre>{}</pre>", escaped_html(content))};
+  const std::string stem = latest.stem();
+  const int64_t step = std::strtoll(stem.substr(stem.find('-') + 1).c_str(), nullptr, 10);
+  return {
+      step == 0 ? "inputs" : fmt::format("at step {}", step),
+      latest.extension() == ".png"
+          ? fmt::format(R"(<img alt="samples" src="data:image/png;base64,{}">)", base64(content))
+          : fmt::format("<pre>{}</pre>", escaped_html(content))};
 }
 
 Shown details(const RunView& run) {
