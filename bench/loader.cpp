@@ -2,7 +2,7 @@
 //
 //     bench_loader CONFIG [KEY=VALUE ...]
 //
-// It loads one batch to warm up, and then times an epoch.
+// It fills each of its two buffers to warm up, and then times an epoch.
 
 #include "io/data/loader.h"
 
@@ -25,6 +25,7 @@ int main(int argc, char** argv) try {
                          .shuffle = true},
                         data.padded_lengths());
   Loader loader(data, sampler, {});
+  loader.next();
   loader.next();
   int64_t samples = 0;
   const Clock::time_point start = Clock::now();

@@ -7,6 +7,7 @@ Python that has PyTorch and torchvision, after scripts/test has built bench_load
 """
 
 import argparse
+import itertools
 import os
 import random
 import statistics
@@ -48,7 +49,7 @@ def time_tutti(folder: Path) -> float:
 
 def time_peer(dataset: datasets.ImageFolder) -> float:
     loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True)
-    next(iter(loader))
+    list(itertools.islice(loader, 2))
     start = time.perf_counter()
     return sum(len(labels) for _, labels in loader) / (time.perf_counter() - start)
 

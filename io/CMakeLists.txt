@@ -1,4 +1,5 @@
 find_package(Boost 1.81 CONFIG REQUIRED)
+find_package(hwy REQUIRED)
 find_package(ICU REQUIRED COMPONENTS i18n uc)
 find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
@@ -46,6 +47,7 @@ tutti_folder(io
     data/formats/synthetic.cpp
     data/formats/token_stream.cpp
     data/formats/webdataset.cpp
+    data/image/blend.cpp
     data/image/framing.cpp
     data/image/image.cpp
     data/image/jpeg.cpp
@@ -81,11 +83,13 @@ tutti_folder(io
     run_history.cpp
   HOT "^file|/(image|transforms)/|/(array_dataset|cifar|csv_rows|labels|libsvm|loader|sampler|standardization|subwords|synthetic|token_stream).cpp"
   LIBRARIES
-    Boost::headers ICU::i18n ICU::uc JPEG::JPEG LibArchive::LibArchive PkgConfig::exif
+    Boost::headers hwy::hwy ICU::i18n ICU::uc JPEG::JPEG LibArchive::LibArchive PkgConfig::exif
     nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
     ${CMAKE_DL_LIBS} ${XXHASH_LIBRARY})
 target_include_directories(tutti_io SYSTEM PRIVATE
   ${PROJECT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(data/image/blend.cpp PROPERTIES
+  COMPILE_DEFINITIONS "$<TARGET_PROPERTY:tutti_core,COMPILE_DEFINITIONS>")
 target_compile_options(tutti_io PRIVATE -fopenmp-simd)
 
 # The library loads it from its own folder.

@@ -41,6 +41,12 @@ std::string checked_lines(std::string_view text, const Origin& origin) {
     if (indent < line.size() && line[indent] != '#' && line.find('\t') < indent) {
       at_line(origin, number).reject("this line is indented with a tab; YAML needs spaces");
     }
+    if (const size_t odd = line.find("\xC2\xA0");
+        odd < line.find_first_of("#'\"") &&
+        (odd == indent || line[odd - 1] == ':' || line.substr(indent, odd - indent) == "-")) {
+      at_line(origin, number)
+          .reject("this line has a no-break space, as text from a web page may; type a plain one");
+    }
     lines.append(indent, ' ').append(line.substr(indent)).append("\n");
     text.remove_prefix(line.size());
     if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);

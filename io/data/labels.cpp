@@ -57,8 +57,8 @@ void write_target(const Field& field, double target, std::byte* out) {
   } else if (is_class_number(target)) {
     *reinterpret_cast<int64_t*>(out) = static_cast<int64_t>(target);
   } else {
-    throw BadSample(
-        fmt::format("the target is {}, but those for training are all whole numbers from 0", target));
+    throw BadSample(fmt::format(
+        "the target is {}, but those for training are all whole numbers from 0", target));
   }
 }
 
@@ -67,6 +67,10 @@ std::string_view trimmed(std::string_view text) {
   while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
   while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
   return text;
+}
+
+bool spells(std::string_view text, std::string_view word) {
+  return std::ranges::equal(text, word, {}, [](unsigned char c) { return std::tolower(c); });
 }
 
 std::optional<double> parse_number(std::string_view text) {

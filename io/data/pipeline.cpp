@@ -51,7 +51,7 @@ Pipeline::Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
     // An array that it converts holds pixels, whose height and width come first, not last.
     dataset_ = as_pixels(dataset_);
   } else if (dataset_->fields().front().is_pixels) {
-implied = std::ranges::find_if_not(list, prefers_pixels) - list.begin();
+    implied = std::ranges::find_if_not(list, prefers_pixels) - list.begin();
     Setting step = Setting::map({{"name", kToTensor}});
     step.set_name(steps.name());
     list.insert(list.begin() + static_cast<ptrdiff_t>(implied), step);
@@ -83,6 +83,10 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   }
   if (!mixings_.empty()) settings.reject("mixup and cutmix come last; move this before them");
   if (stage.reframing != nullptr && reframings_ == stages_.size()) ++reframings_;
+  if (auto both = stages_.empty() ? nullptr : fused(*stages_.back().transform, *transform)) {
+    stages_.back().transform = std::move(both);
+    return;
+  }
   stages_.push_back(stage);
   fields_.front() = transform->output();
   if (stage.reframing == nullptr) return;

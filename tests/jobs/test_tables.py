@@ -44,6 +44,7 @@ SAVED = {
     "margins": saved([["", *row, "", ""] for row in ROWS]),
     "pandas' index": saved([[i - 1 if i else "", *row] for i, row in enumerate(ROWS)]),
     "capitals and blanks": saved([[f" {name.upper()} " for name in ROWS[0]], *ROWS[1:]]),
+    "words typed otherwise": saved([*ROWS[:3], ["1234.5", "\uff32ed.", "0", "pear"]]),
     "two files joined": saved(ROWS[:2] + ROWS[:1] + ROWS[2:]),
 }
 
@@ -77,6 +78,7 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, form):
         ("a;kind\n1.234;x\n7;y\n", "'1.234' may be a fraction or thousands"),
         ("a;kind\n0,5;x\n1.234;y\n", "t.csv:3: column 'a' has '1.234'"),
         ("a,kind\n1,Cat\n2,cat\n", "has both 'Cat' and 'cat'"),
+        ("a,kind\nbig,1\nsmall,0\nTotal,1\n", "t.csv:4: this looks like a row of totals"),
         ("a,kind\n1,x\n2,x\n", "every row has the label 'x'"),
         ("a,kind\n1,x\n2,é\n".encode("cp1252"), "t.csv:3: this is not UTF-8"),
         ("a,kind\n1,x\n".encode("utf-16"), "save it as UTF-8"),

@@ -37,12 +37,12 @@ struct Binding {
   }
 };
 
-/// Labels that differ only in case would quietly become different classes.
+/// Labels that differ only in how they are typed would quietly become different classes.
 void refuse_near_twins(const std::vector<std::string>& names, const std::string& column,
                        const Setting& settings) {
   std::map<std::string, std::string> seen;
   for (const std::string& name : names) {
-    if (const auto [twin, is_new] = seen.emplace(unicode::lower_case(name), name); !is_new) {
+    if (const auto [twin, is_new] = seen.emplace(unicode::folded(name), name); !is_new) {
       settings.reject(fmt::format(
           "column {} has both {} and {}; spell them alike, or list the column in 'categorical' if "
           "they do differ",
@@ -143,7 +143,7 @@ class Csv final : public RowDataset {
       require_utf8(cell);
       if (out == nullptr) continue;
       std::fill_n(out, column.width(), 0);
-      const auto found = column.categories.find(cell);
+      const auto found = column.categories.find(column.category(cell));
       if (found != column.categories.end()) out[found->second] = 1;
       out += column.width();
     }
@@ -247,7 +247,8 @@ class Csv final : public RowDataset {
     if (!schema_.texts.empty())
       index.columns[kLength].back() = coder_.padded_length(texts_in(cells, file));
     if (schema_.has_labels()) {
-      index.columns[kLabel].back() = targets.labels.add(label_in(cells, file));
+      index.columns[kLabel].back() =
+          targets.labels.add(unicode::normalized(label_in(cells, file), unicode::Form::nfc));
       return;
     }
     for (size_t i = 0; i < schema_.targets.size(); ++i)
@@ -264,7 +265,9 @@ class Csv final : public RowDataset {
       const CsvLayout layout = begin_file(file, settings, opening);
       const Binding& binding = bindings_.emplace_back(bind(file, layout));
       stored.push_back(binding.store());
+      TotalsWatch totals;
       CsvFile(files(), file, settings).for_each_row(layout, [&](const CsvRow& row) {
+        totals.see(row);
         if (schema_.drops_missing && lacks_a_value(row.cells, binding)) return true;
         add_row(index, row.start, row.end, row.line);
         if (schema_.has_labels()) index.columns[kLabel].push_back(0);
@@ -280,6 +283,9 @@ class Csv final : public RowDataset {
         }
         return true;
       });
+      if (totals.line())
+        throw InputError(place(file, *totals.line()) +
+                         ": this looks like a row of totals; remove it");
     }
     if (std::ranges::find(is_sound, true) == is_sound.end())
       settings["path"].reject("these files have no rows that can be used" + first_fault);
@@ -324,7 +330,7 @@ class Csv final : public RowDataset {
         if (is_number(features[i])) {
           if (const auto value = fills ? file.dialect.number(cell) : std::nullopt)
             means[i].add(*value);
-        } else if (!cell.empty() && !features[i].categories.contains(cell)) {
+        } else if (!cell.empty() && !features[i].categories.contains(features[i].category(cell))) {
           add_category(features[i], cell, file, place(number, index.columns[line][sample]));
         }
       }
@@ -332,12 +338,8 @@ class Csv final : public RowDataset {
     }
     for (size_t i = 0; i < features.size(); ++i) {
       if (fills && is_number(features[i])) features[i].fill = means[i].mean();
-      std::vector<std::string> names;
-      for (auto& [name, code] : features[i].categories) {
-        code = std::ssize(names);
-        names.push_back(name);
-      }
-      if (features[i].kind == Kind::word) refuse_near_twins(names, features[i].name, settings);
+      int64_t next = 0;
+      for (auto& [name, code] : features[i].categories) code = next++;
     }
     Scale scale;
     for (const RunningMoments& target : targets) {
@@ -356,7 +358,7 @@ class Csv final : public RowDataset {
                       "'categorical'",
                       where, excerpt(column.name), excerpt(cell)));
     }
-    column.categories.emplace(cell, 0);
+    column.categories.emplace(column.category(cell), 0);
     const size_t most = is_guessed ? kMaxWords : kMaxCategories;
     if (column.categories.size() <= most) return;
     throw InputError(

@@ -7,6 +7,7 @@
 
 #include "io/data/labels.h"
 #include "io/data/setting_json.h"
+#include "io/data/text/unicode.h"
 
 namespace tutti {
 namespace {
@@ -42,6 +43,7 @@ Setting store_columns(const std::vector<CsvColumn>& columns) {
     stored.push_back(Setting::map({{"name", column.name}}));
     if (column.fill) stored.back().set("fill", *column.fill);
     if (column.kind == Kind::number) continue;
+    stored.back().set("folded", column.kind == Kind::word);
     std::vector<Setting> categories(column.categories.size());
     for (const auto& [name, place] : column.categories) categories[place] = name;
     stored.back().set("categories", Setting::list(std::move(categories)));
@@ -56,7 +58,7 @@ std::vector<CsvColumn> parse_columns(const Setting& stored) {
     if (const Setting* fill = entry.find("fill")) column.fill = fill->real();
     const Setting* categories = entry.find("categories");
     if (categories == nullptr) continue;
-    column.kind = Kind::category;
+    column.kind = entry["folded"].flag() ? Kind::word : Kind::category;
     for (const std::string& name : texts_of(*categories))
       column.categories.emplace(name, std::ssize(column.categories));
   }
@@ -67,9 +69,11 @@ std::vector<CsvColumn> parse_columns(const Setting& stored) {
 
 bool is_missing(std::string_view cell) {
   const auto markers = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"};
-  return std::ranges::any_of(markers, [&](std::string_view marker) {
-    return std::ranges::equal(cell, marker, {}, [](unsigned char c) { return std::tolower(c); });
-  });
+  return std::ranges::any_of(markers, [&](const char* marker) { return spells(cell, marker); });
+}
+
+std::string CsvColumn::category(std::string_view cell) const {
+  return kind == Kind::word ? unicode::folded(cell) : unicode::normalized(cell, unicode::Form::nfc);
 }
 
 std::optional<double> CsvColumn::number(std::string_view cell, const Dialect& dialect) const {

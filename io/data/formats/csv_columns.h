@@ -15,7 +15,8 @@ struct CsvColumn {
   enum class Kind : uint8_t {
     number,
     category,
-    /// A category because its first cells are words. A number among them would be a misreading.
+    /// A category because its first cells are words. As a feature, it takes them however they are
+    /// typed, and a number among them would be a misreading.
     word,
   };
 
@@ -25,6 +26,8 @@ struct CsvColumn {
   std::optional<double> fill;                              ///< For a number that is missing.
 
   int64_t width() const { return kind == Kind::number ? 1 : std::ssize(categories); }
+  /// The category that a cell stands for.
+  std::string category(std::string_view cell) const;
   /// Nothing if it is missing. Throws a `BadSample` if the cell is anything else but a number.
   std::optional<double> number(std::string_view cell, const Dialect& dialect) const;
 };

@@ -105,6 +105,16 @@ size_t count_filled(const Cells& cells) {
 
 }  // namespace
 
+void TotalsWatch::see(const CsvRow& row) {
+  size_t first = 0;
+  while (first < row.cells.size() && row.cells[first].empty()) ++first;
+  const std::string_view cell = row.cells[first];
+  const auto words = {"total", "totals", "total:", "grand total", "sum"};
+  const bool is_total = std::ranges::any_of(words, [&](auto word) { return spells(cell, word); });
+  count_ += is_total ? 1 : 0;
+  latest_ = is_total ? std::optional(row.line) : std::nullopt;
+}
+
 void throw_stray_quote() {
   throw BadSample(
       "a quote is never closed, or stands within a cell; double it and put the cell in quotes, or "
@@ -160,12 +170,9 @@ std::optional<size_t> CsvLayout::find(std::string_view name) const {
   for (size_t i = 0; i < header.size(); ++i) {
     if (header[i] == name) return i;
   }
-  const auto folded = [](std::string_view text) {
-    return unicode::normalized(unicode::lower_case(text), unicode::Form::nfkc);
-  };
-  const std::string wanted = folded(name);
+  const std::string wanted = unicode::folded(name);
   for (size_t i = 0; i < header.size(); ++i) {
-    if (trimmed(folded(header[i])) == trimmed(wanted)) return i;
+    if (unicode::folded(header[i]) == wanted) return i;
   }
   return std::nullopt;
 }

@@ -81,6 +81,18 @@ class CsvFile {
   const Setting& settings_;
 };
 
+/// Looks out for a spreadsheet's row of totals, which would pass for a sample.
+class TotalsWatch {
+ public:
+  void see(const CsvRow& row);
+  /// That of the last row, if it alone begins with a word such as "Total".
+  std::optional<int64_t> line() const { return count_ == 1 ? latest_ : std::nullopt; }
+
+ private:
+  int64_t count_ = 0;
+  std::optional<int64_t> latest_;
+};
+
 /// Throws the `BadSample` for a row with a stray quote.
 [[noreturn]] void throw_stray_quote();
 

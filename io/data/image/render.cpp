@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <vector>
+
+#include "io/data/image/blend.h"
 
 namespace tutti {
 namespace {
@@ -16,7 +17,9 @@ struct Interval {
   int64_t size;
 };
 
-double reach_of(const Axis& axis, int shrink) { return std::max(std::abs(axis.step) / shrink, 1.0); }
+double reach_of(const Axis& axis, int shrink) {
+  return std::max(std::abs(axis.step) / shrink, 1.0);
+}
 
 Interval needed(const Axis& axis, int shrink) {
   // An edge that is whole but for rounding must not take in one more pixel.
@@ -66,116 +69,45 @@ void pick_pixels(const Raster& image, const Framing& framing, std::byte* out) {
        reinterpret_cast<Pixel*>(out));
 }
 
-/// For each pixel along an axis, the weights of a run of the raster's. Padding has only zeros.
-struct Taps {
-  void plan(const Axis& axis, int shrink) {
-    source = needed(axis, shrink);
-    const double reach = reach_of(axis, shrink);
-    count = std::min(source.size, static_cast<int64_t>(std::ceil(2 * reach)));
-    firsts.resize(axis.size);
-    weights.assign(axis.size * count, 0);
-    for (int64_t i = 0; i < axis.size; ++i) {
-      const double centre = (axis.centre(i) / shrink) - 0.5 - static_cast<double>(source.first);
-      firsts[i] = std::clamp<int64_t>(static_cast<int64_t>(std::floor(centre - reach)) + 1, 0,
-                                      source.size - count);
-      if (!axis.shows(axis.centre(i))) continue;
-      float* own = &weights[i * count];
-      float total = 0;
-      for (int64_t k = 0; k < count; ++k) {
-        const double distance = std::abs(static_cast<double>(firsts[i] + k) - centre);
-        total += own[k] = static_cast<float>(std::max(0.0, 1 - (distance / reach)));
-      }
-      for (int64_t k = 0; k < count && total > 0; ++k) own[k] /= total;
-    }
-  }
-
-  Interval source{};
-  int64_t count = 0;
-  std::vector<int64_t> firsts;  ///< Within `source`.
-  std::vector<float> weights;
-};
-
-/// A pixel's channels, and what follows them if it has fewer than four.
-using Lanes = float __attribute__((vector_size(4 * sizeof(float))));
-
-template <typename T>
-void blend_rows(const T* in, int64_t stride, const float* weights, int64_t taps, int64_t length,
-                float* out) {
-  // Two rows a pass halve the traffic to `out`.
-  for (int64_t k = 0; k < taps; k += 2) {
-    const bool has_pair = k + 1 < taps;
-    const T* upper = in + (k * stride);
-    const T* lower = has_pair ? upper + stride : upper;
-    const float a = weights[k];
-    const float b = has_pair ? weights[k + 1] : 0;
-    if (k == 0) {
-#pragma omp simd
-      for (int64_t i = 0; i < length; ++i) out[i] = (a * upper[i]) + (b * lower[i]);
-    } else if (a != 0 || b != 0) {
-#pragma omp simd
-      for (int64_t i = 0; i < length; ++i) out[i] += (a * upper[i]) + (b * lower[i]);
-    }
-  }
-}
-
-/// Both rows have room for three floats after their end.
-void blend_columns(const float* in, const Taps& taps, int64_t channels, auto count, float* out) {
-  const float* weights = taps.weights.data();
-  for (const int64_t first : taps.firsts) {
-    Lanes sum{};
+/// Returns the place of the first source.
+int64_t plan_taps(const Axis& axis, int shrink, Taps& taps) {
+  const Interval source = needed(axis, shrink);
+  const double reach = reach_of(axis, shrink);
+  const int64_t count = std::min(source.size, static_cast<int64_t>(std::ceil(2 * reach)));
+  taps.sources = source.size;
+  taps.count = count;
+  taps.firsts.resize(axis.size);
+  taps.weights.assign(axis.size * count, 0);
+  for (int64_t i = 0; i < axis.size; ++i) {
+    const double centre = (axis.centre(i) / shrink) - 0.5 - static_cast<double>(source.first);
+    const int64_t first = taps.firsts[i] = std::clamp<int64_t>(
+        static_cast<int64_t>(std::floor(centre - reach)) + 1, 0, source.size - count);
+    if (!axis.shows(axis.centre(i))) continue;
+    float* own = &taps.weights[i * count];
+    float total = 0;
     for (int64_t k = 0; k < count; ++k) {
-      Lanes pixel;
-      std::memcpy(&pixel, in + ((first + k) * channels), sizeof pixel);
-      sum += *weights++ * pixel;
+      const double distance = std::abs(static_cast<double>(first + k) - centre);
+      total += own[k] = static_cast<float>(std::max(0.0, 1 - (distance / reach)));
     }
-    std::memcpy(out, &sum, sizeof sum);
-    out += channels;
+    for (int64_t k = 0; k < count && total > 0; ++k) own[k] /= total;
   }
-}
-
-void blend_columns(const float* in, const Taps& taps, int64_t channels, float* out) {
-  switch (taps.count) {
-    case 2: return blend_columns(in, taps, channels, std::integral_constant<int64_t, 2>(), out);
-    case 3: return blend_columns(in, taps, channels, std::integral_constant<int64_t, 3>(), out);
-    case 4: return blend_columns(in, taps, channels, std::integral_constant<int64_t, 4>(), out);
-    default: return blend_columns(in, taps, channels, taps.count, out);
-  }
+  return source.first;
 }
 
 /// Writes the result as the image is stored, even if the framing is transposed.
-template <typename T>
-void blend(const Raster& image, const Framing& framing, T* out) {
+void render_scaled(const Raster& image, const Framing& framing, std::byte* out) {
   thread_local Taps down;
   thread_local Taps across;
-  thread_local std::vector<float> wide;
-  thread_local std::vector<float> narrow;
-  down.plan(framing.down(), image.shrink);
-  across.plan(framing.across(), image.shrink);
-  const int64_t channels = image.channels;
-  const int64_t stride = image.region.width * channels;
-  const int64_t length = framing.across().size * channels;
-  wide.assign((across.source.size * channels) + 3, 0);
-  narrow.resize(length + 3);
-  float* const row = narrow.data();
-  constexpr float kRounding = std::is_integral_v<T> ? 0.5 : 0;
-
-  const T* corner = reinterpret_cast<const T*>(image.data) +
-                    ((down.source.first - image.region.top) * stride) +
-                    ((across.source.first - image.region.left) * channels);
-  for (int64_t plane = 0; plane < image.planes; ++plane, corner += image.region.height * stride) {
-    for (int64_t y = 0; y < framing.down().size; ++y, out += length) {
-      blend_rows(corner + (down.firsts[y] * stride), stride, &down.weights[y * down.count],
-                 down.count, across.source.size * channels, wide.data());
-      blend_columns(wide.data(), across, channels, row);
-#pragma omp simd
-      for (int64_t i = 0; i < length; ++i) out[i] = static_cast<T>(row[i] + kRounding);
-    }
+  const Region& held = image.region;
+  const int64_t top = plan_taps(framing.down(), image.shrink, down) - held.top;
+  const int64_t left = plan_taps(framing.across(), image.shrink, across) - held.left;
+  const size_t pixel_bytes = image.channels * size_of(image.dtype);
+  for (int64_t plane = 0; plane < image.planes; ++plane) {
+    const int64_t corner = (((plane * held.height) + top) * held.width) + left;
+    blend(image.data + (corner * pixel_bytes), image.dtype, held.width * image.channels,
+          image.channels, down, across,
+          out + (plane * framing.height() * framing.width() * pixel_bytes));
   }
-}
-
-void render_scaled(const Raster& image, const Framing& framing, std::byte* out) {
-  if (image.dtype == DType::uint8) return blend(image, framing, reinterpret_cast<uint8_t*>(out));
-  blend(image, framing, reinterpret_cast<float*>(out));
 }
 
 }  // namespace

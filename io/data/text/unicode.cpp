@@ -10,7 +10,7 @@
 #include <array>
 
 #include "core/error.h"
-#include "io/data/dataset.h"
+#include "io/data/labels.h"
 
 namespace tutti::unicode {
 namespace {
@@ -74,6 +74,13 @@ std::string lower_case(std::string_view text) {
     if (character == U'\u0130') append(result, U'\u0307');
   }
   return result;
+}
+
+std::string folded(std::string_view word) {
+  const std::string plain = lower_case(normalized(word, Form::nfkc));
+  std::string_view core = trimmed(plain);
+  if (core.size() > 1 && core.ends_with('.')) core.remove_suffix(1);
+  return std::string(core);
 }
 
 bool is_space(char32_t character) { return u_isUWhiteSpace(static_cast<UChar32>(character)) != 0; }

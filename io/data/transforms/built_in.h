@@ -22,6 +22,9 @@ inline constexpr const char* kToTensor = "to_tensor";
 /// Whether an implied `to_tensor` goes after this transform, and not before it.
 bool prefers_pixels(const Setting& step);
 
+/// One transform that does the work of two in a single pass, or null if there is none.
+std::shared_ptr<const Transform> fused(const Transform& first, const Transform& second);
+
 /// A field as an image. Decoded pixels have their channels last, and any other field has its height
 /// and width last.
 Raster raster_of(const Field& field, const std::byte* data = nullptr);

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <array>
-
 #include "io/data/transforms/built_in.h"
 
 namespace tutti {
@@ -11,27 +9,27 @@ namespace {
 
 using Random = std::optional<RandomStream>;
 
+constexpr int64_t kLevels = 256;
+
 class ToTensor final : public Transform {
  public:
-  ToTensor(const Setting& settings, const Field& input) : Transform(output_for(settings, input)) {
-    for (size_t level = 0; level < levels_.size(); ++level)
-      levels_[level] = static_cast<float>(level) / 255;
+  ToTensor(const Setting& settings, const Field& input)
+      : Transform(output_for(settings, input)), levels_(output().type.shape[0] * kLevels) {
+    for (size_t i = 0; i < levels_.size(); ++i) levels_[i] = static_cast<float>(i % kLevels) / 255;
   }
 
+  /// What each level becomes, channel by channel.
+  float* levels() { return levels_.data(); }
+
   void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
-    const Shape& shape = output().type.shape;
-    const int64_t channels = shape[0];
-    const int64_t area = shape[1] * shape[2];
+    const int64_t channels = output().type.shape[0];
+    const int64_t area = output().type.shape[1] * output().type.shape[2];
     const auto* pixels = reinterpret_cast<const uint8_t*>(in);
     auto* plane = reinterpret_cast<float*>(out);
-    if (channels == 1) {
-#pragma omp simd
-      for (int64_t i = 0; i < area; ++i) plane[i] = static_cast<float>(pixels[i]) / 255;
-      return;
-    }
     for (int64_t c = 0; c < channels; ++c, plane += area) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < area; ++i) plane[i] = levels_[pixels[(i * channels) + c]];
+      const float* levels = &levels_[c * kLevels];
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < area; ++i) plane[i] = levels[pixels[(i * channels) + c]];
     }
   }
 
@@ -46,7 +44,7 @@ class ToTensor final : public Transform {
     return {.name = input.name, .type = {DType::float32, {shape[2], shape[0], shape[1]}}};
   }
 
-  std::array<float, 256> levels_{};
+  std::vector<float> levels_;
 };
 
 class Normalize final : public Transform {
@@ -67,9 +65,19 @@ class Normalize final : public Transform {
 
   void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
     if (output().type.dtype == DType::float32) {
-      normalize(reinterpret_cast<const float*>(in), reinterpret_cast<float*>(out));
+      normalize(reinterpret_cast<const float*>(in), area_, reinterpret_cast<float*>(out));
     } else {
-      normalize(reinterpret_cast<const double*>(in), reinterpret_cast<double*>(out));
+      normalize(reinterpret_cast<const double*>(in), area_, reinterpret_cast<double*>(out));
+    }
+  }
+
+  template <typename Real>
+  void normalize(const Real* in, int64_t area, Real* out) const {
+    for (size_t c = 0; c < means_.size(); ++c, in += area, out += area) {
+      const auto mean = static_cast<Real>(means_[c]);
+      const auto deviation = static_cast<Real>(deviations_[c]);
+#pragma omp simd
+      for (int64_t i = 0; i < area; ++i) out[i] = (in[i] - mean) / deviation;
     }
   }
 
@@ -85,16 +93,6 @@ class Normalize final : public Transform {
     return values;
   }
 
-  template <typename Real>
-  void normalize(const Real* in, Real* out) const {
-    for (size_t c = 0; c < means_.size(); ++c, in += area_, out += area_) {
-      const auto mean = static_cast<Real>(means_[c]);
-      const auto deviation = static_cast<Real>(deviations_[c]);
-#pragma omp simd
-      for (int64_t i = 0; i < area_; ++i) out[i] = (in[i] - mean) / deviation;
-    }
-  }
-
   std::vector<double> means_;
   std::vector<double> deviations_;
   int64_t area_;
@@ -106,6 +104,15 @@ Option one_or_list(std::string name, std::string help, const Option& element) {
 }
 
 }  // namespace
+
+std::shared_ptr<const Transform> fused(const Transform& first, const Transform& second) {
+  const auto* converter = dynamic_cast<const ToTensor*>(&first);
+  const auto* normalizer = dynamic_cast<const Normalize*>(&second);
+  if (converter == nullptr || normalizer == nullptr) return nullptr;
+  auto both = std::make_shared<ToTensor>(*converter);
+  normalizer->normalize(both->levels(), kLevels, both->levels());
+  return both;
+}
 
 void add_value_transforms(Transforms& registry) {
   using option::real;
