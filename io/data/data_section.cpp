@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "io/checksum.h"
 #include "io/data/dataset_views.h"
 #include "io/data/formats/image_dataset.h"
+#include "io/data/setting_json.h"
 #include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
 #include "io/file.h"
@@ -54,9 +56,8 @@ void require_two_classes(const Dataset& dataset, const Setting& settings) {
                               label == nullptr ? "row" : "text", *first, remedy));
 }
 
-/// The section's list for evaluation, with the numbers of `standardize` from a list that has them.
-Setting evaluation_steps(const Setting& data, const Setting& fitted) {
-  const Setting& given = data[data["eval_transforms"].is_null() ? "transforms" : "eval_transforms"];
+/// A list of transforms, with the numbers of `standardize` from a list that has them.
+Setting with_numbers(const Setting& given, const Setting& fitted) {
   std::vector<Setting> steps = given.items();
   auto next = fitted.items().begin();
   for (Setting& step : steps) {
@@ -72,6 +73,23 @@ Setting evaluation_steps(const Setting& data, const Setting& fitted) {
   Setting list = Setting::list(std::move(steps));
   list.set_name(given.name());
   return list;
+}
+
+Setting evaluation_steps(const Setting& data, const Setting& fitted) {
+  return with_numbers(data[data["eval_transforms"].is_null() ? "transforms" : "eval_transforms"],
+                      fitted);
+}
+
+/// Fitting reads many samples, so it is done once, as an index is made.
+Setting training_steps(const SharedDataset& dataset, const Setting& data, Indexes* indexes) {
+  const Setting& given = data["transforms"];
+  if (indexes == nullptr || std::ranges::none_of(given.items(), awaits_fitting)) return given;
+  const auto stamp = [&] {
+    return checksum(dataset->fingerprint() + to_json(dataset->fitted()) + to_string(given) +
+                    to_string(data["eval_fraction"]));
+  };
+  const auto fit = [&] { return Index{.facts = Pipeline(dataset, given, std::nullopt).steps()}; };
+  return with_numbers(given, indexes->get(given.name(), stamp, fit)->facts);
 }
 
 Pipeline for_evaluation(SharedDataset dataset, const Setting& data,
@@ -118,7 +136,11 @@ Setting source_of(const Preparation& preparation, const std::vector<std::filesys
         "the model was trained on the format '{}', which has no raw samples; give a .npy array",
         format));
   }
-  return Setting::map({{"format", format}, {"path", Setting::list(std::move(paths))}});
+  const Setting* kept = preparation.fitted.find("settings");
+  Setting source = kept != nullptr && format == preparation.format ? *kept : Setting::map();
+  source.set("format", format);
+  source.set("path", Setting::list(std::move(paths)));
+  return source;
 }
 
 }  // namespace
@@ -168,7 +190,7 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes) {
   const SharedDataset whole = open(data, "train", nullptr, indexes);
   const SharedDataset kept = side_of(whole, data, Split::training);
   require_two_classes(*kept, data["train"]);
-  JobData opened{.training = {kept, data["transforms"], seed, on_error_of(data)}};
+  JobData opened{.training = {kept, training_steps(kept, data, indexes), seed, on_error_of(data)}};
   const Pipeline& training = opened.training;
   opened.preparation = {
       .format = data["train"]["format"].text(),

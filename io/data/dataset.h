@@ -97,6 +97,7 @@ class Dataset {
   /// For a mask that `is_encoded`: each label that occurs, and one place where it does.
   virtual std::map<int64_t, std::string> mask_labels() const { return {}; }
   /// What it has learnt from its samples, which other data for the same model must be read with.
+  /// `tutti predict` opens its files as `path`, with the keys in any member "settings".
   virtual Setting fitted() const { return {}; }
 };
 

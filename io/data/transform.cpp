@@ -66,7 +66,10 @@ std::optional<Region> draw_region(Drawing& draw, int64_t height, int64_t width,
 }
 
 Reframing::Reframing(const Setting& settings, const Field& input, std::pair<int64_t, int64_t> size)
-    : Transform(with_size(settings, input, size)), input_(input) {}
+    : Transform(with_size(settings, input, size)), input_(input) {
+  if (raster_of(input).channels > 4)
+    settings.reject("it takes pixels of at most 4 channels; put to_tensor before it");
+}
 
 void Reframing::apply(const std::byte* in, std::byte* out,
                       const std::optional<RandomStream>& random) const {

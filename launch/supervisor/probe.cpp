@@ -71,12 +71,17 @@ std::string answer_probe(const Setting& config) {
   const GpuProbe gpus = config["device"].is("cpu") ? GpuProbe() : probe_gpus();
   if (config["device"].is("cuda") && gpus.count == 0) config["device"].reject(gpus.problem);
 
-  const Job job(config);
-  Setting facts =
-      Setting::map({{"build", build_name()},
-                    {"the content of data.train", job.training.dataset().fingerprint()}});
-  if (job.evaluation)
-    facts.set("the content of data.eval", job.evaluation->dataset().fingerprint());
+  Setting facts = Setting::map({{"build", build_name()}});
+  try {
+    Indexes none(Indexes::Duty::await);
+    const Job job(config, &none);
+    facts.set("the content of data.train", job.training.dataset().fingerprint());
+    if (job.evaluation)
+      facts.set("the content of data.eval", job.evaluation->dataset().fingerprint());
+  } catch (const Indexes::Awaited&) {
+    // The data is there. Rank 0 alone will list it, and the ranks will compare it.
+    facts.set("data.train", "indexed");
+  }
   std::vector<Setting> interfaces;
   for (const Interface& interface : network_interfaces()) {
     if (!interface.is_loopback)

@@ -156,6 +156,18 @@ def test_a_standardised_target_is_measured_and_predicted_in_its_own_units(job):
     assert evaluation["rmse"] < prices.std() / 10
 
 
+def test_a_launched_job_reads_a_table_without_a_header_and_predicts_on_one(job):
+    inputs, labels = job.samples(96)
+    np.savetxt(job.folder / "t.csv", np.column_stack([inputs, labels]), "%.4f", ";")
+    np.savetxt(job.folder / "new.csv", inputs, "%.4f", ",")
+    source = {"format": "csv", "path": "t.csv", "header": False, "target": 9}
+    job.config["data"] = {"train": source, "eval": source, "transforms": ["standardize"]}
+    job.start([*job.command("launch"), "-n", "2"]).finish()
+    accuracy = job.run().summary()["eval"]["accuracy"]
+    hits = [row["class"] for row in predict(job, "new.csv")] == labels
+    assert 0.6 < hits.mean() == pytest.approx(accuracy)
+
+
 def test_the_export_carries_its_tokenizer(job):
     words = ["[PAD]", "[UNK]", "[CLS]", "good", "bad", "film", "a", "very"]
     tokenizer = Tokenizer(models.WordPiece({word: i for i, word in enumerate(words)}))
@@ -192,7 +204,7 @@ def test_a_million_sparse_features(job):
 
 @pytest.mark.parametrize("name", ["webdataset", "recordio", "csv"])
 def test_memory_does_not_grow_with_streamed_data(job, name):
-    """The larger run reads over 25 MB more, which is half of what a rank takes in all."""
+    """The larger run reads over 25 MB more, far above the tenth of a rank's memory that it may."""
     noise = np.random.default_rng(0).integers(256, size=(40, 280, 280), dtype=np.uint8)
     images = noise[:, :90, :90] if name == "csv" else noise
     keys = write_in_every_format(job.folder, images, np.arange(40, dtype=np.uint8) % 3)[name]

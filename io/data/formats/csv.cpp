@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <map>
 
-#include "io/data/file_set.h"
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/csv_columns.h"
 #include "io/data/formats/row_dataset.h"
@@ -54,7 +53,8 @@ void refuse_near_twins(const std::vector<std::string>& names, const std::string&
 class Csv final : public RowDataset {
  public:
   Csv(const Setting& settings, const Opening& opening)
-      : RowDataset(settings["path"]), coder_(settings, opening) {
+      : RowDataset(settings["path"]), coder_(settings, opening), conventions_(Setting::map()) {
+    for (const char* key : {"header", "quotes", "decimal"}) conventions_.set(key, settings[key]);
     const auto stamp = [&] { return files().stamp() + to_json(coder_.fitted()); };
     set_index(opening.index(settings, stamp, [&] { return scan(settings, opening); }));
     const Setting& facts = index().facts;
@@ -85,6 +85,7 @@ class Csv final : public RowDataset {
   Setting fitted() const override {
     return Setting::map({{"columns", index().facts["schema"]},
                          {"whole", !index().facts["classes"].is_null()},
+                         {"settings", conventions_},
                          {"text", coder_.fitted()}});
   }
 
@@ -368,6 +369,7 @@ class Csv final : public RowDataset {
   }
 
   TextCoder coder_;
+  Setting conventions_;  ///< What no file shows by itself, so prediction takes it over.
   CsvSchema schema_;
   std::vector<Binding> bindings_;  ///< Of each file.
   Classes classes_;
@@ -377,35 +379,9 @@ class Csv final : public RowDataset {
 }  // namespace
 
 void add_csv_format(DataFormats& formats) {
-  using namespace option;  // Every line here is a declaration.
-  const auto columns = [](std::string name, std::string help, double most = 1e6) {
-    return either(std::move(name), std::move(help), {text(), list({}, {}, text()).at_most(most)})
-        .defaults_to(nullptr);
-  };
   formats.add(
       {"csv", "A table with commas, tabs or semicolons. `eval` takes its columns from `train`.",
-       with_text_options(
-           {file_set_option(), columns("target", "The column to predict, or several of numbers."),
-            columns("features", "What the model takes. By default, all that no other key names."),
-            columns("drop", "Columns to leave out."),
-            columns("categorical", "Columns of categories, besides those that hold only words."),
-            columns("text", "A column of text, or a pair. Then only listed `features` count.", 2),
-            either("missing",
-                   "What becomes of a missing number: an error, the column's mean, a number, or "
-                   "that its row is dropped.",
-                   {choice({}, {}, {"error", "mean", "drop"}), real()})
-                .defaults_to("error"),
-            flag("standardize_target", "Trains on targets of mean 0 and deviation 1.")
-                .defaults_to(false),
-            text("separator", "A character, or `tab`. By default the header shows it.")
-                .defaults_to(nullptr),
-            choice("decimal", "The mark before a fraction.", {"auto", "point", "comma"})
-                .defaults_to("auto"),
-            flag("header", "Without one, columns are named 1, 2 and so on.").defaults_to(true),
-            integer("skip_lines", "Lines above the header. By default it is looked for.")
-                .defaults_to(nullptr)
-                .at_least(0),
-            flag("quotes", "Whether quotes enclose cells, or are plain text.").defaults_to(true)})},
+       csv_options()},
       construct<Csv>);
 }
 

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <set>
 
+#include "io/data/file_set.h"
 #include "io/data/labels.h"
 #include "io/data/setting_json.h"
+#include "io/data/text/text_coder.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {
@@ -66,6 +68,36 @@ std::vector<CsvColumn> parse_columns(const Setting& stored) {
 }
 
 }  // namespace
+
+Options csv_options() {
+  using namespace option;  // Every line here is a declaration.
+  const auto columns = [](std::string name, std::string help, double most = 1e6) {
+    return either(std::move(name), std::move(help), {text(), list({}, {}, text()).at_most(most)})
+        .defaults_to(nullptr);
+  };
+  return with_text_options(
+      {file_set_option(), columns("target", "The column to predict, or several of numbers."),
+       columns("features", "What the model takes. By default, all that no other key names."),
+       columns("drop", "Columns to leave out."),
+       columns("categorical", "Columns of categories, besides those that hold only words."),
+       columns("text", "A column of text, or a pair. Then only listed `features` count.", 2),
+       either("missing",
+              "What becomes of a missing number: an error, the column's mean, a number, or "
+              "that its row is dropped.",
+              {choice({}, {}, {"error", "mean", "drop"}), real()})
+           .defaults_to("error"),
+       flag("standardize_target", "Trains on targets of mean 0 and deviation 1.")
+           .defaults_to(false),
+       text("separator", "A character, or `tab`. By default the header shows it.")
+           .defaults_to(nullptr),
+       choice("decimal", "The mark before a fraction.", {"auto", "point", "comma"})
+           .defaults_to("auto"),
+       flag("header", "Without one, columns are named 1, 2 and so on.").defaults_to(true),
+       integer("skip_lines", "Lines above the header. By default it is looked for.")
+           .defaults_to(nullptr)
+           .at_least(0),
+       flag("quotes", "Whether quotes enclose cells, or are plain text.").defaults_to(true)});
+}
 
 bool is_missing(std::string_view cell) {
   const auto markers = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"};

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/options/option.h"
 #include "io/data/formats/csv_rows.h"
 
 namespace tutti {
@@ -31,6 +32,9 @@ struct CsvColumn {
   /// Nothing if it is missing. Throws a `BadSample` if the cell is anything else but a number.
   std::optional<double> number(std::string_view cell, const Dialect& dialect) const;
 };
+
+/// The keys of the format `csv`.
+Options csv_options();
 
 /// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, null, None, ? or -.
 bool is_missing(std::string_view cell);

@@ -69,11 +69,24 @@ void walk(const fs::path& folder, const std::string& prefix,
   }
 }
 
+std::vector<fs::path> existing_folders(const std::vector<Setting>& keys) {
+  std::vector<fs::path> folders;
+  for (const Setting& key : keys) {
+    std::error_code missing;
+    if (!fs::is_directory(folders.emplace_back(key.path()), missing))
+      key.reject(fmt::format("there is no folder {}; check the path", key.path().string()));
+  }
+  return folders;
+}
+
 /// A folder's time changes when a name is added to it or removed.
-std::string stamp_of(const fs::path& root) {
-  std::string stamp = file_stamp(root);
-  for (const fs::directory_entry& entry : entries_of(root)) {
-    if (is_folder(entry)) stamp += file_stamp(entry);
+std::string stamp_of(const std::vector<fs::path>& roots) {
+  std::string stamp;
+  for (const fs::path& root : roots) {
+    stamp += file_stamp(root);
+    for (const fs::directory_entry& entry : entries_of(root)) {
+      if (is_folder(entry)) stamp += file_stamp(entry);
+    }
   }
   return stamp;
 }
@@ -113,8 +126,12 @@ class ImageFiles : public ImageDataset {
   }
 
  protected:
-  ImageFiles(std::vector<fs::path> roots, std::shared_ptr<const Index> index)
-      : roots_(std::move(roots)), index_(std::move(index)) {}
+  /// Takes the key of each field's folder.
+  ImageFiles(const Setting& settings, const Opening& opening, const std::vector<Setting>& folders,
+             const std::function<Index()>& list)
+      : roots_(existing_folders(folders)),
+        index_(opening.index(settings, [&] { return stamp_of(roots_); }, list)) {}
+  explicit ImageFiles(Index index) : roots_(1), index_(std::make_shared<Index>(std::move(index))) {}
 
   const Index& index() const { return *index_; }
   static void add_name(Index& index, size_t field, const std::string& name) {
@@ -133,8 +150,7 @@ class ImageFiles : public ImageDataset {
 
 class LooseImages final : public ImageFiles {
  public:
-  LooseImages(const std::vector<fs::path>& paths, const Shape& shape)
-      : ImageFiles({fs::path()}, std::make_shared<Index>(list(paths))) {
+  LooseImages(const std::vector<fs::path>& paths, const Shape& shape) : ImageFiles(list(paths)) {
     set_image_shape(shape);
   }
 
@@ -159,10 +175,7 @@ class LooseImages final : public ImageFiles {
 class ImageFolder final : public ImageFiles {
  public:
   ImageFolder(const Setting& settings, const Opening& opening)
-      : ImageFiles({settings["path"].path()},
-                   opening.index(
-                       settings, [&] { return stamp_of(settings["path"].path()); },
-                       [&] { return list(settings["path"]); })),
+      : ImageFiles(settings, opening, {settings["path"]}, [&] { return list(settings["path"]); }),
         classes_(texts_of(index().facts), Classes::Numerals::names) {
     describe_images(settings, opening);
     if (has_labels()) add_target(classes_.field());
@@ -216,14 +229,8 @@ Bitmap read_mask(const fs::path& path, const Setting& threshold) {
 class ImagePairs final : public ImageFiles {
  public:
   ImagePairs(const Setting& settings, const Opening& opening)
-      : ImageFiles({settings["images"].path(), settings["masks"].path()},
-                   opening.index(
-                       settings,
-                       [&] {
-                         return stamp_of(settings["images"].path()) +
-                                stamp_of(settings["masks"].path());
-                       },
-                       [&] { return list(settings, opening); })),
+      : ImageFiles(settings, opening, {settings["images"], settings["masks"]},
+                   [&] { return list(settings, opening); }),
         threshold_(settings["mask_threshold"]) {
     describe_images(settings, opening);
     const Shape& image = fields().front().type.shape;
