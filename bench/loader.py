@@ -35,10 +35,15 @@ def write_photos(folder: Path, count: int, quality: int) -> None:
     for i in range(count):
         photo = photos[i % len(photos)]
         width = draw.uniform(500, min(photo.width, photo.height * 4 / 3))
-        left, top = draw.uniform(0, photo.width - width), draw.uniform(0, photo.height - width * 0.75)
+        left, top = (
+            draw.uniform(0, photo.width - width),
+            draw.uniform(0, photo.height - width * 0.75),
+        )
         crop = photo.resize((500, 375), box=(left, top, left + width, top + width * 0.75))
         (folder / str(i % 10)).mkdir(exist_ok=True)
-        crop.save(folder / f"{i % 10}/{i}.jpg", quality=quality, subsampling=0 if quality > 90 else 2)
+        crop.save(
+            folder / f"{i % 10}/{i}.jpg", quality=quality, subsampling=0 if quality > 90 else 2
+        )
 
 
 def time_tutti(folder: Path) -> float:
@@ -76,7 +81,9 @@ def contenders(folder: Path) -> dict[str, Callable[[], float]]:
         "tutti": lambda: time_tutti(folder),
         "torchvision, Pillow": lambda: time_peer(datasets.ImageFolder(folder, usual)),
         "torchvision, v2 on uint8": lambda: time_peer(
-            datasets.ImageFolder(folder, on_tensors, loader=lambda path: io.decode_image(path, "RGB"))
+            datasets.ImageFolder(
+                folder, on_tensors, loader=lambda path: io.decode_image(path, "RGB")
+            )
         ),
     }
 

@@ -75,7 +75,9 @@ def tar(members):
 def record(image, label, number=0):
     """As MXNet writes one: cut wherever the magic word stands at a multiple of 4."""
     extra = list(label) if isinstance(label, list) else []
-    header = struct.pack(f"<IfQQ{len(extra)}f", len(extra), 0 if extra else label, number, 0, *extra)
+    header = struct.pack(
+        f"<IfQQ{len(extra)}f", len(extra), 0 if extra else label, number, 0, *extra
+    )
     payload = header + image
     cuts = [i for i in range(0, len(payload), 4) if payload[i : i + 4] == RECORD_MAGIC]
     starts, ends = [0] + [cut + 4 for cut in cuts], [*cuts, len(payload)]

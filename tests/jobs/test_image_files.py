@@ -147,7 +147,11 @@ def test_a_bad_image_is_named_or_skipped(tmp_path, content, cause):
     message = refusal(tmp_path, FOLDER, transforms=steps)
     assert "photos/a/001.jpg: " in message
     assert cause in message
-    assert load(tmp_path, FOLDER, transforms=steps, on_error="skip")["weights"].tolist() == [1, 0, 1]
+    assert load(tmp_path, FOLDER, transforms=steps, on_error="skip")["weights"].tolist() == [
+        1,
+        0,
+        1,
+    ]
 
 
 def test_images_of_different_sizes_need_a_transform(tmp_path):
@@ -240,7 +244,9 @@ def test_records_in_several_parts_get_their_magic_word_back(tmp_path):
 def test_cifar(tmp_path):
     planes = np.random.default_rng(0).integers(256, size=(3, 3, 32, 32), dtype=np.uint8)
     write(tmp_path / "10.bin", b"".join(bytes([i]) + planes[i].tobytes() for i in range(3)))
-    write(tmp_path / "100.bin", b"".join(bytes([i, 97 + i]) + planes[i].tobytes() for i in range(3)))
+    write(
+        tmp_path / "100.bin", b"".join(bytes([i, 97 + i]) + planes[i].tobytes() for i in range(3))
+    )
     write(tmp_path / "batches.meta.txt", "\n".join("abcdefghij") + "\n\n")
     ten = load(tmp_path, {"format": "cifar10", "path": "10.bin"})
     assert ten["preparation"]["classes"] == list("abcdefghij")

@@ -28,7 +28,11 @@ def photos(job):
     write_photos(job.folder / "photos", 100)
     job.config["data"] = {
         "train": {"format": "image_folder", "path": "photos"},
-        "transforms": [{"name": "random_resized_crop", "size": 8}, "horizontal_flip", "standardize"],
+        "transforms": [
+            {"name": "random_resized_crop", "size": 8},
+            "horizontal_flip",
+            "standardize",
+        ],
     }
     return job.folder / "photos"
 
@@ -114,7 +118,9 @@ def test_masks_are_checked_trained_on_and_predicted(job):
     for i in range(32):
         labels = np.kron(random.integers(3, size=(2, 2)), np.ones((12, 12))).astype(np.uint8)
         write(job.folder / f"masks/{i}.png", encoded(labels))
-        write(job.folder / f"images/{i}.jpg", encoded(np.eye(3, dtype=np.uint8)[labels] * 255, "JPEG"))
+        write(
+            job.folder / f"images/{i}.jpg", encoded(np.eye(3, dtype=np.uint8)[labels] * 255, "JPEG")
+        )
     job.config |= {
         "model": {"name": "unet", "channels": [4, 8], "outputs": 3},
         "loss": {"name": "cross_entropy", "class_axis": 1},
@@ -145,7 +151,9 @@ def test_a_standardised_target_is_measured_and_predicted_in_its_own_units(job):
         "eval": {"format": "csv", "path": "test.csv"},
         "transforms": ["standardize"],
     }
-    run = job.train("data.train.standardize_target=true", "optimizer.lr=0.02", "train.epochs=5", ranks=2)
+    run = job.train(
+        "data.train.standardize_target=true", "optimizer.lr=0.02", "train.epochs=5", ranks=2
+    )
     evaluation = run.summary()["eval"]
     job.tutti("export", "run", "-o", "run/model.onnx")
     new = [f"{t};{a}".replace(".", ",") for a, t in zip(areas[250:], towns[250:], strict=True)]
@@ -174,7 +182,9 @@ def test_the_export_carries_its_tokenizer(job):
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 2)])
     tokenizer.save(str(job.folder / "tokenizer.json"))
-    rows = [f"a {'very ' * (i % 11)}{words[3 + i % 2]} film,{['up', 'down'][i % 2]}" for i in range(88)]
+    rows = [
+        f"a {'very ' * (i % 11)}{words[3 + i % 2]} film,{['up', 'down'][i % 2]}" for i in range(88)
+    ]
     write(job.folder / "t.csv", "\n".join(["review,verdict", *rows]))
     source = {"format": "csv", "path": "t.csv", "text": "review", "target": "verdict"}
     job.config["data"] = {"train": source | {"tokenizer": "tokenizer.json", "buckets": [8, 16]}}

@@ -176,6 +176,8 @@ def test_an_archive_that_claims_to_expand_without_bound_is_refused(tmp_path):
             member.write(bytes(1 << 20))
         archive.filelist[0].file_size = 1 << 40
     content = (tmp_path / "a.npz").read_bytes()
-    write(tmp_path / "a.npz", content.replace(struct.pack("<Q", 1 << 20), struct.pack("<Q", 1 << 40)))
+    write(
+        tmp_path / "a.npz", content.replace(struct.pack("<Q", 1 << 20), struct.pack("<Q", 1 << 40))
+    )
     source = {"format": "npz", "path": "a.npz", "inputs": "x"}
     assert "may unpack to at most 4 GiB" in refusal(tmp_path, source)

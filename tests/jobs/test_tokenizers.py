@@ -119,12 +119,16 @@ def test_lines_and_plain_text_take_a_tokenizer_too(tmp_path):
     judge = Tokenizer.from_file(file)
     write(tmp_path / "lines.txt", f"a\t{HARD[0]}\nb\t{HARD[2]}\n")
     lines = load(tmp_path, {"format": "lines", "path": "lines.txt", "tokenizer": file})
-    assert lines["input_ids"][1][lines["attention_mask"][1] == 1].tolist() == judge.encode(HARD[2]).ids
+    assert (
+        lines["input_ids"][1][lines["attention_mask"][1] == 1].tolist() == judge.encode(HARD[2]).ids
+    )
 
     text = "\n\n".join(HARD + fortunes(1200))
     write(tmp_path / "book.txt", text)
     source = {"format": "text", "path": "book.txt", "tokenizer": file, "sequence_length": 1}
-    np.testing.assert_array_equal(load(tmp_path, source)["input"][:, 0], judge.encode(text).ids[:-1])
+    np.testing.assert_array_equal(
+        load(tmp_path, source)["input"][:, 0], judge.encode(text).ids[:-1]
+    )
 
 
 @pytest.mark.parametrize(
