@@ -1,4 +1,4 @@
-"""Downloads MiniLM with its tokenizer, and writes Debian's fortunes as a CSV file with their topics.
+"""Downloads MiniLM with its tokenizer, and writes fortunes and their topics as a CSV file.
 
 apt install fortunes && pip install huggingface-hub
 python examples/fortunes/prepare.py
