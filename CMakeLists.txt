@@ -20,6 +20,11 @@ set_target_properties(tutti PROPERTIES
 include(cmake/PublicHeaders.cmake)
 
 find_package(fmt REQUIRED)
+# Only its own package knows that a current protobuf needs Abseil. Debian 12's has no such package.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED)
+endif()
 
 add_subdirectory(core)
 add_subdirectory(core/cuda)

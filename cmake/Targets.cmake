@@ -25,6 +25,10 @@ if(TUTTI_SANITIZE_THREADS)
 endif()
 
 function(tutti_warnings target)
+  # Current releases have moved fmt::format out of core.h, and fmt::join out of format.h.
+  if(fmt_VERSION VERSION_GREATER_EQUAL 11)
+    target_compile_options(${target} PRIVATE "SHELL:-include fmt/format.h" "SHELL:-include fmt/ranges.h")
+  endif()
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers
     # g++ 12 reports overlaps and overflows that are not there inside std::string and std::vector.

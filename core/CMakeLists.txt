@@ -101,10 +101,10 @@ tutti_folder(core
   HOT "^(cpu/(gemm|microkernels|patches|pooling|random_bits|selection|tiling|vector_machine|winograd)|reference/kernels|scalar)[.]cpp"
   LIBRARIES dlpack::dlpack DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
-# Processors older than AVX2 get the portable code, which spares two copies of every vector loop.
-# Kernels keep arrays of vectors in registers, which needs vectors of a known length.
+# Each instruction set costs a copy of every vector loop, so all others get the portable code. SVE is
+# out too, since kernels keep arrays of vectors in registers, which needs vectors of a known length.
 target_compile_definitions(tutti_core PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX2|HWY_AVX3|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 set_source_files_properties(cpu/attention.cpp cpu/copy.cpp cpu/loop.cpp cpu/simd.cpp
   cpu/depthwise.cpp cpu/winograd_transforms.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")

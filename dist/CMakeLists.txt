@@ -1,6 +1,5 @@
 find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
-find_package(Protobuf REQUIRED)
 
 tutti_protobuf(letters health/health.proto)
 

@@ -1,8 +1,10 @@
-find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS stacktrace_backtrace)
+# The first names a crash's source lines, and the second only its functions.
+find_package(Boost 1.81 CONFIG REQUIRED OPTIONAL_COMPONENTS stacktrace_backtrace stacktrace_basic)
+set(stacktrace Boost::stacktrace_$<IF:$<TARGET_EXISTS:Boost::stacktrace_backtrace>,backtrace,basic>)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
+find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
+find_library(HWLOC_LIBRARY hwloc REQUIRED)
 find_package(yaml-cpp REQUIRED)
 # The target has a namespace from yaml-cpp 0.8 on.
 if(NOT TARGET yaml-cpp::yaml-cpp)
@@ -54,8 +56,9 @@ tutti_folder(launch
     sweep/sweep_plan.cpp
     yaml.cpp
   LIBRARIES
-    Boost::stacktrace_backtrace CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::hwloc
+    ${stacktrace} CLI11::CLI11 nlohmann_json::nlohmann_json ${HWLOC_LIBRARY}
     yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+target_include_directories(tutti_launch SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 
 # It runs once, and optimising CLI11's templates would take longer than any other file.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -41,6 +41,8 @@ def libraries_of(file):
 def archive(tmp_path_factory):
     if "libasan" in output_of("ldd", ROOT / "build/bin/tutti"):
         pytest.skip("a build with sanitizers is not for bundling")
+    if "TUTTI_PREFIX" in os.environ:
+        pytest.skip("the bundle is made of Debian's packages")
     file = tmp_path_factory.mktemp("bundle") / "an archive.tar.gz"
     output_of(ROOT / "scripts/bundle", file)
     return file

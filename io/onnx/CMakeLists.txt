@@ -1,4 +1,3 @@
-find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
 # Only ONNX's protobuf classes: loading its operator schemas would slow every start.

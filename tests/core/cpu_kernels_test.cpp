@@ -36,11 +36,11 @@ void expect_reference_results(const Function& function, const Tensors& arguments
       cast_all(Compiled(function, reference_backend())(cast_all(arguments, DType::float64)),
                arguments[0].dtype());
   hwy::SetSupportedTargetsForTest(0);
-  for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
-    const int64_t target = left & -left;
-    if ((target & (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)) != 0) continue;
-    hwy::SetSupportedTargetsForTest(left & ~(HWY_SSSE3 | HWY_SSE4));
-    for (const int threads : {1, 3}) {
+  const int64_t supported = hwy::SupportedTargets();
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_NEON, HWY_SCALAR}) {
+    if ((supported & target) == 0) continue;
+    hwy::SetSupportedTargetsForTest(target | HWY_SCALAR);
+for (const int threads : {1, 3}) {
       set_thread_count(threads);
       const Tensors actual = Compiled(function)(arguments);
       for (size_t i = 0; i < actual.size(); ++i) {

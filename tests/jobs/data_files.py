@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 from PIL import Image
 
@@ -101,6 +102,8 @@ def idx(array):
 def fashion_mnist(prefix, count=None):
     def read(kind, header):
         path = Path("/usr/share/datasets/fashion-mnist") / f"{prefix}-{kind}-ubyte.gz"
+        if not path.exists():
+            pytest.skip("it needs Debian's package dataset-fashion-mnist")
         return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
 
     return read("images-idx3", 16).reshape(-1, 28, 28)[:count], read("labels-idx1", 8)[:count]

@@ -26,6 +26,8 @@ HARD = [
 
 def fortunes(count):
     files = [Path("/usr/share/games/fortunes", name) for name in ("computers", "literature")]
+    if not files[0].exists():
+        pytest.skip("it needs Debian's package fortunes")
     texts = [text.strip() for file in files for text in file.read_text().split("\n%\n")]
     return [text for text in texts if text][:count]
 
