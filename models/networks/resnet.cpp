@@ -105,7 +105,8 @@ class ResNet : public Sequential {
       auto& blocks = add<Sequential>(fmt::format("layer{}", stage + 1));
       for (int64_t i = 0; i < design.blocks[stage]; ++i) {
         channels =
-            blocks.append<Block>(design, channels, inner, stage > 0 && i == 0 ? 2 : 1).outputs();
+            blocks.template append<Block>(design, channels, inner, stage > 0 && i == 0 ? 2 : 1)
+                .outputs();
       }
     }
     add<GlobalAveragePool>("avgpool");
