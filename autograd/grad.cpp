@@ -55,9 +55,8 @@ void propagate(Trace& trace, int n, const ValueMap<bool>& depends, ValueMap<Tens
       std::ranges::none_of(node.inputs, [&](Value input) { return depends[input]; })) {
     return;
   }
-  const ModulePath path(node.path.ends_with(kBackwardSuffix)
-                            ? node.path
-                            : node.path + std::string(kBackwardSuffix));
+  const ModulePath path(
+      node.path.ends_with(kBackwardSuffix) ? node.path : node.path + std::string(kBackwardSuffix));
   // A rule traces every operand's gradient. The compiler drops those that nothing uses.
   const Tensors dx = backward(node.op, x, y, dy);
   for (size_t i = 0; i < dx.size(); ++i) {

@@ -33,7 +33,8 @@ fs::path next_file(const fs::path& folder, bool keeps_earlier) {
 
 template <typename Number>
 std::string little_endian(Number number) {
-  const auto bytes = std::bit_cast<std::array<char, sizeof number>>(boost::endian::native_to_little(number));
+  const auto bytes =
+      std::bit_cast<std::array<char, sizeof number>>(boost::endian::native_to_little(number));
   return {bytes.begin(), bytes.end()};
 }
 

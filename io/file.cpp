@@ -96,7 +96,7 @@ SharedBytes map_file(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   const File file(path, O_RDONLY | O_NONBLOCK);
   const auto size = static_cast<size_t>(file.size());
-if (size == 0) return {};
+  if (size == 0) return {};
   void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
   if (start == MAP_FAILED) file.fail("map");
   const auto unmap = [start, size](const char*) { ::munmap(start, size); };

@@ -10,7 +10,8 @@ namespace tutti {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTime, host, compute_seconds, data_seconds, network_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confusion, step, classes, counts)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, version, started, hosts, devices, threads, libraries)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, version, started, hosts, devices, threads,
+                                   libraries)
 
 namespace {
 
@@ -69,16 +70,21 @@ RunHistory::RunHistory(const RunFolder& folder) {
     for (const auto& entry : line.items()) {
       const Json& value = entry.value();
       if (value.is_number() || value.is_null())
-        curves[prefix + entry.key()].push_back({step, seconds, value.is_null() ? NAN : value.get<double>()});
+        curves[prefix + entry.key()].push_back(
+            {step, seconds, value.is_null() ? NAN : value.get<double>()});
     }
   });
-  for_each_sound_line(folder.environment(), [&](const Json& line) { environment = line.get<Environment>(); });
-  if_sound(content_of(folder.summary()), [&](const Json& json) { best_step = json.at("best").at("step").get<int64_t>(); });
-  if_sound(content_of(folder.times()), [&](const Json& json) { times = json.get<std::vector<RankTime>>(); });
+  for_each_sound_line(folder.environment(),
+                      [&](const Json& line) { environment = line.get<Environment>(); });
+  if_sound(content_of(folder.summary()),
+           [&](const Json& json) { best_step = json.at("best").at("step").get<int64_t>(); });
+  if_sound(content_of(folder.times()),
+           [&](const Json& json) { times = json.get<std::vector<RankTime>>(); });
   if_sound(content_of(folder.confusion()), [&](const Json& json) {
     auto matrix = json.get<Confusion>();
     const auto fits = [&](const auto& row) { return row.size() == matrix.classes.size(); };
-    if (fits(matrix.counts) && std::ranges::all_of(matrix.counts, fits)) confusion = std::move(matrix);
+    if (fits(matrix.counts) && std::ranges::all_of(matrix.counts, fits))
+      confusion = std::move(matrix);
   });
 }
 

@@ -59,9 +59,12 @@ std::string completion_script(const std::vector<CommandWords>& commands, const O
   std::string cases;
   for (const auto& [name, flags, takes_settings] : commands) {
     names.push_back(name);
-    cases += fmt::format("    {}) flags=({}){} ;;\n", name, shell_command(flags), takes_settings ? R"( keys=("${all_keys[@]}"))" : "");
+    cases += fmt::format("    {}) flags=({}){} ;;\n", name, shell_command(flags),
+                         takes_settings ? R"( keys=("${all_keys[@]}"))" : "");
   }
-  return fmt::format(kScript, fmt::arg("commands", shell_command(names)), fmt::arg("keys", shell_command({keys.begin(), keys.end()})), fmt::arg("cases", cases));
+  return fmt::format(kScript, fmt::arg("commands", shell_command(names)),
+                     fmt::arg("keys", shell_command({keys.begin(), keys.end()})),
+                     fmt::arg("cases", cases));
 }
 
 }  // namespace tutti

@@ -40,7 +40,8 @@ Environment survey_environment(Communicator& communicator, const Backend& backen
       .version = build_name(),
       .started = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))),
       .hosts = all_gather(communicator, communicator.host_name()),
-      .devices = all_gather(communicator, backend.is_host() ? processor_name() : backend.description()),
+      .devices =
+          all_gather(communicator, backend.is_host() ? processor_name() : backend.description()),
       .threads = thread_count(),
       .libraries = {{"compiler", __VERSION__}, {"MPI", mpi_version()}}};
   dl_iterate_phdr(note_library, &environment.libraries);

@@ -17,7 +17,8 @@ class SchemaWriter {
   Json whole(const Option& declaration) && {
     Json schema{{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", "tutti config"}};
     schema.update(members(declaration.children));
-    schema["properties"]["extends"] = {{"type", {"string", "null"}}, {"description", "A config that this one is laid over."}};
+    schema["properties"]["extends"] = {{"type", {"string", "null"}},
+                                       {"description", "A config that this one is laid over."}};
     schema["definitions"] = std::move(definitions_);
     return schema;
   }
@@ -25,10 +26,12 @@ class SchemaWriter {
  private:
   Json of(const Option& option) {
     Json schema = values_of(option);
-    const bool takes_null = option.fallback ? option.fallback->is_null() : option.kind == Kind::section;
+    const bool takes_null =
+        option.fallback ? option.fallback->is_null() : option.kind == Kind::section;
     if (takes_null) schema = {{"anyOf", {schema, {{"type", "null"}}}}};
     if (option.help.empty()) return schema;
-    schema["description"] = option.help + (option.fallback ? " Default: " + to_string(*option.fallback) : "");
+    schema["description"] =
+        option.help + (option.fallback ? " Default: " + to_string(*option.fallback) : "");
     return schema;
   }
 
@@ -42,7 +45,8 @@ class SchemaWriter {
       case Kind::choice: return {{"enum", option.words}};
       case Kind::duration: return {{"type", "string"}};
       case Kind::list: return {{"type", "array"}, {"items", of(option.children.front())}};
-      case Kind::named: return {{"type", "object"}, {"additionalProperties", of(option.children.front())}};
+      case Kind::named:
+        return {{"type", "object"}, {"additionalProperties", of(option.children.front())}};
       case Kind::section: return members(option.children);
       case Kind::component: return {{"allOf", Json::array({reference_to(*option.catalog)})}};
       case Kind::either: break;
@@ -54,8 +58,10 @@ class SchemaWriter {
 
   static Json number(const char* type, const Option& option) {
     Json schema{{"type", type}};
-    if (option.lower) schema[option.lower->inclusive ? "minimum" : "exclusiveMinimum"] = option.lower->value;
-    if (option.upper) schema[option.upper->inclusive ? "maximum" : "exclusiveMaximum"] = option.upper->value;
+    if (option.lower)
+      schema[option.lower->inclusive ? "minimum" : "exclusiveMinimum"] = option.lower->value;
+    if (option.upper)
+      schema[option.upper->inclusive ? "maximum" : "exclusiveMaximum"] = option.upper->value;
     return schema;
   }
 
@@ -84,7 +90,8 @@ class SchemaWriter {
       for (const Catalog::Entry& entry : catalog.entries()) {
         Json own = members(entry.options);
         own["properties"][catalog.tag()] = {{"description", entry.help}};
-        const Json is_named{{"properties", {{catalog.tag(), {{"const", entry.name}}}}}, {"required", Json::array({catalog.tag()})}};
+        const Json is_named{{"properties", {{catalog.tag(), {{"const", entry.name}}}}},
+                            {"required", Json::array({catalog.tag()})}};
         map["allOf"].push_back({{"if", is_named}, {"then", own}});
       }
       definitions_[name] = {{"anyOf", {names, map}}};

@@ -18,7 +18,7 @@ void export_model(const Task& task, const Setting& config, const Preparation& pr
                                               {"tutti.step", std::to_string(step)}};
   if (!preparation.class_names.empty())
     metadata["tutti.classes"] = fmt::to_string(fmt::join(preparation.class_names, "\n"));
-const Task::Product product = task.product();
+  const Task::Product product = task.product();
   if (const ImportedModel* imported = as_imported(product.module))
     return imported->save(metadata, path);
   export_onnx(product.module, product.inputs, metadata, path);

@@ -1,4 +1,4 @@
-# Fine-tunes MiniLM to tell the topic of a fortune. Run prepare.py first.
+# Fine-tunes MiniLM to tell the topic of a fortune. Run write_table.py first.
 output: runs/fortunes
 model:
   onnx: data/minilm.onnx

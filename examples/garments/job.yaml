@@ -1,4 +1,4 @@
-# A U-Net that gives each pixel of a scene its garment, or the background. Run prepare.py first.
+# A U-Net that gives each pixel of a scene its garment, or the background. Run draw_scenes.py first.
 output: runs/garments
 model: {name: unet, channels: [8, 16, 32, 64], outputs: 11}
 data:

@@ -146,11 +146,12 @@ Checkpoint load_checkpoint(const fs::path& path) {
   const std::optional<proto::Manifest> manifest = unseal(file);
   if (!manifest) throw_damaged(file, "fails its checksum");
 
-  Checkpoint checkpoint = {.step = manifest->step(),
-                           .samples = manifest->samples(),
-                           .world_size = manifest->world_size(),
-                           .config = manifest->config(),
- .preparation = parse_preparation(manifest->preparation(), file.string())};
+  Checkpoint checkpoint = {
+      .step = manifest->step(),
+      .samples = manifest->samples(),
+      .world_size = manifest->world_size(),
+      .config = manifest->config(),
+      .preparation = parse_preparation(manifest->preparation(), file.string())};
   for (const auto& entry : manifest->settings()) checkpoint.settings[entry.key()] = entry.value();
   for (const auto& entry : manifest->counters()) checkpoint.counters[entry.name()] = entry.value();
   for (const auto& entry : manifest->fields()) {

@@ -51,7 +51,7 @@ class Side final : public DatasetView {
     return is_stream() ? total - held_out_ + i : held_in(i, held_out_, total);
   }
 
-int64_t held_out_;
+  int64_t held_out_;
   Split side_;
 };
 

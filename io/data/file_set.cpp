@@ -33,7 +33,8 @@ std::vector<std::string> expand_ranges(const std::string& text, const Setting& p
     if (texts.size() + rests.size() > kMaxShards)
       pattern.reject(fmt::format("its ranges may stand for at most {} names", kMaxShards));
     for (const std::string& rest : rests)
-      texts.push_back(fmt::format("{}{:0{}}{}", found.prefix().str(), number, found.length(1), rest));
+      texts.push_back(
+          fmt::format("{}{:0{}}{}", found.prefix().str(), number, found.length(1), rest));
   }
   return texts.empty() ? std::vector{text} : texts;
 }
@@ -88,8 +89,10 @@ void refuse_any(std::span<const Signature> signatures, std::string_view start, c
 }  // namespace
 
 Option file_set_option() {
-  return option::either("path", "A file, a pattern such as `train_*.bin` or `{000..127}.tar`, or a list of those.",
-                        {option::path(), option::list({}, {}, option::path()).at_least(1)})
+  return option::either(
+             "path",
+             "A file, a pattern such as `train_*.bin` or `{000..127}.tar`, or a list of those.",
+             {option::path(), option::list({}, {}, option::path()).at_least(1)})
       .operational();
 }
 

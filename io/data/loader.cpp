@@ -46,7 +46,8 @@ class Buffer {
     for (int64_t i = 0; i < slice.size; ++i) {
       for (size_t field = 0; field < rows_.size(); ++field)
         rows_[field] = memories_[field].get() + (i * row_bytes(pipeline_.fields()[field]));
-      reinterpret_cast<float*>(weights_.get())[i] = pipeline_.load(sampler.sample(step, slice.first + i), epoch, rows_, scratch_);
+      reinterpret_cast<float*>(weights_.get())[i] =
+          pipeline_.load(sampler.sample(step, slice.first + i), epoch, rows_, scratch_);
     }
   }
 
@@ -60,8 +61,7 @@ class Buffer {
  private:
   bool is_cut(const Field& field) const { return field.is_padded && length_ > 0; }
   size_t row_bytes(const Field& field) const {
-    return is_cut(field) ? field.type.bytes() / field.type.shape[0] * length_
-                           : field.type.bytes();
+    return is_cut(field) ? field.type.bytes() / field.type.shape[0] * length_ : field.type.bytes();
   }
 
   Batch make_views(int64_t size) const {

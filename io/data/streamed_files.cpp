@@ -59,8 +59,8 @@ uint64_t StreamedFiles::checksum() const {
     parts.push_back(tutti::checksum(read(position, size)));
     position += spacing == kProbeBytes ? size : spacing;
   }
-  return tutti::checksum(
-      std::string_view(reinterpret_cast<const char*>(parts.data()), parts.size() * sizeof parts[0]));
+  return tutti::checksum(std::string_view(reinterpret_cast<const char*>(parts.data()),
+                                          parts.size() * sizeof parts[0]));
 }
 
 LineReader::LineReader(const StreamedFiles& files, size_t file, const Setting& paths)

@@ -34,7 +34,7 @@ struct Subject {
 
 Pipeline required_data(const Setting& config, const Preparation* preparation, Indexes& indexes) {
   std::optional<Pipeline> data = evaluation_pipeline(config["data"], preparation, &indexes);
-if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
+  if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
   return std::move(*data);
 }
 
@@ -58,7 +58,7 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
   if (metadata.contains(kPreparationKey))
     preparation = parse_preparation(metadata[kPreparationKey], file.string());
   Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes);
-std::unique_ptr<Task> task = make_task(config, data.fields());
+  std::unique_ptr<Task> task = make_task(config, data.fields());
   std::string version = as_imported(task->model())->fingerprint();
   return {std::move(data), std::move(task), std::move(version)};
 }
@@ -83,7 +83,8 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
   Subject subject;
   Metrics metrics;
   with_shared_indexes(communicator, {}, [&](Indexes& indexes) {
-    subject = is_file ? subject_of_file(config, run, indexes) : subject_of_run(config, *trained, indexes);
+    subject =
+        is_file ? subject_of_file(config, run, indexes) : subject_of_run(config, *trained, indexes);
     const int64_t samples = config["train"]["batch_size"].integer();
     subject.task->check(*subject.data, samples);
     metrics = choose_metrics(config["eval"]["metrics"], *subject.task, samples);

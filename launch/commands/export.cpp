@@ -18,7 +18,7 @@ void export_command(const Invocation& invocation, const std::filesystem::path& r
     }
     const TrainedRun trained(run, invocation.reporter);
     export_model(*trained.make_task(trained.config, trained.checkpoint.fields), trained.config,
- trained.checkpoint.preparation, trained.step, output);
+                 trained.checkpoint.preparation, trained.step, output);
     invocation.reporter.say(
         fmt::format("wrote the model of step {} to {}", trained.step, output.string()));
   });

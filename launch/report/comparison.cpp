@@ -41,7 +41,8 @@ std::set<std::string> differing_keys(const std::vector<RunView>& runs) {
     for (const auto& entry : run.settings) {
       const auto differs = [&](const RunView& other) {
         const auto found = other.settings.find(entry.first);
-        return found == other.settings.end() ? !other.settings.empty() : found->second != entry.second;
+        return found == other.settings.end() ? !other.settings.empty()
+                                             : found->second != entry.second;
       };
       if (entry.first != "output" && std::ranges::any_of(runs, differs)) keys.insert(entry.first);
     }
@@ -51,7 +52,8 @@ std::set<std::string> differing_keys(const std::vector<RunView>& runs) {
 
 /// Without what would move a terminal's cursor.
 std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
   return text;
 }
 

@@ -11,7 +11,8 @@
 namespace tutti {
 namespace {
 
-void flatten(const Setting& setting, const std::string& key, std::map<std::string, std::string>& flat) {
+void flatten(const Setting& setting, const std::string& key,
+             std::map<std::string, std::string>& flat) {
   if (setting.kind() != Setting::Kind::map)
     flat[key] = setting.kind() == Setting::Kind::scalar ? setting.text() : to_string(setting);
   for (const std::string& member : setting.keys())
@@ -43,7 +44,8 @@ std::optional<double> RunView::value(const std::string& curve) const {
   const std::vector<RunHistory::Point>& points = found->second;
   const auto exported = settings.find("checkpoint.export");
   if (curve.starts_with("eval/") && exported != settings.end() && exported->second == "best") {
-    const auto best = std::ranges::find(points, history.best_step.value_or(-1), &RunHistory::Point::step);
+    const auto best =
+        std::ranges::find(points, history.best_step.value_or(-1), &RunHistory::Point::step);
     if (best != points.end()) return best->value;
   }
   return points.back().value;
@@ -55,7 +57,15 @@ std::optional<double> RunView::score(const std::string& metric) const {
 }
 
 bool is_measure(std::string_view curve) {
-  constexpr std::array kCounters{"step", "epoch", "count", "samples", "skipped_steps", "bytes_sent", "samples_per_second", "lr", "gradient_norm"};
+  constexpr std::array kCounters{"step",
+                                 "epoch",
+                                 "count",
+                                 "samples",
+                                 "skipped_steps",
+                                 "bytes_sent",
+                                 "samples_per_second",
+                                 "lr",
+                                 "gradient_norm"};
   const std::string_view key = curve.substr(curve.find('/') + 1);
   return !key.ends_with("seconds") && std::ranges::find(kCounters, key) == kCounters.end();
 }
@@ -70,7 +80,9 @@ void rank_runs(std::vector<RunView>& runs, const std::string& metric, Goal goal)
   // A run that has not finished is not comparable with one that has.
   std::ranges::stable_sort(runs, {}, [&](const RunView& run) {
     const double score = run.score(metric).value_or(NAN);
-    return std::pair(run.state != "finished", std::isnan(score) ? HUGE_VAL : goal == Goal::low ? score : -score);
+    return std::pair(run.state != "finished", std::isnan(score)   ? HUGE_VAL
+                                              : goal == Goal::low ? score
+                                                                  : -score);
   });
 }
 

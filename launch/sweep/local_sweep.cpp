@@ -60,7 +60,8 @@ class Trial {
     if (status == static_cast<int>(ExitStatus::stopped) || is_stopping_)
       return reporter.say(name_ + " has stopped");
     const std::string cause = cause_of_failure(status);
-    reporter.warn(fmt::format("{} has failed: {}; its log is {}", name_, cause, log_path_.string()));
+    reporter.warn(
+        fmt::format("{} has failed: {}; its log is {}", name_, cause, log_path_.string()));
     // A trial that was refused has written nothing.
     if (run_.was_claimed()) return;
     try {
@@ -98,11 +99,13 @@ class Places {
     Words words{"env"};
     if (parallel_ > 1) {
       if (std::getenv("OMP_NUM_THREADS") == nullptr)
-        words.push_back(fmt::format("OMP_NUM_THREADS={}", std::max(cores_ / (parallel_ * ranks_), 1)));
+        words.push_back(
+            fmt::format("OMP_NUM_THREADS={}", std::max(cores_ / (parallel_ * ranks_), 1)));
       Words own;
       for (size_t rank = 0; rank < std::min<size_t>(ranks_, gpus_.size()); ++rank)
         own.push_back(gpus_[((place * ranks_) + rank) % gpus_.size()]);
-      if (!own.empty()) words.push_back(fmt::format("CUDA_VISIBLE_DEVICES={}", fmt::join(own, ",")));
+      if (!own.empty())
+        words.push_back(fmt::format("CUDA_VISIBLE_DEVICES={}", fmt::join(own, ",")));
     }
     words.insert(words.end(), {own_program(), ranks_ == 1 ? "train" : "launch", config});
     if (ranks_ > 1) words.push_back(fmt::format("--ranks={}", ranks_));
@@ -133,12 +136,14 @@ bool run_trials(const SweepFolder& folder, const std::vector<Setting>& trials, i
       if (trial && stops) trial->stop();
       if (const std::optional<int> status = trial ? trial->follow(0.05 / parallel) : std::nullopt) {
         trial->conclude(*status, reporter);
-        are_all_over &= *status == 0 || (*status != static_cast<int>(ExitStatus::stopped) && !stops);
+        are_all_over &=
+            *status == 0 || (*status != static_cast<int>(ExitStatus::stopped) && !stops);
         trial.reset();
       }
       if (trial || stops || next == trials.size()) continue;
       const std::string number = std::to_string(next);
-      reporter.say(fmt::format("{} of {}: {}", SweepFolder::name(number), trials.size(), to_string(trials[next])));
+      reporter.say(fmt::format("{} of {}: {}", SweepFolder::name(number), trials.size(),
+                               to_string(trials[next])));
       trial.emplace(folder, next++, places.command(place, folder.config(number)));
     }
   } while (std::ranges::any_of(running, &std::optional<Trial>::has_value));

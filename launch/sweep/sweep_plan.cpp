@@ -18,7 +18,9 @@ constexpr int64_t kMostTrials = 10'000;
 using Dimensions = std::vector<std::pair<std::string, Setting>>;
 
 bool is_range(const Setting& values) {
-  return values.keys().size() == 1 && (values.find("uniform") != nullptr || values.find("log_uniform") != nullptr || values.find("integer") != nullptr);
+  return values.keys().size() == 1 &&
+         (values.find("uniform") != nullptr || values.find("log_uniform") != nullptr ||
+          values.find("integer") != nullptr);
 }
 
 /// A key may be written whole, or as maps within maps, which is how an override arrives.
@@ -59,7 +61,8 @@ Setting draw(const Setting& values, double chance) {
   if (kind == "integer") {
     drawn = range.integers()[0] + static_cast<int64_t>(chance * (ends[1] - ends[0] + 1));
   } else {
-    const double number = kind == "uniform" ? std::lerp(ends[0], ends[1], chance) : ends[0] * std::pow(ends[1] / ends[0], chance);
+    const double number = kind == "uniform" ? std::lerp(ends[0], ends[1], chance)
+                                            : ends[0] * std::pow(ends[1] / ends[0], chance);
     // Few digits read well, and are the same on every machine.
     drawn = std::clamp(std::stod(fmt::format("{:.4g}", number)), ends[0], ends[1]);
   }
@@ -69,7 +72,8 @@ Setting draw(const Setting& values, double chance) {
 
 /// The goal of the metric that some trial measures under this key.
 Goal usual_goal(const Setting& metric, const std::vector<Setting>& trials) {
-  std::map<std::string, Goal> goals{{"loss", Goal::low}, {"seconds", Goal::low}, {"samples_per_second", Goal::high}};
+  std::map<std::string, Goal> goals{
+      {"loss", Goal::low}, {"seconds", Goal::low}, {"samples_per_second", Goal::high}};
   for (const Setting& trial : trials) {
     const Setting& listed = trial["eval"]["metrics"];
     const Setting usual = Setting::list({"accuracy", "perplexity", "mae", "rmse"});
@@ -83,7 +87,8 @@ Goal usual_goal(const Setting& metric, const std::vector<Setting>& trials) {
   std::vector<std::string> known;
   known.reserve(goals.size());
   for (const auto& [key, goal] : goals) known.push_back(key);
-  metric.reject(fmt::format("no trial measures '{}'; {}, or add it to eval.metrics", metric.text(), option::suggestion(metric.text(), known)));
+  metric.reject(fmt::format("no trial measures '{}'; {}, or add it to eval.metrics", metric.text(),
+                            option::suggestion(metric.text(), known)));
 }
 
 }  // namespace
@@ -92,13 +97,31 @@ Option sweep_options() {
   using namespace option;  // Every line here is a declaration.
   return section(
              "sweep", "What `tutti sweep` tries.",
-             {named("grid", "Keys such as `optimizer.lr`, each with a list of values. Every combination is tried.", anything()).defaults_to(Setting::map()),
-              named("random", "Keys whose values are drawn: from a list, or from `{uniform: [A, B]}`, `{log_uniform: [A, B]}` or `{integer: [A, B]}`.", anything()).defaults_to(Setting::map()),
-              integer("trials", "How many draws from `random`. Each is tried with all of `grid`.").defaults_to(10).at_least(1).at_most(kMostTrials),
+             {named("grid",
+                    "Keys such as `optimizer.lr`, each with a list of values. Every combination is "
+                    "tried.",
+                    anything())
+                  .defaults_to(Setting::map()),
+              named("random",
+                    "Keys whose values are drawn: from a list, or from `{uniform: [A, B]}`, "
+                    "`{log_uniform: [A, B]}` or `{integer: [A, B]}`.",
+                    anything())
+                  .defaults_to(Setting::map()),
+              integer("trials", "How many draws from `random`. Each is tried with all of `grid`.")
+                  .defaults_to(10)
+                  .at_least(1)
+                  .at_most(kMostTrials),
               integer("seed", "Decides the draws.").defaults_to(0).at_least(0),
-              text("metric", "What ranks the trials: of the evaluation, or else of training.").defaults_to("loss"),
-              choice("goal", "Which end of the metric is best. `auto` knows that of each metric.", {"auto", "min", "max", "minimize", "maximize"}).defaults_to("auto"),
-              integer("max_parallel", "The most trials that run at once. By default one, and under Slurm all.").defaults_to(nullptr).at_least(1).at_most(kMostTrials)})
+              text("metric", "What ranks the trials: of the evaluation, or else of training.")
+                  .defaults_to("loss"),
+              choice("goal", "Which end of the metric is best. `auto` knows that of each metric.",
+                     {"auto", "min", "max", "minimize", "maximize"})
+                  .defaults_to("auto"),
+              integer("max_parallel",
+                      "The most trials that run at once. By default one, and under Slurm all.")
+                  .defaults_to(nullptr)
+                  .at_least(1)
+                  .at_most(kMostTrials)})
       .operational();
 }
 
@@ -106,7 +129,8 @@ std::vector<Setting> plan_trials(const Setting& sweep) {
   const Dimensions grid = dimensions_of(sweep["grid"]);
   const Dimensions random = dimensions_of(sweep["random"]);
   if (grid.empty() && random.empty())
-    sweep.reject("there is nothing to try; add, for example, 'sweep: {grid: {optimizer.lr: [0.1, 0.01]}}'");
+    sweep.reject(
+        "there is nothing to try; add, for example, 'sweep: {grid: {optimizer.lr: [0.1, 0.01]}}'");
   std::vector<Setting> trials(random.empty() ? 1 : sweep["trials"].integer(), Setting::map());
   for (const auto& [key, values] : random) {
     const RandomStream chances{static_cast<uint64_t>(sweep["seed"].integer()), random_site(key), 0};
@@ -127,12 +151,16 @@ std::vector<Setting> plan_trials(const Setting& sweep) {
 
 void SweepFolder::write(const Setting& sweep, const std::vector<Setting>& trials) const {
   const Goal usual = usual_goal(sweep["metric"], trials);
-  const bool is_high = sweep["goal"].is("auto") ? usual == Goal::high : sweep["goal"].text().starts_with("max");
+  const bool is_high =
+      sweep["goal"].is("auto") ? usual == Goal::high : sweep["goal"].text().starts_with("max");
   std::error_code shows_when_writing;
-  for (const std::filesystem::path& folder : {configs(), logs()}) create_directories(folder, shows_when_writing);
+  for (const std::filesystem::path& folder : {configs(), logs()})
+    create_directories(folder, shows_when_writing);
   for (size_t i = 0; i < trials.size(); ++i)
     write_file_atomically(config(std::to_string(i)), to_yaml(trials[i]));
-  write_file_atomically(record(), to_yaml(Setting::map({{"metric", sweep["metric"]}, {"goal", is_high ? "max" : "min"}, {"trials", trials.size()}})));
+  write_file_atomically(record(), to_yaml(Setting::map({{"metric", sweep["metric"]},
+                                                        {"goal", is_high ? "max" : "min"},
+                                                        {"trials", trials.size()}})));
 }
 
 std::vector<RunView> SweepFolder::ranked_trials() const {

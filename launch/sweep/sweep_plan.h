@@ -28,8 +28,12 @@ class SweepFolder {
   // `trial` is a number, or whatever stands for one.
   static std::string name(const std::string& trial) { return "trial-" + trial; }
   std::filesystem::path run(const std::string& trial) const { return path_ / name(trial); }
-  std::filesystem::path config(const std::string& trial) const { return configs() / (name(trial) + ".yaml"); }
-  std::filesystem::path log(const std::string& trial) const { return logs() / (name(trial) + ".log"); }
+  std::filesystem::path config(const std::string& trial) const {
+    return configs() / (name(trial) + ".yaml");
+  }
+  std::filesystem::path log(const std::string& trial) const {
+    return logs() / (name(trial) + ".log");
+  }
 
   /// Takes each trial's resolved config.
   void write(const Setting& sweep, const std::vector<Setting>& trials) const;

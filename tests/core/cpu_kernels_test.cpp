@@ -40,7 +40,7 @@ void expect_reference_results(const Function& function, const Tensors& arguments
   for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_NEON, HWY_SCALAR}) {
     if ((supported & target) == 0) continue;
     hwy::SetSupportedTargetsForTest(target | HWY_SCALAR);
-for (const int threads : {1, 3}) {
+    for (const int threads : {1, 3}) {
       set_thread_count(threads);
       const Tensors actual = Compiled(function)(arguments);
       for (size_t i = 0; i < actual.size(); ++i) {

@@ -171,7 +171,8 @@ TEST(Synthetic, ClassMeansOfOneSeedClassifyAnother) {
     return data_formats().create(Setting::map({{"format", "synthetic"},
                                                {"samples", 400},
                                                {"shape", Setting::list({150})},
-                                               {"seed", seed}}), {});
+                                               {"seed", seed}}),
+                                 {});
   };
   const auto train = open(0);
   const auto test = open(1);

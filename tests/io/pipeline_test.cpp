@@ -188,9 +188,7 @@ TEST(Pipeline, RejectsATransformThatDoesNotFitItsInput) {
 TEST(DataSection, EvaluationInheritsTheTransformsUnlessItHasItsOwn) {
   EXPECT_FALSE(evaluation_pipeline(data("")).has_value());
   const std::string cropped = "eval: synthetic\ntransforms: [{name: random_crop, size: 20}]\n";
-  const auto compare = [](const Setting& section) {
-    open_data(section, 0);
-  };
+  const auto compare = [](const Setting& section) { open_data(section, 0); };
   EXPECT_NO_THROW(compare(data(cropped)));
   EXPECT_THAT(failure_of([&] { compare(data(cropped + "eval_transforms: []")); }),
               HasSubstr("job.yaml:2: data.eval: its samples are (input: float32[1, 28, 28], "));

@@ -119,8 +119,7 @@ TEST_F(Text, EvaluationNumbersItsClassesAsTrainingDoes) {
     write("eval", lines);
     const Setting both =
         data("{train: {format: lines, path: train}, eval: {format: lines, path: eval}}");
-    return listing(
-        open_data(both, 0).evaluation.value());
+    return listing(open_data(both, 0).evaluation.value());
   };
   EXPECT_THAT(evaluation("a\tx\nb\tx\nc\tx", "c\tone\nb\ttwo"), ElementsAre("2 one", "1 two"));
   EXPECT_THAT(evaluation("-1\tx\n0\tx\n1\tx", "1\tone\n0\ttwo"), ElementsAre("2 one", "1 two"));

@@ -170,7 +170,10 @@ def test_a_sweep_runs_as_an_array_and_outlives_a_failed_trial(job, slurm):
     job.config["output"] = AWKWARD
     job.config["slurm"] = {"cpus_per_task": 1}
     job.config["sweep"] = {"grid": {"model.outputs": [3, 2, 4]}, "max_parallel": 2}
-    assert "#SBATCH --array=0-2%2\n" in slurm(*job.command("sweep", "--slurm", "--dry-run"), cwd=job.folder).stdout
+    assert (
+        "#SBATCH --array=0-2%2\n"
+        in slurm(*job.command("sweep", "--slurm", "--dry-run"), cwd=job.folder).stdout
+    )
     submitted = slurm(*job.command("sweep", "--slurm"), cwd=job.folder)
     assert submitted.returncode == 0, submitted.stderr
     until(lambda: slurm("squeue", "--noheader").stdout == "")

@@ -48,7 +48,8 @@ TEST(Yaml, NamesTheLineAndCauseOfAFault) {
   EXPECT_THAT(fault_in("a: 1\nb: 2\na: 3"),
               StartsWith("job.yaml:3: repeated key 'a', first given on line 1"));
   EXPECT_THAT(fault_in("a:\n\tb: 1"), StartsWith("job.yaml:2: this line is indented with a tab"));
-  EXPECT_THAT(fault_in("a: 1\nb:\u00A0x"), StartsWith("job.yaml:2: this line has a no-break space"));
+  EXPECT_THAT(fault_in("a: 1\nb:\u00A0x"),
+              StartsWith("job.yaml:2: this line has a no-break space"));
   EXPECT_THAT(fault_in("a: 1\n---\nb: 2"), StartsWith("job.yaml:2: a second YAML document"));
   EXPECT_THAT(fault_in("a: 1\nb: c: d"), StartsWith("job.yaml:2: this is not valid YAML"));
   EXPECT_THAT(fault_in("a: *nowhere"), StartsWith("job.yaml:1: this is not valid YAML"));

@@ -9,8 +9,8 @@
 #include <cstring>
 
 #include "core/philox.h"
-#include "io/data/formats/token_stream.h"
 #include "io/data/formats/built_in.h"
+#include "io/data/formats/token_stream.h"
 
 namespace tutti {
 namespace {
@@ -143,7 +143,9 @@ void add_synthetic_formats(DataFormats& formats) {
                 .at_least(1)
                 .at_most(1e9),
             integer("seed", "Another seed gives other samples of the same task.").defaults_to(0)}},
-      [](const Setting& settings, const Opening&) { return std::make_unique<Synthetic>(settings); });
+      [](const Setting& settings, const Opening&) {
+        return std::make_unique<Synthetic>(settings);
+      });
   formats.add(
       {.name = "synthetic_tokens",
        .help =
@@ -155,7 +157,9 @@ void add_synthetic_formats(DataFormats& formats) {
                        .at_least(1)
                        .at_most(1e9),
                    integer("seed", "Another seed gives other tokens.").defaults_to(0)}},
-      [](const Setting& settings, const Opening&) { return std::make_unique<SyntheticTokens>(settings); });
+      [](const Setting& settings, const Opening&) {
+        return std::make_unique<SyntheticTokens>(settings);
+      });
 }
 
 }  // namespace tutti

@@ -61,7 +61,8 @@ void cmyk_to_rgb(Bitmap& bitmap) {
   const size_t area = pixels.size() / 4;
   for (size_t i = 0; i < area; ++i) {
     const int white = pixels[(4 * i) + 3];
-    for (size_t c = 0; c < 3; ++c) pixels[(3 * i) + c] = ((pixels[(4 * i) + c] * white) + 127) / 255;
+    for (size_t c = 0; c < 3; ++c)
+      pixels[(3 * i) + c] = ((pixels[(4 * i) + c] * white) + 127) / 255;
   }
   pixels.resize(3 * area);
   bitmap.channels = 3;

@@ -1,7 +1,7 @@
 """Downloads MiniLM with its tokenizer, and writes fortunes and their topics as a CSV file.
 
 apt install fortunes && pip install huggingface-hub
-python examples/fortunes/prepare.py
+python examples/fortunes/write_table.py
 """
 
 import csv

@@ -1,7 +1,7 @@
 """Writes scenes of four Fashion-MNIST garments as JPEG files, and their masks as PNG files.
 
 apt install dataset-fashion-mnist && pip install numpy pillow
-python examples/garments/prepare.py
+python examples/garments/draw_scenes.py
 """
 
 import gzip
