@@ -2,6 +2,9 @@
 
 // tutti's public interface is the headers that this one lists. The build installs these and no
 // others, so each may include only others of the list, and the standard library.
+//
+// What needs a type that they only declare (`Graph`, `Call`, `Pipeline`) is for tutti's own use,
+// and may change. So is deriving from `Backend`, and `cuda_module_function`.
 
 // Tensors, and functions of them
 #include "core/backend.h"

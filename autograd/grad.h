@@ -1,6 +1,8 @@
 #pragma once
 
-#include "core/tensor.h"
+#include <concepts>
+
+#include "core/variable.h"
 
 namespace tutti {
 
@@ -9,6 +11,10 @@ namespace tutti {
 ///
 /// Where `y` does not depend on a value, its gradient is an undefined tensor.
 Tensors grad(const Tensor& y, const Tensors& with_respect_to);
+/// A template, so that a list in braces means tensors.
+Tensors grad(const Tensor& y, const std::same_as<Variables> auto& with_respect_to) {
+  return grad(y, Tensors(with_respect_to.begin(), with_respect_to.end()));
+}
 
 /// The same for the sum of `ys[i] * weights[i]`: a vector-Jacobian product.
 Tensors grad(const Tensors& ys, const Tensors& weights, const Tensors& with_respect_to);

@@ -25,7 +25,7 @@ Tensor Module::operator()(const Tensor& x) {
 }
 
 Tensors Module::call(const Tensors& inputs) {
-  if (!initialized_) initialize(0);
+  if (!initialized_) initialize_where(0, [](const Variable& own) { return !own.was_assigned(); });
   const ModulePath scope(path_);
   return forward_all(inputs);
 }
@@ -73,12 +73,18 @@ Variables Module::state() const {
 }
 
 void Module::initialize(int64_t seed) {
+  initialize_where(seed, [](const Variable&) { return true; });
+}
+
+void Module::initialize_where(int64_t seed, bool (*is_chosen)(const Variable&)) {
   const Untraced now;
   const RandomKey key(seed);
   for (Module* module : tree(*this)) {
     module->initialized_ = true;
     for (const auto& [variable, initializer, is_parameter] : module->slots_) {
+      if (!is_chosen(variable)) continue;
       const ModulePath site(variable.name());
+      if (!initializer) refuse("module", "it has no initialiser");
       variable.assign(initializer(variable.type()));
     }
   }

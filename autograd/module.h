@@ -29,7 +29,7 @@ class Module {
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
-  /// A module that was never initialised is initialised with seed 0 on its first call.
+  /// The first call gives any state that was neither initialised nor assigned its value for seed 0.
   Tensor operator()(const Tensor& x);
   Tensors call(const Tensors& inputs);
 
@@ -85,6 +85,7 @@ class Module {
   template <typename Self>
   static std::vector<Self*> tree(Self& root);
   Variables collect(bool parameters) const;
+  void initialize_where(int64_t seed, bool (*is_chosen)(const Variable&));
 
   std::string path_;
   std::vector<std::string> names_;

@@ -248,9 +248,7 @@ struct Rules {
     // Class numbers compare as floats where those are exact, so that it all fuses into one loop.
     const int64_t classes = x[0].size(1);
     const DType exact = classes <= (1 << 24) ? DType::float32 : DType::int64;
-    const Tensor label = cast(x[1], exact);
-    const Tensor is_label =
-        equal(cast(iota(classes), exact), where(label < 0, label + classes, label));
+    const Tensor is_label = equal(cast(iota(classes), exact), cast(x[1], exact));
     const Tensor pull = exp(x[0] - y[1]) * (or_zeros(0) + or_zeros(1));
     return {pull - where(is_label, or_zeros(0), 0)};
   }

@@ -24,6 +24,7 @@ tutti_folder(core
     composites/decompose.cpp
     composites/normalization.cpp
     composites/recurrence.cpp
+    ceilings.cpp
     context.cpp
     cpu/attention.cpp
     cpu/backend.cpp

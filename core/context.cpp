@@ -27,7 +27,9 @@ const std::string& ModulePath::current() { return module_path; }
 
 void refuse(std::string_view op, std::string_view problem) {
   if (module_path.empty()) throw Error(fmt::format("{}: {}", op, problem));
-  throw Error(fmt::format("{} in '{}': {}", op, module_path, problem));
+  // Outside any module, the backward pass has only its suffix.
+  const std::string path = module_path.substr(module_path.starts_with(' ') ? 1 : 0);
+  throw Error(fmt::format("{} in '{}': {}", op, path, problem));
 }
 
 TrainingMode::TrainingMode(bool training) : outer_(std::exchange(training_mode, training)) {}
@@ -59,6 +61,11 @@ RandomKey& RandomKey::current() {
 }
 
 Tensor RandomKey::draw(int64_t count) {
+  if (!seed_.defined()) {
+    refuse("random",
+           "a compiled function would draw the same numbers at every call; make a RandomKey inside "
+           "it, with an argument as its step");
+  }
   const int64_t per_sample = samples_ > 0 && count % samples_ == 0 ? count / samples_ : 0;
   const uint64_t site = random_site(module_path, draws_[module_path]++);
   return perform(op::RandomBits{count, site}, {seed_, step_, first_sample_ * per_sample})[0];

@@ -77,6 +77,8 @@ class RandomKey {
   RandomKey(const RandomKey&) = delete;
   RandomKey& operator=(const RandomKey&) = delete;
 
+  /// One that refuses to draw. A key from outside a compiled function would be a constant of it.
+  static RandomKey missing() { return {{}, {}, {}, 0}; }
   /// The innermost key, or else one with seed 0 that lasts as long as the thread.
   static RandomKey& current();
 

@@ -4,9 +4,13 @@
 #include <numeric>
 #include <ranges>
 
+#include "core/error.h"
+
 namespace tutti {
 
 Layout dense_layout(const Shape& shape, const Axes& order) {
+  if (!std::ranges::is_permutation(order, all_axes(shape.size())))
+    throw Error("a layout of " + to_string(shape) + " must list each of its axes once");
   Strides strides(shape.size());
   int64_t stride = 1;
   for (const int axis : order | std::views::reverse) {
@@ -20,6 +24,7 @@ Layout row_major(const Shape& shape) { return dense_layout(shape, all_axes(shape
 
 Layout channels_last(const Shape& shape) {
   Axes order = all_axes(shape.size());
+  if (order.size() < 2) throw Error(to_string(shape) + " has no axis of channels");
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return dense_layout(shape, order);
 }

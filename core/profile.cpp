@@ -1,16 +1,9 @@
 #include "core/profile.h"
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cmath>
 #include <mutex>
 #include <utility>
-
-#include "core/cpu/gemm.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "core/trace.h"
 
 namespace tutti {
 namespace {
@@ -29,27 +22,6 @@ struct Recording {
 Recording& recording() {
   static Recording only;
   return only;
-}
-
-double best_seconds(const std::function<void()>& work) {
-  constexpr int kTries = 6;
-  double best = HUGE_VAL;
-  for (int i = 0; i < kTries; ++i) {
-    const double start = now();
-    work();
-    best = std::min(best, now() - start);
-  }
-  return best;
-}
-
-double best_seconds(Backend& backend, const Shape& shape, const Function& function) {
-  const Tensors arguments{Compiled(
-      [&](const Tensors&) { return Tensors{ones({DType::float32, shape})}; }, backend)({})[0]};
-  Compiled compiled(function, backend);
-  return best_seconds([&] {
-    compiled(arguments);
-    backend.stream().synchronize();
-  });
 }
 
 }  // namespace
@@ -81,25 +53,6 @@ Timed::~Timed() {
   const std::scoped_lock lock(recording().mutex);
   span_->start -= recording().origin;
   if (recording().is_on && span_->start >= 0) recording().spans.push_back(std::move(*span_));
-}
-
-Ceilings measure_ceilings(Backend& backend) {
-  const Untraced at_once;
-  constexpr int64_t kElements = 1 << 24;  // Beyond the caches.
-  const double streaming =
-      best_seconds(backend, {kElements}, [](const Tensors& x) { return Tensors{-x[0]}; });
-  Ceilings ceilings{.bytes_per_second = 2.0 * sizeof(float) * kElements / streaming};
-  if (backend.is_host()) {
-    double flops = 0;
-    const double seconds = best_seconds([&] { flops = cpu::multiply_in_registers(); });
-    ceilings.flops_per_second = flops / seconds;
-  } else {
-    constexpr int64_t kSide = 4096;
-    const auto square = [](const Tensors& x) { return Tensors{matmul(x[0], x[0])}; };
-    ceilings.flops_per_second =
-        2.0 * kSide * kSide * kSide / best_seconds(backend, {kSide, kSide}, square);
-  }
-  return ceilings;
 }
 
 }  // namespace tutti

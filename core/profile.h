@@ -9,8 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "core/backend.h"
-
 namespace tutti {
 
 /// A stretch of time, and what it went on.
@@ -49,12 +47,5 @@ class Timed {
  private:
   std::optional<Span> span_;
 };
-
-/// The most that a back end's threads or device can do, as measured now.
-struct Ceilings {
-  double flops_per_second;
-  double bytes_per_second;  ///< To and from main memory. Caches can give more.
-};
-Ceilings measure_ceilings(Backend& backend);
 
 }  // namespace tutti

@@ -10,6 +10,7 @@
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
 #include "core/compile/stretches.h"
+#include "core/context.h"
 #include "core/error.h"
 #include "core/trace.h"
 
@@ -20,7 +21,8 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
   graph = decompose_unsupported(without_dead_nodes(graph), backend, options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
   if (options.fuse) graph = split_shared_factors(absorb_epilogues(graph, backend), backend);
-  if (options.segments != 1) graph = recompute(without_dead_nodes(graph), options.segments);
+  if (options.recompute_segments != 1)
+    graph = recompute(without_dead_nodes(graph), options.recompute_segments);
   graph = assign_layouts(without_dead_nodes(graph), backend, options.inherit_layouts);
   if (options.fuse) graph = fuse(graph, backend);
   return options.overlap ? schedule(graph) : graph;
@@ -116,7 +118,7 @@ class Program::Body {
 
   void run_leg(int leg) {
     if (leg == 0) locate_blocks({});
-    launch_and_poll(legs.at(leg));
+    launch_and_poll(legs[leg]);
   }
 
   Graph graph;
@@ -146,7 +148,10 @@ class Program::Body {
 
   /// As when a result of the last run is passed back in.
   bool overwrites(const Tensor& argument) const {
-    const auto holds = [&](const Tensor& own) { return own.memory() == argument.memory(); };
+    const auto holds = [first = argument.data()](const Tensor& own) {
+      return std::less_equal{}(own.data(), first) &&
+             std::less{}(first, own.data() + own.type().bytes());
+    };
     return std::ranges::any_of(outputs, holds) ||
            std::ranges::any_of(graph.updates,
                                [&](const Update& update) { return holds(update.variable.data()); });
@@ -299,6 +304,7 @@ int Program::leg_count() const { return static_cast<int>(body_->legs.size()); }
 
 void Program::run_leg(int leg) {
   if (!graph().input_types.empty()) throw Error("a program with arguments cannot run in legs");
+  if (leg < 0 || leg >= leg_count()) throw Error(fmt::format("the program has no leg {}", leg));
   body_->run_leg(leg);
 }
 
@@ -307,26 +313,35 @@ size_t Program::arena_bytes() const { return body_->executable.arena_bytes; }
 size_t Program::kernel_count() const { return body_->executable.steps.size(); }
 
 Compiled::Compiled(Function function, std::shared_ptr<Arena> arena, const CompileOptions& options)
-    : function_(std::move(function)), arena_(std::move(arena)), options_(options) {}
+    : function_(std::move(function)), arena_(std::move(arena)), options_(options) {
+  if (!function_ || !arena_) throw Error("Compiled needs a function and an arena, and one is null");
+}
 
-Compiled::Compiled(Function function, Backend& backend)
-    : Compiled(std::move(function), std::make_shared<Arena>(backend)) {}
+Compiled::Compiled(Function function, Backend& backend, const CompileOptions& options)
+    : Compiled(std::move(function), std::make_shared<Arena>(backend), options) {}
 
 Program& Compiled::program(const TensorTypes& arguments) {
-  auto found = programs_.find(arguments);
+  const std::pair key(TrainingMode::active(), arguments);
+  auto found = programs_.find(key);
   if (found == programs_.end()) {
-    found = programs_.try_emplace(arguments, trace(function_, arguments), arena_, options_).first;
+    const RandomKey outer_keys_hidden = RandomKey::missing();
+    found = programs_.try_emplace(key, trace(function_, arguments), arena_, options_).first;
   }
   return found->second;
 }
 
 Program& Compiled::program_for(const Tensors& arguments) {
-  if (latest_ == nullptr || !has_types(arguments, latest_->graph().input_types))
+  if (latest_ == nullptr || is_latest_for_training_ != TrainingMode::active() ||
+      !has_types(arguments, latest_->graph().input_types)) {
     latest_ = &program(types_of(arguments));
+    is_latest_for_training_ = TrainingMode::active();
+  }
   return *latest_;
 }
 
 const Tensors& Compiled::operator()(const Tensors& arguments) {
+  if (Trace::current() != nullptr && std::ranges::any_of(arguments, &Tensor::is_traced))
+    return traced_results_ = function_(arguments);
   return program_for(arguments).run(arguments);
 }
 

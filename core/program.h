@@ -18,8 +18,10 @@ struct CompileOptions {
   bool overlap = true;       ///< Off: nodes run in the order of the trace.
   bool reuse_memory = true;  ///< Off: every value has a buffer of its own.
   /// Cuts the forward pass into so many segments, and computes all but the last again during
-  /// backward, so that only what passes between them is kept. 0 takes the number that keeps least.
-  int segments = 1;
+  /// backward, so that only what passes between them is kept.
+  int recompute_segments = 1;
+  /// The number of segments that keeps least.
+  static constexpr int kLeanest = 0;
 };
 
 /// Scratch memory for programs that never run at the same time. It is as large as the largest of
@@ -68,23 +70,28 @@ class Program {
   std::unique_ptr<Body> body_;
 };
 
-/// A function that is traced and compiled once for each combination of argument types.
+/// A function that is traced and compiled once for each combination of argument types and
+/// `TrainingMode`. If it draws random numbers, it must make its own `RandomKey`.
 class Compiled {
  public:
   Compiled(Function function, std::shared_ptr<Arena> arena, const CompileOptions& options = {});
-  explicit Compiled(Function function, Backend& backend = cpu_backend());
+  explicit Compiled(Function function, Backend& backend = cpu_backend(),
+                    const CompileOptions& options = {});
 
   Program& program(const TensorTypes& arguments);
   Program& program_for(const Tensors& arguments);
-  /// The results are overwritten by the next call with the same types.
+  /// The results are overwritten by the next call with the same types. Given traced values, it
+  /// becomes part of the function that is being traced.
   const Tensors& operator()(const Tensors& arguments);
 
  private:
   Function function_;
   std::shared_ptr<Arena> arena_;
   CompileOptions options_;
-  std::map<TensorTypes, Program> programs_;
+  std::map<std::pair<bool, TensorTypes>, Program> programs_;  ///< By training mode and types.
   Program* latest_ = nullptr;
+  bool is_latest_for_training_ = false;
+  Tensors traced_results_;
 };
 
 }  // namespace tutti

@@ -23,7 +23,8 @@ Tensor Tensor::empty(TensorType type, Backend& backend) {
 }
 
 Tensor Tensor::wrap(TensorType type, Layout layout, Memory memory, Backend& backend) {
-  element_count(type.shape);  // Throws for an impossible one.
+  if (element_count(type.shape) > 0 && memory == nullptr)
+    throw Error(fmt::format("{} cannot lie at a null pointer", to_string(type)));
   if (layout.strides.size() != type.shape.size()) {
     throw Error(
         fmt::format("{} cannot have the strides {}", to_string(type), to_string(layout.strides)));
@@ -77,7 +78,7 @@ std::byte* Tensor::host_data(DType dtype) const {
   if (!backend().is_host() || !is_row_major()) {
     throw Error(
         fmt::format("the elements of {} are not in row-major order on the host; "
-                    "call to(cpu_backend()) first",
+                    "take those of x.to(cpu_backend())",
                     to_string(type())));
   }
   return data();

@@ -15,6 +15,7 @@ struct Variable::Body {
   Sharing sharing;
   bool is_frozen = false;
   bool has_sparse_gradient = false;
+  bool was_assigned = false;
 };
 
 Variable::Variable(std::string name, TensorType type, Backend& backend, Sharing sharing) {
@@ -36,6 +37,7 @@ bool Variable::is_frozen() const { return body().is_frozen; }
 void Variable::set_frozen(bool frozen) const { body().is_frozen = frozen; }
 bool Variable::has_sparse_gradient() const { return body().has_sparse_gradient; }
 void Variable::set_sparse_gradient(bool sparse) const { body().has_sparse_gradient = sparse; }
+bool Variable::was_assigned() const { return body().was_assigned; }
 const Tensor& Variable::data() const { return body().data; }
 void Variable::move_to(Backend& backend) const { body().data = data().to(backend); }
 
@@ -53,6 +55,7 @@ void Variable::assign(const Tensor& value) const {
     trace->write(*this, value);
   } else {
     data().copy_from(value);
+    body().was_assigned = true;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -46,15 +47,18 @@ class Variable {
   Tensor value() const;
   operator Tensor() const { return value(); }
   void assign(const Tensor& value) const;
+  /// Whether `assign` has been called outside a trace.
+  bool was_assigned() const;
 
   /// The row-major memory that holds the variable, whether or not a trace is open.
   const Tensor& data() const;
   void move_to(Backend& backend) const;
 
-  /// Compares identities.
-  auto operator<=>(const Variable&) const = default;
+  /// Compares identities, as `std::less` does. `<` and its kin compare values, as for tensors.
+  bool operator==(const Variable&) const = default;
 
  private:
+  friend struct std::less<Variable>;
   struct Body;
   Body& body() const;
 
@@ -63,3 +67,10 @@ class Variable {
 using Variables = std::vector<Variable>;
 
 }  // namespace tutti
+
+template <>
+struct std::less<tutti::Variable> {
+  bool operator()(const tutti::Variable& a, const tutti::Variable& b) const {
+    return a.body_ < b.body_;
+  }
+};

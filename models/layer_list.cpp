@@ -418,7 +418,7 @@ LayerList::LayerList(Setting list, TensorType sample) : list_(std::move(list)) {
       append(std::move(layer));
     } catch (const InputError&) {
       throw;
-    } catch (const Error& misfit) {
+    } catch (const std::exception& misfit) {
       settings.reject(fmt::format("{} does not fit its input {}: {}", settings["name"].text(),
                                   with_batch(batch.shape), misfit.what()));
     }

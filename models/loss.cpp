@@ -59,8 +59,7 @@ class ModelsOwn final : public Loss {
                                                               prediction.outputs.size())),
                              DType::float32);
     const Tensor& weights = prediction.weights;
-    if (loss.rank() > 0 && loss.size(0) == weights.size(0))
-      return {weighted(loss, spread(weights, loss.shape()))};
+    if (loss.rank() > 0 && loss.size(0) == weights.size(0)) return {weighted(loss, weights)};
     if (loss.count() != 1) {
       refuse("loss", fmt::format("the model's own should be one number, or have an axis of samples "
                                  "first, unlike {}",
@@ -91,6 +90,13 @@ void add_losses(Registry<Loss>& registry) {
 }  // namespace
 
 WeightedSum weighted(const Tensor& terms, const Tensor& weights) {
+  if (terms.shape() != weights.shape()) {
+    if (terms.rank() > 1 && weights.shape() == Shape{terms.size(0)})
+      return weighted(terms, spread(weights, terms.shape()));
+    refuse("weighted",
+           fmt::format("the terms {} need a weight each, or one for each sample, not {}",
+                       to_string(terms.shape()), to_string(weights.shape())));
+  }
   return {sum(where(weights > 0, terms * weights, 0)), sum(weights)};
 }
 

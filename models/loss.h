@@ -75,6 +75,7 @@ class Loss {
 Registry<Loss>& losses();
 
 /// The terms, each times its weight. One of weight 0 counts for nothing, even if it is not finite.
+/// There is a weight for each term, or for each sample along the terms' first axis.
 WeightedSum weighted(const Tensor& terms, const Tensor& weights);
 
 }  // namespace tutti

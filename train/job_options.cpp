@@ -47,7 +47,8 @@ Option train_section() {
            .defaults_to(10)
            .operational(),
        flag("detect_nan",
-            "Ends the job at the first NaN, and names the op that made it. It is slow.")
+            "Ends the job at the first NaN, and names the op that made it. It is slow, and not for "
+            "fp16.")
            .defaults_to(false)
            .operational(),
        choice("precision", "The type of products and convolutions. Weights stay fp32.",

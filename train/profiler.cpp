@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "core/ceilings.h"
 #include "dist/collectives.h"
 #include "io/run_folder.h"
 #include "train/agreement.h"
@@ -87,7 +88,9 @@ std::string table(std::string_view heading, std::span<const Total> totals, doubl
   constexpr size_t kMostRows = 15;
   std::string text = fmt::format("{:>9} {:>6} {:>6} {:>8} {:>6}  {}", "ms/step", "share", "calls",
                                  "GFLOP/s", "GB/s", heading);
+  double rest = seconds;
   for (const Total& total : totals.first(std::min(totals.size(), kMostRows))) {
+    rest -= total.seconds;
     const auto rate = [&](double amount) {
       return amount > 0 ? fmt::format("{:.1f}", amount / total.seconds / 1e9) : "";
     };
@@ -95,7 +98,8 @@ std::string table(std::string_view heading, std::span<const Total> totals, doubl
                         100 * total.seconds / seconds, static_cast<double>(total.calls) / steps,
                         rate(total.flops), rate(total.bytes), total.name);
   }
-  return text;
+  return text + fmt::format("\n{:9.3f} {:5.1f}% {:22}  (the rest of the step)", rest / steps * 1e3,
+                            100 * rest / seconds, "");
 }
 
 std::string summary(const std::vector<Span>& spans, double steps, const Ceilings& ceilings) {
@@ -146,6 +150,9 @@ void Profiler::before_step(int64_t step) {
   const Setting& setting = config_["profile"]["steps"];
   if (setting.is_null()) return;
   const std::vector<int64_t> range = setting.integers();
+  if (!std::exchange(has_begun_, true) && step > range[1])
+    reporter_.warn(
+        fmt::format("profile.steps: the run resumes at step {}, so nothing is profiled", step));
   if (step > range[1]) finish();
   if (step < range[0] || step > range[1]) return;
   if (profiled_steps_++ == 0) {

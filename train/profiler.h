@@ -36,6 +36,7 @@ class Profiler {
   Reporter& reporter_;
   std::optional<Timed> step_;
   int64_t profiled_steps_ = 0;
+  bool has_begun_ = false;
 };
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "core/context.h"
@@ -106,6 +107,15 @@ void Task::rehearse(size_t objective, int64_t samples,
     model_settings_.reject(
         fmt::format("it does not fit the data ({}): {}", to_string(fields_), misfit.what()));
   }
+  const auto is_mean = [](const WeightedSum& term) {
+    const TensorType number{DType::float32, {}};
+    return term.sum.defined() && term.weight.defined() && term.sum.type() == number &&
+           term.weight.type() == number;
+  };
+  if (assessment.loss.empty() || !std::ranges::all_of(assessment.loss, is_mean))
+    refuse(
+        "loss",
+        "it must give one or more sums and weights that are float32 scalars, as weighted() does");
   inspect(assessment);
 }
 

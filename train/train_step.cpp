@@ -38,7 +38,8 @@ decltype(auto) while_doing(Activity activity, const Work& work) {
 
 /// As `CompileOptions` counts them.
 int segments_for(const Setting& recompute) {
-  if (recompute.is("true") || recompute.is("false")) return recompute.flag() ? 0 : 1;
+  if (recompute.is("true") || recompute.is("false"))
+    return recompute.flag() ? CompileOptions::kLeanest : 1;
   return static_cast<int>(recompute.integer());
 }
 
@@ -104,7 +105,7 @@ void TrainStep::add_passes(Phase phase, const std::shared_ptr<Arena>& arena) {
     };
     return Compiled(polling, arena,
                     {.overlap = plan_.settings["overlap"].flag(),
-                     .segments = segments_for(job_.config["train"]["recompute"])});
+                     .recompute_segments = segments_for(job_.config["train"]["recompute"])});
   };
   for (size_t i = 0; i < descents_.size(); ++i) {
     const Descent& descent = descents_[i];

@@ -1,5 +1,7 @@
 #include "core/compile/cost.h"
 
+#include <algorithm>
+
 namespace tutti {
 
 int64_t flops(const Graph& graph, const Node& node) {
@@ -13,9 +15,15 @@ int64_t flops(const Graph& graph, const Node& node) {
   if (is<op::ConvWeightGrad>(node.op)) return convolution(operand(1), node.types[0]);
   if (is<op::Attention, op::AttentionGrad>(node.op)) {
     const int first = is<op::Attention>(node.op) ? 0 : 3;
-    const int64_t scores =
-        element_count({operand(first).shape.begin(), operand(first).shape.end() - 1}) *
-        operand(first + 1).shape[2];
+    const Shape& queries = operand(first).shape;
+    const int64_t keys = operand(first + 1).shape[2];
+    const bool is_causal = first == 0 ? std::get<op::Attention>(node.op).is_causal
+                                      : std::get<op::AttentionGrad>(node.op).attention.is_causal;
+    const int64_t diagonal = is_causal ? std::min(queries[2], keys) : 0;
+    const int64_t seen = is_causal
+                             ? (diagonal * (diagonal + 1) / 2) + ((queries[2] - diagonal) * keys)
+                             : queries[2] * keys;
+    const int64_t scores = queries[0] * queries[1] * seen;
     const int64_t forward =
         2 * scores * (operand(first + 1).shape[3] + operand(first + 2).shape[3]);
     return first == 0 ? forward : 2 * forward;

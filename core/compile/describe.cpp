@@ -69,10 +69,11 @@ std::string to_dot(const Graph& graph) {
   for (int n = 0; n < graph.size(); ++n) {
     const Node& node = graph.nodes[n];
     if (is_view(node.op) || is<op::Constant>(node.op)) continue;
-    const auto* state = std::get_if<op::State>(&node.op);
-    const std::string label = state != nullptr ? state->variable.name()
-                                               : fmt::format("{}\n{}\n{}", name_of(node.op),
-                                                             node.path, detail_of(graph, node));
+    std::string label =
+        fmt::format("{}\n{}\n{}", name_of(node.op), node.path, detail_of(graph, node));
+    if (const auto* state = std::get_if<op::State>(&node.op)) label = state->variable.name();
+    if (const auto* input = std::get_if<op::Input>(&node.op))
+      label = fmt::format("input {}", input->index);
     dot += fmt::format("  n{} [label={}{}];\n", n, dot_string(label),
                        is_stored(node.op) ? ", shape=ellipse" : "");
     std::set<Value> sources;

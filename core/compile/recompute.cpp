@@ -50,7 +50,7 @@ class Recomputer {
   }
 
   Graph run(int segments) && {
-    cuts_ = segments > 0 ? cuts_for(segments) : leanest_cuts();
+    cuts_ = segments > 0 ? cuts_for(std::min(segments, forward_size_)) : leanest_cuts();
     if (cuts_.empty() || forward_size_ == source_.size()) return source_;
     for (int n = 0; n < source_.size(); ++n) {
       Node node = source_.nodes[n];

@@ -36,8 +36,6 @@ struct PairTable {
   int64_t lead;
 };
 
-constexpr int64_t kLine = 16;
-
 }  // namespace tutti::cpu
 #endif
 
@@ -88,7 +86,7 @@ void sum_products(const PairTable& table, const float* left, const float* right,
   std::array fetched{left + table.lead, (table.adds ? right : result) + table.lead};
   for (const auto [offset, end] : table.sums) {
     for (size_t i = 0; i < fetched.size(); ++i) {
-      for (int64_t line = 0; line < table.lines_per_sum[i]; ++line, fetched[i] += kLine)
+      for (int64_t line = 0; line < table.lines_per_sum[i]; ++line, fetched[i] += kLineFloats)
         __builtin_prefetch(fetched[i], 0, 2);
     }
     const Rows rows{
@@ -141,7 +139,7 @@ PairTable table_for(const Convolution& conv) {
     table.sums.push_back({(is_of_weights ? i % conv.taps : i) * conv.inputs, table.pairs.size()});
   }
   const auto share = [&](int64_t count) {
-    return ceil_div(count * conv.inputs, kLine * std::ssize(lists));
+    return ceil_div(count * conv.inputs, kLineFloats * std::ssize(lists));
   };
   table.lines_per_sum = {share(conv.x_pixels), share(conv.y_pixels)};
   if (conv.result == Result::input_gradient) std::ranges::reverse(table.lines_per_sum);

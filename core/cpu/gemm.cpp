@@ -17,7 +17,6 @@ namespace {
 
 constexpr int64_t kPanelFloats = 64 * 1024;
 constexpr int64_t kMostDepth = 320;
-constexpr int64_t kLine = 16;
 /// Where a lies transposed, so many of its rows at a time are copied into strips.
 constexpr int64_t kCopiedRows = 16 * Microkernels::kStripRows;
 constexpr int64_t kBlockScratch =
@@ -73,8 +72,9 @@ Lookahead lookahead_over(Matrix matrix, int64_t rows, int64_t columns, int64_t s
   if (rows <= 0 || columns <= 0) return {};
   if (matrix.column_stride != 1) return lookahead_over(matrix.transposed(), columns, rows, steps);
   if (matrix.row_stride > columns)
-    return {matrix.data, matrix.row_stride, kLine, ceil_div(columns, kLine)};
-  return {matrix.data, kLine, steps * kLine, ceil_div(rows * columns, steps * kLine)};
+    return {matrix.data, matrix.row_stride, kLineFloats, ceil_div(columns, kLineFloats)};
+  return {matrix.data, kLineFloats, steps * kLineFloats,
+          ceil_div(rows * columns, steps * kLineFloats)};
 }
 
 /// `next` is the block after this one.
@@ -237,12 +237,6 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
 void add_up(float* sum, const float* first, int64_t terms, int64_t stride, int64_t count) {
   const simd::AddRows add = simd::add_rows();
   for (int64_t term = 0; term < terms; ++term) add(sum, sum, first + (term * stride), count);
-}
-
-double multiply_in_registers() {
-  constexpr int64_t kFlops = 500'000'000;
-  run_parts(thread_count(), [](int /*part*/) { microkernels().spin(kFlops); });
-  return static_cast<double>(kFlops) * thread_count();
 }
 
 }  // namespace tutti::cpu

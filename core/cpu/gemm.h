@@ -1,6 +1,7 @@
 #pragma once
 
-// Matrix products in float32. Each element is summed in an order that the shapes alone decide.
+// Matrix products in float32. Each element is summed in an order that the shapes and the number of
+// threads decide.
 
 #include <cstdint>
 
@@ -59,8 +60,5 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
 
 /// Adds `terms` arrays of `count` floats, which lie `stride` apart, to a sum in their order.
 void add_up(float* sum, const float* first, int64_t terms, int64_t stride, int64_t count);
-
-/// Keeps every thread's multipliers busy for some milliseconds. Returns the operations done.
-double multiply_in_registers();
 
 }  // namespace tutti::cpu

@@ -1,4 +1,5 @@
 #include "core/cpu/microkernels.h"
+#include "core/cpu/threads.h"
 
 #include <algorithm>
 #include <array>
@@ -23,7 +24,6 @@ constexpr int64_t kLanes = hn::MaxLanes(Tag());
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kWidth = kTileVectors * kLanes;
-constexpr int64_t kLine = 16;
 
 constexpr int kTallRows = Microkernels::kStripRows;
 constexpr int64_t kMostPause = 24;
@@ -91,7 +91,7 @@ HWY_NOINLINE void multiply_tile(const Product& product, const Tile& tile,
   const float* c = tile.c + (product.depth < kShortDepth ? 2 * kTallRows * product.c_stride : 0);
 #pragma GCC unroll 1
   for (int fetched = 0; fetched < kRows; ++fetched) {
-    for (int64_t j = 0; j < kVectors * kLanes; j += kLine)
+    for (int64_t j = 0; j < kVectors * kLanes; j += kLineFloats)
       __builtin_prefetch(c + (fetched * product.c_stride) + j, 1);
     int64_t left = fetched + 1 < kRows ? pause : product.depth - (fetched * pause);
     for (; left > 0; --left, b += b_step, lines.next += lines.step) {

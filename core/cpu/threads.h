@@ -15,6 +15,9 @@ void flush_subnormals();
 
 namespace cpu {
 
+/// How many floats fill a line of the caches.
+inline constexpr int64_t kLineFloats = 16;
+
 /// How many threads are worth waking for so many elements.
 int threads_for(int64_t elements);
 

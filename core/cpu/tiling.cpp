@@ -1,4 +1,5 @@
 #include "core/cpu/tiling.h"
+#include "core/cpu/threads.h"
 
 #include <algorithm>
 #include <numeric>
@@ -33,9 +34,8 @@ Tiling::Tiling(const Call& call, int64_t chunk) {
   rows_ = levels.end()[-2];
 
   // An operand that runs across the columns uses whole cache lines only in a squarish tile.
-  constexpr int64_t kLineElements = 16;
   const bool is_crossed = std::ranges::any_of(columns_.strides, [](int64_t s) { return s > 1; });
-  const int64_t least_rows = is_crossed ? std::min(rows_.size, kLineElements) : 1;
+  const int64_t least_rows = is_crossed ? std::min(rows_.size, kLineFloats) : 1;
   rows_per_line_ = rows_for_line(rows_.size, columns_.size, chunk);
   tile_columns_ = columns_.size;
   if (rows_per_line_ == 1 && columns_.size > chunk)

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "core/cpu/simd_math-inl.h"
+#include "core/cpu/threads.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::cpu::HWY_NAMESPACE {
@@ -83,9 +84,8 @@ struct Handlers<std::index_sequence<kI...>> {
 
   static void fetch(const VectorStep* step, Cursor at, Accumulator<kI>... x) {
     constexpr int64_t kAhead = 512;
-    constexpr int64_t kLine = 16;
     const float* ahead = at[step->slots[0]] + kAhead;
-    for (int64_t i = 0; i < kChunk; i += kLine) __builtin_prefetch(ahead + i);
+    for (int64_t i = 0; i < kChunk; i += kLineFloats) __builtin_prefetch(ahead + i);
     jump(step + 1, at, x...);
   }
 

@@ -23,7 +23,6 @@ namespace {
 
 using Result = Convolution::Result;
 constexpr int64_t kPoints = WinogradTransforms::kPoints;
-constexpr int64_t kLine = 16;
 
 // Sizes of blocks, from bench/convolutions.cpp.
 constexpr int64_t kFewTiles = 192;
@@ -49,7 +48,7 @@ void for_each_block(int64_t begin, int64_t end, int64_t size, const Visit& visit
 }
 
 /// An odd number of lines, so that what lies this far apart falls into all sets of a cache.
-int64_t staggered(int64_t floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
+int64_t staggered(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
 /// For each point, a matrix whose rows are contiguous.
 struct Points {
@@ -101,7 +100,7 @@ class Tiles {
     const int64_t per_tile = image_floats_ / per_image_;
     const int64_t count = ceil_div(tiles.count * per_tile, shares);
     const float* first = images + (tiles.first * per_tile) + (share * count);
-    for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(first + i, 0, 2);
+    for (int64_t i = 0; i < count; i += kLineFloats) __builtin_prefetch(first + i, 0, 2);
   }
 
  private:
@@ -307,13 +306,13 @@ class Winograd {
     const Range rows = by_source ? wanted : targets;
     const Range columns = by_source ? targets : wanted;
     multiply_points(desk, tiles_, sources, targets.count, adds, [&](int64_t point) {
-      const int64_t lines = ceil_div(9 * columns.count, kLine);
+      const int64_t lines = ceil_div(9 * columns.count, kLineFloats);
       const int64_t share = ceil_div(rows.count * lines, kPoints);
       int64_t row = point * share / lines;
       for (int64_t i = 0, line = point * share % lines; i < share && row < rows.count; ++i) {
         __builtin_prefetch(desk.weight +
                                (9 * (((rows.first + row) * conv_.inputs) + columns.first)) +
-                               (line * kLine),
+                               (line * kLineFloats),
                            0, 2);
         if (++line == lines) line = 0, ++row;
       }
@@ -405,8 +404,8 @@ class Winograd {
 bool suits_winograd(const Convolution& convolution) {
   const Window& window = convolution.window;
   if (window.size != Shape{3, 3} || window.stride != Shape{1, 1} ||
-      window.dilation != Shape{1, 1} || convolution.inputs % kLine != 0 ||
-      convolution.outputs % kLine != 0) {
+      window.dilation != Shape{1, 1} || convolution.inputs % kLineFloats != 0 ||
+      convolution.outputs % kLineFloats != 0) {
     return false;
   }
   // Tiles overhang a small image, and transforming a pair of channels' weights costs as much as

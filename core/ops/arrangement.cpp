@@ -148,6 +148,9 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t ste
 
 Tensor select(const Tensor& x, int axis, int64_t index) {
   axis = resolve_axis("select", axis, x.shape());
+  if (index < -x.size(axis) || index >= x.size(axis))
+    refuse("select",
+           fmt::format("index {} is outside axis {} of {}", index, axis, to_string(x.shape())));
   const op::Slice one{axis, index < 0 ? index + x.size(axis) : index, 1, 1};
   return squeeze(perform(one, {x})[0], axis);
 }
@@ -156,6 +159,9 @@ Tensor flip(const Tensor& x, int axis) { return slice(x, axis, -1, INT64_MIN, -1
 
 Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Scalar fill) {
   axis = resolve_axis("pad", axis, x.shape());
+  if (std::min(before, after) < 0)
+    refuse("pad", fmt::format("it cannot add {} and {} elements to {}; slice takes some away",
+                              before, after, to_string(x.shape())));
   return perform(op::Pad{axis, before, before + x.size(axis) + after, 1},
                  {x, Tensor::scalar(fill, x.dtype())})[0];
 }

@@ -108,15 +108,17 @@ Csr::Entries Csr::entries() const {
   const Tensor ends = slice(row_starts_, 0, 1, row_starts_.count());
   const Tensor marks = scatter_add(zeros(integers(capacity + 1)), 0, ends, ones(ends.type()));
   const Tensor rows = slice(cumulative_sum(marks, 0), 0, 0, capacity);
-  return {where(is_used, rows, 0), where(is_used, columns_, 0), where(is_used, values_, 0),
-          is_used};
+  // A negative column would count from the end. One past the end is refused where it is used.
+  const Tensor columns = where(columns_ < 0, width_, columns_);
+  return {where(is_used, rows, 0), where(is_used, columns, 0), where(is_used, values_, 0), is_used};
 }
 
 Tensor Csr::to_dense() const {
   const Entries all = entries();
   const Tensor flat = zeros({values_.dtype(), {element_count(shape())}});
   if (flat.count() == 0) return reshape(flat, shape());
-  return reshape(scatter_add(flat, 0, (all.rows * width_) + all.columns, all.values), shape());
+  const Tensor checked_columns = take(iota(width_), 0, all.columns);
+  return reshape(scatter_add(flat, 0, (all.rows * width_) + checked_columns, all.values), shape());
 }
 
 std::string to_string(const Csr& matrix) {

@@ -69,8 +69,9 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
                                         to_string(logits.shape()), to_string(labels.shape())));
   }
   const int64_t rows = labels.count();
-  const Tensors operands{reshape(logits, {rows, logits.size(-1)}), reshape(labels, {rows, 1})};
-  return reshape(perform(op::CrossEntropy{}, operands)[0], labels.shape());
+  const Tensors operands{reshape(logits, {rows, logits.size(-1)}),
+                         reshape(maximum(labels, 0), {rows, 1})};
+  return where(labels < 0, 0, reshape(perform(op::CrossEntropy{}, operands)[0], labels.shape()));
 }
 
 }  // namespace tutti

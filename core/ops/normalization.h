@@ -20,7 +20,8 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Te
 Tensor softmax(const Tensor& x, int axis = -1);
 Tensor log_softmax(const Tensor& x, int axis = -1);
 
-/// The negative log-likelihood of each integer label [...] under its logits [..., C].
+/// The negative log-likelihood of each integer label [...] under its logits [..., C]. A negative
+/// label is ignored: its term is 0.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels);
 
 }  // namespace tutti

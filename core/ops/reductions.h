@@ -7,7 +7,8 @@ namespace tutti {
 /// Whether reduced axes stay in the result, with size 1.
 enum class KeepAxes : bool { no, yes };
 
-// Each reduces the given axes, or without any given, all of them. A NaN spreads to its result.
+// Each reduces the axes in its list, which may be empty, or without a list all of them. A NaN
+// spreads to its result.
 
 Tensor sum(const Tensor& x);
 Tensor sum(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);

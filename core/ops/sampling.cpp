@@ -63,8 +63,10 @@ Taps taps_along(const Tensor& given, double size, const SampleOptions& options) 
 
 Tensor affine_grid(const Tensor& theta, const Shape& size, Extremes extremes) {
   const auto axes = static_cast<int>(size.size());
+  if (axes == 0 || std::ranges::min(size) < 0)
+    refuse("affine_grid", to_string(size) + " is not a size");
   if (!is_floating(theta.dtype()) || theta.rank() != 3 || theta.size(1) != axes ||
-      theta.size(2) != axes + 1 || axes == 0 || std::ranges::min(size) < 0) {
+      theta.size(2) != axes + 1) {
     refuse("affine_grid", fmt::format("a size of {} takes floats [N, {}, {}], not {}",
                                       to_string(size), axes, axes + 1, to_string(theta.type())));
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/error.h"
 #include "core/options/option.h"
 
 namespace tutti {
@@ -51,6 +52,7 @@ class Registry : public Catalog {
   using Catalog::Catalog;
 
   void add(Entry entry, Factory factory) {
+    if (!factory) throw Error("the " + noun() + " '" + entry.name + "' has no factory");
     declare(std::move(entry));
     factories_.push_back(std::move(factory));
   }

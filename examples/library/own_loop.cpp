@@ -47,7 +47,7 @@ void train(Communicator& ranks) {
     const Tensor y = sin(3 * select(x, 1, 0)) * select(x, 1, 1);
     const Tensor loss = sum(square(flatten(model(x)) - y)) / kBatch;
 
-    const Tensors gradients = grad(loss, {weights.begin(), weights.end()});
+    const Tensors gradients = grad(loss, weights);
     const Optimizer::Progress progress{
         .learning_rate = 0.02 * (1 - (cast(number, DType::float32) / kSteps)),
         .update_number = cast(number, DType::float64)};

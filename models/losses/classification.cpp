@@ -159,7 +159,7 @@ class KlDivergence final : public PairLoss {
     const Tensor predicted = log_softmax(classes_last(numbers.outputs));
     const Tensor actual = classes_last(numbers.targets);
     const Tensor terms = sum(where(equal(actual, 0), 0, actual * (log(actual) - predicted)), {-1});
-    return weighted(terms, spread(pair.weights, terms.shape()));
+    return weighted(terms, pair.weights);
   }
 };
 

@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 #include <malloc.h>
 
+#include <cmath>
 #include <random>
+#include <set>
 
 #include "tests/failure.h"
 #include "tutti.h"
@@ -47,6 +49,11 @@ TEST(Misuse, OfASparseMatrixIsFoundInATraceToo) {
   });
   expect_refusal([&] { product({starts, iota(2) + 4}); }, "index 5 is outside an axis of size 5");
   expect_refusal([&] { product({starts * 9, iota(2)}); }, "index 9 is outside");
+  expect_refusal([&] { product({starts, iota(2) - 1}); }, "is outside an axis of size 5");
+  Compiled dense(
+      [](const Tensors& x) { return Tensors{Csr(x[0], x[1], floats({2}), 5).to_dense()}; });
+  expect_refusal([&] { dense({starts, 5 - (5 * iota(2))}); },
+                 "index 5 is outside an axis of size 5");
 }
 
 /// Operands and numbers that often fit an op, and often do not.
@@ -157,6 +164,80 @@ TEST(Misuse, OfAnyOpThrowsAnErrorAndNothingElse) {
   }
   EXPECT_GT(accepted, 500);
   EXPECT_GT(refused, 5000);
+}
+
+TEST(Misuse, OfNullsAndLayoutsThrows) {
+  expect_refusal([] { channels_last({3}); }, "[3] has no axis of channels");
+  expect_refusal([] { dense_layout({2, 3}, {0, 5}); }, "each of its axes once");
+  expect_refusal([] { Tensor::wrap({DType::float32, {1}}, row_major({1}), nullptr); },
+                 "null pointer");
+  expect_refusal([] { Compiled(Function{})({}); }, "one is null");
+  expect_refusal([] { layers().add({"none", ""}, nullptr); }, "'none' has no factory");
+  expect_refusal([] { select(floats({2, 3}), 0, 2); },
+                 "select: index 2 is outside axis 0 of [2, 3]");
+}
+
+TEST(Misuse, OfWeightsForALossDoesNotBroadcastThem) {
+  const WeightedSum column = weighted(floats({4, 1}) * 3, floats({4}));
+  EXPECT_EQ(column.sum.item().real(), 12);
+  EXPECT_EQ(column.weight.item().real(), 4);
+  expect_refusal([] { weighted(floats({4}), floats({4, 1})); }, "the terms [4] need a weight each");
+}
+
+TEST(CrossEntropy, IgnoresANegativeLabel) {
+  Compiled run([](const Tensors& x) {
+    const Tensor terms = cross_entropy(x[0], x[1]);
+    return Tensors{terms, grad(sum(terms), {x[0]})[0]};
+  });
+  const Tensors& results = run({floats({2, 2}), Tensor::from<int64_t>({2}, {-1, 1})});
+  EXPECT_THAT(results[0].values(), testing::ElementsAre(0, testing::DoubleNear(std::log(2), 1e-6)));
+  EXPECT_THAT(results[1].values(),
+              testing::Pointwise(testing::DoubleNear(1e-6), {0.0, 0.0, 0.5, -0.5}));
+}
+
+TEST(Variables, CompareByValueAndAreKeysByIdentity) {
+  const Variable low("low", {DType::float32, {2}});
+  const Variable high("high", {DType::float32, {2}});
+  high.assign(Tensor::from<float>({2}, {1, -1}));
+  EXPECT_THAT((low < high).values(), testing::ElementsAre(1, 0));
+  EXPECT_EQ(std::set({low, high, low}).size(), 2);
+}
+
+TEST(Module, KeepsWhatWasAssignedBeforeItsFirstCall) {
+  Linear layer(2, 1);
+  for (const Variable& parameter : layer.parameters()) parameter.assign(ones(parameter.type()));
+  EXPECT_EQ(layer(floats({1, 2})).item().real(), 3);
+}
+
+TEST(Compiled, FollowsTheTrainingModeAndDrawsOnlyUnderAKeyOfItsOwn) {
+  Compiled keyed([](const Tensors& x) {
+    const RandomKey key(x[1], x[1], x[1] * 0, 1);
+    return Tensors{dropout(x[0], 0.5)};
+  });
+  const auto kept = [&](int64_t step) {
+    return keyed({floats({64}), Tensor::scalar(step, DType::int64)})[0].values();
+  };
+  {
+    const TrainingMode training;
+    EXPECT_NE(kept(1), kept(2));
+    const RandomKey outside(1);
+    Compiled frozen([](const Tensors& x) { return Tensors{dropout(x[0], 0.5)}; });
+    expect_refusal([&] { frozen({floats({64})}); }, "make a RandomKey inside it");
+  }
+  EXPECT_THAT(kept(1), testing::Each(1));
+}
+
+TEST(Compiled, BecomesPartOfAnother) {
+  Compiled twice([](const Tensors& x) { return Tensors{2 * x[0]}; });
+  Compiled slope([&](const Tensors& x) { return grad(sum(twice(twice(x))[0]), x); });
+  EXPECT_THAT(slope({floats({2})})[0].values(), testing::Each(4));
+}
+
+TEST(Compiled, TakesItsOwnResultBackThroughDlpack) {
+  Compiled rows(
+      [](const Tensors& x) { return Tensors{x[0] * Tensor::from<float>({3, 1}, {1, 2, 3})}; });
+  const Tensor middle = select(rows({floats({8192})})[0], 0, 1);
+  EXPECT_THAT(select(rows({from_dlpack(to_dlpack(middle))})[0], 0, 2).values(), testing::Each(6));
 }
 
 TEST(Memory, IsFlatOverTenThousandStepsOfCompiledAndImmediateOps) {

@@ -173,7 +173,8 @@ TEST(Describe, ListsKeysAndComponents) {
 TEST(Registry, BuildsFromResolvedSettingsAndRefusesATakenName) {
   EXPECT_EQ(*optimizers().create("adam"), 1e-3);
   Registry<double> copy = optimizers();
-  EXPECT_THAT(failure_of<Error>([&] { copy.add({.name = "sgd"}, {}); }), HasSubstr("already"));
+  const auto nothing = [](const Setting&) { return nullptr; };
+  EXPECT_THAT(failure_of<Error>([&] { copy.add({.name = "sgd"}, nothing); }), HasSubstr("already"));
 }
 
 }  // namespace

@@ -113,7 +113,8 @@ TEST(Passes, LeaveTheResultsOfRandomGraphsAlone) {
     CompileOptions all_but_one;
     all_but_one.*switches[seed % switches.size()] = false;
     expect_same(outcome(seed, cpu_backend(), all_but_one), plain);
-    expect_same(outcome(seed, cpu_backend(), {.segments = static_cast<int>(seed % 5)}), plain);
+    expect_same(outcome(seed, cpu_backend(), {.recompute_segments = static_cast<int>(seed % 5)}),
+                plain);
   }
 }
 
@@ -140,7 +141,7 @@ TEST(Passes, RecomputeADeepChainInAFractionOfItsMemory) {
                           uniform({DType::float32, {8, 8}}, -0.7, 0.7)};
   const Graph graph = trace(function, types_of(arguments));
   Program keeping(graph, cpu_backend());
-  Program recomputing(graph, cpu_backend(), {.segments = 0});
+  Program recomputing(graph, cpu_backend(), {.recompute_segments = CompileOptions::kLeanest});
   EXPECT_LT(recomputing.arena_bytes(), keeping.arena_bytes() / 3);
   EXPECT_EQ(recomputing.run(arguments)[0].values(), keeping.run(arguments)[0].values());
 }

@@ -18,8 +18,9 @@ class ConfigFile : public testing::Test {
  protected:
   ConfigFile() {
     const Option rate = option::real("lr", "").defaults_to(1);
-    optimizers.add({"sgd", "", {rate, option::real("momentum", "").defaults_to(0)}}, {});
-    optimizers.add({"adam", "", {rate}}, {});
+    const auto nothing = [](const Setting&) { return nullptr; };
+    optimizers.add({"sgd", "", {rate, option::real("momentum", "").defaults_to(0)}}, nothing);
+    optimizers.add({"adam", "", {rate}}, nothing);
   }
 
   Setting load(std::string_view text, const std::vector<std::string>& overrides = {}) const {

@@ -99,6 +99,7 @@ class LanguageModel final : public Supervised {
     const TensorType& input = fields().front().type;
     Compiled next_logits(
         [&](const Tensors& x) {
+          const RandomKey key(seed);
           return Tensors{take(model().call({cast(x[0], input.dtype)})[0], 1, x[1])};
         },
         backend);
@@ -123,8 +124,8 @@ class LanguageModel final : public Supervised {
   /// Whether another last token changes what the model predicts before it.
   bool sees_ahead(int64_t length) const {
     if (length < 2) return false;
-    const RandomKey key(0);
     Compiled earlier_logits([&](const Tensors& x) {
+      const RandomKey key(0);
       const Tensors batch{cast(x[0], fields()[0].type.dtype),
                           zeros({fields()[1].type.dtype, {1, length}}),
                           ones({DType::float32, {1}})};

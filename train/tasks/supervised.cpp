@@ -124,8 +124,10 @@ std::vector<std::string> Supervised::probe(const Pipeline& data) const {
   const Tensor sample = Tensor::empty(fields().front().type);
   data.dataset().read(0, 0, sample.data());
   const Tensor text = unsqueeze(slice(sample, 0, 0, (lengths[0] + 1) / 2), 0);
-  Compiled run([this](const Tensors& x) { return model().call(x); });
-  const RandomKey key(0);
+  Compiled run([this](const Tensors& x) {
+    const RandomKey key(0);
+    return model().call(x);
+  });
   Tensors results;
   for (const int64_t length : {lengths[0], lengths[1]}) {
     try {
