@@ -57,6 +57,7 @@ tutti_folder(io
     data/loader.cpp
     data/npy.cpp
     data/pipeline.cpp
+    data/prediction.cpp
     data/preparation.cpp
     data/sampler.cpp
     data/setting_json.cpp
@@ -72,6 +73,7 @@ tutti_folder(io
     data/transforms/geometry.cpp
     data/transforms/occlusion.cpp
     data/transforms/values.cpp
+    data/words.cpp
     ${event}
     event_log.cpp
     file.cpp
@@ -80,7 +82,7 @@ tutti_folder(io
     record.cpp
     run_folder.cpp
     run_history.cpp
-  HOT "^file|/(image|transforms)/|/(array_dataset|cifar|csv_rows|labels|libsvm|loader|sampler|standardization|subwords|synthetic|token_stream).cpp"
+  HOT "^file|/(image|transforms)/|/(array_dataset|cifar|csv_rows|libsvm|loader|sampler|standardization|subwords|synthetic|token_stream|words).cpp"
   LIBRARIES
     Boost::headers hwy::hwy ICU::i18n ICU::uc JPEG::JPEG LibArchive::LibArchive PkgConfig::exif
     nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB

@@ -53,6 +53,7 @@ tutti_folder(launch
     supervisor/probe.cpp
     supervisor/supervisor.cpp
     sweep/local_sweep.cpp
+    sweep/sweep_folder.cpp
     sweep/sweep_plan.cpp
     yaml.cpp
   LIBRARIES

@@ -62,6 +62,11 @@ void add_device(CLI::App& command, std::string& device) {
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
 }
 
+void add_data_settings(CLI::App& command, std::vector<std::string>& settings,
+                       const std::string& help) {
+  command.add_option("--set", settings, help)->type_name("KEY=VALUE")->allow_extra_args(false);
+}
+
 /// The commands, and the arguments that they are given.
 class CommandLine {
  public:
@@ -118,6 +123,7 @@ class CommandLine {
     init.add_option("--target", starting_.target, "A table's column to predict")
         ->type_name("COLUMN");
     init.add_option("--text", starting_.text, "A table's column of text")->type_name("COLUMN");
+    add_data_settings(init, starting_.settings, "A key of the data's format, such as drop=id");
 
     CLI::App& check = add(
         "check", "Check a config and its data, or MODEL.onnx; show the model, memory and traffic",
@@ -214,7 +220,7 @@ class CommandLine {
         add("predict",
             "Print a trained model's predictions for raw images, rows or texts, as JSON lines",
             [this](Call call) { predict_command(call, predicting_); });
-    add_required(predict, "MODEL.onnx", predicting_.model, "The model");
+    add_required(predict, "MODEL.onnx", predicting_.model, "The model, or its run's folder");
     add_required(predict, "FILE", predicting_.files,
                  "Images or folders of them, tables, or lines of text");
     predict.add_option("-o,--output", predicting_.folder, "The folder for predicted masks")
@@ -223,6 +229,7 @@ class CommandLine {
         ->check(CLI::Range(1, 1 << 20));
     predict.add_option("--on-error", predicting_.on_error, "What a bad sample does (default stop)")
         ->check(CLI::IsMember({"stop", "skip"}));
+    add_data_settings(predict, predicting_.settings, "How a table is saved, such as decimal=comma");
     add_device(predict, predicting_.device);
 
     CLI::App& infer = add("infer", "Run an ONNX model on tensors in files",

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/options/structure.h"
 #include "io/file.h"
 #include "launch/yaml.h"
 
@@ -102,6 +103,15 @@ Setting parse_overrides(const Option& declaration, const std::vector<std::string
 Setting with_overrides(const Option& declaration, const Setting& base,
                        const std::vector<std::string>& overrides) {
   return resolve(declaration, merge(declaration, base, parse_overrides(declaration, overrides)));
+}
+
+Setting parse_assignments(const std::vector<std::string>& texts) {
+  Setting all = Setting::map();
+  for (const std::string& text : texts) {
+    const Setting one = parse_overrides(option::anything(), {text});
+    all.set(one.keys()[0], one.items()[0]);
+  }
+  return all;
 }
 
 Setting with_settings(const Option& declaration, const Setting& base, const Setting& by_key) {

@@ -21,6 +21,9 @@ Setting with_overrides(const Option& declaration, const Setting& base,
 Setting read_settings(const Option& declaration, const std::filesystem::path& path,
                       const std::vector<std::string>& overrides);
 
+/// A map of what texts such as "drop=id" set, which is not resolved.
+Setting parse_assignments(const std::vector<std::string>& texts);
+
 /// Lays a map from full keys to values over the base, and resolves the result.
 Setting with_settings(const Option& declaration, const Setting& base, const Setting& by_key);
 

@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
 // Patterns are fnmatch's extended ones, in either case of letters.
-constexpr const char* kHeldOut = "@(val|valid|validation|dev|eval|test|t10k)";
+constexpr const char* kValidation = "@(val|valid|validation|dev|eval)";
+constexpr const char* kTest = "@(test|testing|t10k)";
 
 struct FileFormat {
   const char* pattern;
@@ -36,31 +37,41 @@ Paths matching(Paths paths, const std::string& pattern) {
   return paths;
 }
 
+/// The files and the folders that are not hidden. A file stands for itself.
+std::pair<Paths, Paths> contents_of(const fs::path& path) {
+  Paths files;
+  Paths folders;
+  std::error_code fault;
+  if (is_regular_file(path, fault)) {
+    files.push_back(path);
+  } else {
+    for (const auto& entry : fs::directory_iterator(path, fault))
+      (entry.is_directory() ? folders : files).push_back(entry);
+  }
+  if (fault) throw InputError(fmt::format("cannot read {}: {}", path.string(), fault.message()));
+  std::ranges::sort(files);
+  std::ranges::sort(folders);
+  return {files, matching(folders, "*")};
+}
+
 class Surveyor {
  public:
   explicit Surveyor(const fs::path& base) : base_(base) {}
 
   DataSources survey(const fs::path& path) const {
-    Paths files;
-    Paths folders;
-    std::error_code fault;
-    if (is_regular_file(path, fault)) {
-      files.push_back(path);
-    } else {
-      for (const auto& entry : fs::directory_iterator(path, fault))
-        (entry.is_directory() ? folders : files).push_back(entry);
+    const auto [files, folders] = contents_of(path);
+    // Without folders or data files of its own, it is a class of vehicles.
+    if (const Paths train = matching(folders, "train?(ing)");
+        !train.empty() && is_a_set(train[0])) {
+      Paths held_out = matching(folders, kValidation);
+      if (held_out.empty()) held_out = matching(folders, kTest);
+      return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
     }
-    if (fault) throw InputError(fmt::format("cannot read {}: {}", path.string(), fault.message()));
-    std::ranges::sort(files);
-    std::ranges::sort(folders);
-    folders = matching(folders, "*");
-
-    if (const Paths train = matching(folders, "train?(ing)"); !train.empty()) {
-      const Paths held_out = matching(folders, std::string(kHeldOut) + "?(ing)");
-      return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out.back()).train};
-    }
-    if (!folders.empty()) return {of_folders(path, folders)};
-    if (DataSources sources = of_files(files); !sources.train.is_null()) return sources;
+    const DataSources sources = of_files(files);
+    const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
+                             !matching(files, "*train*").empty();
+    if (!folders.empty() && !names_a_set) return {of_folders(path, folders)};
+    if (!sources.train.is_null()) return sources;
     throw InputError(fmt::format(
         "cannot tell what data {} is. Give a folder with a folder of images for each class, one "
         "with images/ and masks/, or one of .csv, .tsv, .tar, .rec, .svm, .txt, IDX, CIFAR-10 or "
@@ -69,6 +80,11 @@ class Surveyor {
   }
 
  private:
+  bool is_a_set(const fs::path& folder) const {
+    const auto [files, folders] = contents_of(folder);
+    return !folders.empty() || !source_among(files).is_null();
+  }
+
   Setting of_folders(const fs::path& path, const Paths& folders) const {
     const Paths images = matching(folders, "@(images|imgs|JPEGImages)");
     const Paths masks = matching(folders, "@(masks|labels|annotations|SegmentationClass)");
@@ -80,9 +96,17 @@ class Surveyor {
   }
 
   DataSources of_files(const Paths& files) const {
-    const Paths held_out = matching(files, fmt::format("?(*[-_.]){}[-_.0-9]*", kHeldOut));
-    Paths rest;
-    std::ranges::set_difference(files, held_out, std::back_inserter(rest));
+    const auto named = [&](const char* words) {
+      return matching(files, fmt::format("?(*[-_.]){}[-_.0-9]*", words));
+    };
+    const Paths validation = named(kValidation);
+    const Paths test = named(kTest);
+    // Settings that are chosen on the test set would spoil it.
+    const Paths& held_out = validation.empty() ? test : validation;
+    Paths rest = files;
+    std::erase_if(rest, [&](const fs::path& file) {
+      return std::ranges::binary_search(validation, file) || std::ranges::binary_search(test, file);
+    });
     if (rest.empty()) return {source_among(files)};
     DataSources sources{source_among(rest), source_among(held_out)};
     const auto format = [](const Setting& source) {

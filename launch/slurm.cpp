@@ -11,7 +11,7 @@
 #include "core/shape.h"
 #include "io/run_folder.h"
 #include "launch/child_process.h"
-#include "launch/sweep/sweep_plan.h"
+#include "launch/sweep/sweep_folder.h"
 
 namespace tutti {
 namespace {

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "io/data/dataset.h"
-#include "io/data/setting_json.h"
+#include "io/data/dataset_views.h"
 #include "io/onnx/import/model.h"
 #include "launch/data_survey.h"
+#include "launch/yaml.h"
 
 namespace tutti {
 namespace {
@@ -15,25 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using onnx_import::OnnxGraph;
 using onnx_import::Port;
-
-/// On one line, and in quotes unless it is plainly a word.
-std::string yaml_of(const Setting& setting) {
-  std::vector<std::string> parts;
-  for (const Setting& item : setting.items())
-    parts.push_back((setting.keys().empty() ? "" : setting.keys()[parts.size()] + ": ") +
-                    yaml_of(item));
-  if (!parts.empty())
-    return fmt::format(fmt::runtime(setting.keys().empty() ? "[{}]" : "{{{}}}"),
-                       fmt::join(parts, ", "));
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_./").find(static_cast<char>(letter)) != std::string_view::npos;
-  };
-  const std::string& text = setting.text();
-  const bool is_word = !text.empty() && std::ranges::all_of(text, is_plain) && text != "null" &&
-                       text != "Null" && text != "NULL";
-  return is_word ? text : to_json(setting);
-}
 
 int64_t size_or(const Port& port, size_t axis, int64_t otherwise) {
   if (!port.shape || axis >= port.shape->size()) return otherwise;
@@ -57,20 +40,45 @@ std::string features_of(const OnnxGraph& graph) {
   return graph.outputs[0].name;
 }
 
+constexpr int64_t kWhite = 255;
+
+/// The different numbers in a target of integers.
+std::set<int64_t> labels_in(const Dataset& data) {
+  std::set<int64_t> labels;
+  if (data.fields().back().is_mask) {
+    for (const auto& [label, place] : data.mask_labels()) labels.insert(label);
+    return labels;
+  }
+  const Tensor target = Tensor::empty(data.fields().back().type);
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    data.read(sample, data.fields().size() - 1, target.data());
+    for (const double label : target.values()) labels.insert(static_cast<int64_t>(label));
+  }
+  return labels;
+}
+
+/// Whether a table's target is a quantity. Whole numbers are classes only if they run from 0 or 1
+/// without a gap, and repeat; prices and ages do not.
+bool is_quantity(const Dataset& table) {
+  const Field& target = table.fields().back();
+  if (is_floating(target.type.dtype)) return true;
+  if (!target.class_names.empty() || table.label_text(0)) return false;
+  std::set<int64_t> labels = labels_in(table);
+  labels.erase(0);
+  return !labels.empty() &&
+         (*labels.rbegin() > std::ssize(labels) || 2 * std::ssize(labels) > table.size());
+}
+
 /// The classes or the numbers that a model must give.
 int64_t outputs_for(const Dataset& data) {
   const Field& target = data.fields().back();
-  if (target.is_mask) return data.mask_labels().rbegin()->first + 1;
   if (!target.class_names.empty()) return std::ssize(target.class_names);
   if (is_floating(target.type.dtype)) return target.type.count();
   if (target.classes) return *target.classes;
-  const Tensor labels = Tensor::empty(target.type);
-  double most = 1;
-  for (int64_t sample = 0; sample < data.size(); ++sample) {
-    data.read(sample, data.fields().size() - 1, labels.data());
-    most = std::max(most, std::ranges::max(labels.values()));
-  }
-  return static_cast<int64_t>(most) + 1;
+  std::set<int64_t> labels = labels_in(data);
+  if (target.is_mask) labels.erase(kWhite);
+  labels.insert(1);
+  return *labels.rbegin() + 1;
 }
 
 class StarterWriter {
@@ -82,14 +90,16 @@ class StarterWriter {
     sources_ = survey_data(starter.data, folder);
     complete(sources_.train);
     if (!sources_.eval.is_null()) complete(sources_.eval);
-    data_ = data_formats().create(sources_.train, {});
-    if (!is_text() && data_->fields().back().role != Field::Role::target)
+    open();
+    if (is_text()) return;
+    if (data_->fields().back().role != Field::Role::target)
       throw InputError(fmt::format("{} has no labels to train on", starter.data.string()));
-    if (format() == "csv" && is_regression()) {
-      for (Setting* source : {&sources_.train, &sources_.eval}) {
-        if (!source->is_null()) source->set("standardize_target", true);
-      }
-    }
+    if (data_->fields().back().class_names.size() == 1)
+      throw InputError(fmt::format("{} has only one class, so there is nothing to learn",
+                                   starter.data.string()));
+    if (format() == "csv" && is_quantity(*data_)) suggest("standardize_target", true);
+    if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, kWhite})
+      suggest("mask_threshold", kWhite / 2);
   }
 
   std::string yaml() const {
@@ -99,13 +109,38 @@ class StarterWriter {
   }
 
  private:
+  void open() {
+    data_ = data_formats().create(sources_.train, {});
+    const auto& [dtype, shape] = input().type;
+    const bool is_image = shape.size() == 2 || (shape.size() == 3 && shape[2] <= 4);
+    if (format() == "npy" && !graph_ && dtype == DType::uint8 && is_image) data_ = as_pixels(data_);
+  }
+
+  /// Sets a key of both sets, unless the user has.
+  void suggest(const std::string& key, const Setting& value) {
+    if (starter_.settings.find(key) != nullptr) return;
+    sources_.train.set(key, value);
+    if (!sources_.eval.is_null()) sources_.eval.set(key, value);
+    open();
+  }
+
   void complete(Setting& source) const {
     if (source["format"].is("text")) source.set("sequence_length", 128);
-    const bool has_channels =
-        data_formats().find(source["format"])->options.back().name == "channels";
-    if (has_channels && graph_ && !graph_->inputs.empty())
+    const Options& keys = data_formats().find(source["format"])->options;
+    if (graph_ && !graph_->inputs.empty() &&
+        std::ranges::count(keys, "channels", &Option::name) > 0)
       source.set("channels", size_or(graph_->inputs[0], 1, 3) == 1 ? 1 : 3);
-    if (!source["format"].is("csv")) return;
+    if (source["format"].is("csv")) {
+      complete_table(source);
+    } else if (!starter_.target.empty() || !starter_.text.empty()) {
+      throw InputError(fmt::format(
+          "--target and --text name a table's columns, but this data is of the format '{}'",
+          source["format"].text()));
+    }
+    for (const std::string& key : starter_.settings.keys()) source.set(key, starter_.settings[key]);
+  }
+
+  void complete_table(Setting& source) const {
     if (starter_.target.empty())
       throw InputError("say which column of the table is to be predicted, with --target COLUMN");
     source.set("target", starter_.target);
@@ -141,12 +176,12 @@ class StarterWriter {
 
   std::string imported_model() const {
     std::string text =
-        fmt::format("model:\n  onnx: {}\n", yaml_of(path_from(folder_, starter_.onnx)));
+        fmt::format("model:\n  onnx: {}\n", to_yaml_line(path_from(folder_, starter_.onnx)));
     const int64_t own = size_or(graph_->outputs.at(0), 1, 0);
     const int64_t wanted = data_ && !is_text() && !is_segmentation() ? outputs_for(*data_) : own;
     text += fmt::format(
         "  {}head: {{from: {}, outputs: {}}}  # A new last layer, for classes of your own.\n",
-        wanted == own ? "# " : "", yaml_of(features_of(*graph_)), wanted == own ? 10 : wanted);
+        wanted == own ? "# " : "", to_yaml_line(features_of(*graph_)), wanted == own ? 10 : wanted);
     return text +
            "  # freeze: [PATTERN]  # Weights to keep as they are. 'tutti check MODEL.onnx' lists "
            "their names.\n";
@@ -157,26 +192,32 @@ class StarterWriter {
         "data:\n  train:\n    format: npy\n    inputs:  # Arrays with the samples along their "
         "first axis.\n";
     for (size_t i = 0; const Port& port : graph_->inputs) {
-      text += fmt::format("      {}: {}.npy  # {}\n", yaml_of(port.name),
+      text += fmt::format("      {}: {}.npy  # {}\n", to_yaml_line(port.name),
                           graph_->inputs.size() == 1 ? "x" : fmt::format("x{}", i++),
-                          to_json(to_string(port)));
+                          to_yaml_line(to_string(port)));
     }
     return text + "    targets: y.npy\n  eval_fraction: 0.1\n";
   }
 
   std::string data() const {
-    std::string text =
-        fmt::format("data:\n  train: {}  # {} samples\n", yaml_of(sources_.train), data_->size());
+    std::string text = fmt::format("data:\n  train: {}  # {} samples\n",
+                                   to_yaml_line(sources_.train), data_->size());
     text += sources_.eval.is_null() ? "  eval_fraction: 0.1  # Set aside to evaluate on, unless "
                                       "you add an 'eval' like 'train'.\n"
-                                    : fmt::format("  eval: {}\n", yaml_of(sources_.eval));
+                                    : fmt::format("  eval: {}\n", to_yaml_line(sources_.eval));
     if (input().is_pixels) return text + "  transforms:\n" + image_transforms();
     const bool has_features = is_floating(input().type.dtype) && input().type.rank() == 1;
     return text + (has_features && !graph_ ? "  transforms: [standardize]\n" : "");
   }
 
   std::string image_transforms() const {
-    if (!graph_ && has_small_images()) return "    - standardize\n";
+    const std::string conversion = format() == "npy" ? "    - to_tensor\n" : "";
+    if (!graph_ && has_small_images()) {
+      return fmt::format(
+          "    - {{name: resize, size: [{}, {}]}}  # So that it can predict on any image.\n{}    - "
+          "standardize\n",
+          input().type.shape[0], input().type.shape[1], conversion);
+    }
     const int64_t usual = graph_ ? 224 : 128;
     const auto side = [&](size_t axis) {
       return graph_ ? size_or(graph_->inputs.at(0), axis, usual) : usual;
@@ -186,18 +227,31 @@ class StarterWriter {
         "the centre.\n"
         "    - horizontal_flip  # Remove it if a mirror changes the answer.\n",
         side(2), side(3));
-    if (!graph_ || input().type.shape.back() != 3) return text + "    - standardize\n";
+    if (!graph_ || input().type.shape.back() != 3) return text + conversion + "    - standardize\n";
     return text +
            "    # ImageNet's numbers. They must be those that the model was trained with.\n"
            "    - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}\n";
   }
 
+  std::string loss() const {
+    if (is_segmentation()) {
+      const bool has_borders = data_->mask_labels().contains(kWhite);
+      return fmt::format("{{name: cross_entropy, class_axis: 1{}}}",
+                         has_borders ? ", ignore_index: 255" : "");
+    }
+    if (format() != "csv") return is_regression() ? "mse" : "cross_entropy";
+    return is_regression()
+               ? "mse  # If the target is a class, run init with --set categorical=COLUMN."
+               : "cross_entropy  # If the target is a quantity, run init with --set "
+                 "standardize_target=true.";
+  }
+
   std::string recipe() const {
-    const char* loss = is_segmentation() ? "{name: cross_entropy, class_axis: 1}"
-                       : is_regression() ? "mse"
-                                         : "cross_entropy";
     const double rate = graph_ ? 1e-4 : 1e-3;
     const int64_t batch = data_ && data_->size() < 10'000 ? 32 : 128;
+    constexpr int64_t kLeastSteps = 100;
+    const int64_t epochs = std::max<int64_t>(
+        graph_ ? 5 : 10, data_ ? ceil_div(kLeastSteps, ceil_div(data_->size(), batch)) : 0);
     return fmt::format(
         "loss: {}\n"
         "optimizer: {{name: adamw, lr: {:g}}}\n"
@@ -206,14 +260,14 @@ class StarterWriter {
         "log: {{every: {}}}  # Steps between lines of metrics.\n"
         "sweep:  # Only 'tutti sweep FILE' reads this.\n  grid: {{optimizer.lr: [{:g}, {:g}, "
         "{:g}]}}\n",
-        loss, rate, graph_ ? 5 : 10, batch, batch == 32 ? 10 : 50, rate * 0.3, rate, rate * 3);
+        loss(), rate, epochs, batch, batch == 32 ? 10 : 50, rate * 0.3, rate, rate * 3);
   }
 
   const Starter& starter_;
   const fs::path& folder_;
   std::optional<OnnxGraph> graph_;
   DataSources sources_;
-  std::unique_ptr<Dataset> data_;
+  std::shared_ptr<const Dataset> data_;
 };
 
 }  // namespace

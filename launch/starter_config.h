@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <string>
 
+#include "core/options/setting.h"
+
 namespace tutti {
 
 /// What a first config is to be about. At least one of the data and the model is given.
@@ -11,6 +13,7 @@ struct Starter {
   std::filesystem::path onnx;
   std::string target;  ///< A table's column to predict.
   std::string text;    ///< A table's column of text.
+  Setting settings;    ///< A map of further keys for the data's format.
 };
 
 /// YAML with comments, for a file in `folder`. It opens the data and the model to learn their

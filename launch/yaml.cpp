@@ -25,6 +25,8 @@ Origin at_line(Origin origin, int lines_before) {
   return origin;
 }
 
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+
 /// The text with plain line ends, checked for what yaml-cpp would misread in silence.
 std::string checked_lines(std::string_view text, const Origin& origin) {
   const Origin whole = {.source = origin.source};
@@ -41,7 +43,7 @@ std::string checked_lines(std::string_view text, const Origin& origin) {
     if (indent < line.size() && line[indent] != '#' && line.find('\t') < indent) {
       at_line(origin, number).reject("this line is indented with a tab; YAML needs spaces");
     }
-    if (const size_t odd = line.find("\xC2\xA0");
+    if (const size_t odd = line.find(kNoBreakSpace);
         odd < line.find_first_of("#'\"") &&
         (odd == indent || line[odd - 1] == ':' || line.substr(indent, odd - indent) == "-")) {
       at_line(origin, number)
@@ -235,7 +237,8 @@ void emit_text(const std::string& text, YAML::Emitter& out) {
     return std::isalnum(letter) != 0 || letter >= 0x80 ||
            std::string_view("_./+-").find(static_cast<char>(letter)) != std::string_view::npos;
   });
-  if (!is_word || text == "---" || text == "...") out << YAML::DoubleQuoted;
+  if (!is_word || text == "---" || text == "..." || text.find(kNoBreakSpace) != std::string::npos)
+    out << YAML::DoubleQuoted;
   out << text;
 }
 
@@ -264,6 +267,15 @@ void emit(const Setting& setting, YAML::Emitter& out) {
   }
 }
 
+std::string emitted(const Setting& setting, YAML::EMITTER_MANIP style) {
+  YAML::Emitter out;
+  out.SetNullFormat(YAML::LowerNull);
+  out.SetSeqFormat(style);
+  out.SetMapFormat(style);
+  emit(setting, out);
+  return {out.c_str(), out.size()};
+}
+
 }  // namespace
 
 Setting parse_yaml(std::string_view text, const Origin& origin) {
@@ -285,11 +297,8 @@ Setting parse_yaml(std::string_view text, const Origin& origin) {
   return builder.root();
 }
 
-std::string to_yaml(const Setting& setting) {
-  YAML::Emitter out;
-  out.SetNullFormat(YAML::LowerNull);
-  emit(setting, out);
-  return std::string(out.c_str(), out.size()) + '\n';
-}
+std::string to_yaml(const Setting& setting) { return emitted(setting, YAML::Block) + '\n'; }
+
+std::string to_yaml_line(const Setting& setting) { return emitted(setting, YAML::Flow); }
 
 }  // namespace tutti

@@ -18,5 +18,7 @@ Setting parse_yaml(std::string_view text, const Origin& origin);
 
 /// Text that `parse_yaml` reads back as the same settings.
 std::string to_yaml(const Setting& setting);
+/// The same on one line, without its end.
+std::string to_yaml_line(const Setting& setting);
 
 }  // namespace tutti

@@ -6,11 +6,9 @@
 
 #include "io/checksum.h"
 #include "io/data/dataset_views.h"
-#include "io/data/formats/image_dataset.h"
 #include "io/data/setting_json.h"
 #include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
-#include "io/file.h"
 
 namespace tutti {
 namespace {
@@ -112,37 +110,6 @@ void require_same_fields(const Setting& blamed, const Pipeline& training,
   }
 }
 
-/// Whether a model that was trained on a table takes one text and nothing else.
-bool takes_one_text(const Preparation& preparation) {
-  if (preparation.format != "csv") return false;
-  const Setting& columns = preparation.fitted["columns"];
-  return columns["features"].items().empty() && columns["texts"].items().size() == 1;
-}
-
-/// The settings that read files to predict on, other than images.
-Setting source_of(const Preparation& preparation, const std::vector<std::filesystem::path>& files) {
-  std::vector<Setting> paths;
-  for (const auto& file : files) paths.push_back(Setting::from_path(absolute(file)));
-  const std::filesystem::path& first = files.front();
-  std::string format = preparation.format;
-  if (has_extension(first, ".npy")) format = "npy";
-  if (takes_one_text(preparation) && has_extension(first, ".txt")) format = "lines";
-  if (format == "npy" || format == "npz") {
-    if (files.size() > 1) throw InputError("give one file, whose arrays hold all the samples");
-    return Setting::map({{"format", format}, {format == "npy" ? "inputs" : "path", paths.front()}});
-  }
-  if (preparation.fitted.is_null() || format == "text") {
-    throw InputError(fmt::format(
-        "the model was trained on the format '{}', which has no raw samples; give a .npy array",
-        format));
-  }
-  const Setting* kept = preparation.fitted.find("settings");
-  Setting source = kept != nullptr && format == preparation.format ? *kept : Setting::map();
-  source.set("format", format);
-  source.set("path", Setting::list(std::move(paths)));
-  return source;
-}
-
 }  // namespace
 
 Option data_options() {
@@ -219,27 +186,6 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparati
   if (data["eval_fraction"].is_null()) return std::nullopt;
   return for_evaluation(side_of(open(data, "train", preparation, indexes), data, Split::evaluation),
                         data, preparation);
-}
-
-Pipeline prediction_pipeline(const Preparation& preparation,
-                             const std::vector<std::filesystem::path>& files, OnError on_error) {
-  const Setting steps =
-      resolve(option::list("its transforms", {}, option::component({}, {}, transforms())),
-              preparation.transforms);
-  const bool is_array =
-      has_extension(files.front(), ".npy") || has_extension(files.front(), ".npz");
-  if (!preparation.image_shape.empty() && !is_array)
-    return {open_image_files(files, preparation.image_shape), steps, std::nullopt, on_error};
-
-  const Setting source = source_of(preparation, files);
-  Preparation followed = preparation;
-  if (source["format"].is("lines")) followed.format = "lines";
-  const Opening opening{.preparation = &followed,
-                        .reads_targets = false,
-                        .skips_bad_samples = on_error == OnError::skip};
-  SharedDataset dataset = data_formats().create(source, opening);
-  if (!preparation.image_shape.empty()) dataset = as_pixels(dataset);
-  return {dataset, steps, std::nullopt, on_error};
 }
 
 }  // namespace tutti

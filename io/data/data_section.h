@@ -2,7 +2,6 @@
 
 // A config's `data` section, and the pipelines that it describes.
 
-#include <filesystem>
 #include <optional>
 
 #include "io/data/pipeline.h"
@@ -31,8 +30,5 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr
 std::optional<Pipeline> evaluation_pipeline(const Setting& data,
                                             const Preparation* preparation = nullptr,
                                             Indexes* indexes = nullptr);
-/// The inputs in files that need have no targets, prepared as the model's evaluation set was.
-Pipeline prediction_pipeline(const Preparation& preparation,
-                             const std::vector<std::filesystem::path>& files, OnError on_error);
 
 }  // namespace tutti

@@ -31,6 +31,7 @@ struct LabelRule {
   int64_t classes;
   std::optional<int64_t> ignored;
   Numbering numbering;
+  std::optional<int64_t> needed;
 
   bool admits(auto value) const {
     return (std::cmp_greater_equal(value, 0) && std::cmp_less(value, classes)) ||
@@ -42,8 +43,8 @@ struct LabelRule {
                          ? "{}: the label {} is outside the model's {} classes, 0 to {}; mend the "
                            "data, or give the model more classes"
                          : "{}: the token {} is outside the model's vocabulary of {}, 0 to {}; "
-                           "mend the data, or give the model a larger one"),
-        place, +value, classes, classes - 1));
+                           "mend the data, or raise the model's 'vocabulary'{}"),
+        place, +value, classes, classes - 1, needed ? fmt::format(" to {}", *needed) : ""));
   }
 };
 
@@ -144,7 +145,7 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
                   std::optional<int64_t> ignored, Numbering numbering) {
   const Field& labels = dataset.fields().at(field);
   if (labels.classes && *labels.classes <= classes) return;
-  const LabelRule rule{classes, ignored, numbering};
+  const LabelRule rule{classes, ignored, numbering, labels.classes};
   if (labels.is_encoded) {
     for (const auto& [label, place] : dataset.mask_labels()) {
       if (!rule.admits(label)) rule.refuse(place, label);

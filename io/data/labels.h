@@ -56,12 +56,4 @@ Field numeric_target(const Setting& classes);
 /// Throws a `BadSample`, which leaves the place to the caller, if the field cannot hold it.
 void write_target(const Field& field, double target, std::byte* out);
 
-std::string_view trimmed(std::string_view text);
-/// Whether a text is a word of small ASCII letters, in either case.
-bool spells(std::string_view text, std::string_view word);
-/// The number that a whole text spells, if it is finite in float32.
-std::optional<double> parse_number(std::string_view text);
-/// A user's text for a message: in quotes, on one line, and cut if it is long.
-std::string excerpt(std::string_view text);
-
 }  // namespace tutti

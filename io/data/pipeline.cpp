@@ -264,8 +264,10 @@ float Pipeline::load(int64_t sample, int64_t epoch, std::span<std::byte* const> 
   int64_t bad = 0;
   while (!load_or_skip((sample + bad) % size(), epoch, out, scratch)) {
     if (++bad == std::min(size(), kMaxBadInARow)) {
-      throw InputError(fmt::format("{} samples in a row are bad, so nothing more is skipped: {}",
-                                   bad, skipped().at(sample)));
+      throw InputError(
+          fmt::format("{} are bad, so nothing more is skipped: {}",
+                      bad == size() ? "all samples" : fmt::format("{} samples in a row", bad),
+                      skipped().at(sample)));
     }
   }
   if (fields_.back().role == Field::Role::mixture) mix(sample, epoch, out, scratch);

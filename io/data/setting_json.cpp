@@ -46,7 +46,8 @@ std::string to_json(const Setting& setting) {
   try {
     return as_json(setting).dump();
   } catch (const Json::type_error&) {
-    throw InputError("the name of a class is not UTF-8; rename it, or save the data as UTF-8");
+    throw InputError(
+        "the name of a class or a column is not UTF-8; rename it, or save the data as UTF-8");
   }
 }
 

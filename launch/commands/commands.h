@@ -21,6 +21,7 @@ struct InitArguments {
   std::filesystem::path file;                ///< Without one, the config is printed.
   std::string target;
   std::string text;
+  std::vector<std::string> settings;  ///< KEY=VALUE, for the data's format.
 };
 void init_command(const Invocation& invocation, const InitArguments& arguments);
 
@@ -96,7 +97,8 @@ void infer_command(const Invocation& invocation, const InferArguments& arguments
 struct PredictArguments {
   std::filesystem::path model;
   std::vector<std::filesystem::path> files;
-  std::filesystem::path folder;  ///< For masks.
+  std::filesystem::path folder;       ///< For masks.
+  std::vector<std::string> settings;  ///< KEY=VALUE, for a table.
   int64_t batch_size = 32;
   std::string on_error = "stop";
   std::string device = "auto";

@@ -2,6 +2,7 @@
 
 #include "io/file.h"
 #include "launch/commands/commands.h"
+#include "launch/config_file.h"
 #include "launch/starter_config.h"
 
 namespace tutti {
@@ -9,7 +10,9 @@ namespace tutti {
 void init_command(const Invocation& invocation, const InitArguments& arguments) {
   together(invocation.communicator, [&] {
     if (invocation.communicator.rank() > 0) return;
-    Starter starter{.target = arguments.target, .text = arguments.text};
+    Starter starter{.target = arguments.target,
+                    .text = arguments.text,
+                    .settings = parse_assignments(arguments.settings)};
     for (const std::filesystem::path& path : arguments.paths) {
       std::filesystem::path& own = has_extension(path, ".onnx") ? starter.onnx : starter.data;
       if (!std::exchange(own, path).empty())
@@ -19,7 +22,10 @@ void init_command(const Invocation& invocation, const InitArguments& arguments) 
     if (file.empty()) return fmt::print("{}", starter_config(starter, "."));
     if (exists(file))
       throw InputError(fmt::format("{} exists; remove it, or give another name", file.string()));
-    write_file_atomically(file, starter_config(starter, absolute(file).parent_path()));
+    const std::filesystem::path folder = absolute(file).parent_path();
+    if (!is_directory(folder))
+      throw InputError(fmt::format("there is no folder {}", folder.string()));
+    write_file_atomically(file, starter_config(starter, folder));
     invocation.reporter.say(fmt::format("wrote {}", file.string()));
   });
 }

@@ -7,11 +7,13 @@
 #include "core/context.h"
 #include "core/ops.h"
 #include "core/program.h"
-#include "io/data/data_section.h"
 #include "io/data/loader.h"
+#include "io/data/prediction.h"
 #include "io/data/setting_json.h"
 #include "io/png.h"
+#include "io/run_folder.h"
 #include "launch/commands/commands.h"
+#include "launch/config_file.h"
 #include "train/export.h"
 #include "train/imported.h"
 
@@ -55,6 +57,9 @@ class Reading {
   /// Adds one sample's part of what `finish` gave to its record.
   void describe(std::span<const float> values, const Shape& shape, bool has_one_output,
                 const std::string& source, Record& record) {
+    if (!folder_.empty() && (!classifies() || shape.size() != 3))
+      throw InputError(
+          "-o is a folder for masks, which this model does not give; redirect the output instead");
     if (!classifies()) return describe_numbers(values, record);
     if (is_yes_or_no() && !has_one_output) {
       std::vector<double> probabilities;
@@ -83,7 +88,8 @@ class Reading {
   bool is_yes_or_no() const { return loss_["name"].is("binary_cross_entropy"); }
   bool classifies() const {
     const auto names = {"cross_entropy", "binary_cross_entropy", "hinge", "dice", "kl_divergence"};
-    return std::ranges::any_of(names, [&](const char* name) { return loss_["name"].is(name); });
+    return !preparation_.class_names.empty() ||
+           std::ranges::any_of(names, [&](const char* name) { return loss_["name"].is(name); });
   }
   /// Without the digits that float32 does not have.
   static double shortened(double x) { return std::stod(fmt::format("{:.7g}", x)); }
@@ -159,8 +165,10 @@ bool takes_any_length(const std::vector<onnx_import::Port>& ports) {
 }
 
 void predict(const PredictArguments& arguments, Backend& backend, Reporter& reporter) {
-  const std::string name = arguments.model.string();
-  onnx_import::OnnxModel file = onnx_import::read_model(arguments.model);
+  const fs::path path =
+      is_directory(arguments.model) ? RunFolder(arguments.model).model() : arguments.model;
+  const std::string name = path.string();
+  onnx_import::OnnxModel file = onnx_import::read_model(path);
   if (!file.metadata.contains(kPreparationKey) || !file.metadata.contains(kLossKey)) {
     throw InputError(fmt::format(
         "{} does not record how its inputs are prepared, as tutti's own models do; prepare them "
@@ -170,15 +178,16 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
   const Preparation preparation = parse_preparation(file.metadata[kPreparationKey], name);
   Reading reading(preparation, parse_setting(file.metadata[kLossKey], name), file.graph,
                   arguments.folder);
-  const Pipeline data = prediction_pipeline(
-      preparation, arguments.files, arguments.on_error == "skip" ? OnError::skip : OnError::stop);
+  const Pipeline data =
+      prediction_pipeline(preparation, arguments.files, parse_assignments(arguments.settings),
+                          arguments.on_error == "skip" ? OnError::skip : OnError::stop);
   const std::vector<size_t> bound = bind_inputs(file.graph.inputs, data.fields());
   const Sampler sampler(
       {.samples = data.size(), .batch_size = arguments.batch_size},
       takes_any_length(file.graph.inputs) ? data.padded_lengths() : std::vector<int32_t>());
   TensorTypes types;
   for (const size_t field : bound) types.push_back(data.fields()[field].type);
-  ImportedModel model(std::move(file), settings_for_onnx(arguments.model), types);
+  ImportedModel model(std::move(file), settings_for_onnx(path), types);
   model.move_to(backend);
 
   bool has_one_output = false;

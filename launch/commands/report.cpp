@@ -3,12 +3,12 @@
 #include "launch/commands/commands.h"
 #include "launch/report/comparison.h"
 #include "launch/report/page.h"
-#include "launch/sweep/sweep_plan.h"
+#include "launch/sweep/sweep_folder.h"
 
 namespace tutti {
 namespace {
 
-/// A sweep's folder stands for its trials.
+/// A sweep's folder stands for its trials, and for the run of its config, if that has been trained.
 std::vector<RunView> view_runs(const std::vector<std::filesystem::path>& folders) {
   std::vector<RunView> runs;
   for (const std::filesystem::path& given : folders) {
@@ -18,7 +18,7 @@ std::vector<RunView> view_runs(const std::vector<std::filesystem::path>& folders
         if (folders.size() > 1) trial.name = path / trial.name;
         runs.push_back(std::move(trial));
       }
-      continue;
+      if (!exists(RunFolder(path).metrics())) continue;
     }
     const RunFolder folder(path);
     if (!folder.was_claimed() && !exists(folder.metrics()))
@@ -40,6 +40,9 @@ void report_command(const Invocation& invocation, const ReportArguments& argumen
       fmt::print("{}", is_csv ? comparison.csv() : comparison.text());
       return;
     }
+    if (!is_csv && !has_extension(arguments.file, ".html") &&
+        !has_extension(arguments.file, ".htm"))
+      throw InputError("-o takes a name that ends in .html or .csv");
     try {
       write_file_atomically(arguments.file, is_csv ? Comparison(runs).csv() : report_page(runs));
     } catch (const IoError& fault) {

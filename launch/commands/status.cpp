@@ -7,6 +7,7 @@
 #include "dist/health/health.h"
 #include "launch/commands/commands.h"
 #include "launch/run_status.h"
+#include "launch/sweep/sweep_folder.h"
 
 namespace tutti {
 namespace {
@@ -20,6 +21,8 @@ RunFolder existing_run(const std::filesystem::path& run) {
 
 std::string ending_of(const RunFolder& folder) {
   const std::optional<RunStatus> status = RunStatus::read(folder);
+  if (!status && exists(SweepFolder(folder.path()).record()))
+    return "the sweep is not running; 'tutti report' shows its trials\n";
   const std::optional<int64_t> saved = newest_checkpoint_step(folder.checkpoints());
   const std::string resumption =
       saved ? fmt::format("It would resume from step {}.\n", *saved) : "It has no checkpoint.\n";

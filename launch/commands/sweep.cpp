@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "io/checkpoint/checkpoint.h"
 #include "launch/child_process.h"
 #include "launch/commands/commands.h"
 #include "launch/config_file.h"
@@ -11,6 +12,8 @@
 #include "launch/signals.h"
 #include "launch/slurm.h"
 #include "launch/sweep/local_sweep.h"
+#include "launch/sweep/sweep_plan.h"
+#include "train/job_options.h"
 
 namespace tutti {
 namespace {
@@ -44,6 +47,14 @@ struct Sweep {
                       "the end of the first key's list, or set another 'output'",
                       earlier.folder.path().string(), key, before->second, value));
     }
+    if (!newest_checkpoint_step(earlier.folder.checkpoints())) return;
+    const std::string changes = differences(
+        defining_job_settings(load_config(config_options(), earlier.folder.config())), "before",
+        defining_job_settings(resolve(config_options(), configs[number])), "now");
+    if (changes.empty()) return;
+    throw InputError(fmt::format(
+        "{} was trained with other settings. Change them back, or set another 'output':{}",
+        earlier.folder.path().string(), changes));
   }
 
   const Setting& settings;
@@ -97,19 +108,22 @@ ExitStatus run_here(const Invocation& invocation, const Sweep& sweep, int ranks)
   const Setting& limit = sweep.settings["max_parallel"];
   const auto parallel =
       static_cast<int>(limit.is_null() ? 1 : std::min(limit.integer(), std::ssize(sweep.trials)));
-  const bool is_over = run_trials(sweep.folder, sweep.trials, parallel, ranks, invocation.reporter);
+  const SweepEnding ending =
+      run_trials(sweep.folder, sweep.trials, parallel, ranks, invocation.reporter);
 
   const std::vector<RunView> runs = sweep.folder.ranked_trials();
   fmt::print("{}", Comparison(runs).text());
-  if (!is_over) {
+  if (ending == SweepEnding::stopped) {
     invocation.reporter.say("the sweep has stopped; run the same command to go on");
     return ExitStatus::stopped;
   }
   const std::string& metric = sweep.settings["metric"].text();
-  if (runs.front().state != "finished") throw Error("every trial has failed");
+  if (ending == SweepEnding::all_failed) throw Error("every trial has failed");
   if (!runs.front().score(metric))
-    invocation.reporter.warn(fmt::format(
-        "no trial has measured '{}', so they are not ranked; is there a data.eval?", metric));
+    invocation.reporter.warn(
+        fmt::format("no trial has measured '{}', so they are not ranked; it needs an evaluation "
+                    "set, and a task that it suits",
+                    metric));
   return ExitStatus::done;
 }
 

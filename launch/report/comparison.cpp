@@ -44,7 +44,9 @@ std::set<std::string> differing_keys(const std::vector<RunView>& runs) {
         return found == other.settings.end() ? !other.settings.empty()
                                              : found->second != entry.second;
       };
-      if (entry.first != "output" && std::ranges::any_of(runs, differs)) keys.insert(entry.first);
+      const std::string section = entry.first.substr(0, entry.first.find('.'));
+      if (section != "output" && section != "sweep" && std::ranges::any_of(runs, differs))
+        keys.insert(entry.first);
     }
   }
   return keys;

@@ -75,7 +75,8 @@ class Trial {
  private:
   std::string cause_of_failure(int status) const {
     for (std::string_view rest = tail_; !rest.empty();) {
-      const std::string_view line = take_line(rest);
+      std::string_view line = take_line(rest);
+      if (line.ends_with(':')) line.remove_suffix(1);  // A list follows.
       if (line.starts_with(kErrorPrefix)) return std::string(line.substr(kErrorPrefix.size()));
     }
     return fmt::format("it ended with status {}", status);
@@ -122,12 +123,13 @@ class Places {
 
 }  // namespace
 
-bool run_trials(const SweepFolder& folder, const std::vector<Setting>& trials, int parallel,
-                int ranks, Reporter& reporter) {
+SweepEnding run_trials(const SweepFolder& folder, const std::vector<Setting>& trials, int parallel,
+                       int ranks, Reporter& reporter) {
   const Places places(parallel, ranks);
   const RunFolder requests(folder.path());
   std::vector<std::optional<Trial>> running(parallel);
   bool are_all_over = true;
+  bool has_any_finished = false;
   size_t next = 0;
   do {
     const bool stops = stop_signals() > 0 || requests.has_stop_request();
@@ -138,6 +140,7 @@ bool run_trials(const SweepFolder& folder, const std::vector<Setting>& trials, i
         trial->conclude(*status, reporter);
         are_all_over &=
             *status == 0 || (*status != static_cast<int>(ExitStatus::stopped) && !stops);
+        has_any_finished |= *status == 0;
         trial.reset();
       }
       if (trial || stops || next == trials.size()) continue;
@@ -147,7 +150,8 @@ bool run_trials(const SweepFolder& folder, const std::vector<Setting>& trials, i
       trial.emplace(folder, next++, places.command(place, folder.config(number)));
     }
   } while (std::ranges::any_of(running, &std::optional<Trial>::has_value));
-  return are_all_over && next == trials.size();
+  if (!are_all_over || next < trials.size()) return SweepEnding::stopped;
+  return has_any_finished ? SweepEnding::done : SweepEnding::all_failed;
 }
 
 }  // namespace tutti

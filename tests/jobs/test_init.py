@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import yaml
 from first_files import save_classifier, save_photos
+from PIL import Image
 
 
 def start(job, *words, settings=()):
@@ -51,9 +52,62 @@ def test_tables(job, target, metric):
     assert metric in evaluation
 
 
+def test_whole_prices_are_a_quantity_and_grades_are_classes(job):
+    rows = [f"2026-01-{i % 28 + 1};{i},125;{1 + i % 3};{1000 * i}" for i in range(60)]
+    (job.folder / "t.csv").write_text("\n".join(["day;size;grade;price", *rows]))
+    keys = ["t.csv", "--set", "drop=day", "--set", "decimal=comma"]
+    grades = yaml.safe_load(job.tutti("init", *keys, "--target", "grade").stdout)
+    assert (grades["model"]["outputs"], grades["loss"]) == (4, "cross_entropy")
+    config, summary = start(job, *keys, "--target", "price")
+    assert (config["model"]["outputs"], config["loss"]) == (1, "mse")
+    assert summary["eval"]["rmse"] < 2000
+
+    (job.folder / "new.csv").write_text("size:grade\n30.125:1")
+    keys = ["--set", "separator=':'", "--set", "decimal=point"]
+    price = json.loads(job.tutti("predict", "run", "new.csv", *keys).stdout)["value"]
+    assert price == pytest.approx(30_000, abs=3000)
+    assert "'missing'" in job.tutti("predict", "run", "t.csv", "--set=missing=0", status=2).stderr
+    assert "masks" in job.tutti("predict", "run", "t.csv", "-o", "out.csv", status=2).stderr
+
+
+def test_the_test_set_is_left_alone_where_there_is_one_for_validation(job):
+    (job.folder / "sales/notes").mkdir(parents=True)
+    for name in ("train", "val", "test"):
+        (job.folder / f"sales/{name}.csv").write_text("a,kind\n1,x\n2,y")
+    data = yaml.safe_load(job.tutti("init", "sales", "--target", "kind").stdout)["data"]
+    assert (data["train"]["path"], data["eval"]["path"]) == ("sales/train.csv", "sales/val.csv")
+
+
+def test_a_class_may_be_called_train_and_images_of_any_size_are_predicted_on(job):
+    save_photos(job.folder / "photos")
+    (job.folder / "photos/cat").rename(job.folder / "photos/train")
+    start(job, "photos")
+    Image.new("RGB", (50, 31), (200, 50, 50)).save(job.folder / "wide.png")
+    assert json.loads(job.tutti("predict", "run", "wide.png").stdout)["label"] == "train"
+    (job.folder / "photos/train").rename(job.folder / "trains")
+    assert "only one class" in job.tutti("init", "photos", status=2).stderr
+
+
+@pytest.mark.parametrize(("levels", "outputs"), [([0, 255], 2), ([0, 1, 2, 255], 3)])
+def test_white_in_masks_is_the_object_or_else_a_border(job, levels, outputs):
+    for folder in ("images", "masks"):
+        (job.folder / "scenes" / folder).mkdir(parents=True)
+        for i in range(10):
+            pixels = np.random.default_rng(i).choice(levels, (16, 16)).astype(np.uint8)
+            Image.fromarray(pixels).save(job.folder / "scenes" / folder / f"{i}.png")
+    assert start(job, "scenes", settings=["train.steps=1"])[0]["model"]["outputs"] == outputs
+
+
+def test_arrays_of_bytes_are_images(job):
+    np.save(job.folder / "train_x.npy", np.zeros((96, 8, 8), np.uint8))
+    assert start(job, ".", settings=["train.steps=1"])[0]["model"]["name"] == "cnn"
+
+
 def test_the_arrays_of_a_folder_and_then_a_sweep(job):
     assert start(job, ".")[0]["model"] == {"name": "mlp", "outputs": 3}
     assert job.tutti("sweep", "first.yaml", "train.epochs=1").stdout.count("finished") == 3
+    job.tutti("train", "first.yaml", "train.epochs=1")
+    assert job.tutti("report", "runs/first").stdout.count("finished") == 4
 
 
 def test_it_overwrites_nothing_and_says_what_it_knows(job):

@@ -46,11 +46,20 @@ def test_failed_trials_do_not_end_it(job, evaluation):
     states = [(row["run"], row["state"]) for row in ranking(job)]
     assert states[0] == ("trial-3", "finished")
     assert {state for _, state in states[1:]} == {"failed"}
+    assert not [heading for heading in ranking(job)[0] if heading.startswith("sweep")]
 
 
 def test_it_fails_if_every_trial_does(job):
     job.config["sweep"] = {"grid": {"model.outputs": [1, 2]}}
     assert "every trial has failed" in sweep(job, status=1).stderr
+
+
+def test_other_settings_for_trained_trials_are_refused_before_anything_is_written(job):
+    job.config["sweep"] = {"grid": {"seed": [1, 2]}}
+    sweep(job)
+    assert "train.batch_size" in sweep(job, "train.batch_size=8", status=2).stderr
+    assert config_of(job, 0)["train"]["batch_size"] == 16
+    assert "every trial has failed" in sweep(job, "train.epochs=1", status=1).stderr
 
 
 def test_a_stopped_sweep_goes_on_where_it_was(job):

@@ -162,7 +162,7 @@ def test_replicas_skip_on_their_own(job):
 def test_replicas_meet_to_save_by_the_clock(job):
     choose(job, "local")
     run = job.train(
-        "train.steps=70", "checkpoint={every: 0.001s, keep: 9}", "log.every=1000", ranks=2
+        "train.steps=70", "checkpoint={every: 0.00001s, keep: 9}", "log.every=1000", ranks=2
     )
     assert list(run.checkpoints()) == [33, 65, 70]
 

@@ -77,6 +77,7 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, form):
         ("a;kind\n1,234;x\n7;y\n", "'1,234' may be a fraction or thousands"),
         ("a;kind\n1.234;x\n7;y\n", "'1.234' may be a fraction or thousands"),
         ("a;kind\n0,5;x\n1.234;y\n", "t.csv:3: column 'a' has '1.234'"),
+        ("a,kind\n1,x\n2,N/A\n", "t.csv:3: the target 'kind' is 'N/A'"),
         ("a,kind\n1,Cat\n2,cat\n", "has both 'Cat' and 'cat'"),
         ("a,kind\nbig,1\nsmall,0\nTotal,1\n", "t.csv:4: this looks like a row of totals"),
         ("a,kind\n1,x\n2,x\n", "every row has the label 'x'"),
@@ -109,6 +110,18 @@ def test_missing_numbers_are_filled_dropped_or_skipped(tmp_path):
     for missing, expected in (("mean", [1, 2.5, 2.5, 4]), (-1, [1, -1, -1, 4]), ("drop", [1, 4])):
         assert load(tmp_path, TABLE | {"missing": missing})["input"].ravel().tolist() == expected
     assert load(tmp_path, TABLE, on_error="skip")["weights"].tolist() == [1, 0, 0, 1]
+
+
+def test_a_label_that_says_it_is_missing_is_no_class_unless_declared(tmp_path):
+    write(tmp_path / "t.csv", "a,kind\n1,x\n2,None\n3,y\n")
+    assert load(tmp_path, TABLE | {"missing": "drop"})["input"].ravel().tolist() == [1, 3]
+    declared = load(tmp_path, TABLE | {"categorical": "kind"})
+    assert declared["preparation"]["classes"] == ["None", "x", "y"]
+
+
+def test_a_dropped_column_says_nothing_about_decimals(tmp_path):
+    write(tmp_path / "t.csv", "day;a;kind\n3.3;600.500;x\n4.3;7;y\n")
+    assert "may be a fraction or thousands" in refusal(tmp_path, TABLE | {"drop": "day"})
 
 
 def test_all_is_fitted_to_the_training_rows_alone(tmp_path):

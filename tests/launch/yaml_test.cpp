@@ -113,6 +113,7 @@ TEST(Yaml, ReadsBackWhateverItWrites) {
     const std::string text = to_yaml(tree);
     SCOPED_TRACE(text);
     ASSERT_TRUE(same(parse(text), tree));
+    ASSERT_TRUE(same(parse("a: " + to_yaml_line(tree))["a"], tree)) << to_yaml_line(tree);
   }
 }
 

@@ -4,8 +4,8 @@
 
 #include "io/data/file_set.h"
 #include "io/data/formats/built_in.h"
-#include "io/data/labels.h"
 #include "io/data/streamed_files.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {

@@ -9,6 +9,7 @@
 #include "io/data/standardization.h"
 #include "io/data/text/text_coder.h"
 #include "io/data/text/unicode.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {
@@ -53,8 +54,12 @@ void refuse_near_twins(const std::vector<std::string>& names, const std::string&
 class Csv final : public RowDataset {
  public:
   Csv(const Setting& settings, const Opening& opening)
-      : RowDataset(settings["path"]), coder_(settings, opening), conventions_(Setting::map()) {
-    for (const char* key : {"header", "quotes", "decimal"}) conventions_.set(key, settings[key]);
+      : RowDataset(settings["path"]),
+        coder_(settings, opening),
+        conventions_(Setting::map()),
+        is_for_prediction_(!opening.reads_targets) {
+    for (const char* key : {"separator", "header", "quotes", "decimal"})
+      conventions_.set(key, settings[key]);
     const auto stamp = [&] { return files().stamp() + to_json(coder_.fitted()); };
     set_index(opening.index(settings, stamp, [&] { return scan(settings, opening); }));
     const Setting& facts = index().facts;
@@ -135,8 +140,9 @@ class Csv final : public RowDataset {
         if (!number) number = column.fill;
         if (!number) {
           throw BadSample(fmt::format(
-              "column {} has no value; set 'missing' to mean, drop, or a number to put there",
-              excerpt(column.name)));
+              "column {} has no value; {}", excerpt(column.name),
+              is_for_prediction_ ? "fill it in, or add --on-error skip"
+                                 : "set 'missing' to mean, drop, or a number to put there"));
         }
         if (out != nullptr) *out++ = static_cast<float>(*number);
         continue;
@@ -156,9 +162,18 @@ class Csv final : public RowDataset {
     if (!number) throw_no_target(column);
     return *number;
   }
+  bool is_missing_label(std::string_view label) const {
+    return schema_.targets[0].kind == Kind::category ? label.empty() : is_missing(label);
+  }
   std::string_view label_in(const Cells& cells, const Binding& file) const {
     const std::string_view label = target_cell(cells, file, 0);
     if (label.empty()) throw_no_target(schema_.targets[0]);
+    if (is_missing_label(label)) {
+      throw BadSample(
+          fmt::format("the target {} is {}; set 'missing: drop' to leave such rows out, or list "
+                      "the column in 'categorical' if that is a class",
+                      excerpt(schema_.targets[0].name), excerpt(label)));
+    }
     require_utf8(label);
     return label;
   }
@@ -196,20 +211,20 @@ class Csv final : public RowDataset {
 
   bool lacks_a_value(const Cells& cells, const Binding& file) const {
     for (size_t i = 0; i < file.places.size(); ++i) {
-      const size_t first_target = file.places.size() - schema_.targets.size();
-      const bool is_number = i < schema_.features.size()
-                                 ? schema_.features[i].kind == Kind::number
-                                 : i >= first_target && !schema_.has_labels();
       const std::string_view cell = cells[file.places[i]];
-      if (is_number ? is_missing(cell) : cell.empty()) return cells.size() >= file.width;
+      const bool is_target = i >= file.places.size() - schema_.targets.size();
+      const bool is_number =
+          i < schema_.features.size() && schema_.features[i].kind == Kind::number;
+      if (is_target ? is_missing_label(cell) : is_number ? is_missing(cell) : cell.empty())
+        return cells.size() >= file.width;
     }
     return false;
   }
 
   /// Sets the schema, from the training set's or from the first file.
-  CsvLayout begin_file(size_t file, const Setting& settings, const Opening& opening) {
+  CsvLayout begin_file(const CsvFile& source, size_t file, const Setting& settings,
+                       const Opening& opening) {
     const Setting* trained = opening.fitted(settings);
-    const CsvFile source(files(), file, settings);
     if (trained != nullptr && file == 0) {
       schema_ = CsvSchema::parse((*trained)["columns"]);
       if (!opening.reads_targets) schema_ = {schema_.features, schema_.texts};
@@ -263,11 +278,14 @@ class Csv final : public RowDataset {
     std::string first_fault;
     std::vector<Setting> stored;
     for (size_t file = 0; file < files().count(); ++file) {
-      const CsvLayout layout = begin_file(file, settings, opening);
+      const CsvFile source(files(), file, settings);
+      CsvLayout layout = begin_file(source, file, settings, opening);
+      layout.dialect.has_decimal_comma =
+          source.has_decimal_comma(layout, schema_.names_of_numbers());
       const Binding& binding = bindings_.emplace_back(bind(file, layout));
       stored.push_back(binding.store());
       TotalsWatch totals;
-      CsvFile(files(), file, settings).for_each_row(layout, [&](const CsvRow& row) {
+      source.for_each_row(layout, [&](const CsvRow& row) {
         totals.see(row);
         if (schema_.drops_missing && lacks_a_value(row.cells, binding)) return true;
         add_row(index, row.start, row.end, row.line);
@@ -289,7 +307,9 @@ class Csv final : public RowDataset {
                          ": this looks like a row of totals; remove it");
     }
     if (std::ranges::find(is_sound, true) == is_sound.end())
-      settings["path"].reject("these files have no rows that can be used" + first_fault);
+      settings["path"].reject(
+          fmt::format("there are no rows that can be used in {}{}{}", files().path(0).string(),
+                      files().count() > 1 ? " and the other files" : "", first_fault));
 
     const Setting* trained = opening.fitted(settings);
     const Scale scale = trained != nullptr ? opening.preparation->target_scale
@@ -370,6 +390,7 @@ class Csv final : public RowDataset {
 
   TextCoder coder_;
   Setting conventions_;  ///< What no file shows by itself, so prediction takes it over.
+  bool is_for_prediction_;
   CsvSchema schema_;
   std::vector<Binding> bindings_;  ///< Of each file.
   Classes classes_;

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <set>
 
+#include "io/data/dataset.h"
 #include "io/data/file_set.h"
-#include "io/data/labels.h"
 #include "io/data/setting_json.h"
 #include "io/data/text/text_coder.h"
 #include "io/data/text/unicode.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {
@@ -24,7 +25,8 @@ struct Survey {
       if (is_missing(cell)) continue;
       ++cells;
       if (cell.find_first_of("0123456789") != std::string_view::npos) ++with_digits;
-      if (layout.dialect.number(cell)) ++numbers;
+      if (Dialect{.has_decimal_comma = cell.find(',') != std::string_view::npos}.number(cell))
+        ++numbers;
     }
   }
 
@@ -189,6 +191,16 @@ std::vector<std::string> CsvSchema::names() const {
   all.insert(all.end(), texts.begin(), texts.end());
   for (const CsvColumn& column : targets) all.push_back(column.name);
   return all;
+}
+
+std::vector<std::string> CsvSchema::names_of_numbers() const {
+  std::vector<std::string> numeric;
+  for (const std::vector<CsvColumn>* columns : {&features, &targets}) {
+    for (const CsvColumn& column : *columns) {
+      if (column.kind == Kind::number) numeric.push_back(column.name);
+    }
+  }
+  return numeric;
 }
 
 }  // namespace tutti

@@ -53,6 +53,7 @@ struct CsvSchema {
 
   /// Those of the features, the texts and the targets, in that order.
   std::vector<std::string> names() const;
+  std::vector<std::string> names_of_numbers() const;
   /// Whether the target is one column of classes' names.
   bool has_labels() const {
     return targets.size() == 1 && targets[0].kind != CsvColumn::Kind::number;

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "io/data/labels.h"
+#include "io/data/dataset.h"
 #include "io/data/text/unicode.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {
@@ -230,12 +231,14 @@ std::optional<CsvLayout> CsvFile::find_header(const Dialect& dialect,
   return found;
 }
 
-bool CsvFile::has_decimal_comma(const CsvLayout& layout) const {
+bool CsvFile::has_decimal_comma(const CsvLayout& layout,
+                                const std::vector<std::string>& columns) const {
   if (!settings_["decimal"].is("auto")) return settings_["decimal"].is("comma");
   int64_t votes_for_comma = 0;
   std::string doubtful;
-  for (const Cells& row : layout.first_rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
+  for (const std::string& name : columns) {
+    const size_t i = layout.find(name).value_or(0);
+    for (const Cells& row : layout.first_rows) {
       const bool has_comma = row[i].find(',') != std::string_view::npos;
       if (!has_comma && row[i].find('.') == std::string_view::npos) continue;
       if (!Dialect{.has_decimal_comma = has_comma}.number(row[i])) continue;
@@ -288,7 +291,6 @@ CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
     layout->first_rows.push_back(row.cells);
     return layout->first_rows.size() < kFirstRows && row.end - files_.start(file_) < kFirstBytes;
   });
-  layout->dialect.has_decimal_comma = has_decimal_comma(*layout);
   return *layout;
 }
 

@@ -64,9 +64,10 @@ class CsvFile {
   CsvFile(const StreamedFiles& files, size_t file, const Setting& settings)
       : files_(files), file_(file), settings_(settings) {}
 
-  /// The header is the first row with the `wanted` names. Throws an `InputError` if there is none,
-  /// or if it is not clear how numbers are written.
+  /// The header is the first row with the `wanted` names. Throws an `InputError` if there is none.
   CsvLayout find_layout(const std::vector<std::string>& wanted) const;
+  /// How the columns with these names write numbers. Throws an `InputError` if that is not clear.
+  bool has_decimal_comma(const CsvLayout& layout, const std::vector<std::string>& columns) const;
   /// Visits the rows after the header that are neither empty nor the header again, until `visit`
   /// returns false.
   void for_each_row(const CsvLayout& layout, const std::function<bool(const CsvRow&)>& visit) const;
@@ -74,7 +75,6 @@ class CsvFile {
  private:
   std::optional<CsvLayout> find_header(const Dialect& dialect,
                                        const std::vector<std::string>& wanted) const;
-  bool has_decimal_comma(const CsvLayout& layout) const;
 
   const StreamedFiles& files_;
   size_t file_;

@@ -8,6 +8,7 @@
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/row_dataset.h"
 #include "io/data/labels.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {

@@ -9,6 +9,7 @@
 #include "io/data/formats/built_in.h"
 #include "io/data/labels.h"
 #include "io/data/text/text_coder.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {

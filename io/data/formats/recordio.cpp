@@ -13,6 +13,7 @@
 #include "io/data/formats/image_dataset.h"
 #include "io/data/labels.h"
 #include "io/data/streamed_files.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {

@@ -13,6 +13,7 @@
 #include "io/data/labels.h"
 #include "io/data/setting_json.h"
 #include "io/data/streamed_files.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {

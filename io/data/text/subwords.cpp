@@ -6,8 +6,8 @@
 #include <queue>
 
 #include "core/error.h"
-#include "io/data/labels.h"
 #include "io/data/text/unicode.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {

@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "io/data/labels.h"
 #include "io/data/text/subwords.h"
 #include "io/data/text/unicode.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {

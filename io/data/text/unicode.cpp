@@ -10,7 +10,8 @@
 #include <array>
 
 #include "core/error.h"
-#include "io/data/labels.h"
+#include "io/data/dataset.h"
+#include "io/data/words.h"
 
 namespace tutti::unicode {
 namespace {

@@ -347,7 +347,9 @@ void ImportedModel::leave_out_softmax() {
 Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
   if (Trace::current() == nullptr) {
     Backend& backend = weights_.empty() ? cpu_backend() : weights_[0].variable.data().backend();
-    return Compiled([&](const Tensors& x) { return run(x, float_type); }, backend)(inputs);
+    return Program(trace([&](const Tensors& x) { return run(x, float_type); }, types_of(inputs)),
+                   backend)
+        .run(inputs);
   }
   const OnnxGraph& graph = model_.graph;
   if (inputs.size() != graph.inputs.size()) {

@@ -1,0 +1,89 @@
+#include "io/data/prediction.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "io/data/dataset_views.h"
+#include "io/data/formats/image_dataset.h"
+#include "io/file.h"
+
+namespace tutti {
+namespace {
+
+/// Whether a model that was trained on a table takes one text and nothing else.
+bool takes_one_text(const Preparation& preparation) {
+  if (preparation.format != "csv") return false;
+  const Setting& columns = preparation.fitted["columns"];
+  return columns["features"].items().empty() && columns["texts"].items().size() == 1;
+}
+
+std::string format_of(const Preparation& preparation, const std::filesystem::path& file) {
+  if (has_extension(file, ".npy")) return "npy";
+  return takes_one_text(preparation) && has_extension(file, ".txt") ? "lines" : preparation.format;
+}
+
+/// The others were fitted in training, and cannot change.
+void require_keys_of_a_table(const Setting& given, const std::string& format) {
+  constexpr std::array kKeys{"separator", "decimal", "header", "skip_lines", "quotes"};
+  for (const std::string& key : given.keys()) {
+    if (format != "csv" || std::ranges::count(kKeys, key) == 0)
+      throw InputError(fmt::format("--set takes a table's {}, and not '{}' for these files",
+                                   fmt::join(kKeys, ", "), key));
+  }
+}
+
+/// The settings that read files to predict on, other than images.
+Setting source_of(const Preparation& preparation, const std::vector<std::filesystem::path>& files) {
+  std::vector<Setting> paths;
+  for (const auto& file : files) paths.push_back(Setting::from_path(absolute(file)));
+  const std::string format = format_of(preparation, files.front());
+  for (const auto& file : files) {
+    if (format_of(preparation, file) == format) continue;
+    throw InputError(fmt::format("{} and {} are of different kinds; predict on each by itself",
+                                 files.front().string(), file.string()));
+  }
+  if (format == "npy" || format == "npz") {
+    if (files.size() > 1) throw InputError("give one file, whose arrays hold all the samples");
+    return Setting::map({{"format", format}, {format == "npy" ? "inputs" : "path", paths.front()}});
+  }
+  if (preparation.fitted.is_null() || format == "text") {
+    throw InputError(fmt::format(
+        "the model was trained on the format '{}', which has no raw samples; give a .npy array",
+        format));
+  }
+  const Setting* kept = preparation.fitted.find("settings");
+  Setting source = kept != nullptr && format == preparation.format ? *kept : Setting::map();
+  source.set("format", format);
+  source.set("path", Setting::list(std::move(paths)));
+  return source;
+}
+
+}  // namespace
+
+Pipeline prediction_pipeline(const Preparation& preparation,
+                             const std::vector<std::filesystem::path>& files, const Setting& given,
+                             OnError on_error) {
+  require_keys_of_a_table(given, format_of(preparation, files.front()));
+  const Setting steps =
+      resolve(option::list("its transforms", {}, option::component({}, {}, transforms())),
+              preparation.transforms);
+  const bool is_array =
+      has_extension(files.front(), ".npy") || has_extension(files.front(), ".npz");
+  if (!preparation.image_shape.empty() && !is_array)
+    return {open_image_files(files, preparation.image_shape), steps, std::nullopt, on_error};
+
+  Setting source = source_of(preparation, files);
+  for (const std::string& key : given.keys()) source.set(key, given[key]);
+  Preparation followed = preparation;
+  if (source["format"].is("lines")) followed.format = "lines";
+  const Opening opening{.preparation = &followed,
+                        .reads_targets = false,
+                        .skips_bad_samples = on_error == OnError::skip};
+  std::shared_ptr<const Dataset> dataset = data_formats().create(source, opening);
+  if (!preparation.image_shape.empty()) dataset = as_pixels(dataset);
+  return {dataset, steps, std::nullopt, on_error};
+}
+
+}  // namespace tutti
