@@ -1,8 +1,9 @@
 #include "core/cpu/tiling.h"
-#include "core/cpu/threads.h"
 
 #include <algorithm>
 #include <numeric>
+
+#include "core/cpu/threads.h"
 
 namespace tutti::cpu {
 namespace {
