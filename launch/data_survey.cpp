@@ -67,7 +67,7 @@ class Surveyor {
       if (held_out.empty()) held_out = matching(folders, kTest);
       return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
     }
-    const DataSources sources = of_files(files);
+    DataSources sources = of_files(files);
     const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
                              !matching(files, "*train*").empty();
     if (!folders.empty() && !names_a_set) return {of_folders(path, folders)};

@@ -35,10 +35,11 @@ Journal::Journal(const Job& job, Communicator& communicator, bool leads_replica,
 }
 
 void Journal::enter(const StepOutcome& outcome) {
-  if (!first_step_unix_time_) first_step_unix_time_ = seconds_on<std::chrono::system_clock>();
+  if (!first_step_unix_time_)
+    first_step_unix_time_ = seconds_on<std::chrono::system_clock>() - seconds_since(outcome.ended);
   if (!outcome.is_local || leads_replica_) (outcome.is_local ? unshared_ : ledger_).enter(outcome);
   ledger_.bytes_sent += static_cast<double>(outcome.cost.bytes_sent);
-  speed_.count_step(job_.sampler.batch_size(outcome.step), ledger_);
+  speed_.count_step(job_.sampler.batch_size(outcome.step), outcome.ended, ledger_);
   times_.enter(outcome.cost);
   count_skip(outcome);
 

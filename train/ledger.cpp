@@ -50,13 +50,13 @@ void Ledger::enter(const StepOutcome& outcome) {
   for (size_t i = 0; i < losses.size(); ++i) losses[i] = losses[i] + outcome.losses[i];
 }
 
-void Speedometer::count_step(int64_t samples, Ledger& ledger) {
-  const Clock::time_point now = Clock::now();
+void Speedometer::count_step(int64_t samples, Clock::time_point ended, Ledger& ledger) {
   const bool is_warm = warm_up_steps_ == kWarmUpSteps;
   if (!is_warm) ++warm_up_steps_;
   Ledger& account = is_warm ? ledger : warm_up_;
   account.timed_samples += static_cast<double>(samples);
-  account.timed_seconds += std::chrono::duration<double>(now - std::exchange(last_, now)).count();
+  account.timed_seconds +=
+      std::chrono::duration<double>(ended - std::exchange(last_, ended)).count();
 }
 
 double Speedometer::samples_per_second(const Ledger& ledger) const {

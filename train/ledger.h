@@ -32,16 +32,14 @@ class Speedometer {
   /// The first steps of a process pay for page faults and connections.
   static constexpr int kWarmUpSteps = 4;
 
-  /// Notes that a step has just ended, and adds it to the ledger once the warm-up is over.
-  void count_step(int64_t samples, Ledger& ledger);
+  /// Adds a step to the ledger, once the warm-up is over.
+  void count_step(int64_t samples, Clock::time_point ended, Ledger& ledger);
   /// Leaves out the time since the last step: an evaluation's, or a checkpoint's.
   void skip_pause() { last_ = Clock::now(); }
   /// Over the whole run, or over the warm-up if there is nothing else.
   double samples_per_second(const Ledger& ledger) const;
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   Clock::time_point last_ = Clock::now();
   int warm_up_steps_ = 0;
   Ledger warm_up_;

@@ -10,7 +10,6 @@
 #include "core/profile.h"
 #include "dist/collectives.h"
 #include "dist/health/pulse.h"
-#include "train/stopwatch.h"
 
 namespace tutti {
 namespace {
@@ -231,6 +230,7 @@ void TrainStep::run(const Request& request, Loader& loader) {
     cost.bytes_sent += fragments_->after_step(step + 1 - plan_.warmup_steps);
   cost.network_seconds = (topology_.world().time_waited() - waited_before).count();
   cost.seconds = seconds_since(start);
+  outcome.ended = Clock::now();
 }
 
 StepOutcome TrainStep::take_outcome() {
@@ -252,6 +252,7 @@ StepOutcome TrainStep::take_outcome() {
   }
   outcome.is_overflow = outcome.is_skipped && !has_fault;
   outcome.cost.seconds += seconds_since(start);
+  if (!backend_.is_host()) outcome.ended = Clock::now();
   return outcome;
 }
 

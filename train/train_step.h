@@ -7,6 +7,7 @@
 #include "core/program.h"
 #include "core/trace.h"
 #include "train/descent.h"
+#include "train/stopwatch.h"
 #include "train/weight_average.h"
 
 namespace tutti {
@@ -44,6 +45,8 @@ struct StepOutcome {
   Wish wish = Wish::none;         ///< The strongest of any rank.
   Variable non_finite;            ///< The parameter nearest the loss whose gradient is not finite.
   StepCost cost;
+  /// On a device, this is only when the host heard of it.
+  Clock::time_point ended;
 };
 
 /// Runs a job's steps. For each objective, forward, backward, the exchange of gradients and the

@@ -125,7 +125,8 @@ bool is_held_out(int64_t sample, int64_t samples, double fraction) {
 }
 
 std::shared_ptr<const Dataset> as_pixels(std::shared_ptr<const Dataset> dataset) {
-  return dataset->fields().front().is_pixels ? dataset : std::make_shared<Pixels>(dataset);
+  if (dataset->fields().front().is_pixels) return dataset;
+  return std::make_shared<Pixels>(std::move(dataset));
 }
 
 std::shared_ptr<const Dataset> with_classes(std::shared_ptr<const Dataset> dataset,

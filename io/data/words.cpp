@@ -22,15 +22,16 @@ bool spells(std::string_view text, std::string_view word) {
 
 std::optional<double> parse_number(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  const char* const end = text.data() + text.size();
+  const char* const first = text.data();
+  const char* const end = first + text.size();
   // Short whole numbers are the commonest, and far quicker to read as such.
   int32_t whole = 0;
-  if (const auto read = std::from_chars(text.data(), end, whole);
+  if (const auto read = std::from_chars(first, end, whole);
       read.ptr == end && read.ec == std::errc()) {
     return whole;
   }
   double number = 0;
-  const auto read = std::from_chars(text.data(), end, number);
+  const auto read = std::from_chars(first, end, number);
   if (read.ptr != end || read.ec != std::errc() ||
       !(std::abs(number) <= std::numeric_limits<float>::max())) {
     return std::nullopt;

@@ -209,7 +209,8 @@ Shown confusion_matrix(const RunView& run) {
 std::string base64(std::string_view bytes) {
   namespace iterators = boost::archive::iterators;
   using Encoder = iterators::base64_from_binary<iterators::transform_width<const char*, 6, 8>>;
-  return std::string(Encoder(bytes.data()), Encoder(bytes.data() + bytes.size())) +
+  const char* first = bytes.data();
+  return std::string(Encoder(first), Encoder(first + bytes.size())) +
          std::string((3 - (bytes.size() % 3)) % 3, '=');
 }
 

@@ -52,3 +52,10 @@ def test_recomputing_saves_memory_and_trains_alike(job):
     assert working_bytes(job, "train.recompute=true") < 0.6 * working_bytes(job)
     again = job.train("train.recompute=true", ranks=2, output="again")
     again.assert_same_weights(job.train(ranks=2))
+
+
+def test_the_rate_counts_all_the_time_of_every_step_after_the_fourth(job):
+    run = job.train("train.steps=6", "model.hidden=[1024, 1024]")
+    parts = [run.metrics(f"{part}_seconds")[4:] for part in ("compute", "data", "network")]
+    # The slack is for reading a step's outcome, which happens after the next step.
+    assert run.summary()["samples_per_second"] < 1.1 * 2 * 16 / sum(map(sum, parts))

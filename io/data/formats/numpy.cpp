@@ -46,7 +46,8 @@ StoredArray read_member(const std::filesystem::path& path, const std::string& na
         std::less()(whole.end(), piece.end())) {
       return parse_npy(unpack(reader, piece, member->size));
     }
-    return parse_npy({.memory = {file.memory, piece.data()}, .size = piece.size()});
+    const char* first = piece.data();
+    return parse_npy({.memory = {file.memory, first}, .size = piece.size()});
   }
   throw InputError(
       fmt::format("it has no array '{}', but {}", name,

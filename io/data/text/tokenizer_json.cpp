@@ -31,7 +31,7 @@ constexpr int kMaxDepth = 16;
 /// A member that may be null or absent.
 template <typename T>
 T member(const Json& json, const char* key, T fallback) {
-  return json.contains(key) && !json[key].is_null() ? json[key].get<T>() : fallback;
+  return json.contains(key) && !json[key].is_null() ? json[key].get<T>() : std::move(fallback);
 }
 
 /// Visits a part of the tokenizer with its type or, if it is a sequence, each of its parts.

@@ -111,7 +111,7 @@ void Pattern::split(std::string_view text,
   constexpr int32_t kMostSteps = 10'000;  // Some seconds of backtracking.
   UErrorCode status = U_ZERO_ERROR;
   const icu::LocalUTextPointer input(
-      utext_openUTF8(nullptr, text.data(), std::ssize(text), &status));
+      utext_openUTF8(nullptr, text.data(), static_cast<int64_t>(text.size()), &status));
   const std::unique_ptr<icu::RegexMatcher> matcher(compiled_->pattern->matcher(status));
   if (matcher == nullptr) throw std::bad_alloc();
   matcher->setTimeLimit(kMostSteps, status);
