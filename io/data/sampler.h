@@ -32,7 +32,6 @@ class Sampler {
                                 std::vector<int32_t> lengths = {});
 
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
-  int64_t samples_per_epoch() const { return samples_per_epoch_; }
   int64_t epoch_of(int64_t step) const { return step / steps_per_epoch_; }
   /// Only an epoch's last batch can be smaller than step 0's.
   int64_t batch_size(int64_t step) const;
