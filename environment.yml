@@ -35,6 +35,5 @@ dependencies:
   # Tests
   - gmock
   - gtest
-  - libblas
-  - patchelf
+  - openblas
   - python 3.12.*

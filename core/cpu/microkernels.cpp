@@ -1,10 +1,11 @@
 #include "core/cpu/microkernels.h"
-#include "core/cpu/threads.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <utility>
+
+#include "core/cpu/threads.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/cpu/microkernels.cpp"

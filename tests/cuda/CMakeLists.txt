@@ -1,5 +1,5 @@
 find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS context)
-find_library(BLAS_LIBRARY blas REQUIRED)
+find_library(BLAS_LIBRARY NAMES openblas blas REQUIRED)
 
 # A simulated GPU, for any test of code that runs on the CUDA back end.
 add_library(cuda_simulator STATIC
