@@ -189,6 +189,8 @@ def test_an_archive_that_claims_to_expand_without_bound_is_refused(tmp_path):
             member.write(bytes(1 << 20))
         archive.filelist[0].file_size = 1 << 40
     content = (tmp_path / "a.npz").read_bytes()
+    # The member's header must defer to its 64-bit sizes, which not every Python makes it do.
+    content = content[:18] + b"\xff" * 8 + content[26:]
     write(
         tmp_path / "a.npz", content.replace(struct.pack("<Q", 1 << 20), struct.pack("<Q", 1 << 40))
     )

@@ -135,6 +135,7 @@ void write_network(const fs::path& folder, const SmallNetwork& small) {
   // Fresh running statistics would let a deep network's signal fade below the tolerance.
   Compiled observe([&](const Tensors& x) {
     const TrainingMode training;
+    const RandomKey key(0);
     return network->call(x);
   });
   for (int step = 0; step < 40 && !network->buffers().empty(); ++step) observe({small.batch(16)});
