@@ -101,6 +101,15 @@ def with_tensor(tensor):
 
 FOREVER = """go = Constant<value=bool{1}>() output = Loop<body = g (int64 i, bool c, float a)
              => (bool d, float b) { d = Identity(c) b = Neg(a) }>(, go, input)"""
+
+
+def joined_and_read(count):
+    """So many weights are joined, and the result is read as many times."""
+    weights = {f"w{i}": (1,) for i in range(count)}
+    reads = ", ".join(["all"] * count)
+    return make(f"all = Concat<axis=0>({', '.join(weights)}) output = Sum({reads})", weights)
+
+
 BAD = {
     "cut short": make(MLP).SerializeToString()[:200],
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
@@ -124,5 +133,6 @@ BAD = {
     ),
     "once its loops are unrolled": make(FOREVER),
     "depends on the data": make("i = NonZero(input) output = Cast<to=1>(i)"),
+    "have over 4000000 uses": joined_and_read(2100),
     "it has opset 99": make(MLP, opset=99),
 }

@@ -63,6 +63,13 @@ def test_what_trains_and_what_is_tied(job):
     assert re.search(r"scalars.*: gain\n  masks.*: mask", printed)
 
 
+def test_a_weight_trains_however_many_steps_of_an_unrolled_recurrence_read_it(job):
+    steps = [f"t{i} = Transpose(w) h{i + 1} = MatMul(h{i}, t{i})" for i in range(100)]
+    body = f"h0 = Tanh(input) {' '.join(steps)} output = MatMul(h100, last)"
+    model = use(job, make(body, {"w": np.eye(8, dtype=np.float32), "last": (8, 3)}))
+    assert changed(model, job.train("optimizer.lr=1e-6")) == {"w", "last"}
+
+
 @pytest.mark.parametrize(("pool", "opset"), [("mean", 11), ("mean", 18), ("first", 17)])
 def test_a_new_head_pools_tokens_and_adapters_are_merged(job, pool, opset):
     random = np.random.default_rng(0)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <sstream>
 
 #include "core/error.h"
@@ -11,6 +12,8 @@
 
 namespace tutti::onnx_import {
 namespace {
+
+constexpr int64_t kMaxFollowed = 4'000'000;
 
 bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
@@ -55,19 +58,25 @@ class Analysis {
     }
   }
 
-  /// The first few nodes that compute with a value, behind those that only rearrange it.
-  std::vector<Use> uses_of(const std::string& name) const {
-    constexpr size_t kMostFollowed = 64;
+  /// All the nodes that compute with a value, behind those that only rearrange it, nearest first.
+  std::vector<Use> uses_of(const std::string& name) {
     std::vector<Use> open = readers_of(name);
+    std::set<const OnnxNode*> passed;
     std::vector<Use> uses;
-    for (size_t i = 0; i < std::min(open.size(), kMostFollowed); ++i) {
+    for (size_t i = 0; i < open.size(); ++i) {
+      if (++followed_ > kMaxFollowed) {
+        throw InputError(fmt::format(
+            "the initialisers have over {} uses, counting those behind reshapes and joins",
+            kMaxFollowed));
+      }
       const Use use = open[i];
       const bool passes =
           use.is({"Concat"}) ||
           (use.input == 0 && use.is({"Identity", "Cast", "CastLike", "Transpose", "Reshape",
                                      "Unsqueeze", "Squeeze", "Slice", "Expand"}));
       if (!passes) uses.push_back(use);
-      for (Use next : passes ? readers_of(use.node->outputs[0]) : std::vector<Use>()) {
+      if (!passes || !passed.insert(use.node).second) continue;
+      for (Use next : readers_of(use.node->outputs[0])) {
         next.is_transposed = use.is_transposed != use.is({"Transpose"});
         open.push_back(next);
       }
@@ -120,6 +129,7 @@ class Analysis {
   std::map<std::string, std::vector<Use>> readers_;
   std::map<std::string, const OnnxNode*> makers_;
   std::map<std::string, Shape> shapes_;
+  int64_t followed_ = 0;
 };
 
 bool is_mask(const Tensor& data) {
@@ -222,7 +232,7 @@ bool is_untrained(const Tensor& data) {
 std::vector<Role> roles_of(const OnnxModel& model) {
   const OnnxGraph& graph = model.graph;
   const std::map<std::string, Origin> origins = provenance_of(model).origins;
-  const Analysis analysis(graph);
+  Analysis analysis(graph);
   std::set<std::string> names;
   for (const Stored& stored : graph.initializers) names.insert(stored.name);
   std::vector<Role> roles;
@@ -257,7 +267,7 @@ std::vector<Role> roles_of(const OnnxModel& model) {
 }
 
 Names signs_of_folding(const OnnxGraph& graph) {
-  const Analysis analysis(graph);
+  Analysis analysis(graph);
   Names norms;
   Names computed;
   Names merged;
