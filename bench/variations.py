@@ -70,6 +70,11 @@ def scaling(workloads: list[str], setup: Setup) -> None:
         print_row(workload, f"{one:,.1f}", *(f"{rate / (2 * one):.0%}" for rate in doubled))
 
 
+def parameters_of(workload: str, *settings: str) -> list[str]:
+    report = output_of([TUTTI, "check", config_of(workload), "device=cpu", *settings])
+    return re.findall(r"parameters: .*", report)
+
+
 def imported(workloads: list[str], setup: Setup) -> None:
     """The files are PyTorch's exports of the peer's models."""
     print_heading("workload", "built in, samples/s", "imported", "ratio")
@@ -77,10 +82,10 @@ def imported(workloads: list[str], setup: Setup) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch) / "model.onnx"
             output_of([setup.python, ROOT / "bench/peer_ddp.py", workload, "--export", model])
-            own, foreign = rates(
-                runner(workload, setup),
-                runner(workload, setup, "model.name=onnx", setting("model.onnx", model)),
-            )
+            settings = ["model.name=onnx", setting("model.onnx", model)]
+            if parameters_of(workload, *settings) != parameters_of(workload):
+                raise RunError(f"the imported {workload} does not train as many parameters")
+            own, foreign = rates(runner(workload, setup), runner(workload, setup, *settings))
         print_row(workload, f"{own:,.1f}", f"{foreign:,.1f}", f"{foreign / own:.2f}")
 
 
