@@ -1,16 +1,16 @@
 #include "train/trainer.h"
-#include "train/imported.h"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "dist/collectives.h"
 #include "dist/health/pulse.h"
 #include "train/agreement.h"
 #include "train/archive.h"
 #include "train/evaluator.h"
+#include "train/imported.h"
 #include "train/journal.h"
 #include "train/memory_shortage.h"
 #include "train/pretrained.h"
@@ -22,10 +22,19 @@
 namespace tutti {
 namespace {
 
+/// Not getrusage's figure, which starts at the size of the process that started this one.
+int64_t peak_memory() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
 int64_t peak_memory_of_any_rank(Communicator& communicator) {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  const Tensor own = Tensor::from<int64_t>({1}, {usage.ru_maxrss * 1024});
+  const Tensor own = Tensor::from<int64_t>({1}, {peak_memory()});
   const Tensor all = all_gather(communicator, own).wait();
   return std::ranges::max(all.elements<int64_t>());
 }

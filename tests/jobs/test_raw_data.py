@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+from build_folder import has_sanitizers
 from data_files import encoded, fashion_mnist, photo, write, write_in_every_format
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -212,6 +213,13 @@ def test_a_million_sparse_features(job):
     assert [row["class"] for row in predict(job, "a.svm")] == [0, 1] * 100
 
 
+@pytest.mark.skipif(has_sanitizers(), reason="they take memory of their own")
+def test_peak_memory_is_the_ranks_and_not_its_parents(job):
+    ballast = np.ones(400 << 20, dtype=np.uint8)
+    assert 10 << 20 < job.train().summary()["peak_rss_bytes"] < ballast.nbytes
+
+
+@pytest.mark.skipif(has_sanitizers(), reason="they keep freed memory for a while")
 @pytest.mark.parametrize("name", ["webdataset", "recordio", "csv"])
 def test_memory_does_not_grow_with_streamed_data(job, name):
     """The larger run reads over 25 MB more, far above the tenth of a rank's memory that it may."""

@@ -25,15 +25,25 @@ struct Binding {
   size_t width;  ///< Up to the header's last name.
   std::vector<int64_t> places;
 
+  /// The places go as the start and end of each run, or an index would grow by files x columns.
   Setting store() const {
+    std::vector<int64_t> runs;
+    for (const int64_t place : places) {
+      if (runs.empty() || runs.back() != place) runs.insert(runs.end(), {place, place});
+      ++runs.back();
+    }
     return Setting::list({int{dialect.separator}, dialect.has_quotes, dialect.has_decimal_comma,
-                          width, list_of(places)});
+                          width, list_of(runs)});
   }
   static Binding parse(const Setting& stored) {
     const std::vector<Setting>& parts = stored.items();
-    return {{static_cast<char>(parts[0].integer()), parts[1].flag(), parts[2].flag()},
-            static_cast<size_t>(parts[3].integer()),
-            parts[4].integers()};
+    Binding binding{{static_cast<char>(parts[0].integer()), parts[1].flag(), parts[2].flag()},
+                    static_cast<size_t>(parts[3].integer())};
+    const std::vector<int64_t> runs = parts[4].integers();
+    for (size_t i = 0; i + 1 < runs.size(); i += 2) {
+      for (int64_t place = runs[i]; place < runs[i + 1]; ++place) binding.places.push_back(place);
+    }
+    return binding;
   }
 };
 
