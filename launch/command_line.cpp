@@ -40,9 +40,9 @@ void add_config_arguments(CLI::App& command, ConfigArguments& arguments, bool is
       ->required(is_required)
       ->type_name("");
   command
-      .add_option("KEY=VALUE", arguments.overrides,
+      .add_option("SETTING", arguments.overrides,
                   "Settings that override it, such as optimizer.lr=1e-3")
-      ->type_name("");
+      ->type_name("KEY=VALUE");
 }
 
 Command printing(const std::function<std::string()>& text) {
@@ -261,7 +261,7 @@ class CommandLine {
     const auto is_shown = [](const auto* part) { return !part->get_group().empty(); };
     for (const CLI::App* command : app_.get_subcommands(is_shown)) {
       CommandWords& own = commands.emplace_back(CommandWords{
-          command->get_name(), {}, command->get_option_no_throw("KEY=VALUE") != nullptr});
+          command->get_name(), {}, command->get_option_no_throw("SETTING") != nullptr});
       for (const CLI::Option* option : command->get_options(is_shown)) {
         for (const std::string& name : option->get_lnames()) own.flags.push_back("--" + name);
       }

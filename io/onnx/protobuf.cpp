@@ -1,6 +1,7 @@
 #include "io/onnx/protobuf.h"
 
 #include <fmt/core.h>
+#include <google/protobuf/unknown_field_set.h>
 
 #include <bit>
 #include <climits>
@@ -45,6 +46,24 @@ void move_initializers(onnx::GraphProto& graph, const std::filesystem::path& fil
 }
 
 }  // namespace
+
+void reparse(const std::string& bytes, google::protobuf::MessageLite& message) {
+  if (!message.ParseFromString(bytes)) throw Error("protobuf cannot read a message that it wrote");
+}
+
+std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number) {
+  google::protobuf::UnknownFieldSet fields;
+  if (!fields.ParseFromString(message.SerializeAsString()))
+    throw InputError("a part of this model is nested too deeply");
+  std::vector<std::string> values;
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const google::protobuf::UnknownField& field = fields.field(i);
+    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED) {
+      values.emplace_back(field.length_delimited());
+    }
+  }
+  return values;
+}
 
 void store_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
   const Tensor host = tensor.to(cpu_backend());

@@ -5,10 +5,18 @@
 #include <onnx/onnx_pb.h>
 
 #include <filesystem>
+#include <string>
+#include <vector>
 
 #include "core/tensor.h"
 
 namespace tutti {
+
+/// Makes a message again from the bytes that it was serialised to.
+void reparse(const std::string& bytes, google::protobuf::MessageLite& message);
+
+/// The strings or serialised messages in a field, which may be newer than Debian's ONNX classes.
+std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number);
 
 /// Replaces each call of one of the model's own functions by its body, and drops the functions.
 void inline_functions(onnx::ModelProto& model);

@@ -19,12 +19,19 @@ class SentencePiece final : public Tokenizer {
       throw InputError("this is neither a tokenizer.json nor a SentencePiece model");
     if ((adds_bos && processor_.bos_id() < 0) || (adds_eos && processor_.eos_id() < 0))
       throw InputError("this model lacks the token that 'add_bos' or 'add_eos' asks for");
-    const Piece first{.special = TokenIds(adds_bos ? 1 : 0, processor_.bos_id())};
-    const Piece last{.special = TokenIds(adds_eos ? 1 : 0, processor_.eos_id())};
+    const auto frame = [&](size_t texts) {
+      Template pieces;
+      for (size_t text = 0; text < texts; ++text) {
+        if (adds_bos) pieces.push_back({.special = {processor_.bos_id()}});
+        pieces.push_back({.text = text});
+        if (adds_eos) pieces.push_back({.special = {processor_.eos_id()}});
+      }
+      return pieces;
+    };
     vocabulary_ = {.size = processor_.GetPieceSize(),
                    .padding = std::max(processor_.pad_id(), 0),
-                   .single = {first, {.text = 0}, last},
-                   .pair = {first, {.text = 0}, last, first, {.text = 1}, last}};
+                   .single = frame(1),
+                   .pair = frame(2)};
   }
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }

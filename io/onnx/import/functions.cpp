@@ -1,7 +1,6 @@
 // Inlines a model's own functions, so that all later steps see one flat graph.
 
 #include <fmt/core.h>
-#include <google/protobuf/unknown_field_set.h>
 
 #include <map>
 #include <tuple>
@@ -22,19 +21,6 @@ constexpr size_t kMaxBytes = size_t{256} << 20;
 constexpr int kNodeOverload = 8;
 constexpr int kFunctionDefaults = 11;
 constexpr int kFunctionOverload = 13;
-
-std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number) {
-  google::protobuf::UnknownFieldSet fields;
-  fields.ParseFromString(message.SerializeAsString());
-  std::vector<std::string> values;
-  for (int i = 0; i < fields.field_count(); ++i) {
-    const google::protobuf::UnknownField& field = fields.field(i);
-    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED) {
-      values.emplace_back(field.length_delimited());
-    }
-  }
-  return values;
-}
 
 /// Turns a function's nodes into those of one call.
 class Expansion {

@@ -172,8 +172,8 @@ Shape NodeView::integers(std::string_view name, std::optional<Shape> fallback) {
 std::string NodeView::choice(std::string_view name, std::initializer_list<std::string_view> words) {
   auto word = attribute<std::string>(name, std::string(*words.begin()));
   if (std::ranges::find(words, word) == words.end()) {
-    fail(
-        fmt::format("'{}' is '{}', and only {} are supported", name, word, fmt::join(words, ", ")));
+    fail(fmt::format("'{}' is '{}', and only {} are supported", name, word,
+                     fmt::join(words.begin(), words.end(), ", ")));
   }
   return word;
 }

@@ -1,7 +1,5 @@
 #include "io/onnx/import/provenance.h"
 
-#include <google/protobuf/unknown_field_set.h>
-
 #include <algorithm>
 #include <sstream>
 
@@ -13,17 +11,10 @@ namespace {
 /// `ValueInfoProto.metadata_props`, which is newer than Debian's ONNX classes.
 std::map<std::string, std::string> notes_on(const onnx::ValueInfoProto& value) {
   constexpr int kField = 4;
-  google::protobuf::UnknownFieldSet fields;
-  fields.ParseFromString(value.SerializeAsString());
   std::map<std::string, std::string> notes;
-  for (int i = 0; i < fields.field_count(); ++i) {
-    const google::protobuf::UnknownField& field = fields.field(i);
-    onnx::StringStringEntryProto note;
-    if (field.number() == kField &&
-        field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED &&
-        note.ParseFromString(field.length_delimited())) {
+  for (const std::string& bytes : field_of(value, kField)) {
+    if (onnx::StringStringEntryProto note; note.ParseFromString(bytes))
       notes[note.key()] = note.value();
-    }
   }
   return notes;
 }
@@ -32,7 +23,7 @@ std::map<std::string, std::string> notes_on(const onnx::ValueInfoProto& value) {
 
 Provenance provenance_of(const OnnxModel& model) {
   onnx::ModelProto proto;
-  proto.ParseFromString(model.source);
+  reparse(model.source, proto);
   Provenance result{.is_from_pytorch = proto.producer_name() == "pytorch"};
   for (const onnx::ValueInfoProto& value : proto.graph().value_info()) {
     std::map<std::string, std::string> notes = notes_on(value);

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kLeastIrVersion = 4;
 
 void describe(const Port& port, onnx::ValueInfoProto& proto) {
-  proto.ParseFromString(port.source);
+  reparse(port.source, proto);
   proto.set_name(port.name);
   onnx::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
   type.set_elem_type(static_cast<int>(onnx_code(port.dtype())));
@@ -34,7 +34,7 @@ void describe(const Port& port, onnx::ValueInfoProto& proto) {
 
 /// Edits remove attributes, and add integers, lists of them and tensors.
 void describe(const OnnxNode& node, onnx::NodeProto& proto) {
-  proto.ParseFromString(node.source);
+  reparse(node.source, proto);
   proto.set_op_type(node.type);
   if (!node.name.empty()) proto.set_name(node.name);
   proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
@@ -99,7 +99,7 @@ void describe(const OnnxGraph& graph, onnx::GraphProto& proto) {
 
 void write_model(const OnnxModel& model, const std::filesystem::path& path) {
   onnx::ModelProto proto;
-  proto.ParseFromString(model.source);
+  reparse(model.source, proto);
   proto.set_ir_version(std::max(proto.ir_version(), kLeastIrVersion));
   describe(model.graph, *proto.mutable_graph());
   proto.clear_metadata_props();
