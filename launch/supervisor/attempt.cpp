@@ -90,8 +90,10 @@ class Logs {
       return append("mpirun.log", line);
     }
     const bool is_error_stream = line.substr(stream).starts_with("]<stderr");
+    // Open MPI 5 ends its tags with a space, which a job's first line has no other reason to show.
+    if (!has_started_) tag_end_ = line.substr(text).starts_with(">: ") ? ">: " : ">:";
     // mpirun repeats the tag wherever a long line reached it in pieces.
-    const std::string tag(line.substr(0, text + 2));
+    const std::string tag(line.substr(0, text + tag_end_.size()));
     std::string bare(line);
     for (size_t found = 0; found != std::string::npos; found = bare.find(tag))
       bare.erase(found, tag.size());
@@ -117,6 +119,7 @@ class Logs {
   static constexpr size_t kShownBytes = 4096;
   std::filesystem::path folder_;
   std::string unfinished_;
+  std::string_view tag_end_;
   std::string error_;
   std::string culprit_;
   std::string of_mpirun_;

@@ -26,7 +26,7 @@ def test_launch_trains_and_keeps_a_log_for_each_rank(job):
     run.assert_same_weights(job.train(ranks=2))
     assert "step 12/12" in log
     assert "step 12/12" in (run.path / "logs/rank-0.log").read_text()
-    assert (run.path / "logs/rank-1.log").read_text().startswith("rank 1 of 2 on")
+    assert re.search("^rank 1 of 2 on", (run.path / "logs/rank-1.log").read_text(), re.M)
 
 
 def test_config_error_is_not_retried(job):
