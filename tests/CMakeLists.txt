@@ -10,8 +10,9 @@ function(tutti_tests name)
   # Test code is run once and compiled often.
   target_compile_options(${name}_tests PRIVATE -O0)
   target_link_libraries(${name}_tests PRIVATE tutti GTest::gmock_main ${tests_LIBRARIES})
+  # The limit only ends a test that hangs. Under the sanitizers, the longest takes minutes.
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 120)
+                       PROPERTIES TIMEOUT 900)
 endfunction()
 
 add_subdirectory(core)
