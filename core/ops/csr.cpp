@@ -13,6 +13,11 @@ namespace {
 
 TensorType integers(int64_t count) { return {DType::int64, {count}}; }
 
+/// A negative column would count from the end. One past the end is refused where it is used.
+Tensor as_indices(const Tensor& columns, int64_t width) {
+  return where(columns < 0, width, columns);
+}
+
 void require_factors(bool fit, const std::string& a, const std::string& b) {
   if (!fit) {
     refuse("matmul",
@@ -104,12 +109,15 @@ Csr Csr::from_dense(const Tensor& matrix) {
 Csr::Entries Csr::entries() const {
   const int64_t capacity = columns_.count();
   const Tensor is_used = iota(capacity) < select(row_starts_, 0, -1);
+  // Traced starts that do not rise from 0 give an end past the last mark, which is refused.
+  const Tensor given_ends = slice(row_starts_, 0, 1, row_starts_.count());
+  const Tensor rises = logical_and(given_ends >= slice(row_starts_, 0, 0, -1),
+                                   equal(select(row_starts_, 0, 0), 0));
+  const Tensor ends = where(rises, given_ends, capacity + 1);
   // An entry's row is the number of rows that end at or before it.
-  const Tensor ends = slice(row_starts_, 0, 1, row_starts_.count());
   const Tensor marks = scatter_add(zeros(integers(capacity + 1)), 0, ends, ones(ends.type()));
   const Tensor rows = slice(cumulative_sum(marks, 0), 0, 0, capacity);
-  // A negative column would count from the end. One past the end is refused where it is used.
-  const Tensor columns = where(columns_ < 0, width_, columns_);
+  const Tensor columns = as_indices(columns_, width_);
   return {where(is_used, rows, 0), where(is_used, columns, 0), where(is_used, values_, 0), is_used};
 }
 
@@ -132,7 +140,7 @@ Tensor matmul(const Csr& a, const Tensor& b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), 1);
   const int64_t rows = a.shape()[0];
   if (a.row_length_) {
-    const Tensor picked = take(b, 0, reshape(a.columns_, {rows, *a.row_length_}));
+    const Tensor picked = take(b, 0, reshape(as_indices(a.columns_, a.width_), {rows, *a.row_length_}));
     return sum(picked * reshape(a.values_, {rows, *a.row_length_, 1}), {1});
   }
   const Csr::Entries entries = a.entries();

@@ -15,7 +15,7 @@ namespace tutti {
 class Csr {
  public:
   /// Takes integers [rows + 1] and [capacity], and numbers [capacity], as SciPy's `indptr`,
-  /// `indices` and `data`. Outside a trace it also checks the integers' values.
+  /// `indices` and `data`. Wrong integers are refused at once or, if traced, when they are used.
   Csr(const Tensor& row_starts, const Tensor& columns, Tensor values, int64_t width);
   /// From [rows, length] of each, where a short row is filled up with zeros.
   static Csr from_padded(const Tensor& columns, const Tensor& values, int64_t width);

@@ -50,6 +50,12 @@ TEST(Misuse, OfASparseMatrixIsFoundInATraceToo) {
   expect_refusal([&] { product({starts, iota(2) + 4}); }, "index 5 is outside an axis of size 5");
   expect_refusal([&] { product({starts * 9, iota(2)}); }, "index 9 is outside");
   expect_refusal([&] { product({starts, iota(2) - 1}); }, "is outside an axis of size 5");
+  for (const Tensor& wrong : {Tensor::from<int64_t>({3}, {0, 2, 1}), maximum(starts, 1), -starts})
+    expect_refusal([&] { product({wrong, iota(2)}); }, "index 3 is outside an axis of size 3");
+  Compiled padded([](const Tensors& x) {
+    return Tensors{matmul(Csr::from_padded(x[0], floats({1, 2}), 5), floats({5}))};
+  });
+  expect_refusal([&] { padded({reshape(iota(2) - 1, {1, 2})}); }, "outside an axis of size 5");
   Compiled dense(
       [](const Tensors& x) { return Tensors{Csr(x[0], x[1], floats({2}), 5).to_dense()}; });
   expect_refusal([&] { dense({starts, 5 - (5 * iota(2))}); },
