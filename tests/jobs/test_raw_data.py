@@ -77,6 +77,12 @@ def test_one_truncated_jpeg_among_a_hundred(job, photos):
     run.assert_same_weights(job.train(output="alone"), 1e-5)
 
 
+def test_a_pipe_that_is_named_as_an_image_is_a_bad_sample(job, photos):
+    os.mkfifo(photos / "blue/0.jpg")
+    assert "blue/0.jpg: it is not a regular file" in job.train(status=2).log
+    assert job.train("data.on_error=skip", output="skipping").summary()["skipped_samples"] == 1
+
+
 def test_a_resumed_run_lists_nothing_again_and_notices_new_files(job, photos):
     whole = job.train("train.steps=11", output="whole", ranks=2)
     job.train("train.steps=4", ranks=2)

@@ -43,12 +43,15 @@ bool is_folder(const fs::directory_entry& entry) {
   return entry.is_directory(dangling);
 }
 
-/// A file of any other name is an image if it begins as one.
-bool is_image(const fs::directory_entry& entry) {
+bool is_readable_file(const fs::path& path) {
   std::error_code dangling;
-  return has_image_extension(entry.path()) ||
-         (entry.is_regular_file(dangling) && ::access(entry.path().c_str(), R_OK) == 0 &&
-          Image::recognizes(read_file(entry.path(), 8)));
+  return fs::is_regular_file(path, dangling) && ::access(path.c_str(), R_OK) == 0;
+}
+
+/// A file of any other name is an image if it begins as one.
+bool is_image(const fs::path& path) {
+  return has_image_extension(path) ||
+         (is_readable_file(path) && Image::recognizes(read_file(path, 8)));
 }
 
 /// Visits the images in and below a folder, by their paths after `prefix`.
@@ -63,7 +66,7 @@ void walk(const fs::path& folder, const std::string& prefix,
     const std::string name = prefix + entry.path().filename().native();
     if (is_folder(entry)) {
       walk(entry, name + '/', visit, depth + 1);
-    } else if (is_image(entry)) {
+    } else if (is_image(entry.path())) {
       visit(name);
     }
   }
@@ -94,6 +97,9 @@ std::string stamp_of(const std::vector<fs::path>& roots) {
 Image read_image(const fs::path& path) {
   if (::access(path.c_str(), R_OK) != 0 && (errno == ENOENT || errno == EACCES))
     throw BadSample(std::generic_category().message(errno));
+  // A failing disk is not a bad sample, and shows when the file is opened.
+  if (std::error_code fault; !fs::is_regular_file(path, fault) && !fault)
+    throw BadSample("it is not a regular file");
   const File file(path, O_RDONLY | O_NONBLOCK);
   const int64_t size = file.size();
   check_image_bytes(size);
@@ -119,7 +125,7 @@ class ImageFiles : public ImageDataset {
     for (int64_t i = 0; i < probes; ++i) {
       for (size_t field = 0; field < roots_.size(); ++field) {
         const fs::path path = path_of(i * size() / probes, field);
-        if (::access(path.c_str(), R_OK) == 0) seen += read_file(path, 4096);
+        if (is_readable_file(path)) seen += read_file(path, 4096);
       }
     }
     return fmt::format("{} images, {:016x}", size(), checksum(seen));
