@@ -131,6 +131,7 @@ const Option& job_options() {
 std::map<std::string, std::string> defining_job_settings(const Setting& config) {
   Setting own = Setting::map();
   for (const Option& key : job_options().children) own.set(key.name, config[key.name]);
+  own.set("sync", with_presets(config["sync"]));
   return defining_settings(job_options(), own);
 }
 

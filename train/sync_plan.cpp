@@ -6,17 +6,12 @@ namespace tutti {
 namespace {
 
 FragmentPlan fragment_plan(const Setting& sync) {
-  const auto given_or = [](const Setting& setting, double preset) {
-    return setting.is_null() ? preset : setting.real();
-  };
-  const bool is_partial = sync["mode"].is("partial");
-  const bool is_diloco = sync["mode"].is("diloco");
   FragmentPlan plan;
-  plan.parts = static_cast<int>(given_or(sync["parts"], is_partial ? 8 : 1));
-  plan.period = static_cast<int64_t>(given_or(sync["period"], is_partial ? plan.parts : 32));
+  plan.parts = static_cast<int>(sync["parts"].integer());
+  plan.period = sync["period"].integer();
   plan.delay = sync["delay"].integer();
-  plan.outer_rate = given_or(sync["outer"]["lr"], is_diloco ? 0.7 : 1);
-  plan.outer_momentum = given_or(sync["outer"]["momentum"], is_diloco ? 0.9 : 0);
+  plan.outer_rate = sync["outer"]["lr"].real();
+  plan.outer_momentum = sync["outer"]["momentum"].real();
   if (plan.delay > plan.period) {
     sync["delay"].reject(fmt::format(
         "a fragment must be merged before it is sent again; make it at most the period, {}",
@@ -93,6 +88,22 @@ Option sync_options() {
            .operational()});
 }
 
+Setting with_presets(Setting sync) {
+  if (sync["mode"].is("full")) return sync;
+  const auto fill = [](Setting& section, const char* key, const Setting& preset) {
+    if (section[key].is_null()) section.set(key, preset);
+  };
+  const bool is_partial = sync["mode"].is("partial");
+  const bool is_diloco = sync["mode"].is("diloco");
+  fill(sync, "parts", is_partial ? 8 : 1);
+  fill(sync, "period", is_partial ? sync["parts"].integer() : 32);
+  Setting outer = sync["outer"];
+  fill(outer, "lr", is_diloco ? 0.7 : 1.0);
+  fill(outer, "momentum", is_diloco ? 0.9 : 0.0);
+  sync.set("outer", std::move(outer));
+  return sync;
+}
+
 SyncPlan::SyncPlan(const Setting& sync)
     : settings(sync),
       codec(codecs().create(sync["compression"])),
@@ -102,7 +113,7 @@ SyncPlan::SyncPlan(const Setting& sync)
   if (sync["mode"].is("full")) {
     refuse_fragment_keys(sync);
   } else {
-    fragments = fragment_plan(sync);
+    fragments = fragment_plan(with_presets(sync));
   }
   if (has_global_batch_norm && fragments && !has_groups(sync)) {
     sync["batch_norm"].reject(

@@ -11,7 +11,10 @@ namespace tutti {
 /// The `sync` section.
 Option sync_options();
 
-/// What a resolved `sync` section asks for, with its mode's presets filled in.
+/// A resolved `sync` section, with what its mode presets in the place of each key that is not set.
+Setting with_presets(Setting sync);
+
+/// What a resolved `sync` section asks for.
 struct SyncPlan {
   /// Throws an `InputError`, with the reason, for settings that have no meaning together.
   explicit SyncPlan(const Setting& sync);

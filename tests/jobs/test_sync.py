@@ -79,6 +79,14 @@ def test_matches_numpy_and_resumes_between_exchanges(job, mode, codec):
     assert_resumes_bit_for_bit(job, run, 3)
 
 
+def test_spelling_out_a_modes_presets_changes_nothing(job):
+    job.config["sync"] = {"mode": "diloco"}
+    run = job.train(ranks=2)
+    job.config["sync"] |= {"parts": 1, "period": 32, "outer": {"lr": 0.7, "momentum": 0.9}}
+    assert_resumes_bit_for_bit(job, run, 2)
+    assert re.search(r"sync.period\b.*\b32\b.*\b16\b", job.train("sync.period=16", status=2).log)
+
+
 @pytest.mark.parametrize(
     ("mode", "codec", "more"),
     [
