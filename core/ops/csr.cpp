@@ -111,8 +111,8 @@ Csr::Entries Csr::entries() const {
   const Tensor is_used = iota(capacity) < select(row_starts_, 0, -1);
   // Traced starts that do not rise from 0 give an end past the last mark, which is refused.
   const Tensor given_ends = slice(row_starts_, 0, 1, row_starts_.count());
-  const Tensor rises = logical_and(given_ends >= slice(row_starts_, 0, 0, -1),
-                                   equal(select(row_starts_, 0, 0), 0));
+  const Tensor rises =
+      logical_and(given_ends >= slice(row_starts_, 0, 0, -1), equal(select(row_starts_, 0, 0), 0));
   const Tensor ends = where(rises, given_ends, capacity + 1);
   // An entry's row is the number of rows that end at or before it.
   const Tensor marks = scatter_add(zeros(integers(capacity + 1)), 0, ends, ones(ends.type()));
@@ -140,7 +140,8 @@ Tensor matmul(const Csr& a, const Tensor& b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), 1);
   const int64_t rows = a.shape()[0];
   if (a.row_length_) {
-    const Tensor picked = take(b, 0, reshape(as_indices(a.columns_, a.width_), {rows, *a.row_length_}));
+    const Tensor picked =
+        take(b, 0, reshape(as_indices(a.columns_, a.width_), {rows, *a.row_length_}));
     return sum(picked * reshape(a.values_, {rows, *a.row_length_, 1}), {1});
   }
   const Csr::Entries entries = a.entries();

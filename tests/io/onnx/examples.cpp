@@ -155,7 +155,7 @@ Tensor with_batch(const Tensor& x, int64_t batch) {
 }
 
 /// Exports a function of inputs whose first axis is the batch, with outputs at their own batch
-/// size and at a larger one. Returns false if the function takes no other size.
+/// size and at a larger one. Returns false if the function refuses the larger inputs.
 bool write_at_two_sizes(const fs::path& folder, const Function& function, const Tensors& inputs) {
   FunctionModule module(function, inputs.size());
   Tensors larger;
@@ -165,7 +165,7 @@ bool write_at_two_sizes(const fs::path& folder, const Function& function, const 
     samples.push_back({input.dtype(), {input.shape().begin() + 1, input.shape().end()}});
   }
   try {
-    trace(function, types_of(larger));
+    Program(trace(function, types_of(larger)), reference_backend()).run(larger);
   } catch (const Error&) {
     return false;
   }
