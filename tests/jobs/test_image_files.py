@@ -43,6 +43,7 @@ def test_images_as_cameras_and_the_web_make_them(tmp_path):
         encoded(image, "JPEG", progressive=True),
         encoded(image, "JPEG", subsampling=0, restart_marker_blocks=3),
         encoded(image, "JPEG") + b"a phone's trailer",
+        encoded(image, "JPEG")[:-200] + b"\xff\xd9",
     ]
     as_folder(tmp_path, files)
     for ours, file in zip(levels(load(tmp_path, FOLDER)), files, strict=True):
