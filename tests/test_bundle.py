@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from build_folder import ROOT, has_sanitizers
 
-ROOT = Path(__file__).resolve().parents[1]
 GLIBC = ["libc.so.6", "libm.so.6"]
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CONFIG = """
@@ -39,7 +39,7 @@ def libraries_of(file):
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    if "libasan" in output_of("ldd", ROOT / "build/bin/tutti"):
+    if has_sanitizers():
         pytest.skip("a build with sanitizers is not for bundling")
     if "TUTTI_PREFIX" in os.environ:
         pytest.skip("the bundle is made of Debian's packages")

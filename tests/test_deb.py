@@ -4,17 +4,16 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[1]
+from build_folder import ROOT, has_sanitizers
 
 
 def output_of(*command):
     return subprocess.check_output(command, text=True, timeout=120)
 
 
+@pytest.mark.skipif(has_sanitizers(), reason="a build with sanitizers is not for packaging")
 @pytest.mark.skipif(
     "TUTTI_PREFIX" in os.environ or not shutil.which("dpkg-shlibdeps"),
     reason="it needs a build from Debian's packages, and what 'scripts/setup deb' installs",

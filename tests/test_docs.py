@@ -2,14 +2,13 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from build_folder import BIN, ROOT
 
 
 def test_the_reference_of_keys_is_current():
     """If this fails, run: build/bin/tutti keys > docs/configuration.md"""
-    printed = subprocess.check_output([ROOT / "build/bin/tutti", "keys"], text=True)
+    printed = subprocess.check_output([BIN / "tutti", "keys"], text=True)
     assert (ROOT / "docs/configuration.md").read_text() == printed
 
 

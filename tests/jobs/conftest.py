@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import yaml
-from build_folder import BIN, ROOT
+from build_folder import BIN, SANITIZER_OPTIONS
 from safetensors.numpy import load_file
 
 DEADLINE_SECONDS = 120
@@ -22,9 +22,7 @@ ENVIRONMENT = os.environ | {
     "OMP_NUM_THREADS": "1",
     # Or mpirun lingers for seconds after a rank has failed.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
-    # Open MPI leaves memory of its own behind.
-    "LSAN_OPTIONS": "detect_leaks=0",
-    "TSAN_OPTIONS": f"suppressions='{ROOT}/tests/thread_sanitizer.txt'",
+    **SANITIZER_OPTIONS,
 }
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from build_folder import BIN
 from PIL import Image
 
-PROBE = Path(__file__).resolve().parents[2] / "build/bin/data_probe"
+PROBE = BIN / "data_probe"
 RECORD_MAGIC = struct.pack("<I", 0xCED7230A)
 
 

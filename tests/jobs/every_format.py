@@ -5,12 +5,13 @@ It prints the accuracy and a rank's peak memory. It takes a few minutes, so it i
 
 import json
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from build_folder import BIN, ROOT
 from data_files import fashion_mnist, write_in_every_format
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 def write(folder, prefix, count=None):
@@ -25,7 +26,7 @@ def train(output, name, training, evaluation):
         "data": {"train": {"format": name} | training, "eval": {"format": name} | evaluation},
     }
     output.with_suffix(".yaml").write_text(json.dumps(config))
-    command = [ROOT / "build/bin/tutti", "train", output.with_suffix(".yaml"), "train.threads=1"]
+    command = [BIN / "tutti", "train", output.with_suffix(".yaml"), "train.threads=1"]
     subprocess.run([*command, "train.epochs=1"], check=True, stderr=subprocess.DEVNULL)
     return json.loads((output / "summary.json").read_text())
 

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from build_folder import SANITIZER_OPTIONS
 
 AWKWARD = "a b'c\"$(touch x)`y`;\n#"
 CONFIG = """ClusterName=test
@@ -98,7 +99,7 @@ def slurm():
         (folder / "munge.key").chmod(0o600)
         settings = {"SLURM_CONF": str(folder / "slurm.conf"), "OMP_NUM_THREADS": "1"}
         settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        environment = os.environ | settings
+        environment = os.environ | SANITIZER_OPTIONS | settings
 
         def serve(*command):
             daemon = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
