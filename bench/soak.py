@@ -41,12 +41,12 @@ launch: {min_ranks: 3, max_restarts: unlimited}
 
 
 class Launch:
-    def __init__(self, network: Network, folder: Path, name: str, overrides: list[str]) -> None:
+    def __init__(self, network: Network, folder: Path, name: str, launch: list[str]) -> None:
         self.run, self.log = folder / name, folder / f"{name}.log"
         (folder / "job.yaml").write_text(CONFIG)
         (folder / "hosts").write_text("\n".join(network.addresses))
-        command: list[str | Path] = [TUTTI, "launch", "job.yaml", "--hostfile", "hosts"]
-        command += [f"output={name}", f"launch.remote_shell=[{network.agent}]", *overrides]
+        command: list[str | Path] = [*launch, f"output={name}"]
+        command += [f"launch.remote_shell=[{network.agent}]", "--hostfile", "hosts"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(network.on(0, command), cwd=folder, stderr=log)
 
@@ -101,10 +101,11 @@ def disturb(job: Launch, network: Network, fault: str, rank: int) -> tuple[float
 
 def soak(network: Network, folder: Path, options: argparse.Namespace) -> None:
     steps = STEPS_BETWEEN_FAULTS * (options.faults + 3)
-    overrides = [f"train.steps={steps}", f"health.timeout={options.timeout}"]
+    launch = [str(options.program.resolve()), "launch", "job.yaml"]
+    launch += [f"train.steps={steps}", f"health.timeout={options.timeout}"]
     chance = random.Random(options.seed)
     times: dict[str, list[tuple[float, float]]] = {fault: [] for fault in FAULTS}
-    job = Launch(network, folder, "disturbed", overrides)
+    job = Launch(network, folder, "disturbed", launch)
     try:
         for number in range(options.faults):
             step = STEPS_BETWEEN_FAULTS * number + chance.randrange(30, STEPS_BETWEEN_FAULTS)
@@ -116,7 +117,7 @@ def soak(network: Network, folder: Path, options: argparse.Namespace) -> None:
         weights = job.weights()
     finally:
         job.end()
-    if weights != Launch(network, folder, "undisturbed", overrides).weights():
+    if weights != Launch(network, folder, "undisturbed", launch).weights():
         sys.exit("the weights differ from those of the undisturbed run")
     lines = map(json.loads, (job.run / "metrics.jsonl").read_text().splitlines())
     if [line["step"] for line in lines] != list(range(5, steps + 1, 5)):
@@ -134,6 +135,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--timeout", default="2s", help="health.timeout, whose own default is 20s")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--program", type=Path, default=TUTTI)
     options = parser.parse_args()
     with network_of(HOSTS) as network, tempfile.TemporaryDirectory() as scratch:
         soak(network, Path(scratch), options)

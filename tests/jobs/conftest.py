@@ -13,10 +13,10 @@ import numpy as np
 import onnxruntime
 import pytest
 import yaml
-from build_folder import BIN, SANITIZER_OPTIONS
+from build_folder import BIN, SANITIZER_OPTIONS, has_sanitizers
 from safetensors.numpy import load_file
 
-DEADLINE_SECONDS = 120
+DEADLINE_SECONDS = 480 if has_sanitizers() else 120
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 ENVIRONMENT = os.environ | {
     "OMP_NUM_THREADS": "1",

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import namespaces
 import pytest
+from conftest import BIN, ENVIRONMENT
 
 AWKWARD = "a b'c\"$(touch x)`y`;\n#%j\\"
 
@@ -150,5 +151,6 @@ def test_host_that_keeps_failing_is_left_out(job, network):
 @pytest.mark.usefixtures("network")
 def test_short_soak():
     soak = Path(namespaces.__file__).with_name("soak.py")
-    done = subprocess.run([sys.executable, soak, "--faults", "3"], capture_output=True, text=True)
+    command = [sys.executable, soak, "--faults", "3", "--program", BIN / "tutti"]
+    done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT)
     assert "3 faults in 900 steps, and the same weights bit for bit" in done.stdout, done.stderr
