@@ -18,6 +18,19 @@ Tensor as_indices(const Tensor& columns, int64_t width) {
   return where(columns < 0, width, columns);
 }
 
+/// Names a part of a matrix in the error of an op that is there to check it.
+ModulePath checking(std::string_view part, const Csr& matrix) {
+  const std::string& outer = ModulePath::current();
+  return ModulePath(
+      fmt::format("the {} of {}{}{}", part, to_string(matrix), outer.empty() ? "" : " in ", outer));
+}
+
+/// For columns that no other op takes as indices. The zeros are one number, however many.
+Tensor checked(const Tensor& columns, const Csr& matrix) {
+  const ModulePath site = checking("columns", matrix);
+  return columns + take(zeros(integers(matrix.shape()[1])), 0, columns);
+}
+
 void require_factors(bool fit, const std::string& a, const std::string& b) {
   if (!fit) {
     refuse("matmul",
@@ -36,9 +49,10 @@ struct Csr::Entries {
 
   /// [count, W]: each entry's value times row `from` of `dense`, added up in row `to`.
   Tensor carry(const Tensor& dense, const Tensor& from, const Tensor& to, int64_t count) const {
+    Tensor sums = zeros({dense.dtype(), {count, dense.size(1)}});
+    if (count == 0 || dense.size(0) == 0) return sums;  // There is no row for a spare entry.
     const Tensor terms = take(dense, 0, from) * unsqueeze(values, 1);
-    return scatter_add(zeros({dense.dtype(), {count, dense.size(1)}}), 0, unsqueeze(to, 1),
-                       where(unsqueeze(is_used, 1), terms, 0));
+    return scatter_add(sums, 0, unsqueeze(to, 1), where(unsqueeze(is_used, 1), terms, 0));
   }
 };
 
@@ -115,7 +129,10 @@ Csr::Entries Csr::entries() const {
       logical_and(given_ends >= slice(row_starts_, 0, 0, -1), equal(select(row_starts_, 0, 0), 0));
   const Tensor ends = where(rises, given_ends, capacity + 1);
   // An entry's row is the number of rows that end at or before it.
-  const Tensor marks = scatter_add(zeros(integers(capacity + 1)), 0, ends, ones(ends.type()));
+  const Tensor marks = [&] {
+    const ModulePath site = checking("row starts", *this);
+    return scatter_add(zeros(integers(capacity + 1)), 0, ends, ones(ends.type()));
+  }();
   const Tensor rows = slice(cumulative_sum(marks, 0), 0, 0, capacity);
   const Tensor columns = as_indices(columns_, width_);
   return {where(is_used, rows, 0), where(is_used, columns, 0), where(is_used, values_, 0), is_used};
@@ -125,8 +142,8 @@ Tensor Csr::to_dense() const {
   const Entries all = entries();
   const Tensor flat = zeros({values_.dtype(), {element_count(shape())}});
   if (flat.count() == 0) return reshape(flat, shape());
-  const Tensor checked_columns = take(iota(width_), 0, all.columns);
-  return reshape(scatter_add(flat, 0, (all.rows * width_) + checked_columns, all.values), shape());
+  const Tensor places = (all.rows * width_) + checked(all.columns, *this);
+  return reshape(scatter_add(flat, 0, places, all.values), shape());
 }
 
 std::string to_string(const Csr& matrix) {
@@ -168,7 +185,7 @@ Csr matmul_as_csr(const Tensor& a, const Csr& b) {
     return {zeros(integers(rows + 1)), zeros(integers(0)), zeros({a.dtype(), {0}}), b.width_};
 
   // The different columns are numbered in rising order. Spare entries sort last, and get no number.
-  const Tensor keys = where(entries.is_used, entries.columns, b.width_);
+  const Tensor keys = where(entries.is_used, checked(entries.columns, b), b.width_);
   const Tensor order = argsort(keys, 0);
   const Tensor sorted = take(keys, 0, order);
   const Tensor previous = pad(slice(sorted, 0, 0, -1), 0, 1, 0, -1);

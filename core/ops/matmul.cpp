@@ -35,7 +35,9 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     const Tensor rows = perform(op::MatMul{}, {as_rows(a), b})[0];
     return reshape(rows, joined(leading(a, 1), {b.size(1)}));
   }
-  const Shape batch = broadcast_shapes("matmul", leading(a, 2), leading(b, 2));
+  const std::string op =
+      fmt::format("matmul of {} x {}", to_string(a.shape()), to_string(b.shape()));
+  const Shape batch = broadcast_shapes(op, leading(a, 2), leading(b, 2));
   return perform(op::MatMul{}, {broadcast_to(a, joined(batch, {a.size(-2), a.size(-1)})),
                                 broadcast_to(b, joined(batch, {b.size(-2), b.size(-1)}))})[0];
 }

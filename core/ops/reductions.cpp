@@ -33,6 +33,7 @@ Tensor reduce(std::string_view op, Reduction reduction, const Tensor& x, const A
 Tensor arg_reduce(std::string_view op, Reduction reduction, const Tensor& x, int axis,
                   KeepAxes keep) {
   axis = resolve_axis(op, axis, x.shape());
+  if (x.size(axis) == 0) refuse(op, "the axis is empty: " + to_string(x.type()));
   return trimmed(perform(op::ArgReduce{reduction, axis}, {x})[0], {axis}, keep);
 }
 

@@ -8,7 +8,7 @@ namespace tutti {
 enum class KeepAxes : bool { no, yes };
 
 // Each reduces the axes in its list, which may be empty, or without a list all of them. A NaN
-// spreads to its result.
+// spreads to its result. As in ONNX, the max of nothing is -inf or the least integer; min likewise.
 
 Tensor sum(const Tensor& x);
 Tensor sum(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);

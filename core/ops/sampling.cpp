@@ -97,6 +97,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const SampleOptions& opt
   }
   const int64_t samples = x.size(0);
   const Tensor planes = flatten(x, 2);
+  if (planes.size(2) == 0) refuse("grid_sample", to_string(x.type()) + " has no pixels");
   Shape result(grid.shape().begin(), grid.shape().end() - 1);
   const int64_t points = element_count({result.begin() + 1, result.end()});
   result.insert(result.begin() + 1, x.size(1));

@@ -34,12 +34,14 @@ void for_each_line(const Call& call, int axis, Visit visit) {
 }  // namespace
 
 IndexedAxis::IndexedAxis(const Call& call, int axis)
-    : size_(call.inputs[0].type.shape[axis]), site_(name_of(call.op)), type_(call.inputs[0].type) {
-  if (!ModulePath::current().empty()) site_ += fmt::format(" in '{}'", ModulePath::current());
-}
+    : size_(call.inputs[0].type.shape[axis]),
+      op_(name_of(call.op)),
+      path_(ModulePath::current()),
+      type_(call.inputs[0].type) {}
 
 void IndexedAxis::refuse_index(int64_t index) const {
-  throw Error(fmt::format("{}: index {} is outside an axis of size {} of {}", site_, index, size_,
+  const ModulePath site(path_);
+  refuse(op_, fmt::format("index {} is outside an axis of size {} of {}", index, size_,
                           to_string(type_)));
 }
 

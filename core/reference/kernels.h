@@ -36,7 +36,8 @@ class IndexedAxis {
   [[noreturn]] void refuse_index(int64_t index) const;
 
   int64_t size_;
-  std::string site_;
+  std::string op_;
+  std::string path_;
   TensorType type_;
 };
 

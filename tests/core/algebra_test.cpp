@@ -39,6 +39,22 @@ TEST(Csr, IsNeverMadeDense) {
   EXPECT_THAT(product.row_starts().values(), ElementsAre(0, 2));
   EXPECT_THAT(slice(product.columns(), 0, 0, 2).values(), ElementsAre(7, kWidth - 1));
   EXPECT_THAT(slice(product.values(), 0, 0, 2).values(), ElementsAre(2, 13));
+  Compiled traced([&](const Tensors& x) {
+    return Tensors{matmul_as_csr(x[0], Csr(x[1], x[2], wide.values(), kWidth)).values()};
+  });
+  const Tensors inputs{Tensor::from<float>({1, 2}, {10, 1}), wide.row_starts(), wide.columns()};
+  EXPECT_THAT(traced(inputs)[0].values(), ElementsAre(2, 13, 0));
+}
+
+TEST(Csr, MayHaveSpareRoomBesideAnEmptyAxis) {
+  const Tensor spare = Tensor::from<float>({1}, {1});
+  const Csr no_rows(integers({0}), integers({0}), spare, 3);
+  const Csr no_columns(integers({0, 0}), integers({0}), spare, 0);
+  const auto dense = [](Shape shape) { return ones({DType::float32, std::move(shape)}); };
+  EXPECT_THAT(matmul(dense({1, 0}), no_rows).values(), ElementsAre(0, 0, 0));
+  EXPECT_THAT(matmul_as_csr(dense({1, 0}), no_rows).to_dense().values(), ElementsAre(0, 0, 0));
+  EXPECT_THAT(matmul(no_columns, dense({0, 2})).values(), ElementsAre(0, 0));
+  EXPECT_EQ(matmul(no_rows, dense({3, 2})).shape(), (Shape{0, 2}));
 }
 
 TEST(RowGradient, ListsEachLookupAndNeverHoldsTheWhole) {

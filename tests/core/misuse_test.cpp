@@ -31,6 +31,9 @@ TEST(Misuse, OfTheAlgebraNamesTheOpAndTheShapes) {
                  "tensordot: axes [0] and [1]: their sizes differ: float32[2, 3], float32[2, 3]");
   expect_refusal([&] { khatri_rao({x, transpose(x)}); }, "columns: float32[2, 3], float32[3, 2]");
   expect_refusal([&] { grid_sample(floats({2, 1, 4, 4}), x); }, "grid_sample: it takes");
+  expect_refusal([&] { grid_sample(floats({1, 1, 0, 2}), floats({1, 1, 2})); }, "has no pixels");
+  expect_refusal([&] { matmul(floats({2, 1, 2}), floats({3, 2, 1})); }, "[2, 1, 2] x [3, 2, 1]");
+  expect_refusal([&] { argmax(floats({2, 0}), 1); }, "argmax: the axis is empty: float32[2, 0]");
   expect_refusal([&] { affine_grid(x, {4, 4}); }, "floats [N, 2, 3], not float32[2, 3]");
   Tensor row = floats({3});
   expect_refusal([&] { row += x; }, "[2, 3]");
@@ -51,7 +54,7 @@ TEST(Misuse, OfASparseMatrixIsFoundInATraceToo) {
   expect_refusal([&] { product({starts * 9, iota(2)}); }, "index 9 is outside");
   expect_refusal([&] { product({starts, iota(2) - 1}); }, "is outside an axis of size 5");
   for (const Tensor& wrong : {Tensor::from<int64_t>({3}, {0, 2, 1}), maximum(starts, 1), -starts})
-    expect_refusal([&] { product({wrong, iota(2)}); }, "index 3 is outside an axis of size 3");
+    expect_refusal([&] { product({wrong, iota(2)}); }, "in 'the row starts of float32 CSR [2, 5]'");
   Compiled padded([](const Tensors& x) {
     return Tensors{matmul(Csr::from_padded(x[0], floats({1, 2}), 5), floats({5}))};
   });
@@ -60,6 +63,12 @@ TEST(Misuse, OfASparseMatrixIsFoundInATraceToo) {
       [](const Tensors& x) { return Tensors{Csr(x[0], x[1], floats({2}), 5).to_dense()}; });
   expect_refusal([&] { dense({starts, 5 - (5 * iota(2))}); },
                  "index 5 is outside an axis of size 5");
+  Compiled sparse_product([](const Tensors& x) {
+    return Tensors{matmul_as_csr(floats({1, 2}), Csr(x[0], x[1], floats({2}), 5)).values()};
+  });
+  expect_refusal([&] { sparse_product({starts, iota(2) * 7}); },
+                 "in 'the columns of float32 CSR [2, 5]': index 7 is outside");
+  expect_refusal([&] { sparse_product({starts, -iota(2)}); }, "in 'the columns of");
 }
 
 /// Operands and numbers that often fit an op, and often do not.
