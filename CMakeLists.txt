@@ -14,7 +14,7 @@ include(cmake/Cuda.cmake)
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)
 target_compile_features(tutti PUBLIC cxx_std_20)
-# Before 1.0, each minor version may break the interface.
+# Programs keep compiling against later versions, but each minor one may change the binary layout.
 set_target_properties(tutti PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 include(cmake/PublicHeaders.cmake)

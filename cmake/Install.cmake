@@ -20,7 +20,7 @@ if(TARGET tutti_cuda)
 endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tutti)
-write_basic_package_version_file(tuttiConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(tuttiConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT tutti NAMESPACE tutti:: FILE tuttiTargets.cmake DESTINATION ${package_folder}
         COMPONENT development)
 install(FILES cmake/tuttiConfig.cmake ${PROJECT_BINARY_DIR}/tuttiConfigVersion.cmake

@@ -88,6 +88,21 @@ def test_installation_needs_neither_the_checkout_nor_its_first_place(prefix):
     assert [file for file in prefix.rglob("*.cmake") if str(ROOT) in file.read_text()] == []
 
 
+def test_package_serves_projects_written_for_earlier_releases_only(prefix, tmp_path):
+    def is_found(version):
+        (tmp_path / "CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.25)\n"
+            "project(asking CXX)\n"
+            f"find_package(tutti {version})\n"
+            'set(FOUND ${tutti_FOUND} CACHE STRING "" FORCE)\n'
+        )
+        configure(tmp_path, tmp_path / "build", CMAKE_PREFIX_PATH=prefix)
+        return cache_of(tmp_path / "build")["FOUND"] == "1"
+
+    assert is_found("0.0.1")
+    assert not is_found("99")
+
+
 def test_project_on_the_installed_package(job, project, prefix):
     configure(project, project / "build", CMAKE_PREFIX_PATH=prefix)
     output_of("cmake", "--build", project / "build")
