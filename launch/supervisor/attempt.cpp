@@ -57,6 +57,21 @@ Words network(const Placements& placements, const Setting& launch) {
   return words;
 }
 
+/// The rank that a line of mpirun's reports as ended by a signal. Open MPI 4 and 5 word it alike.
+std::optional<int> dead_rank_in(std::string_view line) {
+  constexpr std::string_view kNotice = " noticed that process rank ";
+  const size_t start = line.find(kNotice);
+  if (start == std::string_view::npos) return std::nullopt;
+  int rank = 0;
+  std::from_chars(line.data() + start + kNotice.size(), line.data() + line.size(), rank);
+  return rank;
+}
+
+/// The rest of a line, without its ending.
+std::string_view text_after(std::string_view prefix, std::string_view line) {
+  return line.substr(prefix.size(), line.find_first_of("\r\n") - prefix.size());
+}
+
 /// Sorts mpirun's output, in which a rank's lines start with a tag such as "[1,3]<stderr>:".
 class Logs {
  public:
@@ -76,6 +91,7 @@ class Logs {
   bool has_started() const { return has_started_; }
   const std::string& error() const { return error_; }
   const std::string& culprit() const { return culprit_; }
+  std::optional<int> dead_rank() const { return dead_rank_; }
   const std::string& of_mpirun() const { return of_mpirun_; }
 
  private:
@@ -87,6 +103,7 @@ class Logs {
       std::from_chars(line.data() + line.rfind(',', stream) + 1, line.data() + stream, rank);
     if (rank < 0) {
       if (of_mpirun_.size() < kShownBytes) of_mpirun_ += line;
+      if (!dead_rank_) dead_rank_ = dead_rank_in(line);
       return append("mpirun.log", line);
     }
     const bool is_error_stream = line.substr(stream).starts_with("]<stderr");
@@ -101,9 +118,9 @@ class Logs {
     append(fmt::format("rank-{}.log", rank), line);
     has_started_ = true;
     if (!is_error_stream && line.starts_with(kBlamePrefix))
-      culprit_ = line.substr(kBlamePrefix.size(), line.find_first_of("\r\n") - kBlamePrefix.size());
+      culprit_ = text_after(kBlamePrefix, line);
     if (!is_error_stream) return;
-    if (error_.empty() && line.starts_with(kErrorPrefix)) error_ = line;
+    if (error_.empty() && line.starts_with(kErrorPrefix)) error_ = text_after(kErrorPrefix, line);
     std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
   }
 
@@ -122,6 +139,7 @@ class Logs {
   std::string_view tag_end_;
   std::string error_;
   std::string culprit_;
+  std::optional<int> dead_rank_;
   std::string of_mpirun_;
   bool has_started_ = false;
 };
@@ -181,7 +199,7 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, double 
   }
   for (std::string rest; !(rest = mpirun.read(0)).empty();) logs.add(rest);
 
-  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit()};
+  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit(), logs.dead_rank()};
   const bool is_orderly = result.status == 0 ||
                           result.status == static_cast<int>(ExitStatus::stopped) ||
                           stop_signals() > 0;

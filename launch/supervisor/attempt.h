@@ -20,8 +20,9 @@ inline constexpr std::string_view kBlamePrefix = "blaming ";
 
 struct AttemptResult {
   int status = 1;
-  std::string error;    ///< The first that a rank showed.
-  std::string culprit;  ///< The host that rank 0 blamed for it, if any.
+  std::string error;             ///< The first that a rank showed.
+  std::string culprit;           ///< The host that rank 0 blamed for it, if any.
+  std::optional<int> dead_rank;  ///< The one that mpirun saw a signal end, if any.
 };
 
 /// Runs the command to its end, and leaves nothing of it on this host. Each rank's output goes to

@@ -29,6 +29,28 @@ int total_of(const Placements& placements) {
   return total;
 }
 
+/// Why an attempt failed. Either part is empty if it is not known.
+struct Cause {
+  std::string message;
+  std::string host;
+};
+
+/// mpirun may end the other ranks before they can name one that has died, and then this shows it.
+Cause settle_cause(const AttemptResult& result, const Placements& placements) {
+  if (result.error.empty() && result.dead_rank) {
+    int end = 0;
+    for (const auto& [host, ranks] : placements) {
+      end += ranks;
+      if (*result.dead_rank >= end) continue;
+      const std::string message =
+          fmt::format("rank {} ({}) has died.", *result.dead_rank, host->own_name);
+      show_error(message);
+      return {message, host->own_name};
+    }
+  }
+  return {result.error, result.culprit};
+}
+
 /// Gives a number of slots to each host that has none, and returns the number of ranks.
 int settle_slots(Hosts& hosts, std::optional<int> wanted) {
   const bool has_gpus = std::ranges::all_of(hosts, [](const Host& host) { return host.gpus > 0; });
@@ -140,14 +162,12 @@ class Supervisor {
       return ExitStatus::stopped;
     if (result.status == static_cast<int>(ExitStatus::bad_input) && !result.error.empty())
       return ExitStatus::bad_input;
+    const Cause cause = settle_cause(result, placements);
     // Rank 0 may have been ended before it could write this.
-    if (status && status->state == "running" && !result.error.empty()) {
-      const size_t start = kErrorPrefix.size();
-      RunStatus{"failed", status->step, result.error.substr(start, result.error.size() - start - 1),
-                result.culprit}
-          .write(folder_);
-    }
-    note_failure(result.error, result.culprit);
+    if (status && status->state == "running" && !cause.message.empty())
+      RunStatus{"failed", status->step, cause.message, cause.host}.write(folder_);
+    // Deaths read alike whatever caused them, so only the ranks' own words can be a repeat.
+    note_failure(result.error, cause.host);
     return std::nullopt;
   }
 

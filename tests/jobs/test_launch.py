@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,16 @@ def test_restarts_back_off_and_have_a_limit(job):
 
     log = job.start(["env", "THROW_AT_SAMPLE=1", *job.command("launch")]).finish(1).stderr
     assert "the same error has ended 3 attempts" in log
+
+
+def test_death_is_named_when_no_rank_is_left_to_name_it(job):
+    job.use_probes()
+    job.config["data"]["transforms"] = ["trap"]
+    command = job.command("launch", "launch.max_restarts=0")
+    log = job.start(["env", "KILL_AT_SAMPLE=40", *command]).finish(1).stderr
+    death = f"rank 0 ({socket.gethostname()}) has died."
+    assert f"\ntutti: {death}\n" in log
+    assert death in job.tutti("status", "run").stdout
 
 
 @pytest.mark.parametrize("how", ["interrupt", "stop"])
