@@ -75,6 +75,7 @@
 #include "io/data/image/image.h"
 #include "io/data/index.h"
 #include "io/data/preparation.h"
+#include "io/data/remarks.h"
 #include "io/data/transform.h"
 #include "io/png.h"
 #include "launch/command_line.h"

@@ -32,21 +32,29 @@ tutti_folder(io
     data/dataset.cpp
     data/dataset_views.cpp
     data/file_set.cpp
+    data/file_watch.cpp
     data/formats/cifar.cpp
     data/formats/csv.cpp
     data/formats/csv_columns.cpp
+    data/formats/csv_record.cpp
     data/formats/csv_rows.cpp
+    data/formats/csv_survey.cpp
     data/formats/idx.cpp
     data/formats/image_dataset.cpp
+    data/formats/image_files.cpp
     data/formats/image_folder.cpp
+    data/formats/image_pairs.cpp
     data/formats/libsvm.cpp
     data/formats/lines.cpp
     data/formats/numpy.cpp
     data/formats/recordio.cpp
     data/formats/synthetic.cpp
+    data/formats/tar_samples.cpp
+    data/formats/token_file.cpp
     data/formats/token_stream.cpp
     data/formats/webdataset.cpp
     data/image/blend.cpp
+    data/image/channels.cpp
     data/image/framing.cpp
     data/image/image.cpp
     data/image/jpeg.cpp
@@ -55,12 +63,15 @@ tutti_folder(io
     data/index.cpp
     data/labels.cpp
     data/loader.cpp
+    data/mapped_file.cpp
     data/npy.cpp
+    data/path_pattern.cpp
     data/pipeline.cpp
     data/prediction.cpp
     data/preparation.cpp
     data/sampler.cpp
     data/setting_json.cpp
+    data/sliding_windows.cpp
     data/standardization.cpp
     data/streamed_files.cpp
     data/text/subwords.cpp
@@ -82,7 +93,7 @@ tutti_folder(io
     record.cpp
     run_folder.cpp
     run_history.cpp
-  HOT "^file|/(image|transforms)/|/(array_dataset|cifar|csv_rows|libsvm|loader|sampler|standardization|subwords|synthetic|token_stream|words).cpp"
+  HOT "^file|/(image|transforms)/|/(array_dataset|cifar|csv_record|csv_rows|image_pairs|libsvm|loader|sampler|sliding_windows|standardization|subwords|synthetic|token_stream|words).cpp"
   LIBRARIES
     Boost::headers hwy::hwy ICU::i18n ICU::uc JPEG::JPEG LibArchive::LibArchive PkgConfig::exif
     nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB

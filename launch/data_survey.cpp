@@ -122,10 +122,16 @@ class Surveyor {
                                                    "?(*[-_])@(y|targets|labels)?([-_]*).npy"}}) {
       const Paths x = matching(files, inputs);
       const Paths y = matching(files, targets);
-      if (!x.empty() && !y.empty())
-        return Setting::map({{"format", format},
-                             {"inputs", path_from(base_, x[0])},
-                             {"targets", path_from(base_, y[0])}});
+      if (x.empty() || y.empty()) continue;
+      if (const Paths& many = x.size() > 1 ? x : y; many.size() > 1) {
+        throw InputError(
+            fmt::format("both {} and {} could be the {}, and a set has one file of them; join "
+                        "them, or move one away",
+                        many[0].string(), many[1].string(), x.size() > 1 ? "inputs" : "targets"));
+      }
+      return Setting::map({{"format", format},
+                           {"inputs", path_from(base_, x[0])},
+                           {"targets", path_from(base_, y[0])}});
     }
     for (const auto& [pattern, format] : kFileFormats) {
       std::vector<Setting> paths;

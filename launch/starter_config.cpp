@@ -7,6 +7,8 @@
 
 #include "io/data/dataset.h"
 #include "io/data/dataset_views.h"
+#include "io/data/formats/csv_columns.h"
+#include "io/data/setting_json.h"
 #include "io/onnx/import/model.h"
 #include "launch/data_survey.h"
 #include "launch/yaml.h"
@@ -22,6 +24,35 @@ int64_t size_or(const Port& port, size_t axis, int64_t otherwise) {
   if (!port.shape || axis >= port.shape->size()) return otherwise;
   const auto* size = std::get_if<int64_t>(&(*port.shape)[axis]);
   return size != nullptr && *size > 0 ? *size : otherwise;
+}
+
+/// Whether an input is [N, H, W, C], as a Keras model's is.
+bool has_channels_last(const Port& port) {
+  const auto is_channels = [&](size_t axis) {
+    return size_or(port, axis, 0) == 1 || size_or(port, axis, 0) == 3;
+  };
+  return port.shape && port.shape->size() == 4 && is_channels(3) && !is_channels(1);
+}
+
+/// Whether a graph begins by scaling levels of 0 to 255 down, as Keras's `Rescaling` does.
+bool rescales_levels(const OnnxGraph& graph) {
+  std::string name = graph.inputs.at(0).name;
+  for (const onnx_import::OnnxNode& node : graph.nodes) {
+    if (std::ranges::count(node.inputs, name) == 0) continue;
+    if (node.type == "Transpose" || node.type == "Cast" || node.type == "Identity") {
+      name = node.outputs.at(0);
+      continue;
+    }
+    if (node.type != "Mul" && node.type != "Div") return false;
+    const auto factor =
+        std::ranges::find(graph.initializers, node.inputs.at(node.inputs[0] == name ? 1 : 0),
+                          &onnx_import::Stored::name);
+    if (factor == graph.initializers.end() || factor->tensor().count() != 1) return false;
+    const double value = factor->tensor().values()[0];
+    const double divisor = node.type == "Div" ? value : 1 / value;
+    return divisor > 127 && divisor < 257;
+  }
+  return false;
 }
 
 /// What the last linear layer reads, or the output itself if that is not such a layer's.
@@ -40,7 +71,10 @@ std::string features_of(const OnnxGraph& graph) {
   return graph.outputs[0].name;
 }
 
-constexpr int64_t kWhite = 255;
+/// The greatest level of a mask: 255, or 65535 if it is of 16 bits and has that.
+int64_t white_of(const Dataset& data) {
+  return data.mask_labels().contains(UINT16_MAX) ? UINT16_MAX : UINT8_MAX;
+}
 
 /// The different numbers in a target of integers.
 std::set<int64_t> labels_in(const Dataset& data) {
@@ -69,6 +103,18 @@ bool is_quantity(const Dataset& table) {
          (*labels.rbegin() > std::ssize(labels) || 2 * std::ssize(labels) > table.size());
 }
 
+/// Whether a table's target is -1 and 1, and perhaps 0, which are classes.
+bool has_signs(const Dataset& table) {
+  const Field& target = table.fields().back();
+  if (target.type != TensorType{DType::float32, {}} || !target.scale.means.empty()) return false;
+  for (int64_t sample = 0; sample < table.size(); ++sample) {
+    float number = 0;
+    table.read(sample, table.fields().size() - 1, reinterpret_cast<std::byte*>(&number));
+    if (number != -1 && number != 0 && number != 1) return false;
+  }
+  return true;
+}
+
 /// The classes or the numbers that a model must give.
 int64_t outputs_for(const Dataset& data) {
   const Field& target = data.fields().back();
@@ -76,7 +122,7 @@ int64_t outputs_for(const Dataset& data) {
   if (is_floating(target.type.dtype)) return target.type.count();
   if (target.classes) return *target.classes;
   std::set<int64_t> labels = labels_in(data);
-  if (target.is_mask) labels.erase(kWhite);
+  if (target.is_mask) labels.erase(white_of(data));
   labels.insert(1);
   return *labels.rbegin() + 1;
 }
@@ -90,6 +136,7 @@ class StarterWriter {
     sources_ = survey_data(starter.data, folder);
     complete(sources_.train);
     if (!sources_.eval.is_null()) complete(sources_.eval);
+    if (sources_.train["format"].is("csv")) drop_identifiers();
     open();
     if (is_text()) return;
     if (data_->fields().back().role != Field::Role::target)
@@ -97,9 +144,13 @@ class StarterWriter {
     if (data_->fields().back().class_names.size() == 1)
       throw InputError(fmt::format("{} has only one class, so there is nothing to learn",
                                    starter.data.string()));
+    if (format() == "csv" && has_signs(*data_)) {
+      add_columns("categorical", {starter.target});
+      open();
+    }
     if (format() == "csv" && is_quantity(*data_)) suggest("standardize_target", true);
-    if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, kWhite})
-      suggest("mask_threshold", kWhite / 2);
+    if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, white_of(*data_)})
+      suggest("mask_threshold", UINT8_MAX / 2);
   }
 
   std::string yaml() const {
@@ -124,12 +175,29 @@ class StarterWriter {
     open();
   }
 
+  /// Adds to the columns that a key of the training set lists. Evaluation follows training in that.
+  void add_columns(const std::string& key, const std::vector<std::string>& added) {
+    const Setting* given = sources_.train.find(key);
+    std::vector<std::string> names =
+        given == nullptr ? std::vector<std::string>() : texts_of(*given);
+    names.insert(names.end(), added.begin(), added.end());
+    sources_.train.set(key, list_of(names));
+  }
+
+  void drop_identifiers() {
+    if (starter_.settings.find("features") != nullptr) return;
+    identifiers_ =
+        identifier_columns(resolve(option::component({}, {}, data_formats()), sources_.train));
+    if (!identifiers_.empty()) add_columns("drop", identifiers_);
+  }
+
   void complete(Setting& source) const {
     if (source["format"].is("text")) source.set("sequence_length", 128);
     const Options& keys = data_formats().find(source["format"])->options;
     if (graph_ && !graph_->inputs.empty() &&
         std::ranges::count(keys, "channels", &Option::name) > 0)
-      source.set("channels", size_or(graph_->inputs[0], 1, 3) == 1 ? 1 : 3);
+      source.set("channels",
+                 size_or(graph_->inputs[0], takes_channels_last() ? 3 : 1, 3) == 1 ? 1 : 3);
     if (source["format"].is("csv")) {
       complete_table(source);
     } else if (!starter_.target.empty() || !starter_.text.empty()) {
@@ -155,6 +223,9 @@ class StarterWriter {
 
   std::string format() const { return data_ ? sources_.train["format"].text() : ""; }
   const Field& input() const { return data_->fields().front(); }
+  bool takes_channels_last() const {
+    return graph_ && !graph_->inputs.empty() && has_channels_last(graph_->inputs[0]);
+  }
   bool is_text() const { return format() == "text"; }
   bool is_segmentation() const { return data_ && data_->fields().back().is_mask; }
   bool is_regression() const { return data_ && is_floating(data_->fields().back().type.dtype); }
@@ -200,12 +271,19 @@ class StarterWriter {
   }
 
   std::string data() const {
-    std::string text = fmt::format("data:\n  train: {}  # {} samples\n",
-                                   to_yaml_line(sources_.train), data_->size());
+    std::string text = "data:\n";
+    if (!identifiers_.empty())
+      text += fmt::format("  # {} only seem to tell rows apart, so 'drop' lists them.\n",
+                          to_yaml_line(list_of(identifiers_)));
+    text += fmt::format("  train: {}  # {} samples\n", to_yaml_line(sources_.train), data_->size());
+    for (const Remark& remark : data_->remarks())
+      text += fmt::format("  # {}: {}\n", remark.what, remark.count);
     text += sources_.eval.is_null() ? "  eval_fraction: 0.1  # Set aside to evaluate on, unless "
                                       "you add an 'eval' like 'train'.\n"
                                     : fmt::format("  eval: {}\n", to_yaml_line(sources_.eval));
-    if (input().is_pixels) return text + "  transforms:\n" + image_transforms();
+    if (input().is_pixels)
+      return text + "  transforms:\n" + image_transforms() +
+             (takes_channels_last() ? "    - channels_last\n" : "");
     const bool has_features = is_floating(input().type.dtype) && input().type.rank() == 1;
     return text + (has_features && !graph_ ? "  transforms: [standardize]\n" : "");
   }
@@ -220,14 +298,27 @@ class StarterWriter {
     }
     const int64_t usual = graph_ ? 224 : 128;
     const auto side = [&](size_t axis) {
-      return graph_ ? size_or(graph_->inputs.at(0), axis, usual) : usual;
+      return graph_ ? size_or(graph_->inputs.at(0), takes_channels_last() ? axis - 1 : axis, usual)
+                    : usual;
     };
     const std::string text = fmt::format(
         "    - {{name: random_resized_crop, size: [{}, {}], scale: [0.5, 1]}}  # Evaluation takes "
         "the centre.\n"
         "    - horizontal_flip  # Remove it if a mirror changes the answer.\n",
         side(2), side(3));
+    if (graph_ && rescales_levels(*graph_)) {
+      return text + fmt::format(
+                        "    - {{name: normalize, mean: 0, std: {}}}  # The model takes levels of "
+                        "0 to 255.\n",
+                        1.0F / 255);
+    }
     if (!graph_ || input().type.shape.back() != 3) return text + conversion + "    - standardize\n";
+    if (takes_channels_last()) {
+      return text +
+             "    # From -1 to 1, as most Keras models take. It must be what the model was trained "
+             "with.\n"
+             "    - {name: normalize, mean: 0.5, std: 0.5}\n";
+    }
     return text +
            "    # ImageNet's numbers. They must be those that the model was trained with.\n"
            "    - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}\n";
@@ -235,9 +326,10 @@ class StarterWriter {
 
   std::string loss() const {
     if (is_segmentation()) {
-      const bool has_borders = data_->mask_labels().contains(kWhite);
-      return fmt::format("{{name: cross_entropy, class_axis: 1{}}}",
-                         has_borders ? ", ignore_index: 255" : "");
+      const int64_t white = white_of(*data_);
+      return fmt::format(
+          "{{name: cross_entropy, class_axis: {}{}}}", takes_channels_last() ? -1 : 1,
+          data_->mask_labels().contains(white) ? fmt::format(", ignore_index: {}", white) : "");
     }
     if (format() != "csv") return is_regression() ? "mse" : "cross_entropy";
     return is_regression()
@@ -267,6 +359,7 @@ class StarterWriter {
   const fs::path& folder_;
   std::optional<OnnxGraph> graph_;
   DataSources sources_;
+  std::vector<std::string> identifiers_;  ///< Columns.
   std::shared_ptr<const Dataset> data_;
 };
 

@@ -1,5 +1,6 @@
 #include "train/evaluator.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -12,8 +13,10 @@ namespace {
 
 Sampler evaluation_sampler(const Pipeline& data, const Setting& config) {
   const Setting& limit = config["eval"]["max_samples"];
-  return Sampler::for_evaluation(data.size(), config["train"]["batch_size"].integer(),
-                                 limit.is_null() ? std::nullopt : std::optional(limit.integer()),
+  const int64_t chosen = limit.is_null() ? data.size() : std::min(limit.integer(), data.size());
+  // A run of version 1 has scores of the first samples, which its later ones are compared with.
+  return Sampler::for_evaluation(data.version() == 1 ? chosen : data.size(),
+                                 config["train"]["batch_size"].integer(), chosen,
                                  data.padded_lengths());
 }
 

@@ -62,6 +62,45 @@ uint32_t hash_of_test(const Setting& config, const Pipeline& data) {
                            to_string(own.is_null() ? config["data"]["transforms"] : own))));
 }
 
+/// A run that resumes keeps its indexes, and the rules that its data was read by.
+Indexes indexes_to_start_from(const std::filesystem::path& run) {
+  const RunFolder folder(run);
+  const bool resumes = !run.empty() && newest_checkpoint_step(folder.checkpoints());
+  std::error_code unreadable;
+  Indexes indexes(Indexes::Duty::make, resumes && exists(folder.data_index(), unreadable)
+                                           ? map_file(folder.data_index()).view()
+                                           : "");
+  if (indexes.preparation_version()) return indexes;
+  const std::optional<Checkpoint> newest =
+      resumes ? newest_sound_checkpoint(folder.checkpoints()).checkpoint : std::nullopt;
+  indexes.set_preparation_version(newest ? newest->preparation.version : kPreparationVersion);
+  return indexes;
+}
+
+/// Calls `work`, and adds what to do if an imported model does not fit because it takes NHWC.
+auto advising_on_channels(const Setting& config, const Pipeline& data, const auto& work) {
+  try {
+    return work();
+  } catch (const InputError& misfit) {
+    const Setting* file = config["model"].find("onnx");
+    const Shape& image = data.fields().front().type.shape;
+    if (file == nullptr || !data.source().is_pixels || data.fields().front().is_pixels) throw;
+    const std::vector<onnx_import::Port> inputs =
+        onnx_import::read_model(file->path()).graph.inputs;
+    const auto admits = [&](const Shape& shape) {
+      onnx_import::Port port = inputs.front();
+      if (port.shape && !port.shape->empty()) port.shape->front() = "";
+      return port.admits(shape);
+    };
+    if (inputs.empty() || image.size() != 3 || admits({1, image[0], image[1], image[2]}) ||
+        !admits({1, image[1], image[2], image[0]}))
+      throw;
+    throw InputError(
+        fmt::format("{}; it takes the channels last, so end data.transforms with channels_last",
+                    misfit.what()));
+  }
+}
+
 }  // namespace
 
 Loader::Plan loader_plan(const Setting& config, int rank, int ranks) {
@@ -72,15 +111,16 @@ Loader::Plan loader_plan(const Setting& config, int rank, int ranks) {
 void with_shared_indexes(Communicator& communicator, const std::filesystem::path& run,
                          const std::function<void(Indexes&)>& open) {
   const bool is_first = communicator.rank() == 0;
+  Indexes first(Indexes::Duty::await);
+  together(communicator, [&] {
+    if (is_first) first = indexes_to_start_from(run);
+  });
+  first.set_preparation_version(
+      std::stoi(broadcast(communicator, std::to_string(first.preparation_version().value_or(0)))));
   std::string made;
   bool is_waiting = false;
   together(communicator, [&] {
-    const RunFolder folder(run);
-    std::error_code unreadable;
-    const bool resumes = is_first && !run.empty() && exists(folder.data_index(), unreadable) &&
-                         newest_checkpoint_step(folder.checkpoints());
-    Indexes indexes(is_first ? Indexes::Duty::make : Indexes::Duty::await,
-                    resumes ? map_file(folder.data_index()).view() : "");
+    Indexes indexes = std::move(first);
     try {
       open(indexes);
     } catch (const Indexes::Awaited&) {
@@ -110,20 +150,25 @@ Job::Job(const Setting& resolved, JobData data)
       preparation(std::move(data.preparation)),
       training(std::move(data.training)),
       evaluation(std::move(data.evaluation)),
-      task(make_task(config, training.fields())),
+      task(advising_on_channels(config, training,
+                                [&] { return make_task(config, training.fields()); })),
       sampler(make_sampler(config, training, *task)),
       steps(step_budget(config["train"], sampler)),
       groups(config["optimizer"], task->model().parameters()),
       schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), steps,
                                                        sampler.steps_per_epoch()})),
       sync(config["sync"]) {
-  task->check(training, sampler.batch_size(0));
+  advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
   if (evaluation) {
     task->check(*evaluation, sampler.batch_size(0));
     test = hash_of_test(config, *evaluation);
   }
   rehearse_export(*task, config);
   warnings = task->probe(training);
+  for (const auto& [key, remarks] : data_remarks()) {
+    for (const Remark& remark : remarks)
+      warnings.push_back(fmt::format("{}: {}", key, to_string(remark)));
+  }
   if (const Setting& ema = config["train"]["ema"];
       !ema.is_null() && (1 - ema.real()) * static_cast<double>(steps) < 1 - 1e-9) {
     warnings.push_back(fmt::format(
@@ -135,6 +180,14 @@ Job::Job(const Setting& resolved, JobData data)
   monitor();
   check_profile(config["profile"], steps);
   if (sync.shards_optimizer) groups.require_elementwise(config["sync"]["shard_optimizer"]);
+}
+
+std::map<std::string, Remarks> Job::data_remarks() const {
+  std::map<std::string, Remarks> remarks{{"data.train", training.dataset().remarks()}};
+  if (!config["data"]["eval"].is_null() && evaluation)
+    remarks["data.eval"] = evaluation->dataset().remarks();
+  std::erase_if(remarks, [](const auto& set) { return set.second.empty(); });
+  return remarks;
 }
 
 Share Job::share(int rank, int ranks) const { return loader_plan(config, rank, ranks).share; }

@@ -18,6 +18,8 @@ struct Job {
   explicit Job(const Setting& resolved, Indexes* known = nullptr);
 
   int64_t seed() const { return config["seed"].integer(); }
+  /// What the formats have left out or replaced, by the key of each set that has any.
+  std::map<std::string, Remarks> data_remarks() const;
   Share share(int rank, int ranks) const;
   /// The samples in the largest micro-batch of any rank.
   int64_t micro_batch_size(int ranks) const;

@@ -31,7 +31,9 @@ std::string preview_png(const Job& job, int most_images) {
   const auto parts = static_cast<int>(ceil_div(job.sampler.batch_size(0), most_images));
   Loader loader(job.training, job.sampler, {.share = {.micro_batches = parts}});
   const Batch& batch = loader.next();
-  Tensor images = as_picture(cast(batch.inputs.front(), DType::float32), job.training.steps());
+  Tensor images = cast(batch.inputs.front(), DType::float32);
+  if (fields.front().is_pixels) images = move_axis(images, -1, 1);
+  images = as_picture(images, job.training.steps());
   if (const auto mask = std::ranges::find_if(fields, &Field::is_mask); mask != fields.end()) {
     const Tensor colours = mask_colours(batch.targets.front());
     if (images.size(1) != 3) images = broadcast_to(slice(images, 1, 0, 1), colours.shape());

@@ -10,10 +10,13 @@ namespace tutti {
 
 ArchiveReader::ArchiveReader() : archive_(archive_read_new(), archive_read_free) {}
 
-ArchiveReader ArchiveReader::tar(const std::filesystem::path& path) {
+ArchiveReader ArchiveReader::tar(const std::filesystem::path& path, Extent extent) {
   constexpr size_t kBlockBytes = 4096;  // Only headers are read, and the rest is sought past.
   ArchiveReader reader;
   archive_read_support_format_tar(reader.archive_.get());
+  if (extent == Extent::concatenated)
+    reader.check(archive_read_set_format_option(reader.archive_.get(), "tar",
+                                                "read_concatenated_archives", "1"));
   reader.check(archive_read_open_filename(reader.archive_.get(), path.c_str(), kBlockBytes));
   return reader;
 }
@@ -40,8 +43,14 @@ std::optional<ArchiveReader::Member> ArchiveReader::next() {
     // Trying again would pass over a damaged header, and its sample with it.
     check(status == ARCHIVE_RETRY ? ARCHIVE_FATAL : status);
     const char* name = archive_entry_pathname(entry);
-    if (name == nullptr || archive_entry_filetype(entry) != AE_IFREG) continue;
-    return Member{name, archive_entry_size(entry), archive_filter_bytes(archive_.get(), 0)};
+    if (name == nullptr) name = archive_entry_pathname_utf8(entry);
+    if (name == nullptr)
+      throw InputError("a member's name cannot be read; pack it again with names in UTF-8");
+    const char* link = archive_entry_hardlink(entry);
+    const auto type = archive_entry_filetype(entry);
+    if (link == nullptr && type != AE_IFREG && type != AE_IFLNK) continue;
+    return Member{name, archive_entry_size(entry), archive_filter_bytes(archive_.get(), 0),
+                  link == nullptr ? "" : link, type == AE_IFLNK};
   }
 }
 

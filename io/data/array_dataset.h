@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/data/dataset.h"
-#include "io/file.h"
+#include "io/data/mapped_file.h"
 
 namespace tutti {
 
@@ -13,6 +13,7 @@ namespace tutti {
 struct StoredArray {
   TensorType type;
   SharedBytes bytes;
+  std::shared_ptr<const std::atomic<bool>> is_cut;  ///< See `MappedFile`.
 };
 
 /// A dataset with one array for each field, whose first axis counts the samples.
@@ -29,17 +30,18 @@ class ArrayDataset : public Dataset {
   void read(int64_t sample, size_t field, std::byte* out) const override;
   std::string fingerprint() const override;
   std::string locate(int64_t sample, size_t field) const override;
+  FileList files() const override;
 
  private:
   struct Column {
-    std::filesystem::path path;
-    SharedBytes bytes;
+    MappedFile file;  ///< With the bytes of the elements.
     size_t sample_bytes;
   };
 
   int64_t size_ = 0;
   Fields fields_;
   std::vector<Column> columns_;
+  std::vector<std::filesystem::path> paths_;  ///< Each once.
 };
 
 }  // namespace tutti

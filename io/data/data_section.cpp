@@ -6,9 +6,11 @@
 
 #include "io/checksum.h"
 #include "io/data/dataset_views.h"
+#include "io/data/file_set.h"
 #include "io/data/setting_json.h"
 #include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {
@@ -19,17 +21,45 @@ OnError on_error_of(const Setting& data) {
   return data["on_error"].is("skip") ? OnError::skip : OnError::stop;
 }
 
+int version_of(const Preparation* preparation, const Indexes* indexes) {
+  if (preparation != nullptr) return preparation->version;
+  return indexes == nullptr ? kPreparationVersion
+                            : indexes->preparation_version().value_or(kPreparationVersion);
+}
+
+/// Spells out the patterns that have come to mean more.
+Setting with_files_of_version_1(Setting source) {
+  const Setting* paths = source.find("path");
+  if (paths == nullptr) return source;
+  const auto has_changed = [](const std::string& text) {
+    return text.find("**") != std::string::npos ||
+           text.find(',', text.find('{')) != std::string::npos;
+  };
+  if (std::ranges::none_of(texts_of(*paths), has_changed)) return source;
+  if (std::error_code absent; paths->items().empty() && exists(paths->path(), absent))
+    return source;
+  std::vector<Setting> files;
+  for (const std::filesystem::path& file : list_files(*paths, 1))
+    files.push_back(Setting::from_path(file));
+  source.set("path", Setting::list(std::move(files)));
+  return source;
+}
+
 SharedDataset open(const Setting& data, const char* key, const Preparation* preparation,
                    Indexes* indexes) {
+  const int version = version_of(preparation, indexes);
   Opening opening{.preparation = preparation,
                   .skips_bad_samples = on_error_of(data) == OnError::skip,
-                  .indexes = indexes};
+                  .indexes = indexes,
+                  .wants_float64 = version > 1 && begins_by_normalizing(data["transforms"]),
+                  .version = version};
   if (const Setting& fraction = data["eval_fraction"]; !fraction.is_null()) {
     opening.is_held_out = [share = fraction.real()](int64_t sample, int64_t samples) {
       return is_held_out(sample, samples, share);
     };
   }
-  return data_formats().create(data[key], opening);
+  return data_formats().create(version == 1 ? with_files_of_version_1(data[key]) : data[key],
+                               opening);
 }
 
 SharedDataset side_of(const SharedDataset& whole, const Setting& data, Split side) {
@@ -41,7 +71,7 @@ void require_two_classes(const Dataset& dataset, const Setting& settings) {
   // Folders of one class are how images without labels are often kept.
   if (!first || dataset.fields().front().is_pixels) return;
   for (int64_t sample = 1; sample < dataset.size(); ++sample) {
-    if (dataset.label_text(sample) != first) return;
+    if (canonical(dataset.label_text(sample).value_or("")) != canonical(*first)) return;
   }
   const Setting* label = settings.find("label");
   const char* remedy = label == nullptr ? "check 'target'" : "check 'label' and 'separator'";
@@ -86,7 +116,11 @@ Setting training_steps(const SharedDataset& dataset, const Setting& data, Indexe
     return checksum(dataset->fingerprint() + to_json(dataset->fitted()) + to_string(given) +
                     to_string(data["eval_fraction"]));
   };
-  const auto fit = [&] { return Index{.facts = Pipeline(dataset, given, std::nullopt).steps()}; };
+  const auto fit = [&] {
+    return Index{
+        .facts = Pipeline(dataset, given, std::nullopt, OnError::stop, version_of(nullptr, indexes))
+                     .steps()};
+  };
   return with_numbers(given, indexes->get(given.name(), stamp, fit)->facts);
 }
 
@@ -95,7 +129,7 @@ Pipeline for_evaluation(SharedDataset dataset, const Setting& data,
   if (preparation != nullptr) dataset = with_classes(dataset, preparation->class_names);
   return {dataset,
           evaluation_steps(data, preparation != nullptr ? preparation->transforms : Setting()),
-          std::nullopt, on_error_of(data)};
+          std::nullopt, on_error_of(data), version_of(preparation, nullptr)};
 }
 
 void require_same_fields(const Setting& blamed, const Pipeline& training,
@@ -157,15 +191,22 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes) {
   const SharedDataset whole = open(data, "train", nullptr, indexes);
   const SharedDataset kept = side_of(whole, data, Split::training);
   require_two_classes(*kept, data["train"]);
-  JobData opened{.training = {kept, training_steps(kept, data, indexes), seed, on_error_of(data)}};
+  JobData opened{.training = {kept, training_steps(kept, data, indexes), seed, on_error_of(data),
+                              version_of(nullptr, indexes)}};
   const Pipeline& training = opened.training;
+  const Setting* alpha = data["train"].find("alpha");
   opened.preparation = {
       .format = data["train"]["format"].text(),
       .fitted = whole->fitted(),
       .image_shape = training.source().is_pixels ? training.source().type.shape : Shape(),
       .transforms = evaluation_steps(data, training.steps()),
       .class_names = class_names(training.fields()),
-      .target_scale = target_scale(training.fields())};
+      .target_scale = target_scale(training.fields()),
+      .class_spellings = whole->fields().back().spellings,
+      .image_bits =
+          training.source().is_pixels && training.source().type.dtype != DType::uint8 ? 16 : 8,
+      .ignores_alpha = training.version() == 1 || (alpha != nullptr && alpha->is("ignore")),
+      .version = training.version()};
   to_json(opened.preparation);  // What cannot be stored is refused before any training.
 
   const bool has_own = !data["eval"].is_null();

@@ -23,7 +23,7 @@ struct JobData {
   Preparation preparation;
 };
 
-/// Opens a resolved `data` section.
+/// Opens a resolved `data` section, under the indexes' version of the rules if they have one.
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr);
 /// Opens its evaluation set alone, for a model that was trained with a preparation, if that is
 /// known.

@@ -112,8 +112,8 @@ std::shared_ptr<const Index> Opening::index(const Setting& settings,
   if (indexes == nullptr) return std::make_shared<Index>(make());
   const auto whole_stamp = [&] {
     const Setting* trained = fitted(settings);
-    return checksum(fmt::format("{} {} {} {}", to_string(settings), skips_bad_samples, stamp(),
-                                trained != nullptr ? to_json(*trained) : ""));
+    return checksum(fmt::format("{} {} {} {} {}", to_string(settings), skips_bad_samples, version,
+                                stamp(), trained != nullptr ? to_json(*trained) : ""));
   };
   return indexes->get(settings.name(), whole_stamp, make);
 }
@@ -125,7 +125,8 @@ void Opening::tolerate(const std::string& place, const BadSample& fault) const {
 DataFormats& data_formats() {
   static DataFormats formats = [] {
     DataFormats known("data format", "format");
-    add_image_folder_formats(known);
+    add_image_folder_format(known);
+    add_image_pairs_format(known);
     add_webdataset_format(known);
     add_recordio_format(known);
     add_idx_format(known);
@@ -163,8 +164,10 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
     case DType::uint32: return check_labels_of<uint32_t>(dataset, field, rule);
     case DType::uint64: return check_labels_of<uint64_t>(dataset, field, rule);
     default:
-      throw InputError(fmt::format("{}: labels must be integers, not {}; save them as int64",
-                                   dataset.locate(0, field), name_of(labels.type.dtype)));
+      throw InputError(
+          fmt::format("{}: labels must be integers, not {}; save an array's as int64, or "
+                      "list a table's target in 'categorical'",
+                      dataset.locate(0, field), name_of(labels.type.dtype)));
   }
 }
 

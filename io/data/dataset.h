@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,7 +32,8 @@ struct Field {
   std::string name;
   Role role = Role::input;
   TensorType type;  ///< Of one sample, so without a batch axis.
-  /// Whether this is an image as decoders give it: uint8[H, W, C], before `to_tensor`.
+  /// Whether this is an image as decoders give it: [H, W, C] before `to_tensor`, in uint8 or,
+  /// for more than 8 bits, in float32 from 0 to 1.
   bool is_pixels = false;
   /// Where the format itself keeps every value in [0, classes).
   std::optional<int64_t> classes;
@@ -44,6 +47,10 @@ struct Field {
   /// samples, or 0 if they vary.
   bool is_encoded = false;
   Scale scale;
+  /// Where labels are class numbers, those that the data writes otherwise, such as "01" or "1.0".
+  std::map<int64_t, std::string> spellings;
+  /// Whether this is float64 only until it is normalized. The model gets float32.
+  bool is_downcast = false;
 
   bool operator==(const Field&) const = default;
 };
@@ -64,6 +71,23 @@ class BadSample : public InputError {
   using InputError::InputError;
 };
 
+/// A value in a sample for which the model was given something else.
+struct Substitution {
+  enum class Cause : bool { missing, unseen };
+
+  Cause cause;
+  std::string column;
+  std::string value;  ///< As it is written.
+};
+
+/// Paths that are made on demand, since there may be millions.
+struct FileList {
+  int64_t count = 0;
+  std::function<std::filesystem::path(int64_t)> path;
+  /// Whether a file is one bad sample, which may be mended without making other data of the set.
+  std::function<bool(int64_t)> is_bad = [](int64_t) { return false; };
+};
+
 /// At least one sample, each to be read by its index, from any number of threads at once. A format
 /// needs only the first five members.
 class Dataset {
@@ -76,7 +100,7 @@ class Dataset {
   /// Writes one field of one sample, in row-major order. A `BadSample` says where it is.
   virtual void read(int64_t sample, size_t field, std::byte* out) const = 0;
   /// A short text that changes with the content, but not with where that is stored. It is cheap for
-  /// data of any size, so of a large file it sees only parts.
+  /// data of any size, so of a large file it sees only parts. `files` covers the rest.
   virtual std::string fingerprint() const = 0;
   /// Where to find a sample's field, for a message: "/data/y.npy, sample 17".
   virtual std::string locate(int64_t sample, size_t field) const = 0;
@@ -99,6 +123,13 @@ class Dataset {
   /// What it has learnt from its samples, which other data for the same model must be read with.
   /// `tutti predict` opens its files as `path`, with the keys in any member "settings".
   virtual Setting fitted() const { return {}; }
+  /// Every file that samples come from, in an order that does not depend on where they are stored.
+  /// A run stops, and does not resume, if one of them changes. The list is valid as long as this
+  /// is.
+  virtual FileList files() const { return {}; }
+  virtual Remarks remarks() const { return {}; }
+  /// What `tutti predict` is to say of a sample.
+  virtual std::vector<Substitution> substitutions(int64_t /*sample*/) const { return {}; }
 };
 
 /// What a format is told, besides its own settings.
@@ -113,6 +144,10 @@ struct Opening {
   /// Whether a bad sample that indexing finds keeps its place, to fail when it is read.
   bool skips_bad_samples = false;
   Indexes* indexes = nullptr;
+  /// Whether the first input is normalized at once, so that it should come with all its digits. A
+  /// format that has more than float32 holds then gives a field that `is_downcast`.
+  bool wants_float64 = false;
+  int version = kPreparationVersion;  ///< Of the rules to read by.
 
   /// The training set's `Dataset::fitted`, or null if this is it, or is of another format.
   const Setting* fitted(const Setting& settings) const;

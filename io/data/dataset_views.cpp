@@ -8,23 +8,14 @@
 #include <ranges>
 
 #include "core/error.h"
-#include "core/philox.h"
+#include "io/data/sampler.h"
+#include "io/data/words.h"
 
 namespace tutti {
 namespace {
 
 int64_t count_held_out(int64_t samples, double fraction) {
   return std::llround(fraction * static_cast<double>(samples));
-}
-
-/// The sample that is held out of one of so many even stretches. Its place within the stretch is
-/// random, since labels may repeat with the stretches' period.
-int64_t held_in(int64_t stretch, int64_t stretches, int64_t samples) {
-  const auto start = [&](int64_t i) {
-    return static_cast<int64_t>(static_cast<__int128_t>(samples) * i / stretches);
-  };
-  const RandomStream random{0, random_site("data.eval_fraction"), 0};
-  return start(stretch) + (random.word(stretch) % (start(stretch + 1) - start(stretch)));
 }
 
 class Side final : public DatasetView {
@@ -48,7 +39,7 @@ class Side final : public DatasetView {
 
   int64_t held(int64_t i) const {
     const int64_t total = source().size();
-    return is_stream() ? total - held_out_ + i : held_in(i, held_out_, total);
+    return is_stream() ? total - held_out_ + i : sample_of_stretch(i, held_out_, total);
   }
 
   int64_t held_out_;
@@ -61,10 +52,18 @@ class Renumbered final : public DatasetView {
       : DatasetView(std::move(dataset)), target_(fields().size() - 1) {
     std::map<std::string_view, int64_t> places;
     for (const std::string& name : names) places.emplace(name, std::ssize(places));
+    std::map<std::string, int64_t> by_value;
+    for (const auto& [name, place] : places) by_value.emplace(canonical(name), place);
     for (int64_t sample = 0; sample < source().size(); ++sample) {
       const std::string_view label = source().label_text(sample).value_or("");
-      std::optional<int64_t> number = names.empty() ? as_class_number(label) : std::nullopt;
-      if (places.contains(label)) number = places[label];
+      std::optional<int64_t> number;
+      if (names.empty()) {
+        number = as_class_number(canonical(label));
+      } else if (places.contains(label)) {
+        number = places[label];
+      } else if (const auto equal = by_value.find(canonical(label)); equal != by_value.end()) {
+        number = equal->second;
+      }
       if (!number) {
         throw InputError(fmt::format(
             "{}: the training set has no class '{}'; mend the label, or leave the sample out",
@@ -121,7 +120,7 @@ bool is_held_out(int64_t sample, int64_t samples, double fraction) {
   const int64_t stretches = count_held_out(samples, fraction);
   if (stretches == 0) return false;
   const auto own = ((static_cast<__int128_t>(sample + 1) * stretches) - 1) / samples;
-  return held_in(static_cast<int64_t>(own), stretches, samples) == sample;
+  return sample_of_stretch(static_cast<int64_t>(own), stretches, samples) == sample;
 }
 
 std::shared_ptr<const Dataset> as_pixels(std::shared_ptr<const Dataset> dataset) {

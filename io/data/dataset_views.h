@@ -34,6 +34,11 @@ class DatasetView : public Dataset {
   }
   std::map<int64_t, std::string> mask_labels() const override { return source_->mask_labels(); }
   Setting fitted() const override { return source_->fitted(); }
+  FileList files() const override { return source_->files(); }
+  Remarks remarks() const override { return source_->remarks(); }
+  std::vector<Substitution> substitutions(int64_t sample) const override {
+    return source_->substitutions(source_index(sample));
+  }
   std::string fingerprint() const override { return source_->fingerprint(); }
   std::string locate(int64_t sample, size_t field) const override {
     return source_->locate(source_index(sample), field);

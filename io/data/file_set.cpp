@@ -1,15 +1,14 @@
 #include "io/data/file_set.h"
 
 #include <fmt/core.h>
-#include <glob.h>
 
 #include <algorithm>
 #include <array>
-#include <regex>
 #include <span>
 
 #include "core/error.h"
 #include "io/checksum.h"
+#include "io/data/path_pattern.h"
 
 namespace tutti {
 namespace {
@@ -20,41 +19,6 @@ namespace fs = std::filesystem;
 constexpr size_t kHashedWhole = size_t{64} << 20;
 constexpr size_t kProbes = 256;
 constexpr size_t kProbeBytes = size_t{64} << 10;
-
-/// The patterns that one with ranges such as {000..127} stands for, or else that one itself.
-std::vector<std::string> expand_ranges(const std::string& text, const Setting& pattern) {
-  constexpr size_t kMaxShards = 1'000'000;
-  static const std::regex range(R"(\{(\d{1,9})\.\.(\d{1,9})\})");
-  std::smatch found;
-  if (!std::regex_search(text, found, range)) return {text};
-  const std::vector<std::string> rests = expand_ranges(found.suffix(), pattern);
-  std::vector<std::string> texts;
-  for (int number = std::stoi(found[1]); number <= std::stoi(found[2]); ++number) {
-    if (texts.size() + rests.size() > kMaxShards)
-      pattern.reject(fmt::format("its ranges may stand for at most {} names", kMaxShards));
-    for (const std::string& rest : rests)
-      texts.push_back(
-          fmt::format("{}{:0{}}{}", found.prefix().str(), number, found.length(1), rest));
-  }
-  return texts.empty() ? std::vector{text} : texts;
-}
-
-std::vector<fs::path> expand(const fs::path& path, const Setting& pattern) {
-  std::error_code unreadable;
-  if (fs::is_directory(path, unreadable)) {
-    pattern.reject(fmt::format("{0} is a folder; name its files, as in '{0}/*'", path.string()));
-  }
-  if (fs::exists(path, unreadable)) return {path};
-  glob_t found{};
-  glob(path.c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &found);
-  std::vector<fs::path> files(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  std::erase_if(files, [&](const fs::path& file) { return fs::is_directory(file, unreadable); });
-  if (files.empty())
-    pattern.reject(fmt::format("no file matches {}; check the path", path.string()));
-  std::ranges::sort(files, {}, &fs::path::native);
-  return files;
-}
 
 struct Signature {
   std::string_view start;  ///< A question mark stands for any byte.
@@ -96,12 +60,11 @@ Option file_set_option() {
       .operational();
 }
 
-std::vector<fs::path> list_files(const Setting& paths) {
+std::vector<fs::path> list_files(const Setting& paths, int version) {
   std::vector<fs::path> files;
   for (const Setting& pattern :
        paths.kind() == Setting::Kind::list ? paths.items() : std::vector{paths}) {
-    for (const std::string& text : expand_ranges(pattern.path(), pattern))
-      std::ranges::move(expand(text, pattern), std::back_inserter(files));
+    std::ranges::move(match_files(pattern, version), std::back_inserter(files));
   }
   return files;
 }
@@ -110,7 +73,7 @@ std::vector<MappedFile> map_files(const Setting& paths) {
   std::vector<MappedFile> files;
   for (const fs::path& path : list_files(paths)) {
     try {
-      files.push_back({path, map_file(path)});
+      files.push_back(map_data_file(path));
     } catch (const IoError& error) {
       paths.reject(error.what());
     }

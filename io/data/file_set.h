@@ -4,21 +4,18 @@
 #include <vector>
 
 #include "core/options/option.h"
-#include "io/file.h"
+#include "io/data/mapped_file.h"
+#include "io/data/preparation.h"
 
 namespace tutti {
-
-struct MappedFile {
-  std::filesystem::path path;
-  SharedBytes bytes;
-};
 
 /// Declares the key `path`: a file, a shell pattern, or a list of those.
 Option file_set_option();
 
 /// The files that such a key names, in its order, with those of one pattern in byte order. Rejects
-/// the key if a pattern matches no file.
-std::vector<std::filesystem::path> list_files(const Setting& paths);
+/// the key if a pattern, or a name that it spells out, matches no file.
+std::vector<std::filesystem::path> list_files(const Setting& paths,
+                                              int version = kPreparationVersion);
 /// Also rejects it if a file cannot be read.
 std::vector<MappedFile> map_files(const Setting& paths);
 

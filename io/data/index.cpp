@@ -9,7 +9,7 @@ namespace tutti {
 namespace {
 
 /// It also goes up when any format changes what it puts in its index.
-constexpr uint32_t kFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 2;
 
 }  // namespace
 
@@ -23,10 +23,13 @@ Indexes::Indexes(Duty duty, std::string_view serialized) : duty_(duty) {
       !stored.ParseFromString(sealed.indexes())) {
     return;
   }
+  if (stored.preparation_version() > 0) preparation_version_ = stored.preparation_version();
   for (const auto& entry : stored.indexes()) {
     Index index{.text = entry.text(), .facts = parse_setting(entry.facts(), entry.name())};
     for (const auto& column : entry.columns())
       index.columns.emplace_back(column.numbers().begin(), column.numbers().end());
+    for (const auto& remark : entry.remarks())
+      index.remarks.push_back({remark.what(), remark.count(), remark.first()});
     entries_[entry.name()] = {entry.stamp(), std::make_shared<Index>(std::move(index))};
   }
 }
@@ -45,8 +48,14 @@ std::shared_ptr<const Index> Indexes::get(const std::string& name,
   return (entries_[name] = made).index;
 }
 
+std::shared_ptr<const Index> Indexes::find(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : found->second.index;
+}
+
 std::string Indexes::serialize() const {
   proto::Indexes stored;
+  stored.set_preparation_version(preparation_version_.value_or(0));
   for (const auto& [name, own] : entries_) {
     auto& entry = *stored.add_indexes();
     entry.set_name(name);
@@ -55,6 +64,12 @@ std::string Indexes::serialize() const {
       entry.add_columns()->mutable_numbers()->Add(column.begin(), column.end());
     entry.set_text(own.index->text);
     entry.set_facts(to_json(own.index->facts));
+    for (const auto& [what, count, first] : own.index->remarks) {
+      auto& remark = *entry.add_remarks();
+      remark.set_what(what);
+      remark.set_count(count);
+      remark.set_first(first);
+    }
   }
   if (stored.ByteSizeLong() > INT32_MAX - 64)
     throw InputError("the data's index is over its limit of 2 GiB; pack the samples into shards");

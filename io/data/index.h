@@ -5,11 +5,13 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/options/setting.h"
+#include "io/data/remarks.h"
 
 namespace tutti {
 
@@ -19,6 +21,7 @@ struct Index {
   std::vector<std::vector<int64_t>> columns;
   std::string text;
   Setting facts;
+  Remarks remarks;
 };
 
 /// A job's indexes by name. One rank makes them, hands them to the others, and keeps them for when
@@ -36,6 +39,11 @@ class Indexes {
   /// for it, since another host's copy of the files has other times.
   std::shared_ptr<const Index> get(const std::string& name, const std::function<uint64_t()>& stamp,
                                    const std::function<Index()>& make);
+  /// The one of that name, whatever its stamp, or null.
+  std::shared_ptr<const Index> find(const std::string& name) const;
+  /// The `Preparation::version` that the job's data is read under, once that is settled.
+  std::optional<int> preparation_version() const { return preparation_version_; }
+  void set_preparation_version(int version) { preparation_version_ = version; }
   bool empty() const { return entries_.empty(); }
   std::string serialize() const;
 
@@ -46,6 +54,7 @@ class Indexes {
   };
 
   Duty duty_;
+  std::optional<int> preparation_version_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -21,11 +21,21 @@ class LabelCollector {
   std::vector<std::string> texts_;
 };
 
-/// The classes that such labels stand for, in byte order.
+/// The classes that such labels stand for: in the order of their values if all are numbers, and
+/// else in byte order.
 class Classes {
  public:
-  /// Whether labels that are all whole numbers stand for themselves, or are names like any other.
-  enum class Numerals : bool { numbers, names };
+  /// What becomes of labels that spell numbers.
+  enum class Numerals : uint8_t {
+    /// Equal ones are one class. If all are whole numbers from 0, they stand for themselves.
+    numbers,
+    names,   ///< They are names like any other.
+    digits,  ///< They are names, unless all are plain digits, which stand for themselves.
+  };
+  /// The rule for labels in files.
+  static Numerals numerals(const Opening& opening) {
+    return opening.version == 1 ? Numerals::digits : Numerals::numbers;
+  }
 
   Classes() = default;
   Classes(std::vector<std::string> texts, Numerals numerals);
@@ -44,15 +54,20 @@ class Classes {
 class NumericTargets {
  public:
   void add(double target);
+  /// Also notes how it is written.
+  void add(double target, std::string_view text);
   /// One more than the greatest if all could be class numbers, and else null.
   Setting classes() const;
+  /// For `Field::spellings`: the first of each target, as a list, if all could be class numbers.
+  Setting spellings() const;
 
  private:
   bool are_whole_ = true;
   double greatest_ = 0;
+  std::map<int64_t, std::string> spellings_;
 };
-/// int64 if there are `classes`, and else float32.
-Field numeric_target(const Setting& classes);
+/// int64 if there are `classes`, and else float32. It takes what `NumericTargets` gave.
+Field numeric_target(const Setting& classes, const Setting& spellings = {});
 /// Throws a `BadSample`, which leaves the place to the caller, if the field cannot hold it.
 void write_target(const Field& field, double target, std::byte* out);
 

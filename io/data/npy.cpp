@@ -131,7 +131,12 @@ SharedBytes converted(const Header& header, std::string_view elements) {
 
 }  // namespace
 
-StoredArray read_npy(const std::filesystem::path& path) { return parse_npy(map_file(path)); }
+StoredArray read_npy(const std::filesystem::path& path) {
+  const MappedFile file = map_data_file(path);
+  StoredArray array = parse_npy(file.bytes);
+  array.is_cut = file.is_cut;
+  return array;
+}
 
 StoredArray parse_npy(const SharedBytes& file) {
   std::string_view elements = file.view();

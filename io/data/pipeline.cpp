@@ -8,6 +8,7 @@
 #include <set>
 
 #include "io/data/dataset_views.h"
+#include "io/data/setting_json.h"
 #include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
 
@@ -33,6 +34,21 @@ void require_size(const Framing& framing, const Region& wanted) {
       framing.height(), framing.width(), wanted.height, wanted.width, wanted.height, wanted.width));
 }
 
+Setting with_float32_means(Setting step) {
+  if (step["mean"].is_null()) return step;
+  std::vector<double> means = step["mean"].reals();
+  for (double& mean : means) mean = static_cast<float>(mean);
+  step.set("mean", list_of(means));
+  return step;
+}
+
+/// The room that the pass before this one has not written.
+std::byte* room_for_pass(Pipeline::Scratch& scratch, size_t bytes) {
+  std::swap(scratch.passes[0], scratch.passes[1]);
+  scratch.passes[0].resize(bytes);
+  return scratch.passes[0].data();
+}
+
 }  // namespace
 
 struct Pipeline::Skipped {
@@ -41,8 +57,9 @@ struct Pipeline::Skipped {
 };
 
 Pipeline::Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
-                   std::optional<uint64_t> seed, OnError on_error)
+                   std::optional<uint64_t> seed, OnError on_error, int version)
     : dataset_(std::move(dataset)),
+      version_(version),
       skipped_(on_error == OnError::skip ? std::make_shared<Skipped>() : nullptr) {
   std::vector<Setting> list = steps.items();
   const auto is_to_tensor = [](const Setting& step) { return step["name"].is(kToTensor); };
@@ -59,12 +76,16 @@ Pipeline::Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
   fields_ = dataset_->fields();
   source_ = fields_.front();
   for (size_t i = 0; i < list.size(); ++i) {
+    if (!normalizes(list[i])) end_float64();
     if (awaits_fitting(list[i])) {
       transforms().create(list[i], fields_.front());
       list[i] = fit_standardization(list[i], *this);
     }
-    add_stage(list[i], i > implied ? i - 1 : i);
+    const bool rounds =
+        version == 1 && normalizes(list[i]) && fields_.front().type.dtype == DType::float32;
+    add_stage(rounds ? with_float32_means(list[i]) : list[i], i > implied ? i - 1 : i);
   }
+  end_float64();
   steps_ = Setting::list(std::move(list));
   seed_ = seed;  // Only now, since fitting takes the transforms in their fixed form.
   if (!mixings_.empty()) add_mixture_fields();
@@ -75,7 +96,10 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   const Stage stage{transform, random_site("data.transforms", position),
                     dynamic_cast<const Reframing*>(transform.get())};
   const bool has_mask = std::ranges::any_of(fields_, &Field::is_mask);
-  if (stage.reframing == nullptr) require_one_size(settings);
+  if (stage.reframing == nullptr) {
+    require_one_size(settings);
+    steps_on_values_.push_back(settings);
+  }
   if (dynamic_cast<const Mixing*>(transform.get()) != nullptr) {
     if (has_mask) settings.reject("it mixes labels of whole samples, not masks; remove it");
     mixings_.push_back(stage);
@@ -94,6 +118,12 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   for (Field& field : fields_) {
     if (field.is_mask) field.type.shape = {size.height, size.width};
   }
+}
+
+void Pipeline::end_float64() {
+  if (!fields_.front().is_downcast) return;
+  stages_.push_back({downcast(fields_.front()), 0, nullptr});
+  fields_.front() = stages_.back().transform->output();
 }
 
 void Pipeline::require_one_size(const Setting& blamed) const {
@@ -143,11 +173,33 @@ std::optional<RandomStream> Pipeline::random_for(const Stage& stage, int64_t sam
   return RandomStream{*seed_, stage.site, static_cast<uint64_t>((epoch * size()) + sample)};
 }
 
-void Pipeline::reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch) const {
+/// Before a second change of size it calls `render_pass` with the framing so far, and goes on with
+/// one of that result.
+void Pipeline::reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch,
+                       const auto& render_pass) const {
   for (const Stage& stage : std::span(stages_).first(stages)) {
-    if (stage.reframing != nullptr)
-      stage.reframing->reframe(framing, random_for(stage, sample, epoch));
+    if (stage.reframing == nullptr) continue;
+    const Framing before = framing;
+    const std::optional<RandomStream> random = random_for(stage, sample, epoch);
+    stage.reframing->reframe(framing, random);
+    if (framing.scalings() < 2 || version_ == 1) continue;
+    if (before.height() * before.width() > Image::kMaxPixels) {
+      throw BadSample(
+          fmt::format("a resize makes it {}x{}, and an image may have at most {} pixels",
+                      before.height(), before.width(), Image::kMaxPixels));
+    }
+    render_pass(before);
+    framing = Framing(before.height(), before.width());
+    stage.reframing->reframe(framing, random);
   }
+}
+
+Framing Pipeline::framing_of(int64_t height, int64_t width) const {
+  Framing framing(height, width);
+  for (const Stage& stage : stages_) {
+    if (stage.reframing != nullptr) stage.reframing->reframe(framing, std::nullopt);
+  }
+  return framing;
 }
 
 /// Takes the first input through the reframings at the front. Returns the size that it had.
@@ -156,21 +208,28 @@ Region Pipeline::load_reframed(int64_t sample, int64_t epoch, std::byte* out,
   if (!source_.is_encoded) {
     scratch.stored.resize(source_.type.bytes());
     dataset_->read(sample, 0, scratch.stored.data());
-    const Raster raster = raster_of(source_, scratch.stored.data());
-    Framing framing(raster.region.height, raster.region.width);
-    reframe(framing, reframings_, sample, epoch);
-    render(raster, framing, out);
-    return raster.region;
   }
   return with_place(*dataset_, sample, 0, [&] {
-    const Image image = dataset_->image(sample, 0);
-    Framing framing = image.framing();
+    Raster raster = raster_of(source_, scratch.stored.data());
+    std::optional<Image> encoded;
+    if (source_.is_encoded) encoded = dataset_->image(sample, 0);
+    const auto draw = [&](const Framing& pass, std::byte* to) {
+      encoded ? render(*encoded, raster, pass, to) : render(raster, pass, to);
+    };
+    Framing framing =
+        encoded ? encoded->framing() : Framing(raster.region.height, raster.region.width);
     const Region whole{0, 0, framing.height(), framing.width()};
-    reframe(framing, reframings_, sample, epoch);
-    const Raster wanted =
-        raster_of(reframings_ == 0 ? source_ : stages_[reframings_ - 1].transform->output());
-    require_size(framing, wanted.region);
-    image.render(framing, wanted.channels, reinterpret_cast<uint8_t*>(out));
+    reframe(framing, reframings_, sample, epoch, [&](const Framing& pass) {
+      std::byte* between = room_for_pass(scratch, raster.bytes(pass));
+      draw(pass, between);
+      encoded.reset();
+      raster.data = between;
+      raster.region = {0, 0, pass.height(), pass.width()};
+    });
+    require_size(framing, raster_of(reframings_ == 0 ? source_
+                                                     : stages_[reframings_ - 1].transform->output())
+                              .region);
+    draw(framing, out);
     return whole;
   });
 }
@@ -187,14 +246,19 @@ void Pipeline::load_mask(int64_t sample, int64_t epoch, size_t field, const Regi
       throw BadSample(fmt::format("the mask is {}x{}, but its image is {}x{}", labels.region.height,
                                   labels.region.width, image.height, image.width));
     });
-    mask = {reinterpret_cast<const std::byte*>(labels.pixels.data()), labels.region};
+    mask = {reinterpret_cast<const std::byte*>(labels.pixels.data()), labels.region,
+            labels.bits == 8 ? DType::uint8 : DType::uint16};
   } else {
     scratch.stored.resize(stored.type.bytes());
     dataset_->read(sample, field, scratch.stored.data());
     mask = raster_of(stored, scratch.stored.data());
   }
   Framing framing(mask.region.height, mask.region.width);
-  reframe(framing, stages_.size(), sample, epoch);
+  reframe(framing, stages_.size(), sample, epoch, [&](const Framing& pass) {
+    std::byte* between = room_for_pass(scratch, pass.height() * pass.width() * sizeof(int64_t));
+    render_labels(mask, pass, reinterpret_cast<int64_t*>(between));
+    mask = {between, {0, 0, pass.height(), pass.width()}, DType::int64};
+  });
   render_labels(mask, framing, reinterpret_cast<int64_t*>(out));
 }
 

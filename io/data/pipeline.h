@@ -24,7 +24,8 @@ class Pipeline {
   /// Room for what passes between transforms. Each thread needs its own.
   struct Scratch {
     std::array<std::vector<std::byte>, 2> stages;
-    std::vector<std::byte> stored;  ///< A field before it is reframed.
+    std::vector<std::byte> stored;                 ///< A field before it is reframed.
+    std::array<std::vector<std::byte>, 2> passes;  ///< An image between two changes of size.
     std::vector<std::byte> partner;
     std::vector<std::byte*> addresses;
   };
@@ -32,8 +33,11 @@ class Pipeline {
   /// `steps` is a resolved list of transforms. Without a seed, each takes its fixed form.
   /// `standardize` is fitted to the dataset, unless it has its numbers.
   Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
-           std::optional<uint64_t> seed, OnError on_error = OnError::stop);
+           std::optional<uint64_t> seed, OnError on_error = OnError::stop,
+           int version = kPreparationVersion);
 
+  /// The `Preparation::version` that it follows.
+  int version() const { return version_; }
   const Dataset& dataset() const { return *dataset_; }
   int64_t size() const { return dataset_->size(); }
   /// The dataset's fields as transformed, and then those of a mixture.
@@ -48,6 +52,11 @@ class Pipeline {
   std::vector<int64_t> buckets_in_use() const;
   /// Adds the fields of a mixture, if it lacks them, to suit a task that trains on mixtures.
   void add_mixture_fields();
+
+  /// Where an image of some size comes to lie after all the crops, flips and resizes.
+  Framing framing_of(int64_t height, int64_t width) const;
+  /// The `steps` that move no pixels.
+  const std::vector<Setting>& steps_on_values() const { return steps_on_values_; }
 
   Scratch make_scratch() const;
   /// Writes a sample to one address for each field, and returns its weight. The result depends on
@@ -70,9 +79,11 @@ class Pipeline {
   struct Skipped;
 
   void add_stage(const Setting& settings, size_t position);
+  void end_float64();
   void require_one_size(const Setting& blamed) const;
   std::optional<RandomStream> random_for(const Stage& stage, int64_t sample, int64_t epoch) const;
-  void reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch) const;
+  void reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch,
+               const auto& render_pass) const;
   Region load_reframed(int64_t sample, int64_t epoch, std::byte* out, Scratch& scratch) const;
   void load_mask(int64_t sample, int64_t epoch, size_t field, const Region& image, std::byte* out,
                  Scratch& scratch) const;
@@ -81,12 +92,14 @@ class Pipeline {
   void mix(int64_t sample, int64_t epoch, std::span<std::byte* const> out, Scratch& scratch) const;
 
   std::shared_ptr<const Dataset> dataset_;
+  int version_;
   std::optional<uint64_t> seed_;
   Field source_;
   Fields fields_;
   Setting steps_;
+  std::vector<Setting> steps_on_values_;
   std::vector<Stage> stages_;
-  size_t reframings_ = 0;  ///< At the front, which are rendered as one.
+  size_t reframings_ = 0;  ///< At the front, which are rendered together.
   std::vector<Stage> mixings_;
   std::shared_ptr<Skipped> skipped_;  ///< Null if a bad sample stops the job.
 };

@@ -7,6 +7,7 @@
 
 #include "io/data/dataset_views.h"
 #include "io/data/formats/image_dataset.h"
+#include "io/data/transforms/built_in.h"
 #include "io/file.h"
 
 namespace tutti {
@@ -72,7 +73,8 @@ Pipeline prediction_pipeline(const Preparation& preparation,
   const bool is_array =
       has_extension(files.front(), ".npy") || has_extension(files.front(), ".npz");
   if (!preparation.image_shape.empty() && !is_array)
-    return {open_image_files(files, preparation.image_shape), steps, std::nullopt, on_error};
+    return {open_image_files(files, preparation), steps, std::nullopt, on_error,
+            preparation.version};
 
   Setting source = source_of(preparation, files);
   for (const std::string& key : given.keys()) source.set(key, given[key]);
@@ -80,10 +82,12 @@ Pipeline prediction_pipeline(const Preparation& preparation,
   if (source["format"].is("lines")) followed.format = "lines";
   const Opening opening{.preparation = &followed,
                         .reads_targets = false,
-                        .skips_bad_samples = on_error == OnError::skip};
+                        .skips_bad_samples = on_error == OnError::skip,
+                        .wants_float64 = preparation.version > 1 && begins_by_normalizing(steps),
+                        .version = preparation.version};
   std::shared_ptr<const Dataset> dataset = data_formats().create(source, opening);
   if (!preparation.image_shape.empty()) dataset = as_pixels(dataset);
-  return {dataset, steps, std::nullopt, on_error};
+  return {dataset, steps, std::nullopt, on_error, preparation.version};
 }
 
 }  // namespace tutti

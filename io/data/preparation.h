@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +20,10 @@ struct Scale {
   bool operator==(const Scale&) const = default;
 };
 
+/// It goes up with any change to what the same files and settings give a model. A stored run or
+/// model keeps its own version, so its data is always read by the rules that it was trained under.
+inline constexpr int kPreparationVersion = 2;
+
 /// How raw samples become a model's inputs, with all that was fitted to the training set.
 /// Evaluation and prediction both follow it, and checkpoints and exported models carry it.
 struct Preparation {
@@ -28,6 +34,10 @@ struct Preparation {
   Setting transforms = Setting::list();  ///< Those of evaluation.
   std::vector<std::string> class_names;
   Scale target_scale;
+  std::map<int64_t, std::string> class_spellings;  ///< See `Field::spellings`.
+  int image_bits = 8;                              ///< Of a level that is decoded: 8 or 16.
+  bool ignores_alpha = false;
+  int version = kPreparationVersion;
 };
 
 std::string to_json(const Preparation& preparation);

@@ -53,7 +53,7 @@ Slice cut(Slice whole, int64_t parts, int64_t part) {
 }  // namespace
 
 Sampler::Sampler(const Sampling& sampling, const std::vector<int32_t>& lengths)
-    : sampling_(sampling), groups_by_length_(sampling.shuffle) {
+    : sampling_(sampling), population_(sampling.samples), groups_by_length_(sampling.shuffle) {
   const auto [samples, batch_size] = std::pair(sampling.samples, sampling.batch_size);
   if (samples < 1 || batch_size < 1) {
     throw InputError(fmt::format("{} samples make no batches of {}", samples, batch_size));
@@ -75,9 +75,14 @@ Sampler::Sampler(const Sampling& sampling, const std::vector<int32_t>& lengths)
 
 Sampler Sampler::for_evaluation(int64_t samples, int64_t batch_size,
                                 std::optional<int64_t> max_samples, std::vector<int32_t> lengths) {
-  samples = std::min(samples, max_samples.value_or(samples));
-  if (!lengths.empty()) lengths.resize(samples);
-  Sampler sampler({.samples = samples, .batch_size = batch_size}, lengths);
+  const int64_t chosen = std::min(samples, max_samples.value_or(samples));
+  if (!lengths.empty()) {
+    for (int64_t i = 0; i < chosen; ++i)
+      lengths[i] = lengths[sample_of_stretch(i, chosen, samples)];
+    lengths.resize(chosen);
+  }
+  Sampler sampler({.samples = chosen, .batch_size = batch_size}, lengths);
+  sampler.population_ = samples;
   sampler.groups_by_length_ = true;
   return sampler;
 }
@@ -91,6 +96,12 @@ int64_t Sampler::samples_before(int64_t step) const {
 }
 
 int64_t Sampler::sample(int64_t step, int64_t position) const {
+  const int64_t own = place(step, position);
+  return population_ == sampling_.samples ? own
+                                          : sample_of_stretch(own, sampling_.samples, population_);
+}
+
+int64_t Sampler::place(int64_t step, int64_t position) const {
   const int64_t batch = step % steps_per_epoch_;
   if (sampling_.in_streams) return (position * steps_per_epoch_) + batch;
   if (lengths_ != nullptr && groups_by_length_) return sample_by_length(step, position);
@@ -112,10 +123,10 @@ int64_t Sampler::sample_by_length(int64_t step, int64_t position) const {
   int64_t batch = step % steps_per_epoch_;
   if (batch < whole_batches) batch = shuffled(batch, whole_batches, step, 0);
   const std::vector<int64_t>& rising = lengths_->rising;
-  const auto place = rising.begin() + (batch * sampling_.batch_size) + position;
+  const auto own = rising.begin() + (batch * sampling_.batch_size) + position;
   const auto length_of = [this](int64_t sample) { return lengths_->of_sample[sample]; };
-  const auto equals = std::ranges::equal_range(rising, length_of(*place), {}, length_of);
-  return equals[shuffled(place - equals.begin(), std::ssize(equals), step, length_of(*place))];
+  const auto equals = std::ranges::equal_range(rising, length_of(*own), {}, length_of);
+  return equals[shuffled(own - equals.begin(), std::ssize(equals), step, length_of(*own))];
 }
 
 std::optional<int64_t> Sampler::padded_length(int64_t step) const {
@@ -123,8 +134,16 @@ std::optional<int64_t> Sampler::padded_length(int64_t step) const {
   const int64_t size = batch_size(step);
   int32_t longest = 0;
   for (int64_t position = groups_by_length_ ? size - 1 : 0; position < size; ++position)
-    longest = std::max(longest, lengths_->of_sample[sample(step, position)]);
+    longest = std::max(longest, lengths_->of_sample[place(step, position)]);
   return longest;
+}
+
+int64_t sample_of_stretch(int64_t stretch, int64_t stretches, int64_t samples) {
+  const auto start = [&](int64_t i) {
+    return static_cast<int64_t>(static_cast<__int128_t>(samples) * i / stretches);
+  };
+  const RandomStream random{0, random_site("data.eval_fraction"), 0};
+  return start(stretch) + (random.word(stretch) % (start(stretch + 1) - start(stretch)));
 }
 
 Slice micro_batch_slice(int64_t batch_size, const Share& share, int micro_batch) {

@@ -25,8 +25,8 @@ class Sampler {
   /// Throws an `InputError` if an epoch would have no step.
   /// Given each sample's padded length, a shuffled batch has samples of like length.
   explicit Sampler(const Sampling& sampling, const std::vector<int32_t>& lengths = {});
-  /// An epoch has each sample once, or each of the first `max_samples`: in file order, or by
-  /// length.
+  /// An epoch has each sample once, or each of `max_samples` from all over them: in file order, or
+  /// by length.
   static Sampler for_evaluation(int64_t samples, int64_t batch_size,
                                 std::optional<int64_t> max_samples = std::nullopt,
                                 std::vector<int32_t> lengths = {});
@@ -49,15 +49,22 @@ class Sampler {
     std::vector<int64_t> rising;  ///< The samples, by length.
   };
 
+  /// A sample's place among those that an epoch has.
+  int64_t place(int64_t step, int64_t position) const;
   int64_t shuffled(int64_t index, int64_t count, int64_t step, uint64_t purpose) const;
   int64_t sample_by_length(int64_t step, int64_t position) const;
 
   Sampling sampling_;
+  int64_t population_;  ///< The samples that an epoch's are chosen from.
   std::shared_ptr<const Lengths> lengths_;
   bool groups_by_length_;
   int64_t samples_per_epoch_;
   int64_t steps_per_epoch_;
 };
+
+/// The sample that stands for one of so many even stretches of all samples. Its place within the
+/// stretch is random but fixed, since labels may repeat with the stretches' period.
+int64_t sample_of_stretch(int64_t stretch, int64_t stretches, int64_t samples);
 
 /// A stretch of positions in a global batch.
 struct Slice {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "io/data/setting_json.h"
 #include "io/data/transforms/built_in.h"
@@ -51,7 +52,10 @@ Scale measure(const Pipeline& data) {
 }  // namespace
 
 double RunningMoments::deviation() const {
-  return squares_ > 0 ? std::sqrt(squares_ / static_cast<double>(count_)) : 1;
+  const double spread = squares_ > 0 ? std::sqrt(squares_ / static_cast<double>(count_)) : 0;
+  // Dividing by the gap between 0.3 and 0.1 + 0.2 would make a feature of rounding errors.
+  constexpr double kRounding = 10 * std::numeric_limits<double>::epsilon();
+  return spread > kRounding * std::abs(mean_) ? spread : 1;
 }
 
 bool awaits_fitting(const Setting& step) {

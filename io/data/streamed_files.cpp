@@ -75,6 +75,10 @@ std::optional<std::string_view> LineReader::next() {
     if (left == 0) return std::nullopt;
     std::string_view after = rest_;
     take_line(after);
+    if (std::ssize(rest_) - std::ssize(after) > kMaxLineBytes) {
+      throw InputError(fmt::format("{}:{}: a line may have at most {} MiB",
+                                   files_.path(file_).string(), number_ + 1, kMaxLineBytes >> 20));
+    }
     // A line that ends with the buffer may go on, if only with the LF of a CR LF.
     if (!after.empty() || std::ssize(rest_) == left) {
       const std::string_view line = rest_.substr(0, rest_.size() - after.size());
@@ -83,11 +87,8 @@ std::optional<std::string_view> LineReader::next() {
       ++number_;
       return line;
     }
-    if (std::ssize(rest_) >= kMaxLineBytes) {
-      throw InputError(fmt::format("{}:{}: a line may have at most {} MiB",
-                                   files_.path(file_).string(), number_ + 1, kMaxLineBytes >> 20));
-    }
-    buffer_ = files_.read(position_, std::min(left, std::max(kLeastRead, 2 * std::ssize(rest_))));
+    const int64_t wanted = std::clamp(2 * std::ssize(rest_), kLeastRead, kMaxLineBytes + 1);
+    buffer_ = files_.read(position_, std::min(left, wanted));
     rest_ = buffer_;
   }
 }

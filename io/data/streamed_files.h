@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/options/setting.h"
+#include "io/data/dataset.h"
 #include "io/file.h"
 
 namespace tutti {
@@ -19,6 +20,9 @@ class StreamedFiles {
 
   size_t count() const { return paths_.size(); }
   const std::filesystem::path& path(size_t file) const { return paths_[file]; }
+  FileList list() const {
+    return {std::ssize(paths_), [this](int64_t file) { return paths_[file]; }};
+  }
   /// Where a file begins in the sequence. That of `count()` is the total size.
   int64_t start(size_t file) const { return starts_[file]; }
   int64_t size(size_t file) const { return starts_[file + 1] - starts_[file]; }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -37,6 +38,37 @@ std::optional<double> parse_number(std::string_view text) {
     return std::nullopt;
   }
   return number;
+}
+
+std::string canonical(std::string_view text) {
+  const std::optional<double> number = parse_number(text);
+  if (!number) return std::string(text);
+  if (*number == 0) return "0";
+  if (text.find_first_of("eE") != std::string_view::npos) {
+    // Fixed notation, with the fewest digits that give the number back.
+    std::array<char, 400> digits{};
+    return {digits.begin(),
+            std::to_chars(digits.begin(), digits.end(), *number, std::chars_format::fixed).ptr};
+  }
+  // The digits are kept as text, since float64 would take two long codes for one.
+  text.remove_prefix(text.find_first_not_of("+-0"));
+  if (text.find('.') != std::string_view::npos)
+    text = text.substr(0, text.find_last_not_of('0') + 1);
+  if (text.ends_with('.')) text.remove_suffix(1);
+  return fmt::format("{}{}{}", *number < 0 ? "-" : "", text.starts_with('.') ? "0" : "", text);
+}
+
+bool lists_numbers(std::string_view text) {
+  constexpr std::string_view kSeparators = " \t\r\n,;|[]()";
+  int count = 0;
+  while (true) {
+    text.remove_prefix(std::min(text.find_first_not_of(kSeparators), text.size()));
+    if (text.empty()) return count > 1;
+    const std::string_view word = text.substr(0, text.find_first_of(kSeparators));
+    if (!parse_number(word)) return false;
+    text.remove_prefix(word.size());
+    ++count;
+  }
 }
 
 std::string excerpt(std::string_view text) {

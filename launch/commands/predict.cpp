@@ -10,6 +10,7 @@
 #include "io/data/loader.h"
 #include "io/data/prediction.h"
 #include "io/data/setting_json.h"
+#include "io/data/sliding_windows.h"
 #include "io/png.h"
 #include "io/run_folder.h"
 #include "launch/commands/commands.h"
@@ -21,6 +22,16 @@ namespace tutti {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// The class of each row of probabilities.
+std::vector<int64_t> likeliest(std::span<const float> values, int64_t classes) {
+  std::vector<int64_t> numbers;
+  for (size_t first = 0; first < values.size(); first += classes) {
+    const std::span row = values.subspan(first, classes);
+    numbers.push_back(std::ranges::max_element(row) - row.begin());
+  }
+  return numbers;
+}
 
 /// Tells what a model's output means, from the loss that it was trained under.
 class Reading {
@@ -67,11 +78,7 @@ class Reading {
       record.set("probabilities", probabilities);
       return;
     }
-    std::vector<int64_t> classes;
-    for (size_t first = 0; first < values.size(); first += shape.back()) {
-      const std::span row = values.subspan(first, shape.back());
-      classes.push_back(std::ranges::max_element(row) - row.begin());
-    }
+    const std::vector<int64_t> classes = likeliest(values, shape.back());
     if (shape.size() == 3) return describe_mask(classes, shape, source, record);
     if (shape.size() > 1) {
       record.set("classes", classes);
@@ -80,38 +87,13 @@ class Reading {
     record.set("label", label_of(classes[0]))
         .set("class", classes[0])
         .set("probability", shortened(values[classes[0]]));
+    if (values.size() == 2)
+      record.set("probabilities", std::vector{shortened(values[0]), shortened(values[1])});
   }
 
-  size_t output() const { return output_; }
-
- private:
-  bool is_yes_or_no() const { return loss_["name"].is("binary_cross_entropy"); }
-  bool classifies() const {
-    const auto names = {"cross_entropy", "binary_cross_entropy", "hinge", "dice", "kl_divergence"};
-    return !preparation_.class_names.empty() ||
-           std::ranges::any_of(names, [&](const char* name) { return loss_["name"].is(name); });
-  }
-  /// Without the digits that float32 does not have.
-  static double shortened(double x) { return std::stod(fmt::format("{:.7g}", x)); }
-
-  std::string label_of(int64_t number) const {
-    const std::vector<std::string>& names = preparation_.class_names;
-    return number < std::ssize(names) ? names[number] : std::to_string(number);
-  }
-
-  void describe_numbers(std::span<const float> values, Record& record) const {
-    const Scale& scale = preparation_.target_scale;
-    std::vector<double> numbers;
-    for (const double value : values) {
-      const size_t i = numbers.size() % std::max<size_t>(scale.means.size(), 1);
-      numbers.push_back(
-          shortened(scale.means.empty() ? value : (value * scale.deviations[i]) + scale.means[i]));
-    }
-    if (numbers.size() == 1) {
-      record.set("value", numbers[0]);
-    } else {
-      record.set("values", numbers);
-    }
+  /// Whether a sample's part of what `finish` gave, of this shape, is a class for each pixel.
+  bool is_mask(const Shape& shape, bool has_one_output) const {
+    return classifies() && shape.size() == 3 && (has_one_output || !is_yes_or_no());
   }
 
   void describe_mask(const std::vector<int64_t>& classes, const Shape& shape,
@@ -132,6 +114,49 @@ class Reading {
     record.set("mask", file.string());
   }
 
+  size_t output() const { return output_; }
+
+ private:
+  bool is_yes_or_no() const { return loss_["name"].is("binary_cross_entropy"); }
+  bool classifies() const {
+    const auto names = {"cross_entropy", "binary_cross_entropy", "hinge", "dice", "kl_divergence"};
+    return !preparation_.class_names.empty() ||
+           std::ranges::any_of(names, [&](const char* name) { return loss_["name"].is(name); });
+  }
+  /// Without the digits that float32 does not have.
+  static double shortened(double x, int digits = 7) {
+    return std::stod(fmt::format("{:.{}g}", x, digits));
+  }
+  /// A mean far above the deviation adds digits of its own.
+  static double in_original_units(double x, double mean, double deviation) {
+    const double added = std::log10(std::max(std::abs(mean) / deviation, 1.0));
+    return shortened((x * deviation) + mean, 7 + static_cast<int>(added));
+  }
+
+  std::string label_of(int64_t number) const {
+    const std::vector<std::string>& names = preparation_.class_names;
+    if (number < std::ssize(names)) return names[number];
+    const auto spelling = preparation_.class_spellings.find(number);
+    return spelling == preparation_.class_spellings.end() ? std::to_string(number)
+                                                          : spelling->second;
+  }
+
+  void describe_numbers(std::span<const float> values, Record& record) const {
+    const Scale& scale = preparation_.target_scale;
+    std::vector<double> numbers;
+    for (const double value : values) {
+      const size_t i = numbers.size() % std::max<size_t>(scale.means.size(), 1);
+      numbers.push_back(scale.means.empty()
+                            ? shortened(value)
+                            : in_original_units(value, scale.means[i], scale.deviations[i]));
+    }
+    if (numbers.size() == 1) {
+      record.set("value", numbers[0]);
+    } else {
+      record.set("values", numbers);
+    }
+  }
+
   const Preparation& preparation_;
   Setting loss_;
   fs::path folder_;
@@ -139,6 +164,21 @@ class Reading {
   bool gives_probabilities_;
   std::set<fs::path> written_;
 };
+
+/// Adds the values that the model was not given, by their columns.
+void describe_substitutions(const std::vector<Substitution>& substitutions, Record& record) {
+  constexpr int kMostColumns = 100;
+  using Cause = Substitution::Cause;
+  for (const auto& [key, cause] :
+       {std::pair("missing", Cause::missing), {"unseen", Cause::unseen}}) {
+    Record columns;
+    int count = 0;
+    for (const Substitution& one : substitutions) {
+      if (one.cause == cause && ++count <= kMostColumns) columns.set(one.column, one.value);
+    }
+    if (count > 0) record.set(key, columns);
+  }
+}
 
 /// The field for each of a model's inputs: that of its name, or else that of its place.
 std::vector<size_t> bind_inputs(const std::vector<onnx_import::Port>& ports, const Fields& fields) {
@@ -164,6 +204,54 @@ bool takes_any_length(const std::vector<onnx_import::Port>& ports) {
   });
 }
 
+/// From a batch's inputs to what `Reading::finish` makes of its outputs.
+using Model = std::function<Tensor(const Tensors&)>;
+
+Shape shape_of_sample(const Tensor& batch) {
+  return {batch.shape().begin() + 1, batch.shape().end()};
+}
+
+/// Visits each sample that is not skipped, with its part of the results.
+void for_each_result(
+    const Pipeline& data, const Sampler& sampler, const Model& model, int workers,
+    const std::function<void(int64_t, std::span<const float>, const Shape&)>& visit) {
+  Loader loader(data, sampler, {.workers = workers});
+  for (int64_t step = 0; step < sampler.steps_per_epoch(); ++step) {
+    const Batch& batch = loader.next();
+    const Tensor results = model(batch.inputs);
+    const Shape shape = shape_of_sample(results);
+    const int64_t count = element_count(shape);
+    for (int64_t i = 0; i < batch.size; ++i) {
+      if (batch.weights.elements<float>()[i] > 0)
+        visit(sampler.sample(step, i), results.elements<float>().subspan(i * count, count), shape);
+    }
+  }
+}
+
+/// Labels every pixel of each image, whatever part of it the transforms would keep.
+void predict_masks(const Pipeline& data, const Model& model, const PredictArguments& arguments,
+                   Reading& reading, Reporter& reporter) {
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    const std::string source = data.dataset().locate(sample, 0);
+    try {
+      SlidingWindows image(data, sample);
+      const Sampler sampler(
+          {.samples = image.windows().size(), .batch_size = arguments.batch_size});
+      for_each_result(image.windows(), sampler, model, 0,
+                      [&](int64_t window, std::span<const float> values, const Shape& shape) {
+                        image.enter(window, likeliest(values, shape[2]), shape[0], shape[1]);
+                      });
+      Record record = Record().set("source", source);
+      reading.describe_mask(image.labels(), image.shape(), source, record);
+      fmt::print("{}\n", record.json());
+    } catch (const BadSample& fault) {
+      const std::string message = fmt::format("{}: {}", source, fault.what());
+      if (arguments.on_error != "skip") throw BadSample(message);
+      reporter.warn("skipped " + message);
+    }
+  }
+}
+
 void predict(const PredictArguments& arguments, Backend& backend, Reporter& reporter) {
   const fs::path path =
       is_directory(arguments.model) ? RunFolder(arguments.model).model() : arguments.model;
@@ -181,6 +269,7 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
   const Pipeline data =
       prediction_pipeline(preparation, arguments.files, parse_assignments(arguments.settings),
                           arguments.on_error == "skip" ? OnError::skip : OnError::stop);
+  for (const Remark& remark : data.dataset().remarks()) reporter.warn(to_string(remark));
   const std::vector<size_t> bound = bind_inputs(file.graph.inputs, data.fields());
   const Sampler sampler(
       {.samples = data.size(), .batch_size = arguments.batch_size},
@@ -200,25 +289,29 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
         return Tensors{reading.finish(outputs)};
       },
       backend);
-  Loader loader(data, sampler, {.workers = 2});
-  for (int64_t step = 0; step < sampler.steps_per_epoch(); ++step) {
-    const Batch& batch = loader.next();
+  const Model infer = [&](const Tensors& fields) {
     Tensors inputs;
-    for (const size_t field : bound) inputs.push_back(batch.inputs[field].to(backend));
-    const Tensor results = run(inputs)[0].to(cpu_backend());
-    if (results.rank() == 0 || results.size(0) != batch.size)
+    for (const size_t field : bound) inputs.push_back(fields[field].to(backend));
+    Tensor results = run(inputs)[0].to(cpu_backend());
+    if (results.rank() == 0 || results.size(0) != inputs[0].size(0))
       throw InputError(fmt::format("{}: its output has no axis of samples", name));
-    const Shape shape(results.shape().begin() + 1, results.shape().end());
-    const int64_t count = element_count(shape);
-    for (int64_t i = 0; i < batch.size; ++i) {
-      if (batch.weights.elements<float>()[i] == 0) continue;
-      const std::string source = data.dataset().locate(sampler.sample(step, i), 0);
-      Record record = Record().set("source", source);
-      reading.describe(results.elements<float>().subspan(i * count, count), shape, has_one_output,
-                       source, record);
-      fmt::print("{}\n", record.json());
-    }
+    return results;
+  };
+  if (SlidingWindows::suit(data)) {
+    TensorType one = data.fields().front().type;
+    one.shape.insert(one.shape.begin(), 1);
+    const Shape shape = shape_of_sample(infer({zeros(one)}));
+    if (reading.is_mask(shape, has_one_output))
+      return predict_masks(data, infer, arguments, reading, reporter);
   }
+  for_each_result(data, sampler, infer, 2,
+                  [&](int64_t sample, std::span<const float> values, const Shape& shape) {
+                    const std::string source = data.dataset().locate(sample, 0);
+                    Record record = Record().set("source", source);
+                    reading.describe(values, shape, has_one_output, source, record);
+                    describe_substitutions(data.dataset().substitutions(sample), record);
+                    fmt::print("{}\n", record.json());
+                  });
   for (const auto& [sample, fault] : data.skipped()) reporter.warn("skipped " + fault);
 }
 

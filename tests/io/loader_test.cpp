@@ -86,8 +86,8 @@ TEST(Loader, StartsAtAnyStep) {
 TEST(Loader, EvaluationRepeatsInFileOrder) {
   Loader loader(flipping(10), Sampler::for_evaluation(10, 3, 5), {.workers = 2});
   for (int pass = 0; pass < 2; ++pass) {
-    EXPECT_THAT(copy_of(loader.next().targets.at(0)), ElementsAre(0, 1, 2));
-    EXPECT_THAT(copy_of(loader.next().targets.at(0)), ElementsAre(3, 4));
+    EXPECT_THAT(copy_of(loader.next().targets.at(0)), ElementsAre(1, 3, 5));
+    EXPECT_THAT(copy_of(loader.next().targets.at(0)), ElementsAre(7, 8));
   }
 }
 

@@ -90,8 +90,17 @@ TEST(Sampler, KeepsOrDropsTheShortLastBatch) {
               testing::HasSubstr("lower train.batch_size"));
 }
 
-TEST(Sampler, EvaluationTakesTheFirstSamplesInOrder) {
-  EXPECT_THAT(order_of(Sampler::for_evaluation(10, 2, 3), 1), ElementsAre(0, 1, 2));
+TEST(Sampler, EvaluationTakesSamplesFromAllOverInOrder) {
+  const Sampler sampler = Sampler::for_evaluation(900, 8, 90);
+  const std::vector<int64_t> order = order_of(sampler, 1);
+  EXPECT_EQ(order, order_of(sampler, 0));
+  ASSERT_EQ(order.size(), 90);
+  int odd = 0;
+  for (int64_t i = 0; i < 90; ++i) {
+    EXPECT_EQ(order[i] / 10, i);
+    odd += order[i] % 2 == 1 ? 1 : 0;
+  }
+  EXPECT_NEAR(odd, 45, 15);
   EXPECT_THAT(order_of(Sampler::for_evaluation(2, 8, 50), 0), ElementsAre(0, 1));
 }
 

@@ -30,10 +30,11 @@ def probe(folder, data, split, status):
 
 
 def load(folder, train, split="train", **data):
-    """Each field of every sample by name, with "weights" and "preparation"."""
-    out, _ = probe(folder, {"train": train, **data}, split, 0)
+    """Each field of every sample by name, with "weights", "preparation" and "remarks"."""
+    out, remarks = probe(folder, {"train": train, **data}, split, 0)
     preparation = json.loads((out / "preparation.json").read_text())
-    return {file.stem: np.load(file) for file in out.glob("*.npy")} | {"preparation": preparation}
+    fields = {file.stem: np.load(file) for file in out.glob("*.npy")}
+    return fields | {"preparation": preparation, "remarks": remarks}
 
 
 def refusal(folder, train, split="train", **data):

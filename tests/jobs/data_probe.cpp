@@ -2,7 +2,8 @@
 //
 //     data_probe CONFIG train|eval FOLDER
 //
-// The folder gets FIELD.npy for each field, weights.npy, and preparation.json.
+// The folder gets FIELD.npy for each field, weights.npy, and preparation.json. The format's
+// remarks go to standard error.
 
 #include <fmt/core.h>
 
@@ -31,6 +32,8 @@ void dump(const Pipeline& data, const std::filesystem::path& folder) {
   }
   for (size_t i = 0; i < arrays.size(); ++i)
     write_npy(folder / (data.fields()[i].name + ".npy"), arrays[i]);
+  for (const Remark& remark : data.dataset().remarks())
+    fmt::print(stderr, "{}\n", to_string(remark));
   write_npy(folder / "weights.npy", Tensor::from({data.size()}, weights));
 }
 

@@ -38,12 +38,11 @@ def test_images_as_cameras_and_the_web_make_them(tmp_path):
     image = photo(37, 53)
     files = [
         *(encoded(image.convert(mode)) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
-        encoded(image.quantize(16), bits=4, transparency=3),
+        encoded(image.quantize(16), bits=4),
         *(encoded(image.convert(mode), "JPEG") for mode in ("L", "RGB", "CMYK")),
         encoded(image, "JPEG", progressive=True),
         encoded(image, "JPEG", subsampling=0, restart_marker_blocks=3),
         encoded(image, "JPEG") + b"a phone's trailer",
-        encoded(image, "JPEG")[:-200] + b"\xff\xd9",
     ]
     as_folder(tmp_path, files)
     for ours, file in zip(levels(load(tmp_path, FOLDER)), files, strict=True):
@@ -52,7 +51,7 @@ def test_images_as_cameras_and_the_web_make_them(tmp_path):
     np.testing.assert_allclose(grey[4, ..., 0], pillows(files[4], "L"), atol=0)
 
 
-def test_sixteen_bits_are_scaled_and_grey_stays_grey(tmp_path):
+def test_white_is_one_at_sixteen_bits_and_grey_stays_grey(tmp_path):
     deep = np.arange(0, 65536, 257, dtype=np.uint16).reshape(16, 16)
     as_folder(tmp_path, [encoded(deep)])
     assert levels(load(tmp_path, FOLDER)).ravel().tolist() == list(range(256))
@@ -138,9 +137,12 @@ def huge_png():
         (encoded(photo(40, 40), "GIF"), "a GIF image"),
         (encoded(photo(40, 40), "JPEG")[:-200], "cut short"),
         (encoded(photo(40, 40))[:-200], "cut short"),
+        (encoded(photo(40, 40))[:-12], "cut short"),
+        (encoded(photo(40, 40))[:-4] + bytes(4), "CRC error"),
+        (encoded(photo(40, 40), "JPEG")[:640] + b"\xff\xd9", "premature end of data"),
         (huge_png(), "claims to be 60000x60000"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_a_bad_image_is_named_or_skipped(tmp_path, content, cause):
     as_folder(tmp_path, [encoded(photo(40, 40)), content, encoded(photo(40, 40))])

@@ -83,16 +83,10 @@ def test_a_pipe_that_is_named_as_an_image_is_a_bad_sample(job, photos):
     assert job.train("data.on_error=skip", output="skipping").summary()["skipped_samples"] == 1
 
 
-def test_a_resumed_run_lists_nothing_again_and_notices_new_files(job, photos):
+def test_a_resumed_run_on_images_is_as_an_unbroken_one(job, photos):
     whole = job.train("train.steps=11", output="whole", ranks=2)
     job.train("train.steps=4", ranks=2)
-    # A listing would find this file, which only its folder's time gives away.
-    times = (photos / "red").stat()
-    shutil.copy(photos / "red/002.jpg", photos / "red/new.jpg")
-    os.utime(photos / "red", ns=(times.st_atime_ns, times.st_mtime_ns))
     job.train("train.steps=11", ranks=2).assert_same_weights(whole)
-    os.utime(photos / "red")
-    assert "the content of data.train" in job.train("train.steps=12", status=2).log
 
 
 def test_the_export_alone_labels_raw_images_as_evaluation_did(job, photos):
@@ -141,8 +135,8 @@ def test_masks_are_checked_trained_on_and_predicted(job):
     job.train("train.epochs=25")
     [row] = predict(job, "images/31.jpg", "-o", "out")
     mask = Image.open(io.BytesIO((job.folder / row["mask"]).read_bytes()))
-    assert (np.array(mask) == np.kron(labels[::12, ::12], np.ones((8, 8)))).mean() > 0.9
-    assert sum(row["pixels"].values()) == 256
+    assert (np.array(mask) == np.kron(labels[::12, ::12], np.ones((12, 12)))).mean() > 0.9
+    assert sum(row["pixels"].values()) == 24 * 24
 
 
 def test_a_standardised_target_is_measured_and_predicted_in_its_own_units(job):

@@ -7,7 +7,8 @@ namespace tutti {
 
 void add_idx_format(DataFormats& formats);
 void add_cifar_formats(DataFormats& formats);
-void add_image_folder_formats(DataFormats& formats);
+void add_image_folder_format(DataFormats& formats);
+void add_image_pairs_format(DataFormats& formats);
 void add_webdataset_format(DataFormats& formats);
 void add_recordio_format(DataFormats& formats);
 void add_numpy_formats(DataFormats& formats);

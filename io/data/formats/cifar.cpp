@@ -64,6 +64,7 @@ class Cifar final : public Dataset {
     }
   }
 
+  FileList files() const override { return files_.list(); }
   std::string fingerprint() const override {
     return fmt::format("{} images, {:016x}", size(), files_.checksum());
   }

@@ -25,10 +25,12 @@ struct CsvColumn {
   Kind kind = Kind::number;
   std::map<std::string, int64_t, std::less<>> categories;  ///< Their places in the one-hot code.
   std::optional<double> fill;                              ///< For a number that is missing.
+  bool compares_numbers = false;  ///< Whether equal numbers are one category.
+  bool is_numeric = false;  ///< Whether the categories are all numbers, so that NA is none of them.
 
   int64_t width() const { return kind == Kind::number ? 1 : std::ssize(categories); }
-  /// The category that a cell stands for.
-  std::string category(std::string_view cell) const;
+  /// The category that a cell stands for, or an empty text for none.
+  std::string category(std::string_view cell, const Dialect& dialect) const;
   /// Nothing if it is missing. Throws a `BadSample` if the cell is anything else but a number.
   std::optional<double> number(std::string_view cell, const Dialect& dialect) const;
 };
@@ -36,8 +38,10 @@ struct CsvColumn {
 /// The keys of the format `csv`.
 Options csv_options();
 
-/// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, null, None, ? or -.
-bool is_missing(std::string_view cell);
+/// The columns that the format's resolved settings name.
+std::vector<std::string> columns_named_in(const Setting& settings);
+/// Those of their features that only tell rows apart: row numbers, ids, names and addresses.
+std::vector<std::string> identifier_columns(const Setting& settings);
 
 /// The columns that a model takes and predicts.
 struct CsvSchema {
@@ -47,7 +51,7 @@ struct CsvSchema {
   bool drops_missing = false;
 
   /// From the format's settings and the first file, with nothing fitted yet.
-  static CsvSchema choose(const Setting& settings, const CsvLayout& layout);
+  static CsvSchema choose(const Setting& settings, const CsvLayout& layout, int version);
   static CsvSchema parse(const Setting& stored);
   Setting store() const;
 

@@ -125,9 +125,15 @@ void throw_stray_quote() {
 std::optional<double> Dialect::number(std::string_view cell) const {
   if (!has_decimal_comma) return parse_number(cell);
   if (cell.find('.') != std::string_view::npos) return std::nullopt;
-  std::string with_point(cell);
-  std::ranges::replace(with_point, ',', '.');
-  return parse_number(with_point);
+  std::string text(cell);
+  std::ranges::replace(text, ',', '.');
+  return parse_number(text);
+}
+
+std::string Dialect::with_point(std::string_view cell) const {
+  std::string text(cell);
+  if (has_decimal_comma && number(cell)) std::ranges::replace(text, ',', '.');
+  return text;
 }
 
 std::string_view Cells::operator[](size_t cell) const {
@@ -167,15 +173,17 @@ void parse_cells(std::string_view row, const Dialect& dialect, Cells& cells) {
   }
 }
 
-std::optional<size_t> CsvLayout::find(std::string_view name) const {
+ColumnNames::ColumnNames(const Cells& header) {
   for (size_t i = 0; i < header.size(); ++i) {
-    if (header[i] == name) return i;
+    exact_[std::string(header[i])].push_back(i);
+    folded_[unicode::folded(header[i])].push_back(i);
   }
-  const std::string wanted = unicode::folded(name);
-  for (size_t i = 0; i < header.size(); ++i) {
-    if (unicode::folded(header[i]) == wanted) return i;
-  }
-  return std::nullopt;
+}
+
+std::span<const size_t> ColumnNames::find(std::string_view name) const {
+  if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+  const auto found = folded_.find(unicode::folded(name));
+  return found == folded_.end() ? std::span<const size_t>() : found->second;
 }
 
 void CsvFile::for_each_row(const CsvLayout& layout,
@@ -196,7 +204,7 @@ void CsvFile::for_each_row(const CsvLayout& layout,
     }
     if (state != State::ended) {
       cells.clear();
-    } else if (cells.used() == 0 || (cells == layout.header && settings_["header"].flag())) {
+    } else if (cells.size() == 0 || (cells == layout.header && settings_["header"].flag())) {
       continue;
     }
     if (!visit({start, lines.position(), line, cells})) return;
@@ -210,22 +218,29 @@ std::optional<CsvLayout> CsvFile::find_header(const Dialect& dialect,
   const int64_t last_line = layout.lines_before + kMaxTitleLines;
   std::optional<CsvLayout> found;
   for_each_row(layout, [&](const CsvRow& row) {
-    CsvLayout candidate{.dialect = dialect, .header = row.cells, .lines_before = row.line};
+    if (row.is_empty()) return true;
     if (!settings_["header"].flag()) {
-      found = {.dialect = dialect, .lines_before = row.line - 1};
+      found = layout;
       for (size_t i = 1; i <= row.cells.size(); ++i) found->header.add(std::to_string(i));
+      found->names = ColumnNames(found->header);
       return false;
     }
-    for (size_t i = 0; i < row.cells.size(); ++i)
-      candidate.lines_before += std::ranges::count(row.cells[i], '\n');
-    const bool has_names = std::ranges::all_of(
-        wanted, [&](const auto& name) { return candidate.find(name).has_value(); });
     // A title has a cell or two, even if a spreadsheet has padded it with empty ones. Without names
     // to go by, a row of data must not win over a header for a margin that has none.
     const size_t filled = found ? count_filled(found->header) : 0;
-    const bool is_wider =
-        count_filled(row.cells) > (wanted.empty() && filled > 1 ? 2 * filled : filled);
-    if (has_names && is_wider) found = std::move(candidate);
+    const size_t own = count_filled(row.cells);
+    if (own > (wanted.empty() && filled > 1 ? 2 * filled : filled)) {
+      CsvLayout candidate{.dialect = dialect,
+                          .header = row.cells,
+                          .lines_before = row.line,
+                          .names = ColumnNames(row.cells)};
+      for (size_t i = 0; i < row.cells.size(); ++i)
+        candidate.lines_before += std::ranges::count(row.cells[i], '\n');
+      const auto lacks = [&](const std::string& name) {
+        return candidate.names.find(name).empty();
+      };
+      if (std::ranges::none_of(wanted, lacks)) found = std::move(candidate);
+    }
     return skipped.is_null() && row.line < last_line;
   });
   return found;
@@ -237,7 +252,7 @@ bool CsvFile::has_decimal_comma(const CsvLayout& layout,
   int64_t votes_for_comma = 0;
   std::string doubtful;
   for (const std::string& name : columns) {
-    const size_t i = layout.find(name).value_or(0);
+    const size_t i = layout.place_of(name);
     for (const Cells& row : layout.first_rows) {
       const bool has_comma = row[i].find(',') != std::string_view::npos;
       if (!has_comma && row[i].find('.') == std::string_view::npos) continue;
@@ -281,13 +296,14 @@ CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
       throw InputError(fmt::format("{}: its header is not UTF-8; save the file as UTF-8", path));
   }
   for (const std::string& name : wanted) {
-    if (layout->find(name)) continue;
+    if (!layout->names.find(name).empty()) continue;
     throw InputError(fmt::format(
         "{} has no column {}, but {}; check the name, or if the file has no header, set 'header: "
         "false' and give columns by their numbers from 1",
         path, excerpt(name), names_in(layout->header)));
   }
   for_each_row(*layout, [&](const CsvRow& row) {
+    if (row.is_empty()) return true;
     layout->first_rows.push_back(row.cells);
     return layout->first_rows.size() < kFirstRows && row.end - files_.start(file_) < kFirstBytes;
   });

@@ -3,7 +3,9 @@
 // A CSV file as rows of cells, however it was saved.
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +20,8 @@ struct Dialect {
 
   /// The number that a cell spells.
   std::optional<double> number(std::string_view cell) const;
+  /// A cell that spells a number, with a decimal point. Any other stays as it is.
+  std::string with_point(std::string_view cell) const;
 };
 
 /// One row's cells, without quotes or the blanks around them.
@@ -40,15 +44,32 @@ class Cells {
 /// Throws a `BadSample` if the text is not one row.
 void parse_cells(std::string_view row, const Dialect& dialect, Cells& cells);
 
+/// Finds columns by their names.
+class ColumnNames {
+ public:
+  ColumnNames() = default;
+  explicit ColumnNames(const Cells& header);
+
+  /// The columns with a name or, failing that, with it in another case of letters.
+  std::span<const size_t> find(std::string_view name) const;
+
+ private:
+  using Places = std::map<std::string, std::vector<size_t>, std::less<>>;
+
+  Places exact_;
+  Places folded_;
+};
+
 /// What is found at the top of a file: a dialect, perhaps a title, and the header.
 struct CsvLayout {
   Dialect dialect;
   Cells header;              ///< For a file without one, the columns' numbers from 1.
   int64_t lines_before = 0;  ///< Those of the title and the header.
   std::vector<Cells> first_rows;
+  ColumnNames names;
 
-  /// The column with a name or, failing that, with it in another case of letters.
-  std::optional<size_t> find(std::string_view name) const;
+  /// The first column with a name that the header has.
+  size_t place_of(std::string_view name) const { return names.find(name).front(); }
 };
 
 struct CsvRow {
@@ -56,6 +77,8 @@ struct CsvRow {
   int64_t end;
   int64_t line;
   const Cells& cells;  ///< None, if it has a stray quote.
+
+  bool is_empty() const { return cells.size() > 0 && cells.used() == 0; }
 };
 
 /// One of the files of the format `csv`.
@@ -68,7 +91,7 @@ class CsvFile {
   CsvLayout find_layout(const std::vector<std::string>& wanted) const;
   /// How the columns with these names write numbers. Throws an `InputError` if that is not clear.
   bool has_decimal_comma(const CsvLayout& layout, const std::vector<std::string>& columns) const;
-  /// Visits the rows after the header that are neither empty nor the header again, until `visit`
+  /// Visits the rows after the header, but for blank lines and the header again, until `visit`
   /// returns false.
   void for_each_row(const CsvLayout& layout, const std::function<bool(const CsvRow&)>& visit) const;
 

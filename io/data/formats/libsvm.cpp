@@ -1,6 +1,7 @@
 // Lines of "LABEL INDEX:VALUE INDEX:VALUE ...", as LIBSVM and scikit-learn write them.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <charconv>
 
@@ -29,6 +30,11 @@ std::string_view take_word(std::string_view& text) {
   return word;
 }
 
+std::string_view first_word(std::string_view text) {
+  text = without_comment(text);
+  return take_word(text);
+}
+
 /// Calls `visit` with each index and value, and returns the label if there is one.
 std::optional<double> parse_row(std::string_view text, const auto& visit) {
   text = without_comment(text);
@@ -39,7 +45,11 @@ std::optional<double> parse_row(std::string_view text, const auto& visit) {
     const size_t colon = word.find(':');
     if (is_first && colon == std::string_view::npos) {
       label = parse_number(word);
-      if (!label) throw BadSample(fmt::format("the label {} is not a number", excerpt(word)));
+      if (!label) {
+        throw BadSample(
+            fmt::format("the label {} is not a number{}", excerpt(word),
+                        lists_numbers(word) ? " but several; save them as arrays" : ""));
+      }
       continue;
     }
     if (word.starts_with("qid:")) continue;
@@ -50,7 +60,7 @@ std::optional<double> parse_row(std::string_view text, const auto& visit) {
       throw BadSample(fmt::format("expected INDEX:VALUE, as in 3:0.5, not {}", excerpt(word)));
     if (feature >= kMaxFeatures || ++entries > kMaxEntries)
       throw BadSample("a row may have at most 2^20 entries, with indices below 2^33");
-    visit(feature, static_cast<float>(*value));
+    visit(feature, *value);
   }
   return label;
 }
@@ -60,7 +70,7 @@ class LibSvm final : public RowDataset {
   LibSvm(const Setting& settings, const Opening& opening)
       : RowDataset(settings["path"]), reads_targets_(opening.reads_targets) {
     set_index(opening.index(
-        settings, [&] { return files().stamp(); }, [&] { return scan(settings, opening); }));
+        settings, [&] { return source().stamp(); }, [&] { return scan(settings, opening); }));
     const Setting* trained = opening.fitted(settings);
     fitted_ = trained != nullptr ? *trained : fit(settings);
     first_feature_ = fitted_["first_feature"].integer();
@@ -72,7 +82,7 @@ class LibSvm final : public RowDataset {
       settings.reject(
           fmt::format("{} features are too many to make dense; set 'sparse: true'", features_));
     }
-    fields_ = {{.name = "input", .type = {DType::float32, {features_}}}};
+    fields_ = {dense_field("input", features_, opening)};
     if (is_sparse_) {
       fields_ = {{.name = "indices",
                   .type = {DType::int64, {length_}},
@@ -88,8 +98,14 @@ class LibSvm final : public RowDataset {
     return std::min(bucket(index().columns[kEntries][sample]), length_);
   }
   Setting fitted() const override { return fitted_; }
-  std::string fingerprint() const override {
-    return fmt::format("{} rows, {:016x}", size(), files().checksum());
+  std::vector<Substitution> substitutions(int64_t sample) const override {
+    std::vector<Substitution> unseen;
+    parse_row(row(index(), sample), [&](int64_t feature, double value) {
+      if (!knows(feature))
+        unseen.push_back(
+            {Substitution::Cause::unseen, std::to_string(feature), fmt::format("{}", value)});
+    });
+    return unseen;
   }
 
  private:
@@ -99,36 +115,55 @@ class LibSvm final : public RowDataset {
     return static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(count, kShortestBucket)));
   }
 
-  Index scan(const Setting& settings, const Opening& opening) const {
+  bool knows(int64_t feature) const {
+    return feature >= first_feature_ && feature - first_feature_ < features_;
+  }
+
+  Index scan(const Setting& settings, const Opening& opening) {
     Index index{.columns = std::vector<std::vector<int64_t>>(kEntries + 1)};
     int64_t least = 1;
     int64_t greatest = 0;
     NumericTargets targets;
     bool are_signs = true;
-    for (size_t file = 0; file < files().count(); ++file) {
-      LineReader lines(files(), file, settings["path"]);
+    std::array<std::string, 2> signs{"-1", "1"};
+    const Setting* trained = opening.fitted(settings);
+    if (trained != nullptr) {
+      first_feature_ = (*trained)["first_feature"].integer();
+      features_ = (*trained)["features"].integer();
+    }
+    for (size_t file = 0; file < source().count(); ++file) {
+      LineReader lines(source(), file, settings["path"]);
       while (const std::optional<std::string_view> text = lines.next()) {
         if (without_comment(*text).empty()) continue;
         add_row(index, lines.position() - std::ssize(*text), lines.position(), lines.number());
         int64_t& count = index.columns[kEntries].emplace_back();
         try {
-          const double label = require_label(parse_row(*text, [&](int64_t feature, float) {
+          bool has_unseen = false;
+          const double label = require_label(parse_row(*text, [&](int64_t feature, double) {
+            has_unseen = has_unseen || (trained != nullptr && !knows(feature));
             least = std::min(least, feature);
             greatest = std::max(greatest, feature);
             ++count;
           }));
-          targets.add(label);
+          if (has_unseen)
+            tally(index.remarks, "rows with a feature that training did not see",
+                  place(file, lines.number()));
+          if (!reads_targets_) continue;
+          targets.add(label, first_word(*text));
           are_signs = are_signs && std::abs(label) == 1;
+          if (are_signs) signs[label > 0 ? 1 : 0] = first_word(*text);
         } catch (const BadSample& fault) {
           opening.tolerate(place(file, lines.number()), fault);
         }
       }
     }
     if (index.columns[kEntries].empty()) settings["path"].reject("these files hold no rows");
-    index.facts = Setting::map({{"least", least},
-                                {"greatest", greatest},
-                                {"signs", are_signs},
-                                {"classes", targets.classes()}});
+    index.facts = Setting::map(
+        {{"least", least},
+         {"greatest", greatest},
+         {"signs", are_signs},
+         {"spellings", are_signs ? Setting::list({signs[0], signs[1]}) : targets.spellings()},
+         {"classes", targets.classes()}});
     return index;
   }
 
@@ -150,10 +185,16 @@ class LibSvm final : public RowDataset {
   }
 
   Field target() const {
-    if (are_signs_) return numeric_target(2);
+    const Setting& spellings = index().facts["spellings"];
+    if (are_signs_) {
+      Field field = numeric_target(2);
+      for (const Setting& sign : spellings.items())
+        field.spellings.emplace(field.spellings.size(), sign.text());
+      return field;
+    }
     if (!fitted_["whole"].flag()) return numeric_target(nullptr);
     const Setting& classes = index().facts["classes"];
-    return numeric_target(classes.is_null() ? Setting(INT32_MAX) : classes);
+    return numeric_target(classes.is_null() ? Setting(INT32_MAX) : classes, spellings);
   }
 
   double require_label(std::optional<double> label) const {
@@ -164,18 +205,23 @@ class LibSvm final : public RowDataset {
   // A feature that the training set lacks has no weights, and is left out.
   void read_row(int64_t /*sample*/, std::string_view text,
                 std::span<std::byte* const> out) const override {
+    fields_[0].is_downcast ? write_row<double>(text, out) : write_row<float>(text, out);
+  }
+
+  template <typename Real>
+  void write_row(std::string_view text, std::span<std::byte* const> out) const {
     auto* indices = is_sparse_ ? reinterpret_cast<int64_t*>(out[0]) : nullptr;
-    auto* values = reinterpret_cast<float*>(out[is_sparse_ ? 1 : 0]);
+    auto* values = reinterpret_cast<Real*>(out[is_sparse_ ? 1 : 0]);
     if (indices != nullptr) std::fill_n(indices, length_, 0);
     if (values != nullptr) std::fill_n(values, is_sparse_ ? length_ : features_, 0);
     int64_t count = 0;
-    const double label = require_label(parse_row(text, [&](int64_t feature, float value) {
+    const double label = require_label(parse_row(text, [&](int64_t feature, double value) {
+      if (!knows(feature)) return;
       feature -= first_feature_;
-      if (feature < 0 || feature >= features_) return;
       if (is_sparse_ && count == length_)
         throw BadSample(fmt::format("the model takes at most {} entries a row", length_));
       if (indices != nullptr) indices[count] = feature;
-      if (values != nullptr) values[is_sparse_ ? count : feature] += value;
+      if (values != nullptr) values[is_sparse_ ? count : feature] += static_cast<Real>(value);
       ++count;
     }));
     if (reads_targets_ && out.back() != nullptr)
@@ -184,8 +230,8 @@ class LibSvm final : public RowDataset {
 
   bool reads_targets_;
   Setting fitted_;
-  int64_t first_feature_;
-  int64_t features_;
+  int64_t first_feature_ = 0;
+  int64_t features_ = 0;
   int64_t length_;
   bool is_sparse_;
   bool are_signs_;

@@ -28,7 +28,7 @@ class Lines final : public Dataset {
     if (records_.empty()) settings["path"].reject("these files hold no text");
     if (!has_labels_) return;
     refuse_header();
-    classes_ = Classes(labels_.texts(), Classes::Numerals::numbers);
+    classes_ = Classes(labels_.texts(), Classes::numerals(opening));
     fields_.push_back(classes_.field());
   }
 

@@ -32,8 +32,8 @@ SharedBytes unpack(ArchiveReader& reader, std::string_view piece, int64_t size) 
 
 /// An array that is not compressed stays where it is mapped.
 StoredArray read_member(const std::filesystem::path& path, const std::string& name) {
-  const SharedBytes file = map_file(path);
-  ArchiveReader reader = ArchiveReader::zip(file.view());
+  const MappedFile file = map_data_file(path);
+  ArchiveReader reader = ArchiveReader::zip(file.bytes.view());
   std::vector<std::string> others;
   while (const std::optional<ArchiveReader::Member> member = reader.next()) {
     if (member->name != name + ".npy") {
@@ -41,13 +41,16 @@ StoredArray read_member(const std::filesystem::path& path, const std::string& na
       continue;
     }
     const std::string_view piece = reader.read_piece();
-    const std::string_view whole = file.view();
+    const std::string_view whole = file.bytes.view();
     if (std::ssize(piece) != member->size || std::less()(piece.begin(), whole.begin()) ||
         std::less()(whole.end(), piece.end())) {
       return parse_npy(unpack(reader, piece, member->size));
     }
     const char* first = piece.data();
-    return parse_npy({.memory = {file.memory, first}, .size = piece.size()});
+    reader.read_piece();  // At the end, its checksum is compared.
+    StoredArray array = parse_npy({.memory = {file.bytes.memory, first}, .size = piece.size()});
+    array.is_cut = file.is_cut;
+    return array;
   }
   throw InputError(
       fmt::format("it has no array '{}', but {}", name,

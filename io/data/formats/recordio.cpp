@@ -57,11 +57,8 @@ class RecordIo final : public ImageDataset {
   }
 
   int64_t size() const override { return std::ssize(index_->columns[0]); }
-  Image image(int64_t sample, size_t /*field*/) const override {
-    std::string payload = read_record(index_->columns[0][sample], Image::kMaxFileBytes + 1).payload;
-    check_image_bytes(std::ssize(payload));
-    return Image(std::move(payload.erase(0, header_of(payload).image_offset())));
-  }
+  FileList files() const override { return files_.list(); }
+  Remarks remarks() const override { return index_->remarks; }
   std::string fingerprint() const override {
     return fmt::format("{} records, {:016x}", size(), files_.checksum());
   }
@@ -74,6 +71,14 @@ class RecordIo final : public ImageDataset {
     std::string payload;
     int64_t end;
   };
+
+  std::string image_file(int64_t sample, int64_t limit) const override {
+    const int64_t most_before =
+        sizeof(ImageRecord) + (std::max<int64_t>(label_count_, 1) * sizeof(float));
+    std::string payload = read_record(index_->columns[0][sample], most_before + limit).payload;
+    check_image_bytes(std::ssize(payload));
+    return std::move(payload.erase(0, header_of(payload).image_offset()));
+  }
 
   std::filesystem::path index_file(size_t file) const {
     return std::filesystem::path(files_.path(file)).replace_extension(".idx");
@@ -177,17 +182,52 @@ class RecordIo final : public ImageDataset {
     }
   }
 
+  /// Counts the records between and after those that an `.idx` file lists.
+  void count_unlisted(size_t file, std::span<const int64_t> listed, Remarks& remarks) const {
+    try {
+      for (int64_t next = files_.start(file); next < files_.start(file + 1);
+           next = read_record(next, 0).end) {
+        if (std::ranges::binary_search(listed, next)) continue;
+        tally(remarks, "records left out because no .idx lists them",
+              fmt::format("{}, at byte {}", files_.path(file).string(), next - files_.start(file)));
+      }
+    } catch (const BadSample&) {
+      return;  // A damaged record is reported if it is listed.
+    }
+  }
+
+  /// InsightFace keeps ranges of identities in records that end after their labels.
+  bool is_without_image(int64_t position) const {
+    try {
+      const ImageRecord header = header_of(read_record(position, sizeof(ImageRecord)).payload);
+      const auto offset = static_cast<int64_t>(header.image_offset());
+      return header.count > 0 && std::ssize(read_record(position, offset + 1).payload) == offset;
+    } catch (const BadSample&) {
+      return false;
+    }
+  }
+
   Index scan(const Setting& settings, const Opening& opening) const {
     std::vector<int64_t> positions;
+    Remarks remarks;
     for (size_t file = 0; file < files_.count(); ++file) {
       require_bare(files_.head(file, 16), files_.path(file), settings["path"]);
       if (exists(index_file(file))) {
         add_listed(file, positions);
+        count_unlisted(file, positions, remarks);
       } else {
         add_walked(file, positions);
       }
     }
-    if (positions.empty()) settings["path"].reject("these files hold no records");
+    std::erase_if(positions, [&](int64_t position) {
+      if (opening.version == 1 || !is_without_image(position)) return false;
+      const size_t file = files_.file_at(position);
+      tally(
+          remarks, "records left out for lack of an image",
+          fmt::format("{}, at byte {}", files_.path(file).string(), position - files_.start(file)));
+      return true;
+    });
+    if (positions.empty()) settings["path"].reject("these files hold no records of images");
     NumericTargets targets;
     int64_t count = 0;
     for (int64_t sample = 0; sample < std::ssize(positions); ++sample) {
@@ -201,7 +241,8 @@ class RecordIo final : public ImageDataset {
       }
     }
     Index index{.facts = Setting::map(
-                    {{"labels", count}, {"classes", count == 1 ? targets.classes() : Setting()}})};
+                    {{"labels", count}, {"classes", count == 1 ? targets.classes() : Setting()}}),
+                .remarks = std::move(remarks)};
     index.columns.push_back(std::move(positions));
     return index;
   }
@@ -214,10 +255,10 @@ class RecordIo final : public ImageDataset {
 }  // namespace
 
 void add_recordio_format(DataFormats& formats) {
-  formats.add({"recordio",
-               "MXNet's `.rec` files of images. An `.idx` beside one says which records count.",
-               {file_set_option(), channels_option()}},
-              construct<RecordIo>);
+  formats.add(
+      {"recordio", "MXNet's `.rec` files of images. An `.idx` beside one says which records count.",
+       with_image_options({file_set_option()})},
+      construct<RecordIo>);
 }
 
 }  // namespace tutti

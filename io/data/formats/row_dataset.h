@@ -26,6 +26,11 @@ class RowDataset : public Dataset {
   std::string locate(int64_t sample, size_t /*field*/) const final {
     return place(file_of(*index_, sample), index_->columns[line][sample]);
   }
+  std::string fingerprint() const final {
+    return fmt::format("{} rows, {:016x}", size(), files_.checksum());
+  }
+  FileList files() const final { return files_.list(); }
+  Remarks remarks() const final { return index_->remarks; }
 
  protected:
   /// The index's first columns. A format may add its own.
@@ -37,7 +42,14 @@ class RowDataset : public Dataset {
   virtual void read_row(int64_t sample, std::string_view text,
                         std::span<std::byte* const> out) const = 0;
 
-  const StreamedFiles& files() const { return files_; }
+  /// A row's numbers, in the type that `Opening::wants_float64` asks for.
+  static Field dense_field(std::string name, int64_t width, const Opening& opening) {
+    return {.name = std::move(name),
+            .type = {opening.wants_float64 ? DType::float64 : DType::float32, {width}},
+            .is_downcast = opening.wants_float64};
+  }
+
+  const StreamedFiles& source() const { return files_; }
   const Index& index() const { return *index_; }
   void set_index(std::shared_ptr<const Index> index) { index_ = std::move(index); }
 

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <limits>
 
 #include "io/data/file_set.h"
 #include "io/data/formats/built_in.h"
+#include "io/data/formats/token_file.h"
 #include "io/data/setting_json.h"
 #include "io/data/text/text_coder.h"
 #include "io/data/text/unicode.h"
@@ -21,7 +23,8 @@ template <typename Token>
 class TokenStream final : public Dataset {
  public:
   TokenStream(const Setting& settings, std::vector<MappedFile> files, size_t header_bytes = 0,
-              int64_t vocabulary = int64_t{1} << (8 * sizeof(Token)), Setting fitted = {})
+              std::optional<int64_t> vocabulary = int64_t{std::numeric_limits<Token>::max()} + 1,
+              Setting fitted = {})
       : files_(std::move(files)),
         fitted_(std::move(fitted)),
         length_(settings["sequence_length"].integer()),
@@ -48,6 +51,9 @@ class TokenStream final : public Dataset {
   const Fields& fields() const override { return fields_; }
   bool is_stream() const override { return true; }
   Setting fitted() const override { return fitted_; }
+  FileList files() const override {
+    return {std::ssize(files_), [this](int64_t file) { return files_[file].path; }};
+  }
 
   void read(int64_t sample, size_t field, std::byte* out) const override {
     auto* tokens = reinterpret_cast<int64_t*>(out);
@@ -60,6 +66,7 @@ class TokenStream final : public Dataset {
         std::memcpy(&token, bytes + ((position - starts_[file]) * sizeof token), sizeof token);
         *tokens++ = token;
       }
+      files_[file].require_whole();
     }
   }
 
@@ -92,17 +99,28 @@ class TokenStream final : public Dataset {
   Fields fields_;
 };
 
-std::unique_ptr<Dataset> open_tokens(const Setting& settings, const Opening& /*opening*/) {
-  const auto header = static_cast<size_t>(settings["header_bytes"].integer());
+std::unique_ptr<Dataset> open_tokens(const Setting& settings, const Opening& opening) {
   const std::vector<MappedFile> files = map_files(settings["path"]);
+  TokenLayout layout = stated_token_layout(settings);
   for (const MappedFile& file : files) {
-    if (header == 0) require_bare(file.bytes.view(), file.path, settings["path"]);
+    if (settings["header_bytes"].integer() == 0)
+      require_bare(file.bytes.view(), file.path, settings["path"]);
+    if (opening.version == 1) continue;
+    const TokenLayout own = find_token_layout(file, settings);
+    if (&file != &files.front() && own != layout) {
+      settings["path"].reject(
+          fmt::format("{} and {} have different headers or types; write them alike",
+                      files.front().path.string(), file.path.string()));
+    }
+    layout = own;
   }
-  if (settings["dtype"].is("uint8"))
-    return std::make_unique<TokenStream<uint8_t>>(settings, files, header);
-  if (settings["dtype"].is("uint16"))
-    return std::make_unique<TokenStream<uint16_t>>(settings, files, header);
-  return std::make_unique<TokenStream<uint32_t>>(settings, files, header);
+  const size_t header = layout.header_bytes;
+  switch (layout.token_bytes) {
+    case 1: return std::make_unique<TokenStream<uint8_t>>(settings, files, header);
+    case 2: return std::make_unique<TokenStream<uint16_t>>(settings, files, header);
+    case 4: return std::make_unique<TokenStream<uint32_t>>(settings, files, header);
+    default: return std::make_unique<TokenStream<int64_t>>(settings, files, header, std::nullopt);
+  }
 }
 
 /// Removes a piece of a text, up to a line's end after a letter or a digit. No token spans those.
@@ -174,15 +192,17 @@ void add_token_stream_formats(DataFormats& formats) {
   formats.add({"text", "Plain text for a language model.",
                with_tokenizer_options({file_set_option(), sequence_length_option()})},
               open_text);
-  formats.add({"tokens",
-               "Token numbers for a language model, as nanoGPT writes them.",
-               {file_set_option(), sequence_length_option(),
-                option::choice("dtype", "Of a token, little-endian.", {"uint8", "uint16", "uint32"})
-                    .defaults_to("uint16"),
-                option::integer("header_bytes", "What to skip at the start of each file.")
-                    .defaults_to(0)
-                    .at_least(0)}},
-              open_tokens);
+  formats.add(
+      {"tokens",
+       "Token numbers for a language model, as nanoGPT or llm.c writes them.",
+       {file_set_option(), sequence_length_option(),
+        option::choice("dtype", "Of a token, little-endian, unless the file has llm.c's header.",
+                       {"uint8", "uint16", "uint32", "int64"})
+            .defaults_to("uint16"),
+        option::integer("header_bytes", "What to skip at the start of each file.")
+            .defaults_to(0)
+            .at_least(0)}},
+      open_tokens);
 }
 
 }  // namespace tutti

@@ -1,15 +1,15 @@
-// Tar shards in which the files of one sample share their name up to its first dot.
+// `webdataset`: tar shards with an image and a label for each sample.
 
 #include <fmt/core.h>
-#include <strings.h>
 
 #include <algorithm>
-#include <map>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
-#include "io/data/archive_reader.h"
 #include "io/data/file_set.h"
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/image_dataset.h"
+#include "io/data/formats/tar_samples.h"
 #include "io/data/labels.h"
 #include "io/data/setting_json.h"
 #include "io/data/streamed_files.h"
@@ -18,9 +18,29 @@
 namespace tutti {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int64_t kMaxLabelBytes = 1024;
+constexpr int64_t kMaxRecordBytes = 1 << 20;
+
+/// The label that a JSON value is, or that an object has in a field. An empty text stands for null.
+std::string label_in_json(const nlohmann::json& record, const std::string& field,
+                          const std::string& key) {
+  if (record.is_object() && !record.contains(field)) {
+    throw InputError(fmt::format(
+        "the JSON object of {} has no field {}{}; set 'label_field' to the one with the label", key,
+        excerpt(field), record.empty() ? "" : ", but such as " + excerpt(record.begin().key())));
+  }
+  const nlohmann::json* value = record.is_object() ? &record[field] : &record;
+  if (value->is_array() && value->size() == 1) value = &value->front();
+  if (value->is_structured()) {
+    throw InputError(
+        fmt::format("the JSON label of {} is several values, and a shard's label is one class; for "
+                    "tags, save the "
+                    "images and an array of 0 and 1 as .npy files",
+                    key));
+  }
+  if (value->is_null()) return {};
+  return value->is_string() ? value->get<std::string>() : value->dump();
+}
 
 /// A sample whose parts are not all there has a size or a label of -1.
 enum Column : uint8_t { position, bytes, label, name, column_count };
@@ -32,16 +52,14 @@ class WebDataset final : public ImageDataset {
         shards_(settings["path"]),
         index_(opening.index(
             settings, [&] { return shards_.stamp(); }, [&] { return scan(opening); })),
-        classes_(texts_of(index_->facts), Classes::Numerals::numbers) {
+        classes_(texts_of(index_->facts), Classes::numerals(opening)) {
     describe_images(settings, opening);
     if (has_labels()) add_target(classes_.field());
   }
 
   int64_t size() const override { return std::ssize(index_->columns[position]); }
-  Image image(int64_t sample, size_t /*field*/) const override {
-    require_whole(*index_, sample);
-    return Image(shards_.read(index_->columns[position][sample], index_->columns[bytes][sample]));
-  }
+  FileList files() const override { return shards_.list(); }
+  Remarks remarks() const override { return index_->remarks; }
   std::optional<std::string_view> label_text(int64_t sample) const override {
     if (!has_labels()) return std::nullopt;
     return classes_.text(label_of(sample));
@@ -54,6 +72,11 @@ class WebDataset final : public ImageDataset {
   }
 
  private:
+  std::string image_file(int64_t sample, int64_t limit) const override {
+    require_whole(*index_, sample);
+    return shards_.read(index_->columns[position][sample],
+                        std::min(index_->columns[bytes][sample], limit));
+  }
   bool has_labels() const { return !index_->facts.items().empty(); }
   int64_t label_of(int64_t sample) const {
     return std::max<int64_t>(index_->columns[label][sample], 0);
@@ -83,14 +106,26 @@ class WebDataset final : public ImageDataset {
     for (size_t shard = 0; shard < shards_.count(); ++shard) {
       require_bare(shards_.head(shard, 16), shards_.path(shard), settings_["path"]);
       try {
-        scan_shard(shard, index, labels);
+        for (const TarSample& sample :
+             tar_samples(shards_, shard, settings_, opening.version, index.remarks)) {
+          const bool has_bytes = sample.image && sample.image->size > 0;
+          index.columns[position].push_back(has_bytes ? sample.image->position
+                                                      : shards_.start(shard));
+          index.columns[bytes].push_back(sample.image ? sample.image->size : -1);
+          const std::string text = read_label(sample, opening.version);
+          index.columns[label].push_back(text.empty() ? -1 : labels.add(text));
+          index.columns[name].push_back(std::ssize(index.text));
+          index.text.append(sample.key).push_back('\0');
+        }
       } catch (const InputError& fault) {
         throw InputError(fmt::format("{}: {}", shards_.path(shard).string(), fault.what()));
       }
     }
     if (index.text.empty()) settings_["path"].reject("these shards hold no samples");
     index.facts = list_of(labels.texts());
-    for (int64_t sample = 0; sample < std::ssize(index.columns[position]); ++sample) {
+    const int64_t samples = std::ssize(index.columns[position]);
+    if (opening.version > 1) refuse_quantities(labels.texts(), samples);
+    for (int64_t sample = 0; sample < samples; ++sample) {
       try {
         require_whole(index, sample);
       } catch (const BadSample& fault) {
@@ -100,50 +135,37 @@ class WebDataset final : public ImageDataset {
     return index;
   }
 
-  /// A sample's files need not be neighbours, since `tar` takes a folder's in any order.
-  void scan_shard(size_t shard, Index& index, LabelCollector& labels) const {
-    std::map<std::string, size_t> samples;
-    ArchiveReader reader = ArchiveReader::tar(shards_.path(shard));
-    while (const std::optional<ArchiveReader::Member> member = reader.next()) {
-      if (member->size > shards_.size(shard) - member->offset)
-        throw InputError(fmt::format("it is cut short within {}; copy it again", member->name));
-      const size_t dot = member->name.find('.', member->name.rfind('/') + 1);
-      if (dot == std::string::npos || std::ranges::any_of(fs::path(member->name), is_hidden))
-        continue;
-      const auto is_named_by = [&](const Setting& extension) {
-        return ::strcasecmp(&member->name[dot + 1], extension.text().c_str()) == 0;
-      };
-      const bool is_label = is_named_by(settings_["target"]);
-      const bool is_input = settings_["input"].is_null() ? dot == member->name.rfind('.') &&
-                                                               has_image_extension(member->name)
-                                                         : is_named_by(settings_["input"]);
-      if (!is_label && !is_input) continue;
-
-      const auto [found, is_new] =
-          samples.try_emplace(member->name.substr(0, dot), index.columns[position].size());
-      if (is_new) add_sample(index, shard, found->first);
-      const size_t sample = found->second;
-      if (index.columns[is_label ? label : bytes][sample] >= 0) {
-        throw InputError(fmt::format("{} is its sample's second {}", member->name,
-                                     is_label ? "label" : "image; set 'input' to choose one"));
-      }
-      const int64_t start = shards_.start(shard) + member->offset;
-      if (!is_label) {
-        if (member->size > 0) index.columns[position][sample] = start;
-        index.columns[bytes][sample] = member->size;
-      } else if (member->size <= kMaxLabelBytes) {
-        const std::string text = shards_.read(start, member->size);
-        if (!trimmed(text).empty()) index.columns[label][sample] = labels.add(trimmed(text));
-      }
+  /// An empty text if it has none.
+  std::string read_label(const TarSample& sample, int version) const {
+    if (!sample.label || sample.label->size > (version == 1 ? kMaxLabelBytes : kMaxRecordBytes))
+      return {};
+    std::string text(trimmed(shards_.read(sample.label->position, sample.label->size)));
+    if (version == 1) return text;
+    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    if (text.find_first_of("{[\"") == 0 && nlohmann::json::accept(text))
+      text =
+          label_in_json(nlohmann::json::parse(text), settings_["label_field"].text(), sample.key);
+    if (lists_numbers(text)) {
+      throw InputError(
+          fmt::format("the label of {} is several numbers, {}, and a shard's label is one class; "
+                      "for tags, save "
+                      "the images and an array of 0 and 1 as .npy files",
+                      sample.key, excerpt(text)));
     }
+    return std::ssize(text) > kMaxLabelBytes ? "" : text;
   }
 
-  void add_sample(Index& index, size_t shard, const std::string& key) const {
-    index.columns[position].push_back(shards_.start(shard));
-    index.columns[bytes].push_back(-1);
-    index.columns[label].push_back(-1);
-    index.columns[name].push_back(std::ssize(index.text));
-    index.text.append(key).push_back('\0');
+  void refuse_quantities(const std::vector<std::string>& labels, int64_t samples) const {
+    const auto is_fraction = [](const std::string& text) {
+      const std::optional<double> number = parse_number(text);
+      return number && *number != std::floor(*number);
+    };
+    const auto fraction = std::ranges::find_if(labels, is_fraction);
+    if (fraction == labels.end() || 2 * std::ssize(labels) <= samples) return;
+    settings_["target"].reject(fmt::format(
+        "labels such as {} are quantities, and a shard's label is a class; save the images and the "
+        "numbers as .npy files or as RecordIO",
+        excerpt(*fraction)));
   }
 
   Setting settings_;
@@ -158,11 +180,14 @@ void add_webdataset_format(DataFormats& formats) {
   formats.add(
       {"webdataset",
        "Tar shards, in which `0001.jpg` and `0001.cls` are a sample's image and label.",
-       {file_set_option(),
-        option::text("input", "The image's extension. By default, any that images have.")
-            .defaults_to(nullptr),
-        option::text("target", "The extension of the file with the label.").defaults_to("cls"),
-        channels_option()}},
+       with_image_options(
+           {file_set_option(),
+            option::text("input", "The image's extension. By default, any that images have.")
+                .defaults_to(nullptr),
+            option::text("target", "The extension of the file with the label.").defaults_to("cls"),
+            option::text("label_field",
+                         "Where that file holds a JSON object, its field with the label.")
+                .defaults_to("label")})},
       construct<WebDataset>);
 }
 

@@ -50,6 +50,7 @@ void Framing::crop(const Region& region, int64_t mask_fill) {
 }
 
 void Framing::resize(int64_t height, int64_t width) {
+  if (height != rows_.size || width != columns_.size) ++scalings_;
   scale(rows_, height);
   scale(columns_, width);
 }

@@ -13,7 +13,7 @@ struct Region {
 };
 
 /// Which part of a stored image is shown, at what size and which way round. Crops, flips and
-/// changes of size only edit this, so any number of them cost one pass over the pixels that remain.
+/// changes of size only edit this, so together they cost one pass over the pixels that remain.
 class Framing {
  public:
   /// A stretch of one of the stored image's axes, on which pixel i runs from i to i + 1.
@@ -54,12 +54,15 @@ class Framing {
   bool is_transposed() const { return is_transposed_; }
   /// Whether pixels have to be blended, and not only picked.
   bool is_scaled() const;
+  /// How many times its size was changed. One pass would leave out the blur of all but the last.
+  int scalings() const { return scalings_; }
   int64_t mask_fill() const { return mask_fill_; }
 
  private:
   Axis rows_;
   Axis columns_;
   bool is_transposed_ = false;
+  int scalings_ = 0;
   int64_t mask_fill_ = 0;
 };
 

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "io/data/dataset.h"
+#include "io/data/image/channels.h"
 #include "io/data/image/codecs.h"
 #include "io/data/image/render.h"
 
@@ -35,25 +36,10 @@ namespace {
   throw BadSample("this is neither a JPEG nor a PNG image");
 }
 
-/// Grey is weighed as in ITU-R BT.601, which JPEG and Pillow follow too.
-Bitmap with_channels(Bitmap bitmap, int64_t channels) {
-  if (bitmap.channels == channels) return bitmap;
-  const int64_t area = bitmap.region.height * bitmap.region.width;
-  std::vector<uint8_t> converted(area * channels);
-  for (int64_t i = 0; i < area; ++i) {
-    const uint8_t* in = &bitmap.pixels[i * bitmap.channels];
-    if (channels == 1) {
-      converted[i] = ((in[0] * 19595) + (in[1] * 38470) + (in[2] * 7471) + 0x8000) >> 16;
-    } else {
-      std::fill_n(&converted[i * channels], channels, *in);
-    }
-  }
-  return {bitmap.region, channels, std::move(converted)};
-}
-
 Raster raster_of(const Bitmap& bitmap, int shrink = 1) {
   return {.data = reinterpret_cast<const std::byte*>(bitmap.pixels.data()),
           .region = bitmap.region,
+          .dtype = bitmap.bits == 8 ? DType::uint8 : DType::uint16,
           .channels = bitmap.channels,
           .shrink = shrink};
 }
@@ -75,18 +61,32 @@ bool Image::recognizes(std::string_view start) {
   return start.starts_with("\xFF\xD8\xFF") || start.starts_with("\x89PNG");
 }
 
-Image::Image(std::string file) : file_(std::move(file)) {
-  if (!recognizes(file_)) refuse_kind(file_);
-  header_ = is_jpeg() ? jpeg_header(file_) : png_header(file_);
+Image::Header Image::header_of(std::string_view start) {
+  if (!recognizes(start)) refuse_kind(start);
+  return start.starts_with('\xFF') ? jpeg_header(start) : png_header(start);
+}
+
+Image::Image(std::string file, const Decoding& decoding)
+    : file_(std::move(file)), decoding_(decoding), header_(header_of(file_)) {
   if (header_.height * header_.width > kMaxPixels) {
     throw BadSample(fmt::format("it claims to be {}x{}, and an image may have at most {} pixels",
                                 header_.height, header_.width, kMaxPixels));
+  }
+  // A crop may never reach the end, so that is looked for now.
+  const std::string_view data = std::string_view(file_).substr(header_.data_offset);
+  if ((is_jpeg() || !decoding.is_lenient) &&
+      data.rfind(is_jpeg() ? "\xFF\xD9" : "IEND") == std::string_view::npos) {
+    throw BadSample(fmt::format("the {} data is cut short; copy or download it again",
+                                is_jpeg() ? "JPEG" : "PNG"));
   }
 }
 
 Image::Image(Bitmap whole)
     : decoded_(std::move(whole)),
-      header_{decoded_.region.height, decoded_.region.width, decoded_.channels == 1} {}
+      header_{.height = decoded_.region.height,
+              .width = decoded_.region.width,
+              .is_grey = decoded_.channels == 1,
+              .bits = decoded_.bits} {}
 
 Framing Image::framing() const {
   Framing framing(header_.height, header_.width);
@@ -97,35 +97,74 @@ Framing Image::framing() const {
   return framing;
 }
 
+Bitmap Image::decode(const Framing& framing, int64_t channels, int most_bits, int& shrink) const {
+  shrink = 1;
+  if (file_.empty()) return with_channels(decoded_, channels);
+  if (!is_jpeg()) {
+    const PngValues values = most_bits > 8 ? PngValues::deep_colours : PngValues::colours;
+    return with_channels(over_background(decode_png(file_, values, decoding_)), channels);
+  }
+  // The decoder can leave out high frequencies, as long as it keeps as many pixels as are shown.
+  const double step = std::min(std::abs(framing.down().step), std::abs(framing.across().step));
+  while (shrink < 8 && step >= 2 * shrink) shrink *= 2;
+  return with_channels(
+      decode_jpeg(file_, needed_region(framing, shrink), shrink, channels, decoding_), channels);
+}
+
 void Image::render(const Framing& framing, int64_t channels, uint8_t* out) const {
   int shrink = 1;
-  Bitmap bitmap;
-  if (is_jpeg()) {
-    // The decoder can leave out high frequencies, as long as it keeps as many pixels as are shown.
-    const double step = std::min(std::abs(framing.down().step), std::abs(framing.across().step));
-    while (shrink < 8 && step >= 2 * shrink) shrink *= 2;
-    bitmap = decode_jpeg(file_, needed_region(framing, shrink), shrink, channels);
-  } else {
-    bitmap = file_.empty() ? decoded_ : decode_png(file_, PngValues::colours);
-  }
-  bitmap = with_channels(std::move(bitmap), channels);
+  const Bitmap bitmap = decode(framing, channels, 8, shrink);
+  if (bitmap.bits > 8) throw Error("a bitmap of 16 bits is rendered as float32");
   tutti::render(raster_of(bitmap, shrink), framing, reinterpret_cast<std::byte*>(out));
+}
+
+void Image::render(const Framing& framing, int64_t channels, float* out) const {
+  int shrink = 1;
+  const Bitmap bitmap = decode(framing, channels, 16, shrink);
+  std::vector<float> values(bitmap.level_count());
+  const auto white = static_cast<float>((1 << bitmap.bits) - 1);
+  bitmap.visit([&](auto levels) {
+    std::ranges::transform(levels, values.begin(),
+                           [&](auto level) { return static_cast<float>(level) / white; });
+  });
+  Raster raster = raster_of(bitmap, shrink);
+  raster.data = reinterpret_cast<const std::byte*>(values.data());
+  raster.dtype = DType::float32;
+  tutti::render(raster, framing, reinterpret_cast<std::byte*>(out));
+}
+
+Bitmap Image::as_mask(const Bitmap& stored) const {
+  Bitmap mask = mask_channel(stored);
+  if (header_.orientation == 1) return mask;
+  const Framing upright = framing();
+  Bitmap turned{{0, 0, upright.height(), upright.width()}, 1, mask.pixels, mask.bits};
+  tutti::render(raster_of(mask), upright, reinterpret_cast<std::byte*>(turned.pixels.data()));
+  return turned;
 }
 
 Bitmap Image::labels() const {
   if (file_.empty()) return with_channels(decoded_, 1);
-  Bitmap stored = is_jpeg() ? decode_jpeg(file_, {0, 0, header_.height, header_.width}, 1, 1)
-                            : decode_png(file_, PngValues::as_stored);
-  for (size_t i = 0; stored.channels == 3 && i < stored.pixels.size(); i += 3) {
-    if (stored.pixels[i] != stored.pixels[i + 1] || stored.pixels[i] != stored.pixels[i + 2])
-      throw BadSample("this mask holds colours, not labels; save it with a palette, or in grey");
-  }
-  stored = with_channels(std::move(stored), 1);
-  if (header_.orientation == 1) return stored;
-  const Framing upright = framing();
-  Bitmap turned{{0, 0, upright.height(), upright.width()}, 1, stored.pixels};
-  tutti::render(raster_of(stored), upright, reinterpret_cast<std::byte*>(turned.pixels.data()));
-  return turned;
+  return as_mask(is_jpeg()
+                     ? decode_jpeg(file_, {0, 0, header_.height, header_.width}, 1, 1, decoding_)
+                     : decode_png(file_, PngValues::as_stored, decoding_));
+}
+
+Bitmap Image::above(int64_t level) const {
+  const bool is_as_stored =
+      file_.empty() || is_jpeg() || header_.has_colour_palette || decoding_.is_lenient;
+  // A palette's transparency says nothing that its greys do not.
+  const Decoding decoding{.ignores_alpha = decoding_.ignores_alpha || !header_.has_alpha};
+  const Bitmap greys =
+      is_as_stored ? labels() : as_mask(decode_png(file_, PngValues::deep_colours, decoding));
+  Bitmap mask{greys.region, 1, std::vector<uint8_t>(greys.level_count())};
+  greys.visit([&](auto levels) {
+    constexpr int kWhite = 255;
+    const int64_t most_off =
+        greys.bits > 8 && std::ranges::max(levels) > kWhite ? level * (UINT16_MAX / kWhite) : level;
+    std::ranges::transform(levels, mask.pixels.begin(),
+                           [&](int64_t own) { return own > most_off ? 1 : 0; });
+  });
+  return mask;
 }
 
 }  // namespace tutti

@@ -23,16 +23,23 @@ constexpr const char* kCutShort = "the JPEG data is cut short; copy or download 
 /// libjpeg leaves its error handler by `longjmp` or, as here, by an exception.
 class Decompressor : public jpeg_decompress_struct {
  public:
-  Decompressor() : jpeg_decompress_struct() {
+  explicit Decompressor(const Decoding& decoding = {})
+      : jpeg_decompress_struct(), is_lenient_(decoding.is_lenient) {
     err = jpeg_std_error(&errors_);
     errors_.error_exit = [](j_common_ptr state) {
       std::array<char, JMSG_LENGTH_MAX> message{};
       state->err->format_message(state, message.data());
       throw BadSample(fmt::format("the JPEG data is damaged ({})", message.data()));
     };
-    // Other warnings are of flaws that every viewer passes over, and that many photos have.
+    // After these warnings libjpeg makes up pixels. The others are of harmless flaws, which many
+    // photos have.
     errors_.emit_message = [](j_common_ptr state, int /*level*/) {
-      if (state->err->msg_code == JWRN_JPEG_EOF) throw BadSample(kCutShort);
+      const int code = state->err->msg_code;
+      if (code == JWRN_JPEG_EOF) throw BadSample(kCutShort);
+      if (static_cast<Decompressor*>(reinterpret_cast<j_decompress_ptr>(state))->is_lenient_)
+        return;
+      if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)
+        state->err->error_exit(state);
     };
     monitor_.progress_monitor = [](j_common_ptr state) {
       if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > kMaxScans)
@@ -51,6 +58,7 @@ class Decompressor : public jpeg_decompress_struct {
   }
 
  private:
+  bool is_lenient_;
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr monitor_{};
 };
@@ -70,15 +78,12 @@ void cmyk_to_rgb(Bitmap& bitmap) {
 
 }  // namespace
 
-Image::Header jpeg_header(std::string_view file) {
+Image::Header jpeg_header(std::string_view start) {
   Decompressor jpeg;
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
-  jpeg.read_header(file);
-  // A crop may never reach the end, so that is looked for now.
-  const std::string_view scans = file.substr(file.size() - jpeg.src->bytes_in_buffer);
-  if (scans.rfind("\xFF\xD9") == std::string_view::npos) throw BadSample(kCutShort);
-
+  jpeg.read_header(start);
   Image::Header header{jpeg.image_height, jpeg.image_width, jpeg.num_components == 1};
+  header.data_offset = start.size() - jpeg.src->bytes_in_buffer;
   for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
     const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
     if (!data.starts_with("Exif")) continue;
@@ -88,8 +93,9 @@ Image::Header jpeg_header(std::string_view file) {
   return header;
 }
 
-Bitmap decode_jpeg(std::string_view file, const Region& region, int shrink, int64_t channels) {
-  Decompressor jpeg;
+Bitmap decode_jpeg(std::string_view file, const Region& region, int shrink, int64_t channels,
+                   const Decoding& decoding) {
+  Decompressor jpeg(decoding);
   jpeg.read_header(file);
   const bool has_inks = jpeg.out_color_space == JCS_CMYK;
   if (!has_inks) jpeg.out_color_space = channels == 1 ? JCS_GRAYSCALE : JCS_RGB;

@@ -14,7 +14,8 @@ namespace {
 class PngReader {
  public:
   explicit PngReader(std::string_view file)
-      : rest_(file),
+      : size_(file.size()),
+        rest_(file),
         png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, fail,
                                     [](png_structp, png_const_charp /*warning*/) {})),
         info_(png_create_info_struct(png_)) {
@@ -33,6 +34,10 @@ class PngReader {
     png_read_info(png_, info_);
     Image::Header header{png_get_image_height(png_, info_), png_get_image_width(png_, info_),
                          (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0};
+    header.bits = png_get_bit_depth(png_, info_);
+    header.has_alpha = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0;
+    header.has_colour_palette = has_colour_palette();
+    header.data_offset = size_ - rest_.size();
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
     if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) {
@@ -42,15 +47,11 @@ class PngReader {
     return header;
   }
 
-  Bitmap decode(PngValues values) {
+  Bitmap decode(PngValues values, const Decoding& decoding) {
     const Image::Header size = header();
-    if (values == PngValues::colours) {
-      png_set_expand(png_);
-      png_set_scale_16(png_);
-    } else {
-      png_set_packing(png_);
-    }
-    png_set_strip_alpha(png_);
+    values == PngValues::as_stored ? png_set_packing(png_) : png_set_expand(png_);
+    values == PngValues::colours ? png_set_scale_16(png_) : png_set_swap(png_);
+    if (decoding.ignores_alpha) png_set_strip_alpha(png_);
     png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
 
@@ -60,7 +61,8 @@ class PngReader {
     std::vector<png_bytep> rows(size.height);
     for (size_t y = 0; y < rows.size(); ++y) rows[y] = &bitmap.pixels[y * row_bytes];
     png_read_image(png_, rows.data());
-    if (png_get_bit_depth(png_, info_) == 16) narrow_labels(bitmap.pixels);
+    if (!decoding.is_lenient) png_read_end(png_, nullptr);
+    bitmap.bits = png_get_bit_depth(png_, info_);
     return bitmap;
   }
 
@@ -76,14 +78,17 @@ class PngReader {
     rest.remove_prefix(size);
   }
 
-  static void narrow_labels(std::vector<uint8_t>& big_endian) {
-    for (size_t i = 0; i < big_endian.size() / 2; ++i) {
-      if (big_endian[2 * i] != 0) throw BadSample("a mask's labels may go up to 255 only");
-      big_endian[i] = big_endian[(2 * i) + 1];
-    }
-    big_endian.resize(big_endian.size() / 2);
+  bool has_colour_palette() const {
+    png_colorp colours = nullptr;
+    int count = 0;
+    if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE) return false;
+    png_get_PLTE(png_, info_, &colours, &count);
+    return std::any_of(colours, colours + count, [](const png_color& colour) {
+      return colour.red != colour.green || colour.red != colour.blue;
+    });
   }
 
+  size_t size_;
   std::string_view rest_;
   png_structp png_;
   png_infop info_;
@@ -91,10 +96,10 @@ class PngReader {
 
 }  // namespace
 
-Image::Header png_header(std::string_view file) { return PngReader(file).header(); }
+Image::Header png_header(std::string_view start) { return PngReader(start).header(); }
 
-Bitmap decode_png(std::string_view file, PngValues values) {
-  return PngReader(file).decode(values);
+Bitmap decode_png(std::string_view file, PngValues values, const Decoding& decoding) {
+  return PngReader(file).decode(values, decoding);
 }
 
 }  // namespace tutti

@@ -126,6 +126,8 @@ void render(const Raster& image, const Framing& framing, std::byte* out) {
       case 2: return pick_pixels<2>(image, framing, out);
       case 3: return pick_pixels<3>(image, framing, out);
       case 4: return pick_pixels<4>(image, framing, out);
+      case 12: return pick_pixels<12>(image, framing, out);
+      case 16: return pick_pixels<16>(image, framing, out);
       default: return pick_pixels<8>(image, framing, out);
     }
   }
@@ -140,10 +142,18 @@ void render(const Raster& image, const Framing& framing, std::byte* out) {
   render({lying.data(), all, image.dtype, image.planes, image.channels}, turn, out);
 }
 
+void render(const Image& image, const Raster& form, const Framing& framing, std::byte* out) {
+  if (form.dtype == DType::uint8)
+    return image.render(framing, form.channels, reinterpret_cast<uint8_t*>(out));
+  image.render(framing, form.channels, reinterpret_cast<float*>(out));
+}
+
 void render_labels(const Raster& mask, const Framing& framing, int64_t* out) {
   const int64_t fill = framing.mask_fill();
   if (mask.dtype == DType::uint8) {
     pick(reinterpret_cast<const uint8_t*>(mask.data), 1, mask.region, framing, fill, out);
+  } else if (mask.dtype == DType::uint16) {
+    pick(reinterpret_cast<const uint16_t*>(mask.data), 1, mask.region, framing, fill, out);
   } else {
     pick(reinterpret_cast<const int64_t*>(mask.data), 1, mask.region, framing, fill, out);
   }

@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "io/data/image/framing.h"
+#include "io/data/image/image.h"
 
 namespace tutti {
 
@@ -17,6 +18,11 @@ struct Raster {
   int64_t planes = 1;
   int64_t channels = 1;
   int shrink = 1;
+
+  /// Of an image in this form, of the size that a framing gives.
+  size_t bytes(const Framing& framing) const {
+    return planes * framing.height() * framing.width() * channels * size_of(dtype);
+  }
 };
 
 /// What `render` reads of the image at 1 / `shrink` of its size. It is never empty.
@@ -27,7 +33,10 @@ Region needed_region(const Framing& framing, int shrink);
 /// bilinear one does, so nothing aliases.
 void render(const Raster& image, const Framing& framing, std::byte* out);
 
-/// Gives each pixel the nearest label of a mask of uint8 or int64.
+/// The same from an image that is still to be decoded, in the type and the channels of `form`.
+void render(const Image& image, const Raster& form, const Framing& framing, std::byte* out);
+
+/// Gives each pixel the nearest label of a mask of uint8, uint16 or int64.
 void render_labels(const Raster& mask, const Framing& framing, int64_t* out);
 
 }  // namespace tutti

@@ -22,6 +22,14 @@ inline constexpr const char* kToTensor = "to_tensor";
 /// Whether an implied `to_tensor` goes after this transform, and not before it.
 bool prefers_pixels(const Setting& step);
 
+/// Whether it is `normalize` or `standardize`.
+bool normalizes(const Setting& step);
+/// Whether a list of transforms begins with one of those.
+bool begins_by_normalizing(const Setting& steps);
+
+/// The transform from a field that `is_downcast` to float32.
+std::shared_ptr<const Transform> downcast(const Field& input);
+
 /// One transform that does the work of two in a single pass, or null if there is none.
 std::shared_ptr<const Transform> fused(const Transform& first, const Transform& second);
 

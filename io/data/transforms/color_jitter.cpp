@@ -114,26 +114,35 @@ class ColorJitter final : public Transform {
     if (draw.uniform() >= probability_) return;
     const int64_t count = output().type.count();
     if (!output().is_pixels) return jitter({reinterpret_cast<float*>(out), size_t(count)}, draw);
+    if (output().type.dtype == DType::float32)
+      return jitter_pixels(reinterpret_cast<float*>(out), draw);
+    jitter_pixels(reinterpret_cast<uint8_t*>(out), draw);
+  }
 
+ private:
+  template <typename Level>
+  void jitter_pixels(Level* pixels, Drawing& draw) const {
+    constexpr float kWhite = std::is_integral_v<Level> ? 255 : 1;
+    const int64_t count = output().type.count();
     thread_local std::vector<float> kept;
     kept.resize(count);
     float* const planes = kept.data();
-    auto* pixels = reinterpret_cast<uint8_t*>(out);
     const int64_t channels = channels_;
     const int64_t area = count / channels;
     for (int64_t c = 0; c < channels; ++c) {
       for (int64_t i = 0; i < area; ++i)
-        planes[(c * area) + i] = static_cast<float>(pixels[(i * channels) + c]) * (1.0F / 255);
+        planes[(c * area) + i] = static_cast<float>(pixels[(i * channels) + c]) * (1 / kWhite);
     }
     jitter(kept, draw);
-    for (float& level : kept) level = (level * 255) + 0.5F;
+    if constexpr (std::is_integral_v<Level>) {
+      for (float& level : kept) level = (level * kWhite) + 0.5F;
+    }
     for (int64_t c = 0; c < channels; ++c) {
       for (int64_t i = 0; i < area; ++i)
-        pixels[(i * channels) + c] = static_cast<uint8_t>(planes[(c * area) + i]);
+        pixels[(i * channels) + c] = static_cast<Level>(planes[(c * area) + i]);
     }
   }
 
- private:
   using Operation = void (Colours::*)(float) const;
   struct Change {
     Operation operation;

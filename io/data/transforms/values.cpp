@@ -1,6 +1,8 @@
-// Transforms that change each number by itself.
+// Transforms that change each number by itself, or the order of the axes.
 
 #include <fmt/core.h>
+
+#include <algorithm>
 
 #include "io/data/transforms/built_in.h"
 
@@ -11,19 +13,32 @@ using Random = std::optional<RandomStream>;
 
 constexpr int64_t kLevels = 256;
 
+/// Of a matrix of float32.
+void transpose(const std::byte* in, int64_t rows, int64_t columns, std::byte* out) {
+  const auto* from = reinterpret_cast<const float*>(in);
+  auto* to = reinterpret_cast<float*>(out);
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int64_t row = 0; row < rows; ++row) *to++ = from[(row * columns) + column];
+  }
+}
+
 class ToTensor final : public Transform {
  public:
   ToTensor(const Setting& settings, const Field& input)
-      : Transform(output_for(settings, input)), levels_(output().type.shape[0] * kLevels) {
+      : Transform(output_for(settings, input)),
+        levels_(input.type.dtype == DType::uint8 ? output().type.shape[0] * kLevels : 0) {
     for (size_t i = 0; i < levels_.size(); ++i) levels_[i] = static_cast<float>(i % kLevels) / 255;
   }
 
   /// What each level becomes, channel by channel.
   float* levels() { return levels_.data(); }
+  /// Whether it takes uint8. Pixels of float32 are only transposed.
+  bool takes_levels() const { return !levels_.empty(); }
 
   void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
     const int64_t channels = output().type.shape[0];
     const int64_t area = output().type.shape[1] * output().type.shape[2];
+    if (!takes_levels()) return transpose(in, area, channels, out);
     const auto* pixels = reinterpret_cast<const uint8_t*>(in);
     auto* plane = reinterpret_cast<float*>(out);
     for (int64_t c = 0; c < channels; ++c, plane += area) {
@@ -47,6 +62,28 @@ class ToTensor final : public Transform {
   std::vector<float> levels_;
 };
 
+class ChannelsLast final : public Transform {
+ public:
+  ChannelsLast(const Setting& settings, const Field& input)
+      : Transform(output_for(settings, input)) {}
+
+  void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
+    const Shape& shape = output().type.shape;
+    transpose(in, shape[2], shape[0] * shape[1], out);
+  }
+
+ private:
+  static Field output_for(const Setting& settings, const Field& input) {
+    const auto& [dtype, shape] = input.type;
+    if (input.is_pixels || dtype != DType::float32 || shape.size() != 3) {
+      settings.reject(
+          fmt::format("channels_last needs float32[C, H, W], as to_tensor gives, but '{}' is {}",
+                      input.name, to_string(input.type)));
+    }
+    return {.name = input.name, .type = {dtype, {shape[1], shape[2], shape[0]}}, .is_pixels = true};
+  }
+};
+
 class Normalize final : public Transform {
  public:
   Normalize(const Setting& settings, const Field& input) : Transform(input) {
@@ -57,6 +94,9 @@ class Normalize final : public Transform {
           to_string(input.type),
           dtype == DType::uint8 ? "put to_tensor before it" : "save the array as float32"));
     }
+    if (input.is_pixels)
+      settings.reject(
+          "it needs the channels first; put it after to_tensor, and before channels_last");
     const int64_t channels = input.type.rank() == 0 ? 1 : input.type.shape.front();
     means_ = per_channel(settings.find("mean"), channels, 0);
     deviations_ = per_channel(settings.find("std"), channels, 1);
@@ -75,9 +115,11 @@ class Normalize final : public Transform {
   void normalize(const Real* in, int64_t area, Real* out) const {
     for (size_t c = 0; c < means_.size(); ++c, in += area, out += area) {
       const auto mean = static_cast<Real>(means_[c]);
+      // A mean may have more digits than float32 holds, and the spread lie in those.
+      const auto rest = static_cast<Real>(means_[c] - mean);
       const auto deviation = static_cast<Real>(deviations_[c]);
 #pragma omp simd
-      for (int64_t i = 0; i < area; ++i) out[i] = (in[i] - mean) / deviation;
+      for (int64_t i = 0; i < area; ++i) out[i] = (in[i] - mean - rest) / deviation;
     }
   }
 
@@ -98,6 +140,17 @@ class Normalize final : public Transform {
   int64_t area_;
 };
 
+class Downcast final : public Transform {
+ public:
+  explicit Downcast(const Field& input)
+      : Transform({.name = input.name, .type = {DType::float32, input.type.shape}}) {}
+
+  void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
+    std::copy_n(reinterpret_cast<const double*>(in), output().type.count(),
+                reinterpret_cast<float*>(out));
+  }
+};
+
 Option one_or_list(std::string name, std::string help, const Option& element) {
   return option::either(std::move(name), std::move(help),
                         {element, option::list({}, {}, element).at_least(1)});
@@ -105,10 +158,22 @@ Option one_or_list(std::string name, std::string help, const Option& element) {
 
 }  // namespace
 
+bool normalizes(const Setting& step) {
+  return step["name"].is("normalize") || step["name"].is(kStandardize);
+}
+
+bool begins_by_normalizing(const Setting& steps) {
+  return !steps.items().empty() && normalizes(steps.items().front());
+}
+
+std::shared_ptr<const Transform> downcast(const Field& input) {
+  return std::make_shared<Downcast>(input);
+}
+
 std::shared_ptr<const Transform> fused(const Transform& first, const Transform& second) {
   const auto* converter = dynamic_cast<const ToTensor*>(&first);
   const auto* normalizer = dynamic_cast<const Normalize*>(&second);
-  if (converter == nullptr || normalizer == nullptr) return nullptr;
+  if (converter == nullptr || !converter->takes_levels() || normalizer == nullptr) return nullptr;
   auto both = std::make_shared<ToTensor>(*converter);
   normalizer->normalize(both->levels(), kLevels, both->levels());
   return both;
@@ -118,6 +183,10 @@ void add_value_transforms(Transforms& registry) {
   using option::real;
   registry.add({kToTensor, "Turns uint8[H, W, C] into float32[C, H, W] in 0..1."},
                construct<ToTensor>);
+  registry.add(
+      {"channels_last",
+       "Turns [C, H, W] into [H, W, C], for a model from Keras. It goes after `normalize`."},
+      construct<ChannelsLast>);
   registry.add({"normalize",
                 "Computes (x - mean) / std along a sample's first axis, the channels.",
                 {one_or_list("mean", "For all channels, or for each.", real()),
