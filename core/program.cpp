@@ -99,9 +99,8 @@ class Program::Body {
     }
     locate_blocks(inputs);
     // The first run is a plain one, in which libraries load their kernels and allocate.
-    const bool replays_captures = has_run_ && backend().captures() && !is_profiling();
+    const bool replays_captures = runs_++ > 0 && backend().captures() && !is_profiling();
     const Replays* replays = replays_captures ? replays_for_blocks() : nullptr;
-    has_run_ = true;
     if (replays == nullptr) {
       launch_and_poll(executable.steps);
       return;
@@ -129,8 +128,14 @@ class Program::Body {
  private:
   /// For each stretch its capture, or nothing.
   using Replays = std::vector<std::function<void()>>;
-  /// Arguments that keep moving are not worth a capture each.
+  struct Capture {
+    Replays replays;
+    int64_t last_run;
+  };
+  // Arguments that keep moving are not worth a capture each. So there are only a few, and one gives
+  // way to another only when it has lain idle for a while.
   static constexpr size_t kMaxCaptures = 8;
+  static constexpr int64_t kIdleRuns = 32;
 
   Backend& backend() const { return arena_->backend(); }
 
@@ -175,7 +180,7 @@ class Program::Body {
   }
 
   void locate_blocks(const Tensors& inputs) {
-    arena_address_ = arena_->data();
+    arena_address_ = kept_arena_ ? kept_arena_->data() : arena_->data();
     for (const int n : stored_nodes_) {
       const Op& op = graph.nodes[n].op;
       if (const auto* input = std::get_if<op::Input>(&op)) {
@@ -206,10 +211,20 @@ class Program::Body {
     blocks_.assign(1, arena_address_);
     for (const int n : stored_nodes_) blocks_.push_back(stored_addresses_[n]);
     blocks_.insert(blocks_.end(), update_addresses_.begin(), update_addresses_.end());
-    if (const auto found = captures_.find(blocks_); found != captures_.end()) return &found->second;
+    if (const auto found = captures_.find(blocks_); found != captures_.end()) {
+      found->second.last_run = runs_;
+      return &found->second.replays;
+    }
+    std::erase_if(captures_, [this](const auto& entry) {
+      const bool is_idle = runs_ - entry.second.last_run > kIdleRuns;
+      return entry.first[0] != arena_address_ || (captures_.size() == kMaxCaptures && is_idle);
+    });
     if (captures_.size() == kMaxCaptures) return nullptr;
 
     if (stretches_.empty()) stretches_ = stretches_of(graph, executable.steps);
+    // NCCL needs all ranks to capture at the same runs, but an arena may grow on one rank alone. So
+    // a program that captures collectives stays in the memory that it first captured them in.
+    if (!kept_arena_ && captures_call_outs()) kept_arena_ = *arena_;
     Replays replays;
     for (const Stretch& stretch : stretches_) {
       const auto enqueue = [this, steps = stretch.steps] {
@@ -217,7 +232,16 @@ class Program::Body {
       };
       replays.push_back(stretch.can_be_captured ? backend().capture(enqueue) : nullptr);
     }
-    return &(captures_[blocks_] = std::move(replays));
+    return &(captures_[blocks_] = {std::move(replays), runs_}).replays;
+  }
+
+  bool captures_call_outs() const {
+    const auto awaits = [this](const Step& step) {
+      return step.node >= 0 && is<op::Await>(graph.nodes[step.node].op);
+    };
+    return std::ranges::any_of(stretches_, [&](const Stretch& stretch) {
+      return stretch.can_be_captured && std::ranges::any_of(stretch.steps, awaits);
+    });
   }
 
   static void poll_after(const Step& step) {
@@ -277,10 +301,11 @@ class Program::Body {
   std::vector<Span> spans_;       ///< Of each step, once it has been profiled.
   std::map<int, Timed> flights_;  ///< By the node of the call-out.
 
-  bool has_run_ = false;
+  int64_t runs_ = 0;
+  std::optional<Arena> kept_arena_;  ///< A copy, which keeps the memory if the shared one grows.
   std::vector<Stretch> stretches_;
   std::vector<std::byte*> blocks_;
-  std::map<std::vector<std::byte*>, Replays> captures_;
+  std::map<std::vector<std::byte*>, Capture> captures_;
 };
 
 Program::Program(Graph graph, std::shared_ptr<Arena> arena, const CompileOptions& options) {

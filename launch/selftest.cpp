@@ -82,9 +82,25 @@ class Trial {
   Tensor output_;
 };
 
+/// A device compiles the kernels that are bound when it first runs one, and many together take far
+/// less time than one by one.
+void bind_op_cases(Backend& backend, DType float_type) {
+  for (const OpCase& row : op_cases()) {
+    const TensorTypes types = types_of(row.make_arguments(float_type));
+    try {
+      const Program forward(trace(row.function(), types), backend);
+      if (!row.has_gradient()) continue;
+      const Program backward(trace(weighted_gradient(row.function()), types), backend);
+    } catch (const Error&) {
+      continue;  // Its check meets the same error, and reports it.
+    }
+  }
+}
+
 }  // namespace
 
 Faults check_op_cases(Backend& backend, DType float_type) {
+  if (!backend.is_host()) bind_op_cases(backend, float_type);
   Faults faults;
   for (const OpCase& row : op_cases()) {
     Mismatch mismatch;

@@ -67,6 +67,17 @@ Attention attention_for(const Call& call) {
   return attention;
 }
 
+bool can_be_captured(const Attention& attention, size_t cudnn_version) {
+  const int64_t keys = attention.inputs.back().shape[2];
+  return !attention.is_gradient || keys % 128 == 0 || cudnn_version > 91500;
+}
+
+int64_t score_bytes(const Attention& attention) {
+  const std::span operands = std::span(attention.inputs).last(3);
+  const Shape& queries = operands[0].shape;
+  return queries[0] * queries[1] * queries[2] * operands[1].shape[2] * int64_t{sizeof(float)};
+}
+
 std::string to_string(const Attention& attention) {
   const std::span operands = std::span(attention.inputs).last(3);
   return fmt::format("{}{} attention of {} to {}", attention.is_gradient ? "the gradient of " : "",

@@ -32,6 +32,12 @@ bool is_attention(const Call& call);
 /// values stay where they are if their rows are contiguous and aligned.
 void choose_attention_layouts(Call& call, bool keeps_views);
 Attention attention_for(const Call& call);
+/// Whether cudnn-frontend's launch can be captured, given `cudnnGetVersion`. Up to 9.15.0 it works
+/// around ragged key lengths in the gradient by uploading from a local vector, which a replay
+/// would read after it is freed.
+bool can_be_captured(const Attention& attention, size_t cudnn_version);
+/// What the scores take in float32, as they are stored where cuDNN refuses.
+int64_t score_bytes(const Attention& attention);
 /// "the gradient of bfloat16 attention of [8, 12, 1024, 64] to [8, 12, 1024, 64]"
 std::string to_string(const Attention& attention);
 

@@ -50,6 +50,7 @@ class Driver {
   virtual Handle end_capture(void* stream) = 0;
   virtual void replay(void* graph, void* stream) = 0;
 
+  /// Kernels are compiled together when the next launch or capture begins, so load many first.
   virtual Handle load(const KernelSource& source) = 0;
   /// Runs `blocks` blocks of `kThreads` threads. All of a kernel's parameters are pointers.
   virtual void launch(void* kernel, int64_t blocks, std::span<void*> arguments, void* stream) = 0;

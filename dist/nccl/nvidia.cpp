@@ -196,8 +196,8 @@ class NvidiaNccl final : public Nccl {
 }  // namespace
 
 extern "C" Nccl* tutti_load_nccl(int device) {
-  // NCCL would let the peers of a capture write straight into its buffers. But a rank whose arena
-  // has grown frees those buffers and captures anew, while its peers may keep their captures.
+  // NCCL would let the peers of a capture write straight into its buffers, which a rank frees
+  // without asking them.
   setenv("NCCL_GRAPH_REGISTER", "0", /*replace=*/0);
   return new NvidiaNccl(device);
 }

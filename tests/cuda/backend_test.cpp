@@ -175,7 +175,33 @@ TEST(CudaCapture, FollowsMovingArgumentsAndAGrowingArena) {
     const Tensor x = Tensor::from<float>({2}, {0, static_cast<float>(run)});
     EXPECT_EQ(centre({run < 6 ? x : x.to(gpu.usual)})[0].values()[0], -run);
   }
+  EXPECT_GT(gpu.driver->counts().replays, 0);
+}
+
+TEST(CudaCapture, APlacingThatLiesIdleGivesWayToANewOne) {
+  SimulatedGpu gpu;
+  Compiled twice([](const Tensors& x) { return Tensors{x[0] + x[0]}; }, gpu.usual);
+  Tensors places;
+  for (int i = 0; i < 20; ++i) {
+    places.push_back(Tensor::from<float>({1}, {static_cast<float>(i)}).to(gpu.usual));
+    twice({places.back()});
+  }
   EXPECT_EQ(gpu.driver->counts().captures, 8);
+  for (int run = 0; run < 40; ++run) twice({places.back()});
+  const auto replays = gpu.driver->counts().replays;
+  EXPECT_EQ(twice({places.back()})[0].values()[0], 38);
+  EXPECT_EQ(gpu.driver->counts().replays, replays + 1);
+  EXPECT_EQ(gpu.driver->counts().captures, 9);
+}
+
+TEST(CudaAttention, ARaggedGradientIsNotLeftToAnOldCudnn) {
+  const auto attention = [](bool is_gradient, int64_t keys) {
+    return Attention{.is_gradient = is_gradient, .inputs = {{.shape = {2, 4, keys, 64}}}};
+  };
+  EXPECT_FALSE(can_be_captured(attention(true, 197), 91500));
+  EXPECT_TRUE(can_be_captured(attention(true, 197), 91501));
+  EXPECT_TRUE(can_be_captured(attention(true, 256), 91500));
+  EXPECT_TRUE(can_be_captured(attention(false, 197), 91500));
 }
 
 TEST(CudaCapture, AFailureLeavesTheStreamUsable) {

@@ -72,6 +72,20 @@ TEST(Nvrtc, CompilesTrainingStepsAndKernelsOfEverySize) {
   for (const int architecture : {80, 90}) expect_machine_code(gpu, architecture);
 }
 
+TEST(Nvrtc, PutsEachKernelIntoItsBatch) {
+  std::vector<KernelSource> kernels;
+  while (kernels.size() <= 2 * kKernelsInABatch) {
+    const std::string name = "k" + std::to_string(kernels.size()) + "_";
+    kernels.push_back({name, "extern \"C\" __global__ void " + name + "(int* x) { ++*x; }"});
+  }
+  const std::vector<std::string> cubins = compile_in_batches(kernels, 90, DiskCache({}));
+  ASSERT_EQ(cubins.size(), 3);
+  for (size_t i = 0; i < kernels.size(); ++i)
+    EXPECT_NE(cubins[i / kKernelsInABatch].find(".text." + kernels[i].name), std::string::npos);
+  kernels.back().text = "int f() { return missing; }";
+  EXPECT_THROW(compile_in_batches(kernels, 90, DiskCache({})), Error);
+}
+
 TEST(Nvrtc, RoundsAProductBeforeAddingIt) {
   const auto machine_code = [](const std::string& value) {
     return compile_cubin("extern \"C\" __global__ void k(float* x) { *x = " + value + "; }", 90,
@@ -250,6 +264,14 @@ TEST_F(CudnnAttention, HasEnginesForGpt2VitAndGroupedQueries) {
       for (const Attention& each : all) EXPECT_TRUE(cudnn.accepts(each)) << to_string(each);
     }
   }
+}
+
+TEST_F(CudnnAttention, HasADeterministicEngineForLongSequences) {
+  const Cudnn cudnn = cudnn_for_h100({.deterministic = true});
+  const auto all =
+      attentions_of({DType::bfloat16, {8, 2048, 3 * 2048}}, {.heads = 32, .is_causal = true});
+  EXPECT_EQ(all.size(), 4);
+  for (const Attention& each : all) EXPECT_TRUE(cudnn.accepts(each)) << to_string(each);
 }
 
 TEST_F(CudnnAttention, HasEnginesForTheOpCasesButNotForAHugeHeadsGradient) {

@@ -135,6 +135,8 @@ class Cudnn::Plan {
   }
   Plan(const Cudnn& cudnn, const Attention& attention) : Plan(cudnn, attention.inputs[0].dtype) {
     add(*graph_, attention, cudnn.options_.deterministic);
+    // A deterministic gradient stores half as much as refusing it would.
+    most_workspace_bytes_ += score_bytes(attention);
   }
 
   bool finds_engine() {
@@ -142,7 +144,7 @@ class Cudnn::Plan {
            graph_->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK})
                .is_good() &&
            graph_->deselect_numeric_notes(unwanted_)
-               .deselect_workspace_greater_than(kMaxWorkspaceBytes)
+               .deselect_workspace_greater_than(most_workspace_bytes_)
                .check_support()
                .is_good();
   }
@@ -177,6 +179,7 @@ class Cudnn::Plan {
 
   std::shared_ptr<cudnnContext> handle_;
   std::vector<fe::NumericalNote_t> unwanted_;
+  int64_t most_workspace_bytes_ = kMaxWorkspaceBytes;
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
 };
 
@@ -185,11 +188,12 @@ std::optional<LibraryKernel> Cudnn::bind(const Convolution& convolution) const {
 }
 
 std::optional<LibraryKernel> Cudnn::bind(const Attention& attention) const {
+  if (!can_be_captured(attention, cudnnGetVersion())) return std::nullopt;
   return Plan(*this, attention).build();
 }
 
 bool Cudnn::accepts(const Attention& attention) const {
-  return Plan(*this, attention).finds_engine();
+  return can_be_captured(attention, cudnnGetVersion()) && Plan(*this, attention).finds_engine();
 }
 
 }  // namespace tutti::cuda

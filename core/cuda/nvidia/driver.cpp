@@ -4,6 +4,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <array>
+#include <utility>
 
 #include "core/cuda/backend.h"
 #include "core/cuda/nvidia/cublas.h"
@@ -16,6 +17,12 @@ namespace {
 
 cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
 cudaEvent_t as_event(void* event) { return static_cast<cudaEvent_t>(event); }
+
+/// It is empty until its batch is compiled.
+struct LoadedKernel {
+  Handle library;
+  cudaKernel_t entry = nullptr;
+};
 
 class NvidiaDriver final : public Driver {
  public:
@@ -108,6 +115,7 @@ class NvidiaDriver final : public Driver {
 
   void begin_capture(void* stream) override {
     enter();
+    compile_waiting_kernels();
     // The loader's threads may go on pinning memory meanwhile.
     check(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal),
           "capture a graph");
@@ -131,28 +139,18 @@ class NvidiaDriver final : public Driver {
   }
 
   Handle load(const KernelSource& source) override {
-    enter();
-    const auto cubin =
-        std::make_shared<std::string>(compile_cubin(source.text, architecture(), cache_));
-    cudaLibrary_t library = nullptr;
-    check(cudaLibraryLoadData(&library, cubin->data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-          "load a kernel");
-    const Handle owner(library, [cubin](cudaLibrary_t loaded) { cudaLibraryUnload(loaded); });
-    cudaKernel_t kernel = nullptr;
-    check(cudaLibraryGetKernel(&kernel, library, source.name.c_str()), "load a kernel");
-    // This ends lazy loading. At the first launch, it could wait for a collective that is under
-    // way.
-    cudaFuncAttributes attributes{};
-    check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-    return {owner, kernel};
+    waiting_sources_.push_back(source);
+    return waiting_kernels_.emplace_back(std::make_shared<LoadedKernel>());
   }
 
   void launch(void* kernel, int64_t blocks, std::span<void*> arguments, void* stream) override {
     enter();
+    compile_waiting_kernels();
     std::array<void*, kMaxArguments> addresses{};
     for (size_t i = 0; i < arguments.size(); ++i) addresses[i] = &arguments[i];
-    check(cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(blocks)), dim3(kThreads),
-                           addresses.data(), 0, as_stream(stream)),
+    check(cudaLaunchKernel(static_cast<LoadedKernel*>(kernel)->entry,
+                           dim3(static_cast<unsigned>(blocks)), dim3(kThreads), addresses.data(), 0,
+                           as_stream(stream)),
           "launch a kernel");
   }
 
@@ -171,6 +169,33 @@ class NvidiaDriver final : public Driver {
     if (status == cudaSuccess) return;
     throw Error(fmt::format("cuda:{} failed to {}: {} ({})", options_.device, action,
                             cudaGetErrorString(status), cudaGetErrorName(status)));
+  }
+
+  void compile_waiting_kernels() {
+    if (waiting_kernels_.empty()) return;
+    const std::vector<KernelSource> sources = std::exchange(waiting_sources_, {});
+    const std::vector<std::shared_ptr<LoadedKernel>> kernels = std::exchange(waiting_kernels_, {});
+    std::vector<Handle> libraries;
+    for (std::string& cubin : compile_in_batches(sources, architecture(), cache_))
+      libraries.push_back(load_library(std::make_shared<std::string>(std::move(cubin))));
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      auto& [library, entry] = *kernels[i];
+      library = libraries[i / kKernelsInABatch];
+      check(cudaLibraryGetKernel(&entry, static_cast<cudaLibrary_t>(library.get()),
+                                 sources[i].name.c_str()),
+            "load a kernel");
+      // This ends lazy loading. At the kernel's first launch, it could wait for a collective that
+      // is under way.
+      cudaFuncAttributes attributes{};
+      check(cudaFuncGetAttributes(&attributes, entry), "load a kernel");
+    }
+  }
+
+  Handle load_library(const std::shared_ptr<std::string>& cubin) const {
+    cudaLibrary_t library = nullptr;
+    check(cudaLibraryLoadData(&library, cubin->data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+          "load a kernel");
+    return {library, [cubin](cudaLibrary_t loaded) { cudaLibraryUnload(loaded); }};
   }
 
   /// The current device belongs to the thread, and a new thread starts on device 0.
@@ -215,6 +240,8 @@ class NvidiaDriver final : public Driver {
   CudaOptions options_;
   cudaDeviceProp properties_{};
   DiskCache cache_ = DiskCache::of_user();
+  std::vector<KernelSource> waiting_sources_;
+  std::vector<std::shared_ptr<LoadedKernel>> waiting_kernels_;
   std::optional<Cublas> cublas_;
   std::optional<Cudnn> cudnn_;
 };

@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 #include <nvrtc.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <atomic>
+#include <future>
 
-#include "core/cuda/kernels/source.h"
 #include "core/error.h"
 
 namespace tutti::cuda {
@@ -66,6 +67,25 @@ std::string compile_cubin(const std::string& kernels, int architecture, const Di
   const std::string source = prelude() + kernels;
   return cache.fetch(fmt::format("NVRTC {} {}\n{}", version(), fmt::join(options, " "), source),
                      [&] { return compile(source, options); });
+}
+
+std::vector<std::string> compile_in_batches(std::span<const KernelSource> kernels, int architecture,
+                                            const DiskCache& cache) {
+  std::vector<std::string> batches((kernels.size() + kKernelsInABatch - 1) / kKernelsInABatch);
+  for (size_t i = 0; i < kernels.size(); ++i) batches[i / kKernelsInABatch] += kernels[i].text;
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < batches.size(); i = next++)
+      batches[i] = compile_cubin(batches[i], architecture, cache);
+  };
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof cores, &cores);
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<size_t>(CPU_COUNT(&cores), batches.size()))
+    helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  return batches;
 }
 
 }  // namespace tutti::cuda

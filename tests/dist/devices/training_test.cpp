@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "autograd/gradient_check.h"
+#include "core/ops.h"
 #include "dist/collectives.h"
 #include "launch/selftest.h"
 #include "launch/yaml.h"
@@ -142,6 +143,23 @@ TEST(TwoGpus, CaptureCollectivesOnlyIfTheyRunAlike) {
                 run_steps(Job(config), link.communicator(), gpu.backend);
               }),
               HasSubstr("did not capture a collective alike"));
+}
+
+TEST(TwoGpus, KeepTheirCapturesWhenTheArenaOfOneGrows) {
+  GpuRank gpu;
+  const DeviceLink link = gpu.link(Carrier::nccl);
+  const auto arena = std::make_shared<Arena>(gpu.backend);
+  Compiled total(
+      [&](const Tensors& x) {
+        return Tensors{all_reduce(link.communicator(), x[0] * 2).wait() + 1};
+      },
+      arena);
+  const Tensor own = Tensor::from<float>({1}, {job().rank() + 1.0F}).to(gpu.backend);
+  for (int run = 0; run < 6; ++run) {
+    if (run == 3 && job().rank() == 1) arena->reserve(1 << 20);
+    EXPECT_EQ(total({own})[0].values()[0], 7);
+  }
+  EXPECT_EQ(gpu.nccl->counts.captured, 1);
 }
 
 /// The weights at the end of a whole run, with its evaluations and checkpoints.
