@@ -35,7 +35,8 @@ Memory HostBackend::allocate(size_t bytes) {
   const std::align_val_t alignment{is_large ? kHugePage : kBlockAlignment};
   auto* block = static_cast<std::byte*>(operator new(bytes, alignment, std::nothrow));
   if (block == nullptr) {
-    throw Error(fmt::format("out of memory: cannot allocate {} MiB", bytes >> 20));
+    throw OutOfMemoryError(fmt::format("out of memory: cannot allocate {} MiB", bytes >> 20), bytes,
+                           0);
   }
   if (is_large) madvise(block, bytes, MADV_HUGEPAGE);
   return {block, [alignment](std::byte* freed) { operator delete(freed, alignment); }};

@@ -88,6 +88,7 @@ tutti_folder(io
     ${event}
     event_log.cpp
     file.cpp
+    file_lock.cpp
     metrics_log.cpp
     png.cpp
     record.cpp

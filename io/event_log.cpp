@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "events.out.tfevents.";
+constexpr std::string_view kSuffix = ".tutti";
 
 double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -26,9 +27,10 @@ fs::path next_file(const fs::path& folder, bool keeps_earlier) {
   std::error_code shows_when_writing;
   fs::create_directory(folder, shows_when_writing);
   for (const auto& entry : fs::directory_iterator(folder, shows_when_writing)) {
-    if (!keeps_earlier && entry.path().filename().native().starts_with(kPrefix)) fs::remove(entry);
+    const std::string name = entry.path().filename();
+    if (!keeps_earlier && name.starts_with(kPrefix) && name.ends_with(kSuffix)) fs::remove(entry);
   }
-  return folder / fmt::format("{}{:.6f}.tutti", kPrefix, unix_time());
+  return folder / fmt::format("{}{:.6f}{}", kPrefix, unix_time(), kSuffix);
 }
 
 template <typename Number>

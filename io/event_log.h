@@ -15,7 +15,7 @@ class Event;
 class EventLog {
  public:
   /// Starts a file in the folder. A run that resumes tells readers to drop what came after that
-  /// step, and one that starts afresh deletes the earlier files.
+  /// step, and one that starts afresh deletes those of earlier starts.
   EventLog(const std::filesystem::path& folder, std::optional<int64_t> resumed_step);
 
   void add_scalar(int64_t step, std::string_view tag, double value) const;

@@ -5,6 +5,7 @@
 #include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,15 +20,42 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPartial = ".partial";
+constexpr std::string_view kOpenFiles = "/proc/self/fd/";
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
+/// Gives a new file the owner, mode and access control list of the one that it is to replace. If
+/// the group or the list cannot be kept, the mode's bits for them would let other people in.
+void copy_permissions(const fs::path& from, const struct stat& old, const File& to) {
+  constexpr const char* kAcl = "system.posix_acl_access";
+  bool keeps_group = ::fchown(to.descriptor(), old.st_uid, old.st_gid) == 0 ||
+                     ::fchown(to.descriptor(), static_cast<uid_t>(-1), old.st_gid) == 0;
+  std::string acl(std::max<ssize_t>(::getxattr(from.c_str(), kAcl, nullptr, 0), 0), '\0');
+  if (acl.empty()) {
+    ::fremovexattr(to.descriptor(), kAcl);  // It may have inherited its folder's.
+  } else {
+    keeps_group &= ::getxattr(from.c_str(), kAcl, acl.data(), acl.size()) == std::ssize(acl) &&
+                   ::fsetxattr(to.descriptor(), kAcl, acl.data(), acl.size(), 0) == 0;
+  }
+  ::fchmod(to.descriptor(), old.st_mode & (keeps_group ? 0777 : 0707));
+}
+
 }  // namespace
 
+std::string shown(const fs::path& path) {
+  const std::string& text = path.native();
+  if (!text.starts_with(kOpenFiles)) return text;
+  const size_t end = std::min(text.find('/', kOpenFiles.size()), text.size());
+  std::error_code closed;
+  const fs::path target = fs::read_symlink(text.substr(0, end), closed);
+  return closed ? text : target.native() + text.substr(end);
+}
+
 void throw_io_error(std::string_view action, const fs::path& path, std::error_code cause) {
+  const std::string message = fmt::format("cannot {} {}: {}", action, shown(path), cause.message());
+  if (cause.value() == ENOMEM) throw OutOfMemoryError(message, 0, 0);
   const bool is_full = cause.value() == ENOSPC || cause.value() == EDQUOT;
-  throw IoError(fmt::format("cannot {} {}: {}{}", action, path.string(), cause.message(),
-                            is_full ? "; free some space and run the command again" : ""));
+  throw IoError(message + (is_full ? "; free some space and run the command again" : ""));
 }
 
 File::File(fs::path path, int flags, Access access)
@@ -37,6 +65,8 @@ File::File(fs::path path, int flags, Access access)
 }
 
 File::~File() { ::close(descriptor_); }
+
+fs::path File::lasting_path() const { return fmt::format("{}{}", kOpenFiles, descriptor_); }
 
 std::string File::read(size_t limit) const {
   std::string content;
@@ -142,16 +172,18 @@ void write_file_atomically(const fs::path& path, std::span<const std::string_vie
   const fs::path folder = fs::absolute(path).parent_path();
   if (!fs::is_directory(folder, error)) {
     throw IoError(
-        fmt::format("cannot write {}: there is no folder {}", path.string(), folder.string()));
+        fmt::format("cannot write {}: there is no folder {}", shown(path), shown(folder)));
   }
   // Renaming would put a file in the place of a device, such as /dev/null.
-  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
-    throw IoError(fmt::format("cannot write {}: it is not a regular file", path.string()));
-  }
+  struct stat old{};
+  const bool replaces = ::stat(path.c_str(), &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode))
+    throw IoError(fmt::format("cannot write {}: it is not a regular file", shown(path)));
   const fs::path partial =
       folder / fmt::format(".{}.{}{}", path.filename().string(), ::getpid(), kPartial);
   try {
-    write_file(partial, pieces, access);
+    write_file(partial, pieces, replaces ? Access::owner : access);
+    if (replaces && access == Access::usual) copy_permissions(path, old, File(partial, O_RDONLY));
     if (::rename(partial.c_str(), path.c_str()) != 0) throw_io_error("replace", path, last_error());
   } catch (const IoError&) {
     fs::remove(partial, error);

@@ -13,7 +13,11 @@
 
 namespace tutti {
 
+/// A path for a message: one that goes through `File::lasting_path` is given as it is now.
+std::string shown(const std::filesystem::path& path);
+
 /// Throws an `IoError` that reads "cannot ACTION PATH: CAUSE", with a remedy where one is known.
+/// A lack of memory is no fault of the file's, and is an `OutOfMemoryError`.
 [[noreturn]] void throw_io_error(std::string_view action, const std::filesystem::path& path,
                                  std::error_code cause);
 
@@ -30,6 +34,8 @@ class File {
   File& operator=(const File&) = delete;
 
   int descriptor() const { return descriptor_; }
+  /// A path that leads this process here while the file is open, even after it is moved.
+  std::filesystem::path lasting_path() const;
   /// Reads up to `limit` bytes, and fewer only at the end of the file.
   std::string read(size_t limit) const;
   /// Reads exactly so many bytes from a place. Many threads may call this at once.
@@ -81,7 +87,7 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
                 Access access = Access::usual);
 
 /// Creates or replaces a file so that a reader, a crash or a full disk finds either the old
-/// content or the whole new one.
+/// content or the whole new one. A file that is replaced keeps its permissions.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content,
                            Access access = Access::usual);
 void write_file_atomically(const std::filesystem::path& path,

@@ -2,16 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
-#include <thread>
 
 #include "core/error.h"
 #include "io/checkpoint/checkpoint.h"
+#include "io/file_lock.h"
 
 namespace tutti {
 
@@ -21,11 +18,18 @@ bool RunFolder::was_claimed() const {
 }
 
 bool RunFolder::is_in_use() const {
-  return std::ranges::any_of(
-      std::array{lock_file(), launcher_lock_file()}, [](const std::filesystem::path& file) {
-        return std::filesystem::exists(file) &&
-               ::flock(File(file, O_RDONLY).descriptor(), LOCK_SH | LOCK_NB) != 0;
-      });
+  return FileLock::is_taken(lock_file()) || FileLock::is_taken(launcher_lock_file());
+}
+
+bool RunFolder::is_held(bool is_cached) const {
+  return lock_ != nullptr && (is_cached ? lock_->was_held() : lock_->is_held());
+}
+
+void RunFolder::require_held(bool is_cached) const {
+  if (is_held(is_cached)) return;
+  throw IoError(fmt::format(
+      "the run folder {} has been deleted, or another job has taken it while this one stood still",
+      path_.string()));
 }
 
 bool RunFolder::has_stop_request() const {
@@ -43,7 +47,7 @@ void RunFolder::refuse_foreign_files() const {
   for (const std::filesystem::path& file :
        {config(), metrics(), summary(), model(), imported_model(), status(), launch_config(),
         slurm_config(), slurm_script(), data_index(), skipped_samples(), profile(), times(),
-        confusion(), environment()}) {
+        confusion(), divergence(), environment()}) {
     if (!std::filesystem::exists(file, unreadable)) continue;
     throw InputError(
         fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "
@@ -52,8 +56,7 @@ void RunFolder::refuse_foreign_files() const {
   }
 }
 
-void RunFolder::claim() {
-  if (lock_ != nullptr) return;
+void RunFolder::open() {
   refuse_foreign_files();
   std::error_code error;
   std::filesystem::create_directories(path_, error);
@@ -62,38 +65,48 @@ void RunFolder::claim() {
     throw InputError(fmt::format("cannot write to the run folder {}: {}; choose another 'output'",
                                  path_.string(), error.message()));
   }
+  opened_ = std::make_shared<File>(path_, O_RDONLY | O_DIRECTORY);
+  root_ = opened_->lasting_path();
+}
+
+void RunFolder::claim() {
+  if (lock_ != nullptr) return;
+  open();
   lock_ = take_lock(lock_file());
-  remove_partial_files(path_);
+  remove_partial_files(root_);
 }
 
 void RunFolder::claim_for_launcher() {
-  const bool is_known = was_claimed();
+  open();
   // Another launcher's ranks may be about to claim it, so that launcher is looked for first.
-  std::unique_ptr<File> own = is_known ? take_lock(launcher_lock_file()) : nullptr;
-  claim();
-  lock_ = is_known ? std::move(own) : take_lock(launcher_lock_file());
+  std::shared_ptr<FileLock> own = take_lock(launcher_lock_file());
+  const std::shared_ptr<FileLock> of_ranks = take_lock(lock_file());
+  remove_partial_files(root_);
+  lock_ = std::move(own);
 }
 
-// The file is never deleted: a job that had opened it by then would lock a file without a name.
-std::unique_ptr<File> RunFolder::take_lock(const std::filesystem::path& file) const {
-  auto lock = std::make_unique<File>(file, O_RDWR | O_CREAT);
-  // `is_in_use` holds the lock for an instant too.
-  for (int tries_left = 5; ::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0; --tries_left) {
-    if (errno != EWOULDBLOCK) lock->fail("lock");
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    if (tries_left > 0) continue;
-    throw InputError(
-        fmt::format("the run folder {} is in use by another job; wait for it to end, or choose "
-                    "another 'output'",
-                    path_.string()));
-  }
-  return lock;
+std::shared_ptr<FileLock> RunFolder::take_lock(const std::filesystem::path& file) const {
+  if (std::unique_ptr<FileLock> lock = FileLock::take(file)) return lock;
+  throw InputError(fmt::format(
+      "the run folder {} is in use by another job; wait for it to end, or choose another 'output'",
+      path_.string()));
 }
 
 void RunFolder::write_config(std::string_view yaml) const { write_file_atomically(config(), yaml); }
 
 void RunFolder::write_summary(const Record& record) const {
-  write_file_atomically(summary(), record.indented_json());
+  write_file_atomically(withdrawn_summary(), record.indented_json());
+  std::error_code error;
+  std::filesystem::rename(withdrawn_summary(), summary(), error);
+  if (error) throw_io_error("replace", summary(), error);
+  sync_folder(root_);
+}
+
+void RunFolder::withdraw_summary() const {
+  std::error_code error;
+  std::filesystem::rename(summary(), withdrawn_summary(), error);
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw_io_error("remove", summary(), error);
 }
 
 }  // namespace tutti

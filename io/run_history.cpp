@@ -45,7 +45,25 @@ void for_each_sound_line(const std::filesystem::path& file, const Read& read) {
   for (std::string_view rest = content; !rest.empty();) if_sound(take_line(rest), read);
 }
 
+std::optional<int64_t> read_step(const std::filesystem::path& file, const char* key) {
+  std::optional<int64_t> step;
+  if_sound(content_of(file), [&](const Json& json) { step = json.at(key).get<int64_t>(); });
+  return step;
+}
+
 }  // namespace
+
+void write_divergence(const RunFolder& folder, int64_t healthy_step) {
+  write_file_atomically(folder.divergence(), line_of({{"healthy_step", healthy_step}}));
+}
+
+std::optional<int64_t> read_divergence(const RunFolder& folder) {
+  return read_step(folder.divergence(), "healthy_step");
+}
+
+std::optional<int64_t> read_exported_step(const RunFolder& folder) {
+  return read_step(folder.summary(), "exported_step");
+}
 
 void write_times(const RunFolder& folder, const std::vector<RankTime>& ranks) {
   write_file_atomically(folder.times(), line_of(ranks));
@@ -62,7 +80,7 @@ void write_environment(const RunFolder& folder, int64_t step, const Environment&
                         (step > 0 ? content_of(folder.environment()) : "") + line_of(json));
 }
 
-RunHistory::RunHistory(const RunFolder& folder) {
+RunHistory::RunHistory(const RunFolder& folder) : exported_step(read_exported_step(folder)) {
   for_each_sound_line(folder.metrics(), [&](const Json& line) {
     const std::string prefix = line.at("split").get<std::string>() + '/';
     const auto step = line.at("step").get<int64_t>();

@@ -27,6 +27,14 @@ struct Confusion {
 };
 void write_confusion(const RunFolder& folder, const Confusion& confusion);
 
+/// Records that a run has diverged, and how many steps it had taken when it was last healthy.
+void write_divergence(const RunFolder& folder, int64_t healthy_step);
+/// That step, if the run has diverged and saved nothing since.
+std::optional<int64_t> read_divergence(const RunFolder& folder);
+
+/// The step whose weights a finished run has exported. Release 0.1 did not record it.
+std::optional<int64_t> read_exported_step(const RunFolder& folder);
+
 /// What one start of a run ran on.
 struct Environment {
   std::string version;
@@ -52,6 +60,7 @@ struct RunHistory {
 
   std::map<std::string, std::vector<Point>> curves;  ///< By split and key, as in "eval/loss".
   std::optional<int64_t> best_step;                  ///< By `eval.monitor`, once it has finished.
+  std::optional<int64_t> exported_step;
   std::vector<RankTime> times;
   std::optional<Confusion> confusion;
   std::optional<Environment> environment;  ///< The latest.

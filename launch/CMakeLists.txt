@@ -44,6 +44,7 @@ tutti_folder(launch
     report/run_view.cpp
     run_status.cpp
     schema.cpp
+    secrets.cpp
     selftest.cpp
     signals.cpp
     slurm.cpp
@@ -55,6 +56,7 @@ tutti_folder(launch
     sweep/local_sweep.cpp
     sweep/sweep_folder.cpp
     sweep/sweep_plan.cpp
+    watch.cpp
     yaml.cpp
   LIBRARIES
     ${stacktrace} CLI11::CLI11 nlohmann_json::nlohmann_json ${HWLOC_LIBRARY}

@@ -1,8 +1,12 @@
 #include "launch/command_line.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -33,7 +37,33 @@ struct Command {
         }) {}
 
   std::function<ExitStatus(const Invocation&)> run;
+  /// Whether it computes with the other ranks. One that does not also works where srun has started
+  /// tasks that cannot find each other.
+  bool needs_ranks = true;
 };
+
+Command solitary(Command command) {
+  command.needs_ranks = false;
+  return command;
+}
+
+std::unique_ptr<Communicator> ranks_for(const Command& command) {
+  // Under mpirun it joins all the same, so that only one rank prints.
+  return command.needs_ranks || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr ? join_job()
+                                                                               : single_process();
+}
+
+/// A file that took the number of a closed stream would get all that is printed. These refuse it.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) std::ignore = open("/dev/null", O_RDONLY);
+  }
+}
+
+void require_output_written() {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return;
+  throw IoError(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
+}
 
 void add_config_arguments(CLI::App& command, ConfigArguments& arguments, bool is_required = true) {
   command.add_option("CONFIG", arguments.file, "The job's YAML file")
@@ -46,9 +76,9 @@ void add_config_arguments(CLI::App& command, ConfigArguments& arguments, bool is
 }
 
 Command printing(const std::function<std::string()>& text) {
-  return [text](const Invocation& invocation) {
+  return solitary([text](const Invocation& invocation) {
     if (invocation.communicator.rank() == 0) fmt::print("{}", text());
-  };
+  });
 }
 
 template <typename Value>
@@ -100,9 +130,9 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       fault = error.what();
     }
-    return [fault](const Invocation& call) {
+    return solitary([fault](const Invocation& call) {
       together(call.communicator, [&] { throw InputError(fault + "; see 'tutti --help'"); });
-    };
+    });
   }
 
  private:
@@ -165,7 +195,7 @@ class CommandLine {
     CLI::App& sweep =
         add("sweep", "Train with each of the settings in a config's 'sweep', and rank them",
             [this](Call call) { return sweep_command(call, config_, sweeping_); });
-    add("probe", "", [](Call) { probe_command(); }).group("");
+    add("probe", "", solitary([](Call) { probe_command(); })).group("");
     for (CLI::App* command : {&train, &launch, &submit, &sweep})
       add_config_arguments(*command, config_);
     stoppable_ = {&train, &launch, &sweep};
@@ -174,7 +204,7 @@ class CommandLine {
     launch
         .add_option("-n,--ranks", launching_.ranks, "How many (default: one for each slot or GPU)")
         ->check(ranks_);
-    launch.add_option("--hostfile", launching_.host_file, "Lines of 'HOST' or 'HOST slots=N'")
+    launch.add_option("--hostfile", launching_.host_file, "Lines of '[USER@]HOST [slots=N]'")
         ->type_name("FILE");
     submit.add_flag("--dry-run", is_dry_run_, "Only print the script");
     CLI::Option* slurm =
@@ -191,13 +221,13 @@ class CommandLine {
 
   void add_watching() {
     add_required(add("status", "Show a live job's ranks, or how it ended",
-                     [this](Call) { status_command(run_); }),
+                     solitary([this](Call) { status_command(run_); })),
                  "RUN", run_, "Its run folder");
     add_required(add("stop", "Make a live job save and end",
-                     [this](Call call) { stop_command(call, run_); }),
+                     solitary([this](Call call) { stop_command(call, run_); })),
                  "RUN", run_, "Its run folder");
     CLI::App& report = add("report", "Compare runs in a table, or show them on a page",
-                           [this](Call call) { report_command(call, reporting_); });
+                           solitary([this](Call call) { report_command(call, reporting_); }));
     add_required(report, "RUN", reporting_.runs, "Folders of runs or of sweeps");
     report
         .add_option("-o,--output", reporting_.file, "The page to write, or FILE.csv for the table")
@@ -292,16 +322,19 @@ class CommandLine {
 }  // namespace
 
 int run_command_line(int argc, const char* const* argv) {
+  fill_closed_streams();
   std::unique_ptr<Communicator> communicator;
   try {
     CommandLine line;
     const Command command = line.parse(argc, argv);
-    communicator = join_job();
+    communicator = ranks_for(command);
     report_crashes(fmt::format("rank {} ({})", communicator->rank(), communicator->host_name()));
     Console console;
     Reporter silence;
-    return static_cast<int>(
-        command.run({*communicator, communicator->rank() == 0 ? console : silence}));
+    const ExitStatus status =
+        command.run({*communicator, communicator->rank() == 0 ? console : silence});
+    require_output_written();
+    return static_cast<int>(status);
   } catch (const JobError& error) {
     if (communicator->rank() == 0) show_error(error.what());
     return static_cast<int>(error.status());

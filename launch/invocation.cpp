@@ -91,9 +91,9 @@ TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
       config(resolve(config_options(), parse_yaml(checkpoint.config, {.source = path.string()}))),
       step(checkpoint.step) {
   use_kept_model(config, RunFolder(has_manifest(path) ? path / "../.." : path));
-  if (has_manifest(path) || !checkpoint.groups.contains("best")) return;
+  if (has_manifest(path) || !checkpoint.groups.contains("best") || !exports_best(config)) return;
   group = "best";
-  step = Monitor::best_step(config, checkpoint.counters);
+  step = Monitor::best_step(checkpoint.counters);
 }
 
 std::unique_ptr<Task> TrainedRun::make_task(const Setting& job_config, const Fields& fields) const {

@@ -11,6 +11,7 @@
 #include "core/shape.h"
 #include "io/run_folder.h"
 #include "launch/child_process.h"
+#include "launch/secrets.h"
 #include "launch/sweep/sweep_folder.h"
 
 namespace tutti {
@@ -70,6 +71,11 @@ int64_t tasks_per_node(const Setting& slurm) {
   return std::max<int64_t>(slurm["gpus_per_node"].integer(), 1);
 }
 
+std::string array_option(const SlurmArray& array) {
+  return fmt::format("--array=0-{}{}", array.trials - 1,
+                     array.most_parallel ? fmt::format("%{}", *array.most_parallel) : "");
+}
+
 std::string directives(const Setting& slurm, const RunFolder& folder,
                        const std::optional<SlurmArray>& array) {
   std::string name = folder.path().filename();
@@ -98,14 +104,18 @@ std::string directives(const Setting& slurm, const RunFolder& folder,
   text += fmt::format(
       "#SBATCH --signal=B:USR1@{}\n#SBATCH --requeue\n#SBATCH --output={}\n#SBATCH "
       "--open-mode=append\n",
-      margin, (array ? SweepFolder({}).log("%a") : folder.slurm_log().filename()).string());
-  if (array) {
-    text += fmt::format("#SBATCH --array=0-{}{}\n", array->trials - 1,
-                        array->most_parallel ? fmt::format("%{}", *array->most_parallel) : "");
-  }
+      margin, folder.slurm_log().filename().string());
+  if (array) text += fmt::format("#SBATCH {}\n", array_option(*array));
   for (const Setting& entry : slurm["options"].items()) text += further_directive(entry);
   return text;
 }
+
+constexpr std::string_view kMpirun =
+    R"(# Slurm's SIGTERM reaches mpirun too, which kills its ranks after twice this timeout. It waits as
+  # long for a rank that exits with 75, so their statuses come through a file.
+  setsid mpirun --mca odls_base_sigkill_timeout 15 --map-by ppr:{}:node --bind-to none \
+    sh -c 'trap : USR1 TERM; "$@"; echo $? >>"$0"' "$statuses" "${{train[@]}}" &
+)";
 
 /// The last branches of an `if`.
 std::string start_of_ranks(const Setting& slurm) {
@@ -115,14 +125,17 @@ std::string start_of_ranks(const Setting& slurm) {
           ? fmt::format("$((SLURM_CPUS_ON_NODE > {0} ? SLURM_CPUS_ON_NODE / {0} : 1))", tasks)
           : slurm["cpus_per_task"].text();
   const std::string srun = fmt::format(
-      "srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=\"{}\" \"${{train[@]}}\" &\n", cores);
-  const std::string mpirun =
-      fmt::format("mpirun --map-by ppr:{}:node --bind-to none \"${{train[@]}}\" &\n", tasks);
+      "setsid srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=\"{}\" \"${{train[@]}}\" &\n",
+      cores);
+  const std::string mpirun = fmt::format(kMpirun, tasks);
   if (!slurm["launcher"].is("auto"))
     return "else\n  " + (slurm["launcher"].is("srun") ? srun : mpirun);
   return fmt::format("elif srun --mpi=list 2>&1 | grep -q pmix; then\n  {}else\n  {}", srun,
                      mpirun);
 }
+
+/// The script's argument is the first trial of its array.
+constexpr const char* kTrial = "$((${1:-0} + SLURM_ARRAY_TASK_ID))";
 
 std::string task_variables(const RunFolder& folder, bool is_array) {
   const std::string output = "output=" + shell_quoted(folder.path().string());
@@ -132,9 +145,9 @@ std::string task_variables(const RunFolder& folder, bool is_array) {
   }
   // The array's own number is also that of its last task, but requeues all of them.
   const SweepFolder sweep("$output");
-  const std::string trial = "$SLURM_ARRAY_TASK_ID";
-  return fmt::format("{}\nrun={} config={}\njob=${{SLURM_ARRAY_JOB_ID}}_{}", output,
-                     sweep.run(trial).string(), sweep.config(trial).string(), trial);
+  return fmt::format(
+      "{}\ntrial={}\nrun={} config={}\njob=${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID", output,
+      kTrial, sweep.run("$trial").string(), sweep.config("$trial").string());
 }
 
 constexpr std::string_view kScript = R"(#!/bin/bash
@@ -143,12 +156,17 @@ constexpr std::string_view kScript = R"(#!/bin/bash
 # SIGUSR1 comes before the time limit, and SIGTERM with scancel. The ranks save at either.
 ranks='' warned='' cancelled=''
 trap 'warned=yes; [[ -z $ranks ]] || kill -USR1 "$ranks"' USR1
-trap 'cancelled=yes' TERM
+trap 'cancelled=yes; [[ -z $ranks ]] || kill -USR1 "$ranks"' TERM
+# Under --export=NONE, the ranks would otherwise lack what the setup exports.
+export SLURM_EXPORT_ENV=ALL
 
-cd {folder} || exit 1
+{log}cd {folder} || exit 1
 {setup}
 {task}
 train=({program} train "$config")
+statuses=$output/.statuses-$job
+rm -f "$statuses"
+before=$(date -r "$run"/{status} +%s.%N 2>&1)
 [[ -z $cancelled && ! -e $run/{stop} ]] || exit 75
 
 if [[ -n $warned ]]; then
@@ -160,21 +178,70 @@ ranks=$!
 while kill -0 "$ranks" 2>/dev/null; do wait "$ranks"; done
 wait "$ranks"
 status=$?
+worst=$(sort -n "$statuses" 2>/dev/null | tail -n 1)
+((worst == 0)) || status=$worst
+rm -f "$statuses"
 
 # 0 is done, 2 a fault in the config or the data, and 75 a stop with a checkpoint.
 if ((status == 0 || status == 2)) || [[ -n $cancelled || -e $run/{stop} ]]; then
   exit "$status"
 fi
 {limit}cd "$output" || exit 1
-scontrol requeue "$job" || sbatch {again}--dependency="afterany:$job" {script}
+scontrol requeue "$job" || sbatch {again}--dependency="afterany:$job" {script} "$@"
 exit "$status"
 )";
 
-constexpr std::string_view kLimit = R"(if ((status != 75)); then
+constexpr std::string_view kLimit =
+    R"(# A turn that was stopped before its first step counts as a failure.
+if ((status != 75)) || [[ $(date -r "$run"/{2} +%s.%N 2>&1) == "$before" ]]; then
   date >>"$run"/{0}
   (($(wc -l <"$run"/{0}) <= {1})) || exit "$status"
 fi
 )";
+
+constexpr double kPatienceSeconds = 600;
+
+/// The most tasks that this cluster allows in one job array, which is at most `wanted`.
+int64_t largest_array(int64_t wanted) {
+  const std::string limits =
+      ChildProcess({"scontrol", "show", "config"}).finish(kPatienceSeconds).output;
+  for (const char* name : {"MaxArraySize", "max_array_tasks"}) {
+    const size_t equals = limits.find('=', limits.find(name));
+    if (equals == std::string::npos) continue;
+    const int64_t limit = std::strtoll(&limits[equals + 1], nullptr, 10);
+    if (limit > 0) wanted = std::min(wanted, limit);
+  }
+  return wanted;
+}
+
+/// Prints sbatch's answer, and returns the job's number.
+std::string run_sbatch(const RunFolder& folder, Words options, const Words& arguments = {}) {
+  options.insert(options.begin(), "sbatch");
+  options.push_back(folder.slurm_script().filename());
+  options.insert(options.end(), arguments.begin(), arguments.end());
+  const auto [status, output] =
+      ChildProcess(options, {.folder = folder.path()}).finish(kPatienceSeconds);
+  if (status != 0) {
+    throw Error(fmt::format("sbatch refused {} {}: {}", folder.slurm_script().string(),
+                            fmt::join(arguments, " "), output));
+  }
+  fmt::print("{}", output);
+  constexpr std::string_view kAnswer = "Submitted batch job ";
+  const size_t answer = output.rfind(kAnswer);
+  const size_t start = answer == std::string::npos ? 0 : answer + kAnswer.size();
+  return std::to_string(std::strtoll(&output[start], nullptr, 10));
+}
+
+void submit_arrays(const RunFolder& folder, const SlurmArray& whole) {
+  const int64_t size = largest_array(whole.trials);
+  std::string previous;
+  for (int64_t first = 0; first < whole.trials; first += size) {
+    Words options{array_option({std::min(size, whole.trials - first), whole.most_parallel})};
+    // Slurm limits the parallel tasks of each array by itself, so they take turns.
+    if (whole.most_parallel && first > 0) options.push_back("--dependency=afterany:" + previous);
+    previous = run_sbatch(folder, options, {std::to_string(first)});
+  }
+}
 
 }  // namespace
 
@@ -230,6 +297,8 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
   return fmt::format(
       kScript, fmt::arg("directives", directives(slurm, folder, array)),
       fmt::arg("task", task_variables(folder, array.has_value())),
+      fmt::arg("log",
+               array ? fmt::format("exec >>{} 2>&1\n", SweepFolder({}).log(kTrial).string()) : ""),
       fmt::arg("again", array ? R"(--array="$SLURM_ARRAY_TASK_ID" )" : ""),
       fmt::arg("program", shell_quoted(program.string())),
       fmt::arg("stop", name(folder.stop_request())),
@@ -237,8 +306,9 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
       fmt::arg("start", start_of_ranks(slurm)),
       fmt::arg("limit", restarts.is("unlimited")
                             ? ""
-                            : fmt::format(kLimit, name(folder.slurm_failures()), restarts.text())),
-      fmt::arg("script", name(folder.slurm_script())));
+                            : fmt::format(kLimit, name(folder.slurm_failures()), restarts.text(),
+                                          name(folder.status()))),
+      fmt::arg("status", name(folder.status())), fmt::arg("script", name(folder.slurm_script())));
 }
 
 void forget_endings(const RunFolder& folder) {
@@ -247,8 +317,7 @@ void forget_endings(const RunFolder& folder) {
 }
 
 void submit_script(const Setting& config, const std::string& script,
-                   const std::function<void()>& prepare) {
-  constexpr double kPatienceSeconds = 600;
+                   const std::function<void()>& prepare, const std::optional<SlurmArray>& array) {
   const RunFolder folder(config["output"].path());
   // A job's working folder is its run's, and a waiting one has yet to read the config there.
   const std::string busy = ChildProcess({"squeue", "--me", "--noheader", "--format=<%Z>"})
@@ -262,15 +331,11 @@ void submit_script(const Setting& config, const std::string& script,
     RunFolder claimed(folder.path());
     claimed.claim_for_launcher();
     prepare();
-    write_file_atomically(folder.slurm_script(), script);
+    write_file_atomically(folder.slurm_script(), script, access_for(config));
     forget_endings(folder);
   }
-  const auto [status, output] =
-      ChildProcess({"sbatch", folder.slurm_script().filename()}, {.folder = folder.path()})
-          .finish(kPatienceSeconds);
-  if (status != 0)
-    throw Error(fmt::format("sbatch refused {}: {}", folder.slurm_script().string(), output));
-  fmt::print("{}", output);
+  if (array) return submit_arrays(folder, *array);
+  run_sbatch(folder, {});
 }
 
 }  // namespace tutti

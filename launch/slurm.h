@@ -11,9 +11,9 @@ namespace tutti {
 /// The section `slurm`.
 Option slurm_options();
 
-/// A sweep's trials as the tasks of one job.
+/// A sweep's trials as the tasks of a job array, or of several if Slurm allows none so large.
 struct SlurmArray {
-  size_t trials;
+  int64_t trials;
   std::optional<int64_t> most_parallel;
 };
 
@@ -30,6 +30,7 @@ void forget_endings(const RunFolder& folder);
 /// Claims the config's run folder, has `prepare` write what the script needs there, submits it, and
 /// prints sbatch's answer.
 void submit_script(const Setting& config, const std::string& script,
-                   const std::function<void()>& prepare);
+                   const std::function<void()>& prepare,
+                   const std::optional<SlurmArray>& array = {});
 
 }  // namespace tutti

@@ -5,6 +5,7 @@ tutti_folder(train
     carried_state.cpp
     descent.cpp
     diagnosis.cpp
+    divergence.cpp
     evaluator.cpp
     export.cpp
     feed.cpp
@@ -21,6 +22,7 @@ tutti_folder(train
     monitor.cpp
     optimizer.cpp
     parameter_groups.cpp
+    plan_report.cpp
     pretrained.cpp
     preview.cpp
     profiler.cpp

@@ -257,6 +257,7 @@ Descent::Verdict Descent::trace_finish(const Tensors& arguments, Phase phase) co
                                                     .loss = {terms.end()[-2], terms.back()},
                                                     .loss_scale = loss_scale(),
                                                     .learning_rate = controls.learning_rate,
+                                                    .warmup_updates = job_.schedule->warmup_steps(),
                                                     .wish = controls.wish},
                                                    phase);
   for (size_t i = 0; i < buffers_.size(); ++i)

@@ -37,21 +37,25 @@ std::string explain_evaluation_loss(const Pipeline& data, int64_t samples) {
       .value_or("the model's outputs overflow, or no target counts");
 }
 
+std::optional<std::string> find_non_finite_sample(const Job& job, int64_t step) {
+  return blame_data(job.training, job.sampler.epoch_of(step), job.sampler.batch_size(step),
+                    [&](int64_t position) { return job.sampler.sample(step, position); });
+}
+
 std::string explain_skip(const Job& job, const StepOutcome& outcome) {
-  const int64_t step = outcome.step;
-  if (const std::optional<std::string> fault =
-          blame_data(job.training, job.sampler.epoch_of(step), job.sampler.batch_size(step),
-                     [&](int64_t position) { return job.sampler.sample(step, position); })) {
-    return *fault;
-  }
+  if (outcome.is_overflow)
+    return "float16 gradients overflow at the loss scales tried; set train.precision to bf16";
+  if (const std::optional<std::string> fault = find_non_finite_sample(job, outcome.step))
+    return *fault + "; mend it, and train into another 'output'";
   std::string symptom = "the gradients' norm is not finite";
   if (outcome.non_finite.defined())
     symptom = fmt::format("the gradient of '{}' is not finite", outcome.non_finite.name());
   if (std::ranges::any_of(outcome.losses, [](LossTotal loss) { return !std::isfinite(loss.sum); }))
     symptom = "the loss is not finite";
-  return symptom +
-         "; lower optimizer.lr, set train.clip_norm or scale the data (train.detect_nan=true names "
-         "the op that makes a NaN)";
+  return fmt::format("{}; {} ({})", symptom, kDivergenceAdvice,
+                     job.config["train"]["precision"].is("fp16")
+                         ? "fp16 ends at 65504, so train.precision=bf16 may be all that it needs"
+                         : "train.detect_nan=true names the op that makes a NaN");
 }
 
 }  // namespace tutti

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "train/train_step.h"
 
 namespace tutti {
+
+inline constexpr std::string_view kDivergenceAdvice =
+    "lower optimizer.lr or set train.clip_norm, and the run will go on from before it diverged";
+
+/// Names the first sample of a step's batch that holds a number which is not finite.
+std::optional<std::string> find_non_finite_sample(const Job& job, int64_t step);
 
 /// Why a step was skipped, as far as its outcome and its samples tell.
 std::string explain_skip(const Job& job, const StepOutcome& outcome);

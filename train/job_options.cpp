@@ -43,7 +43,9 @@ Option train_section() {
            .defaults_to(nullptr)
            .above(0)
            .below(1),
-       positive("max_skipped_steps", "So many non-finite steps in a row end the job.")
+       positive("max_skipped_steps",
+                "So many non-finite steps in a row end the job, as do ten times as many if they "
+                "are most of its steps.")
            .defaults_to(10)
            .operational(),
        flag("detect_nan",
@@ -90,12 +92,15 @@ Option checkpoint_section() {
              {either("every", "Steps or time between checkpoints. One always ends the run.",
                      {positive(), duration().above(0)})
                   .defaults_to(500),
-              positive("keep", "How many of the newest stay.").defaults_to(3),
+              positive("keep",
+                       "How many of the newest stay. So does the last from before a divergence.")
+                  .defaults_to(3),
               choice(
                   "export",
-                  "Which weights become `model.onnx`: the last, or those best by `eval.monitor`.",
-                  {"last", "best"})
-                  .defaults_to("last")})
+                  "Which weights become `model.onnx`: the last, or those best by `eval.monitor`. "
+                  "`auto` is the best with `eval.patience`, and else the last.",
+                  {"auto", "last", "best"})
+                  .defaults_to("auto")})
       .operational();
 }
 
@@ -122,7 +127,9 @@ const Option& job_options() {
        train_section(), sync_options(), eval_section(), checkpoint_section(),
        section("log", "Reports.",
                {positive("every", "Steps between lines of metrics.").defaults_to(50),
-                flag("tensorboard", "Also writes event files for TensorBoard.").defaults_to(true)})
+                flag("tensorboard", "Also writes event files for TensorBoard.").defaults_to(true),
+                flag("inputs", "Shows the first training images in TensorBoard and in reports.")
+                    .defaults_to(false)})
            .operational(),
        profile_options()});
   return declaration;

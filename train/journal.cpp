@@ -21,16 +21,17 @@ double seconds_on() {
 }  // namespace
 
 Journal::Journal(const Job& job, Communicator& communicator, bool leads_replica,
-                 const Ledger& ledger, const Archive* archive, Reporter& reporter)
+                 const Counters& counters, const Archive* archive, Reporter& reporter)
     : job_(job),
       communicator_(communicator),
       leads_replica_(leads_replica),
       archive_(archive),
       reporter_(reporter),
       hosts_(all_gather(communicator, communicator.host_name())),
-      earlier_seconds_(ledger.seconds),
-      ledger_(ledger),
-      unshared_{.losses = std::vector<LossTotal>(ledger.losses.size())} {
+      ledger_(Ledger::from_counters(counters, job.task->objectives().size())),
+      earlier_seconds_(ledger_.seconds),
+      unshared_{.losses = std::vector<LossTotal>(ledger_.losses.size())},
+      detector_(job, counters) {
   ledger_.planned_steps = static_cast<double>(job.steps);
 }
 
@@ -41,7 +42,9 @@ void Journal::enter(const StepOutcome& outcome) {
   ledger_.bytes_sent += static_cast<double>(outcome.cost.bytes_sent);
   speed_.count_step(job_.sampler.batch_size(outcome.step), outcome.ended, ledger_);
   times_.enter(outcome.cost);
-  count_skip(outcome);
+  if (!failure_) failure_ = detector_.observe(outcome);
+  if (failure_ && !outcome.is_local) throw_any_failure();
+  if (outcome.is_skipped && !failure_) report_skip(outcome);
 
   const int64_t done = outcome.step + 1;
   if (done % job_.config["log"]["every"].integer() == 0 || done == job_.steps) {
@@ -51,16 +54,19 @@ void Journal::enter(const StepOutcome& outcome) {
   }
 }
 
+void Journal::record_confusion(int64_t step, const Evaluation& evaluation) const {
+  if (archive_ == nullptr || evaluation.confusion.empty()) return;
+  Confusion confusion{step, class_names(job_.training.fields()), evaluation.confusion};
+  confusion.classes.resize(confusion.counts.size());
+  for (size_t i = 0; i < confusion.classes.size(); ++i) {
+    if (confusion.classes[i].empty()) confusion.classes[i] = std::to_string(i);
+  }
+  write_confusion(archive_->folder(), confusion);
+}
+
 void Journal::enter(int64_t step, const Evaluation& evaluation) const {
   log(step, "eval", evaluation.record());
-  if (archive_ != nullptr && !evaluation.confusion.empty()) {
-    Confusion confusion{step, class_names(job_.training.fields()), evaluation.confusion};
-    confusion.classes.resize(confusion.counts.size());
-    for (size_t i = 0; i < confusion.classes.size(); ++i) {
-      if (confusion.classes[i].empty()) confusion.classes[i] = std::to_string(i);
-    }
-    write_confusion(archive_->folder(), confusion);
-  }
+  record_confusion(step, evaluation);
   std::string values;
   for (const auto& [key, value] : evaluation.values) {
     values += key.ends_with("accuracy") ? fmt::format(", {} {:.2f}%", key, value * 100)
@@ -74,31 +80,51 @@ void Journal::enter(int64_t step, const Evaluation& evaluation) const {
   }
 }
 
-void Journal::count_skip(const StepOutcome& outcome) {
+void Journal::report_skip(const StepOutcome& outcome) {
   const int64_t step = outcome.step + 1;
   if (outcome.is_overflow) {
     reporter_.say(fmt::format(
         "step {} skipped: a float16 gradient overflowed, so the loss scale is halved", step));
-    return;
-  }
-  ledger_.skipped_in_a_row = outcome.is_skipped ? ledger_.skipped_in_a_row + 1 : 0;
-  if (!outcome.is_skipped) return;
-
-  // However short a run is, it has failed if it made no update at all.
-  const int64_t limit = std::min(job_.config["train"]["max_skipped_steps"].integer(), job_.steps);
-  const bool is_fatal = ledger_.skipped_in_a_row >= static_cast<double>(limit);
-  const bool speaks = archive_ != nullptr || (is_fatal && outcome.is_local && leads_replica_);
-  const std::string cause = speaks ? explain_skip(job_, outcome) : "";
-  if (!is_fatal) {
+  } else if (archive_ != nullptr) {
     reporter_.warn(fmt::format("step {} skipped{}: {}", step,
-                               outcome.is_local ? " by rank 0's replica" : "", cause));
-    return;
+                               outcome.is_local ? " by rank 0's replica" : "",
+                               explain_skip(job_, outcome)));
+  } else if (outcome.is_local && leads_replica_ && unshared_skip_.empty()) {
+    unshared_skip_ = fmt::format("step {} skipped by rank {}'s replica: {}", step,
+                                 communicator_.rank(), explain_skip(job_, outcome));
   }
-  const std::string message = fmt::format("stopped at step {}, after {} skipped steps in a row: {}",
-                                          step, ledger_.skipped_in_a_row, cause);
-  if (!outcome.is_local) throw JobError(message, ExitStatus::failed);
-  // The other replicas know nothing of it, so this one's leader ends the job.
-  if (leads_replica_) throw Error(message);
+}
+
+void Journal::share_skips(double elsewhere) {
+  for (const std::string& line : all_gather(communicator_, std::exchange(unshared_skip_, {}))) {
+    if (!line.empty()) reporter_.warn(line);
+  }
+  if (elsewhere > 0) {
+    reporter_.warn(fmt::format(
+        "other replicas skipped {} steps, whose loss or gradient was not finite", elsewhere));
+  }
+  throw_any_failure();
+}
+
+void Journal::throw_any_failure() const {
+  try {
+    together(communicator_, [&] {
+      if (failure_) throw Error(*failure_);
+    });
+  } catch (const JobError& shared) {
+    throw DivergenceError(shared.what());
+  }
+}
+
+void Journal::check_result(int64_t steps, const Variables& weights) {
+  if (leads_replica_) failure_ = detector_.judge_result(steps, weights);
+  throw_any_failure();
+}
+
+Counters Journal::counters() {
+  Counters all = ledger().counters();
+  all.merge(detector_.counters());
+  return all;
 }
 
 const Ledger& Journal::ledger() {
@@ -109,10 +135,7 @@ const Ledger& Journal::ledger() {
     own.insert(own.end(), {std::exchange(loss.sum, 0), std::exchange(loss.weight, 0)});
   const std::vector<double> sums =
       all_reduce(communicator_, Tensor::from({std::ssize(own)}, own)).wait().values();
-  if (const double elsewhere = sums[0] - own[0]; elsewhere > 0) {
-    reporter_.warn(fmt::format(
-        "other replicas skipped {} steps, whose loss or gradient was not finite", elsewhere));
-  }
+  if (sums[0] > 0) share_skips(sums[0] - own[0]);
   ledger_.skipped_steps += sums[0];
   for (size_t i = 0; i < ledger_.losses.size(); ++i)
     ledger_.losses[i] = ledger_.losses[i] + LossTotal{sums[(2 * i) + 1], sums[(2 * i) + 2]};

@@ -8,7 +8,6 @@ namespace {
 constexpr auto kCounters = std::to_array<std::pair<const char*, double Ledger::*>>({
     {"planned_steps", &Ledger::planned_steps},
     {"skipped_steps", &Ledger::skipped_steps},
-    {"skipped_in_a_row", &Ledger::skipped_in_a_row},
     {"bytes_sent", &Ledger::bytes_sent},
     {"timed_samples", &Ledger::timed_samples},
     {"timed_seconds", &Ledger::timed_seconds},

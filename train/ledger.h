@@ -14,7 +14,6 @@ struct Ledger {
   double planned_steps = 0;
   std::vector<LossTotal> losses;  ///< Of each objective, since the last report.
   double skipped_steps = 0;
-  double skipped_in_a_row = 0;
   double bytes_sent = 0;
   double timed_samples = 0;  ///< Of the steps that count towards the speed.
   double timed_seconds = 0;

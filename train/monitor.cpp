@@ -7,6 +7,11 @@
 
 namespace tutti {
 
+bool exports_best(const Setting& config) {
+  const Setting& choice = config["checkpoint"]["export"];
+  return choice.is("auto") ? !config["eval"]["patience"].is_null() : choice.is("best");
+}
+
 Monitor::Monitor(const Setting& config, const Task& task, const Metrics& metrics,
                  const Schedule& schedule, std::optional<uint32_t> test)
     : key_(config["eval"]["monitor"].text()),
@@ -76,9 +81,12 @@ std::optional<Record> Monitor::best() const {
   return record;
 }
 
-int64_t Monitor::best_step(const Setting& config, const Counters& counters) {
-  return static_cast<int64_t>(
-      counters.at(prefix_for(config["eval"]["monitor"].text()) + "best.step"));
+int64_t Monitor::best_step(const Counters& counters) {
+  for (const auto& [name, value] : counters) {
+    if (name.starts_with("monitor.") && name.ends_with(".best.step"))
+      return static_cast<int64_t>(value);
+  }
+  throw InputError("the checkpoint does not say of which step its best weights are");
 }
 
 Counters Monitor::counters() const {

@@ -11,6 +11,9 @@ namespace tutti {
 
 using Counters = std::map<std::string, double>;
 
+/// Whether `model.onnx` is to have the best weights, by a whole resolved config.
+bool exports_best(const Setting& config);
+
 /// Follows `eval.monitor` through a run's evaluations: for the best model, early stopping and the
 /// plateau schedule. Every rank has the same evaluations, so all decide alike.
 class Monitor {
@@ -33,8 +36,8 @@ class Monitor {
   /// The step and the numbers of the best evaluation, once there is one.
   std::optional<Record> best() const;
   int64_t best_step() const { return static_cast<int64_t>(best_.at("step")); }
-  /// The same, from the config and the counters of a checkpoint that holds the best weights.
-  static int64_t best_step(const Setting& config, const Counters& counters);
+  /// The same, from the counters of a checkpoint that holds the best weights.
+  static int64_t best_step(const Counters& counters);
 
   Counters counters() const;
   /// What was kept for another metric or another test is left out.
@@ -54,8 +57,7 @@ class Monitor {
   double score(const Counters& values) const {
     return goal_ == Goal::high ? values.at(key_) : -values.at(key_);
   }
-  static std::string prefix_for(const std::string& key) { return "monitor." + key + "."; }
-  std::string prefix() const { return prefix_for(key_); }
+  std::string prefix() const { return "monitor." + key_ + "."; }
 
   std::string key_;
   double test_;

@@ -8,7 +8,6 @@
 
 #include "core/ceilings.h"
 #include "dist/collectives.h"
-#include "io/run_folder.h"
 #include "train/agreement.h"
 
 namespace tutti {
@@ -139,8 +138,13 @@ void check_profile(const Setting& profile, int64_t steps) {
   if (range[0] > steps) setting.reject(fmt::format("the run has only {} steps", steps));
 }
 
-Profiler::Profiler(const Setting& config, Communicator& hosts, Backend& backend, Reporter& reporter)
-    : config_(config), hosts_(hosts), backend_(backend), reporter_(reporter) {}
+Profiler::Profiler(const Setting& config, RunFolder folder, Communicator& hosts, Backend& backend,
+                   Reporter& reporter)
+    : config_(config),
+      folder_(std::move(folder)),
+      hosts_(hosts),
+      backend_(backend),
+      reporter_(reporter) {}
 
 Profiler::~Profiler() {
   if (profiled_steps_ > 0) stop_profile();
@@ -174,14 +178,14 @@ void Profiler::finish() {
   const std::vector<std::string> events = all_gather(hosts_, trace_events(spans, hosts_));
   // All ranks measure at once, since in training they share the memory too.
   const Ceilings ceilings = measure_ceilings(backend_);
-  const std::filesystem::path file = RunFolder(config_["output"].path()).profile();
+  const std::filesystem::path file = folder_.profile();
   together(hosts_, [&] {
     if (hosts_.rank() > 0) return;
     write_file_atomically(file,
                           fmt::format("{{\"traceEvents\": [\n{}\n]}}\n", fmt::join(events, ",\n")));
   });
   reporter_.say(summary(spans, steps, ceilings));
-  reporter_.say(fmt::format("the trace of all ranks is {}", file.string()));
+  reporter_.say(fmt::format("the trace of all ranks is {}", shown(file)));
 }
 
 }  // namespace tutti

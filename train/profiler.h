@@ -5,6 +5,7 @@
 #include "core/options/option.h"
 #include "core/profile.h"
 #include "dist/communicator.h"
+#include "io/run_folder.h"
 #include "train/reporter.h"
 
 namespace tutti {
@@ -17,7 +18,8 @@ void check_profile(const Setting& profile, int64_t steps);
 /// Profiles the steps that a job's `profile` section names. All ranks make the same calls.
 class Profiler {
  public:
-  Profiler(const Setting& config, Communicator& hosts, Backend& backend, Reporter& reporter);
+  Profiler(const Setting& config, RunFolder folder, Communicator& hosts, Backend& backend,
+           Reporter& reporter);
   ~Profiler();
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
@@ -31,6 +33,7 @@ class Profiler {
 
  private:
   const Setting& config_;
+  RunFolder folder_;
   Communicator& hosts_;
   Backend& backend_;
   Reporter& reporter_;

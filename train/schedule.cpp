@@ -127,7 +127,11 @@ Schedule::Schedule(const Setting& settings, const Run& run)
 double Schedule::rate(int64_t step, int64_t plateaus) const {
   const double warmth =
       step < warmup_steps_ ? static_cast<double>(step + 1) / static_cast<double>(warmup_steps_) : 1;
-  return warmth * std::max(curve(step, plateaus), min_rate_);
+  return warmth * full_rate(step, plateaus);
+}
+
+double Schedule::full_rate(int64_t step, int64_t plateaus) const {
+  return std::max(curve(step, plateaus), min_rate_);
 }
 
 double Schedule::share_done(int64_t step) const {

@@ -23,6 +23,10 @@ class Schedule {
 
   /// Steps count from 0. Warm-up rises in a line that reaches the full rate at its last step.
   double rate(int64_t step, int64_t plateaus = 0) const;
+  /// The same without warm-up. Training applies that by the count of updates, so that skipped steps
+  /// do not use it up.
+  double full_rate(int64_t step, int64_t plateaus) const;
+  int64_t warmup_steps() const { return warmup_steps_; }
   virtual std::optional<Plateau> plateau() const { return std::nullopt; }
 
  protected:

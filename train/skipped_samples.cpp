@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "dist/collectives.h"
-#include "io/run_folder.h"
 
 namespace tutti {
 namespace {
@@ -30,7 +29,8 @@ std::set<std::string> gather_skipped(Communicator& communicator,
   return lines;
 }
 
-int64_t record_skipped(const Job& job, Communicator& communicator, Reporter& reporter) {
+int64_t record_skipped(const Job& job, const RunFolder& folder, Communicator& communicator,
+                       Reporter& reporter) {
   if (!job.config["data"]["on_error"].is("skip")) return 0;
   std::vector<const Pipeline*> pipelines{&job.training};
   if (job.evaluation) pipelines.push_back(&*job.evaluation);
@@ -38,14 +38,14 @@ int64_t record_skipped(const Job& job, Communicator& communicator, Reporter& rep
   std::set<std::string> listed;
   together(communicator, [&] {
     if (communicator.rank() > 0) return;
-    const std::filesystem::path file = RunFolder(job.config["output"].path()).skipped_samples();
+    const std::filesystem::path file = folder.skipped_samples();
     if (exists(file)) add_lines(read_file(file), listed);
     const auto news = std::ranges::find_if(met, [&](auto& line) { return !listed.contains(line); });
     if (news == met.end()) return;
     listed.insert(met.begin(), met.end());
     write_file_atomically(file, fmt::format("{}\n", fmt::join(listed, "\n")));
     reporter.warn(fmt::format("skipped {} bad sample{} so far, which {} lists, such as {}",
-                              listed.size(), listed.size() == 1 ? "" : "s", file.string(), *news));
+                              listed.size(), listed.size() == 1 ? "" : "s", shown(file), *news));
   });
   return std::ssize(listed);
 }

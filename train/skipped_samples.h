@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "io/run_folder.h"
 #include "train/job.h"
 #include "train/reporter.h"
 
@@ -16,6 +17,7 @@ std::set<std::string> gather_skipped(Communicator& communicator,
 
 /// Adds those of a job to the list in its run folder, and warns of any that are new. On rank 0 it
 /// returns how many are listed.
-int64_t record_skipped(const Job& job, Communicator& communicator, Reporter& reporter);
+int64_t record_skipped(const Job& job, const RunFolder& folder, Communicator& communicator,
+                       Reporter& reporter);
 
 }  // namespace tutti

@@ -19,6 +19,7 @@ enum Entry : uint8_t {
   entry_loss,
   entry_weight,
   entry_wishes,
+  entry_warmup_factor,
   entry_norm,
   entry_is_sound,
   entry_is_overflow,
@@ -135,6 +136,7 @@ Tensors TrainStep::trace_finish(const Descent& descent, const Tensors& arguments
   entries[entry_loss] = verdict.loss.sum;
   entries[entry_weight] = verdict.loss.weight;
   entries[entry_wishes] = verdict.wishes;
+  entries[entry_warmup_factor] = verdict.warmup_factor;
   entries[entry_norm] = verdict.gradient_norm;
   entries[entry_is_sound] = verdict.is_sound;
   entries[entry_is_overflow] = verdict.is_overflow;
@@ -193,7 +195,7 @@ void TrainStep::run(const Request& request, Loader& loader) {
   const int64_t step = request.step;
   StepOutcome& outcome = pending_.emplace_back(StepOutcome{
       .step = step,
-      .learning_rate = job_.schedule->rate(step, request.plateaus),
+      .learning_rate = job_.schedule->full_rate(step, request.plateaus),
       .is_local = descents_.front().scope(phase_of(step)).size() < topology_.world().size()});
   StepCost& cost = outcome.cost;
   const Communicator::Seconds waited_before = topology_.world().time_waited();
@@ -241,6 +243,7 @@ StepOutcome TrainStep::take_outcome() {
   for (size_t i = 0; i < descents_.size(); ++i) {
     const std::span<const double> numbers = take_verdict(verdicts_[i]).elements<const double>();
     outcome.losses.push_back({numbers[entry_loss], numbers[entry_weight]});
+    if (i == 0) outcome.learning_rate *= numbers[entry_warmup_factor];
     outcome.gradient_norm = std::hypot(outcome.gradient_norm, numbers[entry_norm]);
     outcome.wish = static_cast<Wish>(std::ranges::upper_bound(kWishNumbers, numbers[entry_wishes]) -
                                      kWishNumbers.begin() - 1);

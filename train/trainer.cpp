@@ -10,9 +10,9 @@
 #include "train/agreement.h"
 #include "train/archive.h"
 #include "train/evaluator.h"
-#include "train/imported.h"
 #include "train/journal.h"
 #include "train/memory_shortage.h"
+#include "train/plan_report.h"
 #include "train/pretrained.h"
 #include "train/profiler.h"
 #include "train/replicas.h"
@@ -54,8 +54,14 @@ class Trainer {
   Ending run(const std::string& config_text) {
     prepare();
     if (!resume(config_text)) return {done_, true};
-    take_steps();
-    if (is_over()) finish();
+    try {
+      take_steps();
+      if (is_over()) finish();
+    } catch (const DivergenceError&) {
+      step_->settle(communicator_);
+      on_first_rank([&] { archive_->record_divergence(journal_->healthy_step()); });
+      throw;
+    }
     if (archive_) oversight_.end(done_, is_over());
     return {done_, is_over()};
   }
@@ -63,7 +69,7 @@ class Trainer {
  private:
   void take_steps() {
     Loader loader = step_->make_loader(done_);
-    Profiler profiler(job_.config, communicator_, arena_->backend(), reporter_);
+    Profiler profiler(job_.config, folder(), communicator_, arena_->backend(), reporter_);
     const Doing doing(Activity::computing);
     const Stopwatch training(seconds_.training);
     journal_->skip_pause();
@@ -112,6 +118,7 @@ class Trainer {
       const Memory batches = backend.allocate(upload_bytes(job_, communicator_.size()));
       arena_->data();
     } catch (const OutOfMemoryError&) {
+      if (!backend.free_memory()) throw;
       step_.reset();
       throw InputError(explain_memory_shortage(job_, *topology_, backend));
     }
@@ -127,10 +134,10 @@ class Trainer {
   bool resume(const std::string& config_text) {
     Facts start;
     on_first_rank([&] {
-      archive_.emplace(job_, config_text, reporter_);
-      if (const Checkpoint* checkpoint = archive_->resumed())
-        archive_->check_resumable(oversight_.reread(checkpoint->config));
-      if (archive_->has_results()) start["has results"] = "";
+      const auto reread = [this](const std::string& text) { return oversight_.reread(text); };
+      archive_.emplace(job_, config_text, reread, reporter_);
+      if (archive_->has_results())
+        start[archive_->has_other_export() ? "exports anew" : "has results"] = "";
       if (archive_->has_best()) start["has best"] = "";
       if (const Checkpoint* checkpoint = archive_->resumed()) {
         start["step"] = std::to_string(checkpoint->step);
@@ -151,8 +158,7 @@ class Trainer {
                       done_ < job_.steps ? "eval.patience" : "train.epochs or train.steps"));
       return false;
     }
-    if (exports_best() && !counters.contains("has best")) monitor_.forget_best();
-    const Ledger ledger = Ledger::from_counters(counters, step_->descents().size());
+    if (!counters.contains("has best")) forget_best();
     report_plan(job_, *step_, communicator_.size(), reporter_);
     const Checkpoint* checkpoint = archive_ ? archive_->resumed() : nullptr;
     if (done_ == 0) {
@@ -160,19 +166,30 @@ class Trainer {
     } else {
       bool has_folded = false;
       step_->with_average([&] { has_folded = replicas_->restore(checkpoint); });
-      if (checkpoint != nullptr) report_resumption(*checkpoint, has_folded, ledger);
+      if (checkpoint != nullptr) report_resumption(*checkpoint, has_folded);
     }
     on_first_rank([&] {
       archive_->begin();
-      oversight_.begin(done_);
+      oversight_.begin(archive_->folder(), done_);
     });
-    journal_.emplace(job_, communicator_, topology_->is_leader(), ledger,
+    journal_.emplace(job_, communicator_, topology_->is_leader(), counters,
                      archive_ ? &*archive_ : nullptr, reporter_);
+    // `tutti export` takes the choice of weights from the checkpoint's config.
+    if (counters.contains("exports anew") && is_over()) save();
     return true;
   }
 
-  void report_resumption(const Checkpoint& checkpoint, bool has_folded,
-                         const Ledger& ledger) const {
+  /// Release 0.1 kept the best weights only if it was to export them.
+  void forget_best() {
+    if (monitor_.best() && exports_best(job_.config)) {
+      reporter_.say(fmt::format(
+          "the weights of step {} were not kept, so the search for the best starts from here",
+          monitor_.best_step()));
+    }
+    monitor_.forget_best();
+  }
+
+  void report_resumption(const Checkpoint& checkpoint, bool has_folded) const {
     reporter_.say(fmt::format("resuming from the checkpoint of step {}", checkpoint.step));
     if (checkpoint.world_size != communicator_.size()) {
       reporter_.say(
@@ -184,7 +201,8 @@ class Trainer {
           "the old ranks' own replicas, residuals and statistics are folded into their mean, which "
           "every rank starts from");
     }
-    if (ledger.planned_steps != static_cast<double>(job_.steps)) {
+    if (const Ledger ledger = Ledger::from_counters(checkpoint.counters, 0);
+        ledger.planned_steps != static_cast<double>(job_.steps)) {
       reporter_.say(
           fmt::format("the run goes from {} steps to {}: from here on, the schedule is recomputed "
                       "for the new length",
@@ -193,7 +211,10 @@ class Trainer {
   }
 
   bool is_over() const { return done_ == job_.steps || monitor_.wants_stop(); }
-  bool exports_best() const { return job_.config["checkpoint"]["export"].is("best"); }
+  /// Only rank 0 may write to it.
+  RunFolder folder() const {
+    return archive_ ? archive_->folder() : RunFolder(job_.config["output"].path());
+  }
 
   bool ends_evaluation_period() const {
     const Setting& every = job_.config["eval"]["every"];
@@ -230,14 +251,18 @@ class Trainer {
       if (!outcome.is_local) {
         granted_ = std::max(granted_, outcome.wish);
       } else if ((outcome.step + 1) % kStepsBetweenMeetings == 0) {
-        const Tensor wishes =
-            all_gather(communicator_,
-                       Tensor::from<uint8_t>({1}, {static_cast<uint8_t>(outcome.wish)}))
-                .wait();
-        granted_ =
-            std::max(granted_, static_cast<Wish>(std::ranges::max(wishes.elements<uint8_t>())));
+        meet(outcome.wish);
       }
     }
+  }
+
+  void meet(Wish wish) {
+    constexpr uint8_t kFailed = UINT8_MAX;
+    const uint8_t own = journal_->has_failed() ? kFailed : static_cast<uint8_t>(wish);
+    const Tensor all = all_gather(communicator_, Tensor::from<uint8_t>({1}, {own})).wait();
+    const uint8_t strongest = std::ranges::max(all.elements<uint8_t>());
+    if (strongest == kFailed) journal_->throw_any_failure();
+    granted_ = std::max(granted_, static_cast<Wish>(strongest));
   }
 
   /// Calls `work` while every rank's model is the one that the run has come to.
@@ -255,7 +280,7 @@ class Trainer {
         is_best = monitor_.observe(done_, *evaluation_, ends_evaluation_period());
       }
       on_first_rank([&] {
-        if (is_best && exports_best()) archive_->keep_best();
+        if (is_best) archive_->keep_best();
         if (job_.task->makes_samples())
           archive_->write_sample(done_, job_.task->make_sample(job_.seed(), arena_->backend()));
       });
@@ -270,13 +295,14 @@ class Trainer {
     await_device();
     const Doing doing(Activity::saving);
     const Stopwatch saving(seconds_.checkpoints);
-    record_skipped(job_, communicator_, reporter_);
+    record_skipped(job_, folder(), communicator_, reporter_);
     const bool is_last = is_over() || granted_ == Wish::stop;
-    Counters counters = journal_->ledger().counters();
+    Counters counters = journal_->counters();
     counters.merge(monitor_.counters());
     step_->with_average([&] {
       replicas_->gather([&](auto groups) {
-        archive_->save(done_, communicator_.size(), counters, std::move(groups), is_last);
+        archive_->save(done_, journal_->healthy_step(), communicator_.size(), counters,
+                       std::move(groups), is_last);
       });
     });
     saved_at_ = Clock::now();
@@ -285,16 +311,30 @@ class Trainer {
 
   void finish() {
     const Doing doing(Activity::saving);
-    const int64_t exported = exports_best() && monitor_.best() ? monitor_.best_step() : done_;
+    const int64_t exported =
+        exports_best(job_.config) && monitor_.best() ? monitor_.best_step() : done_;
     with_result([&] {
+      journal_->check_result(done_, step_->trained());
       // A run that was killed after its last checkpoint has logged this evaluation already.
-      if (evaluator_ && !evaluation_) evaluation_ = evaluator_->run();
-      const Record record = summary();
+      if (evaluator_ && !evaluation_) {
+        evaluation_ = evaluator_->run();
+        journal_->record_confusion(done_, *evaluation_);
+      }
+      if (exported != done_) restore_best();
+      const Record record = summary().set("exported_step", exported);
       on_first_rank([&] { archive_->finish(exported, record); });
     });
     reporter_.say(fmt::format("done: {} steps; the model{} is {}", done_,
                               exported == done_ ? "" : fmt::format(" of step {}", exported),
-                              RunFolder(job_.config["output"].path()).model().string()));
+                              shown(folder().model())));
+  }
+
+  /// The confusion matrix in the run folder is to be that of the exported model.
+  void restore_best() {
+    on_first_rank([&] { archive_->restore_best(); });
+    if (!evaluation_ || evaluation_->confusion.empty()) return;
+    replicas_->share_model();
+    journal_->record_confusion(monitor_.best_step(), evaluator_->run());
   }
 
   Record summary() const {
@@ -302,7 +342,7 @@ class Trainer {
     record.set("world_size", communicator_.size())
         .set("device", arena_->backend().name())
         .set("peak_rss_bytes", peak_memory_of_any_rank(communicator_))
-        .set("skipped_samples", record_skipped(job_, communicator_, reporter_))
+        .set("skipped_samples", record_skipped(job_, folder(), communicator_, reporter_))
         .set("stopped_early", done_ < job_.steps)
         .set("training_seconds", seconds_.training)
         .set("checkpoint_seconds", seconds_.checkpoints)
@@ -353,48 +393,6 @@ class Trainer {
 Ending train(const Job& job, const std::string& config_text, const Station& station,
              Reporter& reporter, Oversight& oversight) {
   return Trainer(job, station, reporter, oversight).run(config_text);
-}
-
-void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& reporter) {
-  const int64_t batch = job.sampler.batch_size(0);
-  const Share last = job.share(ranks - 1, ranks);
-  const int64_t largest = job.micro_batch_size(ranks);
-  const int64_t smallest = micro_batch_slice(batch, last, last.micro_batches - 1).size;
-  const std::string micro_batch =
-      smallest == largest ? std::to_string(largest) : fmt::format("{} to {}", smallest, largest);
-  reporter.say(fmt::format(
-      "batch {} = {} x {} x {} (ranks x accumulate x micro-batch); {} steps, {} an epoch", batch,
-      ranks, last.micro_batches, micro_batch, job.steps, job.sampler.steps_per_epoch()));
-  for (const std::string& warning : job.warnings) reporter.warn(warning);
-  if (const ImportedModel* imported = as_imported(job.task->model())) {
-    for (const std::string& warning : imported->warnings()) reporter.warn(warning);
-  }
-
-  constexpr int64_t kLeastForBatchNorm = 8;
-  const bool is_full = !job.sync.fragments;
-  int64_t seen = smallest;
-  if (job.sync.has_global_batch_norm) {
-    // A node's ranks are not known here, so such a group counts as the whole job.
-    const Setting& group = job.sync.settings["group"];
-    seen = batch * (is_full || group.is("node") ? ranks : group.integer()) / ranks /
-           last.micro_batches;
-  }
-  if (std::ranges::any_of(step.descents(), &Descent::uses_batch_statistics) &&
-      seen < kLeastForBatchNorm) {
-    reporter.warn(
-        fmt::format("batch norm sees only {} samples at a time, so its statistics are noisy; raise "
-                    "train.batch_size, or use fewer ranks or micro-batches{}",
-                    job.sync.has_global_batch_norm ? std::to_string(seen) : micro_batch,
-                    is_full && !job.sync.has_global_batch_norm ? ", or set sync.batch_norm" : ""));
-  }
-  std::vector<std::string> names;
-  for (const Descent& descent : step.descents()) {
-    for (const Variable& parameter : descent.unreached()) names.push_back(parameter.name());
-  }
-  if (!names.empty()) {
-    reporter.warn(fmt::format("the loss does not depend on '{}', which will not train",
-                              fmt::join(names, "', '")));
-  }
 }
 
 }  // namespace tutti

@@ -3,9 +3,9 @@
 #include <string>
 
 #include "dist/communicator.h"
+#include "io/run_folder.h"
 #include "train/job.h"
 #include "train/reporter.h"
-#include "train/train_step.h"
 
 namespace tutti {
 
@@ -19,7 +19,7 @@ class Oversight {
   /// Resolves a checkpoint's config as this release would, or gives null.
   virtual Setting reread(const std::string& /*config_text*/) const { return {}; }
   // Rank 0 calls these while the run folder is its own.
-  virtual void begin(int64_t /*step*/) {}
+  virtual void begin(const RunFolder& /*folder*/, int64_t /*step*/) {}
   virtual void end(int64_t /*step*/, bool /*is_finished*/) {}
 };
 
@@ -39,8 +39,5 @@ struct Ending {
 /// this. `config_text` is the resolved config as the run folder is to keep it.
 Ending train(const Job& job, const std::string& config_text, const Station& station,
              Reporter& reporter, Oversight& oversight);
-
-/// Says how the batch is cut, and warns of what will train badly or not at all.
-void report_plan(const Job& job, const TrainStep& step, int ranks, Reporter& reporter);
 
 }  // namespace tutti

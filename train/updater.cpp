@@ -147,7 +147,13 @@ Updater::Verdict Updater::trace(const Request& request, Phase phase) const {
     rows.push_back(tables_[i].exchange(request.row_gradients[i], scope(phase)));
     of_tables.add(square(sqrt(rows[i].squares) * to_mean), parameters_.size() + i);
   }
-  const Context context{to_mean, {request.learning_rate, update_count_}, phase, of_tables};
+  Tensor warmup_factor = ones(update_count_.type());
+  Tensor rate = request.learning_rate;
+  if (request.warmup_updates > 0) {
+    warmup_factor = minimum(update_count_ / request.warmup_updates, 1);
+    rate = rate * cast(warmup_factor, rate.dtype());
+  }
+  const Context context{to_mean, {rate, update_count_}, phase, of_tables};
   Size size;
   if (plan_.shards_optimizer) {
     size = step_sharded(request.gradients, context);
@@ -169,7 +175,7 @@ Updater::Verdict Updater::trace(const Request& request, Phase phase) const {
   }
   for (size_t i = 0; i < tables_.size(); ++i)
     tables_[i].update(rows[i], to_mean * clipping(size.norm()), context.progress, is_sound);
-  return {loss, select(totals, 0, 2), size.norm(), is_sound, size.first_non_finite};
+  return {loss, select(totals, 0, 2), warmup_factor, size.norm(), is_sound, size.first_non_finite};
 }
 
 Tensors Updater::exchange(const Tensors& gradients, Phase phase) const {

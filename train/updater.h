@@ -20,13 +20,15 @@ class Updater {
     std::vector<RowGradient> row_gradients;  ///< The same for the tables.
     WeightedSum loss;
     Tensor loss_scale;
-    Tensor learning_rate;
+    Tensor learning_rate;  ///< Before warm-up is applied.
+    int64_t warmup_updates;
     Tensor wish;  ///< A number to add up over the ranks along with the loss.
   };
   /// Scalars that are the same on all ranks of the phase's scope.
   struct Verdict {
     WeightedSum loss;
     Tensor wishes;
+    Tensor warmup_factor;  ///< What the learning rate was multiplied by.
     Tensor gradient_norm;
     Tensor is_sound;
     Tensor first_non_finite;  ///< The place of a parameter whose gradient is to blame, or -1.

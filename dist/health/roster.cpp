@@ -1,6 +1,7 @@
 #include "dist/health/roster.h"
 
 #include <fmt/format.h>
+#include <sysexits.h>
 
 #include <algorithm>
 #include <map>
@@ -119,6 +120,7 @@ std::optional<Failure> Roster::standstill(double seconds, double now) const {
 }
 
 Failure Roster::explain(int rank, const Failure& own, double now) const {
+  if (own.status == EX_TEMPFAIL) return own;  // It was asked to stop, so nobody is to blame.
   if (!seats_.at(rank).pulse.awaited.empty()) {
     if (std::optional<Failure> cause = silence(kSuspiciousSeconds, now)) return *cause;
     if (std::optional<Failure> cause = standstill(kSuspiciousSeconds / 2, now)) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
+#include <utility>
 
 #include "io/checkpoint/format.h"
 #include "io/file.h"
@@ -14,8 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "step-";
-/// A checkpoint has this name while it is written or deleted, so it is never seen in part.
+/// A checkpoint has these names while it is written and deleted, so it is never seen in part.
 constexpr std::string_view kScratch = ".partial";
+constexpr std::string_view kDiscarded = ".deleted-";
 /// A folder cannot be renamed over another. The old one steps aside under this suffix, and stays
 /// a checkpoint in case the process dies before the new one has moved in.
 constexpr std::string_view kReplaced = ".replaced";
@@ -49,53 +52,110 @@ std::vector<Listed> list_checkpoints(const fs::path& folder) {
   return listed;
 }
 
-void discard(const fs::path& path) {
-  const fs::path scratch = path.parent_path() / kScratch;
-  fs::rename(path, scratch);
-  fs::remove_all(scratch);
-}
-
-void publish(const fs::path& path, const Checkpoint& checkpoint) {
-  const fs::path folder = path.parent_path();
-  const fs::path scratch = folder / kScratch;
-  if (fs::create_directories(folder)) sync_folder(folder / "..");
-  fs::remove_all(scratch);
-  fs::create_directory(scratch);
-  write_checkpoint_files(scratch, checkpoint);
-  if (fs::exists(path)) {
-    const fs::path aside = fs::path(path) += kReplaced;
-    fs::remove_all(aside);
-    fs::rename(path, aside);
-  }
-  fs::rename(scratch, path);
-  sync_folder(folder);
-}
-
-/// Checkpoints after `step` are damaged ones that the run went back from. They must not count as
-/// kept, and they go when the run has passed them.
-void prune(const fs::path& folder, int64_t step, int64_t keep) {
-  int64_t kept = 1;
-  for (const Listed& entry : list_checkpoints(folder)) {
-    if (entry.is_replaced || (entry.step < step && ++kept > keep)) discard(entry.path);
-  }
+/// A name for a checkpoint that is set aside, which no other has.
+fs::path path_aside(const fs::path& folder, int64_t step, std::string_view label) {
+  const fs::path first = folder / fmt::format("{}-{}", name_for(step), label);
+  fs::path path = first;
+  for (int copy = 2; fs::exists(path); ++copy) path = fmt::format("{}-{}", first.string(), copy);
+  return path;
 }
 
 }  // namespace
 
-fs::path save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, int64_t keep) {
-  for (const Listed& entry : list_checkpoints(folder)) check_not_newer(entry.path);
-  fs::path path = folder / name_for(checkpoint.step);
-  try {
-    publish(path, checkpoint);
-    prune(folder, checkpoint.step, keep);
-  } catch (const std::runtime_error& error) {
-    std::error_code ignored;
-    fs::remove_all(folder / kScratch, ignored);
-    throw IoError(
-        fmt::format("saving the checkpoint of step {} failed: {}. Earlier ones are intact",
-                    checkpoint.step, error.what()));
+CheckpointWriter::CheckpointWriter(fs::path folder, int64_t keep)
+    : folder_(std::move(folder)), keep_(keep) {
+  for (const Listed& entry : list_checkpoints(folder_)) {
+    check_not_newer(entry.path);
+    if (entry.is_replaced) {
+      litter_.push_back(entry.path);
+    } else {
+      steps_.insert(entry.step);
+    }
   }
+  std::error_code absent;
+  for (const fs::path& path : fs::directory_iterator(folder_, absent)) {
+    if (path.filename().native().starts_with(kDiscarded)) litter_.push_back(path);
+  }
+}
+
+void CheckpointWriter::save(const Checkpoint& checkpoint, int64_t healthy_step) {
+  publish(folder_ / name_for(checkpoint.step), checkpoint);
+  steps_.insert(checkpoint.step);
+  prune(checkpoint.step, healthy_step);
+}
+
+fs::path CheckpointWriter::save_aside(const Checkpoint& checkpoint, std::string_view label) {
+  fs::path path = path_aside(folder_, checkpoint.step, label);
+  publish(path, checkpoint);
   return path;
+}
+
+// The oldest goes first, so a death in between leaves the newest to say what has happened.
+void CheckpointWriter::set_aside_after(int64_t step, std::string_view label) {
+  for (auto later = steps_.upper_bound(step); later != steps_.end(); later = steps_.erase(later)) {
+    const fs::path path = folder_ / name_for(*later);
+    std::error_code error;
+    fs::rename(path, path_aside(folder_, *later, label), error);
+    if (error) throw_io_error("rename", path, error);
+  }
+}
+
+void CheckpointWriter::publish(const fs::path& path, const Checkpoint& checkpoint) {
+  const fs::path scratch = folder_ / kScratch;
+  const auto failure = [&](std::string_view cause) {
+    discard(scratch);
+    return IoError(
+        fmt::format("saving the checkpoint of step {} failed: {}. Earlier ones are intact",
+                    checkpoint.step, cause));
+  };
+  try {
+    if (fs::create_directory(folder_)) sync_folder(folder_ / "..");
+    discard(scratch);
+    fs::create_directory(scratch);
+    write_checkpoint_files(scratch, checkpoint);
+    if (fs::exists(path)) {
+      const fs::path aside = litter_.emplace_back(fs::path(path) += kReplaced);
+      discard(aside);
+      fs::rename(path, aside);
+    }
+    fs::rename(scratch, path);
+    sync_folder(folder_);
+  } catch (const fs::filesystem_error& error) {
+    throw failure(fmt::format("cannot write {}: {}", shown(error.path1()), error.code().message()));
+  } catch (const Error& error) {
+    throw failure(error.what());
+  }
+}
+
+// Checkpoints after `step` are damaged ones that the run went back from. They must not count as
+// kept, and they go when the run has passed them.
+void CheckpointWriter::prune(int64_t step, int64_t healthy_step) {
+  for (const fs::path& path : std::exchange(litter_, {})) discard(path);
+  const auto unproven = steps_.upper_bound(healthy_step);
+  const int64_t spared = unproven == steps_.begin() ? -1 : *std::prev(unproven);
+  int64_t surplus =
+      std::ssize(steps_) - std::distance(steps_.upper_bound(step), steps_.end()) - keep_;
+  for (auto oldest = steps_.begin(); surplus > 0; --surplus) {
+    if (*oldest == spared) {
+      ++oldest;
+    } else {
+      discard(folder_ / name_for(*oldest));
+      oldest = steps_.erase(oldest);
+    }
+  }
+}
+
+// What cannot be deleted, such as a file that is open elsewhere on NFS, costs only space, and the
+// next start tries again.
+void CheckpointWriter::discard(const fs::path& path) {
+  const fs::path discarded =
+      folder_ /
+      fmt::format("{}{}", kDiscarded, std::chrono::system_clock::now().time_since_epoch().count());
+  std::error_code error;
+  fs::rename(path, discarded, error);
+  if (error) return;
+  for (const fs::path& file : fs::directory_iterator(discarded, error)) fs::remove_all(file, error);
+  fs::remove(discarded, error);
 }
 
 std::optional<int64_t> newest_checkpoint_step(const fs::path& folder) {
@@ -103,9 +163,10 @@ std::optional<int64_t> newest_checkpoint_step(const fs::path& folder) {
   return listed.empty() ? std::nullopt : std::optional(listed.front().step);
 }
 
-CheckpointSearch newest_sound_checkpoint(const fs::path& folder) {
+CheckpointSearch newest_sound_checkpoint(const fs::path& folder, int64_t last_step) {
   CheckpointSearch search;
   for (const Listed& entry : list_checkpoints(folder)) {
+    if (entry.step > last_step) continue;
     try {
       search.checkpoint = load_checkpoint(entry.path);
       search.path = entry.path;

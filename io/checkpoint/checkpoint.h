@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,11 +34,32 @@ class DamagedCheckpoint : public InputError {
   using InputError::InputError;
 };
 
-/// Writes FOLDER/step-NNNNNN, whole or not at all, in place of any for the same step. Only then
-/// does it delete earlier ones, leaving `keep` with the new one. Returns the path. A failure is an
-/// `IoError` and harms no earlier checkpoint. The folder must have no other writer.
-std::filesystem::path save_checkpoint(const std::filesystem::path& folder,
-                                      const Checkpoint& checkpoint, int64_t keep);
+/// The one writer of a folder of checkpoints. It lists the folder once, so that a save costs the
+/// same however many are kept.
+class CheckpointWriter {
+ public:
+  /// Throws an `InputError` if the folder has a checkpoint of a newer format.
+  CheckpointWriter(std::filesystem::path folder, int64_t keep);
+
+  /// Writes FOLDER/step-NNNNNN, whole or not at all, in place of any for the same step. Only then
+  /// does it delete earlier ones, leaving `keep` with the new one. The newest that is not after
+  /// `healthy_step` stays in any case. A failure is an `IoError` and harms no earlier checkpoint.
+  void save(const Checkpoint& checkpoint, int64_t healthy_step);
+  /// Writes FOLDER/step-NNNNNN-LABEL, which is never resumed from or deleted, and returns its path.
+  std::filesystem::path save_aside(const Checkpoint& checkpoint, std::string_view label);
+  /// Gives every checkpoint after a step such a name.
+  void set_aside_after(int64_t step, std::string_view label);
+
+ private:
+  void publish(const std::filesystem::path& path, const Checkpoint& checkpoint);
+  void prune(int64_t step, int64_t healthy_step);
+  void discard(const std::filesystem::path& path);
+
+  std::filesystem::path folder_;
+  int64_t keep_;
+  std::set<int64_t> steps_;
+  std::vector<std::filesystem::path> litter_;  ///< What is to be deleted after the next save.
+};
 
 /// The step of the newest checkpoint in a folder, whether or not that is sound.
 std::optional<int64_t> newest_checkpoint_step(const std::filesystem::path& folder);
@@ -60,8 +82,9 @@ struct CheckpointSearch {
   std::vector<Skipped> skipped;  ///< The damaged ones that are newer, newest first.
 };
 
-/// Loads the newest checkpoint in a folder that is not damaged. The folder need not exist, and
-/// nothing in it changes. Faults other than damage are thrown, as `load_checkpoint` does.
-CheckpointSearch newest_sound_checkpoint(const std::filesystem::path& folder);
+/// Loads the newest checkpoint in a folder, up to `last_step`, that is not damaged. The folder need
+/// not exist, and nothing in it changes. Faults other than damage are thrown.
+CheckpointSearch newest_sound_checkpoint(const std::filesystem::path& folder,
+                                         int64_t last_step = INT64_MAX);
 
 }  // namespace tutti

@@ -20,7 +20,7 @@ constexpr uint32_t kFormatVersion = 1;
 constexpr std::string_view kManifest = "manifest.pb";
 
 [[noreturn]] void throw_damaged(const fs::path& file, std::string_view problem) {
-  throw DamagedCheckpoint(fmt::format("{} {}", file.string(), problem));
+  throw DamagedCheckpoint(fmt::format("{} {}", shown(file), problem));
 }
 
 /// Only a file that is known to be absent counts as damage. One that cannot be read today, for
@@ -61,7 +61,7 @@ std::optional<proto::Manifest> unseal(const fs::path& file) {
         fmt::format("{} has checkpoint format {}, and this tutti reads up to {}; use the newer "
                     "tutti that wrote "
                     "it, or choose another 'output'",
-                    file.parent_path().string(), sealed.format_version(), kFormatVersion));
+                    shown(file.parent_path()), sealed.format_version(), kFormatVersion));
   }
   proto::Manifest manifest;
   if (!manifest.ParseFromString(sealed.manifest())) return std::nullopt;
@@ -82,7 +82,7 @@ NamedTensors read_group(const fs::path& path, const proto::Manifest::Group& grou
     throw_damaged(file, fmt::format("has {} bytes instead of {}", content.size, group.size()));
   }
   if (checksum(content.view()) != group.checksum()) throw_damaged(file, "fails its checksum");
-  return parse_safetensors(content.view(), file.string());
+  return parse_safetensors(content.view(), shown(file));
 }
 
 proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
@@ -146,12 +146,11 @@ Checkpoint load_checkpoint(const fs::path& path) {
   const std::optional<proto::Manifest> manifest = unseal(file);
   if (!manifest) throw_damaged(file, "fails its checksum");
 
-  Checkpoint checkpoint = {
-      .step = manifest->step(),
-      .samples = manifest->samples(),
-      .world_size = manifest->world_size(),
-      .config = manifest->config(),
-      .preparation = parse_preparation(manifest->preparation(), file.string())};
+  Checkpoint checkpoint = {.step = manifest->step(),
+                           .samples = manifest->samples(),
+                           .world_size = manifest->world_size(),
+                           .config = manifest->config(),
+                           .preparation = parse_preparation(manifest->preparation(), shown(file))};
   for (const auto& entry : manifest->settings()) checkpoint.settings[entry.key()] = entry.value();
   for (const auto& entry : manifest->counters()) checkpoint.counters[entry.name()] = entry.value();
   for (const auto& entry : manifest->fields()) {

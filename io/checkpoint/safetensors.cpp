@@ -125,6 +125,8 @@ NamedTensors parse_safetensors(std::string_view content, std::string_view source
     return parse(content);
   } catch (const Json::exception& error) {
     throw invalid(error);
+  } catch (const OutOfMemoryError&) {
+    throw;
   } catch (const Error& error) {
     throw invalid(error);
   }

@@ -12,8 +12,8 @@
 #include "launch/yaml.h"
 #include "train/agreement.h"
 #include "train/forecast.h"
+#include "train/plan_report.h"
 #include "train/pretrained.h"
-#include "train/trainer.h"
 
 namespace tutti {
 namespace {

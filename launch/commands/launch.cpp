@@ -6,6 +6,7 @@
 
 #include "launch/commands/commands.h"
 #include "launch/config_options.h"
+#include "launch/secrets.h"
 #include "launch/signals.h"
 #include "launch/slurm.h"
 #include "launch/supervisor/supervisor.h"
@@ -36,8 +37,9 @@ void submit_command(const Invocation& invocation, const ConfigArguments& argumen
   if (is_dry_run) return fmt::print("{}", script);
 
   const RunFolder folder(config["output"].path());
-  submit_script(config, script,
-                [&] { write_file_atomically(folder.slurm_config(), to_yaml(config)); });
+  submit_script(config, script, [&] {
+    write_file_atomically(folder.slurm_config(), to_yaml(config), access_for(config));
+  });
   invocation.reporter.say(fmt::format("its log will be {}", folder.slurm_log().string()));
 }
 

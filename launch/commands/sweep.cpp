@@ -79,7 +79,7 @@ ExitStatus run_one(const Invocation& invocation, const Setting& config,
 
 ExitStatus submit_array(const Invocation& invocation, const Setting& config, const Sweep& sweep,
                         bool is_dry_run) {
-  SlurmArray array{sweep.trials.size()};
+  SlurmArray array{std::ssize(sweep.trials)};
   if (!sweep.settings["max_parallel"].is_null())
     array.most_parallel = sweep.settings["max_parallel"].integer();
   const std::string script =
@@ -88,10 +88,14 @@ ExitStatus submit_array(const Invocation& invocation, const Setting& config, con
     fmt::print("{}", script);
     return ExitStatus::done;
   }
-  submit_script(config, script, [&] {
-    sweep.folder.write(sweep.settings, sweep.configs);
-    for (const Setting& trial : sweep.configs) forget_endings(RunFolder(trial["output"].path()));
-  });
+  submit_script(
+      config, script,
+      [&] {
+        sweep.folder.write(sweep.settings, sweep.configs);
+        for (const Setting& trial : sweep.configs)
+          forget_endings(RunFolder(trial["output"].path()));
+      },
+      array);
   invocation.reporter.say(
       fmt::format("the trials' logs will be in {}, and 'tutti report {}' ranks them",
                   sweep.folder.logs().string(), shell_quoted(sweep.folder.path().string())));

@@ -76,7 +76,7 @@ Comparison::Comparison(const std::vector<RunView>& runs) : headings{"run", "stat
   const auto results = result_columns(runs);
   const std::set<std::string> keys = differing_keys(runs);
   for (const auto& [heading, curve] : results) headings.push_back(heading);
-  headings.emplace_back("ranks");
+  headings.insert(headings.end(), {"ranks", "exported_step"});
   first_setting = headings.size();
   headings.insert(headings.end(), keys.begin(), keys.end());
   for (const RunView& run : runs) {
@@ -84,6 +84,7 @@ Comparison::Comparison(const std::vector<RunView>& runs) : headings{"run", "stat
     for (const auto& [heading, curve] : results) row.push_back(number_cell(run.value(curve)));
     const std::optional<Environment>& environment = run.history.environment;
     row.push_back(environment ? number_cell(environment->hosts.size()) : Cell{});
+    row.push_back(number_cell(run.exported_step()));
     for (const std::string& key : keys)
       row.push_back({run.settings.contains(key) ? run.settings.at(key) : ""});
   }

@@ -214,7 +214,7 @@ std::string base64(std::string_view bytes) {
          std::string((3 - (bytes.size() % 3)) % 3, '=');
 }
 
-/// The latest that the model made, or else the inputs.
+/// The latest that the model made, or else the inputs, if `log.inputs` asks for them.
 Shown sample(const RunView& run) {
   constexpr size_t kMostBytes = size_t{4} << 20;
   const auto order = [](const fs::path& file) {
@@ -230,6 +230,8 @@ Shown sample(const RunView& run) {
   const std::string content = read_file(latest, kMostBytes);
   const std::string stem = latest.stem();
   const int64_t step = std::strtoll(stem.substr(stem.find('-') + 1).c_str(), nullptr, 10);
+  const auto inputs = run.settings.find("log.inputs");
+  if (step == 0 && (inputs == run.settings.end() || inputs->second != "true")) return {};
   return {
       step == 0 ? "inputs" : fmt::format("at step {}", step),
       latest.extension() == ".png"

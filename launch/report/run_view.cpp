@@ -6,6 +6,7 @@
 
 #include "core/options/structure.h"
 #include "launch/run_status.h"
+#include "launch/secrets.h"
 #include "launch/yaml.h"
 
 namespace tutti {
@@ -35,18 +36,28 @@ RunView::RunView(std::string run_name, RunFolder run_folder, const std::filesyst
   // It is not resolved, since the run may be of a program with components of its own.
   const std::filesystem::path config = exists(folder.config()) ? folder.config() : planned;
   if (exists(config))
-    settings = flattened(parse_yaml(read_file(config, kMaxYamlBytes + 1), {config.string(), 1}));
+    settings = flattened(
+        without_secrets(parse_yaml(read_file(config, kMaxYamlBytes + 1), {config.string(), 1})));
+}
+
+std::optional<int64_t> RunView::exported_step() const {
+  if (history.exported_step || state != "finished") return history.exported_step;
+  // Release 0.1 did not record it.
+  const auto choice = settings.find("checkpoint.export");
+  if (choice != settings.end() && choice->second == "best") return history.best_step;
+  const auto steps = history.curves.find("train/step");
+  if (steps == history.curves.end()) return std::nullopt;
+  return steps->second.back().step;
 }
 
 std::optional<double> RunView::value(const std::string& curve) const {
   const auto found = history.curves.find(curve);
   if (found == history.curves.end()) return std::nullopt;
   const std::vector<RunHistory::Point>& points = found->second;
-  const auto exported = settings.find("checkpoint.export");
-  if (curve.starts_with("eval/") && exported != settings.end() && exported->second == "best") {
-    const auto best =
-        std::ranges::find(points, history.best_step.value_or(-1), &RunHistory::Point::step);
-    if (best != points.end()) return best->value;
+  if (curve.starts_with("eval/")) {
+    const auto exported =
+        std::ranges::find(points, exported_step().value_or(-1), &RunHistory::Point::step);
+    if (exported != points.end()) return exported->value;
   }
   return points.back().value;
 }

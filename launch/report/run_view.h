@@ -13,6 +13,8 @@ struct RunView {
 
   /// Of a curve such as "eval/loss": the value for the weights that the run exports, or the latest.
   std::optional<double> value(const std::string& curve) const;
+  /// The step whose weights a finished run has exported.
+  std::optional<int64_t> exported_step() const;
   /// That of a metric's evaluation, or else of its training.
   std::optional<double> score(const std::string& metric) const;
 
@@ -21,7 +23,7 @@ struct RunView {
   /// "running", "finished", "stopped", "failed", "killed" or "not started".
   std::string state;
   std::string message;                          ///< Why it stopped or failed.
-  std::map<std::string, std::string> settings;  ///< By full key.
+  std::map<std::string, std::string> settings;  ///< By full key, without secrets.
   RunHistory history;
 };
 

@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "launch/console.h"
+#include "launch/secrets.h"
 #include "launch/signals.h"
 #include "train/stopwatch.h"
 
@@ -19,6 +20,21 @@ namespace {
 /// Once a rank has shown an error, mpirun ends within this, unless a host is cut off.
 constexpr auto kEndingTime = std::chrono::milliseconds(1500);
 constexpr auto kKillingTime = std::chrono::milliseconds(500);
+/// Beyond `health.timeout`. Other ranks know more of a frozen rank 0, so they may speak first.
+constexpr double kDeferSeconds = 2;
+
+Words host_options(const Placements& placements, const RunFolder& folder) {
+  Words hosts;
+  std::string lines;
+  for (const auto& [host, ranks] : placements) {
+    hosts.push_back(fmt::format("{}:{}", host->name, ranks));
+    lines += fmt::format("{} slots={}\n", host->is_local ? host->name : host->login(), ranks);
+  }
+  if (lines.find('@') == std::string::npos)
+    return {"--host", fmt::to_string(fmt::join(hosts, ","))};
+  write_file_atomically(folder.launch_hosts(), lines);
+  return {"--hostfile", shown(folder.launch_hosts())};
+}
 
 Words binding(const Placements& placements, const Setting& launch) {
   int cores = INT_MAX;
@@ -75,8 +91,9 @@ std::string_view text_after(std::string_view prefix, std::string_view line) {
 /// Sorts mpirun's output, in which a rank's lines start with a tag such as "[1,3]<stderr>:".
 class Logs {
  public:
-  explicit Logs(const RunFolder& folder) : folder_(folder.logs()) {
-    std::filesystem::create_directories(folder_);
+  Logs(const RunFolder& folder, Access access) : folder_(folder.logs()), access_(access) {
+    std::error_code ignored;
+    std::filesystem::create_directory(folder_, ignored);
   }
 
   void add(std::string_view output) {
@@ -89,6 +106,8 @@ class Logs {
   }
 
   bool has_started() const { return has_started_; }
+  /// Whether rank 0 has sent one since the last call.
+  bool take_heartbeat() { return std::exchange(has_heartbeat_, false); }
   const std::string& error() const { return error_; }
   const std::string& culprit() const { return culprit_; }
   std::optional<int> dead_rank() const { return dead_rank_; }
@@ -115,6 +134,10 @@ class Logs {
     for (size_t found = 0; found != std::string::npos; found = bare.find(tag))
       bare.erase(found, tag.size());
     line = bare;
+    if (!is_error_stream && text_after({}, line) == kHeartbeat) {
+      has_heartbeat_ = true;
+      return;
+    }
     append(fmt::format("rank-{}.log", rank), line);
     has_started_ = true;
     if (!is_error_stream && line.starts_with(kBlamePrefix))
@@ -127,7 +150,7 @@ class Logs {
   /// A full disk is no reason to leave the job without its supervisor.
   void append(const std::string& name, std::string_view line) const {
     try {
-      File(folder_ / name, O_WRONLY | O_CREAT | O_APPEND).write(line);
+      File(folder_ / name, O_WRONLY | O_CREAT | O_APPEND, access_).write(line);
     } catch (const IoError&) {
       return;
     }
@@ -135,6 +158,7 @@ class Logs {
 
   static constexpr size_t kShownBytes = 4096;
   std::filesystem::path folder_;
+  Access access_;
   std::string unfinished_;
   std::string_view tag_end_;
   std::string error_;
@@ -142,26 +166,35 @@ class Logs {
   std::optional<int> dead_rank_;
   std::string of_mpirun_;
   bool has_started_ = false;
+  bool has_heartbeat_ = false;
+};
+
+/// How long rank 0 has been silent. Time for which this process stood still itself, as in a job
+/// that is suspended as a whole, does not count.
+class Silence {
+ public:
+  double seconds(bool is_heard) {
+    constexpr double kLongestTurn = 0.25;
+    const double turn = seconds_since(std::exchange(last_turn_, Clock::now()));
+    if (is_heard) seconds_ = 0;
+    if (seconds_) *seconds_ += std::min(turn, kLongestTurn);
+    return seconds_.value_or(0);
+  }
+
+ private:
+  Clock::time_point last_turn_ = Clock::now();
+  std::optional<double> seconds_;  ///< From the first heartbeat on.
 };
 
 }  // namespace
 
-Words mpirun_command(const Placements& placements, const Setting& config) {
+Words mpirun_command(const Placements& placements, const Setting& config, const RunFolder& folder) {
   const Setting& launch = config["launch"];
-  Words hosts;
   int total = 0;
-  for (const auto& [host, ranks] : placements) {
-    hosts.push_back(fmt::format("{}:{}", host->name, ranks));
-    total += ranks;
-  }
-  Words words{"mpirun",
-              "-n",
-              std::to_string(total),
-              "--host",
-              fmt::to_string(fmt::join(hosts, ",")),
-              "--tag-output",
-              "--stdin",
-              "none"};
+  for (const Placement& placement : placements) total += placement.ranks;
+  Words words{"mpirun", "-n", std::to_string(total)};
+  std::ranges::copy(host_options(placements, folder), std::back_inserter(words));
+  words.insert(words.end(), {"--tag-output", "--stdin", "none"});
   // After a failure mpirun would sleep for two seconds, and hold back what the ranks say of it.
   words.insert(words.end(), {"--mca", "odls_base_sigkill_timeout", "0"});
   if (geteuid() == 0) words.emplace_back("--allow-run-as-root");
@@ -172,8 +205,11 @@ Words mpirun_command(const Placements& placements, const Setting& config) {
   return words;
 }
 
-AttemptResult run_attempt(const Words& command, const RunFolder& folder, double start_seconds) {
-  Logs logs(folder);
+AttemptResult run_attempt(const Words& command, const RunFolder& folder, const Setting& config) {
+  const double start_seconds = config["launch"]["start_timeout"].seconds();
+  const double most_silence = config["health"]["timeout"].seconds() + kDeferSeconds;
+  Silence silence;
+  Logs logs(folder, access_for(config));
   logs.add(shell_command(command) + "\n");
   const size_t own_bytes = logs.of_mpirun().size();
   ChildProcess mpirun(command);
@@ -188,9 +224,11 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, double 
       mpirun.signal(SIGUSR1);
     if (!deadline && !logs.error().empty()) deadline = now + kEndingTime;
     const bool is_late = !logs.has_started() && seconds_since(start) > start_seconds;
-    if (!has_insisted && (is_late || stop_signals() > (logs.has_started() ? 1 : 0) ||
+    const bool is_frozen = silence.seconds(logs.take_heartbeat()) > most_silence && !deadline;
+    if (!has_insisted && (is_late || is_frozen || stop_signals() > (logs.has_started() ? 1 : 0) ||
                           (deadline && now > *deadline))) {
       if (is_late) show_error("the ranks did not start within launch.start_timeout");
+      if (is_frozen) show_error("rank 0 has been silent for health.timeout, so it is frozen");
       mpirun.signal(SIGTERM);
       has_insisted = true;
       deadline = now + kKillingTime;

@@ -31,13 +31,20 @@ int slot_count(std::string_view text, const Origin& line) {
   return count;
 }
 
-/// Names and keys have no letter case.
+/// Hosts' names and keys have no letter case, but users' names do.
 std::optional<Host> parse_line(std::string text, const Origin& line) {
+  text.erase(std::min(text.find('#'), text.size()));
+  Host host;
+  if (const size_t at = text.find('@'); at != std::string::npos) {
+    const size_t start = text.find_first_not_of(" \t");
+    host.user = text.substr(start, at - start);
+    if (!is_host_name(host.user)) line.reject(fmt::format("'{}' is not a user's name", host.user));
+    text.erase(0, at + 1);
+  }
   std::ranges::transform(text, text.begin(),
                          [](unsigned char letter) { return std::tolower(letter); });
-  std::istringstream words(text.substr(0, text.find('#')));
-  Host host;
-  if (!(words >> host.name)) return std::nullopt;
+  std::istringstream words(text);
+  if (!(words >> host.name) && host.user.empty()) return std::nullopt;
   if (const size_t colon = host.name.find(':'); colon != std::string::npos) {
     host.slots = slot_count(std::string_view(host.name).substr(colon + 1), line);
     host.name.resize(colon);

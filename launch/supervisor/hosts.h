@@ -11,7 +11,11 @@
 namespace tutti {
 
 struct Host {
+  /// What the remote shell is given.
+  std::string login() const { return user.empty() ? name : user + '@' + name; }
+
   std::string name;          ///< As the host file has it.
+  std::string user;          ///< To log in as, if the file says.
   std::optional<int> slots;  ///< The most ranks that it takes, if the file says.
   bool is_local = false;
 
@@ -23,8 +27,8 @@ struct Host {
 };
 using Hosts = std::vector<Host>;
 
-/// Reads lines of `HOST`, `HOST slots=N` or `HOST:N`. A host that is repeated has a slot for each
-/// line. Throws an `InputError` that names `source` and the line.
+/// Reads lines of `HOST`, `HOST slots=N` or `HOST:N`, with any `USER@` first. A host that is
+/// repeated has a slot for each line. Throws an `InputError` that names `source` and the line.
 Hosts parse_hosts(std::string_view text, const std::string& source);
 
 /// The hosts of a file, with this one first, or else this host alone.

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
+#include <cstring>
 #include <deque>
 #include <set>
 
@@ -18,12 +20,14 @@ namespace {
 /// What a login script prints comes before this line.
 constexpr std::string_view kAnswerMark = "# tutti probe\n";
 constexpr size_t kAtOnce = 64;
+/// A shell adds this to the number of the signal that ended its command.
+constexpr int kSignalStatus = 128;
 
 Words on_host(const Host& host, const Setting& config, Words command) {
   if (host.is_local) return command;
   Words words;
   for (const Setting& word : config["launch"]["remote_shell"].items()) words.push_back(word.text());
-  words.insert(words.end(), {host.name, shell_command(command)});
+  words.insert(words.end(), {host.login(), shell_command(command)});
   return words;
 }
 
@@ -47,6 +51,32 @@ std::string last_words(std::string output) {
     output.erase(0, error + 7);
   output.erase(output.find_last_not_of("\r\n") + 1);
   return output;
+}
+
+bool was_killed(const ChildProcess::Result& result) {
+  return result.status > kSignalStatus && result.status < kSignalStatus + NSIG;
+}
+
+/// Runs `tutti probe` on each host. One that is killed, as for want of memory, gets further tries.
+std::vector<ChildProcess::Result> ask_all(const Hosts& hosts, const Setting& config) {
+  constexpr int kTries = 3;
+  const auto ask = [&](const Hosts& some) {
+    return run_on_all(some, config, {own_program(), "probe"}, to_yaml(config),
+                      config["sync"]["timeout"].seconds());
+  };
+  std::vector<ChildProcess::Result> answers = ask(hosts);
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    for (int tries = 1; was_killed(answers[i]); ++tries) {
+      if (tries == kTries) {
+        throw Error(fmt::format(
+            "the process that checks the job on {} was ended by a signal {} times: {}\n{}",
+            hosts[i].name, kTries, strsignal(*answers[i].status - kSignalStatus),
+            last_words(answers[i].output)));
+      }
+      answers[i] = ask({hosts[i]}).front();
+    }
+  }
+  return answers;
 }
 
 Facts take_answer(Host& host, const std::string& output) {
@@ -119,14 +149,15 @@ void probe_hosts(Hosts& hosts, const Setting& config) {
                                                  : fmt::format("no answer in {:g} s", patience)));
   }
 
-  const auto answers = run_on_all(hosts, config, {own_program(), "probe"}, to_yaml(config),
-                                  config["sync"]["timeout"].seconds());
+  const std::vector<ChildProcess::Result> answers = ask_all(hosts, config);
   Facts first;
   for (size_t i = 0; i < hosts.size(); ++i) {
     const auto& [status, output] = answers[i];
     if (!status) reject(hosts[i], "checking the data took longer than sync.timeout");
     if (status != 0 || output.find(kAnswerMark) == std::string::npos) {
       const bool is_absent = status == 127;
+      if (status == static_cast<int>(ExitStatus::failed))
+        throw Error(fmt::format("{}: {}", hosts[i].name, last_words(output)));
       reject(hosts[i], last_words(output) +
                            (is_absent ? "; install tutti at the same path on every host" : ""));
     }

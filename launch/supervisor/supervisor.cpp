@@ -10,6 +10,7 @@
 #include "io/checkpoint/checkpoint.h"
 #include "launch/console.h"
 #include "launch/run_status.h"
+#include "launch/secrets.h"
 #include "launch/signals.h"
 #include "launch/yaml.h"
 #include "train/stopwatch.h"
@@ -68,13 +69,13 @@ int settle_slots(Hosts& hosts, std::optional<int> wanted) {
 
 class Supervisor {
  public:
-  Supervisor(Setting config, Hosts hosts, int ranks, Reporter& reporter)
+  Supervisor(Setting config, RunFolder folder, Hosts hosts, int ranks, Reporter& reporter)
       : config_(std::move(config)),
         launch_(config_["launch"]),
         hosts_(std::move(hosts)),
         ranks_(ranks),
         reporter_(reporter),
-        folder_(config_["output"].path()),
+        folder_(std::move(folder)),
         saved_step_(newest_checkpoint_step(folder_.checkpoints())) {}
 
   ExitStatus run() {
@@ -138,8 +139,14 @@ class Supervisor {
 
   /// Nothing means that another attempt may help.
   std::optional<ExitStatus> attempt(const Placements& placements) {
-    Words command = mpirun_command(placements, config_);
-    command.insert(command.end(), {own_program(), "train", "--launched", folder_.launch_config()});
+    // The folder may have been moved since the last attempt.
+    folder_.require_held();
+    Setting config = config_;
+    config.set("output", Setting::from_path(folder_.location()));
+    write_file_atomically(folder_.launch_config(), to_yaml(config), access_for(config));
+    Words command = mpirun_command(placements, config_, folder_);
+    command.insert(command.end(),
+                   {own_program(), "train", "--launched", shown(folder_.launch_config())});
     if (const std::optional<double> left = seconds_left())
       command.push_back(fmt::format("train.time_limit={:.3f}s", std::max(*left, 1e-3)));
     Words spread;
@@ -152,7 +159,7 @@ class Supervisor {
       return std::filesystem::last_write_time(folder_.status(), absent);
     };
     const auto written_before = written();
-    const AttemptResult result = run_attempt(command, folder_, launch_["start_timeout"].seconds());
+    const AttemptResult result = run_attempt(command, folder_, config_);
     const std::optional<RunStatus> status =
         written() == written_before ? std::nullopt : RunStatus::read(folder_);
     // mpirun's status is that of the first rank to end, and there is none if it had to be killed.
@@ -281,8 +288,7 @@ ExitStatus supervise(Setting config, Hosts hosts, std::optional<int> ranks, Repo
   RunFolder folder(config["output"].path());
   folder.claim_for_launcher();
   std::filesystem::remove(folder.stop_request());
-  write_file_atomically(folder.launch_config(), to_yaml(config));
-  return Supervisor(std::move(config), std::move(hosts), total, reporter).run();
+  return Supervisor(std::move(config), folder, std::move(hosts), total, reporter).run();
 }
 
 }  // namespace tutti

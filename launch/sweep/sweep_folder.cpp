@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/options/wording.h"
+#include "launch/secrets.h"
 #include "launch/sweep/sweep_plan.h"
 #include "launch/yaml.h"
 
@@ -40,7 +41,7 @@ void SweepFolder::write(const Setting& sweep, const std::vector<Setting>& trials
   for (const std::filesystem::path& folder : {configs(), logs()})
     create_directories(folder, shows_when_writing);
   for (size_t i = 0; i < trials.size(); ++i)
-    write_file_atomically(config(std::to_string(i)), to_yaml(trials[i]));
+    write_file_atomically(config(std::to_string(i)), to_yaml(trials[i]), access_for(trials[i]));
   write_file_atomically(record(), to_yaml(Setting::map({{"metric", sweep["metric"]},
                                                         {"goal", is_high ? "max" : "min"},
                                                         {"trials", trials.size()}})));

@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <map>
@@ -21,8 +22,9 @@ class Launcher : public testing::Test {
 
   void SetUp() override { TearDown(); }
   void TearDown() override {
-    for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_SIZE", "SLURM_NTASKS",
-                             "SLURM_STEP_NUM_TASKS"}) {
+    for (const char* name :
+         {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_SIZE", "SLURM_NTASKS", "SLURM_STEP_NUM_TASKS",
+          "SLURM_PROCID", "SLURM_PTY_WIN_COL", "SLURM_TASK_PID"}) {
       unsetenv(name);
     }
   }
@@ -45,6 +47,14 @@ TEST_F(Launcher, MpirunInsideASlurmStepHasTheLastWord) {
 TEST_F(Launcher, SeveralTasksOfSrunWithoutPmixAreRefusedWithTheRemedy) {
   EXPECT_THAT([] { size_of_job_given({{"SLURM_STEP_NUM_TASKS", "4"}}); },
               ThrowsMessage<InputError>(HasSubstr("srun --mpi=pmix")));
+}
+
+TEST_F(Launcher, ACommandInAnInteractiveStepIsAloneButATaskStartedFromThereIsNot) {
+  EXPECT_EQ(
+      size_of_job_given(
+          {{"SLURM_STEP_NUM_TASKS", "4"}, {"SLURM_PROCID", "0"}, {"SLURM_PTY_WIN_COL", "80"}}),
+      1);
+  EXPECT_THROW(size_of_job_given({{"SLURM_TASK_PID", std::to_string(getpid())}}), InputError);
 }
 
 TEST_F(Launcher, AnotherMpisLauncherIsRefused) {

@@ -35,7 +35,7 @@ class Checkpoints : public testing::Test {
             .groups = {{"model", {{"w", Tensor::from<float>({2}, {weight, 2})}}}, {"ranks", {}}}};
   }
   void save(const Checkpoint& checkpoint, int keep = 3) const {
-    save_checkpoint(folder / "c", checkpoint, keep);
+    CheckpointWriter(folder / "c", keep).save(checkpoint, checkpoint.step);
   }
   CheckpointSearch search() const { return newest_sound_checkpoint(folder / "c"); }
   double newest_weight() const {
@@ -67,6 +67,16 @@ TEST_F(Checkpoints, KeepTheNewestByNumberAndLeaveOtherNamesAlone) {
   for (const int step : {5, 999'998, 999'999, 1'000'000}) save(at(step), 2);
   EXPECT_THAT(folder.list("c"), ElementsAre("step-000001-best", "step-1000000", "step-999999"));
   EXPECT_EQ(search().checkpoint.value().step, 1'000'000);
+}
+
+TEST_F(Checkpoints, TheLastHealthyOneStaysUntilALaterOneIs) {
+  CheckpointWriter writer(folder / "c", 2);
+  for (const int step : {10, 20, 30, 40, 50}) writer.save(at(step), std::min(step - 1, 25));
+  EXPECT_THAT(folder.list("c"), ElementsAre("step-000020", "step-000040", "step-000050"));
+  writer.save(at(60), 59);
+  EXPECT_THAT(folder.list("c"), ElementsAre("step-000050", "step-000060"));
+  writer.set_aside_after(50, "diverged");
+  EXPECT_THAT(folder.list("c"), ElementsAre("step-000050", "step-000060-diverged"));
 }
 
 TEST_F(Checkpoints, AnyFlippedBitCutOrMissingFileFallsBackToTheLastSoundOne) {

@@ -49,6 +49,19 @@ TEST(AtomicWrite, ReplacesOnlyRegularFilesInFoldersThatExist) {
               HasSubstr("there is no folder"));
 }
 
+TEST(AtomicWrite, KeepsThePermissionsOfWhatItReplaces) {
+  using std::filesystem::perms;
+  const ScratchFolder folder;
+  const std::filesystem::path file = folder.write("x", "old");
+  for (const perms mode : {perms{0600}, perms{0664}, perms{0440}}) {
+    permissions(file, mode);
+    write_file_atomically(file, "new");
+    EXPECT_EQ(status(file).permissions(), mode);
+  }
+  write_file_atomically(file, "secret", Access::owner);
+  EXPECT_EQ(status(file).permissions(), perms{0600});
+}
+
 TEST(RunFolder, HasOneWriterAtATime) {
   const ScratchFolder folder;
   RunFolder second(folder / "runs/a");
@@ -73,7 +86,7 @@ TEST(RunFolderDeathTest, IsFreeAndTidyAfterItsJobIsKilled) {
   run.claim();
   run.write_config("seed: 0\n");
   run.write_summary(Record().set("steps", 3));
-  EXPECT_THAT(folder.list(), ElementsAre(".lock", "config.yaml", "summary.json"));
+  EXPECT_THAT(folder.list(), ElementsAre(".lock", ".lock.owner", "config.yaml", "summary.json"));
   EXPECT_EQ(folder.read("summary.json"), "{\n  \"steps\": 3\n}\n");
 }
 

@@ -1,4 +1,4 @@
-add_executable(tutti_with_probes probes.cpp)
+add_executable(tutti_with_probes faulty_disk.cpp probes.cpp)
 tutti_target(tutti_with_probes)
 target_compile_options(tutti_with_probes PRIVATE -O0)
 target_link_libraries(tutti_with_probes PRIVATE tutti)

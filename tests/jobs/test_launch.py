@@ -93,6 +93,40 @@ def test_launcher_keeps_its_folder_and_hears_a_stop_between_attempts(job):
     first.finish(75)
 
 
+def test_frozen_single_rank_is_replaced(job):
+    job.config |= {"health": {"timeout": "1s"}, "log": {"every": 10**6}}
+    process = job.start(job.command("launch", "-n", "1", "train.steps=100000000"))
+    [rank] = job.await_ranks(process)
+    os.kill(rank, signal.SIGSTOP)
+    process.wait_until(lambda: is_gone(rank))
+    while "restart 1" not in (line := process.popen.stderr.readline()):
+        assert line
+    process.wait_until(lambda: job.tutti("status", "run").stdout.startswith("running\n"))
+    assert job.await_ranks(process) != [rank]
+    job.tutti("stop", "run")
+    process.finish(75)
+    assert "alive" not in (job.run().path / "logs/rank-0.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks"), [("train", 1), ("train", 2), ("launch", 1), ("sweep", 1)]
+)
+def test_signal_during_start_up_ends_the_job_at_once(job, command, ranks):
+    job.config["sweep"] = {"grid": {"seed": [0]}}
+    # Reading a pipe that stays empty stands for a start-up that takes hours.
+    pipe = job.folder / ("run/trial-0" if command == "sweep" else "run") / "divergence.json"
+    pipe.parent.mkdir(parents=True)
+    (pipe.parent / ".lock").touch()
+    os.mkfifo(pipe)
+    process = job.start(*[job.command(command)] * ranks)
+    process.wait_until((pipe.parent / ".lock.owner").exists)
+    with pipe.open("w"):
+        process.popen.send_signal(signal.SIGUSR1 if ranks > 1 else signal.SIGTERM)
+        process.finish(75)
+    pipe.unlink()
+    job.start(*[job.command(command)] * ranks).finish()
+
+
 @pytest.fixture
 def network(job):
     if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0:
@@ -128,6 +162,30 @@ def test_hosts_are_checked_first(job, network):
     network.set_link(1, "down")
     assert "10.77.0.2: launch.remote_shell cannot reach" in launch_on(network, job).finish(2).stderr
     assert not job.run().path.exists()
+
+
+def wrap_remote_shell(job, network, lines):
+    """The lines run before each call, whose host is in $host."""
+    wrapper = job.folder / "shell"
+    wrapper.write_text(f'#!/bin/sh\nhost=$1\nshift\n{lines}\nexec {network.agent} "$host" "$@"\n')
+    wrapper.chmod(0o700)
+    job.config["launch"] = {"remote_shell": [str(wrapper)]}
+
+
+def test_each_host_is_entered_as_its_user(job, network):
+    wrap_remote_shell(job, network, f'echo "$host" >>{job.folder}/logins\nhost=${{host#*@}}')
+    (job.folder / "hosts").write_text("Me@10.77.0.1\nAnn@10.77.0.2 slots=1\n10.77.0.3\n")
+    launch_on(network, job).finish()
+    assert set((job.folder / "logins").read_text().split()) == {"Ann@10.77.0.2", "10.77.0.3"}
+    assert job.run().summary()["world_size"] == 3
+
+
+@pytest.mark.parametrize("kills", [1, 9])
+def test_probe_that_is_killed_is_tried_again_and_then_named(job, network, kills):
+    count = f"echo >>{job.folder}/probes; [ $(wc -l <{job.folder}/probes) -gt {kills} ]"
+    wrap_remote_shell(job, network, f'case "$*" in *" probe") {count} || kill -KILL $$;; esac')
+    log = launch_on(network, job).finish(0 if kills == 1 else 1).stderr
+    assert ("ended by a signal 3 times: Killed" in log) == (kills > 1)
 
 
 def test_job_that_loses_one_of_three_hosts_finishes_on_two(job, network):

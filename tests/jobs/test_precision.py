@@ -50,14 +50,14 @@ def test_the_loss_scale_falls_on_all_ranks_until_gradients_fit(job):
     job.config |= {"model": {"name": "mlp", "hidden": [], "outputs": 1}, "loss": "mse"}
     job.config["data"]["shuffle"] = False
     job.config["optimizer"]["lr"] = 1e-6
-    job.config["train"] |= {"steps": 20, "precision": "fp16"}
-    job.train("train.steps=7", ranks=2, output="resumed")
+    job.config["train"] |= {"steps": 40, "precision": "fp16"}
+    assert "7 of the 7" in job.train("train.steps=7", ranks=2, output="resumed", status=1).log
     run, resumed = job.train(ranks=2), job.train(ranks=2, output="resumed")
 
     halvings = len(re.findall("the loss scale is halved", run.log))
     assert 10 < halvings == run.summary()["skipped_steps"] < 20
     assert run.tensors("training")["loss_scale.value"] == 2.0 ** (16 - halvings)
-    assert run.tensors("training")["optimizer.updates"] == 20 - halvings
+    assert run.tensors("training")["optimizer.updates"] == 40 - halvings
     resumed.assert_same_weights(run)
 
 

@@ -53,6 +53,7 @@ def pictures(job):
         "eval_fraction": 0.25,
     }
     job.config["model"]["outputs"] = 2
+    job.config["log"]["inputs"] = True
 
 
 def test_tensorboard_reads_each_step_once_after_a_rewind(job, pictures):

@@ -31,6 +31,8 @@ SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 ReturnToService=2
+MaxArraySize=3
+KillWait=8
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
@@ -69,6 +71,22 @@ def test_every_form_of_a_time_is_read(job, given):
 )
 def test_what_sbatch_could_not_take_is_refused(job, override, message):
     assert message in script_of(job, override, status=2).stderr
+
+
+STEP = ["SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=0"]
+
+
+@pytest.mark.parametrize("words", ["keys", "status run", "report run", "--version"])
+def test_commands_that_need_no_ranks_work_in_any_step(job, words):
+    job.train()
+    in_step = job.start(["env", *STEP, "PMIX_RANK=0", job.program, *words.split()]).finish()
+    assert in_step.stdout == job.tutti(*words.split()).stdout
+
+
+def test_task_that_mpi_leaves_alone_is_refused(job):
+    log = job.start(["env", *STEP, "PMIX_RANK=0", *job.command("train")]).finish(2).stderr
+    assert "4 tasks were started, but MPI puts this one in a world of 1" in log
+    assert not job.run().path.exists()
 
 
 def until(condition):
@@ -160,6 +178,40 @@ def test_job_is_signalled_goes_back_to_the_queue_and_completes(job, slurm, launc
     assert not list(job.folder.rglob("x"))
 
 
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_cancelled_job_saves_on_a_slow_disk_with_only_what_its_setup_exports(job, slurm, launcher):
+    job.use_probes()
+    job.config |= {"train": {"steps": 10**9}, "checkpoint": {"every": "1h"}, "log": {"every": 1000}}
+    kept = ["SLURM_CONF", "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "PATH"]
+    exports = {name: slurm("printenv", name).stdout.strip() for name in kept} | SANITIZER_OPTIONS
+    exports["SLOW_ONCE"] = job.folder / "slow"
+    job.config["slurm"] = {
+        "tasks_per_node": 2,
+        "launcher": launcher,
+        "options": ["--export=NONE"],
+        "setup": [f"export {name}='{value}'" for name, value in exports.items()],
+    }
+    number = slurm(*job.command("submit"), cwd=job.folder).stdout.split()[-1]
+    run = job.run()
+    until((run.path / "times.json").exists)
+    (job.folder / "slow").touch()
+    slurm("scancel", number)
+    until(lambda: slurm("squeue", "--noheader").stdout == "")
+    assert run.checkpoints(), (run.path / "slurm.log").read_text()
+    assert not (job.folder / "slow").exists()
+
+
+def test_command_typed_into_an_interactive_step_trains_alone(job, slurm):
+    shell = ["sh", "-c", '[ "$SLURM_PROCID" != 0 ] || "$@"; exit', "sh", *job.command("train")]
+    terminal, stdin = os.openpty()
+    srun = ["sh", "-c", 'exec "$@" >&0', "sh", "timeout", "30", "srun"]
+    done = slurm(*srun, "--mpi=pmix", "-n", "2", "--pty", *shell, cwd=job.folder, stdin=stdin)
+    for end in (terminal, stdin):
+        os.close(end)
+    assert done.returncode == 0, done.stderr
+    assert job.run().summary()["world_size"] == 1
+
+
 def test_srun_without_pmix_is_refused_before_anything_is_written(job, slurm):
     done = slurm("srun", "--mpi=none", "-n", "2", *job.command("train"), cwd=job.folder)
     assert done.returncode == 2
@@ -167,16 +219,17 @@ def test_srun_without_pmix_is_refused_before_anything_is_written(job, slurm):
     assert not job.run().path.exists()
 
 
-def test_a_sweep_runs_as_an_array_and_outlives_a_failed_trial(job, slurm):
+def test_a_sweep_runs_in_arrays_that_slurm_allows_and_outlives_a_failed_trial(job, slurm):
     job.config["output"] = AWKWARD
     job.config["slurm"] = {"cpus_per_task": 1}
-    job.config["sweep"] = {"grid": {"model.outputs": [3, 2, 4]}, "max_parallel": 2}
+    job.config["sweep"] = {"grid": {"model.outputs": [3, 2, 4, 5]}, "max_parallel": 2}
     assert (
-        "#SBATCH --array=0-2%2\n"
+        "#SBATCH --array=0-3%2\n"
         in slurm(*job.command("sweep", "--slurm", "--dry-run"), cwd=job.folder).stdout
     )
     submitted = slurm(*job.command("sweep", "--slurm"), cwd=job.folder)
     assert submitted.returncode == 0, submitted.stderr
     until(lambda: slurm("squeue", "--noheader").stdout == "")
-    assert job.tutti("report", AWKWARD).stdout.count("finished") == 2
+    assert job.tutti("report", AWKWARD).stdout.count("finished") == 3
+    assert "done: 12 steps" in (job.folder / AWKWARD / "logs/trial-3.log").read_text()
     assert "outside the model's" in (job.folder / AWKWARD / "logs/trial-1.log").read_text()

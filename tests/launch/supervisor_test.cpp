@@ -61,8 +61,8 @@ TEST(Launch, BindsEachRankToItsShareOfTheCores) {
   const Setting config = Setting::map(
       {{"launch", resolve(launch_options(), parse_yaml("interface: 10.1.0.0/16", {}))}});
   const auto command = [&] {
-    return fmt::to_string(
-        fmt::join(mpirun_command(place_ranks({hosts.data(), &hosts[1]}, 7), config), " "));
+    return fmt::to_string(fmt::join(
+        mpirun_command(place_ranks({hosts.data(), &hosts[1]}, 7), config, RunFolder("run")), " "));
   };
   EXPECT_THAT(command(), HasSubstr("-n 7 --host 10.1.0.1:4,10.1.0.2:3"));
   EXPECT_THAT(command(), HasSubstr("--map-by slot:PE=8 --bind-to core"));
