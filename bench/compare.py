@@ -31,11 +31,22 @@ IS_BUNDLE = (ROOT / "bin/mpirun").exists()
 TUTTI = ROOT / ("bin/tutti" if IS_BUNDLE else "build/bin/tutti")
 MPIRUN: Command = [ROOT / "bin/mpirun" if IS_BUNDLE else "mpirun"]
 MPIRUN += ["--allow-run-as-root", "--oversubscribe"]
+# A rank that drives a GPU also has threads for loading and for NCCL.
+UNBOUND: Command = ["--bind-to", "none"]
 WARMUP_STEPS = 4
 # The other workloads' steps are long enough for DEFAULT_STEPS to last some seconds.
 STEPS = {"mlp": 600, "cnn": 150, "resnet18": 10, "resnet50": 5, "gpt2": 5}
 DEFAULT_STEPS = 20
 GPU_STEP_FACTOR = 10
+# What `shrink` in peer_ddp.py does to the GPUs' workloads.
+SMALL = {
+    "resnet50": ["train.batch_size=4", "data={workers: 1, train: {shape: [3, 64, 64]}}"],
+    "gpt2": [
+        "train.batch_size=2",
+        "model={context: 32, vocabulary: 257, depth: 1}",
+        "data.train={sequence_length: 32, vocabulary: 257}",
+    ],
+}
 # The others make up their data.
 ON_FASHION_MNIST = {"mlp", "cnn"}
 # Where PyTorch is faster in NHWC.
@@ -75,9 +86,12 @@ def stop(process: subprocess.Popen[str]) -> None:
 
 
 def output_of(
-    command: Command, environment: dict[str, str] | None = None, deadline: float = math.inf
+    command: Command,
+    environment: dict[str, str] | None = None,
+    deadline: float = math.inf,
+    with_errors: bool = False,
 ) -> str:
-    """Standard error is shown only if the command fails."""
+    """Standard error is shown if the command fails, and else only `with_errors`."""
     seconds = deadline - time.monotonic()
     if seconds <= 0:
         raise RunError("no time was left")
@@ -88,11 +102,11 @@ def output_of(
             stdout, stderr = process.communicate(timeout=None if math.isinf(seconds) else seconds)
         except subprocess.TimeoutExpired as late:
             stop(process)
-            so_far = (late.stdout or b"").decode(errors="replace")
+            so_far = ((late.stdout or b"") + (late.stderr or b"")).decode(errors="replace")
             raise RunError(f"{so_far}{command[0]} was stopped after {seconds:.0f} s") from None
     if process.returncode != 0:
         raise RunError(f"{stdout}{stderr}{command[0]} ended with status {process.returncode}")
-    return stdout
+    return stderr + stdout if with_errors else stdout
 
 
 def install_peer() -> Path:
@@ -117,6 +131,7 @@ class Setup:
     data: Path
     python: Path
     deadline: float = math.inf  # By `time.monotonic`.
+    is_small: bool = False  # For a rehearsal.
 
 
 def setting(key: str, path: Path) -> str:
@@ -136,23 +151,30 @@ def config_of(workload: str) -> Path:
     return CONFIGS / ("gpu" if workload in GPU_WORKLOADS else "") / f"{workload}.yaml"
 
 
+def tutti_command(workload: str, steps: int, setup: Setup, folder: Path) -> Command:
+    overrides = [
+        f"device={setup.device}",
+        f"train.steps={WARMUP_STEPS + steps}",
+        "train.threads=1",
+        "checkpoint.every=1000000",
+        setting("output", folder),
+    ]
+    if workload in ON_FASHION_MNIST:
+        overrides += data_settings(setup.data, "train")
+    if setup.is_small:
+        overrides += SMALL.get(workload, [])
+    binding = UNBOUND if setup.device == "cuda" else []
+    # One rank is not bound to a core, so that it can use several.
+    launcher: Command = [*MPIRUN, *binding, "-n", str(setup.ranks)] if setup.ranks > 1 else []
+    return [*launcher, TUTTI, "train", config_of(workload), *overrides]
+
+
 def run_tutti(workload: str, steps: int, setup: Setup, *settings: str) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
-        overrides = [
-            f"device={setup.device}",
-            f"train.steps={WARMUP_STEPS + steps}",
-            "train.threads=1",
-            "checkpoint.every=1000000",
-            setting("output", folder),
-        ]
-        if workload in ON_FASHION_MNIST:
-            overrides += data_settings(setup.data, "train")
-        train: Command = [TUTTI, "train", config_of(workload), *overrides, *settings]
-        # One rank is not bound to a core, so that it can use several.
-        launcher: Command = [*MPIRUN, "-n", str(setup.ranks)] if setup.ranks > 1 else []
         launched = time.time()
-        output_of([*launcher, *train], deadline=setup.deadline)
+        command = [*tutti_command(workload, steps, setup, folder), *settings]
+        output_of(command, deadline=setup.deadline)
         summary = json.loads((folder / "summary.json").read_text())
     return Result(
         summary["samples_per_second"],
@@ -174,6 +196,8 @@ def run_peer(workload: str, steps: int, setup: Setup, is_compiled: bool) -> Resu
         options.append("--channels-last")
     if is_compiled:
         options.append("--compile")
+    if setup.is_small:
+        options.append("--small")
     command: Command = [setup.python, *torchrun, ROOT / "bench/peer_ddp.py", *options]
     output = output_of(command, PEER_ENVIRONMENT, setup.deadline)
     # Gloo's greetings may come before or after.

@@ -1,12 +1,11 @@
-"""Prints PyTorch's versions. On a GPU, also those of NVIDIA's libraries, and it saves cuDNN's
+"""Prints PyTorch's versions. On a GPU, also those of NVIDIA's libraries, and cuDNN's
 description of the device, which is what tests/cuda/h100.json stands in for.
 
-python describe_device.py cpu|cuda FOLDER
+python describe_device.py cpu|cuda
 """
 
 import ctypes
 import sys
-from pathlib import Path
 
 import torch
 
@@ -36,13 +35,13 @@ def cudnn_description() -> bytes:
 
 
 def main() -> None:
-    device, folder = sys.argv[1:]
+    [device] = sys.argv[1:]
     print(f"PyTorch {torch.__version__}")
     if device == "cuda":
         nccl = ".".join(map(str, torch.cuda.nccl.version()))
         print(f"CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}, NCCL {nccl}")
         print(torch.cuda.get_device_properties(0))
-        (Path(folder) / "cudnn_device.json").write_bytes(cudnn_description())
+        print(cudnn_description().decode())
 
 
 if __name__ == "__main__":
