@@ -1,11 +1,5 @@
 tutti_folder(autograd
   SOURCES
-    cases/algebra_cases.cpp
-    cases/arrangement_cases.cpp
-    cases/contraction_cases.cpp
-    cases/elementwise_cases.cpp
-    cases/reduction_cases.cpp
-    cases/sequence_cases.cpp
     custom_function.cpp
     grad.cpp
     gradient_check.cpp
@@ -14,6 +8,13 @@ tutti_folder(autograd
     row_gradient.cpp
     rules.cpp)
 
+tutti_folder(op_cases
+  SOURCES
+    cases/algebra_cases.cpp
+    cases/arrangement_cases.cpp
+    cases/contraction_cases.cpp
+    cases/elementwise_cases.cpp
+    cases/reduction_cases.cpp
+    cases/sequence_cases.cpp)
 # The rows are many small lambdas that run once.
-file(GLOB rows cases/*.cpp)
-set_source_files_properties(${rows} PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(tutti_op_cases PRIVATE -O0)

@@ -153,7 +153,8 @@ def main() -> int:
         f"in {steps} steps the float32 loss goes from {true_losses[0]:.4f} to {true_losses[-1]:.4f}"
     )
     rows = [
-        (key, *(change_error(run[1], key) for run in (ours, theirs)), CHANGE_SLACK) for key in truth
+        (key, change_error(ours[1], key), change_error(theirs[1], key), CHANGE_SLACK)
+        for key in truth
     ]
     rows.sort(
         key=lambda row: np.nan_to_num(row[1] / (FACTOR * row[2] + row[3]), nan=np.inf), reverse=True

@@ -29,6 +29,7 @@ ACCURACY_SETTINGS = (
     "{mode: partial, parts: 8}",
     "{mode: local, period: 32}",
     "{mode: diloco, period: 32}",
+    "{compression: 2bit}",
     "{compression: topk, ratio: 0.01}",
     "{compression: powersgd, rank: 2}",
     "{mode: local, compression: powersgd, rank: 8}",

@@ -37,8 +37,23 @@ function(tutti_warnings target)
     $<$<BOOL:${TUTTI_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
+# In a unity build, the sources of one folder are compiled as one file, so they parse and
+# instantiate the standard library once. Their private names must differ. CMake leaves out any
+# source that has flags of its own.
+function(tutti_unity_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "[.]cpp$")
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${target}/${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # Gives a target the project's warnings, include root and formatting library.
 function(tutti_target target)
+  tutti_unity_by_folder(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE fmt::fmt)
   tutti_warnings(${target})
@@ -50,15 +65,16 @@ function(tutti_target target)
   endif()
 endfunction()
 
-# Optimises a target's sources only lightly, but for those that match the pattern `hot`. Most code
-# runs once, to trace and compile a step, and this builds it a third faster.
+# Optimises a target only lightly, but for its sources that match the pattern `hot`. Most code runs
+# once, to trace and compile a step, and this builds it a third faster.
 function(tutti_optimise_only target hot)
-  get_target_property(cold ${target} SOURCES)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   if(hot)
-    list(FILTER cold EXCLUDE REGEX "${hot}")
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "${hot}")
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS
+                 $<$<CONFIG:Release>:-O2> $<$<CONFIG:Debug>:-Og>)
   endif()
-  set_property(SOURCE ${cold} APPEND PROPERTY COMPILE_OPTIONS
-               $<$<CONFIG:Release>:-O1> $<$<CONFIG:Debug>:-O0>)
 endfunction()
 
 # tutti_folder(NAME SOURCES file... [HOT pattern] [LIBRARIES library...])

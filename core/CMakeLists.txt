@@ -13,6 +13,7 @@ tutti_folder(core
     compile/describe.cpp
     compile/fuse.cpp
     compile/lower_precision.cpp
+    compile/pack.cpp
     compile/plan_memory.cpp
     compile/recompute.cpp
     compile/rewrite.cpp

@@ -13,6 +13,12 @@ bool matches(const std::string& pattern, const std::string& name) {
          fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
 }
 
+bool matches_any(const Setting& patterns, const std::string& name) {
+  if (patterns.kind() == Setting::Kind::scalar) return matches(patterns.text(), name);
+  return std::ranges::any_of(patterns.items(),
+                             [&](const Setting& each) { return matches(each.text(), name); });
+}
+
 Option name_patterns(std::string name, std::string help) {
   return option::either(std::move(name), std::move(help),
                         {option::text(), option::list({}, {}, option::text())});

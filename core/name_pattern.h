@@ -11,6 +11,9 @@ namespace tutti {
 /// both "layer1" and "*.bias" match "layer1.0.bias", but "layer1" does not match "layer10.bias".
 bool matches(const std::string& pattern, const std::string& name);
 
+/// Whether any of a setting's patterns does: it is null, one pattern or a list of them.
+bool matches_any(const Setting& patterns, const std::string& name);
+
 /// Declares one such pattern or a list of them.
 Option name_patterns(std::string name, std::string help);
 

@@ -19,6 +19,11 @@ int64_t element_count(const Shape& shape) {
   return count;
 }
 
+Shape concat_shapes(Shape head, const Shape& tail) {
+  head.insert(head.end(), tail.begin(), tail.end());
+  return head;
+}
+
 Axes all_axes(size_t rank) {
   Axes axes(rank);
   std::iota(axes.begin(), axes.end(), 0);

@@ -19,6 +19,7 @@ inline constexpr int kMaxRank = 12;
 int64_t element_count(const Shape& shape);
 /// 0, 1, ..., rank - 1.
 Axes all_axes(size_t rank);
+Shape concat_shapes(Shape head, const Shape& tail);
 /// "[64, 10]"
 std::string to_string(const Shape& shape);
 

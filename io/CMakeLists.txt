@@ -74,6 +74,9 @@ tutti_folder(io
     data/sliding_windows.cpp
     data/standardization.cpp
     data/streamed_files.cpp
+    data/text/normalizers.cpp
+    data/text/pre_tokenizers.cpp
+    data/text/precompiled.cpp
     data/text/subwords.cpp
     data/text/text_coder.cpp
     data/text/tokenizer.cpp

@@ -46,8 +46,8 @@ void RunFolder::refuse_foreign_files() const {
   }
   for (const std::filesystem::path& file :
        {config(), metrics(), summary(), model(), imported_model(), status(), launch_config(),
-        slurm_config(), slurm_script(), data_index(), skipped_samples(), profile(), times(),
-        confusion(), divergence(), environment()}) {
+        slurm_config(), slurm_script(), data_index(), data_checksums(), skipped_samples(),
+        profile(), times(), confusion(), divergence(), environment()}) {
     if (!std::filesystem::exists(file, unreadable)) continue;
     throw InputError(
         fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "

@@ -32,6 +32,7 @@ class RunFolder {
   std::filesystem::path samples() const { return root_ / "samples"; }
   std::filesystem::path profile() const { return root_ / "profile.json"; }
   std::filesystem::path data_index() const { return root_ / "data.index"; }
+  std::filesystem::path data_checksums() const { return root_ / "data.checksums"; }
   std::filesystem::path skipped_samples() const { return root_ / "skipped.txt"; }
   std::filesystem::path tensorboard() const { return root_ / "tensorboard"; }
   std::filesystem::path times() const { return root_ / "times.json"; }

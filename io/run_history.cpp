@@ -15,10 +15,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, version, started, hosts, devices
 
 namespace {
 
-using Json = nlohmann::json;
-
-std::string line_of(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+std::string line_of(const nlohmann::json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }
 
 std::string content_of(const std::filesystem::path& file) {
@@ -33,8 +31,8 @@ std::string content_of(const std::filesystem::path& file) {
 template <typename Read>
 void if_sound(std::string_view text, const Read& read) {
   try {
-    read(Json::parse(text));
-  } catch (const Json::exception&) {
+    read(nlohmann::json::parse(text));
+  } catch (const nlohmann::json::exception&) {
     return;
   }
 }
@@ -47,7 +45,8 @@ void for_each_sound_line(const std::filesystem::path& file, const Read& read) {
 
 std::optional<int64_t> read_step(const std::filesystem::path& file, const char* key) {
   std::optional<int64_t> step;
-  if_sound(content_of(file), [&](const Json& json) { step = json.at(key).get<int64_t>(); });
+  if_sound(content_of(file),
+           [&](const nlohmann::json& json) { step = json.at(key).get<int64_t>(); });
   return step;
 }
 
@@ -74,31 +73,32 @@ void write_confusion(const RunFolder& folder, const Confusion& confusion) {
 }
 
 void write_environment(const RunFolder& folder, int64_t step, const Environment& environment) {
-  Json json = environment;
+  nlohmann::json json = environment;
   json["step"] = step;
   write_file_atomically(folder.environment(),
                         (step > 0 ? content_of(folder.environment()) : "") + line_of(json));
 }
 
 RunHistory::RunHistory(const RunFolder& folder) : exported_step(read_exported_step(folder)) {
-  for_each_sound_line(folder.metrics(), [&](const Json& line) {
+  for_each_sound_line(folder.metrics(), [&](const nlohmann::json& line) {
     const std::string prefix = line.at("split").get<std::string>() + '/';
     const auto step = line.at("step").get<int64_t>();
     const auto seconds = line.at("seconds").get<double>();
     for (const auto& entry : line.items()) {
-      const Json& value = entry.value();
+      const nlohmann::json& value = entry.value();
       if (value.is_number() || value.is_null())
         curves[prefix + entry.key()].push_back(
             {step, seconds, value.is_null() ? NAN : value.get<double>()});
     }
   });
   for_each_sound_line(folder.environment(),
-                      [&](const Json& line) { environment = line.get<Environment>(); });
-  if_sound(content_of(folder.summary()),
-           [&](const Json& json) { best_step = json.at("best").at("step").get<int64_t>(); });
+                      [&](const nlohmann::json& line) { environment = line.get<Environment>(); });
+  if_sound(content_of(folder.summary()), [&](const nlohmann::json& json) {
+    best_step = json.at("best").at("step").get<int64_t>();
+  });
   if_sound(content_of(folder.times()),
-           [&](const Json& json) { times = json.get<std::vector<RankTime>>(); });
-  if_sound(content_of(folder.confusion()), [&](const Json& json) {
+           [&](const nlohmann::json& json) { times = json.get<std::vector<RankTime>>(); });
+  if_sound(content_of(folder.confusion()), [&](const nlohmann::json& json) {
     auto matrix = json.get<Confusion>();
     const auto fits = [&](const auto& row) { return row.size() == matrix.classes.size(); };
     if (fits(matrix.counts) && std::ranges::all_of(matrix.counts, fits))

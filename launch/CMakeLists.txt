@@ -56,6 +56,7 @@ tutti_folder(launch
     sweep/local_sweep.cpp
     sweep/sweep_folder.cpp
     sweep/sweep_plan.cpp
+    upgrade.cpp
     watch.cpp
     yaml.cpp
   LIBRARIES

@@ -241,10 +241,13 @@ class CommandLine {
     add_required(eval, "RUN", run_, "A run folder, one of its checkpoints, or MODEL.onnx");
     add_config_arguments(eval, config_, false);
 
-    CLI::App& exporting = add("export", "Write a run's model as ONNX",
-                              [this](Call call) { export_command(call, run_, output_); });
+    CLI::App& exporting =
+        add("export", "Write a run's model as ONNX, or its weights as safetensors",
+            [this](Call call) { export_command(call, run_, output_); });
     add_required(exporting, "RUN", run_, "A run folder, or one of its checkpoints");
-    add_required(exporting, "-o,--output", output_, "The file to write")->type_name("MODEL.onnx");
+    add_required(exporting, "-o,--output", output_,
+                 "The file to write, ending in .onnx or .safetensors")
+        ->type_name("FILE");
 
     CLI::App& predict =
         add("predict",

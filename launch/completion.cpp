@@ -10,7 +10,7 @@
 namespace tutti {
 namespace {
 
-constexpr std::string_view kScript = R"script(# Completion for tutti, in bash or zsh.
+constexpr std::string_view kCompletionScript = R"script(# Completion for tutti, in bash or zsh.
 if [[ -n ${{ZSH_VERSION-}} ]]; then autoload -U +X bashcompinit && bashcompinit; fi
 
 _tutti() {{
@@ -62,7 +62,7 @@ std::string completion_script(const std::vector<CommandWords>& commands, const O
     cases += fmt::format("    {}) flags=({}){} ;;\n", name, shell_command(flags),
                          takes_settings ? R"( keys=("${all_keys[@]}"))" : "");
   }
-  return fmt::format(kScript, fmt::arg("commands", shell_command(names)),
+  return fmt::format(kCompletionScript, fmt::arg("commands", shell_command(names)),
                      fmt::arg("keys", shell_command({keys.begin(), keys.end()})),
                      fmt::arg("cases", cases));
 }

@@ -15,8 +15,9 @@ namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
 // Patterns are fnmatch's extended ones, in either case of letters.
-constexpr const char* kValidation = "@(val|valid|validation|dev|eval)";
-constexpr const char* kTest = "@(test|testing|t10k)";
+constexpr const char* kTraining = "@(train|training)";
+constexpr const char* kValidation = "@(val|valid|validation|dev|eval|evaluation)";
+constexpr const char* kTest = "@(test|testing|t10k|hold?([-_])out|held?([-_])out)";
 
 struct FileFormat {
   const char* pattern;
@@ -35,6 +36,11 @@ Paths matching(Paths paths, const std::string& pattern) {
                    FNM_CASEFOLD | FNM_EXTMATCH | FNM_PERIOD) != 0;
   });
   return paths;
+}
+
+/// Those with one of the words in their names, as seg_train and train2017.csv have "train".
+Paths named(const Paths& paths, const char* words) {
+  return matching(paths, fmt::format("?(*[-_. ]){}?(set)?([-_. 0-9]*)", words));
 }
 
 /// The files and the folders that are not hidden. A file stands for itself.
@@ -61,10 +67,15 @@ class Surveyor {
   DataSources survey(const fs::path& path) const {
     const auto [files, folders] = contents_of(path);
     // Without folders or data files of its own, it is a class of vehicles.
-    if (const Paths train = matching(folders, "train?(ing)");
-        !train.empty() && is_a_set(train[0])) {
-      Paths held_out = matching(folders, kValidation);
-      if (held_out.empty()) held_out = matching(folders, kTest);
+    if (const Paths train = named(folders, kTraining); !train.empty() && is_a_set(train[0])) {
+      if (train.size() > 1) {
+        throw InputError(
+            fmt::format("both {} and {} could be the training set; join them, or give "
+                        "one of them",
+                        train[0].string(), train[1].string()));
+      }
+      Paths held_out = named(folders, kValidation);
+      if (held_out.empty()) held_out = named(folders, kTest);
       return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
     }
     DataSources sources = of_files(files);
@@ -96,11 +107,8 @@ class Surveyor {
   }
 
   DataSources of_files(const Paths& files) const {
-    const auto named = [&](const char* words) {
-      return matching(files, fmt::format("?(*[-_.]){}[-_.0-9]*", words));
-    };
-    const Paths validation = named(kValidation);
-    const Paths test = named(kTest);
+    const Paths validation = named(files, kValidation);
+    const Paths test = named(files, kTest);
     // Settings that are chosen on the test set would spoil it.
     const Paths& held_out = validation.empty() ? test : validation;
     Paths rest = files;
@@ -108,7 +116,15 @@ class Surveyor {
       return std::ranges::binary_search(validation, file) || std::ranges::binary_search(test, file);
     });
     if (rest.empty()) return {source_among(files)};
-    DataSources sources{source_among(rest), source_among(held_out)};
+    // Beside train.csv, a file such as sample_submission.csv is no part of the set.
+    const Setting named_so = source_among(named(rest, kTraining));
+    DataSources sources{named_so.is_null() ? source_among(rest) : named_so, source_among(held_out)};
+    if (!named_so.is_null()) {
+      const std::string extension = named(rest, kTraining)[0].extension();
+      for (const fs::path& file : matching(rest, "*" + extension)) {
+        if (named({file}, kTraining).empty()) sources.left_out.push_back(file.filename());
+      }
+    }
     const auto format = [](const Setting& source) {
       return source.is_null() ? "" : source["format"].text();
     };

@@ -12,6 +12,7 @@
 #include "launch/config_file.h"
 #include "launch/config_options.h"
 #include "launch/processors.h"
+#include "launch/upgrade.h"
 #include "launch/yaml.h"
 #include "train/agreement.h"
 #include "train/archive.h"
@@ -32,6 +33,19 @@ int choose_threads(const Invocation& invocation, const Setting& wanted) {
   }
   // OpenMP's own count is the lower where OMP_NUM_THREADS says so.
   return std::min(share.threads, thread_count());
+}
+
+/// Whether a config is the copy in a run folder, and names the place from which that was moved.
+bool is_of_moved_run(const Setting& config, const std::filesystem::path& file) {
+  const RunFolder run(std::filesystem::absolute(file).parent_path());
+  const Setting& output = config["output"];
+  std::error_code absent;
+  if (output.origin().source != file.string() || !equivalent(file, run.config(), absent) ||
+      equivalent(output.path(), run.path(), absent)) {
+    return false;
+  }
+  const std::optional<Checkpoint> newest = newest_sound_checkpoint(run.checkpoints()).checkpoint;
+  return newest && parse_yaml(newest->config, {})["output"].text() == output.text();
 }
 
 Checkpoint open_checkpoint(const std::filesystem::path& path, Reporter& reporter) {
@@ -61,9 +75,11 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
     if (config["output"].is_null()) {
       config.set("output",
                  Setting::from_path(std::filesystem::absolute("runs" / arguments.file.stem())));
+    } else if (is_of_moved_run(config, arguments.file)) {
+      config.set("output", Setting::from_path(absolute(arguments.file).parent_path()));
     }
   });
-  if (!arguments.is_launched) return config;
+  if (!arguments.is_launched) return with_defaults_of_its_run(config, invocation.communicator);
   return resolve(config_options(), parse_yaml(broadcast(invocation.communicator, to_yaml(config)),
                                               {arguments.file.string()}));
 }
@@ -88,7 +104,7 @@ Process prepare_process(const Invocation& invocation, const Setting& config) {
 
 TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
     : checkpoint(open_checkpoint(path, reporter)),
-      config(resolve(config_options(), parse_yaml(checkpoint.config, {.source = path.string()}))),
+      config(read_stored_config(checkpoint.config, {.source = path.string()})),
       step(checkpoint.step) {
   use_kept_model(config, RunFolder(has_manifest(path) ? path / "../.." : path));
   if (has_manifest(path) || !checkpoint.groups.contains("best") || !exports_best(config)) return;

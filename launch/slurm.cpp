@@ -150,7 +150,7 @@ std::string task_variables(const RunFolder& folder, bool is_array) {
       kTrial, sweep.run("$trial").string(), sweep.config("$trial").string());
 }
 
-constexpr std::string_view kScript = R"(#!/bin/bash
+constexpr std::string_view kBatchScript = R"(#!/bin/bash
 # Written by tutti. To submit it by hand, run sbatch in the folder that holds it.
 {directives}
 # SIGUSR1 comes before the time limit, and SIGTERM with scancel. The ranks save at either.
@@ -295,7 +295,7 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
     setup += line.text() + "\n(($? == 0)) || exit 2\n";
   const Setting& restarts = config["launch"]["max_restarts"];
   return fmt::format(
-      kScript, fmt::arg("directives", directives(slurm, folder, array)),
+      kBatchScript, fmt::arg("directives", directives(slurm, folder, array)),
       fmt::arg("task", task_variables(folder, array.has_value())),
       fmt::arg("log",
                array ? fmt::format("exec >>{} 2>&1\n", SweepFolder({}).log(kTrial).string()) : ""),

@@ -76,6 +76,17 @@ int64_t white_of(const Dataset& data) {
   return data.mask_labels().contains(UINT16_MAX) ? UINT16_MAX : UINT8_MAX;
 }
 
+/// Whether white marks pixels without a label, as in Pascal VOC. Among shades that are spread out
+/// to be told apart by eye, such as 0, 128 and 255, it is one more class.
+bool ignores_white(const Dataset& data) {
+  const std::map<int64_t, std::string> labels = data.mask_labels();
+  const int64_t white = white_of(data);
+  const auto are_near = [&](const auto& low, const auto& high) {
+    return 2 * std::ssize(labels) * (high.first - low.first) < white;
+  };
+  return labels.contains(white) && std::ranges::adjacent_find(labels, are_near) != labels.end();
+}
+
 /// The different numbers in a target of integers.
 std::set<int64_t> labels_in(const Dataset& data) {
   std::set<int64_t> labels;
@@ -103,6 +114,19 @@ bool is_quantity(const Dataset& table) {
          (*labels.rbegin() > std::ssize(labels) || 2 * std::ssize(labels) > table.size());
 }
 
+/// An array of whole numbers that do not run from 0 may be classes or a quantity.
+void require_class_numbers(const Dataset& data, const fs::path& path) {
+  const TensorType& type = data.fields().back().type;
+  if (!is_integer(type.dtype) || type.count() != 1) return;
+  std::set<int64_t> labels = labels_in(data);
+  labels.erase(-100);  // The loss's `ignore_index`.
+  if (labels.empty() || (*labels.begin() >= 0 && *labels.rbegin() < 2 * std::ssize(labels))) return;
+  throw InputError(fmt::format(
+      "the targets in {} are {} different whole numbers from {} to {}; number classes from 0, or "
+      "save a quantity as floats",
+      path.string(), labels.size(), *labels.begin(), *labels.rbegin()));
+}
+
 /// Whether a table's target is -1 and 1, and perhaps 0, which are classes.
 bool has_signs(const Dataset& table) {
   const Field& target = table.fields().back();
@@ -122,7 +146,7 @@ int64_t outputs_for(const Dataset& data) {
   if (is_floating(target.type.dtype)) return target.type.count();
   if (target.classes) return *target.classes;
   std::set<int64_t> labels = labels_in(data);
-  if (target.is_mask) labels.erase(white_of(data));
+  if (target.is_mask && ignores_white(data)) labels.erase(white_of(data));
   labels.insert(1);
   return *labels.rbegin() + 1;
 }
@@ -144,6 +168,7 @@ class StarterWriter {
     if (data_->fields().back().class_names.size() == 1)
       throw InputError(fmt::format("{} has only one class, so there is nothing to learn",
                                    starter.data.string()));
+    if (format() == "npy" && !graph_) require_class_numbers(*data_, starter.data);
     if (format() == "csv" && has_signs(*data_)) {
       add_columns("categorical", {starter.target});
       open();
@@ -276,6 +301,8 @@ class StarterWriter {
       text += fmt::format("  # {} only seem to tell rows apart, so 'drop' lists them.\n",
                           to_yaml_line(list_of(identifiers_)));
     text += fmt::format("  train: {}  # {} samples\n", to_yaml_line(sources_.train), data_->size());
+    if (!sources_.left_out.empty())
+      text += fmt::format("  # Left out: {}\n", to_yaml_line(list_of(sources_.left_out)));
     for (const Remark& remark : data_->remarks())
       text += fmt::format("  # {}: {}\n", remark.what, remark.count);
     text += sources_.eval.is_null() ? "  eval_fraction: 0.1  # Set aside to evaluate on, unless "
@@ -327,11 +354,13 @@ class StarterWriter {
   std::string loss() const {
     if (is_segmentation()) {
       const int64_t white = white_of(*data_);
-      return fmt::format(
-          "{{name: cross_entropy, class_axis: {}{}}}", takes_channels_last() ? -1 : 1,
-          data_->mask_labels().contains(white) ? fmt::format(", ignore_index: {}", white) : "");
+      return fmt::format("{{name: cross_entropy, class_axis: {}{}}}",
+                         takes_channels_last() ? -1 : 1,
+                         ignores_white(*data_) ? fmt::format(", ignore_index: {}", white) : "");
     }
-    if (format() != "csv") return is_regression() ? "mse" : "cross_entropy";
+    if (format() != "csv")
+      return is_regression() ? "mse  # If the targets are classes, save them as integers."
+                             : "cross_entropy";
     return is_regression()
                ? "mse  # If the target is a class, run init with --set categorical=COLUMN."
                : "cross_entropy  # If the target is a quantity, run init with --set "

@@ -6,11 +6,10 @@
 #include <condition_variable>
 
 #include "dist/interfaces.h"
-#include "launch/config_options.h"
 #include "launch/console.h"
 #include "launch/signals.h"
 #include "launch/supervisor/attempt.h"
-#include "launch/yaml.h"
+#include "launch/upgrade.h"
 #include "train/agreement.h"
 
 namespace tutti {
@@ -118,7 +117,7 @@ bool Watch::wants_stop() {
 }
 
 Setting Watch::reread(const std::string& config_text) const {
-  return resolve(config_options(), parse_yaml(config_text, {folder_.checkpoints().string()}));
+  return read_stored_config(config_text, {folder_.checkpoints().string()});
 }
 
 void Watch::end(int64_t step, bool is_finished) {

@@ -12,6 +12,8 @@ tutti_folder(models
     layers/stateless.cpp
     loss.cpp
     losses/classification.cpp
+    losses/output_form.cpp
+    losses/own_mean.cpp
     losses/pair_loss.cpp
     losses/regression.cpp
     networks.cpp

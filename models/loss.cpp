@@ -7,6 +7,7 @@
 
 #include "core/context.h"
 #include "core/ops.h"
+#include "models/losses/own_mean.h"
 #include "models/losses/pair_loss.h"
 
 namespace tutti {
@@ -59,13 +60,11 @@ class ModelsOwn final : public Loss {
                                                               prediction.outputs.size())),
                              DType::float32);
     const Tensor& weights = prediction.weights;
-    if (loss.rank() > 0 && loss.size(0) == weights.size(0)) return {weighted(loss, weights)};
-    if (loss.count() != 1) {
-      refuse("loss", fmt::format("the model's own should be one number, or have an axis of samples "
-                                 "first, unlike {}",
-                                 to_string(loss.shape())));
-    }
-    return {weighted(reshape(loss, {}), sum(weights))};
+    if (loss.count() == 1) return terms_of_own_mean(reshape(loss, {}), sum(weights));
+    if (loss.size(0) == weights.size(0)) return {weighted(loss, weights)};
+    refuse("loss", fmt::format("the model's own should be one number, or have an axis of samples "
+                               "first, unlike {}",
+                               to_string(loss.shape())));
   }
 
  private:

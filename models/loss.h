@@ -20,13 +20,22 @@ struct WeightedSum {
 /// on the targets but not on the model, since they are added up before it runs.
 using LossTerms = std::vector<WeightedSum>;
 
-/// A batch as a loss sees it. The names may be left out.
+/// What the numbers of a model's output are.
+struct OutputForm {
+  enum class Kind : uint8_t { scores, probabilities, log_probabilities };
+
+  Kind kind = Kind::scores;
+  std::optional<int> class_axis;  ///< Along which the probabilities add up to 1, if there is one.
+};
+
+/// A batch as a loss sees it. The names and the forms may be left out.
 struct Prediction {
   Tensors outputs;
   Tensors targets;
   Tensor weights;  ///< float32[N]: how much each sample counts.
   std::vector<std::string> output_names;
   std::vector<std::string> target_names;
+  std::vector<OutputForm> output_forms;
 };
 
 /// A prediction of classes, with one row for each target.

@@ -8,8 +8,11 @@ namespace {
 
 /// train/pretrained.h acts on these.
 Options fine_tuning_options() {
-  return {option::path("weights", "A safetensors file to start from.").defaults_to(nullptr),
-          name_patterns("skip_weights", "Tensors not to take from that file, such as a new head.")
+  return {option::path("weights",
+                       "A safetensors file to start from, or an index of several, or their folder.")
+              .defaults_to(nullptr),
+          name_patterns("skip_weights",
+                        "Tensors of the model or of that file to leave out, such as a head.")
               .defaults_to(nullptr),
           name_patterns("freeze", "Parameters not to train.").defaults_to(nullptr)};
 }

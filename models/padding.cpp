@@ -105,6 +105,36 @@ Padded extended(Module& layer, const Setting& settings, const Padded& x) {
   return {y, pad(x.padding, 1, y.size(2) - x.values.size(2), 0, 0), x.axis};
 }
 
+Padded upsampled(Module& layer, const Setting& settings, const Padded& x) {
+  if (!is_spatial(x) || !settings["interpolation"].is("nearest"))
+    return in_place(layer, settings, x);
+  const Shape shape{x.padding.size(0), x.padding.size(1), settings["factor"].integers().front()};
+  return {layer(x.values), flatten(broadcast_to(unsqueeze(x.padding, 2), shape), 1), x.axis};
+}
+
+Padded batch_normalized(Module& layer, const Setting& settings, const Padded& x) {
+  if (!is_spatial(x)) return in_place(layer, settings, x);
+  return {layer.call({x.values, aligned(logical_not(x.padding), x)})[0], x.padding, x.axis};
+}
+
+Padded group_normalized(Module& layer, const Setting& settings, const Padded& x) {
+  if (!is_spatial(x)) return in_place(layer, settings, x);
+  const Shape& shape = x.values.shape();
+  const Setting* given = settings.find("groups");
+  const int64_t groups = given != nullptr ? given->integer() : shape[1];
+  const auto average = [&](const Tensor& values) {
+    const Padded grouped{reshape(values, {shape[0], groups, shape[1] / groups, shape[2]}),
+                         x.padding, 3};
+    const Tensor means = mean(mean_of_tokens(grouped, KeepAxes::yes), {2}, KeepAxes::yes);
+    return reshape(broadcast_to(means, grouped.values.shape()), shape);
+  };
+  const Tensor centred = filled(x, 0) - average(x.values);
+  const Tensor y = centred * rsqrt(average(square(centred)) + settings["epsilon"].real());
+  const Variables affine = layer.parameters();
+  return {affine.empty() ? y : (y * per_channel(affine[0], y)) + per_channel(affine[1], y),
+          x.padding, x.axis};
+}
+
 }  // namespace
 
 Padded apply_to_padded(Module& layer, const Setting& settings, const Padded& x) {
@@ -122,10 +152,18 @@ Padded apply_to_padded(Module& layer, const Setting& settings, const Padded& x) 
                                                   {"conv", windowed},
                                                   {"max_pool", windowed},
                                                   {"average_pool", windowed},
-                                                  {"pad", extended}};
+                                                  {"pad", extended},
+                                                  {"upsample", upsampled},
+                                                  {"batch_norm", batch_normalized},
+                                                  {"group_norm", group_normalized},
+                                                  {"instance_norm", group_normalized}};
   const std::string& name = settings["name"].text();
-  if (name == "embedding" && !settings["padding"].is_null() && x.values.rank() == 2)
-    return {layer(x.values), equal(cast(x.values, DType::int64), settings["padding"].integer())};
+  if (name == "embedding" && x.values.rank() == 2) {
+    const Setting& own = settings["padding"];
+    if (own.is_null()) return {layer(x.values), x.padding};
+    const Tensor named = equal(cast(x.values, DType::int64), own.integer());
+    return {layer(x.values), x.padding.defined() ? logical_or(named, x.padding) : named};
+  }
   if (!x.padding.defined()) return {layer(x.values)};
   const auto rule = kRules.find(name);
   return (rule == kRules.end() ? in_place : rule->second)(layer, settings, x);

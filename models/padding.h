@@ -15,7 +15,8 @@ struct Padded {
 };
 
 /// Applies a layer that was built from these settings of a list. An `embedding` with a `padding`
-/// token marks the padding. After a layer that loses track of the positions, it is not known.
+/// token adds that to the padding. After a layer that loses track of the positions, it is not
+/// known.
 Padded apply_to_padded(Module& layer, const Setting& settings, const Padded& x);
 
 }  // namespace tutti

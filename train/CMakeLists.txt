@@ -3,6 +3,8 @@ tutti_folder(train
     agreement.cpp
     archive.cpp
     carried_state.cpp
+    coupling.cpp
+    data_guard.cpp
     descent.cpp
     diagnosis.cpp
     divergence.cpp
@@ -34,7 +36,9 @@ tutti_folder(train
     task.cpp
     tasks/generative.cpp
     tasks/language_model.cpp
+    tasks/probes.cpp
     tasks/supervised.cpp
+    text_limits.cpp
     time_sheet.cpp
     train_step.cpp
     trainer.cpp

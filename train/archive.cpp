@@ -114,6 +114,8 @@ void Archive::set_best_aside() {
 
 void Archive::begin() {
   folder_.require_held();
+  data_guard_.emplace(folder_, job_.training, job_.evaluation ? &*job_.evaluation : nullptr,
+                      resumed_.has_value());
   folder_.withdraw_summary();
   if (resumed_ && resumed_->groups.contains("best")) set_best_aside();
   if (goes_back_) {
@@ -184,6 +186,7 @@ void Archive::write_sample(int64_t step, const Sample& sample) const {
 void Archive::save(int64_t step, int64_t healthy_step, int world_size, Counters counters,
                    std::map<std::string, NamedTensors> groups, bool waits) {
   if (saving_.valid()) saving_.get();
+  data_guard_->require_unchanged();
   for (auto& [group, tensors] : groups) {
     for (auto& [name, tensor] : tensors) tensor = waits ? tensor : tensor.clone();
   }
@@ -201,6 +204,7 @@ void Archive::save(int64_t step, int64_t healthy_step, int world_size, Counters 
       std::async(std::launch::async, [this, healthy_step, whole = std::move(checkpoint)]() mutable {
         folder_.require_held();
         metrics_->sync();
+        data_guard_->write_record();
         checkpoints_->save(std::exchange(whole, {}), healthy_step);
         std::error_code ignored;
         if (std::exchange(has_diverged_, false))

@@ -7,6 +7,7 @@
 #include "io/event_log.h"
 #include "io/metrics_log.h"
 #include "io/run_folder.h"
+#include "train/data_guard.h"
 #include "train/job.h"
 #include "train/ledger.h"
 #include "train/reporter.h"
@@ -75,6 +76,7 @@ class Archive {
   std::optional<Checkpoint> resumed_;
   std::optional<MetricsLog> metrics_;
   std::optional<EventLog> events_;
+  std::optional<DataGuard> data_guard_;
   NamedTensors best_;
   std::future<void> saving_;  ///< Last, so that it ends before the folder is let go.
 };

@@ -181,7 +181,9 @@ void Descent::trace_weighing(const Tensors& arguments, Phase phase, bool is_last
 /// The terms as one, whose weight is that of the samples.
 WeightedSum Descent::joined(const LossTerms& terms, const Tensor& sample_weights) const {
   if (!needs_weighing()) return terms.at(0);
-  const Tensor factors = where(term_weights_ > 0, select(term_weights_, 0, -1) / term_weights_, 0);
+  // A term without targets is 0, unless the model itself keeps its divisor from falling below 1.
+  const Tensor factors =
+      select(term_weights_, 0, -1) / where(equal(term_weights_, 0), 1, term_weights_);
   Tensor total = zeros(kNumberType);
   for (int64_t i = 0; i < std::ssize(terms); ++i)
     total = total + (terms[i].sum * select(factors, 0, i));

@@ -32,8 +32,8 @@ std::optional<std::string> blame_data(const Pipeline& data, int64_t epoch, int64
 
 }  // namespace
 
-std::string explain_evaluation_loss(const Pipeline& data, int64_t samples) {
-  return blame_data(data, 0, samples, std::identity())
+std::string explain_evaluation_loss(const Pipeline& data) {
+  return blame_data(data, 0, data.size(), std::identity())
       .value_or("the model's outputs overflow, or no target counts");
 }
 

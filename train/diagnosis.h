@@ -16,7 +16,7 @@ std::optional<std::string> find_non_finite_sample(const Job& job, int64_t step);
 /// Why a step was skipped, as far as its outcome and its samples tell.
 std::string explain_skip(const Job& job, const StepOutcome& outcome);
 
-/// Why the loss over the first so many samples of an evaluation set is not finite.
-std::string explain_evaluation_loss(const Pipeline& data, int64_t samples);
+/// Why the loss over an evaluation set is not finite.
+std::string explain_evaluation_loss(const Pipeline& data);
 
 }  // namespace tutti

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/error.h"
+#include "io/checkpoint/safetensors.h"
 #include "io/data/setting_json.h"
 #include "io/onnx/export.h"
 #include "train/imported.h"
@@ -22,6 +23,16 @@ void export_model(const Task& task, const Setting& config, const Preparation& pr
   if (const ImportedModel* imported = as_imported(product.module))
     return imported->save(metadata, path);
   export_onnx(product.module, product.inputs, metadata, path);
+}
+
+void export_weights(Module& model, const std::filesystem::path& path) {
+  NamedTensors tensors;
+  if (const ImportedModel* imported = as_imported(model)) {
+    tensors = imported->state_dict();
+  } else {
+    for (const Variable& variable : model.state()) tensors[variable.name()] = variable.data();
+  }
+  replace_safetensors(path, tensors);
 }
 
 void rehearse_export(const Task& task, const Setting& config) {

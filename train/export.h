@@ -15,6 +15,9 @@ inline constexpr const char* kLossKey = "tutti.loss";
 void export_model(const Task& task, const Setting& config, const Preparation& preparation,
                   int64_t step, const std::filesystem::path& path);
 
+/// Writes a trained model's tensors as safetensors, under the names that PyTorch gives them.
+void export_weights(Module& model, const std::filesystem::path& path);
+
 /// Rejects the config's model if that would fail for any weights.
 void rehearse_export(const Task& task, const Setting& config);
 

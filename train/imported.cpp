@@ -1,5 +1,6 @@
 #include "train/imported.h"
 
+#include "core/error.h"
 #include "models/networks.h"
 
 namespace tutti {
@@ -17,6 +18,14 @@ Registry<Module, const TensorTypes&>& models() {
 Setting settings_for_onnx(const std::filesystem::path& file) {
   const Setting path = Setting::from_path(std::filesystem::absolute(file));
   return resolve(option::component("model", {}, models()), Setting::map({{"onnx", path}}));
+}
+
+void require_trainable(Module& model, const Setting& settings) {
+  try {
+    if (const ImportedModel* imported = as_imported(model)) imported->require_trainable();
+  } catch (const InputError& obstacles) {
+    settings["onnx"].reject(obstacles.what());
+  }
 }
 
 void use_kept_model(Setting& config, const RunFolder& run) {

@@ -8,10 +8,12 @@
 #include "io/checkpoint/checkpoint.h"
 #include "io/checksum.h"
 #include "io/data/setting_json.h"
+#include "train/coupling.h"
 #include "train/export.h"
 #include "train/imported.h"
 #include "train/job_options.h"
 #include "train/profiler.h"
+#include "train/text_limits.h"
 
 namespace tutti {
 namespace {
@@ -141,7 +143,7 @@ void with_shared_indexes(Communicator& communicator, const std::filesystem::path
 }
 
 Job::Job(const Setting& resolved, Indexes* known)
-    : Job(resolved, open_data(resolved["data"], resolved["seed"].integer(), known)) {
+    : Job(resolved, open_data_for_model(resolved, known)) {
   if (known != nullptr) indexes = *known;
 }
 
@@ -158,6 +160,7 @@ Job::Job(const Setting& resolved, JobData data)
       schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), steps,
                                                        sampler.steps_per_epoch()})),
       sync(config["sync"]) {
+  require_trainable(task->model(), config["model"]);
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
   if (evaluation) {
     task->check(*evaluation, sampler.batch_size(0));
@@ -203,12 +206,20 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
                     "raise train.batch_size, or use mode 'full'",
                     sampler.batch_size(0), hosts.size()));
   }
-  return sync.group_labels(hosts);
+  std::vector<int> labels = sync.group_labels(hosts);
+  // Replicas that step on their own have batches of their own in any case.
+  const bool joins_slices =
+      config["train"]["accumulate"].integer() > 1 ||
+      (sync.fragments ? std::ranges::count(labels, labels[0]) : std::ssize(labels)) > 1;
+  if (joins_slices && !config["sync"]["local_loss"].flag())
+    require_separable(*task, training, sampler, micro_batch_size(std::ssize(hosts)),
+                      config["loss"]);
+  return labels;
 }
 
 Facts Job::identity() const {
   Facts identity = defining_job_settings(config);
-  identity["the content of data.train"] = training.dataset().fingerprint();
+  identity[kTrainingContent] = training.dataset().fingerprint();
   if (!preparation.fitted.is_null()) {
     identity["what was fitted to data.train"] =
         fmt::format("{:016x}", checksum(to_json(preparation.fitted)));

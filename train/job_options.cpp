@@ -69,7 +69,8 @@ Option eval_section() {
                  {either("every", "Steps between evaluations. One always ends the run.",
                          {word("epoch"), positive()})
                       .defaults_to("epoch"),
-                  positive("max_samples", "Evaluates only the first so many.").defaults_to(nullptr),
+                  positive("max_samples", "Evaluates only so many, from all over the set.")
+                      .defaults_to(nullptr),
                   list("metrics",
                        "What to measure besides the loss. By default, accuracy and a language "
                        "model's perplexity.",

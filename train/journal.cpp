@@ -76,7 +76,7 @@ void Journal::enter(int64_t step, const Evaluation& evaluation) const {
                             evaluation.loss, values, evaluation.count));
   if (archive_ != nullptr && !std::isfinite(evaluation.loss)) {
     reporter_.warn("the evaluation loss is not finite: " +
-                   explain_evaluation_loss(job_.evaluation.value(), evaluation.count));
+                   explain_evaluation_loss(job_.evaluation.value()));
   }
 }
 

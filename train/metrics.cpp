@@ -78,8 +78,9 @@ std::unique_ptr<Metric> mean_error(const Setting& settings) {
     if (!batch.regression)
       settings.reject(
           fmt::format("{} needs a loss on numbers, such as mse", settings["name"].text()));
-    const Tensor error = batch.regression->outputs - batch.regression->targets;
-    return weighted(is_squared ? square(error) : abs(error), batch.regression->weights);
+    const auto& [outputs, targets, weights] = *batch.regression;
+    const Tensor error = batch.errors.defined() ? batch.errors : outputs - targets;
+    return weighted(is_squared ? square(error) : abs(error), weights);
   };
   return std::make_unique<Mean>(settings["name"].text(), Goal::low, errors,
                                 [is_squared](double x) { return is_squared ? std::sqrt(x) : x; });

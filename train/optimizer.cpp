@@ -7,6 +7,7 @@
 #include "core/context.h"
 #include "core/name_pattern.h"
 #include "core/ops.h"
+#include "core/options/construct.h"
 
 namespace tutti {
 namespace {
@@ -236,11 +237,6 @@ class Muon final : public Configured {
   }
 };
 
-template <typename Kind>
-std::unique_ptr<Optimizer> make(const Setting& settings) {
-  return std::make_unique<Kind>(settings);
-}
-
 using namespace option;  // Every line from here on is a declaration.
 
 Option learning_rate(double fallback = 1e-3) {
@@ -296,11 +292,11 @@ void add_optimizers(Registry<Optimizer>& known) {
   known.add({"sgd",
              "Stochastic gradient descent.",
              {learning_rate(), momentum(0), nesterov(false), weight_decay(0)}},
-            make<Sgd>);
+            construct<Sgd>);
   known.add({"adam", "Adam, with weight decay added to the gradient.", adam_options(0)},
-            make<Adam<Decay::coupled>>);
+            construct<Adam<Decay::coupled>>);
   known.add({"adamw", "Adam with decoupled weight decay.", adam_options(0.01)},
-            make<Adam<Decay::decoupled>>);
+            construct<Adam<Decay::decoupled>>);
   known.add(
       {"rmsprop",
        "Divides the gradient by its running root mean square.",
@@ -308,7 +304,7 @@ void add_optimizers(Registry<Optimizer>& known) {
         real("alpha", "Decay of the mean square.").defaults_to(0.99).at_least(0).below(1),
         epsilon(1e-8), momentum(0),
         flag("centered", "Divides by the deviation instead.").defaults_to(false), weight_decay(0)}},
-      make<RmsProp>);
+      construct<RmsProp>);
   known.add(
       {"adagrad",
        "Divides the gradient by the root of the sum of all its squares.",
@@ -318,17 +314,17 @@ void add_optimizers(Registry<Optimizer>& known) {
             .at_least(0),
         real("initial_accumulator_value", "What the sum starts from.").defaults_to(0).at_least(0),
         epsilon(1e-10), weight_decay(0)}},
-      make<AdaGrad>);
+      construct<AdaGrad>);
   known.add({"lars",
              "SGD in which each weight that decays takes a step in proportion to its norm.",
              {learning_rate(1), momentum(0.9), nesterov(false),
               real("trust_coefficient", "That proportion.").defaults_to(1e-3).above(0),
               epsilon(1e-8), weight_decay(1e-4)}},
-            make<Lars>);
+            construct<Lars>);
   known.add(
       {"lamb", "AdamW in which each weight that decays takes a step in proportion to its norm.",
        adam_options(0.01, 1e-6)},
-      make<Lamb>);
+      construct<Lamb>);
   known.add(
       {"muon",
        "Orthogonalised momentum for matrices and filters, and AdamW for vectors.",
@@ -341,7 +337,7 @@ void add_optimizers(Registry<Optimizer>& known) {
         real("adamw_lr", "The rate of the vectors, which do not decay.")
             .defaults_to(1e-3)
             .at_least(0)}},
-      make<Muon>);
+      construct<Muon>);
 }
 
 }  // namespace

@@ -11,9 +11,9 @@ namespace tutti {
 /// Freezes the parameters that `freeze` names, but for those of an imported model's `train`.
 void freeze_parameters(const Module& model, const Setting& settings);
 
-/// Overwrites the model's state with the tensors of the same names in the file `weights`, if one is
-/// given, and reports what either side has alone. Rejects a file that fits nothing or has other
-/// shapes, and then changes nothing.
+/// Overwrites the model's state with the tensors of the same names in `weights`, if that is given.
+/// Rejects a tensor that either side lacks or has in another shape, unless `skip_weights` names it,
+/// and then changes nothing.
 void load_weights(const Module& model, const Setting& settings, Reporter& reporter);
 
 }  // namespace tutti

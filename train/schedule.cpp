@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/options/construct.h"
+
 namespace tutti {
 namespace {
 
@@ -103,11 +105,6 @@ class OnPlateau final : public Schedule {
   Plateau plateau_;
 };
 
-template <typename Kind>
-std::unique_ptr<Schedule> make(const Setting& settings, const Schedule::Run& run) {
-  return std::make_unique<Kind>(settings, run);
-}
-
 constexpr double kMaxEpochs = 1e9;
 
 }  // namespace
@@ -153,16 +150,17 @@ Registry<Schedule, const Schedule::Run&>& schedules() {
              .at_least(0)
              .at_most(kMaxEpochs),
          real("min_lr", "The lowest rate after warm-up.").defaults_to(0).at_least(0)});
-    known.add({"constant", "The optimiser's rate throughout."}, make<Constant>);
+    known.add({"constant", "The optimiser's rate throughout."}, construct<Constant>);
     known.add({"step",
                "Multiplies the rate by `gamma` at each milestone.",
                {list("milestone_epochs", "Epochs done at each drop.",
                      real().at_least(0).at_most(kMaxEpochs)),
                 real("gamma", "The factor of a drop.").defaults_to(0.1).above(0)}},
-              make<Staircase>);
-    known.add({"cosine", "Half a cosine, from the end of warm-up down to `min_lr`."}, make<Cosine>);
+              construct<Staircase>);
+    known.add({"cosine", "Half a cosine, from the end of warm-up down to `min_lr`."},
+              construct<Cosine>);
     known.add({"linear", "A straight line, from the end of warm-up down to `min_lr`."},
-              make<Straight>);
+              construct<Straight>);
     known.add(
         {"one_cycle",
          "Up to the optimiser's rate and down again, along cosines. Momentum stays as it is.",
@@ -172,7 +170,7 @@ Registry<Schedule, const Schedule::Run&>& schedules() {
               .below(1),
           real("div_factor", "The peak over the first rate.").defaults_to(25).at_least(1),
           real("final_div_factor", "The first rate over the last.").defaults_to(1e4).above(0)}},
-        make<OneCycle>);
+        construct<OneCycle>);
     known.add({"plateau",
                "Lowers the rate whenever `eval.monitor` has stopped getting better.",
                {real("factor", "The factor of a drop.").defaults_to(0.1).above(0).below(1),
@@ -182,7 +180,7 @@ Registry<Schedule, const Schedule::Run&>& schedules() {
                 real("threshold", "The least gain, as a share of the best value.")
                     .defaults_to(1e-4)
                     .at_least(0)}},
-              make<OnPlateau>);
+              construct<OnPlateau>);
     return known;
   }();
   return registry;

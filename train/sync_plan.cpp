@@ -75,6 +75,11 @@ Option sync_options() {
        flag("batch_norm",
             "Takes batch norm's statistics over all ranks of a replica of the weights.")
            .defaults_to(false),
+       flag("local_loss",
+            "Lets a loss or a model that couples samples, as a contrastive one does, see each "
+            "micro-batch alone. The result then depends on how the batch is cut.")
+           .defaults_to(false)
+           .operational(),
        flag("shard_optimizer",
             "Each rank keeps and updates only its share of the optimiser's state.")
            .defaults_to(false)

@@ -29,12 +29,14 @@ const op::Input* argument_behind(const Graph& graph, Value value) {
   }
 }
 
-/// A model's `features`, if it has that key and leaves it open, is the range of sparse data's
-/// indices.
-Setting with_feature_count(Setting model, const Fields& fields) {
-  const Setting* features = model.find("features");
-  if (features != nullptr && features->is_null() && fields.front().classes)
-    model.set("features", *fields.front().classes);
+/// Fills in the keys that a model has and leaves open, from the data: `features` is the range of
+/// sparse data's indices, and `padding` the token that texts are padded with.
+Setting with_facts_of_data(Setting model, const Field& input) {
+  for (const auto& [key, fact] :
+       {std::pair("features", input.classes), {"padding", input.padding}}) {
+    if (const Setting* open = model.find(key); open != nullptr && open->is_null() && fact)
+      model.set(key, *fact);
+  }
   return model;
 }
 
@@ -193,7 +195,7 @@ Registry<Task, Task::Parts&>& tasks() {
 std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields) {
   Task::Parts parts{
       config, fields,
-      models().create(with_feature_count(config["model"], fields), input_types(fields))};
+      models().create(with_facts_of_data(config["model"], fields.front()), input_types(fields))};
   parts.model->initialize(config["seed"].integer());
   freeze_parameters(*parts.model, config["model"]);
   return tasks().create(config["task"], parts);

@@ -30,6 +30,8 @@ struct Assessment {
   std::optional<Regression> regression;
   Tensors memory;  ///< For the next step, if it was given any.
   std::vector<TargetRange> target_ranges;
+  /// The regression's outputs less its targets, taken before a large mean could round them.
+  Tensor errors;
 };
 
 /// Something that a model has made, for people to look at.

@@ -339,6 +339,12 @@ class Trainer {
 
   Record summary() const {
     Record record = journal_->summary(done_);
+    Record sets;
+    for (const auto& [set, remarks] : job_.data_remarks()) {
+      Record counts;
+      for (const Remark& remark : remarks) counts.set(remark.what, remark.count);
+      record.set("data", sets.set(set, counts));
+    }
     record.set("world_size", communicator_.size())
         .set("device", arena_->backend().name())
         .set("peak_rss_bytes", peak_memory_of_any_rank(communicator_))

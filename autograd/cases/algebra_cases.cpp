@@ -8,12 +8,6 @@
 namespace tutti::cases {
 namespace {
 
-double summed(int64_t count, const std::function<double(int64_t)>& term) {
-  double total = 0;
-  for (int64_t k = 0; k < count; ++k) total += term(k);
-  return total;
-}
-
 void add_products(Rows& rows) {
   rows.push_back({"tensordot",
                   {{{2, 3, 4}}, {{4, 5, 2}}},

@@ -6,12 +6,6 @@
 namespace tutti::cases {
 namespace {
 
-double summed(int64_t count, const std::function<double(int64_t)>& term) {
-  double total = 0;
-  for (int64_t k = 0; k < count; ++k) total += term(k);
-  return total;
-}
-
 Rows products() {
   const auto product = [](const Tensors& x) { return matmul(x[0], x[1]); };
   const auto plain = [](const Arrays& x, const Shape& i) {

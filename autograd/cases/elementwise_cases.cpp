@@ -61,7 +61,6 @@ void add_binary(Rows& rows, const std::string& name, Binary op, double (*formula
 }
 
 double truth(bool holds) { return holds ? 1 : 0; }
-double logistic(double x) { return (1 + std::tanh(x / 2)) / 2; }
 
 void add_scalar_ops(Rows& rows) {
   add_unary(rows, "negate", operator-, [](double x) { return -x; });

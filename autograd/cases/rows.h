@@ -2,6 +2,8 @@
 
 // The parts of the table of op cases.
 
+#include <cmath>
+
 #include "autograd/op_cases.h"
 #include "core/ops.h"
 
@@ -26,5 +28,13 @@ inline Argument integers(Shape shape, double low, double high, DType dtype = DTy
 inline Argument listed(std::vector<double> values, std::optional<DType> dtype = {}) {
   return {.shape = {std::ssize(values)}, .dtype = dtype, .listed = std::move(values)};
 }
+
+inline double summed(int64_t count, const std::function<double(int64_t)>& term) {
+  double total = 0;
+  for (int64_t k = 0; k < count; ++k) total += term(k);
+  return total;
+}
+
+inline double logistic(double x) { return (1 + std::tanh(x / 2)) / 2; }
 
 }  // namespace tutti::cases

@@ -75,8 +75,6 @@ constexpr int64_t kSteps = 3;
 constexpr int64_t kInputs = 2;
 constexpr int64_t kUnits = 3;
 
-double logistic(double x) { return 1 / (1 + std::exp(-x)); }
-
 /// Takes one sample's state and cell through step t. The arguments are those of `op::Recurrence`,
 /// but that x is [N, T, I].
 void advance(Cell cell, const Arrays& x, int64_t sample, int64_t t, Numbers& state,

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "core/compile/pack.h"
 #include "core/routine.h"
 
 namespace tutti {
@@ -17,34 +18,10 @@ struct Buffer {
   int first = 0;
   int last = 0;
   int held_until = -1;  ///< By an asynchronous call-out, or by a result just laid over it.
-  int64_t offset = 0;
 };
 
 int64_t byte_offset(const Operand& operand) {
   return operand.layout.offset * static_cast<int64_t>(size_of(operand.type.dtype));
-}
-
-/// Lays out the largest buffers first, each in the lowest gap among those alive with it.
-int64_t pack(std::vector<Buffer>& buffers, bool reuse) {
-  std::vector<Buffer*> by_size;
-  by_size.reserve(buffers.size());
-  for (Buffer& buffer : buffers) by_size.push_back(&buffer);
-  std::ranges::stable_sort(by_size, std::greater{}, &Buffer::bytes);
-
-  std::vector<const Buffer*> by_offset;
-  int64_t end = 0;
-  for (Buffer* buffer : by_size) {
-    buffer->bytes = round_up(buffer->bytes, kBlockAlignment);
-    for (const Buffer* other : by_offset) {
-      if (reuse && (other->last < buffer->first || other->first > buffer->last)) continue;
-      if (buffer->offset + buffer->bytes <= other->offset) break;
-      buffer->offset = std::max(buffer->offset, other->offset + other->bytes);
-    }
-    by_offset.insert(std::ranges::upper_bound(by_offset, buffer->offset, {}, &Buffer::offset),
-                     buffer);
-    end = std::max(end, buffer->offset + buffer->bytes);
-  }
-  return end;
 }
 
 /// Until `finish`, a place in the arena has the number of its buffer as its index.
@@ -216,13 +193,20 @@ class Planner {
   }
 
   MemoryPlan finish(std::vector<Place> workspaces) {
-    for (Buffer& buffer : buffers_) buffer.last = std::max(buffer.last, buffer.held_until);
+    std::vector<Lifetime> lifetimes;
+    for (const Buffer& buffer : buffers_) {
+      const int64_t bytes = round_up(buffer.bytes, kBlockAlignment);
+      const int last = std::max(buffer.last, buffer.held_until);
+      lifetimes.push_back(reuse_ ? Lifetime{bytes, buffer.first, last} : Lifetime{bytes});
+    }
+    const std::vector<int64_t> offsets = pack(lifetimes);
     MemoryPlan plan{ValueMap<Place>(graph_), std::move(workspaces)};
-    plan.arena_bytes = pack(buffers_, reuse_);
-    const auto resolve = [this](Place place) {
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      plan.arena_bytes = std::max<size_t>(plan.arena_bytes, offsets[i] + lifetimes[i].bytes);
+    }
+    const auto resolve = [&offsets](Place place) {
       if (place.block != Block::arena) return place;
-      return place.index < 0 ? Place{}
-                             : Place{.offset = buffers_[place.index].offset + place.offset};
+      return place.index < 0 ? Place{} : Place{.offset = offsets[place.index] + place.offset};
     };
     for (Place& workspace : plan.workspaces) workspace = resolve(workspace);
     for (int n = 0; n < graph_.size(); ++n) {

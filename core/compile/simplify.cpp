@@ -72,8 +72,11 @@ class Simplifier {
     return alike.emplace_back(trace().record(op, operands));
   }
 
-  /// Equal ops have equal fingerprints. Constants have no operands to tell them apart by.
+  /// Equal ops have equal fingerprints. Constants have no operands to tell them apart by, and a
+  /// recurrence takes a slice of one operand for each step.
   static uint64_t fingerprint(const Op& op) {
+    if (const auto* slice = std::get_if<op::Slice>(&op)) return slice->start;
+    if (const auto* pad = std::get_if<op::Pad>(&op)) return pad->start;
     const auto* constant = std::get_if<op::Constant>(&op);
     if (constant == nullptr) return op.index();
     if (constant->data.count() > 1) return reinterpret_cast<uintptr_t>(constant->data.data());
@@ -130,36 +133,49 @@ class Simplifier {
   /// A tensor that is zero but for some stretches of an axis, which do not overlap.
   struct Pieces {
     int axis;
+    int64_t covered;
     std::map<int64_t, Tensor> by_start;
+
+    bool add(int64_t start, const Tensor& part) {
+      const auto next = by_start.lower_bound(start);
+      if (next != by_start.end() && next->first < start + std::max<int64_t>(part.size(axis), 1)) {
+        return false;
+      }
+      if (next != by_start.begin()) {
+        const auto& [previous_start, previous] = *std::prev(next);
+        if (previous_start + previous.size(axis) > start) return false;
+      }
+      by_start.emplace_hint(next, start, part);
+      covered += part.size(axis);
+      return true;
+    }
   };
 
-  std::optional<Pieces> pieces_of(const Tensor& x) const {
-    if (const auto known = pieces_.find(trace().value(x)); known != pieces_.end())
-      return known->second;
+  /// A partial sum hands its pieces over, so that a long chain of sums copies none.
+  std::optional<Pieces> take_pieces(const Tensor& x) {
+    if (auto known = pieces_.extract(trace().value(x))) return std::move(known.mapped());
     const Op op = producer(x).op;
     const auto* pad = std::get_if<op::Pad>(&op);
     if (pad == nullptr || pad->step != 1 || !equals(operands_of(x)[1], 0)) return std::nullopt;
-    return Pieces{pad->axis, {{pad->start, operands_of(x)[0]}}};
+    const Tensor part = operands_of(x)[0];
+    return Pieces{pad->axis, part.size(pad->axis), {{pad->start, part}}};
   }
 
   /// The gradient of a tensor that was split is a sum of padded pieces. Once they cover it, that is
   /// their concatenation.
   Tensor joined_pieces(const op::Map& add, const Tensors& in) {
-    std::optional<Pieces> all = pieces_of(in[0]);
-    std::optional<Pieces> more = all ? pieces_of(in[1]) : std::nullopt;
+    std::optional<Pieces> all = take_pieces(in[0]);
+    std::optional<Pieces> more = all ? take_pieces(in[1]) : std::nullopt;
     if (!more || more->axis != all->axis) return {};
-    all->by_start.merge(more->by_start);
-    if (!more->by_start.empty()) return {};
-    Tensors parts;
-    int64_t end = 0;
-    int64_t covered = 0;
-    for (const auto& [start, part] : all->by_start) {
-      if (start < end) return {};
-      end = start + part.size(all->axis);
-      covered += part.size(all->axis);
-      parts.push_back(part);
+    if (more->by_start.size() > all->by_start.size()) std::swap(all, more);
+    for (const auto& [start, part] : more->by_start) {
+      if (!all->add(start, part)) return {};
     }
-    if (covered == in[0].size(all->axis)) return emit(op::Concat{all->axis}, parts)[0];
+    if (all->covered == in[0].size(all->axis)) {
+      Tensors parts;
+      for (const auto& [start, part] : all->by_start) parts.push_back(part);
+      return emit(op::Concat{all->axis}, parts)[0];
+    }
     Tensor sum = record_once(add, in)[0];
     pieces_[trace().value(sum)] = std::move(*all);
     return sum;

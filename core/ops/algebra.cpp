@@ -22,11 +22,6 @@ bool have_one_type(const Tensors& operands) {
                              [&](const Tensor& x) { return x.dtype() == operands[0].dtype(); });
 }
 
-Shape joined(Shape head, const Shape& tail) {
-  head.insert(head.end(), tail.begin(), tail.end());
-  return head;
-}
-
 bool contains(std::string_view labels, char label) {
   return labels.find(label) != std::string_view::npos;
 }
@@ -92,14 +87,15 @@ Labelled contract(Labelled a, Labelled b, const std::string& needed) {
   const Shape outer = broadcast_shapes("einsum", a.sizes(batch), b.sizes(batch));
   const Shape summed = broadcast_shapes("einsum", a.sizes(inner), b.sizes(inner));
   const auto matrices = [&](const Labelled& x, const std::string& own) {
-    const Tensor whole =
-        broadcast_to(x.arranged(batch + own + inner), joined(joined(outer, x.sizes(own)), summed));
-    return reshape(whole, joined(outer, {element_count(x.sizes(own)), element_count(summed)}));
+    const Tensor whole = broadcast_to(x.arranged(batch + own + inner),
+                                      concat_shapes(concat_shapes(outer, x.sizes(own)), summed));
+    return reshape(whole,
+                   concat_shapes(outer, {element_count(x.sizes(own)), element_count(summed)}));
   };
   const Tensor left = matrices(a, rows);
   const Tensor right = transpose(matrices(b, columns));
   return {reshape(inner.empty() ? left * right : matmul(left, right),
-                  joined(joined(outer, a.sizes(rows)), b.sizes(columns))),
+                  concat_shapes(concat_shapes(outer, a.sizes(rows)), b.sizes(columns))),
           batch + rows + columns};
 }
 

@@ -14,11 +14,6 @@ Shape leading(const Tensor& x, int dropped) {
   return {x.shape().begin(), x.shape().end() - dropped};
 }
 
-Shape joined(Shape head, const Shape& tail) {
-  head.insert(head.end(), tail.begin(), tail.end());
-  return head;
-}
-
 Tensor as_rows(const Tensor& x) { return reshape(x, {element_count(leading(x, 1)), x.size(-1)}); }
 
 }  // namespace
@@ -33,13 +28,14 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (b.rank() == 2) {
     // One tall product beats many short ones, and b's gradient then needs no sum over them.
     const Tensor rows = perform(op::MatMul{}, {as_rows(a), b})[0];
-    return reshape(rows, joined(leading(a, 1), {b.size(1)}));
+    return reshape(rows, concat_shapes(leading(a, 1), {b.size(1)}));
   }
   const std::string op =
       fmt::format("matmul of {} x {}", to_string(a.shape()), to_string(b.shape()));
   const Shape batch = broadcast_shapes(op, leading(a, 2), leading(b, 2));
-  return perform(op::MatMul{}, {broadcast_to(a, joined(batch, {a.size(-2), a.size(-1)})),
-                                broadcast_to(b, joined(batch, {b.size(-2), b.size(-1)}))})[0];
+  return perform(op::MatMul{},
+                 {broadcast_to(a, concat_shapes(batch, {a.size(-2), a.size(-1)})),
+                  broadcast_to(b, concat_shapes(batch, {b.size(-2), b.size(-1)}))})[0];
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

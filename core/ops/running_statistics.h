@@ -12,8 +12,8 @@ struct RunningStatistics {
   double momentum;  ///< The weight of the latest batch.
 
   /// Each channel's moments in x [N, C, ...], or in the `GlobalBatch`. The running averages move
-  /// towards them.
-  Moments follow(const Tensor& x) const;
+  /// towards them. Given a mask [N, 1, ...], they are of the places where that is true.
+  Moments follow(const Tensor& x, const Tensor& mask = {}) const;
 };
 
 }  // namespace tutti

@@ -32,20 +32,20 @@ constexpr size_t kStrangerBytes = 256;
 constexpr size_t kMostBytes = size_t{16} << 20;
 constexpr size_t kHeaderBytes = sizeof(uint32_t);
 
-struct Connection {
-  tcp::socket socket;
-  double opened_at;
-  bool is_trusted;
-  bool is_open;
-  std::array<char, 1024> chunk{};
-  std::string received;
-  std::string sending;  ///< What a write is under way from.
-  std::string queued;
-};
-
 }  // namespace
 
 class Switchboard::Body {
+  struct Connection {
+    tcp::socket socket;
+    double opened_at;
+    bool is_trusted;
+    bool is_open;
+    std::array<char, 1024> chunk{};
+    std::string received;
+    std::string sending;  ///< What a write is under way from.
+    std::string queued;
+  };
+
  public:
   explicit Body(Handler& handler) : handler_(handler) { await_tick(); }
 
@@ -227,7 +227,7 @@ Switchboard::Line Switchboard::dial(const std::string& address, uint16_t port) {
 }
 
 void Switchboard::trust(Line line) {
-  if (Connection* connection = body_->find(line)) connection->is_trusted = true;
+  if (auto* connection = body_->find(line)) connection->is_trusted = true;
 }
 
 void Switchboard::send(Line line, std::string_view message) { body_->send(line, message); }

@@ -107,6 +107,7 @@ proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
     for (const std::string& name : field.class_names) entry.add_class_names(name);
     entry.set_classes(field.classes.value_or(0));
     entry.set_is_padded(field.is_padded);
+    if (field.padding) entry.add_padding(*field.padding);
   }
   for (const auto& [name, value] : checkpoint.counters) {
     auto& counter = *manifest.add_counters();
@@ -161,7 +162,8 @@ Checkpoint load_checkpoint(const fs::path& path) {
                   Shape(entry.shape().begin(), entry.shape().end())},
          .classes = entry.classes() > 0 ? std::optional(entry.classes()) : std::nullopt,
          .class_names = {entry.class_names().begin(), entry.class_names().end()},
-         .is_padded = entry.is_padded()});
+         .is_padded = entry.is_padded(),
+         .padding = entry.padding().empty() ? std::nullopt : std::optional(entry.padding(0))});
   }
   for (const auto& group : manifest->groups()) {
     checkpoint.groups[group.name()] = read_group(path, group);

@@ -85,9 +85,9 @@ NamedTensors parse(std::string_view content) {
   return tensors;
 }
 
-}  // namespace
-
-uint64_t write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
+/// Calls `write` with the pieces of the file.
+template <typename Write>
+auto encode(const NamedTensors& tensors, const Write& write) {
   std::vector<std::pair<std::string, Tensor>> ordered;
   for (const auto& [name, tensor] : tensors) {
     if (name == kMetadata) throw Error(fmt::format("no tensor can be saved as '{}'", name));
@@ -113,8 +113,21 @@ uint64_t write_safetensors(const std::filesystem::path& path, const NamedTensors
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
   pieces[0] = {length.data(), length.size()};
   pieces[1] = text;
-  write_file(path, pieces);
-  return checksum(pieces);
+  return write(pieces);
+}
+
+}  // namespace
+
+uint64_t write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
+  return encode(tensors, [&](std::span<const std::string_view> pieces) {
+    write_file(path, pieces);
+    return checksum(pieces);
+  });
+}
+
+void replace_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
+  encode(tensors,
+         [&](std::span<const std::string_view> pieces) { write_file_atomically(path, pieces); });
 }
 
 NamedTensors parse_safetensors(std::string_view content, std::string_view source) {

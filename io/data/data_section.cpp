@@ -46,13 +46,14 @@ Setting with_files_of_version_1(Setting source) {
 }
 
 SharedDataset open(const Setting& data, const char* key, const Preparation* preparation,
-                   Indexes* indexes) {
+                   Indexes* indexes, const TextLimits& text_limits = {}) {
   const int version = version_of(preparation, indexes);
   Opening opening{.preparation = preparation,
                   .skips_bad_samples = on_error_of(data) == OnError::skip,
                   .indexes = indexes,
                   .wants_float64 = version > 1 && begins_by_normalizing(data["transforms"]),
-                  .version = version};
+                  .version = version,
+                  .text_limits = text_limits};
   if (const Setting& fraction = data["eval_fraction"]; !fraction.is_null()) {
     opening.is_held_out = [share = fraction.real()](int64_t sample, int64_t samples) {
       return is_held_out(sample, samples, share);
@@ -135,7 +136,7 @@ Pipeline for_evaluation(SharedDataset dataset, const Setting& data,
 void require_same_fields(const Setting& blamed, const Pipeline& training,
                          const Pipeline& evaluation) {
   const auto same = [](const Field& a, const Field& b) {
-    return a.name == b.name && a.role == b.role && a.type == b.type;
+    return a.name == b.name && fit_alike(a, b);
   };
   if (!std::ranges::equal(training.fields(), evaluation.fields(), same)) {
     blamed.reject(fmt::format(
@@ -187,8 +188,9 @@ int loader_workers(const Setting& data) {
   return parses_samples(data["train"]) ? 2 : 0;
 }
 
-JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes) {
-  const SharedDataset whole = open(data, "train", nullptr, indexes);
+JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes,
+                  const TextLimits& text_limits) {
+  const SharedDataset whole = open(data, "train", nullptr, indexes, text_limits);
   const SharedDataset kept = side_of(whole, data, Split::training);
   require_two_classes(*kept, data["train"]);
   JobData opened{.training = {kept, training_steps(kept, data, indexes), seed, on_error_of(data),
@@ -227,6 +229,11 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparati
   if (data["eval_fraction"].is_null()) return std::nullopt;
   return for_evaluation(side_of(open(data, "train", preparation, indexes), data, Split::evaluation),
                         data, preparation);
+}
+
+std::string training_fingerprint(const Setting& data, const Preparation& preparation,
+                                 Indexes* indexes) {
+  return side_of(open(data, "train", &preparation, indexes), data, Split::training)->fingerprint();
 }
 
 }  // namespace tutti

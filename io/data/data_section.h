@@ -24,11 +24,15 @@ struct JobData {
 };
 
 /// Opens a resolved `data` section, under the indexes' version of the rules if they have one.
-JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr);
+JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr,
+                  const TextLimits& text_limits = {});
 /// Opens its evaluation set alone, for a model that was trained with a preparation, if that is
 /// known.
 std::optional<Pipeline> evaluation_pipeline(const Setting& data,
                                             const Preparation* preparation = nullptr,
                                             Indexes* indexes = nullptr);
+/// The fingerprint of the part of `train` that is trained on.
+std::string training_fingerprint(const Setting& data, const Preparation& preparation,
+                                 Indexes* indexes = nullptr);
 
 }  // namespace tutti

@@ -71,6 +71,12 @@ std::string to_string(const Fields& fields) {
   return text;
 }
 
+bool fit_alike(const Field& a, const Field& b) {
+  TensorType type = a.type;
+  if (a.is_padded && b.is_padded && b.type.rank() > 0) type.shape.at(0) = b.type.shape[0];
+  return a.role == b.role && type == b.type;
+}
+
 std::vector<std::string> class_names(const Fields& fields) {
   for (const Field& field : fields) {
     if (!field.class_names.empty()) return field.class_names;

@@ -51,6 +51,9 @@ struct Field {
   std::map<int64_t, std::string> spellings;
   /// Whether this is float64 only until it is normalized. The model gets float32.
   bool is_downcast = false;
+  /// Of padded tokens, the one that stands for padding, if no text needs it as a word.
+  std::optional<int64_t> padding;
+  bool pads_in_front = false;  ///< Whether the sequence begins with its padding instead.
 
   bool operator==(const Field&) const = default;
 };
@@ -58,6 +61,8 @@ using Fields = std::vector<Field>;
 
 /// "input: float32[1, 28, 28], target: int64[]"
 std::string to_string(const Fields& fields);
+/// Whether one model takes both: they have the same types, but for the length of what is padded.
+bool fit_alike(const Field& a, const Field& b);
 /// Those of the first field that has any.
 std::vector<std::string> class_names(const Fields& fields);
 Scale target_scale(const Fields& fields);
@@ -132,6 +137,12 @@ class Dataset {
   virtual std::vector<Substitution> substitutions(int64_t /*sample*/) const { return {}; }
 };
 
+/// What the model can make of texts.
+struct TextLimits {
+  std::optional<int64_t> longest;  ///< If it takes any length, the most tokens.
+  bool may_pad_in_front = true;
+};
+
 /// What a format is told, besides its own settings.
 struct Opening {
   /// How the training set was prepared, unless this is it.
@@ -148,6 +159,7 @@ struct Opening {
   /// format that has more than float32 holds then gives a field that `is_downcast`.
   bool wants_float64 = false;
   int version = kPreparationVersion;  ///< Of the rules to read by.
+  TextLimits text_limits;
 
   /// The training set's `Dataset::fitted`, or null if this is it, or is of another format.
   const Setting* fitted(const Setting& settings) const;

@@ -17,8 +17,8 @@ namespace fs = std::filesystem;
 
 // Checkpoints hold fingerprints, so changing these would stop every earlier run from resuming.
 constexpr size_t kHashedWhole = size_t{64} << 20;
-constexpr size_t kProbes = 256;
-constexpr size_t kProbeBytes = size_t{64} << 10;
+constexpr size_t kMappedProbes = 256;
+constexpr size_t kMappedProbeBytes = size_t{64} << 10;
 
 struct Signature {
   std::string_view start;  ///< A question mark stands for any byte.
@@ -102,8 +102,9 @@ uint64_t probe_checksum(std::string_view outline, const std::vector<std::string_
       pieces.push_back(bytes);
       continue;
     }
-    for (size_t i = 0; i < kProbes; ++i)
-      pieces.push_back(bytes.substr((bytes.size() - kProbeBytes) * i / (kProbes - 1), kProbeBytes));
+    for (size_t i = 0; i < kMappedProbes; ++i)
+      pieces.push_back(bytes.substr((bytes.size() - kMappedProbeBytes) * i / (kMappedProbes - 1),
+                                    kMappedProbeBytes));
   }
   return checksum(pieces);
 }

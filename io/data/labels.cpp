@@ -37,14 +37,19 @@ Classes::Classes(std::vector<std::string> texts, Numerals numerals)
     : texts_(std::move(texts)),
       field_{.name = "target", .role = Field::Role::target, .type = {DType::int64, {}}} {
   std::vector<std::string> keys = texts_;
-  if (numerals == Numerals::numbers) std::ranges::transform(texts_, keys.begin(), canonical);
-  const auto is_class = [](const std::string& key) { return as_class_number(key).has_value(); };
+  const bool are_values = numerals == Numerals::numbers || numerals == Numerals::codes;
+  if (are_values) std::ranges::transform(texts_, keys.begin(), canonical);
+  const int64_t bound =
+      numerals == Numerals::codes ? std::max<int64_t>(1000, 10 * std::ssize(keys)) : INT64_MAX;
+  const auto is_class = [&](const std::string& key) {
+    return as_class_number(key).value_or(bound) < bound;
+  };
   if (numerals != Numerals::names && std::ranges::all_of(keys, is_class)) {
     for (const std::string& key : keys) numbers_.push_back(as_class_number(key).value_or(0));
     field_.spellings = odd_spellings(texts_);
   } else {
     const auto is_number = [](const std::string& key) { return parse_number(key).has_value(); };
-    const bool by_value = numerals == Numerals::numbers && std::ranges::all_of(keys, is_number);
+    const bool by_value = are_values && std::ranges::all_of(keys, is_number);
     std::map<std::pair<double, std::string_view>, std::vector<size_t>> ids_of_classes;
     for (size_t id = 0; id < keys.size(); ++id)
       ids_of_classes[{by_value ? parse_number(keys[id]).value_or(0) : 0, keys[id]}].push_back(id);

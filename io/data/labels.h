@@ -29,6 +29,8 @@ class Classes {
   enum class Numerals : uint8_t {
     /// Equal ones are one class. If all are whole numbers from 0, they stand for themselves.
     numbers,
+    /// The same, but a few large ones, such as postcodes, do not stand for themselves.
+    codes,
     names,   ///< They are names like any other.
     digits,  ///< They are names, unless all are plain digits, which stand for themselves.
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <cstring>
 #include <exception>
 #include <map>
 #include <mutex>
@@ -48,6 +49,12 @@ class Buffer {
         rows_[field] = memories_[field].get() + (i * row_bytes(pipeline_.fields()[field]));
       reinterpret_cast<float*>(weights_.get())[i] =
           pipeline_.load(sampler.sample(step, slice.first + i), epoch, rows_, scratch_);
+      for (size_t field = 0; field < rows_.size(); ++field) {
+        const Field& own = pipeline_.fields()[field];
+        if (own.pads_in_front)
+          std::memmove(rows_[field], rows_[field] + own.type.bytes() - row_bytes(own),
+                       row_bytes(own));
+      }
     }
   }
 

@@ -14,6 +14,7 @@ class RunningMoments {
     mean_ += offset / static_cast<double>(++count_);
     squares_ += offset * (x - mean_);
   }
+  int64_t count() const { return count_; }
   double mean() const { return mean_; }
   /// Over all the numbers, as scikit-learn takes it, and 1 if they are all the same.
   double deviation() const;

@@ -114,6 +114,9 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
   print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
   print_step(job, step, programs, *arena, cluster.ranks);
   if (options.drawing) {
+    if (is_regular_file(*options.drawing) && file_size(*options.drawing) > 0 &&
+        !map_file(*options.drawing).view().starts_with("digraph"))
+      throw InputError(options.drawing->string() + " exists and is no drawing; name another file");
     std::string drawings;
     for (const Program* program : programs) drawings += to_dot(program->graph());
     write_file_atomically(*options.drawing, drawings);

@@ -86,9 +86,11 @@ void check_onnx_command(const Invocation& invocation, const ConfigArguments& arg
     for (const std::string& warning : model.warnings()) invocation.reporter.warn(warning);
     const std::vector<std::string> names =
         unreached(model, onnx_import::probe_types(model.edited().graph, {}, 2));
-    if (names.empty()) return;
-    invocation.reporter.warn(
-        fmt::format("no output depends on '{}', which will not train", fmt::join(names, "', '")));
+    if (!names.empty()) {
+      invocation.reporter.warn(
+          fmt::format("no output depends on '{}', which will not train", fmt::join(names, "', '")));
+    }
+    require_trainable(model, settings);
   });
 }
 

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "io/run_folder.h"
 #include "launch/commands/commands.h"
 #include "train/agreement.h"
@@ -38,10 +40,33 @@ Pipeline required_data(const Setting& config, const Preparation* preparation, In
   return std::move(*data);
 }
 
+/// Any split but the run's own would set aside samples that were trained on.
+void require_split_of_run(const Setting& data, const TrainedRun& trained, Indexes& indexes) {
+  const Setting& fraction = data["eval_fraction"];
+  if (!data["eval"].is_null() || fraction.is_null()) return;
+  const Setting& before = trained.config["data"]["eval_fraction"];
+  const Checkpoint& checkpoint = trained.checkpoint;
+  if (before.is_null() || before.real() != fraction.real()) {
+    fraction.reject(
+        "the run did not set these samples aside, so it may have trained on them; give its own "
+        "fraction, or other samples as data.eval");
+  }
+  if (training_fingerprint(data, checkpoint.preparation, &indexes) !=
+      checkpoint.settings.at(kTrainingContent)) {
+    data["train"].reject(
+        "it is not what the run was trained on, so data.eval_fraction would pick other samples "
+        "than it set aside; restore it, or give samples that the run has not seen as data.eval");
+  }
+}
+
 Subject subject_of_run(const Setting& config, const TrainedRun& trained, Indexes& indexes) {
+  require_split_of_run(config["data"], trained, indexes);
   const Fields& fields = trained.checkpoint.fields;
   Pipeline data = required_data(config, &trained.checkpoint.preparation, indexes);
-  if (input_types(data.fields()) != input_types(fields)) {
+  const size_t inputs = input_types(fields).size();
+  if (input_types(data.fields()).size() != inputs ||
+      !std::equal(fields.begin(), fields.begin() + static_cast<int>(inputs), data.fields().begin(),
+                  fit_alike)) {
     config["data"]["eval"].reject(
         fmt::format("its samples are ({}), but the model was trained on ({})",
                     to_string(data.fields()), to_string(fields)));

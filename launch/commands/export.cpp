@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "io/file.h"
 #include "launch/commands/commands.h"
 #include "train/agreement.h"
 
@@ -16,9 +17,20 @@ void export_command(const Invocation& invocation, const std::filesystem::path& r
       throw InputError(
           fmt::format("cannot write {}: name a file in a folder that exists", output.string()));
     }
+    for (const char* other : {".pt", ".pth", ".bin", ".ckpt", ".npz", ".h5", ".keras", ".gguf"}) {
+      if (!has_extension(output, other)) continue;
+      throw InputError(
+          fmt::format("tutti does not write the format {}; end the name in .onnx for "
+                      "the model, or in .safetensors for its weights",
+                      other));
+    }
     const TrainedRun trained(run, invocation.reporter);
-    export_model(*trained.make_task(trained.config, trained.checkpoint.fields), trained.config,
-                 trained.checkpoint.preparation, trained.step, output);
+    const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
+    if (has_extension(output, ".safetensors")) {
+      export_weights(task->model(), output);
+    } else {
+      export_model(*task, trained.config, trained.checkpoint.preparation, trained.step, output);
+    }
     invocation.reporter.say(
         fmt::format("wrote the model of step {} to {}", trained.step, output.string()));
   });

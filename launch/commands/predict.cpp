@@ -15,6 +15,7 @@
 #include "io/run_folder.h"
 #include "launch/commands/commands.h"
 #include "launch/config_file.h"
+#include "models/losses/output_form.h"
 #include "train/export.h"
 #include "train/imported.h"
 
@@ -43,12 +44,13 @@ class Reading {
     for (size_t i = 0; named != nullptr && i < graph.outputs.size(); ++i) {
       if (named->is(graph.outputs[i].name)) output_ = i;
     }
-    const Setting* from_logits = loss_.find("from_logits");
-    gives_probabilities_ = from_logits != nullptr && !from_logits->flag();
-    for (const onnx_import::OnnxNode& node : graph.nodes) {
-      if (node.type == "Softmax" && node.outputs.at(0) == graph.outputs.at(output_).name)
-        gives_probabilities_ = true;
-    }
+  }
+
+  void examine(Module& model, const TensorTypes& sample) {
+    const std::vector<OutputForm> forms = find_output_forms(model, sample);
+    if (!forms.empty()) form_ = forms.at(output_);
+    if (const Setting* key = loss_.find("from_logits"); key != nullptr && !key->flag())
+      form_.kind = OutputForm::Kind::probabilities;
   }
 
   /// Traces the way to numbers as they are, or to probabilities with the classes last.
@@ -57,11 +59,12 @@ class Reading {
     if (!classifies()) return x;
     if (x.rank() == 1) x = unsqueeze(x, 1);
     const Setting* given = loss_.find("class_axis");
-    const int usual = x.rank() == 4 ? 1 : -1;
+    const int usual = form_.class_axis.value_or(x.rank() == 4 ? 1 : -1);
     x = move_axis(
         x, given == nullptr || given->is_null() ? usual : static_cast<int>(given->integer()), -1);
     const bool is_binary = x.size(-1) == 1;
-    if (!gives_probabilities_) x = is_binary || is_yes_or_no() ? sigmoid(x) : softmax(x);
+    x = is_binary || is_yes_or_no() ? sigmoid(binary_logits(x, form_))
+                                    : softmax(class_logits(x, form_));
     return is_binary ? concat({1 - x, x}, -1) : x;
   }
 
@@ -161,7 +164,7 @@ class Reading {
   Setting loss_;
   fs::path folder_;
   size_t output_ = 0;
-  bool gives_probabilities_;
+  OutputForm form_;
   std::set<fs::path> written_;
 };
 
@@ -277,6 +280,7 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
   TensorTypes types;
   for (const size_t field : bound) types.push_back(data.fields()[field].type);
   ImportedModel model(std::move(file), settings_for_onnx(path), types);
+  reading.examine(model, types);
   model.move_to(backend);
 
   bool has_one_output = false;

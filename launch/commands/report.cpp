@@ -28,6 +28,13 @@ std::vector<RunView> view_runs(const std::vector<std::filesystem::path>& folders
   return runs;
 }
 
+/// A table of data has the same extension, but not the same first column.
+bool is_comparison(const std::filesystem::path& file, const std::vector<RunView>& runs) {
+  const std::string ours = Comparison(runs).csv();
+  return !is_regular_file(file) || file_size(file) == 0 ||
+         map_file(file).view().starts_with(ours.substr(0, ours.find(',') + 1));
+}
+
 }  // namespace
 
 void report_command(const Invocation& invocation, const ReportArguments& arguments) {
@@ -43,6 +50,8 @@ void report_command(const Invocation& invocation, const ReportArguments& argumen
     if (!is_csv && !has_extension(arguments.file, ".html") &&
         !has_extension(arguments.file, ".htm"))
       throw InputError("-o takes a name that ends in .html or .csv");
+    if (is_csv && exists(arguments.file) && !is_comparison(arguments.file, runs))
+      throw InputError(arguments.file.string() + " exists and is no report; name another file");
     try {
       write_file_atomically(arguments.file, is_csv ? Comparison(runs).csv() : report_page(runs));
     } catch (const IoError& fault) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "io/checkpoint/checkpoint.h"
 #include "launch/child_process.h"
 #include "launch/commands/commands.h"
 #include "launch/config_file.h"
@@ -13,6 +12,7 @@
 #include "launch/slurm.h"
 #include "launch/sweep/local_sweep.h"
 #include "launch/sweep/sweep_plan.h"
+#include "launch/upgrade.h"
 #include "train/job_options.h"
 
 namespace tutti {
@@ -47,10 +47,12 @@ struct Sweep {
                       "the end of the first key's list, or set another 'output'",
                       earlier.folder.path().string(), key, before->second, value));
     }
-    if (!newest_checkpoint_step(earlier.folder.checkpoints())) return;
+    const std::string stored = config_to_resume(earlier.folder.path());
+    if (stored.empty()) return;
+    const Setting now = with_defaults_of_run(resolve(config_options(), configs[number]), stored);
     const std::string changes = differences(
-        defining_job_settings(load_config(config_options(), earlier.folder.config())), "before",
-        defining_job_settings(resolve(config_options(), configs[number])), "now");
+        defining_job_settings(read_stored_config(stored, {earlier.folder.config().string()})),
+        "before", defining_job_settings(now), "now");
     if (changes.empty()) return;
     throw InputError(fmt::format(
         "{} was trained with other settings. Change them back, or set another 'output':{}",
@@ -74,7 +76,7 @@ ExitStatus run_one(const Invocation& invocation, const Setting& config,
     if (invocation.communicator.rank() == 0) sweep.folder.write(sweep.settings, sweep.configs);
     own = resolve(config_options(), sweep.configs[number]);
   });
-  return train_job(invocation, own, false);
+  return train_job(invocation, with_defaults_of_its_run(own, invocation.communicator), false);
 }
 
 ExitStatus submit_array(const Invocation& invocation, const Setting& config, const Sweep& sweep,

@@ -20,12 +20,14 @@ BatchNorm::BatchNorm(int64_t channels, double momentum, double epsilon, const In
       running_variance_(
           buffer("running_var", running_mean_.type(), init::constant(1), Sharing::averaged)) {}
 
-Tensor BatchNorm::forward(const Tensor& x) {
-  if (!TrainingMode::active() || is_frozen()) {
-    return batch_norm(x, weight(), bias(), running_mean_, running_variance_, epsilon_);
-  }
-  const Moments batch = RunningStatistics{running_mean_, running_variance_, momentum_}.follow(x);
-  return batch_norm(x, weight(), bias(), batch.mean, batch.variance, epsilon_);
+Tensors BatchNorm::forward_all(const Tensors& inputs) {
+  if (inputs.empty() || inputs.size() > 2) refuse("batch_norm", "it takes x, and perhaps a mask");
+  const Tensor& x = inputs[0];
+  if (!TrainingMode::active() || is_frozen())
+    return {batch_norm(x, weight(), bias(), running_mean_, running_variance_, epsilon_)};
+  const RunningStatistics running{running_mean_, running_variance_, momentum_};
+  const Moments batch = running.follow(x, inputs.size() > 1 ? inputs[1] : Tensor());
+  return {batch_norm(x, weight(), bias(), batch.mean, batch.variance, epsilon_)};
 }
 
 LayerNorm::LayerNorm(const Shape& shape, double epsilon, Bias bias)

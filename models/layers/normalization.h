@@ -15,7 +15,8 @@ class BatchNorm : public Affine {
                      const Initializer& scale = init::constant(1));
 
  private:
-  Tensor forward(const Tensor& x) override;
+  /// A second input, of bools that broadcast over the channels, marks the places that count.
+  Tensors forward_all(const Tensors& inputs) override;
 
   double momentum_;
   double epsilon_;

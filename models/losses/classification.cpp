@@ -2,6 +2,7 @@
 
 #include "core/context.h"
 #include "core/ops.h"
+#include "models/losses/output_form.h"
 #include "models/losses/pair_loss.h"
 
 namespace tutti {
@@ -57,9 +58,7 @@ class BinaryCrossEntropy final : public PairLoss {
   explicit BinaryCrossEntropy(const Setting& settings) : PairLoss(settings) {}
 
   std::optional<Classification> classification(const Prediction& prediction) const override {
-    Pair pair = pick(prediction);
-    if (!settings()["from_logits"].flag()) pair.output = pair.output - 0.5;
-    return as_yes_or_no(pair);
+    return as_yes_or_no(pick(prediction));
   }
   std::vector<TargetRange> target_ranges(const Prediction& prediction) const override {
     return {unit_range(pick(prediction))};
@@ -68,15 +67,11 @@ class BinaryCrossEntropy final : public PairLoss {
  private:
   WeightedSum compare(const Pair& pair) const override {
     const auto [x, targets, weights] = as_numbers(pair);
-    // The bound is float32's least normal number, so that a sure mistake costs a finite amount.
-    const auto surprise = [](const Tensor& p) { return -log(maximum(p, 1.2e-38)); };
-    const bool from_logits = settings()["from_logits"].flag();
-    const Tensor if_yes = from_logits ? softplus(-x) : surprise(x);
-    const Tensor if_no = from_logits ? softplus(x) : surprise(1 - x);
+    const Tensor logits = binary_logits(x, pair.form);
     const Setting& given = settings()["pos_weight"];
     const Tensor pull = given.kind() == Setting::Kind::list ? targets * per_class(given, x.size(-1))
                                                             : targets * given.real();
-    return weighted((pull * if_yes) + ((1 - targets) * if_no), weights);
+    return weighted((pull * softplus(-logits)) + ((1 - targets) * softplus(logits)), weights);
   }
 };
 
@@ -96,7 +91,7 @@ class BinaryOrMulticlass : public PairLoss {
       : PairLoss(settings), least_no_(least_no) {}
 
   bool is_binary(const Pair& pair) const {
-    return pair.output.rank() == 1 || classes_last(pair.output).size(-1) == 1;
+    return pair.output.rank() == 1 || classes_last(pair, pair.output).size(-1) == 1;
   }
   Classification rows_of(const Pair& pair) const {
     return is_binary(pair) ? as_yes_or_no(pair) : as_classes(pair);
@@ -136,7 +131,11 @@ class Dice final : public BinaryOrMulticlass {
       const Tensor each = sum(reshape(where(counts, x, 0), {samples, places, x.size(1)}), {1});
       return is_binary(pair) ? slice(each, 1, 1, 2) : each;
     };
-    const Tensor predicted = softmax(rows.logits, 1);
+    // Probabilities count as they are, even if they do not add up to 1.
+    const bool is_given = pair.form.kind == OutputForm::Kind::probabilities && !is_binary(pair);
+    const Tensor predicted = is_given
+                                 ? reshape(classes_last(pair, pair.output), rows.logits.shape())
+                                 : softmax(rows.logits, 1);
     const Tensor actual = cast(is_label(rows), DType::float32);
     const double smooth = settings()["smooth"].real();
     const Tensor overlap =
@@ -156,8 +155,8 @@ class KlDivergence final : public PairLoss {
  private:
   WeightedSum compare(const Pair& pair) const override {
     const Regression numbers = as_numbers(pair);
-    const Tensor predicted = log_softmax(classes_last(numbers.outputs));
-    const Tensor actual = classes_last(numbers.targets);
+    const Tensor predicted = log_softmax(classes_last(pair, class_logits(pair.output, pair.form)));
+    const Tensor actual = classes_last(pair, numbers.targets);
     const Tensor terms = sum(where(equal(actual, 0), 0, actual * (log(actual) - predicted)), {-1});
     return weighted(terms, pair.weights);
   }
@@ -186,7 +185,9 @@ void add_classification_losses(Registry<Loss>& registry) {
   registry.add(
       {"binary_cross_entropy", "Each output against a target from 0 to 1.",
        PairLoss::options(
-           {flag("from_logits", "Applies the sigmoid. Otherwise the outputs are probabilities.")
+           {flag("from_logits",
+                 "False says that the outputs are probabilities, where the model's last steps do "
+                 "not show that.")
                 .defaults_to(true),
             either("pos_weight", "How much a yes counts: one number, or one for each output.",
                    {real().at_least(0), list({}, {}, real().at_least(0))})

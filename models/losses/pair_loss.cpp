@@ -6,6 +6,7 @@
 
 #include "core/context.h"
 #include "core/ops.h"
+#include "models/losses/output_form.h"
 
 namespace tutti {
 namespace {
@@ -50,9 +51,9 @@ Tensor spread(const Tensor& weights, const Shape& shape) {
 }
 
 Option class_axis_option() {
-  return option::integer(
-             "class_axis",
-             "The outputs' axis of classes. Required above three axes, and else the last.")
+  return option::integer("class_axis",
+                         "The outputs' axis of classes. By default that of a final softmax, or "
+                         "else the last of up to three.")
       .defaults_to(nullptr)
       .at_least(-kMaxRank)
       .below(kMaxRank);
@@ -76,15 +77,20 @@ LossTerms PairLoss::compute(const Prediction& prediction) const {
 }
 
 PairLoss::Pair PairLoss::pick(const Prediction& prediction) const {
-  const Tensor& output = prediction.outputs.at(
-      pick_named(settings_["output"], prediction.output_names, prediction.outputs.size()));
+  const size_t place =
+      pick_named(settings_["output"], prediction.output_names, prediction.outputs.size());
+  const Tensor& output = prediction.outputs.at(place);
   const size_t target =
       pick_named(settings_["target"], prediction.target_names, prediction.targets.size());
   if (output.rank() == 0) {
     refuse(settings_["name"].text(),
            "the output is a single number; if the model computes its own loss, set 'loss: model'");
   }
-  return {cast(output, DType::float32), prediction.targets.at(target), prediction.weights, target};
+  OutputForm form = prediction.output_forms.empty() ? OutputForm() : prediction.output_forms[place];
+  if (const Setting* key = settings_.find("from_logits"); key != nullptr && !key->flag())
+    form.kind = OutputForm::Kind::probabilities;
+  return {cast(output, DType::float32), prediction.targets.at(target), prediction.weights, target,
+          form};
 }
 
 Regression PairLoss::as_numbers(const Pair& pair) const {
@@ -99,24 +105,26 @@ Regression PairLoss::as_numbers(const Pair& pair) const {
           spread(pair.weights, shape)};
 }
 
-Tensor PairLoss::classes_last(const Tensor& output) const {
+Tensor PairLoss::classes_last(const Pair& pair, const Tensor& x) const {
+  const Tensor& output = pair.output;
   const std::string& name = settings_["name"].text();
   const Setting& given = settings_["class_axis"];
-  if (given.is_null() && output.rank() > 3) {
+  if (given.is_null() && !pair.form.class_axis && output.rank() > 3) {
     refuse(name, fmt::format("say which axis of {} holds the classes, with '{}'",
                              to_string(output.shape()), given.name()));
   }
-  const int axis =
-      resolve_axis(name, given.is_null() ? -1 : static_cast<int>(given.integer()), output.shape());
+  const int axis = resolve_axis(
+      name, given.is_null() ? pair.form.class_axis.value_or(-1) : static_cast<int>(given.integer()),
+      output.shape());
   if (axis == 0) {
     refuse(name, fmt::format("the first axis of {} holds samples, not classes",
                              to_string(output.shape())));
   }
-  return move_axis(output, axis, -1);
+  return move_axis(x, axis, -1);
 }
 
 Classification PairLoss::as_classes(const Pair& pair) const {
-  const Tensor logits = classes_last(pair.output);
+  const Tensor logits = classes_last(pair, class_logits(pair.output, pair.form));
   const Shape rows(logits.shape().begin(), logits.shape().end() - 1);
   if (!shapes_match(pair.target.shape(), rows) || is_floating(pair.target.dtype())) {
     refuse(settings_["name"].text(),
@@ -134,7 +142,7 @@ Classification PairLoss::as_classes(const Pair& pair) const {
 
 Classification PairLoss::as_yes_or_no(const Pair& pair) const {
   const Regression numbers = as_numbers(pair);
-  const Tensor yes = flatten(numbers.outputs);
+  const Tensor yes = flatten(binary_logits(pair.output, pair.form));
   Tensor weights = flatten(numbers.weights);
   const Tensor targets = flatten(numbers.targets);
   if (const Setting* ignored = settings_.find("ignore_index"))
@@ -144,7 +152,7 @@ Classification PairLoss::as_yes_or_no(const Pair& pair) const {
 
 TargetRange PairLoss::class_range(const Pair& pair) const {
   TargetRange range = unit_range(pair);
-  range.classes = classes_last(pair.output).size(-1);
+  range.classes = classes_last(pair, pair.output).size(-1);
   return range;
 }
 

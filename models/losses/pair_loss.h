@@ -18,6 +18,7 @@ class PairLoss : public Loss {
     Tensor target;
     Tensor weights;  ///< Of the samples.
     size_t target_index;
+    OutputForm form;
   };
 
   explicit PairLoss(Setting settings) : settings_(std::move(settings)) {}
@@ -28,11 +29,12 @@ class PairLoss : public Loss {
   Pair pick(const Prediction& prediction) const;
   /// For an output and a target of one shape.
   Regression as_numbers(const Pair& pair) const;
-  /// The output with its classes on the last axis, as the key `class_axis` says.
-  Tensor classes_last(const Tensor& output) const;
+  /// A tensor of the output's shape with its classes on the last axis, as the key `class_axis`
+  /// says.
+  Tensor classes_last(const Pair& pair, const Tensor& x) const;
   /// For a target of class numbers, of which the key `ignore_index` names one that does not count.
   Classification as_classes(const Pair& pair) const;
-  /// For outputs that are each the logit of a yes, which a target above one half stands for.
+  /// For outputs that each tell how likely a yes is, which a target above one half stands for.
   Classification as_yes_or_no(const Pair& pair) const;
   /// What `as_classes` needs of the target.
   TargetRange class_range(const Pair& pair) const;

@@ -12,7 +12,7 @@ namespace tutti::families {
 namespace {
 
 constexpr int64_t kLeastSide = 4;
-constexpr double kDeviation = 0.02;
+constexpr double kDcganInitStd = 0.02;
 
 class Generator final : public Sequential {
  public:
@@ -44,7 +44,7 @@ class Dcgan final : public Adversaries {
  private:
   static void normalize(Sequential& layers, int64_t channels) {
     layers.append<BatchNorm>(channels, 0.1, 1e-5,
-                             [](const TensorType& type) { return normal(type, 1, kDeviation); });
+                             [](const TensorType& type) { return normal(type, 1, kDcganInitStd); });
   }
 
   void build_generator(const std::vector<Shape>& levels) {
@@ -74,7 +74,7 @@ class Dcgan final : public Adversaries {
   }
 
   const ConvOptions halving_{.stride = {2}, .padding = {1}};
-  const Initial initial_{.weight = init::normal(kDeviation)};
+  const Initial initial_{.weight = init::normal(kDcganInitStd)};
   int64_t latent_size_;
   Generator& generator_ = add<Generator>("generator");
   Sequential& discriminator_ = add<Sequential>("discriminator");

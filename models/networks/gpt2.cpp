@@ -10,12 +10,12 @@
 namespace tutti::families {
 namespace {
 
-constexpr double kDeviation = 0.02;
+constexpr double kGpt2InitStd = 0.02;
 
 /// A linear layer whose weight is [inputs, outputs], as GPT-2's files hold it.
 class Projection : public Affine {
  public:
-  Projection(int64_t inputs, int64_t outputs, double deviation = kDeviation)
+  Projection(int64_t inputs, int64_t outputs, double deviation = kGpt2InitStd)
       : Affine({inputs, outputs}, {outputs}, Bias::yes,
                {init::normal(deviation), init::constant(0)}) {}
 
@@ -23,13 +23,13 @@ class Projection : public Affine {
   Tensor forward(const Tensor& x) override { return matmul(x, weight()) + bias(); }
 };
 
-class Block : public Module {
+class Gpt2Block : public Module {
  public:
-  explicit Block(const Setting& settings) : width_(settings["width"].integer()) {
+  explicit Gpt2Block(const Setting& settings) : width_(settings["width"].integer()) {
     const double rate = settings["dropout"].real();
     const HeadOptions heads{.heads = head_count(settings), .is_causal = true, .dropout = rate};
     // What is added to the residual stream starts smaller, the more there is of it.
-    const double deviation = kDeviation / std::sqrt(2 * settings["depth"].real());
+    const double deviation = kGpt2InitStd / std::sqrt(2 * settings["depth"].real());
     attention_.add<Projection>("c_attn", width_, 3 * width_);
     attention_.add<Lambda>("heads", [heads](const Tensor& x) { return attend_in_heads(x, heads); });
     attention_.add<Projection>("c_proj", width_, width_, deviation);
@@ -59,12 +59,12 @@ class Gpt2 : public Module {
       : context_(settings["context"].integer()),
         tokens_(transformer_.add<Embedding>("wte", settings["vocabulary"].integer(),
                                             settings["width"].integer(),
-                                            init::normal(kDeviation))) {
+                                            init::normal(kGpt2InitStd))) {
     const int64_t width = settings["width"].integer();
-    transformer_.add<PositionEmbedding>("wpe", context_, width, init::normal(kDeviation));
+    transformer_.add<PositionEmbedding>("wpe", context_, width, init::normal(kGpt2InitStd));
     transformer_.add<Dropout>("drop", settings["dropout"].real());
     auto& blocks = transformer_.add<Sequential>("h");
-    for (int64_t i = 0; i < settings["depth"].integer(); ++i) blocks.append<Block>(settings);
+    for (int64_t i = 0; i < settings["depth"].integer(); ++i) blocks.append<Gpt2Block>(settings);
     transformer_.add<LayerNorm>("ln_f", Shape{width});
   }
 

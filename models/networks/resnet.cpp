@@ -41,9 +41,9 @@ Design design_of(const Setting& settings) {
   return {Shape(3, depth / 6), false, true, starts_as_identity};
 }
 
-class Block : public Module {
+class ResidualBlock : public Module {
  public:
-  Block(const Design& design, int64_t inputs, int64_t inner, int64_t stride)
+  ResidualBlock(const Design& design, int64_t inputs, int64_t inner, int64_t stride)
       : outputs_(design.has_bottlenecks ? 4 * inner : inner) {
     const Shape sizes = design.has_bottlenecks ? Shape{1, 3, 1} : Shape{3, 3};
     const size_t strided = design.has_bottlenecks ? 1 : 0;
@@ -104,9 +104,10 @@ class ResNet : public Sequential {
     for (size_t stage = 0; stage < design.blocks.size(); ++stage, inner *= 2) {
       auto& blocks = add<Sequential>(fmt::format("layer{}", stage + 1));
       for (int64_t i = 0; i < design.blocks[stage]; ++i) {
-        channels =
-            blocks.template append<Block>(design, channels, inner, stage > 0 && i == 0 ? 2 : 1)
-                .outputs();
+        channels = blocks
+                       .template append<ResidualBlock>(design, channels, inner,
+                                                       stage > 0 && i == 0 ? 2 : 1)
+                       .outputs();
       }
     }
     add<GlobalAveragePool>("avgpool");

@@ -19,6 +19,8 @@ class ListedNetwork : public LayerList {
  public:
   ListedNetwork(const Setting& settings, const TensorType& sample)
       : LayerList(settings["layers"], sample), dtype_(sample.dtype) {
+    if (!settings["padding"].is_null() && sample.rank() == 1 && is_integer(dtype_))
+      padding_ = settings["padding"].integer();
     if (settings["context"].is_null()) return;
     context_ = settings["context"].integer();
     require_other_lengths(settings["context"], sample);
@@ -42,10 +44,14 @@ class ListedNetwork : public LayerList {
     }
   }
 
-  Tensor forward(const Tensor& x) override { return LayerList::forward(cast(x, dtype_)); }
+  Tensor forward(const Tensor& x) override {
+    return apply({cast(x, dtype_), padding_ ? equal(cast(x, DType::int64), *padding_) : Tensor()})
+        .values;
+  }
 
   DType dtype_;
   std::optional<int64_t> context_;
+  std::optional<int64_t> padding_;
 };
 
 }  // namespace
@@ -55,6 +61,10 @@ void add_sequential(Networks& known) {
              "A list of layers, each sized for what the one before it gives.",
              {layer_list("layers", "The layers, in order.").at_least(1),
               width("context", "If a sample's first axis may have any length, the longest.")
+                  .defaults_to(nullptr),
+              option::integer("padding",
+                              "The token that the layers pass over. By default it is the data's.")
+                  .at_least(0)
                   .defaults_to(nullptr)}},
             [](const Setting& settings, const TensorTypes& samples) {
               return std::make_unique<ListedNetwork>(

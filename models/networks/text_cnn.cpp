@@ -12,6 +12,7 @@ class TextCnn : public Module {
   explicit TextCnn(const Setting& settings)
       : windows_(settings["windows"].integers()),
         rate_(settings["dropout"].real()),
+        padding_(settings["padding"].is_null() ? 0 : settings["padding"].integer()),
         embedding_(add<Embedding>("embedding", settings["vocabulary"].integer(),
                                   settings["width"].integer(), init::within(0.25))) {
     const int64_t filters = settings["filters"].integer();
@@ -29,7 +30,7 @@ class TextCnn : public Module {
   /// A window counts if it starts on a token, and sees zeros past the text's end. So it makes no
   /// difference how much padding follows.
   Tensor forward(const Tensor& tokens) override {
-    const Tensor is_padding = unsqueeze(equal(tokens, 0), 2);
+    const Tensor is_padding = unsqueeze(equal(cast(tokens, DType::int64), padding_), 2);
     const Tensor embedded = where(is_padding, 0, embedding_(tokens));
     Tensors features;
     for (size_t i = 0; i < windows_.size(); ++i) {
@@ -41,6 +42,7 @@ class TextCnn : public Module {
 
   Shape windows_;
   double rate_;
+  int64_t padding_;
   Embedding& embedding_;
   std::vector<Conv*> convolutions_;
   Linear* head_ = nullptr;
@@ -51,12 +53,15 @@ class TextCnn : public Module {
 void add_text_cnn(Networks& known) {
   known.add(
       {"text_cnn",
-       "Classifies a text of any length by the strongest response of each filter. Token 0 is "
-       "padding.",
+       "Classifies a text of any length by the strongest response of each filter.",
        {vocabulary(), width("width", "Numbers in an embedding.").defaults_to(300),
         widths("windows", "How many tokens each set of filters spans.", {3, 4, 5}).at_least(1),
         width("filters", "Filters for each window.").defaults_to(100),
-        dropout_rate("Rate before the classifier.", 0.5), outputs()}},
+        dropout_rate("Rate before the classifier.", 0.5), outputs(),
+        option::integer("padding",
+                        "The token that is padding. By default it is the data's, or else 0.")
+            .at_least(0)
+            .defaults_to(nullptr)}},
       on_tokens<TextCnn>);
 }
 

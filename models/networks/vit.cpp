@@ -11,16 +11,16 @@ namespace tutti::families {
 namespace {
 
 constexpr double kEpsilon = 1e-6;
-constexpr double kDeviation = 0.02;
+constexpr double kVitInitStd = 0.02;
 
 std::unique_ptr<Module> dense(int64_t inputs, int64_t outputs) {
   return std::make_unique<Linear>(inputs, outputs, Bias::yes,
-                                  Initial{init::normal(kDeviation), init::constant(0)});
+                                  Initial{init::normal(kVitInitStd), init::constant(0)});
 }
 
-class Block : public Module {
+class EncoderBlock : public Module {
  public:
-  Block(int64_t width, int64_t heads, int64_t inner, double rate)
+  EncoderBlock(int64_t width, int64_t heads, int64_t inner, double rate)
       : norm1_(add<LayerNorm>("norm1", Shape{width}, kEpsilon)),
         attention_(add<Sequential>("attn")),
         norm2_(add<LayerNorm>("norm2", Shape{width}, kEpsilon)),
@@ -63,13 +63,13 @@ class VisionTransformer : public Module {
     }
     const int64_t tokens = 1 + ((image[1] / patch) * (image[2] / patch));
     class_token_ = parameter("cls_token", {1, 1, width_}, init::normal(1e-6));
-    positions_ = parameter("pos_embed", {1, tokens, width_}, init::normal(kDeviation));
+    positions_ = parameter("pos_embed", {1, tokens, width_}, init::normal(kVitInitStd));
     patches_.add<Conv>("proj", image[0], width_, Shape{patch, patch},
                        ConvOptions{.stride = {patch}});
     const auto inner =
         static_cast<int64_t>(static_cast<double>(width_) * settings["mlp_ratio"].real());
     for (int64_t i = 0; i < settings["depth"].integer(); ++i) {
-      blocks_.append<Block>(width_, head_count(settings), inner, rate_);
+      blocks_.append<EncoderBlock>(width_, head_count(settings), inner, rate_);
     }
   }
 

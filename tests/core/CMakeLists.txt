@@ -9,6 +9,7 @@ tutti_tests(core
     half_test.cpp
     misuse_test.cpp
     options_test.cpp
+    pack_test.cpp
     passes_test.cpp
     program_test.cpp
     tensor_test.cpp

@@ -23,7 +23,7 @@ Function both_ways(const Function& function) {
   };
 }
 
-Tensors random_tensors(const std::vector<Shape>& shapes) {
+Tensors normal_tensors(const std::vector<Shape>& shapes) {
   const RandomKey key(7);
   Tensors tensors;
   for (const Shape& shape : shapes) tensors.push_back(normal({DType::float32, shape}));
@@ -58,23 +58,23 @@ Tensors packed(const Tensors& x) {
 }
 
 TEST(TiledAttention, IsCausalAcrossTilesOfStridedViews) {
-  expect_the_definitions_results(packed, random_tensors({{1, 330, 18}}));
+  expect_the_definitions_results(packed, normal_tensors({{1, 330, 18}}));
 }
 
 TEST(TiledAttention, GivesNoGradientToKeysAfterTheLastQuery) {
   expect_the_definitions_results(causal,
-                                 random_tensors({{2, 2, 70, 3}, {2, 1, 270, 3}, {2, 1, 270, 1}}));
+                                 normal_tensors({{2, 2, 70, 3}, {2, 1, 270, 3}, {2, 1, 270, 1}}));
 }
 
 TEST(TiledAttention, TakesMasksThatHideWholeTilesOrEveryKey) {
-  Tensors x = random_tensors({{1, 2, 66, 3}, {1, 2, 530, 3}, {1, 2, 530, 2}});
+  Tensors x = normal_tensors({{1, 2, 66, 3}, {1, 2, 530, 3}, {1, 2, 530, 2}});
   x.push_back(iota(530) >= unsqueeze(iota(66), 1) * 9);
   expect_the_definitions_results(
       [](const Tensors& in) { return Tensors{attention(in[0], in[1], in[2], {in[3]})}; }, x);
 }
 
 TEST(TiledAttention, PassesANanOnToTheQueriesThatSeeIt) {
-  const Tensors x = random_tensors({{1, 1, 20, 4}, {1, 1, 20, 4}, {1, 1, 20, 1}});
+  const Tensors x = normal_tensors({{1, 1, 20, 4}, {1, 1, 20, 4}, {1, 1, 20, 1}});
   x[1].elements<float>()[4 * 11] = NAN;
   const std::vector<double> y = causal(x)[0].values();
   for (size_t query = 0; query < y.size(); ++query) EXPECT_EQ(std::isnan(y[query]), query >= 11);

@@ -17,7 +17,7 @@
 namespace tutti {
 namespace {
 
-Tensors random_tensors(const std::vector<Shape>& shapes) {
+Tensors uniform_tensors(const std::vector<Shape>& shapes) {
   const RandomKey key(1);
   Tensors tensors;
   for (const Shape& shape : shapes) tensors.push_back(uniform({DType::float32, shape}, -1, 1));
@@ -55,9 +55,9 @@ void expect_reference_results(const Function& function, const Tensors& arguments
 /// The result of a function of two operands, and its gradients for weights given as a third.
 void expect_both_ways(const std::function<Tensor(const Tensor&, const Tensor&)>& function,
                       const Shape& left, const Shape& right, DType dtype = DType::float32) {
-  Tensors arguments = random_tensors({left, right});
+  Tensors arguments = uniform_tensors({left, right});
   const Shape result = function(arguments[0], arguments[1]).shape();
-  arguments.push_back(random_tensors({result})[0]);
+  arguments.push_back(uniform_tensors({result})[0]);
   expect_reference_results(
       [&](const Tensors& x) {
         const Tensor y = function(x[0], x[1]);
@@ -163,12 +163,12 @@ TEST(CpuLoops, MatchTheReferenceForEveryBroadcastAndReduction) {
           return Tensors{y, y * centred, cast(x[0] < x[2], x[0].dtype()), sum(abs(y), axes),
                          max(centred, axes)};
         },
-        random_tensors({shape, other, spread}));
+        uniform_tensors({shape, other, spread}));
   }
 }
 
 TEST(CpuLoops, TakeMomentsFarFromZeroInOnePass) {
-  const Tensor x = random_tensors({{32, 24, 9, 9}})[0] + 1000;
+  const Tensor x = uniform_tensors({{32, 24, 9, 9}})[0] + 1000;
   expect_reference_results(
       [](const Tensors& in) { return Tensors{moments(in[0], {0, 2, 3}).variance}; }, {x});
 }

@@ -124,6 +124,20 @@ TEST(LossyCodecs, LoseNothingInTheLongRun) {
   }
 }
 
+TEST(TwoBit, SendsMostOfAMessageWhateverItsScale) {
+  const Variable matrix("matrix", {DType::float32, {12, 512}});
+  const std::unique_ptr<Codec> codec = codecs().create("2bit");
+  for (const double scale : {1e-6, 1.0, 1e4}) {
+    const Channel channel(*codec, Packing::end_to_end({matrix}), job().size(), cpu_backend());
+    Compiled send([&](const Tensors& x) { return Tensors{channel.sum(job(), x[0])}; });
+    const Tensor message = Tensor::from({kLength}, noise(job().rank())) * scale;
+    const Tensor exact = all_reduce(job(), message).wait();
+    const Tensor error = send({message})[0] - exact;
+    // The best three levels leave a ninth of uniform noise's energy, and a fifth of normal noise's.
+    EXPECT_LT((sum(square(error)) / sum(square(exact))).item().real(), 0.25) << scale;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Codecs, EachCodec, testing::Values("none", "fp16"),
                          [](const auto& test) { return test.param; });
 

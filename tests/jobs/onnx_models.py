@@ -80,6 +80,10 @@ BAKED = {
         "x = Reshape(input, shape) a = MatMul(x, w) c = Reshape(a, last) output = MatMul(c, v)",
         lambda n: {"shape": [2 * n, 4], "last": [n, 4], "w": (4, 2), "v": (4, 3)},
     ),
+    "flatten": (
+        "f = Flatten<axis=0>(input) output = Gemm(f, w, b)",
+        lambda _: {"w": (8, 3), "b": (3,)},
+    ),
     "token": (
         "c = Expand(token, shape) x = Concat<axis=1>(c, input) output = MatMul(x, w)",
         lambda n: {"token": (1, 2), "shape": [n, 2], "w": (10, 3)},

@@ -218,3 +218,24 @@ def test_an_average_that_is_longer_than_the_run_is_warned_of(job):
 def test_settings_that_cannot_work_are_refused(job, overrides, message):
     overfit(job)
     assert message in job.train(*overrides, status=2).log
+
+
+def test_only_the_runs_own_split_is_evaluated_on(job):
+    job.config["data"]["eval_fraction"] = 0.25
+    loss = job.train().summary()["eval"]["loss"]
+    assert json.loads(job.tutti("eval", "run").stdout)["loss"] == pytest.approx(loss, 1e-6)
+    refusal = job.tutti("eval", "run", "data.eval_fraction=0.5", status=2).stderr
+    assert "may have trained on them" in refusal
+    job.set_data("train", *job.samples(100))
+    assert "not what the run was trained on" in job.tutti("eval", "run", status=2).stderr
+
+
+def test_errors_are_exact_beside_a_large_mean(job):
+    seconds = np.arange(32) % 7
+    rows = [f"{i},{1_700_000_000 + second}" for i, second in enumerate(seconds)]
+    (job.folder / "t.csv").write_text("\n".join(["a,time", *rows]))
+    table = {"format": "csv", "path": "t.csv", "target": "time", "standardize_target": True}
+    job.config |= {"data": {"train": table, "eval": table}, "loss": "mse"}
+    job.config["model"]["outputs"] = 1
+    result = job.train("optimizer.lr=0").summary()["eval"]
+    assert result["rmse"] == pytest.approx(np.sqrt(result["loss"]) * seconds.std(), 1e-4)

@@ -1,5 +1,7 @@
 """`model.weights` and `model.freeze`."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -29,13 +31,39 @@ def test_all_ranks_start_from_the_file_even_in_sixteen_bits(job, setting):
     assert "4 of the model's 4 tensors" in run.log
 
 
-def test_what_either_side_has_alone_is_reported(job):
-    start_from(
-        job, {"1.weight": (16, 8), "1.bias": (16,), "old.1.count": (1,), "old.20.count": (1,)}
-    )
-    log = job.train().log
-    assert "only in the file: old.*.count (2)" in log
-    assert "start afresh: 3.bias, 3.weight" in log
+def test_what_either_side_has_alone_is_refused_unless_it_is_skipped(job):
+    start_from(job, {"1.weight": (16, 8), "1.bias": (16,), "old.1.w": (2,), "old.20.w": (2,)})
+    log = job.train(status=2).log
+    assert "the model lacks old.*.w (2)" in log
+    assert "the file lacks 3.bias, 3.weight" in log
+    assert "the model lacks" in job.train("model.skip_weights=3", status=2).log
+    assert "'new' matches no tensor" in job.train("model.skip_weights=[3, old, new]", status=2).log
+    job.train("model.skip_weights=[3, old]")
+
+
+def test_counters_masks_and_tied_copies_in_the_file_need_no_key(job):
+    tensors = start_from(job)
+    extra = {
+        "1.num_batches_tracked": np.array(7),
+        "attn.bias": np.tri(4, dtype=np.float32),
+        "lm_head.weight": tensors["3.weight"].copy(),
+    }
+    save_file(tensors | extra, job.folder / "start.safetensors")
+    assert "4 of the model's 4 tensors" in job.train().log
+
+
+@pytest.mark.parametrize("given", ["model.safetensors.index.json", "."])
+def test_shards_are_read_through_their_index(job, given):
+    tensors = start_from(job)
+    places = {name: f"model-{name[0]}.safetensors" for name in tensors}
+    for file in set(places.values()):
+        save_file(
+            {name: tensors[name] for name in places if places[name] == file}, job.folder / file
+        )
+    (job.folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    loaded = job.train(f"model.weights={given}", "optimizer.lr=0").tensors()
+    for name, tensor in tensors.items():
+        np.testing.assert_array_equal(loaded[name], tensor)
 
 
 def test_each_wrong_shape_is_listed_and_can_be_skipped(job):
@@ -64,6 +92,7 @@ def test_a_file_may_lack_the_outermost_module(job):
     tokens = np.arange(64).reshape(16, 4) % 5
     job.set_data("train", tokens, tokens)
     job.config["model"] = {"name": "gpt2", "width": 4, "heads": 1, "depth": 1, "freeze": "*.wte"}
+    job.config["model"]["skip_weights"] = ["*.h", "*.wpe", "*.ln_f"]
     tensors = start_from(job, {"wte.weight": (256, 4)})
     np.testing.assert_array_equal(
         job.train().tensors()["transformer.wte.weight"], tensors["wte.weight"]

@@ -88,7 +88,9 @@ def test_a_class_may_be_called_train_and_images_of_any_size_are_predicted_on(job
     assert "only one class" in job.tutti("init", "photos", status=2).stderr
 
 
-@pytest.mark.parametrize(("levels", "outputs"), [([0, 255], 2), ([0, 1, 2, 255], 3)])
+@pytest.mark.parametrize(
+    ("levels", "outputs"), [([0, 255], 2), ([0, 1, 2, 255], 3), ([0, 128, 255], 256)]
+)
 def test_white_in_masks_is_the_object_or_else_a_border(job, levels, outputs):
     for folder in ("images", "masks"):
         (job.folder / "scenes" / folder).mkdir(parents=True)
@@ -96,6 +98,29 @@ def test_white_in_masks_is_the_object_or_else_a_border(job, levels, outputs):
             pixels = np.random.default_rng(i).choice(levels, (16, 16)).astype(np.uint8)
             Image.fromarray(pixels).save(job.folder / "scenes" / folder / f"{i}.png")
     assert start(job, "scenes", settings=["train.steps=1"])[0]["model"]["outputs"] == outputs
+
+
+def test_sets_are_told_by_a_word_of_their_names(job):
+    save_photos(job.folder / "scenes/seg_train")
+    save_photos(job.folder / "scenes/seg_test")
+    data = yaml.safe_load(job.tutti("init", "scenes").stdout)["data"]
+    assert (data["train"]["path"], data["eval"]["path"]) == ("scenes/seg_train", "scenes/seg_test")
+    save_photos(job.folder / "scenes/train_extra")
+    assert "could be the training set" in job.tutti("init", "scenes", status=2).stderr
+
+    (job.folder / "sales").mkdir()
+    for name in ("train", "holdout", "sample_submission"):
+        (job.folder / f"sales/{name}.csv").write_text("a,kind\n1,x\n2,y")
+    text = job.tutti("init", "sales", "--target", "kind").stdout
+    data = yaml.safe_load(text)["data"]
+    assert (data["train"]["path"], data["eval"]["path"]) == ("sales/train.csv", "sales/holdout.csv")
+    assert "Left out: [sample_submission.csv]" in text
+
+
+@pytest.mark.parametrize("targets", [[-1, 1], [1200, 3400]])
+def test_whole_numbers_that_are_no_class_numbers_are_not_guessed_at(job, targets):
+    np.save(job.folder / "train_y.npy", np.resize(targets, 96))
+    assert "number classes from 0" in job.tutti("init", ".", status=2).stderr
 
 
 def test_arrays_of_bytes_are_images(job):

@@ -92,7 +92,7 @@ def test_raw_kernel_trains_prints_and_is_exported_as_a_node_of_its_own(job, prec
     job.use_probes()
     hidden, head = ({"name": "linear", "outputs": size} for size in (5, 3))
     job.config["model"] = {"name": "sequential", "layers": [hidden, "raw", head]}
-    run = job.train(f"train.precision={precision}", ranks=2)
+    run = job.train(f"train.precision={precision}", "sync.local_loss=true", ranks=2)
     assert run.log.count("raw: float32[8, 5]") == 2 * 12
     assert run.metrics("loss")[-1] < run.metrics("loss")[0] / 2
 

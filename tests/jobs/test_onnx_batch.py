@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("evaluation")
 
 
 @pytest.mark.parametrize(
-    ("kind", "baked"), [("reshape", 32), ("merged", 4), ("merged", 1), ("token", 1)]
+    ("kind", "baked"), [("reshape", 32), ("merged", 4), ("merged", 1), ("token", 1), ("flatten", 1)]
 )
 def test_a_baked_batch_size_is_freed_and_the_export_runs_at_any(job, kind, baked):
     body, weights = BAKED[kind]
@@ -89,3 +89,29 @@ def test_a_mean_over_a_baked_batch_is_freed(job):
     body = "output = ReduceMean<keepdims=0>(input)"
     use(job, make(body, {}, "float[2,8] input", "float output"))
     assert "float32[batch, 8]" in job.tutti("check", "net.onnx").stdout
+
+
+def masked_by_lookup(baked, lookup):
+    """As transformers reads attention_mask[arange(batch), j], and with as faint an effect."""
+    body = f"{lookup} f = Mul(m, faint) x = Add(input, f) output = MatMul(x, w)"
+    places = np.arange(baked * 8).reshape(baked, 8)
+    weights = {"w": (8, 3), "faint": np.float32(1e-4), "flat": [-1], "places": places}
+    weights |= {"pairs": np.stack([places // 8, places % 8], -1), "row": [0] * baked}
+    return make(body, weights, f"float[{baked},8] input", f"float[{baked},3] output")
+
+
+@pytest.mark.parametrize("baked", [1, 2])
+@pytest.mark.parametrize(
+    "lookup", ["m = GatherND(input, pairs)", "r = Reshape(input, flat) m = Gather(r, places)"]
+)
+def test_each_sample_looks_up_its_own_rows(job, baked, lookup):
+    use(job, masked_by_lookup(baked, lookup))
+    run = job.train()
+    inputs = job.samples(5)[0]
+    expected = (inputs * (1 + 1e-4)) @ run.tensors()["w"]
+    np.testing.assert_allclose(run.predict(inputs), expected, atol=5e-6)
+
+
+def test_a_faint_leak_from_the_first_sample_is_found(job):
+    use(job, masked_by_lookup(1, "m = Gather(input, row)"))
+    assert "changes with it" in job.train(status=2).log

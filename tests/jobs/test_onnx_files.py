@@ -32,7 +32,10 @@ def test_a_weight_that_outgrows_float16_is_not_exported_as_infinity(job):
     weights = {"w": np.zeros((8, 3), np.float16)}
     ports = "float16[N,8] input", "float16[N,3] output"
     use(job, make("output = MatMul(input, w)", weights, *ports))
-    assert "too large for the file's float16" in job.train("optimizer.lr=1e7", status=None).log
+    assert (
+        "too large for the file's float16"
+        in job.train("optimizer.lr=1e7", "train.steps=1", status=None).log
+    )
     assert not (job.folder / "run/model.onnx").exists()
 
 

@@ -50,15 +50,15 @@ def test_what_trains_and_what_is_tied(job):
     assert "parameters: 91" in job.tutti("check", "net.onnx").stdout
     model.producer_name = "pytorch"
     use(job, model)
-    run = job.train("optimizer.lr=0.01")
-    assert run.tensors().keys() == {"w", "twin", "last", "bias"}
+    run = job.train("optimizer.lr=0.01", "model.train=[twin, last]", "model.freeze=gain")
+    assert changed(model, run) == {"w", "last", "bias"}
     assert not np.array_equal(run.tensors()["w"], run.tensors()["twin"])
     assert_export_gives_logged_loss(job, run)
     run = job.train(
         "model.freeze='*'", "model.train=[gain, bias]", "optimizer.lr=0.01", output="other"
     )
     assert changed(model, run) == {"gain", "bias"}
-    printed = job.tutti("check", "net.onnx", "model.freeze=last").stdout
+    printed = job.tutti("check", "net.onnx", "model.freeze=last", "model.verbatim=true").stdout
     assert "parameters: 155, of which 131 train" in printed
     assert re.search(r"scalars.*: gain\n  masks.*: mask", printed)
 
@@ -127,15 +127,14 @@ def test_weights_are_reinitialised_as_pytorch_would_start_them(job):
     assert "'w3' matches no parameter" in job.train("model.reinitialize=w3", status=2).log
 
 
-def test_buffers_stay_where_the_file_tells_and_are_warned_of_elsewhere(job):
+def test_buffers_stay_where_the_file_tells_and_need_a_key_elsewhere(job):
     body = """a = Div(input, std) b = Mul(a, keep) c = Mul(b, gain) d = Add(c, val_1)
               e = Add(d, val_2) output = MatMul(e, w)"""
     weights = {"std": np.full(8, 2, np.float32), "keep": np.tri(1, 8, 5, np.float32), "w": (8, 3)}
     model = use(job, make(body, weights | {"gain": np.float32(1), "val_1": (8,), "val_2": (8,)}))
-    run = job.train(output="untold")
-    assert changed(model, run) == {"std", "val_1", "val_2", "w"}
-    assert "may be buffers" in run.log
-    assert "may be" not in job.train("model.freeze=std", "model.train=val_*", output="told").log
+    assert "parameters or buffers: 'std', 'val_1', 'val_2'" in job.train(status=2).log
+    told = job.train("model.freeze=std", "model.train=val_*", output="told")
+    assert changed(model, told) == {"val_1", "val_2", "w"}
 
     kind = "pkg.torch.export.graph_signature.InputSpec.kind"
     folded = "pkg.onnxscript.optimizer.folded_from"
@@ -143,6 +142,7 @@ def test_buffers_stay_where_the_file_tells_and_are_warned_of_elsewhere(job):
     for name, key, value in (
         ("std", kind, "BUFFER"),
         ("gain", kind, "PARAMETER"),
+        ("w", kind, "PARAMETER"),
         ("val_1", folded, "['val_0']"),
         ("val_2", folded, "['t', 'val_0']"),
     ):
@@ -171,8 +171,8 @@ def test_a_mask_that_is_true_for_padding_must_be_named_so(job):
     logits = pooled @ run.tensors()["head.weight"].T + run.tensors()["head.bias"]
     np.testing.assert_allclose(predict(run.path / "model.onnx", **fields), logits, atol=1e-5)
     use(job, make("h = Relu(x)", {}, "float[N,T,4] x, bool[N,T] m", "float[N,T,4] h"))
-    printed = job.tutti("check", "net.onnx", "model.head={from: h, outputs: 3}").stderr
-    assert "takes in any padding" in printed
+    printed = job.tutti("check", "net.onnx", "model.head={from: h, outputs: 3}", status=2).stderr
+    assert "would take in any padding" in printed
 
 
 def test_a_head_averages_a_convolution_over_its_length(job):

@@ -8,6 +8,7 @@ from onnx_models import (
     MLP,
     assert_export_gives_logged_loss,
     make,
+    predict,
     use,
     weights_of,
 )
@@ -90,7 +91,7 @@ def test_attention_in_steps_runs_as_the_fused_kernel(job):
               p = MatMul(q, k) s = Add(p, mask) t = Softmax(s) a = MatMul(t, x) f = Flatten(a)
               output = MatMul(f, w)"""
     mask = np.triu(np.full((2, 2), -np.inf, np.float32), 1)
-    use(job, make(body, {"shape": [0, 1, 2, 4], "g": (4,), "mask": mask, "w": (8, 3)}))
+    use(job, make(body, {"shape": [0, 1, 2, 4], "g": (4,), "mask": mask, "w": (8, 3)}), train="g")
     command = job.command("check", "--graph")
     assert "attention_grad" in job.start(command).finish().stdout
     assert_export_gives_logged_loss(job, job.train())
@@ -100,7 +101,7 @@ def test_attention_in_steps_runs_as_the_fused_kernel(job):
 def test_a_batch_norm_that_the_exporter_folded_away_is_warned_of(job, weight, result):
     body = f'x = Reshape(input, shape) {result} = Conv(x, "{weight}") output = Flatten({result})'
     use(job, make(body, {"shape": [0, 2, 4], weight: (3, 2, 4)}))
-    assert "folded batch norm into 1 convolutions" in job.train().log
+    assert "folded batch norm into 1 layers" in job.train().log
 
 
 def test_stochastic_depth_follows_the_mode_and_other_draws_are_warned_of(job):
@@ -128,9 +129,21 @@ def test_live_dropout_in_a_branch_is_refused(job):
         assert ("inside a branch" in printed) == mode
 
 
-def test_a_softmax_that_may_not_be_over_the_classes_is_not_passed_over(job):
-    body = "a = MatMul(input, w) p = Softmax(a) output = Reshape(p, shape)"
-    use(job, make(body, {"w": (8, 3), "shape": [-1, 3]}))
-    assert "rearranged after the Softmax" in job.train(status=2).log
-    use(job, make("a = MatMul(input, w) output = Softmax<axis=0>(a)", {"w": (8, 3)}))
-    assert "is over axis 0" in job.train().log
+def test_prelu_of_opset_six_has_a_slope_for_each_channel(job):
+    x, slopes = job.samples(2, (3, 3))[0], np.float32([0.1, 0.5, 0.9])
+    kind = "float[2,3,3]"
+    use(job, make("output = PRelu(input, w)", {"w": slopes}, f"{kind} input", f"{kind} output", 6))
+    np.save(job.folder / "x.npy", x)
+    job.tutti("infer", "net.onnx", "x.npy", "-o", "out")
+    expected = np.where(x > 0, x, x * slopes[:, None])
+    np.testing.assert_array_equal(np.load(job.folder / "out/output_0.npy"), expected)
+
+
+def test_angles_keep_their_digits_in_mixed_precision(job):
+    body = "a = MatMul(input, rates) c = Cos(a) output = MatMul(c, w)"
+    weights = {"rates": 10000 ** -np.linspace(0, 1, 4, dtype=np.float32)[None], "w": (4, 3)}
+    model = use(job, make(body, weights, "float[N,1] input"), freeze="rates")
+    positions = np.arange(1920, 2048, dtype=np.float32)[:, None]
+    for split in ("train", "eval"):
+        job.set_data(split, positions, predict(model, input=positions))
+    assert job.train("loss=mse", "train.precision=bf16").metrics("loss")[0] < 1e-4

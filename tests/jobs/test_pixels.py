@@ -211,3 +211,15 @@ def test_a_model_that_takes_the_channels_last(job, rescales):
         "data": data | {"transforms": data["transforms"][:-1]},
     }
     assert "end data.transforms with channels_last" in job.train(output="other", status=2).log
+
+
+def test_masks_whose_palettes_differ_are_refused(job):
+    for folder in ("images", "masks"):
+        (job.folder / folder).mkdir()
+    for i, palette in enumerate([[255, 0, 0, 0, 0, 255], [0, 0, 255, 255, 0, 0]]):
+        Image.new("RGB", (8, 8)).save(job.folder / f"images/{i}.png")
+        mask = Image.fromarray(np.eye(8, dtype=np.uint8)).convert("P")
+        mask.putpalette(palette)
+        mask.save(job.folder / f"masks/{i}.png")
+    job.config["data"]["train"] = {"format": "image_pairs", "images": "images", "masks": "masks"}
+    assert "#0000ff is the label 1 in 0.png, and 0 in 1.png" in job.train(status=2).log

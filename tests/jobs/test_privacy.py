@@ -58,3 +58,11 @@ def test_files_that_are_written_again_keep_their_permissions(job, evaluation):
     for command in commands:
         job.tutti(*command)
     assert {file.name: mode_of(file) for file in files} == {file.name: 0o640 for file in files}
+
+
+@pytest.mark.parametrize("column", ["name", "api_key", "IBAN", "Password"])
+def test_names_and_secrets_do_not_become_a_models_categories(job, column):
+    rows = [f"{'abcdefghij'[i % 10] * 5},{i},{i % 3}" for i in range(60)]
+    (job.folder / "t.csv").write_text("\n".join([f"{column},size,kind", *rows]))
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "kind"}
+    assert column in job.train(status=2).log

@@ -158,3 +158,22 @@ def test_lack_of_memory_is_not_blamed_on_the_checkpoint(job):
         if process.returncode == 0:
             break
     assert job.run().summary()["steps"] == 2
+
+
+def test_a_copied_run_goes_on_in_its_own_folder(job):
+    original = job.train("train.steps=2")
+    before = original.files()
+    shutil.copytree(original.path, job.folder / "copy")
+    job.tutti("train", "copy/config.yaml", "train.steps=4")
+    assert job.run("copy").metrics("step") == [1, 2, 3, 4]
+    assert original.files() == before
+
+
+def test_a_report_or_a_drawing_replaces_no_file_of_another_kind(job):
+    job.train()
+    (job.folder / "rows.csv").write_text("a,b")
+    job.tutti("report", "run", "-o", "rows.csv", status=2)
+    job.tutti("check", "job.yaml", "--draw", "rows.csv", status=2)
+    assert (job.folder / "rows.csv").read_text() == "a,b"
+    for _ in range(2):
+        job.tutti("report", "run", "-o", "report.csv")

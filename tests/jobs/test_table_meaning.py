@@ -37,6 +37,7 @@ def predict(job, table):
         ["SI2", "VS1", "VVS2"],
         ["1st", "2nd", "3rd"],
         ["18-24", "25-34", "65+"],
+        ["(-0.5, 1.5]", "(1.5, 3.0]", "(3.0, 9.0]"],
         ["<=50K", ">50K", "Q1"],
         ["36 months", "60 months", "type 2"],
     ],
@@ -99,8 +100,19 @@ def test_init_drops_numbers_that_only_tell_rows_apart(job, name, cells, is_dropp
     assert config["data"]["train"].get("drop") == ([name] if is_dropped else None)
 
 
+def test_an_address_far_down_a_column_is_refused_too(tmp_path):
+    column(tmp_path, ["unknown"] * 1200 + ["ann@example.org"])
+    assert "t.csv:1202: column 'a' holds identifiers" in refusal(tmp_path, TABLE)
+
+
+def test_a_column_without_a_value_in_training_sways_no_prediction(job):
+    fit(job, "x,e,y\n" + "-1,,0\n1,<NA>,1\n" * 8, missing="mean")
+    empty, filled = predict(job, "x,e\n0.1,\n0.1,5000\n")
+    assert (filled["probability"], filled["unseen"]) == (empty["probability"], {"e": "5000"})
+
+
 def test_equal_numbers_are_one_category_and_long_codes_stay_apart(tmp_path):
-    column(tmp_path, ["1", "1.0", "01", "+1e0", "2.50", "2.5", 2**60, 2**60 + 1, "NaN"])
+    column(tmp_path, ["1", "1.0", "01", "+1e0", "2,50", "2.5", 2**60, 2**60 + 1, "NaN"])
     codes = load(tmp_path, TABLE | {"categorical": "a"})["input"][:, :-1]
     assert codes[:-1].argmax(1).tolist() == [0, 0, 0, 0, 3, 3, 1, 2]
     assert codes[-1].tolist() == [0] * 4
@@ -129,6 +141,7 @@ def test_rows_without_a_target_are_left_out_and_counted(tmp_path, missing, label
 def test_a_run_says_what_it_left_out(job):
     run = fit(job, "x,y\n1,a\n2,\n3,b\n")
     assert "data.train: rows left out for lack of a target: 1" in run.log
+    assert run.summary()["data"] == {"data.train": {"rows left out for lack of a target": 1}}
 
 
 @pytest.mark.parametrize("form", ["csv", "libsvm"])
@@ -153,8 +166,12 @@ def test_such_a_target_is_predicted_with_all_its_digits(job):
 
 @pytest.mark.parametrize(
     ("labels", "keys"),
-    [(["01", "02"], {}), (["0.0", "1.0"], {}), (["-1", "+1"], {"categorical": "y"})],
-    ids=range(3),
+    [
+        (["01", "02"], {}),
+        (["0.0", "1.0"], {}),
+        *((pair, {"categorical": "y"}) for pair in (["-1", "+1"], ["90210", "01234"])),
+    ],
+    ids=range(4),
 )
 def test_labels_come_back_as_they_went_in(job, labels, keys):
     fit(job, "x,y\n" + "-1,{}\n1,{}\n".format(*labels) * 8, 3, **keys)

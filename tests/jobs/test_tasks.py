@@ -202,7 +202,9 @@ def test_a_list_with_a_padding_token_trains_alike_at_any_padded_length(job):
     assert run.predict(np.pad(text, [(0, 0), (0, 90)])) == pytest.approx(run.predict(text), 1e-5)
 
     job.config["model"] = listed(*layers)
-    assert "takes padding for text" in job.train(output="unmasked").log
+    job.train(output="unmasked").assert_same_weights(
+        job.train("data.train.buckets=[50]", output="other"), 1e-6
+    )
 
 
 @pytest.mark.parametrize("model", [listed("flatten"), {"name": "mlp", "outputs": 2}])
@@ -210,7 +212,7 @@ def test_a_model_of_one_length_needs_one_bucket(job, model):
     use_lines(job)
     job.config["model"] = model
     assert "'buckets: [32]'" in job.start(job.command("check")).finish(2).stderr
-    assert "takes padding" not in job.train("data.train.buckets=[32]").log
+    assert "takes padding" not in job.train("data.train.buckets=[32]", "optimizer.lr=0").log
 
 
 def test_a_model_that_cannot_be_exported_is_refused_before_training(job):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import sentencepiece
 from data_files import PROBE, load, refusal, write
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 HARD = [
     "Héllo, wörld! Ça va? Ångström's naïve café costs 3,50 € — or £2.99…",
@@ -56,8 +56,10 @@ def table(folder, rows, **keys):
 def assert_same_as_the_package(folder, file, rows, length):
     ours = load(folder, table(folder, rows, tokenizer=str(file), buckets=[length]))
     judge = Tokenizer.from_file(str(file))
-    judge.enable_truncation(length)
-    judge.enable_padding(length=length, pad_id=judge.token_to_id("<pad>") or 0)
+    judge.enable_truncation(**(judge.truncation or {}) | {"max_length": length})
+    ends = map(judge.token_to_id, ["[PAD]", "<pad>", "<|endoftext|>", "</s>"])
+    padding = judge.padding or {"pad_id": next((end for end in ends if end is not None), 0)}
+    judge.enable_padding(**padding | {"length": length})
     for i, row in enumerate(rows):
         theirs = judge.encode(*row)
         assert ours["input_ids"][i].tolist() == theirs.ids, row
@@ -73,6 +75,8 @@ def assert_same_as_the_package(folder, file, rows, length):
         "openai-community/gpt2",
         "FacebookAI/roberta-base",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "google-t5/t5-small",
+        "FacebookAI/xlm-roberta-base",
     ],
 )
 def test_published_tokenizers(tmp_path, model):
@@ -104,6 +108,101 @@ def test_tokenizers_trained_here(tmp_path, kind):
     assert_same_as_the_package(tmp_path, tmp_path / "t.json", [[text] for text in texts], 128)
 
 
+def trained(model, trainer, normalizer=None, pre_tokenizer=None, has_bytes=False):
+    tokenizer = Tokenizer(model)
+    if normalizer:
+        tokenizer.normalizer = normalizer
+    if pre_tokenizer:
+        tokenizer.pre_tokenizer = pre_tokenizer
+    tokenizer.train_from_iterator(HARD[4:6] + fortunes(60), trainer)
+    content = json.loads(tokenizer.to_str())
+    if has_bytes:
+        spelt, vocabulary = [f"<0x{byte:02X}>" for byte in range(256)], content["model"]["vocab"]
+        if isinstance(vocabulary, list):
+            vocabulary += [[token, 0] for token in spelt]
+        else:
+            vocabulary |= {token: i for i, token in enumerate(spelt, len(vocabulary))}
+        content["model"]["byte_fallback"] = True
+    return Tokenizer.from_str(json.dumps(content))
+
+
+def pairs_of_bytes(**keys):
+    trainer = trainers.BpeTrainer(vocab_size=400, special_tokens=["<unk>", "</s>"], **keys)
+    return models.BPE(unk_token="<unk>", fuse_unk=not keys, **keys), trainer
+
+
+def unigram():
+    specials = {"special_tokens": ["<unk>", "</s>"], "unk_token": "<unk>"}
+    return models.Unigram(), trainers.UnigramTrainer(vocab_size=300, **specials)
+
+
+def whole_words(pre_tokenizer, normalizer=None):
+    trainer = trainers.WordLevelTrainer(special_tokens=["<unk>"])
+    return trained(models.WordLevel(unk_token="<unk>"), trainer, normalizer, pre_tokenizer)
+
+
+LLAMA = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+CLEANING = [normalizers.Nmt(), normalizers.Replace(Regex(" {2,}"), " "), normalizers.Strip()]
+KINDS = {
+    "llama 2": lambda: trained(*pairs_of_bytes(), LLAMA, has_bytes=True),
+    "mistral": lambda: trained(
+        *pairs_of_bytes(), None, pre_tokenizers.Metaspace("▁", "first", False), has_bytes=True
+    ),
+    "fused unknowns": lambda: trained(*pairs_of_bytes(), None, pre_tokenizers.Metaspace()),
+    "affixes": lambda: trained(
+        *pairs_of_bytes(continuing_subword_prefix="##", end_of_word_suffix="</w>"),
+        pre_tokenizer=pre_tokenizers.Whitespace(),
+    ),
+    "unigram": lambda: trained(
+        *unigram(), normalizers.Sequence(CLEANING), pre_tokenizers.Metaspace()
+    ),
+    "unigram with bytes": lambda: trained(*unigram(), LLAMA, has_bytes=True),
+    "delimiter": lambda: whole_words(pre_tokenizers.CharDelimiterSplit(" ")),
+    **{
+        way: lambda way=way: whole_words(pre_tokenizers.Split(Regex(r"[ ,.e]"), way))
+        for way in ("merged_with_previous", "merged_with_next", "contiguous")
+    },
+    "punctuation": lambda: whole_words(
+        pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Punctuation()])
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_model_normalizer_and_pre_tokenizer(tmp_path, kind):
+    tokenizer = KINDS[kind]()
+    tokenizer.add_tokens([AddedToken("the", single_word=True, normalized=False)])
+    tokenizer.save(str(tmp_path / "t.json"))
+    texts = HARD + fortunes(120) + scrambled(60)
+    assert_same_as_the_package(tmp_path, tmp_path / "t.json", [[text] for text in texts], 200)
+
+
+@pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
+def test_the_files_own_truncation_and_padding(tmp_path, strategy):
+    tokenizer = whole_words(pre_tokenizers.Whitespace())
+    tokenizer.enable_truncation(12, strategy=strategy, direction="left")
+    tokenizer.enable_padding(direction="left", pad_id=5, pad_type_id=1, length=12)
+    tokenizer.save(str(tmp_path / "t.json"))
+    rows = [("it is a kind of", "the"), ("to be or not to be a", "it is what it is in the end")]
+    ours = load(tmp_path, table(tmp_path, rows, tokenizer="t.json"))
+    for i, row in enumerate(rows):
+        theirs = tokenizer.encode(*row)
+        assert ours["input_ids"][i].tolist() == theirs.ids
+        assert ours["token_type_ids"][i].tolist() == theirs.type_ids
+
+
+@pytest.mark.parametrize("kind", ["llama 2", "mistral", "unigram"])
+@pytest.mark.parametrize("blank", [" . \n", " ", ""], ids=["full stops", "one line", "no blanks"])
+def test_a_long_text_is_tokenized_in_pieces_as_it_would_be_whole(tmp_path, kind, blank):
+    tokenizer = KINDS[kind]()
+    tokenizer.save(str(tmp_path / "t.json"))
+    text = blank.join(" ".join(fortunes(1200)).split())[:150_000]
+    write(tmp_path / "book.txt", text)
+    source = {"format": "text", "path": "book.txt", "tokenizer": "t.json", "sequence_length": 64}
+    ours = load(tmp_path, source)["input"].ravel()
+    np.testing.assert_array_equal(ours, tokenizer.encode(text).ids[: len(ours)])
+
+
 def test_sentencepiece(tmp_path):
     if b"libasan" in PROBE.read_bytes():
         pytest.skip("SentencePiece cannot be loaded under AddressSanitizer")
@@ -114,6 +213,12 @@ def test_sentencepiece(tmp_path):
     judge = sentencepiece.SentencePieceProcessor(model_file=file)
     for ids, mask, text in zip(ours["input_ids"], ours["attention_mask"], texts, strict=True):
         assert ids[mask == 1].tolist() == [*judge.encode(text)[:63], judge.eos_id()]
+
+    for i in range(3):
+        write(tmp_path / f"story{i}.txt", texts[i])
+    stories = {"format": "text", "path": "story*.txt", "tokenizer": file, "sequence_length": 1}
+    expected = [id for text in texts[:3] for id in (*judge.encode(text), judge.eos_id())]
+    assert load(tmp_path, stories | {"add_eos": True})["target"][:, 0].tolist() == expected[1:]
 
 
 def test_lines_and_plain_text_take_a_tokenizer_too(tmp_path):
@@ -136,12 +241,10 @@ def test_lines_and_plain_text_take_a_tokenizer_too(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ({"model": {"type": "Unigram", "vocab": []}}, "its model is 'Unigram', which tutti lacks"),
-        ({"model": {"vocab": {}, "merges": []}}, "'BPE on characters'"),
-        (
-            {"model": {"type": "BPE", "vocab": {}}, "pre_tokenizer": {"type": "Metaspace"}},
-            "its pre_tokenizer is 'Metaspace'",
-        ),
+        ({"model": {"type": "Novel", "vocab": {}}}, "its model is 'Novel', which tutti lacks"),
+        ({"model": {"vocab": {}, "merges": [], "dropout": 0.1}}, "'BPE with dropout'"),
+        ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "its pre_tokenizer is 'UnicodeScripts'"),
+        ({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAAA"}}, "is damaged"),
         ({"model_max_length": 512}, "not a whole tokenizer.json"),
     ],
 )

@@ -11,6 +11,7 @@
 #include "core/program.h"
 #include "io/data/pipeline.h"
 #include "train/tasks/built_in.h"
+#include "train/tasks/probes.h"
 #include "train/tasks/supervised.h"
 
 namespace tutti {

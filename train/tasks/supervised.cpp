@@ -8,23 +8,26 @@
 #include "core/context.h"
 #include "core/error.h"
 #include "core/ops.h"
-#include "core/program.h"
 #include "io/data/pipeline.h"
 #include "models/generative.h"
-#include "train/imported.h"
+#include "models/losses/output_form.h"
 #include "train/tasks/built_in.h"
+#include "train/tasks/probes.h"
 
 namespace tutti {
 namespace {
 
-std::optional<Regression> in_original_units(std::optional<Regression> numbers, const Scale& scale) {
-  if (!numbers || scale.means.empty()) return numbers;
+void to_original_units(Assessment& batch, const Scale& scale) {
+  if (!batch.regression) return;
+  Regression& numbers = *batch.regression;
+  batch.errors = numbers.outputs - numbers.targets;
+  if (scale.means.empty()) return;
   const auto as_tensor = [](const std::vector<double>& values) {
     return Tensor::from({std::ssize(values)}, std::vector<float>(values.begin(), values.end()));
   };
-  for (Tensor* tensor : {&numbers->outputs, &numbers->targets})
+  batch.errors = batch.errors * as_tensor(scale.deviations);
+  for (Tensor* tensor : {&numbers.outputs, &numbers.targets})
     *tensor = (*tensor * as_tensor(scale.deviations)) + as_tensor(scale.means);
-  return numbers;
 }
 
 }  // namespace
@@ -40,9 +43,12 @@ Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.
   if (!has_own_loss && std::ranges::count(fields(), Field::Role::target, &Field::role) == 0)
     parts.config["data"]["train"].reject("the loss needs something to compare with; add 'targets'");
   input_fields_ = bind_inputs(has_own_loss);
-  ImportedModel* imported = as_imported(model());
-  if (imported != nullptr && parts.config["loss"]["name"].is("cross_entropy"))
-    imported->leave_out_softmax();
+  if (!has_own_loss) output_forms_ = find_output_forms(model(), Supervised::product().inputs);
+  const Setting* check = parts.config["data"]["train"].find("check_padding");
+  checks_padding_ = check != nullptr && check->flag();
+  const Setting* loss = &parts.config["loss"];
+  while ((*loss)["name"].is("sum")) loss = &(*loss)["terms"].items().front();
+  if (const Setting* ignored = loss->find("ignore_index")) ignored_label_ = ignored->integer();
 }
 
 std::vector<size_t> Supervised::bind_inputs(bool takes_targets) const {
@@ -79,17 +85,24 @@ Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
 
   Prediction prediction{.outputs = {results.begin(), remembered},
                         .weights = sample_weights(arguments),
-                        .output_names = model().output_names()};
+                        .output_names = model().output_names(),
+                        .output_forms = output_forms_};
   for (size_t i = 0; i < fields().size(); ++i) {
     if (fields()[i].role != Field::Role::target) continue;
     prediction.targets.push_back(arguments[i]);
     prediction.target_names.push_back(fields()[i].name);
   }
-  return {blended_loss(prediction, arguments),
-          loss_->classification(prediction),
-          in_original_units(loss_->regression(prediction), target_scale(fields())),
-          {remembered, results.end()},
-          loss_->target_ranges(prediction)};
+  if (shifts_labels_.value_or(false)) {
+    Tensor& labels = prediction.targets.back();
+    labels = pad(slice(cast(labels, DType::int64), 1, 1, INT64_MAX), 1, 0, 1, *ignored_label_);
+  }
+  Assessment batch{blended_loss(prediction, arguments),
+                   loss_->classification(prediction),
+                   loss_->regression(prediction),
+                   {remembered, results.end()},
+                   loss_->target_ranges(prediction)};
+  to_original_units(batch, target_scale(fields()));
+  return batch;
 }
 
 /// A mixed sample counts as itself and as its partner, each by its share. For cross-entropy that is
@@ -114,41 +127,45 @@ Task::Product Supervised::product() const {
   return {model(), inputs};
 }
 
-std::vector<std::string> Supervised::probe(const Pipeline& data) const {
-  std::vector<int64_t> lengths = data.buckets_in_use();
-  // With one bucket, only the exported model can meet another length.
-  if (lengths.size() == 1 && model().longest_sequence() && lengths[0] > 1)
-    lengths.insert(lengths.begin(), lengths[0] - 1);
-  if (lengths.size() < 2 || input_fields_ != std::vector<size_t>{0}) return {};
-
-  const Tensor sample = Tensor::empty(fields().front().type);
-  data.dataset().read(0, 0, sample.data());
-  const Tensor text = unsqueeze(slice(sample, 0, 0, (lengths[0] + 1) / 2), 0);
-  Compiled run([this](const Tensors& x) {
-    const RandomKey key(0);
-    return model().call(x);
-  });
-  Tensors results;
-  for (const int64_t length : {lengths[0], lengths[1]}) {
-    try {
-      results.push_back(run({pad(text, 1, 0, length - text.size(1))})[0]);
-    } catch (const Error&) {
-      return {};  // `check` has tried every length that training meets.
+void Supervised::check(const Pipeline& data, int64_t samples) const {
+  Task::check(data, samples);
+  if (!ignored_label_ || data.version() == 1 ||
+      !has_unshifted_labels(model(), data, input_fields_, *ignored_label_)) {
+    if (shifts_labels_.value_or(false)) {
+      model_settings().reject(
+          "the training set's labels equal its tokens, and the evaluation set's do not; prepare "
+          "both sets alike");
     }
+    shifts_labels_ = false;
+  } else if (!shifts_labels_) {
+    shifts_labels_ = true;
   }
-  if (!differ(results[0], results[1])) return {};
-  return {fmt::format(
-      "the model takes padding for text: one text gives different results when padded to {} and to "
-      "{}; in a list of layers, give the embedding 'padding: 0' and use only layers that follow "
-      "it, or else train and predict with one length",
-      lengths[0], lengths[1])};
 }
 
-bool Supervised::differ(const Tensor& a, const Tensor& b) {
-  if (a.shape() != b.shape()) return true;
-  const auto largest = [](const Tensor& x) { return max(abs(x)).item().real(); };
-  const Tensor wide = cast(a, DType::float32);
-  return largest(wide - cast(b, DType::float32)) > 1e-4 * largest(wide);
+std::vector<std::string> Supervised::probe(const Pipeline& data) const {
+  if (shifts_labels_.value_or(false))
+    return {"the labels equal the tokens, so each place is given the next one's to predict"};
+  if (!checks_padding_ || data.version() == 1 || !std::ranges::any_of(fields(), &Field::is_padded))
+    return {};
+  const auto is_taken = [&](std::string_view name) {
+    return std::ranges::any_of(input_fields_, [&](size_t i) { return fields()[i].name == name; });
+  };
+  const auto ids = std::ranges::find(fields(), "input_ids", &Field::name);
+  const Setting* own = model_settings().find("padding");
+  if (ids != fields().end() && !ids->padding && !is_taken("attention_mask") &&
+      (own == nullptr || own->is_null())) {
+    model_settings().reject(
+        "it takes no attention_mask, and the tokenizer has no token for padding, so padding would "
+        "pass for a word; name one that no text needs in data.train.pad_token");
+  }
+  if (const auto lengths = lengths_that_differ(model(), data, input_fields_)) {
+    model_settings().reject(fmt::format(
+        "it takes padding for text: one text gives different results when padded to {} and to {}; "
+        "check data.train.pad_token, and let the model mask its padding, or else give data.train "
+        "one bucket and 'check_padding: false'",
+        lengths->first, lengths->second));
+  }
+  return {};
 }
 
 void add_supervised_task(Registry<Task, Task::Parts&>& registry) {

@@ -15,12 +15,10 @@ class Supervised : public Task {
   Assessment assess(size_t objective, const Tensors& arguments,
                     const Tensors& memory) const override;
   Product product() const override;
-  /// Warns if the model's result depends on how much padding follows a text.
+  /// The first data that it checks also decides whether labels are shifted.
+  void check(const Pipeline& data, int64_t samples) const override;
+  /// Refuses a model whose result depends on how much padding a text has.
   std::vector<std::string> probe(const Pipeline& data) const override;
-
- protected:
-  /// Whether two results differ by more than rounding can explain.
-  static bool differ(const Tensor& a, const Tensor& b);
 
  private:
   std::vector<size_t> bind_inputs(bool takes_targets) const;
@@ -28,6 +26,10 @@ class Supervised : public Task {
 
   std::unique_ptr<Loss> loss_;
   std::vector<size_t> input_fields_;  ///< For each of the model's inputs.
+  std::vector<OutputForm> output_forms_;
+  bool checks_padding_ = false;
+  std::optional<int64_t> ignored_label_;       ///< If the loss is on class numbers.
+  mutable std::optional<bool> shifts_labels_;  ///< Whether each place predicts the next one's.
 };
 
 }  // namespace tutti

@@ -10,7 +10,7 @@ namespace tutti::cuda {
 namespace {
 
 /// What NVIDIA advises for Hopper. A kernel asks only for what its algorithm needs.
-constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
+constexpr uint64_t kMaxMatmulWorkspaceBytes = 32 << 20;
 
 void check(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) {
@@ -75,7 +75,7 @@ Preference preference_for(const Gemm& gemm) {
   cublasLtMatmulPreference_t created = nullptr;
   check(cublasLtMatmulPreferenceCreate(&created));
   Preference preference(created, cublasLtMatmulPreferenceDestroy);
-  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspaceBytes);
+  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxMatmulWorkspaceBytes);
   // The other schemes add up the parts of a split sum in the result's type.
   set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 is_half(gemm.dtype) ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE

@@ -56,7 +56,11 @@ class Csv final : public RowDataset {
     schema_ = CsvSchema::parse(facts["schema"]);
     bindings_.clear();
     for (const Setting& file : facts["files"].items()) bindings_.push_back(CsvBinding::parse(file));
-    classes_ = Classes(texts_of(facts["labels"]), Classes::numerals(opening));
+    const bool has_codes = schema_.has_labels() && schema_.targets[0].is_numeric;
+    classes_ = Classes(texts_of(facts["labels"]),
+                       has_codes ? Classes::Numerals::codes : Classes::numerals(opening));
+
+    coder_.fit(index().columns[kLength], [this](int64_t sample) { return locate(sample, 0); });
 
     int64_t width = 0;
     for (const CsvColumn& column : schema_.features) width += column.width();
@@ -67,7 +71,14 @@ class Csv final : public RowDataset {
   }
 
   const Fields& fields() const override { return fields_; }
-  int64_t padded_length(int64_t sample) const override { return index().columns[kLength][sample]; }
+  int64_t padded_length(int64_t sample) const override {
+    return coder_.padded_length(index().columns[kLength][sample]);
+  }
+  Remarks remarks() const override {
+    Remarks all = RowDataset::remarks();
+    all.insert(all.end(), coder_.remarks().begin(), coder_.remarks().end());
+    return all;
+  }
   std::optional<std::string_view> label_text(int64_t sample) const override {
     if (!schema_.has_labels()) return std::nullopt;
     return classes_.text(index().columns[kLabel][sample]);
@@ -184,14 +195,12 @@ class Csv final : public RowDataset {
     return is_for_prediction_ && std::ranges::none_of(schema_.features, is_required);
   }
 
-  void enter_row(const CsvRecord& record, const Dialect& dialect, Index& index,
-                 Findings& found) const {
+  void enter_row(const CsvRecord& record, Index& index, Findings& found) const {
     record.require_all_cells();
     record.write_features<float>(nullptr, remedy_for_missing());
-    if (!schema_.texts.empty())
-      index.columns[kLength].back() = coder_.padded_length(record.texts());
+    if (!schema_.texts.empty()) index.columns[kLength].back() = coder_.length(record.texts());
     if (schema_.has_labels()) {
-      const std::string label = schema_.targets[0].is_numeric ? dialect.with_point(record.label())
+      const std::string label = schema_.targets[0].is_numeric ? with_decimal_point(record.label())
                                                               : std::string(record.label());
       index.columns[kLabel].back() =
           found.labels.add(unicode::normalized(label, unicode::Form::nfc));
@@ -206,8 +215,12 @@ class Csv final : public RowDataset {
     const CsvFile table(source(), file, settings);
     CsvLayout layout = begin_file(table, file, settings, opening);
     layout.dialect.has_decimal_comma = table.has_decimal_comma(layout, schema_.names_of_numbers());
-    const CsvBinding& binding =
-        bindings_.emplace_back(CsvBinding::find(schema_, layout, source().path(file)));
+    const CsvBinding& binding = bindings_.emplace_back(
+        CsvBinding::find(schema_, layout, source().path(file), opening.version));
+    if (file > 0 && binding.width > bindings_[0].width) {
+      tally(index.remarks, "files with columns that the first lacks, which are left out",
+            source().path(file).native());
+    }
     const bool has_initials =
         schema_.has_labels() && ColumnSurvey(layout, binding.places.back()).is_initials();
     const bool keeps_empty_rows = takes_empty_rows();
@@ -231,10 +244,10 @@ class Csv final : public RowDataset {
                          ": this looks like a row of units; remove it, or empty its cells");
       add_row(index, row.start, row.end, row.line);
       if (schema_.has_labels()) index.columns[kLabel].push_back(0);
-      if (!schema_.texts.empty()) index.columns[kLength].push_back(coder_.shortest_length());
+      if (!schema_.texts.empty()) index.columns[kLength].push_back(0);
       found.is_sound.push_back(false);
       try {
-        enter_row(record, binding.dialect, index, found);
+        enter_row(record, index, found);
         found.is_sound.back() = true;
         if (is_evaluated && has_unseen_category(record)) tally(index.remarks, kUnseen, where());
       } catch (const BadSample& fault) {
@@ -310,6 +323,7 @@ class Csv final : public RowDataset {
     for_each_record(false, [&](const CsvRecord& record, const Dialect& dialect, const auto& where) {
       for (size_t i = 0; i < features.size(); ++i) {
         if (!is_number(features[i])) {
+          if (opening.version > 1) refuse_address(features[i], record.feature(i), where);
           add_category(features[i], record.feature(i), dialect, where);
         } else if (const auto value = fills ? dialect.number(record.feature(i)) : std::nullopt) {
           means[i].add(*value);
@@ -323,6 +337,11 @@ class Csv final : public RowDataset {
     });
     for (size_t i = 0; i < features.size(); ++i) {
       if (fills && is_number(features[i])) features[i].fill = means[i].mean();
+      // Its weights would never train. As a column without categories it has none, and its later
+      // values are marked as unseen.
+      if (fills && is_number(features[i]) && means[i].count() == 0 && opening.version > 1 &&
+          features.size() > 1)
+        features[i] = {features[i].name, Kind::word};
       int64_t next = 0;
       for (auto& [name, code] : features[i].categories) code = next++;
     }
@@ -334,9 +353,15 @@ class Csv final : public RowDataset {
     return scale;
   }
 
+  /// The first rows may have had none.
+  static void refuse_address(const CsvColumn& column, std::string_view cell, const auto& where) {
+    if (column.kind == Kind::word && is_address(cell))
+      throw InputError(fmt::format("{}: {}", where(), problem_of_identifiers(column.name)));
+  }
+
   static void add_category(CsvColumn& column, std::string_view cell, const Dialect& dialect,
                            const auto& where) {
-    const std::string category = column.category(cell, dialect);
+    const std::string category = column.category(cell);
     if (category.empty() || column.categories.contains(category)) return;
     const bool is_guessed = column.kind == Kind::word;
     if (is_guessed && dialect.number(cell)) {

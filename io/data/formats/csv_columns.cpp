@@ -110,18 +110,19 @@ Options csv_options() {
        flag("quotes", "Whether quotes enclose cells, or are plain text.").defaults_to(true)});
 }
 
-std::string CsvColumn::category(std::string_view cell, const Dialect& dialect) const {
+std::string CsvColumn::category(std::string_view cell) const {
   if (kind == Kind::word) return unicode::folded(cell);
   if (is_numeric && is_missing(cell)) return {};
   const std::string text = unicode::normalized(cell, unicode::Form::nfc);
-  return compares_numbers ? canonical(dialect.with_point(text)) : text;
+  return compares_numbers ? canonical(is_numeric ? with_decimal_point(text) : text) : text;
 }
 
 std::optional<double> CsvColumn::number(std::string_view cell, const Dialect& dialect) const {
   const std::optional<double> parsed = dialect.number(cell);
   if (parsed || is_missing(cell)) return parsed;
   const char* remedy = "mend it, or list the column in 'categorical', 'text' or 'drop'";
-  if (cell.find_first_not_of("+-0123456789., '") == std::string_view::npos) {
+  if (cell.find_first_not_of("+-0123456789., '") == std::string_view::npos &&
+      cell.find_first_of("., '") != std::string_view::npos) {
     remedy = dialect.has_decimal_comma
                  ? "this file's numbers have a decimal comma, and may have no other separator"
                  : "this file's numbers have a decimal point, and may have no other separator";
@@ -166,11 +167,7 @@ CsvSchema CsvSchema::choose(const Setting& settings, const CsvLayout& layout, in
   for (const size_t place : places_of_features(settings, layout)) {
     const ColumnSurvey survey(layout, place);
     if (version > 1 && !categorical.contains(place) && survey.is_identifying_words()) {
-      settings.reject(fmt::format(
-          "column {} holds identifiers, such as names or addresses, which the model's file would "
-          "list as categories; put it in 'drop' or 'text', or in 'categorical' if they may be "
-          "passed on",
-          excerpt(layout.header[place])));
+      settings.reject(problem_of_identifiers(layout.header[place]));
     }
     CsvColumn& column = schema.features.emplace_back(
         column_of(std::string(layout.header[place]), survey, place,
@@ -186,6 +183,14 @@ std::vector<std::string> columns_named_in(const Setting& settings) {
   for (const char* key : {"target", "features", "text", "categorical", "drop"})
     std::ranges::move(texts_of(settings[key]), std::back_inserter(names));
   return names;
+}
+
+std::string problem_of_identifiers(std::string_view column) {
+  return fmt::format(
+      "column {} holds identifiers, such as names or addresses, which the model's file would list "
+      "as "
+      "categories; put it in 'drop' or 'text', or in 'categorical' if they may be passed on",
+      excerpt(column));
 }
 
 std::vector<std::string> identifier_columns(const Setting& settings) {

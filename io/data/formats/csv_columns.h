@@ -30,7 +30,7 @@ struct CsvColumn {
 
   int64_t width() const { return kind == Kind::number ? 1 : std::ssize(categories); }
   /// The category that a cell stands for, or an empty text for none.
-  std::string category(std::string_view cell, const Dialect& dialect) const;
+  std::string category(std::string_view cell) const;
   /// Nothing if it is missing. Throws a `BadSample` if the cell is anything else but a number.
   std::optional<double> number(std::string_view cell, const Dialect& dialect) const;
 };
@@ -42,6 +42,8 @@ Options csv_options();
 std::vector<std::string> columns_named_in(const Setting& settings);
 /// Those of their features that only tell rows apart: row numbers, ids, names and addresses.
 std::vector<std::string> identifier_columns(const Setting& settings);
+/// Why such a column of words is refused, and what to do.
+std::string problem_of_identifiers(std::string_view column);
 
 /// The columns that a model takes and predicts.
 struct CsvSchema {

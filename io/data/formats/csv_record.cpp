@@ -21,8 +21,10 @@ using Kind = CsvColumn::Kind;
 }  // namespace
 
 CsvBinding CsvBinding::find(const CsvSchema& schema, const CsvLayout& layout,
-                            const std::string& file) {
-  CsvBinding binding{layout.dialect, layout.header.used()};
+                            const std::string& file, int version) {
+  CsvBinding binding{layout.dialect, layout.header.used(), {}, version > 1};
+  for (size_t i = 0; i < layout.header.size(); ++i)
+    binding.keeps_blanks = binding.keeps_blanks && layout.header.with_blanks(i) == layout.header[i];
   for (const std::string& name : schema.names()) {
     const std::span<const size_t> found = layout.names.find(layout.header[layout.place_of(name)]);
     if (found.size() > 1) {
@@ -42,13 +44,14 @@ Setting CsvBinding::store() const {
     ++runs.back();
   }
   return Setting::list({int{dialect.separator}, dialect.has_quotes, dialect.has_decimal_comma,
-                        width, list_of(runs)});
+                        width, list_of(runs), keeps_blanks});
 }
 
 CsvBinding CsvBinding::parse(const Setting& stored) {
   const std::vector<Setting>& parts = stored.items();
   CsvBinding binding{{static_cast<char>(parts[0].integer()), parts[1].flag(), parts[2].flag()},
                      static_cast<size_t>(parts[3].integer())};
+  binding.keeps_blanks = parts.size() > 5 && parts[5].flag();
   const std::vector<int64_t> runs = parts[4].integers();
   for (size_t i = 0; i + 1 < runs.size(); i += 2) {
     for (int64_t place = runs[i]; place < runs[i + 1]; ++place) binding.places.push_back(place);
@@ -58,8 +61,11 @@ CsvBinding CsvBinding::parse(const Setting& stored) {
 
 std::vector<std::string_view> CsvRecord::texts() const {
   std::vector<std::string_view> all;
-  for (size_t i = 0; i < schema_.texts.size(); ++i)
-    all.push_back(feature(schema_.features.size() + i));
+  for (size_t i = 0; i < schema_.texts.size(); ++i) {
+    const size_t place = binding_.places[schema_.features.size() + i];
+    const bool keeps_blanks = binding_.keeps_blanks && !cells_[place].empty();
+    all.push_back(keeps_blanks ? cells_.with_blanks(place) : cells_[place]);
+  }
   return all;
 }
 
@@ -117,7 +123,7 @@ void CsvRecord::write_features(Real* out, std::string_view remedy) const {
     require_utf8(cell);
     if (out == nullptr) continue;
     std::fill_n(out, column.width(), 0);
-    const auto found = column.categories.find(column.category(cell, binding_.dialect));
+    const auto found = column.categories.find(column.category(cell));
     if (found != column.categories.end()) out[found->second] = 1;
     out += column.width();
   }
@@ -152,7 +158,7 @@ std::vector<Substitution> CsvRecord::substitutions() const {
     const std::string_view cell = feature(i);
     const bool is_known = column.kind == Kind::number
                               ? !is_missing(cell)
-                              : column.categories.contains(column.category(cell, binding_.dialect));
+                              : column.categories.contains(column.category(cell));
     if (!is_known)
       all.push_back(
           {is_missing(cell) ? Cause::missing : Cause::unseen, column.name, std::string(cell)});

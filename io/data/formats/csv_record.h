@@ -15,9 +15,13 @@ struct CsvBinding {
   Dialect dialect;
   size_t width;  ///< Up to the header's last name.
   std::vector<int64_t> places;
+  /// Whether blanks around a text are a part of it, as pandas writes and reads them. They are not
+  /// in a file whose header is spaced out too.
+  bool keeps_blanks = false;
 
   /// Throws an `InputError` that names the `file` if it has a column twice.
-  static CsvBinding find(const CsvSchema& schema, const CsvLayout& layout, const std::string& file);
+  static CsvBinding find(const CsvSchema& schema, const CsvLayout& layout, const std::string& file,
+                         int version);
   static CsvBinding parse(const Setting& stored);
   Setting store() const;
 };

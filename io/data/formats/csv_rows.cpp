@@ -56,6 +56,7 @@ class RowParser {
   /// A letter outside quotes. Returns whether it may stand there.
   bool take(char letter, bool is_quote) {
     if (is_quote) {
+      if (place_ == Place::start) cell_.clear();
       if (place_ == Place::after_quote) cell_ += letter;
       const Place before = std::exchange(place_, Place::quoted);
       return before == Place::start || before == Place::after_quote;
@@ -66,7 +67,7 @@ class RowParser {
       return is_blank;
     }
     if (!is_blank) place_ = Place::bare;
-    if (place_ == Place::bare) cell_ += letter;
+    cell_ += letter;
     return true;
   }
 
@@ -130,24 +131,34 @@ std::optional<double> Dialect::number(std::string_view cell) const {
   return parse_number(text);
 }
 
-std::string Dialect::with_point(std::string_view cell) const {
+std::string with_decimal_point(std::string_view cell) {
   std::string text(cell);
-  if (has_decimal_comma && number(cell)) std::ranges::replace(text, ',', '.');
+  if (Dialect{.has_decimal_comma = true}.number(cell)) std::ranges::replace(text, ',', '.');
   return text;
 }
 
-std::string_view Cells::operator[](size_t cell) const {
+std::string_view Cells::operator[](size_t cell) const { return trimmed(with_blanks(cell)); }
+
+std::string_view Cells::with_blanks(size_t cell) const {
   if (cell >= ends_.size()) return {};
   const size_t start = cell == 0 ? 0 : ends_[cell - 1];
   return {text_.data() + start, ends_[cell] - start};
 }
 
 size_t Cells::used() const {
-  return text_.empty() ? 0 : std::ranges::lower_bound(ends_, text_.size()) - ends_.begin() + 1;
+  size_t count = size();
+  while (count > 0 && (*this)[count - 1].empty()) --count;
+  return count;
+}
+
+bool Cells::operator==(const Cells& other) const {
+  for (size_t i = 0; i < size(); ++i) {
+    if ((*this)[i] != other[i]) return false;
+  }
+  return size() == other.size();
 }
 
 void Cells::add(std::string_view cell) {
-  cell = trimmed(cell);
   if (std::ranges::find(cell, '\r') == cell.end()) {
     text_ += cell;
   } else {

@@ -20,21 +20,23 @@ struct Dialect {
 
   /// The number that a cell spells.
   std::optional<double> number(std::string_view cell) const;
-  /// A cell that spells a number, with a decimal point. Any other stays as it is.
-  std::string with_point(std::string_view cell) const;
 };
 
-/// One row's cells, without quotes or the blanks around them.
+/// A cell that spells a number with a decimal comma, with a point. Any other stays as it is.
+std::string with_decimal_point(std::string_view cell);
+
+/// One row's cells, without their quotes.
 class Cells {
  public:
   size_t size() const { return ends_.size(); }
-  /// One past the last is empty.
+  /// Without the blanks around it. One past the last is empty.
   std::string_view operator[](size_t cell) const;
+  std::string_view with_blanks(size_t cell) const;
   /// How many there are up to the last that is not empty.
   size_t used() const;
   void add(std::string_view cell);
   void clear();
-  bool operator==(const Cells&) const = default;
+  bool operator==(const Cells& other) const;
 
  private:
   std::string text_;

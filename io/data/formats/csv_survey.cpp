@@ -30,7 +30,9 @@ bool is_measurement(std::string_view cell) {
       R"(\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-. ]+\d|)"
       R"(^[^a-z\d<>]*\d[\d.,' ]*[^a-z\d+]*$|^[a-z$]+ [\d,]+[.,]\d\d$|^[-+]?\d+[.,]\d+ ?[^-\d]*$)",
       std::regex::icase);
-  return std::ranges::any_of(cell, is_digit) && holds(cell, pattern);
+  const bool is_interval =
+      cell.find_first_of("([") == 0 && cell.find(", ") != std::string_view::npos;
+  return !is_interval && std::ranges::any_of(cell, is_digit) && holds(cell, pattern);
 }
 
 /// A digest or a UUID, which may begin with a digit.
@@ -38,12 +40,6 @@ bool is_hash(std::string_view cell) {
   constexpr size_t kLeastLetters = 12;
   return cell.size() >= kLeastLetters &&
          cell.find_first_not_of("0123456789abcdefABCDEF-") == std::string_view::npos;
-}
-
-/// An e-mail address, a URL or a file's path.
-bool is_address(std::string_view cell) {
-  static const std::regex pattern(R"(\w@[\w-]+\.\w|://|^[/~][\w.-]*/\w|^[A-Za-z]:\\)");
-  return cell.find_first_of("@/\\") != std::string_view::npos && holds(cell, pattern);
 }
 
 /// "passenger id", for PassengerId or passenger_id.
@@ -63,8 +59,13 @@ std::string as_words(std::string_view name) {
 }  // namespace
 
 bool is_missing(std::string_view cell) {
-  const auto markers = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"};
+  const auto markers = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?", "-"};
   return std::ranges::any_of(markers, [&](const char* marker) { return spells(cell, marker); });
+}
+
+bool is_address(std::string_view cell) {
+  static const std::regex pattern(R"(\w@[\w-]+\.\w|://|^[/~][\w.-]*/\w|^[A-Za-z]:\\)");
+  return cell.find_first_of("@/\\") != std::string_view::npos && holds(cell, pattern);
 }
 
 ColumnSurvey::ColumnSurvey(const CsvLayout& layout, size_t column) : name_(layout.header[column]) {
@@ -109,11 +110,16 @@ bool ColumnSurvey::is_initials() const {
 
 bool ColumnSurvey::is_identifying_words() const {
   static const std::regex personal(
-      "(^| )(ssn|surname|username|e ?mail|phone)$|"
-      "^((first|last|full|user|customer|client|patient|employee) "
-      "?name|(user|customer|client|patient|employee)( ?id)?)$");
+      "(^| )(surname|username|login|e ?mail|phone|address)$|^(name|account|person)$|"
+      "^((first|last|full|user|customer|client|patient|employee|person|account) "
+      "?name|(user|customer|client|patient|employee|account)( ?id)?)$");
+  static const std::regex secret(
+      "(^| )(ssn|iban|passport|password|passwd|pwd|secret|(api|access|auth|secret|private) "
+      "?(key|token))$");
   if (is_mostly_numbers()) return false;
   if (std::ranges::any_of(values_, is_address)) return true;
+  // Two values are an answer, such as whether a row has one.
+  if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
   if (!is_categories()) return false;
   return is_mostly_different() ||
          (values_.size() >= kFewValues && holds(as_words(name_), personal));

@@ -11,8 +11,10 @@
 
 namespace tutti {
 
-/// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, null, None, ? or -.
+/// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, <NA>, null, None, ? or -.
 bool is_missing(std::string_view cell);
+/// Whether a cell is an e-mail address, a URL or a file's path.
+bool is_address(std::string_view cell);
 
 /// It looks at the cells that are not missing.
 class ColumnSurvey {

@@ -25,9 +25,10 @@ constexpr size_t kMaxBytes = size_t{4} << 30;
 constexpr const char* kCutShort = "the file is cut short; copy or download it again";
 
 /// A file that may be compressed with gzip.
-class Stream {
+class GzipStream {
  public:
-  explicit Stream(const fs::path& path) : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
+  explicit GzipStream(const fs::path& path)
+      : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
     if (file_ == nullptr) throw_io_error("open", path, {errno, std::generic_category()});
     gzbuffer(file_.get(), 1U << 17);
   }
@@ -58,7 +59,7 @@ class Stream {
 };
 
 StoredArray read_idx(const fs::path& path) {
-  Stream stream(path);
+  GzipStream stream(path);
   std::array<uint8_t, 4> magic{};
   stream.read(magic.data(), magic.size());
   if (magic[0] != 0 || magic[1] != 0) throw InputError("this is not an IDX file; check 'format'");

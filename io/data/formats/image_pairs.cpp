@@ -96,7 +96,10 @@ class MaskReader {
 /// The labels in all the masks.
 class LabelCensus {
  public:
-  void add(const Bitmap& mask, int stored_bits, int64_t sample) {
+  void add(const Bitmap& mask, const Image::Header& header, int64_t sample,
+           const std::string& name) {
+    // A palette's places are labels, however few bits they take.
+    const int stored_bits = header.is_grey ? header.bits : std::max(header.bits, 8);
     std::vector<uint8_t> occurs(size_t{1} << mask.bits);
     mask.visit([&](auto levels) {
       for (const auto level : levels) occurs[level] = 1;
@@ -105,11 +108,18 @@ class LabelCensus {
       if (occurs[own] == 0) continue;
       firsts_.try_emplace(own, sample);
       if (own > 0) (own == (1 << stored_bits) - 1 ? whites_ : greys_).insert(own);
+      if (own < std::ssize(header.palette)) see_colour(own, header.palette[own], name);
     }
   }
 
   /// Refuses masks that cannot mean what their numbers would say.
-  void check(const Setting& threshold) const {
+  void check(const Setting& settings) const {
+    const Setting& threshold = settings["mask_threshold"];
+    if (!conflict_.empty()) {
+      settings["masks"].reject(fmt::format(
+          "{}; a label is a place in the palette, so save all the masks with one palette",
+          conflict_));
+    }
     if (threshold.is_null() && greys_.empty() && whites_.size() > 1) {
       threshold.reject(
           fmt::format("the masks are black and white at different bit depths, so white would be "
@@ -124,6 +134,17 @@ class LabelCensus {
   const std::map<int64_t, int64_t>& first_samples() const { return firsts_; }
 
  private:
+  /// An editor that makes a palette for each file gives one colour several labels.
+  void see_colour(int64_t own, uint32_t colour, const std::string& name) {
+    const auto& [first, first_name] = colours_.try_emplace(colour, own, name).first->second;
+    if (first == own || first_name == name || !conflict_.empty()) return;
+    conflict_ = fmt::format("the colour #{:06x} is the label {} in {}, and {} in {}", colour, first,
+                            first_name, own, name);
+  }
+
+  std::map<uint32_t, std::pair<int64_t, std::string>>
+      colours_;  ///< Each one's first label and file.
+  std::string conflict_;
   std::map<int64_t, int64_t> firsts_;
   std::set<int64_t> whites_;  ///< The labels that were the greatest that their files could hold.
   std::set<int64_t> greys_;
@@ -184,10 +205,8 @@ class ImagePairs final : public ImageFiles {
         Image mask = reader.open(root / own);
         const Image::Header header = mask.header();
         turn = reader.orientation_from(images / name, header);
-        // A palette's places are labels, however few bits they take.
-        census.add(reader.labels(std::move(mask), turn),
-                   header.is_grey ? header.bits : std::max(header.bits, 8),
-                   std::ssize(index.columns[image_name]));
+        census.add(reader.labels(std::move(mask), turn), header,
+                   std::ssize(index.columns[image_name]), own);
       } catch (const BadSample& fault) {
         opening.tolerate(root / own, fault);
       }
@@ -195,8 +214,7 @@ class ImagePairs final : public ImageFiles {
       add_name(index, mask_name, own);
     }
     if (index.text.empty()) settings["images"].reject("there is no image in " + images.string());
-    if (opening.version > 1 && opening.preparation == nullptr)
-      census.check(settings["mask_threshold"]);
+    if (opening.version > 1 && opening.preparation == nullptr) census.check(settings);
     for (const auto& [stem, name] : masks)
       tally(index.remarks, "masks left out for lack of an image", (root / name).native());
     for (const auto& [own, sample] : census.first_samples()) {

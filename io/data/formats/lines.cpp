@@ -21,11 +21,12 @@ class Lines final : public Dataset {
         separator_(settings["separator"].is_null() ? "\t" : settings["separator"].text()),
         files_(map_files(settings["path"])),
         coder_(settings, opening),
-        fields_(coder_.fields()),
         has_labels_(opening.reads_targets) {
     if (separator_.empty()) settings["separator"].reject("it may not be empty");
     for (size_t file = 0; file < files_.size(); ++file) read_file(file);
     if (records_.empty()) settings["path"].reject("these files hold no text");
+    coder_.fit(lengths_, [this](int64_t sample) { return locate(sample, 0); });
+    fields_ = coder_.fields();
     if (!has_labels_) return;
     refuse_header();
     classes_ = Classes(labels_.texts(), Classes::numerals(opening));
@@ -35,7 +36,10 @@ class Lines final : public Dataset {
   int64_t size() const override { return std::ssize(records_); }
   const Fields& fields() const override { return fields_; }
 
-  int64_t padded_length(int64_t sample) const override { return records_[sample].padded_length; }
+  int64_t padded_length(int64_t sample) const override {
+    return coder_.padded_length(lengths_[sample]);
+  }
+  Remarks remarks() const override { return coder_.remarks(); }
 
   void read(int64_t sample, size_t field, std::byte* out) const override {
     std::vector<std::byte*> addresses(fields_.size());
@@ -69,7 +73,6 @@ class Lines final : public Dataset {
   struct Record {
     size_t begin;  ///< In `texts_`.
     size_t size;
-    int64_t padded_length;
     int64_t label;
     size_t file;
     int64_t line;
@@ -124,11 +127,11 @@ class Lines final : public Dataset {
     }
     text = trimmed(text);
     try {
-      records_.push_back({texts_.size(), text.size(), coder_.padded_length(std::array{text}),
-                          labels_.add(label), file, line});
+      lengths_.push_back(coder_.length(std::array{text}));
     } catch (const BadSample& fault) {
       throw InputError(fmt::format("{}: {}", place(file, line), fault.what()));
     }
+    records_.push_back({texts_.size(), text.size(), labels_.add(label), file, line});
     texts_ += text;
   }
 
@@ -160,6 +163,7 @@ class Lines final : public Dataset {
   LabelCollector labels_;
   Classes classes_;
   std::vector<Record> records_;
+  std::vector<int64_t> lengths_;  ///< Of each record, in tokens.
 };
 
 }  // namespace

@@ -30,7 +30,7 @@ class RowDataset : public Dataset {
     return fmt::format("{} rows, {:016x}", size(), files_.checksum());
   }
   FileList files() const final { return files_.list(); }
-  Remarks remarks() const final { return index_->remarks; }
+  Remarks remarks() const override { return index_->remarks; }
 
  protected:
   /// The index's first columns. A format may add its own.

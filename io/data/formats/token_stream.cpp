@@ -123,28 +123,19 @@ std::unique_ptr<Dataset> open_tokens(const Setting& settings, const Opening& ope
   }
 }
 
-/// Removes a piece of a text, up to a line's end after a letter or a digit. No token spans those.
-std::string_view take_passage(std::string_view& text) {
-  constexpr size_t kLeastBytes = 1 << 16;
-  size_t end = text.find_first_of("\r\n", kLeastBytes);
-  while (end != std::string_view::npos && std::isalnum(static_cast<uint8_t>(text[end - 1])) == 0)
-    end = text.find_first_of("\r\n", end + 1);
-  const std::string_view passage = text.substr(0, end);
-  text.remove_prefix(passage.size());
-  return passage;
-}
-
 /// The index's text has each token in four bytes, and its column has where each file's tokens end.
-Index tokenize(const std::vector<MappedFile>& files, const Tokenizer& tokenizer) {
+Index tokenize(const std::vector<MappedFile>& files, const Tokenizer& tokenizer,
+               bool frames_files) {
   Index index{.columns = {{}}};
+  const auto append = [&](std::span<const int64_t> ids) {
+    for (const int64_t id : ids) index.text.append(reinterpret_cast<const char*>(&id), 4);
+  };
   for (const MappedFile& file : files) {
-    for (std::string_view rest = file.bytes.view(); !rest.empty();) {
-      const std::string_view passage = take_passage(rest);
-      if (!unicode::is_valid(passage))
-        throw InputError(file.path.string() + " is not UTF-8; save it as that");
-      TokenIds ids;
-      tokenizer.tokenize(passage, ids);
-      for (const int64_t id : ids) index.text.append(reinterpret_cast<const char*>(&id), 4);
+    if (!unicode::is_valid(file.bytes.view()))
+      throw InputError(file.path.string() + " is not UTF-8; save it as that");
+    for (const Tokenizer::Piece& piece : tokenizer.vocabulary().single) {
+      if (piece.text) tokenizer.tokenize_long(file.bytes.view(), append);
+      if (frames_files) append(piece.special);
     }
     index.columns[0].push_back(std::ssize(index.text));
   }
@@ -156,8 +147,7 @@ std::unique_ptr<Dataset> open_text(const Setting& settings, const Opening& openi
   for (MappedFile& file : files) file.bytes = plain_text(file, settings["path"]);
   const TextCoder coder(settings, opening);
   const Setting fitted = Setting::map({{"text", coder.fitted()}});
-  const Tokenizer* tokenizer = coder.tokenizer();
-  if (tokenizer == nullptr)
+  if (coder.takes_bytes())
     return std::make_unique<TokenStream<uint8_t>>(settings, files, 0, 256, fitted);
 
   const auto stamp = [&] {
@@ -165,15 +155,17 @@ std::unique_ptr<Dataset> open_text(const Setting& settings, const Opening& openi
     for (const MappedFile& file : files) all += file_stamp(file.path);
     return all;
   };
-  const auto index = opening.index(settings, stamp, [&] { return tokenize(files, *tokenizer); });
+  const bool frames_files = opening.version > 1 && coder.fitted().find("sentencepiece") != nullptr;
+  const auto index = opening.index(
+      settings, stamp, [&] { return tokenize(files, coder.tokenizer(), frames_files); });
   size_t start = 0;
   for (size_t i = 0; i < files.size(); ++i) {
     const auto end = static_cast<size_t>(index->columns[0].at(i));
     files[i].bytes = {.memory = {index, index->text.data() + start}, .size = end - start};
     start = end;
   }
-  return std::make_unique<TokenStream<uint32_t>>(settings, files, 0, tokenizer->vocabulary().size,
-                                                 fitted);
+  return std::make_unique<TokenStream<uint32_t>>(settings, files, 0,
+                                                 coder.tokenizer().vocabulary().size, fitted);
 }
 
 }  // namespace

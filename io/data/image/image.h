@@ -44,11 +44,11 @@ class Image {
     int64_t height = 0;  ///< As stored.
     int64_t width = 0;
     bool is_grey = false;
-    int orientation = 1;     ///< As EXIF numbers them, from 1 to 8.
-    int bits = 8;            ///< Of a stored level, from 1 to 16.
-    bool has_alpha = false;  ///< As a channel of its own.
-    bool has_colour_palette = false;
-    size_t data_offset = 0;  ///< Where the compressed pixels begin.
+    int orientation = 1;            ///< As EXIF numbers them, from 1 to 8.
+    int bits = 8;                   ///< Of a stored level, from 1 to 16.
+    bool has_alpha = false;         ///< As a channel of its own.
+    std::vector<uint32_t> palette;  ///< As 0xRRGGBB, if it has one with any colour but grey.
+    size_t data_offset = 0;         ///< Where the compressed pixels begin.
   };
 
   /// Reads the header of a JPEG or PNG file, and looks for its end marker.

@@ -36,7 +36,7 @@ class PngReader {
                          (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0};
     header.bits = png_get_bit_depth(png_, info_);
     header.has_alpha = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0;
-    header.has_colour_palette = has_colour_palette();
+    header.palette = colour_palette();
     header.data_offset = size_ - rest_.size();
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
@@ -78,14 +78,18 @@ class PngReader {
     rest.remove_prefix(size);
   }
 
-  bool has_colour_palette() const {
+  std::vector<uint32_t> colour_palette() const {
     png_colorp colours = nullptr;
     int count = 0;
-    if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE) return false;
+    if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE) return {};
     png_get_PLTE(png_, info_, &colours, &count);
-    return std::any_of(colours, colours + count, [](const png_color& colour) {
-      return colour.red != colour.green || colour.red != colour.blue;
-    });
+    std::vector<uint32_t> palette;
+    bool is_grey = true;
+    for (const auto& [red, green, blue] : std::span(colours, count)) {
+      palette.push_back((red << 16) | (green << 8) | blue);
+      is_grey = is_grey && red == green && red == blue;
+    }
+    return is_grey ? std::vector<uint32_t>() : palette;
   }
 
   size_t size_;

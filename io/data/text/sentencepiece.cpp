@@ -4,8 +4,6 @@
 
 #include <sentencepiece_processor.h>
 
-#include <algorithm>
-
 #include "io/data/dataset.h"
 #include "io/data/text/tokenizer.h"
 
@@ -28,10 +26,8 @@ class SentencePiece final : public Tokenizer {
       }
       return pieces;
     };
-    vocabulary_ = {.size = processor_.GetPieceSize(),
-                   .padding = std::max(processor_.pad_id(), 0),
-                   .single = frame(1),
-                   .pair = frame(2)};
+    vocabulary_ = {.size = processor_.GetPieceSize(), .single = frame(1), .pair = frame(2)};
+    if (processor_.pad_id() >= 0) vocabulary_.padding.id = processor_.pad_id();
   }
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
@@ -40,6 +36,10 @@ class SentencePiece final : public Tokenizer {
     if (const auto status = processor_.Encode(text, &own); !status.ok())
       throw BadSample(status.ToString());
     ids.insert(ids.end(), own.begin(), own.end());
+  }
+  std::optional<int64_t> id_of(std::string_view token) const override {
+    const int id = processor_.PieceToId(token);
+    return processor_.IdToPiece(id) == token ? std::optional<int64_t>(id) : std::nullopt;
   }
 
  private:

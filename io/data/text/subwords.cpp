@@ -6,6 +6,7 @@
 #include <queue>
 
 #include "core/error.h"
+#include "io/data/dataset.h"
 #include "io/data/text/unicode.h"
 #include "io/data/words.h"
 
@@ -15,6 +16,20 @@ namespace {
 bool begins_character(char byte) { return (byte & 0xC0) != 0x80; }
 
 uint64_t key_of(int64_t left, int64_t right) { return (static_cast<uint64_t>(left) << 32) | right; }
+
+/// Appends a token for each byte, unless the table lacks one.
+bool append_bytes(std::string_view text, const TokenTable& tokens, TokenIds& ids) {
+  const size_t before = ids.size();
+  for (const char byte : text) {
+    const auto found = tokens.find(fmt::format("<0x{:02X}>", static_cast<uint8_t>(byte)));
+    if (found == tokens.end()) {
+      ids.resize(before);
+      return false;
+    }
+    ids.push_back(found->second);
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -34,25 +49,19 @@ void WordPiece::operator()(std::string_view word, TokenIds& ids) const {
   ids.push_back(unknown);
 }
 
-BytePairs::BytePairs(TokenTable tokens, const Merges& merges, bool prefers_whole) {
-  char32_t next_stand_in = 0x100;
-  for (char32_t byte = 0; byte < 256; ++byte) {
-    const bool is_printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    unicode::append(spellings_[byte], is_printable ? byte : next_stand_in++);
-    const auto found = tokens.find(spellings_[byte]);
-    byte_ids_[byte] = found == tokens.end() ? -1 : found->second;
-  }
+BytePairs::BytePairs(TokenTable tokens, const Merges& merges, Rules rules)
+    : tokens_(std::move(tokens)), rules_(std::move(rules)) {
   const auto id_of = [&](const std::string& token) {
-    const auto found = tokens.find(token);
-    if (found == tokens.end())
+    const auto found = tokens_.find(token);
+    if (found == tokens_.end())
       throw InputError(fmt::format("a merge needs the token {}, which it lacks", excerpt(token)));
     return found->second;
   };
   for (size_t rank = 0; rank < merges.size(); ++rank) {
     const auto& [left, right] = merges[rank];
-    merges_[key_of(id_of(left), id_of(right))] = {rank, id_of(left + right)};
+    merges_[key_of(id_of(left), id_of(right))] = {
+        rank, id_of(left + right.substr(std::min(rules_.prefix.size(), right.size())))};
   }
-  if (prefers_whole) whole_words_ = std::move(tokens);
 }
 
 const BytePairs::Merge* BytePairs::find(int64_t left, int64_t right) const {
@@ -95,18 +104,84 @@ void BytePairs::merge(TokenIds& symbols) const {
 }
 
 void BytePairs::operator()(std::string_view word, TokenIds& ids) const {
-  if (!whole_words_.empty()) {
-    std::string spelt;
-    for (const char byte : word) spelt += spellings_[static_cast<uint8_t>(byte)];
-    if (const auto found = whole_words_.find(spelt); found != whole_words_.end())
-      return ids.push_back(found->second);
+  if (const auto whole = rules_.prefers_whole_words ? tokens_.find(word) : tokens_.end();
+      whole != tokens_.end()) {
+    return ids.push_back(whole->second);
   }
   TokenIds symbols;
-  for (const char byte : word) {
-    if (const int64_t id = byte_ids_[static_cast<uint8_t>(byte)]; id >= 0) symbols.push_back(id);
+  std::string token;
+  bool follows_unknown = false;
+  for (std::string_view rest = word; !rest.empty();) {
+    token = rest.size() < word.size() ? std::string_view(rules_.prefix) : "";
+    token += unicode::take_bytes_of_character(rest);
+    if (rest.empty()) token += rules_.suffix;
+    const auto found = tokens_.find(token);
+    if (found != tokens_.end()) symbols.push_back(found->second);
+    const bool is_known = found != tokens_.end() ||
+                          (rules_.falls_back_on_bytes && append_bytes(token, tokens_, symbols));
+    if (!is_known && rules_.unknown && !(follows_unknown && rules_.fuses_unknown))
+      symbols.push_back(*rules_.unknown);
+    follows_unknown = !is_known;
   }
   merge(symbols);
   ids.insert(ids.end(), symbols.begin(), symbols.end());
+}
+
+// The penalty for an unknown character is SentencePiece's.
+Unigram::Unigram(TokenTable tokens, std::vector<double> scores, std::optional<int64_t> unknown,
+                 bool falls_back_on_bytes)
+    : tokens_(std::move(tokens)),
+      scores_(std::move(scores)),
+      unknown_(unknown),
+      falls_back_on_bytes_(falls_back_on_bytes),
+      unknown_score_(std::ranges::min(scores_) - 10) {
+  constexpr size_t kLongest = 1024;  // So that a word's cost stays linear.
+  for (const auto& [token, id] : tokens_) longest_ = std::max(longest_, token.size());
+  if (longest_ > kLongest)
+    throw InputError(fmt::format("a token may have at most {} bytes", kLongest));
+}
+
+void Unigram::operator()(std::string_view word, TokenIds& ids) const {
+  constexpr int64_t kUnknown = -1;
+  struct Step {
+    double score = 0;
+    size_t start = SIZE_MAX;
+    int64_t id = kUnknown;
+  };
+  std::vector<Step> best(word.size() + 1);  // The last token of the best cut up to each place.
+  for (size_t start = 0; start < word.size(); ++start) {
+    if (!begins_character(word[start])) continue;
+    bool is_first = true;
+    for (size_t end = start + 1; end <= word.size() && (is_first || end - start <= longest_);
+         ++end) {
+      if (end < word.size() && !begins_character(word[end])) continue;
+      const auto found = tokens_.find(word.substr(start, end - start));
+      if (!std::exchange(is_first, false) && found == tokens_.end()) continue;
+      const int64_t id = found != tokens_.end() ? found->second : kUnknown;
+      const double score = best[start].score + (id == kUnknown ? unknown_score_ : scores_[id]);
+      if (best[end].start == SIZE_MAX || score > best[end].score) best[end] = {score, start, id};
+    }
+  }
+  std::vector<size_t> ends;
+  for (size_t end = word.size(); end > 0; end = best[end].start) ends.push_back(end);
+  const auto is_unknown = [&](size_t end) {
+    return best[end].id == kUnknown || best[end].id == unknown_;
+  };
+  while (!ends.empty()) {
+    const Step& step = best[ends.back()];
+    size_t end = ends.back();
+    for (ends.pop_back(); is_unknown(end) && !ends.empty() && is_unknown(ends.back());
+         ends.pop_back())
+      end = ends.back();
+    const std::string_view text = word.substr(step.start, end - step.start);
+    if (const auto found = tokens_.find(text); found != tokens_.end()) {
+      ids.push_back(found->second);
+    } else if (!falls_back_on_bytes_ || !append_bytes(text, tokens_, ids)) {
+      if (!unknown_)
+        throw BadSample(fmt::format("the tokenizer has no token for {}", excerpt(text)));
+      ids.push_back(*unknown_);
+    }
+  }
 }
 
 }  // namespace tutti

@@ -1,8 +1,7 @@
 #pragma once
 
-// The two ways of cutting a word into tokens that a `tokenizer.json` may name.
+// The ways of cutting a word into tokens that a `tokenizer.json` may name.
 
-#include <array>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -11,7 +10,10 @@
 
 namespace tutti {
 
-using TokenTable = std::unordered_map<std::string, int64_t>;
+struct TokenHash : std::hash<std::string_view> {
+  using is_transparent = void;  // NOLINT(readability-identifier-naming): the standard's name.
+};
+using TokenTable = std::unordered_map<std::string, int64_t, TokenHash, std::equal_to<>>;
 
 /// Takes the longest token that fits, again and again. A word with no such cut is unknown.
 struct WordPiece {
@@ -23,14 +25,21 @@ struct WordPiece {
   void operator()(std::string_view word, TokenIds& ids) const;
 };
 
-/// Starts from a word's bytes, and joins neighbours in the order in which that was learnt. Its
-/// tokens spell each byte as a printable character, as GPT-2's do.
+/// BPE: starts from a word's characters, and joins neighbours in the order in which that was
+/// learnt.
 class BytePairs {
  public:
   using Merges = std::vector<std::pair<std::string, std::string>>;
+  struct Rules {
+    std::string prefix;              ///< Of each token after a word's first.
+    std::string suffix;              ///< Of a word's last token.
+    std::optional<int64_t> unknown;  ///< Without one, a character that has no token is dropped.
+    bool fuses_unknown = false;
+    bool falls_back_on_bytes = false;  ///< On the tokens <0x00> to <0xFF>.
+    bool prefers_whole_words = false;  ///< A word that is a token is then never merged.
+  };
 
-  /// If it `prefers_whole` words, one that is a token is never merged from its bytes.
-  BytePairs(TokenTable tokens, const Merges& merges, bool prefers_whole);
+  BytePairs(TokenTable tokens, const Merges& merges, Rules rules);
 
   void operator()(std::string_view word, TokenIds& ids) const;
 
@@ -43,10 +52,26 @@ class BytePairs {
   const Merge* find(int64_t left, int64_t right) const;
   void merge(TokenIds& symbols) const;
 
-  TokenTable whole_words_;
-  std::array<std::string, 256> spellings_;
-  std::array<int64_t, 256> byte_ids_{};  ///< -1 for a byte without a token, which is dropped.
+  TokenTable tokens_;
+  Rules rules_;
   std::unordered_map<uint64_t, Merge> merges_;
+};
+
+/// Takes the cut whose tokens have the highest sum of scores, by Viterbi's algorithm.
+class Unigram {
+ public:
+  Unigram(TokenTable tokens, std::vector<double> scores, std::optional<int64_t> unknown,
+          bool falls_back_on_bytes);
+
+  void operator()(std::string_view word, TokenIds& ids) const;
+
+ private:
+  TokenTable tokens_;
+  std::vector<double> scores_;  ///< By id.
+  std::optional<int64_t> unknown_;
+  bool falls_back_on_bytes_;
+  double unknown_score_;
+  size_t longest_ = 0;  ///< In bytes.
 };
 
 }  // namespace tutti

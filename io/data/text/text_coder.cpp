@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/algorithm/hex.hpp>
 
 #include "io/data/labels.h"
+#include "io/data/setting_json.h"
 #include "io/data/text/unicode.h"
 #include "io/file.h"
 
@@ -13,6 +15,9 @@ namespace tutti {
 namespace {
 
 constexpr size_t kMaxTokenizerBytes = size_t{64} << 20;
+constexpr std::array<int64_t, 4> kUsualBuckets{32, 64, 128, 256};
+/// Where neither the model nor the tokenizer has a limit, one stray text must not fill the memory.
+constexpr int64_t kLongestText = 1 << 14;
 
 /// A SentencePiece model is not text, so it is kept in hexadecimal.
 Setting describe(const Setting& settings) {
@@ -45,13 +50,23 @@ std::unique_ptr<Tokenizer> tokenizer_of(const Setting& fitted) {
   if (const Setting* json = fitted.find("tokenizer_json"))
     return parse_tokenizer_json(json->text());
   const Setting* digits = fitted.find("sentencepiece");
-  if (digits == nullptr) return nullptr;
+  if (digits == nullptr) return byte_tokenizer();
   try {
     return parse_sentencepiece(boost::algorithm::unhex(digits->text()), fitted["add_bos"].flag(),
                                fitted["add_eos"].flag());
   } catch (const boost::algorithm::hex_decode_error&) {
     digits->reject("the tokenizer is damaged");
   }
+}
+
+/// A tokenizer without a token for padding is padded with the one that ends a text, as is usual.
+std::optional<int64_t> usual_padding(const Tokenizer& tokenizer) {
+  if (tokenizer.vocabulary().padding.id) return tokenizer.vocabulary().padding.id;
+  for (const char* token : {"[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>", "<|endoftext|>",
+                            "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|im_end|>"}) {
+    if (const std::optional<int64_t> id = tokenizer.id_of(token)) return id;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -70,12 +85,21 @@ Options with_tokenizer_options(Options options) {
 }
 
 Options with_text_options(Options options) {
-  options.push_back(option::list("buckets",
-                                 "The lengths that batches are padded to. Longer texts are cut.",
-                                 option::integer().at_least(1).at_most(1 << 20))
-                        .at_least(1)
-                        .at_most(64)
-                        .defaults_to(Setting::list({32, 64, 128, 256})));
+  using namespace option;  // Every line here is a declaration.
+  options.insert(
+      options.end(),
+      {list("buckets",
+            "The lengths that batches are padded to. Longer texts are cut. By default they double "
+            "from 32 to what the texts need and the model takes.",
+            integer().at_least(1).at_most(1 << 20))
+           .at_least(1)
+           .at_most(64)
+           .defaults_to(nullptr),
+       text("pad_token", "By default the tokenizer's own, or else its token for the end of a text.")
+           .defaults_to(nullptr),
+       flag("check_padding", "Refuses a model whose result changes with the amount of padding.")
+           .defaults_to(true)
+           .operational()});
   return with_tokenizer_options(std::move(options));
 }
 
@@ -93,65 +117,106 @@ TextCoder::TextCoder(const Setting& settings, const Opening& opening) {
     settings["tokenizer"].reject(
         fmt::format("{}: {}", settings["tokenizer"].path().string(), fault.what()));
   }
-  const Setting* buckets = fitted_.find("buckets");
-  if (buckets == nullptr) return;
-  buckets_ = buckets->integers();
+  takes_bytes_ = !fitted_.find("tokenizer_json") && !fitted_.find("sentencepiece");
+  if (fitted_.find("buckets") == nullptr) return;
+  if (trained == nullptr && opening.version > 1) choose_padding(settings, opening.text_limits);
+
+  const Setting& buckets = fitted_["buckets"];
+  if (!buckets.is_null()) buckets_ = buckets.integers();
   std::ranges::sort(buckets_);
-  if (buckets_.empty() || buckets_.front() < 1) buckets->reject("the buckets are damaged");
+  if (!buckets.is_null() && (buckets_.empty() || buckets_.front() < 1))
+    buckets.reject("the buckets are damaged");
+  const Tokenizer::Vocabulary& own = tokenizer_->vocabulary();
+  padding_.id = own.padding.id;
+  const Setting* padding = fitted_.find("padding");
+  if (padding == nullptr) return;
+  has_padding_token_ = !padding->is_null();
+  padding_ = {has_padding_token_ ? padding->integer() : 0, own.padding.type,
+              fitted_["pads_in_front"].flag()};
+  truncation_ = own.truncation;
+  if (!fitted_["longest"].is_null())
+    longest_ = std::min(fitted_["longest"].integer(), kLongestText);
+  if (buckets.is_null() && longest_ == 0)
+    longest_ = std::min(truncation_.length.value_or(kLongestText), kLongestText);
+}
+
+void TextCoder::choose_padding(const Setting& settings, const TextLimits& limits) {
+  const Tokenizer::Vocabulary& own = tokenizer_->vocabulary();
+  const Setting& given = settings["pad_token"];
+  const auto id = given.is_null() ? usual_padding(*tokenizer_) : tokenizer_->id_of(given.text());
+  if (!id && !given.is_null()) given.reject(fmt::format("there is no token '{}'", given.text()));
+  fitted_.set("padding", id ? Setting(*id) : Setting());
+  fitted_.set("pads_in_front", own.padding.is_in_front && limits.may_pad_in_front);
+  const bool grows = limits.longest && settings["buckets"].is_null();
+  fitted_.set("longest", grows ? Setting(std::min({*limits.longest, kLongestText,
+                                                   own.truncation.length.value_or(kLongestText)}))
+                               : Setting());
+}
+
+int64_t TextCoder::length(std::span<const std::string_view> texts) const {
+  if (!takes_bytes_) std::ranges::for_each(texts, require_utf8);
+  return std::ssize(tokenizer_->encode(texts, {}).ids);
+}
+
+void TextCoder::fit(std::span<const int64_t> lengths,
+                    const std::function<std::string(int64_t)>& locate) {
+  const bool is_open = buckets_.empty();
+  if (is_open) {
+    const int64_t limit = longest_ > 0 ? longest_ : kUsualBuckets.back();
+    for (const int64_t usual : kUsualBuckets) {
+      if (buckets_.empty() || buckets_.back() < limit) buckets_.push_back(std::min(usual, limit));
+    }
+  }
+  const int64_t needed = std::min(lengths.empty() ? 0 : std::ranges::max(lengths), longest_);
+  while (buckets_.back() < needed) buckets_.push_back(std::min(2 * buckets_.back(), longest_));
+  if (is_open) fitted_.set("buckets", list_of(buckets_));
+  truncation_.length = buckets_.back();
+
+  const auto is_cut = [&](int64_t length) { return length > buckets_.back(); };
+  if (const auto first = std::ranges::find_if(lengths, is_cut); first != lengths.end()) {
+    remarks_.push_back({fmt::format("texts cut to {} tokens", buckets_.back()),
+                        std::ranges::count_if(lengths, is_cut), locate(first - lengths.begin())});
+  }
 }
 
 Fields TextCoder::fields() const {
+  const Tokenizer::Vocabulary& vocabulary = tokenizer_->vocabulary();
   const auto field = [&](const char* name, int64_t classes) {
     return Field{.name = name,
                  .type = {DType::int64, {buckets_.back()}},
                  .classes = classes,
-                 .is_padded = true};
+                 .is_padded = true,
+                 .pads_in_front = padding_.is_in_front};
   };
-  if (tokenizer_ == nullptr) return {field("input", 256)};
-  const Tokenizer::Vocabulary& vocabulary = tokenizer_->vocabulary();
-  int64_t types = 1;
+  Field ids = field(takes_bytes_ ? "input" : "input_ids", vocabulary.size);
+  if (has_padding_token_) ids.padding = padding_.id;
+  if (takes_bytes_) return {ids};
+  int64_t types = padding_.type + 1;
   for (const auto* pieces : {&vocabulary.single, &vocabulary.pair}) {
     for (const Tokenizer::Piece& piece : *pieces) types = std::max(types, piece.type + 1);
   }
-  return {field("input_ids", vocabulary.size), field("attention_mask", 2),
-          field("token_type_ids", types)};
+  return {ids, field("attention_mask", 2), field("token_type_ids", types)};
 }
 
-Tokenizer::Encoding TextCoder::encode(std::span<const std::string_view> texts) const {
-  if (tokenizer_ != nullptr) {
-    std::ranges::for_each(texts, require_utf8);
-    return tokenizer_->encode(texts, buckets_.back());
-  }
-  Tokenizer::Encoding encoding;
-  for (size_t i = 0; i < texts.size(); ++i) {
-    if (i > 0) encoding.ids.push_back('\n');
-    for (const char byte : texts[i].substr(0, buckets_.back()))
-      encoding.ids.push_back(static_cast<uint8_t>(byte));
-  }
-  encoding.ids.resize(std::min(std::ssize(encoding.ids), buckets_.back()));
-  return encoding;
-}
-
-int64_t TextCoder::padded_length(std::span<const std::string_view> texts) const {
-  if (buckets_.size() > 1)
-    return *std::ranges::lower_bound(buckets_, std::ssize(encode(texts).ids));
-  if (tokenizer_ != nullptr) std::ranges::for_each(texts, require_utf8);
-  return buckets_.back();
+int64_t TextCoder::padded_length(int64_t length) const {
+  return *std::ranges::lower_bound(buckets_, std::min(length, buckets_.back()));
 }
 
 void TextCoder::write(std::span<const std::string_view> texts,
                       std::span<std::byte* const> out) const {
   if (std::ranges::count(out, nullptr) == std::ssize(out)) return;
-  const Tokenizer::Encoding encoding = encode(texts);
+  if (!takes_bytes_) std::ranges::for_each(texts, require_utf8);
+  const Tokenizer::Encoding encoding = tokenizer_->encode(texts, truncation_);
   const auto put = [&](std::byte* address, const TokenIds& values, int64_t padding) {
     if (address == nullptr) return;
-    auto* row = reinterpret_cast<int64_t*>(address);
-    std::fill(std::ranges::copy(values, row).out, row + buckets_.back(), padding);
+    const std::span row(reinterpret_cast<int64_t*>(address), buckets_.back());
+    std::ranges::fill(row, padding);
+    std::ranges::copy(values, padding_.is_in_front ? row.end() - std::ssize(values) : row.begin());
   };
-  put(out[0], encoding.ids, tokenizer_ == nullptr ? 0 : tokenizer_->vocabulary().padding);
-  if (tokenizer_ == nullptr) return;
+  put(out[0], encoding.ids, padding_.id.value_or(0));
+  if (takes_bytes_) return;
   put(out[1], TokenIds(encoding.ids.size(), 1), 0);
-  put(out[2], encoding.types, 0);
+  put(out[2], encoding.types, padding_.type);
 }
 
 }  // namespace tutti

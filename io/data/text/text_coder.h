@@ -9,7 +9,7 @@ namespace tutti {
 
 /// The keys `tokenizer`, `add_bos` and `add_eos`, after some others.
 Options with_tokenizer_options(Options options);
-/// Those and `buckets`.
+/// Those, and the keys of padding.
 Options with_text_options(Options options);
 
 /// Turns a sample's text, or its pair of texts, into padded fields: a tokenizer's `input_ids`,
@@ -21,24 +21,36 @@ class TextCoder {
 
   /// All that it was made from, with the content of the tokenizer's file.
   const Setting& fitted() const { return fitted_; }
-  /// Null if bytes are the tokens.
-  const Tokenizer* tokenizer() const { return tokenizer_.get(); }
-  Fields fields() const;
-  int64_t shortest_length() const { return buckets_.front(); }
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  bool takes_bytes() const { return takes_bytes_; }
 
-  // Where there is a tokenizer, these throw a `BadSample` for text that is not UTF-8.
+  // Where there is a tokenizer's file, these two throw a `BadSample` for text that is not UTF-8.
 
-  /// The least bucket that holds the texts, or else the greatest.
-  int64_t padded_length(std::span<const std::string_view> texts) const;
+  /// How many tokens the texts have before any is cut.
+  int64_t length(std::span<const std::string_view> texts) const;
   /// Takes an address, which may be null, for each of the fields.
   void write(std::span<const std::string_view> texts, std::span<std::byte* const> out) const;
 
+  /// Chooses the buckets, given every sample's `length`. Call it once, before `write` and these:
+  void fit(std::span<const int64_t> lengths, const std::function<std::string(int64_t)>& locate);
+  Fields fields() const;
+  /// The least bucket that holds so many tokens, or else the greatest.
+  int64_t padded_length(int64_t length) const;
+  /// How many texts are cut.
+  const Remarks& remarks() const { return remarks_; }
+
  private:
-  Tokenizer::Encoding encode(std::span<const std::string_view> texts) const;
+  void choose_padding(const Setting& settings, const TextLimits& limits);
 
   Setting fitted_;
   std::shared_ptr<const Tokenizer> tokenizer_;
+  bool takes_bytes_ = false;
   std::vector<int64_t> buckets_;
+  int64_t longest_ = 0;  ///< Up to which the buckets grow, for texts that need it.
+  Tokenizer::Padding padding_;
+  bool has_padding_token_ = false;
+  Tokenizer::Truncation truncation_;
+  Remarks remarks_;
 };
 
 /// Throws a `BadSample` unless a text is UTF-8.

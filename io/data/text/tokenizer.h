@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,9 +22,20 @@ class Tokenizer {
     int64_t type = 0;
   };
   using Template = std::vector<Piece>;
+  struct Padding {
+    std::optional<int64_t> id;
+    int64_t type = 0;
+    bool is_in_front = false;
+  };
+  struct Truncation {
+    std::optional<int64_t> length;
+    bool keeps_end = false;
+    std::optional<size_t> only;  ///< The text of a pair that is cut first. Otherwise the longer is.
+  };
   struct Vocabulary {
     int64_t size = 0;  ///< One more than the greatest id.
-    int64_t padding = 0;
+    Padding padding;
+    Truncation truncation;
     Template single{{.text = 0}};
     Template pair{{.text = 0}, {.text = 1, .type = 1}};
   };
@@ -37,9 +49,17 @@ class Tokenizer {
   virtual const Vocabulary& vocabulary() const = 0;
   /// Appends the tokens of valid UTF-8, and no special ones.
   virtual void tokenize(std::string_view text, TokenIds& ids) const = 0;
-  /// One text or two with their special tokens. The longer loses its end until all fit the `limit`.
-  Encoding encode(std::span<const std::string_view> texts, int64_t limit) const;
+  virtual std::optional<int64_t> id_of(std::string_view token) const = 0;
+
+  /// One text or two with their special tokens, cut to the truncation's length.
+  Encoding encode(std::span<const std::string_view> texts, const Truncation& truncation) const;
+  /// Tokenizes valid UTF-8 of any length in bounded memory, and visits the ids a run at a time.
+  void tokenize_long(std::string_view text,
+                     const std::function<void(std::span<const int64_t>)>& visit) const;
 };
+
+/// Each byte is a token, and a line end stands between the texts of a pair.
+std::unique_ptr<Tokenizer> byte_tokenizer();
 
 // Each throws an `InputError` that leaves naming the file to the caller.
 

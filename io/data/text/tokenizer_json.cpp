@@ -4,37 +4,24 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <array>
 
 #include "core/error.h"
 #include "io/data/text/subwords.h"
-#include "io/data/text/unicode.h"
+#include "io/data/text/tokenizer_parts.h"
 #include "io/data/words.h"
 
 namespace tutti {
-namespace {
+namespace tokenizer_json {
 
-using Json = nlohmann::json;
-using Words = std::vector<std::string>;
-using Normalizer = std::function<std::string(std::string_view)>;
-using Splitter = std::function<void(std::string_view, Words&)>;
-
-constexpr int kMaxDepth = 16;
-
-[[noreturn]] void refuse(std::string_view part, std::string_view kind) {
-  throw InputError(fmt::format(
-      "its {} is {}, which tutti lacks; it reads WordPiece and byte-level BPE from such a file, "
-      "and other kinds from their SentencePiece .model file",
-      part, excerpt(kind)));
+void refuse(std::string_view part, std::string_view kind) {
+  throw InputError(
+      fmt::format("its {} is {}, which tutti lacks; give the model's SentencePiece .model file if "
+                  "it has one, or "
+                  "else tokenize the texts yourself and save them as arrays",
+                  part, excerpt(kind)));
 }
 
-/// A member that may be null or absent.
-template <typename T>
-T member(const Json& json, const char* key, T fallback) {
-  return json.contains(key) && !json[key].is_null() ? json[key].get<T>() : std::move(fallback);
-}
-
-/// Visits a part of the tokenizer with its type or, if it is a sequence, each of its parts.
 void for_each_part(const Json& whole, const char* key, const char* list,
                    const std::function<void(const std::string&, const Json&)>& visit) {
   const std::function<void(const Json&)> descend = [&](const Json& part) {
@@ -45,116 +32,21 @@ void for_each_part(const Json& whole, const char* key, const char* list,
   if (whole.contains(key) && !whole[key].is_null()) descend(whole[key]);
 }
 
+unicode::Pattern pattern_of(const Json& part) {
+  const Json& pattern = part.at("pattern");
+  return pattern.contains("Regex")
+             ? unicode::Pattern(pattern["Regex"].get<std::string>())
+             : unicode::Pattern::literal(pattern.at("String").get<std::string>());
+}
+
+namespace {
+
+constexpr int kMaxDepth = 16;
+
 int64_t token_id(const Json& json) {
   const int64_t id = json;
   if (id < 0 || id > INT32_MAX) throw InputError(fmt::format("{} cannot be a token's id", id));
   return id;
-}
-
-Normalizer each_character(std::function<void(char32_t, std::string&)> write) {
-  return [write = std::move(write)](std::string_view text) {
-    std::string result;
-    while (!text.empty()) write(unicode::take_character(text), result);
-    return result;
-  };
-}
-
-Normalizer in_form(unicode::Form form) {
-  return [form](std::string_view text) { return unicode::normalized(text, form); };
-}
-
-Normalizer without(bool (*is_dropped)(char32_t)) {
-  return each_character([is_dropped](char32_t character, std::string& out) {
-    if (!is_dropped(character)) unicode::append(out, character);
-  });
-}
-
-void clean(char32_t character, std::string& out) {
-  const bool is_layout = character == '\t' || character == '\n' || character == '\r';
-  if (character == U'\uFFFD' || (unicode::is_invisible(character) && !is_layout)) return;
-  unicode::append(out, unicode::is_space(character) ? U' ' : character);
-}
-
-void space_ideographs(char32_t character, std::string& out) {
-  constexpr auto kBlocks = std::to_array<std::pair<char32_t, char32_t>>({{0x3400, 0x4DBF},
-                                                                         {0x4E00, 0x9FFF},
-                                                                         {0xF900, 0xFAFF},
-                                                                         {0x20000, 0x2A6DF},
-                                                                         {0x2A700, 0x2B81F},
-                                                                         {0x2B920, 0x2CEAF},
-                                                                         {0x2F800, 0x2FA1F}});
-  const bool is_ideograph = std::ranges::any_of(
-      kBlocks, [&](auto block) { return character >= block.first && character <= block.second; });
-  if (is_ideograph) out += ' ';
-  unicode::append(out, character);
-  if (is_ideograph) out += ' ';
-}
-
-std::vector<Normalizer> normalizers_of(const Json& json) {
-  using unicode::Form;
-  const std::map<std::string, Normalizer> plain{
-      {"NFC", in_form(Form::nfc)},        {"NFD", in_form(Form::nfd)},
-      {"NFKC", in_form(Form::nfkc)},      {"NFKD", in_form(Form::nfkd)},
-      {"Lowercase", unicode::lower_case}, {"StripAccents", without(unicode::is_mark)}};
-  std::vector<Normalizer> steps;
-  for_each_part(json, "normalizer", "normalizers", [&](const std::string& type, const Json& part) {
-    if (plain.contains(type)) return steps.push_back(plain.at(type));
-    if (type != "BertNormalizer") refuse("normalizer", type);
-    const bool lowers = member(part, "lowercase", true);
-    if (member(part, "clean_text", true)) steps.push_back(each_character(clean));
-    if (member(part, "handle_chinese_chars", true))
-      steps.push_back(each_character(space_ideographs));
-    if (member(part, "strip_accents", lowers))
-      steps.insert(steps.end(), {in_form(Form::nfd), without(unicode::is_nonspacing_mark)});
-    if (lowers) steps.emplace_back(unicode::lower_case);
-  });
-  return steps;
-}
-
-enum class Keep : uint8_t { matches, others, both };
-
-Splitter by_pattern(std::string_view expression, Keep keep) {
-  return [pattern = unicode::Pattern(expression), keep](std::string_view text, Words& words) {
-    pattern.split(text, [&](std::string_view piece, bool is_match) {
-      if (keep != (is_match ? Keep::others : Keep::matches)) words.emplace_back(piece);
-    });
-  };
-}
-
-void add_splitters(const std::string& type, const Json& part, std::vector<Splitter>& steps) {
-  if (type == "BertPreTokenizer") {
-    const std::string marks = R"(\p{P}\x21-\x2F\x3A-\x40\x5B-\x60\x7B-\x7E)";
-    steps.push_back(by_pattern(fmt::format(R"([{0}]|[^\s{0}]+)", marks), Keep::matches));
-  } else if (type == "Whitespace") {
-    steps.push_back(by_pattern(R"(\w+|[^\w\s]+)", Keep::matches));
-  } else if (type == "WhitespaceSplit") {
-    steps.push_back(by_pattern(R"(\S+)", Keep::matches));
-  } else if (type == "Digits") {
-    const bool is_each = member(part, "individual_digits", false);
-    steps.push_back(by_pattern(is_each ? R"(\p{N})" : R"(\p{N}+)", Keep::both));
-  } else if (type == "Split") {
-    const std::string behavior = part.at("behavior");
-    if (behavior != "Isolated" && behavior != "Removed") refuse("Split's behavior", behavior);
-    const Keep unremoved = member(part, "invert", false) ? Keep::matches : Keep::others;
-    const Json& pattern = part.at("pattern");
-    steps.push_back(by_pattern(pattern.contains("Regex")
-                                   ? pattern["Regex"].get<std::string>()
-                                   : R"(\Q)" + pattern.at("String").get<std::string>(),
-                               behavior == "Isolated" ? Keep::both : unremoved));
-  } else if (type == "ByteLevel") {
-    if (member(part, "add_prefix_space", true)) {
-      steps.emplace_back([](std::string_view text, Words& words) {
-        words.emplace_back(text.starts_with(' ') ? "" : " ").append(text);
-      });
-    }
-    if (member(part, "use_regex", true)) {
-      steps.push_back(by_pattern(
-          R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)",
-          Keep::both));
-    }
-  } else {
-    refuse("pre_tokenizer", type);
-  }
 }
 
 /// Older files do not name their model's kind.
@@ -165,11 +57,16 @@ std::string kind_of(const Json& model) {
   return member<std::string>(model, "type", implied);
 }
 
-BytePairs byte_pairs(const Json& model, TokenTable tokens) {
-  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!member<std::string>(model, key, "").empty())
-      refuse("model", fmt::format("BPE with {}", key));
-  }
+using Model = std::function<void(std::string_view word, TokenIds&)>;
+
+int64_t unknown_token(const Json& model, const TokenTable& tokens) {
+  const auto unknown = tokens.find(member<std::string>(model, "unk_token", "[UNK]"));
+  if (unknown == tokens.end()) throw InputError("its vocabulary lacks its unk_token");
+  return unknown->second;
+}
+
+BytePairs byte_pairs(const Json& model, const TokenTable& tokens) {
+  if (member(model, "dropout", 0.0) > 0) refuse("model", "BPE with dropout");
   BytePairs::Merges merges;
   for (const Json& merge : model.at("merges")) {
     if (merge.is_array()) {
@@ -179,7 +76,55 @@ BytePairs byte_pairs(const Json& model, TokenTable tokens) {
       merges.emplace_back(both.substr(0, both.find(' ')), both.substr(both.find(' ') + 1));
     }
   }
-  return {std::move(tokens), merges, member(model, "ignore_merges", false)};
+  const auto unknown = tokens.find(member<std::string>(model, "unk_token", ""));
+  return {tokens,
+          merges,
+          {.prefix = member<std::string>(model, "continuing_subword_prefix", ""),
+           .suffix = member<std::string>(model, "end_of_word_suffix", ""),
+           .unknown = unknown != tokens.end() ? std::optional(unknown->second) : std::nullopt,
+           .fuses_unknown = member(model, "fuse_unk", false),
+           .falls_back_on_bytes = member(model, "byte_fallback", false),
+           .prefers_whole_words = member(model, "ignore_merges", false)}};
+}
+
+/// Fills `tokens` with the model's vocabulary.
+Model model_of(const Json& model, TokenTable& tokens) {
+  const std::string kind = kind_of(model);
+  if (kind == "Unigram") {
+    std::vector<double> scores;
+    for (const Json& entry : model.at("vocab")) {
+      tokens[entry.at(0)] = std::ssize(scores);
+      scores.push_back(entry.at(1));
+    }
+    const Json unknown = member(model, "unk_id", Json());
+    if (scores.empty() || (!unknown.is_null() && token_id(unknown) >= std::ssize(scores)))
+      throw InputError("its vocabulary is empty, or lacks its unk_id");
+    return Unigram(tokens, std::move(scores),
+                   unknown.is_null() ? std::nullopt : std::optional(token_id(unknown)),
+                   member(model, "byte_fallback", false));
+  }
+  for (const auto& [token, id] : model.at("vocab").items()) tokens[token] = token_id(id);
+  if (kind == "BPE") return byte_pairs(model, tokens);
+  if (kind == "WordPiece") {
+    return WordPiece{tokens, member<std::string>(model, "continuing_subword_prefix", "##"),
+                     unknown_token(model, tokens),
+                     std::min<size_t>(member(model, "max_input_chars_per_word", 100), 1000)};
+  }
+  if (kind != "WordLevel") refuse("model", kind);
+  return [tokens, unknown = unknown_token(model, tokens)](std::string_view word, TokenIds& ids) {
+    const auto found = tokens.find(word);
+    ids.push_back(found != tokens.end() ? found->second : unknown);
+  };
+}
+
+Tokenizer::Truncation truncation_of(const Json& json) {
+  const auto strategy = member<std::string>(json, "strategy", "LongestFirst");
+  Tokenizer::Truncation truncation{.keeps_end =
+                                       member<std::string>(json, "direction", "") == "Left"};
+  if (json.contains("max_length"))
+    truncation.length = std::max<int64_t>(json["max_length"].get<int64_t>(), 1);
+  if (strategy != "LongestFirst") truncation.only = strategy == "OnlyFirst" ? 0 : 1;
+  return truncation;
 }
 
 Tokenizer::Template template_of(const Json& processor, const char* key) {
@@ -224,13 +169,13 @@ class AddedTokens {
     if (content.empty()) return;
     std::vector<Added>& bucket = by_first_byte_[static_cast<uint8_t>(content[0])];
     bucket.push_back({content, token_id(token.at("id")), member(token, "lstrip", false),
-                      member(token, "rstrip", false)});
-    if (member(token, "single_word", false)) refuse("added token", "single_word");
+                      member(token, "rstrip", false), member(token, "single_word", false)});
   }
 
   /// Appends the ids of those in a text, and calls `between` for each stretch of the rest.
   void find(std::string_view text, TokenIds& ids,
             const std::function<void(std::string_view)>& between) const {
+    const std::string_view whole = text;
     for (size_t place = 0; place < text.size();) {
       const Added* longest = nullptr;
       for (const Added& token : by_first_byte_[static_cast<uint8_t>(text[place])]) {
@@ -243,12 +188,19 @@ class AddedTokens {
         ++place;
         continue;
       }
+      const size_t end = place + longest->content.size();
+      const size_t done = whole.size() - text.size();
+      if (longest->is_single_word && (unicode::ends_in_word(whole.substr(0, done + place)) ||
+                                      unicode::begins_in_word(text.substr(end)))) {
+        place = end;
+        continue;
+      }
       std::string_view before = text.substr(0, place);
-      if (longest->strips_left) before = without_space(before, /*at_end=*/true);
+      if (longest->strips_left) before = unicode::without_trailing_space(before);
       if (!before.empty()) between(before);
       ids.push_back(longest->id);
       text.remove_prefix(std::exchange(place, 0) + longest->content.size());
-      if (longest->strips_right) text = without_space(text, /*at_end=*/false);
+      if (longest->strips_right) text = unicode::without_leading_space(text);
     }
     if (!text.empty()) between(text);
   }
@@ -259,63 +211,53 @@ class AddedTokens {
     int64_t id;
     bool strips_left;
     bool strips_right;
+    bool is_single_word;
   };
-
-  static std::string_view without_space(std::string_view text, bool at_end) {
-    size_t kept = 0;
-    for (std::string_view rest = text; !rest.empty();) {
-      const std::string_view from_here = rest;
-      if (unicode::is_space(unicode::take_character(rest))) continue;
-      if (!at_end) return from_here;
-      kept = text.size() - rest.size();
-    }
-    return text.substr(0, kept);
-  }
 
   std::array<std::vector<Added>, 256> by_first_byte_;
 };
 
 class JsonTokenizer final : public Tokenizer {
  public:
-  explicit JsonTokenizer(const Json& json) {
-    const Json& model = json.at("model");
-    const std::string kind = kind_of(model);
-    if (kind != "WordPiece" && kind != "BPE") refuse("model", kind);
-    bool is_byte_level = false;
-    for_each_part(json, "pre_tokenizer", "pretokenizers", [&](const auto& type, const Json& part) {
-      if (is_byte_level) refuse("pre_tokenizer", type + " after ByteLevel");
-      add_splitters(type, part, splitters_);
-      is_byte_level = type == "ByteLevel";
-    });
-    if (is_byte_level != (kind == "BPE"))
-      refuse("model", kind + (is_byte_level ? " on bytes" : " on characters"));
-    normalizers_ = normalizers_of(json);
+  explicit JsonTokenizer(const Json& json)
+      : normalizers_(normalizers_of(json)),
+        pre_tokenizers_(pre_tokenizers_of(json)),
+        cut_word_(model_of(json.at("model"), tokens_)) {
     for_each_part(json, "post_processor", "processors", [&](const auto& type, const Json& part) {
       add_special_tokens(type, part, vocabulary_);
     });
-
-    TokenTable tokens;
-    for (const auto& [token, id] : model.at("vocab").items()) note(tokens[token] = token_id(id));
     read_added_tokens(json);
-    if (kind == "BPE") {
-      cut_word_ = byte_pairs(model, std::move(tokens));
-      return;
+    for (const auto& [token, id] : tokens_) note(id);
+    for (const Template* pieces : {&vocabulary_.single, &vocabulary_.pair}) {
+      for (const Piece& piece : *pieces)
+        std::ranges::for_each(piece.special, [&](int64_t id) { note(id); });
     }
-    const auto unknown = tokens.find(member<std::string>(model, "unk_token", "[UNK]"));
-    if (unknown == tokens.end()) throw InputError("its vocabulary lacks its unk_token");
-    cut_word_ = WordPiece{tokens, member<std::string>(model, "continuing_subword_prefix", "##"),
-                          unknown->second,
-                          std::min<size_t>(member(model, "max_input_chars_per_word", 100), 1000)};
+    if (const Json padding = member(json, "padding", Json()); !padding.is_null()) {
+      vocabulary_.padding = {token_id(padding.at("pad_id")),
+                             token_id(member(padding, "pad_type_id", Json(0))),
+                             member<std::string>(padding, "direction", "") == "Left"};
+      note(*vocabulary_.padding.id);
+    }
+    if (const Json truncation = member(json, "truncation", Json()); !truncation.is_null())
+      vocabulary_.truncation = truncation_of(truncation);
+  }
+
+  std::optional<int64_t> id_of(std::string_view token) const override {
+    const auto found = tokens_.find(token);
+    return found != tokens_.end() ? std::optional(found->second) : std::nullopt;
   }
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
 
   void tokenize(std::string_view text, TokenIds& ids) const override {
     raw_tokens_.find(text, ids, [&](std::string_view raw) {
-      normalized_tokens_.find(normalized(raw), ids, [&](std::string_view stretch) {
+      const std::string plain = normalized(raw);
+      normalized_tokens_.find(plain, ids, [&](std::string_view stretch) {
         Words words{std::string(stretch)};
-        for (const Splitter& split : splitters_) {
-          for (const std::string& word : std::exchange(words, {})) split(word, words);
+        for (const PreTokenizer& split : pre_tokenizers_) {
+          bool is_first = raw.data() == text.data() && stretch.data() == plain.data();
+          for (const std::string& word : std::exchange(words, {}))
+            split(word, std::exchange(is_first, false), words);
         }
         for (const std::string& word : words) cut_word_(word, ids);
       });
@@ -334,33 +276,30 @@ class JsonTokenizer final : public Tokenizer {
   void read_added_tokens(const Json& json) {
     for (const Json& token : member(json, "added_tokens", Json::array())) {
       const std::string content = token.at("content");
-      note(token_id(token.at("id")));
-      if (content == "[PAD]" || content == "<pad>") vocabulary_.padding = token["id"];
+      tokens_[content] = token_id(token.at("id"));
+      if (content == "[PAD]" || content == "<pad>") vocabulary_.padding.id = tokens_[content];
       if (member(token, "normalized", false)) {
         normalized_tokens_.add(normalized(content), token);
       } else {
         raw_tokens_.add(content, token);
       }
     }
-    if (const Json padding = member(json, "padding", Json()); !padding.is_null())
-      note(vocabulary_.padding = token_id(padding.at("pad_id")));
-    for (const Template* pieces : {&vocabulary_.single, &vocabulary_.pair}) {
-      for (const Piece& piece : *pieces)
-        std::ranges::for_each(piece.special, [&](int64_t id) { note(id); });
-    }
   }
 
   Vocabulary vocabulary_;
+  TokenTable tokens_;
   AddedTokens raw_tokens_;
   std::vector<Normalizer> normalizers_;
   AddedTokens normalized_tokens_;
-  std::vector<Splitter> splitters_;
-  std::function<void(std::string_view, TokenIds&)> cut_word_;
+  std::vector<PreTokenizer> pre_tokenizers_;
+  Model cut_word_;
 };
 
 }  // namespace
+}  // namespace tokenizer_json
 
 std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json) {
+  using namespace tokenizer_json;
   const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
     if (depth > kMaxDepth) throw InputError(fmt::format("it may nest at most {} deep", kMaxDepth));
     return true;

@@ -1,12 +1,14 @@
 #include "io/data/text/unicode.h"
 
 #include <fmt/core.h>
+#include <unicode/brkiter.h>
 #include <unicode/bytestream.h>
 #include <unicode/normalizer2.h>
 #include <unicode/regex.h>
 #include <unicode/uchar.h>
 #include <unicode/utf8.h>
 
+#include <algorithm>
 #include <array>
 
 #include "core/error.h"
@@ -33,6 +35,12 @@ bool is_in(char32_t character, uint32_t categories) {
   return (U_GET_GC_MASK(static_cast<UChar32>(character)) & categories) != 0;
 }
 
+std::string_view last_character(std::string_view text) {
+  size_t start = text.size() - 1;
+  while (start > 0 && U8_IS_TRAIL(text[start])) --start;
+  return text.substr(start);
+}
+
 }  // namespace
 
 bool is_valid(std::string_view text) {
@@ -45,6 +53,30 @@ bool is_valid(std::string_view text) {
 char32_t take_character(std::string_view& text) {
   const UChar32 character = take(text);
   return character < 0 ? U'\uFFFD' : character;
+}
+
+std::string_view take_bytes_of_character(std::string_view& text) {
+  const std::string_view before = text;
+  take(text);
+  return before.substr(0, before.size() - text.size());
+}
+
+void for_each_grapheme(std::string_view text, const std::function<void(std::string_view)>& visit) {
+  if (std::ranges::all_of(text, [](char byte) { return U8_IS_SINGLE(byte) && byte != '\r'; })) {
+    for (size_t i = 0; i < text.size(); ++i) visit(text.substr(i, 1));
+    return;
+  }
+  UErrorCode status = U_ZERO_ERROR;
+  thread_local const std::unique_ptr<icu::BreakIterator> breaks(
+      icu::BreakIterator::createCharacterInstance(icu::Locale::getRoot(), status));
+  const icu::LocalUTextPointer input(
+      utext_openUTF8(nullptr, text.data(), static_cast<int64_t>(text.size()), &status));
+  if (breaks == nullptr || U_FAILURE(status)) throw Error("cannot cut text into characters");
+  breaks->setText(input.getAlias(), status);
+  for (int32_t start = 0, end = breaks->next(); end != icu::BreakIterator::DONE;
+       start = std::exchange(end, breaks->next())) {
+    visit(text.substr(start, end - start));
+  }
 }
 
 void append(std::string& text, char32_t character) {
@@ -84,6 +116,28 @@ std::string folded(std::string_view word) {
   return std::string(core);
 }
 
+std::string_view without_leading_space(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty() && is_space(take_character(rest));) text = rest;
+  return text;
+}
+
+std::string_view without_trailing_space(std::string_view text) {
+  while (!text.empty() && without_leading_space(last_character(text)).empty())
+    text.remove_suffix(last_character(text).size());
+  return text;
+}
+
+bool begins_in_word(std::string_view text) {
+  if (text.empty()) return false;
+  const char32_t character = take_character(text);
+  return u_isUAlphabetic(static_cast<UChar32>(character)) != 0 ||
+         is_in(character, U_GC_M_MASK | U_GC_ND_MASK | U_GC_PC_MASK);
+}
+
+bool ends_in_word(std::string_view text) {
+  return !text.empty() && begins_in_word(last_character(text));
+}
+
 bool is_space(char32_t character) { return u_isUWhiteSpace(static_cast<UChar32>(character)) != 0; }
 
 bool is_invisible(char32_t character) {
@@ -104,6 +158,13 @@ Pattern::Pattern(std::string_view expression) {
       icu::RegexPattern::compile(icu::UnicodeString::fromUTF8(piece_of(expression)), 0, status))});
   if (U_FAILURE(status))
     throw InputError(fmt::format("a regular expression is not valid ({})", u_errorName(status)));
+}
+
+Pattern Pattern::literal(std::string_view text) {
+  std::string expression;
+  while (!text.empty())
+    expression += fmt::format("\\x{{{:x}}}", static_cast<uint32_t>(take_character(text)));
+  return Pattern(expression);
 }
 
 void Pattern::split(std::string_view text,

@@ -1,10 +1,12 @@
 tutti_folder(io_onnx_import
   SOURCES
     batch_axis.cpp
+    buffers.cpp
     edits.cpp
     folder.cpp
     functions.cpp
     imported_model.cpp
+    imported_options.cpp
     infer.cpp
     interpreter.cpp
     model.cpp
@@ -30,6 +32,12 @@ tutti_folder(io_onnx_import
     provenance.cpp
     randomness.cpp
     read.cpp
+    restore/dynamo.cpp
+    restore/restore.cpp
+    restore/restorer.cpp
+    restore/tensorflow.cpp
+    restore/torchscript.cpp
     roles.cpp
+    uses.cpp
     write.cpp
   LIBRARIES ${onnx_proto} protobuf::libprotobuf)

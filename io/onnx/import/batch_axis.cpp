@@ -79,6 +79,9 @@ class Mender {
       interpreter_.run(originals[i], before_);
       OnnxNode node = originals[i];
       if (node.type == "Reshape") mend_reshape(node);
+      if (node.type == "Flatten") mend_flatten(node);
+      if (node.type == "Expand") mend_expand(node);
+      if (node.is({"Gather", "GatherND"})) mend_lookup(node);
       graph_.nodes[i] = run_mended(node);
     }
     for (Port& output : graph_.outputs) describe(output);
@@ -135,6 +138,62 @@ class Mender {
     node.inputs[1] = add("Div", {add("Mul", {node.inputs[1], factors}), integers({batch_})});
   }
 
+  /// With one sample, flattening from axis 0 on is flattening each sample.
+  void mend_flatten(OnnxNode& node) const {
+    const Tensor& x = before(node.inputs[0]);
+    const int64_t axis = node.attribute("axis", int64_t{1});
+    if (batch_ != 1 || x.rank() == 0 || (axis != 0 && axis != -x.rank()) || x.size(0) != 1 ||
+        after(node.inputs[0]).size(0) == 1) {
+      return;
+    }
+    node.attributes.erase("axis");
+  }
+
+  /// What has grown with the batch needs no broadcast to the old size.
+  void mend_expand(OnnxNode& node) {
+    const Tensor& x = before(node.inputs[0]);
+    const std::vector<double> written = values(after(node.inputs[1]));
+    if (x.rank() == 0 || x.rank() != std::ssize(written) || x.size(0) != batch_ ||
+        written[0] != static_cast<double>(batch_) || after(node.inputs[0]).size(0) == batch_) {
+      return;
+    }
+    Shape divisors(written.size(), 1);
+    divisors[0] = batch_;
+    node.inputs[1] = add("Div", {node.inputs[1], integers(divisors)});
+  }
+
+  /// `x[arange(batch), j]` picks from each sample's own rows, as transformers reads a padding mask.
+  /// The `arange` is baked into the indices, so they get their offsets anew.
+  void mend_lookup(OnnxNode& node) {
+    const std::string data = node.inputs[0];
+    const std::string indices = node.inputs[1];
+    if (!before(data).defined() || !before(indices).defined()) return;
+    const Tensor baked = before(indices);
+    if (node.attribute("axis", int64_t{0}) != 0 || node.attribute("batch_dims", int64_t{0}) != 0 ||
+        before(data).rank() == 0 || before(data).size(0) == after(data).size(0) ||
+        baked.rank() < 2 || baked.size(0) != batch_ || after(indices).shape() != baked.shape() ||
+        baked.dtype() != DType::int64) {
+      return;
+    }
+    const std::string samples = batch_size();
+    const std::string rows =
+        add("Div", {add("Gather", {add("Shape", {data}), integers({0})}), samples});
+    Shape column(baked.rank(), 1);
+    column[0] = -1;
+    std::string offsets = add("Mul", {add("Reshape", {range_to(samples), integers(column)}), rows});
+    if (node.type == "GatherND") {
+      Shape first_coordinate(baked.size(-1), 0);
+      first_coordinate.at(0) = 1;
+      offsets = add("Mul", {offsets, integers(first_coordinate)});
+    }
+    node.inputs[1] = add("Add", {add("Gather", {indices, integers({0})}), offsets});
+  }
+
+  std::string range_to(const std::string& size) {
+    const auto number = [&](const std::string& list) { return add("Squeeze", {list}); };
+    return add("Range", {number(integers({0})), number(size), number(integers({1}))});
+  }
+
   std::string batch_size() {
     return add("Gather", {add("Shape", {graph_.inputs[0].name}), integers({0})});
   }
@@ -145,7 +204,7 @@ class Mender {
     if (name.empty() || !before(name).defined()) return false;
     const Tensor x = before(name);
     if (axis >= x.rank() || x.size(axis) != batch_ || after(name).shape() != x.shape() ||
-        x.count() > kLargest || !is_floating(x.dtype()) || interpreter_.folder().varies(x)) {
+        x.count() > kLargest || is_integer(x.dtype()) || interpreter_.folder().varies(x)) {
       return false;
     }
     return values(x) == values(broadcast_to(slice(x, axis, 0, 1), x.shape()));
@@ -198,13 +257,13 @@ class Mender {
   std::deque<OnnxNode> traced_;  ///< Scopes point to the nodes that made their values.
 };
 
-bool are_close(const Tensor& a, const Tensor& b) {
+bool are_close(const Tensor& a, const Tensor& b, double relative) {
   const std::vector<double> expected = b.values();
   double largest = 0;
   for (const double value : expected) {
     if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
   }
-  const double tolerance = (is_half(a.dtype()) ? 2e-2 : 1e-3) * largest;
+  const double tolerance = relative * largest;
   return a.shape() == b.shape() &&
          std::ranges::equal(a.values(), expected, [&](double x, double y) {
            return x == y || std::abs(x - y) <= tolerance || (std::isnan(x) && std::isnan(y));
@@ -244,20 +303,25 @@ void require_room(const OnnxModel& model, const TensorTypes& types) {
   }
 }
 
-/// One more sample in front of a batch must leave the outputs of the others as they were. An output
-/// for the whole batch, such as a loss, must stay as it is when each sample comes twice.
+/// One more sample in front of a batch must leave the outputs of the others as they were, whichever
+/// sample it is. An output for the whole batch, such as a loss, must stay as it is when each sample
+/// comes twice.
 void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
                           const TensorTypes& types) {
   require_room(freed, types);
   const RandomKey key(0);
   Tensors larger;
   Tensors smaller;
+  Tensors with_other_front;
   for (size_t i = 0; i < types.size(); ++i) {
     // Integers are 0 or 1, which suits tokens and masks alike.
     const Tensor noise = uniform({DType::float32, types[i].shape});
     larger.push_back(cast(is_floating(types[i].dtype) ? noise : noise > 0.25, types[i].dtype));
     const bool is_batched = !baked.graph.inputs[i].admits(types[i].shape);
     smaller.push_back(is_batched ? slice(larger[i], 0, 1, INT64_MAX).clone() : larger[i]);
+    const Tensor inverse = cast(1 - cast(larger[i], DType::float32), types[i].dtype);
+    with_other_front.push_back(is_batched ? concat({slice(inverse, 0, 0, 1), smaller[i]}, 0)
+                                          : larger[i]);
   }
   const auto run_doubled = [&] {
     Tensors doubled = smaller;
@@ -269,12 +333,14 @@ void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
   };
   const Tensors expected = infer(baked, smaller, cpu_backend(), Draws::allowed);
   const Tensors actual = infer(freed, larger, cpu_backend(), Draws::allowed);
+  const Tensors other = infer(freed, with_other_front, cpu_backend(), Draws::allowed);
   Tensors twice;
   for (size_t i = 0; i < actual.size(); ++i) {
     const Shape& shape = actual[i].shape();
     const auto axis =
         static_cast<int>(std::ranges::mismatch(shape, expected[i].shape()).in1 - shape.begin());
     Tensor same = actual[i];
+    bool leaks = false;
     if (shape == expected[i].shape()) {
       if (shape.size() > 1 && shape[0] == types[0].shape[0] - 1 && same.count() > 1) {
         throw InputError(
@@ -283,9 +349,14 @@ void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
       if (twice.empty()) twice = run_doubled();
       same = twice[i];
     } else if (actual[i].rank() == expected[i].rank()) {
-      same = slice(same, axis, shape[axis] - expected[i].size(axis), INT64_MAX);
+      const auto rest = [&](const Tensor& all) {
+        return slice(all, axis, shape[axis] - expected[i].size(axis), INT64_MAX);
+      };
+      same = rest(same);
+      // These two ran on the same kernels, so even a faint leak stands out from rounding.
+      leaks = !are_close(rest(other[i]), same, 1e-7);
     }
-    if (!are_close(same, expected[i])) {
+    if (leaks || !are_close(same, expected[i], is_half(same.dtype()) ? 2e-2 : 1e-3)) {
       throw InputError(fmt::format("the output '{}' changes with it", baked.graph.outputs[i].name));
     }
   }

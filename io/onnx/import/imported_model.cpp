@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <set>
 
 #include "core/error.h"
 #include "core/name_pattern.h"
@@ -26,18 +27,12 @@ auto blaming(const Setting& setting, const Work& work) {
   }
 }
 
-bool is_named(const Setting& patterns, const std::string& name) {
-  if (patterns.kind() == Setting::Kind::scalar) return matches(patterns.text(), name);
-  return std::ranges::any_of(patterns.items(),
-                             [&](const Setting& each) { return matches(each.text(), name); });
-}
-
 /// Some exporters write weights as Constant nodes. Those that are to train become initialisers.
 void store_constants(OnnxGraph& graph, const Setting& patterns) {
   std::erase_if(graph.nodes, [&](const OnnxNode& node) {
     const auto value = node.attributes.find("value");
     if (node.type != "Constant" || value == node.attributes.end() ||
-        !is_named(patterns, node.outputs[0]))
+        !matches_any(patterns, node.outputs[0]))
       return false;
     const auto* data = std::get_if<Tensor>(&value->second);
     if (data == nullptr || !is_floating(data->dtype())) return false;
@@ -94,27 +89,6 @@ Head head_of(const Setting& head, const OnnxGraph& graph) {
   return result;
 }
 
-/// The Softmax that ends an output, if any, and whether its result is rearranged on the way.
-std::pair<const OnnxNode*, bool> softmax_behind(std::string name, const OnnxGraph& graph) {
-  static const Names rearranging{"Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"};
-  bool is_rearranged = false;
-  for (const OnnxNode& node : graph.nodes | std::views::reverse) {
-    if (node.outputs[0] != name || node.inputs.empty()) continue;
-    if (node.type == "Softmax") return {&node, is_rearranged};
-    name = node.inputs[0];
-    if (node.type == "Identity" || node.type == "Cast") continue;
-    if (std::ranges::count(rearranging, node.type) == 0) break;
-    is_rearranged = true;
-  }
-  return {nullptr, false};
-}
-
-int64_t axis_of(const OnnxNode& softmax, int opset) {
-  const auto given = softmax.attributes.find("axis");
-  if (given != softmax.attributes.end()) return std::get<int64_t>(given->second);
-  return opset < 13 ? 1 : -1;
-}
-
 bool is_all_finite(const Tensor& data) {
   return data.count() == 0 ||
          (std::isfinite(min(data).item().real()) && std::isfinite(max(data).item().real()));
@@ -138,46 +112,6 @@ Names names_of(const std::vector<Port>& ports) {
 
 }  // namespace
 
-Catalog::Entry ImportedModel::entry() {
-  using namespace option;
-  const Setting none = Setting::list();
-  return {
-      "onnx",
-      "Any ONNX file; see [ONNX](onnx.md). Its key `onnx` stands for the name.",
-      {option::path("onnx", "The file."),
-       name_patterns("train",
-                     "Tensors to train, though they look like constants, or `freeze` or `lora` "
-                     "would freeze them.")
-           .defaults_to(none),
-       name_patterns("reinitialize", "Weights and statistics to start afresh.").defaults_to(none),
-       section(
-           "head", "Replaces the outputs by a new linear layer.",
-           {text("from", "The tensor to cut the model at."),
-            choice("pool", "How tokens [N, T, C] or images [N, C, ...] become one vector a sample.",
-                   {"mean", "first", "none"})
-                .defaults_to("mean"),
-            text("mask",
-                 "The input that is 0 for tokens to leave out of the mean; `auto` takes "
-                 "`attention_mask`, or a `mask` or `input_mask` of numbers.")
-                .defaults_to("auto"),
-            text("padding", "Instead of `mask`, the input that is true for tokens to leave out.")
-                .defaults_to(nullptr),
-            integer("outputs", "How many it gives.").at_least(1).at_most(1 << 24)})
-           .defaults_to(nullptr),
-       section(
-           "lora",
-           "Freezes the model, but for a new head, and trains low-rank adapters that export "
-           "merges.",
-           {integer("rank", "Of each adapter.").defaults_to(8).at_least(1).at_most(4096),
-            real("alpha", "Adapters are scaled by this over the rank; by default it is the rank.")
-                .above(0)
-                .defaults_to(nullptr),
-            name_patterns("targets",
-                          "The weights to adapt; by default those of all matrix products.")
-                .defaults_to(none)})
-           .defaults_to(nullptr)}};
-}
-
 ImportedModel::ImportedModel(const Setting& settings, const TensorTypes& samples)
     : ImportedModel(blaming(settings["onnx"], [&] { return read_model(settings["onnx"].path()); }),
                     settings, samples) {}
@@ -189,9 +123,18 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
       model_(original_) {
   const Untraced now;
   const Names head = edit(settings, samples);
-  outputs_ = output_names();
-  roles_ = blaming(settings["onnx"], [&] { return roles_of(model_); });
-  std::ranges::move(signs_of_folding(model_.graph), std::back_inserter(warnings_));
+  roles_ = blaming(settings["onnx"],
+                   [&] { return roles_of(model_, restoration_ ? &*restoration_ : nullptr); });
+  if (restoration_) warnings_ = restoration_->warnings;
+  if (const Names folded = folded_batch_norms(model_.graph); !folded.empty()) {
+    const bool is_from_pytorch = provenance_of(model_).is_from_pytorch();
+    warnings_.push_back(fmt::format(
+        "the exporter has folded batch norm into {} layers, such as '{}', so the file has none "
+        "there{}",
+        folded.size(), folded[0],
+        is_from_pytorch ? "; to keep it, export with optimize=False, or do_constant_folding=False"
+                        : ", and they train as the plain layers that they now are"));
+  }
   if (const Names random = random_nodes(model_.graph); !random.empty()) {
     warnings_.push_back(
         fmt::format("{} nodes, such as '{}', draw random numbers in evaluation and in the export "
@@ -211,43 +154,53 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
 Names ImportedModel::edit(const Setting& settings, const TensorTypes& samples) {
   OnnxGraph& graph = model_.graph;
   const Setting& head = settings["head"];
+  if (!settings["verbatim"].flag())
+    restoration_ = blaming(settings["onnx"], [&] { return restore(model_); });
   if (!head.is_null()) blaming(head["from"], [&] { cut_at(graph, head["from"].text()); });
   blaming(settings["onnx"], [&] {
     if (graph.inputs.empty()) throw InputError("the model has no input");
     require_runnable(model_);
     to_inference_form(graph);
     require_inner_inference_form(graph);
-    if (provenance_of(model_).is_from_pytorch) separate_merged_weights(graph);
+    if (!restoration_ && provenance_of(model_).is_from_pytorch()) separate_merged_weights(graph);
     store_constants(graph, settings["train"]);
     free_batch_axis(model_, samples);
     stochastic_depth_to_dropout(model_);
   });
   if (head.is_null()) return {};
   const Head wanted = head_of(head, graph);
-  if (wanted.pool == Head::Pool::mean && wanted.mask.empty() && head["mask"].is("auto") &&
-      graph.inputs.size() > 1) {
-    warnings_.emplace_back(
-        "no input is named as a mask, so the head's mean takes in any padding; set "
-        "model.head.mask to an input, or to null");
+  const Names layer = blaming(head, [&] { return add_head(model_, wanted, samples); });
+  if (!restoration_) return layer;
+  for (const std::string& name : layer) restoration_->findings[name] = Finding::parameter;
+  const auto is_mean = [](const OnnxNode& node) {
+    return node.name.starts_with("/tutti/ReduceMean");
+  };
+  if (head["mask"].is("auto") && graph.inputs.size() > 1 &&
+      std::ranges::any_of(graph.nodes, is_mean)) {
+    head["mask"].reject(
+        "no input is named as a mask, so the head's mean would take in any padding; name the input "
+        "that is 0 for padding here, or set null if there is none");
   }
-  return blaming(head, [&] { return add_head(model_, wanted, samples); });
+  return layer;
 }
 
 void ImportedModel::add_weights(const Setting& settings, const Names& head) {
   for (Role& role : roles_) {
     const bool is_statistic = role.kind == Role::Kind::statistic;
-    if (!is_statistic && is_named(settings["train"], role.name)) {
-      role.kind = Role::Kind::weight;
-      role.may_be_buffer = false;
-    }
+    const bool is_asked_for = !is_statistic && matches_any(settings["train"], role.name);
+    if (is_asked_for) role.kind = Role::Kind::weight;
     if (!is_statistic && role.kind != Role::Kind::weight) continue;
     const Tensor data = model_.graph.initializers[role.initializer].tensor();
     Initializer initializer = [data](const TensorType& type) { return cast(data, type.dtype); };
-    if (is_named(settings["reinitialize"], role.name) || std::ranges::count(head, role.name) > 0)
-      initializer = role.fresh;
-    weights_.push_back({role, is_statistic ? buffer(role.name, {DType::float32, data.shape()},
-                                                    initializer, Sharing::averaged)
-                                           : parameter(role.name, data.shape(), initializer)});
+    const bool is_fresh =
+        matches_any(settings["reinitialize"], role.name) || std::ranges::count(head, role.name) > 0;
+    if (is_fresh) initializer = role.fresh;
+    weights_.push_back({.role = role,
+                        .variable = is_statistic ? buffer(role.name, {DType::float32, data.shape()},
+                                                          initializer, Sharing::averaged)
+                                                 : parameter(role.name, data.shape(), initializer),
+                        .is_asked_for = is_asked_for,
+                        .is_fresh = is_fresh});
   }
 }
 
@@ -287,21 +240,89 @@ void ImportedModel::add_adapters(const Setting& lora, const Variables& exempt) {
   if (given.kind() != Setting::Kind::scalar) std::ranges::for_each(given.items(), require_adapter);
 }
 
-Names ImportedModel::warnings() const {
+void ImportedModel::require_trainable() const {
+  if (!restoration_) return;
+  const auto is_settled = [](const Weight& weight) {
+    return weight.is_asked_for || weight.variable.is_frozen();
+  };
+  std::set<std::string> open;
   Names doubtful;
   for (const Weight& weight : weights_) {
-    if (weight.role.may_be_buffer && !weight.variable.is_frozen())
-      doubtful.push_back(weight.role.name);
+    if (is_settled(weight) || weight.role.kind != Role::Kind::weight) continue;
+    open.insert(weight.role.name);
+    if (weight.role.may_be_buffer) doubtful.push_back(weight.role.name);
   }
-  Names all = warnings_;
-  if (doubtful.empty()) return all;
+  Names problems;
+  const std::map<std::string, int> reads = read_counts(model_.graph);
+  for (const auto& [value, tensors, problem] : restoration_->obstacles) {
+    const auto is_open = [&](const std::string& name) { return open.contains(name); };
+    if (!reads.contains(value) || (!tensors.empty() && std::ranges::none_of(tensors, is_open)))
+      continue;
+    problems.push_back(tensors.empty()
+                           ? problem
+                           : fmt::format("{}; or name '{}' in model.freeze or in model.train",
+                                         problem, fmt::join(tensors, "' and '")));
+  }
   constexpr size_t kShown = 8;
-  all.push_back(fmt::format(
-      "{} tensors train that may be buffers, which the file does not tell from parameters: "
-      "'{}'{}; name each in model.freeze or in model.train",
-      doubtful.size(), fmt::join(doubtful | std::views::take(kShown), "', '"),
-      doubtful.size() > kShown ? " and more" : ""));
-  return all;
+  if (!doubtful.empty()) {
+    problems.insert(
+        problems.begin(),
+        fmt::format(
+            "the file does not tell whether these are parameters or buffers: '{}'{}; name "
+            "each buffer in model.freeze, and each parameter in model.train",
+            fmt::join(doubtful | std::views::take(kShown), "', '"),
+            doubtful.size() > kShown ? fmt::format(" and {} more", doubtful.size() - kShown) : ""));
+  }
+  if (problems.empty()) return;
+  throw InputError(
+      fmt::format("it would not train as its source does:\n  {}\nto train the file as it is, set "
+                  "model.verbatim",
+                  fmt::join(problems | std::views::take(kShown), "\n  ")));
+}
+
+Names ImportedModel::aliases_of(const std::string& name) const {
+  const bool has_any = restoration_ && restoration_->aliases.contains(name);
+  return has_any ? restoration_->aliases.at(name) : Names();
+}
+
+Variables ImportedModel::fresh_state() const {
+  Variables fresh;
+  for (const Weight& weight : weights_) {
+    if (weight.is_fresh) fresh.push_back(weight.variable);
+    if (weight.up.defined()) fresh.insert(fresh.end(), {weight.down, weight.up});
+  }
+  return fresh;
+}
+
+std::map<std::string, Tensor> ImportedModel::constants() const {
+  std::map<std::string, Tensor> constants;
+  if (!restoration_) return constants;
+  for (const std::string& name : restoration_->held) constants[name];
+  for (const Role& role : roles_) {
+    if (constants.contains(role.name))
+      constants[role.name] = model_.graph.initializers[role.initializer].tensor();
+  }
+  for (const Weight& weight : weights_) constants.erase(weight.role.name);
+  return constants;
+}
+
+std::map<std::string, Tensor> ImportedModel::state_dict() const {
+  const Untraced now;
+  std::map<std::string, Tensor> tensors = constants();
+  std::erase_if(tensors, [](const auto& entry) { return !entry.second.defined(); });
+  for (const Weight& weight : weights_) {
+    const Tensor value = tensors[weight.role.name] = value_of(weight);
+    for (const std::string& alias : aliases_of(weight.role.name)) tensors[alias] = value;
+  }
+  if (!restoration_) return tensors;
+  for (const auto& [whole, part] : restoration_->parts) {
+    if (!tensors.contains(part)) continue;
+    throw InputError(fmt::format(
+        "the ONNX file had only '{}', which its exporter made from '{}', so the source model could "
+        "not load these weights; export as .onnx, or train from an export with optimize=False",
+        part, whole));
+  }
+  return tensors;
 }
 
 Tensor ImportedModel::value_of(const Weight& weight) const {
@@ -318,30 +339,6 @@ std::vector<std::string> ImportedModel::input_names() const {
 }
 std::vector<std::string> ImportedModel::output_names() const {
   return names_of(model_.graph.outputs);
-}
-
-void ImportedModel::leave_out_softmax() {
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    const Port& output = model_.graph.outputs[i];
-    const auto [softmax, is_rearranged] = softmax_behind(output.name, model_.graph);
-    if (softmax == nullptr) continue;
-    if (is_rearranged) {
-      const std::string problem = fmt::format(
-          "cross_entropy takes logits, and the output '{}' is rearranged after the Softmax '{}', "
-          "which therefore cannot be left out; export the model without it",
-          output.name, softmax->label());
-      if (outputs_.size() == 1) throw InputError(problem);
-      warnings_.push_back(problem);
-      continue;
-    }
-    outputs_[i] = softmax->inputs[0];
-    const int64_t axis = axis_of(*softmax, model_.opset);
-    if (axis == -1 || axis + 1 == (output.shape ? std::ssize(*output.shape) : 2)) continue;
-    warnings_.push_back(
-        fmt::format("the Softmax '{}' is over axis {} and is left out of training, which is right "
-                    "only if that is the loss's class_axis",
-                    softmax->label(), axis));
-  }
 }
 
 Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
@@ -365,9 +362,7 @@ Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
     scope.bind(graph.initializers[weight.role.initializer].name,
                {.value = cast(value_of(weight), float_type), .variable = weight.variable});
   }
-  OnnxValues results = interpreter.finish(graph, scope);
-  for (size_t i = 0; i < results.size(); ++i) results[i] = scope[outputs_[i]].value;
-  return output_tensors(graph, results);
+  return output_tensors(graph, interpreter.finish(graph, scope));
 }
 
 void ImportedModel::save(const std::map<std::string, std::string>& metadata,
@@ -386,6 +381,7 @@ void ImportedModel::save(const std::map<std::string, std::string>& metadata,
                       stored.name));
     }
   }
+  if (restoration_) fold_back(trained, restoration_->unfolded);
   std::erase_if(trained.metadata,
                 [](const auto& entry) { return entry.first.starts_with("tutti."); });
   trained.metadata.insert(metadata.begin(), metadata.end());

@@ -26,11 +26,21 @@ class ImportedModel final : public Module {
   /// The model as it trains, but with its first weights.
   const OnnxModel& edited() const { return model_; }
   const std::vector<Role>& roles() const { return roles_; }
-  Names warnings() const;
+  const Names& warnings() const { return warnings_; }
+  /// Throws an `InputError` that lists what would not train as in the source model, and what the
+  /// file leaves open and no key has decided. Call it once the parameters are frozen.
+  void require_trainable() const;
 
-  /// Makes each output that a Softmax ends give the logits, for a loss that takes those. The
-  /// exported model keeps it. Throws an `InputError` if the only output's cannot be left out.
-  void leave_out_softmax();
+  /// The other names of a tied parameter.
+  Names aliases_of(const std::string& name) const;
+  /// A new head, adapters and what is reinitialised: the state that no file of weights need have.
+  Variables fresh_state() const;
+  /// The source model's tensors that are no part of the state. Those that the graph does not read
+  /// are undefined.
+  std::map<std::string, Tensor> constants() const;
+  /// All tensors under the source model's names, with any adapters merged.
+  std::map<std::string, Tensor> state_dict() const;
+
   /// Calls the model, with all its floats of the given type.
   Tensors run(const Tensors& inputs, DType float_type) const;
   /// Writes the edited model with the present weights, in their original types and with any
@@ -45,6 +55,8 @@ class ImportedModel final : public Module {
     // A low-rank adapter adds `up` times `down`, scaled.
     Variable down;
     Variable up;
+    bool is_asked_for = false;  ///< Whether `model.train` names it.
+    bool is_fresh = false;
   };
 
   Tensors forward_all(const Tensors& inputs) override { return run(inputs, DType::float32); }
@@ -56,7 +68,7 @@ class ImportedModel final : public Module {
   OnnxModel original_;
   std::string fingerprint_;
   OnnxModel model_;
-  Names outputs_;
+  std::optional<Restoration> restoration_;  ///< Unless the file is taken verbatim.
   Names warnings_;
   std::vector<Role> roles_;
   std::vector<Weight> weights_;

@@ -56,6 +56,10 @@ std::string digest(const Attribute& attribute) {
 
 }  // namespace
 
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
 std::string OnnxNode::label() const {
   return name.empty() ? fmt::format("{}:{}", type, outputs.empty() ? "" : outputs[0]) : name;
 }

@@ -19,6 +19,8 @@ inline constexpr int kNewestOpset = 29;
 using Names = std::vector<std::string>;
 struct OnnxGraph;
 
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words);
+
 /// Stands for something that tutti cannot hold, such as "a tensor of type STRING".
 struct Unsupported {
   std::string what;
@@ -37,8 +39,20 @@ struct OnnxNode {
   Names captures;      ///< What its subgraphs read from around them.
   std::string source;  ///< Its protobuf, which keeps all that is not understood here.
 
+  // ONNX has no way to say these, since they concern only the gradient.
+  bool stops_gradient = false;           ///< Of an `Identity` that stands for `detach`.
+  std::optional<int64_t> padding_index;  ///< The row to which a `Gather` sends no gradient.
+
   /// Its name, or else its type and first output.
   std::string label() const;
+  bool is(std::initializer_list<std::string_view> types) const { return is_among(type, types); }
+  /// The attribute of that name and type, or else the fallback.
+  template <typename T>
+  T attribute(std::string_view key, const T& fallback) const {
+    const auto found = attributes.find(key);
+    const T* value = found != attributes.end() ? std::get_if<T>(&found->second) : nullptr;
+    return value != nullptr ? *value : fallback;
+  }
 };
 
 /// An input or an output of a graph.

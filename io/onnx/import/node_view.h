@@ -16,6 +16,7 @@ class NodeView {
  public:
   NodeView(const OnnxNode& node, const Scope& scope, Interpreter& interpreter);
 
+  const OnnxNode& node() const { return node_; }
   int opset() const { return interpreter_.opset(); }
   Interpreter& interpreter() const { return interpreter_; }
   [[noreturn]] void fail(std::string_view problem) const;

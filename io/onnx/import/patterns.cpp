@@ -19,7 +19,10 @@ class Term {
     constexpr int kMostSkipped = 8;
     for (int i = 0; i < kMostSkipped && (is("Identity") || is("Cast") || is("CastLike")); ++i) {
       const Scope::Binding& source = scope[maker().inputs[0]];
-      if (!source.value.tensor.defined() || source.value.tensor.type() != tensor().type()) break;
+      if (maker().stops_gradient || !source.value.tensor.defined() ||
+          source.value.tensor.type() != tensor().type()) {
+        break;
+      }
       binding_ = &source;
     }
   }

@@ -1,6 +1,7 @@
 #include "io/onnx/import/provenance.h"
 
 #include <algorithm>
+#include <set>
 #include <sstream>
 
 #include "io/onnx/protobuf.h"
@@ -8,15 +9,61 @@
 namespace tutti::onnx_import {
 namespace {
 
-/// `ValueInfoProto.metadata_props`, which is newer than Debian's ONNX classes.
-std::map<std::string, std::string> notes_on(const onnx::ValueInfoProto& value) {
-  constexpr int kField = 4;
-  std::map<std::string, std::string> notes;
-  for (const std::string& bytes : field_of(value, kField)) {
+// The numbers of `metadata_props`, which are newer than Debian's ONNX classes.
+constexpr int kValueNotes = 4;
+constexpr int kNodeNotes = 9;
+constexpr int kGraphNotes = 16;
+
+using Notes = std::map<std::string, std::string>;
+
+Notes notes_on(const google::protobuf::MessageLite& message, int field) {
+  Notes notes;
+  for (const std::string& bytes : field_of(message, field)) {
     if (onnx::StringStringEntryProto note; note.ParseFromString(bytes))
       notes[note.key()] = note.value();
   }
   return notes;
+}
+
+/// What follows the first `open` up to the next `close`, or nothing.
+std::string_view between(std::string_view text, std::string_view open, std::string_view close) {
+  const size_t start = text.find(open);
+  if (start == std::string_view::npos) return {};
+  text.remove_prefix(start + open.size());
+  return text.substr(0, text.find(close));
+}
+
+/// The strings of a Python list.
+Names quoted_in(const std::string& list) {
+  std::istringstream text(list);
+  Names words;
+  for (std::string skipped, word;
+       std::getline(text, skipped, '\'') && std::getline(text, word, '\'');) {
+    words.push_back(word);
+  }
+  return words;
+}
+
+/// Reads lines such as "p_fc_weight: PARAMETER target='fc.weight'".
+std::vector<Attached> signature_in(const Notes& notes) {
+  std::vector<Attached> signature;
+  for (const auto& [key, text] : notes) {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+      const std::string_view kind = between(line, ": ", " target='");
+      if (!is_among(kind, {"PARAMETER", "BUFFER", "CONSTANT_TENSOR"})) continue;
+      signature.push_back({line.substr(0, line.find(':')),
+                           std::string(between(line, "target='", "'")), kind == "PARAMETER",
+                           kind == "PARAMETER" || line.ends_with("persistent=True")});
+    }
+  }
+  return signature;
+}
+
+Exporter exporter_named(const std::string& producer) {
+  if (producer == "pytorch") return Exporter::torchscript;
+  if (producer == "tutti") return Exporter::tutti;
+  return is_among(producer, {"tf2onnx", "keras2onnx"}) ? Exporter::tensorflow : Exporter::other;
 }
 
 }  // namespace
@@ -24,37 +71,81 @@ std::map<std::string, std::string> notes_on(const onnx::ValueInfoProto& value) {
 Provenance provenance_of(const OnnxModel& model) {
   onnx::ModelProto proto;
   reparse(model.source, proto);
-  Provenance result{.is_from_pytorch = proto.producer_name() == "pytorch"};
+  Provenance result{.exporter = exporter_named(proto.producer_name()),
+                    .signature = signature_in(notes_on(proto.graph(), kGraphNotes))};
+  if (!result.signature.empty()) result.exporter = Exporter::dynamo;
+  std::set<std::string> parameters;
+  for (const Attached& tensor : result.signature) {
+    if (tensor.is_parameter) parameters.insert({tensor.name, tensor.placeholder});
+  }
+  const auto is_parameter = [&](const std::string& name) { return parameters.contains(name); };
   for (const onnx::ValueInfoProto& value : proto.graph().value_info()) {
-    std::map<std::string, std::string> notes = notes_on(value);
+    Notes notes = notes_on(value, kValueNotes);
     const std::string& kind = notes["pkg.torch.export.graph_signature.InputSpec.kind"];
+    const Names sources = quoted_in(notes["pkg.onnxscript.optimizer.folded_from"]);
+    if (!sources.empty()) result.folded_from[value.name()] = sources;
     if (kind == "PARAMETER") {
       result.origins[value.name()] = Origin::parameter;
     } else if (kind == "BUFFER" || kind == "CONSTANT_TENSOR") {
       result.origins[value.name()] = Origin::buffer;
+    } else if (!parameters.empty() && !sources.empty() &&
+               std::ranges::none_of(sources, is_parameter)) {
+      result.origins[value.name()] = Origin::folded;
     }
-  }
-  // A parameter that was folded away has no note of its own, but the signature still names it.
-  onnx::GraphProto& graph = *proto.mutable_graph();
-  const auto values = std::move(*graph.mutable_value_info());
-  graph.clear_value_info();
-  const std::string signature = graph.SerializeAsString();
-  if (signature.find("PARAMETER target=") == std::string::npos) return result;
-  for (const onnx::ValueInfoProto& value : values) {
-    std::istringstream list(notes_on(value)["pkg.onnxscript.optimizer.folded_from"]);
-    Names sources;
-    for (std::string skipped, name;
-         std::getline(list, skipped, '\'') && std::getline(list, name, '\'');) {
-      sources.push_back(name);
-    }
-    const auto is_parameter = [&](const std::string& name) {
-      return signature.find("PARAMETER target='" + name + "'") != std::string::npos ||
-             signature.find("\n" + name + ": PARAMETER") != std::string::npos;
-    };
-    if (!sources.empty() && std::ranges::none_of(sources, is_parameter))
-      result.origins.emplace(value.name(), Origin::folded);
   }
   return result;
+}
+
+Names items_of(std::string_view list) {
+  Names items(1);
+  int depth = 0;
+  for (const char letter : list) {
+    const bool opens = letter == '[' || letter == '(';
+    if ((letter == ']' || letter == ')') && --depth == 0) break;
+    if (letter == ',' && depth == 1) {
+      items.emplace_back();
+    } else if (letter != ' ' && depth > 0) {
+      items.back() += letter;
+    }
+    if (opens) ++depth;
+  }
+  if (items.back().empty()) items.pop_back();
+  return items;
+}
+
+// A note reads "%add_1 : [num_users=1] = call_function[target=torch.ops.aten.add.Tensor](args =
+// (%x, %p_bias), kwargs = {})".
+AtenCall aten_call_of(const OnnxNode& node) {
+  onnx::NodeProto proto;
+  reparse(node.source, proto);
+  Notes notes = notes_on(proto, kNodeNotes);
+  const std::string& text = notes["pkg.torch.onnx.fx_node"];
+  const std::string& trace = notes["pkg.torch.onnx.stack_trace"];
+  const Names scopes = quoted_in(notes["pkg.torch.onnx.name_scopes"]);
+  return {.result = std::string(between(text, "%", " ")),
+          .op = std::string(between(text, "torch.ops.aten.", ".")),
+          .arguments = items_of(between(text, "(args = ", ", kwargs")),
+          .module = scopes.size() > 1 ? scopes.end()[-2] : "",
+          // The body of such a block is traced again from generated code.
+          .is_in_context = trace.starts_with("File \"<eval_with_key>") &&
+                           trace.find("= torch.ops.aten.") != std::string::npos};
+}
+
+std::string module_of(const OnnxNode& node) {
+  if (!node.name.starts_with('/')) return "";
+  std::istringstream steps(node.name.substr(1, node.name.rfind('/')));
+  std::string path;
+  std::string outer;
+  for (std::string step; std::getline(steps, step, '/'); outer = step) {
+    path += step.starts_with(outer + ".") ? step.substr(outer.size())
+                                          : (path.empty() ? "" : ".") + step;
+  }
+  return path;
+}
+
+bool is_anonymous(const std::string& name) {
+  return name.starts_with("onnx::") || name.starts_with("val_") ||
+         name.find_first_not_of("0123456789") == std::string::npos;
 }
 
 }  // namespace tutti::onnx_import

@@ -18,20 +18,13 @@ const OnnxNode* maker_of(const OnnxGraph& graph, const std::string& name) {
   return found != graph.nodes.end() ? &*found : nullptr;
 }
 
-template <typename Value>
-Value attribute_of(const OnnxNode& node, std::string_view name, const Value& otherwise) {
-  const auto found = node.attributes.find(name);
-  const auto* value = found != node.attributes.end() ? std::get_if<Value>(&found->second) : nullptr;
-  return value != nullptr ? *value : otherwise;
-}
-
 /// The constant of one element that has this name, or else an undefined tensor.
 Tensor number_named(const OnnxGraph& graph, const std::string& name) {
   Tensor data;
   const auto stored = std::ranges::find(graph.initializers, name, &Stored::name);
   if (stored != graph.initializers.end()) data = stored->tensor();
   if (const OnnxNode* maker = maker_of(graph, name); maker != nullptr && maker->type == "Constant")
-    data = attribute_of(*maker, "value", Tensor());
+    data = maker->attribute("value", Tensor());
   return data.defined() && data.count() == 1 ? data : Tensor();
 }
 
@@ -64,8 +57,8 @@ std::optional<std::pair<std::string, Tensor>> survival_of(const OnnxGraph& graph
   }
   const Tensor bound = number_named(graph, node->inputs[1]);
   const Tensor p = number_named(graph, end.inputs[1]);
-  if (!steps_back_to("RandomUniformLike", 1) || attribute_of(*node, "low", 0.0) != 0 ||
-      attribute_of(*node, "high", 1.0) != 1 || !bound.defined() || !p.defined() || p.rank() > 0 ||
+  if (!steps_back_to("RandomUniformLike", 1) || node->attribute("low", 0.0) != 0 ||
+      node->attribute("high", 1.0) != 1 || !bound.defined() || !p.defined() || p.rank() > 0 ||
       bound.values() != p.values() || !(p.values()[0] > 0 && p.values()[0] <= 1)) {
     return std::nullopt;
   }
@@ -83,7 +76,7 @@ void require_inner_inference_form(const OnnxGraph& graph) {
     if (graphs.size() == 1) return;
     const bool drops = node.type == "Dropout" && node.inputs.size() > 2 &&
                        !node.inputs[2].empty() && std::ranges::none_of(graphs, has_it_off);
-    if (!drops && attribute_of(node, "training_mode", int64_t{0}) == 0) return;
+    if (!drops && node.attribute("training_mode", int64_t{0}) == 0) return;
     throw InputError(
         fmt::format("'{}' is in training mode inside a branch or a loop, and would stay so in the "
                     "export; export that module in eval mode",

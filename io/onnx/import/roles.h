@@ -1,11 +1,13 @@
 #pragma once
 
+// Decides which of a file's float initialisers train, and how each would start afresh.
+
 #include "autograd/module.h"
-#include "io/onnx/import/provenance.h"
+#include "io/onnx/import/restore/restore.h"
 
 namespace tutti::onnx_import {
 
-/// What a float initialiser is for, as far as the nodes that read it tell.
+/// What a float initialiser is for.
 struct Role {
   enum class Kind : uint8_t { weight, statistic, scalar, mask, setting };
   /// How the weight of a product lies.
@@ -15,15 +17,16 @@ struct Role {
   /// The initialiser's name. Where PyTorch's exporter has lost that, it is made from the node's.
   std::string name;
   Kind kind = Kind::weight;
-  bool may_be_buffer = false;  ///< Of a weight: nothing in the file shows that it trained.
+  bool may_be_buffer = false;  ///< Of a weight: nothing in the file shows whether it trained.
   Matrix matrix = Matrix::no;
   Initializer fresh;  ///< What PyTorch would start such a weight from.
 };
 
-/// For each float initialiser that is read, in their order.
-std::vector<Role> roles_of(const OnnxModel& model);
+/// For each float initialiser that is read, in their order. Without a `restoration` the file is
+/// taken verbatim: whatever looks like a weight is one, unless it is marked as a buffer.
+std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoration);
 
-/// A warning for each kind of thing that an exporter's optimisations have taken from the model.
-Names signs_of_folding(const OnnxGraph& graph);
+/// The nodes that an exporter has folded a batch norm into.
+Names folded_batch_norms(const OnnxGraph& graph);
 
 }  // namespace tutti::onnx_import

@@ -20,6 +20,10 @@ needs_node_tests = pytest.mark.skipif(
 )
 
 SEQUENCE = "float[4,2,3] x"
+FLOOR = '"nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"'
+CORNERS = '"linear", coordinate_transformation_mode="align_corners"'
+# These expect corners aligned to a length that is not rounded. ONNX Runtime and PyTorch round it.
+DISPUTED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
 # (opset, inputs, body). The result is y. Inputs are random, and integers are from 1 to 3.
 CASES = {
     "softmax_over_several_axes": (11, "float[2,3,4] x", "y = Softmax(x)"),
@@ -37,6 +41,28 @@ CASES = {
         "float[1,1,5,4] x",
         "s = Constant<value=float[4]{1,1,0.6,0.6}>() y = Resize(x, s)",
     ),
+    **{
+        f"resize_{mode.split()[0][1:-2]}_{side}_by_{scale}": (
+            13,
+            f"float[1,1,{side},{side}] x",
+            f"s = Constant<value=float[4]{{1,1,{scale},{scale}}}>()"
+            f" y = Resize<mode={mode}>(x, , s)",
+        )
+        for mode, side, scale in [
+            (FLOOR, 15, 0.6),
+            (FLOOR, 10, 1.2),
+            (CORNERS, 9, 0.5),
+            (CORNERS, 7, 1.5),
+        ]
+    },
+    **{
+        f"resize_nearest_{side}_to_{size}": (
+            13,
+            f"float[1,1,1,{side}] x",
+            f"s = Constant<value=int64[4]{{1,1,1,{size}}}>() y = Resize<mode={FLOOR}>(x, , , s)",
+        )
+        for side, size in [(14, 18), (28, 36)]
+    },
     "resize_a_long_axis": (
         13,
         "float[1,1,1,600] x",
@@ -222,15 +248,13 @@ def test_older_and_rarer_forms_agree_with_onnx_runtime(own_cases):
 
 @needs_node_tests
 def test_onnx_s_node_tests_pass_or_are_refused_by_name(node_cases):
-    assert {
-        name: detail for name, (verdict, detail) in node_cases.items() if verdict == "wrong"
-    } == {}
+    assert {name for name, (verdict, _) in node_cases.items() if verdict == "wrong"} == DISPUTED
     counts = Counter(verdict for verdict, _ in node_cases.values())
     assert counts.total() == 1678
-    assert counts["passed"] >= 1349
+    assert counts["passed"] >= 1347
     named = re.compile(r"\w in '|of type [A-Z]|is a sequence|is an optional")
     for verdict, detail in node_cases.values():
-        assert verdict == "passed" or named.search(detail), detail
+        assert verdict in ("passed", "wrong") or named.search(detail), detail
 
 
 @needs_node_tests

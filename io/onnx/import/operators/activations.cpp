@@ -23,6 +23,12 @@ auto along_axis(Tensor (*op)(const Tensor&, int)) {
   };
 }
 
+/// Before opset 7 there is no broadcasting, and a vector has a slope for each channel.
+Tensor parametric_relu(NodeView& node) {
+  const bool is_by_channel = node.opset() < 7 && node[1].rank() == 1 && node[1].count() > 1;
+  return prelu(node[0], is_by_channel ? per_channel(node[1], node[0]) : node[1]);
+}
+
 Tensor scaled_elu(NodeView& node) {
   return elu(node[0], node.real("alpha", 1.6732632423543772)) *
          node.real("gamma", 1.0507009873554805);
@@ -77,7 +83,7 @@ Operators activations() {
       {"HardSwish", plain(hard_swish)},
       {"HardSigmoid", clipped_line},
       {"LeakyRelu", [](NodeView& node) { return leaky_relu(node[0], node.real("alpha", 0.01)); }},
-      {"PRelu", [](NodeView& node) { return prelu(node[0], node[1]); }},
+      {"PRelu", parametric_relu},
       {"Elu", [](NodeView& node) { return elu(node[0], node.real("alpha", 1)); }},
       {"Selu", scaled_elu},
       {"Celu", continuous_elu},

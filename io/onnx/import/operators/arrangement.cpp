@@ -237,6 +237,10 @@ Tensor triangle(NodeView& node) {
   return where(node.flag("upper", true) ? diagonal >= k : diagonal <= k, x, 0);
 }
 
+OnnxValue identity(NodeView& node) {
+  return node.node().stops_gradient ? stop_gradient(node[0]) : node.value(0);
+}
+
 }  // namespace
 
 Tensors split(const NodeView& node, const Tensor& x, int axis, const Shape& sizes) {
@@ -254,7 +258,7 @@ Tensors split(const NodeView& node, const Tensor& x, int axis, const Shape& size
 
 Operators arrangement() {
   return {
-      {"Identity", [](NodeView& node) { return node.value(0); }},
+      {"Identity", identity},
       {"Shape", shape_of, kNoGradient},
       {"Size", [](NodeView& node) { return Tensor::scalar(node[0].count(), DType::int64); },
        kNoGradient},

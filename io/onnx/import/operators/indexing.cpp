@@ -21,7 +21,10 @@ Tensor gather_slices(NodeView& node) {
   const int axis = node.axis("axis", 0, x);
   // A view costs nothing, and its gradient needs no scatter.
   if (index.rank() == 0 && node.is_constant(index)) return select(x, axis, node.integer(1));
-  return take(x, axis, index);
+  Tensor rows = take(x, axis, index);
+  const std::optional<int64_t> padding = node.node().padding_index;
+  if (!padding || x.rank() != 2 || axis != 0) return rows;
+  return where(unsqueeze(equal(index, *padding), -1), stop_gradient(rows), rows);
 }
 
 /// The corner of x that an index reaches, which along the other axes may be smaller than x.

@@ -57,20 +57,24 @@ class Resizer {
   }
 
  private:
-  double source_of(const AxisPlan& plan, double i) const {
-    const auto from = static_cast<double>(plan.from);
-    const auto to = static_cast<double>(plan.to);
-    const double exact = plan.scale * from;
-    if (mapping_ == "asymmetric") return i / plan.scale;
-    if (mapping_ == "tf_half_pixel_for_nn") return (i + 0.5) / plan.scale;
-    if (mapping_ == "align_corners") return exact == 1 ? 0 : i * (from - 1) / (exact - 1);
+  template <typename Real>
+  double source_of(const AxisPlan& plan, Real i) const {
+    const auto from = static_cast<Real>(plan.from);
+    const auto to = static_cast<Real>(plan.to);
+    const auto scale = static_cast<Real>(plan.scale);
+    constexpr Real kHalf = 0.5;
+    if (mapping_ == "asymmetric") return i / scale;
+    if (mapping_ == "tf_half_pixel_for_nn") return (i + kHalf) / scale;
+    // ONNX's reference code aligns with the length before it is rounded, which no runtime does.
+    if (mapping_ == "align_corners") return plan.to == 1 ? 0 : i * (from - 1) / (to - 1);
     if (crops()) {
-      const double share = exact == 1 ? 0.5 : i / (exact - 1);
+      const double share = plan.to == 1 ? 0.5 : i / (to - 1.0);
       return (plan.roi_start + (share * (plan.roi_end - plan.roi_start))) * (from - 1);
     }
     if (mapping_ == "pytorch_half_pixel" && plan.to == 1) return 0;
-    const double offset = mapping_ == "half_pixel_symmetric" ? from / 2 * (1 - (to / exact)) : 0;
-    return offset + ((i + 0.5) / plan.scale) - 0.5;
+    const Real offset =
+        mapping_ == "half_pixel_symmetric" ? from / 2 * (1 - (to / (scale * from))) : 0;
+    return offset + ((i + kHalf) / scale) - kHalf;
   }
 
   /// Where in the input each place of the result lies.
@@ -78,7 +82,9 @@ class Resizer {
     node_.interpreter().spend(node_.modest(plan.to) / 256);
     std::vector<double> sources(plan.to);
     for (int64_t i = 0; i < plan.to; ++i) {
-      sources[i] = source_of(plan, static_cast<double>(i));
+      // Runtimes round in float32, and where a source lies between two pixels that picks one.
+      sources[i] = mode_ == "nearest" ? source_of(plan, static_cast<float>(i))
+                                      : source_of(plan, static_cast<double>(i));
       node_.require(std::abs(sources[i]) < INT32_MAX, "the region is out of range");
     }
     return sources;

@@ -1,0 +1,39 @@
+#pragma once
+
+// The stages of a Hugging Face `tokenizer.json`, each built from its part of the file. Private to
+// this folder, since it includes the JSON library.
+
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "io/data/text/unicode.h"
+
+namespace tutti::tokenizer_json {
+
+using Json = nlohmann::json;
+using Words = std::vector<std::string>;
+using Normalizer = std::function<std::string(std::string_view)>;
+/// Appends the words of a piece, which may be the first of its text.
+using PreTokenizer = std::function<void(std::string_view piece, bool is_first, Words&)>;
+
+std::vector<Normalizer> normalizers_of(const Json& whole);
+std::vector<PreTokenizer> pre_tokenizers_of(const Json& whole);
+
+[[noreturn]] void refuse(std::string_view part, std::string_view kind);
+
+/// A member that may be null or absent.
+template <typename T>
+T member(const Json& json, const char* key, T fallback) {
+  return json.contains(key) && !json[key].is_null() ? json[key].get<T>() : std::move(fallback);
+}
+
+/// Visits a part of the tokenizer with its type or, if it is a sequence, each of its parts.
+void for_each_part(const Json& whole, const char* key, const char* list,
+                   const std::function<void(const std::string&, const Json&)>& visit);
+
+/// A part's `pattern`, which is a regular expression or a plain string.
+unicode::Pattern pattern_of(const Json& part);
+
+}  // namespace tutti::tokenizer_json

@@ -1,0 +1,437 @@
+// The dynamo exporter notes on each node the ATen call that it came from, with the names of the
+// arguments. Its optimiser then changes the nodes' inputs but not those notes, so each input can be
+// led back to the argument that it was.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/ops.h"
+#include "io/onnx/import/restore/restorer.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+constexpr std::string_view kRemedy = "export with optimize=False";
+
+/// ATen ops by what they do to a parameter, in rising order of what is lost by folding them.
+enum class Fold : uint8_t { reshapes, transposes, expands, rearranges, gathers, computes };
+
+Fold fold_by(const std::string& value) {
+  const std::string op = without_number(value);
+  if (is_among(op,
+               {"val", "sym_size_int", "view", "reshape", "_unsafe_view", "unsqueeze", "squeeze",
+                "flatten", "clone", "contiguous", "alias", "to", "_to_copy", "type_as"})) {
+    return Fold::reshapes;
+  }
+  if (is_among(op, {"t", "transpose", "permute", "numpy_t"})) return Fold::transposes;
+  if (is_among(op, {"expand", "repeat"})) return Fold::expands;
+  // A constant that is added leaves the gradient as it is.
+  if (is_among(op, {"slice", "select", "narrow", "split", "split_with_sizes", "chunk", "unbind",
+                    "getitem", "cat", "flip", "roll", "add", "sub", "arange", "zeros"})) {
+    return Fold::rearranges;
+  }
+  return is_among(op, {"embedding", "gather", "index", "index_select"}) ? Fold::gathers
+                                                                        : Fold::computes;
+}
+
+bool is_batch_norm(const AtenCall& call) { return call.op.find("batch_norm") != std::string::npos; }
+
+bool lies_within(const std::string& module, const std::string& outer) {
+  return outer.empty() || module == outer || module.starts_with(outer + ".");
+}
+
+/// The argument of its call that an input is, as written there. Empty if that is not known.
+std::string argument_for(const Edge& edge, const AtenCall& call) {
+  const OnnxNode& node = edge.node;
+  const auto at = [&](size_t i) { return i < call.arguments.size() ? call.arguments[i] : "None"; };
+  if (call.op == "linear" && node.is({"Transpose"})) return at(1);
+  if (call.op == "linear" && node.is({"Add"})) return edge.input == 1 ? at(2) : "";
+  if (call.op == "addmm" && node.is({"Gemm"})) return at((edge.input + 1) % 3);
+  if (call.op == "cat" && node.is({"Concat"})) {
+    const Names parts = items_of(at(0));
+    return parts.size() == node.inputs.size() ? parts[edge.input] : "";
+  }
+  if (is_among(call.op, {"layer_norm", "native_layer_norm", "rms_norm", "group_norm"})) {
+    if (node.is({"InstanceNormalization"})) return edge.input > 0 ? "None" : "";
+    if (node.type.ends_with("Normalization")) return at(edge.input + (edge.input > 0 ? 1 : 0));
+    if (edge.input != 1) return "";
+    if (node.is({"Mul"})) return at(2);
+    return node.is({"Add"}) && call.op != "rms_norm" ? at(3) : "";
+  }
+  if (is_batch_norm(call) || call.op == "instance_norm")
+    return node.type.ends_with("Normalization") ? at(edge.input) : "";
+  const bool is_direct =
+      node.is({"Conv", "ConvTranspose", "PRelu"}) ||
+      (node.is({"MatMul", "Gemm"}) && is_among(call.op, {"linear", "matmul", "mm", "bmm"})) ||
+      (node.is({"Gather"}) && call.op == "embedding") ||
+      (node.is({"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where"}) &&
+       is_among(call.op, {"add", "sub", "mul", "div", "pow", "maximum", "minimum", "where"}));
+  return is_direct ? at(edge.input) : "";
+}
+
+/// The values among a call's arguments, those in lists too, each with its '%'.
+Names values_in(const Names& arguments) {
+  Names values;
+  for (const std::string& argument : arguments) {
+    if (argument.starts_with('%')) values.push_back(argument);
+    if (argument.starts_with('['))
+      std::ranges::move(values_in(items_of(argument)), std::back_inserter(values));
+  }
+  return values;
+}
+
+class DynamoPass {
+ public:
+  DynamoPass(Restorer& restorer, const Provenance& provenance)
+      : restorer_(restorer), provenance_(provenance), index_(restorer.graph()) {
+    for (const Attached& tensor : provenance.signature) {
+      attached_["%" + tensor.placeholder] = attached_[tensor.name] = &tensor;
+      if (tensor.is_persistent) restorer.result().held.push_back(tensor.name);
+    }
+    for (const OnnxNode& node : restorer.graph().nodes) {
+      const AtenCall& call = calls_[&node] = aten_call_of(node);
+      survivors_.insert("%" + call.result);
+      for (const std::string& output : node.outputs) survivors_.insert("%" + output);
+      for (const std::string& value : values_in(call.arguments)) mention(value);
+    }
+    for (const Port& input : restorer.graph().inputs) survivors_.insert("%" + input.name);
+    for (const Stored& stored : restorer.graph().initializers) {
+      mention(stored.name);
+      for (const std::string& source : sources_of(stored.name)) mention(source);
+    }
+  }
+
+  void run() {
+    find_aliases();
+    for (const Stored& stored : restorer_.graph().initializers)
+      restorer_.result().findings[stored.name] = first_finding(stored.name);
+    for (OnnxNode& node : restorer_.graph().nodes) find_lost_parameters(node);
+    for (const Edge& edge : restorer_.stored_edges()) restore_input(edge);
+    for (OnnxNode& node : restorer_.graph().nodes) {
+      restore_bias(node);
+      restore_gradient_rules(node);
+    }
+    for (const auto& [name, is_free] : is_read_outside_context_) {
+      if (is_free) continue;
+      obstruct(name, {name},
+               fmt::format("'{}' is read only under torch.no_grad or torch.autocast, and the file "
+                           "does not tell which",
+                           name));
+    }
+  }
+
+ private:
+  /// By "%placeholder" or by name.
+  const Attached* attached(const std::string& key) const {
+    const auto found = attached_.find(key);
+    return found != attached_.end() ? found->second : nullptr;
+  }
+  const Attached* parameter(const std::string& key) const {
+    const Attached* tensor = attached(key);
+    return tensor != nullptr && tensor->is_parameter ? tensor : nullptr;
+  }
+  void mention(const std::string& key) {
+    if (const Attached* tensor = attached(key)) mentioned_.insert(tensor->name);
+  }
+  Names sources_of(const std::string& name) const {
+    const auto found = provenance_.folded_from.find(name);
+    return found != provenance_.folded_from.end() ? found->second : Names();
+  }
+  Names parameters_in(const std::string& name) const {
+    Names sources = sources_of(name);
+    std::erase_if(sources, [&](const std::string& source) { return !parameter(source); });
+    return sources;
+  }
+  /// A tied parameter goes by the first of its names, as in `named_parameters()`.
+  std::string name_of(const Attached& tensor) const {
+    const auto found = first_names_.find(tensor.name);
+    return found != first_names_.end() ? found->second : tensor.name;
+  }
+  void obstruct(const std::string& value, Names tensors, std::string problem) const {
+    restorer_.result().obstacles.push_back({value, std::move(tensors), std::move(problem)});
+  }
+
+  Finding first_finding(const std::string& name) const {
+    const auto origin = provenance_.origins.find(name);
+    const bool is_noted =
+        origin != provenance_.origins.end() && origin->second == Origin::parameter;
+    return is_noted || parameter(name) || !parameters_in(name).empty() ? Finding::parameter
+                                                                       : Finding::constant;
+  }
+
+  /// Calls read a tied parameter by the last of its names, so a layer's own goes unmentioned.
+  void find_aliases() {
+    for (const OnnxNode& node : restorer_.graph().nodes) {
+      const AtenCall& call = calls_[&node];
+      for (const std::string& value : values_in(call.arguments)) {
+        const Attached* read = parameter(value);
+        const Attached* own =
+            read != nullptr ? parameter(member_of(call.module, leaf_of(read->name))) : nullptr;
+        if (own == nullptr || !mentioned_.insert(own->name).second) continue;
+        const std::string first = first_names_.emplace(read->name, own->name).first->second;
+        restorer_.result().aliases[first].push_back(first == own->name ? read->name : own->name);
+      }
+    }
+  }
+
+  void restore_input(const Edge& edge) {
+    const AtenCall& call = calls_[&edge.node];
+    if (call.result.empty()) return;
+    const std::string stored = edge.value();
+    const Use use{&edge.node, edge.input};
+    if (use.is_layer() && is_batch_norm(call)) return restore_fused(edge);
+    if (use.is_recurrent() && edge.input >= 1 && edge.input <= 3)
+      return restore_recurrent(edge, call);
+
+    std::string argument = argument_for(edge, call);
+    // RMS norm multiplies twice, and only the second time by its weight.
+    if (argument.empty() || (call.op == "rms_norm" && !restorer_.data_of(stored).rank()))
+      argument = likely_argument(edge, call);
+    if (const Attached* tensor = attached(argument)) return bind(edge, call, *tensor);
+    const bool is_literal =
+        !argument.starts_with('%') ||
+        is_among(without_number(argument.substr(1)),
+                 {"zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "new_zeros",
+                  "new_ones", "scalar_tensor", "lift_fresh_copy", "eye"});
+    if (is_literal) {
+      if (first_finding(stored) == Finding::parameter || attached(stored) != nullptr)
+        restorer_.separate(edge, "/tutti/constant", Finding::constant);
+    } else if (const Attached* tensor = attached(stored)) {
+      restorer_.bind(edge, name_of(*tensor), first_finding(stored));
+    } else if (!parameters_in(stored).empty()) {
+      restore_folded(edge, call, argument);
+    }
+  }
+
+  /// For a node that is one step of a longer translation.
+  std::string likely_argument(const Edge& edge, const AtenCall& call) const {
+    const std::string& stored = edge.value();
+    const Attached* holder = attached(stored);
+    const Names sources = sources_of(stored);
+    Names held;
+    std::string folded;
+    for (const std::string& value : values_in(call.arguments)) {
+      const Attached* tensor = attached(value);
+      if (tensor != nullptr && tensor == holder) return value;
+      if (tensor != nullptr) held.push_back(value);
+      if (tensor != nullptr && std::ranges::count(sources, tensor->name) > 0) return "%" + stored;
+      if (tensor == nullptr && !survivors_.contains(value)) folded = value;
+    }
+    const bool is_number = restorer_.data_of(stored).rank() == 0 && edge.input > 0;
+    if (holder != nullptr && held.size() == 1 && !is_number) return held[0];
+    return folded.empty() || (is_number && holder != nullptr) ? "None" : folded;
+  }
+
+  static bool reads_transposed(const Edge& edge, const AtenCall& call) {
+    return call.op == "linear" && edge.input == 1 && edge.node.is({"MatMul", "Gemm"}) &&
+           edge.node.attribute("transB", int64_t{0}) == 0;
+  }
+
+  void bind(const Edge& edge, const AtenCall& call, const Attached& tensor) {
+    const std::string name = name_of(tensor);
+    const Finding finding = tensor.is_parameter ? Finding::parameter : Finding::constant;
+    if (tensor.is_parameter) is_read_outside_context_[name] |= !call.is_in_context;
+    if (reads_transposed(edge, call)) return restorer_.bind_transposed(edge, name, finding);
+    if (!is_among(call.op, {"prelu", "group_norm"})) return restorer_.bind(edge, name, finding);
+    restorer_.bind_reshaped(edge, name, {restorer_.data_of(edge.value()).count()}, finding);
+  }
+
+  /// Batch norm cannot be taken out of a convolution again, but each of those has its own weights.
+  void restore_fused(const Edge& edge) {
+    if (edge.input == 0) return;
+    if (index_.readers_of(edge.value()).size() > 1) {
+      const std::string key = member_of(calls_[&edge.node].module, edge.node.label());
+      return restorer_.separate(edge, fmt::format("{}.{}", key, edge.input), Finding::parameter);
+    }
+    restorer_.result().findings[edge.value()] = Finding::parameter;
+  }
+
+  void restore_recurrent(const Edge& edge, const AtenCall& call) {
+    const Names values = values_in(call.arguments);
+    const auto has = [&](std::string_view word) {
+      return std::ranges::find_if(values, [&](const std::string& value) {
+        return parameter(value) && leaf_of(parameter(value)->name).starts_with(word);
+      });
+    };
+    if (has("weight_ih_l0") == values.end()) return;
+    if (edge.input == 3 && has("bias_ih_l0") == values.end())
+      return restorer_.separate(edge, "/tutti/constant", Finding::constant);
+    int layer = 0;
+    for (const OnnxNode* node = restorer_.graph().nodes.data(); node != &edge.node; ++node)
+      layer += node->type == edge.node.type && calls_[node].result == call.result ? 1 : 0;
+    restorer_.bind_recurrent(edge, member_of(owner_of(parameter(*has("weight_ih_l0"))->name), ""),
+                             layer);
+  }
+
+  /// Of two equal results of folding only the first is kept, with its own sources. The other's
+  /// parameter has the same last name, in the module nearest to its reader.
+  std::string twin_of(const std::string& source, const AtenCall& call) const {
+    for (std::string module = call.module;; module = owner_of(module)) {
+      const std::string name = member_of(module, leaf_of(source));
+      if (name == source || (parameter(name) && !mentioned_.contains(name))) return name;
+      if (module.empty()) return source;
+    }
+  }
+
+  /// The input was computed from parameters alone, by calls that are gone.
+  void restore_folded(const Edge& edge, const AtenCall& call, const std::string& argument) {
+    const std::string stored = edge.value();
+    const Tensor data = restorer_.data_of(stored);
+    const Names parameters = parameters_in(stored);
+    const bool is_twin = argument != "%" + stored && index_.readers_of(stored).size() > 1;
+    const std::string source =
+        name_of(*parameter(is_twin ? twin_of(parameters[0], call) : parameters[0]));
+    std::set<Fold> folds;
+    for (const std::string& step : sources_of(stored)) {
+      if (attached(step) == nullptr) folds.insert(fold_by(step));
+    }
+    // A call that takes the parameter itself has folded steps of its own translation.
+    folds.insert(argument == "%" + stored && is_anonymous(stored) ? Fold::rearranges
+                                                                  : fold_by(argument.substr(1)));
+    const Fold fold = parameters.size() > 1 ? Fold::computes : *folds.rbegin();
+    if (fold < Fold::expands && restore_view(edge, call, source, fold)) return;
+    if (fold == Fold::expands && folds.size() <= 2) return restorer_.bind_expanded(edge, source);
+
+    // No tensor of PyTorch's has these values, so the name only tells where they belong.
+    const std::string name = source + "." + (is_twin ? argument.substr(1) : stored);
+    restorer_.result().parts.emplace(source, name);
+    const bool is_tied = restorer_.data_of(parameters[0]).defined() && !is_twin;
+    if (fold == Fold::gathers && !is_tied && !is_uniform(data))
+      return restorer_.bind_gathered(edge, name);
+    const std::string kept = restorer_.store(name, data, Finding::parameter);
+    restorer_.bind(edge, kept);
+    if (fold < Fold::gathers && !is_tied) return;
+    obstruct(kept, {kept},
+             fmt::format("the exporter has computed '{}' from '{}' and kept only the result, which "
+                         "would not train as those do; {}",
+                         kept, fmt::join(parameters, "', '"), kRemedy));
+  }
+
+  /// The signature has no shapes, so a reshape can be undone only where it is plain.
+  bool restore_view(const Edge& edge, const AtenCall& call, const std::string& name, Fold fold) {
+    const Tensor data = restorer_.data_of(edge.value());
+    const Tensor known = restorer_.data_of(name);
+    if ((fold == Fold::transposes) != reads_transposed(edge, call)) {
+      if (data.rank() != 2 || (known.defined() && !are_equal(known, transpose(data)))) return false;
+      restorer_.bind_transposed(edge, name);
+      return true;
+    }
+    const bool is_vector = std::ranges::count(data.shape(), 1) + 1 >= data.rank();
+    if (!known.defined() && !is_vector) return false;
+    const Shape shape = known.defined() ? known.shape() : Shape{data.count()};
+    if (element_count(shape) != data.count() ||
+        (known.defined() && !are_equal(known, reshape(data, shape)))) {
+      return false;
+    }
+    restorer_.bind_reshaped(edge, name, shape);
+    return true;
+  }
+
+  /// The optimiser drops a bias that is all zeros.
+  void restore_bias(OnnxNode& node) {
+    if (!node.is({"Conv", "ConvTranspose", "Gemm"}) || node.inputs.size() != 2) return;
+    const AtenCall& call = calls_[&node];
+    const Attached* bias = parameter(argument_for({node, 2}, call));
+    if (bias == nullptr) return;
+    Tensor weight = restorer_.data_of(node.inputs[1]);
+    if (!weight.defined() || weight.rank() < 2) {
+      return obstruct(
+          node.outputs[0], {},
+          fmt::format("the exporter has dropped the bias '{}'; {}", bias->name, kRemedy));
+    }
+    const bool is_flipped = node.is({"ConvTranspose"}) ||
+                            (node.is({"Gemm"}) && node.attribute("transB", int64_t{0}) == 0);
+    const int64_t outputs =
+        is_flipped ? weight.size(1) * node.attribute("group", int64_t{1}) : weight.size(0);
+    node.inputs.push_back(restorer_.store(
+        name_of(*bias), zeros({weight.dtype(), {outputs}}).clone(), Finding::parameter));
+  }
+
+  void restore_gradient_rules(OnnxNode& node) {
+    const AtenCall& call = calls_[&node];
+    if (node.is({"Identity"}) && is_among(call.op, {"detach", "detach_"}))
+      node.stops_gradient = true;
+    if (node.is({"Gather"}) && call.op == "embedding" && call.arguments.size() > 2) {
+      const std::string& text = call.arguments[2];
+      int64_t row = -1;
+      std::from_chars(text.data(), text.data() + text.size(), row);
+      if (row >= 0) node.padding_index = row;
+      if (call.arguments.size() > 3 && call.arguments[3] == "True") {
+        obstruct(node.outputs[0], {node.inputs[0]},
+                 fmt::format("the embedding '{}' has scale_grad_by_freq, which is not supported",
+                             node.label()));
+      }
+    }
+    const auto is_lost_detach = [&](const std::string& value) {
+      return value.starts_with("%detach") && !survivors_.contains(value);
+    };
+    const Names values = values_in(call.arguments);
+    if (std::ranges::none_of(values, is_lost_detach)) return;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Edge edge{node, i};
+      const std::string argument = argument_for(edge, call);
+      const OnnxNode* maker = index_.maker_of(edge.value());
+      const bool comes_in = maker != nullptr && calls_[maker].result != call.result;
+      const bool is_unlisted = comes_in && std::ranges::count(values, "%" + edge.value()) == 0;
+      if (argument.empty() ? is_unlisted : is_lost_detach(argument)) restorer_.stop_gradient(edge);
+    }
+  }
+
+  /// The optimiser drops a product with a number that is 1, and a layer that computes what another
+  /// does, even if those are parameters. Their readers still name the results.
+  void find_lost_parameters(OnnxNode& node) {
+    const AtenCall& call = calls_[&node];
+    for (const std::string& value : values_in(call.arguments)) {
+      const std::string op = without_number(value.substr(1));
+      const bool is_arithmetic = is_among(op, {"add", "sub", "mul", "div"});
+      const bool is_layer = op.starts_with("conv") || op.ends_with("_norm") || op == "linear";
+      const bool was_folded = std::ranges::any_of(node.inputs, [&](const std::string& input) {
+        return provenance_.folded_from.contains(input) && !is_anonymous(input);
+      });
+      if (!(is_arithmetic || is_layer) || survivors_.contains(value) || was_folded ||
+          is_batch_norm(call)) {
+        continue;
+      }
+      for (const Attached& tensor : provenance_.signature) {
+        const std::string owner = owner_of(tensor.name);
+        const bool is_layers = is_among(leaf_of(tensor.name), {"weight", "bias"});
+        const bool fits = is_layer ? is_layers && lies_within(call.module, owner_of(owner)) &&
+                                         !owner_of(owner).empty() == !call.module.empty()
+                                   : !is_layers && is_near(node, owner);
+        if (!tensor.is_parameter || !fits || !mentioned_.insert(tensor.name).second) continue;
+        obstruct(node.outputs[0], {},
+                 fmt::format("the exporter has optimised the parameter '{}' away; {}", tensor.name,
+                             kRemedy));
+      }
+    }
+  }
+
+  /// Whether a node, or one that it reads, lies within a module.
+  bool is_near(const OnnxNode& node, const std::string& module) {
+    return lies_within(calls_[&node].module, module) ||
+           std::ranges::any_of(node.inputs, [&](const std::string& input) {
+             const OnnxNode* maker = index_.maker_of(input);
+             return maker != nullptr && lies_within(calls_[maker].module, module);
+           });
+  }
+
+  Restorer& restorer_;
+  const Provenance& provenance_;
+  UseIndex index_;  ///< Of the graph as it was.
+  std::map<const OnnxNode*, AtenCall> calls_;
+  std::map<std::string, const Attached*> attached_;
+  std::set<std::string> survivors_;  ///< The values that the graph still has, each with its '%'.
+  std::set<std::string> mentioned_;  ///< The tensors of which the file has any trace.
+  std::map<std::string, std::string> first_names_;
+  std::map<std::string, bool> is_read_outside_context_;
+};
+
+}  // namespace
+
+void restore_dynamo(Restorer& restorer, const Provenance& provenance) {
+  DynamoPass(restorer, provenance).run();
+}
+
+}  // namespace tutti::onnx_import

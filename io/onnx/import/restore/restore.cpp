@@ -1,0 +1,121 @@
+#include "io/onnx/import/restore/restore.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "io/onnx/import/edits.h"
+#include "io/onnx/import/infer.h"
+#include "io/onnx/import/restore/restorer.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+/// What tells one layer's use of a tensor from another's, or nothing if the file does not.
+std::string layer_of(const Edge& edge, const UseIndex& index) {
+  const Use use{&edge.node, edge.input};
+  if (const std::optional<Use> weight = index.weight_beside(use))
+    return weight->node->inputs[weight->input] + "/bias";
+  if (use.is_norm() || use.is({"PRelu"}) || edge.node.name.find('/') != std::string::npos)
+    return fmt::format("{}/{}", edge.node.label(), edge.input);
+  return "";
+}
+
+/// tf2onnx and the simplifiers store equal tensors once and leave no trace of it. Only a tensor
+/// that is all one number is equal to another by chance, so each layer gets its own of those.
+void separate_uniform_weights(Restorer& restorer) {
+  const UseIndex index(restorer.graph());
+  std::map<std::string, std::string> first_layers;
+  for (const Edge& edge : restorer.stored_edges()) {
+    const Tensor data = restorer.data_of(edge.value());
+    if (index.readers_of(edge.value()).size() < 2) continue;
+    const std::string layer = layer_of(edge, index);
+    const bool is_lone_bias = data.count() == 1 && data.rank() > 0 && layer.ends_with("/bias");
+    if (first_layers.emplace(edge.value(), layer).first->second == layer ||
+        !(is_lone_bias || is_uniform(data))) {
+      continue;
+    }
+    const bool is_variable = edge.value().find("ReadVariableOp") != std::string::npos;
+    restorer.separate(edge, layer.empty() ? edge.value() : layer,
+                      is_variable ? std::optional(Finding::parameter) : std::nullopt);
+  }
+}
+
+/// PyTorch writes a momentum of None, which averages over all batches, as it writes one of 0.
+void find_still_batch_norms(const OnnxGraph& graph, std::vector<Obstacle>& obstacles) {
+  const UseIndex index(graph);
+  for (const OnnxNode& node : graph.nodes) {
+    if (node.type != "BatchNormalization" || node.inputs.size() != 5) continue;
+    if (const OnnxNode* mean = index.maker_of(node.inputs[3]);
+        mean != nullptr && mean->is({"Tile"})) {
+      obstacles.push_back(
+          {node.outputs[0],
+           {},
+           fmt::format("'{}' is an instance norm with running statistics, which is exported "
+                       "without the way in which it trains; export that module in training mode, "
+                       "or with track_running_stats=False",
+                       node.label())});
+    } else if (node.attribute("momentum", 0.9) == 1) {
+      obstacles.push_back(
+          {node.outputs[0],
+           {node.inputs[1], node.inputs[2]},
+           fmt::format("the batch norm '{}' has a momentum of None or of 0, which the file does "
+                       "not tell apart, so its statistics would never move; export it with a "
+                       "momentum such as 0.1",
+                       node.label())});
+    }
+  }
+}
+
+}  // namespace
+
+Restoration restore(OnnxModel& model) {
+  const Provenance provenance = provenance_of(model);
+  Restoration result{.exporter = provenance.exporter};
+  if (provenance.exporter == Exporter::torchscript) separate_merged_weights(model.graph);
+  Restorer restorer(model, result);
+  if (provenance.exporter == Exporter::dynamo) {
+    restore_dynamo(restorer, provenance);
+  } else if (provenance.exporter == Exporter::torchscript) {
+    restore_torchscript(restorer);
+  } else if (provenance.exporter != Exporter::tutti) {
+    separate_uniform_weights(restorer);
+    if (provenance.exporter == Exporter::tensorflow) restore_tensorflow(restorer);
+  }
+  restorer.finish();
+  if (provenance.is_from_pytorch()) find_still_batch_norms(model.graph, result.obstacles);
+  for (const Stored& stored : model.graph.initializers) {
+    if (provenance.exporter == Exporter::torchscript && !is_anonymous(stored.name) &&
+        !stored.name.starts_with('/')) {
+      result.held.push_back(stored.name);
+    }
+  }
+  return result;
+}
+
+void fold_back(OnnxModel& model, const Names& unfolded) {
+  OnnxGraph& graph = model.graph;
+  const std::map<std::string, int> reads = read_counts(graph);
+  OnnxModel part{.graph = {.initializers = graph.initializers, .nodes = graph.nodes},
+                 .opset = model.opset};
+  std::set<std::string> folded;
+  for (const std::string& name : unfolded) {
+    if (reads.contains(name) && folded.insert(name).second)
+      part.graph.outputs.push_back({.name = name, .type = DType::float32});
+  }
+  if (folded.empty()) return;
+  prune_nodes(part.graph);
+  const Tensors values = infer(part, {}, cpu_backend());
+  std::erase_if(graph.nodes,
+                [&](const OnnxNode& node) { return folded.contains(node.outputs[0]); });
+  prune_nodes(graph);
+  const std::map<std::string, int> left = read_counts(graph);
+  std::erase_if(graph.initializers, [&](const Stored& stored) {
+    return reads.contains(stored.name) && !left.contains(stored.name);
+  });
+  for (size_t i = 0; i < values.size(); ++i)
+    graph.initializers.push_back({part.graph.outputs[i].name, values[i]});
+}
+
+}  // namespace tutti::onnx_import

@@ -1,0 +1,36 @@
+#pragma once
+
+// Exporters optimise for inference: they fold transposes into weights, store equal tensors once and
+// drop biases of zero. This undoes as much of that as the file records, so that each of the source
+// model's parameters is again one initialiser, with its own name and orientation. The graph
+// computes the same afterwards; only its gradients change.
+
+#include "io/onnx/import/buffers.h"
+
+namespace tutti::onnx_import {
+
+/// Something that would not train as in the source model, and that cannot be undone.
+struct Obstacle {
+  std::string value;  ///< It matters only while the graph reads this.
+  Names tensors;      ///< If there are any, freezing or training each by name settles it.
+  std::string problem;
+};
+
+struct Restoration {
+  Exporter exporter = Exporter::other;
+  std::map<std::string, Finding> findings;  ///< Of the initialisers whose past is recorded.
+  std::map<std::string, Names> aliases;     ///< The other names of each tied parameter.
+  Names unfolded;  ///< The file's initialisers that nodes now compute from parameters.
+  Names held;      ///< The keys that the source model's `state_dict` is known to have.
+  /// For each parameter of which the file has only a rearranged part, the name of that part.
+  std::map<std::string, std::string> parts;
+  std::vector<Obstacle> obstacles;
+  Names warnings;  ///< Of layers that the source model may have had, and that the file lacks.
+};
+
+Restoration restore(OnnxModel& model);
+
+/// Computes those values that `restore` unfolded, and stores them as the file did.
+void fold_back(OnnxModel& model, const Names& unfolded);
+
+}  // namespace tutti::onnx_import

@@ -1,0 +1,49 @@
+// tf2onnx records nothing but TensorFlow's names for values, and Keras's conventions fill in the
+// rest.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/ops.h"
+#include "io/onnx/import/restore/restorer.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+/// Whether a weight lies within the bounds of Glorot's initialisation, which Keras starts from.
+bool is_untrained(const Tensor& weight) {
+  if (weight.rank() < 2) return false;
+  const int64_t window = weight.count() / weight.size(0) / weight.size(1);
+  const auto fans = static_cast<double>((weight.size(0) + weight.size(1)) * window);
+  return max(abs(weight)).item().real() <= std::sqrt(6 / fans);
+}
+
+bool lacks_bias(const OnnxNode& layer, const UseIndex& index) {
+  const auto shifts = [](const Use& next) { return next.is({"Add", "BatchNormalization"}); };
+  return layer.inputs.size() == 2 &&
+         std::ranges::none_of(index.readers_of(layer.outputs[0]), shifts);
+}
+
+}  // namespace
+
+void restore_tensorflow(Restorer& restorer) {
+  const UseIndex index(restorer.graph());
+  Names unbiased;
+  for (const Edge& edge : restorer.stored_edges()) {
+    const Use use{&edge.node, edge.input};
+    if (use.is_recurrent() && edge.input == 3) restorer.bind_single_bias(edge);
+    if (use.is_layer() && edge.input == 1 && lacks_bias(edge.node, index) &&
+        is_untrained(restorer.data_of(edge.value()))) {
+      unbiased.push_back(edge.node.label());
+    }
+  }
+  if (unbiased.empty()) return;
+  restorer.result().warnings.push_back(
+      fmt::format("{} untrained layers, such as '{}', have no bias in the file; tf2onnx drops a "
+                  "bias of zeros, so to keep it, build them with bias_initializer='random_normal'",
+                  unbiased.size(), unbiased[0]));
+}
+
+}  // namespace tutti::onnx_import

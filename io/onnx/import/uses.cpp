@@ -1,0 +1,130 @@
+#include "io/onnx/import/uses.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "io/onnx/import/operators.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+constexpr int64_t kMaxFollowed = 4'000'000;
+
+bool holds_everywhere(const Tensor& condition) {
+  return condition.count() == 0 || min(cast(condition, DType::uint8)).item().integer() != 0;
+}
+
+}  // namespace
+
+bool Use::is_inert() const { return find_operator(node->type)->gradient == kNoGradient; }
+
+bool Use::is_setting() const {
+  return is_inert() || std::ranges::count(find_operator(node->type)->settings, input) > 0;
+}
+
+bool Use::lies_outputs_first() const {
+  const bool is_flagged = node->attribute(input == 0 ? "transA" : "transB", int64_t{0}) != 0;
+  return (input == 0) != (is_transposed != is_flagged);
+}
+
+UseIndex::UseIndex(const OnnxGraph& graph) {
+  for (const OnnxNode& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) readers_[node.inputs[i]].push_back({&node, i});
+    for (const std::string& name : node.captures)
+      readers_[name].push_back({&node, node.inputs.size()});
+    for (const std::string& name : node.outputs) makers_[name] = &node;
+  }
+  readers_.erase("");
+  makers_.erase("");
+  for (const Stored& stored : graph.initializers) {
+    if (const auto* data = std::get_if<Tensor>(&stored.content))
+      shapes_[stored.name] = data->shape();
+  }
+}
+
+const Uses& UseIndex::readers_of(const std::string& name) const {
+  static const Uses none;
+  const auto found = readers_.find(name);
+  return found != readers_.end() ? found->second : none;
+}
+
+const OnnxNode* UseIndex::maker_of(const std::string& name) const {
+  const auto found = makers_.find(name);
+  return found != makers_.end() ? found->second : nullptr;
+}
+
+Uses UseIndex::uses_of(const std::string& name) {
+  Uses open = readers_of(name);
+  std::set<const OnnxNode*> passed;
+  Uses uses;
+  for (size_t i = 0; i < open.size(); ++i) {
+    if (++followed_ > kMaxFollowed) {
+      throw InputError(fmt::format(
+          "the initialisers have over {} uses, counting those behind reshapes and joins",
+          kMaxFollowed));
+    }
+    const Use use = open[i];
+    const bool passes =
+        use.is({"Concat"}) ||
+        (use.input == 0 && use.is({"Identity", "Cast", "CastLike", "Transpose", "Reshape",
+                                   "Unsqueeze", "Squeeze", "Slice", "Expand"}));
+    if (!passes) uses.push_back(use);
+    if (!passes || !passed.insert(use.node).second) continue;
+    for (Use next : readers_of(use.node->outputs[0])) {
+      next.is_transposed = use.is_transposed != use.is({"Transpose"});
+      open.push_back(next);
+    }
+  }
+  return uses;
+}
+
+std::optional<Use> UseIndex::weight_beside(const Use& bias) const {
+  if (bias.is_layer() && bias.input == 2) return Use{bias.node, 1};
+  if (!bias.is({"Add"}) || bias.node->inputs.size() != 2 || bias.input > 1) return std::nullopt;
+  const OnnxNode* product = maker_of(bias.node->inputs[1 - bias.input]);
+  return product != nullptr && product->type == "MatMul" && product->inputs.size() == 2
+             ? std::optional(Use{product, 1})
+             : std::nullopt;
+}
+
+bool UseIndex::is_in_layer(const Uses& uses) const {
+  return std::ranges::any_of(uses, [&](const Use& use) {
+    return use.is_layer() || use.is_norm() || use.is_recurrent() || use.is({"PRelu"}) ||
+           weight_beside(use);
+  });
+}
+
+int64_t UseIndex::fan_in(Use weight) const {
+  std::string name = weight.node->inputs[weight.input];
+  weight.is_transposed = false;
+  if (const OnnxNode* maker = maker_of(name); maker != nullptr && !maker->inputs.empty()) {
+    weight.is_transposed = maker->type == "Transpose";
+    name = maker->inputs[0];
+  }
+  const auto shape = shapes_.find(name);
+  if (shape == shapes_.end() || shape->second.size() < 2) return 0;
+  const Shape& sizes = shape->second;
+  if (weight.is({"Conv", "ConvTranspose"})) return element_count({sizes.begin() + 1, sizes.end()});
+  return weight.lies_outputs_first() ? sizes.back() : sizes[sizes.size() - 2];
+}
+
+bool is_uniform(const Tensor& data) {
+  return data.count() > 1 && min(data).item() == max(data).item();
+}
+
+bool are_equal(const Tensor& a, const Tensor& b) {
+  if (a.type() != b.type()) return false;
+  // Most tensors differ in their first element, which saves a pass over them.
+  const auto first = [](const Tensor& x) { return Scalar::load(x.dtype(), x.data()).real(); };
+  return a.count() == 0 || (first(a) == first(b) && holds_everywhere(equal(a, b)));
+}
+
+bool is_zeros_and_ones(const Tensor& data) {
+  return data.rank() > 1 && min(data).item().real() == 0 && max(data).item().real() == 1 &&
+         holds_everywhere(logical_or(equal(data, 0), equal(data, 1)));
+}
+
+}  // namespace tutti::onnx_import

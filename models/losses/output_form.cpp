@@ -1,0 +1,261 @@
+// Graphs write a probability in too many ways to match: a softmax in steps, a clipped sigmoid, the
+// mean of an ensemble. So the steps after the last weights are run on numbers of every size
+// instead. What stays within [0, 1] whatever those weights give is a probability.
+
+#include "models/losses/output_form.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "core/context.h"
+#include "core/error.h"
+#include "core/ops.h"
+#include "core/program.h"
+#include "core/trace.h"
+
+namespace tutti {
+namespace {
+
+using Kind = OutputForm::Kind;
+
+/// What stands in for a node of the tail.
+enum class Source : uint8_t {
+  computed,  ///< The node itself.
+  noise,     ///< Numbers of any size: a weight, an input, or the result of a layer.
+  mask,      ///< 0 or 1: an input that no layer reads.
+  fraction,  ///< From 0 to 1: a single weight that is read twice, as a is in a p + (1 - a) q.
+};
+/// The nodes from an output back to the last layers, in rising order.
+using Tail = std::map<int, Source>;
+
+/// Which nodes combine the data with weights. Element-wise steps are no layers, and nor is a sum
+/// under a softmax of weights: those may mix the distributions of an ensemble.
+std::vector<bool> find_layers(const Graph& graph) {
+  std::vector<bool> has_input(graph.nodes.size());
+  std::vector<bool> has_state(graph.nodes.size());
+  std::vector<bool> is_layer(graph.nodes.size());
+  const auto is_weight = [&](Value x) {
+    return has_state[x.node] && !has_input[x.node] &&
+           !is<op::Softmax>(graph.producer(graph.viewed(x)).op);
+  };
+  for (int n = 0; n < graph.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    const auto any = [&](const std::vector<bool>& has) {
+      return std::ranges::any_of(node.inputs, [&](Value x) -> bool { return has[x.node]; });
+    };
+    has_input[n] = is<op::Input>(node.op) || any(has_input);
+    has_state[n] = is<op::State>(node.op) || any(has_state);
+    is_layer[n] =
+        has_input[n] && !is<op::Map>(node.op) && std::ranges::any_of(node.inputs, is_weight);
+  }
+  return is_layer;
+}
+
+Tail tail_of(const Graph& graph, Value output) {
+  const std::vector<bool> is_layer = find_layers(graph);
+  std::vector<bool> feeds_layer(graph.nodes.size());
+  std::vector<int> reads(graph.nodes.size());
+  for (int n = graph.size() - 1; n >= 0; --n) {
+    for (const Value input : graph.nodes[n].inputs) {
+      if (is_layer[n] || feeds_layer[n]) feeds_layer[input.node] = true;
+      if (!is_view(graph.nodes[n].op)) ++reads[graph.viewed(input).node];
+    }
+  }
+  const auto is_input = [](const Node& node) { return is<op::Input>(node.op); };
+  const bool is_sole_input = std::ranges::count_if(graph.nodes, is_input) == 1;
+  const auto source_of = [&](int n) {
+    const Node& node = graph.nodes[n];
+    if (is_input(node)) return feeds_layer[n] || is_sole_input ? Source::noise : Source::mask;
+    if (is<op::State>(node.op))
+      return node.types[0].count() == 1 && reads[n] == 2 ? Source::fraction : Source::noise;
+    return is_layer[n] || is<op::CallOut>(node.op) ? Source::noise : Source::computed;
+  };
+  Tail tail;
+  for (std::vector<int> open{output.node}; !open.empty();) {
+    const int n = open.back();
+    open.pop_back();
+    if (!tail.emplace(n, source_of(n)).second || tail[n] != Source::computed) continue;
+    for (const Value input : graph.nodes[n].inputs) open.push_back(input.node);
+  }
+  // Without a layer before them, inputs are the data itself.
+  if (std::ranges::none_of(tail,
+                           [&](const auto& entry) -> bool { return is_layer[entry.first]; })) {
+    for (auto& [n, source] : tail) source = source == Source::mask ? Source::noise : source;
+  }
+  return tail;
+}
+
+/// Traces the tail on random numbers of the given size.
+Tensor trace_tail(const Graph& graph, const Tail& tail, Value output, const Tensor& scale) {
+  std::map<int, Tensors> results;
+  for (const auto& [n, source] : tail) {
+    const Node& node = graph.nodes[n];
+    Tensors& own = results[n];
+    if (source == Source::computed) {
+      Tensors operands;
+      for (const Value input : node.inputs) operands.push_back(results[input.node][input.result]);
+      own = perform(node.op, operands);
+      continue;
+    }
+    // Integers are 0 or 1, which suits tokens and masks alike.
+    for (const TensorType& type : node.types) {
+      const Tensor noise = uniform({DType::float32, type.shape}, -1, 1);
+      const Tensor value = source == Source::mask || !is_floating(type.dtype) ? noise > 0
+                           : source == Source::fraction                       ? abs(noise)
+                                                                              : noise * scale;
+      own.push_back(cast(value, type.dtype));
+    }
+  }
+  return cast(results[output.node][output.result], DType::float32);
+}
+
+bool is_map(const Op& op, ScalarOp scalar) {
+  return is<op::Map>(op) && std::get<op::Map>(op).scalar == scalar;
+}
+
+/// A negated distance is never above 0 either, and yet it is a logit.
+bool takes_logarithm(const Graph& graph, const Tail& tail) {
+  return std::ranges::any_of(tail, [&](const auto& entry) {
+    const Op& op = graph.nodes[entry.first].op;
+    return is_map(op, ScalarOp::log) || is_map(op, ScalarOp::softplus) ||
+           (is<op::Softmax>(op) && std::get<op::Softmax>(op).logarithm);
+  });
+}
+
+enum Tally : uint8_t { finite, below_zero, above_zero, above_one, first_axis };
+
+/// How many elements are of each kind, then for each axis the share of its sums that are not 1.
+Tensor tally(const Tensor& y) {
+  constexpr double kSlack = 2e-3;  // For an added epsilon, and for rounding in 16 bits.
+  const Tensor counts = is_finite(y);
+  const auto count = [&](const Tensor& holds) {
+    return sum(cast(logical_and(counts, holds), DType::float32));
+  };
+  Tensors numbers{count(counts), count(y < -kSlack), count(y > kSlack), count(y > 1 + kSlack)};
+  const Tensor p = where(max(y) > kSlack, y, exp(y));
+  for (int axis = 0; axis < y.rank(); ++axis)
+    numbers.push_back(mean(cast(abs(sum(p, {axis}) - 1) > 10 * kSlack, DType::float32)));
+  return stack(numbers);
+}
+
+OutputForm form_of(const Graph& graph, Value output) {
+  const TensorType& type = graph.type(output);
+  const Tail tail = tail_of(graph, output);
+  const auto computes = [&](const auto& entry) {
+    return entry.second == Source::computed && !is_view(graph.nodes[entry.first].op);
+  };
+  if (!is_floating(type.dtype) || type.count() == 0 || std::ranges::none_of(tail, computes))
+    return {};
+
+  Compiled probe([&](const Tensors& x) {
+    const RandomKey key(Tensor::scalar(0, DType::int64), x[0], Tensor::scalar(0, DType::int64), 1);
+    return Tensors{tally(trace_tail(graph, tail, output, x[1]))};
+  });
+  constexpr std::array kScales{3.0, 30.0, 3e4};
+  const int64_t runs = std::ssize(kScales) * std::clamp<int64_t>(1024 / type.count(), 1, 64);
+  std::vector<double> totals(Tally::first_axis + type.rank());
+  for (int64_t run = 0; run < runs; ++run) {
+    const Tensors arguments{Tensor::scalar(run, DType::int64),
+                            Tensor::scalar(kScales[run % kScales.size()], DType::float32)};
+    std::ranges::transform(totals, probe(arguments)[0].values(), totals.begin(), std::plus());
+  }
+
+  // An exponential at the edge of float32's range spoils a few elements of a softmax in steps.
+  const auto is_rare = [&](Tally kind) { return totals[kind] <= 0.005 * totals[Tally::finite]; };
+  OutputForm form;
+  if (is_rare(Tally::above_zero) && !is_rare(Tally::below_zero) && takes_logarithm(graph, tail))
+    form.kind = Kind::log_probabilities;
+  if (is_rare(Tally::below_zero) && is_rare(Tally::above_one) && totals[Tally::above_zero] > 0)
+    form.kind = Kind::probabilities;
+  for (int axis = 1; axis < type.rank() && form.kind != Kind::scores; ++axis) {
+    if (type.shape[axis] > 1 && totals[Tally::first_axis + axis] < 0.1 * static_cast<double>(runs))
+      form.class_axis = axis;
+  }
+  return form;
+}
+
+/// Applies `undo` to the node behind a traced tensor's views and casts, and those to its result.
+/// Undefined if `undo` gives nothing.
+template <typename Undo>
+Tensor through_views(const Tensor& x, const Undo& undo) {
+  if (!x.is_traced()) return {};
+  Trace& trace = *Trace::current();
+  const Node node = trace.graph().producer(trace.value(x));
+  if (node.inputs.size() != 1) return {};
+  const Tensor operand = trace.tensor(node.inputs[0]);
+  const auto* map = std::get_if<op::Map>(&node.op);
+  if (!is_view(node.op) && (map == nullptr || map->scalar != ScalarOp::cast))
+    return undo(node.op, operand);
+  const Tensor inner = through_views(operand, undo);
+  return inner.defined() ? perform(node.op, {inner})[0] : inner;
+}
+
+/// The bound is float32's least normal number, so that a sure mistake costs a finite amount.
+Tensor bounded_log(const Tensor& p) { return log(maximum(p, 1.2e-38)); }
+
+/// Where the last step is known it is undone, so that a sure mistake still has a gradient.
+Tensor logarithm(const Tensor& p) {
+  const Tensor exact = through_views(p, [](const Op& op, const Tensor& x) {
+    if (const auto* softmax = std::get_if<op::Softmax>(&op)) return log_softmax(x, softmax->axis);
+    if (is_map(op, ScalarOp::sigmoid)) return -softplus(-x);
+    return is_map(op, ScalarOp::exp) ? x : Tensor();
+  });
+  return exact.defined() ? exact : bounded_log(p);
+}
+
+Tensor logit(const Tensor& p) {
+  const Tensor exact = through_views(p, [](const Op& op, const Tensor& x) {
+    return is_map(op, ScalarOp::sigmoid) ? x : Tensor();
+  });
+  return exact.defined() ? exact : logarithm(p) - bounded_log(1 - p);
+}
+
+/// The operand of a logarithm that ends a traced tensor, which may have underflowed to 0.
+Tensor before_log(const Tensor& x) {
+  return through_views(x, [](const Op& op, const Tensor& operand) {
+    return is_map(op, ScalarOp::log) ? operand : Tensor();
+  });
+}
+
+}  // namespace
+
+std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample) {
+  const Untraced now;
+  const TrainingMode inference(false);
+  TensorTypes types = sample;
+  for (TensorType& type : types) type.shape.insert(type.shape.begin(), 2);
+  Graph graph;
+  try {
+    const RandomKey key(0);
+    graph = trace([&](const Tensors& x) { return model.call(x); }, types);
+  } catch (const Error&) {
+    return {};
+  }
+  std::vector<OutputForm> forms;
+  for (const Value output : graph.outputs) {
+    try {
+      forms.push_back(form_of(graph, output));
+    } catch (const OutOfMemoryError&) {
+      throw;
+    } catch (const Error&) {
+      forms.emplace_back();  // Its tail takes a random number for an index.
+    }
+  }
+  return forms;
+}
+
+Tensor class_logits(const Tensor& output, const OutputForm& form) {
+  if (form.kind == Kind::scores) return output;
+  const Tensor p = form.kind == Kind::probabilities ? output : before_log(output);
+  return p.defined() ? logarithm(p) : output;
+}
+
+Tensor binary_logits(const Tensor& output, const OutputForm& form) {
+  if (form.kind == Kind::scores) return output;
+  const Tensor p = form.kind == Kind::probabilities ? output : before_log(output);
+  return p.defined() ? logit(p) : output - bounded_log(1 - exp(output));
+}
+
+}  // namespace tutti

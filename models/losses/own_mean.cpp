@@ -1,0 +1,224 @@
+// A count is a sum over the batch that depends on the data alone, such as that of a mask. Graphs
+// divide by one in many ways: sum(x) / sum(m), mean(x) / mean(m), sum(x * (m / sum(m))), with a
+// clamp or an epsilon. All are inversely proportional to the count, which is what is looked for.
+
+#include "models/losses/own_mean.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "core/ops.h"
+#include "core/trace.h"
+
+namespace tutti {
+namespace {
+
+/// How a node's value changes with the counts.
+struct Dependence {
+  enum class Kind : uint8_t {
+    none,
+    function,  ///< It follows from one count and constants.
+    inverse,   ///< It is inversely proportional to one count.
+    other,
+  };
+
+  Kind kind = Dependence::Kind::none;
+  int count = -1;
+  bool has_input = false;
+  bool has_model = false;  ///< Whether it depends on a weight or a random draw.
+
+  bool is_constant() const { return !has_input && !has_model; }
+};
+
+ScalarOp scalar_of(const Node& node) {
+  const auto* map = std::get_if<op::Map>(&node.op);
+  return map != nullptr ? map->scalar : ScalarOp::stop_gradient;
+}
+
+bool is_sum(const Node& node) {
+  const auto* reduce = std::get_if<op::Reduce>(&node.op);
+  return reduce != nullptr && reduce->reduction == Reduction::sum;
+}
+
+class Analysis {
+ public:
+  Analysis(Trace& trace, int last) : trace_(trace) {
+    for (int n = 0; n <= last; ++n) dependences_.push_back(dependence_of(n));
+  }
+
+  /// Adds `factor` times a value to the parts, which are by their count, or -1 for the rest.
+  void split(Value value, const Tensor& factor, std::map<int, Tensor>& parts) const {
+    const Node node = graph().producer(value);
+    const Dependence& own = dependences_[value.node];
+    if (own.kind == Dependence::Kind::other && node.types[0].count() == 1 &&
+        split_node(node, factor, parts))
+      return;
+    const bool is_mean = own.kind == Dependence::Kind::inverse;
+    const Tensor term = is_mean ? with_count(value, own.count, kLarge) : trace_.tensor(value);
+    const Tensor part = sum(cast(term, DType::float32)) * (is_mean ? factor * kLarge : factor);
+    Tensor& total = parts[is_mean ? own.count : -1];
+    total = total.defined() ? total + part : part;
+  }
+
+ private:
+  /// A count that no clamp or epsilon changes, and by which floats are divided exactly.
+  static constexpr double kLarge = 4096;
+
+  const Graph& graph() const { return trace_.graph(); }
+  const Dependence& at(Value value) const { return dependences_[value.node]; }
+
+  Dependence dependence_of(int n) const {
+    const Node node = graph().nodes[n];
+    Dependence own{.has_input = is<op::Input>(node.op),
+                   .has_model = is<op::State, op::RandomBits, op::CallOut>(node.op)};
+    bool is_function = true;
+    for (const Value input : node.inputs) {
+      const Dependence& operand = at(input);
+      own.has_input |= operand.has_input;
+      own.has_model |= operand.has_model;
+      is_function &= operand.kind == Dependence::Kind::function || operand.is_constant();
+      if (operand.kind == Dependence::Kind::none) continue;
+      if (own.count >= 0 && own.count != operand.count) own.kind = Dependence::Kind::other;
+      if (operand.kind == Dependence::Kind::other) own.kind = Dependence::Kind::other;
+      own.count = operand.count;
+    }
+    if (own.kind == Dependence::Kind::other) return own;
+    if (own.count >= 0) {
+      own.kind = is_inverse(node) ? Dependence::Kind::inverse
+                 : is_function    ? Dependence::Kind::function
+                                  : Dependence::Kind::other;
+    } else if (is_sum(node) && std::get<op::Reduce>(node.op).axes[0] == 0 &&
+               node.types[0].count() == 1 && own.has_input && !own.has_model) {
+      own = {Dependence::Kind::function, n, true};
+    }
+    return own;
+  }
+
+  bool is_inverse(const Node& node) const {
+    const auto kind = [&](size_t i) { return at(node.inputs[i]).kind; };
+    const auto vanishes = [&](Value x) {
+      const std::optional<Scalar> number = graph().uniform_constant(x);
+      return at(x).kind == Dependence::Kind::inverse || (number && number->real() == 0);
+    };
+    if (is_view(node.op) || is_sum(node) || is<op::Concat>(node.op))
+      return std::ranges::all_of(node.inputs, vanishes);
+    if (!is<op::Map, op::MatMul>(node.op)) return false;
+    switch (is<op::MatMul>(node.op) ? ScalarOp::multiply : scalar_of(node)) {
+      case ScalarOp::cast:
+      case ScalarOp::stop_gradient:
+      case ScalarOp::negate:
+      case ScalarOp::add:
+      case ScalarOp::subtract: return std::ranges::all_of(node.inputs, vanishes);
+      case ScalarOp::where:
+        return kind(0) != Dependence::Kind::inverse && vanishes(node.inputs[1]) &&
+               vanishes(node.inputs[2]);
+      case ScalarOp::multiply:
+        return std::min(kind(0), kind(1)) == Dependence::Kind::none &&
+               std::max(kind(0), kind(1)) == Dependence::Kind::inverse;
+      case ScalarOp::divide:
+        return (kind(0) == Dependence::Kind::inverse && kind(1) == Dependence::Kind::none) ||
+               (kind(0) == Dependence::Kind::none && kind(1) == Dependence::Kind::function &&
+                is_proportional(node.inputs[1]));
+      default: return false;
+    }
+  }
+
+  /// Whether a function of a count is a multiple of it, for counts from 1 on.
+  bool is_proportional(Value divisor) const {
+    divisor = graph().viewed(divisor);
+    if (graph().type(divisor).count() != 1) return false;
+    const auto ratio = [&](double count) {
+      const Untraced now;
+      return with_count(divisor, at(divisor).count, count).item().real() / count;
+    };
+    return std::abs((ratio(1) / ratio(kLarge)) - 1) < 2e-3;
+  }
+
+  /// Computes a value again, as it would be if the count were the given number.
+  Tensor with_count(Value value, int count, double number) const {
+    const bool is_traced = Trace::current() != nullptr;
+    std::map<int, Tensors> results;
+    for (std::vector<int> open{value.node}; !open.empty();) {
+      const int n = open.back();
+      open.pop_back();
+      if (!results.emplace(n, Tensors()).second || n == count) continue;
+      for (const Value input : graph().nodes[n].inputs) {
+        if (!is_traced || at(input).kind != Dependence::Kind::none) open.push_back(input.node);
+      }
+    }
+    for (auto& [n, own] : results) {
+      const Node node = graph().nodes[n];
+      Tensors operands;
+      for (const Value input : n == count ? Values() : node.inputs) {
+        operands.push_back(results.contains(input.node) ? results[input.node][input.result]
+                                                        : trace_.tensor(input));
+      }
+      const auto* constant = std::get_if<op::Constant>(&node.op);
+      own = n == count            ? Tensors{full(node.types[0], number)}
+            : constant != nullptr ? Tensors{constant->data}
+                                  : perform(node.op, operands);
+    }
+    return results[value.node][value.result];
+  }
+
+  /// Splits a sum of parts, or a multiple of one. Returns false for anything else.
+  bool split_node(const Node& node, const Tensor& factor, std::map<int, Tensor>& parts) const {
+    const Values& x = node.inputs;
+    const auto number = [&](size_t i) { return sum(cast(trace_.tensor(x[i]), DType::float32)); };
+    if (is_sum(node) || is<op::Reshape, op::Transpose>(node.op)) {
+      // Losses that were stacked to be added.
+      const Node stacked = graph().producer(x[0]);
+      const bool is_stack =
+          is<op::Concat>(stacked.op) && stacked.types[0].count() == std::ssize(stacked.inputs);
+      if (!is_stack && graph().type(x[0]).count() != 1) return false;
+      for (const Value part : is_stack ? stacked.inputs : x) split(part, factor, parts);
+      return true;
+    }
+    if (!is<op::Map>(node.op)) return false;
+    switch (const ScalarOp scalar = scalar_of(node)) {
+      case ScalarOp::cast:
+        if (!is_floating(node.types[0].dtype)) return false;
+        split(x[0], factor, parts);
+        return true;
+      case ScalarOp::negate: split(x[0], -factor, parts); return true;
+      case ScalarOp::add:
+      case ScalarOp::subtract:
+        split(x[0], factor, parts);
+        split(x[1], scalar == ScalarOp::add ? factor : -factor, parts);
+        return true;
+      case ScalarOp::multiply:
+      case ScalarOp::divide:
+        if (!at(x[1]).has_input) {
+          split(x[0], scalar == ScalarOp::multiply ? factor * number(1) : factor / number(1),
+                parts);
+        } else if (!at(x[0]).has_input && scalar == ScalarOp::multiply) {
+          split(x[1], factor * number(0), parts);
+        } else {
+          return false;
+        }
+        return true;
+      default: return false;
+    }
+  }
+
+  Trace& trace_;
+  std::vector<Dependence> dependences_;
+};
+
+}  // namespace
+
+LossTerms terms_of_own_mean(const Tensor& loss, const Tensor& samples) {
+  if (!loss.is_traced()) return {weighted(loss, samples)};
+  Trace& trace = *Trace::current();
+  const Value value = trace.value(loss);
+  std::map<int, Tensor> parts;
+  Analysis(trace, value.node).split(value, ones(loss.type()), parts);
+  LossTerms terms{weighted(parts.contains(-1) ? parts[-1] : zeros(loss.type()), samples)};
+  parts.erase(-1);
+  for (const auto& [count, total] : parts)
+    terms.push_back({total, sum(cast(trace.tensor({count}), DType::float32))});
+  return terms;
+}
+
+}  // namespace tutti

@@ -1,0 +1,179 @@
+"""Writes exports/: small models from PyTorch's two exporters, and how PyTorch trains each.
+
+Run it where torch and onnxscript are installed. The tests themselves need neither.
+"""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+FOLDER = Path(__file__).parent / "exports"
+STEPS, RATE = 5, 0.1
+EXPORTERS = {
+    "dynamo": {"dynamic_shapes": ({0: torch.export.Dim("batch")},)},
+    "unoptimised": {"dynamic_shapes": ({0: torch.export.Dim("batch")},), "optimize": False},
+    "torchscript": {"dynamo": False, "dynamic_axes": {"x": {0: "batch"}}},
+}
+
+
+def layers(**named):
+    return nn.Sequential(OrderedDict(named))
+
+
+class Language(nn.Module):
+    """Fresh norms and zero biases are stored once, and the matrices are folded."""
+
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(10, 4, padding_idx=0)
+        self.words.weight.data *= 0.3
+        self.position_embedding = nn.Parameter(torch.zeros(1, 3, 4))
+        self.gamma = nn.Parameter(torch.ones(4))
+        self.blocks = nn.ModuleList(
+            layers(norm=nn.LayerNorm(4), mix=nn.Linear(4, 4)) for _ in range(2)
+        )
+        for block in self.blocks:
+            nn.init.zeros_(block.mix.bias)
+        self.again = nn.Linear(4, 4, bias=False)
+        self.head = nn.Linear(4, 10, bias=False)
+        self.head.weight = self.words.weight
+
+    def forward(self, x):
+        h = self.words(x) + self.position_embedding
+        for block in self.blocks:
+            h = h + block(h).tanh()
+        return self.head(self.again(self.again(h * self.gamma)))
+
+
+class Pictures(nn.Module):
+    """A zero bias is dropped, and fresh statistics are stored as the scales and biases."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(2, 4, 1)
+        self.bend = nn.PReLU(4)
+        self.norm = nn.BatchNorm2d(4)
+        self.groups = nn.GroupNorm(2, 4)
+        self.head = nn.Linear(16, 2)
+        nn.init.zeros_(self.conv.bias)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, x):
+        return self.head(self.groups(self.norm(self.bend(self.conv(x)))).flatten(1))
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 2, num_layers=2, batch_first=True, bidirectional=True)
+        self.gru = nn.GRU(4, 3, batch_first=True)
+
+    def forward(self, x):
+        return self.gru(self.lstm(x)[0])[0]
+
+
+class Buffered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.randn(4))
+        self.register_buffer("filters", torch.randn(4, 4) / 2)
+        self.head = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.head((x - self.mean) @ self.filters)
+
+
+class StraightThrough(nn.Module):
+    def forward(self, x):
+        return x + (x.round() - x).detach()
+
+
+class Scaled(nn.Module):
+    def __init__(self, first, scale):
+        super().__init__()
+        self.head = nn.Linear(4, 2)
+        self.factor = nn.Parameter(torch.tensor(first))
+        self.scale = scale
+
+    def forward(self, x):
+        return (self.head(x) * self.scale(self.factor)).tanh()
+
+
+def rounded():
+    return layers(first=nn.Linear(4, 4), rounded=StraightThrough(), head=nn.Linear(4, 2))
+
+
+def sequence():
+    return layers(encoder=nn.Linear(4, 4), bend=nn.Tanh(), head=nn.Linear(4, 2))
+
+
+def cumulative():
+    return layers(norm=nn.BatchNorm1d(4, momentum=None), head=nn.Linear(4, 2))
+
+
+def instances():
+    return layers(norm=nn.InstanceNorm2d(2, affine=True, track_running_stats=True))
+
+
+# The model, the shape of a sample (tokens if it has one axis of 3), and its exporters.
+MODELS = {
+    "language": (Language, (3,), EXPORTERS),
+    "pictures": (Pictures, (2, 2, 2), ["dynamo", "torchscript"]),
+    "recurrent": (Recurrent, (3, 4), ["dynamo", "torchscript"]),
+    "buffered": (Buffered, (4,), ["dynamo", "torchscript"]),
+    "sequence": (sequence, (3, 4), ["dynamo", "torchscript"]),
+    "rounded": (rounded, (4,), ["dynamo", "unoptimised"]),
+    "cumulative": (cumulative, (4,), ["unoptimised"]),
+    "instances": (instances, (2, 2, 2), ["unoptimised"]),
+    "temperature": (lambda: Scaled(0.5, torch.exp), (4,), ["dynamo", "unoptimised"]),
+    "unit_scale": (lambda: Scaled(1.0, lambda factor: factor), (4,), ["dynamo"]),
+}
+
+
+def export(net, x, path, options):
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        torch.onnx.export(
+            net.eval(), (x[:2],), path, input_names=["x"], external_data=False, **options
+        )
+    model = onnx.load(path)
+    for node in model.graph.node:  # These notes are long, and some hold this machine's paths.
+        kept = [note for note in node.metadata_props if note.key.endswith(("fx_node", "scopes"))]
+        del node.metadata_props[:]
+        node.metadata_props.extend(kept)
+    onnx.save(model, path)
+
+
+def state_of(net, stage):
+    floats = {name: value for name, value in net.state_dict().items() if value.is_floating_point()}
+    return {f"{stage}/{name}": value.numpy().copy() for name, value in floats.items()}
+
+
+def record(name, make, shape, exporters):
+    torch.manual_seed(0)
+    net = make()
+    x = torch.randint(10, (16, *shape)) if shape == (3,) else torch.randn(16, *shape)
+    y = torch.randn(net.eval()(x).shape) + 1
+    for exporter in exporters:
+        export(net, x, FOLDER / f"{name}_{exporter}.onnx", EXPORTERS[exporter])
+    arrays = {"x": x.numpy(), "y": y.numpy()} | state_of(net, "first")
+    optimizer = torch.optim.SGD(net.train().parameters(), RATE)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        nn.functional.mse_loss(net(x), y).backward()
+        optimizer.step()
+    np.savez_compressed(FOLDER / f"{name}.npz", **arrays, **state_of(net, "last"))
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    FOLDER.mkdir(exist_ok=True)
+    for name, case in MODELS.items():
+        record(name, *case)

@@ -1,0 +1,10 @@
+device: cpu
+optimizer: {name: sgd, lr: 0.1}
+train: {steps: 2, batch_size: 4}
+log: {every: 1, tensorboard: false}
+model:
+  onnx: softmax.onnx
+  head: {from: h, outputs: 3}
+  lora: {rank: 2}
+data:
+  train: {format: npy, inputs: flat.npy, targets: classes.npy}

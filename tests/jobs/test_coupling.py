@@ -1,0 +1,114 @@
+"""The way in which a batch is cut among ranks and micro-batches does not change its loss."""
+
+import numpy as np
+import pytest
+from onnx_models import make, predict, use
+
+CUTS = {"ranks": ((), 2), "micro-batches": (("train.accumulate=4",), 1)}
+NUMBERS = {"one": np.float32(1), "tiny": np.float32(1e-8), "zero": np.float32(0), "axis": [1]}
+ERRORS = """z = MatMul(input, w) e = Mul(z, z) valid = Greater(target, zero) m = Cast<to=1>(valid)
+            l = Mul(e, m) total = ReduceSum<keepdims=0>(l) count = ReduceSum<keepdims=0>(m)"""
+MEANS = {
+    "sum over sum": "loss = Div(total, count)",
+    "clamped": "c = Clip(count, one) loss = Div(total, c)",
+    "epsilon": "c = Add(count, tiny) r = Reciprocal(c) loss = Mul(total, r)",
+    "mean over mean": """a = ReduceMean<keepdims=0>(l) b = ReduceMean<keepdims=0>(m)
+                         loss = Div(a, b)""",
+    "normalised mask": "n = Div(m, count) p = Mul(e, n) loss = ReduceSum<keepdims=0>(p)",
+    "all errors over the count": """s = ReduceSum<keepdims=0>(e) c = Max(count, one)
+                                    loss = Div(s, c)""",
+    "two counts and a plain mean": """o = Sub(one, m) k = Mul(e, o) s = ReduceSum<keepdims=0>(k)
+        n = ReduceSum<keepdims=0>(o) a = Div(total, count) b = Div(s, n)
+        c = ReduceMean<keepdims=0>(e) loss = Sum(a, b, c)""",
+    "each sample's own mean": """s = ReduceSum(l, axis) n = ReduceSum(m, axis) c = Max(n, one)
+                                 q = Div(s, c) loss = ReduceMean<keepdims=0>(q)""",
+}
+CONTRASTIVE = """a = MatMul(input, w) t = Transpose(target) s = MatMul(a, t) h = Shape(input)
+    n = Gather(h, first) d = Range(first, n, step) loss = SoftmaxCrossEntropyLoss(s, d)"""
+COUPLED = {
+    "contrastive": CONTRASTIVE,
+    "sum": f"{ERRORS} loss = Identity(total)",
+    "root of a mean": f"{ERRORS} q = Div(total, count) loss = Sqrt(q)",
+}
+
+
+def own_loss(job, body, target=None, kind="float[N,3]"):
+    """Gives the loss that ONNX Runtime finds for the whole batch, whose last half has no target."""
+    x = job.samples(8)[0]
+    if target is None:
+        target = np.float32([[1, 1, 1], [1, 0, 1], [1, 1, 1], [0, 1, 0], *[[0, 0, 0]] * 4])
+    weights = NUMBERS | {"w": (8, 3), "first": np.int64(0), "step": np.int64(1)}
+    model = use(job, make(body, weights, f"float[N,8] input, {kind} target", "float loss"))
+    job.set_data("train", x, target)
+    job.config["data"]["shuffle"] = False
+    job.config |= {"loss": "model", "train": {"steps": 3, "batch_size": 8}}
+    job.config["optimizer"]["lr"] = 0.01
+    return float(predict(model, input=x, target=target))
+
+
+def assert_same_when_cut(job, loss):
+    whole = job.train(output="whole")
+    assert whole.metrics("loss")[0] == pytest.approx(loss, 1e-5)
+    for name, (settings, ranks) in CUTS.items():
+        cut = job.train(*settings, ranks=ranks, output=name)
+        assert cut.metrics("loss") == pytest.approx(whole.metrics("loss"), 1e-5)
+        cut.assert_same_weights(whole, 1e-6)
+
+
+@pytest.mark.parametrize("way", MEANS)
+def test_a_graphs_own_mean_is_over_the_global_batch(job, way):
+    assert_same_when_cut(job, own_loss(job, f"{ERRORS} {MEANS[way]}"))
+
+
+def test_ignored_labels_count_for_nothing_in_training_and_in_evaluation(job):
+    body = "z = MatMul(input, w) loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(z, target)"
+    loss = own_loss(job, body, np.array([0, 1, 2, 0, 1, -100, -100, -100]), "int64[N]")
+    assert_same_when_cut(job, loss)
+    job.config["data"]["eval"] = job.config["data"]["train"]
+    run = job.train("optimizer.lr=0", "train.batch_size=3")
+    assert run.summary()["eval"]["loss"] == pytest.approx(loss, 1e-5)
+
+
+def test_a_clamped_count_of_zero_leaves_the_loss_as_the_graph_has_it(job):
+    body = f"{ERRORS} {MEANS['all errors over the count']}"
+    assert_same_when_cut(job, own_loss(job, body, np.zeros((8, 3), np.float32)))
+
+
+@pytest.mark.parametrize("way", COUPLED)
+def test_a_loss_that_couples_samples_is_refused_only_when_the_batch_is_cut(job, way):
+    loss = own_loss(job, COUPLED[way], job.samples(8, (3,))[0])
+    assert job.train(output="whole").metrics("loss")[0] == pytest.approx(loss, 1e-5)
+    for settings, ranks in CUTS.values():
+        assert "couples the samples" in job.train(*settings, ranks=ranks, status=2).log
+    job.train("sync.local_loss=true", "train.accumulate=2")
+
+
+def test_a_model_that_mixes_samples_is_refused_under_any_loss(job):
+    body = "m = ReduceMean<axes=[0]>(input) c = Sub(input, m) output = MatMul(c, w)"
+    use(job, make(body, {"w": (8, 3)}))
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
+def test_a_head_that_starts_at_zero_does_not_hide_that_samples_mix(job):
+    body = "m = ReduceMean<axes=[0]>(input) c = Sub(input, m) output = MatMul(c, w)"
+    use(job, make(body, {"w": np.zeros((8, 3), np.float32)}))
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
+def test_a_loss_that_couples_only_rare_samples_is_refused(job):
+    own_loss(job, COUPLED["sum"])
+    target = np.zeros((64, 3), np.float32)
+    target[50] = 1
+    job.set_data("train", job.samples(64)[0], target)
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
+def test_a_causal_models_labels_that_equal_its_tokens_are_shifted(job):
+    tokens = np.random.default_rng(0).integers(16, size=(32, 8))
+    job.config["model"] = {"name": "gpt2", "vocabulary": 16, "width": 8, "depth": 1, "heads": 1}
+    job.set_data("train", tokens, np.pad(tokens[:, 1:], [(0, 0), (0, 1)], constant_values=-100))
+    shifted = job.train(output="shifted")
+    job.set_data("train", tokens, tokens)
+    run = job.train()
+    run.assert_same_weights(shifted)
+    assert "the labels equal the tokens" in run.log

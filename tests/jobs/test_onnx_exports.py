@@ -1,0 +1,181 @@
+"""An exported model trains as its source does in PyTorch, or is refused with the cause.
+
+record_exports.py wrote the files of exports/, and the weights that PyTorch reaches from each.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models import changed, make, predict, use, weights_of
+from safetensors.numpy import load_file, save_file
+
+EXPORTS = Path(__file__).parent / "exports"
+
+
+def start(job, name, **keys):
+    """Sets the job up as the recording was. Returns PyTorch's first and last `state_dict`."""
+    arrays = np.load(EXPORTS / f"{name.rpartition('_')[0]}.npz")
+    job.set_data("train", arrays["x"], arrays["y"])
+    job.config |= {
+        "model": {"onnx": str(EXPORTS / f"{name}.onnx"), **keys},
+        "loss": "mse",
+        "optimizer": {"name": "sgd", "lr": 0.1},
+        "train": {"steps": 5, "batch_size": 16},
+    }
+    return [
+        {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(stage)}
+        for stage in ("first/", "last/")
+    ]
+
+
+def assert_state_dict(job, expected):
+    job.tutti("export", "run", "-o", "out.safetensors")
+    ours = load_file(job.folder / "out.safetensors")
+    assert ours.keys() == expected.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], expected[name], 0, 2e-5, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(
+            f"{model}_{exporter}"
+            for model in ("language", "pictures", "recurrent", "sequence")
+            for exporter in ("dynamo", "torchscript")
+        ),
+        "language_unoptimised",
+        "buffered_dynamo",
+        "rounded_dynamo",
+        "rounded_unoptimised",
+        "temperature_unoptimised",
+    ],
+)
+def test_it_ends_with_pytorchs_state_dict(job, name):
+    _, last = start(job, name)
+    run = job.train()
+    assert_state_dict(job, last)
+    for key, tensor in run.tensors().items():
+        np.testing.assert_allclose(tensor, last[key], 0, 2e-5, err_msg=key)
+
+    # The exported model keeps the file's names, and computes with the trained weights.
+    original = onnx.load(EXPORTS / f"{name}.onnx")
+    assert weights_of(original).keys() <= weights_of(run.path / "model.onnx").keys()
+    x, y = (np.load(job.folder / f"train_{part}.npy") for part in "xy")
+    error = np.mean((predict(run.path / "model.onnx", x=x) - y) ** 2)
+    job.config["data"]["eval"] = job.config["data"]["train"]
+    assert error == pytest.approx(
+        job.train("train.steps=5", output="e").summary()["eval"]["loss"], 1e-4
+    )
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+@pytest.mark.parametrize("model", ["language", "recurrent", "sequence"])
+def test_pytorchs_weights_load_under_their_names(job, model, exporter):
+    _, last = start(job, f"{model}_{exporter}", weights="given.safetensors")
+    # As Hugging Face does, a tied weight is saved under one of its names.
+    given = {name: tensor for name, tensor in last.items() if name != "words.weight"}
+    save_file(given, job.folder / "given.safetensors")
+    job.train("optimizer.lr=0")
+    assert_state_dict(job, last)
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_a_module_is_frozen_by_its_name(job, exporter):
+    first, _ = start(job, f"sequence_{exporter}", freeze="encoder")
+    for name, tensor in job.train().tensors().items():
+        assert np.array_equal(tensor, first[name]) == name.startswith("encoder."), name
+
+
+def test_a_tied_weight_is_frozen_by_either_name(job):
+    first, _ = start(job, "language_dynamo", freeze="head")
+    np.testing.assert_array_equal(job.train().tensors()["words.weight"], first["words.weight"])
+
+
+def test_a_key_decides_what_the_file_does_not_tell_from_a_buffer(job):
+    _, last = start(job, "buffered_torchscript")
+    assert "parameters or buffers: 'mean', 'filters'" in job.train(status=2).log
+    assert "parameters or buffers: 'filters'" in job.train("model.freeze=mean", status=2).log
+    job.train("model.freeze=[mean, filters]")
+    assert_state_dict(job, last)
+    trained = job.train("model.freeze=mean", "model.train=filters", output="other").tensors()
+    assert not np.array_equal(trained["filters"], last["filters"])
+
+
+def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
+    first, _ = start(job, "buffered_dynamo", weights="given.safetensors")
+    save_file(first | {"mean": first["mean"] + 1}, job.folder / "given.safetensors")
+    assert "mean: it differs from the ONNX file's" in job.train(status=2).log
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("cumulative_unoptimised", "momentum of None or of 0"),
+        ("instances_unoptimised", "instance norm with running statistics"),
+        ("temperature_dynamo", "from 'factor' and kept only the result"),
+        ("unit_scale_dynamo", "optimised the parameter 'factor' away"),
+    ],
+)
+def test_what_cannot_train_as_in_pytorch_is_refused_unless_taken_verbatim(job, name, cause):
+    start(job, name)
+    assert cause in job.train(status=2).log
+    job.train("model.verbatim=true")
+
+
+def test_equal_tensors_that_any_exporter_merged_train_apart(job):
+    body = """a = LayerNormalization(input, ones, zeros) b = Gemm(a, w, zeros) c = Gemm(b, w, zeros)
+              d = LayerNormalization(c, ones, zeros) output = MatMul(d, last)"""
+    shared = {"ones": np.ones(8, np.float32), "zeros": np.zeros(8, np.float32)}
+    use(job, make(body, shared | {"w": (8, 8), "last": (8, 3)}))
+    merged = job.train(output="merged")
+    body = """a = LayerNormalization(input, g1, b1) b = Gemm(a, w, b2) c = Gemm(b, w, b2)
+              d = LayerNormalization(c, g2, b3) output = MatMul(d, last)"""
+    apart = {
+        name: shared["ones" if "g" in name else "zeros"] for name in ("g1", "g2", "b1", "b2", "b3")
+    }
+    use(job, make(body, apart | {"w": (8, 8), "last": (8, 3)}))
+    assert merged.metrics("loss") == pytest.approx(job.train().metrics("loss"), 1e-5)
+
+
+def test_tensorflows_variables_train_and_its_constants_do_not(job):
+    names = ["norm/Sub/y:0", "dense/Cast/ReadVariableOp:0", "ln/mul/ReadVariableOp:0"]
+    body = 'a = Sub(input, "{}") b = MatMul(a, "{}") output = Mul(b, "{}")'.format(*names)
+    model = make(body, dict(zip(names, [(8,), (8, 3), (3,)], strict=True)))
+    model.producer_name = "tf2onnx"
+    assert changed(use(job, model), job.train()) == set(names[1:])
+
+
+def test_a_keras_lstm_trains_its_one_bias(job):
+    body = """t = Transpose<perm=[1,0,2]>(input) y, h = LSTM<hidden_size=3>(t, W0, R0, B0)
+              output = Squeeze(h, first)"""
+    bias = np.float32([[0.1, 0.2] * 6 + [0] * 12])
+    weights = {"W0": (1, 12, 2), "R0": (1, 12, 3), "B0": bias, "first": [0]}
+    model = make(body, weights, "float[N,4,2] input")
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    job.set_data("train", *job.samples(32, (4, 2)))
+    trained = weights_of(job.train().path / "model.onnx")["B0"]
+    assert (trained != bias)[0].tolist() == [True] * 12 + [False] * 12
+
+
+def test_layers_that_tf2onnx_has_stripped_are_named(job):
+    names = {
+        "dense/MatMul/ReadVariableOp:0": np.eye(8, 3, dtype="f") / 2,
+        "bn/batchnorm/mul:0": (3,),
+    }
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*names), names)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "bn/batchnorm/mul_1"
+    use(job, model)
+    log = job.train().log
+    assert "have no bias in the file" in log
+    assert "folded batch norm into 1 layers, such as 'bn/batchnorm/mul_1'" in log
+
+
+def test_weights_are_exported_as_safetensors_and_other_formats_are_refused(job):
+    run = job.train()
+    assert_state_dict(job, run.tensors())
+    assert "end the name in .onnx" in job.tutti("export", "run", "-o", "a.pt", status=2).stderr

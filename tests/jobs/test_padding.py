@@ -1,0 +1,161 @@
+"""Padding changes no result, and what is cut from a text is counted."""
+
+import json
+
+import numpy as np
+import pytest
+from data_files import load, write
+from onnx_models import loss_of, make, predict, use
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+TEXT_CNN = {"name": "text_cnn", "width": 8, "filters": 8, "outputs": 2}
+EMBEDDING = {"name": "embedding", "vocabulary": 256, "width": 4}
+POOL = ["relu", "global_average_pool", "flatten"]
+LISTS = {
+    "mean": [EMBEDDING, "mean"],
+    "batch norm": [EMBEDDING | {"padding": 0}, "channels_first", "batch_norm", *POOL],
+    "group norm": [EMBEDDING, "channels_first", {"name": "group_norm", "groups": 2}, *POOL],
+    "instance norm": [EMBEDDING, "channels_first", "instance_norm", "upsample", *POOL],
+}
+TOKENS = "int64[N,T] input_ids"
+
+
+def words(folder, vocabulary, **padding):
+    """A tokenizer in which each word's id is its place."""
+    table = {word: i for i, word in enumerate(vocabulary)}
+    tokenizer = Tokenizer(models.WordLevel(table, unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    if padding:
+        tokenizer.enable_padding(pad_id=table[padding["pad_token"]], **padding)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return tokenizer
+
+
+def use_texts(job, rows, **keys):
+    write(job.folder / "texts.txt", "".join(f"{label}\t{text}\n" for label, text in rows))
+    source = {"format": "lines", "path": "texts.txt", **keys}
+    job.config["data"] = {"train": source, "eval": source}
+    job.config["optimizer"] = {"name": "adam", "lr": 0.05}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_a_list_of_layers_trains_as_on_the_bare_texts(job, name):
+    random = np.random.default_rng(0)
+    use_texts(job, [(k, "".join(random.choice(list(k), 10))) for k in ["abc", "bcd"] * 16])
+    job.config["optimizer"] = {"name": "sgd", "lr": 0.1}
+    job.config["data"]["shuffle"] = False  # Padded texts are shuffled in another way.
+    layers = [*LISTS[name], {"name": "linear", "outputs": 2}]
+    job.config["model"] = {"name": "sequential", "context": 64, "layers": layers}
+    bare = job.train("data.train.buckets=[10]", output="bare")
+    run = job.train("data.train.buckets=[64]")
+    run.assert_same_weights(bare, 1e-5)
+    job.tutti("export", "run", "-o", "again.onnx")
+    x = np.array([[97, 98, 99, 97]])
+    padded = predict(job.folder / "again.onnx", input=np.pad(x, [(0, 0), (0, 9)]))
+    np.testing.assert_allclose(padded, bare.predict(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("last", ["<|endoftext|>", "<pad>"])
+def test_token_zero_is_a_word_like_any_other(job, last):
+    words(job.folder, ["!", "[UNK]", "hello", last])
+    use_texts(job, [("loud", "hello ! ! !"), ("calm", "hello")] * 16, tokenizer="tokenizer.json")
+    job.config["model"] = TEXT_CNN | {"vocabulary": 4}
+    first = job.train("optimizer.lr=0", output="first").tensors()["embedding.weight"]
+    run = job.train("train.steps=40")
+    assert run.summary()["eval"]["accuracy"] == 1
+    moved = (run.tensors()["embedding.weight"] != first).any(1)
+    assert moved.tolist() == [True, False, True, False]
+
+
+def test_a_tokenizer_with_nothing_to_pad_with_needs_a_key(job):
+    words(job.folder, ["!", "[UNK]", "hello", "spare"])
+    use_texts(job, [("loud", "hello !"), ("calm", "hello")] * 4, tokenizer="tokenizer.json")
+    job.config["model"] = TEXT_CNN | {"vocabulary": 4}
+    assert "data.train.pad_token" in job.train(status=2).log
+    job.train("data.train.pad_token=spare")
+
+
+LAST_WORD = """ended = Equal(input_ids, end) word = Not(ended) flags = Cast<to=7>(word)
+    last = ArgMax<axis=1, select_last_index=1>(flags)
+    token = GatherElements<axis=1>(input_ids, last) rows = Gather(weight, token)
+    output = Flatten(rows)"""
+LAST_PLACE = "token = Gather<axis=1>(input_ids, place) output = Gather(weight, token)"
+
+
+@pytest.mark.parametrize(
+    ("body", "padding"),
+    [(LAST_WORD, {}), (LAST_PLACE, {"pad_token": "<|endoftext|>", "direction": "left"})],
+    ids=["the end token pads", "in front"],
+)
+def test_an_imported_model_sees_the_padding_that_it_expects(job, body, padding):
+    words(job.folder, ["!", "[UNK]", "good", "bad", "<|endoftext|>"], **padding)
+    use_texts(job, [(0, "bad good"), (1, "good good bad")], tokenizer="tokenizer.json")
+    constants = {"weight": (5, 2), "end": np.int64(4), "place": np.int64(-1)}
+    model = use(job, make(body, constants, TOKENS, "float[N,2] output"))
+    bare = [predict(model, input_ids=np.array([ids]))[0] for ids in ([3, 2], [2, 2, 3])]
+    loss = job.train("train.steps=1").metrics("loss")[0]
+    assert loss == pytest.approx(loss_of(np.array(bare), np.arange(2)), 1e-5)
+
+
+def test_a_model_that_takes_padding_for_text_is_refused(job):
+    use_texts(job, [("a", "one"), ("b", "another")] * 4)
+    body = "e = Gather(weight, input_ids) output = ReduceMean<axes=[1], keepdims=0>(e)"
+    use(job, make(body, {"weight": (256, 2)}, TOKENS, "float[N,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+    job.train("data.train.buckets=[8]", "data.train.check_padding=false")
+
+
+def test_a_model_that_tells_only_some_padding_from_none_is_refused(job):
+    use_texts(job, [("a", "a" * 20), ("b", "b" * 20)] * 4)
+    body = "e = Gather(weight, input_ids) output = ReduceMax<axes=[1], keepdims=0>(e)"
+    weight = -np.arange(512, dtype="f").reshape(256, 2)
+    use(job, make(body, {"weight": weight}, TOKENS, "float[N,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+
+
+@pytest.mark.parametrize(
+    ("table", "text"),
+    [
+        ("t,k\n{0},a\n{0},b", " hi "),
+        ('t,k\n "{0}",a\n"{0}",b', " hi "),
+        ("t , k\n{0},a\n{0},b", "hi"),
+    ],
+)
+def test_a_text_in_a_table_keeps_its_blanks_unless_the_header_has_them_too(job, table, text):
+    write(job.folder / "t.csv", table.format(" hi "))
+    job.config["data"] = {"train": {"format": "csv", "path": "t.csv", "text": "t", "target": "k"}}
+    job.config["model"] = TEXT_CNN
+    first = job.train("optimizer.lr=0", output="first").tensors()["embedding.weight"]
+    moved = (job.train().tensors()["embedding.weight"] != first).any(1)
+    assert set(np.flatnonzero(moved)) == set(text.encode())
+
+
+def test_long_texts_are_read_whole_in_training_evaluation_and_prediction(job):
+    use_texts(job, [(word, "lorem ipsum " * 25 + word) for word in ["good", "bad"] * 16])
+    longer = ["lorem ipsum " * 60 + word for word in ("good", "bad")]
+    write(job.folder / "longer.txt", f"good\t{longer[0]}\nbad\t{longer[1]}\n")
+    job.config["data"]["eval"] = {"format": "lines", "path": "longer.txt"}
+    job.config["model"] = TEXT_CNN
+    run = job.train("train.steps=60")
+    assert run.summary()["eval"]["accuracy"] == 1
+    assert json.loads(job.tutti("eval", "run").stdout)["accuracy"] == 1
+    write(job.folder / "new.txt", "\n".join(longer))
+    lines = job.tutti("predict", "run", "new.txt")
+    assert [json.loads(line)["label"] for line in lines.stdout.splitlines()] == ["good", "bad"]
+
+
+def test_texts_are_cut_to_what_the_model_takes_and_counted(job):
+    use_texts(job, [("a", "short"), ("b", "long " * 20)] * 4)
+    layers = [EMBEDDING, {"name": "positions", "context": 40}, "mean"]
+    job.config["model"] = {"name": "sequential", "context": 40, "layers": layers}
+    assert "texts cut to 40 tokens: 4, such as" in job.train().log
+
+    body = "e = Gather(weight, input_ids) output = ReduceMax<axes=[1], keepdims=0>(e)"
+    use(job, make(body, {"weight": (256, 2)}, "int64[N,24] input_ids", "float[N,2] output"))
+    assert "texts cut to 24 tokens: 4, such as" in job.train(output="fixed").log
+
+
+def test_both_texts_of_a_pair_of_bytes_keep_a_share(tmp_path):
+    write(tmp_path / "t.csv", f"first,second\n{'a' * 20},{'b' * 20}\n")
+    source = {"format": "csv", "path": "t.csv", "text": ["first", "second"], "buckets": [9]}
+    assert bytes(load(tmp_path, source)["input"][0].tolist()) == b"aaaa\nbbbb"

@@ -1,0 +1,134 @@
+"""Probabilities that a model gives, or their logarithms, are not taken for logits."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx_models import loss_of, make, predict, use
+
+NUMBERS = {
+    name: np.float32(value)
+    for name, value in {"one": 1, "half": 0.5, "tiny": 1e-7, "most": 1 - 1e-7}.items()
+}
+WEIGHTS = NUMBERS | {"rows": [-1, 3], "axis": [1], "mixing.weight": np.float32([0.3])}
+MIXTURE = """p = Softmax(z) h = Mul(z, half) q = Softmax(h) b = Sub(one, a) c = Mul(a, p)
+             d = Mul(b, q) output = Add(c, d)"""
+
+# Each makes `output` from the logits z.
+OF_CLASSES = {
+    "softmax": "output = Softmax(z)",
+    "identity": "p = Softmax(z) output = Identity(p)",
+    "reshaped": "p = Softmax(z) output = Reshape(p, rows)",
+    "clipped": "p = Softmax(z) output = Clip(p, tiny, most)",
+    "in steps": "e = Exp(z) s = ReduceSum(e, axis) output = Div(e, s)",
+    "exponential": "l = LogSoftmax(z) output = Exp(l)",
+    "ensemble": "p = Softmax(z) h = Mul(z, half) q = Softmax(h) output = Mean(p, q)",
+    "mixed by a weight": f'a = Identity("mixing.weight") {MIXTURE}',
+    "mixed by a weight's sigmoid": f'a = Sigmoid("mixing.weight") {MIXTURE}',
+    "log": "p = Softmax(z) output = Log(p)",
+}
+OF_YES = {
+    "sigmoid": "output = Sigmoid(z)",
+    "in steps": "n = Neg(z) e = Exp(n) s = Add(e, one) output = Reciprocal(s)",
+    "by tanh": "h = Mul(z, half) t = Tanh(h) m = Mul(t, half) output = Add(m, half)",
+    "clipped": "p = Sigmoid(z) output = Clip(p, tiny, most)",
+    "log": "p = Sigmoid(z) output = Log(p)",
+    "log by softplus": "n = Neg(z) s = Softplus(n) output = Neg(s)",
+}
+
+
+def set_up(job, tail, outputs, loss):
+    """Gives the labels, and the probabilities that ONNX Runtime gives."""
+    x, labels = job.samples(48)
+    body = f"z = MatMul(input, w) {tail}"
+    model = use(
+        job, make(body, WEIGHTS | {"w": (8, outputs)}, outputs=f"float[N,{outputs}] output")
+    )
+    if outputs == 1:
+        labels = (x @ np.ones(8) > 0).astype(np.float32)
+    for split in ("train", "eval"):
+        job.set_data(split, x, labels)
+    job.config |= {"loss": loss, "optimizer": {"name": "sgd", "lr": 0}, "train": {"steps": 1}}
+    y = predict(model, input=x).astype(np.float64)
+    return labels, np.exp(y) if y.max() <= 0 else y
+
+
+def predictions(job):
+    lines = job.tutti("predict", "run", "eval_x.npy").stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+@pytest.mark.parametrize("way", OF_CLASSES)
+def test_probabilities_of_classes(job, way):
+    labels, p = set_up(job, OF_CLASSES[way], 3, {"name": "sum", "terms": ["cross_entropy"]})
+    result = job.train("eval.metrics=[accuracy, perplexity]").summary()["eval"]
+    loss = -np.log(p[np.arange(48), labels]).mean()
+    assert [result["loss"], result["perplexity"]] == pytest.approx([loss, np.exp(loss)], 1e-4)
+    assert [row["probability"] for row in predictions(job)] == pytest.approx(p.max(1), 1e-4)
+
+
+@pytest.mark.parametrize("way", OF_YES)
+def test_the_probability_of_a_yes(job, way):
+    labels, p = set_up(job, OF_YES[way], 1, "binary_cross_entropy")
+    p = p[:, 0]
+    result = job.train().summary()["eval"]
+    assert result["loss"] == pytest.approx(-np.log(np.where(labels, p, 1 - p)).mean(), 1e-4)
+    assert result["accuracy"] == pytest.approx(((p > 0.5) == labels).mean())
+    assert [row["probabilities"][1] for row in predictions(job)] == pytest.approx(p, abs=1e-5)
+
+
+@pytest.mark.parametrize("tail", ["Tanh(z)", "Relu(z)", "Mul(z, tiny)", "Softplus(z)"])
+def test_other_outputs_are_logits(job, tail):
+    labels, logits = set_up(job, f"output = {tail}", 3, "cross_entropy")
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(loss_of(logits, labels), 1e-4)
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "hinge", "dice", "kl_divergence"])
+def test_a_final_softmax_changes_no_step_under_any_loss(job, loss):
+    x, labels = job.samples(48)
+    job.set_data("train", x, np.eye(3, dtype="f")[labels] if loss == "kl_divergence" else labels)
+    job.config["loss"] = loss
+    use(job, make("output = MatMul(input, w)", {"w": (8, 3)}))
+    plain = job.train(output="plain")
+    use(job, make("z = MatMul(input, w) output = Softmax(z)", {"w": (8, 3)}))
+    job.train().assert_same_weights(plain, 1e-5)
+
+
+def test_a_mask_of_floats_leaves_them_probabilities(job):
+    body = """z = MatMul(input, w) p = Softmax(z) m = Mul(p, legal) s = ReduceSum(m, axis)
+              output = Div(m, s)"""
+    model = use(job, make(body, {"w": (8, 3), "axis": [1]}, "float[N,8] input, float[N,3] legal"))
+    x, labels = job.samples(16)
+    legal = 1 - np.eye(3, dtype="f")[(labels + 1) % 3]
+    np.save(job.folder / "legal.npy", legal)
+    job.set_data("train", x, labels)
+    job.config["data"]["train"]["inputs"] = {"input": "train_x.npy", "legal": "legal.npy"}
+    p = predict(model, input=x, legal=legal)[np.arange(16), labels]
+    assert job.train().metrics("loss")[0] == pytest.approx(-np.log(p).mean(), 1e-4)
+
+
+def test_a_negated_distance_is_a_logit(job):
+    labels, odds = set_up(job, "s = Mul(z, z) output = Neg(s)", 1, "binary_cross_entropy")
+    p = (odds / (1 + odds))[:, 0]
+    loss = -np.log(np.where(labels, p, 1 - p)).mean()
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(loss, 1e-4)
+
+
+def test_a_list_of_layers_may_end_in_a_sigmoid_and_a_sure_mistake_still_learns(job):
+    x = job.samples(48)[0]
+    job.set_data("train", 1000 * x, (x[:, :1] > 0).astype(np.float32))
+    layers = [{"name": "linear", "outputs": 1}]
+    job.config |= {"loss": "binary_cross_entropy", "optimizer": {"name": "sgd", "lr": 1e-5}}
+    job.config["model"] = {"name": "sequential", "layers": layers}
+    plain = job.train(output="plain")
+    layers.append("sigmoid")
+    job.train().assert_same_weights(plain, 1e-6)
+
+
+def test_the_classes_lie_where_the_softmax_is(job):
+    body = "z = Conv(input, w) output = Softmax<axis=1>(z)"
+    model = use(job, make(body, {"w": (3, 2, 1)}, "float[N,2,3] input", "float[N,3,3] output"))
+    x, labels = job.samples(16, (2, 3))[0], np.arange(48).reshape(16, 3) % 3
+    job.set_data("train", x, labels)
+    p = np.take_along_axis(predict(model, input=x), labels[:, None], 1)
+    assert job.train().metrics("loss")[0] == pytest.approx(-np.log(p).mean(), 1e-5)

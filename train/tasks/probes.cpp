@@ -1,0 +1,150 @@
+#include "train/tasks/probes.h"
+
+#include <algorithm>
+
+#include "core/context.h"
+#include "core/ops.h"
+#include "core/program.h"
+
+namespace tutti {
+namespace {
+
+/// The dataset's fields of one sample, each as a batch of one. Empty if it is a bad sample.
+Tensors load_sample(const Pipeline& data, int64_t sample) {
+  Tensors fields;
+  std::vector<std::byte*> addresses;
+  for (Field field : data.fields()) {
+    field.type.shape.insert(field.type.shape.begin(), 1);
+    addresses.push_back(fields.emplace_back(Tensor::empty(field.type)).data());
+  }
+  Pipeline::Scratch scratch = data.make_scratch();
+  try {
+    data.load_alone(sample, 0, std::span(addresses).first(data.dataset().fields().size()), scratch);
+  } catch (const BadSample&) {
+    return {};
+  }
+  return fields;
+}
+
+/// A batch of up to so many samples from all over the set, without any bad ones.
+Tensors load_samples(const Pipeline& data, int64_t most) {
+  std::vector<Tensors> columns(data.fields().size());
+  const int64_t count = std::min(most, data.size());
+  for (int64_t i = 0; i < count; ++i) {
+    const Tensors sample = load_sample(data, i * data.size() / count);
+    for (size_t field = 0; field < sample.size(); ++field) columns[field].push_back(sample[field]);
+  }
+  Tensors batch;
+  for (const Tensors& column : columns) {
+    if (!column.empty()) batch.push_back(concat(column, 0));
+  }
+  return batch;
+}
+
+/// The model's first output, or nothing if it refuses such inputs.
+Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs) {
+  Tensors arguments;
+  for (const size_t field : inputs) arguments.push_back(fields[field].clone());
+  Compiled run([&](const Tensors& x) {
+    const RandomKey key(0);
+    return Tensors{model.call(x).at(0)};
+  });
+  try {
+    return run(arguments)[0].clone();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+/// Samples that are cut to so many tokens, and then padded to a length.
+Tensors padded_to(Tensors real, const Fields& fields, int64_t tokens, int64_t length) {
+  for (size_t i = 0; i < fields.size(); ++i) {
+    if (!fields[i].is_padded) continue;
+    const int64_t filler = fields[i].padding.value_or(0);
+    const int64_t rest = length - tokens;
+    real[i] = fields[i].pads_in_front
+                  ? pad(slice(real[i], 1, -tokens, INT64_MAX), 1, rest, 0, filler)
+                  : pad(slice(real[i], 1, 0, tokens), 1, 0, rest, filler);
+  }
+  return real;
+}
+
+}  // namespace
+
+bool differ(const Tensor& a, const Tensor& b) {
+  if (a.shape() != b.shape()) return true;
+  const auto largest = [](const Tensor& x) { return max(abs(x)).item().real(); };
+  const Tensor wide = cast(a, DType::float32);
+  return largest(wide - cast(b, DType::float32)) > 1e-4 * largest(wide);
+}
+
+std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, const Pipeline& data,
+                                                               const std::vector<size_t>& inputs) {
+  constexpr int64_t kShort = 32;
+  constexpr int64_t kTexts = 4;
+  const Fields& fields = data.fields();
+  const int64_t longest = std::min(data.buckets_in_use().front(), kShort);
+  const int64_t tokens = std::max<int64_t>(longest / 2, 1);
+  const Tensors texts = load_samples(data, kTexts);
+  if (texts.empty()) return std::nullopt;
+  const auto result_at = [&](int64_t length) {
+    return first_output(model, padded_to(texts, fields, tokens, length), inputs);
+  };
+  const Tensor most_padded = result_at(longest);
+  // A result for each place is compared at the first place of the text, or at the last.
+  const int64_t place = std::ranges::any_of(fields, &Field::pads_in_front) ? -1 : 0;
+  // A convolution under a max pool tells some padding from none, but not from more.
+  for (const int64_t length : {tokens, std::max(tokens, longest * 3 / 4)}) {
+    Tensor ours = result_at(length);
+    Tensor theirs = most_padded;
+    if (!ours.defined() || !theirs.defined()) continue;
+    for (int axis = ours.rank() - 1; axis > 0 && ours.rank() == theirs.rank(); --axis) {
+      if (ours.size(axis) == theirs.size(axis)) continue;
+      ours = select(ours, axis, place);
+      theirs = select(theirs, axis, place);
+    }
+    if (differ(ours, theirs)) return std::pair(length, longest);
+  }
+  return std::nullopt;
+}
+
+bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector<size_t>& inputs,
+                          int64_t ignored) {
+  constexpr int64_t kSamples = 16;
+  const Fields& fields = data.fields();
+  const Field& target = fields.back();
+  const auto is_like_target = [&](size_t field) {
+    return is_integer(fields[field].type.dtype) && fields[field].type.shape == target.type.shape &&
+           fields[field].name.find("mask") == std::string::npos;
+  };
+  const auto ids = std::ranges::find_if(inputs, is_like_target);
+  if (target.role != Field::Role::target || !is_integer(target.type.dtype) ||
+      target.type.rank() != 1 || target.type.shape[0] < 2 || ids == inputs.end()) {
+    return false;
+  }
+  Tensors varied;
+  bool would_change = false;
+  const int64_t count = std::min(kSamples, data.size());
+  for (int64_t i = 0; i < count; ++i) {
+    const Tensors sample = load_sample(data, i * data.size() / count);
+    if (sample.empty()) continue;
+    const std::vector<double> tokens = sample[*ids].values();
+    const std::vector<double> labels = sample.back().values();
+    for (size_t t = 0; t < tokens.size(); ++t) {
+      if (labels[t] == static_cast<double>(ignored)) continue;
+      if (labels[t] != tokens[t]) return false;
+      would_change = would_change || (t > 0 && tokens[t] != tokens[t - 1]);
+    }
+    if (varied.empty() || tokens.front() != tokens.back()) varied = sample;
+  }
+  if (!would_change) return false;
+  // It is causal if the first prediction stays when all later tokens change.
+  const Tensor before = first_output(model, varied, inputs);
+  varied[*ids] = concat({slice(varied[*ids], 1, 0, 1), flip(slice(varied[*ids], 1, 0, -1), 1)}, 1);
+  const Tensor after = first_output(model, varied, inputs);
+  if (!before.defined() || before.rank() != 3) return false;
+  const int axis = before.size(1) == target.type.shape[0] ? 1 : 2;
+  return !differ(select(before, axis, 0), select(after, axis, 0));
+}
+
+}  // namespace tutti

@@ -1,0 +1,24 @@
+#pragma once
+
+// Runs a model, still on the CPU, on a sample or two, to learn what its graph does not say
+// outright.
+
+#include "autograd/module.h"
+#include "io/data/pipeline.h"
+
+namespace tutti {
+
+/// Whether two results differ by more than rounding can explain.
+bool differ(const Tensor& a, const Tensor& b);
+
+/// Two lengths at which one padded text has different results, if the model takes two such.
+/// `inputs` has the field for each of its inputs.
+std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, const Pipeline& data,
+                                                               const std::vector<size_t>& inputs);
+
+/// Whether the model predicts each token from those up to it alone, and yet the targets are those
+/// very tokens, or else `ignored`. That is how Hugging Face's language models take their labels.
+bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector<size_t>& inputs,
+                          int64_t ignored);
+
+}  // namespace tutti
