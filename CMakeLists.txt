@@ -18,6 +18,11 @@ target_compile_features(tutti PUBLIC cxx_std_20)
 set_target_properties(tutti PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 include(cmake/PublicHeaders.cmake)
+target_link_options(tutti PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(tutti PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+# The same objects as an archive, through which tests and benchmarks reach what libtutti hides.
+add_library(tutti_internal STATIC EXCLUDE_FROM_ALL)
 
 find_package(fmt REQUIRED)
 # Only its own package knows that a current protobuf needs Abseil. Debian 12's has no such package.
@@ -25,9 +30,10 @@ find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
   find_package(Protobuf REQUIRED)
 endif()
+find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(core)
-add_subdirectory(core/cuda)
+add_subdirectory(core/backends/cuda)
 add_subdirectory(autograd)
 add_subdirectory(dist)
 add_subdirectory(models)

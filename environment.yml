@@ -29,6 +29,7 @@ dependencies:
   - nlohmann_json
   - onednn >=3 omp*
   - openmpi >=5
+  - spdlog
   - xxhash
   - yaml-cpp
   - zlib

@@ -1,24 +1,26 @@
 #pragma once
 
-// tutti's public interface is the headers that this one lists. The build installs these and no
-// others, so each may include only others of the list, and the standard library.
+// tutti's public interface. What the manual and the examples show of it keeps its name and meaning
+// in later releases. The rest of these headers is there because those parts need it, and may
+// change.
 //
-// What needs a type that they only declare (`Graph`, `Call`, `Pipeline`) is for tutti's own use,
-// and may change. So is deriving from `Backend`, and `cuda_module_function`.
+// The build installs these headers and no others, so each may include only others of the list and
+// the standard library. Each declares its contents with default visibility; all else is hidden.
 
 // Tensors, and functions of them
-#include "core/backend.h"
-#include "core/cell.h"
-#include "core/context.h"
-#include "core/debugging.h"
-#include "core/dlpack.h"
-#include "core/dtype.h"
-#include "core/error.h"
-#include "core/function.h"
-#include "core/gpu.h"
-#include "core/host_call.h"
-#include "core/layout.h"
-#include "core/ops.h"
+#include "core/backends/gpu.h"
+#include "core/base/cell.h"
+#include "core/base/dtype.h"
+#include "core/base/error.h"
+#include "core/base/layout.h"
+#include "core/base/scalar.h"
+#include "core/base/shape.h"
+#include "core/base/version.h"
+#include "core/graph/backend.h"
+#include "core/graph/context.h"
+#include "core/graph/function.h"
+#include "core/graph/tensor.h"
+#include "core/graph/variable.h"
 #include "core/ops/activations.h"
 #include "core/ops/algebra.h"
 #include "core/ops/arrangement.h"
@@ -26,18 +28,18 @@
 #include "core/ops/convolution.h"
 #include "core/ops/creation.h"
 #include "core/ops/csr.h"
+#include "core/ops/dropout.h"
 #include "core/ops/elementwise.h"
+#include "core/ops/grid_sample.h"
 #include "core/ops/matmul.h"
 #include "core/ops/normalization.h"
+#include "core/ops/ops.h"
 #include "core/ops/recurrence.h"
 #include "core/ops/reductions.h"
-#include "core/ops/sampling.h"
-#include "core/program.h"
-#include "core/scalar.h"
-#include "core/shape.h"
-#include "core/tensor.h"
-#include "core/variable.h"
-#include "core/version.h"
+#include "core/runtime/debugging.h"
+#include "core/runtime/dlpack.h"
+#include "core/runtime/host_call.h"
+#include "core/runtime/program.h"
 
 // Gradients
 #include "autograd/custom_function.h"
@@ -48,10 +50,10 @@
 // Models
 #include "autograd/module.h"
 #include "io/onnx/export.h"
-#include "models/initializers.h"
-#include "models/layers.h"
 #include "models/layers/attention.h"
 #include "models/layers/containers.h"
+#include "models/layers/initializers.h"
+#include "models/layers/layers.h"
 #include "models/layers/linear.h"
 #include "models/layers/normalization.h"
 #include "models/layers/recurrent.h"
@@ -62,26 +64,27 @@
 #include "dist/collectives.h"
 #include "dist/communicator.h"
 
-// Components that a config can name, and the program that reads it
+// Components that a config can name, and whole jobs
+#include "core/base/philox.h"
 #include "core/options/construct.h"
 #include "core/options/option.h"
 #include "core/options/registry.h"
 #include "core/options/setting.h"
-#include "core/philox.h"
 #include "dist/codec.h"
 #include "dist/packing.h"
-#include "io/data/dataset.h"
+#include "io/data/dataset/dataset.h"
+#include "io/data/dataset/index.h"
+#include "io/data/dataset/preparation.h"
+#include "io/data/dataset/remarks.h"
 #include "io/data/image/framing.h"
 #include "io/data/image/image.h"
-#include "io/data/index.h"
-#include "io/data/preparation.h"
-#include "io/data/remarks.h"
-#include "io/data/transform.h"
-#include "io/png.h"
+#include "io/data/transforms/transform.h"
+#include "io/files/png.h"
+#include "launch/api.h"
 #include "launch/command_line.h"
-#include "models/generative.h"
-#include "models/loss.h"
-#include "models/networks.h"
-#include "train/optimizer.h"
-#include "train/schedule.h"
-#include "train/task.h"
+#include "models/losses/loss.h"
+#include "models/networks/generative.h"
+#include "models/networks/networks.h"
+#include "train/optim/optimizer.h"
+#include "train/optim/schedule.h"
+#include "train/tasks/task.h"

@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/composites/custom_gradient.h"
 
 namespace tutti {
 namespace {

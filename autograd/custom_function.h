@@ -1,9 +1,12 @@
 #pragma once
 
+// User-defined gradients, the counterpart of `torch.autograd.Function`.
+
 #include <string>
 
-#include "core/function.h"
+#include "core/graph/function.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// A function with a gradient of your own. Both directions are written in ops, which compile, fuse
@@ -24,3 +27,4 @@ struct CustomFunction {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "autograd/rules.h"
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {
@@ -55,8 +55,7 @@ void propagate(Trace& trace, int n, const ValueMap<bool>& depends, ValueMap<Tens
       std::ranges::none_of(node.inputs, [&](Value input) { return depends[input]; })) {
     return;
   }
-  const ModulePath path(
-      node.path.ends_with(kBackwardSuffix) ? node.path : node.path + std::string(kBackwardSuffix));
+  const ModulePath site(Site{node.site.path, Phase::backward});
   // A rule traces every operand's gradient. The compiler drops those that nothing uses.
   const Tensors dx = backward(node.op, x, y, dy);
   for (size_t i = 0; i < dx.size(); ++i) {

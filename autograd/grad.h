@@ -1,9 +1,13 @@
 #pragma once
 
+// Reverse-mode automatic differentiation (backpropagation) of a traced graph. The rule for each op
+// is in rules.h.
+
 #include <concepts>
 
-#include "core/variable.h"
+#include "core/graph/variable.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// The gradients of a traced scalar with respect to other values of the open trace. The backward
@@ -20,3 +24,4 @@ Tensors grad(const Tensor& y, const std::same_as<Variables> auto& with_respect_t
 Tensors grad(const Tensors& ys, const Tensors& weights, const Tensors& with_respect_to);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -7,10 +7,10 @@
 
 #include "autograd/grad.h"
 #include "core/compile/rewrite.h"
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 namespace tutti {
 namespace {
@@ -46,8 +46,8 @@ Tensors grad_or_zeros(const Tensors& results, const Tensors& weights, const Tens
   return gradients;
 }
 
-/// Whether a kernel from outside computes in fewer bits than float64, which no rewriting changes.
-bool has_narrow_kernel(const Graph& graph) {
+/// Whether a host call computes in less than float64, which no graph rewrite can change.
+bool has_half_kernel(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) {
     return is<op::CallOut>(node.op) && std::ranges::any_of(node.types, [](const TensorType& type) {
              return is_floating(type.dtype) && type.dtype != DType::float64;
@@ -55,16 +55,18 @@ bool has_narrow_kernel(const Graph& graph) {
   });
 }
 
-Tensor widened(const Tensor& x) { return is_floating(x.dtype()) ? cast(x, DType::float64) : x; }
+Tensor upcast_to_float64(const Tensor& x) {
+  return is_floating(x.dtype()) ? cast(x, DType::float64) : x;
+}
 
 /// Does a graph's work in float64, on its arguments followed by the values of `variables`.
-Tensors replay_widened(const Graph& graph, const Variables& variables, const Tensors& given) {
+Tensors replay_upcast(const Graph& graph, const Variables& variables, const Tensors& given) {
   const std::vector<bool> live = live_nodes(graph);
   ValueMap<Tensor> wide(graph);
   for (int n = 0; n < graph.size(); ++n) {
     if (!live[n]) continue;
     const Node& node = graph.nodes[n];
-    const ModulePath path(node.path);
+    const ModulePath site(node.site);
     Op op = node.op;
     Tensors operands = wide[node.inputs];
     for (size_t i = 0; is<op::CallOut>(op) && i < operands.size(); ++i)
@@ -82,7 +84,7 @@ Tensors replay_widened(const Graph& graph, const Variables& variables, const Ten
     } else {
       results = perform(op, operands);
     }
-    for (int i = 0; i < std::ssize(results); ++i) wide[Value{n, i}] = widened(results[i]);
+    for (int i = 0; i < std::ssize(results); ++i) wide[Value{n, i}] = upcast_to_float64(results[i]);
   }
   return wide[graph.outputs];
 }
@@ -100,7 +102,7 @@ Graph sum_and_gradients(const Function& function, const TensorTypes& arguments,
         const Tensors weights = weights_for(results);
         Tensors outputs{zeros({DType::float64, {}})};
         for (size_t i = 0; i < results.size(); ++i)
-          outputs[0] += sum(widened(results[i]) * widened(weights[i]));
+          outputs[0] += sum(upcast_to_float64(results[i]) * upcast_to_float64(weights[i]));
         for (const Tensor& gradient : grad_or_zeros(results, weights, sources))
           outputs.push_back(gradient);
         return outputs;
@@ -123,13 +125,13 @@ Mismatch check(const Function& function, const Tensors& arguments, const Variabl
     names.push_back(fmt::format("'{}'", variable.name()));
     probe.push_back(variable.data());
   }
-  for (Tensor& x : probe) x = widened(x.to(cpu_backend())).clone();
+  for (Tensor& x : probe) x = upcast_to_float64(x.to(cpu_backend())).clone();
 
   Graph graph = sum_and_gradients(function, types_of(arguments), variables);
-  const Function wide = [&](const Tensors& x) { return replay_widened(graph, variables, x); };
+  const Function wide = [&](const Tensors& x) { return replay_upcast(graph, variables, x); };
   const Tensors claimed = Compiled(wide, reference_backend())(probe);
   // With float32 inside, a small step would drown in rounding.
-  const bool is_coarse = has_narrow_kernel(graph);
+  const bool is_coarse = has_half_kernel(graph);
   const double step = is_coarse ? 0x1p-9 : 1e-6;
   if (is_coarse) tolerance = std::max(tolerance, 2e-3);
   graph.outputs.resize(1);

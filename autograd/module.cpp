@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/trace.h"
+#include <utility>
+#include "autograd/model_source.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
 
 namespace tutti {
 namespace {
@@ -14,6 +16,12 @@ namespace {
 std::string joined(const std::string& prefix, const std::string& name) {
   return prefix.empty() || name.empty() ? prefix + name : prefix + "." + name;
 }
+
+/// Thrown to unwind the forward pass once the last module of `call_up_to` has run. No error handler
+/// may catch it.
+struct CallEnded {
+  Tensors outputs;
+};
 
 }  // namespace
 
@@ -27,7 +35,31 @@ Tensor Module::operator()(const Tensor& x) {
 Tensors Module::call(const Tensors& inputs) {
   if (!initialized_) initialize_where(0, [](const Variable& own) { return !own.was_assigned(); });
   const ModulePath scope(path_);
+  if (ends_call_) throw CallEnded{forward_all(inputs)};
   return forward_all(inputs);
+}
+
+Tensors Module::call_up_to(Module& last, const Tensors& inputs) {
+  const auto reset = [](Module* module) { module->ends_call_ = false; };
+  const std::unique_ptr<Module, decltype(reset)> marked(&last, reset);
+  last.ends_call_ = true;
+  try {
+    call(inputs);
+  } catch (CallEnded& end) {
+    return std::move(end.outputs);
+  }
+  return {};
+}
+
+void Module::run_child(Module& child, const std::function<Tensors()>& run) {
+  const bool is_last = std::exchange(child.ends_call_, false);
+  Tensors outputs = run();
+  if (is_last) throw CallEnded{std::move(outputs)};
+}
+
+const ModelSource& Module::source() const {
+  static const ModelSource kNone;
+  return kNone;
 }
 
 Tensor Module::forward(const Tensor& /*x*/) {
@@ -52,6 +84,8 @@ std::vector<Self*> Module::tree(Self& root) {
   }
   return modules;
 }
+
+std::vector<Module*> Module::modules() { return tree(*this); }
 
 Variables Module::collect(bool parameters) const {
   Variables variables;
@@ -122,7 +156,16 @@ Module& Module::add(const std::string& name, std::unique_ptr<Module> child) {
     for (const Slot& slot : module->slots_)
       slot.variable.rename(joined(prefix, slot.variable.name()));
   }
+  return adopt(std::move(child));
+}
+
+Module& Module::adopt(std::unique_ptr<Module> child) {
   return *children_.emplace_back(std::move(child));
+}
+
+void Module::remove_state(const std::function<bool(const Variable&)>& is_removed) {
+  for (Module* module : tree(*this))
+    std::erase_if(module->slots_, [&](const Slot& slot) { return is_removed(slot.variable); });
 }
 
 }  // namespace tutti

@@ -1,15 +1,20 @@
 #pragma once
 
+// The base class of every layer and model, the counterpart of `torch.nn.Module`.
+
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "core/tensor.h"
-#include "core/variable.h"
+#include "core/graph/tensor.h"
+#include "core/graph/variable.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
+
+class ModelSource;
 
 /// Gives a variable its first value. It may use the random ops.
 using Initializer = std::function<Tensor(const TensorType&)>;
@@ -32,6 +37,9 @@ class Module {
   /// The first call gives any state that was neither initialised nor assigned its value for seed 0.
   Tensor operator()(const Tensor& x);
   Tensors call(const Tensors& inputs);
+  /// Runs only until `last`, a module below this one, has run, and gives that one's outputs. Empty
+  /// if it never runs.
+  Tensors call_up_to(Module& last, const Tensors& inputs);
 
   /// The names by which data fields and an exported model know the inputs and outputs.
   virtual std::vector<std::string> input_names() const { return {"input"}; }
@@ -39,12 +47,22 @@ class Module {
 
   /// If axis 1 of the inputs is a sequence that may have any length, the longest that it may be.
   virtual std::optional<int64_t> longest_sequence() const { return std::nullopt; }
-  /// The types, for one sample, of what a recurrent model remembers at the end of a sequence. Given
+  /// The types, for one sample, of a recurrent model's hidden state at the end of a sequence. Given
   /// those as further inputs, it starts from them, not from zeros, and appends them to its outputs.
   virtual TensorTypes memory_types() const { return {}; }
 
+  /// The file that the model was read from, if any.
+  virtual const ModelSource& source() const;
+  /// The state that starts afresh in fine-tuning, so that no file of pretrained weights need have
+  /// it.
+  virtual Variables fresh_state() const { return {}; }
+  /// Calls `work` with an equivalent model that has no LoRA adapters, for export.
+  virtual void with_adapters_merged(const std::function<void(Module&)>& work) { work(*this); }
+
   const std::string& path() const { return path_; }
-  /// What training changes by gradients, in this module and all below it.
+  /// This module and all below it, parents first.
+  std::vector<Module*> modules();
+  /// The trainable parameters, in this module and all below it.
   Variables parameters() const;
   /// The rest of the state, such as running statistics.
   Variables buffers() const;
@@ -71,6 +89,13 @@ class Module {
     return static_cast<Child&>(
         add(name, std::make_unique<Child>(std::forward<Arguments>(arguments)...)));
   }
+  /// For a parent that runs a child by other means than `call`. If the child is the last of a
+  /// `call_up_to`, that gives what `run` returns.
+  static void run_child(Module& child, const std::function<Tensors()>& run);
+  /// Takes a child whose names stay as they are.
+  Module& adopt(std::unique_ptr<Module> child);
+  /// Removes variables from the state of this module and all below it.
+  void remove_state(const std::function<bool(const Variable&)>& is_removed);
   const std::vector<std::unique_ptr<Module>>& children() const { return children_; }
 
  private:
@@ -92,6 +117,8 @@ class Module {
   std::vector<Slot> slots_;
   std::vector<std::unique_ptr<Module>> children_;
   bool initialized_ = false;
+  bool ends_call_ = false;  ///< During `call_up_to`.
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -1,7 +1,7 @@
 #include "autograd/row_gradient.h"
 
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

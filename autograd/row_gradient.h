@@ -1,9 +1,12 @@
 #pragma once
 
+// Row-sparse gradients of embedding tables. train/step/row_updater.h exchanges and applies them.
+
 #include <optional>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// A gradient that is zero but in some rows. A row may be listed many times, and those add up.
@@ -17,3 +20,4 @@ struct RowGradient {
 std::optional<RowGradient> as_rows(const Tensor& gradient);
 
 }  // namespace tutti
+#pragma GCC visibility pop

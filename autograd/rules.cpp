@@ -7,10 +7,10 @@
 #include <numbers>
 
 #include "autograd/grad.h"
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/routine.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/routine.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {
@@ -19,7 +19,7 @@ Tensor count_of(const Tensor& condition, const Axes& axes, DType dtype) {
   return sum(cast(condition, dtype), axes, KeepAxes::yes);
 }
 
-/// The gradients of a maximum or minimum, which a tie shares equally.
+/// The gradients of a maximum or minimum, which a tie splits equally.
 Tensors shared(const Tensor& first_wins, const Tensor& second_wins, const Tensor& dy) {
   return {where(first_wins, dy, where(second_wins, 0, dy * 0.5)),
           where(second_wins, dy, where(first_wins, 0, dy * 0.5))};
@@ -78,7 +78,7 @@ Tensors derivative(ScalarOp scalar, const Tensors& x, const Tensor& y, const Ten
   return {};
 }
 
-struct Rules {
+struct GradientRules {
   const Tensors& x;
   const Tensors& y;
   const Tensors& gradients;
@@ -157,7 +157,7 @@ struct Rules {
   }
 
   Tensors operator()(const op::MatMul& /*matmul*/) const {
-    // The second operand's first: it is usually a weight, whose gradient can then start to travel.
+    // The second operand's first: it is usually a weight, whose gradient can then be sent earlier.
     const Tensor db = matmul(transpose(x[0]), dy);
     return {matmul(dy, transpose(x[1])), db};
   }
@@ -205,75 +205,9 @@ struct Rules {
 
   Tensors operator()(const op::Await& /*await*/) const { return gradients; }
 
-  Tensors operator()(const op::Moments& /*moments*/) const {
-    const double share = static_cast<double>(y[0].count()) / static_cast<double>(x[0].count());
-    // The variance is least at the mean, so no gradient flows from one to the other.
-    const Tensor through_mean = or_zeros(0) * share;
-    return {((x[0] - y[0]) * (or_zeros(1) * (2 * share))) + through_mean};
-  }
-
-  Tensors operator()(const op::BatchNorm& norm) const {
-    Axes axes = all_axes(dy.rank());
-    axes.erase(axes.begin() + 1);
-    const Tensor inverse = rsqrt(x[4] + norm.epsilon);
-    const Tensor gain = x[1] * inverse;
-    const Tensor dbias = sum(dy, axes);
-    const Tensor dscale = sum(dy * (x[0] - per_channel(x[3], dy)), axes) * inverse;
-    return {dy * per_channel(gain, dy), dscale, dbias, -dbias * gain,
-            -0.5 * dscale * gain * inverse};
-  }
-
-  Tensors operator()(const op::LayerNorm& norm) const {
-    if (reaches_results_from(1)) return through_definition(norm);
-    const Axes leading = all_axes(norm.axis);
-    Axes axes = all_axes(dy.rank());
-    axes.erase(axes.begin(), axes.begin() + norm.axis);
-    const auto average = [&](const Tensor& terms) { return mean(terms, axes, KeepAxes::yes); };
-    const Tensor normalised = (x[0] - y[1]) * y[2];
-    const Tensor pull = dy * x[1];
-    const Tensor across = pull - (normalised * average(pull * normalised));
-    return {(norm.is_centred ? across - average(pull) : across) * y[2],
-            sum(dy * normalised, leading), sum(dy, leading)};
-  }
-
-  Tensors operator()(const op::Softmax& softmax) const {
-    const auto total = [&](const Tensor& terms) {
-      return sum(terms, {softmax.axis}, KeepAxes::yes);
-    };
-    if (softmax.logarithm) return {dy - (exp(y[0]) * total(dy))};
-    return {y[0] * (dy - total(dy * y[0]))};
-  }
-
-  Tensors operator()(const op::CrossEntropy& /*loss*/) const {
-    // Class numbers compare as floats where those are exact, so that it all fuses into one loop.
-    const int64_t classes = x[0].size(1);
-    const DType exact = classes <= (1 << 24) ? DType::float32 : DType::int64;
-    const Tensor is_label = equal(cast(iota(classes), exact), cast(x[1], exact));
-    const Tensor pull = exp(x[0] - y[1]) * (or_zeros(0) + or_zeros(1));
-    return {pull - where(is_label, or_zeros(0), 0)};
-  }
-
-  Tensors operator()(const op::Attention& attention) const {
-    if (reaches_results_from(1)) return through_definition(attention);
-    Tensors dx = perform(op::AttentionGrad{attention}, with_forward_pass({dy}));
-    if (x.size() > dx.size()) dx.push_back(through_definition(attention).back());
-    return dx;
-  }
-
-  Tensors operator()(const op::Recurrence& recurrence) const {
-    if (reaches_results_from(carried_count(recurrence.cell))) return through_definition(recurrence);
-    Tensors carried{or_zeros(0)};
-    if (recurrence.cell == Cell::lstm) carried.push_back(or_zeros(1));
-    return perform(op::RecurrenceGrad{recurrence.cell}, with_forward_pass(carried));
-  }
-
-  Tensors operator()(const op::AttentionGrad& grad) const { return through_definition(grad); }
-  Tensors operator()(const op::RecurrenceGrad& grad) const { return through_definition(grad); }
-
-  Tensors operator()(const op::CustomGradient& custom) const {
-    Tensors all;
-    for (size_t i = 0; i < y.size(); ++i) all.push_back(or_zeros(i));
-    return (*custom.backward)({x.begin(), x.begin() + custom.operand_count}, y, all);
+  Tensors operator()(const op::Composite& composite) const {
+    return composite->gradient(
+        {x, y, gradients, [&] { return through_decomposition(*composite); }});
   }
 
   template <typename Other>
@@ -281,31 +215,17 @@ struct Rules {
     refuse("grad", name_of(other) + " has no gradient");
   }
 
-  Tensor or_zeros(size_t result) const {
-    return gradients[result].defined() ? gradients[result] : zeros(y[result].type());
-  }
-
-  /// Results that a composite saves for its gradient get one of their own in a second derivative.
-  bool reaches_results_from(int64_t first) const {
-    return std::any_of(gradients.begin() + first, gradients.end(), std::mem_fn(&Tensor::defined));
-  }
-
-  Tensors with_forward_pass(Tensors operands) const {
-    operands.insert(operands.end(), y.begin(), y.end());
-    operands.insert(operands.end(), x.begin(), x.end());
-    return operands;
-  }
-
   /// Differentiates a composite's definition, as the decomposer would expand it.
-  Tensors through_definition(const Op& composite) const {
-    // Operands may be one value, or come from each other. Views tell their shares apart.
+  Tensors through_decomposition(const CompositeDescriptor& composite) const {
+    // Operands may be the same value, or depend on each other. A view of each keeps their partial
+    // derivatives apart.
     Tensors own;
     Tensors wide;
     for (const Tensor& operand : x) {
       own.push_back(perform(op::Reshape{operand.shape()}, {operand})[0]);
       wide.push_back(cast(own.back(), is_half(operand.dtype()) ? DType::float32 : operand.dtype()));
     }
-    const Tensors results = decompose(composite, wide);
+    const Tensors results = composite.decompose(wide);
     Tensors reached;
     Tensors weights;
     for (size_t i = 0; i < results.size(); ++i) {
@@ -320,7 +240,7 @@ struct Rules {
 }  // namespace
 
 Tensors backward(const Op& op, const Tensors& x, const Tensors& y, const Tensors& dy) {
-  return std::visit(Rules{x, y, dy}, op);
+  return std::visit(GradientRules{x, y, dy}, op);
 }
 
 }  // namespace tutti

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "core/op.h"
+// The backward rule (vector-Jacobian product) of each op, which `grad` applies node by node.
+
+#include "core/graph/op.h"
 
 namespace tutti {
 

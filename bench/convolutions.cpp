@@ -10,10 +10,10 @@
 #include <cmath>
 #include <string>
 
-#include "core/context.h"
-#include "core/cpu/kernels.h"
-#include "core/cpu/threads.h"
-#include "core/ops.h"
+#include "core/backends/cpu/kernels.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

@@ -11,8 +11,8 @@
 #include <chrono>
 
 #include "io/data/data_section.h"
-#include "launch/config_file.h"
-#include "launch/config_options.h"
+#include "launch/config/config_file.h"
+#include "launch/config/config_options.h"
 
 int main(int argc, char** argv) try {
   using namespace tutti;

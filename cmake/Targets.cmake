@@ -9,6 +9,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+elseif(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
 endif()
 # Without a build type CMake does not optimise, and nobody wants to train like that.
 add_compile_options($<$<CONFIG:>:-O2>)
@@ -77,15 +79,34 @@ function(tutti_optimise_only target hot)
   endif()
 endfunction()
 
-# tutti_folder(NAME SOURCES file... [HOT pattern] [LIBRARIES library...])
-# Makes a folder an object library, and that a part of libtutti.
+# tutti_folder(NAME [EXCEPT pattern] [GENERATED file...] [HOT pattern | ALL_HOT] [LIBRARIES library...])
+# Makes all sources in this folder and below it an object library, and that a part of libtutti.
 function(tutti_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 folder "" "HOT" "SOURCES;LIBRARIES")
-  add_library(tutti_${name} OBJECT ${folder_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 folder "ALL_HOT" "EXCEPT;HOT" "GENERATED;LIBRARIES")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  if(folder_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "${folder_EXCEPT}")
+  endif()
+  add_library(tutti_${name} OBJECT ${sources} ${folder_GENERATED})
   tutti_target(tutti_${name})
-  tutti_optimise_only(tutti_${name} "${folder_HOT}")
+  if(folder_ALL_HOT)
+    target_compile_options(tutti_${name} PRIVATE -fopenmp-simd $<$<CONFIG:Release>:-O2> $<$<CONFIG:Debug>:-Og>)
+  else()
+    tutti_optimise_only(tutti_${name} "${folder_HOT}")
+  endif()
+  set_target_properties(tutti_${name} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(tutti_${name} SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
   target_link_libraries(tutti_${name} PRIVATE ${folder_LIBRARIES})
   target_link_libraries(tutti PRIVATE tutti_${name})
+  target_link_libraries(tutti_internal PRIVATE tutti_${name})
+endfunction()
+
+# Makes FILE.inc under the build folder, a string literal of a file of this folder.
+function(tutti_embed file)
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${file}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
 endfunction()
 
 # Compiles a .proto file of this folder, and sets `source` to the C++ file. Its header lies under the

@@ -20,7 +20,7 @@ std::vector<Packing> make_buckets(const Variables& parameters, int64_t capacity_
   int64_t remaining = 0;
   for (const Piece& piece : all.pieces) remaining += padded_count(piece);
 
-  // A bucket leaves rather than wait for another gradient once it holds a third of all that is
+  // A bucket is sent, without waiting for another gradient, once it holds a third of all that is
   // still unsent, so a model takes a logarithmic number of buckets beyond those that are full.
   const auto takes = [&](const Packing& bucket, int64_t count) {
     return bucket.length < std::max(kWorthSending, remaining / 2) &&

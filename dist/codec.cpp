@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
+#include "core/graph/context.h"
 #include "core/ops/elementwise.h"
-#include "dist/codecs/built_in.h"
 #include "dist/collectives.h"
 
 namespace tutti {
@@ -14,34 +13,22 @@ class Uncompressed final : public Codec {
   Delivery exchange(Communicator& communicator, const Message& message) const override {
     return {all_reduce(communicator, message.flat).wait()};
   }
-  Tensor sum_share(Communicator& communicator, const Tensor& flat) const override {
+  Tensor sum_shard(Communicator& communicator, const Tensor& flat) const override {
     return reduce_scatter(communicator, flat).wait();
   }
 };
 
 }  // namespace
 
-Tensor Codec::sum_share(Communicator& /*communicator*/, const Tensor& /*flat*/) const {
-  refuse("codec", "it cannot leave each rank with a share of the sum");
+Tensor Codec::sum_shard(Communicator& /*communicator*/, const Tensor& /*flat*/) const {
+  refuse("codec", "it cannot leave each rank with a shard of the sum");
 }
+
+std::unique_ptr<Codec> make_uncompressed() { return std::make_unique<Uncompressed>(); }
 
 const Codec& uncompressed() {
   static const Uncompressed codec;
   return codec;
-}
-
-Registry<Codec>& codecs() {
-  static Registry<Codec> registry = [] {
-    Registry<Codec> built_in("codec");
-    built_in.add({"none", "Sends float32 as it is.", {}},
-                 [](const Setting&) { return std::make_unique<Uncompressed>(); });
-    add_half_codecs(built_in);
-    add_sparse_codecs(built_in);
-    add_two_bit_codec(built_in);
-    add_power_sgd_codec(built_in);
-    return built_in;
-  }();
-  return registry;
 }
 
 Channel::Channel(const Codec& codec, const Packing& packing, int ranks, Backend& backend)

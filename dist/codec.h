@@ -1,9 +1,13 @@
 #pragma once
 
+// Gradient compression: the interface of a compressor, and error feedback around it. The built-in
+// ones are in codecs/.
+
 #include "core/options/registry.h"
 #include "dist/communicator.h"
 #include "dist/packing.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// How numbers are encoded on their way between ranks. A codec is made of tensor ops and
@@ -26,7 +30,8 @@ class Codec {
   /// Whether it loses more than rounding would. What it leaves out is then sent with later
   /// messages. A codec that is not lossy must carry a NaN or an infinity to every rank.
   virtual bool is_lossy() const { return false; }
-  /// Whether it delays some entries so long that momentum is better applied before it.
+  /// Whether it delays some entries so long that momentum is better applied before it (momentum
+  /// correction).
   virtual bool wants_momentum_first() const { return false; }
   /// What the length of a message must be a multiple of.
   virtual int64_t length_multiple(int /*ranks*/) const { return 1; }
@@ -36,8 +41,8 @@ class Codec {
   }
 
   virtual Delivery exchange(Communicator& communicator, const Message& message) const = 0;
-  /// This rank's share of the sum, as from `reduce_scatter`. A lossy codec need not offer it.
-  virtual Tensor sum_share(Communicator& communicator, const Tensor& flat) const;
+  /// This rank's shard of the sum, as from `reduce_scatter`. A lossy codec need not offer it.
+  virtual Tensor sum_shard(Communicator& communicator, const Tensor& flat) const;
 };
 
 /// The choices for `sync.compression`.
@@ -45,8 +50,9 @@ Registry<Codec>& codecs();
 
 /// The codec `none`.
 const Codec& uncompressed();
+std::unique_ptr<Codec> make_uncompressed();
 
-/// A message that is summed over the ranks again and again, and what its codec remembers.
+/// A message that is summed over the ranks again and again, and its codec's state.
 class Channel {
  public:
   /// The packing is padded as the codec requires of so many ranks.
@@ -65,3 +71,4 @@ class Channel {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

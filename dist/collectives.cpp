@@ -6,9 +6,9 @@
 #include <span>
 #include <utility>
 
-#include "core/context.h"
-#include "core/routine.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/routine.h"
+#include "core/graph/trace.h"
 
 namespace tutti {
 namespace {
@@ -36,7 +36,7 @@ class CollectiveRoutine : public Routine {
     if (collective_ == Collective::all_gather) {
       type.shape[0] *= ranks;
     } else if (!tutti::works_in_place(collective_) && type.shape[0] % ranks != 0) {
-      refuse(name(), fmt::format("{} ranks cannot share the rows of {} equally", ranks,
+      refuse(name(), fmt::format("{} ranks cannot split the rows of {} equally", ranks,
                                  to_string(type.shape)));
     } else if (collective_ == Collective::reduce_scatter) {
       type.shape[0] /= ranks;
@@ -85,7 +85,7 @@ class CollectiveRoutine : public Routine {
   mutable Communicator::Ticket ticket_{};
 };
 
-/// Work that is never done and always under way. Its one result is empty.
+/// A call-out that sends nothing and only polls the communicator. Its one result is empty.
 class Polling : public Routine {
  public:
   explicit Polling(Communicator& communicator) : communicator_(communicator) {}
@@ -107,7 +107,8 @@ class Polling : public Routine {
 
 Pending begin(Communicator& communicator, Collective collective, const Tensor& x, int root = 0) {
   const auto routine = std::make_shared<CollectiveRoutine>(communicator, collective, root);
-  // One rank is refused what several would be, so that a mistake shows before the job grows.
+  // A single rank gets the same checks as several, so that a mistake shows before the job is scaled
+  // up.
   const TensorType type = routine->result_types({x.type()})[0];
   if (communicator.size() == 1) return Pending(x);
   if (Trace::current() != nullptr) return Pending(perform(op::CallOut{routine}, {x})[0], routine);

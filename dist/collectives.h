@@ -12,15 +12,16 @@
 #include <string_view>
 #include <vector>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 #include "dist/communicator.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 class Routine;
 struct Graph;
 
-/// The result of a collective that may still be under way.
+/// The result of a collective that may still be in flight.
 class [[nodiscard]] Pending {
  public:
   /// Without a routine, the result is ready.
@@ -62,3 +63,4 @@ std::string broadcast(Communicator& communicator, std::string_view text, int roo
 std::vector<std::string> all_gather(Communicator& communicator, std::string_view text);
 
 }  // namespace tutti
+#pragma GCC visibility pop

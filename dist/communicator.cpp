@@ -6,7 +6,7 @@
 #include <array>
 #include <climits>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace tutti {
 namespace {
@@ -46,7 +46,7 @@ void Communicator::check(const Transfer& transfer) const {
                             name_of(collective), name_of(transfer.dtype)));
   }
   if (transfer.count < 0 || (splits && transfer.count % size() != 0)) {
-    throw Error(fmt::format("{}: cannot share {} elements equally among {} ranks",
+    throw Error(fmt::format("{}: cannot split {} elements equally among {} ranks",
                             name_of(collective), transfer.count, size()));
   }
   if (transfer.root < 0 || transfer.root >= size()) {
@@ -57,7 +57,7 @@ void Communicator::check(const Transfer& transfer) const {
 
 int64_t Communicator::bytes_to_send(const Transfer& transfer) const {
   const int64_t count = transfer.count;
-  const int64_t own = share_start(count, rank() + 1) - share_start(count, rank());
+  const int64_t own = shard_start(count, rank() + 1) - shard_start(count, rank());
   const int64_t scattered = count - own;
   const int64_t gathered = own * (size() - 1);
   int64_t elements = 0;

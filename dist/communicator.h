@@ -1,5 +1,8 @@
 #pragma once
 
+// The interface to collective communication on raw buffers, like PyTorch's process group. MPI and
+// NCCL implement it.
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -8,18 +11,19 @@
 #include <string_view>
 #include <vector>
 
-#include "core/backend.h"
-#include "core/dtype.h"
+#include "core/base/dtype.h"
+#include "core/graph/backend.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
-/// In what follows, a buffer's shares are its equal consecutive parts, one for each rank.
+/// In what follows, a buffer's shards are its equal consecutive parts, one for each rank.
 enum class Collective : uint8_t {
   broadcast,       ///< Every output is the root's input.
   all_reduce,      ///< Every output is the sum of the inputs.
-  all_to_all,      ///< Share j of rank i's output is share i of rank j's input.
-  all_gather,      ///< Share j of every output is rank j's input.
-  reduce_scatter,  ///< Rank i's output is share i of the sum of the inputs.
+  all_to_all,      ///< Shard j of rank i's output is shard i of rank j's input.
+  all_gather,      ///< Shard j of every output is rank j's input.
+  reduce_scatter,  ///< Rank i's output is shard i of the sum of the inputs.
 };
 
 /// "all-reduce"
@@ -31,7 +35,8 @@ struct Transfer {
   DType dtype;    ///< A sum takes float32, float64, int32 or int64.
   int64_t count;  ///< Of the input's elements.
   const std::byte* input = nullptr;
-  std::byte* output = nullptr;  ///< Apart from the input, or for `works_in_place` the same.
+  std::byte* output =
+      nullptr;  ///< Disjoint from the input or, where `works_in_place`, the same buffer.
   int root = 0;
   std::string_view purpose;  ///< For errors, such as "bucket 2". It must last until the wait.
 
@@ -49,7 +54,7 @@ constexpr bool works_in_place(Collective collective) {
   return collective == Collective::broadcast || collective == Collective::all_reduce;
 }
 
-/// Where a process stands among the others.
+/// A process's rank and world size, in the job and on its host.
 struct Membership {
   int rank = 0;
   int size = 1;
@@ -85,10 +90,10 @@ class Communicator {
   /// Starts a collective after the stream's work so far. Both buffers are the communicator's
   /// until the wait. A repeated sequence of calls allocates nothing.
   Ticket start(const Transfer& transfer, Stream& stream);
-  /// Moves all started collectives along, without blocking.
+  /// Makes progress on all started collectives, without blocking.
   virtual void poll() = 0;
   /// Holds back the stream's later work until the output is written. Past the timeout it throws an
-  /// `IoError` that names the ranks not heard from, and the collective stays under way.
+  /// `IoError` that names the ranks not heard from, and the collective stays in flight.
   virtual void wait(Ticket ticket, Stream& stream) = 0;
 
   /// Whether `start` and `wait` only enqueue work, which a back end may capture and replay.
@@ -99,7 +104,7 @@ class Communicator {
 
   /// A communicator for some of the ranks, numbered in their order here. All ranks call this
   /// together: each with the rising list of its own subgroup, or with none to get null. The result
-  /// must not outlive this communicator, and polling either moves both along.
+  /// must not outlive this communicator, and polling either makes progress on both.
   virtual std::unique_ptr<Communicator> subgroup(const std::vector<int>& members) = 0;
 
   /// The payload that this rank has sent to others.
@@ -117,8 +122,8 @@ class Communicator {
 
   virtual Ticket start_checked(const Transfer& transfer, Stream& stream) = 0;
 
-  /// Where a rank's share of the elements begins. Shares differ by at most one element.
-  int64_t share_start(int64_t count, int rank) const { return count * rank / size(); }
+  /// Where a rank's shard of the elements begins. Shards differ by at most one element.
+  int64_t shard_start(int64_t count, int rank) const { return count * rank / size(); }
 
  private:
   Membership membership_;
@@ -137,3 +142,4 @@ std::unique_ptr<Communicator> join_job();
 std::unique_ptr<Communicator> single_process();
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 #include "dist/collectives.h"
 
 namespace tutti {
@@ -79,7 +79,7 @@ int64_t Fragments::after_step(int64_t steps) {
     return bytes + merge(steps);
   }
   fly(steps);
-  // With a delay of a whole period, a fragment lands and leaves again at the same step.
+  // With a delay of a whole period, a fragment is merged and sent again at the same step.
   const int64_t bytes = merge(steps - plan_.delay);
   return bytes + send(steps);
 }
@@ -93,7 +93,7 @@ int64_t Fragments::send(int64_t steps) {
     if (!fragment.exchange) continue;
     bytes += bytes_to_send(fragment.exchange->graph());
     if (streams()) {
-      fragment.exchange->run_leg(0);
+      fragment.exchange->run_phase(0);
       flights_.push_back({&*fragment.exchange, steps, 1});
     } else {
       fragment.exchange->run();
@@ -102,16 +102,16 @@ int64_t Fragments::send(int64_t steps) {
   return bytes;
 }
 
-// An exchange's legs are spread evenly over the delay. They go by the count of steps, and never by
-// what has arrived, so that all ranks start their collectives in one order.
+// An exchange's phases are spread evenly over the delay. They go by the count of steps, and never
+// by what has arrived, so that all ranks start their collectives in one order.
 void Fragments::fly(int64_t steps) {
   for (Flight& flight : flights_) {
     const int64_t age = std::min(steps - flight.started, plan_.delay);
-    const int64_t due = 1 + ((flight.exchange->leg_count() - 1) * age / plan_.delay);
-    while (flight.legs_done < due) flight.exchange->run_leg(flight.legs_done++);
+    const int64_t due = 1 + ((flight.exchange->phase_count() - 1) * age / plan_.delay);
+    while (flight.phases_done < due) flight.exchange->run_phase(flight.phases_done++);
   }
   std::erase_if(flights_, [](const Flight& flight) {
-    return flight.legs_done == flight.exchange->leg_count();
+    return flight.phases_done == flight.exchange->phase_count();
   });
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+// Periodic weight averaging with an outer optimiser, for training over slow networks.
+// train/parallel/local.cpp drives it.
+
 #include <optional>
 
-#include "core/program.h"
+#include "core/runtime/program.h"
 #include "dist/codec.h"
 #include "dist/topology.h"
 
@@ -16,7 +19,7 @@ struct FragmentPlan {
   double outer_momentum = 0;  ///< Nesterov's. With this and the rate as they are, a plain average.
 };
 
-/// Keeps replicas together that step on their own. It is all of partial synchronisation, local SGD
+/// Synchronises replicas that take local steps. It implements partial synchronisation, local SGD
 /// and DiLoCo.
 ///
 /// The weights are cut into equal fragments, each with an *anchor*: its last agreed value. Every
@@ -24,7 +27,7 @@ struct FragmentPlan {
 /// outer optimiser moves the anchor by that. `delay` steps later each replica takes the new anchor,
 /// plus whatever it has learnt in the meantime.
 ///
-/// Steps are counted from the first in which the replicas go their own ways. All ranks make each
+/// Steps are counted from the first in which the replicas take local steps. All ranks make each
 /// call together.
 class Fragments {
  public:
@@ -36,12 +39,12 @@ class Fragments {
   void begin() const;
   /// Does what is due once so many steps are done, and returns the bytes that this rank will send.
   int64_t after_step(int64_t steps);
-  /// Completes the exchanges under way, without merging them early, so that `state` can be saved.
+  /// Completes the exchanges in flight, without merging them early, so that `state` can be saved.
   void settle();
   SavedStates state() const;
   /// What this rank sends, on average over a period.
   int64_t bytes_per_step() const;
-  /// Whether exchanges travel during steps, which must then poll the communicator.
+  /// Whether exchanges are in flight during steps, which must then poll the communicator.
   bool streams() const { return plan_.delay > 0; }
 
  private:
@@ -57,7 +60,7 @@ class Fragments {
   struct Flight {
     Program* exchange;
     int64_t started;
-    int legs_done = 0;
+    int phases_done = 0;
   };
 
   void compile(Fragment& fragment, const std::shared_ptr<Arena>& arena) const;

@@ -9,7 +9,7 @@
 #include <array>
 #include <bit>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace tutti {
 namespace {

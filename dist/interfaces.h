@@ -1,5 +1,7 @@
 #pragma once
 
+// This host's network interfaces and addresses, for `launch.interface` and the health channel.
+
 #include <string>
 #include <vector>
 

@@ -1,13 +1,16 @@
 #pragma once
 
+// Flattens many tensors into one buffer and back, for communication and for sharded state.
+
 #include <string>
 #include <vector>
 
-#include "core/variable.h"
+#include "core/graph/variable.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
-/// A stretch of one tensor's elements, in row-major order, and where it lies in a flat vector.
+/// A range of one tensor's elements, in row-major order, and where it is in a flat vector.
 struct Piece {
   int tensor = 0;  ///< Its place in the list that was packed.
   std::string name;
@@ -19,11 +22,11 @@ struct Piece {
   bool is_whole() const { return count == type.count(); }
   /// Its elements in the vector, as a flat view.
   Tensor in(const Tensor& flat) const;
-  /// The tensor `whole`, with this stretch taken from the vector.
+  /// The tensor `whole`, with this range taken from the vector.
   Tensor merged(const Tensor& flat, const Tensor& whole) const;
 };
 
-/// How stretches of tensors lie in a flat float32 vector, with zeros in the gaps. Buckets,
+/// The layout of ranges of tensors in a flat float32 vector, with zeros in the gaps. Buckets,
 /// fragments and shards are all packings.
 struct Packing {
   std::vector<Piece> pieces;  ///< In rising order of their offsets.
@@ -35,7 +38,7 @@ struct Packing {
   TensorType type() const { return {DType::float32, {length}}; }
   /// The elements of all pieces, without the gaps.
   int64_t count() const;
-  /// What lies in part number `index` when the vector is cut into `parts` that differ by at most 1.
+  /// What is in part number `index` when the vector is cut into `parts` that differ by at most 1.
   Packing part(int index, int parts) const;
   Packing padded_to(int64_t multiple) const;
 
@@ -55,3 +58,4 @@ struct SavedState {
 using SavedStates = std::vector<SavedState>;
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/ops/creation.h"
 #include "dist/collectives.h"
 

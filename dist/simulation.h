@@ -1,6 +1,6 @@
 #pragma once
 
-// Jobs that do not exist, to plan for them.
+// A simulated network and communicator, with which `tutti check` predicts a job's step time.
 
 #include <chrono>
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-/// The network as one rank meets it.
+/// The network as one rank sees it.
 struct Link {
   double latency = 0;  ///< Of one round of messages, in seconds.
   double bytes_per_second = 1e30;

@@ -4,7 +4,7 @@
 #include <list>
 #include <numeric>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "dist/stream_flags.h"
 
 namespace tutti {
@@ -12,7 +12,8 @@ namespace {
 
 using Ticket = Communicator::Ticket;
 
-/// One collective's way from the device over the host and back. An idle one keeps its memory.
+/// One collective's copy to the host, its exchange there, and its copy back. An idle one keeps its
+/// memory.
 struct Passage {
   enum class Stage : uint8_t { idle, leaving_device, on_host };
 
@@ -91,7 +92,7 @@ class Passages {
     for (Passage& passage : passages_) {
       if (passage.stage != Stage::idle && passage.ticket == ticket) return passage;
     }
-    throw Error("wait: the collective is not under way");
+    throw Error("wait: the collective is not in flight");
   }
 
   void reserve(Passage& passage, size_t bytes) {

@@ -1,6 +1,6 @@
 #include "dist/stream_flags.h"
 
-#include "core/transfer.h"
+#include "core/runtime/transfer.h"
 
 namespace tutti {
 

@@ -1,8 +1,10 @@
 #pragma once
 
+// Progress markers of a GPU stream, by which NCCL's watchdog sees a collective hang.
+
 #include <atomic>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
 namespace tutti {
 

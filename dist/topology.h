@@ -1,5 +1,8 @@
 #pragma once
 
+// Process groups for hierarchical communication (`sync.group`): within each group, and then between
+// the groups.
+
 #include <memory>
 #include <vector>
 

@@ -10,15 +10,15 @@
 #include <map>
 #include <set>
 
-#include "core/version.h"
+#include "core/base/version.h"
+#include "dist/agreement.h"
 #include "io/onnx/import/operators.h"
 #include "launch/commands/commands.h"
 #include "launch/completion.h"
-#include "launch/config_options.h"
-#include "launch/console.h"
-#include "launch/schema.h"
-#include "launch/signals.h"
-#include "train/agreement.h"
+#include "launch/config/config_options.h"
+#include "launch/config/schema.h"
+#include "launch/process/console.h"
+#include "launch/process/signals.h"
 
 namespace tutti {
 namespace {
@@ -214,7 +214,7 @@ class CommandLine {
         sweep.add_option("--trial", sweeping_.trial, "Run only this one, as 'train' would")
             ->check(CLI::NonNegativeNumber)
             ->excludes(slurm);
-    sweep.add_option("-n,--ranks", sweeping_.ranks, "Of each trial on this host (default 1)")
+    sweep.add_option("-n,--ranks", sweeping_.ranks, "Ranks of each trial on this host (default 1)")
         ->check(ranks_)
         ->excludes(slurm, trial);
   }

@@ -1,7 +1,9 @@
 #pragma once
 
+// Shell tab completion, for `tutti completion`.
+
 #include "core/options/option.h"
-#include "launch/child_process.h"
+#include "launch/cluster/child_process.h"
 
 namespace tutti {
 

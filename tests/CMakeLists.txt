@@ -9,11 +9,16 @@ function(tutti_tests name)
   tutti_target(${name}_tests)
   # Test code is run once and compiled often.
   target_compile_options(${name}_tests PRIVATE -O0)
-  target_link_libraries(${name}_tests PRIVATE tutti GTest::gmock_main ${tests_LIBRARIES})
+  target_link_libraries(${name}_tests PRIVATE tutti_internal GTest::gmock_main ${tests_LIBRARIES})
   # The limit only ends a test that hangs. Under the sanitizers, the longest takes minutes.
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES TIMEOUT 900)
 endfunction()
+
+# A module is loaded from beside the code that asks for it, which for a test is the test itself.
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(CREATE_LINK ../lib/libtutti_sentencepiece.so
+     ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/libtutti_sentencepiece.so SYMBOLIC)
 
 add_subdirectory(core)
 add_subdirectory(cuda)

@@ -29,5 +29,10 @@ def test_it_depends_on_the_libraries_of_its_modules_too_but_not_on_nvidias(tmp_p
     assert len(libraries) > 1
     for library in libraries:
         for needed in re.findall(r"NEEDED +(lib\S+)", output_of("objdump", "-p", library)):
+            if "libtutti" in needed:
+                continue
             owners = re.findall(r"^[^:]+", output_of("dpkg", "--search", f"*/{needed}"), re.M)
-            assert "libtutti" in needed or depends.intersection(owners), needed
+            provided = output_of(
+                "dpkg-query", "--show", "--showformat=${Provides} ", *owners
+            ).split()
+            assert depends.intersection(owners + provided), needed

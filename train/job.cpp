@@ -4,16 +4,17 @@
 
 #include <algorithm>
 
+#include "autograd/model_source.h"
 #include "dist/collectives.h"
 #include "io/checkpoint/checkpoint.h"
-#include "io/checksum.h"
-#include "io/data/setting_json.h"
-#include "train/coupling.h"
-#include "train/export.h"
-#include "train/imported.h"
+#include "io/data/dataset/setting_json.h"
+#include "io/files/checksum.h"
+#include "io/onnx/import/model.h"
 #include "train/job_options.h"
-#include "train/profiler.h"
-#include "train/text_limits.h"
+#include "train/state/exporters.h"
+#include "train/tasks/coupling.h"
+#include "train/tasks/model_factory.h"
+#include "train/tasks/text_limits.h"
 
 namespace tutti {
 namespace {
@@ -31,14 +32,14 @@ Sampler make_sampler(const Setting& config, const Pipeline& data, const Task& ta
   if (const int64_t largest = std::min(batch_size, samples);
       train["accumulate"].integer() > largest) {
     train["accumulate"].reject(
-        fmt::format("a batch of {} cannot be cut so fine; lower it", largest));
+        fmt::format("it is {}, but a batch has only {} samples; lower train.accumulate",
+                    train["accumulate"].integer(), largest));
   }
   const bool in_streams = !task.memory_types().empty();
   if (in_streams && (!data.dataset().is_stream() || samples < batch_size)) {
     config["task"].reject(
         fmt::format("to carry state, the data must be one long sequence, as the formats text and "
-                    "tokens are, with "
-                    "at least a batch of {} samples",
+                    "tokens are, with at least a batch of {} samples",
                     batch_size));
   }
   return Sampler({.samples = samples,
@@ -48,20 +49,6 @@ Sampler make_sampler(const Setting& config, const Pipeline& data, const Task& ta
                   .drop_last = in_streams || train["drop_last"].flag(),
                   .in_streams = in_streams},
                  data.padded_lengths());
-}
-
-int64_t step_budget(const Setting& train, const Sampler& sampler) {
-  if (!train["steps"].is_null()) return train["steps"].integer();
-  return train["epochs"].integer() * sampler.steps_per_epoch();
-}
-
-uint32_t hash_of_test(const Setting& config, const Pipeline& data) {
-  const Setting& limit = config["eval"]["max_samples"];
-  const Setting& own = config["data"]["eval_transforms"];
-  return static_cast<uint32_t>(
-      checksum(fmt::format("{} {} {}", data.dataset().fingerprint(),
-                           limit.is_null() ? data.size() : std::min(limit.integer(), data.size()),
-                           to_string(own.is_null() ? config["data"]["transforms"] : own))));
 }
 
 /// A run that resumes keeps its indexes, and the rules that its data was read by.
@@ -74,7 +61,7 @@ Indexes indexes_to_start_from(const std::filesystem::path& run) {
                                            : "");
   if (indexes.preparation_version()) return indexes;
   const std::optional<Checkpoint> newest =
-      resumes ? newest_sound_checkpoint(folder.checkpoints()).checkpoint : std::nullopt;
+      resumes ? newest_valid_checkpoint(folder.checkpoints()).checkpoint : std::nullopt;
   indexes.set_preparation_version(newest ? newest->preparation.version : kPreparationVersion);
   return indexes;
 }
@@ -104,11 +91,6 @@ auto advising_on_channels(const Setting& config, const Pipeline& data, const aut
 }
 
 }  // namespace
-
-Loader::Plan loader_plan(const Setting& config, int rank, int ranks) {
-  return {.share = {rank, ranks, static_cast<int>(config["train"]["accumulate"].integer())},
-          .workers = loader_workers(config["data"])};
-}
 
 void with_shared_indexes(Communicator& communicator, const std::filesystem::path& run,
                          const std::function<void(Indexes&)>& open) {
@@ -155,34 +137,42 @@ Job::Job(const Setting& resolved, JobData data)
       task(advising_on_channels(config, training,
                                 [&] { return make_task(config, training.fields()); })),
       sampler(make_sampler(config, training, *task)),
-      steps(step_budget(config["train"], sampler)),
+      step(read_step_config(config, sampler)),
       groups(config["optimizer"], task->model().parameters()),
-      schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), steps,
+      schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), step.steps,
                                                        sampler.steps_per_epoch()})),
       sync(config["sync"]) {
   require_trainable(task->model(), config["model"]);
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
-  if (evaluation) {
-    task->check(*evaluation, sampler.batch_size(0));
-    test = hash_of_test(config, *evaluation);
+  if (evaluation) task->check(*evaluation, sampler.batch_size(0));
+  collect_warnings(task->probe(training));
+  if (const std::optional<std::string> obstacle = exporters().create("onnx")->obstacle(*task)) {
+    exports_onnx = false;
+    warnings.push_back(
+        "ONNX cannot express the model, so the run will write only its weights, as "
+        "model.safetensors: " +
+        *obstacle);
   }
-  rehearse_export(*task, config);
-  warnings = task->probe(training);
+  metrics = choose_metrics(config["eval"]["metrics"], *task, sampler.batch_size(0));
+  early_stopping = read_early_stopping_config(config, *task, metrics, *schedule,
+                                              evaluation ? &*evaluation : nullptr);
+  profiled_steps = read_profiled_steps(config, step.steps);
+  if (sync.shards_optimizer) groups.require_elementwise(config["sync"]["shard_optimizer"]);
+}
+
+void Job::collect_warnings(std::vector<std::string> of_model) {
+  warnings = std::move(of_model);
   for (const auto& [key, remarks] : data_remarks()) {
     for (const Remark& remark : remarks)
       warnings.push_back(fmt::format("{}: {}", key, to_string(remark)));
   }
-  if (const Setting& ema = config["train"]["ema"];
-      !ema.is_null() && (1 - ema.real()) * static_cast<double>(steps) < 1 - 1e-9) {
-    warnings.push_back(fmt::format(
-        "train.ema averages over about {:.0f} steps, but the run has {}, so its result stays near "
-        "the first weights; lower train.ema",
-        1 / (1 - ema.real()), steps));
+  if (step.ema_decay && (1 - *step.ema_decay) * static_cast<double>(step.steps) < 1 - 1e-9) {
+    warnings.push_back(
+        fmt::format("train.ema averages over about {:.0f} steps, but the run has {}, so its result "
+                    "stays near the first weights; lower train.ema",
+                    1 / (1 - *step.ema_decay), step.steps));
   }
-  metrics = choose_metrics(config["eval"]["metrics"], *task, sampler.batch_size(0));
-  monitor();
-  check_profile(config["profile"], steps);
-  if (sync.shards_optimizer) groups.require_elementwise(config["sync"]["shard_optimizer"]);
+  std::ranges::copy(task->model().source().warnings(), std::back_inserter(warnings));
 }
 
 std::map<std::string, Remarks> Job::data_remarks() const {
@@ -193,14 +183,8 @@ std::map<std::string, Remarks> Job::data_remarks() const {
   return remarks;
 }
 
-Share Job::share(int rank, int ranks) const { return loader_plan(config, rank, ranks).share; }
-
-int64_t Job::micro_batch_size(int ranks) const {
-  return micro_batch_slice(sampler.batch_size(0), share(0, ranks), 0).size;
-}
-
 std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
-  if (sync.fragments && sampler.batch_size(0) < std::ssize(hosts)) {
+  if (sync.has_local_steps() && sampler.batch_size(0) < std::ssize(hosts)) {
     config["sync"]["mode"].reject(
         fmt::format("a batch of {} leaves some of the {} ranks nothing to train their replica on; "
                     "raise train.batch_size, or use mode 'full'",
@@ -209,11 +193,11 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
   std::vector<int> labels = sync.group_labels(hosts);
   // Replicas that step on their own have batches of their own in any case.
   const bool joins_slices =
-      config["train"]["accumulate"].integer() > 1 ||
-      (sync.fragments ? std::ranges::count(labels, labels[0]) : std::ssize(labels)) > 1;
-  if (joins_slices && !config["sync"]["local_loss"].flag())
-    require_separable(*task, training, sampler, micro_batch_size(std::ssize(hosts)),
-                      config["loss"]);
+      step.micro_batches > 1 ||
+      (sync.has_local_steps() ? std::ranges::count(labels, labels[0]) : std::ssize(labels)) > 1;
+  if (joins_slices && !sync.allows_local_loss)
+    require_separable(*task, training, sampler,
+                      plan().micro_batch_size(static_cast<int>(hosts.size())), config["loss"]);
   return labels;
 }
 
@@ -224,15 +208,14 @@ Facts Job::identity() const {
     identity["what was fitted to data.train"] =
         fmt::format("{:016x}", checksum(to_json(preparation.fitted)));
   }
-  if (const ImportedModel* imported = as_imported(task->model())) {
-    identity[kImportedContent] = imported->fingerprint();
-  }
+  if (const ModelSource& source = task->model().source(); source.is_file())
+    identity[kImportedContent] = source.fingerprint();
   return identity;
 }
 
 Facts Job::shared_facts() const {
   Facts facts = identity();
-  facts["steps"] = std::to_string(steps);
+  facts["steps"] = std::to_string(step.steps);
   for (const char* section : {"task", "eval", "checkpoint", "log", "profile"})
     facts[section] = to_string(config[section]);
   for (const std::string key : {"accumulate", "max_skipped_steps"})

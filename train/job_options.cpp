@@ -1,24 +1,23 @@
 #include "train/job_options.h"
 
 #include "io/data/data_section.h"
-#include "models/loss.h"
-#include "train/imported.h"
-#include "train/metrics.h"
-#include "train/optimizer.h"
-#include "train/profiler.h"
-#include "train/schedule.h"
-#include "train/sync_plan.h"
+#include "models/losses/loss.h"
+#include "train/optim/optimizer.h"
+#include "train/optim/schedule.h"
+#include "train/parallel/sync_plan.h"
+#include "train/tasks/metrics.h"
+#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {
 
-using namespace option;  // Every line here is a declaration.
-
 Option positive(std::string name = {}, std::string help = {}) {
+  using namespace option;
   return integer(std::move(name), std::move(help)).at_least(1).at_most(1e9);
 }
 
 Option train_section() {
+  using namespace option;
   return section(
       "train", "The steps.",
       {positive("epochs", "Passes over the data.").defaults_to(3).operational(),
@@ -29,17 +28,22 @@ Option train_section() {
            .operational(),
        positive("batch_size", "Samples a step, over all ranks and micro-batches.").defaults_to(128),
        flag("drop_last", "Leaves out an epoch's last batch if it is short.").defaults_to(false),
-       positive("accumulate", "Micro-batches for each rank and step.").defaults_to(1).operational(),
+       positive("accumulate", "Gradient accumulation: micro-batches for each rank and step.")
+           .defaults_to(1)
+           .operational(),
        either("recompute",
-              "Computes activations again in backward instead of keeping them. A number cuts the "
-              "forward pass into so many segments, and `true` into as many as save most memory.",
+              "Activation checkpointing: recomputes activations in backward instead of keeping "
+              "them. A number cuts the forward pass into so many segments, and `true` into as many "
+              "as save most memory.",
               {flag({}, {}), positive()})
            .defaults_to(false)
            .operational(),
-       real("clip_norm", "The most that the norm of all gradients together may be.")
+       real("clip_norm", "Gradient clipping: the largest global norm of the gradients.")
            .defaults_to(nullptr)
            .above(0),
-       real("ema", "Evaluates and exports an exponential average of the weights, with this decay.")
+       real("ema",
+            "Evaluates and exports an exponential moving average (EMA) of the weights, with this "
+            "decay.")
            .defaults_to(nullptr)
            .above(0)
            .below(1),
@@ -53,7 +57,8 @@ Option train_section() {
             "fp16.")
            .defaults_to(false)
            .operational(),
-       choice("precision", "The type of products and convolutions. Weights stay fp32.",
+       choice("precision",
+              "Mixed precision: the type of matmuls and convolutions. Weights stay fp32.",
               {"fp32", "tf32", "bf16", "fp16"})
            .defaults_to("fp32"),
        flag("deterministic", "On a GPU, uses only kernels that add in a fixed order.")
@@ -65,29 +70,34 @@ Option train_section() {
 }
 
 Option eval_section() {
-  return section("eval", "Evaluation on `data.eval`.",
-                 {either("every", "Steps between evaluations. One always ends the run.",
-                         {word("epoch"), positive()})
-                      .defaults_to("epoch"),
-                  positive("max_samples", "Evaluates only so many, from all over the set.")
-                      .defaults_to(nullptr),
-                  list("metrics",
-                       "What to measure besides the loss. By default, accuracy and a language "
-                       "model's perplexity.",
-                       component({}, {}, metrics()))
-                      .defaults_to(nullptr),
-                  text("monitor",
-                       "The metric that decides what is best, when to stop, and what is a plateau.")
-                      .defaults_to("loss"),
-                  positive("patience", "Stops after so many evaluations in a row without a gain.")
-                      .defaults_to(nullptr),
-                  real("min_delta", "The least change that counts as such a gain.")
-                      .defaults_to(0)
-                      .at_least(0)})
+  using namespace option;
+  return section(
+             "eval", "Evaluation on `data.eval`.",
+             {either("every", "Steps between evaluations. One always ends the run.",
+                     {word("epoch"), positive()})
+                  .defaults_to("epoch"),
+              positive("max_samples", "Evaluates only so many, from all over the set.")
+                  .defaults_to(nullptr),
+              list("metrics",
+                   "What to measure besides the loss. By default, accuracy and a language "
+                   "model's perplexity.",
+                   component({}, {}, metrics()))
+                  .defaults_to(nullptr),
+              text("monitor",
+                   "The metric that decides what is best, when to stop, and what is a plateau.")
+                  .defaults_to("loss"),
+              positive(
+                  "patience",
+                  "Early stopping: stops after so many evaluations in a row without improvement.")
+                  .defaults_to(nullptr),
+              real("min_delta", "The least change that counts as an improvement.")
+                  .defaults_to(0)
+                  .at_least(0)})
       .operational();
 }
 
 Option checkpoint_section() {
+  using namespace option;
   return section(
              "checkpoint", "Saving.",
              {either("every", "Steps or time between checkpoints. One always ends the run.",
@@ -105,15 +115,28 @@ Option checkpoint_section() {
       .operational();
 }
 
+Option profile_section() {
+  using namespace option;
+  return section("profile", "Where the time goes.",
+                 {list("steps", "The first and the last step to time, kernel by kernel.",
+                       integer({}, {}).at_least(1))
+                      .at_least(2)
+                      .at_most(2)
+                      .defaults_to(nullptr)})
+      .operational();
+}
+
 }  // namespace
 
 const Option& job_options() {
+  using namespace option;
   static const Option declaration = section(
       {}, {},
       {path("output", "The run folder. By default it is `runs/` and the config file's name.")
            .defaults_to(nullptr)
            .from_working_folder(),
-       integer("seed", "Decides the initial weights, the order of samples and all other chance.")
+       integer("seed",
+               "Decides the initial weights, the order of samples and all other randomness.")
            .defaults_to(0)
            .at_least(0),
        choice("device", "Where each rank computes. `auto` takes GPUs if every rank has one.",
@@ -122,7 +145,7 @@ const Option& job_options() {
            .operational(),
        component("model", "The network.", models()), data_options(),
        component("task", "What the model is trained to do.", tasks()).defaults_to("auto"),
-       component("loss", "What training lowers.", losses()).defaults_to("cross_entropy"),
+       component("loss", "What training minimises.", losses()).defaults_to("cross_entropy"),
        component("optimizer", "The update rule.", optimizers()).defaults_to("sgd"),
        component("schedule", "How the learning rate changes.", schedules()).defaults_to("constant"),
        train_section(), sync_options(), eval_section(), checkpoint_section(),
@@ -132,7 +155,7 @@ const Option& job_options() {
                 flag("inputs", "Shows the first training images in TensorBoard and in reports.")
                     .defaults_to(false)})
            .operational(),
-       profile_options()});
+       profile_section()});
   return declaration;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The config keys of a training job. launch/config/config_options.h adds those for launching it.
+
 #include "core/options/option.h"
 
 namespace tutti {

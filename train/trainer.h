@@ -1,18 +1,18 @@
 #pragma once
 
-#include <string>
+// The training loop: it resumes, steps, evaluates, saves and exports.
 
 #include "dist/communicator.h"
-#include "io/run_folder.h"
+#include "io/run/reporter.h"
+#include "io/run/run_folder.h"
 #include "train/job.h"
-#include "train/reporter.h"
 
 namespace tutti {
 
-/// A run's ties to whoever started it. This one never asks it to stop.
-class Oversight {
+/// Hooks for whoever started a run. The defaults never ask it to stop.
+class Callbacks {
  public:
-  virtual ~Oversight() = default;
+  virtual ~Callbacks() = default;
 
   /// Every rank is asked at every step. If any says yes, all save the same step and stop.
   virtual bool wants_stop() { return false; }
@@ -23,21 +23,21 @@ class Oversight {
   virtual void end(int64_t /*step*/, bool /*is_finished*/) {}
 };
 
-/// Where a rank works.
-struct Station {
+/// A rank's device and communicators.
+struct RankContext {
   Communicator& hosts;
   Communicator& devices;  ///< Joins the same ranks, and carries the back end's tensors.
   Backend& backend;
 };
 
-struct Ending {
+struct TrainResult {
   int64_t step;
   bool is_finished;  ///< Or else it was stopped, with a checkpoint of that step.
 };
 
-/// Trains a job, from its run folder's newest sound checkpoint if there is one. Every rank calls
+/// Trains a job, from its run folder's newest valid checkpoint if there is one. Every rank calls
 /// this. `config_text` is the resolved config as the run folder is to keep it.
-Ending train(const Job& job, const std::string& config_text, const Station& station,
-             Reporter& reporter, Oversight& oversight);
+TrainResult train(const Job& job, const std::string& config_text, const RankContext& rank,
+                  Reporter& reporter, Callbacks& callbacks);
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 #include "autograd/cases/rows.h"
 #include "core/ops/algebra.h"
 #include "core/ops/csr.h"
-#include "core/ops/sampling.h"
+#include "core/ops/grid_sample.h"
 
 namespace tutti::cases {
 namespace {
@@ -56,7 +56,7 @@ double sparse_at(const Arrays& x, int64_t row, int64_t column) {
   });
 }
 
-void add_sparse_products(Rows& rows) {
+void add_sparse_matmuls(Rows& rows) {
   rows.push_back({"csr_times_dense",
                   with_sparse({5, 3}),
                   [](const Tensors& x) { return matmul(sparse(x), x[3]); },
@@ -101,7 +101,7 @@ void add_sampling(Rows& rows) {
                     return (x[0][{i[0], i[3], 0}] * centre(i[2], 4)) +
                            (x[0][{i[0], i[3], 1}] * centre(i[1], 2)) + x[0][{i[0], i[3], 2}];
                   }});
-  // Every pixel counts by a tent around it.
+  // Bilinear interpolation: each pixel is weighted by a tent function centred on it.
   rows.push_back(
       {"grid_sample",
        {{{2, 2, 3, 4}}, {{2, 2, 3, 2}, -1.4, 1.4}},
@@ -122,7 +122,7 @@ void add_sampling(Rows& rows) {
 
 Rows algebra() {
   Rows rows;
-  for (const auto add : {add_products, add_sparse_products, add_sampling}) add(rows);
+  for (const auto add : {add_products, add_sparse_matmuls, add_sampling}) add(rows);
   return rows;
 }
 

@@ -6,7 +6,8 @@
 namespace tutti::cases {
 namespace {
 
-/// A row whose result takes each element from the place in its one argument that `source` names.
+/// An op case whose result takes each element from the position in its one argument that `source`
+/// names.
 OpCase moved(std::string name, Shape from, Tensor (*op)(const Tensor&), Shape to,
              Shape (*source)(const Shape&)) {
   return {std::move(name),

@@ -53,8 +53,8 @@ Rows products() {
   };
 }
 
-/// The element of x under one tap of the window at `place`, in `channel`, or nothing in the
-/// padding.
+/// The element of x under one tap of the window at output position `place`, in `channel`, or
+/// nothing in the padding.
 template <typename Options>
 std::optional<double> tapped(const Array& x, Shape place, int64_t channel, const Shape& tap,
                              const Options& options) {

@@ -2,13 +2,13 @@
 #include <numbers>
 
 #include "autograd/cases/rows.h"
-#include "core/context.h"
-#include "core/philox.h"
+#include "core/base/philox.h"
+#include "core/graph/context.h"
 
 namespace tutti::cases {
 namespace {
 
-/// Longer than any vector and a multiple of none, so that loops take their main path and their
+/// Longer than any vector and not a multiple of any, so that loops take their main path and their
 /// tail.
 const Shape kShape{3, 13};
 constexpr double kInfinity = HUGE_VAL;

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "autograd/op_cases.h"
-#include "core/ops.h"
+#include "autograd/cases/op_cases.h"
+#include "core/ops/ops.h"
 
 namespace tutti::cases {
 

@@ -84,7 +84,7 @@ class LayoutAssigner {
   Value copy(Value x, const Layout& layout) {
     const TensorType& type = graph_.type(x);
     return graph_.add(
-        {op::Map{ScalarOp::cast, type.dtype}, {x}, {type}, {layout}, graph_.producer(x).path});
+        {op::Map{ScalarOp::cast, type.dtype}, {x}, {type}, {layout}, graph_.producer(x).site});
   }
 
   /// A forward and a backward kernel often want the same copy.

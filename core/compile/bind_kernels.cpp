@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "core/context.h"
+#include "core/graph/context.h"
 
 namespace tutti {
 namespace {
@@ -35,7 +35,7 @@ class Binder {
     std::vector<Kernel> kernels;
     std::vector<size_t> workspace_bytes;
     for (const Node& node : graph_.nodes) {
-      const ModulePath path(node.path);
+      const ModulePath site(node.site);
       workspace_bytes.push_back(kernels.emplace_back(kernel_for(node)).workspace_bytes);
     }
     const MemoryPlan plan = plan_memory(graph_, workspace_bytes, reuse_memory);
@@ -78,9 +78,9 @@ class Binder {
     if (!kernel.launch) return;
 
     if (const auto* call_out = std::get_if<op::CallOut>(&node.op)) {
-      if (call_out->routine->is_asynchronous()) travelling_.push_back(call_out->routine.get());
+      if (call_out->routine->is_asynchronous()) in_flight_.push_back(call_out->routine.get());
     } else if (const auto* await = std::get_if<op::Await>(&node.op)) {
-      std::erase(travelling_, await->routine.get());
+      std::erase(in_flight_, await->routine.get());
     }
     Step step{std::move(kernel), inputs, {}, plan.workspaces[n], n};
     for (int i = 0; i < std::ssize(node.types); ++i)
@@ -115,14 +115,14 @@ class Binder {
   }
 
   void add(Step step) {
-    step.travelling = travelling_.empty() ? nullptr : travelling_.front();
+    step.in_flight = in_flight_.empty() ? nullptr : in_flight_.front();
     steps_.push_back(std::move(step));
   }
 
   const Graph& graph_;
   Backend& backend_;
   std::vector<Step> steps_;
-  std::deque<const Routine*> travelling_;
+  std::deque<const Routine*> in_flight_;
 };
 
 }  // namespace

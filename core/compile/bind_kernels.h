@@ -1,7 +1,10 @@
 #pragma once
 
+// The compiler's last stage: from a scheduled graph to the list of kernel launches that a `Program`
+// runs.
+
 #include "core/compile/plan_memory.h"
-#include "core/routine.h"
+#include "core/graph/routine.h"
 
 namespace tutti {
 
@@ -11,8 +14,8 @@ struct Step {
   std::vector<Place> inputs;
   std::vector<Place> outputs;
   Place workspace;
-  int node = -1;                        ///< What it computes; -1 for a closing copy to a variable.
-  const Routine* travelling = nullptr;  ///< A call-out that is under way, to poll afterwards.
+  int node = -1;                       ///< What it computes; -1 for a closing copy to a variable.
+  const Routine* in_flight = nullptr;  ///< A call-out that is in flight, to poll afterwards.
 };
 
 struct Executable {

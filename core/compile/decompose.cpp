@@ -2,8 +2,8 @@
 
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
+#include "core/graph/trace.h"
 #include "core/ops/elementwise.h"
-#include "core/trace.h"
 
 namespace tutti {
 namespace {
@@ -20,15 +20,16 @@ class Decomposer {
 
   Tensors operator()(const Node& node, Tensors operands) const {
     if (!lacks_kernel(node)) return perform(node.op, operands);
-    // A composite is widened first: there may be a kernel for that, and if not, its sums and
+    // A composite is upcast first: there may be a kernel for that, and if not, its sums and
     // exponentials need the range.
-    bool was_narrow = false;
+    bool was_half = false;
     for (Tensor& operand : operands) {
       if (!is_half(operand.dtype())) continue;
       operand = cast(operand, DType::float32);
-      was_narrow = true;
+      was_half = true;
     }
-    Tensors results = was_narrow ? perform(node.op, operands) : decompose(node.op, operands);
+    Tensors results = was_half ? perform(node.op, operands)
+                               : std::get<op::Composite>(node.op)->decompose(operands);
     for (size_t i = 0; i < results.size(); ++i) results[i] = cast(results[i], node.types[i].dtype);
     return results;
   }

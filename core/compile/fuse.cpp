@@ -94,11 +94,12 @@ class Fuser {
     whole.work += part.work;
   }
 
-  /// Whether an expression with so many results takes at most 1 / `share` of what a loop may hold.
-  static bool fits(const Expression& expression, size_t results, int share = 1) {
+  /// Whether an expression with so many results takes at most 1 / `divisor` of what a loop may
+  /// hold.
+  static bool fits(const Expression& expression, size_t results, int divisor = 1) {
     const auto operands = static_cast<int>(expression.leaves.size() + results);
-    return operands * share <= Fused::kMaxOperands &&
-           (expression.instructions + operands) * share <= Fused::kMaxInstructions;
+    return operands * divisor <= Fused::kMaxOperands &&
+           (expression.instructions + operands) * divisor <= Fused::kMaxInstructions;
   }
 
   void choose_roots() {
@@ -201,7 +202,7 @@ class Fuser {
     }
   }
 
-  /// Inside a loop, only the current element of a map's result is at hand.
+  /// Inside a loop, only the current element of a map's result is available.
   bool are_at_hand(const Values& reads, int loop) const {
     return std::ranges::all_of(reads, [&](Value value) {
       return unit_behind(value) != loop || is<op::Map>(source_.producer(value).op);
@@ -280,7 +281,7 @@ class Fuser {
 
   void emit_loop(const Unit& loop) {
     Draft draft{{loop_shape(loop.members[0]), loop.reduced_axes.value_or(Axes{})}};
-    Node fused{.path = source_.nodes[loop.members[0]].path};
+    Node fused{.site = source_.nodes[loop.members[0]].site};
     Values stored;
     for (const int n : loop.members) {
       const Node& root = source_.nodes[n];

@@ -7,12 +7,12 @@
 namespace tutti {
 namespace {
 
-/// Stretches of the arena, in order. Those that touch are one.
-class Stretches {
+/// Ranges of the arena, in order. Adjacent ones are merged.
+class Ranges {
  public:
   void add(int64_t begin, int64_t end) {
-    const auto from = std::ranges::lower_bound(all_, begin, {}, &Stretch::end);
-    const auto to = std::ranges::upper_bound(all_, end, {}, &Stretch::begin);
+    const auto from = std::ranges::lower_bound(all_, begin, {}, &Range::end);
+    const auto to = std::ranges::upper_bound(all_, end, {}, &Range::begin);
     if (from == to) {
       all_.insert(from, {begin, end});
     } else {
@@ -21,24 +21,24 @@ class Stretches {
     }
   }
 
-  /// The lowest offset from `offset` on at which `bytes` lie in none of them.
+  /// The lowest offset from `offset` on at which `bytes` overlap none of them.
   int64_t gap(int64_t offset, int64_t bytes) const {
-    auto next = std::ranges::upper_bound(all_, offset, {}, &Stretch::end);
+    auto next = std::ranges::upper_bound(all_, offset, {}, &Range::end);
     for (; next != all_.end() && next->begin < offset + bytes; ++next) offset = next->end;
     return offset;
   }
 
  private:
-  struct Stretch {
+  struct Range {
     int64_t begin;
     int64_t end;
   };
 
-  std::vector<Stretch> all_;
+  std::vector<Range> all_;
 };
 
-/// What is taken when: a segment tree over the nodes of a program. An unrolled recurrence keeps
-/// tens of thousands of buffers alive at once, too many to compare each with each.
+/// Which memory is in use when: a segment tree over the nodes of a program. An unrolled recurrence
+/// keeps tens of thousands of buffers alive at once, too many to compare each with each.
 class Occupancy {
  public:
   explicit Occupancy(unsigned nodes) : nodes_(std::bit_ceil(nodes)), periods_(size_t{2} * nodes_) {}
@@ -62,8 +62,8 @@ class Occupancy {
  private:
   /// Neither holds the buffers that are alive throughout the enclosing period.
   struct Period {
-    Stretches throughout;
-    Stretches ever;
+    Ranges throughout;
+    Ranges ever;
   };
 
   void collect(const Lifetime& buffer, size_t period, int begin, int end) {

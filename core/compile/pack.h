@@ -1,5 +1,7 @@
 #pragma once
 
+// The offset allocator behind static memory planning (plan_memory.h).
+
 #include <cstdint>
 #include <span>
 #include <vector>

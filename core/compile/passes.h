@@ -2,7 +2,7 @@
 
 // The graph-to-graph passes, in the order in which `Program` runs them.
 
-#include "core/graph.h"
+#include "core/graph/graph.h"
 
 namespace tutti {
 
@@ -10,23 +10,25 @@ namespace tutti {
 /// 16-bit floats by the same op in float32 between casts.
 Graph decompose_unsupported(const Graph& graph, const Backend& backend, bool composite_kernels);
 
-/// Folds constants, merges equal nodes and chains of views, and drops what changes nothing.
+/// Constant folding, common subexpression elimination (CSE), merging chains of views, and dropping
+/// no-ops.
 Graph simplify(const Graph& graph);
 
-/// Moves the bias after a product into its `Epilogue`, if the back end agrees.
+/// Moves the bias after a matmul into its `Epilogue`, if the back end agrees.
 Graph absorb_epilogues(const Graph& graph, const Backend& backend);
 
-/// Lets products of a few rows share one copy of a right factor in the back end's panels.
-Graph split_shared_factors(const Graph& graph, const Backend& backend);
+/// Lets matmuls of a few rows share one copy of a right operand, packed into the back end's panels.
+Graph pack_shared_operands(const Graph& graph, const Backend& backend);
 
-/// Has backward compute again what it needs of forward. See `CompileOptions::segments`.
+/// Activation checkpointing: backward recomputes what it needs of forward. See
+/// `CompileOptions::recompute_segments`.
 Graph recompute(const Graph& graph, int segments);
 
 /// Gives every value a layout, and inserts a copy wherever a kernel or a reshape needs another.
 /// Afterwards each output and each update fills a row-major buffer of its own.
 Graph assign_layouts(const Graph& graph, const Backend& backend, bool inherit);
 
-/// Gathers maps and reductions into `Fused` loops.
+/// Kernel fusion: gathers maps and reductions into `Fused` loops.
 Graph fuse(const Graph& graph, const Backend& backend);
 
 /// Orders the nodes so that communication overlaps computation.

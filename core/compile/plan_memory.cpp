@@ -5,19 +5,20 @@
 #include <numeric>
 
 #include "core/compile/pack.h"
-#include "core/routine.h"
+#include "core/graph/routine.h"
 
 namespace tutti {
 namespace {
 
 using Block = Place::Block;
 
-/// A stretch of the arena, in use from node `first` to node `last`.
+/// A range of the arena, in use from node `first` to node `last`.
 struct Buffer {
   int64_t bytes = 0;
   int first = 0;
   int last = 0;
-  int held_until = -1;  ///< By an asynchronous call-out, or by a result just laid over it.
+  int held_until =
+      -1;  ///< By an asynchronous call-out, or by a result that has just reused it in place.
 };
 
 int64_t byte_offset(const Operand& operand) {
@@ -130,7 +131,7 @@ class Planner {
     }
   }
 
-  /// Whether a node can write this result over the memory of the operands that `shares` picks out.
+  /// Whether a node can write this result in place over the operands that `shares` picks out.
   template <typename Shares>
   bool can_overwrite(Value result, const Shares& shares) const {
     const Node& node = graph_.producer(result);

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "core/graph.h"
+// Static memory planning: buffer reuse and in-place ops are decided at compile time, so that a step
+// allocates nothing.
+
+#include "core/graph/graph.h"
 
 namespace tutti {
 
@@ -26,11 +29,11 @@ struct MemoryPlan {
   size_t arena_bytes = 0;
 };
 
-/// Places every value of a scheduled graph. A new value goes straight over its variable if the old
-/// one has no readers left; otherwise it lies in the arena, and the program copies it at the end.
+/// Places every value of a scheduled graph. A new value goes directly into its variable if the old
+/// one has no readers left; otherwise it lives in the arena, and the program copies it at the end.
 ///
-/// With `reuse`, values whose lives do not overlap share memory, loops write over operands that
-/// die in them, and the parts of a concatenation are computed inside it.
+/// With `reuse`, values whose lifetimes do not overlap share memory, loops work in place on
+/// operands that die in them, and the parts of a concatenation are computed inside it.
 MemoryPlan plan_memory(const Graph& graph, const std::vector<size_t>& workspace_bytes, bool reuse);
 
 /// The layout of each of a concatenation's parts within its result.

@@ -1,7 +1,8 @@
-// Backward reads much of what forward made, so all of that is alive at once. This pass cuts forward
-// into segments and keeps only what passes between them. Backward gets its other operands from
-// copies of the nodes that made them, placed just before their first reader. With about sqrt(n)
-// segments, memory grows as sqrt(n), for the price of one more forward pass.
+// Activation checkpointing. Backward reads much of what forward made, so all of that is alive at
+// once. This pass cuts forward into segments and keeps only what passes between them. Backward gets
+// its other operands from copies of the nodes that made them, placed just before their first
+// reader. With about sqrt(n) segments, memory grows as sqrt(n), for the price of one more forward
+// pass.
 
 #include <algorithm>
 #include <numeric>
@@ -65,11 +66,11 @@ class Recomputer {
  private:
   static int first_of_backward(const Graph& graph) {
     const auto first = std::ranges::find_if(
-        graph.nodes, [](const Node& node) { return node.path.ends_with(kBackwardSuffix); });
+        graph.nodes, [](const Node& node) { return node.site.phase == Phase::backward; });
     return static_cast<int>(first - graph.nodes.begin());
   }
 
-  /// Segments that save about as much as each other, cut where little passes.
+  /// Segments that save about equally many activations, cut where little passes between them.
   Cuts cuts_for(int segments) const {
     const double share = static_cast<double>(saved_before_.back()) / segments;
     const auto position = [&](double shares) {
@@ -137,7 +138,7 @@ class Recomputer {
     }
     for (const int n : missing) {
       Node node = source_.nodes[n];
-      node.path += " (again)";
+      node.site.phase = Phase::recompute;
       for (Value& input : node.inputs) input = is_dropped(input) ? again_[input] : kept(input);
       add(std::move(node), n, again_);
     }

@@ -1,9 +1,9 @@
 #include "core/compile/rewrite.h"
 
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/graph/routine.h"
+#include "core/graph/trace.h"
 #include "core/ops/elementwise.h"
-#include "core/routine.h"
-#include "core/trace.h"
 
 namespace tutti {
 namespace {
@@ -43,7 +43,7 @@ Tensors replay(const Graph& graph, const Tensors& arguments, const RewriteRule& 
   for (int n = 0; n < graph.size(); ++n) {
     if (!live[n]) continue;
     const Node& node = graph.nodes[n];
-    const ModulePath path(node.path);
+    const ModulePath site(node.site);
     Tensors results;
     if (const auto* state = std::get_if<op::State>(&node.op)) {
       results = {state->variable.value()};

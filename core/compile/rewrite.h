@@ -1,10 +1,10 @@
 #pragma once
 
-// What the passes share: ways to make a graph from a graph.
+// Graph-rewriting helpers that the passes share.
 
 #include <functional>
 
-#include "core/graph.h"
+#include "core/graph/graph.h"
 
 namespace tutti {
 

@@ -74,9 +74,9 @@ class Scheduler {
     return total;
   }
 
-  /// An exchange in two legs must await the first to start the second. Doing half of the work for
-  /// the following exchange first lets both legs travel during computation. `spent` is what has
-  /// been computed since the last start.
+  /// An exchange in two phases must await the first to start the second. Doing half of the work for
+  /// the following exchange first keeps both phases in flight during computation. `spent` is what
+  /// has been computed since the last start.
   void compute_before_relay(std::span<const int> later, int64_t spent) {
     constexpr size_t kLookAhead = 4;
     for (const int call_out : later.first(std::min(later.size(), kLookAhead))) {

@@ -3,7 +3,7 @@
 
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
-#include "core/trace.h"
+#include "core/graph/trace.h"
 
 namespace tutti {
 namespace {
@@ -21,7 +21,7 @@ class Simplifier {
   explicit Simplifier(const Graph& source) : source_(source), uses_(use_counts(source)) {}
 
   Tensors replace(const Node& node, const Tensors& operands) {
-    // A weight's gradient is the transpose of a product. Computing it the right way round lets the
+    // A weight's gradient is the transpose of a matmul. Computing it the right way round lets the
     // kernel write it straight to where it is needed.
     const auto* transpose = std::get_if<op::Transpose>(&node.op);
     if (transpose != nullptr && swaps_last_two(transpose->order) && uses_[node.inputs[0]] == 1 &&
@@ -116,7 +116,7 @@ class Simplifier {
     }
     switch (map.scalar) {
       case ScalarOp::stop_gradient: return in[0];
-      case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : before_widening(map, in[0]);
+      case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : before_upcast(map, in[0]);
       case ScalarOp::add: {
         const Tensor other = other_than(0, in);
         return other.defined() ? other : joined_pieces(map, in);
@@ -130,7 +130,7 @@ class Simplifier {
     }
   }
 
-  /// A tensor that is zero but for some stretches of an axis, which do not overlap.
+  /// A tensor that is zero but for some ranges of an axis, which do not overlap.
   struct Pieces {
     int axis;
     int64_t covered;
@@ -204,7 +204,7 @@ class Simplifier {
   }
 
   /// A 16-bit float that goes to float32 and back is unchanged.
-  static Tensor before_widening(const op::Map& cast, const Tensor& x) {
+  static Tensor before_upcast(const op::Map& cast, const Tensor& x) {
     if (!is_half(cast.result) || producer(x).op != Op(op::Map{ScalarOp::cast, DType::float32}))
       return {};
     const Tensor original = operands_of(x)[0];

@@ -1,13 +1,9 @@
 #include "core/ops/activations.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
 #include <numbers>
 
-#include "core/context.h"
 #include "core/ops/arrangement.h"
-#include "core/ops/creation.h"
 #include "core/ops/elementwise.h"
 
 namespace tutti {
@@ -33,15 +29,6 @@ Tensor elu(const Tensor& x, double alpha) {
 Tensor gelu_tanh(const Tensor& x) {
   const double gain = std::sqrt(2 / std::numbers::pi);
   return x * 0.5 * (1 + tanh(gain * (x + (0.044715 * x * x * x))));
-}
-
-Tensor dropout(const Tensor& x, double probability) {
-  if (std::isnan(probability) || probability < 0 || probability > 1) {
-    refuse("dropout", fmt::format("the probability must be from 0 to 1, not {}", probability));
-  }
-  if (!TrainingMode::active() || probability == 0) return x;
-  const Tensor kept = uniform({DType::float32, x.shape()}) >= probability;
-  return where(kept, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
 }
 
 }  // namespace tutti

@@ -3,8 +3,9 @@
 // Activations that are composed of other ops. `relu`, `sigmoid`, `tanh` and `softplus` are scalar
 // ops, in core/ops/elementwise.h.
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 Tensor relu6(const Tensor& x);
@@ -24,7 +25,5 @@ Tensor gelu(const Tensor& x);
 /// GELU's approximation by tanh, as in GPT-2.
 Tensor gelu_tanh(const Tensor& x);
 
-/// In training mode, zeroes each element with the probability and scales the rest up to match.
-Tensor dropout(const Tensor& x, double probability);
-
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {
@@ -54,7 +54,7 @@ struct Labelled {
     return {summed.empty() ? tensor : sum(tensor, summed), rest};
   }
 
-  /// Takes the diagonal wherever a label occurs twice.
+  /// Extracts the diagonal wherever a label occurs twice.
   Labelled without_repeats() const {
     Labelled x = *this;
     for (int later = tensor.rank() - 1; later > 0; --later) {
@@ -69,7 +69,7 @@ struct Labelled {
   }
 };
 
-/// One batched product, which keeps the labels that are `needed` later.
+/// One batched matmul, which keeps the labels that are `needed` later.
 Labelled contract(Labelled a, Labelled b, const std::string& needed) {
   a = a.keeping(needed + b.labels);
   b = b.keeping(needed + a.labels);

@@ -1,11 +1,12 @@
 #pragma once
 
-// Products of tensors beyond `matmul`. Each is made of views, sums and `matmul`.
+// Tensor contractions beyond `matmul`. Each is made of views, sums and `matmul`.
 
 #include <string_view>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// NumPy's `tensordot`: sums the products over pairs of axes. The other axes of a come first.
@@ -21,3 +22,4 @@ Tensor einsum(std::string_view equation, const Tensors& operands);
 Tensor khatri_rao(const Tensors& matrices);
 
 }  // namespace tutti
+#pragma GCC visibility pop

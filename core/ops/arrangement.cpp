@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
 
 namespace tutti {
 namespace {
@@ -35,14 +35,6 @@ Tensor scattered(op::Scatter scatter, const Tensor& x, const Tensor& index, cons
 }
 
 }  // namespace
-
-int resolve_axis(std::string_view op, int axis, const Shape& shape) {
-  const auto rank = static_cast<int>(shape.size());
-  if (axis < -rank || axis >= rank) {
-    refuse(op, fmt::format("{} has no axis {}", to_string(shape), axis));
-  }
-  return axis < 0 ? axis + rank : axis;
-}
 
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
@@ -172,8 +164,8 @@ Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Border bord
   const int64_t most = std::max(before, after);
   const int64_t room = border == Border::reflect ? size - 1 : size;
   if (std::min(before, after) < 0 || (most > room && (border != Border::edge || size == 0))) {
-    refuse("pad", fmt::format("axis {} of {} cannot go on by {} and {} with its own elements", axis,
-                              to_string(x.shape()), before, after));
+    refuse("pad", fmt::format("axis {} of {} cannot be padded by {} and {} with its own elements",
+                              axis, to_string(x.shape()), before, after));
   }
   const auto run = [&](int64_t start, int64_t count, int64_t step) {
     return perform(op::Slice{axis, start, count, step}, {x})[0];

@@ -4,12 +4,11 @@
 
 #include <string_view>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
-/// `axis` as a number from 0 to rank - 1. Throws in the name of `op` if there is no such axis.
-int resolve_axis(std::string_view op, int axis, const Shape& shape);
 /// The shape that both broadcast to. Throws in the name of `op` if there is none.
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
 
@@ -38,7 +37,7 @@ Tensor flip(const Tensor& x, int axis);
 // Copies
 
 Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Scalar fill = 0);
-/// How an axis goes on beyond its ends: abc as aa|abc|cc, cb|abc|ba or bc|abc|ab.
+/// Padding modes (replicate, reflect, circular): abc as aa|abc|cc, cb|abc|ba or bc|abc|ab.
 enum class Border : uint8_t { edge, reflect, wrap };
 Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after, Border border);
 Tensor concat(const Tensors& parts, int axis = 0);
@@ -53,3 +52,4 @@ Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Tensor& upd
 Tensor take(const Tensor& x, int axis, const Tensor& index);
 
 }  // namespace tutti
+#pragma GCC visibility pop

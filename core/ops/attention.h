@@ -1,9 +1,13 @@
 #pragma once
 
+// The ops of a transformer: scaled dot-product attention (SDPA) with masks and grouped-query
+// attention (GQA), and rotary position embedding (RoPE).
+
 #include <optional>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 struct AttentionOptions {
@@ -19,8 +23,9 @@ struct AttentionOptions {
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options = {});
 
-/// Rotary position embedding for x [..., L, D]: at position p, elements i and i + D / 2 turn as a
-/// pair by the angle p / base^(2 i / D).
+/// Rotary position embedding (RoPE) for x [..., L, D]: at position p, elements i and i + D / 2
+/// rotate as a pair by the angle p / base^(2 i / D).
 Tensor rotate_by_position(const Tensor& x, double base = 10'000);
 
 }  // namespace tutti
+#pragma GCC visibility pop

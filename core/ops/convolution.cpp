@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/arrangement.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reductions.h"
-#include "core/trace.h"
 
 namespace tutti {
 namespace {
@@ -118,7 +118,8 @@ Tensor global_max_pool(const Tensor& x) {
 Tensor upsample(const Tensor& x, const Shape& factors, Interpolation interpolation) {
   const Shape each = for_each_axis("upsample", spatial_axes("upsample", x).size(), factors);
   if (std::ranges::min(each) < 1) refuse("upsample", "each factor must be 1 or more");
-  // Merging axes makes a row-major copy, which this way has its channels where convolutions want.
+  // Merging axes makes a row-major copy. In this order, that copy has its channels last, as
+  // convolutions want.
   Tensor y = move_axis(x, 1, -1);
   Shape enlarged = y.shape();
   Shape repeated = y.shape();

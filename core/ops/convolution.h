@@ -3,8 +3,9 @@
 // Sliding windows over x [N, C, ...] with 1 to 3 spatial axes. An option holds one number for
 // each spatial axis, or one for all of them.
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 struct ConvOptions {
@@ -18,8 +19,8 @@ struct ConvOptions {
 Tensor conv(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
             const ConvOptions& options = {});
 
-/// The transpose of `conv`, with weight [C, O / groups, ...]. `output_padding` adds places at the
-/// end of each spatial axis, which a stride leaves undecided.
+/// The transpose of `conv`, with weight [C, O / groups, ...]. `output_padding` adds positions at
+/// the end of each spatial axis, which a stride leaves undecided.
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                       const ConvOptions& options = {}, const Shape& output_padding = {0});
 
@@ -43,3 +44,4 @@ Tensor upsample(const Tensor& x, const Shape& factors,
                 Interpolation interpolation = Interpolation::nearest);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -2,10 +2,10 @@
 
 #include <numbers>
 
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/arrangement.h"
 #include "core/ops/elementwise.h"
-#include "core/trace.h"
 
 namespace tutti {
 namespace {

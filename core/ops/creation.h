@@ -1,7 +1,10 @@
 #pragma once
 
-#include "core/tensor.h"
+// Ops that create tensors: constants, ranges and random numbers.
 
+#include "core/graph/tensor.h"
+
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// A view that repeats one number. Clone it to write to it.
@@ -18,3 +21,4 @@ Tensor uniform(const TensorType& type, double low = 0, double high = 1);
 Tensor normal(const TensorType& type, double mean = 0, double deviation = 1);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {
@@ -25,13 +25,14 @@ ModulePath checking(std::string_view part, const Csr& matrix) {
       fmt::format("the {} of {}{}{}", part, to_string(matrix), outer.empty() ? "" : " in ", outer));
 }
 
-/// For columns that no other op takes as indices. The zeros are one number, however many.
+/// Bounds-checks columns that no other op takes as indices. The zeros are a broadcast scalar, so
+/// they take no memory.
 Tensor checked(const Tensor& columns, const Csr& matrix) {
   const ModulePath site = checking("columns", matrix);
   return columns + take(zeros(integers(matrix.shape()[1])), 0, columns);
 }
 
-void require_factors(bool fit, const std::string& a, const std::string& b) {
+void require_operands(bool fit, const std::string& a, const std::string& b) {
   if (!fit) {
     refuse("matmul",
            fmt::format("it takes matrices of one type and inner size, not {} x {}", a, b));
@@ -151,7 +152,7 @@ std::string to_string(const Csr& matrix) {
 }
 
 Tensor matmul(const Csr& a, const Tensor& b) {
-  require_factors(
+  require_operands(
       (b.rank() == 1 || b.rank() == 2) && b.size(0) == a.width_ && b.dtype() == a.values_.dtype(),
       to_string(a), to_string(b.type()));
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), 1);
@@ -166,17 +167,17 @@ Tensor matmul(const Csr& a, const Tensor& b) {
 }
 
 Tensor matmul(const Tensor& a, const Csr& b) {
-  require_factors((a.rank() == 1 || a.rank() == 2) && a.size(-1) == b.shape()[0] &&
-                      a.dtype() == b.values_.dtype(),
-                  to_string(a.type()), to_string(b));
+  require_operands((a.rank() == 1 || a.rank() == 2) && a.size(-1) == b.shape()[0] &&
+                       a.dtype() == b.values_.dtype(),
+                   to_string(a.type()), to_string(b));
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), 0);
   const Csr::Entries entries = b.entries();
   return transpose(entries.carry(transpose(a), entries.rows, entries.columns, b.width_));
 }
 
 Csr matmul_as_csr(const Tensor& a, const Csr& b) {
-  require_factors(a.rank() == 2 && a.size(1) == b.shape()[0] && a.dtype() == b.values_.dtype(),
-                  to_string(a.type()), to_string(b));
+  require_operands(a.rank() == 2 && a.size(1) == b.shape()[0] && a.dtype() == b.values_.dtype(),
+                   to_string(a.type()), to_string(b));
   const Csr::Entries entries = b.entries();
   const int64_t capacity = entries.columns.count();
   const int64_t rows = a.size(0);

@@ -1,13 +1,16 @@
 #pragma once
 
+// Sparse matrices in CSR format, and sparse-dense matmuls (SpMM).
+
 #include <optional>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// A matrix in compressed sparse rows: three ordinary tensors, which may be traced. Gradients flow
-/// to the values and to the dense factor of a product.
+/// to the values and to the dense operand of a matmul.
 ///
 /// Row i has the entries from `row_starts[i]` up to `row_starts[i + 1]`, in any order of columns,
 /// and entries of one place add up. A program's shapes are fixed, so `columns` and `values` may
@@ -48,7 +51,8 @@ class Csr {
 /// "float32 CSR [256, 1000000]"
 std::string to_string(const Csr& matrix);
 
-// Time and memory go by the entries and the dense operand, never by the sparse one's full size.
+// Time and memory scale with the entries and the dense operand, never by the sparse one's full
+// size.
 
 /// [M, K] x [K, N], or x [K].
 Tensor matmul(const Csr& a, const Tensor& b);
@@ -58,3 +62,4 @@ Tensor matmul(const Tensor& a, const Csr& b);
 Csr matmul_as_csr(const Tensor& a, const Csr& b);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/arrangement.h"
-#include "core/trace.h"
 
 namespace tutti {
 namespace {

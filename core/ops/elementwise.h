@@ -1,11 +1,14 @@
 #pragma once
 
+// Elementwise arithmetic, comparisons, logic and casts, with NumPy's broadcasting.
+
 #include <concepts>
 #include <optional>
 
-#include "core/tensor.h"
-#include "core/variable.h"
+#include "core/graph/tensor.h"
+#include "core/graph/variable.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// An operand of an elementwise op. A number takes the type of the tensor beside it.
@@ -101,3 +104,4 @@ Tensor where(const Tensor& condition, const TensorOrNumber& if_true,
              const TensorOrNumber& if_false);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/arrangement.h"
 #include "core/ops/elementwise.h"
-#include "core/trace.h"
 
 namespace tutti {
 namespace {
@@ -26,7 +26,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
   if (b.rank() == 2) {
-    // One tall product beats many short ones, and b's gradient then needs no sum over them.
+    // One tall matmul beats many short ones, and b's gradient then needs no sum over them.
     const Tensor rows = perform(op::MatMul{}, {as_rows(a), b})[0];
     return reshape(rows, concat_shapes(leading(a, 1), {b.size(1)}));
   }

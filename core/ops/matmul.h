@@ -1,7 +1,10 @@
 #pragma once
 
-#include "core/tensor.h"
+// Dense matrix multiplication. See algebra.h for `einsum`, and csr.h for sparse operands.
 
+#include "core/graph/tensor.h"
+
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// NumPy's `matmul`: leading axes broadcast, and a vector stands for a row or a column.
@@ -10,3 +13,4 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -2,33 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
-namespace {
-
-Tensor normalise_last_axes(const Tensor& x, const Tensor& scale, const Tensor& bias, double epsilon,
-                           bool is_centred) {
-  const op::LayerNorm norm{std::max(x.rank() - scale.rank(), 0), epsilon, is_centred};
-  return perform(norm, {x, scale, bias.defined() ? bias : zeros(scale.type())})[0];
-}
-
-}  // namespace
-
-Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, const Tensor& mean,
-                  const Tensor& variance, double epsilon) {
-  return perform(op::BatchNorm{epsilon}, {x, scale, bias, mean, variance})[0];
-}
-
-Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, double epsilon) {
-  return normalise_last_axes(x, scale, bias, epsilon, true);
-}
-
-Tensor rms_norm(const Tensor& x, const Tensor& scale, double epsilon) {
-  return normalise_last_axes(x, scale, {}, epsilon, false);
-}
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& bias,
                   double epsilon) {
@@ -36,7 +13,7 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Te
     refuse("group_norm",
            fmt::format("{} groups do not divide the channels of {}", groups, to_string(x.shape())));
   }
-  // The spatial axes stay apart, so that this is a view whichever way the channels lie.
+  // The spatial axes stay apart, so that this is a view in both NCHW and NHWC layouts.
   Shape shape = x.shape();
   shape[1] /= groups;
   shape.insert(shape.begin() + 1, groups);
@@ -52,26 +29,6 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Te
   const Tensor inverse = rsqrt(group.variance + epsilon);
   const Tensor y = (grouped - group.mean) * (scale.defined() ? inverse * spread(scale) : inverse);
   return reshape(bias.defined() ? y + spread(bias) : y, x.shape());
-}
-
-Tensor softmax(const Tensor& x, int axis) {
-  return perform(op::Softmax{resolve_axis("softmax", axis, x.shape()), false}, {x})[0];
-}
-
-Tensor log_softmax(const Tensor& x, int axis) {
-  return perform(op::Softmax{resolve_axis("log_softmax", axis, x.shape()), true}, {x})[0];
-}
-
-Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
-  if (logits.rank() == 0 ||
-      labels.shape() != Shape(logits.shape().begin(), logits.shape().end() - 1)) {
-    refuse("cross_entropy", fmt::format("logits {} need one label for each row, not {}",
-                                        to_string(logits.shape()), to_string(labels.shape())));
-  }
-  const int64_t rows = labels.count();
-  const Tensors operands{reshape(logits, {rows, logits.size(-1)}),
-                         reshape(maximum(labels, 0), {rows, 1})};
-  return where(labels < 0, 0, reshape(perform(op::CrossEntropy{}, operands)[0], labels.shape()));
 }
 
 }  // namespace tutti

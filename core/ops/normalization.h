@@ -1,7 +1,11 @@
 #pragma once
 
-#include "core/tensor.h"
+// Batch norm, layer norm, RMSNorm, group norm, softmax and cross-entropy as functions. The layers
+// that own their parameters are in models/layers/normalization.h.
 
+#include "core/graph/tensor.h"
+
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// Normalises each channel of x [N, C, ...] by the given statistics, then scales and shifts it.
@@ -25,3 +29,4 @@ Tensor log_softmax(const Tensor& x, int axis = -1);
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels);
 
 }  // namespace tutti
+#pragma GCC visibility pop

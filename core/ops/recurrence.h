@@ -1,8 +1,11 @@
 #pragma once
 
-#include "core/cell.h"
-#include "core/tensor.h"
+// One direction of one RNN, GRU or LSTM layer as a function. models/layers/recurrent.h stacks them.
 
+#include "core/base/cell.h"
+#include "core/graph/tensor.h"
+
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// For G gates of H units on I inputs. The biases may be undefined.
@@ -22,3 +25,4 @@ struct Recurred {
 Recurred recur(Cell cell, const Tensor& x, const CellWeights& weights, const Tensors& first = {});
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -3,38 +3,26 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/arrangement.h"
 #include "core/ops/elementwise.h"
-#include "core/trace.h"
+#include "core/ops/reduced_axes.h"
 
 namespace tutti {
 namespace {
 
-Axes resolved(std::string_view op, Axes axes, const Tensor& x) {
-  for (int& axis : axes) axis = resolve_axis(op, axis, x.shape());
-  std::ranges::sort(axes);
-  return axes;
-}
-
-Tensor trimmed(const Tensor& result, const Axes& axes, KeepAxes keep) {
-  if (keep == KeepAxes::yes) return result;
-  Shape shape = result.shape();
-  for (const int axis : axes | std::views::reverse) shape.erase(shape.begin() + axis);
-  return reshape(result, shape);
-}
-
 Tensor reduce(std::string_view op, Reduction reduction, const Tensor& x, const Axes& given,
               KeepAxes keep) {
-  const Axes axes = resolved(op, given, x);
-  return axes.empty() ? x : trimmed(perform(op::Reduce{reduction, axes}, {x})[0], axes, keep);
+  const Axes axes = resolve_axes(op, given, x);
+  return axes.empty() ? x : drop_reduced(perform(op::Reduce{reduction, axes}, {x})[0], axes, keep);
 }
 
 Tensor arg_reduce(std::string_view op, Reduction reduction, const Tensor& x, int axis,
                   KeepAxes keep) {
   axis = resolve_axis(op, axis, x.shape());
   if (x.size(axis) == 0) refuse(op, "the axis is empty: " + to_string(x.type()));
-  return trimmed(perform(op::ArgReduce{reduction, axis}, {x})[0], {axis}, keep);
+  return drop_reduced(perform(op::ArgReduce{reduction, axis}, {x})[0], {axis}, keep);
 }
 
 }  // namespace
@@ -60,7 +48,7 @@ Tensor min(const Tensor& x, const Axes& axes, KeepAxes keep) {
 Tensor mean(const Tensor& x, const Axes& axes, KeepAxes keep) {
   if (!is_floating(x.dtype())) refuse("mean", "it takes floats: " + to_string(x.type()));
   int64_t count = 1;
-  for (const int axis : resolved("mean", axes, x)) count *= x.size(axis);
+  for (const int axis : resolve_axes("mean", axes, x)) count *= x.size(axis);
   // A 16-bit float would overflow on the sum, or on the count.
   const Tensor wide = is_half(x.dtype()) ? cast(x, DType::float32) : x;
   return cast(sum(wide, axes, keep) / count, x.dtype());
@@ -84,12 +72,6 @@ Tensor argsort(const Tensor& x, int axis, Order order) {
 
 Tensor largest_magnitudes(const Tensor& x, int64_t count) {
   return perform(op::Largest{count}, {cast(x, DType::float32)})[0];
-}
-
-Moments moments(const Tensor& x, const Axes& axes, KeepAxes keep) {
-  const Axes sorted = resolved("moments", axes, x);
-  const Tensors results = perform(op::Moments{sorted}, {x});
-  return {trimmed(results[0], sorted, keep), trimmed(results[1], sorted, keep)};
 }
 
 }  // namespace tutti

@@ -1,7 +1,10 @@
 #pragma once
 
-#include "core/tensor.h"
+// Ops along axes: reductions, cumulative sums, sorting and top-k selection.
 
+#include "core/graph/tensor.h"
+
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// Whether reduced axes stay in the result, with size 1.
@@ -42,3 +45,4 @@ struct Moments {
 Moments moments(const Tensor& x, const Axes& axes, KeepAxes keep = KeepAxes::no);
 
 }  // namespace tutti
+#pragma GCC visibility pop

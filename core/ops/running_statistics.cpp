@@ -1,7 +1,7 @@
 #include "core/ops/running_statistics.h"
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

@@ -1,11 +1,14 @@
 #pragma once
 
+// Batch norm's running mean and variance, and its batch statistics in training, which may be
+// synchronised over the ranks (SyncBatchNorm).
+
+#include "core/graph/variable.h"
 #include "core/ops/reductions.h"
-#include "core/variable.h"
 
 namespace tutti {
 
-/// What batch norm remembers for inference, and how, as in PyTorch.
+/// Batch norm's statistics for inference, updated as in PyTorch.
 struct RunningStatistics {
   Variable mean;
   Variable variance;

@@ -1,5 +1,8 @@
 #pragma once
 
+// The config's schema: declares keys with their types, defaults and bounds, and validates and
+// merges settings against them.
+
 #include <map>
 #include <optional>
 #include <string>
@@ -7,6 +10,7 @@
 
 #include "core/options/setting.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 class Catalog;
@@ -96,7 +100,7 @@ Option component(std::string name, std::string help, const Catalog& catalog);
 /// name starts every key, so that of a whole config is empty.
 Setting resolve(const Option& declaration, const Setting& given);
 
-/// Lays `over` on `base`, neither of which need be complete or valid. Maps merge and all else
+/// Merges `over` into `base`, neither of which need be complete or valid. Maps merge and all else
 /// replaces. Short forms expand first, and a component whose name changes loses the keys of `base`
 /// that the new one lacks.
 Setting merge(const Option& declaration, const Setting& base, const Setting& over);
@@ -110,3 +114,4 @@ std::map<std::string, std::string> defining_settings(const Option& declaration,
 std::string describe(const Option& declaration);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include <span>
+#include "core/base/error.h"
 #include "core/options/wording.h"
 
 namespace tutti {
@@ -33,11 +34,21 @@ size_t Catalog::index_of(const Setting& name) const {
   return entry - entries_.data();
 }
 
+bool Catalog::is_shared(const Setting& component, std::string_view key) const {
+  const size_t index = index_of(component[tag_]);
+  const auto shared = std::span(entries_[index].options).subspan(own_options_[index]);
+  return std::ranges::count(shared, key, &Option::name) > 0;
+}
+
 void Catalog::declare(Entry entry) {
   if (find(entry.name) != nullptr) {
     throw Error(fmt::format("the {} '{}' is registered already", noun_, entry.name));
   }
-  entry.options.insert(entry.options.end(), shared_.begin(), shared_.end());
+  own_options_.push_back(entry.options.size());
+  for (const Option& option : shared_) {
+    if (std::ranges::count(entry.options, option.name, &Option::name) == 0)
+      entry.options.push_back(option);
+  }
   entries_.push_back(std::move(entry));
 }
 

@@ -1,13 +1,18 @@
 #pragma once
 
+// Registries of the components that a config can name, such as models, losses and optimisers. A
+// program may add its own.
+
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "core/error.h"
+#include <any>
+#include "core/base/error.h"
 #include "core/options/option.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// The names and options of all the components of one kind.
@@ -17,10 +22,12 @@ class Catalog {
     std::string name;
     std::string help;
     Options options;
+    /// What others must know of the component before it is built. Each registry says which type.
+    std::any traits;
   };
 
   /// `noun` is what messages call a component, and `tag` is the key that holds its name. Every
-  /// entry takes the `shared` options after its own.
+  /// entry takes the `shared` options after its own, unless it has one of the same name.
   explicit Catalog(std::string noun, std::string tag = "name", Options shared = {});
 
   const std::string& noun() const { return noun_; }
@@ -32,6 +39,14 @@ class Catalog {
   const Entry* find(const Setting& name) const;
   /// The position of the entry that a setting names. Rejects the setting if there is none.
   size_t index_of(const Setting& name) const;
+  /// Whether a key of a resolved component is the shared option, and not one of its own.
+  bool is_shared(const Setting& component, std::string_view key) const;
+  /// Those of a resolved component's entry, or else the defaults.
+  template <typename Traits>
+  Traits traits_of(const Setting& component) const {
+    const auto* traits = std::any_cast<Traits>(&entries_[index_of(component[tag_])].traits);
+    return traits != nullptr ? *traits : Traits();
+  }
 
  protected:
   /// Throws if the name is taken.
@@ -42,6 +57,7 @@ class Catalog {
   std::string tag_;
   Options shared_;
   std::vector<Entry> entries_;
+  std::vector<size_t> own_options_;  ///< How many each entry has.
 };
 
 /// A catalog that can also build its components, from their settings and a `Context`.
@@ -68,3 +84,4 @@ class Registry : public Catalog {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace tutti {
 namespace {

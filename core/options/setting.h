@@ -1,5 +1,8 @@
 #pragma once
 
+// The values of a config, each with the file and line that it came from. option.h declares what
+// they may be.
+
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
@@ -8,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// Where a setting was written.
@@ -91,3 +95,4 @@ class Setting {
 std::string to_string(const Setting& setting);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -25,7 +25,7 @@ bool is_required(const Option& option);
 /// moved into it. All else is returned as it is.
 Setting long_form(const Option& option, const Setting& given);
 
-/// The first alternative of an `either` that a setting has the outline of, be its values right or
+/// The first alternative of an `either` that a setting has the structure of, be its values right or
 /// wrong: a list for a list, a name for a component, the required keys for a section. Or null.
 const Option* intended_alternative(const Option& either, const Setting& given);
 

@@ -1,22 +1,22 @@
 // 16 bits on the wire, float32 in the sum.
 //
-// Each rank decodes and sums one share of the message, and encodes the sums afresh for all: a
+// Each rank decodes and sums one shard of the message, and encodes the sums afresh for all: a
 // number is rounded twice, however many ranks there are.
 //
 // For float16, each chunk of numbers is scaled so that its largest lands at the top of the range,
-// and the scale travels with it. So nothing overflows, and an element keeps 11 bits if it is within
+// and the scale is sent with it. So nothing overflows, and an element keeps 11 bits if it is within
 // 2^29 of its chunk's largest. bfloat16 has float32's range, and needs no scale.
 
 #include <algorithm>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "dist/codecs/built_in.h"
 #include "dist/collectives.h"
 
 namespace tutti {
 namespace {
 
-/// Each rank's share is whole chunks. Scales add 0.4% to chunks of 512, but on many ranks the
+/// Each rank's shard is whole chunks. Scales add 0.4% to chunks of 512, but on many ranks the
 /// padding to so many would cost more.
 int64_t chunk_size(int ranks) { return std::clamp(16384 / ranks, 32, 512); }
 
@@ -31,19 +31,19 @@ class Halves final : public Codec {
 
   int64_t length_multiple(int ranks) const override { return ranks * chunk_size(ranks); }
 
-  Tensor sum_share(Communicator& communicator, const Tensor& flat) const override {
+  Tensor sum_shard(Communicator& communicator, const Tensor& flat) const override {
     const Tensor shares = reshape(flat, {communicator.size(), -1, chunk_size(communicator.size())});
     return flatten(sum(send(communicator, shares, all_to_all), {0}));
   }
 
   Delivery exchange(Communicator& communicator, const Message& message) const override {
     const Tensor own =
-        reshape(sum_share(communicator, message.flat), {1, -1, chunk_size(communicator.size())});
+        reshape(sum_shard(communicator, message.flat), {1, -1, chunk_size(communicator.size())});
     return {flatten(send(communicator, own, all_gather))};
   }
 
  private:
-  /// Encodes chunks [shares, chunks, elements], passes them through a collective, and decodes them.
+  /// Encodes chunks [shards, chunks, elements], passes them through a collective, and decodes them.
   Tensor send(Communicator& communicator, const Tensor& chunks,
               Pending (*collective)(Communicator&, const Tensor&)) const {
     if (dtype_ == DType::bfloat16)

@@ -3,21 +3,21 @@
 //
 //   P = orthonormal(sum over ranks of M Q),   Q = sum over ranks of M^T P,   sum of M ~ P Q^T
 //
-// Both are linear in M, so they travel by all-reduce, and the traffic does not grow with the ranks.
+// Both are linear in M, so they can be all-reduced, and the traffic does not grow with the ranks.
 
 #include <fmt/core.h>
 
 #include <cfloat>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 #include "dist/codecs/built_in.h"
 #include "dist/collectives.h"
 
 namespace tutti {
 namespace {
 
-/// A stretch of a message: a matrix to factor, or with no rows, numbers to send as they are.
+/// A range of a message: a matrix to factor, or with no rows, numbers to send as they are.
 struct Block {
   int64_t offset;
   int64_t count;
@@ -53,7 +53,7 @@ std::vector<Block> blocks_of(const Packing& packing, int64_t rank) {
 
 Tensor row_norms(const Tensor& x) { return sqrt(sum(square(x), {1}, KeepAxes::yes)); }
 
-/// Modified Gram-Schmidt on the rows. One that the earlier rows all but span becomes zero, since
+/// Modified Gram-Schmidt on the rows. One that the earlier rows nearly span becomes zero, since
 /// what is left of it is rounding, and points anywhere.
 Tensor orthonormal_rows(Tensor rest) {
   const Tensor negligible = maximum(row_norms(rest) * 1e-4, FLT_MIN);
@@ -103,13 +103,13 @@ class PowerSgd final : public Codec {
 
   Delivery exchange(Communicator& communicator, const Message& message) const override {
     const std::vector<Block> blocks = blocks_of(message.packing, rank_);
-    Tensors first_leg;
+    Tensors first_phase;
     auto start = message.state.begin();
     for (const Block& block : blocks) {
       const Tensor m = block.in(message.flat);
-      first_leg.push_back(block.rows > 0 ? matmul(*start++, transpose(m)) : m);
+      first_phase.push_back(block.rows > 0 ? matmul(*start++, transpose(m)) : m);
     }
-    Tensors sums = sum_together(communicator, first_leg);
+    Tensors sums = sum_together(communicator, first_phase);
 
     Tensors own_q;
     Tensors unsent;
@@ -144,15 +144,16 @@ class PowerSgd final : public Codec {
 }  // namespace
 
 void add_power_sgd_codec(Registry<Codec>& registry) {
-  registry.add({"powersgd",
-                "Sends each matrix as two thin factors, and small tensors whole.",
-                {option::integer("rank", "The columns of each factor.")
-                     .defaults_to(4)
-                     .at_least(1)
-                     .at_most(256)}},
-               [](const Setting& settings) {
-                 return std::make_unique<PowerSgd>(settings["rank"].integer());
-               });
+  registry.add(
+      {"powersgd",
+       "PowerSGD: sends each matrix as two low-rank factors, and small tensors whole.",
+       {option::integer("rank", "The rank of the approximation: the columns of each factor.")
+            .defaults_to(4)
+            .at_least(1)
+            .at_most(256)}},
+      [](const Setting& settings) {
+        return std::make_unique<PowerSgd>(settings["rank"].integer());
+      });
 }
 
 }  // namespace tutti

@@ -1,11 +1,11 @@
-// Each rank sends the positions and values of its largest entries to all the others. The payload
-// has a fixed capacity, so that programs and collectives keep their shapes: a threshold only turns
-// some of its values into zeros.
+// Top-k and threshold sparsification. Each rank sends the positions and values of its largest
+// entries to all the others. The payload has a fixed capacity, so that programs and collectives
+// keep their shapes: a threshold only turns some of its values into zeros.
 
 #include <algorithm>
 #include <cmath>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "dist/codecs/built_in.h"
 #include "dist/collectives.h"
 
@@ -56,7 +56,7 @@ Option ratio(std::string help, double fallback) {
 void add_sparse_codecs(Registry<Codec>& registry) {
   registry.add({"topk",
                 "Sends the entries of largest magnitude, at 8 bytes each.",
-                {ratio("The share of each message's entries that is sent.", 0.01)}},
+                {ratio("The fraction of each message's entries that is sent.", 0.01)}},
                [](const Setting& settings) {
                  return std::make_unique<Sparse>(settings["ratio"].real(), std::nullopt);
                });
@@ -64,7 +64,8 @@ void add_sparse_codecs(Registry<Codec>& registry) {
       {"threshold",
        "Sends the entries whose magnitude reaches a threshold.",
        {option::real("threshold", "The least magnitude that is sent.").defaults_to(1e-3).above(0),
-        ratio("The payload's capacity, as a share of the entries. The largest go first.", 0.05)}},
+        ratio("The payload's capacity, as a fraction of the entries. The largest go first.",
+              0.05)}},
       [](const Setting& settings) {
         return std::make_unique<Sparse>(settings["ratio"].real(), settings["threshold"].real());
       });

@@ -1,9 +1,10 @@
-// Each entry is sent as +t, -t or 0. A byte holds four of them as digits in base 4, one from each
-// quarter of a block. Small whole numbers are exact in floats, so packing is plain arithmetic.
+// Ternary quantisation. Each entry is sent as +t, -t or 0. A byte holds four of them as digits in
+// base 4, one from each quarter of a block. Small whole numbers are exact in floats, so packing is
+// plain arithmetic.
 
 #include <optional>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "dist/codecs/built_in.h"
 #include "dist/collectives.h"
 

@@ -9,59 +9,61 @@
 #include <random>
 #include <sstream>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "dist/collectives.h"
 #include "dist/health/health.pb.h"
-#include "dist/health/switchboard.h"
+#include "dist/health/message_server.h"
 #include "dist/interfaces.h"
 
 namespace tutti {
 namespace {
 
-using Line = Switchboard::Line;
-using proto::Letter;
+using Line = MessageServer::Line;
+using proto::HealthMessage;
 
 constexpr double kBeatSeconds = 0.25;
 constexpr double kDialSeconds = 5;
-/// For last words to arrive, and for a death to show before the errors that it causes are judged.
+/// Time for final messages to arrive, and for a rank's death to show before the errors that it
+/// causes are diagnosed.
 constexpr double kLingerSeconds = 0.3;
-/// For another rank to announce a failure first.
+/// Time for another rank to announce a failure first.
 constexpr double kDeferSeconds = 1;
 constexpr int kAsker = -1;
 
 std::string hello(const std::string& token, int rank) {
-  Letter letter;
-  letter.mutable_hello()->set_token(token);
-  letter.mutable_hello()->set_rank(rank);
-  return letter.SerializeAsString();
+  HealthMessage message;
+  message.mutable_hello()->set_token(token);
+  message.mutable_hello()->set_rank(rank);
+  return message.SerializeAsString();
 }
 
 std::string beat(bool is_delay_excused = false) {
-  const Pulse pulse = Pulse::now();
-  Letter letter;
-  letter.set_is_delay_excused(is_delay_excused);
-  letter.mutable_beat()->set_step(pulse.step);
-  letter.mutable_beat()->set_activity(static_cast<uint32_t>(pulse.activity));
-  letter.mutable_beat()->set_awaited(pulse.awaited);
-  letter.mutable_beat()->set_moves(pulse.moves);
-  return letter.SerializeAsString();
+  const Heartbeat heartbeat = Heartbeat::now();
+  HealthMessage message;
+  message.set_is_delay_excused(is_delay_excused);
+  message.mutable_beat()->set_step(heartbeat.step);
+  message.mutable_beat()->set_activity(static_cast<uint32_t>(heartbeat.activity));
+  message.mutable_beat()->set_awaited(heartbeat.awaited);
+  message.mutable_beat()->set_moves(heartbeat.moves);
+  return message.SerializeAsString();
 }
 
-Pulse pulse_of(const Letter::Beat& beat) {
+Heartbeat heartbeat_of(const HealthMessage::Beat& beat) {
   return {beat.step(), static_cast<Activity>(beat.activity()), beat.awaited(), beat.moves()};
 }
 
-std::string farewell(int status, const std::string& message = {}) {
-  Letter letter;
-  letter.mutable_farewell()->set_status(status);
-  letter.mutable_farewell()->set_message(message);
-  return letter.SerializeAsString();
+std::string farewell(int status, const std::string& reason = {}) {
+  HealthMessage message;
+  message.mutable_farewell()->set_status(status);
+  message.mutable_farewell()->set_message(reason);
+  return message.SerializeAsString();
 }
 
-/// An empty letter if it is not one.
-Letter opened(std::string_view bytes) {
-  Letter letter;
-  return letter.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? letter : Letter();
+/// An empty message if the bytes do not parse.
+HealthMessage opened(std::string_view bytes) {
+  HealthMessage message;
+  return message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? message
+                                                                              : HealthMessage();
 }
 
 std::string new_token() {
@@ -72,15 +74,15 @@ std::string new_token() {
 }  // namespace
 
 /// One rank's end of the channel.
-class Health::End : public Switchboard::Handler {
+class Health::End : public MessageServer::Handler {
  public:
-  End(Plan plan, std::vector<Roster::Member> members)
-      : plan_(std::move(plan)), roster_(std::move(members), 0) {}
+  End(Plan plan, std::vector<FailureDetector::Member> members)
+      : plan_(std::move(plan)), detector_(std::move(members), 0) {}
 
   void fail(const Failure& failure) {
     board_.post([this, failure] { own_failure(failure); });
   }
-  /// Stops the thread, and says farewell on this one.
+  /// Stops the thread, and sends the farewell message from the calling one.
   virtual void leave() = 0;
 
  protected:
@@ -100,13 +102,13 @@ class Health::End : public Switchboard::Handler {
   }
 
   const Plan& plan() const { return plan_; }
-  Roster& roster() { return roster_; }
-  Switchboard& board() { return board_; }
+  FailureDetector& detector() { return detector_; }
+  MessageServer& board() { return board_; }
 
  private:
   Plan plan_;
-  Roster roster_;
-  Switchboard board_{*this};
+  FailureDetector detector_;
+  MessageServer board_{*this};
   double next_beat_ = 0;
 };
 
@@ -114,8 +116,8 @@ namespace {
 
 class Hub final : public Health::End {
  public:
-  Hub(const Health::Plan& given, const std::vector<Roster::Member>& members, bool spans_hosts,
-      Contact& contact)
+  Hub(const Health::Plan& given, const std::vector<FailureDetector::Member>& members,
+      bool spans_hosts, Contact& contact)
       : End(given, members), ranks_(static_cast<int>(members.size())), token_(new_token()) {
     std::string own = "127.0.0.1";
     if (spans_hosts)
@@ -132,7 +134,7 @@ class Hub final : public Health::End {
 
   void leave() override {
     board().stop();
-    if (verdict_) exit(verdict_->status);
+    if (failure_) exit(failure_->status);
     is_leaving_ = true;
     for (const auto& [line, rank] : ranks_of_lines_) board().send(line, farewell(0));
     board().serve_until([this] { return ranks_of_lines_.empty(); }, kDeferSeconds);
@@ -146,27 +148,27 @@ class Hub final : public Health::End {
   };
 
   void receive(Line line, std::string_view bytes) override {
-    const Letter letter = opened(bytes);
+    const HealthMessage message = opened(bytes);
     const auto known = ranks_of_lines_.find(line);
-    if (known == ranks_of_lines_.end()) return greet(line, letter.hello());
+    if (known == ranks_of_lines_.end()) return greet(line, message.hello());
     const int rank = known->second;
-    if (letter.has_beat()) roster().hear(rank, pulse_of(letter.beat()), board().now());
-    if (!letter.has_farewell()) return;
-    if (letter.farewell().status() != 0)
-      return complain(rank, {letter.farewell().message(), letter.farewell().status()});
-    roster().leave(rank);
+    if (message.has_beat()) detector().hear(rank, heartbeat_of(message.beat()), board().now());
+    if (!message.has_farewell()) return;
+    if (message.farewell().status() != 0)
+      return complain(rank, {message.farewell().message(), message.farewell().status()});
+    detector().leave(rank);
     ranks_of_lines_.erase(line);
     board().hang_up(line);
   }
 
-  void greet(Line line, const Letter::Hello& hello) {
+  void greet(Line line, const HealthMessage::Hello& hello) {
     if (!is_token(hello.token())) return board().hang_up(line);
     const int rank = hello.rank();
     if (rank == kAsker) {
-      Letter letter;
-      letter.set_report(roster().report(board().now()));
+      HealthMessage message;
+      message.set_report(detector().report(board().now()));
       board().trust(line);
-      board().send(line, letter.SerializeAsString());
+      board().send(line, message.SerializeAsString());
     } else if (rank > 0 && rank < ranks_ && !has_joined_[rank]) {
       has_joined_[rank] = true;
       ranks_of_lines_[line] = rank;
@@ -175,7 +177,7 @@ class Hub final : public Health::End {
     }
   }
 
-  /// It takes as long wherever the two differ.
+  /// A constant-time comparison.
   bool is_token(const std::string& given) const {
     if (given.size() != token_.size()) return false;
     int difference = 0;
@@ -185,7 +187,7 @@ class Hub final : public Health::End {
 
   void lose(Line line) override {
     if (const auto entry = ranks_of_lines_.extract(line))
-      end_job(roster().death_of(entry.mapped()));
+      end_job(detector().death_of(entry.mapped()));
   }
 
   void own_failure(const Failure& failure) override { complain(0, failure); }
@@ -195,37 +197,37 @@ class Hub final : public Health::End {
 
   void tick() override {
     const double now = board().now();
-    if (verdict_ && (ranks_of_lines_.empty() || now > verdict_time_ + kLingerSeconds))
-      exit(verdict_->status);
-    if (verdict_ || is_leaving_) return;
-    roster().hear(0, Pulse::now(), now);
-    // Until a rank has joined, it is the collective that follows the dialling which has a deadline.
+    if (failure_ && (ranks_of_lines_.empty() || now > failure_time_ + kLingerSeconds))
+      exit(failure_->status);
+    if (failure_ || is_leaving_) return;
+    detector().hear(0, Heartbeat::now(), now);
+    // Until a rank has joined, the deadline is that of the collective which follows its connecting.
     for (int rank = 1; rank < ranks_; ++rank) {
-      if (!has_joined_[rank]) roster().hear(rank, {}, now);
+      if (!has_joined_[rank]) detector().hear(rank, {}, now);
     }
     if (complaint_ && now > complaint_->time + kLingerSeconds)
-      return end_job(roster().explain(complaint_->rank, complaint_->failure, now));
+      return end_job(detector().explain(complaint_->rank, complaint_->failure, now));
     if (!is_time_to_beat()) return;
-    if (const std::optional<Failure> failure = roster().silence(plan().timeout_seconds, now))
+    if (const std::optional<Failure> failure = detector().silence(plan().timeout_seconds, now))
       return end_job(*failure);
 
-    const bool is_excused = roster().excuses_delay();
+    const bool is_excused = detector().excuses_delay();
     const std::optional<Failure> standstill =
-        is_excused ? std::nullopt : roster().standstill(plan().timeout_seconds, now);
+        is_excused ? std::nullopt : detector().standstill(plan().timeout_seconds, now);
     if (standstill && !has_warned_)
       plan().warn(standstill->message + " The job ends if that lasts for sync.timeout.");
     has_warned_ = standstill.has_value();
-    Pulse::excuse_delay(is_excused);
+    Heartbeat::excuse_delay(is_excused);
     const std::string own = beat(is_excused);
     for (const auto& [line, rank] : ranks_of_lines_) board().send(line, own);
   }
 
   void end_job(const Failure& failure) {
-    if (verdict_ || is_leaving_) return;
-    // mpirun wakes a frozen rank to end it, and the others' going is then no fault of theirs.
-    verdict_ = board().has_stood_still() ? roster().abandonment_of(0) : failure;
-    verdict_time_ = board().now();
-    announce(*verdict_);
+    if (failure_ || is_leaving_) return;
+    // mpirun wakes a frozen rank to end it, and the others are then not to blame for having gone.
+    failure_ = board().has_stood_still() ? detector().abandonment_of(0) : failure;
+    failure_time_ = board().now();
+    announce(*failure_);
     for (const auto& [line, rank] : ranks_of_lines_) board().send(line, farewell(failure.status));
   }
 
@@ -234,19 +236,19 @@ class Hub final : public Health::End {
   std::vector<bool> has_joined_ = std::vector<bool>(ranks_);
   std::map<Line, int> ranks_of_lines_;
   std::optional<Complaint> complaint_;
-  std::optional<Failure> verdict_;
-  double verdict_time_ = 0;
+  std::optional<Failure> failure_;
+  double failure_time_ = 0;
   bool has_warned_ = false;
   bool is_leaving_ = false;
 };
 
 class Spoke final : public Health::End {
  public:
-  Spoke(const Health::Plan& given, const std::vector<Roster::Member>& members, int rank,
+  Spoke(const Health::Plan& given, const std::vector<FailureDetector::Member>& members, int rank,
         const Contact& contact)
       : End(given, members), rank_(rank) {
     for (int other = 1; other < std::ssize(members); ++other) {
-      if (other != rank) roster().leave(other);
+      if (other != rank) detector().leave(other);
     }
     for (const std::string& address : contact.addresses) {
       line_ = board().dial(address, contact.port);
@@ -273,32 +275,32 @@ class Spoke final : public Health::End {
 
  private:
   void receive(Line line, std::string_view bytes) override {
-    const Letter letter = opened(bytes);
-    if (letter.has_beat()) {
+    const HealthMessage message = opened(bytes);
+    if (message.has_beat()) {
       is_welcome_ = true;
-      roster().hear(0, pulse_of(letter.beat()), board().now());
-      Pulse::excuse_delay(letter.is_delay_excused());
+      detector().hear(0, heartbeat_of(message.beat()), board().now());
+      Heartbeat::excuse_delay(message.is_delay_excused());
     }
-    if (!letter.has_farewell()) return;
-    if (letter.farewell().status() != 0) exit(letter.farewell().status());
-    roster().leave(0);
+    if (!message.has_farewell()) return;
+    if (message.farewell().status() != 0) exit(message.farewell().status());
+    detector().leave(0);
     board().hang_up(line);
     line_.reset();
   }
 
   void lose(Line /*line*/) override {
     line_.reset();
-    if (is_welcome_ && !is_leaving_) end_job(roster().death_of(0), 0);
+    if (is_welcome_ && !is_leaving_) end_job(detector().death_of(0), 0);
   }
 
-  // Rank 0 knows more, so it has the first say.
+  // Rank 0 knows more, so it reports first.
   void own_failure(const Failure& failure) override {
     if (line_) {
       board().send(*line_, beat());
       board().send(*line_, farewell(failure.status, failure.message));
     }
-    roster().hear(rank_, Pulse::now(), board().now());
-    end_job(roster().explain(rank_, failure, board().now()), kLingerSeconds + kDeferSeconds);
+    detector().hear(rank_, Heartbeat::now(), board().now());
+    end_job(detector().explain(rank_, failure, board().now()), kLingerSeconds + kDeferSeconds);
   }
 
   void tick() override {
@@ -306,34 +308,34 @@ class Spoke final : public Health::End {
     announce_if_due();
     if (!line_ || !is_welcome_ || is_leaving_ || !is_time_to_beat()) return;
     board().send(*line_, beat());
-    roster().hear(rank_, Pulse::now(), now);
-    if (const std::optional<Failure> failure = roster().silence(plan().timeout_seconds, now))
+    detector().hear(rank_, Heartbeat::now(), now);
+    if (const std::optional<Failure> failure = detector().silence(plan().timeout_seconds, now))
       end_job(*failure, 0);
   }
 
-  /// Without rank 0, it is for rank 1 to speak. The launcher then ends the others before they do.
+  /// Without rank 0, rank 1 reports the failure. The launcher then ends the others before they do.
   void end_job(const Failure& failure, double delay) {
-    if (verdict_) return;
-    verdict_ = failure;
+    if (failure_) return;
+    failure_ = failure;
     announce_time_ = board().now() + delay + (rank_ == 1 ? 0 : 4 * kDeferSeconds);
     announce_if_due();
   }
 
   void announce_if_due() {
-    if (!verdict_ || board().now() < announce_time_) return;
-    announce(*verdict_);
-    exit(verdict_->status);
+    if (!failure_ || board().now() < announce_time_) return;
+    announce(*failure_);
+    exit(failure_->status);
   }
 
   int rank_;
   std::optional<Line> line_;
   bool is_welcome_ = false;
   bool is_leaving_ = false;
-  std::optional<Failure> verdict_;
+  std::optional<Failure> failure_;
   double announce_time_ = 0;
 };
 
-class Asker final : public Switchboard::Handler {
+class Asker final : public MessageServer::Handler {
  public:
   std::optional<std::string> ask(const Contact& contact) {
     for (const std::string& address : contact.addresses) {
@@ -347,13 +349,14 @@ class Asker final : public Switchboard::Handler {
 
  private:
   void receive(Line /*line*/, std::string_view bytes) override {
-    if (const Letter letter = opened(bytes); letter.content_case() == Letter::kReport)
-      report_ = letter.report();
+    if (const HealthMessage message = opened(bytes);
+        message.content_case() == HealthMessage::kReport)
+      report_ = message.report();
   }
   void lose(Line /*line*/) override { is_lost_ = true; }
   void tick() override {}
 
-  Switchboard board_{*this};
+  MessageServer board_{*this};
   std::optional<std::string> report_;
   bool is_lost_ = false;
 };
@@ -375,7 +378,7 @@ Contact Contact::parse(const std::string& text) {
 Health::Health(Communicator& communicator, const Plan& plan) {
   const std::vector<std::string> hosts = all_gather(communicator, communicator.host_name());
   const std::vector<std::string> processes = all_gather(communicator, std::to_string(getpid()));
-  std::vector<Roster::Member> members;
+  std::vector<FailureDetector::Member> members;
   for (size_t rank = 0; rank < hosts.size(); ++rank)
     members.push_back({hosts[rank], std::stoll(processes[rank])});
 
@@ -405,7 +408,7 @@ Health::Health(Communicator& communicator, const Plan& plan) {
                     *first));
   if (end_ != nullptr) end_->leave();
   end_.reset();
-  Pulse::excuse_delay(false);
+  Heartbeat::excuse_delay(false);
 }
 
 Health::~Health() {

@@ -1,11 +1,14 @@
 #pragma once
 
+// Failure detection for a running job: heartbeats over TCP turn a dead or hung rank into an error
+// that names it.
+
 #include <functional>
 #include <memory>
 #include <optional>
 
 #include "dist/communicator.h"
-#include "dist/health/roster.h"
+#include "dist/health/failure_detector.h"
 
 namespace tutti {
 
@@ -20,9 +23,9 @@ struct Contact {
   static Contact parse(const std::string& text);
 };
 
-/// The health channel. It travels beside the collectives, since one that is stuck cannot report on
-/// itself. Each rank's thread sends its `Pulse` to rank 0's, which judges them all; the others
-/// judge rank 0. When a rank has failed, one of them says why, and every process exits.
+/// The health channel. It runs beside the collectives, since one that is stuck cannot report on
+/// itself. Each rank's thread sends its `Heartbeat` to rank 0's, which monitors them all; the
+/// others monitor rank 0. When a rank has failed, one of them says why, and every process exits.
 class Health {
  public:
   struct Plan {
@@ -37,7 +40,7 @@ class Health {
   /// All ranks call this together. If they cannot all connect, rank 0 warns and there is no
   /// channel.
   Health(Communicator& communicator, const Plan& plan);
-  /// Says farewell, so that this rank is not missed.
+  /// Sends a farewell message, so that this rank does not count as failed.
   ~Health();
   Health(const Health&) = delete;
   Health& operator=(const Health&) = delete;

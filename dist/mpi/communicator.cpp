@@ -1,9 +1,9 @@
 // Collectives on MPI's point-to-point calls.
 //
-// A buffer is cut into one share for each rank, and every collective is one or both of two rounds:
+// A buffer is cut into one shard for each rank, and every collective is one or both of two rounds:
 //
-//   scatter   each rank sends share j of its input to rank j
-//   gather    each rank sends its own share of the output to all the others
+//   scatter   each rank sends shard j of its input to rank j
+//   gather    each rank sends its own shard of the output to all the others
 //
 // All-to-all is a scatter, and all-gather a gather. Reduce-scatter sums what a scatter brought, in
 // rank order. All-reduce goes on to gather those sums, so each is computed once, by one rank. A
@@ -25,8 +25,8 @@
 #include <numeric>
 #include <thread>
 
-#include "core/error.h"
-#include "dist/health/pulse.h"
+#include "core/base/error.h"
+#include "dist/heartbeat.h"
 #include "dist/mpi/round.h"
 
 namespace tutti {
@@ -46,7 +46,7 @@ void add_as(std::byte* sum, const std::byte* a, const std::byte* b, size_t bytes
   for (size_t i = 0; i < bytes / sizeof(T); ++i) out[i] = left[i] + right[i];
 }
 
-/// The sum may lie over either operand. Integers wrap.
+/// The sum may alias either operand. Integers wrap.
 void add(DType dtype, std::byte* sum, const std::byte* a, const std::byte* b, size_t bytes) {
   switch (dtype) {
     case DType::float32: add_as<float>(sum, a, b, bytes); break;
@@ -103,14 +103,14 @@ struct Operation {
   Stage stage = Stage::idle;
   Communicator::Ticket ticket{};
   Transfer transfer{};
-  std::vector<std::byte> addends;  ///< The other ranks' versions of this rank's share.
+  std::vector<std::byte> addends;  ///< The other ranks' versions of this rank's shard.
 };
 using Stage = Operation::Stage;
 
 class MpiCommunicator;
 
-/// A job's communicator and its subgroups. A wait in one must move all along, or two ranks that
-/// wait in different ones could each lack the other's second round.
+/// A job's communicator and its subgroups. A wait in one must make progress on all, or two ranks
+/// that wait in different ones could each lack the other's second round.
 struct Family {
   std::vector<MpiCommunicator*> members;
   Communicator::Seconds waited{};
@@ -164,7 +164,7 @@ class MpiCommunicator : public Communicator {
     const auto operation = std::ranges::find_if(operations_, [&](const Operation& candidate) {
       return candidate.ticket == ticket && candidate.stage != Stage::idle;
     });
-    if (operation == operations_.end()) throw Error("wait: the collective is not under way");
+    if (operation == operations_.end()) throw Error("wait: the collective is not in flight");
     const auto is_done = [&] {
       poll();
       return operation->stage == Stage::done;
@@ -175,7 +175,7 @@ class MpiCommunicator : public Communicator {
                                                     : transfer.purpose);
     constexpr int kMostExcuses = 10;
     for (int excuses = 0; !repeat_until(timeout(), is_done); ++excuses) {
-      if (Pulse::is_delay_excused() && excuses < kMostExcuses) continue;
+      if (Heartbeat::is_delay_excused() && excuses < kMostExcuses) continue;
       std::vector<int> silent = operation->round.silent_peers();
       for (int& peer : silent) peer = job_ranks_[peer];
       if (!silent.empty()) throw IoError(timeout_message(transfer, silent));
@@ -211,7 +211,7 @@ class MpiCommunicator : public Communicator {
     operation.ticket = Ticket{started_++};
     operation.transfer = transfer;
     if (transfer.collective == Collective::all_gather) {
-      std::copy_n(transfer.input, transfer.input_bytes(), output_share(transfer, rank()).data());
+      std::copy_n(transfer.input, transfer.input_bytes(), output_shard(transfer, rank()).data());
       gather(operation);
     } else {
       scatter(operation);
@@ -222,7 +222,7 @@ class MpiCommunicator : public Communicator {
   void advance(Operation& operation) {
     if (operation.stage == Stage::scatter && operation.round.finish()) {
       const Collective collective = operation.transfer.collective;
-      if (sums(collective)) sum_own_share(operation);
+      if (sums(collective)) sum_own_shard(operation);
       if (collective == Collective::all_reduce || collective == Collective::broadcast) {
         gather(operation);
       } else {
@@ -236,17 +236,17 @@ class MpiCommunicator : public Communicator {
     const Transfer& transfer = operation.transfer;
     const bool is_broadcast = transfer.collective == Collective::broadcast;
     const auto gives = [&](int giver) { return !is_broadcast || giver == transfer.root; };
-    const Bytes own = input_share(transfer, rank());
+    const Bytes own = input_shard(transfer, rank());
     if (sums(transfer.collective)) {
       operation.addends.resize(std::max(operation.addends.size(), own.size() * (size() - 1)));
     }
     operation.stage = Stage::scatter;
     exchange(
-        operation, [&](int peer) { return gives(rank()) ? input_share(transfer, peer) : Bytes(); },
+        operation, [&](int peer) { return gives(rank()) ? input_shard(transfer, peer) : Bytes(); },
         [&](int peer) {
           if (sums(transfer.collective)) return addend(operation, peer);
           if (!gives(peer)) return std::span<std::byte>();
-          return output_share(transfer, is_broadcast ? rank() : peer);
+          return output_shard(transfer, is_broadcast ? rank() : peer);
         });
     if (!sums(transfer.collective) && gives(rank()) && transfer.output != transfer.input) {
       const Bytes kept = is_broadcast ? Bytes(transfer.input, transfer.input_bytes()) : own;
@@ -256,14 +256,14 @@ class MpiCommunicator : public Communicator {
 
   void gather(Operation& operation) {
     const Transfer& transfer = operation.transfer;
-    const auto share_for = [&](int taker, int giver) {
+    const auto shard_for = [&](int taker, int giver) {
       const bool has_it = transfer.collective == Collective::broadcast && taker == transfer.root;
-      return has_it ? std::span<std::byte>() : output_share(transfer, giver);
+      return has_it ? std::span<std::byte>() : output_shard(transfer, giver);
     };
     operation.stage = Stage::gather;
     exchange(
-        operation, [&](int peer) { return share_for(peer, rank()); },
-        [&](int peer) { return share_for(rank(), peer); });
+        operation, [&](int peer) { return shard_for(peer, rank()); },
+        [&](int peer) { return shard_for(rank(), peer); });
   }
 
   /// Posts a message to and from every other rank. Each starts with another, to spread the load.
@@ -284,16 +284,16 @@ class MpiCommunicator : public Communicator {
     }
   }
 
-  void sum_own_share(Operation& operation) const {
+  void sum_own_shard(Operation& operation) const {
     const Transfer& transfer = operation.transfer;
-    const Bytes own = input_share(transfer, rank());
+    const Bytes own = input_shard(transfer, rank());
     const auto term = [&](int giver) {
       return giver == rank() ? own.data() : addend(operation, giver).data();
     };
     std::byte* result = transfer.collective == Collective::all_reduce
-                            ? output_share(transfer, rank()).data()
+                            ? output_shard(transfer, rank()).data()
                             : transfer.output;
-    // The result may lie over a term that is still to come, so partial sums replace the first.
+    // The result may alias a term that is still to come, so partial sums replace the first.
     const std::byte* partial = term(0);
     for (int giver = 1; giver < size(); ++giver) {
       std::byte* sum = giver + 1 < size() ? operation.addends.data() : result;
@@ -303,22 +303,22 @@ class MpiCommunicator : public Communicator {
   }
 
   template <typename Byte>
-  std::span<Byte> share(Byte* buffer, DType dtype, int64_t count, int owner) const {
-    return {buffer + share_start(count, owner) * size_of(dtype),
-            buffer + share_start(count, owner + 1) * size_of(dtype)};
+  std::span<Byte> shard(Byte* buffer, DType dtype, int64_t count, int owner) const {
+    return {buffer + shard_start(count, owner) * size_of(dtype),
+            buffer + shard_start(count, owner + 1) * size_of(dtype)};
   }
 
-  Bytes input_share(const Transfer& transfer, int owner) const {
-    return share(transfer.input, transfer.dtype, transfer.count, owner);
+  Bytes input_shard(const Transfer& transfer, int owner) const {
+    return shard(transfer.input, transfer.dtype, transfer.count, owner);
   }
 
-  std::span<std::byte> output_share(const Transfer& transfer, int owner) const {
+  std::span<std::byte> output_shard(const Transfer& transfer, int owner) const {
     const int inputs = transfer.collective == Collective::all_gather ? size() : 1;
-    return share(transfer.output, transfer.dtype, transfer.count * inputs, owner);
+    return shard(transfer.output, transfer.dtype, transfer.count * inputs, owner);
   }
 
   std::span<std::byte> addend(Operation& operation, int giver) const {
-    const size_t bytes = input_share(operation.transfer, rank()).size();
+    const size_t bytes = input_shard(operation.transfer, rank()).size();
     return std::span(operation.addends).subspan((giver - (giver > rank() ? 1 : 0)) * bytes, bytes);
   }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The `Communicator` on MPI, which `join_job` gives under `mpirun` or `srun`.
+
 #include <memory>
 
 #include "dist/communicator.h"

@@ -7,12 +7,12 @@
 #include <optional>
 #include <set>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace tutti {
 namespace {
 
-/// MPI counts in `int`, so a longer message travels in pieces. They arrive in order.
+/// MPI counts in `int`, so a longer message is sent in pieces. They arrive in order.
 constexpr size_t kMaxPieceBytes = size_t{1} << 30;
 
 /// An empty message is one empty piece.
@@ -47,7 +47,7 @@ void check_mpi(int code) {
   throw IoError(fmt::format("MPI failed: {}", text.data()));
 }
 
-/// The three lists run in step.
+/// The three lists are parallel.
 struct Round::Body {
   MPI_Comm ranks;
   std::vector<Piece> pieces;
@@ -82,7 +82,8 @@ bool Round::finish() {
   auto& [ranks, pieces, requests, statuses] = *body_;
   int done = 0;
   int code = MPI_SUCCESS;
-  // Open MPI looks before it works, so only a second test sees what the first achieved.
+  // Open MPI tests for completion before it makes progress, so only a second test sees what the
+  // first achieved.
   for (int test = 0; test < 2 && done == 0 && code == MPI_SUCCESS; ++test) {
     code = MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, statuses.data());
   }

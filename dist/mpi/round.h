@@ -1,5 +1,7 @@
 #pragma once
 
+// Non-blocking MPI sends and receives, from which communicator.cpp builds the collectives.
+
 #include <mpi.h>
 
 #include <cstddef>
@@ -12,7 +14,7 @@ namespace tutti {
 /// Throws an `IoError` with MPI's text for any code but success.
 void check_mpi(int code);
 
-/// Point-to-point messages that are under way together. Once they are done it can be used again,
+/// Point-to-point messages that are in flight together. Once they are done it can be used again,
 /// and keeps its memory.
 class Round {
  public:

@@ -1,6 +1,6 @@
 // Takes the place of nvidia.cpp in a CUDA module that is built without NCCL's header.
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "dist/nccl/library.h"
 
 namespace tutti {

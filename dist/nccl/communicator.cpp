@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "dist/collectives.h"
 #include "dist/nccl/watchdog.h"
 
@@ -46,7 +46,8 @@ class NcclCommunicator final : public Communicator {
     set_timeout(host.timeout());
   }
 
-  /// Releasing memory waits for the device, so a rank that is failing first frees that.
+  /// Releasing memory waits for the device, so a rank that is failing first aborts the collectives
+  /// that block it.
   ~NcclCommunicator() override {
     if (std::uncaught_exceptions() > 0) family_->alarm.raise("NCCL was aborted");
   }
@@ -57,7 +58,7 @@ class NcclCommunicator final : public Communicator {
   void wait(Ticket ticket, Stream& stream) override {
     poll();
     const auto flight = std::ranges::find(flights_, ticket, &Flight::ticket);
-    if (flight == flights_.end()) throw Error("wait: the collective is not under way");
+    if (flight == flights_.end()) throw Error("wait: the collective is not in flight");
     stream.wait(*flight->landed);
     flight->ticket = kIdle;
   }

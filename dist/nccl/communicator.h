@@ -1,5 +1,7 @@
 #pragma once
 
+// The `Communicator` on NCCL, for GPUs. device_link.h decides whether a job can use it.
+
 #include "dist/nccl/library.h"
 
 namespace tutti {

@@ -1,6 +1,6 @@
 #include "dist/nccl/library.h"
 
-#include "core/gpu.h"
+#include "core/backends/gpu.h"
 
 namespace tutti {
 

@@ -4,13 +4,14 @@
 
 #include "dist/communicator.h"
 
+#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti {
 
 /// One of NCCL's own communicators, in its non-blocking mode: a call only begins its work, and no
 /// other may follow before `is_ready`. A failure is an `IoError`.
 class NcclGroup {
  public:
-  /// Aborts whatever is under way, on the device too. It may last until the captures that hold this
+  /// Aborts whatever is in flight, on the device too. It may last until the captures that hold this
   /// group's collectives are destroyed.
   virtual ~NcclGroup() = default;
 
@@ -40,3 +41,4 @@ class Nccl {
 std::shared_ptr<Nccl> load_nccl(int device);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -7,9 +7,9 @@
 #include <array>
 #include <cstdlib>
 
-#include "core/cuda/backend.h"
-#include "core/error.h"
-#include "core/nvidia_libraries.h"
+#include "core/backends/cuda/backend.h"
+#include "core/backends/nvidia_libraries.h"
+#include "core/base/error.h"
 #include "dist/nccl/library.h"
 
 namespace tutti {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Timeouts and asynchronous error handling for NCCL, whose collectives would otherwise hang for
+// ever.
+
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -36,7 +39,7 @@ class Watchdog {
   /// Waits until the group has formed. `who` names this rank in errors.
   Watchdog(std::unique_ptr<NcclGroup> group, std::string who, Seconds timeout, Alarm& alarm,
            Backend& backend);
-  /// Leaves in order if all is well, and aborts otherwise.
+  /// Shuts down cleanly if all is well, and aborts otherwise.
   ~Watchdog();
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;

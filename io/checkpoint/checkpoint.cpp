@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "io/checkpoint/format.h"
-#include "io/file.h"
+#include "io/files/file.h"
 
 namespace tutti {
 namespace {
@@ -163,7 +163,7 @@ std::optional<int64_t> newest_checkpoint_step(const fs::path& folder) {
   return listed.empty() ? std::nullopt : std::optional(listed.front().step);
 }
 
-CheckpointSearch newest_sound_checkpoint(const fs::path& folder, int64_t last_step) {
+CheckpointSearch newest_valid_checkpoint(const fs::path& folder, int64_t last_step) {
   CheckpointSearch search;
   for (const Listed& entry : list_checkpoints(folder)) {
     if (entry.step > last_step) continue;

@@ -1,5 +1,8 @@
 #pragma once
 
+// Saves, prunes and loads checkpoints, atomically and with checksums. train/state/ decides what
+// goes into them.
+
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -8,9 +11,10 @@
 #include <string>
 #include <vector>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "io/checkpoint/run_state.h"
 #include "io/checkpoint/safetensors.h"
-#include "io/data/dataset.h"
+#include "io/data/dataset/dataset.h"
 
 namespace tutti {
 
@@ -23,7 +27,7 @@ struct Checkpoint {
   std::map<std::string, std::string> settings;  ///< What must not change on resuming.
   Fields fields;  ///< Of the samples: their names, roles, types and classes' names.
   Preparation preparation;
-  std::map<std::string, double> counters;
+  RunState state;
   /// Each is a file GROUP.safetensors, so a name has only letters, digits, '_' and '-'.
   std::map<std::string, NamedTensors> groups;
 };
@@ -61,10 +65,10 @@ class CheckpointWriter {
   std::vector<std::filesystem::path> litter_;  ///< What is to be deleted after the next save.
 };
 
-/// The step of the newest checkpoint in a folder, whether or not that is sound.
+/// The step of the newest checkpoint in a folder, whether or not that is valid.
 std::optional<int64_t> newest_checkpoint_step(const std::filesystem::path& folder);
 
-/// Whether a folder is a checkpoint, sound or not.
+/// Whether a folder is a checkpoint, valid or not.
 bool has_manifest(const std::filesystem::path& path);
 
 /// Reads and verifies one checkpoint. Throws `DamagedCheckpoint`, a plain `InputError` if a newer
@@ -84,7 +88,7 @@ struct CheckpointSearch {
 
 /// Loads the newest checkpoint in a folder, up to `last_step`, that is not damaged. The folder need
 /// not exist, and nothing in it changes. Faults other than damage are thrown.
-CheckpointSearch newest_sound_checkpoint(const std::filesystem::path& folder,
+CheckpointSearch newest_valid_checkpoint(const std::filesystem::path& folder,
                                          int64_t last_step = INT64_MAX);
 
 }  // namespace tutti

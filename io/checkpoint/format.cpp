@@ -8,23 +8,23 @@
 #include <cctype>
 
 #include "io/checkpoint/manifest.pb.h"
-#include "io/checksum.h"
-#include "io/file.h"
+#include "io/files/checksum.h"
+#include "io/files/file.h"
 
 namespace tutti {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint32_t kFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 2;
 constexpr std::string_view kManifest = "manifest.pb";
 
 [[noreturn]] void throw_damaged(const fs::path& file, std::string_view problem) {
   throw DamagedCheckpoint(fmt::format("{} {}", shown(file), problem));
 }
 
-/// Only a file that is known to be absent counts as damage. One that cannot be read today, for
-/// want of permission or of a file server, may be sound.
+/// Only a file that is known to be absent counts as damage. One that cannot be read today, for want
+/// of permission or of a file server, may be valid.
 bool is_missing(const fs::path& file) {
   std::error_code error;
   return fs::status(file, error).type() == fs::file_type::not_found;
@@ -59,8 +59,7 @@ std::optional<proto::Manifest> unseal(const fs::path& file) {
   if (sealed.format_version() > kFormatVersion) {
     throw InputError(
         fmt::format("{} has checkpoint format {}, and this tutti reads up to {}; use the newer "
-                    "tutti that wrote "
-                    "it, or choose another 'output'",
+                    "tutti that wrote it, or choose another 'output'",
                     shown(file.parent_path()), sealed.format_version(), kFormatVersion));
   }
   proto::Manifest manifest;
@@ -83,6 +82,13 @@ NamedTensors read_group(const fs::path& path, const proto::Manifest::Group& grou
   }
   if (checksum(content.view()) != group.checksum()) throw_damaged(file, "fails its checksum");
   return parse_safetensors(content.view(), shown(file));
+}
+
+RunState state_of(const proto::Manifest& manifest) {
+  if (manifest.counters().empty()) return parse_run_state(manifest.state());
+  std::map<std::string, double> counters;
+  for (const auto& entry : manifest.counters()) counters[entry.name()] = entry.value();
+  return run_state_of_format_1(counters);
 }
 
 proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
@@ -109,11 +115,7 @@ proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
     entry.set_is_padded(field.is_padded);
     if (field.padding) entry.add_padding(*field.padding);
   }
-  for (const auto& [name, value] : checkpoint.counters) {
-    auto& counter = *manifest.add_counters();
-    counter.set_name(name);
-    counter.set_value(value);
-  }
+  manifest.set_state(serialize(checkpoint.state));
   return manifest;
 }
 
@@ -153,7 +155,7 @@ Checkpoint load_checkpoint(const fs::path& path) {
                            .config = manifest->config(),
                            .preparation = parse_preparation(manifest->preparation(), shown(file))};
   for (const auto& entry : manifest->settings()) checkpoint.settings[entry.key()] = entry.value();
-  for (const auto& entry : manifest->counters()) checkpoint.counters[entry.name()] = entry.value();
+  checkpoint.state = state_of(*manifest);
   for (const auto& entry : manifest->fields()) {
     checkpoint.fields.push_back(
         {.name = entry.name(),

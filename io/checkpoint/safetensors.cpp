@@ -8,9 +8,9 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "io/checksum.h"
-#include "io/file.h"
+#include "core/base/error.h"
+#include "io/files/checksum.h"
+#include "io/files/file.h"
 
 namespace tutti {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "io/checksum.h"
-#include "io/data/dataset_views.h"
-#include "io/data/file_set.h"
-#include "io/data/setting_json.h"
+#include "io/data/dataset/dataset_views.h"
+#include "io/data/dataset/setting_json.h"
+#include "io/data/dataset/words.h"
+#include "io/data/sources/file_set.h"
 #include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
-#include "io/data/words.h"
+#include "io/files/checksum.h"
 
 namespace tutti {
 namespace {
@@ -27,7 +27,7 @@ int version_of(const Preparation* preparation, const Indexes* indexes) {
                             : indexes->preparation_version().value_or(kPreparationVersion);
 }
 
-/// Spells out the patterns that have come to mean more.
+/// Expands the patterns whose meaning has changed since the run's version of the rules.
 Setting with_files_of_version_1(Setting source) {
   const Setting* paths = source.find("path");
   if (paths == nullptr) return source;
@@ -155,7 +155,7 @@ Option data_options() {
       {component("train", "The training set.", data_formats()),
        component("eval", "The evaluation set.", data_formats()).defaults_to(nullptr).operational(),
        real("eval_fraction",
-            "Without `eval`, the share of `train` that is set aside to evaluate on.")
+            "Without `eval`, the fraction of `train` that is set aside to evaluate on.")
            .defaults_to(nullptr)
            .above(0)
            .below(1),
@@ -165,13 +165,13 @@ Option data_options() {
        list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
            .defaults_to(nullptr)
            .operational(),
-       choice("on_error",
-              "Whether a sample that cannot be read ends the job, or counts for nothing.",
+       choice("on_error", "Whether a sample that cannot be read ends the job, or is skipped.",
               {"stop", "skip"})
            .defaults_to("stop")
            .operational(),
        either("workers",
-              "Threads on each rank that load ahead. With 0, training does the loading. `auto` is "
+              "Data loader threads on each rank, which prefetch batches. With 0, training does the "
+              "loading. `auto` is "
               "0 for arrays, and 2 for what has to be decoded or parsed.",
               {word("auto"), integer().at_least(0).at_most(256)})
            .defaults_to("auto")
@@ -179,8 +179,7 @@ Option data_options() {
 }
 
 bool parses_samples(const Setting& source) {
-  const auto names = {"image_folder", "image_pairs", "webdataset", "recordio", "csv", "libsvm"};
-  return std::ranges::any_of(names, [&](const char* name) { return source["format"].is(name); });
+  return data_formats().traits_of<FormatTraits>(source).parses_samples;
 }
 
 int loader_workers(const Setting& data) {

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/profile.h"
+#include "core/base/profile.h"
 
 namespace tutti {
 namespace {
@@ -26,7 +26,7 @@ Tensor view(const TensorType& sample, int64_t size, const Memory& memory) {
   return Tensor::wrap(type, row_major(type.shape), memory);
 }
 
-/// Room for one micro-batch.
+/// Buffers for one micro-batch.
 class Buffer {
  public:
   Buffer(const Pipeline& pipeline, int64_t capacity, Backend& backend)
@@ -101,7 +101,7 @@ class Loader::Ring {
  public:
   Ring(Pipeline pipeline, const Sampler& sampler, const Plan& plan, Backend& backend)
       : pipeline_(std::move(pipeline)), sampler_(sampler), plan_(plan) {
-    const int64_t largest = micro_batch_slice(sampler.batch_size(0), plan.share, 0).size;
+    const int64_t largest = micro_batch_slice(sampler.batch_size(0), plan.shard, 0).size;
     for (int i = 0; i < kHeld + plan.workers; ++i) {
       slots_.push_back({.buffer = Buffer(pipeline_, std::max<int64_t>(largest, 1), backend)});
     }
@@ -112,7 +112,7 @@ class Loader::Ring {
 
   const Batch& next() {
     // A step's only micro-batch is still at hand for its later passes. Several are loaded again.
-    if (plan_.share.micro_batches > 1 || calls_++ % plan_.passes == 0) latest_ = &take();
+    if (plan_.shard.micro_batches > 1 || calls_++ % plan_.passes == 0) latest_ = &take();
     return *latest_;
   }
 
@@ -140,15 +140,15 @@ class Loader::Ring {
   Slot& slot_of(int64_t ticket) { return slots_[ticket % slots_.size()]; }
 
   void load(int64_t ticket) {
-    const Share& share = plan_.share;
-    const int loads_per_step = share.micro_batches == 1 ? 1 : share.micro_batches * plan_.passes;
+    const BatchShard& shard = plan_.shard;
+    const int loads_per_step = shard.micro_batches == 1 ? 1 : shard.micro_batches * plan_.passes;
     const int64_t step = plan_.first_step + (ticket / loads_per_step);
-    const auto micro_batch = static_cast<int>(ticket % share.micro_batches);
+    const auto micro_batch = static_cast<int>(ticket % shard.micro_batches);
     Slot& slot = slot_of(ticket);
     slot.failure = nullptr;
     try {
       slot.buffer.fill(sampler_, step,
-                       micro_batch_slice(sampler_.batch_size(step), share, micro_batch));
+                       micro_batch_slice(sampler_.batch_size(step), shard, micro_batch));
     } catch (...) {
       slot.failure = std::current_exception();
     }

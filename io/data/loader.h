@@ -1,11 +1,14 @@
 #pragma once
 
+// The data loader: worker threads prefetch a rank's micro-batches from a `Pipeline`, in the order
+// of a `Sampler`.
+
 #include <cstdint>
 #include <memory>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
+#include "io/data/dataset/sampler.h"
 #include "io/data/pipeline.h"
-#include "io/data/sampler.h"
 
 namespace tutti {
 
@@ -23,14 +26,14 @@ struct Batch {
 class Loader {
  public:
   struct Plan {
-    Share share;
+    BatchShard shard;
     int64_t first_step = 0;
     /// Threads that load ahead. With none, `next` does the loading. The batches are the same.
     int workers = 0;
     int passes = 1;  ///< How many times each step's micro-batches come round.
   };
 
-  /// Batches lie in the back end's staging memory.
+  /// Batches are in the back end's staging (pinned) memory.
   Loader(Pipeline pipeline, const Sampler& sampler, const Plan& plan,
          Backend& backend = cpu_backend());
   ~Loader();

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <set>
 
-#include "io/data/dataset_views.h"
-#include "io/data/setting_json.h"
+#include "io/data/dataset/dataset_views.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
 
@@ -42,7 +42,7 @@ Setting with_float32_means(Setting step) {
   return step;
 }
 
-/// The room that the pass before this one has not written.
+/// The buffer that the previous pass has not written.
 std::byte* room_for_pass(Pipeline::Scratch& scratch, size_t bytes) {
   std::swap(scratch.passes[0], scratch.passes[1]);
   scratch.passes[0].resize(bytes);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Preprocessing and augmentation of single samples. It sits between a `Dataset` and the `Loader`.
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -10,8 +12,8 @@
 #include <vector>
 
 #include "core/options/option.h"
-#include "io/data/dataset.h"
-#include "io/data/transform.h"
+#include "io/data/dataset/dataset.h"
+#include "io/data/transforms/transform.h"
 
 namespace tutti {
 
@@ -21,7 +23,7 @@ enum class OnError : bool { stop, skip };
 /// the data, and the list of what was skipped.
 class Pipeline {
  public:
-  /// Room for what passes between transforms. Each thread needs its own.
+  /// Buffers for what passes between transforms. Each thread needs its own.
   struct Scratch {
     std::array<std::vector<std::byte>, 2> stages;
     std::vector<std::byte> stored;                 ///< A field before it is reframed.
@@ -30,8 +32,8 @@ class Pipeline {
     std::vector<std::byte*> addresses;
   };
 
-  /// `steps` is a resolved list of transforms. Without a seed, each takes its fixed form.
-  /// `standardize` is fitted to the dataset, unless it has its numbers.
+  /// `steps` is a resolved list of transforms. Without a seed, each is deterministic, as in
+  /// evaluation. `standardize` is fitted to the dataset, unless it has its numbers.
   Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
            std::optional<uint64_t> seed, OnError on_error = OnError::stop,
            int version = kPreparationVersion);
@@ -53,14 +55,14 @@ class Pipeline {
   /// Adds the fields of a mixture, if it lacks them, to suit a task that trains on mixtures.
   void add_mixture_fields();
 
-  /// Where an image of some size comes to lie after all the crops, flips and resizes.
+  /// Where an image of some size ends up after all the crops, flips and resizes.
   Framing framing_of(int64_t height, int64_t width) const;
   /// The `steps` that move no pixels.
   const std::vector<Setting>& steps_on_values() const { return steps_on_values_; }
 
   Scratch make_scratch() const;
   /// Writes a sample to one address for each field, and returns its weight. The result depends on
-  /// the seed, the epoch and the sample alone. One that is skipped weighs 0, and the next sound one
+  /// the seed, the epoch and the sample alone. One that is skipped weighs 0, and the next valid one
   /// stands in for it, so that batch norm sees nothing strange.
   float load(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
              Scratch& scratch) const;

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 
-#include "io/data/dataset_views.h"
-#include "io/data/formats/image_dataset.h"
+#include "io/data/dataset/dataset_views.h"
+#include "io/data/formats/images/image_dataset.h"
 #include "io/data/transforms/built_in.h"
-#include "io/file.h"
+#include "io/files/file.h"
 
 namespace tutti {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Opens the raw files that `tutti predict` is given.
+
 #include <filesystem>
 #include <vector>
 

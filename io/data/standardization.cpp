@@ -4,7 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "io/data/setting_json.h"
+#include "io/data/dataset/running_moments.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/data/transforms/built_in.h"
 
 namespace tutti {
@@ -31,7 +32,7 @@ Scale measure(const Pipeline& data) {
     try {
       data.load_alone(i * data.size() / samples, 0, out, scratch);
     } catch (const BadSample&) {
-      continue;  // Training will meet it.
+      continue;  // Training will report it when it loads the sample.
     }
     const Real* value = values.data();
     for (int64_t c = 0; c < channels; ++c) {
@@ -50,13 +51,6 @@ Scale measure(const Pipeline& data) {
 }
 
 }  // namespace
-
-double RunningMoments::deviation() const {
-  const double spread = squares_ > 0 ? std::sqrt(squares_ / static_cast<double>(count_)) : 0;
-  // Dividing by the gap between 0.3 and 0.1 + 0.2 would make a feature of rounding errors.
-  constexpr double kRounding = 10 * std::numeric_limits<double>::epsilon();
-  return spread > kRounding * std::abs(mean_) ? spread : 1;
-}
 
 bool awaits_fitting(const Setting& step) {
   const auto lacks = [&](const char* key) {

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "io/onnx/translate.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "io/onnx/export/translate.h"
 
 namespace tutti {
 namespace {
@@ -31,12 +31,12 @@ Graph lower(const Graph& graph) {
     for (int i = 0; i < graph.size(); ++i) {
       if (!needed[i]) continue;
       const Node& node = graph.nodes[i];
-      const ModulePath path(node.path);
+      const ModulePath site(node.site);
       Tensors results;
       if (const auto* input = std::get_if<op::Input>(&node.op)) {
         results = {inputs[input->index]};
       } else if (is_composite(node.op) && !has_onnx_operator(node.op)) {
-        results = decompose(node.op, tensors[node.inputs]);
+        results = std::get<op::Composite>(node.op)->decompose(tensors[node.inputs]);
       } else {
         results = Trace::current()->record(node.op, tensors[node.inputs]);
       }
@@ -119,8 +119,8 @@ void export_onnx(Module& module, const TensorTypes& samples,
   model.save(metadata, path);
 }
 
-void rehearse_onnx_export(Module& module, const TensorTypes& samples) {
-  OnnxBuilder model(OnnxBuilder::Purpose::rehearsal);
+void dry_run_onnx_export(Module& module, const TensorTypes& samples) {
+  OnnxBuilder model(OnnxBuilder::Purpose::dry_run);
   build(module, samples, model);
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
+// ONNX export of a module, with dynamic batch and sequence axes. Its stages are in export/.
+
 #include <filesystem>
 #include <map>
 #include <string>
 
 #include "autograd/module.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// Writes what a module computes in inference as an ONNX model of opset 17. The file appears whole
@@ -21,6 +24,7 @@ void export_onnx(Module& module, const TensorTypes& samples,
                  const std::filesystem::path& path);
 
 /// Throws what `export_onnx` would for the module itself, but reads no weights and writes nothing.
-void rehearse_onnx_export(Module& module, const TensorTypes& samples);
+void dry_run_onnx_export(Module& module, const TensorTypes& samples);
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -4,16 +4,17 @@
 #include <cmath>
 
 #include "core/compile/cost.h"
-#include "core/compile/describe.h"
+#include "core/runtime/describe.h"
+#include "dist/agreement.h"
 #include "dist/collectives.h"
-#include "io/file.h"
+#include "io/files/file.h"
 #include "launch/commands/commands.h"
-#include "launch/console.h"
-#include "launch/yaml.h"
-#include "train/agreement.h"
-#include "train/forecast.h"
-#include "train/plan_report.h"
-#include "train/pretrained.h"
+#include "launch/config/yaml.h"
+#include "launch/process/console.h"
+#include "train/job.h"
+#include "train/planning/forecast.h"
+#include "train/planning/plan_report.h"
+#include "train/tasks/pretrained.h"
 
 namespace tutti {
 namespace {
@@ -33,7 +34,8 @@ void print_step(const Job& job, const TrainStep& step, const std::vector<const P
     (state.variable.name().starts_with("sync.") ? sync : optimizer) += bytes_of({state.variable});
   }
   auto working = static_cast<int64_t>(arena.size());
-  for (const Descent& descent : step.descents()) working += bytes_of(descent.accumulators());
+  for (const ObjectiveStep& objective : step.objective_steps())
+    working += bytes_of(objective.accumulators());
   fmt::print(
       "memory for each rank: {}\n  model: {}\n  optimizer: {}\n  activations and gradients: {}\n",
       format_bytes(model + optimizer + sync + working), format_bytes(model),
@@ -42,7 +44,7 @@ void print_step(const Job& job, const TrainStep& step, const std::vector<const P
 
   int64_t work = 0;
   size_t kernels = 0;
-  int64_t sent = step.fragments() != nullptr ? step.fragments()->bytes_per_step() : 0;
+  int64_t sent = step.strategy().bytes_between_steps();
   for (const Program* program : programs) {
     for (const Node& node : program->graph().nodes) work += flops(program->graph(), node);
     kernels += program->kernel_count();
@@ -75,8 +77,10 @@ void print_forecasts(const Job& job, const Cluster& cluster, bool is_measured, B
       "{:<56}{:>9}{:>11}{:>12}\n",
       cluster.ranks, is_measured ? "measured" : "given", cluster.link.bytes_per_second * 8e-6,
       cluster.link.latency * 1e3, "sync", "ms", "samples/s", "sent");
-  for (const auto& [name, plan] : candidates(job)) {
-    const Forecast step = forecast(job, plan, cluster, backend);
+  for (const auto& [name, sync] : candidates(job)) {
+    StepPlan plan = job.plan();
+    plan.sync = sync;
+    const Forecast step = forecast(plan, cluster, backend);
     table += fmt::format("  {:<56}{:>9.2f}{:>11.0f}{:>12}\n", name, step.step_seconds * 1e3,
                          static_cast<double>(job.sampler.batch_size(0)) / step.step_seconds,
                          format_bytes(std::llround(step.bytes_per_step)));
@@ -99,7 +103,7 @@ void check_data(const Job& job, const CheckOptions& options, const Setting& on_e
         fmt::format("{}\n{} bad sample{} in all; mend the data, or set 'data.on_error: skip'",
                     faults.front(), faults.size(), faults.size() == 1 ? "" : "s"));
   }
-  if (!options.preview.empty()) write_preview(job, options.preview);
+  if (!options.preview.empty()) write_preview(job.plan(), options.preview);
 }
 
 void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& options,
@@ -108,9 +112,9 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
   const std::unique_ptr<Communicator> world = imaginary_job(cluster.ranks);
   const Topology topology(*world, job.group_labels(cluster.host_labels()));
   const auto arena = std::make_shared<Arena>(backend);
-  TrainStep step(job, job.sync, topology, arena);
+  TrainStep step(job.plan(), topology, arena);
   const std::vector<const Program*> programs = step.prepare();
-  report_plan(job, step, cluster.ranks, reporter);
+  report_plan(step, cluster.ranks, job.warnings, reporter);
   print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
   print_step(job, step, programs, *arena, cluster.ranks);
   if (options.drawing) {

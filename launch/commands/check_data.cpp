@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <future>
 
-#include "core/cpu/threads.h"
-#include "io/file.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "io/files/file.h"
 #include "launch/commands/commands.h"
-#include "train/preview.h"
+#include "train/job.h"
+#include "train/logging/preview.h"
 
 namespace tutti {
 namespace {
@@ -22,7 +23,7 @@ struct Census {
 /// The field with each sample's class, if the job has one.
 std::optional<size_t> label_field(const Job& job) {
   bool classifies = false;
-  job.task->rehearse(0, job.sampler.batch_size(0), [&](const Assessment& batch) {
+  job.task->dry_run(0, job.sampler.batch_size(0), [&](const Assessment& batch) {
     classifies = batch.classification.has_value();
   });
   const Fields& fields = job.training.fields();
@@ -34,8 +35,8 @@ std::optional<size_t> label_field(const Job& job) {
 
 /// Goes through every `stride`-th of so many evenly spaced samples. Unless it `loads` them, it
 /// reads only their labels.
-Census take_share(const Pipeline& data, std::optional<size_t> label, bool loads, int64_t samples,
-                  int first, int stride) {
+Census count_every_nth(const Pipeline& data, std::optional<size_t> label, bool loads,
+                       int64_t samples, int first, int stride) {
   Tensors fields;
   std::vector<std::byte*> out;
   for (const Field& field : data.fields())
@@ -62,7 +63,7 @@ Census take_census(const Pipeline& data, std::optional<size_t> label, bool loads
   std::vector<std::future<Census>> shares;
   const int threads = thread_count();
   for (int i = 0; i < threads; ++i) {
-    shares.push_back(std::async(std::launch::async, take_share, std::cref(data), label, loads,
+    shares.push_back(std::async(std::launch::async, count_every_nth, std::cref(data), label, loads,
                                 whole.looked_at, i, threads));
   }
   for (std::future<Census>& pending : shares) {
@@ -127,15 +128,15 @@ std::vector<std::string> print_data(const Job& job, std::optional<int64_t> most)
   return faults;
 }
 
-void write_preview(const Job& job, const std::filesystem::path& file) {
+void write_preview(const StepPlan& plan, const std::filesystem::path& file) {
   constexpr int kMostImages = 64;
-  const Fields& fields = job.training.fields();
+  const Fields& fields = plan.data.fields();
   if (fields.front().type.rank() != 3 || !is_floating(fields.front().type.dtype)) {
     throw InputError(fmt::format(
         "--preview shows images of floats [C, H, W], but the samples are ({})", to_string(fields)));
   }
   try {
-    write_file_atomically(file, preview_png(job, kMostImages));
+    write_file_atomically(file, preview_png(plan, kMostImages));
   } catch (const IoError& fault) {
     throw InputError(fault.what());
   }

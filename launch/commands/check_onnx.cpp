@@ -5,19 +5,20 @@
 #include <algorithm>
 
 #include "autograd/grad.h"
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
+#include "dist/agreement.h"
 #include "io/onnx/import/edits.h"
+#include "io/onnx/imported_model.h"
 #include "launch/commands/commands.h"
-#include "launch/config_file.h"
-#include "train/agreement.h"
-#include "train/imported.h"
-#include "train/pretrained.h"
+#include "launch/config/config_file.h"
+#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {
 
+using onnx_import::ImportedModel;
 using onnx_import::Port;
 using onnx_import::Role;
 
@@ -35,7 +36,7 @@ void print_graph(const onnx_import::OnnxModel& model) {
 }
 
 /// The parameters that are not frozen, and yet that no gradient reaches.
-std::vector<std::string> unreached(ImportedModel& model, const TensorTypes& types) {
+std::vector<std::string> unreached(Module& model, const TensorTypes& types) {
   Trace trace;
   const RandomKey key(0);
   const TrainingMode training;
@@ -71,26 +72,31 @@ void print_what_stays(const ImportedModel& model) {
 
 }  // namespace
 
+Setting onnx_settings_with(const std::filesystem::path& file,
+                           const std::vector<std::string>& overrides) {
+  const Option keys = option::section({}, {}, {option::component("model", {}, models())});
+  return with_overrides(keys, Setting::map({{"model", settings_for_onnx(file)}}),
+                        overrides)["model"];
+}
+
 void check_onnx_command(const Invocation& invocation, const ConfigArguments& arguments) {
   together(invocation.communicator, [&] {
     if (invocation.communicator.rank() > 0) return;
-    const Option keys = option::section({}, {}, {option::component("model", {}, models())});
-    const Setting settings =
-        with_overrides(keys, Setting::map({{"model", settings_for_onnx(arguments.file)}}),
-                       arguments.overrides)["model"];
-    ImportedModel model(settings, {});
-    freeze_parameters(model, settings);
-    print_graph(model.edited());
-    print_parameters(model, "onnx");
-    print_what_stays(model);
-    for (const std::string& warning : model.warnings()) invocation.reporter.warn(warning);
+    const Setting settings = onnx_settings_with(arguments.file, arguments.overrides);
+    auto owned = std::make_unique<ImportedModel>(settings, TensorTypes());
+    const ImportedModel& file = *owned;
+    const std::unique_ptr<Module> model = ready_to_fine_tune(std::move(owned), settings, {});
+    print_graph(file.edited());
+    print_parameters(*model, "onnx");
+    print_what_stays(file);
+    for (const std::string& warning : file.warnings()) invocation.reporter.warn(warning);
     const std::vector<std::string> names =
-        unreached(model, onnx_import::probe_types(model.edited().graph, {}, 2));
+        unreached(*model, onnx_import::probe_types(file.edited().graph, {}, 2));
     if (!names.empty()) {
       invocation.reporter.warn(
           fmt::format("no output depends on '{}', which will not train", fmt::join(names, "', '")));
     }
-    require_trainable(model, settings);
+    require_trainable(*model, settings);
   });
 }
 

@@ -4,17 +4,21 @@
 
 #include <optional>
 
-#include "launch/invocation.h"
-#include "train/agreement.h"
+#include "dist/agreement.h"
+#include "launch/process/invocation.h"
 
 namespace tutti {
 
 class ParameterGroups;
 struct Job;
+struct StepPlan;
+struct TrainResult;
 
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments);
 /// The same for a resolved config.
 ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched);
+/// The same, but without installing signal handlers.
+TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched);
 
 struct InitArguments {
   std::vector<std::filesystem::path> paths;  ///< Data, an ONNX file, or both.
@@ -71,8 +75,11 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
 /// Returns the faults of those.
 std::vector<std::string> print_data(const Job& job, std::optional<int64_t> most);
 /// Writes the start of the first batch as a PNG file.
-void write_preview(const Job& job, const std::filesystem::path& file);
+void write_preview(const StepPlan& plan, const std::filesystem::path& file);
 
+/// The resolved section `model` for an ONNX file, with overrides of its keys.
+Setting onnx_settings_with(const std::filesystem::path& file,
+                           const std::vector<std::string>& overrides);
 /// Takes an ONNX file in place of the config, and overrides of the keys of `model`.
 void check_onnx_command(const Invocation& invocation, const ConfigArguments& arguments);
 /// With `groups` that have several rules, it prints each parameter's.

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 
-#include "io/run_folder.h"
+#include <nlohmann/json.hpp>
+#include "autograd/model_source.h"
+#include "dist/agreement.h"
+#include "io/onnx/import/model.h"
+#include "io/run/run_folder.h"
 #include "launch/commands/commands.h"
-#include "train/agreement.h"
-#include "train/evaluator.h"
-#include "train/export.h"
-#include "train/imported.h"
+#include "train/eval/evaluator.h"
 #include "train/job.h"
-#include "train/skipped_samples.h"
+#include "train/logging/skipped_samples.h"
+#include "train/state/exporters.h"
+#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {
@@ -84,7 +87,7 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
     preparation = parse_preparation(metadata[kPreparationKey], file.string());
   Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes);
   std::unique_ptr<Task> task = make_task(config, data.fields());
-  std::string version = as_imported(task->model())->fingerprint();
+  std::string version = task->model().source().fingerprint();
   return {std::move(data), std::move(task), std::move(version)};
 }
 
@@ -119,10 +122,11 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
                     {{"the model", subject.version},
                      {"the content of data.eval", subject.data->dataset().fingerprint()}});
 
-  const Evaluation result = Evaluator(*subject.task, metrics, *subject.data, config, communicator,
-                                      std::make_shared<Arena>(process.backend))
-                                .run();
-  if (communicator.rank() == 0) fmt::print("{}\n", result.record().json());
+  const Evaluation result =
+      Evaluator(*subject.task, metrics, *subject.data, read_eval_config(config), communicator,
+                std::make_shared<Arena>(process.backend))
+          .run();
+  if (communicator.rank() == 0) fmt::print("{}", to_json_text(result.record()));
   for (const std::string& fault : gather_skipped(communicator, {&*subject.data}))
     invocation.reporter.warn("skipped " + fault);
 }

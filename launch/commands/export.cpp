@@ -1,12 +1,36 @@
-#include "train/export.h"
+#include "train/state/exporters.h"
 
 #include <fmt/core.h>
 
-#include "io/file.h"
+#include <fmt/format.h>
+#include <algorithm>
+#include "autograd/model_source.h"
+#include "dist/agreement.h"
+#include "io/files/file.h"
 #include "launch/commands/commands.h"
-#include "train/agreement.h"
 
 namespace tutti {
+namespace {
+
+/// An exporter folds some buffers into other numbers, so their own values are not in its file.
+void name_absent_buffers(const Module& model, Reporter& reporter) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : model.source().constants()) {
+    const auto is_alias = [&](const Variable& own) {
+      return std::ranges::count(model.source().aliases_of(own.name()), name) > 0;
+    };
+    if (!tensor.defined() && !name.ends_with("num_batches_tracked") &&
+        std::ranges::none_of(model.state(), is_alias))
+      names.push_back(name);
+  }
+  if (names.empty()) return;
+  reporter.warn(
+      fmt::format("the ONNX file lacks '{}', so load these weights with strict=False, over the "
+                  "model that it was exported from",
+                  fmt::join(names, "', '")));
+}
+
+}  // namespace
 
 void export_command(const Invocation& invocation, const std::filesystem::path& run,
                     const std::filesystem::path& output) {
@@ -26,11 +50,10 @@ void export_command(const Invocation& invocation, const std::filesystem::path& r
     }
     const TrainedRun trained(run, invocation.reporter);
     const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
-    if (has_extension(output, ".safetensors")) {
-      export_weights(task->model(), output);
-    } else {
-      export_model(*task, trained.config, trained.checkpoint.preparation, trained.step, output);
-    }
+    exporter_for(output)->write(
+        {*task, trained.config["loss"], trained.checkpoint.preparation, trained.step}, output);
+    if (has_extension(output, ".safetensors"))
+      name_absent_buffers(task->model(), invocation.reporter);
     invocation.reporter.say(
         fmt::format("wrote the model of step {} to {}", trained.step, output.string()));
   });

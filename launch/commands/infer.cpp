@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "core/ops/elementwise.h"
-#include "io/data/npy.h"
+#include "dist/agreement.h"
+#include "io/data/sources/npy.h"
 #include "launch/commands/commands.h"
-#include "train/agreement.h"
 
 namespace tutti {
 namespace {

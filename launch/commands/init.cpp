@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
-#include "io/file.h"
+#include "io/files/file.h"
 #include "launch/commands/commands.h"
-#include "launch/config_file.h"
-#include "launch/starter_config.h"
+#include "launch/config/config_file.h"
+#include "launch/init/starter_config.h"
 
 namespace tutti {
 

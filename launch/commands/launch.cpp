@@ -4,13 +4,13 @@
 
 #include <csignal>
 
+#include "launch/cluster/slurm.h"
+#include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
-#include "launch/config_options.h"
-#include "launch/secrets.h"
-#include "launch/signals.h"
-#include "launch/slurm.h"
-#include "launch/supervisor/supervisor.h"
-#include "launch/yaml.h"
+#include "launch/config/config_options.h"
+#include "launch/config/secrets.h"
+#include "launch/config/yaml.h"
+#include "launch/process/signals.h"
 
 namespace tutti {
 

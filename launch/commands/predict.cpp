@@ -4,20 +4,23 @@
 #include <cmath>
 #include <set>
 
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include <nlohmann/json.hpp>
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/data/loader.h"
 #include "io/data/prediction.h"
-#include "io/data/setting_json.h"
 #include "io/data/sliding_windows.h"
-#include "io/png.h"
-#include "io/run_folder.h"
+#include "io/files/png.h"
+#include "io/onnx/import/model.h"
+#include "io/onnx/imported_model.h"
+#include "io/run/run_folder.h"
 #include "launch/commands/commands.h"
-#include "launch/config_file.h"
+#include "launch/config/config_file.h"
 #include "models/losses/output_form.h"
-#include "train/export.h"
-#include "train/imported.h"
+#include "train/state/exporters.h"
+#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {
@@ -53,7 +56,8 @@ class Reading {
       form_.kind = OutputForm::Kind::probabilities;
   }
 
-  /// Traces the way to numbers as they are, or to probabilities with the classes last.
+  /// Traces the conversion of the output to plain numbers, or to probabilities with the classes
+  /// last.
   Tensor finish(const Tensors& outputs) const {
     Tensor x = cast(outputs.at(output_), DType::float32);
     if (!classifies()) return x;
@@ -70,7 +74,7 @@ class Reading {
 
   /// Adds one sample's part of what `finish` gave to its record.
   void describe(std::span<const float> values, const Shape& shape, bool has_one_output,
-                const std::string& source, Record& record) {
+                const std::string& source, Json& record) {
     if (!folder_.empty() && (!classifies() || shape.size() != 3))
       throw InputError(
           "-o is a folder for masks, which this model does not give; redirect the output instead");
@@ -78,20 +82,20 @@ class Reading {
     if (is_yes_or_no() && !has_one_output) {
       std::vector<double> probabilities;
       for (const float value : values) probabilities.push_back(shortened(value));
-      record.set("probabilities", probabilities);
+      record["probabilities"] = probabilities;
       return;
     }
     const std::vector<int64_t> classes = likeliest(values, shape.back());
     if (shape.size() == 3) return describe_mask(classes, shape, source, record);
     if (shape.size() > 1) {
-      record.set("classes", classes);
+      record["classes"] = classes;
       return;
     }
-    record.set("label", label_of(classes[0]))
-        .set("class", classes[0])
-        .set("probability", shortened(values[classes[0]]));
+    record["label"] = label_of(classes[0]);
+    record["class"] = classes[0];
+    record["probability"] = shortened(values[classes[0]]);
     if (values.size() == 2)
-      record.set("probabilities", std::vector{shortened(values[0]), shortened(values[1])});
+      record["probabilities"] = std::vector{shortened(values[0]), shortened(values[1])};
   }
 
   /// Whether a sample's part of what `finish` gave, of this shape, is a class for each pixel.
@@ -100,12 +104,12 @@ class Reading {
   }
 
   void describe_mask(const std::vector<int64_t>& classes, const Shape& shape,
-                     const std::string& source, Record& record) {
+                     const std::string& source, Json& record) {
     std::map<int64_t, int64_t> areas;
     for (const int64_t number : classes) ++areas[number];
-    Record pixels;
-    for (const auto& [number, area] : areas) pixels.set(label_of(number), area);
-    record.set("pixels", pixels);
+    Json pixels;
+    for (const auto& [number, area] : areas) pixels[label_of(number)] = area;
+    record["pixels"] = pixels;
     if (folder_.empty()) return;
     const std::string stem = fs::path(source).stem();
     fs::path file = folder_ / (stem + ".mask.png");
@@ -114,7 +118,7 @@ class Reading {
     std::error_code shows_when_writing;
     fs::create_directories(folder_, shows_when_writing);
     write_file_atomically(file, mask_png(Tensor::from({shape[0], shape[1]}, classes)));
-    record.set("mask", file.string());
+    record["mask"] = file.string();
   }
 
   size_t output() const { return output_; }
@@ -144,7 +148,7 @@ class Reading {
                                                           : spelling->second;
   }
 
-  void describe_numbers(std::span<const float> values, Record& record) const {
+  void describe_numbers(std::span<const float> values, Json& record) const {
     const Scale& scale = preparation_.target_scale;
     std::vector<double> numbers;
     for (const double value : values) {
@@ -154,9 +158,9 @@ class Reading {
                             : in_original_units(value, scale.means[i], scale.deviations[i]));
     }
     if (numbers.size() == 1) {
-      record.set("value", numbers[0]);
+      record["value"] = numbers[0];
     } else {
-      record.set("values", numbers);
+      record["values"] = numbers;
     }
   }
 
@@ -169,17 +173,17 @@ class Reading {
 };
 
 /// Adds the values that the model was not given, by their columns.
-void describe_substitutions(const std::vector<Substitution>& substitutions, Record& record) {
+void describe_substitutions(const std::vector<Substitution>& substitutions, Json& record) {
   constexpr int kMostColumns = 100;
   using Cause = Substitution::Cause;
   for (const auto& [key, cause] :
        {std::pair("missing", Cause::missing), {"unseen", Cause::unseen}}) {
-    Record columns;
+    Json columns;
     int count = 0;
     for (const Substitution& one : substitutions) {
-      if (one.cause == cause && ++count <= kMostColumns) columns.set(one.column, one.value);
+      if (one.cause == cause && ++count <= kMostColumns) columns[one.column] = one.value;
     }
-    if (count > 0) record.set(key, columns);
+    if (count > 0) record[key] = columns;
   }
 }
 
@@ -244,9 +248,9 @@ void predict_masks(const Pipeline& data, const Model& model, const PredictArgume
                       [&](int64_t window, std::span<const float> values, const Shape& shape) {
                         image.enter(window, likeliest(values, shape[2]), shape[0], shape[1]);
                       });
-      Record record = Record().set("source", source);
+      Json record{{"source", source}};
       reading.describe_mask(image.labels(), image.shape(), source, record);
-      fmt::print("{}\n", record.json());
+      fmt::print("{}", to_json_text(record));
     } catch (const BadSample& fault) {
       const std::string message = fmt::format("{}: {}", source, fault.what());
       if (arguments.on_error != "skip") throw BadSample(message);
@@ -259,6 +263,12 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
   const fs::path path =
       is_directory(arguments.model) ? RunFolder(arguments.model).model() : arguments.model;
   const std::string name = path.string();
+  if (!exists(path) && exists(RunFolder(arguments.model).weights())) {
+    throw InputError(
+        fmt::format("the run in {} has no ONNX file to predict with, since ONNX cannot express its "
+                    "model; 'tutti eval' takes it",
+                    arguments.model.string()));
+  }
   onnx_import::OnnxModel file = onnx_import::read_model(path);
   if (!file.metadata.contains(kPreparationKey) || !file.metadata.contains(kLossKey)) {
     throw InputError(fmt::format(
@@ -279,7 +289,7 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
       takes_any_length(file.graph.inputs) ? data.padded_lengths() : std::vector<int32_t>());
   TensorTypes types;
   for (const size_t field : bound) types.push_back(data.fields()[field].type);
-  ImportedModel model(std::move(file), settings_for_onnx(path), types);
+  onnx_import::ImportedModel model(std::move(file), settings_for_onnx(path), types);
   reading.examine(model, types);
   model.move_to(backend);
 
@@ -311,10 +321,10 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
   for_each_result(data, sampler, infer, 2,
                   [&](int64_t sample, std::span<const float> values, const Shape& shape) {
                     const std::string source = data.dataset().locate(sample, 0);
-                    Record record = Record().set("source", source);
+                    Json record{{"source", source}};
                     reading.describe(values, shape, has_one_output, source, record);
                     describe_substitutions(data.dataset().substitutions(sample), record);
-                    fmt::print("{}\n", record.json());
+                    fmt::print("{}", to_json_text(record));
                   });
   for (const auto& [sample, fault] : data.skipped()) reporter.warn("skipped " + fault);
 }

@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include "launch/commands/commands.h"
-#include "launch/report/comparison.h"
-#include "launch/report/page.h"
-#include "launch/sweep/sweep_folder.h"
+#include "launch/experiments/comparison.h"
+#include "launch/experiments/page.h"
+#include "launch/experiments/sweep_record.h"
 
 namespace tutti {
 namespace {
@@ -14,7 +14,7 @@ std::vector<RunView> view_runs(const std::vector<std::filesystem::path>& folders
   for (const std::filesystem::path& given : folders) {
     const std::filesystem::path path = (given / "").parent_path();
     if (const SweepFolder sweep(path); exists(sweep.record())) {
-      for (RunView& trial : sweep.ranked_trials()) {
+      for (RunView& trial : ranked_trials(sweep)) {
         if (folders.size() > 1) trial.name = path / trial.name;
         runs.push_back(std::move(trial));
       }

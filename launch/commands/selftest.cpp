@@ -1,13 +1,13 @@
-#include "launch/selftest.h"
+#include "launch/commands/selftest_checks.h"
 
 #include <fmt/format.h>
 
 #include <cstdio>
 
-#include "autograd/op_cases.h"
+#include "autograd/cases/op_cases.h"
+#include "dist/agreement.h"
 #include "dist/collectives.h"
 #include "launch/commands/commands.h"
-#include "train/agreement.h"
 
 namespace tutti {
 namespace {

@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "dist/health/health.h"
+#include "launch/cluster/run_status.h"
 #include "launch/commands/commands.h"
-#include "launch/run_status.h"
-#include "launch/sweep/sweep_folder.h"
+#include "launch/experiments/sweep_record.h"
 
 namespace tutti {
 namespace {
@@ -29,7 +29,7 @@ std::string ending_of(const RunFolder& folder) {
   if (!status) return "not running. " + resumption;
   if (status->state == "finished")
     return fmt::format("finished after {} steps; the model is {}\n", status->step,
-                       folder.model().string());
+                       (exists(folder.weights()) ? folder.weights() : folder.model()).string());
   if (status->state == "stopped")
     return fmt::format("stopped by {} at step {}. {}", status->message, status->step, resumption);
   if (status->state == "failed") return fmt::format("failed: {}\n{}", status->message, resumption);

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <csignal>
 
-#include "launch/child_process.h"
+#include "launch/cluster/child_process.h"
+#include "launch/cluster/slurm.h"
 #include "launch/commands/commands.h"
-#include "launch/config_file.h"
-#include "launch/config_options.h"
-#include "launch/report/comparison.h"
-#include "launch/signals.h"
-#include "launch/slurm.h"
-#include "launch/sweep/local_sweep.h"
-#include "launch/sweep/sweep_plan.h"
-#include "launch/upgrade.h"
+#include "launch/config/config_file.h"
+#include "launch/config/config_options.h"
+#include "launch/config/upgrade.h"
+#include "launch/experiments/comparison.h"
+#include "launch/experiments/local_sweep.h"
+#include "launch/experiments/sweep_plan.h"
+#include "launch/process/signals.h"
 #include "train/job_options.h"
 
 namespace tutti {
@@ -73,7 +73,8 @@ ExitStatus run_one(const Invocation& invocation, const Setting& config,
     if (number >= std::ssize(sweep.trials))
       throw InputError(
           fmt::format("--trial: the sweep has trials 0 to {}", sweep.trials.size() - 1));
-    if (invocation.communicator.rank() == 0) sweep.folder.write(sweep.settings, sweep.configs);
+    if (invocation.communicator.rank() == 0)
+      write_sweep(sweep.folder, sweep.settings, sweep.configs);
     own = resolve(config_options(), sweep.configs[number]);
   });
   return train_job(invocation, with_defaults_of_its_run(own, invocation.communicator), false);
@@ -93,9 +94,9 @@ ExitStatus submit_array(const Invocation& invocation, const Setting& config, con
   submit_script(
       config, script,
       [&] {
-        sweep.folder.write(sweep.settings, sweep.configs);
+        write_sweep(sweep.folder, sweep.settings, sweep.configs);
         for (const Setting& trial : sweep.configs)
-          forget_endings(RunFolder(trial["output"].path()));
+          clear_stop_and_failures(RunFolder(trial["output"].path()));
       },
       array);
   invocation.reporter.say(
@@ -110,14 +111,14 @@ ExitStatus run_here(const Invocation& invocation, const Sweep& sweep, int ranks)
   RunFolder lock(sweep.folder.path());
   lock.claim_for_launcher();
   std::filesystem::remove(lock.stop_request());
-  sweep.folder.write(sweep.settings, sweep.configs);
+  write_sweep(sweep.folder, sweep.settings, sweep.configs);
   const Setting& limit = sweep.settings["max_parallel"];
   const auto parallel =
       static_cast<int>(limit.is_null() ? 1 : std::min(limit.integer(), std::ssize(sweep.trials)));
   const SweepEnding ending =
       run_trials(sweep.folder, sweep.trials, parallel, ranks, invocation.reporter);
 
-  const std::vector<RunView> runs = sweep.folder.ranked_trials();
+  const std::vector<RunView> runs = ranked_trials(sweep.folder);
   fmt::print("{}", Comparison(runs).text());
   if (ending == SweepEnding::stopped) {
     invocation.reporter.say("the sweep has stopped; run the same command to go on");

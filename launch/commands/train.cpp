@@ -2,20 +2,21 @@
 
 #include <csignal>
 
+#include "dist/agreement.h"
+#include "launch/cluster/rank_monitor.h"
 #include "launch/commands/commands.h"
-#include "launch/environment.h"
-#include "launch/secrets.h"
-#include "launch/signals.h"
-#include "launch/watch.h"
-#include "launch/yaml.h"
-#include "train/agreement.h"
-#include "train/imported.h"
-#include "train/lockstep.h"
+#include "launch/config/secrets.h"
+#include "launch/config/yaml.h"
+#include "launch/process/environment.h"
+#include "launch/process/signals.h"
+#include "train/job.h"
+#include "train/planning/lockstep.h"
+#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {
 
-Ending run_job(const Invocation& invocation, Setting config, Watch& watch) {
+TrainResult open_and_train(const Invocation& invocation, Setting config, RankMonitor& monitor) {
   const std::string text = to_yaml(without_secrets(config));
   if (const Setting* file = config["model"].find("onnx")) {
     std::error_code unreachable;
@@ -29,10 +30,10 @@ Ending run_job(const Invocation& invocation, Setting config, Watch& watch) {
                       [&](Indexes& indexes) { job.emplace(config, &indexes); });
   invocation.reporter.say(process.description);
   const DeviceLink link = process.device.link(
-      communicator, ranks_run_alike(*job, communicator.size()), invocation.reporter);
-  watch.set_environment(survey_environment(communicator, process.backend));
+      communicator, ranks_run_alike(job->plan(), communicator.size()), invocation.reporter);
+  monitor.set_environment(survey_environment(communicator, process.backend));
   return train(*job, text, {communicator, link.communicator(), process.backend},
-               invocation.reporter, watch);
+               invocation.reporter, monitor);
 }
 
 }  // namespace
@@ -41,28 +42,33 @@ ExitStatus train_command(const Invocation& invocation, const ConfigArguments& ar
   return train_job(invocation, read_config(invocation, arguments), arguments.is_launched);
 }
 
-ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched) {
-  // A closed log pipe or a limit on file sizes is to fail one write, not to kill the rank unheard.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  let_second_interrupt_kill();
+TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched) {
   Communicator& communicator = invocation.communicator;
-  Watch watch(invocation, config, is_launched);
+  RankMonitor monitor(invocation, config, is_launched);
   try {
-    const Ending ending = run_job(invocation, config, watch);
-    if (ending.is_finished) return ExitStatus::done;
+    const TrainResult result = open_and_train(invocation, config, monitor);
+    if (result.is_finished) return result;
     invocation.reporter.say(
         fmt::format("stopped by {}, with a checkpoint of step {}; run the same command to go on",
-                    watch.reason(), ending.step));
-    return ExitStatus::stopped;
+                    monitor.reason(), result.step));
+    return result;
   } catch (const std::exception& error) {
     const Failure failure{error.what(), static_cast<int>(exit_status_of(error))};
     const bool is_shared =
         dynamic_cast<const JobError*>(&error) != nullptr || communicator.size() == 1;
-    if (!is_shared) watch.health().fail(failure);
-    watch.record_failure(failure);
+    if (!is_shared) monitor.health().fail(failure);
+    monitor.record_failure(failure);
     throw;
   }
+}
+
+ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched) {
+  // A closed log pipe or a limit on file sizes is to fail one write, not to kill the rank silently.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  let_second_interrupt_kill();
+  return train_monitored(invocation, config, is_launched).is_finished ? ExitStatus::done
+                                                                      : ExitStatus::stopped;
 }
 
 }  // namespace tutti

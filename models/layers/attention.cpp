@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {
@@ -59,6 +59,7 @@ MultiHeadAttention::MultiHeadAttention(int64_t width, const HeadOptions& options
   const int64_t rows = projected_width(width, options);
   const double glorot_bound = std::sqrt(6 / static_cast<double>(rows + width));
   in_weight_ = parameter("in_proj_weight", {rows, width}, init::within(glorot_bound));
+  in_weight_.set_weight_layout(WeightLayout::outputs_first);
   if (bias == Bias::yes) in_bias_ = parameter("in_proj_bias", {rows}, init::constant(0));
 }
 

@@ -1,14 +1,19 @@
 #pragma once
 
+// Multi-head self- and cross-attention, with causal and padding masks, grouped-query attention
+// (GQA) and rotary position embedding (RoPE).
+
 #include "models/layers/linear.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 struct HeadOptions {
   int64_t heads = 1;
-  std::optional<int64_t> groups;  ///< Heads of keys and values. By default each query head has one.
+  /// Key and value heads, for grouped-query attention (GQA). By default each query head has one.
+  std::optional<int64_t> groups;
   bool is_causal = false;
-  std::optional<double> rotary_base;  ///< Turns queries and keys by their positions.
+  std::optional<double> rotary_base;  ///< The base of rotary position embedding (RoPE).
   double dropout = 0;                 ///< Of the probabilities.
 };
 
@@ -16,7 +21,7 @@ struct HeadOptions {
 /// joins the heads again. No query sees a key where `padding` [N, S] is true.
 Tensor attend_in_heads(const Tensor& queries, const Tensor& keys, const Tensor& values,
                        const HeadOptions& options, const Tensor& padding = {});
-/// The same for queries, keys and values that lie side by side along the last axis.
+/// The same for queries, keys and values that are concatenated along the last axis.
 Tensor attend_in_heads(const Tensor& projected, const HeadOptions& options,
                        const Tensor& padding = {});
 
@@ -36,3 +41,4 @@ class MultiHeadAttention : public Module {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

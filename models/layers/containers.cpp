@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
+#include "core/graph/context.h"
 #include "core/ops/elementwise.h"
 
 namespace tutti {

@@ -1,7 +1,10 @@
 #pragma once
 
+// Modules that compose others: a sequence of layers, and a residual (skip) connection.
+
 #include "autograd/module.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// Applies its layers in turn. Unless they are given names, those are "0", "1" and so on.
@@ -30,3 +33,4 @@ class Residual : public Sequential {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

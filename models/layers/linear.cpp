@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
 #include "core/ops/csr.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {
@@ -31,22 +31,25 @@ Initializer without_row(const Initializer& initializer, std::optional<int64_t> r
 
 }  // namespace
 
-Affine::Affine(const Shape& weight, const Shape& bias, Bias has_bias, const Initial& initial) {
+Affine::Affine(const Shape& weight, const Shape& bias, Bias has_bias, const Initial& initial,
+               WeightLayout layout) {
   const auto or_default = [&](const Initializer& given) {
     return given ? given : init::by_fan_in(element_count({weight.begin() + 1, weight.end()}));
   };
   weight_ = parameter("weight", weight, or_default(initial.weight));
+  weight_.set_weight_layout(layout);
   if (has_bias == Bias::yes) bias_ = parameter("bias", bias, or_default(initial.bias));
 }
 
 Linear::Linear(int64_t inputs, int64_t outputs, Bias bias, const Initial& initial)
-    : Affine({outputs, inputs}, {outputs}, bias, initial) {}
+    : Affine({outputs, inputs}, {outputs}, bias, initial, WeightLayout::outputs_first) {}
 
 Tensor Linear::forward(const Tensor& x) { return linear(x, weight(), bias()); }
 
 Conv::Conv(int64_t inputs, int64_t outputs, const Shape& window, ConvOptions options, Bias bias,
            const Initial& initial)
-    : Affine(grouped_weight(outputs, inputs, window, options.groups), {outputs}, bias, initial),
+    : Affine(grouped_weight(outputs, inputs, window, options.groups), {outputs}, bias, initial,
+             WeightLayout::outputs_first),
       options_(std::move(options)) {}
 
 Tensor Conv::forward(const Tensor& x) { return conv(x, weight(), bias(), options_); }
@@ -54,7 +57,8 @@ Tensor Conv::forward(const Tensor& x) { return conv(x, weight(), bias(), options
 ConvTranspose::ConvTranspose(int64_t inputs, int64_t outputs, const Shape& window,
                              ConvOptions options, Bias bias, const Initial& initial,
                              Shape output_padding)
-    : Affine(grouped_weight(inputs, outputs, window, options.groups), {outputs}, bias, initial),
+    : Affine(grouped_weight(inputs, outputs, window, options.groups), {outputs}, bias, initial,
+             WeightLayout::outputs_first),
       options_(std::move(options)),
       output_padding_(std::move(output_padding)) {}
 

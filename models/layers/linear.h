@@ -3,8 +3,9 @@
 // Layers that are linear in their weight.
 
 #include "core/ops/convolution.h"
-#include "models/initializers.h"
+#include "models/layers/initializers.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 enum class Bias : bool { no, yes };
@@ -20,7 +21,8 @@ class Affine : public Module {
 
  protected:
   /// What `initial` leaves open starts as in PyTorch, whose fan-in is the size of `weight[0]`.
-  Affine(const Shape& weight, const Shape& bias, Bias has_bias, const Initial& initial);
+  Affine(const Shape& weight, const Shape& bias, Bias has_bias, const Initial& initial,
+         WeightLayout layout = WeightLayout::none);
 
   bool is_frozen() const { return weight_.is_frozen() && (!bias_.defined() || bias_.is_frozen()); }
   void set_gradient(Gradient gradient) const {
@@ -109,3 +111,4 @@ class PRelu : public Affine {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

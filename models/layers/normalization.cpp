@@ -1,7 +1,7 @@
 #include "models/layers/normalization.h"
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 #include "core/ops/running_statistics.h"
 
 namespace tutti {

@@ -1,9 +1,12 @@
 #pragma once
 
+// The normalisation layers: batch norm, layer norm, RMSNorm, group norm and instance norm.
+
 #include <limits>
 
 #include "models/layers/linear.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// For x [N, C, ...] of any rank. In training it normalises by the statistics of the rank's own
@@ -70,3 +73,4 @@ class InstanceNorm : public Module {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {
@@ -57,6 +57,7 @@ Recurrent::Recurrent(Cell cell, int64_t inputs, int64_t units, const RecurrentOp
     std::array<Variable, 4>& weights = weights_.emplace_back();
     weights[0] = own("weight_ih", {rows, i < directions_ ? inputs : directions_ * units});
     weights[1] = own("weight_hh", {rows, units});
+    for (const int matrix : {0, 1}) weights[matrix].set_weight_layout(WeightLayout::outputs_first);
     if (options.bias == Bias::no) continue;
     weights[2] = own("bias_ih", {rows});
     weights[3] = own("bias_hh", {rows});

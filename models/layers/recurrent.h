@@ -1,10 +1,13 @@
 #pragma once
 
+// Stacked and bidirectional recurrent layers, built on core/ops/recurrence.h.
+
 #include <array>
 
-#include "core/cell.h"
+#include "core/base/cell.h"
 #include "models/layers/linear.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 struct RecurrentOptions {
@@ -36,3 +39,4 @@ class Recurrent : public Module {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -1,8 +1,8 @@
 #include "models/layers/spatial_transformer.h"
 
-#include "core/context.h"
+#include "core/graph/context.h"
 #include "core/ops/arrangement.h"
-#include "core/ops/sampling.h"
+#include "core/ops/grid_sample.h"
 
 namespace tutti {
 namespace {

@@ -1,7 +1,10 @@
 #pragma once
 
+// The layer of a spatial transformer network (STN), built on `affine_grid` and `grid_sample`.
+
 #include "models/layers/linear.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// Warps each image [N, C, H, W] by an affine map that it predicts from that image, after Jaderberg
@@ -21,3 +24,4 @@ class SpatialTransformer : public Module {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

@@ -1,11 +1,14 @@
 #pragma once
 
+// Layers without parameters: activations, dropout, pooling, padding, upsampling and flattening.
+
 #include <variant>
 
 #include "autograd/module.h"
 #include "core/ops/arrangement.h"
 #include "core/ops/convolution.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// A function without state, as a layer: `Lambda(relu)`.
@@ -50,3 +53,4 @@ struct Activation : Lambda {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 #include "models/losses/output_form.h"
 #include "models/losses/pair_loss.h"
 
@@ -75,7 +75,7 @@ class BinaryCrossEntropy final : public PairLoss {
   }
 };
 
-/// A loss that takes a lone output for a yes or no, and several for classes.
+/// A loss that treats a single output as binary classification, and several as multi-class.
 class BinaryOrMulticlass : public PairLoss {
  public:
   std::optional<Classification> classification(const Prediction& prediction) const override {
@@ -98,7 +98,7 @@ class BinaryOrMulticlass : public PairLoss {
   }
 
  private:
-  double least_no_;  ///< The least target that may stand for no.
+  double least_no_;  ///< The least target that may stand for the negative class.
 };
 
 class Hinge final : public BinaryOrMulticlass {
@@ -175,7 +175,7 @@ void add_classification_losses(Registry<Loss>& registry) {
       {"cross_entropy", "Softmax and negative log-likelihood, against class numbers.",
        PairLoss::options(
            {ignore_index_option(), class_axis_option(),
-            real("label_smoothing", "Share of each target that is spread over all classes.")
+            real("label_smoothing", "Fraction of each target that is spread over all classes.")
                 .defaults_to(0)
                 .at_least(0)
                 .at_most(1),
@@ -189,22 +189,24 @@ void add_classification_losses(Registry<Loss>& registry) {
                  "False says that the outputs are probabilities, where the model's last steps do "
                  "not show that.")
                 .defaults_to(true),
-            either("pos_weight", "How much a yes counts: one number, or one for each output.",
+            either("pos_weight",
+                   "The weight of a positive target: one number, or one for each output.",
                    {real().at_least(0), list({}, {}, real().at_least(0))})
                 .defaults_to(1)})},
       make<BinaryCrossEntropy>);
   registry.add(
       {"hinge", "PyTorch's `MultiMarginLoss` on class numbers; for one output, an SVM's hinge.",
-       PairLoss::options({ignore_index_option(), class_axis_option(),
-                          real("margin", "The lead that costs nothing.").defaults_to(1).at_least(0),
-                          integer("p", "The power.").defaults_to(1).at_least(1).at_most(2)})},
-      make<Hinge>);
-  registry.add(
-      {"dice", "One less the soft Dice overlap, as a mean over samples and classes.",
        PairLoss::options(
            {ignore_index_option(), class_axis_option(),
-            real("smooth", "Added above and below the fraction.").defaults_to(1).above(0)})},
-      make<Dice>);
+            real("margin", "The margin beyond which the loss is zero.").defaults_to(1).at_least(0),
+            integer("p", "The power.").defaults_to(1).at_least(1).at_most(2)})},
+      make<Hinge>);
+  registry.add({"dice", "One minus the soft Dice overlap, as a mean over samples and classes.",
+                PairLoss::options({ignore_index_option(), class_axis_option(),
+                                   real("smooth", "Added to the numerator and the denominator.")
+                                       .defaults_to(1)
+                                       .above(0)})},
+               make<Dice>);
   registry.add({"kl_divergence", "From target probabilities to the softmax of the outputs.",
                 PairLoss::options({class_axis_option()})},
                make<KlDivergence>);

@@ -9,11 +9,12 @@
 #include <cmath>
 #include <map>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "core/trace.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/composites/softmax.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 namespace tutti {
 namespace {
@@ -31,14 +32,14 @@ enum class Source : uint8_t {
 using Tail = std::map<int, Source>;
 
 /// Which nodes combine the data with weights. Element-wise steps are no layers, and nor is a sum
-/// under a softmax of weights: those may mix the distributions of an ensemble.
+/// under a softmax: those may mix distributions, as an ensemble or a transition matrix does.
 std::vector<bool> find_layers(const Graph& graph) {
   std::vector<bool> has_input(graph.nodes.size());
   std::vector<bool> has_state(graph.nodes.size());
   std::vector<bool> is_layer(graph.nodes.size());
-  const auto is_weight = [&](Value x) {
-    return has_state[x.node] && !has_input[x.node] &&
-           !is<op::Softmax>(graph.producer(graph.viewed(x)).op);
+  const auto is_weight = [&](Value x) { return has_state[x.node] && !has_input[x.node]; };
+  const auto is_softmax = [&](Value x) {
+    return is<op::Softmax>(graph.producer(graph.viewed(x)).op);
   };
   for (int n = 0; n < graph.size(); ++n) {
     const Node& node = graph.nodes[n];
@@ -47,8 +48,9 @@ std::vector<bool> find_layers(const Graph& graph) {
     };
     has_input[n] = is<op::Input>(node.op) || any(has_input);
     has_state[n] = is<op::State>(node.op) || any(has_state);
-    is_layer[n] =
-        has_input[n] && !is<op::Map>(node.op) && std::ranges::any_of(node.inputs, is_weight);
+    is_layer[n] = has_input[n] && !is<op::Map>(node.op) &&
+                  std::ranges::any_of(node.inputs, is_weight) &&
+                  std::ranges::none_of(node.inputs, is_softmax);
   }
   return is_layer;
 }
@@ -96,7 +98,8 @@ Tensor trace_tail(const Graph& graph, const Tail& tail, Value output, const Tens
     if (source == Source::computed) {
       Tensors operands;
       for (const Value input : node.inputs) operands.push_back(results[input.node][input.result]);
-      own = perform(node.op, operands);
+      const auto* state = op_cast<op::State>(node.op);
+      own = state != nullptr ? Tensors{state->variable} : perform(node.op, operands);
       continue;
     }
     // Integers are 0 or 1, which suits tokens and masks alike.
@@ -120,13 +123,13 @@ bool takes_logarithm(const Graph& graph, const Tail& tail) {
   return std::ranges::any_of(tail, [&](const auto& entry) {
     const Op& op = graph.nodes[entry.first].op;
     return is_map(op, ScalarOp::log) || is_map(op, ScalarOp::softplus) ||
-           (is<op::Softmax>(op) && std::get<op::Softmax>(op).logarithm);
+           (is<op::Softmax>(op) && op_cast<op::Softmax>(op)->logarithm);
   });
 }
 
 enum Tally : uint8_t { finite, below_zero, above_zero, above_one, first_axis };
 
-/// How many elements are of each kind, then for each axis the share of its sums that are not 1.
+/// How many elements are of each kind, then for each axis the fraction of its sums that are not 1.
 Tensor tally(const Tensor& y) {
   constexpr double kSlack = 2e-3;  // For an added epsilon, and for rounding in 16 bits.
   const Tensor counts = is_finite(y);
@@ -140,9 +143,8 @@ Tensor tally(const Tensor& y) {
   return stack(numbers);
 }
 
-OutputForm form_of(const Graph& graph, Value output) {
+OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output) {
   const TensorType& type = graph.type(output);
-  const Tail tail = tail_of(graph, output);
   const auto computes = [&](const auto& entry) {
     return entry.second == Source::computed && !is_view(graph.nodes[entry.first].op);
   };
@@ -153,7 +155,7 @@ OutputForm form_of(const Graph& graph, Value output) {
     const RandomKey key(Tensor::scalar(0, DType::int64), x[0], Tensor::scalar(0, DType::int64), 1);
     return Tensors{tally(trace_tail(graph, tail, output, x[1]))};
   });
-  constexpr std::array kScales{3.0, 30.0, 3e4};
+  constexpr std::array kScales{1e-3, 3.0, 30.0, 3e4};
   const int64_t runs = std::ssize(kScales) * std::clamp<int64_t>(1024 / type.count(), 1, 64);
   std::vector<double> totals(Tally::first_axis + type.rank());
   for (int64_t run = 0; run < runs; ++run) {
@@ -176,6 +178,23 @@ OutputForm form_of(const Graph& graph, Value output) {
   return form;
 }
 
+OutputForm form_of(const Graph& graph, Value output) {
+  Tail tail = tail_of(graph, output);
+  const OutputForm for_any_weights = form_of_tail(graph, tail, output);
+  const auto squashes = [&](const auto& entry) {
+    const Op& op = graph.nodes[entry.first].op;
+    return is<op::Softmax>(op) || is_map(op, ScalarOp::sigmoid) || is_map(op, ScalarOp::exp);
+  };
+  if (for_any_weights.kind != Kind::scores || std::ranges::none_of(tail, squashes))
+    return for_any_weights;
+  // A prior must be positive, and an ordinal model's cutpoints in order. With the weights as they
+  // are, staying in range may be chance, but adding up to 1 is not.
+  for (auto& [n, source] : tail)
+    source = is<op::State>(graph.nodes[n].op) ? Source::computed : source;
+  const OutputForm for_these_weights = form_of_tail(graph, tail, output);
+  return for_these_weights.class_axis ? for_these_weights : for_any_weights;
+}
+
 /// Applies `undo` to the node behind a traced tensor's views and casts, and those to its result.
 /// Undefined if `undo` gives nothing.
 template <typename Undo>
@@ -192,13 +211,13 @@ Tensor through_views(const Tensor& x, const Undo& undo) {
   return inner.defined() ? perform(node.op, {inner})[0] : inner;
 }
 
-/// The bound is float32's least normal number, so that a sure mistake costs a finite amount.
+/// The bound is float32's least normal number, so that a confident mistake costs a finite amount.
 Tensor bounded_log(const Tensor& p) { return log(maximum(p, 1.2e-38)); }
 
-/// Where the last step is known it is undone, so that a sure mistake still has a gradient.
+/// Where the last step is known it is undone, so that a confident mistake still has a gradient.
 Tensor logarithm(const Tensor& p) {
   const Tensor exact = through_views(p, [](const Op& op, const Tensor& x) {
-    if (const auto* softmax = std::get_if<op::Softmax>(&op)) return log_softmax(x, softmax->axis);
+    if (const auto* softmax = op_cast<op::Softmax>(op)) return log_softmax(x, softmax->axis);
     if (is_map(op, ScalarOp::sigmoid)) return -softplus(-x);
     return is_map(op, ScalarOp::exp) ? x : Tensor();
   });

@@ -3,7 +3,7 @@
 // Finds out whether a model already gives probabilities, so that nothing takes those for logits.
 
 #include "autograd/module.h"
-#include "models/loss.h"
+#include "models/losses/loss.h"
 
 namespace tutti {
 
@@ -11,9 +11,9 @@ namespace tutti {
 /// the model's last weights, so training does not change it. Empty if the model refuses the inputs.
 std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample);
 
-/// Numbers whose softmax over the classes gives each one's probability.
+/// Logits: their softmax over the classes gives each one's probability.
 Tensor class_logits(const Tensor& output, const OutputForm& form);
-/// Numbers whose sigmoids give the probability of each yes.
+/// Logits for binary targets: their sigmoids give the probability of the positive class.
 Tensor binary_logits(const Tensor& output, const OutputForm& form);
 
 }  // namespace tutti

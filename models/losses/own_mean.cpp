@@ -8,8 +8,8 @@
 #include <cmath>
 #include <map>
 
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

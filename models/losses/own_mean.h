@@ -3,7 +3,7 @@
 // Takes apart a loss that a model has averaged itself, so that it can be averaged over the global
 // batch instead.
 
-#include "models/loss.h"
+#include "models/losses/loss.h"
 
 namespace tutti {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 #include "models/losses/output_form.h"
 
 namespace tutti {
@@ -60,7 +60,7 @@ Option class_axis_option() {
 }
 
 Option ignore_index_option() {
-  return option::integer("ignore_index", "A label that counts for nothing.").defaults_to(-100);
+  return option::integer("ignore_index", "A label that the loss ignores.").defaults_to(-100);
 }
 
 Options PairLoss::options(Options own) {

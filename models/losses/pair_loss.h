@@ -1,6 +1,8 @@
 #pragma once
 
-#include "models/loss.h"
+// The base of the built-in classification and regression losses.
+
+#include "models/losses/loss.h"
 
 namespace tutti {
 
@@ -34,7 +36,7 @@ class PairLoss : public Loss {
   Tensor classes_last(const Pair& pair, const Tensor& x) const;
   /// For a target of class numbers, of which the key `ignore_index` names one that does not count.
   Classification as_classes(const Pair& pair) const;
-  /// For outputs that each tell how likely a yes is, which a target above one half stands for.
+  /// For binary classification, where a target above one half is the positive class.
   Classification as_yes_or_no(const Pair& pair) const;
   /// What `as_classes` needs of the target.
   TargetRange class_range(const Pair& pair) const;

@@ -1,6 +1,6 @@
 #include <functional>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "models/losses/pair_loss.h"
 
 namespace tutti {
@@ -48,7 +48,10 @@ void add_regression_losses(Registry<Loss>& registry) {
       [](const Setting& settings) { return std::make_unique<ErrorLoss>(settings, absolute); });
   registry.add(
       {"huber", "Half the squared error up to `delta`, and a straight line beyond.",
-       PairLoss::options({option::real("delta", "Where it turns.").defaults_to(1).above(0)})},
+       PairLoss::options(
+           {option::real("delta", "The error at which it changes from quadratic to linear.")
+                .defaults_to(1)
+                .above(0)})},
       huber);
 }
 

@@ -3,10 +3,10 @@
 
 #include <fmt/core.h>
 
-#include "core/ops.h"
-#include "models/generative.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
+#include "models/networks/generative.h"
 
 namespace tutti::families {
 namespace {
@@ -19,7 +19,7 @@ class Generator final : public Sequential {
   std::vector<std::string> input_names() const override { return {"noise"}; }
 };
 
-class Dcgan final : public Adversaries {
+class Dcgan final : public GanModel {
  public:
   Dcgan(const Setting& settings, const Shape& image) : latent_size_(settings["latent"].integer()) {
     // The shapes from the image down, each with half the sides and twice the channels of the last.
@@ -86,7 +86,7 @@ void add_dcgan(Networks& known) {
   known.add({"dcgan",
              "A convolutional generator and discriminator, which halve the image down to a side of "
              "4 or more.",
-             {width("latent", "Numbers of noise for each image.").defaults_to(100),
+             {width("latent", "The size of the latent noise vector.").defaults_to(100),
               width("width", "Channels next to the image. They double with each halving.")
                   .defaults_to(64)}},
             on_images<Dcgan>);

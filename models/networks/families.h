@@ -1,8 +1,10 @@
 #pragma once
 
-// Each family of networks enters itself in the registry, with the help of what they all share.
+// The built-in networks, and the keys and checks that they share. Each family is one file in this
+// folder, and is listed here.
 
-#include "models/networks.h"
+#include <array>
+#include "models/networks/networks.h"
 
 namespace tutti::families {
 
@@ -19,6 +21,11 @@ void add_text_cnn(Networks& known);
 void add_unet(Networks& known);
 void add_vae(Networks& known);
 void add_vit(Networks& known);
+
+/// In the order in which the reference lists them.
+inline constexpr std::array kBuiltIn{add_plain_networks, add_resnet, add_mobilenets, add_vit,
+                                     add_unet,           add_gpt2,   add_lstm,       add_text_cnn,
+                                     add_dcgan,          add_vae,    add_sequential};
 
 inline constexpr int64_t kMaxWidth = 1 << 24;
 inline constexpr int64_t kMaxDepth = 1000;

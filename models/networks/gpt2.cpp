@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "core/ops.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
 
 namespace tutti::families {
@@ -17,7 +17,7 @@ class Projection : public Affine {
  public:
   Projection(int64_t inputs, int64_t outputs, double deviation = kGpt2InitStd)
       : Affine({inputs, outputs}, {outputs}, Bias::yes,
-               {init::normal(deviation), init::constant(0)}) {}
+               {init::normal(deviation), init::constant(0)}, WeightLayout::inputs_first) {}
 
  private:
   Tensor forward(const Tensor& x) override { return matmul(x, weight()) + bias(); }
@@ -81,16 +81,16 @@ class Gpt2 : public Module {
 }  // namespace
 
 void add_gpt2(Networks& known) {
-  known.add(
-      {"gpt2",
-       "A transformer that predicts each next token, with Hugging Face's names. With a "
-       "vocabulary of 50257, the defaults are GPT-2 124M.",
-       {vocabulary(), width("context", "The longest sequence.").defaults_to(1024),
-        width("width", "Numbers for each token.").defaults_to(768),
-        depth("Blocks.").defaults_to(12), width("heads", "Heads of attention.").defaults_to(12),
-        dropout_rate(
-            "Rate on the embeddings, attention's probabilities and each block's two results.")}},
-      on_tokens<Gpt2>);
+  known.add({"gpt2",
+             "A transformer that predicts each next token, with Hugging Face's names. With a "
+             "vocabulary of 50257, the defaults are GPT-2 124M.",
+             {vocabulary(), width("context", "The longest sequence.").defaults_to(1024),
+              width("width", "The embedding size.").defaults_to(768),
+              depth("Transformer blocks.").defaults_to(12),
+              width("heads", "Attention heads.").defaults_to(12),
+              dropout_rate("Dropout rate on the embeddings, attention's probabilities and each "
+                           "block's two results.")}},
+            on_tokens<Gpt2>);
 }
 
 }  // namespace tutti::families

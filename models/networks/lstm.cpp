@@ -1,8 +1,8 @@
 // A recurrent language model, as in Zaremba et al. (2014), "Recurrent Neural Network
 // Regularization". Its layers start as PyTorch's do.
 
-#include "core/ops.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
 
 namespace tutti::families {
@@ -55,9 +55,9 @@ void add_lstm(Networks& known) {
               option::choice("cell", "The kind of layer. `tanh` and `relu` are plain RNNs.",
                              {"lstm", "gru", "tanh", "relu"})
                   .defaults_to("lstm"),
-              width("width", "Numbers in an embedding, and units in a layer.").defaults_to(256),
+              width("width", "The embedding size and the hidden size.").defaults_to(256),
               depth("Recurrent layers.").defaults_to(2),
-              dropout_rate("Rate before, between and after the recurrent layers.")}},
+              dropout_rate("Dropout rate before, between and after the recurrent layers.")}},
             on_tokens<LanguageModel>);
 }
 

@@ -5,8 +5,8 @@
 #include <array>
 #include <utility>
 
-#include "core/ops.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
 
 namespace tutti::families {
@@ -148,7 +148,7 @@ Options options_with_dropout(double rate) {
           option::choice("stem", "`small` keeps the first convolution from halving the image.",
                          {"imagenet", "small"})
               .defaults_to("imagenet"),
-          dropout_rate("Rate before the classifier.", rate), outputs()};
+          dropout_rate("Dropout rate before the classifier.", rate), outputs()};
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "core/ops.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
 
 namespace tutti::families {
@@ -116,7 +116,7 @@ Options with_head(Options options, std::vector<Setting> hidden) {
       options.end(),
       {widths("hidden", "Widths of the hidden linear layers.", std::move(hidden)), outputs(),
        option::choice("activation", "The nonlinearity.", Activation::names()).defaults_to("relu"),
-       dropout_rate("Rate after each hidden linear layer.")});
+       dropout_rate("Dropout rate after each hidden linear layer.")});
   return options;
 }
 
@@ -129,17 +129,18 @@ void add_plain_networks(Networks& known) {
            {option::flag("batch_norm", "Batch norm after each hidden layer.").defaults_to(false)},
            {512, 512})},
       mlp);
-  known.add({"sparse_mlp", "Linear layers on sparse features, which are never made dense.",
-             with_head({option::integer("features", "How many there are. By default the data says.")
-                            .at_least(1)
-                            .at_most(1e10)
-                            .defaults_to(nullptr),
-                        option::flag(
-                            "sparse",
-                            "Whether a step exchanges and updates only its own features' weights.")
-                            .defaults_to(true)},
-                       {})},
-            sparse_mlp);
+  known.add(
+      {"sparse_mlp", "Linear layers on sparse features, which are never made dense.",
+       with_head(
+           {option::integer("features", "The number of features. By default the data says.")
+                .at_least(1)
+                .at_most(1e10)
+                .defaults_to(nullptr),
+            option::flag("sparse",
+                         "Whether a step exchanges and updates only its own features' weights.")
+                .defaults_to(true)},
+           {})},
+      sparse_mlp);
   known.add(
       {"cnn", "Stages of 3x3 convolution and 2x2 max pooling, then linear layers.",
        with_head(

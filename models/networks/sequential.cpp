@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/graph/trace.h"
 #include "core/ops/elementwise.h"
-#include "core/trace.h"
-#include "models/layer_list.h"
 #include "models/networks/families.h"
+#include "models/networks/layer_list.h"
 
 namespace tutti::families {
 namespace {

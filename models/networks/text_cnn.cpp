@@ -1,7 +1,7 @@
 // Kim (2014), "Convolutional Neural Networks for Sentence Classification": its CNN-rand.
 
-#include "core/ops.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
 
 namespace tutti::families {
@@ -54,10 +54,10 @@ void add_text_cnn(Networks& known) {
   known.add(
       {"text_cnn",
        "Classifies a text of any length by the strongest response of each filter.",
-       {vocabulary(), width("width", "Numbers in an embedding.").defaults_to(300),
+       {vocabulary(), width("width", "The embedding size.").defaults_to(300),
         widths("windows", "How many tokens each set of filters spans.", {3, 4, 5}).at_least(1),
         width("filters", "Filters for each window.").defaults_to(100),
-        dropout_rate("Rate before the classifier.", 0.5), outputs(),
+        dropout_rate("Dropout rate before the classifier.", 0.5), outputs(),
         option::integer("padding",
                         "The token that is padding. By default it is the data's, or else 0.")
             .at_least(0)

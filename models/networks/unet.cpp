@@ -5,8 +5,8 @@
 #include <bit>
 #include <utility>
 
-#include "core/ops.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
 
 namespace tutti::families {
@@ -24,7 +24,7 @@ struct DoubleConv : Sequential {
   }
 };
 
-/// Takes the level below and the way down's result at this level.
+/// Takes the level below and the encoder's skip connection at this level.
 class Ascent : public Module {
  public:
   Ascent(int64_t inputs, int64_t outputs, bool batch_norm)

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "core/ops.h"
-#include "models/generative.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
+#include "models/networks/generative.h"
 
 namespace tutti::families {
 namespace {
@@ -76,7 +76,7 @@ class Vae final : public VariationalAutoencoder {
 void add_vae(Networks& known) {
   known.add({"vae",
              "A variational autoencoder of images, whose decoder mirrors its encoder.",
-             {width("latent", "Numbers in a code.").defaults_to(20),
+             {width("latent", "The size of the latent code.").defaults_to(20),
               widths("channels", "Channels of convolutions that each halve the image first.", {}),
               widths("hidden", "Widths of the hidden linear layers.", {400})}},
             on_images<Vae>);

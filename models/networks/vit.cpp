@@ -3,8 +3,8 @@
 
 #include <fmt/core.h>
 
-#include "core/ops.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "models/layers/layers.h"
 #include "models/networks/families.h"
 
 namespace tutti::families {
@@ -93,19 +93,20 @@ class VisionTransformer : public Module {
 }  // namespace
 
 void add_vit(Networks& known) {
-  known.add(
-      {"vit",
-       "A vision transformer, with timm's names. The defaults are ViT-B/16.",
-       {width("patch", "The side of a patch, in pixels.").defaults_to(16),
-        width("width", "Numbers for each patch.").defaults_to(768),
-        depth("Blocks.").defaults_to(12), width("heads", "Heads of attention.").defaults_to(12),
-        option::real("mlp_ratio", "How much wider a block's hidden layer is.")
-            .defaults_to(4)
-            .at_least(1)
-            .at_most(64),
-        dropout_rate("Rate after the positions and each linear layer of a block but `qkv`."),
-        outputs()}},
-      on_images<VisionTransformer>);
+  known.add({"vit",
+             "A vision transformer, with timm's names. The defaults are ViT-B/16.",
+             {width("patch", "The side of a patch, in pixels.").defaults_to(16),
+              width("width", "The embedding size.").defaults_to(768),
+              depth("Transformer blocks.").defaults_to(12),
+              width("heads", "Attention heads.").defaults_to(12),
+              option::real("mlp_ratio", "How much wider a block's hidden layer is.")
+                  .defaults_to(4)
+                  .at_least(1)
+                  .at_most(64),
+              dropout_rate(
+                  "Dropout rate after the positions and each linear layer of a block but `qkv`."),
+              outputs()}},
+            on_images<VisionTransformer>);
 }
 
 }  // namespace tutti::families

@@ -6,10 +6,10 @@
 
 #include "autograd/grad.h"
 #include "autograd/gradient_check.h"
-#include "core/host_call.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "models/layers.h"
+#include "core/ops/ops.h"
+#include "core/runtime/host_call.h"
+#include "core/runtime/program.h"
+#include "models/layers/layers.h"
 #include "models/layers/spatial_transformer.h"
 #include "tests/failure.h"
 

@@ -4,10 +4,10 @@
 
 #include "autograd/gradient_check.h"
 #include "autograd/module.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "core/trace.h"
+#include "core/base/error.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 namespace tutti {
 namespace {

@@ -1,10 +1,10 @@
-#include "autograd/op_cases.h"
+#include "autograd/cases/op_cases.h"
 
 #include <gtest/gtest.h>
 
 #include <set>
 
-#include "core/cpu/threads.h"
+#include "core/backends/cpu/simd/threads.h"
 
 namespace tutti {
 namespace {
@@ -76,19 +76,24 @@ TEST(OpCases, SecondDerivativesMatchFiniteDifferences) {
 
 TEST(OpCases, CoverEveryOp) {
   std::set<std::string> met;
+  std::set<size_t> kinds;
   for (const OpCase& row : op_cases()) {
     const Function function =
         row.has_gradient() ? weighted_gradient(row.function()) : row.function();
     for (const Node& node : trace(function, types_of(row.make_arguments(DType::float32))).nodes) {
       met.insert(name_of(node.op));
+      kinds.insert(node.op.index());
     }
   }
 #define TUTTI_ROW(name, ...) EXPECT_TRUE(met.erase(#name)) << #name;
   TUTTI_SCALAR_OPS(TUTTI_ROW)
 #undef TUTTI_ROW
-  // Maps are counted above, and a scatter has two names. Variables, call-outs, awaits, custom
-  // gradients and loops have tests of their own.
-  EXPECT_EQ(met.size(), std::variant_size_v<Op> + 1 - 6);
+  for (const char* composite :
+       {"attention", "attention_grad", "batch_norm", "cross_entropy", "layer_norm", "moments",
+        "recurrence", "recurrence_grad", "softmax"})
+    EXPECT_TRUE(met.contains(composite)) << composite;
+  // Variables, call-outs, awaits and fused loops have tests of their own.
+  EXPECT_EQ(kinds.size(), std::variant_size_v<Op> - 4);
 }
 
 }  // namespace

@@ -6,10 +6,10 @@
 
 #include "autograd/grad.h"
 #include "autograd/row_gradient.h"
-#include "core/ops.h"
 #include "core/ops/csr.h"
-#include "core/ops/sampling.h"
-#include "core/program.h"
+#include "core/ops/grid_sample.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 namespace tutti {
 namespace {

@@ -5,11 +5,12 @@
 #include <cmath>
 
 #include "autograd/gradient_check.h"
-#include "core/context.h"
-#include "core/cpu/threads.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "core/trace.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/composites/attention.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 namespace tutti {
 namespace {

@@ -8,11 +8,11 @@
 
 #include "autograd/grad.h"
 #include "autograd/gradient_check.h"
-#include "core/context.h"
-#include "core/cpu/kernels.h"
-#include "core/cpu/threads.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include "core/backends/cpu/kernels.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 namespace tutti {
 namespace {

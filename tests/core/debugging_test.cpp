@@ -1,13 +1,13 @@
-#include "core/debugging.h"
+#include "core/runtime/debugging.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
 #include "autograd/grad.h"
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 #include "tests/failure.h"
 
 namespace tutti {

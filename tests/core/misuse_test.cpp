@@ -63,12 +63,12 @@ TEST(Misuse, OfASparseMatrixIsFoundInATraceToo) {
       [](const Tensors& x) { return Tensors{Csr(x[0], x[1], floats({2}), 5).to_dense()}; });
   expect_refusal([&] { dense({starts, 5 - (5 * iota(2))}); },
                  "index 5 is outside an axis of size 5");
-  Compiled sparse_product([](const Tensors& x) {
+  Compiled sparse_matmul([](const Tensors& x) {
     return Tensors{matmul_as_csr(floats({1, 2}), Csr(x[0], x[1], floats({2}), 5)).values()};
   });
-  expect_refusal([&] { sparse_product({starts, iota(2) * 7}); },
+  expect_refusal([&] { sparse_matmul({starts, iota(2) * 7}); },
                  "in 'the columns of float32 CSR [2, 5]': index 7 is outside");
-  expect_refusal([&] { sparse_product({starts, -iota(2)}); }, "in 'the columns of");
+  expect_refusal([&] { sparse_matmul({starts, -iota(2)}); }, "in 'the columns of");
 }
 
 /// Operands and numbers that often fit an op, and often do not.

@@ -50,3 +50,9 @@ extern "C" int evaluate(const char* op, const char* words, const int* numbers, i
     return -1;
   }
 }
+
+/// Gives each element twice, in a new last axis that is broadcast.
+extern "C" DLManagedTensorVersioned* doubled(DLManagedTensorVersioned* managed) {
+  const tutti::Tensor x = tutti::from_dlpack(managed);
+  return to_dlpack_versioned(broadcast_to(unsqueeze(x, 1), {x.size(0), 2}));
+}

@@ -1,16 +1,16 @@
-#include "core/program.h"
+#include "core/runtime/program.h"
 #include "autograd/grad.h"
-#include "core/context.h"
+#include "core/graph/context.h"
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
 
-#include "core/cpu/threads.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/routine.h"
-#include "core/trace.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "core/base/error.h"
+#include "core/graph/routine.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

@@ -1,14 +1,14 @@
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/philox.h"
-#include "core/trace.h"
+#include "core/base/error.h"
+#include "core/base/philox.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

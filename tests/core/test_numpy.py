@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(
     reason="Python can load a build with sanitizers only with their library in LD_PRELOAD",
 )
 UNUSED, USED = b"dltensor", b"used_dltensor"
+VERSIONED, USED_VERSIONED = b"dltensor_versioned", b"used_dltensor_versioned"
 RANDOM = np.random.default_rng(0)
 
 
@@ -32,8 +33,8 @@ class RefusalError(Exception):
 
 
 class Exported:
-    def __init__(self, address):
-        self.capsule = new_capsule(address, UNUSED, None)
+    def __init__(self, address, name=UNUSED):
+        self.capsule = new_capsule(address, name, None)
 
     def __dlpack__(self, **options):
         return self.capsule
@@ -74,6 +75,19 @@ def test_numpy_reads_a_tensor_at_the_same_address(dtype):
     assert (back.ctypes.data, back.strides) == (source.ctypes.data, source.strides)
     assert_same(back, source)
     assert_same(tutti("clone", source), source)
+
+
+def test_the_versioned_form_carries_read_only_memory_both_ways():
+    array = np.arange(6.0)[::2]
+    array.flags.writeable = False
+    capsule = array.__dlpack__(max_version=(1, 0))
+    doubled = ctypes.CDLL(BUILD / "lib/libnumpy_bridge.so").doubled
+    doubled.restype, doubled.argtypes = POINTER, [POINTER]
+    address = doubled(content_of(capsule, VERSIONED))
+    rename(capsule, USED_VERSIONED)
+    result = np.from_dlpack(Exported(address, VERSIONED))
+    assert result.tolist() == [[0, 0], [2, 2], [4, 4]]
+    assert (result.ctypes.data, result.flags.writeable) == (array.ctypes.data, False)
 
 
 def test_memory_lives_as_long_as_its_last_view_and_no_longer():

@@ -11,7 +11,7 @@ add_library(cuda_simulator STATIC
   workloads.cpp)
 tutti_target(cuda_simulator)
 set_source_files_properties(workloads.cpp PROPERTIES COMPILE_OPTIONS -O0)
-target_link_libraries(cuda_simulator PUBLIC tutti_cuda_backend
+target_link_libraries(cuda_simulator PUBLIC tutti_cuda_backend tutti_internal
                       PRIVATE Boost::context ${BLAS_LIBRARY} ${CMAKE_DL_LIBS})
 target_compile_definitions(cuda_simulator
   PUBLIC TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -65,6 +65,6 @@ tutti_tests(nvidia
   SOURCES
     cublas_test.cpp
     nvidia_test.cpp
-  LIBRARIES cuda_simulator tutti_cuda_libraries CUDA::cublasLt)
+  LIBRARIES tutti_cuda_libraries cuda_simulator CUDA::cublasLt)
 set_source_files_properties(nvidia_test.cpp PROPERTIES COMPILE_DEFINITIONS
   TUTTI_DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")

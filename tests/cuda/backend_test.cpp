@@ -4,12 +4,12 @@
 
 #include <thread>
 
-#include "core/context.h"
-#include "core/host_call.h"
-#include "core/ops.h"
-#include "core/profile.h"
-#include "core/routine.h"
-#include "core/transfer.h"
+#include "core/base/profile.h"
+#include "core/graph/context.h"
+#include "core/graph/routine.h"
+#include "core/ops/ops.h"
+#include "core/runtime/host_call.h"
+#include "core/runtime/transfer.h"
 #include "tests/cuda/workloads.h"
 #include "tests/failure.h"
 
@@ -125,10 +125,10 @@ using Relays = std::vector<std::shared_ptr<Relay>>;
 bool relays_correctly(Backend& backend, const Relays& relays) {
   const auto function = [&](const Tensors& x) {
     Tensor total = x[0] * 0;
-    Tensor travelling;
+    Tensor in_flight;
     for (size_t i = 0; i <= relays.size(); ++i) {
-      const Tensor earlier = travelling;
-      if (i < relays.size()) travelling = perform(op::CallOut{relays[i]}, {x[0] + 1})[0];
+      const Tensor earlier = in_flight;
+      if (i < relays.size()) in_flight = perform(op::CallOut{relays[i]}, {x[0] + 1})[0];
       if (i > 0) total = total + perform(op::Await{relays[i - 1]}, {earlier})[0];
     }
     return Tensors{total};

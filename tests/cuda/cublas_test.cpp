@@ -1,12 +1,12 @@
 // cuBLASLt's descriptors work without a GPU, and the four functions that need one are replaced
 // here. They read the descriptors back, so the test sees just what the library would be told.
 
-#include "core/cuda/nvidia/cublas.h"
+#include "core/backends/cuda/nvidia/cublas.h"
 
 #include <cublasLt.h>
 #include <gtest/gtest.h>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "tests/cuda/simulator/host_libraries.h"
 #include "tests/cuda/workloads.h"
 
@@ -116,7 +116,7 @@ Call call_of(const Epilogue& epilogue, const Tensors& operands, const Tensor& re
   return call;
 }
 
-void expect_product(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
+void expect_matmul(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
   const Tensor bias = whole_numbers({a.dtype(), {b.size(-1)}});
   const Tensor expected = epilogue.adds_bias ? matmul(a, b) + bias : matmul(a, b);
 
@@ -142,21 +142,21 @@ TEST(Cublas, IsToldOfTheProductThatTheCpuComputes) {
     for (const auto& [m, k, n] : {std::array{3, 4, 5}, {1, 4, 5}, {3, 1, 5}, {3, 4, 1}}) {
       for (const Tensor& a : in_every_layout(dtype, m, k)) {
         for (const Tensor& b : in_every_layout(dtype, k, n)) {
-          for (const Epilogue& epilogue : epilogues) expect_product(a, b, epilogue);
+          for (const Epilogue& epilogue : epilogues) expect_matmul(a, b, epilogue);
         }
       }
     }
   }
 }
 
-Gemm square_product(DType dtype) {
+Gemm square_matmul(DType dtype) {
   const Tensor x = Tensor::empty({dtype, {8, 8}});
   return gemm_for(call_of({}, {x, x}, x));
 }
 
 TEST(Cublas, SumsInFloat32AndUsesTf32OnlyIfAllowed) {
   const auto compute_type = [](DType dtype, bool allow_tf32) {
-    Cublas({.allow_tf32 = allow_tf32}).bind(square_product(dtype));
+    Cublas({.allow_tf32 = allow_tf32}).bind(square_matmul(dtype));
     return told.compute_type;
   };
   EXPECT_EQ(compute_type(DType::float32, false), CUBLAS_COMPUTE_32F);
@@ -166,7 +166,7 @@ TEST(Cublas, SumsInFloat32AndUsesTf32OnlyIfAllowed) {
 
 TEST(Cublas, SuccessWithoutAnAlgorithmIsARefusal) {
   told.has_algorithm = false;
-  EXPECT_FALSE(Cublas({}).bind(square_product(DType::float32)));
+  EXPECT_FALSE(Cublas({}).bind(square_matmul(DType::float32)));
   told.has_algorithm = true;
 }
 

@@ -1,4 +1,4 @@
-#include "core/cuda/disk_cache.h"
+#include "core/backends/cuda/disk_cache.h"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "tests/cuda/workloads.h"
 #include "tests/failure.h"
 

@@ -3,9 +3,9 @@
 #include <gtest/gtest.h>
 
 #include "autograd/grad.h"
-#include "core/compile/lower_precision.h"
-#include "core/context.h"
-#include "models/generative.h"
+#include "core/compile/mixed_precision.h"
+#include "core/graph/context.h"
+#include "models/networks/generative.h"
 #include "tests/cuda/workloads.h"
 #include "tests/models/small_networks.h"
 
@@ -14,7 +14,7 @@ namespace {
 
 /// A result that every parameter has a part in.
 Tensor through_all(Module& network, const Tensor& x) {
-  if (const auto* gan = dynamic_cast<Adversaries*>(&network))
+  if (const auto* gan = dynamic_cast<GanModel*>(&network))
     return gan->discriminator()(
         gan->generate(normal({DType::float32, {x.size(0), gan->latent_size()}})));
   if (const auto* vae = dynamic_cast<VariationalAutoencoder*>(&network)) {

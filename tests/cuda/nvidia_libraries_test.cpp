@@ -1,4 +1,4 @@
-#include "core/nvidia_libraries.h"
+#include "core/backends/nvidia_libraries.h"
 
 #include <dlfcn.h>
 #include <gmock/gmock.h>

@@ -8,9 +8,9 @@
 #include <set>
 
 #include "autograd/grad.h"
-#include "core/cuda/nvidia/cudnn.h"
-#include "core/cuda/nvidia/nvrtc.h"
-#include "core/ops.h"
+#include "core/backends/cuda/nvidia/cudnn.h"
+#include "core/backends/cuda/nvidia/nvrtc.h"
+#include "core/ops/ops.h"
 #include "tests/cuda/workloads.h"
 #include "tests/failure.h"
 

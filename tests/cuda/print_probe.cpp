@@ -5,8 +5,8 @@
 #include <fstream>
 #include <iterator>
 
-#include "core/error.h"
-#include "core/gpu.h"
+#include "core/backends/gpu.h"
+#include "core/base/error.h"
 
 int main() {
   const int count = tutti::probe_gpus().count;

@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "autograd/grad.h"
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/philox.h"
+#include "core/base/error.h"
+#include "core/base/philox.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 
 namespace tutti::cuda {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <ostream>
 
-#include "autograd/op_cases.h"
-#include "models/layers.h"
+#include "autograd/cases/op_cases.h"
+#include "models/layers/layers.h"
 #include "tests/cuda/simulator/simulated_driver.h"
 
 namespace tutti {

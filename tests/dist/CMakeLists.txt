@@ -3,8 +3,8 @@ find_package(MPI REQUIRED COMPONENTS C)
 tutti_tests(dist
   SOURCES
     buckets_test.cpp
-    launcher_test.cpp
-    roster_test.cpp)
+    failure_detector_test.cpp
+    launcher_test.cpp)
 
 # Every rank of a real job runs all of these.
 add_executable(dist_rank_tests
@@ -15,7 +15,7 @@ add_executable(dist_rank_tests
 tutti_target(dist_rank_tests)
 target_compile_definitions(dist_rank_tests PRIVATE OMPI_SKIP_MPICXX)
 target_compile_options(dist_rank_tests PRIVATE -O0)
-target_link_libraries(dist_rank_tests PRIVATE tutti GTest::gmock MPI::MPI_C)
+target_link_libraries(dist_rank_tests PRIVATE tutti_internal GTest::gmock MPI::MPI_C)
 
 foreach(ranks RANGE 1 4)
   add_test(NAME Ranks.${ranks}

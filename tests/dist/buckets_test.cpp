@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "core/error.h"
-#include "core/ops.h"
+#include "core/base/error.h"
+#include "core/ops/ops.h"
 
 namespace tutti {
 namespace {

@@ -6,9 +6,9 @@
 #include <limits>
 #include <random>
 
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include "core/base/error.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 #include "dist/collectives.h"
 #include "tests/dist/job.h"

@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "core/trace.h"
+#include "core/base/error.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 #include "dist/simulation.h"
 #include "tests/dist/job.h"
 
@@ -90,7 +90,7 @@ TEST(Collectives, OneRankRecordsNothing) {
 TEST(Collectives, RefuseShapesThatCannotBeShared) {
   const std::unique_ptr<Communicator> three = imaginary_job(3);
   EXPECT_THAT([&] { (void)all_to_all(*three, zeros({DType::float32, {2, 3}})); },
-              ThrowsMessage<Error>(HasSubstr("3 ranks cannot share the rows of [2, 3]")));
+              ThrowsMessage<Error>(HasSubstr("3 ranks cannot split the rows of [2, 3]")));
   EXPECT_THAT([] { (void)all_gather(job(), Tensor::scalar(1, DType::float32)); },
               ThrowsMessage<Error>(HasSubstr("a scalar has no rows")));
 }

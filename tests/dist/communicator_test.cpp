@@ -8,7 +8,7 @@
 #include <new>
 #include <random>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "tests/dist/job.h"
 
 namespace {

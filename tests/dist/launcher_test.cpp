@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "dist/communicator.h"
 
 namespace tutti {

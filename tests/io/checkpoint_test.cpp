@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "io/checksum.h"
+#include "io/files/checksum.h"
 #include "tests/failure.h"
 #include "tests/io/full_disk.h"
 #include "tests/scratch_folder.h"
@@ -31,13 +31,15 @@ class Checkpoints : public testing::Test {
                         .role = Field::Role::target,
                         .type = {DType::int64, {}},
                         .class_names = {"cat", "dog"}}},
-            .counters = {{"skipped", 0.5}},
+            .state = {.totals = {9, {{0.5, 2}}, 1, 2, 3, 0.25, 1.5},
+                      .divergence = {2.5, 1.5, 1.25, 4, 3, 2, 1},
+                      .early_stopping = {"loss", 7, {-1, 2}, {-2, 1}, 3, 4, {{"loss", 1}}}},
             .groups = {{"model", {{"w", Tensor::from<float>({2}, {weight, 2})}}}, {"ranks", {}}}};
   }
   void save(const Checkpoint& checkpoint, int keep = 3) const {
     CheckpointWriter(folder / "c", keep).save(checkpoint, checkpoint.step);
   }
-  CheckpointSearch search() const { return newest_sound_checkpoint(folder / "c"); }
+  CheckpointSearch search() const { return newest_valid_checkpoint(folder / "c"); }
   double newest_weight() const {
     return search().checkpoint.value().groups["model"]["w"].values()[0];
   }
@@ -57,7 +59,7 @@ TEST_F(Checkpoints, HoldAllThatWasSaved) {
             std::tie(saved.step, saved.samples, saved.world_size, saved.config));
   EXPECT_EQ(loaded.settings, saved.settings);
   EXPECT_EQ(loaded.fields, saved.fields);
-  EXPECT_EQ(loaded.counters, saved.counters);
+  EXPECT_EQ(loaded.state, saved.state);
   EXPECT_THAT(loaded.groups.at("model").at("w").values(), ElementsAre(1, 2));
   EXPECT_TRUE(loaded.groups.at("ranks").empty());
 }
@@ -133,13 +135,13 @@ TEST_F(Checkpoints, SurviveADeathInTheMiddleOfReplacingOne) {
 
 TEST_F(Checkpoints, OneOfANewerFormatIsNeitherSkippedNorDeleted) {
   save(at(1));
-  // In protobuf's encoding: format_version 2, the manifest "future", and their checksum.
-  const auto seal = std::bit_cast<std::array<char, 8>>(checksum("\2\0\0\0future"s));
-  const std::string manifest = "\x08\x02\x12\006future\x19" + std::string(seal.data(), seal.size());
+  // In protobuf's encoding: format_version 9, the manifest "future", and their checksum.
+  const auto seal = std::bit_cast<std::array<char, 8>>(checksum("\x09\0\0\0future"s));
+  const std::string manifest = "\x08\x09\x12\006future\x19" + std::string(seal.data(), seal.size());
   folder.write("c/step-000002/manifest.pb", manifest);
-  EXPECT_THAT(failure_of([&] { search(); }), HasSubstr("has checkpoint format 2"));
+  EXPECT_THAT(failure_of([&] { search(); }), HasSubstr("has checkpoint format 9"));
   for (const int step : {2, 3}) {
-    EXPECT_THAT(failure_of([&] { save(at(step), 1); }), HasSubstr("has checkpoint format 2"));
+    EXPECT_THAT(failure_of([&] { save(at(step), 1); }), HasSubstr("has checkpoint format 9"));
   }
   EXPECT_EQ(folder.read("c/step-000002/manifest.pb"), manifest);
 }

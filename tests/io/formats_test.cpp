@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "io/data/dataset.h"
+#include "io/data/dataset/dataset.h"
 #include "tests/failure.h"
 #include "tests/scratch_folder.h"
 

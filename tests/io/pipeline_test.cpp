@@ -7,7 +7,7 @@
 #include <map>
 #include <numeric>
 
-#include "launch/yaml.h"
+#include "launch/config/yaml.h"
 #include "tests/failure.h"
 
 namespace tutti {

@@ -1,4 +1,4 @@
-#include "io/run_folder.h"
+#include "io/run/run_folder.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,8 @@
 #include <cmath>
 #include <csignal>
 
-#include "io/metrics_log.h"
+#include <nlohmann/json.hpp>
+#include "io/run/metrics_log.h"
 #include "tests/failure.h"
 #include "tests/io/full_disk.h"
 #include "tests/scratch_folder.h"
@@ -19,13 +20,13 @@ using namespace std::string_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-TEST(Record, IsJsonInTheOrderOfFirstSetting) {
-  Record record;
-  record.set("z", 1).set("text", "a\"\n\xff").set("nan", NAN).set("ok", true);
-  record.set("in", Record().set("loss", 0.61).set("inf", -INFINITY)).set("z", int64_t{1} << 60);
-  EXPECT_EQ(record.json(), R"({"z": 1152921504606846976, "text": "a\"\n)"
-                           "\uFFFD"
-                           R"(", "nan": null, "ok": true, "in": {"loss": 0.61, "inf": null}})");
+TEST(Json, KeepsItsOrderAndSurvivesBadTextAndNumbers) {
+  const Json record{
+      {"z", int64_t{1} << 60}, {"text", "a\"\n\xff"}, {"nan", NAN}, {"in", {{"inf", -INFINITY}}}};
+  EXPECT_EQ(to_json_text(record), R"({"z":1152921504606846976,"text":"a\"\n)"
+                                  "\uFFFD"
+                                  R"(","nan":null,"in":{"inf":null}})"
+                                  "\n");
 }
 
 TEST(AtomicWrite, KeepsTheOldContentWhenTheDiskIsFull) {
@@ -85,7 +86,7 @@ TEST(RunFolderDeathTest, IsFreeAndTidyAfterItsJobIsKilled) {
   EXPECT_EXIT(die_while_writing(), testing::KilledBySignal(SIGKILL), "");
   run.claim();
   run.write_config("seed: 0\n");
-  run.write_summary(Record().set("steps", 3));
+  run.write_summary({{"steps", 3}});
   EXPECT_THAT(folder.list(), ElementsAre(".lock", ".lock.owner", "config.yaml", "summary.json"));
   EXPECT_EQ(folder.read("summary.json"), "{\n  \"steps\": 3\n}\n");
 }
@@ -101,16 +102,16 @@ TEST(MetricsLog, ResumingDropsLaterStepsAndTornLines) {
   const std::string kept = "{\"step\": 9, \"loss\": 1}\n{\"step\": 10}\n{\"step\": 10, \"a\": 2}\n";
   folder.write("m", "\0\0\n"s + kept + "{\"step\": 100}\n{\"step\": 1");
   const MetricsLog log(folder / "m", 10);
-  log.write(20, Record().set("split", "train"));
-  EXPECT_EQ(folder.read("m"), kept + "{\"step\": 20, \"split\": \"train\"}\n");
+  log.write(20, {{"split", "train"}});
+  EXPECT_EQ(folder.read("m"), kept + "{\"step\":20,\"split\":\"train\"}\n");
 }
 
 TEST(MetricsLog, StartsEmptyWithoutACheckpointOrWithoutAFile) {
   const ScratchFolder folder;
-  MetricsLog(folder.write("a", "{\"step\": 0}\n"), std::nullopt).write(1, {});
-  MetricsLog(folder / "b", 5).write(6, {});
-  EXPECT_EQ(folder.read("a"), "{\"step\": 1}\n");
-  EXPECT_EQ(folder.read("b"), "{\"step\": 6}\n");
+  MetricsLog(folder.write("a", "{\"step\": 0}\n"), std::nullopt).write(1, Json::object());
+  MetricsLog(folder / "b", 5).write(6, Json::object());
+  EXPECT_EQ(folder.read("a"), "{\"step\":1}\n");
+  EXPECT_EQ(folder.read("b"), "{\"step\":6}\n");
 }
 
 }  // namespace

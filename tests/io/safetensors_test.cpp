@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstring>
 
-#include "io/checksum.h"
+#include "io/files/checksum.h"
 #include "tests/failure.h"
 #include "tests/scratch_folder.h"
 

@@ -1,4 +1,4 @@
-#include "io/data/sampler.h"
+#include "io/data/dataset/sampler.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -7,7 +7,7 @@
 
 #include "io/data/data_section.h"
 #include "io/data/loader.h"
-#include "launch/yaml.h"
+#include "launch/config/yaml.h"
 #include "tests/failure.h"
 #include "tests/scratch_folder.h"
 
@@ -185,8 +185,8 @@ TEST_F(Text, BucketsUseEachSampleOnceAndPadAlikeOnAllRanks) {
   write("all", numbered_lines(103));
   const Pipeline data = open("format: lines, path: all, buckets: [20, 5, 10]");
   const Sampler sampler({.samples = 103, .batch_size = 8, .shuffle = true}, data.padded_lengths());
-  std::array loaders{Loader(data, sampler, {.share = {0, 2}}),
-                     Loader(data, sampler, {.share = {1, 2}, .workers = 2})};
+  std::array loaders{Loader(data, sampler, {.shard = {0, 2}}),
+                     Loader(data, sampler, {.shard = {1, 2}, .workers = 2})};
   std::array<std::vector<int64_t>, 2> epochs;
   std::array<std::vector<int64_t>, 2> lengths;
   for (int64_t step = 0; step < 2 * sampler.steps_per_epoch(); ++step) {

@@ -8,9 +8,9 @@
 #include <fmt/core.h>
 
 #include "io/data/data_section.h"
-#include "io/data/npy.h"
-#include "launch/config_file.h"
-#include "launch/config_options.h"
+#include "io/data/sources/npy.h"
+#include "launch/config/config_file.h"
+#include "launch/config/config_options.h"
 
 namespace tutti {
 namespace {

@@ -11,15 +11,15 @@
 
 #include "autograd/grad.h"
 #include "core/compile/rewrite.h"
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "core/trace.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 #include "io/checkpoint/safetensors.h"
-#include "io/file.h"
-#include "launch/yaml.h"
-#include "models/networks.h"
-#include "train/pretrained.h"
+#include "io/files/file.h"
+#include "launch/config/yaml.h"
+#include "models/networks/networks.h"
+#include "train/tasks/pretrained.h"
 
 namespace tutti {
 namespace {

@@ -73,7 +73,7 @@ def test_images_with_their_channels_last_are_pointed_to_the_transform(job):
         (["train", "job.yaml", "output=job.yaml/run"], "choose another 'output'"),
         (["eval", "absent"], "absent is neither a run folder"),
         (["eval", "."], ". is neither a run folder"),
-        (["train", "job.yaml", "train.accumulate=100"], "a batch of 96 cannot be cut so fine"),
+        (["train", "job.yaml", "train.accumulate=100"], "a batch has only 96 samples"),
         (["export", "absent"], "--output"),
     ],
 )

@@ -1,13 +1,14 @@
 """The programs of examples/library/, the search for a NaN, and memory over a long run."""
 
 import json
+import subprocess
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import yaml
-from build_folder import BIN, ROOT, has_sanitizers
+from build_folder import BIN, BUILD, ROOT, has_sanitizers
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
@@ -40,6 +41,34 @@ def test_own_loop_learns_alike_on_one_rank_and_two(job):
     x = np.random.default_rng(0).uniform(-1, 1, (200, 2)).astype(np.float32)
     y = onnxruntime.InferenceSession(job.folder / "model.onnx").run(None, {"input": x})[0]
     assert np.abs(y[:, 0] - np.sin(3 * x[:, 0]) * x[:, 1]).mean() < 0.02
+
+
+def test_a_program_runs_a_job_and_reads_its_checkpoint_and_its_model(job):
+    job.command("train")
+    lines = (
+        job.start(*[[BIN / "example_whole_jobs", "job.yaml", "8"]] * 2).finish().stdout.splitlines()
+    )
+    run = job.run()
+    assert (lines[0], run.summary()["world_size"]) == ("step 5", 2)
+    expected = {name: tensor.sum() for name, tensor in run.tensors().items()}
+    expected["for"] = run.predict(np.ones((1, 8), np.float32)).sum()
+    printed = {line.split()[0]: float(line.split()[-1]) for line in lines[1:]}
+    assert printed == pytest.approx(expected, abs=1e-4)
+
+    job.config["model"]["name"] = "mpl"
+    job.command("train")
+    assert (
+        "unknown model" in job.start([BIN / "example_whole_jobs", "job.yaml", "8"]).finish(1).stderr
+    )
+
+
+def test_the_library_exports_only_its_interface():
+    listing = subprocess.check_output(
+        ["nm", "-DC", "--defined-only", BUILD / "lib/libtutti.so"], text=True
+    )
+    assert "tutti::run_job" in listing
+    assert "tutti::Trainer" not in listing and "onnx_import" not in listing
+    assert len(listing.splitlines()) < 1500
 
 
 def test_own_components_work_in_every_command(job):

@@ -112,6 +112,18 @@ def test_each_sample_looks_up_its_own_rows(job, baked, lookup):
     np.testing.assert_allclose(run.predict(inputs), expected, atol=5e-6)
 
 
+def test_each_sample_picks_its_own_last_token(job):
+    body = """t = Reshape(input, tokens) s = ReduceSum<keepdims=0>(t, last) j = ArgMax<axis=1>(s)
+              pairs = Concat<axis=1>(rows, j) x = GatherND(t, pairs) output = MatMul(x, w)"""
+    weights = {"tokens": [2, 4, 2], "last": [2], "rows": [[0], [1]], "w": (2, 3)}
+    use(job, make(body, weights, "float[2,8] input", "float[2,3] output"))
+    run = job.train()
+    inputs = job.samples(5)[0]
+    tokens = inputs.reshape(5, 4, 2)
+    picked = tokens[np.arange(5), tokens.sum(2).argmax(1)]
+    np.testing.assert_allclose(run.predict(inputs), picked @ run.tensors()["w"], atol=1e-5)
+
+
 def test_a_faint_leak_from_the_first_sample_is_found(job):
     use(job, masked_by_lookup(1, "m = Gather(input, row)"))
     assert "changes with it" in job.train(status=2).log

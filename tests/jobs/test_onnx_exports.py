@@ -148,6 +148,14 @@ def test_tensorflows_variables_train_and_its_constants_do_not(job):
     assert changed(use(job, model), job.train()) == set(names[1:])
 
 
+@pytest.mark.parametrize("name", ["B", "projection"])
+def test_a_matrix_with_a_name_that_buffers_have_too_needs_a_key(job, name):
+    model = make(f"output = MatMul(input, {name})", {name: (8, 3)})
+    model.producer_name = "pytorch"
+    use(job, model)
+    assert f"parameters or buffers: '{name}'" in job.train(status=2).log
+
+
 def test_a_keras_lstm_trains_its_one_bias(job):
     body = """t = Transpose<perm=[1,0,2]>(input) y, h = LSTM<hidden_size=3>(t, W0, R0, B0)
               output = Squeeze(h, first)"""

@@ -155,6 +155,15 @@ def test_texts_are_cut_to_what_the_model_takes_and_counted(job):
     assert "texts cut to 24 tokens: 4, such as" in job.train(output="fixed").log
 
 
+def test_a_table_of_positions_is_known_by_how_it_is_read(job):
+    use_texts(job, [("a", "a" * 50), ("b", "b" * 50)] * 4)
+    body = """s = Shape(input_ids) n = Gather(s, one) r = Range(zero, n, one) p = Gather(table, r)
+              e = Gather(weight, input_ids) x = Add(e, p) output = Gather<axis=1>(x, zero)"""
+    weights = {"weight": (256, 2), "table": (40, 2), "zero": np.int64(0), "one": np.int64(1)}
+    use(job, make(body, weights, TOKENS, "float[N,2] output"))
+    assert "cut to 40" in job.train().log
+
+
 def test_both_texts_of_a_pair_of_bytes_keep_a_share(tmp_path):
     write(tmp_path / "t.csv", f"first,second\n{'a' * 20},{'b' * 20}\n")
     source = {"format": "csv", "path": "t.csv", "text": ["first", "second"], "buckets": [9]}

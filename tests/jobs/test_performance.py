@@ -20,7 +20,7 @@ def test_a_profile_traces_every_rank_and_leaves_the_weights_alone(job):
         for span in products:
             assert any(0 <= span["ts"] - step["ts"] <= step["dur"] for step in steps)
         assert {event.get("cat") for event in own} >= {"collective", "loader"}
-    assert re.search(r"ceilings are \d+ GFLOP/s", run.log)
+    assert re.search(r"roofline is \d+ GFLOP/s", run.log)
     run.assert_same_weights(job.train(ranks=2, output="plain"))
 
 

@@ -11,6 +11,12 @@ NUMBERS = {
     for name, value in {"one": 1, "half": 0.5, "tiny": 1e-7, "most": 1 - 1e-7}.items()
 }
 WEIGHTS = NUMBERS | {"rows": [-1, 3], "axis": [1], "mixing.weight": np.float32([0.3])}
+WEIGHTS |= {"prior.weight": np.float32([1, 2, 3]), "cuts.weight": np.float32([-1, 1])}
+WEIGHTS |= {
+    "before": [0, 1, 0, 0],
+    "after": [0, 0, 0, 1],
+    "transition": np.eye(3, dtype="f") * 0.7 + 0.1,
+}
 MIXTURE = """p = Softmax(z) h = Mul(z, half) q = Softmax(h) b = Sub(one, a) c = Mul(a, p)
              d = Mul(b, q) output = Add(c, d)"""
 
@@ -25,6 +31,11 @@ OF_CLASSES = {
     "ensemble": "p = Softmax(z) h = Mul(z, half) q = Softmax(h) output = Mean(p, q)",
     "mixed by a weight": f'a = Identity("mixing.weight") {MIXTURE}',
     "mixed by a weight's sigmoid": f'a = Sigmoid("mixing.weight") {MIXTURE}',
+    "under a prior": """p = Softmax(z) q = Mul(p, "prior.weight") s = ReduceSum(q, axis)
+                        output = Div(q, s)""",
+    "by a transition matrix": "p = Softmax(z) output = MatMul(p, transition)",
+    "ordinal": """m = ReduceSum(z, axis) d = Sub("cuts.weight", m) c = Sigmoid(d)
+                  low = Pad(c, before) high = Pad(c, after, one) output = Sub(high, low)""",
     "log": "p = Softmax(z) output = Log(p)",
 }
 OF_YES = {
@@ -104,6 +115,16 @@ def test_a_mask_of_floats_leaves_them_probabilities(job):
     job.set_data("train", x, labels)
     job.config["data"]["train"]["inputs"] = {"input": "train_x.npy", "legal": "legal.npy"}
     p = predict(model, input=x, legal=legal)[np.arange(16), labels]
+    assert job.train().metrics("loss")[0] == pytest.approx(-np.log(p).mean(), 1e-4)
+
+
+def test_a_similarity_from_a_distance_over_many_features_is_a_probability(job):
+    body = "z = MatMul(input, w) a = Abs(z) d = ReduceSum(a, axis) n = Neg(d) output = Exp(n)"
+    weights = {"w": np.full((8, 64), 0.004, np.float32), "axis": [1]}
+    x = job.samples(16)[0]
+    p = predict(use(job, make(body, weights, outputs="float[N,1] output")), input=x)
+    job.set_data("train", x, np.ones(16, np.float32))
+    job.config["loss"] = "binary_cross_entropy"
     assert job.train().metrics("loss")[0] == pytest.approx(-np.log(p).mean(), 1e-4)
 
 

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 import onnxruntime
 import pytest
+from safetensors.numpy import load_file
 
 
 def use_text(job, text, length=4):
@@ -215,14 +216,18 @@ def test_a_model_of_one_length_needs_one_bucket(job, model):
     assert "takes padding" not in job.train("data.train.buckets=[32]", "optimizer.lr=0").log
 
 
-def test_a_model_that_cannot_be_exported_is_refused_before_training(job):
+def test_a_model_that_onnx_cannot_express_trains_and_writes_its_weights(job):
     use_lines(job)
     # The pool leaves one place at some lengths and two at others, and only two need broadcasting.
     window = ["channels_first", {"name": "max_pool", "size": 10}, "instance_norm", "channels_last"]
     job.config["model"] = listed(*window, "mean", context=32)
-    run = job.train(status=2)
-    assert "not written as ONNX" in run.log
-    assert not run.path.exists()
+    run = job.train("data.train.check_padding=false")
+    assert "ONNX cannot express the model" in run.log
+    assert not (run.path / "model.onnx").exists()
+    np.testing.assert_equal(load_file(run.path / "model.safetensors"), run.tensors())
+    assert "model.safetensors" in job.tutti("status", "run").stdout
+    assert "is finished" in job.train("data.train.check_padding=false").log
+    assert "no ONNX file" in job.tutti("predict", "run", "job.yaml", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
-#include "launch/config_file.h"
+#include "launch/config/config_file.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "core/options/registry.h"
-#include "launch/yaml.h"
+#include "launch/config/yaml.h"
 #include "tests/failure.h"
 #include "tests/scratch_folder.h"
 

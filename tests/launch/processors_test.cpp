@@ -1,4 +1,4 @@
-#include "launch/processors.h"
+#include "launch/process/processors.h"
 
 #include <gtest/gtest.h>
 

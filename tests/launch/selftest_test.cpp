@@ -1,11 +1,11 @@
 // The self-test finds faults. tests/jobs/test_devices.py shows that it passes without them.
 
-#include "launch/selftest.h"
+#include "launch/commands/selftest_checks.h"
 
 #include <gmock/gmock.h>
 
-#include "core/op.h"
-#include "core/trace.h"
+#include "core/graph/op.h"
+#include "core/graph/trace.h"
 #include "dist/simulation.h"
 
 namespace tutti {

@@ -1,10 +1,11 @@
-#include "launch/supervisor/supervisor.h"
+#include "launch/cluster/supervisor.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "launch/yaml.h"
+#include "launch/config/config_options.h"
+#include "launch/config/yaml.h"
 #include "tests/failure.h"
 
 namespace tutti {

@@ -1,4 +1,4 @@
-#include "models/layers.h"
+#include "models/layers/layers.h"
 
 #include <gmock/gmock.h>
 
@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/context.h"
-#include "core/ops.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 #include "tests/failure.h"
 
 namespace tutti {

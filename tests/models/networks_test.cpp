@@ -8,11 +8,11 @@
 
 #include "autograd/grad.h"
 #include "autograd/gradient_check.h"
-#include "core/compile/lower_precision.h"
-#include "core/context.h"
-#include "core/program.h"
-#include "core/trace.h"
-#include "models/layers.h"
+#include "core/compile/mixed_precision.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/runtime/program.h"
+#include "models/layers/layers.h"
 #include "tests/failure.h"
 #include "tests/models/small_networks.h"
 

@@ -2,9 +2,9 @@
 
 // Every family of networks and every kind of layer, at sizes that take no time.
 
-#include "core/ops.h"
-#include "launch/yaml.h"
-#include "models/networks.h"
+#include "core/ops/ops.h"
+#include "launch/config/yaml.h"
+#include "models/networks/networks.h"
 
 namespace tutti {
 

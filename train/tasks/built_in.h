@@ -1,6 +1,8 @@
 #pragma once
 
-#include "train/task.h"
+// The tasks that tutti ships. Each function adds one file's tasks to `tasks()`.
+
+#include "train/tasks/task.h"
 
 namespace tutti {
 

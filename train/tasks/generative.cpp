@@ -1,14 +1,14 @@
-#include "models/generative.h"
+#include "models/networks/generative.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 #include "io/data/pipeline.h"
-#include "io/png.h"
+#include "io/files/png.h"
 #include "train/tasks/built_in.h"
 
 namespace tutti {
@@ -78,9 +78,9 @@ class Generative : public Task {
   Model& network_;
 };
 
-class Gan final : public Generative<Adversaries> {
+class GanTask final : public Generative<GanModel> {
  public:
-  Gan(const Setting& settings, Parts& parts) : Generative(settings, parts, "dcgan") {}
+  GanTask(const Setting& settings, Parts& parts) : Generative(settings, parts, "dcgan") {}
 
   std::vector<Objective> objectives() const override {
     return {{"discriminator", network().discriminator().parameters()},
@@ -90,7 +90,7 @@ class Gan final : public Generative<Adversaries> {
   Assessment assess(size_t objective, const Tensors& arguments,
                     const Tensors& /*memory*/) const override {
     const Tensor real = cast(arguments[0], DType::float32);
-    // Real and made images are judged apart, so that batch norm sees one kind at a time.
+    // Real and generated images are judged apart, so that batch norm sees one kind at a time.
     const auto score = [&](const Tensor& images) {
       return flatten(network().discriminator()(images));
     };
@@ -123,7 +123,7 @@ class Gan final : public Generative<Adversaries> {
   }
 };
 
-/// Lowers the negative evidence bound, in nats for each image.
+/// Minimises the negative evidence lower bound (ELBO), in nats for each image.
 class Vae final : public Generative<VariationalAutoencoder> {
  public:
   Vae(const Setting& settings, Parts& parts) : Generative(settings, parts, "vae") {}
@@ -161,25 +161,26 @@ Option samples_option() {
 
 void add_generative_tasks(Registry<Task, Task::Parts&>& registry) {
   using namespace option;  // Every line here is a declaration.
-  registry.add({"gan",
-                "Each step updates the discriminator, and then the generator on fresh noise.",
-                {choice("loss", "What they play for.", {"non_saturating", "hinge", "least_squares"})
-                     .defaults_to("non_saturating"),
-                 real("real_label", "The discriminator's target for a real image.")
-                     .defaults_to(1)
-                     .above(0)
-                     .at_most(1),
-                 samples_option()}},
-               [](const Setting& settings, Task::Parts& parts) {
-                 return std::make_unique<Gan>(settings, parts);
-               });
+  registry.add(
+      {"gan",
+       "Each step updates the discriminator, and then the generator on fresh noise.",
+       {choice("loss", "The adversarial loss.", {"non_saturating", "hinge", "least_squares"})
+            .defaults_to("non_saturating"),
+        real("real_label", "The discriminator's target for a real image.")
+            .defaults_to(1)
+            .above(0)
+            .at_most(1),
+        samples_option()}},
+      [](const Setting& settings, Task::Parts& parts) {
+        return std::make_unique<GanTask>(settings, parts);
+      });
   registry.add(
       {"vae",
-       "Lowers the negative evidence bound of each image.",
+       "Minimises the negative evidence lower bound (ELBO) of each image.",
        {choice("reconstruction", "Its loss, summed over the pixels.",
                {"binary_cross_entropy", "mse"})
             .defaults_to("binary_cross_entropy"),
-        real("beta", "Multiplies the divergence from the prior.").defaults_to(1).at_least(0),
+        real("beta", "Multiplies the KL divergence from the prior.").defaults_to(1).at_least(0),
         samples_option()}},
       [](const Setting& settings, Task::Parts& parts) {
         return std::make_unique<Vae>(settings, parts);

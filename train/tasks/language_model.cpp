@@ -4,11 +4,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/philox.h"
-#include "core/program.h"
+#include "core/base/error.h"
+#include "core/base/philox.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 #include "io/data/pipeline.h"
 #include "train/tasks/built_in.h"
 #include "train/tasks/probes.h"
@@ -64,7 +64,7 @@ class LanguageModel final : public Supervised {
 
   void check(const Pipeline& data, int64_t samples) const override {
     Supervised::check(data, samples);
-    rehearse(0, samples, [this](const Assessment& assessment) {
+    dry_run(0, samples, [this](const Assessment& assessment) {
       if (!assessment.classification)
         settings_.reject("a language model needs a loss on classes, such as cross_entropy");
       if (const int64_t vocabulary = assessment.classification->logits.size(1);
@@ -136,7 +136,7 @@ class LanguageModel final : public Supervised {
     });
     // Three kinds of token, so that two still differ if one is padding.
     int64_t kinds = 3;
-    rehearse(0, 1, [&](const Assessment& batch) {
+    dry_run(0, 1, [&](const Assessment& batch) {
       if (batch.classification) kinds = std::min(kinds, batch.classification->logits.size(1));
     });
     std::vector<int64_t> tokens;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 
 namespace tutti {
 namespace {

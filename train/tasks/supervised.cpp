@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 #include "io/data/pipeline.h"
-#include "models/generative.h"
 #include "models/losses/output_form.h"
+#include "models/networks/generative.h"
 #include "train/tasks/built_in.h"
 #include "train/tasks/probes.h"
 
@@ -33,7 +33,7 @@ void to_original_units(Assessment& batch, const Scale& scale) {
 }  // namespace
 
 Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.config["loss"])) {
-  if (dynamic_cast<Adversaries*>(&model()) != nullptr) {
+  if (dynamic_cast<GanModel*>(&model()) != nullptr) {
     parts.config["task"].reject(
         "the model is a generator and a discriminator, with no output to compare; set 'task: gan'");
   }
@@ -105,8 +105,8 @@ Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
   return batch;
 }
 
-/// A mixed sample counts as itself and as its partner, each by its share. For cross-entropy that is
-/// the loss against soft targets.
+/// A mixed sample counts as itself and as its partner, each by its mixing weight. For cross-entropy
+/// that is the loss against soft targets.
 LossTerms Supervised::blended_loss(Prediction prediction, const Tensors& arguments) const {
   if (fields().back().role != Field::Role::mixture) return loss_->compute(prediction);
   const auto share = arguments.begin() + std::ssize(fields()) - 1;

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "train/task.h"
+// Supervised learning: the task of classification, regression and segmentation.
+
+#include "train/tasks/task.h"
 
 namespace tutti {
 

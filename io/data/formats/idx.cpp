@@ -10,10 +10,10 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/error.h"
-#include "io/data/array_dataset.h"
-#include "io/data/dataset_views.h"
+#include "core/base/error.h"
+#include "io/data/dataset/dataset_views.h"
 #include "io/data/formats/built_in.h"
+#include "io/data/sources/array_dataset.h"
 
 namespace tutti {
 namespace {
@@ -109,7 +109,7 @@ StoredArray read_labels(const fs::path& path) {
           })};
 }
 
-/// Images of one thing on a dark ground, as a task of segmentation.
+/// Images of one thing on a dark background, as a segmentation task.
 class Masked final : public DatasetView {
  public:
   Masked(std::shared_ptr<const Dataset> images, int64_t threshold)

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
-#include "io/checksum.h"
-#include "io/data/file_set.h"
+#include "core/base/error.h"
+#include "io/data/dataset/labels.h"
+#include "io/data/dataset/words.h"
 #include "io/data/formats/built_in.h"
-#include "io/data/labels.h"
+#include "io/data/sources/file_set.h"
 #include "io/data/text/text_coder.h"
-#include "io/data/words.h"
+#include "io/files/checksum.h"
 
 namespace tutti {
 namespace {
@@ -171,7 +171,7 @@ class Lines final : public Dataset {
 void add_lines_format(DataFormats& formats) {
   using namespace option;  // Every line here is a declaration.
   formats.add(
-      {"lines", "Labelled texts, one to a line. Batches are of texts of like length.",
+      {"lines", "Labelled texts, one to a line. Batches are of texts of similar length.",
        with_text_options(
            {file_set_option(),
             choice("label",
@@ -179,7 +179,7 @@ void add_lines_format(DataFormats& formats) {
                    "file's name.",
                    {"first", "last", "file"})
                 .defaults_to("first"),
-            text("separator", "What parts the label from the text. The default is a tab.")
+            text("separator", "What separates the label from the text. The default is a tab.")
                 .defaults_to(nullptr),
             text("divider", "If texts span lines, the line that ends each.").defaults_to(nullptr),
             integer("skip_lines", "Lines of title and header at the top of each file.")

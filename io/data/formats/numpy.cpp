@@ -4,10 +4,10 @@
 
 #include <cstring>
 
-#include "io/data/archive_reader.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/data/formats/built_in.h"
-#include "io/data/npy.h"
-#include "io/data/setting_json.h"
+#include "io/data/sources/archive_reader.h"
+#include "io/data/sources/npy.h"
 
 namespace tutti {
 namespace {

@@ -8,7 +8,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/philox.h"
+#include "core/base/philox.h"
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/token_stream.h"
 
@@ -135,8 +135,8 @@ void add_synthetic_formats(DataFormats& formats) {
       {.name = "synthetic",
        .help = "Noisy patterns with labels that a model can learn, computed as they are needed.",
        .options =
-           {integer("samples", "How many there are.").defaults_to(10'000).at_least(1),
-            option::list("shape", "Of one input.", integer().at_least(1))
+           {integer("samples", "The number of samples.").defaults_to(10'000).at_least(1),
+            option::list("shape", "The shape of one input.", integer().at_least(1))
                 .defaults_to(Setting::list({1, 28, 28})),
             integer("classes", "How many labels there are.")
                 .defaults_to(10)
@@ -150,7 +150,7 @@ void add_synthetic_formats(DataFormats& formats) {
       {.name = "synthetic_tokens",
        .help =
            "Uniformly random tokens for a language model: good for timing, with nothing to learn.",
-       .options = {integer("samples", "How many there are.").defaults_to(10'000).at_least(1),
+       .options = {integer("samples", "The number of samples.").defaults_to(10'000).at_least(1),
                    sequence_length_option(),
                    integer("vocabulary", "How many different tokens there are.")
                        .defaults_to(256)

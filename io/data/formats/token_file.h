@@ -2,7 +2,7 @@
 
 // Where the tokens of a file of the format `tokens` begin, and how wide they are.
 
-#include "io/data/file_set.h"
+#include "io/data/sources/file_set.h"
 
 namespace tutti {
 

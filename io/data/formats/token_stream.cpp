@@ -7,10 +7,10 @@
 #include <cstring>
 #include <limits>
 
-#include "io/data/file_set.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/token_file.h"
-#include "io/data/setting_json.h"
+#include "io/data/sources/file_set.h"
 #include "io/data/text/text_coder.h"
 #include "io/data/text/unicode.h"
 
@@ -182,18 +182,21 @@ Fields next_token_fields(int64_t length, std::optional<int64_t> vocabulary) {
 
 void add_token_stream_formats(DataFormats& formats) {
   formats.add({"text", "Plain text for a language model.",
-               with_tokenizer_options({file_set_option(), sequence_length_option()})},
+               with_tokenizer_options({file_set_option(), sequence_length_option()}),
+               FormatTraits{.is_token_stream = true}},
               open_text);
   formats.add(
       {"tokens",
        "Token numbers for a language model, as nanoGPT or llm.c writes them.",
        {file_set_option(), sequence_length_option(),
-        option::choice("dtype", "Of a token, little-endian, unless the file has llm.c's header.",
+        option::choice("dtype",
+                       "The type of a token, little-endian, unless the file has llm.c's header.",
                        {"uint8", "uint16", "uint32", "int64"})
             .defaults_to("uint16"),
         option::integer("header_bytes", "What to skip at the start of each file.")
             .defaults_to(0)
-            .at_least(0)}},
+            .at_least(0)},
+       FormatTraits{.is_token_stream = true}},
       open_tokens);
 }
 

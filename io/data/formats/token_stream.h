@@ -1,6 +1,8 @@
 #pragma once
 
-#include "io/data/dataset.h"
+// What the data formats for language modelling (next-token prediction) share.
+
+#include "io/data/dataset/dataset.h"
 
 namespace tutti {
 

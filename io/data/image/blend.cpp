@@ -1,5 +1,5 @@
-// Rows are blended first, which vectorises along them. Each blended row is then narrowed, with a
-// pixel's channels in one vector.
+// Rows are blended first, which vectorises along them. Each blended row is then resampled
+// horizontally, with a pixel's channels in one vector.
 
 #include "io/data/image/blend.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/data/dataset.h"
+#include "core/base/error.h"
 
 namespace tutti {
 namespace {

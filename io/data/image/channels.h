@@ -14,7 +14,7 @@ Bitmap with_channels(Bitmap bitmap, int64_t channels);
 /// without alpha stays as it is, and one that is transparent all over keeps its colours.
 Bitmap over_background(Bitmap bitmap);
 
-/// A mask's one channel. Throws a `BadSample` if its labels lie in its colours or in its alpha.
+/// A mask's one channel. Throws a `BadSample` if its labels are in its colours or in its alpha.
 Bitmap mask_channel(const Bitmap& stored);
 
 }  // namespace tutti

@@ -1,7 +1,11 @@
 #pragma once
 
+// Geometric augmentation without touching pixels: transforms edit a `Framing`, and render.h applies
+// it.
+
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// A rectangle of an image, in pixels.
@@ -16,12 +20,12 @@ struct Region {
 /// changes of size only edit this, so together they cost one pass over the pixels that remain.
 class Framing {
  public:
-  /// A stretch of one of the stored image's axes, on which pixel i runs from i to i + 1.
+  /// A range of one of the stored image's axes, on which pixel i runs from i to i + 1.
   struct Range {
     double low;
     double high;
   };
-  /// How one axis of the result lies on the stored image.
+  /// How one axis of the result maps to the stored image.
   struct Axis {
     int64_t size;
     double start;   ///< Where the first pixel begins.
@@ -67,3 +71,4 @@ class Framing {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <memory>
 
-#include "io/data/dataset.h"
+#include "core/base/error.h"
 #include "io/data/image/channels.h"
 #include "io/data/image/codecs.h"
 #include "io/data/image/render.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+// Lazy decoding of JPEG and PNG images and segmentation masks, for the image formats and the
+// pipeline.
+
 #include <cstdint>
 #include <span>
 #include <string>
@@ -8,6 +11,7 @@
 
 #include "io/data/image/framing.h"
 
+#pragma GCC visibility push(default)
 namespace tutti {
 
 /// Decoded pixels of a part of an image, row by row, with the channels together.
@@ -70,7 +74,7 @@ class Image {
   void render(const Framing& framing, int64_t channels, uint8_t* out) const;
   /// The same from 0 to 1, with all the bits that the file has.
   void render(const Framing& framing, int64_t channels, float* out) const;
-  /// The image upright, as the numbers that it stores: grey levels, or places in its palette.
+  /// The image upright, as the numbers that it stores: grey levels, or indices into its palette.
   Bitmap labels() const;
   /// The image upright, as 1 where it is above a level and 0 elsewhere. White is 255 at any depth,
   /// but a palette of colours, and 16 bits that stay below 256, count as the labels that they are.
@@ -88,3 +92,4 @@ class Image {
 };
 
 }  // namespace tutti
+#pragma GCC visibility pop

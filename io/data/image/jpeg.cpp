@@ -10,7 +10,7 @@
 #include <jerror.h>
 // clang-format on
 
-#include "io/data/dataset.h"
+#include "core/base/error.h"
 #include "io/data/image/codecs.h"
 
 namespace tutti {
@@ -63,7 +63,7 @@ class Decompressor : public jpeg_decompress_struct {
   jpeg_progress_mgr monitor_{};
 };
 
-/// Inks are stored inverted, as Photoshop began and every encoder since has done.
+/// CMYK values are stored inverted, as Photoshop began and every encoder since has done.
 void cmyk_to_rgb(Bitmap& bitmap) {
   std::vector<uint8_t>& pixels = bitmap.pixels;
   const size_t area = pixels.size() / 4;

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "io/data/dataset.h"
+#include "core/base/error.h"
 #include "io/data/image/codecs.h"
 
 namespace tutti {

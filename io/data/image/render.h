@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "core/dtype.h"
+#include "core/base/dtype.h"
 #include "io/data/image/framing.h"
 #include "io/data/image/image.h"
 

@@ -4,7 +4,7 @@
 #include <boost/archive/iterators/transform_width.hpp>
 #include <cstring>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {

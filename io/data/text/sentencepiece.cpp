@@ -4,7 +4,7 @@
 
 #include <sentencepiece_processor.h>
 
-#include "io/data/dataset.h"
+#include "io/data/dataset/dataset.h"
 #include "io/data/text/tokenizer.h"
 
 namespace tutti {

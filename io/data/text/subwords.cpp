@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <queue>
 
-#include "core/error.h"
-#include "io/data/dataset.h"
+#include "core/base/error.h"
+#include "io/data/dataset/dataset.h"
+#include "io/data/dataset/words.h"
 #include "io/data/text/unicode.h"
-#include "io/data/words.h"
 
 namespace tutti {
 namespace {

@@ -6,10 +6,10 @@
 #include <array>
 #include <boost/algorithm/hex.hpp>
 
-#include "io/data/labels.h"
-#include "io/data/setting_json.h"
+#include "io/data/dataset/labels.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/data/text/unicode.h"
-#include "io/file.h"
+#include "io/files/file.h"
 
 namespace tutti {
 namespace {
@@ -59,7 +59,7 @@ std::unique_ptr<Tokenizer> tokenizer_of(const Setting& fitted) {
   }
 }
 
-/// A tokenizer without a token for padding is padded with the one that ends a text, as is usual.
+/// A tokenizer without a token for padding pads with the one that ends a text, as is usual.
 std::optional<int64_t> usual_padding(const Tokenizer& tokenizer) {
   if (tokenizer.vocabulary().padding.id) return tokenizer.vocabulary().padding.id;
   for (const char* token : {"[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>", "<|endoftext|>",

@@ -1,8 +1,10 @@
 #pragma once
 
+// Tokenization, truncation and padding to length buckets, for the formats whose samples hold text.
+
 #include <memory>
 
-#include "io/data/dataset.h"
+#include "io/data/dataset/dataset.h"
 #include "io/data/text/tokenizer.h"
 
 namespace tutti {

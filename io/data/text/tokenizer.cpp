@@ -7,7 +7,7 @@
 #include <cctype>
 #include <filesystem>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace tutti {
 namespace {
@@ -52,7 +52,7 @@ void truncate(std::array<TokenIds, 2>& texts, int64_t room, const Tokenizer::Tru
     const auto first = rule.keeps_end ? ids.begin() : ids.end() - excess;
     ids.erase(first, first + excess);
   };
-  // Where one text alone cannot give enough, both keep a share.
+  // Where one text alone cannot give enough, both keep a part.
   size_t spared = texts[0].size() > texts[1].size() ? 1 : 0;
   if (rule.only && std::ssize(texts[1 - *rule.only]) < room) {
     spared = 1 - *rule.only;

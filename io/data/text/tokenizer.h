@@ -1,5 +1,8 @@
 #pragma once
 
+// The tokenizers: bytes, Hugging Face's `tokenizer.json` (BPE, WordPiece, Unigram) and
+// SentencePiece.
+
 #include <cstdint>
 #include <functional>
 #include <memory>

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "io/data/dataset/words.h"
 #include "io/data/text/subwords.h"
 #include "io/data/text/tokenizer_parts.h"
-#include "io/data/words.h"
 
 namespace tutti {
 namespace tokenizer_json {
@@ -172,7 +172,7 @@ class AddedTokens {
                       member(token, "rstrip", false), member(token, "single_word", false)});
   }
 
-  /// Appends the ids of those in a text, and calls `between` for each stretch of the rest.
+  /// Appends the ids of those in a text, and calls `between` for each range of the rest.
   void find(std::string_view text, TokenIds& ids,
             const std::function<void(std::string_view)>& between) const {
     const std::string_view whole = text;
@@ -252,10 +252,10 @@ class JsonTokenizer final : public Tokenizer {
   void tokenize(std::string_view text, TokenIds& ids) const override {
     raw_tokens_.find(text, ids, [&](std::string_view raw) {
       const std::string plain = normalized(raw);
-      normalized_tokens_.find(plain, ids, [&](std::string_view stretch) {
-        Words words{std::string(stretch)};
+      normalized_tokens_.find(plain, ids, [&](std::string_view segment) {
+        Words words{std::string(segment)};
         for (const PreTokenizer& split : pre_tokenizers_) {
-          bool is_first = raw.data() == text.data() && stretch.data() == plain.data();
+          bool is_first = raw.data() == text.data() && segment.data() == plain.data();
           for (const std::string& word : std::exchange(words, {}))
             split(word, std::exchange(is_first, false), words);
         }

@@ -11,9 +11,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
-#include "io/data/dataset.h"
-#include "io/data/words.h"
+#include "core/base/error.h"
+#include "io/data/dataset/dataset.h"
+#include "io/data/dataset/words.h"
 
 namespace tutti::unicode {
 namespace {
@@ -103,7 +103,7 @@ std::string lower_case(std::string_view text) {
   while (!text.empty()) {
     const char32_t character = take_character(text);
     append(result, u_tolower(static_cast<UChar32>(character)));
-    // The one capital whose small letter is two characters.
+    // The one capital whose lower case is two characters.
     if (character == U'\u0130') append(result, U'\u0307');
   }
   return result;

@@ -24,8 +24,8 @@ std::string normalized(std::string_view text, Form form);
 /// Each character by itself, so that a sigma is the same at the end of a word.
 std::string lower_case(std::string_view text);
 
-/// What is left of a word whichever way it was typed: in any case of letters, width or composition
-/// of accents, and with or without a full stop.
+/// What is left of a word whichever way it was typed: in any case, width or composition of accents,
+/// and with or without a full stop.
 std::string folded(std::string_view word);
 
 std::string_view without_leading_space(std::string_view text);

@@ -7,7 +7,7 @@
 
 #include "core/options/construct.h"
 #include "io/data/image/render.h"
-#include "io/data/transform.h"
+#include "io/data/transforms/transform.h"
 
 namespace tutti {
 
@@ -68,7 +68,7 @@ class Drawing {
   PhiloxBlock block_{};
 };
 
-/// A region with a share of the area in `scale` and a width over height in `ratio`, drawn as
+/// A region with a fraction of the area in `scale` and a width over height in `ratio`, drawn as
 /// torchvision does: nothing, if ten tries do not fit.
 std::optional<Region> draw_region(Drawing& draw, int64_t height, int64_t width,
                                   const std::vector<double>& scale,

@@ -190,8 +190,8 @@ void add_color_jitter(Transforms& registry) {
                 "Changes the colours by random amounts, in random order. Evaluation never does.",
                 {amount("brightness", factor, 0, 100), amount("contrast", factor, 0, 100),
                  amount("saturation", factor, 0, 100),
-                 amount("hue", "The most that it may turn either way, or its range.", -0.5, 0.5),
-                 probability_option("Of any change.", 1)}},
+                 amount("hue", "The largest shift either way, or its range.", -0.5, 0.5),
+                 probability_option("The probability of any change.", 1)}},
                construct<ColorJitter>);
 }
 

@@ -122,14 +122,14 @@ class RandomResizedCrop final : public Reframing {
         size_(size_in(settings)),
         scale_(settings["scale"].reals()),
         ratio_(settings["ratio"].reals()),
-        eval_share_(settings["eval_share"].real()) {
+        eval_fraction_(settings["eval_share"].real()) {
     require_blendable(settings, input);
   }
 
   void reframe(Framing& framing, const Random& random) const override {
     const auto [height, width] = size_;
     framing.crop(random ? drawn(framing, Drawing(*random))
-                        : centre(framing, aspect(height, width), eval_share_));
+                        : centre(framing, aspect(height, width), eval_fraction_));
     framing.resize(height, width);
   }
 
@@ -144,10 +144,10 @@ class RandomResizedCrop final : public Reframing {
         .value_or(centre(from, std::min(std::max(own, ratio_[0]), ratio_[1]), 1));
   }
 
-  /// The largest region whose width over its height is `ratio`, with its sides times `share`.
-  static Region centre(const Framing& from, double ratio, double share) {
-    const double side = share * std::min(static_cast<double>(from.height()),
-                                         static_cast<double>(from.width()) / ratio);
+  /// The largest region whose width over its height is `ratio`, with its sides times `fraction`.
+  static Region centre(const Framing& from, double ratio, double fraction) {
+    const double side = fraction * std::min(static_cast<double>(from.height()),
+                                            static_cast<double>(from.width()) / ratio);
     const int64_t height = std::max<int64_t>(std::llround(side), 1);
     const int64_t width = std::max<int64_t>(std::llround(side * ratio), 1);
     return {(from.height() - height) / 2, (from.width() - width) / 2, height, width};
@@ -156,7 +156,7 @@ class RandomResizedCrop final : public Reframing {
   Size size_;
   std::vector<double> scale_;
   std::vector<double> ratio_;
-  double eval_share_;
+  double eval_fraction_;
 };
 
 template <void (Framing::*kFlip)()>
@@ -205,20 +205,20 @@ void add_geometric_transforms(Transforms& registry) {
   registry.add(
       {"random_resized_crop",
        "Scales a random region to `size`. Evaluation takes the centre.",
-       {square, range_option("scale", "The least and greatest share of the area.", 1, 0.08, 1),
+       {square, range_option("scale", "The least and greatest fraction of the area.", 1, 0.08, 1),
         range_option("ratio", "The least and greatest width over height.", kMaxSide, 0.75, 4.0 / 3),
-        real("eval_share", "The share of the shorter side that evaluation keeps.")
+        real("eval_share", "The fraction of the shorter side that evaluation keeps.")
             .defaults_to(0.875)
             .above(0)
             .at_most(1)}},
       construct<RandomResizedCrop>);
   registry.add({"horizontal_flip",
                 "Mirrors left and right at random. Evaluation never does.",
-                {probability_option("Of a flip.", 0.5)}},
+                {probability_option("The probability of a flip.", 0.5)}},
                construct<Flip<&Framing::flip_horizontally>>);
   registry.add({"vertical_flip",
                 "Mirrors top and bottom at random. Evaluation never does.",
-                {probability_option("Of a flip.", 0.5)}},
+                {probability_option("The probability of a flip.", 0.5)}},
                construct<Flip<&Framing::flip_vertically>>);
 }
 

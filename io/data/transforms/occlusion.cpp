@@ -51,7 +51,7 @@ class RandomErasing final : public Transform {
   std::vector<double> ratio_;
 };
 
-/// Draws the partner's share from a symmetric beta distribution.
+/// Draws the partner's weight from a symmetric beta distribution.
 class BetaMixing : public Mixing {
  public:
   bool chooses(const RandomStream& random) const final {
@@ -64,7 +64,7 @@ class BetaMixing : public Mixing {
         alpha_(settings["alpha"].real()),
         probability_(settings["probability"].real()) {}
 
-  double draw_share(Drawing& draw) const {
+  double draw_fraction(Drawing& draw) const {
     std::gamma_distribution<double> gamma(alpha_);
     const double own = gamma(draw);
     const double other = gamma(draw);
@@ -87,7 +87,7 @@ class Mixup final : public BetaMixing {
 
   float mix(std::byte* own, const std::byte* partner, const RandomStream& random) const override {
     Drawing draw(random, 1);
-    const auto share = static_cast<float>(draw_share(draw));
+    const auto share = static_cast<float>(draw_fraction(draw));
     auto* a = reinterpret_cast<float*>(own);
     const auto* b = reinterpret_cast<const float*>(partner);
     const int64_t count = output().type.count();
@@ -104,16 +104,16 @@ class CutMix final : public BetaMixing {
 
   float mix(std::byte* own, const std::byte* partner, const RandomStream& random) const override {
     Drawing draw(random, 1);
-    const double side = std::sqrt(draw_share(draw));
+    const double side = std::sqrt(draw_fraction(draw));
     // The box lies around any pixel, and what the edges cut off no longer counts as the partner's.
-    const auto stretch = [&](int64_t size) {
+    const auto random_range = [&](int64_t size) {
       const auto half = static_cast<int64_t>(side * static_cast<double>(size) / 2);
       const int64_t centre = draw.below(size);
       const int64_t first = std::max<int64_t>(centre - half, 0);
       return std::pair(first, std::min(centre + half, size) - first);
     };
-    const auto [top, height] = stretch(all_.height);
-    const auto [left, width] = stretch(all_.width);
+    const auto [top, height] = random_range(all_.height);
+    const auto [left, width] = random_range(all_.width);
     for_each_row(
         raster_of(output()), {top, left, height, width},
         [&](int64_t offset, int64_t size) { std::memcpy(own + offset, partner + offset, size); });
@@ -130,15 +130,16 @@ void add_occluding_transforms(Transforms& registry) {
   registry.add(
       {"random_erasing",
        "Sets a random rectangle to 0. Evaluation never does.",
-       {probability_option("That anything is erased.", 0.5),
-        range_option("scale", "The least and greatest share of the area.", 1, 0.02, 0.33),
+       {probability_option("The probability that anything is erased.", 0.5),
+        range_option("scale", "The least and greatest fraction of the area.", 1, 0.02, 0.33),
         range_option("ratio", "The least and greatest width over height.", 1e4, 0.3, 3.3)}},
       construct<RandomErasing>);
-  const Options mixing{option::real("alpha", "The other's share is drawn from Beta(alpha, alpha).")
-                           .defaults_to(1)
-                           .above(0)
-                           .at_most(1000),
-                       probability_option("That a sample is mixed.", 1)};
+  const Options mixing{
+      option::real("alpha", "The other sample's weight is drawn from Beta(alpha, alpha).")
+          .defaults_to(1)
+          .above(0)
+          .at_most(1000),
+      probability_option("The probability that a sample is mixed.", 1)};
   registry.add({"mixup", "Blends in another sample, and its loss. It goes last.", mixing},
                construct<Mixup>);
   registry.add(

@@ -115,7 +115,7 @@ class Normalize final : public Transform {
   void normalize(const Real* in, int64_t area, Real* out) const {
     for (size_t c = 0; c < means_.size(); ++c, in += area, out += area) {
       const auto mean = static_cast<Real>(means_[c]);
-      // A mean may have more digits than float32 holds, and the spread lie in those.
+      // A mean may have more digits than float32 holds, and the variation may be in those digits.
       const auto rest = static_cast<Real>(means_[c] - mean);
       const auto deviation = static_cast<Real>(deviations_[c]);
 #pragma omp simd

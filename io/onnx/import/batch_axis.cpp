@@ -1,6 +1,6 @@
 // An export without a dynamic axis has its batch size baked into constants. The graph is traced at
-// that size and at the next side by side, so that each constant is mended where it starts to
-// matter. Since that takes guesses, the result is held to the original's outputs.
+// that size and at the next side by side, so that each constant is rewritten where it starts to
+// matter. Since that takes guesses, the result is checked against the original's outputs.
 
 #include <fmt/core.h>
 
@@ -9,8 +9,8 @@
 #include <deque>
 #include <unordered_map>
 
-#include "core/context.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/operators.h"
@@ -63,9 +63,10 @@ TensorTypes twice_as_long(const OnnxGraph& graph, TensorTypes types) {
   return types;
 }
 
-class Mender {
+class BatchAxisRewriter {
  public:
-  Mender(OnnxModel& model, int64_t batch, const TensorTypes& baked, const TensorTypes& larger)
+  BatchAxisRewriter(OnnxModel& model, int64_t batch, const TensorTypes& baked,
+                    const TensorTypes& larger)
       : graph_(model.graph),
         batch_(batch),
         has_open_sizes_(twice_as_long(graph_, baked) != baked),
@@ -78,11 +79,11 @@ class Mender {
     for (size_t i = 0; i < originals.size(); ++i) {
       interpreter_.run(originals[i], before_);
       OnnxNode node = originals[i];
-      if (node.type == "Reshape") mend_reshape(node);
-      if (node.type == "Flatten") mend_flatten(node);
-      if (node.type == "Expand") mend_expand(node);
-      if (node.is({"Gather", "GatherND"})) mend_lookup(node);
-      graph_.nodes[i] = run_mended(node);
+      if (node.type == "Reshape") rewrite_reshape(node);
+      if (node.type == "Flatten") rewrite_flatten(node);
+      if (node.type == "Expand") rewrite_expand(node);
+      if (node.is({"Gather", "GatherND"})) rewrite_lookup(node);
+      graph_.nodes[i] = run_rewritten(node);
     }
     for (Port& output : graph_.outputs) describe(output);
     sort_nodes(graph_);
@@ -115,7 +116,7 @@ class Mender {
     return name;
   }
 
-  void mend_reshape(OnnxNode& node) {
+  void rewrite_reshape(OnnxNode& node) {
     const Shape& from = before(node.inputs[0]).shape();
     const std::vector<double> written = values(before(node.inputs[1]));
     const auto grown = std::ranges::mismatch(from, after(node.inputs[0]).shape()).in1;
@@ -139,7 +140,7 @@ class Mender {
   }
 
   /// With one sample, flattening from axis 0 on is flattening each sample.
-  void mend_flatten(OnnxNode& node) const {
+  void rewrite_flatten(OnnxNode& node) const {
     const Tensor& x = before(node.inputs[0]);
     const int64_t axis = node.attribute("axis", int64_t{1});
     if (batch_ != 1 || x.rank() == 0 || (axis != 0 && axis != -x.rank()) || x.size(0) != 1 ||
@@ -150,7 +151,7 @@ class Mender {
   }
 
   /// What has grown with the batch needs no broadcast to the old size.
-  void mend_expand(OnnxNode& node) {
+  void rewrite_expand(OnnxNode& node) {
     const Tensor& x = before(node.inputs[0]);
     const std::vector<double> written = values(after(node.inputs[1]));
     if (x.rank() == 0 || x.rank() != std::ssize(written) || x.size(0) != batch_ ||
@@ -164,7 +165,7 @@ class Mender {
 
   /// `x[arange(batch), j]` picks from each sample's own rows, as transformers reads a padding mask.
   /// The `arange` is baked into the indices, so they get their offsets anew.
-  void mend_lookup(OnnxNode& node) {
+  void rewrite_lookup(OnnxNode& node) {
     const std::string data = node.inputs[0];
     const std::string indices = node.inputs[1];
     if (!before(data).defined() || !before(indices).defined()) return;
@@ -198,16 +199,42 @@ class Mender {
     return add("Gather", {add("Shape", {graph_.inputs[0].name}), integers({0})});
   }
 
-  /// Whether a value is the same for each sample along an axis, and has not grown with the batch.
-  bool is_baked(const std::string& name, int axis) {
+  /// Whether a constant has an entry for each sample along an axis, and has not grown with the
+  /// batch.
+  bool is_sized_for_batch(const std::string& name, int axis) {
     constexpr int64_t kLargest = 1 << 22;
     if (name.empty() || !before(name).defined()) return false;
     const Tensor x = before(name);
-    if (axis >= x.rank() || x.size(axis) != batch_ || after(name).shape() != x.shape() ||
-        x.count() > kLargest || is_integer(x.dtype()) || interpreter_.folder().varies(x)) {
-      return false;
+    return axis < x.rank() && x.size(axis) == batch_ && after(name).shape() == x.shape() &&
+           x.count() <= kLargest && !interpreter_.folder().varies(x);
+  }
+
+  bool is_repeated(const Tensor& x, int axis) {
+    return !is_integer(x.dtype()) &&
+           values(x) == values(broadcast_to(slice(x, axis, 0, 1), x.shape()));
+  }
+
+  /// The step of a column of integers such as `arange(batch)`, which picks each sample's own row.
+  std::optional<int64_t> step_of(const Tensor& x) {
+    if (x.dtype() != DType::int64 || batch_ < 2 || x.count() != batch_) return std::nullopt;
+    const std::vector<double> numbers = values(x);
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      if (numbers[i] != static_cast<double>(i) * numbers[1]) return std::nullopt;
     }
-    return values(x) == values(broadcast_to(slice(x, axis, 0, 1), x.shape()));
+    return static_cast<int64_t>(numbers[1]);
+  }
+
+  /// What stands for a baked constant at any batch size, or else the constant.
+  std::string grown(const std::string& name, int axis) {
+    if (!is_sized_for_batch(name, axis)) return name;
+    const Tensor x = before(name);
+    if (is_repeated(x, axis)) return repeated_for_batch(name, axis);
+    const std::optional<int64_t> step = step_of(x);
+    if (!step) return name;
+    Shape shape = x.shape();
+    shape[axis] = -1;
+    return add("Reshape",
+               {add("Mul", {range_to(batch_size()), integers({*step})}), integers(shape)});
   }
 
   std::string repeated_for_batch(const std::string& name, int axis) {
@@ -219,21 +246,19 @@ class Mender {
   }
 
   /// If the node fails on the larger batch, tries each axis along which its operands may be baked.
-  OnnxNode run_mended(const OnnxNode& node) {
-    OnnxNode mended = node;
+  OnnxNode run_rewritten(const OnnxNode& node) {
+    OnnxNode rewritten = node;
     for (int axis = 0;; ++axis) {
       try {
-        interpreter_.run(traced_.emplace_back(mended), after_);
-        return mended;
+        interpreter_.run(traced_.emplace_back(rewritten), after_);
+        return rewritten;
       } catch (const InputError&) {
         if (axis == kMaxRank) throw;
       }
-      mended = node;
+      rewritten = node;
       const bool is_recurrent = node.type == "LSTM" || node.type == "GRU" || node.type == "RNN";
-      for (size_t i = is_recurrent ? 5 : 0; i < node.inputs.size(); ++i) {
-        if (is_baked(node.inputs[i], axis))
-          mended.inputs[i] = repeated_for_batch(node.inputs[i], axis);
-      }
+      for (size_t i = is_recurrent ? 5 : 0; i < node.inputs.size(); ++i)
+        rewritten.inputs[i] = grown(node.inputs[i], axis);
     }
   }
 
@@ -390,7 +415,7 @@ void free_batch_axis(OnnxModel& model, const TensorTypes& samples) {
   }
   try {
     const TensorTypes larger = probe_types(model.graph, samples, *batch + 1);
-    Mender(model, *batch, baked, larger).run();
+    BatchAxisRewriter(model, *batch, baked, larger).run();
     require_same_outputs(original, model, larger);
     const TensorTypes longer = twice_as_long(model.graph, larger);
     if (longer != larger && takes(original, twice_as_long(model.graph, baked)))

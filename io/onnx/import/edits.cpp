@@ -6,8 +6,8 @@
 #include <ranges>
 #include <set>
 
-#include "core/error.h"
-#include "io/onnx/builder.h"
+#include "core/base/error.h"
+#include "io/onnx/format/builder.h"
 #include "io/onnx/import/operators.h"
 
 namespace tutti::onnx_import {
@@ -38,7 +38,7 @@ Shape probe_shape(const Port& port, size_t place, TensorTypes samples, int64_t b
   return shape;
 }
 
-/// Whether a tensor still lies as a convolution or a pool made it, [N, C, ...].
+/// Whether a tensor still has the layout in which a convolution or a pool made it, [N, C, ...].
 bool has_channels_first(const OnnxGraph& graph, const std::string& name) {
   static const std::set<std::string> rearranging{
       "Attention", "Einsum", "Flatten", "GRU",     "Gather",    "Gemm",      "LSTM",

@@ -5,8 +5,8 @@
 #include <map>
 #include <tuple>
 
-#include "core/error.h"
-#include "io/onnx/protobuf.h"
+#include "core/base/error.h"
+#include "io/onnx/format/protobuf.h"
 
 namespace tutti {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/program.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/runtime/program.h"
 #include "io/onnx/import/interpreter.h"
 
 namespace tutti::onnx_import {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Inference on an ONNX model as it is, for `tutti infer`. To train one, see
+// io/onnx/imported_model.h.
+
 #include "io/onnx/import/model.h"
 
 namespace tutti::onnx_import {

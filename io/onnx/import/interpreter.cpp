@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/context.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
 #include "io/onnx/import/operators.h"
 #include "io/onnx/import/patterns.h"
 

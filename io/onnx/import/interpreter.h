@@ -1,11 +1,12 @@
 #pragma once
 
-// Walks the nodes of an ONNX graph and calls tutti's ops, inside the open trace.
+// The importer's core: walks the nodes of an ONNX graph and calls tutti's ops, inside the open
+// trace.
 
 #include <unordered_map>
 
-#include "core/variable.h"
-#include "io/onnx/import/folder.h"
+#include "core/graph/variable.h"
+#include "io/onnx/import/constant_folder.h"
 #include "io/onnx/import/model.h"
 
 namespace tutti::onnx_import {
@@ -66,7 +67,7 @@ class Interpreter {
   int opset() const { return opset_; }
   bool may_draw() const { return may_draw_; }
   DType working_type(DType declared) const;
-  Folder& folder() { return folder_; }
+  ConstantFolder& folder() { return folder_; }
   /// Counts a step towards the limit on a model's length.
   void spend(int64_t steps);
 
@@ -74,7 +75,7 @@ class Interpreter {
   int opset_;
   std::optional<DType> float_type_;
   bool may_draw_;
-  Folder folder_;
+  ConstantFolder folder_;
   int64_t steps_ = 0;
 };
 

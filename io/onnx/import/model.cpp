@@ -7,9 +7,9 @@
 #include <ranges>
 #include <set>
 
-#include "core/error.h"
-#include "core/overloaded.h"
-#include "io/checksum.h"
+#include "core/base/error.h"
+#include "core/base/overloaded.h"
+#include "io/files/checksum.h"
 
 namespace tutti::onnx_import {
 namespace {

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/tensor.h"
+#include "core/graph/tensor.h"
 
 namespace tutti::onnx_import {
 
@@ -97,7 +97,7 @@ struct OnnxModel {
 
 /// Every fault is an `InputError` that names the file.
 OnnxModel read_model(const std::filesystem::path& path);
-/// External data must lie in the folder of `path`, or below it.
+/// External data must be in the folder of `path`, or below it.
 OnnxModel parse_model(std::string_view bytes, const std::filesystem::path& path);
 /// Reads a file that holds one TensorProto.
 Tensor read_tensor(const std::filesystem::path& path);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Checked access to an ONNX node's inputs and attributes, for the lowerings in operators/.
+
 #include <initializer_list>
 #include <set>
 #include <string_view>
@@ -11,7 +13,8 @@ namespace tutti::onnx_import {
 /// A node as its operator's lowering sees it. It notes which inputs and attributes are read, so
 /// that one which a lowering does not know of is refused and never ignored.
 ///
-/// Integers are held to 32 bits unless a function says otherwise, so that a product of two is safe.
+/// Integers are limited to 32 bits unless a function says otherwise, so that a product of two is
+/// safe.
 class NodeView {
  public:
   NodeView(const OnnxNode& node, const Scope& scope, Interpreter& interpreter);

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "io/onnx/import/node_view.h"
 
 namespace tutti::onnx_import {

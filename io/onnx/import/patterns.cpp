@@ -4,7 +4,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/ops/composites/layer_norm.h"
+#include "core/ops/composites/softmax.h"
 #include "io/onnx/import/operators.h"
 
 namespace tutti::onnx_import {
@@ -14,7 +16,7 @@ namespace {
 /// through.
 class Term {
  public:
-  Term(const std::string& name, const Scope& scope, Folder& folder)
+  Term(const std::string& name, const Scope& scope, ConstantFolder& folder)
       : scope_(&scope), folder_(&folder), binding_(&scope[name]) {
     constexpr int kMostSkipped = 8;
     for (int i = 0; i < kMostSkipped && (is("Identity") || is("Cast") || is("CastLike")); ++i) {
@@ -52,7 +54,7 @@ class Term {
 
  private:
   const Scope* scope_;
-  Folder* folder_;
+  ConstantFolder* folder_;
   const Scope::Binding* binding_;
 };
 
@@ -61,7 +63,7 @@ struct Scaled {
   double factor = 1;
 };
 
-/// Peels off products with numbers, and divisions by them.
+/// Peels off multiplications by numbers, and divisions by them.
 Scaled unscaled(const Term& term) {
   constexpr int kMostPeeled = 4;
   Scaled result{term};
@@ -218,17 +220,17 @@ Term softmax_behind(Term term, double& dropout) {
   return zeroes_nan ? term[2] : term;
 }
 
-bool is_product(const Term& term) { return unscaled(term).term.is("MatMul"); }
+bool is_matmul(const Term& term) { return unscaled(term).term.is("MatMul"); }
 
-/// Splits scores into a product and what is added to it.
+/// Splits scores into a matmul and what is added to it.
 std::pair<Term, Tensor> without_mask(const Term& scores) {
   for (const auto& [product, mask] : scores.operands_of("Add")) {
-    if (is_product(product)) return {product, mask.tensor()};
+    if (is_matmul(product)) return {product, mask.tensor()};
   }
   for (size_t kept = 1; kept <= 2 && scores.is("Where"); ++kept) {
     const std::optional<double> fill = scores[3 - kept].number();
     // So low a number absorbs any score that is added to it.
-    if (!fill || *fill > -1e30 || !is_product(scores[kept])) continue;
+    if (!fill || *fill > -1e30 || !is_matmul(scores[kept])) continue;
     const Tensor low = Tensor::scalar(*fill, scores.tensor().dtype());
     return {scores[kept],
             kept == 1 ? where(scores[0].tensor(), 0, low) : where(scores[0].tensor(), low, 0)};
@@ -236,7 +238,7 @@ std::pair<Term, Tensor> without_mask(const Term& scores) {
   return {scores, {}};
 }
 
-bool is_causal_mask(const Tensor& mask, const Shape& scores, Folder& folder) {
+bool is_causal_mask(const Tensor& mask, const Shape& scores, ConstantFolder& folder) {
   const int64_t queries = scores[scores.size() - 2];
   const int64_t keys = scores.back();
   constexpr int64_t kLargest = 1 << 20;
@@ -251,7 +253,7 @@ bool is_causal_mask(const Tensor& mask, const Shape& scores, Folder& folder) {
   return true;
 }
 
-Tensor whole_attention(const Term& term, Folder& folder) {
+Tensor whole_attention(const Term& term, ConstantFolder& folder) {
   if (!term.is("MatMul")) return {};
   AttentionOptions options;
   const Term weights = softmax_behind(term[0], options.dropout);
@@ -285,7 +287,7 @@ Tensor whole_attention(const Term& term, Folder& folder) {
 
 }  // namespace
 
-Tensor recognise(const OnnxNode& node, const Scope& scope, Folder& folder) {
+Tensor recognise(const OnnxNode& node, const Scope& scope, ConstantFolder& folder) {
   const bool may_end_one =
       node.type == "Add" || node.type == "Mul" || node.type == "Div" || node.type == "MatMul";
   if (!may_end_one || node.outputs.empty() || node.outputs[0].empty()) return {};
@@ -294,7 +296,7 @@ Tensor recognise(const OnnxNode& node, const Scope& scope, Folder& folder) {
   Tensor whole = whole_attention(term, folder);
   if (!whole.defined()) whole = whole_norm(term);
   if (!whole.defined()) whole = whole_gelu(term);
-  // A constant with more axes than the rest would have widened the result.
+  // A constant with more axes than the rest would have broadcast the result.
   return whole.defined() && whole.type() == term.tensor().type() ? whole : Tensor();
 }
 

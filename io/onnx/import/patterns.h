@@ -1,5 +1,7 @@
 #pragma once
 
+// Pattern matching on imported graphs, so that decomposed layers run on fused kernels again.
+
 #include "io/onnx/import/interpreter.h"
 
 namespace tutti::onnx_import {
@@ -8,6 +10,6 @@ namespace tutti::onnx_import {
 /// in steps, traces that again as a whole, and returns it. Otherwise the result is undefined.
 ///
 /// The steps stay in the trace for whatever else reads them, and the compiler drops the rest.
-Tensor recognise(const OnnxNode& node, const Scope& scope, Folder& folder);
+Tensor recognise(const OnnxNode& node, const Scope& scope, ConstantFolder& folder);
 
 }  // namespace tutti::onnx_import

@@ -4,7 +4,7 @@
 #include <set>
 #include <sstream>
 
-#include "io/onnx/protobuf.h"
+#include "io/onnx/format/protobuf.h"
 
 namespace tutti::onnx_import {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/operators.h"
 
@@ -28,7 +28,7 @@ Tensor number_named(const OnnxGraph& graph, const std::string& name) {
   return data.defined() && data.count() == 1 ? data : Tensor();
 }
 
-/// Visits each node with the graphs that it lies in, outermost first.
+/// Visits each node with the graphs that it is nested in, outermost first.
 template <typename Visit>
 void walk(std::vector<const OnnxGraph*> graphs, const Visit& visit) {
   for (const OnnxNode& node : graphs.back()->nodes) {

@@ -9,11 +9,11 @@
 #include <cstring>
 #include <set>
 
-#include "core/error.h"
-#include "io/file.h"
-#include "io/onnx/builder.h"
+#include "core/base/error.h"
+#include "io/files/file.h"
+#include "io/onnx/format/builder.h"
+#include "io/onnx/format/protobuf.h"
 #include "io/onnx/import/model.h"
-#include "io/onnx/protobuf.h"
 
 namespace tutti::onnx_import {
 namespace {

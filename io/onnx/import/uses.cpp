@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "io/onnx/import/operators.h"
 
 namespace tutti::onnx_import {

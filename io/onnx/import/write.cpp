@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "core/overloaded.h"
-#include "io/onnx/builder.h"
+#include "core/base/overloaded.h"
+#include "io/onnx/format/builder.h"
+#include "io/onnx/format/protobuf.h"
 #include "io/onnx/import/model.h"
-#include "io/onnx/protobuf.h"
 
 namespace tutti::onnx_import {
 namespace {

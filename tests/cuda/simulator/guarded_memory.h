@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/backend.h"
+#include "core/graph/backend.h"
 
 namespace tutti::cuda {
 

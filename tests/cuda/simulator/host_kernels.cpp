@@ -9,8 +9,8 @@
 #include <boost/context/pooled_fixedsize_stack.hpp>
 #include <cstring>
 
-#include "core/cuda/disk_cache.h"
-#include "core/error.h"
+#include "core/backends/cuda/disk_cache.h"
+#include "core/base/error.h"
 #include "tests/cuda/simulator/host_block.h"
 #include "tests/scratch_folder.h"
 

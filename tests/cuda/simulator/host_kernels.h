@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/cuda/kernels/source.h"
+#include "core/backends/cuda/kernels/source.h"
 
 struct HostBlock;
 

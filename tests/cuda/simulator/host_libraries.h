@@ -2,9 +2,9 @@
 
 // What cuBLASLt and cuDNN are documented to compute, from nothing but what they would be told.
 
-#include "core/cuda/attention.h"
-#include "core/cuda/convolution.h"
-#include "core/cuda/gemm.h"
+#include "core/backends/cuda/attention.h"
+#include "core/backends/cuda/convolution.h"
+#include "core/backends/cuda/gemm.h"
 
 namespace tutti::cuda {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/half.h"
+#include "core/base/half.h"
 #include "tests/cuda/simulator/host_block.h"
 
 #define __global__ __attribute__((visibility("hidden")))

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "tests/cuda/simulator/host_libraries.h"
 
 namespace tutti::cuda {

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include "core/cuda/backend.h"
+#include "core/backends/cuda/backend.h"
 #include "tests/cuda/simulator/guarded_memory.h"
 #include "tests/cuda/simulator/host_kernels.h"
 #include "tests/cuda/simulator/work_graph.h"

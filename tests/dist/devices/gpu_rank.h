@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/error.h"
-#include "dist/device_link.h"
+#include "core/base/error.h"
+#include "dist/nccl/device_link.h"
 #include "tests/dist/devices/simulated_nccl.h"
 #include "tests/dist/job.h"
 

@@ -2,13 +2,13 @@
 
 #include <gmock/gmock.h>
 
+#include "dist/agreement.h"
 #include "dist/collectives.h"
 #include "dist/nccl/communicator.h"
-#include "launch/device.h"
-#include "launch/selftest.h"
+#include "launch/commands/selftest_checks.h"
+#include "launch/process/device.h"
 #include "tests/dist/devices/gpu_rank.h"
 #include "tests/failure.h"
-#include "train/agreement.h"
 
 namespace tutti {
 namespace {

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "dist/collectives.h"
 
 namespace tutti {

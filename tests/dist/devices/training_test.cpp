@@ -5,15 +5,15 @@
 #include <gmock/gmock.h>
 
 #include "autograd/gradient_check.h"
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "dist/collectives.h"
-#include "launch/selftest.h"
-#include "launch/yaml.h"
+#include "launch/commands/selftest_checks.h"
+#include "launch/config/yaml.h"
 #include "tests/dist/devices/gpu_rank.h"
 #include "tests/failure.h"
 #include "tests/scratch_folder.h"
 #include "train/job_options.h"
-#include "train/lockstep.h"
+#include "train/planning/lockstep.h"
 #include "train/trainer.h"
 
 namespace tutti {
@@ -128,8 +128,8 @@ TEST(TwoGpus, ShowAPlantedMissingWait) {
 TEST(TwoGpus, CaptureCollectivesOnlyIfTheyRunAlike) {
   // The last batch has 7 samples, so one rank keeps its 4 and its program.
   const Setting config = config_with("compression: none", 31);
-  EXPECT_FALSE(ranks_run_alike(Job(config), 2));
-  EXPECT_TRUE(ranks_run_alike(Job(config_with("compression: none", 29)), 2));
+  EXPECT_FALSE(ranks_run_alike(Job(config).plan(), 2));
+  EXPECT_TRUE(ranks_run_alike(Job(config_with("compression: none", 29)).plan(), 2));
   const Tensors expected = run_steps(Job(config), job(), cpu_backend());
   GpuRank gpu;
   {
@@ -169,7 +169,7 @@ Tensors weights_after_run(Setting config, Communicator& hosts, Communicator& dev
   config.set("output", Setting::from_path(broadcast(hosts, (scratch / "run").string())));
   const Job run(config);
   Reporter silence;
-  Oversight none;
+  Callbacks none;
   train(run, to_yaml(config), {hosts, devices, backend}, silence, none);
   Tensors weights;
   for (const Variable& variable : run.task->model().state()) weights.push_back(variable.data());

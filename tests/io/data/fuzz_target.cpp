@@ -4,7 +4,7 @@
 #include <array>
 
 #include "io/data/data_section.h"
-#include "launch/yaml.h"
+#include "launch/config/yaml.h"
 #include "tests/scratch_folder.h"
 
 namespace tutti {

@@ -3,13 +3,13 @@
 
 #include <fmt/core.h>
 
+#include "autograd/cases/op_cases.h"
 #include "autograd/grad.h"
-#include "autograd/op_cases.h"
-#include "core/context.h"
-#include "core/cpu/threads.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 #include "io/checkpoint/safetensors.h"
 #include "io/onnx/export.h"
 #include "tests/io/onnx/function_module.h"
@@ -101,7 +101,7 @@ Tensors near_idioms(const Tensors& x) {
 }
 
 /// Types that many of ONNX's operators do not take.
-Tensors narrow_types(const Tensors& x) {
+Tensors half_types(const Tensors& x) {
   const Tensor bytes = cast(abs(x[0]) * 50, DType::uint8);
   const Tensor brain = cast(x[0], DType::bfloat16);
   return {bytes * bytes - 3,
@@ -225,7 +225,7 @@ int main(int argc, char** argv) {
   write_function(folder / "coincidence", coincidence, {1009});
   write_function(folder / "plain_outputs", plain_outputs, {3});
   write_function(folder / "near_idioms", near_idioms, {4, 4});
-  write_function(folder / "narrow_types", narrow_types, {5});
+  write_function(folder / "half_types", half_types, {5});
   write_function(folder / "rare_ops", rare_ops, {2, 9});
   for (const SmallNetwork& small : small_networks())
     write_network(folder / ("network " + small.name), small);

@@ -4,9 +4,9 @@
 
 #include <gmock/gmock.h>
 
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
 #include "tests/io/onnx/function_module.h"
 
 namespace tutti {

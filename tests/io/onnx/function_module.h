@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "autograd/module.h"
-#include "core/trace.h"
+#include "core/graph/trace.h"
 
 namespace tutti {
 

@@ -1,12 +1,13 @@
 // libFuzzer's entry point: any bytes must either import and differentiate, or be refused.
 
 #include "autograd/grad.h"
-#include "core/context.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/trace.h"
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
 #include "io/onnx/import/edits.h"
-#include "train/imported.h"
+#include "io/onnx/imported_model.h"
+#include "train/tasks/model_factory.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -14,7 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const Setting settings = settings_for_onnx("fuzzed.onnx");
   try {
     const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-    ImportedModel model(onnx_import::parse_model(bytes, "fuzzed.onnx"), settings, {});
+    onnx_import::ImportedModel model(onnx_import::parse_model(bytes, "fuzzed.onnx"), settings, {});
     Trace trace;
     const RandomKey key(0);
     const TrainingMode training;

@@ -6,11 +6,12 @@
 #include <cstring>
 
 #include "autograd/grad.h"
-#include "core/context.h"
-#include "core/ops.h"
-#include "core/program.h"
-#include "io/data/npy.h"
-#include "train/imported.h"
+#include "core/graph/context.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
+#include "io/data/sources/npy.h"
+#include "io/onnx/imported_model.h"
+#include "train/tasks/model_factory.h"
 
 namespace {
 
@@ -26,7 +27,7 @@ tutti::Tensor load(const char* path) {
 int main(int argc, char** argv) {
   using namespace tutti;
   if (argc != 5) return 2;
-  ImportedModel model(settings_for_onnx(argv[1]), {});
+  onnx_import::ImportedModel model(settings_for_onnx(argv[1]), {});
   model.initialize(0);
   const Variables parameters = model.parameters();
   const TrainingMode training;

@@ -11,10 +11,10 @@
 #include <set>
 
 #include "autograd/gradient_check.h"
-#include "core/cpu/threads.h"
-#include "core/error.h"
-#include "core/ops.h"
-#include "core/program.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "core/base/error.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/operators.h"
 

@@ -1,4 +1,4 @@
-#include "core/context.h"
+#include "core/graph/context.h"
 #include "io/onnx/import/operators.h"
 
 namespace tutti::onnx_import {

@@ -46,7 +46,7 @@ Tensor power(NodeView& node) {
   if (!is_floating(base.dtype())) {
     return cast(pow(cast(base, DType::float64), cast(exponent, DType::float64)), base.dtype());
   }
-  // Norms and GELU raise to these, and a product is many times faster than `pow`.
+  // Norms and GELU raise to these, and a multiplication is many times faster than `pow`.
   if (exponent.count() == 1 && exponent.rank() <= base.rank() && node.is_constant(exponent)) {
     if (node.real(1) == 2) return base * base;
     if (node.real(1) == 3) return base * base * base;

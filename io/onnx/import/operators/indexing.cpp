@@ -50,7 +50,8 @@ Tensor scatter_combining(const Tensor& x, int axis, const Tensor& index, const T
                          Combine combine) {
   const int64_t count = index.size(axis);
   if (count == 0) return x;
-  // Sorting brings the updates of each place together, and the last of each such run speaks for it.
+  // Sorting brings the updates of each place together, and the last of each such run holds the
+  // combined update.
   const Tensor unsorted = from_start(index, x.size(axis));
   const Tensor order = argsort(unsorted, axis);
   const Tensor places = gather(unsorted, axis, order);

@@ -1,4 +1,5 @@
-#include "core/context.h"
+#include "core/graph/context.h"
+#include "core/ops/composites/layer_norm.h"
 #include "core/ops/running_statistics.h"
 #include "io/onnx/import/operators.h"
 

@@ -15,8 +15,8 @@ auto reducing(Reduce reduce, bool is_real = false, int since = 18) {
     const Tensor x = node[0];
     Axes axes = node.axes(node.moved_integers("axes", 1, since).value_or(Shape()), x.rank());
     if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = all_axes(x.rank());
-    const bool is_widened = is_real && !is_floating(x.dtype());
-    return cast(reduce(is_widened ? cast(x, DType::float64) : x, axes, keep_of(node)), x.dtype());
+    const bool is_upcast = is_real && !is_floating(x.dtype());
+    return cast(reduce(is_upcast ? cast(x, DType::float64) : x, axes, keep_of(node)), x.dtype());
   };
 }
 

@@ -1,6 +1,6 @@
 #include "io/onnx/import/operators/resampling.h"
 
-#include "core/ops/sampling.h"
+#include "core/ops/grid_sample.h"
 
 namespace tutti::onnx_import {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Lets resampling.cpp list the lowering that resize.cpp defines.
+
 #include "io/onnx/import/operators.h"
 
 namespace tutti::onnx_import {

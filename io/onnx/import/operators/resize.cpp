@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/cubic.h"
+#include "core/base/cubic.h"
 #include "io/onnx/import/operators/resampling.h"
 
 namespace tutti::onnx_import {
@@ -37,8 +37,8 @@ class Resizer {
   bool crops() const { return mapping_ == "tf_crop_and_resize"; }
 
   Tensor resize(const Tensor& x, const std::vector<AxisPlan>& plans) const {
-    const bool is_widened = mode_ != "nearest" && !is_floating(x.dtype());
-    Tensor y = is_widened ? cast(x, DType::float32) : x;
+    const bool is_upcast = mode_ != "nearest" && !is_floating(x.dtype());
+    Tensor y = is_upcast ? cast(x, DType::float32) : x;
     for (const AxisPlan& plan : plans) {
       if (plan.to == plan.from && plan.scale == 1 && !crops() && mapping_ != "tf_half_pixel_for_nn")
         continue;
@@ -53,7 +53,7 @@ class Resizer {
       y = where(along(is_inside, DType::boolean, plan.axis, y.rank()), y,
                 Tensor::scalar(extrapolation_, y.dtype()));
     }
-    return is_widened ? cast(round(y), x.dtype()) : y;
+    return is_upcast ? cast(round(y), x.dtype()) : y;
   }
 
  private:
@@ -82,7 +82,7 @@ class Resizer {
     node_.interpreter().spend(node_.modest(plan.to) / 256);
     std::vector<double> sources(plan.to);
     for (int64_t i = 0; i < plan.to; ++i) {
-      // Runtimes round in float32, and where a source lies between two pixels that picks one.
+      // Runtimes round in float32, and where a source falls between two pixels that picks one.
       sources[i] = mode_ == "nearest" ? source_of(plan, static_cast<float>(i))
                                       : source_of(plan, static_cast<double>(i));
       node_.require(std::abs(sources[i]) < INT32_MAX, "the region is out of range");
@@ -138,7 +138,7 @@ class Resizer {
       for (int64_t tap = 0; tap < taps && total != 0; ++tap) weights[(i * taps) + tap] /= total;
     }
     const Tensor lines = move_axis(x, plan.axis, -1);
-    // A product with the whole matrix is faster than gathering, until the axis is very long.
+    // A matmul with the whole matrix is faster than gathering, until the axis is very long.
     constexpr int64_t kLongAxis = 1024;
     if (std::max(plan.from, plan.to) > kLongAxis) {
       const Tensor gains = reshape(along(weights, x.dtype(), 0, 1), {plan.to, taps});

@@ -97,7 +97,7 @@ Tensor rotate(NodeView& node) {
   const int64_t given = node.integer("rotary_embedding_dim", 0);
   const int64_t turned = given == 0 ? x.size(3) : given;
   node.require(turned > 0 && turned % 2 == 0 && turned <= x.size(3),
-               "it turns an even number of a head's elements");
+               "it rotates an even number of a head's elements");
   const auto table = [&](size_t input) {
     const Tensor angles =
         node.has(3) ? take(node.ranked(input, 2), 0, node.ranked(3, 2)) : node.ranked(input, 3);

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
@@ -269,7 +269,7 @@ class DynamoPass {
   /// parameter has the same last name, in the module nearest to its reader.
   std::string twin_of(const std::string& source, const AtenCall& call) const {
     for (std::string module = call.module;; module = owner_of(module)) {
-      const std::string name = member_of(module, leaf_of(source));
+      std::string name = member_of(module, leaf_of(source));
       if (name == source || (parameter(name) && !mentioned_.contains(name))) return name;
       if (module.empty()) return source;
     }
@@ -379,8 +379,8 @@ class DynamoPass {
     }
   }
 
-  /// The optimiser drops a product with a number that is 1, and a layer that computes what another
-  /// does, even if those are parameters. Their readers still name the results.
+  /// The optimiser drops a multiplication by a number that is 1, and a layer that computes what
+  /// another does, even if those are parameters. Their readers still name the results.
   void find_lost_parameters(OnnxNode& node) {
     const AtenCall& call = calls_[&node];
     for (const std::string& value : values_in(call.arguments)) {
@@ -408,7 +408,7 @@ class DynamoPass {
     }
   }
 
-  /// Whether a node, or one that it reads, lies within a module.
+  /// Whether a node, or one that it reads, is within a module.
   bool is_near(const OnnxNode& node, const std::string& module) {
     return lies_within(calls_[&node].module, module) ||
            std::ranges::any_of(node.inputs, [&](const std::string& input) {

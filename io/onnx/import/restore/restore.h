@@ -5,7 +5,7 @@
 // model's parameters is again one initialiser, with its own name and orientation. The graph
 // computes the same afterwards; only its gradients change.
 
-#include "io/onnx/import/buffers.h"
+#include "io/onnx/import/restore/buffers.h"
 
 namespace tutti::onnx_import {
 
@@ -18,7 +18,7 @@ struct Obstacle {
 
 struct Restoration {
   Exporter exporter = Exporter::other;
-  std::map<std::string, Finding> findings;  ///< Of the initialisers whose past is recorded.
+  std::map<std::string, Finding> findings;  ///< Of the initialisers whose origin is recorded.
   std::map<std::string, Names> aliases;     ///< The other names of each tied parameter.
   Names unfolded;  ///< The file's initialisers that nodes now compute from parameters.
   Names held;      ///< The keys that the source model's `state_dict` is known to have.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 
 namespace tutti::onnx_import {
 namespace {

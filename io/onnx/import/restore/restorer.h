@@ -13,7 +13,8 @@ struct Edge {
   OnnxNode& node;
   size_t input;
 
-  const std::string& value() const { return node.inputs[input]; }
+  /// A copy, since binding the input changes the name.
+  std::string value() const { return node.inputs[input]; }
 };
 
 /// Points inputs at new tensors. The graph's own nodes stay in place until `finish`.

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
@@ -20,16 +20,15 @@ bool is_untrained(const Tensor& weight) {
   return max(abs(weight)).item().real() <= std::sqrt(6 / fans);
 }
 
-bool lacks_bias(const OnnxNode& layer, const UseIndex& index) {
+bool lacks_bias(const OnnxNode& layer, UseIndex& index) {
   const auto shifts = [](const Use& next) { return next.is({"Add", "BatchNormalization"}); };
-  return layer.inputs.size() == 2 &&
-         std::ranges::none_of(index.readers_of(layer.outputs[0]), shifts);
+  return layer.inputs.size() == 2 && std::ranges::none_of(index.uses_of(layer.outputs[0]), shifts);
 }
 
 }  // namespace
 
 void restore_tensorflow(Restorer& restorer) {
-  const UseIndex index(restorer.graph());
+  UseIndex index(restorer.graph());
   Names unbiased;
   for (const Edge& edge : restorer.stored_edges()) {
     const Use use{&edge.node, edge.input};

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/ops.h"
+#include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {

@@ -1,0 +1,41 @@
+#pragma once
+
+// What training needs to know about the file that a model was imported from. The defaults are for a
+// model written in C++, which has no such file.
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+#include "core/graph/tensor.h"
+
+namespace tutti {
+
+class ModelSource {
+ public:
+  virtual ~ModelSource() = default;
+
+  virtual bool is_file() const { return false; }
+  /// Changes with the file's graph and weights.
+  virtual std::string fingerprint() const { return {}; }
+  /// What the file lacks, compared with the model that it was exported from.
+  virtual std::vector<std::string> warnings() const { return {}; }
+  /// Throws an `InputError` that lists what would not train as in that model, and what the file
+  /// leaves open and no key has decided. Call it once the parameters are frozen.
+  virtual void require_trainable() const {}
+  /// Throws an `InputError` if that model could not load this one's tensors by name.
+  virtual void require_whole_parameters() const {}
+
+  /// The other names of a tied parameter.
+  virtual std::vector<std::string> aliases_of(const std::string& /*name*/) const { return {}; }
+  /// That model's tensors that are no part of the state. Those that nothing reads are undefined.
+  virtual std::map<std::string, Tensor> constants() const { return {}; }
+
+  /// Writes the file as it was read.
+  virtual void save_original(const std::filesystem::path& /*path*/) const {}
+  /// Writes it with the present weights, in their original types.
+  virtual void save_trained(const std::map<std::string, std::string>& /*metadata*/,
+                            const std::filesystem::path& /*path*/) const {}
+};
+
+}  // namespace tutti

@@ -1,0 +1,43 @@
+#pragma once
+
+// The tuned CPU kernels. All accumulate in float32.
+
+#include "core/graph/op.h"
+
+namespace tutti::cpu {
+
+inline float* floats_of(const Launch& launch) { return reinterpret_cast<float*>(launch.workspace); }
+
+/// Whether `bind_loop` can do a `Map` or `Reduce`.
+bool fits_loop(const Call& call);
+Kernel bind_loop(const Call& call);
+
+/// Copies one operand of any type between any layouts.
+Kernel bind_copy(const Call& call);
+
+void choose_matmul_layouts(Call& call);
+Kernel bind_matmul(const Call& call);
+
+/// A convolution or one of its gradients. Images have their channels last; weights are row-major.
+Kernel bind_convolution(const Call& call);
+
+/// Whether the processor has instructions for bfloat16 matmuls.
+bool multiplies_bfloat16();
+/// A matmul or a convolution by oneDNN, in float32 or, where the processor supports it, in
+/// bfloat16.
+Kernel bind_onednn(const Call& call);
+
+/// Pooling or its gradient, with the channels last.
+Kernel bind_pooling(const Call& call);
+
+/// Attention or its gradient. Operands stay where they are if their rows are contiguous.
+void choose_attention_layouts(Call& call);
+Kernel bind_attention(const Call& call);
+
+Kernel bind_random_bits(const Call& call);
+Kernel bind_gather(const Call& call);
+Kernel bind_scatter(const Call& call);
+/// The operand is contiguous.
+Kernel bind_largest(const Call& call);
+
+}  // namespace tutti::cpu

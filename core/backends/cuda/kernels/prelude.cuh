@@ -1,0 +1,206 @@
+// What every generated kernel starts with. NVRTC has no standard library, so this stands alone.
+//
+// An element is stored in its own type. In a register it is a float, a double, an i64 or a u64:
+// `upcast` takes it there, and `downcast` back.
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using Bits = u64;
+
+struct Bool {
+  u8 bits;
+};
+struct Half {
+  u16 bits;
+};
+struct BFloat {
+  u16 bits;
+};
+
+constexpr int kThreads = 256;
+constexpr int kWarp = 32;
+
+template <typename A, typename B>
+constexpr bool kSame = false;
+template <typename A>
+constexpr bool kSame<A, A> = true;
+
+#ifdef __CUDA_ARCH__
+inline float from_float16(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+inline u16 to_float16(float value) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#endif
+
+inline u16 round_to_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  const u32 bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+#endif
+}
+
+inline double infinity() { return __longlong_as_double(0x7ff0000000000000); }
+inline double not_a_number() { return __longlong_as_double(0x7ff8000000000000); }
+
+template <typename T>
+auto upcast(T x) {
+  if constexpr (kSame<T, Half>)
+    return from_float16(x.bits);
+  else if constexpr (kSame<T, BFloat>)
+    return __uint_as_float(u32(x.bits) << 16);
+  else if constexpr (kSame<T, Bool>)
+    return i64(x.bits != 0);
+  else if constexpr (kSame<T, float> || kSame<T, double>)
+    return x;
+  else if constexpr (T(-1) < T(1))
+    return i64(x);
+  else
+    return u64(x);
+}
+
+// As Scalar::store.
+template <typename T, typename Wide>
+T downcast(Wide x) {
+  if constexpr (kSame<T, Half>)
+    return {to_float16(float(x))};
+  else if constexpr (kSame<T, BFloat>)
+    return {round_to_bfloat16(float(x))};
+  else if constexpr (kSame<T, Bool>)
+    return {u8(x != 0)};
+  else if constexpr (kSame<T, float> || kSame<T, double>)
+    return T(x);
+  else if constexpr (kSame<Wide, i64> || kSame<Wide, u64>)
+    return T(x);
+  else {
+    constexpr Wide kLimit = 0x1p63;
+    if (kSame<T, u64> && x >= kLimit) return T(x >= 2 * kLimit ? ~0ULL : u64(x));
+    return T(x != x ? 0 : x >= kLimit ? i64(~0ULL >> 1) : i64(x < -kLimit ? -kLimit : x));
+  }
+}
+
+template <typename T, typename Wide>
+auto rounded(Wide x) {
+  return upcast(downcast<T>(x));
+}
+
+// One coordinate of a flat position. Unsigned division by a constant is the cheapest.
+inline i32 digit(i32 i, i32 period, i32 size) { return u32(i) / u32(period) % u32(size); }
+inline i64 digit(i64 i, i64 period, i64 size) { return u64(i) / u64(period) % u64(size); }
+
+// N elements that move in one access of up to 16 bytes.
+template <typename T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+  T at[N];
+};
+
+template <int N, typename T>
+Pack<T, N> repeated(T x) {
+  Pack<T, N> pack;
+#pragma unroll
+  for (int v = 0; v < N; ++v) pack.at[v] = x;
+  return pack;
+}
+
+template <int N, typename T>
+Pack<T, N> load(const T* from) {
+  return *reinterpret_cast<const Pack<T, N>*>(from);
+}
+
+template <int N, typename T>
+Pack<T, N> load(const T* from, i64 stride) {
+  Pack<T, N> pack;
+#pragma unroll
+  for (int v = 0; v < N; ++v) pack.at[v] = from[v * stride];
+  return pack;
+}
+
+template <int N, typename T>
+void store(Pack<T, N> pack, T* to) {
+  *reinterpret_cast<Pack<T, N>*>(to) = pack;
+}
+
+template <int N, typename T>
+void store(Pack<T, N> pack, T* to, i64 stride) {
+#pragma unroll
+  for (int v = 0; v < N; ++v) to[v * stride] = pack.at[v];
+}
+
+template <typename T, int N, typename Wide>
+Pack<T, N> downcast_each(Pack<Wide, N> wide) {
+  Pack<T, N> pack;
+#pragma unroll
+  for (int v = 0; v < N; ++v) pack.at[v] = downcast<T>(wide.at[v]);
+  return pack;
+}
+
+__shared__ u64 scratch[kThreads];
+
+// Reduces the values of kLanes threads that are kStride apart, in a fixed order, and gives each of
+// them the result. Both numbers are powers of two. Every thread of the block must call it.
+template <int kLanes, int kStride, typename T, T (*kJoin)(T, T)>
+T combine(T value) {
+  constexpr int kSpan = kLanes * kStride;
+  constexpr int kStep = kStride > kWarp ? kStride : kWarp;
+#pragma unroll
+  for (int distance = kStride; distance < kSpan && distance < kWarp; distance *= 2) {
+    value = kJoin(value, __shfl_xor_sync(~0U, value, distance));
+  }
+  if constexpr (kSpan > kStep) {
+    T* values = reinterpret_cast<T*>(scratch);
+    values[threadIdx.x] = value;
+    __syncthreads();  // All have written.
+    const T* first = values + threadIdx.x / kSpan * kSpan + threadIdx.x % kStep;
+    value = *first;
+#pragma unroll
+    for (int i = kStep; i < kSpan; i += kStep) value = kJoin(value, first[i]);
+    __syncthreads();  // All have read.
+  }
+  return value;
+}
+
+// In the host's memory, which the host looks at whenever it has waited for the device.
+struct Fault {
+  volatile i64 index, size, is_set;
+};
+
+// The position that an index names along an axis, or else -1 and a fault for the host.
+inline i64 checked(i64 index, i64 size, Fault* fault) {
+  if (index >= -size && index < size) return index < 0 ? index + size : index;
+  fault->index = index;
+  fault->size = size;
+  __threadfence_system();
+  fault->is_set = 1;
+  return -1;
+}
+
+// As RandomStream::block.
+inline Pack<u32, 4> philox(u64 block, u64 step, u64 key) {
+  Pack<u32, 4> c = {{u32(block), u32(block >> 32), u32(step), u32(step >> 32)}};
+  u32 key0 = u32(key);
+  u32 key1 = u32(key >> 32);
+#pragma unroll
+  for (int round = 0; round < 10; ++round) {
+    const u64 a = 0xD2511F53ULL * c.at[0];
+    const u64 b = 0xCD9E8D57ULL * c.at[2];
+    c = {{u32(b >> 32) ^ c.at[1] ^ key0, u32(b), u32(a >> 32) ^ c.at[3] ^ key1, u32(a)}};
+    key0 += 0x9E3779B9;
+    key1 += 0xBB67AE85;
+  }
+  return c;
+}

@@ -1,0 +1,26 @@
+#pragma once
+
+// Loop ordering and coalescing for fused kernels, shared by the CPU and CUDA back ends.
+
+#include "core/graph/op.h"
+
+#pragma GCC visibility push(default)  // For the CUDA module.
+namespace tutti {
+
+/// The fewest nested loops that visit every element of a fused loop's operands, outermost first.
+/// They follow the memory order that most operands have.
+struct LoopNest {
+  struct Level {
+    int64_t size = 1;
+    bool is_reduced = false;
+    Strides strides;  ///< Of each input, then each result; 0 where a result is reduced.
+  };
+
+  std::vector<Level> levels;  ///< None has size 1, so a single element has none at all.
+};
+
+/// For a call of `op::Fused` or `op::Map`.
+LoopNest loop_nest(const Call& call);
+
+}  // namespace tutti
+#pragma GCC visibility pop

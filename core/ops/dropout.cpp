@@ -1,0 +1,22 @@
+#include "core/ops/dropout.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "core/graph/context.h"
+#include "core/ops/creation.h"
+#include "core/ops/elementwise.h"
+
+namespace tutti {
+
+Tensor dropout(const Tensor& x, double probability) {
+  if (std::isnan(probability) || probability < 0 || probability > 1) {
+    refuse("dropout", fmt::format("the probability must be from 0 to 1, not {}", probability));
+  }
+  if (!TrainingMode::active() || probability == 0) return x;
+  const Tensor kept = uniform({DType::float32, x.shape()}) >= probability;
+  return where(kept, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
+}
+
+}  // namespace tutti

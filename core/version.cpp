@@ -1,7 +1,0 @@
-#include "core/version.h"
-
-namespace tutti {
-
-std::string_view version() { return TUTTI_VERSION; }
-
-}  // namespace tutti

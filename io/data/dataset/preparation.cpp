@@ -1,0 +1,58 @@
+#include "io/data/dataset/preparation.h"
+
+#include <fmt/core.h>
+
+#include "io/data/dataset/setting_json.h"
+
+namespace tutti {
+
+std::string to_json(const Preparation& preparation) {
+  std::vector<Setting> spellings;
+  for (const auto& [number, text] : preparation.class_spellings)
+    spellings.push_back(Setting::list({number, text}));
+  return to_json(Setting::map({{"version", preparation.version},
+                               {"format", preparation.format},
+                               {"image_shape", list_of(preparation.image_shape)},
+                               {"image_bits", preparation.image_bits},
+                               {"ignores_alpha", preparation.ignores_alpha},
+                               {"transforms", preparation.transforms},
+                               {"classes", list_of(preparation.class_names)},
+                               {"class_spellings", Setting::list(std::move(spellings))},
+                               {"target_mean", list_of(preparation.target_scale.means)},
+                               {"target_std", list_of(preparation.target_scale.deviations)},
+                               {"fitted", preparation.fitted}}));
+}
+
+Preparation parse_preparation(std::string_view json, const std::string& source) {
+  const Setting stored = parse_setting(json, source);
+  if (stored["version"].integer() > kPreparationVersion) {
+    stored.origin().reject(fmt::format(
+        "it records how its data was prepared in version {}, and this tutti reads up to {}; use "
+        "the newer tutti that wrote it",
+        stored["version"].integer(), kPreparationVersion));
+  }
+  Preparation preparation{
+      .format = stored["format"].text(),
+      .fitted = stored["fitted"],
+      .image_shape = stored["image_shape"].integers(),
+      .transforms = stored["transforms"],
+      .class_names = texts_of(stored["classes"]),
+      .target_scale = {stored["target_mean"].reals(), stored["target_std"].reals()},
+      .ignores_alpha = true,
+      .version = static_cast<int>(stored["version"].integer())};
+  if (preparation.version > 1) {
+    preparation.image_bits = stored["image_bits"].is("16") ? 16 : 8;
+    preparation.ignores_alpha = stored["ignores_alpha"].flag();
+    for (const Setting& pair : stored["class_spellings"].items()) {
+      if (pair.items().size() != 2) pair.reject_as_not("a class and its spelling");
+      preparation.class_spellings[pair.items()[0].integer()] = pair.items()[1].text();
+    }
+  }
+  const Shape& image = preparation.image_shape;
+  const Scale& scale = preparation.target_scale;
+  if ((!image.empty() && image.size() != 3) || scale.means.size() != scale.deviations.size())
+    stored.origin().reject("its record of how its data was prepared is damaged");
+  return preparation;
+}
+
+}  // namespace tutti

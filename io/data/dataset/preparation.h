@@ -1,0 +1,51 @@
+#pragma once
+
+// The record of a model's preprocessing, which keeps inference consistent with training.
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/shape.h"
+#include "core/options/setting.h"
+
+#pragma GCC visibility push(default)
+namespace tutti {
+
+/// What was taken from some numbers to standardise them, for each along the last axis. An original
+/// is `number * deviation + mean`. Both lists are empty if nothing was.
+struct Scale {
+  std::vector<double> means;
+  std::vector<double> deviations;
+
+  bool operator==(const Scale&) const = default;
+};
+
+/// It goes up with any change to what the same files and settings give a model. A stored run or
+/// model keeps its own version, so its data is always read by the rules that it was trained under.
+inline constexpr int kPreparationVersion = 2;
+
+/// How raw samples become a model's inputs, with all that was fitted to the training set.
+/// Evaluation and prediction both follow it, and checkpoints and exported models carry it.
+struct Preparation {
+  std::string format;  ///< Of the training set.
+  Setting fitted;      ///< What that format learnt: columns, categories, a tokenizer.
+  /// If samples are images, their height, width and channels. A side is 0 if it varies.
+  Shape image_shape;
+  Setting transforms = Setting::list();  ///< Those of evaluation.
+  std::vector<std::string> class_names;
+  Scale target_scale;
+  std::map<int64_t, std::string> class_spellings;  ///< See `Field::spellings`.
+  int image_bits = 8;                              ///< Of a level that is decoded: 8 or 16.
+  bool ignores_alpha = false;
+  int version = kPreparationVersion;
+};
+
+std::string to_json(const Preparation& preparation);
+/// Throws an `InputError` that names the `source` if the text is damaged, or from a newer tutti.
+Preparation parse_preparation(std::string_view json, const std::string& source);
+
+}  // namespace tutti
+#pragma GCC visibility pop

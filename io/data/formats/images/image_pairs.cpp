@@ -1,0 +1,255 @@
+// `image_pairs`: images, and masks with a label for each of their pixels.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "io/data/formats/built_in.h"
+#include "io/data/formats/images/image_files.h"
+#include "io/files/checksum.h"
+#include "io/files/file.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// After the names, the EXIF orientation that each mask takes from its image, or 0. Then each label
+/// that occurs, and the first sample that has it.
+enum Column : uint8_t { image_name, mask_name, orientation, label, first_sample, column_count };
+
+/// The names in a folder by their stems, without a suffix.
+std::map<std::string, std::string> by_stem(const Setting& folder, std::string_view suffix,
+                                           Remarks& remarks) {
+  std::map<std::string, std::string> names;
+  walk_images(folder.path(), "", remarks, [&](const std::string& name) {
+    std::string stem = fs::path(name).replace_extension();
+    if (!stem.ends_with(suffix)) return;
+    stem.resize(stem.size() - suffix.size());
+    if (const auto [earlier, is_new] = names.emplace(stem, name); !is_new)
+      folder.reject(fmt::format("{} and {} have one stem; remove one", earlier->second, name));
+  });
+  return names;
+}
+
+std::string stamp_of(const Setting& settings) {
+  uint64_t stamp = 0;
+  Remarks unused;
+  for (const char* key : {"images", "masks"}) {
+    const fs::path root = settings[key].path();
+    walk_images(root, "", unused, [&](const std::string& name) {
+      stamp = checksum(std::to_string(stamp) + file_stamp(root / name));
+    });
+  }
+  return std::to_string(stamp);
+}
+
+/// Reads masks as the format's settings say.
+class MaskReader {
+ public:
+  MaskReader(const Setting& settings, int version)
+      : settings_(settings), is_lenient_(version == 1) {}
+
+  Image open(const fs::path& path) const {
+    Image mask(read_image_file(path), {is_lenient_, is_lenient_});
+    if (mask.is_jpeg() && settings_["mask_threshold"].is_null() && !is_lenient_)
+      throw BadSample(
+          "JPEG blurs a mask's labels; save it as PNG or, for black and white, set "
+          "'mask_threshold: 127'");
+    return mask;
+  }
+
+  Bitmap labels(Image mask, int64_t taken_orientation) const {
+    if (taken_orientation > 0) mask.set_orientation(static_cast<int>(taken_orientation));
+    const Setting& threshold = settings_["mask_threshold"];
+    return threshold.is_null() ? mask.labels() : mask.above(threshold.integer());
+  }
+
+  /// A mask without a tag may have been drawn on its image as a viewer turns it, or as it is
+  /// stored. Only a quarter turn of an oblong image shows which.
+  int orientation_from(const fs::path& image_path, const Image::Header& mask) const {
+    const Setting& given = settings_["mask_orientation"];
+    if (is_lenient_ || mask.orientation != 1 || given.is("upright")) return 0;
+    Image::Header image;
+    try {
+      image = read_header([&](int64_t limit) { return read_image_file(image_path, limit); });
+    } catch (const BadSample&) {
+      return 0;  // Training will report it when it loads the sample.
+    }
+    if (image.orientation == 1 || given.is("stored")) return image.orientation;
+    if (image.orientation > 4 && image.height != image.width)
+      return mask.height == image.height ? image.orientation : 0;
+    throw InputError(fmt::format(
+        "{}: an EXIF tag turns or mirrors it, and its mask has none; set 'mask_orientation' to "
+        "stored if "
+        "masks fit the pixels as Pillow opens them, or to upright if they fit what a viewer shows",
+        image_path.string()));
+  }
+
+ private:
+  Setting settings_;
+  bool is_lenient_;
+};
+
+/// The labels in all the masks.
+class LabelCensus {
+ public:
+  void add(const Bitmap& mask, const Image::Header& header, int64_t sample,
+           const std::string& name) {
+    // A palette's indices are labels, however few bits they take.
+    const int stored_bits = header.is_grey ? header.bits : std::max(header.bits, 8);
+    std::vector<uint8_t> occurs(size_t{1} << mask.bits);
+    mask.visit([&](auto levels) {
+      for (const auto level : levels) occurs[level] = 1;
+    });
+    for (int64_t own = 0; own < std::ssize(occurs); ++own) {
+      if (occurs[own] == 0) continue;
+      firsts_.try_emplace(own, sample);
+      if (own > 0) (own == (1 << stored_bits) - 1 ? whites_ : greys_).insert(own);
+      if (own < std::ssize(header.palette)) see_colour(own, header.palette[own], name);
+    }
+  }
+
+  /// Refuses masks that cannot mean what their numbers would say.
+  void check(const Setting& settings) const {
+    const Setting& threshold = settings["mask_threshold"];
+    if (!conflict_.empty()) {
+      settings["masks"].reject(fmt::format(
+          "{}; a label is a place in the palette, so save all the masks with one palette",
+          conflict_));
+    }
+    if (threshold.is_null() && greys_.empty() && whites_.size() > 1) {
+      threshold.reject(
+          fmt::format("the masks are black and white at different bit depths, so white would be "
+                      "both the label {} and {}; set it to 127",
+                      *whites_.begin(), *whites_.rbegin()));
+    }
+    if (!threshold.is_null() && threshold.integer() > 0 && !firsts_.empty() && !firsts_.contains(1))
+      threshold.reject(
+          "no pixel of any mask is above it; set it to 0 if the masks hold small labels");
+  }
+
+  const std::map<int64_t, int64_t>& first_samples() const { return firsts_; }
+
+ private:
+  /// An editor that makes a palette for each file gives one colour several labels.
+  void see_colour(int64_t own, uint32_t colour, const std::string& name) {
+    const auto& [first, first_name] = colours_.try_emplace(colour, own, name).first->second;
+    if (first == own || first_name == name || !conflict_.empty()) return;
+    conflict_ = fmt::format("the colour #{:06x} is the label {} in {}, and {} in {}", colour, first,
+                            first_name, own, name);
+  }
+
+  std::map<uint32_t, std::pair<int64_t, std::string>>
+      colours_;  ///< Each one's first label and file.
+  std::string conflict_;
+  std::map<int64_t, int64_t> firsts_;
+  std::set<int64_t> whites_;  ///< The labels that were the greatest that their files could hold.
+  std::set<int64_t> greys_;
+};
+
+class ImagePairs final : public ImageFiles {
+ public:
+  ImagePairs(const Setting& settings, const Opening& opening)
+      : ImageFiles(
+            settings, opening, {settings["images"], settings["masks"]},
+            [&] { return stamp_of(settings); }, [&] { return list(settings, opening); }),
+        masks_(settings, opening.version) {
+    describe_images(settings, opening);
+    const Shape& image = fields().front().type.shape;
+    add_target({.name = "target",
+                .role = Field::Role::target,
+                .type = {DType::int64, {image[0], image[1]}},
+                .is_mask = true,
+                .is_encoded = true});
+  }
+
+  Image image(int64_t sample, size_t field) const override {
+    if (field == 0) return ImageFiles::image(sample, 0);
+    return Image(
+        masks_.labels(masks_.open(locate(sample, 1)), index().columns[orientation][sample]));
+  }
+
+  std::map<int64_t, std::string> mask_labels() const override {
+    std::map<int64_t, std::string> places;
+    for (size_t i = 0; i < index().columns[label].size(); ++i)
+      places[index().columns[label][i]] = locate(index().columns[first_sample][i], 1);
+    return places;
+  }
+
+ private:
+  static Index list(const Setting& settings, const Opening& opening) {
+    const Setting& suffix = settings["mask_suffix"];
+    const fs::path images = settings["images"].path();
+    const fs::path root = settings["masks"].path();
+    Index index{.columns = std::vector<std::vector<int64_t>>(column_count)};
+    Remarks counted_once;
+    auto masks = by_stem(settings["masks"], suffix.is_null() ? "" : suffix.text(),
+                         root == images ? counted_once : index.remarks);
+    const MaskReader reader(settings, opening.version);
+    LabelCensus census;
+    for (const auto& [stem, name] : by_stem(settings["images"], "", index.remarks)) {
+      if (root == images && !suffix.is_null() && stem.ends_with(suffix.text())) continue;
+      const auto paired = masks.extract(stem);
+      if (paired.empty() && !opening.skips_bad_samples) {
+        throw InputError(fmt::format(
+            "{}: there is no mask with its stem in {}; set 'mask_suffix' if masks' names end "
+            "otherwise, or 'data.on_error: skip'",
+            (images / name).string(), root.string()));
+      }
+      const std::string own = paired.empty() ? stem + ".png" : paired.mapped();
+      int64_t& turn = index.columns[orientation].emplace_back();
+      try {
+        Image mask = reader.open(root / own);
+        const Image::Header header = mask.header();
+        turn = reader.orientation_from(images / name, header);
+        census.add(reader.labels(std::move(mask), turn), header,
+                   std::ssize(index.columns[image_name]), own);
+      } catch (const BadSample& fault) {
+        opening.tolerate(root / own, fault);
+      }
+      add_name(index, image_name, name);
+      add_name(index, mask_name, own);
+    }
+    if (index.text.empty()) settings["images"].reject("there is no image in " + images.string());
+    if (opening.version > 1 && opening.preparation == nullptr) census.check(settings);
+    for (const auto& [stem, name] : masks)
+      tally(index.remarks, "masks left out for lack of an image", (root / name).native());
+    for (const auto& [own, sample] : census.first_samples()) {
+      index.columns[label].push_back(own);
+      index.columns[first_sample].push_back(sample);
+    }
+    return index;
+  }
+
+  MaskReader masks_;
+};
+
+}  // namespace
+
+void add_image_pairs_format(DataFormats& formats) {
+  using namespace option;  // Every line here is a declaration.
+  formats.add(
+      {"image_pairs", "Images, and masks with the same stems that hold a label for each pixel.",
+       with_image_options(
+           {path("images", "The folder of images."), path("masks", "The folder of masks."),
+            text("mask_suffix", "What a mask's stem has after its image's, such as `_mask`.")
+                .defaults_to(nullptr),
+            integer("mask_threshold",
+                    "Makes the label 1 where a mask is above this, and 0 elsewhere. White is 255 "
+                    "at any bit depth.")
+                .defaults_to(nullptr)
+                .at_least(0)
+                .below(255),
+            choice("mask_orientation",
+                   "Whether a mask without an EXIF tag fits its image as that is stored, or as its "
+                   "tag turns it.",
+                   {"auto", "stored", "upright"})
+                .defaults_to("auto")}),
+       FormatTraits{.parses_samples = true}},
+      construct<ImagePairs>);
+}
+
+}  // namespace tutti

@@ -1,0 +1,124 @@
+#pragma once
+
+// A CSV file as rows of cells, however it was saved.
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/data/sources/streamed_files.h"
+
+namespace tutti {
+
+struct Dialect {
+  char separator = ',';
+  bool has_quotes = true;
+  bool has_decimal_comma = false;
+
+  /// The number that a cell spells.
+  std::optional<double> number(std::string_view cell) const;
+};
+
+/// A cell that spells a number with a decimal comma, with a point. Any other stays as it is.
+std::string with_decimal_point(std::string_view cell);
+
+/// One row's cells, without their quotes.
+class Cells {
+ public:
+  size_t size() const { return ends_.size(); }
+  /// Without the blanks around it. One past the last is empty.
+  std::string_view operator[](size_t cell) const;
+  std::string_view with_blanks(size_t cell) const;
+  /// How many there are up to the last that is not empty.
+  size_t used() const;
+  void add(std::string_view cell);
+  void clear();
+  bool operator==(const Cells& other) const;
+
+ private:
+  std::string text_;
+  std::vector<uint32_t> ends_;
+};
+
+/// Throws a `BadSample` if the text is not one row.
+void parse_cells(std::string_view row, const Dialect& dialect, Cells& cells);
+
+/// Finds columns by their names.
+class ColumnNames {
+ public:
+  ColumnNames() = default;
+  explicit ColumnNames(const Cells& header);
+
+  /// The columns with a name or, failing that, with it ignoring case.
+  std::span<const size_t> find(std::string_view name) const;
+
+ private:
+  using Places = std::map<std::string, std::vector<size_t>, std::less<>>;
+
+  Places exact_;
+  Places folded_;
+};
+
+/// What is found at the top of a file: a dialect, perhaps a title, and the header.
+struct CsvLayout {
+  Dialect dialect;
+  Cells header;              ///< For a file without one, the columns' numbers from 1.
+  int64_t lines_before = 0;  ///< Those of the title and the header.
+  std::vector<Cells> first_rows;
+  ColumnNames names;
+
+  /// The first column with a name that the header has.
+  size_t place_of(std::string_view name) const { return names.find(name).front(); }
+};
+
+struct CsvRow {
+  int64_t start;  ///< In the files.
+  int64_t end;
+  int64_t line;
+  const Cells& cells;  ///< None, if it has a stray quote.
+
+  bool is_empty() const { return cells.size() > 0 && cells.used() == 0; }
+};
+
+/// One of the files of the format `csv`.
+class CsvFile {
+ public:
+  CsvFile(const StreamedFiles& files, size_t file, const Setting& settings)
+      : files_(files), file_(file), settings_(settings) {}
+
+  /// The header is the first row with the `wanted` names. Throws an `InputError` if there is none.
+  CsvLayout find_layout(const std::vector<std::string>& wanted) const;
+  /// How the columns with these names write numbers. Throws an `InputError` if that is not clear.
+  bool has_decimal_comma(const CsvLayout& layout, const std::vector<std::string>& columns) const;
+  /// Visits the rows after the header, but for blank lines and the header again, until `visit`
+  /// returns false.
+  void for_each_row(const CsvLayout& layout, const std::function<bool(const CsvRow&)>& visit) const;
+
+ private:
+  std::optional<CsvLayout> find_header(const Dialect& dialect,
+                                       const std::vector<std::string>& wanted) const;
+
+  const StreamedFiles& files_;
+  size_t file_;
+  const Setting& settings_;
+};
+
+/// Looks out for a spreadsheet's row of totals, which would pass for a sample.
+class TotalsWatch {
+ public:
+  void see(const CsvRow& row);
+  /// That of the last row, if it alone begins with a word such as "Total".
+  std::optional<int64_t> line() const { return count_ == 1 ? latest_ : std::nullopt; }
+
+ private:
+  int64_t count_ = 0;
+  std::optional<int64_t> latest_;
+};
+
+/// Throws the `BadSample` for a row with a stray quote.
+[[noreturn]] void throw_stray_quote();
+
+}  // namespace tutti

@@ -1,0 +1,56 @@
+#pragma once
+
+// What a table's first rows say about a column: whether it holds numbers, categories, or names for
+// the rows, which a model must neither learn from nor keep.
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "io/data/formats/tables/csv_rows.h"
+
+namespace tutti {
+
+/// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, <NA>, null, None, ? or -.
+bool is_missing(std::string_view cell);
+/// Whether a cell is an e-mail address, a URL or a file's path.
+bool is_address(std::string_view cell);
+
+/// It looks at the cells that are not missing.
+class ColumnSurvey {
+ public:
+  /// The layout must outlive it.
+  ColumnSurvey(const CsvLayout& layout, size_t column);
+
+  bool is_mostly_numbers() const { return 2 * numbers_ >= cells_; }
+  bool is_all_numbers() const { return cells_ > 0 && numbers_ == cells_; }
+  /// Whether a value comes up at least twice, on average.
+  bool repeats() const { return 2 * std::ssize(values_) <= cells_; }
+  /// Whether there are cells, and none has a digit.
+  bool is_plain_words() const { return cells_ > 0 && with_digits_ == 0; }
+  /// Whether they are words, or codes such as SI2 or 18-24, and not dates, prices or the like.
+  bool is_categories() const;
+  /// Whether they are codes of two capitals, among which NA may be North America.
+  bool is_initials() const;
+  /// Whether they are words that stand for a person or a row, such as names or addresses.
+  bool is_identifying_words() const;
+  /// Whether they are whole numbers that only tell the rows apart, by their column's name.
+  bool is_identifying_numbers() const;
+  /// Whether they are 0, 1, 2, ... or 1, 2, 3, ...
+  bool counts_rows() const;
+  /// A cell that is a list of numbers, or an empty text.
+  std::string_view list_of_numbers() const;
+
+ private:
+  bool is_mostly_different() const;
+
+  std::string name_;
+  std::set<std::string_view> values_;
+  int64_t cells_ = 0;
+  int64_t with_digits_ = 0;
+  int64_t numbers_ = 0;
+  int64_t whole_numbers_ = 0;
+  bool counts_ = true;
+};
+
+}  // namespace tutti

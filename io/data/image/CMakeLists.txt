@@ -1,0 +1,8 @@
+find_package(hwy REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(exif REQUIRED IMPORTED_TARGET libexif)
+
+tutti_folder(image ALL_HOT LIBRARIES hwy::hwy JPEG::JPEG PkgConfig::exif PNG::PNG)
+set_source_files_properties(blend.cpp PROPERTIES
+  COMPILE_DEFINITIONS "$<TARGET_PROPERTY:tutti_core,COMPILE_DEFINITIONS>")

@@ -1,0 +1,69 @@
+#include "io/data/sources/archive_reader.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <fmt/core.h>
+
+#include "core/base/error.h"
+
+namespace tutti {
+
+ArchiveReader::ArchiveReader() : archive_(archive_read_new(), archive_read_free) {}
+
+ArchiveReader ArchiveReader::tar(const std::filesystem::path& path, Extent extent) {
+  constexpr size_t kBlockBytes = 4096;  // Only headers are read, and the rest is sought past.
+  ArchiveReader reader;
+  archive_read_support_format_tar(reader.archive_.get());
+  if (extent == Extent::concatenated)
+    reader.check(archive_read_set_format_option(reader.archive_.get(), "tar",
+                                                "read_concatenated_archives", "1"));
+  reader.check(archive_read_open_filename(reader.archive_.get(), path.c_str(), kBlockBytes));
+  return reader;
+}
+
+ArchiveReader ArchiveReader::zip(std::string_view bytes) {
+  ArchiveReader reader;
+  archive_read_support_format_zip_seekable(reader.archive_.get());
+  reader.check(archive_read_open_memory(reader.archive_.get(), bytes.data(), bytes.size()));
+  return reader;
+}
+
+void ArchiveReader::check(int status) const {
+  if (status >= ARCHIVE_WARN) return;
+  const char* cause = archive_error_string(archive_.get());
+  throw InputError(fmt::format("the archive is damaged, cut short or of another kind ({})",
+                               cause != nullptr ? cause : "it cannot be read"));
+}
+
+std::optional<ArchiveReader::Member> ArchiveReader::next() {
+  while (true) {
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(archive_.get(), &entry);
+    if (status == ARCHIVE_EOF) return std::nullopt;
+    // Trying again would pass over a damaged header, and its sample with it.
+    check(status == ARCHIVE_RETRY ? ARCHIVE_FATAL : status);
+    const char* name = archive_entry_pathname(entry);
+    if (name == nullptr) name = archive_entry_pathname_utf8(entry);
+    if (name == nullptr)
+      throw InputError("a member's name cannot be read; pack it again with names in UTF-8");
+    const char* link = archive_entry_hardlink(entry);
+    const auto type = archive_entry_filetype(entry);
+    if (link == nullptr && type != AE_IFREG && type != AE_IFLNK) continue;
+    return Member{name, archive_entry_size(entry), archive_filter_bytes(archive_.get(), 0),
+                  link == nullptr ? "" : link, type == AE_IFLNK};
+  }
+}
+
+std::string_view ArchiveReader::read_piece() {
+  const void* piece = nullptr;
+  size_t size = 0;
+  la_int64_t offset = 0;
+  int status = ARCHIVE_OK;
+  while (size == 0 && status == ARCHIVE_OK)
+    status = archive_read_data_block(archive_.get(), &piece, &size, &offset);
+  // A checksum that does not match is only a warning to libarchive.
+  check(status == ARCHIVE_WARN ? ARCHIVE_FATAL : status);
+  return {static_cast<const char*>(piece), size};
+}
+
+}  // namespace tutti

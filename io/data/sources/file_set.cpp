@@ -1,0 +1,112 @@
+#include "io/data/sources/file_set.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "core/base/error.h"
+#include "io/data/sources/path_pattern.h"
+#include "io/files/checksum.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Checkpoints hold fingerprints, so changing these would stop every earlier run from resuming.
+constexpr size_t kHashedWhole = size_t{64} << 20;
+constexpr size_t kMappedProbes = 256;
+constexpr size_t kMappedProbeBytes = size_t{64} << 10;
+
+struct Signature {
+  std::string_view start;  ///< A question mark stands for any byte.
+  std::string_view problem;
+};
+
+using namespace std::string_view_literals;
+
+constexpr auto kWrappers = std::to_array<Signature>({
+    {"\x1F\x8B\x08", "is compressed with gzip; unpack it"},
+    {"BZh?1AY&SY", "is compressed with bzip2; unpack it"},
+    {"\xFD\x37zXZ", "is compressed with xz; unpack it"},
+    {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it"},
+    {"PK\x03\x04", "is a zip archive; unpack it, or if it is a spreadsheet, save it as CSV"},
+    {"\x93NUMPY", "is a NumPy array with a header; write it with tofile(), or use 'format: npy'"},
+});
+constexpr std::string_view kNotUtf8 = "is not UTF-8 but UTF-16 or UTF-32; save it as UTF-8";
+constexpr auto kWideText = std::to_array<Signature>({{"\xFF\xFE", kNotUtf8},
+                                                     {"\xFE\xFF", kNotUtf8},
+                                                     {"?\0?\0"sv, kNotUtf8},
+                                                     {"\0?\0?"sv, kNotUtf8}});
+
+void refuse_any(std::span<const Signature> signatures, std::string_view start, const fs::path& file,
+                const Setting& paths) {
+  const auto fits = [](char wanted, char byte) { return wanted == '?' || wanted == byte; };
+  for (const auto& [mark, problem] : signatures) {
+    if (std::ranges::equal(mark, start.substr(0, mark.size()), fits))
+      paths.reject(fmt::format("{} {}", file.string(), problem));
+  }
+}
+
+}  // namespace
+
+Option file_set_option() {
+  return option::either(
+             "path",
+             "A file, a pattern such as `train_*.bin` or `{000..127}.tar`, or a list of those.",
+             {option::path(), option::list({}, {}, option::path()).at_least(1)})
+      .operational();
+}
+
+std::vector<fs::path> list_files(const Setting& paths, int version) {
+  std::vector<fs::path> files;
+  for (const Setting& pattern :
+       paths.kind() == Setting::Kind::list ? paths.items() : std::vector{paths}) {
+    std::ranges::move(match_files(pattern, version), std::back_inserter(files));
+  }
+  return files;
+}
+
+std::vector<MappedFile> map_files(const Setting& paths) {
+  std::vector<MappedFile> files;
+  for (const fs::path& path : list_files(paths)) {
+    try {
+      files.push_back(map_data_file(path));
+    } catch (const IoError& error) {
+      paths.reject(error.what());
+    }
+  }
+  return files;
+}
+
+void require_bare(std::string_view start, const fs::path& file, const Setting& paths) {
+  refuse_any(kWrappers, start, file, paths);
+}
+
+int64_t start_of_text(std::string_view start, const fs::path& file, const Setting& paths) {
+  require_bare(start, file, paths);
+  refuse_any(kWideText, start, file, paths);
+  return start.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+}
+
+SharedBytes plain_text(const MappedFile& file, const Setting& paths) {
+  return file.bytes.from(start_of_text(file.bytes.view(), file.path, paths));
+}
+
+uint64_t probe_checksum(std::string_view outline, const std::vector<std::string_view>& contents) {
+  std::vector<std::string_view> pieces = {outline};
+  for (const std::string_view bytes : contents) {
+    if (bytes.size() <= kHashedWhole) {
+      pieces.push_back(bytes);
+      continue;
+    }
+    for (size_t i = 0; i < kMappedProbes; ++i)
+      pieces.push_back(bytes.substr((bytes.size() - kMappedProbeBytes) * i / (kMappedProbes - 1),
+                                    kMappedProbeBytes));
+  }
+  return checksum(pieces);
+}
+
+}  // namespace tutti

@@ -1,0 +1,35 @@
+#pragma once
+
+// Expands a data format's `path` into files, and checks and fingerprints their content.
+
+#include <filesystem>
+#include <vector>
+
+#include "core/options/option.h"
+#include "io/data/dataset/preparation.h"
+#include "io/files/mapped_file.h"
+
+namespace tutti {
+
+/// Declares the key `path`: a file, a shell pattern, or a list of those.
+Option file_set_option();
+
+/// The files that such a key names, in its order, with those of one pattern in byte order. Rejects
+/// the key if a pattern, or a name that it spells out, matches no file.
+std::vector<std::filesystem::path> list_files(const Setting& paths,
+                                              int version = kPreparationVersion);
+/// Also rejects it if a file cannot be read.
+std::vector<MappedFile> map_files(const Setting& paths);
+
+/// Rejects the key if a file begins as one that is compressed does, or as a NumPy array.
+void require_bare(std::string_view start, const std::filesystem::path& file, const Setting& paths);
+/// The size of a file's byte-order mark. Rejects the key as `require_bare` does, and for UTF-16.
+int64_t start_of_text(std::string_view start, const std::filesystem::path& file,
+                      const Setting& paths);
+/// The file from there on.
+SharedBytes plain_text(const MappedFile& file, const Setting& paths);
+
+/// A hash of an outline and the contents. Of a large content it sees evenly spaced ranges only.
+uint64_t probe_checksum(std::string_view outline, const std::vector<std::string_view>& contents);
+
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_folder(transforms ALL_HOT)

@@ -1,0 +1,31 @@
+#pragma once
+
+// What the files that handle ONNX's protobuf classes share. No other header may include this one.
+
+#include <onnx/onnx_pb.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/graph/tensor.h"
+
+namespace tutti {
+
+/// Makes a message again from the bytes that it was serialised to.
+void reparse(const std::string& bytes, google::protobuf::MessageLite& message);
+
+/// The strings or serialised messages in a field, which may be newer than Debian's ONNX classes.
+std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number);
+
+/// Replaces each call of one of the model's own functions by its body, and drops the functions.
+void inline_functions(onnx::ModelProto& model);
+
+/// Sets the type, the shape and the data.
+void store_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+
+/// Writes a model whole or not at all. If it passes protobuf's limit of 2 GiB, its initialisers
+/// move to a file beside it, whose name has ".data" added.
+void save_model(onnx::ModelProto& model, const std::filesystem::path& path);
+
+}  // namespace tutti

@@ -1,0 +1,98 @@
+#include "io/onnx/import/restore/buffers.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "core/ops/ops.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+bool mentions(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(
+      words, [&](std::string_view word) { return text.find(word) != std::string_view::npos; });
+}
+
+/// Position encodings by sines and cosines go by the same names as learned ones.
+bool is_table_of_sines(const Tensor& data) {
+  const Tensor wide = cast(data, DType::float32);
+  return data.rank() > 1 && std::abs(max(abs(wide)).item().real() - 1) < 0.01 &&
+         std::abs(mean(square(wide)).item().real() - 0.5) < 0.02;
+}
+
+/// Whether the last part of its name is one that people give to parameters and not to buffers.
+bool is_named_as_parameter(const Stored& stored) {
+  std::string leaf = stored.name.substr(stored.name.find_last_of("./") + 1);
+  std::ranges::transform(leaf, leaf.begin(), [](unsigned char c) { return std::tolower(c); });
+  // As in the weights of a loss, or DDPM's `betas`.
+  if (mentions(leaf, {"class_weight", "pos_weight", "loss_weight", "betas", "mask"})) return false;
+  const bool is_letter = !leaf.empty() &&
+                         (leaf[0] == 'w' || (leaf[0] == 'b' && stored.tensor().rank() < 2)) &&
+                         (leaf.size() == 1 || std::isalpha(static_cast<uint8_t>(leaf[1])) == 0);
+  if (is_letter || leaf == "proj" ||
+      mentions(leaf, {"weight", "bias", "gamma", "beta", "lambda", "token", "in_proj", "text_proj",
+                      "layer_scale", "logit_scale"})) {
+    return true;
+  }
+  return mentions(leaf, {"emb"}) && !is_table_of_sines(stored.tensor());
+}
+
+bool is_layer_weight(const Uses& uses, const UseIndex& index) {
+  const auto is_weight = [&](const Use& use) {
+    const OnnxNode* before = use.is({"Add"}) && use.input < 2
+                                 ? index.maker_of(use.node->inputs[1 - use.input])
+                                 : nullptr;
+    return use.is({"Einsum"}) || (use.is({"Gather"}) && use.input == 0) ||
+           (before != nullptr && before->is({"Conv", "ConvTranspose", "Gemm", "Einsum"}));
+  };
+  return index.is_in_layer(uses) || std::ranges::any_of(uses, is_weight);
+}
+
+/// This exporter writes constants as nodes, so an initialiser is a parameter or a buffer, or was
+/// folded from those.
+Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& index) {
+  if (!is_anonymous(stored.name))
+    return is_named_as_parameter(stored) ? Finding::parameter : Finding::undecided;
+  if (std::ranges::all_of(uses, &Use::is_setting)) return Finding::constant;
+  // A folded Linear has its name back by now, so what is left of a module's matmul needs a bias.
+  const auto is_weight = [&](const Use& use) {
+    if (!use.is({"MatMul"}) || !use.node->name.starts_with('/')) return index.is_in_layer({use});
+    return std::ranges::any_of(index.readers_of(use.node->outputs[0]), [&](const Use& next) {
+      return next.is({"Add"}) && index.maker_of(next.node->inputs[1 - next.input]) == nullptr;
+    });
+  };
+  return std::ranges::any_of(uses, is_weight) ? Finding::parameter : Finding::undecided;
+}
+
+/// TensorFlow names a value after the op that made it, within the scope of its Keras layer.
+std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
+  const std::string& reader = uses[0].node->name;
+  if (mentions("/" + reader, {"/normalization", "/rescaling"})) return Finding::constant;
+  if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
+  if (stored.tensor().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
+    return Finding::parameter;
+  const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
+  return is_literal ? std::optional(Finding::constant) : std::nullopt;
+}
+
+}  // namespace
+
+Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& index,
+                      Exporter exporter) {
+  if (std::ranges::all_of(uses, &Use::is_inert)) return Finding::constant;
+  if (exporter == Exporter::torchscript) return in_torchscript(stored, uses, index);
+  if (std::ranges::all_of(uses, &Use::is_setting)) return Finding::constant;
+  if (exporter == Exporter::tutti)
+    return stored.name.starts_with("/constant") ? Finding::constant : Finding::parameter;
+  const Tensor& data = stored.tensor();
+  if (exporter == Exporter::tensorflow) {
+    if (const std::optional<Finding> told = in_tensorflow(stored, uses)) return *told;
+  }
+  // A layer with one output has a bias of one element. Other single numbers are literals.
+  if (data.rank() > 0 && is_layer_weight(uses, index)) return Finding::parameter;
+  if (data.count() == 1) return Finding::constant;
+  return is_named_as_parameter(stored) ? Finding::parameter : Finding::undecided;
+}
+
+}  // namespace tutti::onnx_import

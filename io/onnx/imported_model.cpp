@@ -1,0 +1,334 @@
+#include "io/onnx/imported_model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/options/name_pattern.h"
+#include "core/runtime/program.h"
+#include "io/onnx/import/edits.h"
+#include "io/onnx/import/infer.h"
+#include "io/onnx/import/operators.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+/// Turns each fault into one of a setting.
+template <typename Work>
+auto blaming(const Setting& setting, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& fault) {
+    setting.reject(fault.what());
+  }
+}
+
+/// Some exporters write weights as Constant nodes. Those that are to train become initialisers.
+void store_constants(OnnxGraph& graph, const Setting& patterns) {
+  std::erase_if(graph.nodes, [&](const OnnxNode& node) {
+    const auto value = node.attributes.find("value");
+    if (node.type != "Constant" || value == node.attributes.end() ||
+        !matches_any(patterns, node.outputs[0]))
+      return false;
+    const auto* data = std::get_if<Tensor>(&value->second);
+    if (data == nullptr || !is_floating(data->dtype())) return false;
+    graph.initializers.push_back({node.outputs[0], *data});
+    return true;
+  });
+}
+
+/// Only these say that 0 is for padding. PyTorch's own boolean masks are true for it.
+bool is_usual_mask(const Port& input) {
+  return input.name == "attention_mask" ||
+         ((input.name == "mask" || input.name == "input_mask") && input.dtype() != DType::boolean);
+}
+
+std::string input_named(const Setting& given, const OnnxGraph& graph) {
+  if (std::ranges::count(graph.inputs, given.text(), &Port::name) == 0)
+    given.reject(fmt::format("the model has no input '{}'", given.text()));
+  return given.text();
+}
+
+std::string mask_input(const Setting& given, const OnnxGraph& graph) {
+  if (given.is_null()) return "";
+  if (!given.is("auto")) return input_named(given, graph);
+  Names found;
+  bool is_clear = true;
+  for (const Port& input : graph.inputs) {
+    const auto has = [&](const char* word) { return input.name.find(word) != std::string::npos; };
+    if (!(has("mask") || has("pad")) || (input.shape && input.shape->size() != 2)) continue;
+    is_clear = found.empty() && is_usual_mask(input);
+    found.push_back(input.name);
+  }
+  if (!is_clear) {
+    given.reject(
+        fmt::format("it is not plain which tokens the mean leaves out; name '{}' as 'mask' if it "
+                    "is 0 for padding, or as 'padding' if it is true for it, as in PyTorch",
+                    fmt::join(found, "' or '")));
+  }
+  return found.empty() ? "" : found[0];
+}
+
+Head head_of(const Setting& head, const OnnxGraph& graph) {
+  const Setting& pool = head["pool"];
+  Head result{.from = head["from"].text(),
+              .pool = pool.is("mean")    ? Head::Pool::mean
+                      : pool.is("first") ? Head::Pool::first
+                                         : Head::Pool::none,
+              .marks_padding = !head["padding"].is_null(),
+              .outputs = head["outputs"].integer()};
+  if (result.marks_padding && !head["mask"].is_null() && !head["mask"].is("auto"))
+    head["padding"].reject("give either this or 'mask'");
+  if (!pool.is("mean")) return result;
+  result.mask =
+      result.marks_padding ? input_named(head["padding"], graph) : mask_input(head["mask"], graph);
+  return result;
+}
+
+bool is_all_finite(const Tensor& data) {
+  return data.count() == 0 ||
+         (std::isfinite(min(data).item().real()) && std::isfinite(max(data).item().real()));
+}
+
+/// Numbers of one kind convert to the type that the model declares.
+Tensor fitted(const Tensor& x, const Port& port, DType float_type) {
+  const DType declared = port.dtype();
+  if (is_floating(declared) != is_floating(x.dtype()) || !port.admits(x.shape())) {
+    throw InputError(fmt::format("the input '{}' must be {}, and is {}", port.name, to_string(port),
+                                 to_string(x.type())));
+  }
+  return cast(x, is_floating(declared) ? float_type : declared);
+}
+
+Names names_of(const std::vector<Port>& ports) {
+  Names names;
+  for (const Port& port : ports) names.push_back(port.name);
+  return names;
+}
+
+}  // namespace
+
+ImportedModel::ImportedModel(const Setting& settings, const TensorTypes& samples)
+    : ImportedModel(blaming(settings["onnx"], [&] { return read_model(settings["onnx"].path()); }),
+                    settings, samples) {}
+
+ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
+                             const TensorTypes& samples)
+    : original_(std::move(original)),
+      fingerprint_(fmt::format("{:016x}", onnx_import::fingerprint(original_.graph))),
+      model_(original_) {
+  const Untraced now;
+  const Names head = edit(settings, samples);
+  roles_ = blaming(settings["onnx"],
+                   [&] { return roles_of(model_, restoration_ ? &*restoration_ : nullptr); });
+  if (restoration_) warnings_ = restoration_->warnings;
+  if (const Names folded = folded_batch_norms(model_.graph); !folded.empty()) {
+    const bool is_from_pytorch = provenance_of(model_).is_from_pytorch();
+    warnings_.push_back(fmt::format(
+        "the exporter has folded batch norm into {} layers, such as '{}', so the file has none "
+        "there{}",
+        folded.size(), folded[0],
+        is_from_pytorch ? "; to keep it, export with optimize=False, or do_constant_folding=False"
+                        : ", and they train as the plain layers that they now are"));
+  }
+  if (const Names random = random_nodes(model_.graph); !random.empty()) {
+    warnings_.push_back(
+        fmt::format("{} nodes, such as '{}', draw random numbers in evaluation and in the export "
+                    "too; if they are for training only, export their modules in eval mode",
+                    random.size(), random[0]));
+  }
+  add_weights(settings, head);
+  // These reject a pattern that matches nothing.
+  matching(settings["train"], parameters());
+  matching(settings["reinitialize"], state());
+}
+
+Names ImportedModel::edit(const Setting& settings, const TensorTypes& samples) {
+  OnnxGraph& graph = model_.graph;
+  const Setting& head = settings["head"];
+  if (!settings["verbatim"].flag())
+    restoration_ = blaming(settings["onnx"], [&] { return restore(model_); });
+  if (!head.is_null()) blaming(head["from"], [&] { cut_at(graph, head["from"].text()); });
+  blaming(settings["onnx"], [&] {
+    if (graph.inputs.empty()) throw InputError("the model has no input");
+    require_runnable(model_);
+    to_inference_form(graph);
+    require_inner_inference_form(graph);
+    if (!restoration_ && provenance_of(model_).is_from_pytorch()) separate_merged_weights(graph);
+    store_constants(graph, settings["train"]);
+    free_batch_axis(model_, samples);
+    stochastic_depth_to_dropout(model_);
+  });
+  if (head.is_null()) return {};
+  const Head wanted = head_of(head, graph);
+  const Names layer = blaming(head, [&] { return add_head(model_, wanted, samples); });
+  if (!restoration_) return layer;
+  for (const std::string& name : layer) restoration_->findings[name] = Finding::parameter;
+  const auto is_mean = [](const OnnxNode& node) {
+    return node.name.starts_with("/tutti/ReduceMean");
+  };
+  if (head["mask"].is("auto") && graph.inputs.size() > 1 &&
+      std::ranges::any_of(graph.nodes, is_mean)) {
+    head["mask"].reject(
+        "no input is named as a mask, so the head's mean would take in any padding; name the input "
+        "that is 0 for padding here, or set null if there is none");
+  }
+  return layer;
+}
+
+void ImportedModel::add_weights(const Setting& settings, const Names& head) {
+  for (Role& role : roles_) {
+    const bool is_statistic = role.kind == Role::Kind::statistic;
+    const bool is_asked_for = !is_statistic && matches_any(settings["train"], role.name);
+    if (is_asked_for) role.kind = Role::Kind::weight;
+    if (!is_statistic && role.kind != Role::Kind::weight) continue;
+    const Tensor data = model_.graph.initializers[role.initializer].tensor();
+    Initializer initializer = [data](const TensorType& type) { return cast(data, type.dtype); };
+    const bool is_fresh =
+        matches_any(settings["reinitialize"], role.name) || std::ranges::count(head, role.name) > 0;
+    if (is_fresh) initializer = role.fresh;
+    weights_.push_back({.role = role,
+                        .variable = is_statistic ? buffer(role.name, {DType::float32, data.shape()},
+                                                          initializer, Sharing::averaged)
+                                                 : parameter(role.name, data.shape(), initializer),
+                        .is_asked_for = is_asked_for,
+                        .is_fresh = is_fresh});
+    weights_.back().variable.set_weight_layout(role.layout);
+  }
+}
+
+void ImportedModel::require_trainable() const {
+  if (!restoration_) return;
+  const auto is_settled = [](const Weight& weight) {
+    return weight.is_asked_for || weight.variable.is_frozen();
+  };
+  std::set<std::string> open;
+  Names doubtful;
+  for (const Weight& weight : weights_) {
+    if (is_settled(weight) || weight.role.kind != Role::Kind::weight) continue;
+    open.insert(weight.role.name);
+    if (weight.role.may_be_buffer) doubtful.push_back(weight.role.name);
+  }
+  Names problems;
+  const std::map<std::string, int> reads = read_counts(model_.graph);
+  for (const auto& [value, tensors, problem] : restoration_->obstacles) {
+    const auto is_open = [&](const std::string& name) { return open.contains(name); };
+    if (!reads.contains(value) || (!tensors.empty() && std::ranges::none_of(tensors, is_open)))
+      continue;
+    problems.push_back(tensors.empty()
+                           ? problem
+                           : fmt::format("{}; or name '{}' in model.freeze or in model.train",
+                                         problem, fmt::join(tensors, "' and '")));
+  }
+  constexpr size_t kShown = 8;
+  if (!doubtful.empty()) {
+    problems.insert(
+        problems.begin(),
+        fmt::format(
+            "the file does not tell whether these are parameters or buffers: '{}'{}; name "
+            "each buffer in model.freeze, and each parameter in model.train",
+            fmt::join(doubtful | std::views::take(kShown), "', '"),
+            doubtful.size() > kShown ? fmt::format(" and {} more", doubtful.size() - kShown) : ""));
+  }
+  if (problems.empty()) return;
+  throw InputError(
+      fmt::format("it would not train as its source does:\n  {}\nto train the file as it is, set "
+                  "model.verbatim",
+                  fmt::join(problems | std::views::take(kShown), "\n  ")));
+}
+
+Names ImportedModel::aliases_of(const std::string& name) const {
+  const bool has_any = restoration_ && restoration_->aliases.contains(name);
+  return has_any ? restoration_->aliases.at(name) : Names();
+}
+
+Variables ImportedModel::fresh_state() const {
+  Variables fresh;
+  for (const Weight& weight : weights_) {
+    if (weight.is_fresh) fresh.push_back(weight.variable);
+  }
+  return fresh;
+}
+
+std::map<std::string, Tensor> ImportedModel::constants() const {
+  std::map<std::string, Tensor> constants;
+  if (!restoration_) return constants;
+  for (const std::string& name : restoration_->held) constants[name];
+  for (const Role& role : roles_) {
+    if (constants.contains(role.name))
+      constants[role.name] = model_.graph.initializers[role.initializer].tensor();
+  }
+  for (const Weight& weight : weights_) constants.erase(weight.role.name);
+  return constants;
+}
+
+void ImportedModel::require_whole_parameters() const {
+  if (!restoration_) return;
+  for (const auto& [whole, part] : restoration_->parts) {
+    if (std::ranges::count(parameters(), part, &Variable::name) == 0) continue;
+    throw InputError(fmt::format(
+        "the ONNX file had only '{}', which its exporter made from '{}', so the source model could "
+        "not load these weights; export as .onnx, or train from an export with optimize=False",
+        part, whole));
+  }
+}
+
+std::vector<std::string> ImportedModel::input_names() const {
+  return names_of(model_.graph.inputs);
+}
+std::vector<std::string> ImportedModel::output_names() const {
+  return names_of(model_.graph.outputs);
+}
+
+Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
+  if (Trace::current() == nullptr) {
+    Backend& backend = weights_.empty() ? cpu_backend() : weights_[0].variable.data().backend();
+    return Program(trace([&](const Tensors& x) { return run(x, float_type); }, types_of(inputs)),
+                   backend)
+        .run(inputs);
+  }
+  const OnnxGraph& graph = model_.graph;
+  if (inputs.size() != graph.inputs.size()) {
+    throw InputError(fmt::format("the model takes {} inputs ({}), not {}", graph.inputs.size(),
+                                 fmt::join(input_names(), ", "), inputs.size()));
+  }
+  OnnxValues given;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    given.emplace_back(fitted(inputs[i], graph.inputs[i], float_type));
+  Interpreter interpreter(model_.opset, {.float_type = float_type});
+  Scope scope = interpreter.enter(graph, given);
+  for (const Weight& weight : weights_) {
+    scope.bind(graph.initializers[weight.role.initializer].name,
+               {.value = cast(weight.variable, float_type), .variable = weight.variable});
+  }
+  return output_tensors(graph, interpreter.finish(graph, scope));
+}
+
+void ImportedModel::save_trained(const std::map<std::string, std::string>& metadata,
+                                 const std::filesystem::path& path) const {
+  const Untraced now;
+  OnnxModel trained = model_;
+  for (const Weight& weight : weights_) {
+    Stored& stored = trained.graph.initializers[weight.role.initializer];
+    const Tensor value = weight.variable.data().to(cpu_backend());
+    stored.content = cast(value, stored.tensor().dtype());
+    if (stored.tensor().dtype() == DType::float16 && !is_all_finite(stored.tensor()) &&
+        is_all_finite(value)) {
+      throw InputError(
+          fmt::format("'{}' has grown too large for the file's float16; train from a float32 "
+                      "export, with this run's checkpoint as model.weights",
+                      stored.name));
+    }
+  }
+  if (restoration_) fold_back(trained, restoration_->unfolded);
+  std::erase_if(trained.metadata,
+                [](const auto& entry) { return entry.first.starts_with("tutti."); });
+  trained.metadata.insert(metadata.begin(), metadata.end());
+  write_model(trained, path);
+}
+
+}  // namespace tutti::onnx_import

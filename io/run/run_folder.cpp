@@ -1,0 +1,112 @@
+#include "io/run/run_folder.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "core/base/error.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/files/file_lock.h"
+
+namespace tutti {
+
+bool RunFolder::was_claimed() const {
+  std::error_code unreadable;
+  return std::filesystem::exists(lock_file(), unreadable);
+}
+
+bool RunFolder::is_in_use() const {
+  return FileLock::is_taken(lock_file()) || FileLock::is_taken(launcher_lock_file());
+}
+
+bool RunFolder::is_held(bool is_cached) const {
+  return lock_ != nullptr && (is_cached ? lock_->was_held() : lock_->is_held());
+}
+
+void RunFolder::require_held(bool is_cached) const {
+  if (is_held(is_cached)) return;
+  throw IoError(fmt::format(
+      "the run folder {} has been deleted, or another job has taken it while this one stood still",
+      path_.string()));
+}
+
+bool RunFolder::has_stop_request() const {
+  std::error_code unreadable;
+  return std::filesystem::exists(stop_request(), unreadable);
+}
+
+void RunFolder::refuse_foreign_files() const {
+  if (was_claimed()) return;
+  std::error_code unreadable;
+  // A copy of a run may have left the hidden file behind.
+  for (const auto& entry : std::filesystem::directory_iterator(checkpoints(), unreadable)) {
+    if (has_manifest(entry)) return;
+  }
+  for (const std::filesystem::path& file :
+       {config(), metrics(), summary(), model(), imported_model(), status(), launch_config(),
+        slurm_config(), slurm_script(), data_index(), data_checksums(), skipped_samples(),
+        profile(), times(), confusion(), divergence(), environment()}) {
+    if (!std::filesystem::exists(file, unreadable)) continue;
+    throw InputError(
+        fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "
+                    "'output'",
+                    file.string()));
+  }
+}
+
+void RunFolder::open() {
+  refuse_foreign_files();
+  std::error_code error;
+  std::filesystem::create_directories(path_, error);
+  if (!error && ::access(path_.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) {
+    throw InputError(fmt::format("cannot write to the run folder {}: {}; choose another 'output'",
+                                 path_.string(), error.message()));
+  }
+  opened_ = std::make_shared<File>(path_, O_RDONLY | O_DIRECTORY);
+  root_ = opened_->lasting_path();
+}
+
+void RunFolder::claim() {
+  if (lock_ != nullptr) return;
+  open();
+  lock_ = take_lock(lock_file());
+  remove_partial_files(root_);
+}
+
+void RunFolder::claim_for_launcher() {
+  open();
+  // Another launcher's ranks may be about to claim it, so that launcher is looked for first.
+  std::shared_ptr<FileLock> own = take_lock(launcher_lock_file());
+  const std::shared_ptr<FileLock> of_ranks = take_lock(lock_file());
+  remove_partial_files(root_);
+  lock_ = std::move(own);
+}
+
+std::shared_ptr<FileLock> RunFolder::take_lock(const std::filesystem::path& file) const {
+  if (std::unique_ptr<FileLock> lock = FileLock::take(file)) return lock;
+  throw InputError(fmt::format(
+      "the run folder {} is in use by another job; wait for it to end, or choose another 'output'",
+      path_.string()));
+}
+
+void RunFolder::write_config(std::string_view yaml) const { write_file_atomically(config(), yaml); }
+
+void RunFolder::write_summary(const Json& record) const {
+  write_file_atomically(withdrawn_summary(), to_json_text(record, 2));
+  std::error_code error;
+  std::filesystem::rename(withdrawn_summary(), summary(), error);
+  if (error) throw_io_error("replace", summary(), error);
+  sync_folder(root_);
+}
+
+void RunFolder::withdraw_summary() const {
+  std::error_code error;
+  std::filesystem::rename(summary(), withdrawn_summary(), error);
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw_io_error("remove", summary(), error);
+}
+
+}  // namespace tutti

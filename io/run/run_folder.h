@@ -1,0 +1,94 @@
+#pragma once
+
+// The layout of a run's output folder, and the lock that gives it one writer.
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "io/files/file.h"
+#include "io/run/json.h"
+
+namespace tutti {
+
+class FileLock;
+
+/// Where a run keeps its files. Nothing on the disk changes before `claim`. From then on the files'
+/// paths lead to the folder that was claimed, even if it is moved; `shown` makes them readable.
+/// Copies share the claim.
+class RunFolder {
+ public:
+  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)), root_(path_) {}
+
+  /// The path as it was given.
+  const std::filesystem::path& path() const { return path_; }
+  /// Where the folder is now.
+  std::filesystem::path location() const { return shown(root_); }
+  std::filesystem::path config() const { return root_ / "config.yaml"; }
+  std::filesystem::path metrics() const { return root_ / "metrics.jsonl"; }
+  std::filesystem::path summary() const { return root_ / "summary.json"; }
+  std::filesystem::path model() const { return root_ / "model.onnx"; }
+  /// The trained weights, of a model that ONNX cannot express.
+  std::filesystem::path weights() const { return root_ / "model.safetensors"; }
+  /// A copy of the ONNX file that the run started from.
+  std::filesystem::path imported_model() const { return root_ / "imported.onnx"; }
+  std::filesystem::path checkpoints() const { return root_ / "checkpoints"; }
+  std::filesystem::path samples() const { return root_ / "samples"; }
+  std::filesystem::path profile() const { return root_ / "profile.json"; }
+  std::filesystem::path data_index() const { return root_ / "data.index"; }
+  std::filesystem::path data_checksums() const { return root_ / "data.checksums"; }
+  std::filesystem::path skipped_samples() const { return root_ / "skipped.txt"; }
+  std::filesystem::path tensorboard() const { return root_ / "tensorboard"; }
+  std::filesystem::path times() const { return root_ / "times.json"; }
+  std::filesystem::path confusion() const { return root_ / "confusion.json"; }
+  std::filesystem::path divergence() const { return root_ / "divergence.json"; }
+  std::filesystem::path environment() const { return root_ / "environment.jsonl"; }
+  std::filesystem::path status() const { return root_ / "status.json"; }
+  std::filesystem::path contact() const { return root_ / ".health"; }
+  std::filesystem::path stop_request() const { return root_ / ".stop"; }
+  std::filesystem::path logs() const { return root_ / "logs"; }
+  std::filesystem::path launch_config() const { return root_ / "launch.yaml"; }
+  std::filesystem::path launch_hosts() const { return root_ / "launch.hosts"; }
+  std::filesystem::path slurm_config() const { return root_ / "slurm.yaml"; }
+  std::filesystem::path slurm_script() const { return root_ / "slurm.sbatch"; }
+  std::filesystem::path slurm_log() const { return root_ / "slurm.log"; }
+  std::filesystem::path slurm_failures() const { return root_ / ".slurm_failures"; }
+
+  /// Creates the folder and makes this its only writer, until the last copy or the process ends
+  /// in any way. Throws an `InputError` if another job has it, if it cannot be created, or if
+  /// no run has used it and yet it holds a file that a run would overwrite.
+  void claim();
+  /// The same for a launcher, which keeps others out while it lets its own ranks claim the folder.
+  void claim_for_launcher();
+  /// Whether the claim still stands. It ends if the folder is deleted, or if another host takes
+  /// this process for dead. With `is_cached` the answer is free, and up to a second old.
+  bool is_held(bool is_cached = false) const;
+  /// Throws an `IoError` unless it does.
+  void require_held(bool is_cached = false) const;
+  bool has_exported_model() const { return exists(model()) || exists(weights()); }
+  bool was_claimed() const;
+  /// Whether a job or a launcher has claimed it and is still alive.
+  bool is_in_use() const;
+  bool has_stop_request() const;
+
+  // These replace their file atomically, as `write_file_atomically` does for any other.
+  void write_config(std::string_view yaml) const;
+  void write_summary(const Json& record) const;
+  /// Marks the run as unfinished. The next summary gets the permissions of this one.
+  void withdraw_summary() const;
+
+ private:
+  std::filesystem::path lock_file() const { return root_ / ".lock"; }
+  std::filesystem::path launcher_lock_file() const { return root_ / ".launcher"; }
+  std::filesystem::path withdrawn_summary() const { return root_ / ".summary.json"; }
+  std::shared_ptr<FileLock> take_lock(const std::filesystem::path& file) const;
+  void open();
+  void refuse_foreign_files() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path root_;
+  std::shared_ptr<const File> opened_;
+  std::shared_ptr<FileLock> lock_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,107 @@
+#include "io/run/run_history.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/base/error.h"
+
+namespace tutti {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTime, host, compute_seconds, data_seconds, network_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confusion, step, classes, counts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, version, started, hosts, devices, threads,
+                                   libraries)
+
+namespace {
+
+std::string line_of(const nlohmann::json& json) { return to_json_text(json); }
+
+std::string content_of(const std::filesystem::path& file) {
+  try {
+    return read_file(file);
+  } catch (const IoError&) {
+    return {};
+  }
+}
+
+/// Calls `read` with the text's value, unless that is malformed or not what `read` expects.
+template <typename Read>
+void if_valid(std::string_view text, const Read& read) {
+  try {
+    read(nlohmann::json::parse(text));
+  } catch (const nlohmann::json::exception&) {
+    return;
+  }
+}
+
+template <typename Read>
+void for_each_valid_line(const std::filesystem::path& file, const Read& read) {
+  const std::string content = content_of(file);
+  for (std::string_view rest = content; !rest.empty();) if_valid(take_line(rest), read);
+}
+
+std::optional<int64_t> read_step(const std::filesystem::path& file, const char* key) {
+  std::optional<int64_t> step;
+  if_valid(content_of(file),
+           [&](const nlohmann::json& json) { step = json.at(key).get<int64_t>(); });
+  return step;
+}
+
+}  // namespace
+
+void write_divergence(const RunFolder& folder, int64_t healthy_step) {
+  write_file_atomically(folder.divergence(), line_of({{"healthy_step", healthy_step}}));
+}
+
+std::optional<int64_t> read_divergence(const RunFolder& folder) {
+  return read_step(folder.divergence(), "healthy_step");
+}
+
+std::optional<int64_t> read_exported_step(const RunFolder& folder) {
+  return read_step(folder.summary(), "exported_step");
+}
+
+void write_times(const RunFolder& folder, const std::vector<RankTime>& ranks) {
+  write_file_atomically(folder.times(), line_of(ranks));
+}
+
+void write_confusion(const RunFolder& folder, const Confusion& confusion) {
+  write_file_atomically(folder.confusion(), line_of(confusion));
+}
+
+void write_environment(const RunFolder& folder, int64_t step, const Environment& environment) {
+  nlohmann::json json = environment;
+  json["step"] = step;
+  write_file_atomically(folder.environment(),
+                        (step > 0 ? content_of(folder.environment()) : "") + line_of(json));
+}
+
+RunHistory::RunHistory(const RunFolder& folder) : exported_step(read_exported_step(folder)) {
+  for_each_valid_line(folder.metrics(), [&](const nlohmann::json& line) {
+    const std::string prefix = line.at("split").get<std::string>() + '/';
+    const auto step = line.at("step").get<int64_t>();
+    const auto seconds = line.at("seconds").get<double>();
+    for (const auto& entry : line.items()) {
+      const nlohmann::json& value = entry.value();
+      if (value.is_number() || value.is_null())
+        curves[prefix + entry.key()].push_back(
+            {step, seconds, value.is_null() ? NAN : value.get<double>()});
+    }
+  });
+  for_each_valid_line(folder.environment(),
+                      [&](const nlohmann::json& line) { environment = line.get<Environment>(); });
+  if_valid(content_of(folder.summary()), [&](const nlohmann::json& json) {
+    best_step = json.at("best").at("step").get<int64_t>();
+  });
+  if_valid(content_of(folder.times()),
+           [&](const nlohmann::json& json) { times = json.get<std::vector<RankTime>>(); });
+  if_valid(content_of(folder.confusion()), [&](const nlohmann::json& json) {
+    auto matrix = json.get<Confusion>();
+    const auto fits = [&](const auto& row) { return row.size() == matrix.classes.size(); };
+    if (fits(matrix.counts) && std::ranges::all_of(matrix.counts, fits))
+      confusion = std::move(matrix);
+  });
+}
+
+}  // namespace tutti

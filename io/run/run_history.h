@@ -1,0 +1,69 @@
+#pragma once
+
+// What a run has recorded of its progress, besides its checkpoints.
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "io/run/run_folder.h"
+
+namespace tutti {
+
+/// What a step takes one rank, on average.
+struct RankTime {
+  std::string host;
+  double compute_seconds = 0;
+  double data_seconds = 0;
+  double network_seconds = 0;
+};
+void write_times(const RunFolder& folder, const std::vector<RankTime>& ranks);
+
+/// The confusion matrix of an evaluation.
+struct Confusion {
+  int64_t step = 0;
+  std::vector<std::string> classes;
+  std::vector<std::vector<int64_t>> counts;  ///< By the right class, then by the predicted one.
+};
+void write_confusion(const RunFolder& folder, const Confusion& confusion);
+
+/// Records that a run has diverged, and how many steps it had taken when it was last healthy.
+void write_divergence(const RunFolder& folder, int64_t healthy_step);
+/// That step, if the run has diverged and saved nothing since.
+std::optional<int64_t> read_divergence(const RunFolder& folder);
+
+/// The step whose weights a finished run has exported. Release 0.1 did not record it.
+std::optional<int64_t> read_exported_step(const RunFolder& folder);
+
+/// What one start of a run ran on.
+struct Environment {
+  std::string version;
+  std::string started;                           ///< In UTC, as ISO 8601 has it.
+  std::vector<std::string> hosts;                ///< Of each rank.
+  std::vector<std::string> devices;              ///< Of each rank.
+  int threads = 1;                               ///< Of rank 0.
+  std::map<std::string, std::string> libraries;  ///< Of rank 0: versions by name.
+};
+/// Adds to those of the earlier starts, unless this one is at step 0.
+void write_environment(const RunFolder& folder, int64_t step, const Environment& environment);
+
+/// The run may be writing meanwhile, or have been killed: what is missing or torn is left out.
+struct RunHistory {
+  struct Point {
+    int64_t step;
+    double seconds;
+    double value;  ///< NaN where it was not finite.
+  };
+
+  RunHistory() = default;
+  explicit RunHistory(const RunFolder& folder);
+
+  std::map<std::string, std::vector<Point>> curves;  ///< By split and key, as in "eval/loss".
+  std::optional<int64_t> best_step;                  ///< By `eval.monitor`, once it has finished.
+  std::optional<int64_t> exported_step;
+  std::vector<RankTime> times;
+  std::optional<Confusion> confusion;
+  std::optional<Environment> environment;  ///< The latest.
+};
+
+}  // namespace tutti

@@ -1,0 +1,249 @@
+#include "launch/cluster/attempt.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <csignal>
+
+#include "core/base/stopwatch.h"
+#include "launch/config/secrets.h"
+#include "launch/process/console.h"
+#include "launch/process/signals.h"
+
+namespace tutti {
+namespace {
+
+/// Once a rank has shown an error, mpirun ends within this, unless a host is cut off.
+constexpr auto kEndingTime = std::chrono::milliseconds(1500);
+constexpr auto kKillingTime = std::chrono::milliseconds(500);
+/// Beyond `health.timeout`. Other ranks know more of a frozen rank 0, so they may report first.
+constexpr double kDeferSeconds = 2;
+
+Words host_options(const Placements& placements, const RunFolder& folder) {
+  Words hosts;
+  std::string lines;
+  for (const auto& [host, ranks] : placements) {
+    hosts.push_back(fmt::format("{}:{}", host->name, ranks));
+    lines += fmt::format("{} slots={}\n", host->is_local ? host->name : host->login(), ranks);
+  }
+  if (lines.find('@') == std::string::npos)
+    return {"--host", fmt::to_string(fmt::join(hosts, ","))};
+  write_file_atomically(folder.launch_hosts(), lines);
+  return {"--hostfile", shown(folder.launch_hosts())};
+}
+
+Words binding(const Placements& placements, const Setting& launch) {
+  int cores = INT_MAX;
+  int most_ranks = 0;
+  for (const auto& [host, ranks] : placements) {
+    cores = std::min(cores, host->cores / ranks);
+    most_ranks = std::max(most_ranks, ranks);
+  }
+  if (cores == 0)
+    return {"--oversubscribe",     "--map-by", "slot", "--bind-to", "none", "--mca",
+            "mpi_yield_when_idle", "1"};
+  if (most_ranks == 1 || !launch["bind"].flag()) return {"--map-by", "slot", "--bind-to", "none"};
+  return {"--map-by", fmt::format("slot:PE={}", cores), "--bind-to", "core"};
+}
+
+Words network(const Placements& placements, const Setting& launch) {
+  Words shell;
+  for (const Setting& word : launch["remote_shell"].items()) shell.push_back(word.text());
+  Words words{"--mca", "plm_rsh_agent", fmt::to_string(fmt::join(shell, " "))};
+  if (launch["interface"].is_null()) return words;
+  const std::string& wanted = launch["interface"].text();
+  words.insert(words.end(),
+               {"--mca", "btl_tcp_if_include", wanted, "--mca", "oob_tcp_if_include", wanted});
+
+  // NCCL knows interfaces by name only, and takes the first of a list that a host has.
+  Words names;
+  for (const Placement& placement : placements) {
+    for (const Interface& interface : placement.host->interfaces) {
+      if ((interface.name == wanted || interface.subnet == wanted) &&
+          std::ranges::count(names, interface.name) == 0)
+        names.push_back(interface.name);
+    }
+  }
+  if (std::getenv("NCCL_SOCKET_IFNAME") == nullptr)
+    words.insert(words.end(), {"-x", fmt::format("NCCL_SOCKET_IFNAME=={}", fmt::join(names, ","))});
+  return words;
+}
+
+/// The rank that a line of mpirun's reports as ended by a signal. Open MPI 4 and 5 word it alike.
+std::optional<int> dead_rank_in(std::string_view line) {
+  constexpr std::string_view kNotice = " noticed that process rank ";
+  const size_t start = line.find(kNotice);
+  if (start == std::string_view::npos) return std::nullopt;
+  int rank = 0;
+  std::from_chars(line.data() + start + kNotice.size(), line.data() + line.size(), rank);
+  return rank;
+}
+
+/// The rest of a line, without its ending.
+std::string_view text_after(std::string_view prefix, std::string_view line) {
+  return line.substr(prefix.size(), line.find_first_of("\r\n") - prefix.size());
+}
+
+/// Sorts mpirun's output, in which a rank's lines start with a tag such as "[1,3]<stderr>:".
+class Logs {
+ public:
+  Logs(const RunFolder& folder, Access access) : folder_(folder.logs()), access_(access) {
+    std::error_code ignored;
+    std::filesystem::create_directory(folder_, ignored);
+  }
+
+  void add(std::string_view output) {
+    unfinished_ += output;
+    for (size_t end = unfinished_.find('\n'); end != std::string::npos;
+         end = unfinished_.find('\n')) {
+      add_line(std::string_view(unfinished_).substr(0, end + 1));
+      unfinished_.erase(0, end + 1);
+    }
+  }
+
+  bool has_started() const { return has_started_; }
+  /// Whether rank 0 has sent one since the last call.
+  bool take_heartbeat() { return std::exchange(has_heartbeat_, false); }
+  const std::string& error() const { return error_; }
+  const std::string& culprit() const { return culprit_; }
+  std::optional<int> dead_rank() const { return dead_rank_; }
+  const std::string& of_mpirun() const { return of_mpirun_; }
+
+ private:
+  void add_line(std::string_view line) {
+    const size_t stream = line.find("]<std");
+    const size_t text = line.find(">:");
+    int rank = -1;
+    if (line.starts_with('[') && stream != std::string_view::npos && text != std::string_view::npos)
+      std::from_chars(line.data() + line.rfind(',', stream) + 1, line.data() + stream, rank);
+    if (rank < 0) {
+      if (of_mpirun_.size() < kShownBytes) of_mpirun_ += line;
+      if (!dead_rank_) dead_rank_ = dead_rank_in(line);
+      return append("mpirun.log", line);
+    }
+    const bool is_error_stream = line.substr(stream).starts_with("]<stderr");
+    // Open MPI 5 ends its tags with a space, which a job's first line has no other reason to show.
+    if (!has_started_) tag_end_ = line.substr(text).starts_with(">: ") ? ">: " : ">:";
+    // mpirun repeats the tag wherever a long line reached it in pieces.
+    const std::string tag(line.substr(0, text + tag_end_.size()));
+    std::string bare(line);
+    for (size_t found = 0; found != std::string::npos; found = bare.find(tag))
+      bare.erase(found, tag.size());
+    line = bare;
+    if (!is_error_stream && text_after({}, line) == kHeartbeat) {
+      has_heartbeat_ = true;
+      return;
+    }
+    append(fmt::format("rank-{}.log", rank), line);
+    has_started_ = true;
+    if (!is_error_stream && line.starts_with(kBlamePrefix))
+      culprit_ = text_after(kBlamePrefix, line);
+    if (!is_error_stream) return;
+    if (error_.empty() && line.starts_with(kErrorPrefix)) error_ = text_after(kErrorPrefix, line);
+    std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
+  }
+
+  /// A full disk is no reason to leave the job without its supervisor.
+  void append(const std::string& name, std::string_view line) const {
+    try {
+      File(folder_ / name, O_WRONLY | O_CREAT | O_APPEND, access_).write(line);
+    } catch (const IoError&) {
+      return;
+    }
+  }
+
+  static constexpr size_t kShownBytes = 4096;
+  std::filesystem::path folder_;
+  Access access_;
+  std::string unfinished_;
+  std::string_view tag_end_;
+  std::string error_;
+  std::string culprit_;
+  std::optional<int> dead_rank_;
+  std::string of_mpirun_;
+  bool has_started_ = false;
+  bool has_heartbeat_ = false;
+};
+
+/// How long rank 0 has been silent. Time for which this process was itself suspended, as in a job
+/// that is suspended as a whole, does not count.
+class Silence {
+ public:
+  double seconds(bool is_heard) {
+    constexpr double kLongestTurn = 0.25;
+    const double turn = seconds_since(std::exchange(last_turn_, Clock::now()));
+    if (is_heard) seconds_ = 0;
+    if (seconds_) *seconds_ += std::min(turn, kLongestTurn);
+    return seconds_.value_or(0);
+  }
+
+ private:
+  Clock::time_point last_turn_ = Clock::now();
+  std::optional<double> seconds_;  ///< From the first heartbeat on.
+};
+
+}  // namespace
+
+Words mpirun_command(const Placements& placements, const Setting& config, const RunFolder& folder) {
+  const Setting& launch = config["launch"];
+  int total = 0;
+  for (const Placement& placement : placements) total += placement.ranks;
+  Words words{"mpirun", "-n", std::to_string(total)};
+  std::ranges::copy(host_options(placements, folder), std::back_inserter(words));
+  words.insert(words.end(), {"--tag-output", "--stdin", "none"});
+  // After a failure mpirun would sleep for two seconds, and hold back what the ranks say of it.
+  words.insert(words.end(), {"--mca", "odls_base_sigkill_timeout", "0"});
+  if (geteuid() == 0) words.emplace_back("--allow-run-as-root");
+  std::ranges::copy(binding(placements, launch), std::back_inserter(words));
+  if (placements.size() > 1)
+    std::ranges::copy(network(placements, launch), std::back_inserter(words));
+  for (const Setting& word : launch["mpirun_options"].items()) words.push_back(word.text());
+  return words;
+}
+
+AttemptResult run_attempt(const Words& command, const RunFolder& folder, const Setting& config) {
+  const double start_seconds = config["launch"]["start_timeout"].seconds();
+  const double most_silence = config["health"]["timeout"].seconds() + kDeferSeconds;
+  Silence silence;
+  Logs logs(folder, access_for(config));
+  logs.add(shell_command(command) + "\n");
+  const size_t own_bytes = logs.of_mpirun().size();
+  ChildProcess mpirun(command);
+  const Clock::time_point start = Clock::now();
+  std::optional<Clock::time_point> deadline;
+  bool has_asked = false;
+  bool has_insisted = false;
+  while (!mpirun.status()) {
+    logs.add(mpirun.read(0.05));
+    const Clock::time_point now = Clock::now();
+    if (stop_signals() > 0 && logs.has_started() && !std::exchange(has_asked, true))
+      mpirun.signal(SIGUSR1);
+    if (!deadline && !logs.error().empty()) deadline = now + kEndingTime;
+    const bool is_late = !logs.has_started() && seconds_since(start) > start_seconds;
+    const bool is_frozen = silence.seconds(logs.take_heartbeat()) > most_silence && !deadline;
+    if (!has_insisted && (is_late || is_frozen || stop_signals() > (logs.has_started() ? 1 : 0) ||
+                          (deadline && now > *deadline))) {
+      if (is_late) show_error("the ranks did not start within launch.start_timeout");
+      if (is_frozen) show_error("rank 0 has been silent for health.timeout, so it is frozen");
+      mpirun.signal(SIGTERM);
+      has_insisted = true;
+      deadline = now + kKillingTime;
+    }
+    if (has_insisted && now > deadline) break;
+  }
+  for (std::string rest; !(rest = mpirun.read(0)).empty();) logs.add(rest);
+
+  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit(), logs.dead_rank()};
+  const bool is_orderly = result.status == 0 ||
+                          result.status == static_cast<int>(ExitStatus::stopped) ||
+                          stop_signals() > 0;
+  if (!is_orderly && result.error.empty())
+    std::ignore = std::fputs(logs.of_mpirun().c_str() + own_bytes, stderr);
+  return result;
+}
+
+}  // namespace tutti

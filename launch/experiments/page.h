@@ -1,0 +1,12 @@
+#pragma once
+
+// The HTML output of `tutti report`.
+
+#include "launch/experiments/run_view.h"
+
+namespace tutti {
+
+/// One HTML page, which has no script and loads nothing.
+std::string report_page(const std::vector<RunView>& runs);
+
+}  // namespace tutti

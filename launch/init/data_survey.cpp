@@ -1,0 +1,181 @@
+#include "launch/init/data_survey.h"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/error.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+using Paths = std::vector<fs::path>;
+
+// Patterns are fnmatch's extended ones, ignoring case.
+constexpr const char* kTraining = "@(train|training)";
+constexpr const char* kValidation = "@(val|valid|validation|dev|eval|evaluation)";
+constexpr const char* kTest = "@(test|testing|t10k|hold?([-_])out|held?([-_])out)";
+
+struct FileFormat {
+  const char* pattern;
+  const char* name;
+};
+constexpr std::array<FileFormat, 6> kFileFormats{{{"*.tar", "webdataset"},
+                                                  {"*.rec", "recordio"},
+                                                  {"@(data_batch_*|test_batch).bin", "cifar10"},
+                                                  {"*.[ct]sv", "csv"},
+                                                  {"*.?(lib)svm", "libsvm"},
+                                                  {"*.txt", "text"}}};
+
+Paths matching(Paths paths, const std::string& pattern) {
+  std::erase_if(paths, [&](const fs::path& path) {
+    return fnmatch(pattern.c_str(), path.filename().c_str(),
+                   FNM_CASEFOLD | FNM_EXTMATCH | FNM_PERIOD) != 0;
+  });
+  return paths;
+}
+
+/// Those with one of the words in their names, as seg_train and train2017.csv have "train".
+Paths named(const Paths& paths, const char* words) {
+  return matching(paths, fmt::format("?(*[-_. ]){}?(set)?([-_. 0-9]*)", words));
+}
+
+/// The files and the folders that are not hidden. A file stands for itself.
+std::pair<Paths, Paths> contents_of(const fs::path& path) {
+  Paths files;
+  Paths folders;
+  std::error_code fault;
+  if (is_regular_file(path, fault)) {
+    files.push_back(path);
+  } else {
+    for (const auto& entry : fs::directory_iterator(path, fault))
+      (entry.is_directory() ? folders : files).push_back(entry);
+  }
+  if (fault) throw InputError(fmt::format("cannot read {}: {}", path.string(), fault.message()));
+  std::ranges::sort(files);
+  std::ranges::sort(folders);
+  return {files, matching(folders, "*")};
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const fs::path& base) : base_(base) {}
+
+  DataSources survey(const fs::path& path) const {
+    const auto [files, folders] = contents_of(path);
+    // Without folders or data files of its own, a folder named "train" is the class of railway
+    // trains.
+    if (const Paths train = named(folders, kTraining); !train.empty() && is_a_set(train[0])) {
+      if (train.size() > 1) {
+        throw InputError(
+            fmt::format("both {} and {} could be the training set; join them, or give "
+                        "one of them",
+                        train[0].string(), train[1].string()));
+      }
+      Paths held_out = named(folders, kValidation);
+      if (held_out.empty()) held_out = named(folders, kTest);
+      return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
+    }
+    DataSources sources = of_files(files);
+    const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
+                             !matching(files, "*train*").empty();
+    if (!folders.empty() && !names_a_set) return {of_folders(path, folders)};
+    if (!sources.train.is_null()) return sources;
+    throw InputError(fmt::format(
+        "cannot tell what data {} is. Give a folder with a folder of images for each class, one "
+        "with images/ and masks/, or one of .csv, .tsv, .tar, .rec, .svm, .txt, IDX, CIFAR-10 or "
+        "x.npy and y.npy files",
+        path.string()));
+  }
+
+ private:
+  bool is_a_set(const fs::path& folder) const {
+    const auto [files, folders] = contents_of(folder);
+    return !folders.empty() || !source_among(files).is_null();
+  }
+
+  Setting of_folders(const fs::path& path, const Paths& folders) const {
+    const Paths images = matching(folders, "@(images|imgs|JPEGImages)");
+    const Paths masks = matching(folders, "@(masks|labels|annotations|SegmentationClass)");
+    if (images.empty() || masks.empty())
+      return Setting::map({{"format", "image_folder"}, {"path", path_from(base_, path)}});
+    return Setting::map({{"format", "image_pairs"},
+                         {"images", path_from(base_, images[0])},
+                         {"masks", path_from(base_, masks[0])}});
+  }
+
+  DataSources of_files(const Paths& files) const {
+    const Paths validation = named(files, kValidation);
+    const Paths test = named(files, kTest);
+    // Settings that are chosen on the test set would spoil it.
+    const Paths& held_out = validation.empty() ? test : validation;
+    Paths rest = files;
+    std::erase_if(rest, [&](const fs::path& file) {
+      return std::ranges::binary_search(validation, file) || std::ranges::binary_search(test, file);
+    });
+    if (rest.empty()) return {source_among(files)};
+    // Beside train.csv, a file such as sample_submission.csv is no part of the set.
+    const Setting named_so = source_among(named(rest, kTraining));
+    DataSources sources{named_so.is_null() ? source_among(rest) : named_so, source_among(held_out)};
+    if (!named_so.is_null()) {
+      const std::string extension = named(rest, kTraining)[0].extension();
+      for (const fs::path& file : matching(rest, "*" + extension)) {
+        if (named({file}, kTraining).empty()) sources.left_out.push_back(file.filename());
+      }
+    }
+    const auto format = [](const Setting& source) {
+      return source.is_null() ? "" : source["format"].text();
+    };
+    if (format(sources.eval) != format(sources.train)) sources.eval = {};
+    return sources;
+  }
+
+  Setting source_among(const Paths& files) const {
+    for (const auto& [format, inputs, targets] : {std::array{"idx", "*idx3*", "*idx1*"},
+                                                  {"npy", "?(*[-_])@(x|inputs|images)?([-_]*).npy",
+                                                   "?(*[-_])@(y|targets|labels)?([-_]*).npy"}}) {
+      const Paths x = matching(files, inputs);
+      const Paths y = matching(files, targets);
+      if (x.empty() || y.empty()) continue;
+      if (const Paths& many = x.size() > 1 ? x : y; many.size() > 1) {
+        throw InputError(
+            fmt::format("both {} and {} could be the {}, and a set has one file of them; join "
+                        "them, or move one away",
+                        many[0].string(), many[1].string(), x.size() > 1 ? "inputs" : "targets"));
+      }
+      return Setting::map({{"format", format},
+                           {"inputs", path_from(base_, x[0])},
+                           {"targets", path_from(base_, y[0])}});
+    }
+    for (const auto& [pattern, format] : kFileFormats) {
+      std::vector<Setting> paths;
+      for (const fs::path& file : matching(files, pattern)) paths.push_back(path_from(base_, file));
+      if (!paths.empty())
+        return Setting::map(
+            {{"format", format}, {"path", paths.size() == 1 ? paths[0] : Setting::list(paths)}});
+    }
+    return {};
+  }
+
+  const fs::path& base_;
+};
+
+}  // namespace
+
+DataSources survey_data(const fs::path& path, const fs::path& base) {
+  return Surveyor(base).survey(path);
+}
+
+Setting path_from(const fs::path& base, const fs::path& path) {
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  const fs::path relative = whole.lexically_relative(fs::absolute(base).lexically_normal());
+  Setting setting =
+      Setting::from_path(relative.empty() || *relative.begin() == ".." ? whole : relative);
+  setting.set_origin({.folder = fs::absolute(base)});
+  return setting;
+}
+
+}  // namespace tutti

@@ -1,0 +1,25 @@
+#pragma once
+
+// Writes the first config that `tutti init` proposes for some data or an ONNX model.
+
+#include <filesystem>
+#include <string>
+
+#include "core/options/setting.h"
+
+namespace tutti {
+
+/// What a first config is to be about. At least one of the data and the model is given.
+struct Starter {
+  std::filesystem::path data;  ///< A folder or a file.
+  std::filesystem::path onnx;
+  std::string target;  ///< A table's column to predict.
+  std::string text;    ///< A table's column of text.
+  Setting settings;    ///< A map of further keys for the data's format.
+};
+
+/// YAML with comments, for a file in `folder`. It opens the data and the model to learn their
+/// sizes, and throws an `InputError` if it cannot tell what they are.
+std::string starter_config(const Starter& starter, const std::filesystem::path& folder);
+
+}  // namespace tutti

@@ -1,0 +1,131 @@
+#include "launch/process/invocation.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include "autograd/model_source.h"
+#include "core/backends/cpu/simd/threads.h"
+#include "core/base/version.h"
+#include "dist/agreement.h"
+#include "dist/collectives.h"
+#include "io/files/checksum.h"
+#include "io/files/file.h"
+#include "io/run/run_folder.h"
+#include "launch/config/config_file.h"
+#include "launch/config/config_options.h"
+#include "launch/config/upgrade.h"
+#include "launch/config/yaml.h"
+#include "launch/process/processors.h"
+#include "train/job.h"
+#include "train/state/checkpointer.h"
+#include "train/state/distributed_state.h"
+#include "train/tasks/model_factory.h"
+
+namespace tutti {
+namespace {
+
+int choose_threads(const Invocation& invocation, const Setting& wanted) {
+  const CoreShare share = share_cores(invocation.communicator);
+  if (!wanted.is("auto")) return static_cast<int>(wanted.integer());
+  if (share.threads == 1 && share.threads_if_unbound > 1) {
+    invocation.reporter.warn(
+        fmt::format("each rank is bound to one core, though there are {0} for each; give mpirun "
+                    "'--map-by slot:PE={0}', or srun '--cpus-per-task {0}'",
+                    share.threads_if_unbound));
+  }
+  // OpenMP's own count is the lower where OMP_NUM_THREADS says so.
+  return std::min(share.threads, thread_count());
+}
+
+/// Whether a config is the copy in a run folder, and names the place from which that was moved.
+bool is_of_moved_run(const Setting& config, const std::filesystem::path& file) {
+  const RunFolder run(std::filesystem::absolute(file).parent_path());
+  const Setting& output = config["output"];
+  std::error_code absent;
+  if (output.origin().source != file.string() || !equivalent(file, run.config(), absent) ||
+      equivalent(output.path(), run.path(), absent)) {
+    return false;
+  }
+  const std::optional<Checkpoint> newest = newest_valid_checkpoint(run.checkpoints()).checkpoint;
+  return newest && parse_yaml(newest->config, {})["output"].text() == output.text();
+}
+
+Checkpoint open_checkpoint(const std::filesystem::path& path, Reporter& reporter) {
+  const RunFolder run(path);
+  if (has_manifest(path)) return load_checkpoint(path);
+  if (!std::filesystem::exists(run.checkpoints()) && !std::filesystem::exists(run.metrics())) {
+    throw InputError(fmt::format("{} is neither a run folder nor a checkpoint's", path.string()));
+  }
+  std::optional<Checkpoint> newest = find_checkpoint(run.checkpoints(), reporter);
+  if (!newest) throw InputError(fmt::format("the run in {} has no checkpoint yet", path.string()));
+  return std::move(*newest);
+}
+
+}  // namespace
+
+std::string build_name() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&build_name), &library);
+  return fmt::format("{} ({:016x})", version(), checksum(map_file(library.dli_fname).view()));
+}
+
+Setting read_config(const Invocation& invocation, const ConfigArguments& arguments) {
+  Setting config;
+  together(invocation.communicator, [&] {
+    if (arguments.is_launched && invocation.communicator.rank() > 0) return;
+    config = load_config(config_options(), arguments.file, arguments.overrides);
+    if (config["output"].is_null()) {
+      config.set("output",
+                 Setting::from_path(std::filesystem::absolute("runs" / arguments.file.stem())));
+    } else if (is_of_moved_run(config, arguments.file)) {
+      config.set("output", Setting::from_path(absolute(arguments.file).parent_path()));
+    }
+  });
+  if (!arguments.is_launched) return with_defaults_of_its_run(config, invocation.communicator);
+  return resolve(config_options(), parse_yaml(broadcast(invocation.communicator, to_yaml(config)),
+                                              {arguments.file.string()}));
+}
+
+Process prepare_process(const Invocation& invocation, const Setting& config) {
+  Communicator& communicator = invocation.communicator;
+  require_agreement(communicator, {{"build", build_name()}});
+  const Setting& train = config["train"];
+  const CudaOptions options{.allow_tf32 = train["precision"].is("tf32"),
+                            .deterministic = train["deterministic"].flag()};
+  const Device device(config["device"], options, communicator, invocation.reporter);
+  set_thread_count(choose_threads(invocation, train["threads"]));
+  flush_subnormals();
+  const auto counted = [](int count, std::string_view noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  };
+  communicator.set_timeout(Communicator::Seconds(config["sync"]["timeout"].seconds()));
+  return {device, device.backend(),
+          fmt::format("tutti {} on {}: {} of {}", version(), device.backend().description(),
+                      counted(communicator.size(), "rank"), counted(thread_count(), "thread"))};
+}
+
+TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
+    : checkpoint(open_checkpoint(path, reporter)),
+      config(read_stored_config(checkpoint.config, {.source = path.string()})),
+      step(checkpoint.step) {
+  use_kept_model(config, RunFolder(has_manifest(path) ? path / "../.." : path));
+  if (has_manifest(path) || !checkpoint.groups.contains("best") ||
+      !read_checkpoint_config(config).exports_best)
+    return;
+  group = "best";
+  step = checkpoint.state.early_stopping.best_step.value_or(step);
+}
+
+std::unique_ptr<Task> TrainedRun::make_task(const Setting& job_config, const Fields& fields) const {
+  std::unique_ptr<Task> task = tutti::make_task(job_config, fields);
+  const ModelSource& source = task->model().source();
+  if (source.is_file() && checkpoint.settings.at(kImportedContent) != source.fingerprint()) {
+    job_config["model"]["onnx"].reject(
+        "the file has changed since the run started from it; put that back, or the run's "
+        "imported.onnx");
+  }
+  load_group(checkpoint, group, task->model().state());
+  return task;
+}
+
+}  // namespace tutti

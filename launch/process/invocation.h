@@ -1,0 +1,62 @@
+#pragma once
+
+// What the commands share: reading their config, and readying this process to compute.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/options/setting.h"
+#include "dist/communicator.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/run/reporter.h"
+#include "launch/process/device.h"
+#include "train/tasks/task.h"
+
+namespace tutti {
+
+/// The job's ranks, and where this one reports.
+struct Invocation {
+  Communicator& communicator;
+  Reporter& reporter;
+};
+
+struct ConfigArguments {
+  std::filesystem::path file;
+  std::vector<std::string> overrides;
+  /// Whether `tutti launch` started the ranks, in which case only rank 0 may have the file.
+  bool is_launched = false;
+};
+
+/// The resolved config, with its run folder set. All ranks call this together.
+Setting read_config(const Invocation& invocation, const ConfigArguments& arguments);
+
+/// The version, and a checksum of the library's own file.
+std::string build_name();
+
+struct Process {
+  Device device;
+  Backend& backend;
+  std::string description;  ///< "tutti 0.1.0 on cpu: 2 ranks of 1 thread"
+};
+
+/// Checks that all ranks run one build, sets the threads and the timeout, and chooses the device.
+/// All ranks call this together.
+Process prepare_process(const Invocation& invocation, const Setting& config);
+
+/// A checkpoint, with the config that it was trained under.
+struct TrainedRun {
+  /// Takes a run folder, for its newest valid checkpoint, or one checkpoint's folder.
+  TrainedRun(const std::filesystem::path& path, Reporter& reporter);
+
+  /// The run's task for samples with these fields. Its model has the weights of `step`.
+  std::unique_ptr<Task> make_task(const Setting& job_config, const Fields& fields) const;
+
+  Checkpoint checkpoint;
+  Setting config;
+  /// A run folder stands for the weights that the run exports, which may be its best.
+  std::string group = "model";
+  int64_t step;
+};
+
+}  // namespace tutti

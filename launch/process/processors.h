@@ -1,0 +1,26 @@
+#pragma once
+
+// Chooses a rank's number of threads from its CPU affinity and its cgroup quota.
+
+#include <filesystem>
+#include <optional>
+
+#include "dist/communicator.h"
+
+namespace tutti {
+
+/// The processor time that this process's control groups allow, in cores, if they limit it.
+/// `root` stands for the file system's.
+std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
+
+struct CoreShare {
+  int threads = 1;
+  /// How many it could have if the launcher had not bound it to a part of its host.
+  int threads_if_unbound = 1;
+};
+
+/// This rank's part of its host: the physical cores of its affinity mask, shared among the ranks
+/// that may run on them, and within its share of the quota. All ranks call this together.
+CoreShare share_cores(Communicator& communicator);
+
+}  // namespace tutti

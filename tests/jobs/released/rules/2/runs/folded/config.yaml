@@ -1,0 +1,125 @@
+output: /tmp/run/runs/folded
+seed: 0
+device: cpu
+model:
+  name: onnx
+  onnx: /tmp/run/folded.onnx
+  train: []
+  verbatim: false
+  reinitialize: []
+  head: null
+  weights: null
+  skip_weights: null
+  freeze: null
+  lora: null
+data:
+  train:
+    format: npy
+    inputs: /tmp/run/x.npy
+    targets: /tmp/run/y.npy
+  eval: null
+  eval_fraction: null
+  shuffle: true
+  transforms: []
+  eval_transforms: null
+  on_error: stop
+  workers: auto
+task:
+  name: auto
+loss:
+  name: mse
+  output: null
+  target: null
+  factor: 1
+optimizer:
+  name: sgd
+  lr: 0.1
+  momentum: 0
+  nesterov: false
+  weight_decay: 0
+  decay: all
+  groups: []
+schedule:
+  name: constant
+  warmup_steps: 0
+  warmup_epochs: 0
+  min_lr: 0
+train:
+  epochs: 3
+  steps: 2
+  time_limit: null
+  batch_size: 4
+  drop_last: false
+  accumulate: 1
+  recompute: false
+  clip_norm: null
+  ema: null
+  max_skipped_steps: 10
+  detect_nan: false
+  precision: fp32
+  deterministic: false
+  threads: auto
+sync:
+  mode: full
+  parts: null
+  period: null
+  delay: 0
+  outer:
+    lr: null
+    momentum: null
+  compression:
+    name: none
+  warmup_steps: 0
+  group: rank
+  batch_norm: false
+  local_loss: false
+  shard_optimizer: false
+  overlap: true
+  timeout: 10m
+eval:
+  every: epoch
+  max_samples: null
+  metrics: null
+  monitor: loss
+  patience: null
+  min_delta: 0
+checkpoint:
+  every: 500
+  keep: 3
+  export: auto
+log:
+  every: 1
+  tensorboard: false
+  inputs: false
+profile:
+  steps: null
+health:
+  timeout: 20s
+  port: 0
+launch:
+  min_ranks: 1
+  max_restarts: 20
+  backoff: 1s
+  host_failures: 3
+  start_timeout: 2m
+  interface: null
+  bind: true
+slurm:
+  nodes: 1
+  gpus_per_node: 0
+  tasks_per_node: null
+  cpus_per_task: null
+  mem: null
+  time: null
+  save_before: null
+  partition: null
+  account: null
+  launcher: auto
+sweep:
+  grid: {}
+  random: {}
+  trials: 10
+  seed: 0
+  metric: loss
+  goal: auto
+  max_parallel: null

@@ -1,0 +1,140 @@
+#include "train/eval/evaluator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <nlohmann/json.hpp>
+#include "core/ops/ops.h"
+#include "dist/collectives.h"
+
+namespace tutti {
+namespace {
+
+Sampler evaluation_sampler(const Pipeline& data, const EvalConfig& config) {
+  const int64_t chosen = std::min(config.max_samples.value_or(data.size()), data.size());
+  // A run of version 1 has scores of the first samples, which its later ones are compared with.
+  return Sampler::for_evaluation(data.version() == 1 ? chosen : data.size(), config.batch_size,
+                                 chosen, data.padded_lengths());
+}
+
+/// Each term's sum and weight.
+Tensor as_vector(const LossTerms& terms) {
+  Tensors numbers;
+  for (const WeightedSum& term : terms) numbers.insert(numbers.end(), {term.sum, term.weight});
+  return stack(numbers);
+}
+
+/// A term without targets counts for nothing, unless it is the only one.
+double sum_of_means(std::span<const double> terms) {
+  double total = 0;
+  for (size_t i = 0; i < terms.size(); i += 2) {
+    if (terms[i + 1] > 0 || terms.size() == 2) total += terms[i] / terms[i + 1];
+  }
+  return total;
+}
+
+/// Flat, and empty unless the classes are few enough to look at.
+Tensor confusion_counts(const Assessment& batch) {
+  constexpr int64_t kMostClasses = 100;
+  if (!batch.classification || batch.classification->logits.size(1) > kMostClasses)
+    return zeros({DType::float32, {0}});
+  const auto& [logits, labels, weights] = *batch.classification;
+  const int64_t classes = logits.size(1);
+  return scatter_add(zeros({DType::float32, {classes * classes}}), 0,
+                     (cast(labels, DType::int64) * classes) + argmax(logits, 1),
+                     cast(weights > 0, DType::float32));
+}
+
+std::vector<std::vector<int64_t>> as_square(std::span<const double> counts) {
+  std::vector<std::vector<int64_t>> rows(std::llround(std::sqrt(counts.size())));
+  for (size_t i = 0; i < counts.size(); ++i)
+    rows[i / rows.size()].push_back(std::llround(counts[i]));
+  return rows;
+}
+
+}  // namespace
+
+Json Evaluation::record() const {
+  Json record{{"loss", loss}};
+  for (const auto& [key, value] : values) record[key] = value;
+  record["count"] = count;
+  return record;
+}
+
+Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& data,
+                     const EvalConfig& config, Communicator& communicator,
+                     const std::shared_ptr<Arena>& arena)
+    : task_(task),
+      metrics_(metrics),
+      communicator_(communicator),
+      seed_(config.seed),
+      sampler_(evaluation_sampler(data, config)),
+      plan_{.shard = {communicator.rank(), communicator.size(), config.micro_batches},
+            .workers = config.loader_workers},
+      loader_(data, sampler_, plan_, arena->backend()),
+      feed_(arena->backend()),
+      lengths_(task.objectives().size()),
+      add_batch_([this](const Tensors& arguments) { return trace_batch(arguments); }, arena) {
+  // A rank may never meet a sample, and yet it must know how many numbers the others add up.
+  for (size_t i = 0; i < task.objectives().size(); ++i) {
+    task.dry_run(i, sampler_.batch_size(0), [&](const Assessment& batch) {
+      lengths_[i] = as_vector(batch.loss).count();
+      if (i > 0) return;
+      for (const auto& metric : metrics) lengths_.push_back(metric->tally(batch).count());
+      lengths_.push_back(confusion_counts(batch).count());
+    });
+  }
+  totals_ = Variable("evaluation totals",
+                     {DType::float64, {std::reduce(lengths_.begin(), lengths_.end()) + 1}},
+                     arena->backend());
+}
+
+Tensors Evaluator::trace_batch(const Tensors& arguments) const {
+  const RandomKey key = Feed::random_key(seed_, arguments);
+  const Assessment first = task_.assess(0, arguments);
+  Tensors parts{as_vector(first.loss)};
+  for (size_t i = 1; i < task_.objectives().size(); ++i)
+    parts.push_back(as_vector(task_.assess(i, arguments).loss));
+  for (const auto& metric : metrics_) parts.push_back(metric->tally(first));
+  parts.push_back(confusion_counts(first));
+  parts.push_back(
+      sum(cast(arguments[task_.fields().size()] > 0, DType::float32), {0}, KeepAxes::yes));
+  totals_.assign(totals_ + cast(concat(parts), DType::float64));
+  return {};
+}
+
+Evaluation Evaluator::run() {
+  totals_.assign(zeros(totals_.type()));
+  for (int64_t step = 0; step < sampler_.steps_per_epoch(); ++step) {
+    for (int i = 0; i < plan_.shard.micro_batches; ++i) {
+      const Batch& batch = loader_.next();
+      // Random draws use steps from -2 down as their keys, which training and the initial weights
+      // never use.
+      const Tensors& arguments =
+          feed_.upload(batch, {.step = static_cast<double>(-2 - step),
+                               .first_sample = static_cast<double>(batch.first_sample)});
+      if (batch.size > 0) add_batch_(arguments);
+    }
+  }
+  const std::vector<double> totals =
+      all_reduce(communicator_, totals_.data().to(cpu_backend())).wait().values();
+  std::span rest(totals);
+  auto next_part = [&, length = lengths_.begin()]() mutable {
+    const std::span part = rest.first(*length++);
+    rest = rest.subspan(part.size());
+    return part;
+  };
+  Evaluation result{.count = static_cast<int64_t>(totals.back())};
+  for (const Objective& objective : task_.objectives()) {
+    const double loss = sum_of_means(next_part());
+    result.loss += loss;
+    if (!objective.name.empty()) result.values.emplace_back(objective.loss_key(), loss);
+  }
+  for (const auto& metric : metrics_)
+    result.values.emplace_back(metric->key(), metric->value(next_part()));
+  result.confusion = as_square(next_part());
+  return result;
+}
+
+}  // namespace tutti

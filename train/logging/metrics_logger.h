@@ -1,0 +1,79 @@
+#pragma once
+
+// Turns the outcomes of steps and evaluations into totals, warnings, progress and lines of metrics.
+
+#include "dist/communicator.h"
+#include "io/run/reporter.h"
+#include "train/eval/evaluator.h"
+#include "train/logging/divergence.h"
+#include "train/logging/run_log.h"
+#include "train/logging/step_timer.h"
+#include "train/logging/throughput.h"
+
+namespace tutti {
+
+/// All ranks make each call together.
+class MetricsLogger {
+ public:
+  struct Rank {
+    Communicator& communicator;
+    bool leads_replica;  ///< Whether it reports the steps that its replica takes alone.
+    const RunLog* log;   ///< Only rank 0 has one.
+    Reporter& reporter;
+  };
+
+  /// Reports at every so many steps. The plan must outlive this.
+  MetricsLogger(const StepPlan& plan, int64_t every, const RunState& resumed, const Rank& rank);
+
+  /// Throws a `DivergenceError` once too many steps were skipped. If only a replica knows of that,
+  /// it `has_failed`, and all throw at the next `throw_any_failure` or `reduced_totals`.
+  void log_step(const StepOutcome& outcome);
+  bool has_failed() const { return failure_.has_value(); }
+  void throw_any_failure() const;
+  void log_evaluation(int64_t step, const Evaluation& evaluation, const Pipeline& data) const;
+  /// Keeps the time since the last step out of the throughput.
+  void skip_pause() { speed_.skip_pause(); }
+
+  void record_confusion(int64_t step, const Evaluation& evaluation) const;
+  /// Writes where each rank's time has gone.
+  void record_times() const;
+
+  /// The totals of all replicas.
+  const RunTotals& reduced_totals();
+  const DivergenceState& divergence() const { return detector_.state(); }
+  /// Throws a `DivergenceError` unless the weights that the run ends with are fit to export.
+  void check_result(int64_t steps, const Variables& weights);
+  /// What the summary says of the steps.
+  Json summary(int64_t steps) const;
+
+ private:
+  void log(int64_t step, std::string_view split, const Json& metrics) const;
+  double seconds() const;
+  void report_skip(const StepOutcome& outcome);
+  void gather_skips(int64_t elsewhere);
+  Progress progress(const StepOutcome& outcome) const;
+  StepTimer::Entry compare_times();
+  void report(const StepOutcome& outcome);
+
+  const StepPlan& plan_;
+  int64_t every_;
+  Communicator& communicator_;
+  bool leads_replica_;
+  const RunLog* log_;
+  Reporter& reporter_;
+  std::vector<std::string> hosts_;
+  Clock::time_point started_ = Clock::now();
+  std::optional<Clock::time_point> recorded_at_;
+
+  RunTotals totals_;
+  double earlier_seconds_;
+  RunTotals unshared_;  ///< What only this replica knows so far.
+  DivergenceDetector detector_;
+  std::string unshared_skip_;  ///< The first of this replica's, for rank 0 to show.
+  std::optional<std::string> failure_;
+  ThroughputMeter speed_;
+  StepTimer times_;
+  std::optional<double> first_step_unix_time_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,100 @@
+#include "train/optim/parameter_groups.h"
+
+#include <fmt/core.h>
+
+#include "core/base/error.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
+#include "core/options/name_pattern.h"
+
+namespace tutti {
+namespace {
+
+/// The optimiser's settings for a parameter, in the given group or in none.
+Setting settings_for(const Variable& parameter, const Setting& base, const Setting* group) {
+  const bool has_own = group != nullptr && !(*group)["optimizer"].is_null();
+  Setting settings = has_own ? (*group)["optimizer"] : base;
+  if (has_own && !settings["groups"].items().empty())
+    settings["groups"].reject("groups do not nest; list them all in optimizer.groups");
+  settings.set("groups", Setting::list());
+  const bool spares_vectors = base["decay"].is("matrices") || settings["decay"].is("matrices");
+  const double usual_rate = settings["lr"].real();
+  for (const char* key : {"lr", "weight_decay"}) {
+    if (group != nullptr && !(*group)[key].is_null()) settings.set(key, (*group)[key]);
+  }
+  if (std::optional<Setting> other =
+          optimizers().create(settings)->stand_in(parameter.type().shape)) {
+    const double ratio = usual_rate == 0 ? 1 : settings["lr"].real() / usual_rate;
+    other->set("lr", (*other)["lr"].real() * ratio);
+    settings = *other;
+  }
+  if (spares_vectors && parameter.type().rank() < 2 && settings.find("weight_decay") != nullptr)
+    settings.set("weight_decay", 0);
+  return settings;
+}
+
+/// An optimiser may be a user's, and the step indexes its slots unchecked.
+void dry_run(const ParameterGroups::Rule& rule) {
+  Trace trace;
+  const Tensor weight = trace.input({DType::float32, {2, 3}});
+  Tensors slots(rule.optimizer->slot_names().size(), weight);
+  const TensorTypes expected(slots.size() + 1, weight.type());
+  const Tensor updated = rule.optimizer->update(
+      weight, weight, slots, {ones({DType::float32, {}}), ones({DType::float64, {}})});
+  slots.push_back(updated);
+  if (types_of(slots) != expected) {
+    throw InputError(fmt::format(
+        "the optimizer {} must give a weight and its {} slots back in the type that they had",
+        rule.name, expected.size() - 1));
+  }
+}
+
+}  // namespace
+
+Optimizer::Progress ParameterGroups::Rule::scaled(const Optimizer::Progress& progress) const {
+  return {progress.learning_rate * rate_factor, progress.update_number};
+}
+
+ParameterGroups::ParameterGroups(const Setting& settings, const Variables& parameters)
+    : settings_(settings) {
+  std::map<Variable, const Setting*> groups;
+  for (const Setting& group : settings["groups"].items()) {
+    for (const Variable& parameter : matching(group["match"], parameters))
+      groups.try_emplace(parameter, &group);
+  }
+  const Setting& base_rate = settings["lr"];
+  for (const Variable& parameter : parameters) {
+    const Setting own = settings_for(parameter, settings, groups[parameter]);
+    if (base_rate.real() == 0 && own["lr"].real() > 0) {
+      base_rate.reject(
+          "the other rates follow it, so it cannot be 0; to hold parameters still, "
+          "use model.freeze");
+    }
+    of_parameter_[parameter] = &add_rule(own, base_rate.real());
+  }
+}
+
+const ParameterGroups::Rule& ParameterGroups::add_rule(const Setting& settings, double base_rate) {
+  Rule& rule = rules_[to_string(settings)];
+  if (rule.optimizer == nullptr) {
+    rule = {optimizers().create(settings), settings["name"].text(),
+            base_rate == 0 ? 1 : settings["lr"].real() / base_rate};
+    dry_run(rule);
+    rule.summary = fmt::format("{}, lr {:g}", rule.name, settings["lr"].real());
+    if (const Setting* decay = settings.find("weight_decay"))
+      rule.summary += fmt::format(", weight_decay {:g}", decay->real());
+  }
+  return rule;
+}
+
+void ParameterGroups::require_elementwise(const Setting& asking) const {
+  for (const auto& [text, rule] : rules_) {
+    if (rule.optimizer->is_elementwise()) continue;
+    asking.reject(
+        fmt::format("{} needs each weight whole, and shards cut across weights; remove "
+                    "this key, or choose another optimizer",
+                    rule.name));
+  }
+}
+
+}  // namespace tutti

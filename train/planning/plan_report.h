@@ -1,0 +1,15 @@
+#pragma once
+
+// What `train` and `check` tell their user before the first step.
+
+#include "io/run/reporter.h"
+#include "train/step/train_step.h"
+
+namespace tutti {
+
+/// Says how the batch is cut, and gives the warnings, with its own of what will train badly or not
+/// at all.
+void report_plan(const TrainStep& step, int ranks, const std::vector<std::string>& warnings,
+                 Reporter& reporter);
+
+}  // namespace tutti

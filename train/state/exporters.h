@@ -1,0 +1,39 @@
+#pragma once
+
+// The formats in which a trained model is written for other programs.
+
+#include "core/options/registry.h"
+#include "io/data/dataset/preparation.h"
+#include "train/tasks/task.h"
+
+namespace tutti {
+
+// The keys of an exported model's metadata that tutti reads back.
+inline constexpr const char* kPreparationKey = "tutti.preparation";
+inline constexpr const char* kLossKey = "tutti.loss";
+
+struct TrainedModel {
+  const Task& task;
+  const Setting& loss;
+  const Preparation& preparation;
+  int64_t step;
+};
+
+/// Writes the model with any adapters merged.
+class Exporter {
+ public:
+  virtual ~Exporter() = default;
+  /// Why the format cannot express the task's model, whatever its weights.
+  virtual std::optional<std::string> obstacle(const Task& /*task*/) const { return std::nullopt; }
+  virtual void write(const TrainedModel& trained, const std::filesystem::path& path) const = 0;
+};
+
+/// By their files' extensions, without the dot.
+Registry<Exporter>& exporters();
+/// The one that a file's extension names, or else ONNX's.
+std::unique_ptr<Exporter> exporter_for(const std::filesystem::path& path);
+
+/// A model's tensors with any adapters merged, under the names that PyTorch gives them.
+std::map<std::string, Tensor> state_dict(Module& model);
+
+}  // namespace tutti

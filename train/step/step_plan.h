@@ -1,0 +1,44 @@
+#pragma once
+
+// All that decides a training step, with nothing of the config's text left in it.
+
+#include "io/data/loader.h"
+#include "train/optim/parameter_groups.h"
+#include "train/optim/schedule.h"
+#include "train/parallel/sync_plan.h"
+#include "train/tasks/task.h"
+
+namespace tutti {
+
+/// From the section `train`.
+struct StepConfig {
+  int64_t seed = 0;
+  int64_t steps = 0;      ///< Of the whole run.
+  int micro_batches = 1;  ///< Of gradient accumulation.
+  int loader_workers = 0;
+  int recompute_segments = 1;  ///< Of activation checkpointing, as `CompileOptions` counts them.
+  std::optional<DType> half_type;  ///< Of mixed precision.
+  std::optional<double> clip_norm;
+  std::optional<double> ema_decay;
+  int64_t max_skipped_steps = 0;
+  bool detects_nan = false;
+};
+
+/// It is cheap to copy, so a planner can try another `sync` or `config`.
+struct StepPlan {
+  const Task& task;
+  const Pipeline& data;
+  const Sampler& sampler;
+  const ParameterGroups& groups;
+  const Schedule& schedule;
+  SyncPlan sync;
+  StepConfig config;
+
+  BatchShard shard(int rank, int ranks) const { return {rank, ranks, config.micro_batches}; }
+  /// The samples in the largest micro-batch of any rank.
+  int64_t micro_batch_size(int ranks) const {
+    return micro_batch_slice(sampler.batch_size(0), shard(0, ranks), 0).size;
+  }
+};
+
+}  // namespace tutti

@@ -1,0 +1,95 @@
+#pragma once
+
+// The compiled training step, which the loop in train/trainer.cpp calls once for each global batch.
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "core/graph/trace.h"
+#include "core/runtime/program.h"
+#include "train/optim/weight_average.h"
+#include "train/step/objective_step.h"
+#include "train/step/step_outcome.h"
+
+namespace tutti {
+
+/// Runs a job's steps. For each objective, forward, backward, the exchange of gradients and the
+/// update are one program. With accumulation, a smaller one takes each micro-batch but the last.
+///
+/// The programs decide on the device whether to skip a step, so the host never waits for one to
+/// finish before it enqueues the next. It learns each outcome a step later.
+class TrainStep {
+ public:
+  struct Request {
+    int64_t step;
+    int64_t plateaus = 0;  ///< For the schedule.
+    StopRequest stop_request = StopRequest::none;
+  };
+
+  /// Moves the model to the arena's device. The topology, and what the plan refers to, must outlive
+  /// this.
+  TrainStep(StepPlan plan, const Topology& topology, const std::shared_ptr<Arena>& arena);
+  TrainStep(const TrainStep&) = delete;
+  TrainStep& operator=(const TrainStep&) = delete;
+
+  /// This rank's micro-batches from a step on, as `run` takes them.
+  Loader make_loader(int64_t first_step = 0) const;
+  /// Enqueues a step on the loader's next micro-batches. At most two may be pending.
+  void run(const Request& request, Loader& loader);
+  int pending() const { return static_cast<int>(pending_.size()); }
+  /// Waits for the oldest pending step.
+  StepOutcome take_outcome();
+
+  /// Completes what is in flight, so that `state` can be saved. All ranks call this together, with
+  /// a communicator for host tensors.
+  void settle(Communicator& hosts);
+  /// What must be saved besides the model's own state.
+  SavedStates state() const;
+  /// Calls `work` while the model holds what evaluation and checkpoints are to see: with
+  /// `train.ema`, the average of its weights. Save and restore `state` in there.
+  void with_average(const std::function<void()>& work) const;
+
+  const StepPlan& plan() const { return plan_; }
+  const Strategy& strategy() const { return *strategy_; }
+  /// The parameters that train, in the model's order.
+  Variables trained() const;
+  const std::deque<ObjectiveStep>& objective_steps() const { return objective_steps_; }
+  /// Compiles the programs for a whole batch after warm-up, and returns each objective's last.
+  std::vector<const Program*> prepare();
+
+ private:
+  /// One round of a step's micro-batches.
+  struct Pass {
+    Compiled earlier;
+    Compiled last;
+    Readback* results;  ///< Null if it updates nothing.
+  };
+
+  void add_passes(SyncStage stage, const std::shared_ptr<Arena>& arena);
+  Tensors trace_finish(const ObjectiveStep& objective, const Tensors& arguments,
+                       SyncStage stage) const;
+  SyncStage stage_of(int64_t step) const {
+    return step < plan_.sync.warmup_steps ? SyncStage::warm_up : SyncStage::main;
+  }
+  BatchShard shard() const {
+    return plan_.shard(topology_.world().rank(), topology_.world().size());
+  }
+
+  StepPlan plan_;
+  const Topology& topology_;
+  Backend& backend_;
+
+  std::unique_ptr<Strategy> strategy_;
+  CarriedState carried_;
+  std::deque<ObjectiveStep> objective_steps_;
+  std::optional<WeightAverage> average_;
+
+  std::map<SyncStage, std::vector<Pass>> passes_;
+  std::map<const Program*, int64_t> traffic_;
+  Feed feed_;
+  std::deque<Readback> results_;  ///< Of each objective.
+  std::deque<StepOutcome> pending_;
+};
+
+}  // namespace tutti

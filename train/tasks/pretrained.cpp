@@ -1,0 +1,244 @@
+#include "train/tasks/pretrained.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "autograd/model_source.h"
+#include "core/base/error.h"
+#include "core/ops/elementwise.h"
+#include "core/options/name_pattern.h"
+#include "io/checkpoint/safetensors.h"
+#include "io/data/dataset/setting_json.h"
+#include "io/files/file.h"
+#include "io/onnx/import/uses.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+NamedTensors read_safetensors(const fs::path& path) {
+  return parse_safetensors(map_file(path).view(), path.string());
+}
+
+/// The tensors of all the files that an index such as `model.safetensors.index.json` lists.
+NamedTensors read_shards(const fs::path& index) {
+  const Setting whole = parse_setting(read_file(index), index.string());
+  const Setting* places = whole.kind() == Setting::Kind::map ? whole.find("weight_map") : nullptr;
+  if (places == nullptr || places->kind() != Setting::Kind::map)
+    throw InputError(index.string() + " is no index of safetensors files: it has no 'weight_map'");
+  std::map<std::string, NamedTensors> shards;
+  NamedTensors tensors;
+  for (size_t i = 0; i < places->keys().size(); ++i) {
+    const std::string& name = places->keys()[i];
+    const std::string& file = places->items()[i].text();
+    if (!shards.contains(file)) shards[file] = read_safetensors(index.parent_path() / file);
+    if (!shards[file].contains(name))
+      throw InputError(fmt::format("{} lacks '{}', which its index places there", file, name));
+    tensors[name] = shards[file][name];
+  }
+  return tensors;
+}
+
+NamedTensors read_tensors(const Setting& given) {
+  try {
+    fs::path path = given.path();
+    if (is_directory(path)) {
+      const fs::path index = path / "model.safetensors.index.json";
+      path = exists(index) ? index : path / "model.safetensors";
+    }
+    return has_extension(path, ".json") ? read_shards(path) : read_safetensors(path);
+  } catch (const Error& unreadable) {
+    given.reject(unreadable.what());
+  }
+}
+
+/// Hugging Face saves some models without the module that holds all the others, such as GPT-2's
+/// "transformer". If no name fits as it is, this puts that module in front of each.
+NamedTensors with_outer_module(NamedTensors tensors, const Module& model) {
+  Variables state = model.state();
+  for (const Variable& fresh : model.fresh_state()) std::erase(state, fresh);
+  const auto is_there = [&](const Variable& variable) { return tensors.contains(variable.name()); };
+  if (state.empty() || std::ranges::any_of(state, is_there)) return tensors;
+  const std::string prefix = state[0].name().substr(0, state[0].name().find('.') + 1);
+  const auto is_inside = [&](const Variable& variable) {
+    return variable.name().starts_with(prefix);
+  };
+  if (!std::ranges::all_of(state, is_inside)) return tensors;
+  NamedTensors renamed;
+  for (const auto& [name, tensor] : tensors) renamed[prefix + name] = tensor;
+  return std::ranges::any_of(state, [&](const Variable& v) { return renamed.contains(v.name()); })
+             ? renamed
+             : tensors;
+}
+
+/// Lists names, with one pattern for those that differ only in their numbers.
+std::string summary(const Names& names) {
+  std::map<std::string, Names> groups;
+  for (const std::string& name : names) {
+    std::string pattern;
+    for (const char letter : name) {
+      if (std::isdigit(static_cast<unsigned char>(letter)) == 0) {
+        pattern += letter;
+      } else if (!pattern.ends_with('*')) {
+        pattern += '*';
+      }
+    }
+    groups[pattern].push_back(name);
+  }
+  Names entries;
+  for (const auto& [pattern, members] : groups) {
+    entries.push_back(members.size() == 1 ? members[0]
+                                          : fmt::format("{} ({})", pattern, members.size()));
+  }
+  return fmt::format("{}", fmt::join(entries, ", "));
+}
+
+/// Whether a tensor that the model has no place for is no weight: a counter, or a causal mask as
+/// GPT-2's files hold them.
+bool is_bookkeeping(const Tensor& tensor) {
+  if (!is_floating(tensor.dtype())) return true;
+  if (tensor.rank() == 0) return tensor.item().real() <= -1e4;
+  return onnx_import::is_zeros_and_ones(tensor);
+}
+
+/// Which of a file's tensors goes to which of a model's variables, and what is left on either side.
+class Pairing {
+ public:
+  Pairing(const Module& model, const Setting& skip, NamedTensors tensors)
+      : source_(model.source()), left_(std::move(tensors)) {
+    const Variables fresh = model.fresh_state();
+    for (const Variable& variable : model.state()) {
+      if (matches_any(skip, variable.name())) {
+        skipped.push_back(variable.name());
+        left_.erase(variable.name());
+      } else if (!take(variable) && std::ranges::count(fresh, variable) == 0) {
+        missing.push_back(variable.name());
+      }
+    }
+    const NamedTensors constants = source_.constants();
+    for (const auto& [name, tensor] : left_) {
+      if (matches_any(skip, name)) {
+        skipped.push_back(name);
+      } else if (const auto own = constants.find(name); own != constants.end()) {
+        compare_constant(name, tensor, own->second);
+      } else if (!is_bookkeeping(tensor) && !is_tied(tensor)) {
+        unused.push_back(name);
+      }
+    }
+  }
+
+  std::vector<std::pair<Variable, Tensor>> pairs;
+  Names mismatches;
+  Names skipped;
+  Names missing;
+  Names unused;
+
+ private:
+  /// A file may have a tied weight under any of its names.
+  bool take(const Variable& variable) {
+    Names names = source_.aliases_of(variable.name());
+    names.insert(names.begin(), variable.name());
+    const auto name = std::ranges::find_if(names, [&](auto& key) { return left_.contains(key); });
+    if (name == names.end()) return false;
+    const Tensor given = left_.extract(*name).mapped();
+    const TensorType& type = variable.type();
+    if (given.shape() == type.shape && is_floating(given.dtype()) == is_floating(type.dtype)) {
+      pairs.emplace_back(variable, given);
+    } else {
+      mismatches.push_back(fmt::format("{}: {} in the file, {} in the model", *name,
+                                       to_string(given.type()), to_string(type)));
+    }
+    return true;
+  }
+
+  /// Whether it repeats a matrix that is loaded, as an output layer repeats its embedding.
+  bool is_tied(const Tensor& tensor) const {
+    return tensor.rank() > 1 && std::ranges::any_of(pairs, [&](const auto& pair) {
+             return onnx_import::are_equal(pair.second, tensor);
+           });
+  }
+
+  void compare_constant(const std::string& name, const Tensor& given, const Tensor& own) {
+    if (!own.defined() || onnx_import::are_equal(own, cast(given, own.dtype())) ||
+        onnx_import::are_equal(given, cast(own, given.dtype()))) {
+      return;
+    }
+    mismatches.push_back(name + ": it differs from the ONNX file's, where it is a constant");
+  }
+
+  const ModelSource& source_;
+  NamedTensors left_;
+};
+
+/// A pattern that matches nothing is likely mistyped.
+void require_matches(const Setting& patterns, const Names& names) {
+  const bool is_one = patterns.kind() == Setting::Kind::scalar;
+  for (const Setting& pattern : is_one ? std::vector{patterns} : patterns.items()) {
+    if (std::ranges::none_of(names, [&](auto& name) { return matches(pattern.text(), name); }))
+      pattern.reject(
+          fmt::format("'{}' matches no tensor of the model or the file", pattern.text()));
+  }
+}
+
+void require_fit(const Pairing& pairing, const Setting& file, const Setting& skip) {
+  const std::string path = file.path().string();
+  if (pairing.pairs.empty() && pairing.mismatches.empty()) {
+    const auto example = [](const Names& names) {
+      return names.empty() ? "none" : "'" + names[0] + "'";
+    };
+    file.reject(
+        fmt::format("{} has no tensor for the model: its first is {}, and the model's is {}", path,
+                    example(pairing.unused), example(pairing.missing)));
+  }
+  Names problems = pairing.mismatches;
+  if (!pairing.missing.empty()) problems.push_back("the file lacks " + summary(pairing.missing));
+  if (!pairing.unused.empty()) problems.push_back("the model lacks " + summary(pairing.unused));
+  if (problems.empty()) return;
+  file.reject(
+      fmt::format("{} does not fit the model:\n  {}\nsize the model as the file's, or name in '{}' "
+                  "the tensors that are to start afresh or to go unused",
+                  path, fmt::join(problems, "\n  "), skip.name()));
+}
+
+}  // namespace
+
+void freeze_parameters(const Module& model, const Setting& settings) {
+  const Setting& patterns = settings["freeze"];
+  if (patterns.is_null()) return;
+  const Variables kept = matching(settings["train"], model.parameters());
+  // A tied parameter answers to each of its names.
+  std::map<Variable, Variable> named;
+  Variables all;
+  for (const Variable& parameter : model.parameters()) {
+    named[all.emplace_back(parameter)] = parameter;
+    for (std::string& alias : model.source().aliases_of(parameter.name()))
+      named[all.emplace_back(std::move(alias), TensorType{DType::float32, {}})] = parameter;
+  }
+  for (const Variable& match : matching(patterns, all)) {
+    if (std::ranges::find(kept, named[match]) == kept.end()) named[match].set_frozen(true);
+  }
+}
+
+void load_weights(const Module& model, const Setting& settings, Reporter& reporter) {
+  const Setting& file = settings["weights"];
+  const Setting& skip = settings["skip_weights"];
+  if (file.is_null() && !skip.is_null())
+    skip.reject("there is no file to skip them in; set 'model.weights', or remove this key");
+  if (file.is_null()) return;
+  const Variables state = model.state();
+  const Pairing pairing(model, skip, with_outer_module(read_tensors(file), model));
+  require_matches(skip, pairing.skipped);
+  require_fit(pairing, file, skip);
+  for (const auto& [variable, tensor] : pairing.pairs)
+    variable.assign(cast(tensor, variable.type().dtype));
+  reporter.say(fmt::format("weights: {} of the model's {} tensors come from {}",
+                           pairing.pairs.size(), state.size(), file.path().string()));
+  if (!pairing.skipped.empty()) reporter.say("weights: skipped: " + summary(pairing.skipped));
+}
+
+}  // namespace tutti

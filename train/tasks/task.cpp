@@ -1,0 +1,204 @@
+#include "train/tasks/task.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/graph/context.h"
+#include "core/graph/trace.h"
+#include "io/data/pipeline.h"
+#include "models/networks/generative.h"
+#include "train/tasks/built_in.h"
+#include "train/tasks/model_factory.h"
+
+namespace tutti {
+namespace {
+
+/// The argument that a value shows unchanged, if there is one.
+const op::Input* argument_behind(const Graph& graph, Value value) {
+  while (true) {
+    const Node& node = graph.producer(value);
+    const auto* map = std::get_if<op::Map>(&node.op);
+    const bool is_cast = map != nullptr && map->scalar == ScalarOp::cast;
+    if (!is_cast && !is<op::Reshape, op::Transpose, op::Broadcast>(node.op))
+      return std::get_if<op::Input>(&node.op);
+    value = node.inputs[0];
+  }
+}
+
+/// Fills in the keys that a model has and leaves open, from the data: `features` is the range of
+/// sparse data's indices, and `padding` the token that texts are padded with.
+Setting with_facts_of_data(Setting model, const Field& input) {
+  for (const auto& [key, fact] :
+       {std::pair("features", input.classes), {"padding", input.padding}}) {
+    if (const Setting* open = model.find(key); open != nullptr && open->is_null() && fact)
+      model.set(key, *fact);
+  }
+  return model;
+}
+
+/// A checkpoint names an optimiser's state after its objective and its parameters.
+void require_distinct(const std::vector<Objective>& objectives) {
+  std::set<std::string> names;
+  std::set<Variable> parameters;
+  for (const Objective& objective : objectives) {
+    if (!names.insert(objective.name).second)
+      throw InputError(fmt::format("the task has two objectives named '{}'", objective.name));
+    for (const Variable& parameter : objective.parameters) {
+      if (parameters.insert(parameter).second) continue;
+      throw InputError(fmt::format(
+          "the task lists '{}' twice; give it to one objective, whose loss has all its terms",
+          parameter.name()));
+    }
+  }
+}
+
+std::unique_ptr<Task> usual_task(const Setting& /*settings*/, Task::Parts& parts) {
+  const auto format = data_formats().traits_of<FormatTraits>(parts.config["data"]["train"]);
+  const char* name = format.is_token_stream ? "language_model" : "supervised";
+  if (dynamic_cast<GanModel*>(parts.model.get()) != nullptr) name = "gan";
+  if (dynamic_cast<VariationalAutoencoder*>(parts.model.get()) != nullptr) name = "vae";
+  Setting settings(name);
+  settings.set_name("task");
+  return tasks().create(settings, parts);
+}
+
+}  // namespace
+
+TensorTypes input_types(const Fields& fields) {
+  TensorTypes types;
+  for (const Field& field : fields) {
+    if (field.role == Field::Role::input) types.push_back(field.type);
+  }
+  return types;
+}
+
+Task::Task(Parts& parts)
+    : model_settings_(parts.config["model"]),
+      fields_(parts.fields),
+      model_(std::move(parts.model)) {}
+
+TensorTypes Task::argument_types(int64_t samples, std::optional<int64_t> length) const {
+  TensorTypes types;
+  for (const Field& field : fields_) {
+    types.push_back(field.type);
+    if (field.is_padded && length) types.back().shape[0] = *length;
+  }
+  types.push_back({DType::float32, {}});
+  for (TensorType& type : types) type.shape.insert(type.shape.begin(), samples);
+  return types;
+}
+
+Sample Task::make_sample(int64_t /*seed*/, Backend& /*backend*/) const {
+  refuse("task", "it makes no samples");
+}
+
+void Task::dry_run(size_t objective, int64_t samples,
+                   const std::function<void(const Assessment&)>& inspect) const {
+  Trace trace;
+  const RandomKey key(0);
+  Tensors arguments;
+  for (const TensorType& type : argument_types(samples)) arguments.push_back(trace.input(type));
+  Assessment assessment;
+  try {
+    assessment = assess(objective, arguments);
+  } catch (const Error& misfit) {
+    model_settings_.reject(
+        fmt::format("it does not fit the data ({}): {}", to_string(fields_), misfit.what()));
+  }
+  const auto is_mean = [](const WeightedSum& term) {
+    const TensorType number{DType::float32, {}};
+    return term.sum.defined() && term.weight.defined() && term.sum.type() == number &&
+           term.weight.type() == number;
+  };
+  if (assessment.loss.empty() || !std::ranges::all_of(assessment.loss, is_mean))
+    refuse(
+        "loss",
+        "it must give one or more sums and weights that are float32 scalars, as weighted() does");
+  inspect(assessment);
+}
+
+void Task::check(const Pipeline& data, int64_t samples) const {
+  require_distinct(objectives());
+  for (size_t objective = 0; objective < objectives().size(); ++objective) {
+    dry_run(objective, samples, [&](const Assessment& assessment) {
+      check_tokens(Trace::current()->graph(), data);
+      for (const TargetRange& range : assessment.target_ranges) check_targets(range, data);
+    });
+    check_buckets(data, objective, samples);
+  }
+}
+
+void Task::check_buckets(const Pipeline& data, size_t objective, int64_t samples) const {
+  const auto loss = [&](const Tensors& x) { return Tensors{assess(objective, x).loss.at(0).sum}; };
+  for (const int64_t length : data.buckets_in_use()) {
+    try {
+      const RandomKey key(0);
+      trace(loss, argument_types(samples, length));
+    } catch (const Error& misfit) {
+      model_settings_.reject(fmt::format(
+          "it does not take texts that are padded to {}: {}; give the data one bucket, as in "
+          "'buckets: [{}]'",
+          length, misfit.what(), fields_.front().type.shape[0]));
+    }
+  }
+}
+
+void Task::check_targets(const TargetRange& range, const Pipeline& data) const {
+  const size_t field = input_types(fields_).size() + range.target;
+  if (!range.classes) return check_unit_range(data.dataset(), field, range.least, range.ignored);
+  try {
+    check_labels(data.dataset(), field, *range.classes, range.ignored);
+  } catch (const InputError& stray) {
+    const bool has_key = model_settings_.find("outputs") != nullptr;
+    model_settings_.reject(
+        fmt::format("{}{}", stray.what(), has_key ? ", with 'model.outputs'" : ""));
+  }
+}
+
+/// An input that picks rows of a table must stay within it.
+void Task::check_tokens(const Graph& graph, const Pipeline& data) const {
+  for (const Node& node : graph.nodes) {
+    const auto* gather = std::get_if<op::Gather>(&node.op);
+    const op::Input* tokens = gather != nullptr ? argument_behind(graph, node.inputs[1]) : nullptr;
+    if (tokens == nullptr || !is_stored(graph.producer(graph.viewed(node.inputs[0])).op) ||
+        fields_[tokens->index].role != Field::Role::input) {
+      continue;
+    }
+    try {
+      check_labels(data.dataset(), tokens->index, graph.type(node.inputs[0]).shape[gather->axis],
+                   std::nullopt, Numbering::tokens);
+    } catch (const InputError& stray) {
+      model_settings_.reject(stray.what());
+    }
+  }
+}
+
+Registry<Task, Task::Parts&>& tasks() {
+  static auto registry = [] {
+    Registry<Task, Task::Parts&> known("task");
+    known.add({"auto",
+               "`gan` or `vae` for such a model, `language_model` for the formats `text` and "
+               "`tokens`, and else `supervised`."},
+              usual_task);
+    add_supervised_task(known);
+    add_language_model_task(known);
+    add_generative_tasks(known);
+    return known;
+  }();
+  return registry;
+}
+
+std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields) {
+  const Setting settings = with_facts_of_data(config["model"], fields.front());
+  const TensorTypes samples = input_types(fields);
+  Task::Parts parts{config, fields,
+                    ready_to_fine_tune(models().create(settings, samples), settings, samples,
+                                       fields.front().padding)};
+  parts.model->initialize(config["seed"].integer());
+  return tasks().create(config["task"], parts);
+}
+
+}  // namespace tutti

@@ -1,0 +1,83 @@
+#include "train/tasks/text_limits.h"
+
+#include <algorithm>
+
+#include "io/onnx/import/model.h"
+#include "io/onnx/import/uses.h"
+#include "train/tasks/model_factory.h"
+
+namespace tutti {
+namespace {
+
+bool has_texts(const Setting& source) {
+  const Setting* columns = source.find("text");
+  return source.find("buckets") != nullptr &&
+         (columns == nullptr || columns->kind() == Setting::Kind::scalar ||
+          !columns->items().empty());
+}
+
+/// The rows of the smallest table of positions. RoBERTa and its kin count from 2 by a cumulative
+/// sum.
+int64_t learnt_positions(const onnx_import::OnnxGraph& graph) {
+  const auto is_sum = [](const onnx_import::OnnxNode& node) { return node.type == "CumSum"; };
+  const onnx_import::UseIndex index(graph);
+  const auto is_by_position = [&](const onnx_import::Use& use) {
+    if (!use.is({"Gather"}) || use.input != 0 || use.node->inputs.size() != 2) return false;
+    const onnx_import::OnnxNode* maker = index.maker_of(use.node->inputs[1]);
+    while (maker != nullptr && !maker->inputs.empty() &&
+           maker->is({"Cast", "Expand", "Reshape", "Unsqueeze"}))
+      maker = index.maker_of(maker->inputs[0]);
+    return maker != nullptr && maker->is({"Range"});
+  };
+  int64_t rows = INT64_MAX;
+  for (const onnx_import::Stored& stored : graph.initializers) {
+    const auto* data = std::get_if<Tensor>(&stored.content);
+    const auto has = [&](const char* word) { return stored.name.find(word) != std::string::npos; };
+    const auto words = {"position_embed", "embed_positions", "pos_emb", "wpe."};
+    if (data != nullptr && data->rank() >= 2 &&
+        (std::ranges::any_of(words, has) ||
+         std::ranges::any_of(index.readers_of(stored.name), is_by_position)))
+      rows = std::min(rows, data->count() / std::max<int64_t>(data->size(-1), 1));
+  }
+  return rows > 2 && std::ranges::any_of(graph.nodes, is_sum) ? rows - 2 : rows;
+}
+
+/// Gives `source` its one bucket if the file takes only one length.
+TextLimits limits_of_file(const Setting& file, Setting& source) {
+  const onnx_import::OnnxGraph graph = onnx_import::read_model(file.path()).graph;
+  for (const onnx_import::Port& input : graph.inputs) {
+    if (!input.shape || input.shape->size() != 2 || is_floating(input.dtype())) continue;
+    if (const auto* length = std::get_if<int64_t>(&input.shape->back())) {
+      source.set("buckets", Setting::list({*length}));
+      return {};
+    }
+  }
+  return {.longest = learnt_positions(graph)};
+}
+
+}  // namespace
+
+JobData open_data_for_model(const Setting& config, Indexes* indexes) {
+  Setting data = config["data"];
+  Setting source = data["train"];
+  const Setting* file = config["model"].find("onnx");
+  // The other models pass over padding, and count positions from the front.
+  TextLimits limits{.may_pad_in_front = file != nullptr};
+  if (has_texts(source) && source["buckets"].is_null()) {
+    const Setting* context = config["model"].find("context");
+    const int64_t length = context != nullptr && !context->is_null() ? context->integer() : 32;
+    try {
+      limits.longest =
+          file != nullptr
+              ? limits_of_file(*file, source).longest
+              : models().create(config["model"], {{DType::int64, {length}}})->longest_sequence();
+    } catch (const Error&) {
+      // It needs the data's own fields, or building it will say what is wrong.
+      limits.longest.reset();
+    }
+    data.set("train", source);
+  }
+  return open_data(data, config["seed"].integer(), indexes, limits);
+}
+
+}  // namespace tutti
