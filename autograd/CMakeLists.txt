@@ -1,2 +1,2 @@
-tutti_folder(autograd EXCEPT "^cases/")
+tutti_folder(autograd COLD EXCEPT "^cases/")
 add_subdirectory(cases)

@@ -14,6 +14,7 @@ import re
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from compare import PEER_ENVIRONMENT, install_peer
@@ -68,10 +69,10 @@ def header(*titles: str) -> None:
     row("---", *["--:"] * (len(titles) - 1))
 
 
-def accuracy(hosts: Hosts, seeds: int) -> None:
+def accuracy(hosts: Hosts, settings: Sequence[str], seeds: int) -> None:
     header("`sync`", "accuracy", "KB a step", "less traffic")
     full_bytes = 0.0
-    for setting in ACCURACY_SETTINGS:
+    for setting in settings:
         overrides = (f"sync={setting}", "eval.every=1000000")
         runs = [hosts.train(MLP, *overrides, f"seed={seed}") for seed in range(seeds)]
         # A run of one step has the same start-up, evaluation and checkpoint.
@@ -199,7 +200,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="seeds, or runs (default 3)")
     parser.add_argument("--python", type=Path, help="one with PyTorch (default: install it)")
     parser.add_argument("--plot", type=Path, help="for speed: where to draw accuracy against time")
-    parser.add_argument("--setting", action="append", help="for speed: a `sync` to measure")
+    parser.add_argument("--setting", action="append", help="a `sync` to measure")
     arguments = parser.parse_args()
     subprocess.run([ROOT / "scripts/setup", "data", "network"], check=True)
     subprocess.run([ROOT / "scripts/build"], stdout=sys.stderr, check=True)
@@ -208,7 +209,11 @@ def main() -> None:
         return
     with two_hosts() as hosts:
         if arguments.what == "accuracy":
-            accuracy(hosts, arguments.repeats)
+            accuracy(
+                hosts,
+                [FULL, *arguments.setting] if arguments.setting else ACCURACY_SETTINGS,
+                arguments.repeats,
+            )
         elif arguments.what == "overlap":
             overlap(hosts, arguments.megabits or 600, arguments.repeats)
         else:

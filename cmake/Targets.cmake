@@ -79,10 +79,12 @@ function(tutti_optimise_only target hot)
   endif()
 endfunction()
 
-# tutti_folder(NAME [EXCEPT pattern] [GENERATED file...] [HOT pattern | ALL_HOT] [LIBRARIES library...])
+# tutti_folder(NAME [EXCEPT pattern] [GENERATED file...] [HOT pattern | ALL_HOT | COLD]
+#              [LIBRARIES library...])
 # Makes all sources in this folder and below it an object library, and that a part of libtutti.
+# A COLD folder only describes work that others do, so it is built for the speed of the build.
 function(tutti_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 folder "ALL_HOT" "EXCEPT;HOT" "GENERATED;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 folder "ALL_HOT;COLD" "EXCEPT;HOT" "GENERATED;LIBRARIES")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
   if(folder_EXCEPT)
     list(FILTER sources EXCLUDE REGEX "${folder_EXCEPT}")
@@ -90,7 +92,10 @@ function(tutti_folder name)
   add_library(tutti_${name} OBJECT ${sources} ${folder_GENERATED})
   tutti_target(tutti_${name})
   if(folder_ALL_HOT)
-    target_compile_options(tutti_${name} PRIVATE -fopenmp-simd $<$<CONFIG:Release>:-O2> $<$<CONFIG:Debug>:-Og>)
+    target_compile_options(tutti_${name} PRIVATE -fopenmp-simd
+                           $<$<CONFIG:Release>:-O2> $<$<CONFIG:Debug>:-Og>)
+  elseif(folder_COLD)
+    target_compile_options(tutti_${name} PRIVATE $<$<CONFIG:Release>:-Og>)
   else()
     tutti_optimise_only(tutti_${name} "${folder_HOT}")
   endif()

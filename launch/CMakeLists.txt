@@ -11,15 +11,13 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
 endif()
 
-tutti_folder(launch
+tutti_folder(launch COLD
   EXCEPT "^main[.]cpp"
   LIBRARIES
     ${stacktrace} CLI11::CLI11 nlohmann_json::nlohmann_json ${HWLOC_LIBRARY}
     spdlog::spdlog yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 target_include_directories(tutti_launch SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 
-# Nothing here runs during a step.
-target_compile_options(tutti_launch PRIVATE $<$<CONFIG:Release>:-Og>)
 tutti_embed(experiments/page.css)
 tutti_embed(experiments/page.html)
 

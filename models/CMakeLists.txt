@@ -1,1 +1,1 @@
-tutti_folder(models)
+tutti_folder(models COLD)

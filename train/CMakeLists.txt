@@ -1,1 +1,1 @@
-tutti_folder(train LIBRARIES nlohmann_json::nlohmann_json)
+tutti_folder(train COLD LIBRARIES nlohmann_json::nlohmann_json)

@@ -49,13 +49,12 @@ class Decomposer {
 
 }  // namespace
 
-Graph decompose_unsupported(const Graph& graph, const Backend& backend, bool composite_kernels) {
-  Graph result = graph;
+Graph decompose_unsupported(Graph graph, const Backend& backend, bool composite_kernels) {
   // A definition may itself use composites.
   while (true) {
-    const Decomposer decomposer(result, backend, composite_kernels);
-    if (!decomposer.has_work()) return result;
-    result = rewrite(result, decomposer);
+    const Decomposer decomposer(graph, backend, composite_kernels);
+    if (!decomposer.has_work()) return graph;
+    graph = rewrite(graph, decomposer);
   }
 }
 

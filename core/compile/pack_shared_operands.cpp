@@ -11,7 +11,7 @@
 
 namespace tutti {
 
-Graph pack_shared_operands(const Graph& graph, const Backend& backend) {
+Graph pack_shared_operands(Graph graph, const Backend& backend) {
   constexpr int64_t kFewRows = 128;
   constexpr int kLeastSharers = 3;
   const std::optional<int64_t> width = backend.panel_width();

@@ -8,7 +8,7 @@ namespace tutti {
 
 /// Replaces what the back end has no kernel for: composites by their definitions, and ops on
 /// 16-bit floats by the same op in float32 between casts.
-Graph decompose_unsupported(const Graph& graph, const Backend& backend, bool composite_kernels);
+Graph decompose_unsupported(Graph graph, const Backend& backend, bool composite_kernels);
 
 /// Constant folding, common subexpression elimination (CSE), merging chains of views, and dropping
 /// no-ops.
@@ -18,7 +18,7 @@ Graph simplify(const Graph& graph);
 Graph absorb_epilogues(const Graph& graph, const Backend& backend);
 
 /// Lets matmuls of a few rows share one copy of a right operand, packed into the back end's panels.
-Graph pack_shared_operands(const Graph& graph, const Backend& backend);
+Graph pack_shared_operands(Graph graph, const Backend& backend);
 
 /// Activation checkpointing: backward recomputes what it needs of forward. See
 /// `CompileOptions::recompute_segments`.
@@ -32,6 +32,6 @@ Graph assign_layouts(const Graph& graph, const Backend& backend, bool inherit);
 Graph fuse(const Graph& graph, const Backend& backend);
 
 /// Orders the nodes so that communication overlaps computation.
-Graph schedule(const Graph& graph);
+Graph schedule(Graph graph);
 
 }  // namespace tutti

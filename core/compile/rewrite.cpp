@@ -82,26 +82,26 @@ void carry_interface(const Graph& source, Graph& target,
   }
 }
 
-Graph reordered(const Graph& graph, const std::vector<int>& order) {
+Graph reordered(Graph graph, const std::vector<int>& order) {
   std::vector<int> position(graph.nodes.size(), -1);
   const auto translate = [&](Value value) { return Value{position[value.node], value.result}; };
   Graph result;
+  result.nodes.reserve(order.size());
   for (const int n : order) {
-    Node node = graph.nodes[n];
-    for (Value& input : node.inputs) input = translate(input);
-    position[n] = result.add(std::move(node)).node;
+    for (Value& input : graph.nodes[n].inputs) input = translate(input);
+    position[n] = result.add(std::move(graph.nodes[n])).node;
   }
   carry_interface(graph, result, translate);
   return result;
 }
 
-Graph without_dead_nodes(const Graph& graph) {
+Graph without_dead_nodes(Graph graph) {
   const std::vector<bool> live = live_nodes(graph);
   std::vector<int> order;
   for (int n = 0; n < graph.size(); ++n) {
     if (live[n]) order.push_back(n);
   }
-  return reordered(graph, order);
+  return reordered(std::move(graph), order);
 }
 
 }  // namespace tutti

@@ -29,8 +29,8 @@ void carry_interface(const Graph& source, Graph& target,
                      const std::function<Value(Value)>& translate);
 
 /// The listed nodes, in that order.
-Graph reordered(const Graph& graph, const std::vector<int>& order);
+Graph reordered(Graph graph, const std::vector<int>& order);
 
-Graph without_dead_nodes(const Graph& graph);
+Graph without_dead_nodes(Graph graph);
 
 }  // namespace tutti

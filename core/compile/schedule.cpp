@@ -106,6 +106,9 @@ class Scheduler {
 
 }  // namespace
 
-Graph schedule(const Graph& graph) { return reordered(graph, Scheduler(graph).run()); }
+Graph schedule(Graph graph) {
+  const std::vector<int> order = Scheduler(graph).run();
+  return reordered(std::move(graph), order);
+}
 
 }  // namespace tutti

@@ -18,14 +18,16 @@ namespace tutti {
 namespace {
 
 Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options) {
-  graph = decompose_unsupported(without_dead_nodes(graph), backend, options.composite_kernels);
+  graph = decompose_unsupported(without_dead_nodes(std::move(graph)), backend,
+                                options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
   if (options.fuse) graph = pack_shared_operands(absorb_epilogues(graph, backend), backend);
   if (options.recompute_segments != 1)
-    graph = recompute(without_dead_nodes(graph), options.recompute_segments);
-  graph = assign_layouts(without_dead_nodes(graph), backend, options.inherit_layouts);
+    graph = recompute(without_dead_nodes(std::move(graph)), options.recompute_segments);
+  graph = assign_layouts(without_dead_nodes(std::move(graph)), backend, options.inherit_layouts);
   if (options.fuse) graph = fuse(graph, backend);
-  return options.overlap ? schedule(graph) : graph;
+  if (options.overlap) graph = schedule(std::move(graph));
+  return graph;
 }
 
 std::vector<std::span<const Step>> phases_of(const Graph& graph, std::span<const Step> steps) {

@@ -46,8 +46,9 @@ class CheckpointWriter {
   CheckpointWriter(std::filesystem::path folder, int64_t keep);
 
   /// Writes FOLDER/step-NNNNNN, whole or not at all, in place of any for the same step. Only then
-  /// does it delete earlier ones, leaving `keep` with the new one. The newest that is not after
-  /// `healthy_step` stays in any case. A failure is an `IoError` and harms no earlier checkpoint.
+  /// does it delete earlier ones, leaving `keep` with the new one. The newest up to `healthy_step`,
+  /// the last step known to be from before any divergence, always stays. A failure is an `IoError`
+  /// and harms no earlier checkpoint.
   void save(const Checkpoint& checkpoint, int64_t healthy_step);
   /// Writes FOLDER/step-NNNNNN-LABEL, which is never resumed from or deleted, and returns its path.
   std::filesystem::path save_aside(const Checkpoint& checkpoint, std::string_view label);

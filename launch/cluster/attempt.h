@@ -15,7 +15,7 @@ struct Placement {
 using Placements = std::vector<Placement>;
 
 /// The mpirun command, up to the program, that starts these ranks with their binding and interface.
-/// If hosts have users of their own, it writes a host file, since only that can name them.
+/// If hosts have login names of their own, it writes a host file, since only that can name them.
 Words mpirun_command(const Placements& placements, const Setting& config, const RunFolder& folder);
 
 /// Starts the line of standard output on which a launched rank 0 names the host at fault.

@@ -19,7 +19,7 @@ class Schedule {
 
   /// When the monitored metric counts as stuck, as for PyTorch's `ReduceLROnPlateau`.
   struct Plateau {
-    int64_t patience;  ///< So many evaluations without a gain pass, and the next is a plateau.
+    int64_t patience;  ///< Evaluations without a gain that may pass before a plateau.
     double threshold;  ///< The least gain, as a fraction of the best value.
   };
 
@@ -27,8 +27,8 @@ class Schedule {
 
   /// Steps count from 0. Warm-up rises in a line that reaches the full rate at its last step.
   double rate(int64_t step, int64_t plateaus = 0) const;
-  /// The same without warm-up. Training applies that by the count of updates, so that skipped steps
-  /// do not use it up.
+  /// The rate without warm-up. train/step/updater.cpp applies the warm-up by the count of updates,
+  /// so that skipped steps do not use it up.
   double full_rate(int64_t step, int64_t plateaus) const;
   int64_t warmup_steps() const { return warmup_steps_; }
   virtual std::optional<Plateau> plateau() const { return std::nullopt; }

@@ -31,8 +31,8 @@ struct CheckpointConfig {
 struct RunDescription {
   std::string config_text;
   Facts identity;  ///< What a resumed run must have in common with its checkpoint.
-  /// The settings among those, from a stored config's text as this release reads it. That supplies
-  /// the keys which the release that saved it did not have.
+  /// The settings' part of an identity, from a stored config's text as this release reads it. That
+  /// supplies the keys which the release that saved it did not have.
   std::function<Facts(const std::string&)> settings_of;
   const Preparation& preparation;
   const Indexes& indexes;
@@ -52,7 +52,7 @@ class Checkpointer {
   const Checkpoint* resumed() const { return resumed_ ? &*resumed_ : nullptr; }
   /// Whether the run that is resumed wrote its model and summary after its last checkpoint.
   bool has_results() const;
-  /// Whether those are of other weights than the job would export.
+  /// Whether that run exported other weights than this job would: its last for its best, say.
   bool has_other_export() const;
   bool has_best() const { return !best_.empty(); }
 
@@ -75,7 +75,7 @@ class Checkpointer {
   void save(Snapshot snapshot, bool waits, std::function<void()> sync_logs);
   /// Throws the error of a save in the background, if that has failed, or of a lost folder.
   void check_saving();
-  /// Lets a rerun with other optimiser settings go back to the checkpoint from before that.
+  /// Lets a rerun with other optimiser settings go back to the checkpoint of `healthy_step`.
   void record_divergence(int64_t healthy_step);
 
  private:
@@ -90,7 +90,7 @@ class Checkpointer {
   RunFolder folder_;
   std::optional<CheckpointWriter> checkpoints_;
   bool has_diverged_ = false;
-  bool goes_back_ = false;  ///< To before that.
+  bool goes_back_ = false;  ///< To the checkpoint from before the divergence.
   std::optional<Checkpoint> resumed_;
   std::optional<DataGuard> data_guard_;
   NamedTensors best_;

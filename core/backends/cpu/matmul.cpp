@@ -1,3 +1,5 @@
+// Chooses layouts for a matmul, and hands it to the GEMM in simd/gemm.h.
+
 #include <algorithm>
 
 #include "core/backends/cpu/kernels.h"

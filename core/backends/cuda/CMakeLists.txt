@@ -18,6 +18,7 @@ endif()
 
 add_library(tutti_cuda_libraries STATIC ${library_sources})
 tutti_target(tutti_cuda_libraries)
+tutti_optimise_only(tutti_cuda_libraries "")
 target_link_libraries(tutti_cuda_libraries
   PUBLIC tutti_cuda_backend CUDA::cudart
   PRIVATE CUDA::cublasLt CUDA::nvrtc tutti::cudnn)

@@ -16,8 +16,8 @@ struct Sampling {
   uint64_t seed = 0;
   bool shuffle = false;
   bool drop_last = false;  ///< Whether an epoch ends before a batch that would be short.
-  /// Cuts the samples into one run for each position of the batch, so that every step goes on where
-  /// the one before ended. It takes the place of shuffling, and needs `drop_last`.
+  /// Cuts the samples into one contiguous stream for each position of the batch, so that every step
+  /// goes on where the one before ended. It takes the place of shuffling, and needs `drop_last`.
   bool in_streams = false;
 };
 
@@ -66,7 +66,8 @@ class Sampler {
 };
 
 /// Stratified sampling: the sample that stands for one of so many equal ranges of all samples. Its
-/// place within the range is random but fixed, since labels may repeat with the ranges' period.
+/// place within the range is random but fixed, or labels that come in a cycle could all be picked
+/// alike.
 int64_t sample_of_stratum(int64_t stratum, int64_t strata, int64_t samples);
 
 /// A range of positions in a global batch.
