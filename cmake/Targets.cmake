@@ -39,23 +39,19 @@ function(tutti_warnings target)
     $<$<BOOL:${TUTTI_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
-# In a unity build, the sources of one folder are compiled as one file, so they parse and
-# instantiate the standard library once. Their private names must differ. CMake leaves out any
-# source that has flags of its own.
-function(tutti_unity_by_folder target)
+# In a unity build, a target's sources are compiled as one file, so they parse and instantiate the
+# standard library once. Their private names must differ. CMake leaves out any source that has flags
+# of its own.
+function(tutti_unity_group target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "[.]cpp$")
-  foreach(source ${sources})
-    cmake_path(GET source PARENT_PATH folder)
-    string(MAKE_C_IDENTIFIER "${target}/${folder}" group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP all)
 endfunction()
 
 # Gives a target the project's warnings, include root and formatting library.
 function(tutti_target target)
-  tutti_unity_by_folder(${target})
+  tutti_unity_group(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE fmt::fmt)
   tutti_warnings(${target})

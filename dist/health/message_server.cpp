@@ -30,7 +30,7 @@ constexpr double kStandstillSeconds = 0.7;
 constexpr double kStrangerSeconds = 5;
 constexpr size_t kStrangerBytes = 256;
 constexpr size_t kMostBytes = size_t{16} << 20;
-constexpr size_t kHeaderBytes = sizeof(uint32_t);
+constexpr size_t kLengthBytes = sizeof(uint32_t);
 
 }  // namespace
 
@@ -74,7 +74,7 @@ class MessageServer::Body {
     Connection* connection = find(line);
     if (connection == nullptr || connection->queued.size() > kMostBytes) return;
     const uint32_t size = htonl(static_cast<uint32_t>(message.size()));
-    connection->queued.append(reinterpret_cast<const char*>(&size), kHeaderBytes).append(message);
+    connection->queued.append(reinterpret_cast<const char*>(&size), kLengthBytes).append(message);
     if (connection->is_open && connection->sending.empty()) write(line);
   }
 
@@ -143,14 +143,14 @@ class MessageServer::Body {
 
   void deliver(Line line, Connection& connection) {
     std::string& bytes = connection.received;
-    while (find(line) != nullptr && bytes.size() >= kHeaderBytes) {
+    while (find(line) != nullptr && bytes.size() >= kLengthBytes) {
       uint32_t size = 0;
-      std::memcpy(&size, bytes.data(), kHeaderBytes);
+      std::memcpy(&size, bytes.data(), kLengthBytes);
       size = ntohl(size);
       if (size > (connection.is_trusted ? kMostBytes : kStrangerBytes)) return lose(line);
-      if (bytes.size() < kHeaderBytes + size) return;
-      handler_.receive(line, std::string_view(bytes).substr(kHeaderBytes, size));
-      bytes.erase(0, kHeaderBytes + size);
+      if (bytes.size() < kLengthBytes + size) return;
+      handler_.receive(line, std::string_view(bytes).substr(kLengthBytes, size));
+      bytes.erase(0, kLengthBytes + size);
       if (!connection.is_trusted) hang_up(line);
     }
   }

@@ -15,7 +15,7 @@
 namespace tutti {
 namespace {
 
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -34,13 +34,13 @@ struct Entry {
   std::pair<uint64_t, uint64_t> range;
 };
 
-Entry parse_entry(const std::string& name, const Json& json) {
+Entry parse_entry(const std::string& name, const SortedJson& json) {
   const auto type_name = json.at("dtype").get<std::string>();
   const auto* found = std::ranges::find(kTypeNames, type_name);
   if (found == kTypeNames.end()) {
     throw Error(fmt::format("'{}' has the unsupported type {}", name, type_name));
   }
-  const Json& offsets = json.at("data_offsets");
+  const SortedJson& offsets = json.at("data_offsets");
   return {.name = name,
           .type = {static_cast<DType>(found - kTypeNames.begin()), json.at("shape").get<Shape>()},
           .range = {offsets.at(0).get<uint64_t>(), offsets.at(1).get<uint64_t>()}};
@@ -48,10 +48,11 @@ Entry parse_entry(const std::string& name, const Json& json) {
 
 /// In the order of their data.
 std::vector<Entry> parse_header(std::string_view text) {
-  const Json header = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxHeaderDepth) throw Error("its header nests too deeply");
-    return true;
-  });
+  const SortedJson header =
+      SortedJson::parse(text, [](int depth, SortedJson::parse_event_t, SortedJson&) {
+        if (depth > kMaxHeaderDepth) throw Error("its header nests too deeply");
+        return true;
+      });
   if (!header.is_object()) throw Error("its header is not a JSON object");
   std::vector<Entry> entries;
   for (const auto& item : header.items()) {
@@ -97,7 +98,7 @@ auto encode(const NamedTensors& tensors, const Write& write) {
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const auto& entry) { return size_of(entry.second.dtype()); });
 
-  Json header = Json::object();
+  SortedJson header = SortedJson::object();
   std::vector<std::string_view> pieces(2);
   uint64_t position = 0;
   for (const auto& [name, tensor] : ordered) {
@@ -136,7 +137,7 @@ NamedTensors parse_safetensors(std::string_view content, std::string_view source
   };
   try {
     return parse(content);
-  } catch (const Json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     throw invalid(error);
   } catch (const OutOfMemoryError&) {
     throw;

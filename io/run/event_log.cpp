@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPrefix = "events.out.tfevents.";
+constexpr std::string_view kEventFilePrefix = "events.out.tfevents.";
 constexpr std::string_view kSuffix = ".tutti";
 
 double unix_time() {
@@ -28,9 +28,10 @@ fs::path next_file(const fs::path& folder, bool keeps_earlier) {
   fs::create_directory(folder, shows_when_writing);
   for (const auto& entry : fs::directory_iterator(folder, shows_when_writing)) {
     const std::string name = entry.path().filename();
-    if (!keeps_earlier && name.starts_with(kPrefix) && name.ends_with(kSuffix)) fs::remove(entry);
+    if (!keeps_earlier && name.starts_with(kEventFilePrefix) && name.ends_with(kSuffix))
+      fs::remove(entry);
   }
-  return folder / fmt::format("{}{:.6f}{}", kPrefix, unix_time(), kSuffix);
+  return folder / fmt::format("{}{:.6f}{}", kEventFilePrefix, unix_time(), kSuffix);
 }
 
 template <typename Number>

@@ -10,7 +10,7 @@
 namespace tutti {
 namespace {
 
-constexpr size_t kMostBytes = size_t{1} << 20;
+constexpr size_t kMostHostFileBytes = size_t{1} << 20;
 constexpr int kMostSlots = 1 << 16;
 
 /// It is handed to ssh and to mpirun, so it must not look like an option or a list.
@@ -71,7 +71,7 @@ bool is_this_host(const std::string& name, const std::string& own_name) {
 }  // namespace
 
 Hosts parse_hosts(std::string_view text, const std::string& source) {
-  if (text.size() > kMostBytes)
+  if (text.size() > kMostHostFileBytes)
     throw InputError(fmt::format("{} is over 1 MiB, which no host file is", source));
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   Hosts hosts;
@@ -93,7 +93,7 @@ Hosts read_hosts(const std::optional<std::filesystem::path>& file) {
   if (!file) return {{.name = "localhost", .is_local = true}};
   Hosts hosts;
   try {
-    hosts = parse_hosts(read_file(*file, kMostBytes + 1), file->string());
+    hosts = parse_hosts(read_file(*file, kMostHostFileBytes + 1), file->string());
   } catch (const IoError& error) {
     throw InputError(error.what());
   }

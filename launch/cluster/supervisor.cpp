@@ -31,13 +31,13 @@ int total_of(const Placements& placements) {
 }
 
 /// Why an attempt failed. Either part is empty if it is not known.
-struct Cause {
+struct FailureCause {
   std::string message;
   std::string host;
 };
 
 /// mpirun may end the other ranks before they can name one that has died, and then this shows it.
-Cause settle_cause(const AttemptResult& result, const Placements& placements) {
+FailureCause settle_cause(const AttemptResult& result, const Placements& placements) {
   if (result.error.empty() && result.dead_rank) {
     int end = 0;
     for (const auto& [host, ranks] : placements) {
@@ -169,7 +169,7 @@ class Supervisor {
       return ExitStatus::stopped;
     if (result.status == static_cast<int>(ExitStatus::bad_input) && !result.error.empty())
       return ExitStatus::bad_input;
-    const Cause cause = settle_cause(result, placements);
+    const FailureCause cause = settle_cause(result, placements);
     // Rank 0 may have been ended before it could write this.
     if (status && status->state == "running" && !cause.message.empty())
       RunStatus{"failed", status->step, cause.message, cause.host}.write(folder_);

@@ -30,9 +30,9 @@ Words visible_gpus() {
 }
 
 /// One trial's process.
-class Trial {
+class RunningTrial {
  public:
-  Trial(const SweepFolder& folder, size_t number, const Words& command)
+  RunningTrial(const SweepFolder& folder, size_t number, const Words& command)
       : name_(SweepFolder::name(std::to_string(number))),
         run_(folder.run(std::to_string(number))),
         log_path_(folder.log(std::to_string(number))),
@@ -127,14 +127,14 @@ SweepEnding run_trials(const SweepFolder& folder, const std::vector<Setting>& tr
                        int ranks, Reporter& reporter) {
   const Places places(parallel, ranks);
   const RunFolder requests(folder.path());
-  std::vector<std::optional<Trial>> running(parallel);
+  std::vector<std::optional<RunningTrial>> running(parallel);
   bool are_all_over = true;
   bool has_any_finished = false;
   size_t next = 0;
   do {
     const bool stops = stop_signals() > 0 || requests.has_stop_request();
     for (size_t place = 0; place < running.size(); ++place) {
-      std::optional<Trial>& trial = running[place];
+      std::optional<RunningTrial>& trial = running[place];
       if (trial && stops) trial->stop();
       if (const std::optional<int> status = trial ? trial->follow(0.05 / parallel) : std::nullopt) {
         trial->conclude(*status, reporter);
@@ -149,7 +149,7 @@ SweepEnding run_trials(const SweepFolder& folder, const std::vector<Setting>& tr
                                to_string(trials[next])));
       trial.emplace(folder, next++, places.command(place, folder.config(number)));
     }
-  } while (std::ranges::any_of(running, &std::optional<Trial>::has_value));
+  } while (std::ranges::any_of(running, &std::optional<RunningTrial>::has_value));
   if (!are_all_over || next < trials.size()) return SweepEnding::stopped;
   return has_any_finished ? SweepEnding::done : SweepEnding::all_failed;
 }

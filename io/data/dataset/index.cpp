@@ -9,7 +9,7 @@ namespace tutti {
 namespace {
 
 /// It also goes up when any format changes what it puts in its index.
-constexpr uint32_t kFormatVersion = 2;
+constexpr uint32_t kIndexVersion = 2;
 
 }  // namespace
 
@@ -18,8 +18,7 @@ Indexes::Indexes(Duty duty, std::string_view serialized) : duty_(duty) {
   proto::Indexes stored;
   if (serialized.size() > INT32_MAX ||
       !sealed.ParseFromArray(serialized.data(), static_cast<int>(serialized.size())) ||
-      sealed.format_version() != kFormatVersion ||
-      sealed.checksum() != checksum(sealed.indexes()) ||
+      sealed.format_version() != kIndexVersion || sealed.checksum() != checksum(sealed.indexes()) ||
       !stored.ParseFromString(sealed.indexes())) {
     return;
   }
@@ -74,7 +73,7 @@ std::string Indexes::serialize() const {
   if (stored.ByteSizeLong() > INT32_MAX - 64)
     throw InputError("the data's index is over its limit of 2 GiB; pack the samples into shards");
   proto::SealedIndexes sealed;
-  sealed.set_format_version(kFormatVersion);
+  sealed.set_format_version(kIndexVersion);
   sealed.set_indexes(stored.SerializeAsString());
   sealed.set_checksum(checksum(sealed.indexes()));
   return sealed.SerializeAsString();

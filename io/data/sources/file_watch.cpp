@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kFirstFiles = 1 << 14;
 constexpr int64_t kFirstBytes = int64_t{1} << 30;
 
-enum Column : uint8_t { sizes, modified, changed, checksums, column_count };
+enum RecordColumn : uint8_t { sizes, modified, changed, checksums, record_columns };
 
 /// A chain of XXH3 over blocks, and never 0. It gives 0 if the file cannot be read, or on a request
 /// to stop.
@@ -156,7 +156,7 @@ void FileWatch::look_again() {
 }
 
 Index FileWatch::record() {
-  Index index{.columns = std::vector<std::vector<int64_t>>(column_count)};
+  Index index{.columns = std::vector<std::vector<int64_t>>(record_columns)};
   const std::scoped_lock lock(mutex_);
   for (const auto& [stamp, own] : entries_) {
     index.columns[sizes].push_back(stamp.size);

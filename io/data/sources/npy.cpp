@@ -16,7 +16,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr size_t kMaxRank = 64;  // NumPy's own limit.
 
 constexpr auto kTypeCodes = std::to_array<std::pair<std::string_view, DType>>({
@@ -76,7 +76,7 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
-Header parse_header(std::string_view text) {
+Header parse_npy_header(std::string_view text) {
   std::string_view code = value_of(text, "descr");
   const bool is_record = code.starts_with('[');
   code = code.substr(0, code.find_first_of("'\""));
@@ -101,7 +101,7 @@ Header take_header(std::string_view& content) {
   if (content.starts_with("PK")) {
     throw InputError("this is an .npz archive; use 'format: npz'");
   }
-  if (take(content, kMagic.size()) != kMagic) {
+  if (take(content, kNpyMagic.size()) != kNpyMagic) {
     throw InputError("this is not a .npy file; check 'format'");
   }
   const int version = static_cast<uint8_t>(take(content, 2).front());
@@ -111,7 +111,7 @@ Header take_header(std::string_view& content) {
   const std::string_view length_bytes = take(content, version == 1 ? 2 : 4);
   uint32_t length = 0;
   std::memcpy(&length, length_bytes.data(), length_bytes.size());
-  return parse_header(take(content, length));
+  return parse_npy_header(take(content, length));
 }
 
 SharedBytes converted(const Header& header, std::string_view elements) {
@@ -167,7 +167,7 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
                                   static_cast<char>(text.size() / 256)};
   write_file_atomically(path,
                         std::array<std::string_view, 4>{
-                            kMagic,
+                            kNpyMagic,
                             {sizes.data(), sizes.size()},
                             text,
                             {reinterpret_cast<const char*>(data.data()), data.type().bytes()}});

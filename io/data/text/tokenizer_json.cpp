@@ -300,13 +300,14 @@ class JsonTokenizer final : public Tokenizer {
 
 std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json) {
   using namespace tokenizer_json;
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t /*event*/,
+                              nlohmann::json& /*parsed*/) {
     if (depth > kMaxDepth) throw InputError(fmt::format("it may nest at most {} deep", kMaxDepth));
     return true;
   };
   try {
-    return std::make_unique<JsonTokenizer>(Json::parse(json, limit_depth));
-  } catch (const Json::exception& fault) {
+    return std::make_unique<JsonTokenizer>(nlohmann::json::parse(json, limit_depth));
+  } catch (const nlohmann::json::exception& fault) {
     throw InputError(fmt::format("this is not a whole tokenizer.json ({})", fault.what()));
   }
 }
