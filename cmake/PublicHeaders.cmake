@@ -1,6 +1,6 @@
 # Copies tutti.h and the headers that it lists to include/tutti/ in the build folder, which is all
 # that a program sees of tutti, installed or not. In the copies, "core/graph/tensor.h" becomes
-# <tutti/core/tensor.h>, so that they cannot meet a program's own core/ or io/.
+# <tutti/core/graph/tensor.h>, so that they cannot meet a program's own core/ or io/.
 
 if(CMAKE_SCRIPT_MODE_FILE)
   cmake_minimum_required(VERSION 3.25)
