@@ -133,7 +133,9 @@ Steps::Handler specialise(int position, std::array<Slot, 2> others) {
       if (others[kKnown].is_scalar)
         return specialise<kArity, kOp, kPosition, kAreScalars..., true>(position, others);
     }
-    return specialise<kArity, kOp, kPosition, kAreScalars..., false>(position, others);
+    // An unoptimised build also reads the operands that the op lacks, so those are one float.
+    constexpr bool kIsAbsent = kKnown + 1 >= kArity;
+    return specialise<kArity, kOp, kPosition, kAreScalars..., kIsAbsent>(position, others);
   }
 }
 
