@@ -16,6 +16,7 @@
 #include "core/base/scalar.h"
 #include "core/base/shape.h"
 #include "core/base/version.h"
+#include "core/compile/options.h"
 #include "core/graph/backend.h"
 #include "core/graph/context.h"
 #include "core/graph/function.h"

@@ -3,6 +3,7 @@
 
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
+#include "core/ops/composites/scan.h"
 
 namespace tutti {
 namespace {
@@ -63,9 +64,11 @@ class LayoutAssigner {
     if (is<op::Map, op::Reduce, op::Pad, op::Concat>(node.op)) {
       Operand& result = call.outputs[0];
       if (inherit_) result.layout = dense_layout(result.type.shape, inherited_order(call));
-    } else if (is<op::CallOut>(node.op)) {
+    } else if (is<op::CallOut, op::Scan>(node.op)) {
       for (auto& [type, layout] : call.inputs) {
-        if (!is_row_major(type.shape, layout.strides)) layout = row_major(type.shape);
+        // A scan's body is compiled for arguments that have no offset.
+        const bool is_shifted = is<op::Scan>(node.op) && layout.offset != 0;
+        if (is_shifted || !is_row_major(type.shape, layout.strides)) layout = row_major(type.shape);
       }
     } else if (!is_stored(node.op) && !is<op::Await>(node.op)) {
       backend_.choose_layouts(call);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/compile/bind_scan.h"
 #include "core/graph/context.h"
+#include "core/ops/composites/scan.h"
 
 namespace tutti {
 namespace {
@@ -29,16 +31,17 @@ op::Fused as_loop(const Call& call) {
 
 class Binder {
  public:
-  Binder(const Graph& graph, Backend& backend) : graph_(graph), backend_(backend) {}
+  Binder(const Graph& graph, Backend& backend, const CompileOptions& options)
+      : graph_(graph), backend_(backend), options_(options) {}
 
-  Executable run(bool reuse_memory) && {
+  Executable run() && {
     std::vector<Kernel> kernels;
     std::vector<size_t> workspace_bytes;
     for (const Node& node : graph_.nodes) {
       const ModulePath site(node.site);
       workspace_bytes.push_back(kernels.emplace_back(kernel_for(node)).workspace_bytes);
     }
-    const MemoryPlan plan = plan_memory(graph_, workspace_bytes, reuse_memory);
+    const MemoryPlan plan = plan_memory(graph_, workspace_bytes, options_.reuse_memory);
     for (int n = 0; n < graph_.size(); ++n) add_steps(n, std::move(kernels[n]), plan);
 
     for (int i = 0; i < std::ssize(graph_.updates); ++i) {
@@ -52,7 +55,7 @@ class Binder {
  private:
   Kernel bind(Call call) const {
     if (is<op::Map, op::Reduce>(call.op) && backend_.fuses(call)) call.op = as_loop(call);
-    return backend_.bind(call);
+    return is<op::Scan>(call.op) ? bind_scan(call, backend_, options_) : backend_.bind(call);
   }
 
   Kernel kernel_for(const Node& node) const {
@@ -121,14 +124,15 @@ class Binder {
 
   const Graph& graph_;
   Backend& backend_;
+  CompileOptions options_;
   std::vector<Step> steps_;
   std::deque<const Routine*> in_flight_;
 };
 
 }  // namespace
 
-Executable bind_kernels(const Graph& graph, Backend& backend, bool reuse_memory) {
-  return Binder(graph, backend).run(reuse_memory);
+Executable bind_kernels(const Graph& graph, Backend& backend, const CompileOptions& options) {
+  return Binder(graph, backend, options).run();
 }
 
 }  // namespace tutti

@@ -3,6 +3,8 @@
 // The compiler's last stage: from a scheduled graph to the list of kernel launches that a `Program`
 // runs.
 
+#include <algorithm>
+#include "core/compile/options.h"
 #include "core/compile/plan_memory.h"
 #include "core/graph/routine.h"
 
@@ -16,6 +18,15 @@ struct Step {
   Place workspace;
   int node = -1;                       ///< What it computes; -1 for a closing copy to a variable.
   const Routine* in_flight = nullptr;  ///< A call-out that is in flight, to poll afterwards.
+
+  /// `address` finds a `Place`, and `operands` has room for all the step's pointers.
+  template <typename Address>
+  void launch(const Address& address, std::span<std::byte*> operands, Stream& stream) const {
+    const auto first_output = std::ranges::transform(inputs, operands.begin(), address).out;
+    const auto end = std::ranges::transform(outputs, first_output, address).out;
+    kernel.launch(
+        {{operands.begin(), first_output}, {first_output, end}, address(workspace), &stream});
+  }
 };
 
 struct Executable {
@@ -25,6 +36,6 @@ struct Executable {
 
 /// Gets each node's kernel from the back end, plans memory around their workspaces, and lists the
 /// launches. Pads and concatenations become strided copies, so no back end has kernels for them.
-Executable bind_kernels(const Graph& graph, Backend& backend, bool reuse_memory);
+Executable bind_kernels(const Graph& graph, Backend& backend, const CompileOptions& options);
 
 }  // namespace tutti

@@ -1,6 +1,8 @@
 #include "core/compile/cost.h"
 
 #include <algorithm>
+#include "core/graph/trace.h"
+#include "core/ops/composites/scan.h"
 
 namespace tutti {
 
@@ -16,7 +18,12 @@ int64_t flops(const Graph& graph, const Node& node) {
   if (const auto* composite = op_cast<op::Composite>(node.op)) {
     TensorTypes operands;
     for (const Value input : node.inputs) operands.push_back(graph.type(input));
-    return (*composite)->flops(operands);
+    const auto* scan = op_cast<op::Scan>(node.op);
+    if (scan == nullptr) return (*composite)->flops(operands);
+    const Graph body = trace(*scan->body, scan->step_types(operands));
+    int64_t total = 0;
+    for (const Node& inner : body.nodes) total += flops(body, inner);
+    return total * scan->length(operands);
   }
   return 0;
 }

@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "core/compile/bind_scan.h"
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
 #include "core/graph/trace.h"
+#include "core/ops/composites/scan.h"
 #include "core/ops/elementwise.h"
 
 namespace tutti {
@@ -20,6 +22,7 @@ class Decomposer {
 
   Tensors operator()(const Node& node, Tensors operands) const {
     if (!lacks_kernel(node)) return perform(node.op, operands);
+    if (const auto* scan = op_cast<op::Scan>(node.op)) return scan->decompose(operands);
     // A composite is upcast first: there may be a kernel for that, and if not, its sums and
     // exponentials need the range.
     bool was_half = false;
@@ -36,6 +39,7 @@ class Decomposer {
 
  private:
   bool lacks_kernel(const Node& node) const {
+    if (is<op::Scan>(node.op)) return !composite_kernels_ || !can_loop(graph_.call(node), backend_);
     if (is_composite(node.op)) return !composite_kernels_ || !backend_.supports(graph_.call(node));
     const bool computes = is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
                              op::PoolGrad, op::Scatter>(node.op);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/compile/rewrite.h"
+#include "core/ops/composites/scan.h"
 #include "core/ops/elementwise.h"
 
 namespace tutti {
@@ -88,6 +89,14 @@ Tensor downcast(const Tensor& x, DType low_precision) {
   return perform(node.op, {downcast(trace.tensor(node.inputs[0]), low_precision)})[0];
 }
 
+Op with_lowered_body(const Op& op, DType low_precision) {
+  const auto* scan = op_cast<op::Scan>(op);
+  if (scan == nullptr) return op;
+  return scan->with_body([low_precision, body = scan->body](const Tensors& arguments) {
+    return with_lower_precision(low_precision, *body, arguments);
+  });
+}
+
 }  // namespace
 
 Tensors with_lower_precision(DType low_precision, const Function& function,
@@ -103,7 +112,7 @@ Tensors with_lower_precision(DType low_precision, const Function& function,
                         ? downcast(operands[i], low_precision)
                         : cast(operands[i], graph.type(node.inputs[i]).dtype);
     }
-    Tensors results = perform(node.op, operands);
+    Tensors results = perform(with_lowered_body(node.op, low_precision), operands);
     for (int i = 0; i < std::ssize(results); ++i) {
       if (kept_in_half[Value{n, i}] && !is<op::CallOut>(node.op))
         results[i] = cast(results[i], low_precision);

@@ -1,10 +1,13 @@
 #pragma once
 
-// The graph-to-graph passes, in the order in which `Program` runs them.
+// The graph-to-graph passes, in the order in which `optimise` runs them.
 
+#include "core/compile/options.h"
 #include "core/graph/graph.h"
 
 namespace tutti {
+
+Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options);
 
 /// Replaces what the back end has no kernel for: composites by their definitions, and ops on
 /// 16-bit floats by the same op in float32 between casts.
@@ -17,8 +20,9 @@ Graph simplify(const Graph& graph);
 /// Moves the bias after a matmul into its `Epilogue`, if the back end agrees.
 Graph absorb_epilogues(const Graph& graph, const Backend& backend);
 
-/// Lets matmuls of a few rows share one copy of a right operand, packed into the back end's panels.
-Graph pack_shared_operands(Graph graph, const Backend& backend);
+/// Drops the outputs of a `Scan` that nothing reads, and hoists its loop-invariant work, which
+/// includes packing a weight into the back end's panels.
+Graph specialise_scans(Graph graph, const Backend& backend);
 
 /// Activation checkpointing: backward recomputes what it needs of forward. See
 /// `CompileOptions::recompute_segments`.

@@ -73,6 +73,14 @@ Graph rewrite(const Graph& graph, const RewriteRule& rule) {
   return result;
 }
 
+Function as_function(Graph graph) {
+  return [graph = std::move(graph)](const Tensors& arguments) {
+    return replay(graph, arguments, [](const Node& node, const Tensors& operands) {
+      return perform(node.op, operands);
+    });
+  };
+}
+
 void carry_interface(const Graph& source, Graph& target,
                      const std::function<Value(Value)>& translate) {
   target.input_types = source.input_types;

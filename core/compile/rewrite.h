@@ -24,6 +24,9 @@ Tensors replay(const Graph& graph, const Tensors& arguments, const RewriteRule& 
 /// The same, as a new graph.
 Graph rewrite(const Graph& graph, const RewriteRule& rule);
 
+/// A function that does the graph's work in the open trace.
+Function as_function(Graph graph);
+
 /// Gives `target` the inputs of `source`, and its outputs and updates as `translate` maps them.
 void carry_interface(const Graph& source, Graph& target,
                      const std::function<Value(Value)>& translate);

@@ -72,8 +72,8 @@ class Simplifier {
     return alike.emplace_back(trace().record(op, operands));
   }
 
-  /// Equal ops have equal fingerprints. Constants have no operands to tell them apart by, and a
-  /// recurrence takes a slice of one operand for each step.
+  /// Equal ops have equal fingerprints. Constants have no operands to tell them apart by, and an
+  /// unrolled loop takes a slice of one operand for each step.
   static uint64_t fingerprint(const Op& op) {
     if (const auto* slice = std::get_if<op::Slice>(&op)) return slice->start;
     if (const auto* pad = std::get_if<op::Pad>(&op)) return pad->start;

@@ -9,26 +9,12 @@
 #include "core/compile/bind_kernels.h"
 #include "core/compile/capture_segments.h"
 #include "core/compile/passes.h"
-#include "core/compile/rewrite.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
 #include "core/runtime/describe.h"
 
 namespace tutti {
 namespace {
-
-Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options) {
-  graph = decompose_unsupported(without_dead_nodes(std::move(graph)), backend,
-                                options.composite_kernels);
-  if (options.simplify) graph = simplify(graph);
-  if (options.fuse) graph = pack_shared_operands(absorb_epilogues(graph, backend), backend);
-  if (options.recompute_segments != 1)
-    graph = recompute(without_dead_nodes(std::move(graph)), options.recompute_segments);
-  graph = assign_layouts(without_dead_nodes(std::move(graph)), backend, options.inherit_layouts);
-  if (options.fuse) graph = fuse(graph, backend);
-  if (options.overlap) graph = schedule(std::move(graph));
-  return graph;
-}
 
 std::vector<std::span<const Step>> phases_of(const Graph& graph, std::span<const Step> steps) {
   std::vector<std::span<const Step>> phases;
@@ -73,7 +59,7 @@ class Program::Body {
  public:
   Body(Graph source, std::shared_ptr<Arena> arena, const CompileOptions& options)
       : graph(optimise(std::move(source), arena->backend(), options)),
-        executable(bind_kernels(graph, arena->backend(), options.reuse_memory)),
+        executable(bind_kernels(graph, arena->backend(), options)),
         arena_(std::move(arena)),
         stored_(graph.nodes.size()),
         stored_addresses_(graph.nodes.size()),
@@ -286,11 +272,7 @@ class Program::Body {
   }
 
   void launch(const Step& step, Stream& stream) {
-    const auto address = [this](const Place& place) { return address_of(place); };
-    const auto first_output = std::ranges::transform(step.inputs, operands_.begin(), address).out;
-    const auto end = std::ranges::transform(step.outputs, first_output, address).out;
-    step.kernel.launch(
-        {{operands_.begin(), first_output}, {first_output, end}, address(step.workspace), &stream});
+    step.launch([this](const Place& place) { return address_of(place); }, operands_, stream);
   }
 
   std::shared_ptr<Arena> arena_;

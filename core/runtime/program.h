@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 
+#include "core/compile/options.h"
 #include "core/graph/context.h"
 #include "core/graph/function.h"
 
@@ -13,21 +14,6 @@
 namespace tutti {
 
 struct Graph;
-
-/// Switches for the compiler's optimisations. None changes a result by more than rounding.
-struct CompileOptions {
-  bool composite_kernels = true;  ///< Off: decompose every composite.
-  bool simplify = true;
-  bool inherit_layouts = true;  ///< Off: results are row-major unless their kernel objects.
-  bool fuse = true;
-  bool overlap = true;       ///< Off: nodes run in the order of the trace.
-  bool reuse_memory = true;  ///< Off: every value has a buffer of its own.
-  /// Activation checkpointing: cuts the forward pass into so many segments, and computes all but
-  /// the last again during backward, so that only what passes between them is kept.
-  int recompute_segments = 1;
-  /// The number of segments that needs least memory.
-  static constexpr int kLeanest = 0;
-};
 
 /// Scratch memory for programs that never run at the same time. It is as large as the largest of
 /// them needs, and is allocated when first used.

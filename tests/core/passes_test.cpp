@@ -129,6 +129,19 @@ TEST(Passes, JoinTheGradientsOfASplitTensorWithoutPadding) {
   for (const Node& node : program.graph().nodes) EXPECT_FALSE(is<op::Pad>(node.op));
 }
 
+TEST(Passes, CompileARecurrenceOnceForAnyLength) {
+  const auto kernels = [](int64_t length) {
+    const auto gradients = [](const Tensors& in) {
+      return grad(sum(recur(Cell::lstm, in[0], {in[1], in[2]}, {}).states), in);
+    };
+    const TensorType weight{DType::float32, {32, 8}};
+    return Compiled(gradients)
+        .program({{DType::float32, {length, 2, 8}}, weight, weight})
+        .kernel_count();
+  };
+  EXPECT_EQ(kernels(1000), kernels(10));
+}
+
 TEST(Passes, RecomputeADeepChainInAFractionOfItsMemory) {
   set_thread_count(1);
   const Function function = [](const Tensors& in) {

@@ -41,7 +41,7 @@ void choose_matmul_layouts(Call& call) {
     if (!as_matrix(factor)) factor.layout = row_major(factor.type.shape);
   }
   if (call.inputs.size() > 2) call.inputs[2].layout.strides = {1};
-  // One left operand against a stack of panels is one wide matmul: see `pack_shared_operands`.
+  // One left operand against a stack of panels is one wide matmul: see `specialise_scans`.
   auto& [type, layout] = call.outputs[0];
   if (type.rank() == 3 && call.inputs[0].layout.strides[0] == 0 &&
       type.shape[2] == microkernels().width) {

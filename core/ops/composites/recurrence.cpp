@@ -6,6 +6,7 @@
 
 #include <span>
 #include "core/graph/trace.h"
+#include "core/ops/composites/scan.h"
 #include "core/ops/ops.h"
 
 namespace tutti {
@@ -89,6 +90,19 @@ StepGradients cell_step_gradients(Cell cell, const Tensors& kept, const Tensor& 
   return {dgate, dgate};
 }
 
+/// (the gradients of the carries, that of this step's output, `earlier`, `kept`, the hidden weight)
+/// -> the gradients of the earlier carries, and those of the gates
+Tensors step_back(Cell cell, const Tensors& arguments) {
+  const auto rest = std::span(arguments).subspan(carried_count(cell));
+  const StepGradients back =
+      cell_step_gradients(cell, {rest.begin() + 2, rest.end() - 1}, rest[1], arguments[0] + rest[0],
+                          cell == Cell::lstm ? arguments[1] : Tensor());
+  const Tensor dstate = matmul(back.from_state, rest.back());
+  if (cell == Cell::gru) return {dstate + back.direct, back.from_input, back.from_state};
+  if (cell == Cell::lstm) return {dstate, back.direct, back.from_input};
+  return {dstate, back.from_input};
+}
+
 Tensor steps_as_rows(const Tensor& x) { return reshape(x, {x.size(0) * x.size(1), x.size(2)}); }
 
 }  // namespace
@@ -112,17 +126,22 @@ TensorTypes op::Recurrence::result_types(const TypeCheck& in) const {
 
 Tensors op::Recurrence::decompose(const Tensors& in) const {
   const auto [x, weights, first] = RecurrenceOperands(in);
-  const Tensor from_inputs = linear(x, weights.input, weights.input_bias);
-  std::vector<Tensors> series(1 + saved_count(cell));
-  Tensors carried = first;
-  for (int64_t t = 0; t < x.size(0); ++t) {
-    const Tensors kept = cell_step(cell, select(from_inputs, 0, t), weights, carried);
-    for (size_t i = 0; i < kept.size(); ++i) series[i].push_back(kept[i]);
-    carried = {kept.front(), kept.back()};
-  }
-  Tensors results;
-  for (const Tensors& steps : series) results.push_back(stack(steps));
-  if (cell == Cell::lstm) results.insert(results.begin() + 1, carried[1]);
+  const auto carries = static_cast<int>(first.size());
+  const auto step = [kind = cell, carries](const Tensors& arguments) {
+    const auto rest = std::span(arguments).subspan(carries);
+    const Tensors kept = cell_step(kind, rest[0], {.hidden = rest[1], .hidden_bias = rest[2]},
+                                   {arguments.begin(), arguments.begin() + carries});
+    Tensors results{kept.front()};
+    if (kind == Cell::lstm) results.push_back(kept.back());
+    results.insert(results.end(), kept.begin(), kept.end());
+    return results;
+  };
+  Tensors operands = first;
+  operands.insert(operands.end(), {linear(x, weights.input, weights.input_bias), weights.hidden,
+                                   weights.hidden_bias});
+  const Tensors scanned = perform(Scan(step, carries, 1), operands);
+  Tensors results(scanned.begin() + carries, scanned.end());
+  if (cell == Cell::lstm) results.insert(results.begin() + 1, scanned[1]);
   return results;
 }
 
@@ -144,37 +163,33 @@ Tensors op::RecurrenceGrad::decompose(const Tensors& in) const {
   const auto [x, weights, first] =
       RecurrenceOperands(std::span(in).subspan((2 * carried) + saved_count(cell)));
   const Tensor& states = in[carried];
-  Tensors series{states};
-  std::copy_n(in.begin() + (2 * carried), saved_count(cell), std::back_inserter(series));
+  const auto saved = std::span(in).subspan(2 * carried, saved_count(cell));
+  const auto one_step_earlier = [](const Tensor& series, const Tensor& start) {
+    return concat({unsqueeze(start, 0), slice(series, 0, 0, -1)});
+  };
+  const Tensor earlier_states = one_step_earlier(states, first[0]);
 
-  Tensors of_inputs(x.size(0));
-  Tensors of_states(x.size(0));
-  Tensor dstate = zeros(first[0].type());
-  Tensor dcell = is_lstm ? in[1] : Tensor();
-  for (int64_t t = x.size(0) - 1; t >= 0; --t) {
-    Tensors kept;
-    for (const Tensor& steps : series) kept.push_back(select(steps, 0, t));
-    const Tensor earlier =
-        t > 0 ? select(is_lstm ? series.back() : states, 0, t - 1) : first.back();
-    const StepGradients back =
-        cell_step_gradients(cell, kept, earlier, dstate + select(in[0], 0, t), dcell);
-    of_inputs[t] = back.from_input;
-    of_states[t] = back.from_state;
-    dstate = matmul(back.from_state, weights.hidden);
-    if (cell == Cell::gru) dstate = dstate + back.direct;
-    dcell = back.direct;
-  }
+  Tensors operands{zeros(first[0].type())};
+  if (is_lstm) operands.push_back(in[1]);
+  operands.insert(
+      operands.end(),
+      {in[0], is_lstm ? one_step_earlier(saved.back(), first[1]) : earlier_states, states});
+  operands.insert(operands.end(), saved.begin(), saved.end());
+  const auto sequences = static_cast<int>(std::ssize(operands) - carried);
+  operands.push_back(weights.hidden);
+  const auto step = [kind = cell](const Tensors& arguments) { return step_back(kind, arguments); };
+  const Tensors scanned =
+      perform(Scan(step, static_cast<int>(carried), sequences, Scan::Direction::reverse), operands);
 
-  const Tensor of_input = concat(of_inputs);
-  const Tensor of_state = cell == Cell::gru ? concat(of_states) : of_input;
-  const Tensor earlier_states = concat({first[0], steps_as_rows(slice(states, 0, 0, -1))});
+  const Tensor of_input = steps_as_rows(scanned[carried]);
+  const Tensor of_state = steps_as_rows(scanned.back());
   Tensors gradients{reshape(matmul(of_input, weights.input), x.shape()),
                     matmul(transpose(of_input), steps_as_rows(x)),
-                    matmul(transpose(of_state), earlier_states),
+                    matmul(transpose(of_state), steps_as_rows(earlier_states)),
                     sum(of_input, {0}),
                     sum(of_state, {0}),
-                    dstate};
-  if (is_lstm) gradients.push_back(dcell);
+                    scanned[0]};
+  if (is_lstm) gradients.push_back(scanned[1]);
   return gradients;
 }
 

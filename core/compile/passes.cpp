@@ -1,0 +1,20 @@
+#include "core/compile/passes.h"
+
+#include "core/compile/rewrite.h"
+
+namespace tutti {
+
+Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options) {
+  graph = decompose_unsupported(without_dead_nodes(std::move(graph)), backend,
+                                options.composite_kernels);
+  if (options.simplify) graph = simplify(graph);
+  if (options.fuse) graph = specialise_scans(absorb_epilogues(graph, backend), backend);
+  if (options.recompute_segments != 1)
+    graph = recompute(without_dead_nodes(std::move(graph)), options.recompute_segments);
+  graph = assign_layouts(without_dead_nodes(std::move(graph)), backend, options.inherit_layouts);
+  if (options.fuse) graph = fuse(graph, backend);
+  if (options.overlap) graph = schedule(std::move(graph));
+  return graph;
+}
+
+}  // namespace tutti
