@@ -51,9 +51,7 @@ class Reading {
 
   void examine(Module& model, const TensorTypes& sample) {
     const std::vector<OutputForm> forms = find_output_forms(model, sample);
-    if (!forms.empty()) form_ = forms.at(output_);
-    if (const Setting* key = loss_.find("from_logits"); key != nullptr && !key->flag())
-      form_.kind = OutputForm::Kind::probabilities;
+    form_ = as_configured(forms.empty() ? OutputForm() : forms.at(output_), loss_);
   }
 
   /// Traces the conversion of the output to plain numbers, or to probabilities with the classes

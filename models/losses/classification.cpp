@@ -133,9 +133,10 @@ class Dice final : public BinaryOrMulticlass {
     };
     // Probabilities count as they are, even if they do not add up to 1.
     const bool is_given = pair.form.kind == OutputForm::Kind::probabilities && !is_binary(pair);
-    const Tensor predicted = is_given
-                                 ? reshape(classes_last(pair, pair.output), rows.logits.shape())
-                                 : softmax(rows.logits, 1);
+    const Tensor predicted =
+        is_given ? reshape(classes_last(pair, as_probabilities(pair.output, pair.form)),
+                           rows.logits.shape())
+                 : softmax(rows.logits, 1);
     const Tensor actual = cast(is_label(rows), DType::float32);
     const double smooth = settings()["smooth"].real();
     const Tensor overlap =
@@ -174,7 +175,7 @@ void add_classification_losses(Registry<Loss>& registry) {
   registry.add(
       {"cross_entropy", "Softmax and negative log-likelihood, against class numbers.",
        PairLoss::options(
-           {ignore_index_option(), class_axis_option(),
+           {ignore_index_option(), class_axis_option(), from_logits_option(),
             real("label_smoothing", "Fraction of each target that is spread over all classes.")
                 .defaults_to(0)
                 .at_least(0)
@@ -182,18 +183,14 @@ void add_classification_losses(Registry<Loss>& registry) {
             list("class_weights", "How much a target of each class counts.", real().at_least(0))
                 .defaults_to(nullptr)})},
       make<CrossEntropy>);
-  registry.add(
-      {"binary_cross_entropy", "Each output against a target from 0 to 1.",
-       PairLoss::options(
-           {flag("from_logits",
-                 "False says that the outputs are probabilities, where the model's last steps do "
-                 "not show that.")
-                .defaults_to(true),
-            either("pos_weight",
-                   "The weight of a positive target: one number, or one for each output.",
-                   {real().at_least(0), list({}, {}, real().at_least(0))})
-                .defaults_to(1)})},
-      make<BinaryCrossEntropy>);
+  registry.add({"binary_cross_entropy", "Each output against a target from 0 to 1.",
+                PairLoss::options(
+                    {from_logits_option(),
+                     either("pos_weight",
+                            "The weight of a positive target: one number, or one for each output.",
+                            {real().at_least(0), list({}, {}, real().at_least(0))})
+                         .defaults_to(1)})},
+               make<BinaryCrossEntropy>);
   registry.add(
       {"hinge", "PyTorch's `MultiMarginLoss` on class numbers; for one output, an SVM's hinge.",
        PairLoss::options(
@@ -202,13 +199,13 @@ void add_classification_losses(Registry<Loss>& registry) {
             integer("p", "The power.").defaults_to(1).at_least(1).at_most(2)})},
       make<Hinge>);
   registry.add({"dice", "One minus the soft Dice overlap, as a mean over samples and classes.",
-                PairLoss::options({ignore_index_option(), class_axis_option(),
+                PairLoss::options({ignore_index_option(), class_axis_option(), from_logits_option(),
                                    real("smooth", "Added to the numerator and the denominator.")
                                        .defaults_to(1)
                                        .above(0)})},
                make<Dice>);
   registry.add({"kl_divergence", "From target probabilities to the softmax of the outputs.",
-                PairLoss::options({class_axis_option()})},
+                PairLoss::options({class_axis_option(), from_logits_option()})},
                make<KlDivergence>);
 }
 

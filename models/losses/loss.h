@@ -30,6 +30,8 @@ struct OutputForm {
 
   Kind kind = Kind::scores;
   std::optional<int> class_axis;  ///< Along which the probabilities add up to 1, if there is one.
+  /// What the output must be divided by to give them: 100 for percentages, 2 for a sum of two.
+  double total = 1;
 };
 
 /// A batch as a loss sees it. The names and the forms may be left out.

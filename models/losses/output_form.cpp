@@ -9,6 +9,7 @@
 #include <cmath>
 #include <map>
 
+#include <functional>
 #include "core/base/error.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
@@ -127,6 +128,26 @@ bool takes_logarithm(const Graph& graph, const Tail& tail) {
   });
 }
 
+/// Runs the tail on noise of several sizes. Gives each run's row of the numbers that `measure`
+/// traces of the output.
+std::vector<std::vector<double>> probe_tail(const Graph& graph, const Tail& tail, Value output,
+                                            const std::function<Tensor(const Tensor&)>& measure) {
+  Compiled probe([&](const Tensors& x) {
+    const RandomKey key(Tensor::scalar(0, DType::int64), x[0], Tensor::scalar(0, DType::int64), 1);
+    return Tensors{measure(trace_tail(graph, tail, output, x[1]))};
+  });
+  constexpr std::array kScales{1e-3, 3.0, 30.0, 3e4};
+  const int64_t runs =
+      std::ssize(kScales) * std::clamp<int64_t>(1024 / graph.type(output).count(), 1, 64);
+  std::vector<std::vector<double>> rows;
+  for (int64_t run = 0; run < runs; ++run) {
+    const Tensors arguments{Tensor::scalar(run, DType::int64),
+                            Tensor::scalar(kScales[run % kScales.size()], DType::float32)};
+    rows.push_back(probe(arguments)[0].values());
+  }
+  return rows;
+}
+
 enum Tally : uint8_t { finite, below_zero, above_zero, above_one, first_axis };
 
 /// How many elements are of each kind, then for each axis the fraction of its sums that are not 1.
@@ -143,7 +164,8 @@ Tensor tally(const Tensor& y) {
   return stack(numbers);
 }
 
-OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output) {
+/// The form of the output divided by `total`.
+OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, double total = 1) {
   const TensorType& type = graph.type(output);
   const auto computes = [&](const auto& entry) {
     return entry.second == Source::computed && !is_view(graph.nodes[entry.first].op);
@@ -151,31 +173,45 @@ OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output) {
   if (!is_floating(type.dtype) || type.count() == 0 || std::ranges::none_of(tail, computes))
     return {};
 
-  Compiled probe([&](const Tensors& x) {
-    const RandomKey key(Tensor::scalar(0, DType::int64), x[0], Tensor::scalar(0, DType::int64), 1);
-    return Tensors{tally(trace_tail(graph, tail, output, x[1]))};
-  });
-  constexpr std::array kScales{1e-3, 3.0, 30.0, 3e4};
-  const int64_t runs = std::ssize(kScales) * std::clamp<int64_t>(1024 / type.count(), 1, 64);
+  const auto runs =
+      probe_tail(graph, tail, output, [total](const Tensor& y) { return tally(y / total); });
   std::vector<double> totals(Tally::first_axis + type.rank());
-  for (int64_t run = 0; run < runs; ++run) {
-    const Tensors arguments{Tensor::scalar(run, DType::int64),
-                            Tensor::scalar(kScales[run % kScales.size()], DType::float32)};
-    std::ranges::transform(totals, probe(arguments)[0].values(), totals.begin(), std::plus());
-  }
+  for (const std::vector<double>& run : runs)
+    std::ranges::transform(totals, run, totals.begin(), std::plus());
 
   // An exponential at the edge of float32's range spoils a few elements of a softmax in steps.
   const auto is_rare = [&](Tally kind) { return totals[kind] <= 0.005 * totals[Tally::finite]; };
-  OutputForm form;
+  OutputForm form{.total = total};
   if (is_rare(Tally::above_zero) && !is_rare(Tally::below_zero) && takes_logarithm(graph, tail))
     form.kind = Kind::log_probabilities;
   if (is_rare(Tally::below_zero) && is_rare(Tally::above_one) && totals[Tally::above_zero] > 0)
     form.kind = Kind::probabilities;
   for (int axis = 1; axis < type.rank() && form.kind != Kind::scores; ++axis) {
-    if (type.shape[axis] > 1 && totals[Tally::first_axis + axis] < 0.1 * static_cast<double>(runs))
+    if (type.shape[axis] > 1 &&
+        totals[Tally::first_axis + axis] < 0.1 * static_cast<double>(runs.size()))
       form.class_axis = axis;
   }
   return form;
+}
+
+/// A multiple of probabilities: percentages, or an ensemble's sum. Classes show the factor as their
+/// sum, and a sigmoid as its bound.
+std::optional<OutputForm> form_of_multiple(const Graph& graph, const Tail& tail, Value output) {
+  constexpr double kMostTotal = 1000;
+  const auto runs = probe_tail(graph, tail, output, [](const Tensor& y) {
+    Tensors numbers{max(y)};
+    for (int axis = 1; axis < y.rank(); ++axis) numbers.push_back(mean(sum(y, {axis})));
+    return stack(numbers);
+  });
+  std::vector<double> candidates(runs[0].begin() + 1, runs[0].end());
+  candidates.push_back(std::ranges::max(runs, {}, [](const auto& run) { return run[0]; })[0]);
+  for (const double& total : candidates) {
+    if (!(total > 1 && total < kMostTotal)) continue;
+    const OutputForm form = form_of_tail(graph, tail, output, total);
+    const bool is_bound = &total == &candidates.back();
+    if (form.kind == Kind::probabilities && (is_bound || form.class_axis)) return form;
+  }
+  return std::nullopt;
 }
 
 OutputForm form_of(const Graph& graph, Value output) {
@@ -187,6 +223,8 @@ OutputForm form_of(const Graph& graph, Value output) {
   };
   if (for_any_weights.kind != Kind::scores || std::ranges::none_of(tail, squashes))
     return for_any_weights;
+  if (const std::optional<OutputForm> multiple = form_of_multiple(graph, tail, output))
+    return *multiple;
   // A prior must be positive, and an ordinal model's cutpoints in order. With the weights as they
   // are, staying in range may be chance, but adding up to 1 is not.
   for (auto& [n, source] : tail)
@@ -265,15 +303,28 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
   return forms;
 }
 
+Tensor as_probabilities(const Tensor& output, const OutputForm& form) {
+  if (form.kind != Kind::probabilities) return before_log(output);
+  return form.total == 1 ? output : output / form.total;
+}
+
+OutputForm as_configured(OutputForm found, const Setting& loss) {
+  const Setting* key = loss.find("from_logits");
+  if (key != nullptr && !key->flag() && found.kind == Kind::scores)
+    found.kind = Kind::probabilities;
+  return found;
+}
+
 Tensor class_logits(const Tensor& output, const OutputForm& form) {
-  if (form.kind == Kind::scores) return output;
-  const Tensor p = form.kind == Kind::probabilities ? output : before_log(output);
+  // A multiple of a sigmoid, such as 30 sigmoid(x), is a usual way to cap the logits of classes.
+  if (form.kind == Kind::scores || (form.total != 1 && !form.class_axis)) return output;
+  const Tensor p = as_probabilities(output, form);
   return p.defined() ? logarithm(p) : output;
 }
 
 Tensor binary_logits(const Tensor& output, const OutputForm& form) {
   if (form.kind == Kind::scores) return output;
-  const Tensor p = form.kind == Kind::probabilities ? output : before_log(output);
+  const Tensor p = as_probabilities(output, form);
   return p.defined() ? logit(p) : output - bounded_log(1 - exp(output));
 }
 

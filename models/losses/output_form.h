@@ -11,6 +11,11 @@ namespace tutti {
 /// the model's last weights, so training does not change it. Empty if the model refuses the inputs.
 std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample);
 
+/// The form under a loss whose key `from_logits` may say what the graph does not show.
+OutputForm as_configured(OutputForm found, const Setting& loss);
+
+/// The probabilities that an output is, or undefined if it is not those nor their last logarithm.
+Tensor as_probabilities(const Tensor& output, const OutputForm& form);
 /// Logits: their softmax over the classes gives each one's probability.
 Tensor class_logits(const Tensor& output, const OutputForm& form);
 /// Logits for binary targets: their sigmoids give the probability of the positive class.

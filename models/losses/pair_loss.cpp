@@ -59,6 +59,13 @@ Option class_axis_option() {
       .below(kMaxRank);
 }
 
+Option from_logits_option() {
+  return option::flag("from_logits",
+                      "False says that the outputs are probabilities, where the model's last steps "
+                      "do not show that.")
+      .defaults_to(true);
+}
+
 Option ignore_index_option() {
   return option::integer("ignore_index", "A label that the loss ignores.").defaults_to(-100);
 }
@@ -86,9 +93,8 @@ PairLoss::Pair PairLoss::pick(const Prediction& prediction) const {
     refuse(settings_["name"].text(),
            "the output is a single number; if the model computes its own loss, set 'loss: model'");
   }
-  OutputForm form = prediction.output_forms.empty() ? OutputForm() : prediction.output_forms[place];
-  if (const Setting* key = settings_.find("from_logits"); key != nullptr && !key->flag())
-    form.kind = OutputForm::Kind::probabilities;
+  const OutputForm form = as_configured(
+      prediction.output_forms.empty() ? OutputForm() : prediction.output_forms[place], settings_);
   return {cast(output, DType::float32), prediction.targets.at(target), prediction.weights, target,
           form};
 }

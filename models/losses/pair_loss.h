@@ -48,6 +48,7 @@ class PairLoss : public Loss {
 };
 
 Option class_axis_option();
+Option from_logits_option();
 Option ignore_index_option();
 
 /// The place of the tensor that a key names, or of the only one if the key is null.

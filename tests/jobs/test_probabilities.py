@@ -88,6 +88,32 @@ def test_the_probability_of_a_yes(job, way):
     assert [row["probabilities"][1] for row in predictions(job)] == pytest.approx(p, abs=1e-5)
 
 
+SUM = "p = {0}(z) h = Mul(z, half) q = {0}(h) output = Add(p, q)"
+
+
+@pytest.mark.parametrize("tail", [SUM.format("Softmax"), "p = Softmax(z) output = Div(p, half)"])
+def test_a_multiple_of_probabilities_is_divided_by_its_total(job, tail):
+    labels, doubled = set_up(job, tail, 3, "cross_entropy")
+    loss = -np.log(doubled[np.arange(48), labels] / 2).mean()
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(loss, 1e-4)
+
+
+def test_a_sum_of_sigmoids_is_a_probability_of_a_yes_but_capped_logits_of_classes(job):
+    labels, doubled = set_up(job, SUM.format("Sigmoid"), 1, "binary_cross_entropy")
+    loss = -np.log(np.where(labels, doubled[:, 0], 2 - doubled[:, 0]) / 2).mean()
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(loss, 1e-4)
+    labels, logits = set_up(job, SUM.format("Sigmoid"), 3, "cross_entropy")
+    result = job.train(output="classes").summary()["eval"]
+    assert result["loss"] == pytest.approx(loss_of(logits, labels), 1e-4)
+
+
+def test_a_key_says_that_the_outputs_of_classes_are_probabilities(job):
+    tail = "a = Abs(z) m = Mul(a, half) output = Add(m, tiny)"
+    labels, y = set_up(job, tail, 3, {"name": "cross_entropy", "from_logits": False})
+    loss = -np.log(y[np.arange(48), labels] / y.sum(1)).mean()
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(loss, 1e-4)
+
+
 @pytest.mark.parametrize("tail", ["Tanh(z)", "Relu(z)", "Mul(z, tiny)", "Softplus(z)"])
 def test_other_outputs_are_logits(job, tail):
     labels, logits = set_up(job, f"output = {tail}", 3, "cross_entropy")
