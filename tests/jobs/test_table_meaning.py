@@ -236,3 +236,14 @@ def test_a_table_of_many_columns_is_found_by_name_in_another_case(tmp_path):
 def test_a_row_past_the_limit_is_refused(tmp_path):
     write(tmp_path / "t.csv", b"a,y\n1,0\n2,1\n" + b"9" * (65 << 20) + b",0\n")
     assert "t.csv:4: a line may have at most 64 MiB" in refusal(tmp_path, TABLE)
+
+
+@pytest.mark.parametrize("units", [["mW", "kW", "MW"], ["Co", "Ni", "CO"]])
+def test_symbols_whose_case_may_matter_are_never_merged(tmp_path, units):
+    column(tmp_path, units * 12)
+    assert f"both '{units[0]}' and '{units[2]}'" in refusal(tmp_path, TABLE)
+
+
+def test_ip_addresses_are_identifiers(tmp_path):
+    column(tmp_path, [f"10.0.{i}.7" for i in range(36)])
+    assert "holds identifiers" in refusal(tmp_path, TABLE)

@@ -320,10 +320,12 @@ class Csv final : public RowDataset {
               [&] { return place(number, index.columns[line][sample]); });
       }
     };
+    std::vector<SymbolSpellings> symbols(features.size());
     for_each_record(false, [&](const CsvRecord& record, const Dialect& dialect, const auto& where) {
       for (size_t i = 0; i < features.size(); ++i) {
         if (!is_number(features[i])) {
-          if (opening.version > 1) refuse_address(features[i], record.feature(i), where);
+          if (opening.version > 1 && features[i].kind == Kind::word)
+            check_word(features[i].name, record.feature(i), symbols[i], where);
           add_category(features[i], record.feature(i), dialect, where);
         } else if (const auto value = fills ? dialect.number(record.feature(i)) : std::nullopt) {
           means[i].add(*value);
@@ -353,10 +355,17 @@ class Csv final : public RowDataset {
     return scale;
   }
 
-  /// The first rows may have had none.
-  static void refuse_address(const CsvColumn& column, std::string_view cell, const auto& where) {
-    if (column.kind == Kind::word && is_address(cell))
-      throw InputError(fmt::format("{}: {}", where(), problem_of_identifiers(column.name)));
+  /// Refuses what the first rows may not have shown.
+  static void check_word(std::string_view column, std::string_view cell, SymbolSpellings& symbols,
+                         const auto& where) {
+    if (is_address(cell))
+      throw InputError(fmt::format("{}: {}", where(), problem_of_identifiers(column)));
+    if (const std::string_view twin = symbols.add(cell); !twin.empty()) {
+      throw InputError(fmt::format(
+          "{}: column {} has both {} and {}; list it in 'categorical' if they differ, or else "
+          "spell them alike",
+          where(), excerpt(column), excerpt(twin), excerpt(cell)));
+    }
   }
 
   static void add_category(CsvColumn& column, std::string_view cell, const Dialect& dialect,

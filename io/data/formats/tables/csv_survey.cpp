@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "io/data/dataset/words.h"
+#include "io/data/text/unicode.h"
 
 namespace tutti {
 namespace {
@@ -65,7 +66,27 @@ bool is_missing(std::string_view cell) {
 
 bool is_address(std::string_view cell) {
   static const std::regex pattern(R"(\w@[\w-]+\.\w|://|^[/~][\w.-]*/\w|^[A-Za-z]:\\)");
-  return cell.find_first_of("@/\\") != std::string_view::npos && holds(cell, pattern);
+  static const std::regex host(R"(^\d{1,3}(\.\d{1,3}){3}$)");
+  return (cell.find_first_of("@/\\") != std::string_view::npos && holds(cell, pattern)) ||
+         (std::ranges::count(cell, '.') == 3 && holds(cell, host));
+}
+
+std::string_view SymbolSpellings::add(std::string_view cell) {
+  static const std::regex prefixed("[a-z][A-Z]");
+  static const std::regex capitalised("^[A-Z][a-z]$");
+  static const std::regex capitals("^[A-Z][A-Z]$");
+  constexpr size_t kMostLetters = 3;
+  if (cell.size() > kMostLetters || spells(cell, "no") || spells(cell, "ok") || spells(cell, "yes"))
+    return {};
+  auto& spellings = by_letters_[unicode::folded(cell)];
+  if (!spellings.emplace(cell).second) return {};
+  const auto clash = [](std::string_view a, std::string_view b) {
+    return holds(a, prefixed) || (holds(a, capitalised) && holds(b, capitals));
+  };
+  for (const std::string& other : spellings) {
+    if (other != cell && (clash(cell, other) || clash(other, cell))) return other;
+  }
+  return {};
 }
 
 ColumnSurvey::ColumnSurvey(const CsvLayout& layout, size_t column) : name_(layout.header[column]) {

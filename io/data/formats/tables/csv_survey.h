@@ -7,14 +7,25 @@
 #include <string>
 #include <string_view>
 
+#include <map>
 #include "io/data/formats/tables/csv_rows.h"
 
 namespace tutti {
 
 /// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, <NA>, null, None, ? or -.
 bool is_missing(std::string_view cell);
-/// Whether a cell is an e-mail address, a URL or a file's path.
+/// Whether a cell is an e-mail or IP address, a URL or a file's path.
 bool is_address(std::string_view cell);
+
+/// Finds short words in a column whose case may be their meaning: mW and MW, or Co and CO.
+class SymbolSpellings {
+ public:
+  /// Returns an earlier cell that may or may not mean the same as this one, or an empty text.
+  std::string_view add(std::string_view cell);
+
+ private:
+  std::map<std::string, std::set<std::string, std::less<>>> by_letters_;
+};
 
 /// It looks at the cells that are not missing.
 class ColumnSurvey {
