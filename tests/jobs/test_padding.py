@@ -154,6 +154,12 @@ def test_texts_are_cut_to_what_the_model_takes_and_counted(job):
     use(job, make(body, {"weight": (256, 2)}, "int64[N,24] input_ids", "float[N,2] output"))
     assert "texts cut to 24 tokens: 4, such as" in job.train(output="fixed").log
 
+    tokenizer = words(job.folder, ["[PAD]", "[UNK]", "short", "long"], pad_token="[PAD]")
+    tokenizer.enable_truncation(8)
+    tokenizer.save(str(job.folder / "tokenizer.json"))
+    job.config["data"]["train"] |= {"tokenizer": "tokenizer.json", "check_padding": False}
+    assert "texts cut to 8 tokens: 4, such as" in job.train(output="own").log
+
 
 def test_a_table_of_positions_is_known_by_how_it_is_read(job):
     use_texts(job, [("a", "a" * 50), ("b", "b" * 50)] * 4)

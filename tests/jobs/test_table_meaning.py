@@ -238,7 +238,7 @@ def test_a_row_past_the_limit_is_refused(tmp_path):
     assert "t.csv:4: a line may have at most 64 MiB" in refusal(tmp_path, TABLE)
 
 
-@pytest.mark.parametrize("units", [["mW", "kW", "MW"], ["Co", "Ni", "CO"]])
+@pytest.mark.parametrize("units", [["mW", "kW", "MW"], ["m", "k", "M"], ["Gb/s", "baud", "GB/s"]])
 def test_symbols_whose_case_may_matter_are_never_merged(tmp_path, units):
     column(tmp_path, units * 12)
     assert f"both '{units[0]}' and '{units[2]}'" in refusal(tmp_path, TABLE)

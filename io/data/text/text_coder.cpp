@@ -151,6 +151,7 @@ void TextCoder::choose_padding(const Setting& settings, const TextLimits& limits
   fitted_.set("longest", grows ? Setting(std::min({*limits.longest, kLongestText,
                                                    own.truncation.length.value_or(kLongestText)}))
                                : Setting());
+  if (limits.chose_bucket && own.truncation.length) fitted_.set("cut", *own.truncation.length);
 }
 
 int64_t TextCoder::length(std::span<const std::string_view> texts) const {
@@ -170,11 +171,13 @@ void TextCoder::fit(std::span<const int64_t> lengths,
   const int64_t needed = std::min(lengths.empty() ? 0 : std::ranges::max(lengths), longest_);
   while (buckets_.back() < needed) buckets_.push_back(std::min(2 * buckets_.back(), longest_));
   if (is_open) fitted_.set("buckets", list_of(buckets_));
-  truncation_.length = buckets_.back();
+  const Setting* cut = fitted_.find("cut");
+  const int64_t most = std::min(buckets_.back(), cut != nullptr ? cut->integer() : INT64_MAX);
+  truncation_.length = most;
 
-  const auto is_cut = [&](int64_t length) { return length > buckets_.back(); };
+  const auto is_cut = [&](int64_t length) { return length > most; };
   if (const auto first = std::ranges::find_if(lengths, is_cut); first != lengths.end()) {
-    remarks_.push_back({fmt::format("texts cut to {} tokens", buckets_.back()),
+    remarks_.push_back({fmt::format("texts cut to {} tokens", most),
                         std::ranges::count_if(lengths, is_cut), locate(first - lengths.begin())});
   }
 }

@@ -111,7 +111,7 @@ void TotalsWatch::see(const CsvRow& row) {
   size_t first = 0;
   while (first < row.cells.size() && row.cells[first].empty()) ++first;
   const std::string_view cell = row.cells[first];
-  const auto words = {"total", "totals", "total:", "grand total", "sum"};
+  const auto words = {"total", "totals", "total:", "grand total", "sum", "all"};
   const bool is_total = std::ranges::any_of(words, [&](auto word) { return spells(cell, word); });
   count_ += is_total ? 1 : 0;
   latest_ = is_total ? std::optional(row.line) : std::nullopt;

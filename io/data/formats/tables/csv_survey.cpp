@@ -43,6 +43,21 @@ bool is_hash(std::string_view cell) {
          cell.find_first_not_of("0123456789abcdefABCDEF-") == std::string_view::npos;
 }
 
+std::string letters_of(std::string_view cell) {
+  std::string letters(cell);
+  std::erase_if(letters, [](unsigned char c) { return c < 0x80 && std::isalpha(c) == 0; });
+  return letters;
+}
+
+/// Whether a cell is no ordinary word in small letters, in capitals or capitalised.
+bool is_symbol(std::string_view cell) {
+  static const std::regex inner_capital("[A-Za-z][A-Z]");
+  static const std::regex small("[a-z]");
+  const std::string letters = letters_of(cell);
+  if (letters.size() <= 2) return !spells(letters, "no") && !spells(letters, "ok");
+  return holds(cell, inner_capital) && holds(cell, small);
+}
+
 /// "passenger id", for PassengerId or passenger_id.
 std::string as_words(std::string_view name) {
   std::string words;
@@ -72,20 +87,14 @@ bool is_address(std::string_view cell) {
 }
 
 std::string_view SymbolSpellings::add(std::string_view cell) {
-  static const std::regex prefixed("[a-z][A-Z]");
-  static const std::regex capitalised("^[A-Z][a-z]$");
-  static const std::regex capitals("^[A-Z][A-Z]$");
-  constexpr size_t kMostLetters = 3;
-  if (cell.size() > kMostLetters || spells(cell, "no") || spells(cell, "ok") || spells(cell, "yes"))
-    return {};
-  auto& spellings = by_letters_[unicode::folded(cell)];
-  if (!spellings.emplace(cell).second) return {};
-  const auto clash = [](std::string_view a, std::string_view b) {
-    return holds(a, prefixed) || (holds(a, capitalised) && holds(b, capitals));
-  };
-  for (const std::string& other : spellings) {
-    if (other != cell && (clash(cell, other) || clash(other, cell))) return other;
+  if (seen_.contains(cell)) return {};
+  const std::string& kept = *seen_.emplace(cell).first;
+  std::vector<std::string_view>& spellings = by_letters_[unicode::folded(cell)];
+  for (const std::string_view other : spellings) {
+    if (letters_of(other) != letters_of(cell) && (is_symbol(other) || is_symbol(cell)))
+      return other;
   }
+  spellings.push_back(kept);
   return {};
 }
 

@@ -17,14 +17,15 @@ bool is_missing(std::string_view cell);
 /// Whether a cell is an e-mail or IP address, a URL or a file's path.
 bool is_address(std::string_view cell);
 
-/// Finds short words in a column whose case may be their meaning: mW and MW, or Co and CO.
+/// Finds symbols in a column whose case may be their meaning: m and M, or Mbps and MBps.
 class SymbolSpellings {
  public:
   /// Returns an earlier cell that may or may not mean the same as this one, or an empty text.
   std::string_view add(std::string_view cell);
 
  private:
-  std::map<std::string, std::set<std::string, std::less<>>> by_letters_;
+  std::set<std::string, std::less<>> seen_;
+  std::map<std::string, std::vector<std::string_view>> by_letters_;
 };
 
 /// It looks at the cells that are not missing.
