@@ -20,6 +20,7 @@
 #include "core/graph/backend.h"
 #include "core/graph/context.h"
 #include "core/graph/function.h"
+#include "core/graph/lazy_tensor.h"
 #include "core/graph/tensor.h"
 #include "core/graph/variable.h"
 #include "core/ops/activations.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include <utility>
+#include "autograd/initial_value.h"
 #include "autograd/model_source.h"
 #include "core/base/error.h"
 #include "core/graph/context.h"
@@ -111,15 +112,22 @@ void Module::initialize(int64_t seed) {
 }
 
 void Module::initialize_where(int64_t seed, bool (*is_chosen)(const Variable&)) {
-  const Untraced now;
-  const RandomKey key(seed);
   for (Module* module : tree(*this)) {
     module->initialized_ = true;
-    for (const auto& [variable, initializer, is_parameter] : module->slots_) {
+    for (const auto& [variable, initializer, is_parameter, pretrained] : module->slots_) {
       if (!is_chosen(variable)) continue;
+      if (pretrained.defined()) {
+        variable.load(pretrained);
+        continue;
+      }
       const ModulePath site(variable.name());
       if (!initializer) refuse("module", "it has no initialiser");
-      variable.assign(initializer(variable.type()));
+      LazyTensor value = initial_value(initializer, variable.type(), variable.name(), seed);
+      if (value.dtype() != variable.type().dtype) {
+        refuse("module", fmt::format("its initialiser gives {}, not {}", to_string(value.type()),
+                                     to_string(variable.type())));
+      }
+      variable.load(std::move(value));
     }
   }
 }
@@ -138,6 +146,12 @@ std::string Module::claim(const std::string& name) {
 Variable Module::parameter(const std::string& name, Shape shape, Initializer initializer) {
   const Variable variable(claim(name), {DType::float32, std::move(shape)});
   slots_.push_back({variable, std::move(initializer), true});
+  return variable;
+}
+
+Variable Module::pretrained(const std::string& name, LazyTensor value) {
+  Variable variable = parameter(name, value.shape(), nullptr);
+  slots_.back().pretrained = std::move(value);
   return variable;
 }
 

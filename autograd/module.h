@@ -51,6 +51,8 @@ class Module {
   /// those as further inputs, it starts from them, not from zeros, and appends them to its outputs.
   virtual TensorTypes memory_types() const { return {}; }
 
+  /// Whether its output at a place of a sequence is known not to depend on later inputs.
+  virtual bool is_causal() const { return false; }
   /// The file that the model was read from, if any.
   virtual const ModelSource& source() const;
   /// The state that starts afresh in fine-tuning, so that no file of pretrained weights need have
@@ -70,7 +72,7 @@ class Module {
   Variables state() const;
 
   /// Sets all the state from its initialisers. A variable's value depends on its name and the
-  /// seed alone.
+  /// seed alone, and is computed when it is first needed.
   void initialize(int64_t seed);
   void move_to(Backend& backend) const;
 
@@ -80,6 +82,8 @@ class Module {
   virtual Tensors forward_all(const Tensors& inputs);
 
   Variable parameter(const std::string& name, Shape shape, Initializer initializer);
+  /// One that starts as a pretrained tensor, which is read when it is needed.
+  Variable pretrained(const std::string& name, LazyTensor value);
   Variable buffer(const std::string& name, TensorType type, Initializer initializer,
                   Sharing sharing);
 
@@ -103,6 +107,7 @@ class Module {
     Variable variable;
     Initializer initializer;
     bool is_parameter;
+    LazyTensor pretrained;  ///< In place of an initialiser.
   };
 
   std::string claim(const std::string& name);

@@ -37,6 +37,14 @@ Channel::Channel(const Codec& codec, const Packing& packing, int ranks, Backend&
       state_(codec.make_state(packing_, backend)) {
   if (codec.is_lossy())
     residual_ = Variable("sync.residual", packing_.type(), backend, Sharing::per_replica);
+  if (packing.pieces.empty() || !packing.pieces[0].shard_range) return;
+  // The ranks of a group have different state, each for its own shards.
+  const ShardRange& first = *packing.pieces[0].shard_range;
+  for (const Variable& variable : state_) {
+    variable.rename(
+        fmt::format("{}.shard_{}_{}", variable.name(), packing.pieces[0].name, first.first));
+    variable.set_shard_range(ShardRange{variable.type(), 0, variable.type().count()});
+  }
 }
 
 Tensor Channel::sum(Communicator& communicator, const Tensor& flat) const {
@@ -56,7 +64,8 @@ Tensor Channel::sum(Communicator& communicator, const Tensor& flat) const {
 
 SavedStates Channel::state() const {
   SavedStates states;
-  for (const Variable& variable : state_) states.push_back({variable});
+  for (const Variable& variable : state_)
+    states.push_back({.variable = variable, .may_be_absent = true});
   if (residual_.defined()) states.push_back({residual_, packing_});
   return states;
 }

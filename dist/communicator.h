@@ -47,6 +47,9 @@ struct Transfer {
   }
 };
 
+/// The most host memory that a communicator takes for the terms of its large sums.
+inline constexpr size_t kSumScratchBytes = size_t{16} << 20;
+
 constexpr bool sums(Collective collective) {
   return collective == Collective::all_reduce || collective == Collective::reduce_scatter;
 }
@@ -109,7 +112,7 @@ class Communicator {
 
   /// The payload that this rank has sent to others.
   virtual int64_t bytes_sent() const = 0;
-  /// What a transfer adds to `bytes_sent`.
+  /// What a transfer adds to `bytes_sent`. A small one on many ranks may take another route.
   int64_t bytes_to_send(const Transfer& transfer) const;
   /// Throws an `Error` if the transfer's type, count or root does not suit its collective.
   void check(const Transfer& transfer) const;

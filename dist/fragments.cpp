@@ -15,10 +15,11 @@ Fragments::Fragments(Variables weights, const FragmentPlan& plan, const Codec& c
                      const Topology& topology, const std::shared_ptr<Arena>& arena)
     : weights_(std::move(weights)), plan_(plan), topology_(&topology) {
   Backend& backend = arena->backend();
-  const Packing all = Packing::end_to_end(weights_);
   for (int part = 0; part < plan.parts; ++part) {
     const ModulePath path(fmt::format("fragment {}", part));
-    Fragment fragment{Channel(codec, all.part(part, plan.parts), topology.replicas(), backend)};
+    const Packing packing = Packing::part_of(weights_, part, plan.parts);
+    if (packing.length == 0) continue;  // It is all in other shards.
+    Fragment fragment{part, Channel(codec, packing, topology.replicas(), backend)};
     const TensorType type = fragment.channel.packing().type();
     fragment.anchor = Variable("sync.anchor", type, backend);
     fragment.sent = Variable("sync.sent", type, backend, Sharing::per_replica);
@@ -63,9 +64,11 @@ void Fragments::trace_merge(const Fragment& fragment) const {
   for (const Piece& piece : packing.pieces) weights_[piece.tensor].assign(weights[piece.tensor]);
 }
 
-void Fragments::begin() const {
-  for (const Fragment& fragment : fragments_)
-    fragment.anchor.assign(fragment.channel.packing().pack(weight_values()));
+void Fragments::begin() {
+  for (Fragment& fragment : fragments_) {
+    fragment.capture->run();
+    fragment.anchor.assign(fragment.sent);
+  }
 }
 
 bool Fragments::is_due(int part, int64_t steps) const {
@@ -86,9 +89,8 @@ int64_t Fragments::after_step(int64_t steps) {
 
 int64_t Fragments::send(int64_t steps) {
   int64_t bytes = 0;
-  for (int part = 0; part < plan_.parts; ++part) {
-    if (!is_due(part, steps)) continue;
-    Fragment& fragment = fragments_[part];
+  for (Fragment& fragment : fragments_) {
+    if (!is_due(fragment.part, steps)) continue;
     fragment.capture->run();
     if (!fragment.exchange) continue;
     bytes += bytes_to_send(fragment.exchange->graph());
@@ -119,10 +121,10 @@ void Fragments::settle() { fly(INT64_MAX); }
 
 int64_t Fragments::merge(int64_t sent_at) {
   int64_t bytes = 0;
-  for (int part = 0; part < plan_.parts; ++part) {
-    if (!is_due(part, sent_at)) continue;
-    fragments_[part].merge->run();
-    bytes += bytes_to_send(fragments_[part].merge->graph());
+  for (Fragment& fragment : fragments_) {
+    if (!is_due(fragment.part, sent_at)) continue;
+    fragment.merge->run();
+    bytes += bytes_to_send(fragment.merge->graph());
   }
   return bytes;
 }
@@ -134,6 +136,15 @@ int64_t Fragments::bytes_per_step() const {
              (fragment.exchange ? bytes_to_send(fragment.exchange->graph()) : 0);
   }
   return bytes / plan_.period;
+}
+
+int64_t Fragments::scratch_bytes() const {
+  size_t bytes = 0;
+  for (const Fragment& fragment : fragments_) {
+    if (!streams()) bytes += fragment.sent.type().bytes();
+    if (streams() && fragment.exchange) bytes += fragment.exchange->arena_bytes();
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 SavedStates Fragments::state() const {

@@ -31,17 +31,19 @@ struct FragmentPlan {
 /// call together.
 class Fragments {
  public:
-  /// The codec and the topology must outlive this.
+  /// The weights may be shards. The codec and the topology must outlive this.
   Fragments(Variables weights, const FragmentPlan& plan, const Codec& codec,
             const Topology& topology, const std::shared_ptr<Arena>& arena);
 
   /// Takes the weights, which are the same on all ranks, as the anchors.
-  void begin() const;
+  void begin();
   /// Does what is due once so many steps are done, and returns the bytes that this rank will send.
   int64_t after_step(int64_t steps);
   /// Completes the exchanges in flight, without merging them early, so that `state` can be saved.
   void settle();
   SavedStates state() const;
+  /// The memory that it takes besides that and the shared arena.
+  int64_t scratch_bytes() const;
   /// What this rank sends, on average over a period.
   int64_t bytes_per_step() const;
   /// Whether exchanges are in flight during steps, which must then poll the communicator.
@@ -49,6 +51,7 @@ class Fragments {
 
  private:
   struct Fragment {
+    int part;
     Channel channel;
     Variable anchor;
     Variable momentum;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
 
@@ -24,7 +25,7 @@ Packing Packing::end_to_end(const Variables& variables) {
   for (const Variable& variable : variables) {
     const int64_t count = variable.type().count();
     packing.pieces.push_back({static_cast<int>(packing.pieces.size()), variable.name(),
-                              variable.type(), 0, count, packing.length});
+                              variable.type(), 0, count, packing.length, variable.shard_range()});
     packing.length += count;
   }
   return packing;
@@ -36,16 +37,23 @@ int64_t Packing::count() const {
   return total;
 }
 
-Packing Packing::part(int index, int parts) const {
-  const int64_t begin = length * index / parts;
-  const int64_t end = length * (index + 1) / parts;
-  Packing result{.length = end - begin};
-  for (Piece piece : pieces) {
-    const int64_t from = std::max(piece.offset, begin);
-    piece.count = std::min(piece.offset + piece.count, end) - from;
-    piece.first += from - piece.offset;
-    piece.offset = from - begin;
-    if (piece.count > 0) result.pieces.push_back(std::move(piece));
+Packing Packing::part_of(const Variables& variables, int index, int parts) {
+  const std::vector<Piece> all = end_to_end(variables).pieces;
+  const auto range_of = [](const Piece& piece) {
+    return piece.shard_range.value_or(ShardRange{piece.type, 0, piece.count});
+  };
+  int64_t total = 0;
+  for (const Piece& piece : all) total += range_of(piece).whole.count();
+
+  Packing result;
+  int64_t before = 0;
+  for (Piece piece : all) {
+    const auto [whole, first, count] = range_of(piece);
+    const int64_t start = std::exchange(before, before + whole.count()) + first;
+    piece.first = std::max<int64_t>((total * index / parts) - start, 0);
+    piece.count = std::min((total * (index + 1) / parts) - start, count) - piece.first;
+    piece.offset = result.length;
+    if (piece.count > 0) result.length += result.pieces.emplace_back(std::move(piece)).count;
   }
   return result;
 }

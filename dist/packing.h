@@ -17,7 +17,8 @@ struct Piece {
   TensorType type;  ///< Of the whole tensor.
   int64_t first = 0;
   int64_t count = 0;
-  int64_t offset = 0;  ///< In the vector.
+  int64_t offset = 0;                     ///< In the vector.
+  std::optional<ShardRange> shard_range;  ///< If that tensor is itself a shard.
 
   bool is_whole() const { return count == type.count(); }
   /// Its elements in the vector, as a flat view.
@@ -26,20 +27,21 @@ struct Piece {
   Tensor merged(const Tensor& flat, const Tensor& whole) const;
 };
 
-/// The layout of ranges of tensors in a flat float32 vector, with zeros in the gaps. Buckets,
-/// fragments and shards are all packings.
+/// The layout of ranges of tensors in a flat float32 vector, with zeros in the gaps. Buckets and
+/// fragments are packings.
 struct Packing {
   std::vector<Piece> pieces;  ///< In rising order of their offsets.
   int64_t length = 0;
 
   /// The variables one after another.
   static Packing end_to_end(const Variables& variables);
+  /// Part number `index` when that vector is cut into `parts` that differ by at most 1. Of shards,
+  /// it is what they hold of that part of their whole tensors.
+  static Packing part_of(const Variables& variables, int index, int parts);
 
   TensorType type() const { return {DType::float32, {length}}; }
   /// The elements of all pieces, without the gaps.
   int64_t count() const;
-  /// What is in part number `index` when the vector is cut into `parts` that differ by at most 1.
-  Packing part(int index, int parts) const;
   Packing padded_to(int64_t multiple) const;
 
   /// Takes the pieces from the list of all tensors.
@@ -51,9 +53,10 @@ struct Packing {
 /// A variable, as a checkpoint is to store it.
 struct SavedState {
   Variable variable;
-  /// If it has pieces, the variable is this vector, or a rank's shard of it. It is then stored as
+  /// If it has pieces, the variable is this vector. It is then stored as
   /// whole tensors named "VARIABLE.PIECE", so that a checkpoint does not depend on the packing.
   Packing packing;
+  bool may_be_absent = false;  ///< Whether it keeps its first value if a checkpoint lacks it.
 };
 using SavedStates = std::vector<SavedState>;
 

@@ -1,19 +1,20 @@
 #include "dist/topology.h"
 
 #include <map>
-#include <set>
 
 #include "dist/collectives.h"
 
 namespace tutti {
 
-Topology::Topology(Communicator& world, const std::vector<int>& labels) : world_(&world) {
+Topology::Topology(Communicator& world, const std::vector<int>& labels, bool holds_shards)
+    : world_(&world) {
   std::vector<int> members;
   std::vector<int> leaders;
-  std::set<int> seen;
+  std::map<int, int> sizes;
+  std::vector<int> places;  // Of each rank in its group.
   for (int rank = 0; rank < world.size(); ++rank) {
     if (labels.at(rank) == labels.at(world.rank())) members.push_back(rank);
-    if (seen.insert(labels[rank]).second) leaders.push_back(rank);
+    if (places.emplace_back(sizes[labels[rank]]++) == 0) leaders.push_back(rank);
   }
   replicas_ = static_cast<int>(leaders.size());
   leader_ = members.front();
@@ -22,7 +23,16 @@ Topology::Topology(Communicator& world, const std::vector<int>& labels) : world_
     return;
   }
   group_ = world.subgroup(members);
-  leaders_ = world.subgroup(is_leader() ? leaders : std::vector<int>());
+  if (!holds_shards) {
+    leaders_ = world.subgroup(is_leader() ? leaders : std::vector<int>());
+    return;
+  }
+  std::vector<int> peers;
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (places[rank] == group_->rank()) peers.push_back(rank);
+  }
+  peers_ = replicas_ > 1 ? world.subgroup(peers) : single_process();
+  copies_ = std::make_unique<Topology>(*peers_, consecutive_labels(replicas_, 1));
 }
 
 std::vector<int> host_labels(Communicator& communicator) {

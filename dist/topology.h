@@ -12,10 +12,12 @@ namespace tutti {
 
 /// A job's ranks in groups, each of which acts as one replica of the model. A group's first rank
 /// leads it, and only the leaders talk across groups, so a slow network carries each message once.
+/// Or a group holds its replica in shards, and each rank talks to those with the same shard (HSDP).
 class Topology {
  public:
   /// Ranks with the same label form a group. All ranks call this together, with the same labels.
-  Topology(Communicator& world, const std::vector<int>& labels);
+  /// Groups that hold shards must be of one size.
+  Topology(Communicator& world, const std::vector<int>& labels, bool holds_shards = false);
 
   Communicator& world() const { return *world_; }
   Communicator& group() const { return *group_; }
@@ -26,10 +28,18 @@ class Topology {
   /// The rank that leads this one's group.
   int leader() const { return leader_; }
 
+  /// Whether the ranks of the group, which are then several, split the parameters.
+  bool holds_shards() const { return copies_ != nullptr; }
+  /// The topology of the ranks that hold the same elements as this one. Under sharding each of them
+  /// is a replica of its own.
+  const Topology& copies() const { return copies_ ? *copies_ : *this; }
+
  private:
   Communicator* world_;
   std::unique_ptr<Communicator> group_;
   std::unique_ptr<Communicator> leaders_;
+  std::unique_ptr<Communicator> peers_;
+  std::unique_ptr<Topology> copies_;
   int replicas_ = 0;
   int leader_ = 0;
 };

@@ -21,8 +21,10 @@ JobResult run_job(Communicator& ranks, const std::filesystem::path& config,
 SavedModel read_checkpoint(const std::filesystem::path& path) {
   Console console;
   TrainedRun run(path, console);
-  return {run.step, std::move(run.checkpoint.config),
-          std::move(run.checkpoint.groups.at(run.group))};
+  SavedModel saved{run.step, std::move(run.checkpoint.config)};
+  for (const auto& [name, tensor] : run.checkpoint.model(run.group))
+    saved.tensors[name] = tensor.load();
+  return saved;
 }
 
 std::unique_ptr<Module> import_onnx(const std::filesystem::path& file,

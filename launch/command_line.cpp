@@ -19,6 +19,7 @@
 #include "launch/config/schema.h"
 #include "launch/process/console.h"
 #include "launch/process/signals.h"
+#include "train/state/exporters.h"
 
 namespace tutti {
 namespace {
@@ -176,6 +177,7 @@ class CommandLine {
         ->check(CLI::PositiveNumber);
     check.add_option("--preview", checking_.preview, "Draw the first batch, as augmented")
         ->type_name("FILE.png");
+    check.add_flag("--json", checking_.is_json, "Print only the figures of a step, as JSON");
     check.add_flag("--graph", checking_.shows_graph, "Also list the compiled step, node by node");
     check.add_option("--draw", checking_.drawing, "Write the compiled step for Graphviz")
         ->type_name("FILE.dot");
@@ -243,11 +245,15 @@ class CommandLine {
 
     CLI::App& exporting =
         add("export", "Write a run's model as ONNX, or its weights as safetensors",
-            [this](Call call) { export_command(call, run_, output_); });
-    add_required(exporting, "RUN", run_, "A run folder, or one of its checkpoints");
-    add_required(exporting, "-o,--output", output_,
-                 "The file to write, ending in .onnx or .safetensors")
+            [this](Call call) { export_command(call, exporting_); });
+    add_required(exporting, "RUN", exporting_.run, "A run folder, or one of its checkpoints");
+    add_required(exporting, "-o,--output", exporting_.output,
+                 "The file to write, ending in .onnx or .safetensors, or a folder for shards")
         ->type_name("FILE");
+    exporting.add_option("--format", exporting_.format, "By default the output's extension tells")
+        ->check(CLI::IsMember(exporters().names()));
+    exporting.add_option("--shard-size", exporting_.shard_size,
+                         "The most in each file of a folder of safetensors (default 5GB)");
 
     CLI::App& predict =
         add("predict",
@@ -310,7 +316,7 @@ class CommandLine {
 
   ConfigArguments config_;
   std::filesystem::path run_;
-  std::filesystem::path output_;
+  ExportArguments exporting_;
   std::string device_ = "auto";
   bool is_dry_run_ = false;
   InitArguments starting_;

@@ -18,9 +18,9 @@ MAY_USE = {
 }
 # Within each of those, a folder includes only itself and the folders that come before it here.
 ORDER = {
-    "core": """base graph options ops ops/composites compile backends backends/reference
-               backends/cpu/simd backends/cpu backends/cpu/convolution backends/cuda/kernels
-               backends/cuda backends/cuda/nvidia runtime""",
+    "core": """base graph options ops ops/composites compile compile/weights backends
+               backends/reference backends/cpu/simd backends/cpu backends/cpu/convolution
+               backends/cuda/kernels backends/cuda backends/cuda/nvidia runtime""",
     "autograd": ". cases",
     "dist": ". codecs health mpi nccl",
     "models": "layers losses adapters networks",

@@ -30,7 +30,7 @@ Sampler make_sampler(const Setting& config, const Pipeline& data, const Task& ta
                     samples, batch_size));
   }
   if (const int64_t largest = std::min(batch_size, samples);
-      train["accumulate"].integer() > largest) {
+      !train["accumulate"].is("auto") && train["accumulate"].integer() > largest) {
     train["accumulate"].reject(
         fmt::format("it is {}, but a batch has only {} samples; lower train.accumulate",
                     train["accumulate"].integer(), largest));
@@ -61,7 +61,8 @@ Indexes indexes_to_start_from(const std::filesystem::path& run) {
                                            : "");
   if (indexes.preparation_version()) return indexes;
   const std::optional<Checkpoint> newest =
-      resumes ? newest_valid_checkpoint(folder.checkpoints()).checkpoint : std::nullopt;
+      resumes ? newest_valid_checkpoint(folder.checkpoints(), INT64_MAX, trust_files).checkpoint
+              : std::nullopt;
   indexes.set_preparation_version(newest ? newest->preparation.version : kPreparationVersion);
   return indexes;
 }
@@ -124,12 +125,12 @@ void with_shared_indexes(Communicator& communicator, const std::filesystem::path
   });
 }
 
-Job::Job(const Setting& resolved, Indexes* known)
-    : Job(resolved, open_data_for_model(resolved, known)) {
+Job::Job(const Setting& resolved, Indexes* known, Purpose purpose)
+    : Job(resolved, open_data_for_model(resolved, known), purpose) {
   if (known != nullptr) indexes = *known;
 }
 
-Job::Job(const Setting& resolved, JobData data)
+Job::Job(const Setting& resolved, JobData data, Purpose purpose)
     : config(resolved),
       preparation(std::move(data.preparation)),
       training(std::move(data.training)),
@@ -138,6 +139,7 @@ Job::Job(const Setting& resolved, JobData data)
                                 [&] { return make_task(config, training.fields()); })),
       sampler(make_sampler(config, training, *task)),
       step(read_step_config(config, sampler)),
+      memory(read_memory_budget(config)),
       groups(config["optimizer"], task->model().parameters()),
       schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), step.steps,
                                                        sampler.steps_per_epoch()})),
@@ -145,7 +147,10 @@ Job::Job(const Setting& resolved, JobData data)
   require_trainable(task->model(), config["model"]);
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
-  collect_warnings(task->probe(training));
+  constexpr int64_t kMostProbed = int64_t{1} << 30;
+  is_probed_ = purpose == Purpose::train ||
+               Packing::end_to_end(task->model().parameters()).length <= kMostProbed;
+  collect_warnings(is_probed_ ? task->probe(training) : std::vector<std::string>());
   if (const std::optional<std::string> obstacle = exporters().create("onnx")->obstacle(*task)) {
     exports_onnx = false;
     warnings.push_back(
@@ -157,7 +162,6 @@ Job::Job(const Setting& resolved, JobData data)
   early_stopping = read_early_stopping_config(config, *task, metrics, *schedule,
                                               evaluation ? &*evaluation : nullptr);
   profiled_steps = read_profiled_steps(config, step.steps);
-  if (sync.shards_optimizer) groups.require_elementwise(config["sync"]["shard_optimizer"]);
 }
 
 void Job::collect_warnings(std::vector<std::string> of_model) {
@@ -190,15 +194,19 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
                     "raise train.batch_size, or use mode 'full'",
                     sampler.batch_size(0), hosts.size()));
   }
-  std::vector<int> labels = sync.group_labels(hosts);
+  return sync.group_labels(hosts);
+}
+
+void Job::require_separable(const StepPlan& chosen, const std::vector<int>& labels) const {
   // Replicas that step on their own have batches of their own in any case.
   const bool joins_slices =
-      step.micro_batches > 1 ||
+      chosen.config.micro_batches > 1 ||
       (sync.has_local_steps() ? std::ranges::count(labels, labels[0]) : std::ssize(labels)) > 1;
-  if (joins_slices && !sync.allows_local_loss)
-    require_separable(*task, training, sampler,
-                      plan().micro_batch_size(static_cast<int>(hosts.size())), config["loss"]);
-  return labels;
+  if (joins_slices && is_probed_ && !sync.allows_local_loss) {
+    tutti::require_separable(*task, training, sampler,
+                             chosen.micro_batch_size(static_cast<int>(labels.size())),
+                             config["loss"]);
+  }
 }
 
 Facts Job::identity() const {
@@ -218,10 +226,10 @@ Facts Job::shared_facts() const {
   facts["steps"] = std::to_string(step.steps);
   for (const char* section : {"task", "eval", "checkpoint", "log", "profile"})
     facts[section] = to_string(config[section]);
-  for (const std::string key : {"accumulate", "max_skipped_steps"})
+  for (const std::string key : {"accumulate", "recompute", "memory", "max_skipped_steps"})
     facts["train." + key] = config["train"][key].text();
   facts["data.on_error"] = config["data"]["on_error"].text();
-  for (const std::string key : {"group", "shard_optimizer"})
+  for (const std::string key : {"group", "shard_optimizer", "shard_parameters", "overlap"})
     facts["sync." + key] = config["sync"][key].text();
   if (evaluation) {
     facts["the content of data.eval"] = evaluation->dataset().fingerprint();

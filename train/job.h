@@ -12,7 +12,10 @@ namespace tutti {
 /// Building it writes nothing and sends nothing, and every fault in the config or the data is an
 /// `InputError`.
 struct Job {
-  explicit Job(const Setting& resolved, Indexes* known = nullptr);
+  /// To plan a very large model, it is not run on trial samples, which would make all its weights.
+  enum class Purpose : bool { train, plan };
+
+  explicit Job(const Setting& resolved, Indexes* known = nullptr, Purpose purpose = Purpose::train);
 
   /// It refers to the job.
   StepPlan plan() const { return {*task, training, sampler, groups, *schedule, sync, step}; }
@@ -20,6 +23,8 @@ struct Job {
   std::map<std::string, Remarks> data_remarks() const;
   /// Each rank's group, given each rank's host. Throws an `InputError` if the job cannot run so.
   std::vector<int> group_labels(const std::vector<int>& hosts) const;
+  /// Throws an `InputError` if cutting the batch so would change the loss.
+  void require_separable(const StepPlan& chosen, const std::vector<int>& labels) const;
 
   /// What a resumed run must have in common with its checkpoint: the settings that are not
   /// operational, and the training data's fingerprint.
@@ -34,7 +39,8 @@ struct Job {
   std::optional<Pipeline> evaluation;
   std::unique_ptr<Task> task;
   Sampler sampler;
-  StepConfig step;
+  StepConfig step;  ///< With the least accumulation and recomputation where those are `auto`.
+  MemoryBudget memory;
   ParameterGroups groups;
   std::unique_ptr<Schedule> schedule;
   SyncPlan sync;
@@ -45,8 +51,10 @@ struct Job {
   std::vector<std::string> warnings;
 
  private:
-  Job(const Setting& resolved, JobData data);
+  Job(const Setting& resolved, JobData data, Purpose purpose);
   void collect_warnings(std::vector<std::string> of_model);
+
+  bool is_probed_ = true;
 };
 
 // The keys of the fingerprints in a job's `identity`.

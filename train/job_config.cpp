@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <ranges>
+#include "core/base/bytes.h"
 #include "io/data/data_section.h"
 #include "io/files/checksum.h"
 
@@ -16,7 +17,12 @@ std::optional<double> real_if_set(const Setting& setting) {
   return setting.is_null() ? std::nullopt : std::optional(setting.real());
 }
 
+int micro_batches(const Setting& train) {
+  return train["accumulate"].is("auto") ? 1 : static_cast<int>(train["accumulate"].integer());
+}
+
 int recompute_segments(const Setting& recompute) {
+  if (recompute.is("auto")) return 1;
   if (recompute.is("true") || recompute.is("false"))
     return recompute.flag() ? CompileOptions::kLeanest : 1;
   return static_cast<int>(recompute.integer());
@@ -55,7 +61,7 @@ StepConfig read_step_config(const Setting& config, const Sampler& sampler) {
                   .steps = train["steps"].is_null()
                                ? train["epochs"].integer() * sampler.steps_per_epoch()
                                : train["steps"].integer(),
-                  .micro_batches = static_cast<int>(train["accumulate"].integer()),
+                  .micro_batches = micro_batches(train),
                   .loader_workers = loader_workers(config["data"]),
                   .recompute_segments = recompute_segments(train["recompute"]),
                   .clip_norm = real_if_set(train["clip_norm"]),
@@ -67,11 +73,24 @@ StepConfig read_step_config(const Setting& config, const Sampler& sampler) {
   return step;
 }
 
+MemoryBudget read_memory_budget(const Setting& config) {
+  const Setting& train = config["train"];
+  MemoryBudget budget{.may_accumulate = train["accumulate"].is("auto"),
+                      .may_recompute = train["recompute"].is("auto")};
+  if (train["memory"].is("auto")) return budget;
+  const std::optional<int64_t> bytes = parse_bytes(train["memory"].text());
+  if (!bytes)
+    train["memory"].reject("it must be auto, or an amount with its unit, such as 40GiB or 500MB");
+  budget.bytes = *bytes;
+  budget.is_given = true;
+  return budget;
+}
+
 EvalConfig read_eval_config(const Setting& config) {
   const Setting& every = config["eval"]["every"];
   return {.seed = config["seed"].integer(),
           .batch_size = config["train"]["batch_size"].integer(),
-          .micro_batches = static_cast<int>(config["train"]["accumulate"].integer()),
+          .micro_batches = micro_batches(config["train"]),
           .loader_workers = loader_workers(config["data"]),
           .max_samples = integer_if_set(config["eval"]["max_samples"]),
           .every = every.is("epoch") ? std::nullopt : std::optional(every.integer())};

@@ -6,11 +6,14 @@
 #include "train/eval/early_stopping.h"
 #include "train/logging/profiler.h"
 #include "train/logging/run_log.h"
+#include "train/planning/memory_fit.h"
 #include "train/state/checkpointer.h"
 
 namespace tutti {
 
 StepConfig read_step_config(const Setting& config, const Sampler& sampler);
+/// Unless it is given, it has no bytes yet.
+MemoryBudget read_memory_budget(const Setting& config);
 EvalConfig read_eval_config(const Setting& config);
 /// `evaluation` is null without an evaluation set.
 EarlyStoppingConfig read_early_stopping_config(const Setting& config, const Task& task,

@@ -28,15 +28,25 @@ Option train_section() {
            .operational(),
        positive("batch_size", "Samples a step, over all ranks and micro-batches.").defaults_to(128),
        flag("drop_last", "Leaves out an epoch's last batch if it is short.").defaults_to(false),
-       positive("accumulate", "Gradient accumulation: micro-batches for each rank and step.")
+       either("accumulate",
+              "Gradient accumulation: micro-batches for each rank and step. `auto` takes the "
+              "fewest that fit `memory`.",
+              {positive(), word("auto")})
            .defaults_to(1)
            .operational(),
-       either("recompute",
-              "Activation checkpointing: recomputes activations in backward instead of keeping "
-              "them. A number cuts the forward pass into so many segments, and `true` into as many "
-              "as save most memory.",
-              {flag({}, {}), positive()})
+       either(
+           "recompute",
+           "Activation checkpointing: recomputes activations in backward instead of keeping "
+           "them. A number cuts the forward pass into so many segments, and `true` into as many "
+           "as save most memory. `auto` recomputes where that is the fastest way to fit `memory`.",
+           {flag({}, {}), positive(), word("auto")})
            .defaults_to(false)
+           .operational(),
+       text("memory",
+            "A rank's budget, such as `40GiB`. A job that needs more is refused. `auto` is its "
+            "GPU's "
+            "free memory, or its share of its host's.")
+           .defaults_to("auto")
            .operational(),
        real("clip_norm", "Gradient clipping: the largest global norm of the gradients.")
            .defaults_to(nullptr)

@@ -10,38 +10,43 @@
 #include "train/logging/peak_memory.h"
 #include "train/logging/preview.h"
 #include "train/logging/skipped_samples.h"
-#include "train/planning/memory_shortage.h"
 #include "train/planning/plan_report.h"
+#include "train/planning/setup.h"
 #include "train/state/distributed_state.h"
 #include "train/state/exporters.h"
-#include "train/state/resume_point.h"
-#include "train/tasks/pretrained.h"
 
 namespace tutti {
 namespace {
 
 class Trainer {
  public:
-  Trainer(const Job& job, const RankContext& rank, Reporter& reporter, Callbacks& callbacks)
+  Trainer(const Job& job, std::string config_text, const RankContext& rank, Reporter& reporter,
+          Callbacks& callbacks)
       : job_(job),
+        config_text_(std::move(config_text)),
         communicator_(rank.hosts),
         devices_(rank.devices),
+        device_bytes_(rank.memory_bytes),
         reporter_(reporter),
         callbacks_(callbacks),
         arena_(std::make_shared<Arena>(rank.backend)) {}
 
-  TrainResult run(const std::string& config_text) {
+  TrainResult run() {
+    require_agreement(communicator_, job_.shared_facts());
+    // A new folder is claimed only once the job is known to be able to run.
+    if (has_checkpoint() && !claim_folder()) return {done_, true};
     prepare();
-    if (!resume(config_text)) return {done_, true};
+    if (!checkpointer_ && !claim_folder()) return {done_, true};
+    start();
     try {
       take_steps();
       if (is_over()) finish();
     } catch (const DivergenceError&) {
       step_->settle(communicator_);
-      on_first_rank([&] { checkpointer_->record_divergence(logger_->divergence().healthy_step); });
+      checkpointer_->record_divergence(logger_->divergence().healthy_step);
       throw;
     }
-    if (checkpointer_) callbacks_.end(done_, is_over());
+    if (is_first()) callbacks_.end(done_, is_over());
     return {done_, is_over()};
   }
 
@@ -71,74 +76,103 @@ class Trainer {
     logger_->record_times();
   }
 
+  bool has_checkpoint() const {
+    bool has_any = false;
+    on_first_rank([&] {
+      has_any = newest_checkpoint_step(RunFolder(checkpoints_.folder).checkpoints()).has_value();
+    });
+    return !broadcast(communicator_, has_any ? "yes" : "").empty();
+  }
+
+  /// Finds where the run starts. Returns false if nothing is left to do.
+  bool claim_folder() {
+    const ActivityScope activity(Activity::saving);
+    const ResumePoint& start =
+        checkpointer_.emplace(checkpoints_, plan_, description(), communicator_, reporter_).start();
+    done_ = start.step;
+    early_stopping_ = EarlyStopping(job_.early_stopping, start.state.early_stopping);
+    if (!start.has_results || start.has_other_export || !is_over()) return true;
+    reporter_.say(fmt::format("the run in {} is finished, after {} steps; to go on, raise {}",
+                              checkpoints_.folder.string(), done_,
+                              done_ < steps() ? "eval.patience" : "train.epochs or train.steps"));
+    return false;
+  }
+
+  /// Builds the step. No variable gets memory yet.
   void prepare() {
     const ActivityScope activity(Activity::compiling);
-    require_agreement(communicator_, job_.shared_facts());
-    std::vector<int> groups = host_labels(communicator_);
-    together(communicator_, [&] { groups = job_.group_labels(groups); });
-    topology_.emplace(devices_, groups);
+    const std::vector<int> hosts = host_labels(communicator_);
+    std::vector<int> groups;
+    together(communicator_, [&] { groups = job_.group_labels(hosts); });
+    topology_.emplace(devices_, groups, plan_.sync.shards_parameters);
+    if (&devices_ != &communicator_)
+      host_topology_.emplace(communicator_, groups, plan_.sync.shards_parameters);
+
+    if (done_ == 0)
+      are_sources_alike_ =
+          load_pretrained(*job_.task, topology_->holds_shards(), communicator_, reporter_);
+    on_first_rank([&] {
+      if (done_ > 0) load_model(checkpointer_->resumed().value(), "model", model().state());
+    });
+    encode_frozen_weights(*job_.task, communicator_);
+
+    const MemoryBudget budget = agreed_budget(job_.memory, device_bytes_, communicator_);
+    const RunExtras extras{.evaluates = job_.evaluation.has_value()};
+    const MemoryFit fit(budget,
+                        {communicator_.size(), static_cast<int>(std::ranges::count(hosts, 0))},
+                        arena_->backend(), extras);
+    plan_.config = agreed_step(plan_, fit, communicator_, reporter_);
+    eval_.micro_batches = plan_.config.micro_batches;
     together(communicator_, [&] {
-      prepare_step();
+      job_.require_separable(plan_, groups);
+      // The ranks need about the same, and rank 0 most.
+      const int64_t needed =
+          estimate_step(step_.emplace(plan_, *topology_, arena_), *arena_, extras).memory.total();
+      if (is_first() && needed > budget.bytes) {
+        step_.reset();
+        throw InputError(fit.explain_shortage(plan_, needed));
+      }
       if (job_.evaluation)
         evaluator_.emplace(*job_.task, job_.metrics, *job_.evaluation, eval_, communicator_,
                            arena_);
     });
-    const RankRole role{communicator_.rank() < job_.sampler.batch_size(0), topology_->leader()};
-    state_.emplace(job_.task->model().state(), step_->state(), communicator_, role);
+    state_.emplace(model().state(), step_->constant(), step_->state(),
+                   host_topology_ ? *host_topology_ : *topology_,
+                   communicator_.rank() < job_.sampler.batch_size(0));
   }
 
-  /// Takes the step's memory at once, so that a shortage shows before anything is written.
-  void prepare_step() {
-    Backend& backend = arena_->backend();
-    try {
-      step_.emplace(plan_, *topology_, arena_);
-      step_->prepare();
-      if (backend.is_host()) return;
-      const Memory batches = backend.allocate(upload_bytes(plan_, communicator_.size()));
-      arena_->data();
-    } catch (const OutOfMemoryError&) {
-      if (!backend.free_memory()) throw;
-      step_.reset();
-      throw InputError(explain_memory_shortage(plan_, *topology_, backend));
-    }
-  }
-
-  /// Gives every rank the state to start from. Returns false if nothing is left to do.
-  bool resume(const std::string& config_text) {
-    on_first_rank([&] {
-      checkpointer_.emplace(checkpoints_, plan_, description(config_text), reporter_);
-      if (checkpointer_->resumed() == nullptr)
-        load_weights(job_.task->model(), job_.config["model"], reporter_);
-    });
-    const ResumePoint start =
-        broadcast_resume_point(communicator_, checkpointer_ ? &*checkpointer_ : nullptr);
-    done_ = start.step;
-    early_stopping_ = EarlyStopping(job_.early_stopping, start.state.early_stopping);
-    if (start.has_results && !start.has_other_export && is_over()) {
-      reporter_.say(fmt::format("the run in {} is finished, after {} steps; to go on, raise {}",
-                                checkpoints_.folder.string(), done_,
-                                done_ < steps() ? "eval.patience" : "train.epochs or train.steps"));
-      return false;
-    }
-
+  /// Gives every rank the state to start from, and opens the run's files.
+  void start() {
+    const ActivityScope activity(Activity::saving);
+    const ResumePoint& start = checkpointer_->start();
     if (!start.has_best) forget_best();
     report_plan(*step_, communicator_.size(), job_.warnings, reporter_);
-    restore_state();
-    on_first_rank([&] { open_folder(config_text); });
+    const FileContents frozen = state_->frozen_files();
+    if (done_ == 0) {
+      state_->place_model(are_sources_alike_);
+    } else {
+      step_->with_average(
+          [&] { checkpointer_->report_resumption(state_->restore(checkpointer_->resumed())); });
+    }
+    checkpointer_->begin(frozen);
+    on_first_rank([&] {
+      log_.emplace(logs_, folder(), done_ > 0 ? std::optional(done_) : std::nullopt, config_text_);
+      if (done_ == 0 && logs_.shows_inputs) log_inputs(plan_, *log_);
+      callbacks_.begin(folder(), done_);
+    });
     logger_.emplace(plan_, logs_.every, start.state,
                     MetricsLogger::Rank{communicator_, topology_->is_leader(),
                                         log_ ? &*log_ : nullptr, reporter_});
     // `tutti export` takes the choice of weights from the checkpoint's config.
     if (start.has_results && is_over()) save();
-    return true;
   }
 
-  RunDescription description(const std::string& config_text) const {
+  RunDescription description() const {
     const auto settings_of = [this](const std::string& text) {
       const Setting earlier = callbacks_.reread(text);
       return earlier.is_null() ? Facts() : defining_job_settings(earlier);
     };
-    return {config_text,        job_.identity(), settings_of,
+    return {config_text_,       job_.identity(), settings_of,
             job_.preparation,   job_.indexes,    job_.evaluation ? &*job_.evaluation : nullptr,
             job_.early_stopping};
   }
@@ -152,29 +186,13 @@ class Trainer {
     early_stopping_.forget_best();
   }
 
-  void restore_state() {
-    if (done_ == 0) return state_->broadcast_model();
-    const Checkpoint* checkpoint = checkpointer_ ? checkpointer_->resumed() : nullptr;
-    bool has_averaged = false;
-    step_->with_average([&] { has_averaged = state_->restore(checkpoint); });
-    if (checkpoint != nullptr)
-      report_resumption(*checkpoint, communicator_.size(), steps(), has_averaged, reporter_);
-  }
-
-  void open_folder(const std::string& config_text) {
-    checkpointer_->begin();
-    log_.emplace(logs_, folder(), done_ > 0 ? std::optional(done_) : std::nullopt, config_text);
-    if (done_ == 0 && logs_.shows_inputs) log_inputs(plan_, *log_);
-    callbacks_.begin(folder(), done_);
-  }
-
+  Module& model() const { return job_.task->model(); }
+  bool is_first() const { return communicator_.rank() == 0; }
   int64_t steps() const { return plan_.config.steps; }
   std::optional<int64_t> best_step() const { return early_stopping_.state().best_step; }
   bool is_over() const { return done_ == steps() || early_stopping_.should_stop(); }
   /// Only rank 0 may write to it.
-  RunFolder folder() const {
-    return checkpointer_ ? checkpointer_->folder() : RunFolder(checkpoints_.folder);
-  }
+  const RunFolder& folder() const { return checkpointer_->folder(); }
 
   bool ends_evaluation_period() const {
     return done_ % eval_.every.value_or(job_.sampler.steps_per_epoch()) == 0;
@@ -193,9 +211,9 @@ class Trainer {
   /// It is all-reduced with the step's loss. Clocks differ, so rank 0 alone says when to save.
   StopRequest own_request() {
     const Stopwatch watching(seconds_.health);
-    if (checkpointer_) checkpointer_->check_saving();
+    checkpointer_->check_saving();
     if (callbacks_.wants_stop()) return StopRequest::stop;
-    const bool is_due = checkpointer_ && checkpoints_.every_seconds &&
+    const bool is_due = is_first() && checkpoints_.every_seconds &&
                         seconds_since(saved_at_) >= *checkpoints_.every_seconds;
     return is_due ? StopRequest::save : StopRequest::none;
   }
@@ -240,20 +258,28 @@ class Trainer {
     const ActivityScope activity(Activity::evaluating);
     await_device();
     with_result([&] {
-      bool is_best = false;
       if (evaluator_) {
         evaluation_ = evaluator_->run();
-        is_best = early_stopping_.observe(done_, *evaluation_, ends_evaluation_period());
+        if (early_stopping_.observe(done_, *evaluation_, ends_evaluation_period()))
+          checkpointer_->keep_best(*state_);
       }
-      on_first_rank([&] {
-        if (is_best) checkpointer_->keep_best();
-        if (job_.task->makes_samples())
-          log_->write_sample(done_, job_.task->make_sample(plan_.config.seed, arena_->backend()));
-      });
+      if (job_.task->makes_samples()) write_sample();
     });
     if (evaluation_) logger_->log_evaluation(done_, *evaluation_, job_.evaluation.value());
     if (done_ < steps() && early_stopping_.should_stop())
       reporter_.say("stopping early: " + early_stopping_.reason_to_stop());
+  }
+
+  /// A task's sampling has programs and memory of its own, and gathers any shards from the group.
+  void write_sample() {
+    Backend& backend = arena_->backend();
+    if (backend.is_host()) arena_->release();
+    std::optional<Sample> sample;
+    if (topology_->holds_shards()) sample = job_.task->make_sample(plan_.config.seed, backend);
+    on_first_rank([&] {
+      log_->write_sample(done_,
+                         sample ? *sample : job_.task->make_sample(plan_.config.seed, backend));
+    });
   }
 
   void save() {
@@ -264,12 +290,9 @@ class Trainer {
     record_skipped_samples();
     const bool is_last = is_over() || agreed_request_ == StopRequest::stop;
     const RunState state{logger_->reduced_totals(), logger_->divergence(), early_stopping_.state()};
-    step_->with_average([&] {
-      state_->gather([&](auto groups) {
-        checkpointer_->save({done_, communicator_.size(), state, std::move(groups)}, is_last,
-                            [this] { log_->sync(); });
-      });
-    });
+    step_->with_average(
+        [&] { checkpointer_->save(done_, state, *state_, [this] { log_->sync(); }); });
+    if (is_last) checkpointer_->wait();
     saved_at_ = Clock::now();
     if (agreed_request_ == StopRequest::save) agreed_request_ = StopRequest::none;
   }
@@ -277,35 +300,38 @@ class Trainer {
   void finish() {
     const ActivityScope activity(Activity::saving);
     const int64_t exported = checkpoints_.exports_best ? best_step().value_or(done_) : done_;
-    const std::filesystem::path file = job_.exports_onnx ? folder().model() : folder().weights();
+    const char* group = exported == done_ ? "model" : "best";
+    const std::optional<Checkpoint> last = checkpointer_->open_latest();
     with_result([&] {
-      logger_->check_result(done_, step_->trained());
+      logger_->check_result(done_, stored_of(step_->trained()));
       // A run that was killed after its last checkpoint has logged this evaluation already.
       if (evaluator_ && !evaluation_) {
         evaluation_ = evaluator_->run();
         logger_->record_confusion(done_, *evaluation_);
       }
-      if (exported != done_) restore_best(exported);
-      const Json record = summary(exported);
-      // The summary comes last, since its presence marks the run as finished.
-      on_first_rank([&] {
-        folder().require_held();
-        exporter_for(file)->write({*job_.task, job_.config["loss"], job_.preparation, exported},
-                                  file);
-        folder().write_summary(record);
-      });
+      // The confusion matrix in the run folder is to be that of the exported model.
+      if (exported != done_ && evaluation_ && !evaluation_->confusion.empty()) {
+        state_->restore_model(last, group);
+        logger_->record_confusion(exported, evaluator_->run());
+      }
     });
+
+    // The export streams the weights from the checkpoint, as `tutti export` does.
+    const std::filesystem::path file = job_.exports_onnx ? folder().model() : folder().weights();
+    arena_->release();
+    on_first_rank([&] {
+      folder().require_held();
+      load_model(last.value(), group, model().state());
+      exporters()
+          .create(format_of(file))
+          ->write({*job_.task, job_.config["loss"], job_.preparation, exported}, file);
+    });
+    // The summary comes last, since its presence marks the run as finished.
+    const Json record = summary(exported);
+    on_first_rank([&] { folder().write_summary(record); });
     reporter_.say(fmt::format("done: {} steps; the model{} is {}", done_,
                               exported == done_ ? "" : fmt::format(" of step {}", exported),
                               shown(file)));
-  }
-
-  /// The confusion matrix in the run folder is to be that of the exported model.
-  void restore_best(int64_t step) {
-    on_first_rank([&] { checkpointer_->restore_best(); });
-    if (!evaluation_ || evaluation_->confusion.empty()) return;
-    state_->broadcast_model();
-    logger_->record_confusion(step, evaluator_->run());
   }
 
   Json summary(int64_t exported_step) const {
@@ -339,27 +365,31 @@ class Trainer {
 
   void on_first_rank(const std::function<void()>& work) const {
     together(communicator_, [&] {
-      if (communicator_.rank() == 0) work();
+      if (is_first()) work();
     });
   }
 
   const Job& job_;
-  const StepPlan plan_ = job_.plan();
-  const EvalConfig eval_ = read_eval_config(job_.config);
+  std::string config_text_;
+  StepPlan plan_ = job_.plan();
+  EvalConfig eval_ = read_eval_config(job_.config);
   const CheckpointConfig checkpoints_ = read_checkpoint_config(job_.config);
   const LogConfig logs_ = read_log_config(job_.config);
   Communicator& communicator_;
   Communicator& devices_;
+  int64_t device_bytes_;
   Reporter& reporter_;
   Callbacks& callbacks_;
   std::shared_ptr<Arena> arena_;
 
   EarlyStopping early_stopping_{job_.early_stopping};
   std::optional<Topology> topology_;
+  std::optional<Topology> host_topology_;  ///< Where the devices have a communicator of their own.
+  bool are_sources_alike_ = false;
   std::optional<TrainStep> step_;
   std::optional<Evaluator> evaluator_;
   std::optional<DistributedState> state_;
-  // These two are on rank 0. A save in the background uses the log, so that is destroyed later.
+  // Only rank 0 has a log. A save in the background uses it, so it is destroyed later.
   std::optional<RunLog> log_;
   std::optional<Checkpointer> checkpointer_;
   std::optional<MetricsLogger> logger_;
@@ -379,7 +409,7 @@ class Trainer {
 
 TrainResult train(const Job& job, const std::string& config_text, const RankContext& rank,
                   Reporter& reporter, Callbacks& callbacks) {
-  return Trainer(job, rank, reporter, callbacks).run(config_text);
+  return Trainer(job, config_text, rank, reporter, callbacks).run();
 }
 
 }  // namespace tutti

@@ -28,6 +28,7 @@ struct RankContext {
   Communicator& hosts;
   Communicator& devices;  ///< Joins the same ranks, and carries the back end's tensors.
   Backend& backend;
+  int64_t memory_bytes;  ///< What the device has for this rank.
 };
 
 struct TrainResult {

@@ -25,6 +25,7 @@ class ScanKernel {
     TensorTypes operands;
     for (const Operand& input : call.inputs) operands.push_back(input.type);
     options.recompute_segments = 1;
+    options.gather_order = nullptr;
     body_ = optimise(trace(*scan_.body, scan_.step_types(operands)), backend, options);
     executable_ = bind_kernels(body_, backend, options);
 

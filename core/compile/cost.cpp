@@ -28,6 +28,23 @@ int64_t flops(const Graph& graph, const Node& node) {
   return 0;
 }
 
+int64_t bytes_moved(const Graph& graph, const Node& node) {
+  int64_t bytes = 0;
+  for (const Value input : node.inputs) {
+    const auto& [dtype, shape] = graph.type(input);
+    bytes +=
+        distinct_count(shape, graph.layout(input).strides) * static_cast<int64_t>(size_of(dtype));
+  }
+  for (const TensorType& type : node.types) bytes += static_cast<int64_t>(type.bytes());
+  return bytes;
+}
+
+bool is_generated(const Op& op) {
+  return !is_stored(op) && !is_view(op) && !is_composite(op) &&
+         !is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::CallOut, op::Await>(
+             op);
+}
+
 int64_t estimated_cost(const Graph& graph, const Node& node) {
   if (is_stored(node.op) || is_view(node.op)) return 0;
   constexpr int64_t kFlopsPerElementMoved = 16;

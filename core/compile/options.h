@@ -2,8 +2,13 @@
 
 // What a caller can ask of the compiler.
 
+#include <cstdint>
+#include <memory>
+
 #pragma GCC visibility push(default)
 namespace tutti {
+
+struct GatherOrder;
 
 /// Switches for the compiler's optimisations. None changes a result by more than rounding.
 struct CompileOptions {
@@ -18,6 +23,15 @@ struct CompileOptions {
   int recompute_segments = 1;
   /// The number of segments that needs least memory.
   static constexpr int kLeanest = 0;
+
+  /// A weight that is gathered from shards, or streamed, stays for its next use if at most so many
+  /// bytes of others are read in between.
+  int64_t kept_weight_bytes = int64_t{32} << 20;
+  /// For a trial run on the CPU: variables that have no memory get none, and are read from their
+  /// sources as they are used.
+  bool streams_weights = false;
+  /// Shared by the programs of one `Compiled`, which sets it.
+  std::shared_ptr<GatherOrder> gather_order;
 };
 
 }  // namespace tutti

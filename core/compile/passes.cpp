@@ -11,9 +11,16 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
   if (options.fuse) graph = specialise_scans(absorb_epilogues(graph, backend), backend);
   if (options.recompute_segments != 1)
     graph = recompute(without_dead_nodes(std::move(graph)), options.recompute_segments);
-  graph = assign_layouts(without_dead_nodes(std::move(graph)), backend, options.inherit_layouts);
+  graph = without_dead_nodes(std::move(graph));
+
+  // These come after all that could merge equal nodes, and leave call-outs where they belong.
+  if (options.streams_weights) graph = stream_weights(graph, options.kept_weight_bytes);
+  graph = decode_weights(std::move(graph), backend);
+  const std::optional<Graph> gathered = gather_shards(graph, options);
+
+  graph = assign_layouts(gathered ? *gathered : graph, backend, options.inherit_layouts);
   if (options.fuse) graph = fuse(graph, backend);
-  if (options.overlap) graph = schedule(std::move(graph));
+  if (options.overlap && !gathered && !options.streams_weights) graph = schedule(std::move(graph));
   return graph;
 }
 

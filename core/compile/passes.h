@@ -2,6 +2,7 @@
 
 // The graph-to-graph passes, in the order in which `optimise` runs them.
 
+#include <optional>
 #include "core/compile/options.h"
 #include "core/graph/graph.h"
 
@@ -27,6 +28,19 @@ Graph specialise_scans(Graph graph, const Backend& backend);
 /// Activation checkpointing: backward recomputes what it needs of forward. See
 /// `CompileOptions::recompute_segments`.
 Graph recompute(const Graph& graph, int segments);
+
+/// See `CompileOptions::streams_weights`.
+Graph stream_weights(const Graph& graph, int64_t kept_bytes);
+
+/// Decodes a weight with an `EncodedStorage` anew for each use, and inside a matmul if it can.
+Graph decode_weights(Graph graph, const Backend& backend);
+
+/// FSDP: all-gathers sharded variables where they are read. Nothing if the program has no shards to
+/// gather. Otherwise the nodes are in their final order.
+std::optional<Graph> gather_shards(const Graph& graph, const CompileOptions& options);
+
+/// For `gather_shards`, in place of `schedule`: overlaps communication in bounded memory.
+Graph pace_call_outs(Graph graph);
 
 /// Gives every value a layout, and inserts a copy wherever a kernel or a reshape needs another.
 /// Afterwards each output and each update fills a row-major buffer of its own.

@@ -126,8 +126,20 @@ class Planner {
                                distinct_count(type.shape, layout.strides) == type.count();
       if (!homes_[owner] && fills_owner && place.offset % kOperandAlignment == 0 &&
           same_strides(type.shape, layout.strides, slots[i].strides)) {
-        settle(owner, place);
+        settle_with_scattered(owner, place);
       }
+    }
+  }
+
+  /// What a scatter works on in place starts out where its result is to be.
+  void settle_with_scattered(Value value, Place place) {
+    settle(value, place);
+    if (!is<op::Scatter>(graph_.producer(value).op)) return;
+    const Value base = graph_.owner(graph_.producer(value).inputs[0]);
+    if (!homes_[base] && last_read_[base] == value.node &&
+        graph_.type(base).bytes() == graph_.type(value).bytes() &&
+        can_overwrite(value, [base](Value owner) { return owner == base; })) {
+      settle_with_scattered(base, place);
     }
   }
 

@@ -61,14 +61,16 @@ Tensors replay(const Graph& graph, const Tensors& arguments, const RewriteRule& 
   return outputs;
 }
 
-Graph rewrite(const Graph& graph, const RewriteRule& rule) {
+Graph rewrite(const Graph& graph, const RewriteRule& rule, const std::function<void()>& finish) {
   Trace trace;
   Tensors arguments(graph.input_types.size());
   for (const Node& node : graph.nodes) {
     if (const auto* input = std::get_if<op::Input>(&node.op))
       arguments[input->index] = trace.record(node.op, {})[0];
   }
-  Graph result = trace.finish(replay(graph, arguments, rule));
+  const Tensors outputs = replay(graph, arguments, rule);
+  if (finish) finish();
+  Graph result = trace.finish(outputs);
   result.input_types = graph.input_types;
   return result;
 }

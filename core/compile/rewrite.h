@@ -21,8 +21,9 @@ using RewriteRule = std::function<Tensors(const Node& node, const Tensors& opera
 /// variables. Where the rule has changed a result's element type, that is cast back at the end.
 Tensors replay(const Graph& graph, const Tensors& arguments, const RewriteRule& rule);
 
-/// The same, as a new graph.
-Graph rewrite(const Graph& graph, const RewriteRule& rule);
+/// The same, as a new graph. `finish` may trace more at its end.
+Graph rewrite(const Graph& graph, const RewriteRule& rule,
+              const std::function<void()>& finish = {});
 
 /// A function that does the graph's work in the open trace.
 Function as_function(Graph graph);

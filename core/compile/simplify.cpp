@@ -119,7 +119,9 @@ class Simplifier {
       case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : before_upcast(map, in[0]);
       case ScalarOp::add: {
         const Tensor other = other_than(0, in);
-        return other.defined() ? other : joined_pieces(map, in);
+        if (other.defined()) return other;
+        const Tensor scattered = scattered_into_addend(in);
+        return scattered.defined() ? scattered : joined_pieces(map, in);
       }
       case ScalarOp::multiply: return other_than(1, in);
       case ScalarOp::subtract: return equals(in[1], 0) ? in[0] : Tensor();
@@ -128,6 +130,19 @@ class Simplifier {
         return number(in[0]) ? in[equals(in[0], 0) ? 2 : 1] : masked_before_unpooling(map, in);
       default: return {};
     }
+  }
+
+  /// The gradient of a tied embedding is a dense one plus rows that are scattered into zeros. They
+  /// can be added to it in place.
+  Tensor scattered_into_addend(const Tensors& in) {
+    for (const int i : {1, 0}) {
+      const Op op = producer(in[i]).op;
+      const auto* scatter = std::get_if<op::Scatter>(&op);
+      if (scatter == nullptr || !scatter->adds || in[i].dtype() != DType::float32) continue;
+      const Tensors operands = operands_of(in[i]);
+      if (equals(operands[0], 0)) return emit(op, {in[1 - i], operands[1], operands[2]})[0];
+    }
+    return {};
   }
 
   /// A tensor that is zero but for some ranges of an axis, which do not overlap.

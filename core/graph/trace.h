@@ -11,7 +11,7 @@ namespace tutti {
 class Trace;
 
 /// While it lives, a hook sees what the open trace is about to record and may record something
-/// else, as a dispatch mode does in PyTorch. That is how adapters and sharding reach into a model
+/// else, as a dispatch mode does in PyTorch. That is how adapters reach into a model
 /// whose code knows nothing of them. What a hook itself records is seen only by the hooks around
 /// it.
 class TraceHook {

@@ -29,17 +29,6 @@ std::string detail_of(const Graph& graph, const Node& node) {
   return fmt::format("{} {}", to_string(loop->shape), fmt::join(words, ","));
 }
 
-int64_t bytes_moved(const Graph& graph, const Node& node) {
-  int64_t bytes = 0;
-  for (const Value input : node.inputs) {
-    const auto& [dtype, shape] = graph.type(input);
-    bytes +=
-        distinct_count(shape, graph.layout(input).strides) * static_cast<int64_t>(size_of(dtype));
-  }
-  for (const TensorType& type : node.types) bytes += static_cast<int64_t>(type.bytes());
-  return bytes;
-}
-
 std::string dot_string(std::string_view text) {
   std::string quoted = "\"";
   for (const char letter : text) {

@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/compile/bind_kernels.h"
 #include "core/compile/capture_segments.h"
+#include "core/compile/gather_order.h"
 #include "core/compile/passes.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
@@ -45,9 +46,13 @@ std::string listed(const TensorTypes& types) {
 
 void Arena::reserve(size_t bytes) {
   if (bytes <= size_) return;
+  release();
+  size_ = bytes;
+}
+
+void Arena::release() {
   if (memory_) backend_->stream().synchronize();
   memory_.reset();
-  size_ = bytes;
 }
 
 std::byte* Arena::data() {
@@ -326,6 +331,7 @@ size_t Program::kernel_count() const { return body_->executable.steps.size(); }
 Compiled::Compiled(Function function, std::shared_ptr<Arena> arena, const CompileOptions& options)
     : function_(std::move(function)), arena_(std::move(arena)), options_(options) {
   if (!function_ || !arena_) throw Error("Compiled needs a function and an arena, and one is null");
+  options_.gather_order = std::make_shared<GatherOrder>();
 }
 
 Compiled::Compiled(Function function, Backend& backend, const CompileOptions& options)

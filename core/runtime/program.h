@@ -24,6 +24,8 @@ class Arena {
   Backend& backend() const { return *backend_; }
   size_t size() const { return size_; }
   void reserve(size_t bytes);
+  /// Frees the memory until it is next used.
+  void release();
   std::byte* data();
 
  private:

@@ -53,6 +53,7 @@ struct Round::Body {
   std::vector<Piece> pieces;
   std::vector<MPI_Request> requests;
   std::vector<MPI_Status> statuses;
+  int64_t bytes_sent = 0;
 
   MPI_Request* add(Piece piece) {
     pieces.push_back(piece);
@@ -66,7 +67,10 @@ Round::Round(Round&&) noexcept = default;
 Round& Round::operator=(Round&&) noexcept = default;
 Round::~Round() = default;
 
+int64_t Round::bytes_sent() const { return body_->bytes_sent; }
+
 void Round::send(std::span<const std::byte> bytes, int peer, int tag) {
+  body_->bytes_sent += std::ssize(bytes);
   for_each_piece(bytes, [&](const std::byte* data, int size) {
     check_mpi(MPI_Isend(data, size, MPI_BYTE, peer, tag, body_->ranks, body_->add({peer})));
   });
@@ -79,7 +83,8 @@ void Round::receive(std::span<std::byte> bytes, int peer, int tag) {
 }
 
 bool Round::finish() {
-  auto& [ranks, pieces, requests, statuses] = *body_;
+  auto& [ranks, pieces, requests, statuses, bytes_sent] = *body_;
+  if (pieces.empty()) return true;
   int done = 0;
   int code = MPI_SUCCESS;
   // Open MPI tests for completion before it makes progress, so only a second test sees what the

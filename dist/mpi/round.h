@@ -1,6 +1,6 @@
 #pragma once
 
-// Non-blocking MPI sends and receives, from which communicator.cpp builds the collectives.
+// Non-blocking MPI sends and receives, from which exchange.cpp builds the collectives.
 
 #include <mpi.h>
 
@@ -31,6 +31,8 @@ class Round {
   bool finish();
   /// The peers, in rising order, of the messages that are not done.
   std::vector<int> silent_peers() const;
+  /// In all its uses.
+  int64_t bytes_sent() const;
 
  private:
   struct Body;

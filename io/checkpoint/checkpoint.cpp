@@ -52,6 +52,21 @@ std::vector<Listed> list_checkpoints(const fs::path& folder) {
   return listed;
 }
 
+std::string unique_name(std::string_view prefix) {
+  return fmt::format("{}{}", prefix, std::chrono::system_clock::now().time_since_epoch().count());
+}
+
+// What cannot be deleted, such as a file that is open elsewhere on NFS, costs only space, and the
+// next start tries again.
+void discard(const fs::path& path) {
+  const fs::path discarded = path.parent_path() / unique_name(kDiscarded);
+  std::error_code error;
+  fs::rename(path, discarded, error);
+  if (error) return;
+  for (const fs::path& file : fs::directory_iterator(discarded, error)) fs::remove_all(file, error);
+  fs::remove(discarded, error);
+}
+
 /// A name for a checkpoint that is set aside, which no other has.
 fs::path path_aside(const fs::path& folder, int64_t step, std::string_view label) {
   const fs::path first = folder / fmt::format("{}-{}", name_for(step), label);
@@ -75,18 +90,37 @@ CheckpointWriter::CheckpointWriter(fs::path folder, int64_t keep)
   std::error_code absent;
   for (const fs::path& path : fs::directory_iterator(folder_, absent)) {
     if (path.filename().native().starts_with(kDiscarded)) litter_.push_back(path);
+    if (path.filename().native().starts_with(kScratch)) unfinished_.push_back(path);
   }
 }
 
-void CheckpointWriter::save(const Checkpoint& checkpoint, int64_t healthy_step) {
-  publish(folder_ / name_for(checkpoint.step), checkpoint);
+std::shared_ptr<const fs::path> CheckpointWriter::make_scratch() {
+  for (const fs::path& path : std::exchange(unfinished_, {})) discard(path);
+  const std::shared_ptr<const fs::path> scratch(
+      new fs::path(folder_ / unique_name(fmt::format("{}-", kScratch))), [](const fs::path* path) {
+        discard(*path);
+        delete path;
+      });
+  std::error_code error;
+  if (fs::create_directory(folder_, error)) sync_folder(folder_ / "..");
+  if (!error) fs::create_directory(*scratch, error);
+  if (error) throw_io_error("write", *scratch, error);
+  return scratch;
+}
+
+fs::path CheckpointWriter::path_for(int64_t step) const { return folder_ / name_for(step); }
+
+void CheckpointWriter::commit(const fs::path& scratch, const Checkpoint& checkpoint,
+                              int64_t healthy_step) {
+  publish(scratch, path_for(checkpoint.step), checkpoint);
   steps_.insert(checkpoint.step);
   prune(checkpoint.step, healthy_step);
 }
 
-fs::path CheckpointWriter::save_aside(const Checkpoint& checkpoint, std::string_view label) {
+fs::path CheckpointWriter::commit_aside(const fs::path& scratch, const Checkpoint& checkpoint,
+                                        std::string_view label) {
   fs::path path = path_aside(folder_, checkpoint.step, label);
-  publish(path, checkpoint);
+  publish(scratch, path, checkpoint);
   return path;
 }
 
@@ -100,31 +134,18 @@ void CheckpointWriter::set_aside_after(int64_t step, std::string_view label) {
   }
 }
 
-void CheckpointWriter::publish(const fs::path& path, const Checkpoint& checkpoint) {
-  const fs::path scratch = folder_ / kScratch;
-  const auto failure = [&](std::string_view cause) {
-    discard(scratch);
-    return IoError(
-        fmt::format("saving the checkpoint of step {} failed: {}. Earlier ones are intact",
-                    checkpoint.step, cause));
-  };
-  try {
-    if (fs::create_directory(folder_)) sync_folder(folder_ / "..");
-    discard(scratch);
-    fs::create_directory(scratch);
-    write_checkpoint_files(scratch, checkpoint);
-    if (fs::exists(path)) {
-      const fs::path aside = litter_.emplace_back(fs::path(path) += kReplaced);
-      discard(aside);
-      fs::rename(path, aside);
-    }
-    fs::rename(scratch, path);
-    sync_folder(folder_);
-  } catch (const fs::filesystem_error& error) {
-    throw failure(fmt::format("cannot write {}: {}", shown(error.path1()), error.code().message()));
-  } catch (const Error& error) {
-    throw failure(error.what());
+void CheckpointWriter::publish(const fs::path& scratch, const fs::path& path,
+                               const Checkpoint& checkpoint) {
+  write_manifest(scratch, checkpoint);
+  std::error_code error;
+  if (fs::exists(path, error)) {
+    const fs::path aside = litter_.emplace_back(fs::path(path) += kReplaced);
+    discard(aside);
+    fs::rename(path, aside, error);
   }
+  if (!error) fs::rename(scratch, path, error);
+  if (error) throw_io_error("write", path, error);
+  sync_folder(folder_);
 }
 
 // Checkpoints after `step` are damaged ones that the run went back from. They must not count as
@@ -145,31 +166,18 @@ void CheckpointWriter::prune(int64_t step, int64_t healthy_step) {
   }
 }
 
-// What cannot be deleted, such as a file that is open elsewhere on NFS, costs only space, and the
-// next start tries again.
-void CheckpointWriter::discard(const fs::path& path) {
-  const fs::path discarded =
-      folder_ /
-      fmt::format("{}{}", kDiscarded, std::chrono::system_clock::now().time_since_epoch().count());
-  std::error_code error;
-  fs::rename(path, discarded, error);
-  if (error) return;
-  for (const fs::path& file : fs::directory_iterator(discarded, error)) fs::remove_all(file, error);
-  fs::remove(discarded, error);
-}
-
 std::optional<int64_t> newest_checkpoint_step(const fs::path& folder) {
   const std::vector<Listed> listed = list_checkpoints(folder);
   return listed.empty() ? std::nullopt : std::optional(listed.front().step);
 }
 
-CheckpointSearch newest_valid_checkpoint(const fs::path& folder, int64_t last_step) {
+CheckpointSearch newest_valid_checkpoint(const fs::path& folder, int64_t last_step,
+                                         const Verifier& verify) {
   CheckpointSearch search;
   for (const Listed& entry : list_checkpoints(folder)) {
     if (entry.step > last_step) continue;
     try {
-      search.checkpoint = load_checkpoint(entry.path);
-      search.path = entry.path;
+      search.checkpoint = open_checkpoint(entry.path, verify);
       break;
     } catch (const DamagedCheckpoint& damage) {
       search.skipped.push_back({.path = entry.path, .reason = damage.what()});

@@ -7,7 +7,10 @@
 #include <bit>
 #include <cctype>
 
+#include <fcntl.h>
+#include <sys/resource.h>
 #include "io/checkpoint/manifest.pb.h"
+#include "io/checkpoint/slices.h"
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 
@@ -16,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint32_t kFormatVersion = 2;
+constexpr uint32_t kFormatVersion = 3;
 constexpr std::string_view kManifest = "manifest.pb";
 
 [[noreturn]] void throw_damaged(const fs::path& file, std::string_view problem) {
@@ -35,14 +38,6 @@ SharedBytes map_part(const fs::path& file) {
   return map_file(file);
 }
 
-fs::path group_file(const fs::path& path, const std::string& group) {
-  const auto is_allowed = [](unsigned char c) { return std::isalnum(c) || c == '_' || c == '-'; };
-  if (group.empty() || !std::ranges::all_of(group, is_allowed)) {
-    throw Error(fmt::format("{}: '{}' cannot name a group of tensors", path.string(), group));
-  }
-  return path / (group + ".safetensors");
-}
-
 uint64_t seal_of(const proto::SealedManifest& sealed) {
   const auto version = std::bit_cast<std::array<char, 4>>(sealed.format_version());
   return checksum(
@@ -50,7 +45,7 @@ uint64_t seal_of(const proto::SealedManifest& sealed) {
 }
 
 /// Nothing if the file is damaged.
-std::optional<proto::Manifest> unseal(const fs::path& file) {
+std::optional<proto::Manifest> unseal(const fs::path& file, uint32_t* version = nullptr) {
   proto::SealedManifest sealed;
   if (!sealed.ParseFromString(std::string(map_part(file).view())) ||
       sealed.checksum() != seal_of(sealed)) {
@@ -62,6 +57,7 @@ std::optional<proto::Manifest> unseal(const fs::path& file) {
                     "tutti that wrote it, or choose another 'output'",
                     shown(file.parent_path()), sealed.format_version(), kFormatVersion));
   }
+  if (version != nullptr) *version = sealed.format_version();
   proto::Manifest manifest;
   if (!manifest.ParseFromString(sealed.manifest())) return std::nullopt;
   return manifest;
@@ -74,14 +70,33 @@ DType dtype_named(std::string_view name, const fs::path& file) {
   throw InputError(fmt::format("{} has a field of the unknown type {}", file.string(), name));
 }
 
-NamedTensors read_group(const fs::path& path, const proto::Manifest::Group& group) {
-  const fs::path file = group_file(path, group.name());
-  const SharedBytes content = map_part(file);
-  if (content.size != group.size()) {
-    throw_damaged(file, fmt::format("has {} bytes instead of {}", content.size, group.size()));
+/// Each rank has a few files, and all stay open, so that pruning cannot take them from a reader.
+void allow_open_files() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
   }
-  if (checksum(content.view()) != group.checksum()) throw_damaged(file, "fails its checksum");
-  return parse_safetensors(content.view(), shown(file));
+}
+
+TensorFile open_part(const fs::path& folder, const CheckpointFile& listed) {
+  const fs::path path = listed.path_in(folder);
+  if (is_missing(path)) throw_damaged(path, "is missing");
+  TensorFile file(path);
+  if (const auto size = static_cast<uint64_t>(file.file().size()); size != listed.size)
+    throw_damaged(path, fmt::format("has {} bytes instead of {}", size, listed.size));
+  return file;
+}
+
+/// Up to format 2, the ranks' own copies of a tensor were one stack.
+LazyTensors unstacked(const LazyTensors& stacks) {
+  LazyTensors copies;
+  for (const auto& [name, stack] : stacks) {
+    const Shape shape(stack.shape().begin() + 1, stack.shape().end());
+    for (int rank = 0; rank < stack.shape()[0] && name != kSeats; ++rank)
+      copies[name_of_copy(name, rank)] = stack.part(rank * element_count(shape), shape);
+  }
+  if (stacks.contains(kSeats)) copies[kSeats] = stacks.at(kSeats);
+  return copies;
 }
 
 RunState state_of(const proto::Manifest& manifest) {
@@ -91,7 +106,7 @@ RunState state_of(const proto::Manifest& manifest) {
   return run_state_of_format_1(counters);
 }
 
-proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
+proto::Manifest manifest_of(const Checkpoint& checkpoint) {
   proto::Manifest manifest;
   manifest.set_step(checkpoint.step);
   manifest.set_samples(checkpoint.samples);
@@ -116,23 +131,68 @@ proto::Manifest manifest_without_groups(const Checkpoint& checkpoint) {
     if (field.padding) entry.add_padding(*field.padding);
   }
   manifest.set_state(serialize(checkpoint.state));
+  for (const CheckpointFile& file : checkpoint.files) {
+    auto& entry = *manifest.add_files();
+    entry.set_name(file.name);
+    entry.set_size(file.size);
+    entry.set_checksum(file.checksum);
+  }
   return manifest;
 }
 
 }  // namespace
 
-void write_checkpoint_files(const fs::path& path, const Checkpoint& checkpoint) {
-  proto::Manifest manifest = manifest_without_groups(checkpoint);
-  for (const auto& [name, tensors] : checkpoint.groups) {
-    const fs::path file = group_file(path, name);
-    auto& group = *manifest.add_groups();
-    group.set_name(name);
-    group.set_checksum(write_safetensors(file, tensors));
-    group.set_size(fs::file_size(file));
+fs::path CheckpointFile::path_in(const fs::path& folder) const {
+  const auto is_allowed = [](unsigned char c) {
+    return std::isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  if (name.empty() || !std::ranges::all_of(name, is_allowed))
+    throw Error(fmt::format("{}: '{}' cannot name a group of tensors", shown(folder), name));
+  return folder / (name + ".safetensors");
+}
+
+LazyTensors Checkpoint::model(const std::string& group) const {
+  LazyTensors tensors;
+  for (const std::string& name : {group, std::string("frozen")}) {
+    if (groups.contains(name)) tensors.insert(groups.at(name).begin(), groups.at(name).end());
   }
+  return tensors;
+}
+
+CheckpointFile write_checkpoint_file(const File& file, std::string name, const Content& content) {
+  Checksum sum;
+  uint64_t size = 0;
+  content([&](std::string_view bytes) {
+    file.write(bytes);
+    sum.add(bytes);
+    size += bytes.size();
+  });
+  return {std::move(name), size, sum.value()};
+}
+
+void share_checkpoint_file(const CheckpointFile& file, const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::create_hard_link(file.path_in(from), file.path_in(to), error);
+  if (!error) return;
+  if (!fs::copy_file(file.path_in(from), file.path_in(to), error))
+    throw_io_error("copy", file.path_in(from), error);
+  File(file.path_in(to), O_RDONLY).sync();
+}
+
+void verify_files(const fs::path& folder, const CheckpointFiles& files) {
+  for (const CheckpointFile& listed : files) {
+    Checksum sum;
+    write_elements(
+        open_part(folder, listed).tensor_at(0, {DType::uint8, {static_cast<int64_t>(listed.size)}}),
+        [&](std::string_view bytes) { sum.add(bytes); });
+    if (sum.value() != listed.checksum) throw_damaged(listed.path_in(folder), "fails its checksum");
+  }
+}
+
+void write_manifest(const fs::path& path, const Checkpoint& checkpoint) {
   proto::SealedManifest sealed;
   sealed.set_format_version(kFormatVersion);
-  sealed.set_manifest(manifest.SerializeAsString());
+  sealed.set_manifest(manifest_of(checkpoint).SerializeAsString());
   sealed.set_checksum(seal_of(sealed));
   write_file(path / kManifest, std::to_array<std::string_view>({sealed.SerializeAsString()}));
   sync_folder(path);
@@ -144,9 +204,10 @@ void check_not_newer(const fs::path& path) {
 
 bool has_manifest(const fs::path& path) { return !is_missing(path / kManifest); }
 
-Checkpoint load_checkpoint(const fs::path& path) {
+Checkpoint open_checkpoint(const fs::path& path, const Verifier& verify) {
   const fs::path file = path / kManifest;
-  const std::optional<proto::Manifest> manifest = unseal(file);
+  uint32_t version = 0;
+  const std::optional<proto::Manifest> manifest = unseal(file, &version);
   if (!manifest) throw_damaged(file, "fails its checksum");
 
   Checkpoint checkpoint = {.step = manifest->step(),
@@ -167,9 +228,23 @@ Checkpoint load_checkpoint(const fs::path& path) {
          .is_padded = entry.is_padded(),
          .padding = entry.padding().empty() ? std::nullopt : std::optional(entry.padding(0))});
   }
-  for (const auto& group : manifest->groups()) {
-    checkpoint.groups[group.name()] = read_group(path, group);
+  for (const auto& entry : manifest->files())
+    checkpoint.files.push_back({entry.name(), entry.size(), entry.checksum()});
+  checkpoint.path = path;
+
+  constexpr size_t kManyFiles = 256;
+  if (checkpoint.files.size() > kManyFiles) allow_open_files();
+  std::vector<TensorFile> opened;
+  for (const CheckpointFile& listed : checkpoint.files) opened.push_back(open_part(path, listed));
+  verify(path, checkpoint.files);
+  std::map<std::string, TensorSlices> slices;
+  for (size_t i = 0; i < opened.size(); ++i) {
+    std::ranges::move(slices_in(open_safetensors(opened[i])),
+                      std::back_inserter(slices[checkpoint.files[i].group()]));
   }
+  for (auto& [group, own] : slices) checkpoint.groups[group] = joined(std::move(own));
+  if (version < 3 && slices.contains("ranks"))
+    checkpoint.groups["ranks"] = unstacked(checkpoint.groups["ranks"]);
   return checkpoint;
 }
 

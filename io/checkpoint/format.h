@@ -1,6 +1,6 @@
 #pragma once
 
-// The files inside one checkpoint's folder. `load_checkpoint` reads them.
+// The files inside one checkpoint's folder. `open_checkpoint` reads them.
 
 #include <filesystem>
 
@@ -8,8 +8,8 @@
 
 namespace tutti {
 
-/// Fills an empty folder, and waits until all of it is on the disk.
-void write_checkpoint_files(const std::filesystem::path& path, const Checkpoint& checkpoint);
+/// Completes a folder that has the other files, and waits until that is on the disk.
+void write_manifest(const std::filesystem::path& path, const Checkpoint& checkpoint);
 
 /// Throws an `InputError` if a checkpoint has a valid manifest of a newer format version.
 void check_not_newer(const std::filesystem::path& path);

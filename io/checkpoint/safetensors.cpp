@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/error.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 
@@ -46,104 +47,137 @@ Entry parse_entry(const std::string& name, const SortedJson& json) {
           .range = {offsets.at(0).get<uint64_t>(), offsets.at(1).get<uint64_t>()}};
 }
 
-/// In the order of their data.
-std::vector<Entry> parse_header(std::string_view text) {
+Safetensors parse(const TensorFile& source) {
+  const File& file = source.file();
+  const auto size = static_cast<uint64_t>(file.size());
+  uint64_t header_bytes = 0;
+  if (size < sizeof header_bytes) throw Error("it is cut short");
+  file.read_at(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+  if (header_bytes > kMaxHeaderBytes) throw Error("its header would be over 100 MB");
+  const uint64_t start = sizeof header_bytes + header_bytes;
+  if (start > size) throw Error("it is cut short");
+
+  const std::string text = file.read_at(sizeof header_bytes, static_cast<int64_t>(header_bytes));
   const SortedJson header =
       SortedJson::parse(text, [](int depth, SortedJson::parse_event_t, SortedJson&) {
         if (depth > kMaxHeaderDepth) throw Error("its header nests too deeply");
         return true;
       });
   if (!header.is_object()) throw Error("its header is not a JSON object");
+
+  Safetensors content;
   std::vector<Entry> entries;
   for (const auto& item : header.items()) {
-    if (item.key() != kMetadata) entries.push_back(parse_entry(item.key(), item.value()));
+    if (item.key() != kMetadata) {
+      entries.push_back(parse_entry(item.key(), item.value()));
+    } else if (!item.value().is_null()) {
+      item.value().get_to(content.metadata);
+    }
   }
   std::ranges::sort(entries, {}, &Entry::range);
-  return entries;
-}
-
-NamedTensors parse(std::string_view content) {
-  uint64_t header_bytes = 0;
-  if (content.size() < sizeof header_bytes) throw Error("it is cut short");
-  std::memcpy(&header_bytes, content.data(), sizeof header_bytes);
-  content.remove_prefix(sizeof header_bytes);
-  if (header_bytes > kMaxHeaderBytes) throw Error("its header would be over 100 MB");
-  if (header_bytes > content.size()) throw Error("it is cut short");
-  const std::string_view data = content.substr(header_bytes);
-
-  NamedTensors tensors;
   uint64_t position = 0;
-  for (const auto& [name, type, range] : parse_header(content.substr(0, header_bytes))) {
-    if (range != std::pair<uint64_t, uint64_t>(position, position + type.bytes())) {
+  for (const auto& [name, type, range] : entries) {
+    if (range != std::pair<uint64_t, uint64_t>(position, position + type.bytes()))
       throw Error(fmt::format("the bytes of '{}' do not fit its type or its neighbours'", name));
-    }
-    if (range.second > data.size()) throw Error("it is cut short");
-    const Tensor& tensor = tensors[name] = Tensor::empty(type);
-    std::copy_n(data.data() + position, type.bytes(), reinterpret_cast<char*>(tensor.data()));
+    if (range.second > size - start) throw Error("it is cut short");
+    content.tensors[name] = source.tensor_at(static_cast<int64_t>(start + position), type);
     position = range.second;
   }
-  if (position != data.size()) throw Error("it goes on after its last tensor");
-  return tensors;
+  if (position != size - start) throw Error("it goes on after its last tensor");
+  return content;
 }
 
-/// Calls `write` with the pieces of the file.
-template <typename Write>
-auto encode(const NamedTensors& tensors, const Write& write) {
-  std::vector<std::pair<std::string, Tensor>> ordered;
-  for (const auto& [name, tensor] : tensors) {
-    if (name == kMetadata) throw Error(fmt::format("no tensor can be saved as '{}'", name));
-    ordered.emplace_back(name, tensor.to(cpu_backend()));
+}  // namespace
+
+Safetensors open_safetensors(const TensorFile& file) {
+  const auto invalid = [&](const std::exception& cause) {
+    return InputError(fmt::format("{} is not a valid safetensors file: {}",
+                                  shown(file.file().path()), cause.what()));
+  };
+  try {
+    return parse(file);
+  } catch (const SortedJson::exception& error) {
+    throw invalid(error);
+  } catch (const IoError&) {
+    throw;
+  } catch (const Error& error) {
+    throw invalid(error);
   }
+}
+
+void write_safetensors(const Safetensors& content, const Sink& sink) {
+  std::vector<std::pair<std::string, LazyTensor>> ordered(content.tensors.begin(),
+                                                          content.tensors.end());
   // With the widest elements first, every tensor is aligned for a reader that maps the file.
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const auto& entry) { return size_of(entry.second.dtype()); });
-
   SortedJson header = SortedJson::object();
-  std::vector<std::string_view> pieces(2);
+  if (!content.metadata.empty()) header[kMetadata] = content.metadata;
   uint64_t position = 0;
   for (const auto& [name, tensor] : ordered) {
+    if (name == kMetadata) throw Error(fmt::format("no tensor can be saved as '{}'", name));
     const size_t bytes = tensor.type().bytes();
     header[name] = {{"dtype", kTypeNames[static_cast<size_t>(tensor.dtype())]},
                     {"shape", tensor.shape()},
                     {"data_offsets", {position, position + bytes}}};
-    pieces.emplace_back(reinterpret_cast<const char*>(tensor.data()), bytes);
     position += bytes;
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
-  pieces[0] = {length.data(), length.size()};
-  pieces[1] = text;
-  return write(pieces);
+  sink(std::string(length.data(), length.size()) + text);
+  for (const auto& [name, tensor] : ordered) write_elements(tensor, sink);
 }
 
-}  // namespace
-
-uint64_t write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
-  return encode(tensors, [&](std::span<const std::string_view> pieces) {
-    write_file(path, pieces);
-    return checksum(pieces);
-  });
+void replace_safetensors(const std::filesystem::path& path, const LazyTensors& tensors) {
+  write_file_atomically(path, [&](const Sink& sink) { write_safetensors({tensors}, sink); });
 }
 
-void replace_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
-  encode(tensors,
-         [&](std::span<const std::string_view> pieces) { write_file_atomically(path, pieces); });
-}
-
-NamedTensors parse_safetensors(std::string_view content, std::string_view source) {
-  const auto invalid = [&](const std::exception& cause) {
-    return InputError(fmt::format("{} is not a valid safetensors file: {}", source, cause.what()));
-  };
-  try {
-    return parse(content);
-  } catch (const SortedJson::exception& error) {
-    throw invalid(error);
-  } catch (const OutOfMemoryError&) {
-    throw;
-  } catch (const Error& error) {
-    throw invalid(error);
+LazyTensors open_sharded_safetensors(const std::filesystem::path& index) {
+  const Setting whole = parse_setting(read_file(index), index.string());
+  const Setting* places = whole.kind() == Setting::Kind::map ? whole.find("weight_map") : nullptr;
+  if (places == nullptr || places->kind() != Setting::Kind::map)
+    throw InputError(index.string() + " is no index of safetensors files: it has no 'weight_map'");
+  std::map<std::string, LazyTensors> shards;
+  LazyTensors tensors;
+  for (size_t i = 0; i < places->keys().size(); ++i) {
+    const std::string& name = places->keys()[i];
+    const std::string& file = places->items()[i].text();
+    if (!shards.contains(file))
+      shards[file] = open_safetensors(TensorFile(index.parent_path() / file)).tensors;
+    if (!shards[file].contains(name))
+      throw InputError(fmt::format("{} lacks '{}', which its index places there", file, name));
+    tensors[name] = shards[file][name];
   }
+  return tensors;
+}
+
+void replace_sharded_safetensors(const std::filesystem::path& index, const LazyTensors& tensors,
+                                 int64_t most_bytes) {
+  std::vector<LazyTensors> shards(1);
+  int64_t filled = 0;
+  int64_t total = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const auto bytes = static_cast<int64_t>(tensor.type().bytes());
+    if (filled > 0 && filled + bytes > most_bytes) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    shards.back()[name] = tensor;
+    filled += bytes;
+    total += bytes;
+  }
+  // An earlier index would pass a mixture of old and new files for a model.
+  std::error_code absent;
+  std::filesystem::remove(index, absent);
+  SortedJson record{{"metadata", {{"total_size", total}}}};
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file = fmt::format("{}-{:05}-of-{:05}.safetensors",
+                                         index.stem().stem().stem().string(), i + 1, shards.size());
+    replace_safetensors(index.parent_path() / file, shards[i]);
+    for (const auto& [name, tensor] : shards[i]) record["weight_map"][name] = file;
+  }
+  write_file_atomically(index, record.dump(2) + "\n");
 }
 
 }  // namespace tutti

@@ -3,26 +3,28 @@
 // The safetensors format: the header's length in 8 bytes, a JSON header that gives each tensor's
 // type, shape and byte range, and then the elements, little-endian and row-major, without gaps.
 
-#include <cstdint>
-#include <filesystem>
-#include <map>
-#include <string>
-#include <string_view>
-
-#include "core/graph/tensor.h"
+#include "io/files/tensor_file.h"
 
 namespace tutti {
 
-using NamedTensors = std::map<std::string, Tensor>;
+struct Safetensors {
+  LazyTensors tensors;
+  std::map<std::string, std::string> metadata;
+};
 
-/// Writes tensors of any device and layout, waits for the disk, and returns the file's `checksum`.
-uint64_t write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
+/// Reads the header alone. Throws an `InputError` that names the file if it is not valid.
+Safetensors open_safetensors(const TensorFile& file);
 
-/// The same for a file on its own, which is written whole or not at all.
-void replace_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
+void write_safetensors(const Safetensors& content, const Sink& sink);
+/// Writes a file whole or not at all.
+void replace_safetensors(const std::filesystem::path& path, const LazyTensors& tensors);
 
-/// Host copies of the tensors in a file's content. Throws an `InputError` that names `source` if
-/// the content is not valid.
-NamedTensors parse_safetensors(std::string_view content, std::string_view source);
+// A model in several files, as Hugging Face keeps it: `model.safetensors.index.json` says which of
+// `model-00001-of-00003.safetensors` and so on has each tensor.
+
+LazyTensors open_sharded_safetensors(const std::filesystem::path& index);
+/// No file has more than `most_bytes`, unless it has only one tensor. The index is written last.
+void replace_sharded_safetensors(const std::filesystem::path& index, const LazyTensors& tensors,
+                                 int64_t most_bytes);
 
 }  // namespace tutti

@@ -7,15 +7,21 @@
 
 namespace tutti {
 
+Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
+  if (state_ == nullptr) throw std::bad_alloc();
+  XXH3_64bits_reset(state_.get());
+}
+
+void Checksum::add(std::string_view bytes) {
+  if (!bytes.empty()) XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+}
+
+uint64_t Checksum::value() const { return XXH3_64bits_digest(state_.get()); }
+
 uint64_t checksum(std::span<const std::string_view> pieces) {
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
-                                                                       XXH3_freeState);
-  if (state == nullptr) throw std::bad_alloc();
-  XXH3_64bits_reset(state.get());
-  for (const std::string_view piece : pieces) {
-    if (!piece.empty()) XXH3_64bits_update(state.get(), piece.data(), piece.size());
-  }
-  return XXH3_64bits_digest(state.get());
+  Checksum sum;
+  for (const std::string_view piece : pieces) sum.add(piece);
+  return sum.value();
 }
 
 }  // namespace tutti

@@ -83,14 +83,19 @@ std::string File::read(size_t limit) const {
 
 std::string File::read_at(int64_t offset, int64_t size) const {
   std::string content(size, '\0');
-  for (int64_t done = 0; done < size;) {
-    const ssize_t count = ::pread(descriptor_, &content[done], size - done, offset + done);
+  read_at(offset, std::as_writable_bytes(std::span(content)));
+  return content;
+}
+
+void File::read_at(int64_t offset, std::span<std::byte> content) const {
+  for (int64_t done = 0; done < std::ssize(content);) {
+    const ssize_t count =
+        ::pread(descriptor_, &content[done], content.size() - done, offset + done);
     if (count == 0)
-      throw IoError(fmt::format("cannot read {}: it has become shorter", path_.string()));
+      throw IoError(fmt::format("cannot read {}: it has become shorter", shown(path_)));
     if (count < 0 && errno != EINTR) fail("read");
     if (count > 0) done += count;
   }
-  return content;
 }
 
 int64_t File::size() const {
@@ -163,11 +168,10 @@ void write_file(const fs::path& path, std::span<const std::string_view> pieces, 
 }
 
 void write_file_atomically(const fs::path& path, std::string_view content, Access access) {
-  write_file_atomically(path, {&content, 1}, access);
+  write_file_atomically(path, [content](const Sink& sink) { sink(content); }, access);
 }
 
-void write_file_atomically(const fs::path& path, std::span<const std::string_view> pieces,
-                           Access access) {
+void write_file_atomically(const fs::path& path, const Content& content, Access access) {
   std::error_code error;
   const fs::path folder = fs::absolute(path).parent_path();
   if (!fs::is_directory(folder, error)) {
@@ -182,10 +186,12 @@ void write_file_atomically(const fs::path& path, std::span<const std::string_vie
   const fs::path partial =
       folder / fmt::format(".{}.{}{}", path.filename().string(), ::getpid(), kPartial);
   try {
-    write_file(partial, pieces, replaces ? Access::owner : access);
-    if (replaces && access == Access::usual) copy_permissions(path, old, File(partial, O_RDONLY));
+    const File file(partial, O_WRONLY | O_CREAT | O_TRUNC, replaces ? Access::owner : access);
+    content([&](std::string_view bytes) { file.write(bytes); });
+    file.sync();
+    if (replaces && access == Access::usual) copy_permissions(path, old, file);
     if (::rename(partial.c_str(), path.c_str()) != 0) throw_io_error("replace", path, last_error());
-  } catch (const IoError&) {
+  } catch (const std::exception&) {
     fs::remove(partial, error);
     throw;
   }

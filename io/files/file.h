@@ -34,12 +34,14 @@ class File {
   File& operator=(const File&) = delete;
 
   int descriptor() const { return descriptor_; }
+  const std::filesystem::path& path() const { return path_; }
   /// A path that leads this process here while the file is open, even after it is moved.
   std::filesystem::path lasting_path() const;
   /// Reads up to `limit` bytes, and fewer only at the end of the file.
   std::string read(size_t limit) const;
   /// Reads exactly so many bytes from a place. Many threads may call this at once.
   std::string read_at(int64_t offset, int64_t size) const;
+  void read_at(int64_t offset, std::span<std::byte> content) const;
   /// Throws unless this is a regular file.
   int64_t size() const;
   void write(std::string_view bytes) const;
@@ -82,6 +84,11 @@ std::string read_file(const std::filesystem::path& path, size_t limit = SIZE_MAX
 /// Removes the first line from a text and returns it. A line ends with LF, CR LF or CR.
 std::string_view take_line(std::string_view& text);
 
+/// Takes the next bytes of a file that is being written.
+using Sink = std::function<void(std::string_view)>;
+/// Makes the content of a file, a piece at a time.
+using Content = std::function<void(const Sink&)>;
+
 /// Writes the pieces one after another, and waits until they are on the disk.
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                 Access access = Access::usual);
@@ -90,8 +97,8 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
 /// content or the whole new one. A file that is replaced keeps its permissions.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content,
                            Access access = Access::usual);
-void write_file_atomically(const std::filesystem::path& path,
-                           std::span<const std::string_view> pieces, Access access = Access::usual);
+void write_file_atomically(const std::filesystem::path& path, const Content& content,
+                           Access access = Access::usual);
 
 /// Deletes what killed calls of `write_file_atomically` left in a folder that nobody else writes.
 void remove_partial_files(const std::filesystem::path& folder);

@@ -89,9 +89,20 @@ Head head_of(const Setting& head, const OnnxGraph& graph) {
   return result;
 }
 
-bool is_all_finite(const Tensor& data) {
-  return data.count() == 0 ||
-         (std::isfinite(min(data).item().real()) && std::isfinite(max(data).item().real()));
+/// Casts a weight to its file's type, and refuses a number that is finite only in float32.
+LazyTensor in_type_of(const Stored& stored, const LazyTensor& weight) {
+  const DType dtype = stored.data().dtype();
+  if (dtype != DType::float16) return weight.cast(dtype);
+  return weight.map(dtype, [name = stored.name](int64_t /*first*/, const Tensor& values) {
+    const Tensor halves = cast(values, DType::float16);
+    if (!are_equal(is_finite(halves), is_finite(values))) {
+      throw InputError(
+          fmt::format("'{}' has grown too large for the file's float16; train from a float32 "
+                      "export, with this run's checkpoint as model.weights",
+                      name));
+    }
+    return halves;
+  });
 }
 
 /// Numbers of one kind convert to the type that the model declares.
@@ -142,6 +153,7 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
                     random.size(), random[0]));
   }
   add_weights(settings, head);
+  load_constants();
   // These reject a pattern that matches nothing.
   matching(settings["train"], parameters());
   matching(settings["reinitialize"], state());
@@ -186,18 +198,32 @@ void ImportedModel::add_weights(const Setting& settings, const Names& head) {
     const bool is_asked_for = !is_statistic && matches_any(settings["train"], role.name);
     if (is_asked_for) role.kind = Role::Kind::weight;
     if (!is_statistic && role.kind != Role::Kind::weight) continue;
-    const Tensor data = model_.graph.initializers[role.initializer].tensor();
-    Initializer initializer = [data](const TensorType& type) { return cast(data, type.dtype); };
+    const LazyTensor& data = model_.graph.initializers[role.initializer].data();
     const bool is_fresh =
         matches_any(settings["reinitialize"], role.name) || std::ranges::count(head, role.name) > 0;
-    if (is_fresh) initializer = role.fresh;
-    weights_.push_back({.role = role,
-                        .variable = is_statistic ? buffer(role.name, {DType::float32, data.shape()},
-                                                          initializer, Sharing::averaged)
-                                                 : parameter(role.name, data.shape(), initializer),
-                        .is_asked_for = is_asked_for,
-                        .is_fresh = is_fresh});
+    const auto declare = [&] {
+      if (!is_statistic)
+        return is_fresh ? parameter(role.name, data.shape(), role.fresh)
+                        : pretrained(role.name, data);
+      const Initializer stored = [data](const TensorType& type) {
+        return data.cast(type.dtype).load();
+      };
+      return buffer(role.name, {DType::float32, data.shape()}, is_fresh ? role.fresh : stored,
+                    Sharing::averaged);
+    };
+    weights_.push_back(
+        {.role = role, .variable = declare(), .is_asked_for = is_asked_for, .is_fresh = is_fresh});
     weights_.back().variable.set_weight_layout(role.layout);
+  }
+}
+
+// The file may be replaced once the run has started, and every trace reads these.
+void ImportedModel::load_constants() {
+  std::vector<bool> is_weight(model_.graph.initializers.size());
+  for (const Weight& weight : weights_) is_weight[weight.role.initializer] = true;
+  for (size_t i = 0; i < is_weight.size(); ++i) {
+    auto* data = std::get_if<LazyTensor>(&model_.graph.initializers[i].content);
+    if (data != nullptr && !is_weight[i]) *data = data->load();
   }
 }
 
@@ -234,6 +260,12 @@ void ImportedModel::require_trainable() const {
             fmt::join(doubtful | std::views::take(kShown), "', '"),
             doubtful.size() > kShown ? fmt::format(" and {} more", doubtful.size() - kShown) : ""));
   }
+  if (std::ranges::any_of(doubtful, [](const std::string& name) {
+        return name.find("onnx::") != std::string::npos;
+      }))
+    problems.front() +=
+        "; what was computed from a parameter trains as its source only if it is exported with "
+        "do_constant_folding=False";
   if (problems.empty()) return;
   throw InputError(
       fmt::format("it would not train as its source does:\n  {}\nto train the file as it is, set "
@@ -286,7 +318,7 @@ std::vector<std::string> ImportedModel::output_names() const {
 
 Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
   if (Trace::current() == nullptr) {
-    Backend& backend = weights_.empty() ? cpu_backend() : weights_[0].variable.data().backend();
+    Backend& backend = weights_.empty() ? cpu_backend() : weights_[0].variable.backend();
     return Program(trace([&](const Tensors& x) { return run(x, float_type); }, types_of(inputs)),
                    backend)
         .run(inputs);
@@ -314,15 +346,7 @@ void ImportedModel::save_trained(const std::map<std::string, std::string>& metad
   OnnxModel trained = model_;
   for (const Weight& weight : weights_) {
     Stored& stored = trained.graph.initializers[weight.role.initializer];
-    const Tensor value = weight.variable.data().to(cpu_backend());
-    stored.content = cast(value, stored.tensor().dtype());
-    if (stored.tensor().dtype() == DType::float16 && !is_all_finite(stored.tensor()) &&
-        is_all_finite(value)) {
-      throw InputError(
-          fmt::format("'{}' has grown too large for the file's float16; train from a float32 "
-                      "export, with this run's checkpoint as model.weights",
-                      stored.name));
-    }
+    stored.content = in_type_of(stored, weight.variable.lazy());
   }
   if (restoration_) fold_back(trained, restoration_->unfolded);
   std::erase_if(trained.metadata,

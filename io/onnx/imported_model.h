@@ -58,6 +58,7 @@ class ImportedModel final : public Module, public ModelSource {
   Tensors forward_all(const Tensors& inputs) override { return run(inputs, DType::float32); }
   Names edit(const Setting& settings, const TensorTypes& samples);
   void add_weights(const Setting& settings, const Names& head);
+  void load_constants();
 
   OnnxModel original_;
   std::string fingerprint_;

@@ -3,82 +3,80 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/compile/cost.h"
+#include <nlohmann/json.hpp>
 #include "core/runtime/describe.h"
 #include "dist/agreement.h"
 #include "dist/collectives.h"
 #include "io/files/file.h"
+#include "io/run/json.h"
 #include "launch/commands/commands.h"
 #include "launch/config/yaml.h"
 #include "launch/process/console.h"
 #include "train/job.h"
 #include "train/planning/forecast.h"
 #include "train/planning/plan_report.h"
-#include "train/tasks/pretrained.h"
+#include "train/planning/setup.h"
 
 namespace tutti {
 namespace {
 
-int64_t bytes_of(const Variables& variables) {
-  int64_t bytes = 0;
-  for (const Variable& variable : variables) bytes += static_cast<int64_t>(variable.type().bytes());
-  return bytes;
+void print_step(const StepEstimate& step, int ranks) {
+  const MemoryEstimate& memory = step.memory;
+  fmt::print("memory for each rank: {}\n", format_bytes(memory.total()));
+  for (const auto& [name, bytes] : {std::pair("model", memory.model),
+                                    {"optimizer", memory.optimizer},
+                                    {"activations and gradients", memory.activations},
+                                    {"anchors and residuals", memory.sync},
+                                    {"batches and buffers", memory.buffers},
+                                    {"process", memory.process}}) {
+    if (bytes > 0) fmt::print("  {}: {}\n", name, format_bytes(bytes));
+  }
+  fmt::print(
+      "each step, on rank 0 of {}\n  compute: {:.4g} GFLOP in {} kernels\n  traffic: {} sent ({} "
+      "bytes)\n",
+      ranks, static_cast<double>(step.flops) / 1e9, step.launches, format_bytes(step.bytes_sent),
+      step.bytes_sent);
 }
 
-void print_step(const Job& job, const TrainStep& step, const std::vector<const Program*>& programs,
-                const Arena& arena, int ranks) {
-  const int64_t model = bytes_of(job.task->model().state());
-  int64_t optimizer = 0;
-  int64_t sync = 0;
-  for (const SavedState& state : step.state()) {
-    (state.variable.name().starts_with("sync.") ? sync : optimizer) += bytes_of({state.variable});
-  }
-  auto working = static_cast<int64_t>(arena.size());
-  for (const ObjectiveStep& objective : step.objective_steps())
-    working += bytes_of(objective.accumulators());
-  fmt::print(
-      "memory for each rank: {}\n  model: {}\n  optimizer: {}\n  activations and gradients: {}\n",
-      format_bytes(model + optimizer + sync + working), format_bytes(model),
-      format_bytes(optimizer), format_bytes(working));
-  if (sync > 0) fmt::print("  anchors and residuals: {}\n", format_bytes(sync));
-
-  int64_t work = 0;
-  size_t kernels = 0;
-  int64_t sent = step.strategy().bytes_between_steps();
-  for (const Program* program : programs) {
-    for (const Node& node : program->graph().nodes) work += flops(program->graph(), node);
-    kernels += program->kernel_count();
-    sent += bytes_to_send(program->graph());
-  }
-  fmt::print(
-      "each step, on rank 0 of {}\n  compute: {:.4g} GFLOP in {} kernels for each micro-batch\n"
-      "  traffic: {} sent ({} bytes)\n",
-      ranks, static_cast<double>(work) / 1e9, kernels, format_bytes(sent), sent);
+Json record_of(const StepEstimate& step, const StepPlan& plan) {
+  Variables parameters = plan.task.model().parameters();
+  Json record{{"parameters", Packing::end_to_end(parameters).length}};
+  std::erase_if(parameters, std::mem_fn(&Variable::is_frozen));
+  record.update({{"trainable_parameters", Packing::end_to_end(parameters).length},
+                 {"memory_bytes", step.memory.total()},
+                 {"flops", step.flops},
+                 {"launches", step.launches},
+                 {"generated_bytes", step.generated_bytes},
+                 {"step_seconds", nullptr},
+                 {"bytes_sent", step.bytes_sent},
+                 {"accumulate", plan.config.micro_batches},
+                 {"recompute", Json::parse(recompute_setting(plan.config.recompute_segments))}});
+  return record;
 }
 
 /// The config's own setting, then the usual alternatives with its groups.
 std::vector<std::pair<std::string, SyncPlan>> candidates(const Job& job) {
   std::vector<std::pair<std::string, SyncPlan>> plans{{"as configured", job.sync}};
+  if (job.sync.shards_parameters && !job.sync.has_groups()) return plans;
   for (const char* text : {"{compression: none}", "{compression: fp16}", "{compression: topk}",
                            "{compression: powersgd}", "{mode: partial}",
                            "{mode: partial, delay: 4, compression: fp16}", "{mode: local}",
                            "{mode: diloco, parts: 4, delay: 4, compression: fp16}"}) {
     Setting sync = parse_yaml(text, {});
-    sync.set("group", job.config["sync"]["group"]);
+    for (const char* key : {"group", "shard_parameters"}) sync.set(key, job.config["sync"][key]);
     plans.emplace_back(text, SyncPlan(resolve(sync_options(), sync)));
   }
   return plans;
 }
 
-void print_forecasts(const Job& job, const Cluster& cluster, bool is_measured, Backend& backend,
-                     bool prints) {
+void print_forecasts(const Job& job, StepPlan plan, const Cluster& cluster, bool is_measured,
+                     Backend& backend, bool prints) {
   std::string table = fmt::format(
       "predicted steps on {} ranks, with a {} link of {:.4g} Mbit/s and {:.3g} ms\n  "
       "{:<56}{:>9}{:>11}{:>12}\n",
       cluster.ranks, is_measured ? "measured" : "given", cluster.link.bytes_per_second * 8e-6,
       cluster.link.latency * 1e3, "sync", "ms", "samples/s", "sent");
   for (const auto& [name, sync] : candidates(job)) {
-    StepPlan plan = job.plan();
     plan.sync = sync;
     const Forecast step = forecast(plan, cluster, backend);
     table += fmt::format("  {:<56}{:>9.2f}{:>11.0f}{:>12}\n", name, step.step_seconds * 1e3,
@@ -97,7 +95,8 @@ Setting listing_all_faults(Setting config) {
 }
 
 void check_data(const Job& job, const CheckOptions& options, const Setting& on_error) {
-  const std::vector<std::string> faults = print_data(job, options.samples);
+  const auto [text, faults] = report_data(job, options.samples);
+  if (!options.is_json) fmt::print("{}", text);
   if (!faults.empty() && on_error.is("stop")) {
     throw InputError(
         fmt::format("{}\n{} bad sample{} in all; mend the data, or set 'data.on_error: skip'",
@@ -106,17 +105,26 @@ void check_data(const Job& job, const CheckOptions& options, const Setting& on_e
   if (!options.preview.empty()) write_preview(job.plan(), options.preview);
 }
 
-void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& options,
-                Backend& backend, Reporter& reporter) {
-  load_weights(job.task->model(), job.config["model"], reporter);
+/// Compiles rank 0's step, and prints what it takes.
+StepEstimate print_plan(const Job& job, const StepPlan& plan, const Cluster& cluster,
+                        const RunExtras& extras, const CheckOptions& options, Backend& backend,
+                        Reporter& reporter) {
+  const std::vector<int> labels = job.group_labels(cluster.host_labels());
+  job.require_separable(plan, labels);
   const std::unique_ptr<Communicator> world = imaginary_job(cluster.ranks);
-  const Topology topology(*world, job.group_labels(cluster.host_labels()));
+  const Topology topology(*world, labels, plan.sync.shards_parameters);
   const auto arena = std::make_shared<Arena>(backend);
-  TrainStep step(job.plan(), topology, arena);
-  const std::vector<const Program*> programs = step.prepare();
+  TrainStep step(plan, topology, arena);
+  const StepEstimate estimate = estimate_step(step, *arena, extras);
   report_plan(step, cluster.ranks, job.warnings, reporter);
-  print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
-  print_step(job, step, programs, *arena, cluster.ranks);
+  if (!options.is_json) {
+    print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
+    print_step(estimate, cluster.ranks);
+  }
+  std::vector<const Program*> programs;
+  for (const TrainStep::Run& run : step.prepare()) {
+    if (run.updates) programs.push_back(run.program);
+  }
   if (options.drawing) {
     if (is_regular_file(*options.drawing) && file_size(*options.drawing) > 0 &&
         !map_file(*options.drawing).view().starts_with("digraph"))
@@ -125,8 +133,10 @@ void print_plan(const Job& job, const Cluster& cluster, const CheckOptions& opti
     for (const Program* program : programs) drawings += to_dot(program->graph());
     write_file_atomically(*options.drawing, drawings);
   }
-  if (!options.shows_graph) return;
-  for (const Program* program : programs) fmt::print("graph\n{}", to_string(program->graph()));
+  for (const Program* program : programs) {
+    if (options.shows_graph) fmt::print("graph\n{}", to_string(program->graph()));
+  }
+  return estimate;
 }
 
 }  // namespace
@@ -166,8 +176,9 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
   const Setting config = read_config(invocation, arguments);
   const Process process = prepare_process(invocation, config);
   std::optional<Job> job;
-  with_shared_indexes(communicator, {},
-                      [&](Indexes& indexes) { job.emplace(listing_all_faults(config), &indexes); });
+  with_shared_indexes(communicator, {}, [&](Indexes& indexes) {
+    job.emplace(listing_all_faults(config), &indexes, Job::Purpose::plan);
+  });
   require_agreement(communicator, job->shared_facts());
 
   const auto own_host = static_cast<int>(std::ranges::count(host_labels(communicator), 0));
@@ -175,19 +186,52 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
                   options.ranks_per_host.value_or(own_host)};
   const bool is_first = communicator.rank() == 0;
   together(communicator, [&] {
-    if (!is_first) return;
-    check_data(*job, options, config["data"]["on_error"]);
-    print_plan(*job, cluster, options, process.backend, invocation.reporter);
+    job->group_labels(cluster.host_labels());
+    if (is_first) check_data(*job, options, config["data"]["on_error"]);
   });
+  load_pretrained(*job->task, /*is_sharded=*/false, communicator, invocation.reporter);
+  encode_frozen_weights(*job->task, communicator);
 
+  // Hosts that are planned for are taken to be like this one.
+  const int sharers =
+      process.backend.is_host() ? std::min(cluster.ranks_per_host, cluster.ranks) : own_host;
+  const MemoryBudget budget =
+      agreed_budget(job->memory, process.memory_bytes * own_host / sharers, communicator);
+  const RunExtras extras{job->evaluation.has_value(), communicator.size() > 1};
+  const MemoryFit fit(budget, cluster, process.backend, extras);
+  StepPlan plan = job->plan();
+  plan.config = agreed_step(plan, fit, communicator, invocation.reporter);
+  StepEstimate estimate;
+  together(communicator, [&] {
+    if (is_first)
+      estimate =
+          print_plan(*job, plan, cluster, extras, options, process.backend, invocation.reporter);
+  });
+  const bool fits =
+      broadcast(communicator, estimate.memory.total() > budget.bytes ? "no" : "").empty();
+
+  Json record = record_of(estimate, plan);
   const bool is_measured = !options.megabits_per_second;
-  if (cluster.ranks == 1 || (is_measured && communicator.size() == 1)) return;
-  cluster.link =
-      is_measured ? measure_link(communicator) : Link{1e-4, *options.megabits_per_second * 1e6 / 8};
-  if (options.latency_milliseconds) cluster.link.latency = *options.latency_milliseconds / 1e3;
-  // Every rank runs the forecasts, so that they compete for memory as they would in training.
-  together(communicator,
-           [&] { print_forecasts(*job, cluster, is_measured, process.backend, is_first); });
+  if (fits && cluster.ranks > 1 && (!is_measured || communicator.size() > 1)) {
+    cluster.link = is_measured ? measure_link(communicator)
+                               : Link{1e-4, *options.megabits_per_second * 1e6 / 8};
+    if (options.latency_milliseconds) cluster.link.latency = *options.latency_milliseconds / 1e3;
+    // Every rank runs the forecasts, so that they compete for memory as they would in training.
+    together(communicator, [&] {
+      if (!options.is_json)
+        return print_forecasts(*job, plan, cluster, is_measured, process.backend, is_first);
+      record["step_seconds"] = forecast(plan, cluster, process.backend).step_seconds;
+    });
+  }
+  if (is_first && options.is_json) fmt::print("{}", to_json_text(record));
+  together(communicator, [&] {
+    if (fits || !is_first) return;
+    // Without a budget, the plan may well be for another machine.
+    if (budget.is_given) throw InputError(fit.explain_shortage(plan, estimate.memory.total()));
+    invocation.reporter.warn(fmt::format(
+        "here a rank has only {}; to check the plan against other hardware, set train.memory",
+        format_bytes(budget.bytes)));
+  });
 }
 
 }  // namespace tutti

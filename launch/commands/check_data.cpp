@@ -75,7 +75,8 @@ Census take_census(const Pipeline& data, std::optional<size_t> label, bool loads
 }
 
 /// The commonest and the rarest, if there are many.
-void print_balance(std::map<int64_t, int64_t> classes, const std::vector<std::string>& names) {
+void add_balance(std::string& text, std::map<int64_t, int64_t> classes,
+                 const std::vector<std::string>& names) {
   constexpr int64_t kAtEachEnd = 10;
   for (int64_t number = 0; number < std::ssize(names); ++number) classes.try_emplace(number, 0);
   std::vector<std::pair<int64_t, int64_t>> rows(classes.begin(), classes.end());
@@ -86,20 +87,21 @@ void print_balance(std::map<int64_t, int64_t> classes, const std::vector<std::st
   for (const auto& [number, count] : rows) total += count;
   for (int64_t i = 0; i < std::ssize(rows) && total > 0; ++i) {
     if (hidden > 1 && i == kAtEachEnd) {
-      fmt::print("    ... and {} classes between\n", hidden);
+      text += fmt::format("    ... and {} classes between\n", hidden);
       i += hidden;
     }
     const auto [number, count] = rows[i];
     const bool is_named = number >= 0 && number < std::ssize(names);
-    fmt::print("    {:>9} {:>5.1f}%  class {}{}\n", count,
-               100.0 * static_cast<double>(count) / static_cast<double>(total), number,
-               is_named ? ", " + names[number] : "");
+    text += fmt::format("    {:>9} {:>5.1f}%  class {}{}\n", count,
+                        100.0 * static_cast<double>(count) / static_cast<double>(total), number,
+                        is_named ? ", " + names[number] : "");
   }
 }
 
 }  // namespace
 
-std::vector<std::string> print_data(const Job& job, std::optional<int64_t> most) {
+DataReport report_data(const Job& job, std::optional<int64_t> most) {
+  std::string text;
   constexpr size_t kMostNames = 100;
   const Setting& section = job.config["data"];
   const std::optional<size_t> label = label_field(job);
@@ -107,25 +109,26 @@ std::vector<std::string> print_data(const Job& job, std::optional<int64_t> most)
   std::vector<std::string> faults;
   const auto report = [&](const Pipeline& data, const Setting& source) {
     const Census census = take_census(data, label, parses_samples(source), most);
-    if (census.looked_at < data.size()) fmt::print("    of {} of them:\n", census.looked_at);
-    print_balance(census.classes, names);
-    if (parses_samples(source)) fmt::print("    bad samples: {}\n", census.faults.size());
+    if (census.looked_at < data.size())
+      text += fmt::format("    of {} of them:\n", census.looked_at);
+    add_balance(text, census.classes, names);
+    if (parses_samples(source)) text += fmt::format("    bad samples: {}\n", census.faults.size());
     for (const auto& [sample, fault] : census.faults)
-      fmt::print("      {}\n", faults.emplace_back(fault));
+      text += fmt::format("      {}\n", faults.emplace_back(fault));
   };
-  fmt::print("data\n  train: {} samples of {}\n", job.training.size(),
-             to_string(job.training.fields()));
+  text += fmt::format("data\n  train: {} samples of {}\n", job.training.size(),
+                      to_string(job.training.fields()));
   report(job.training, section["train"]);
   if (job.evaluation) {
-    fmt::print("  eval: {} samples\n", job.evaluation->size());
+    text += fmt::format("  eval: {} samples\n", job.evaluation->size());
     report(*job.evaluation, section[section["eval"].is_null() ? "train" : "eval"]);
   }
   if (!names.empty()) {
-    fmt::print("  classes: {}{}\n",
-               fmt::join(std::span(names).first(std::min(names.size(), kMostNames)), ", "),
-               names.size() > kMostNames ? ", ..." : "");
+    text += fmt::format("  classes: {}{}\n",
+                        fmt::join(std::span(names).first(std::min(names.size(), kMostNames)), ", "),
+                        names.size() > kMostNames ? ", ..." : "");
   }
-  return faults;
+  return {text, faults};
 }
 
 void write_preview(const StepPlan& plan, const std::filesystem::path& file) {

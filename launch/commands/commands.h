@@ -63,6 +63,7 @@ struct CheckOptions {
   std::optional<int> ranks_per_host;
   std::optional<double> megabits_per_second;  ///< Of a link to plan for, in place of measuring one.
   std::optional<double> latency_milliseconds;
+  bool is_json = false;
   bool shows_graph = false;
   std::optional<std::filesystem::path> drawing;  ///< A file for the graph, in Graphviz's language.
   std::optional<int64_t> samples;                ///< How many of each set to read, in place of all.
@@ -71,9 +72,12 @@ struct CheckOptions {
 void check_command(const Invocation& invocation, const ConfigArguments& arguments,
                    const CheckOptions& options);
 
-/// Prints counts, the balance of classes and the bad samples, among at most so many of each set.
-/// Returns the faults of those.
-std::vector<std::string> print_data(const Job& job, std::optional<int64_t> most);
+struct DataReport {
+  std::string text;  ///< Counts, the balance of classes and the bad samples.
+  std::vector<std::string> faults;
+};
+/// Reads at most so many samples of each set.
+DataReport report_data(const Job& job, std::optional<int64_t> most);
 /// Writes the start of the first batch as a PNG file.
 void write_preview(const StepPlan& plan, const std::filesystem::path& file);
 
@@ -90,8 +94,13 @@ void print_parameters(const Module& model, const std::string& name,
 void eval_command(const Invocation& invocation, const std::filesystem::path& run,
                   ConfigArguments arguments);
 
-void export_command(const Invocation& invocation, const std::filesystem::path& run,
-                    const std::filesystem::path& output);
+struct ExportArguments {
+  std::filesystem::path run;
+  std::filesystem::path output;
+  std::string format;  ///< Without one, the output's extension tells.
+  std::string shard_size = "5GB";
+};
+void export_command(const Invocation& invocation, const ExportArguments& arguments);
 
 struct InferArguments {
   std::filesystem::path model;

@@ -5,9 +5,11 @@
 #include <nlohmann/json.hpp>
 #include "autograd/model_source.h"
 #include "dist/agreement.h"
+#include "dist/sharding.h"
 #include "io/onnx/import/model.h"
 #include "io/run/run_folder.h"
 #include "launch/commands/commands.h"
+#include "models/adapters/frozen_weights.h"
 #include "train/eval/evaluator.h"
 #include "train/job.h"
 #include "train/logging/skipped_samples.h"
@@ -116,8 +118,16 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
     const int64_t samples = config["train"]["batch_size"].integer();
     subject.task->check(*subject.data, samples);
     metrics = choose_metrics(config["eval"]["metrics"], *subject.task, samples);
-    subject.task->model().move_to(process.backend);
+    const Module& model = subject.task->model();
+    model.move_to(process.backend);
+    encode_weights(model, choose_weight_formats(model, config["model"]["frozen_type"]));
   });
+  std::optional<DeviceLink> link;
+  if (config["sync"]["shard_parameters"].flag() && communicator.size() > 1) {
+    link.emplace(process.device.link(communicator, /*ranks_run_alike=*/false, invocation.reporter));
+    shard_parameters(subject.task->model().parameters(),
+                     std::make_shared<Sharding>(link->communicator()));
+  }
   require_agreement(communicator,
                     {{"the model", subject.version},
                      {"the content of data.eval", subject.data->dataset().fingerprint()}});

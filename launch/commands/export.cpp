@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include "autograd/model_source.h"
+#include "core/base/bytes.h"
 #include "dist/agreement.h"
 #include "io/files/file.h"
 #include "launch/commands/commands.h"
@@ -30,12 +31,22 @@ void name_absent_buffers(const Module& model, Reporter& reporter) {
                   fmt::join(names, "', '")));
 }
 
+/// Weights go into a folder as shards, with their index.
+std::filesystem::path file_to_write(const ExportArguments& arguments) {
+  const std::filesystem::path& output = arguments.output;
+  if (arguments.format != "safetensors" || (output.has_extension() && !is_directory(output)))
+    return output;
+  std::error_code reported_later;
+  create_directory(output, reported_later);
+  return output / "model.safetensors.index.json";
+}
+
 }  // namespace
 
-void export_command(const Invocation& invocation, const std::filesystem::path& run,
-                    const std::filesystem::path& output) {
+void export_command(const Invocation& invocation, const ExportArguments& arguments) {
   together(invocation.communicator, [&] {
     if (invocation.communicator.rank() > 0) return;
+    const std::filesystem::path output = file_to_write(arguments);
     const std::filesystem::path folder = std::filesystem::absolute(output).parent_path();
     if (!std::filesystem::is_directory(folder) || std::filesystem::is_directory(output)) {
       throw InputError(
@@ -48,12 +59,15 @@ void export_command(const Invocation& invocation, const std::filesystem::path& r
                       "the model, or in .safetensors for its weights",
                       other));
     }
-    const TrainedRun trained(run, invocation.reporter);
+    const std::optional<int64_t> shard_bytes = parse_bytes(arguments.shard_size);
+    if (!shard_bytes) throw InputError("--shard-size must be an amount with its unit, such as 5GB");
+    const TrainedRun trained(arguments.run, invocation.reporter);
     const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
-    exporter_for(output)->write(
-        {*task, trained.config["loss"], trained.checkpoint.preparation, trained.step}, output);
-    if (has_extension(output, ".safetensors"))
-      name_absent_buffers(task->model(), invocation.reporter);
+    const std::string format = arguments.format.empty() ? format_of(output) : arguments.format;
+    exporters().create(format)->write(
+        {*task, trained.config["loss"], trained.checkpoint.preparation, trained.step, *shard_bytes},
+        output);
+    if (format == "safetensors") name_absent_buffers(task->model(), invocation.reporter);
     invocation.reporter.say(
         fmt::format("wrote the model of step {} to {}", trained.step, output.string()));
   });

@@ -32,7 +32,8 @@ TrainResult open_and_train(const Invocation& invocation, Setting config, RankMon
   const DeviceLink link = process.device.link(
       communicator, ranks_run_alike(job->plan(), communicator.size()), invocation.reporter);
   monitor.set_environment(survey_environment(communicator, process.backend));
-  return train(*job, text, {communicator, link.communicator(), process.backend},
+  return train(*job, text,
+               {communicator, link.communicator(), process.backend, process.memory_bytes},
                invocation.reporter, monitor);
 }
 

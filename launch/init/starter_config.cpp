@@ -47,7 +47,7 @@ bool rescales_levels(const OnnxGraph& graph) {
     const auto factor =
         std::ranges::find(graph.initializers, node.inputs.at(node.inputs[0] == name ? 1 : 0),
                           &onnx_import::Stored::name);
-    if (factor == graph.initializers.end() || factor->tensor().count() != 1) return false;
+    if (factor == graph.initializers.end() || factor->data().count() != 1) return false;
     const double value = factor->tensor().values()[0];
     const double divisor = node.type == "Div" ? value : 1 / value;
     return divisor > 127 && divisor < 257;

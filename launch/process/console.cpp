@@ -105,14 +105,4 @@ void Console::advance(const Progress& progress, bool is_report) {
 
 void show_error(std::string_view error) { logger().error("{}{}\n", kErrorPrefix, error); }
 
-std::string format_bytes(int64_t bytes) {
-  auto amount = static_cast<double>(bytes);
-  if (amount < 1024) return fmt::format("{} B", bytes);
-  for (const char* unit : {"KiB", "MiB", "GiB"}) {
-    amount /= 1024;
-    if (amount < 1024) return fmt::format("{:.1f} {}", amount, unit);
-  }
-  return fmt::format("{:.1f} TiB", amount / 1024);
-}
-
 }  // namespace tutti

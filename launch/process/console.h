@@ -5,6 +5,7 @@
 #include <chrono>
 #include <string>
 
+#include "core/base/bytes.h"
 #include "io/run/reporter.h"
 
 namespace tutti {
@@ -30,8 +31,5 @@ class Console final : public Reporter {
 inline constexpr std::string_view kErrorPrefix = "tutti: ";
 /// Writes an error to standard error, after `kErrorPrefix`.
 void show_error(std::string_view error);
-
-/// "2.6 MiB"
-std::string format_bytes(int64_t bytes);
 
 }  // namespace tutti

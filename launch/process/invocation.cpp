@@ -46,13 +46,14 @@ bool is_of_moved_run(const Setting& config, const std::filesystem::path& file) {
       equivalent(output.path(), run.path(), absent)) {
     return false;
   }
-  const std::optional<Checkpoint> newest = newest_valid_checkpoint(run.checkpoints()).checkpoint;
+  const std::optional<Checkpoint> newest =
+      newest_valid_checkpoint(run.checkpoints(), INT64_MAX, trust_files).checkpoint;
   return newest && parse_yaml(newest->config, {})["output"].text() == output.text();
 }
 
-Checkpoint open_checkpoint(const std::filesystem::path& path, Reporter& reporter) {
+Checkpoint open_run(const std::filesystem::path& path, Reporter& reporter) {
   const RunFolder run(path);
-  if (has_manifest(path)) return load_checkpoint(path);
+  if (has_manifest(path)) return open_checkpoint(path);
   if (!std::filesystem::exists(run.checkpoints()) && !std::filesystem::exists(run.metrics())) {
     throw InputError(fmt::format("{} is neither a run folder nor a checkpoint's", path.string()));
   }
@@ -99,13 +100,15 @@ Process prepare_process(const Invocation& invocation, const Setting& config) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
   };
   communicator.set_timeout(Communicator::Seconds(config["sync"]["timeout"].seconds()));
+  const size_t share = host_memory() / communicator.local_size();
   return {device, device.backend(),
+          static_cast<int64_t>(device.backend().free_memory().value_or(share)),
           fmt::format("tutti {} on {}: {} of {}", version(), device.backend().description(),
                       counted(communicator.size(), "rank"), counted(thread_count(), "thread"))};
 }
 
 TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
-    : checkpoint(open_checkpoint(path, reporter)),
+    : checkpoint(open_run(path, reporter)),
       config(read_stored_config(checkpoint.config, {.source = path.string()})),
       step(checkpoint.step) {
   use_kept_model(config, RunFolder(has_manifest(path) ? path / "../.." : path));
@@ -124,7 +127,7 @@ std::unique_ptr<Task> TrainedRun::make_task(const Setting& job_config, const Fie
         "the file has changed since the run started from it; put that back, or the run's "
         "imported.onnx");
   }
-  load_group(checkpoint, group, task->model().state());
+  load_model(checkpoint, group, task->model().state());
   return task;
 }
 

@@ -37,6 +37,7 @@ std::string build_name();
 struct Process {
   Device device;
   Backend& backend;
+  int64_t memory_bytes;     ///< The free memory of its GPU, or its share of its host's.
   std::string description;  ///< "tutti 0.1.0 on cpu: 2 ranks of 1 thread"
 };
 

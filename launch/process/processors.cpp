@@ -9,6 +9,7 @@
 #include <set>
 #include <sstream>
 
+#include <sys/sysinfo.h>
 #include "dist/collectives.h"
 
 namespace tutti {
@@ -24,6 +25,32 @@ std::optional<double> quota_of(const std::filesystem::path& group) {
   }
   if (quota > 0 && period > 0) return quota / period;
   return std::nullopt;
+}
+
+std::optional<double> memory_limit_of(const std::filesystem::path& group) {
+  double bytes = 0;
+  if (!(std::ifstream(group / "memory.max") >> bytes))
+    std::ifstream(group / "memory.limit_in_bytes") >> bytes;
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
+
+/// Over this process's control groups, and all above them.
+std::optional<double> least_limit(const std::filesystem::path& root,
+                                  std::optional<double> (*limit_of)(const std::filesystem::path&)) {
+  std::optional<double> least;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  // Each line is ID:CONTROLLERS:PATH. Version 2 names no controllers.
+  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
+                                          std::getline(memberships, controllers, ':') &&
+                                          std::getline(memberships, path);) {
+    std::filesystem::path group = root / "sys/fs/cgroup" / controllers;
+    for (const std::filesystem::path& child : "." / std::filesystem::path(path).relative_path()) {
+      group /= child;
+      if (const std::optional<double> limit = limit_of(group))
+        least = std::min(*limit, least.value_or(*limit));
+    }
+  }
+  return least;
 }
 
 struct Cores {
@@ -57,20 +84,15 @@ Cores find_cores() {
 }  // namespace
 
 std::optional<double> cpu_quota(const std::filesystem::path& root) {
-  std::optional<double> least;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  // Each line is ID:CONTROLLERS:PATH. Version 2 names no controllers.
-  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                          std::getline(memberships, controllers, ':') &&
-                                          std::getline(memberships, path);) {
-    std::filesystem::path group = root / "sys/fs/cgroup" / controllers;
-    for (const std::filesystem::path& child : "." / std::filesystem::path(path).relative_path()) {
-      group /= child;
-      if (const std::optional<double> quota = quota_of(group))
-        least = std::min(*quota, least.value_or(*quota));
-    }
-  }
-  return least;
+  return least_limit(root, quota_of);
+}
+
+int64_t host_memory(const std::filesystem::path& root) {
+  struct sysinfo host{};
+  sysinfo(&host);
+  const double installed = static_cast<double>(host.totalram + host.totalswap) * host.mem_unit;
+  return static_cast<int64_t>(
+      std::min(installed, least_limit(root, memory_limit_of).value_or(installed)));
 }
 
 CoreShare share_cores(Communicator& communicator) {

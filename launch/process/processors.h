@@ -1,6 +1,6 @@
 #pragma once
 
-// Chooses a rank's number of threads from its CPU affinity and its cgroup quota.
+// A rank's share of its host's cores and memory, from its CPU affinity and its cgroup's limits.
 
 #include <filesystem>
 #include <optional>
@@ -12,6 +12,9 @@ namespace tutti {
 /// The processor time that this process's control groups allow, in cores, if they limit it.
 /// `root` stands for the file system's.
 std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
+
+/// The bytes of memory and swap that the host has, or that those groups allow.
+int64_t host_memory(const std::filesystem::path& root = "/");
 
 struct CoreShare {
   int threads = 1;

@@ -13,6 +13,7 @@ class Adapter : public Module {
   std::vector<std::string> output_names() const override { return model_.output_names(); }
   std::optional<int64_t> longest_sequence() const override { return model_.longest_sequence(); }
   TensorTypes memory_types() const override { return model_.memory_types(); }
+  bool is_causal() const override { return model_.is_causal(); }
   const ModelSource& source() const override { return model_.source(); }
 
  protected:

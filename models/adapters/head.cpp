@@ -67,6 +67,7 @@ class NewHead final : public Adapter {
 
   std::vector<std::string> output_names() const override { return {"logits"}; }
   TensorTypes memory_types() const override { return {}; }
+  bool is_causal() const override { return false; }
   Variables fresh_state() const override { return linear_->state(); }
 
  private:

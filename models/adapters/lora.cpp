@@ -54,16 +54,15 @@ class Lora final : public Adapter {
   }
 
   void with_adapters_merged(const std::function<void(Module&)>& work) override {
-    const Untraced now;
-    using Originals = std::map<Variable, Tensor>;
+    using Originals = std::map<Variable, LazyTensor>;
     const auto restore = [](const Originals* all) {
-      for (const auto& [weight, values] : *all) weight.assign(values);
+      for (const auto& [weight, values] : *all) weight.load(values);
     };
     Originals originals;
     const std::unique_ptr<Originals, decltype(restore)> guard(&originals, restore);
     for (const auto& [weight, update] : updates_) {
-      originals[weight] = weight.data().to(cpu_backend()).clone();
-      weight.assign(update.merged_into(weight, weight.weight_layout()));
+      const LazyTensor& original = originals[weight] = weight.lazy();
+      weight.load(update.merged_into(original, weight.weight_layout()));
     }
     work(model());
   }
@@ -72,7 +71,7 @@ class Lora final : public Adapter {
   Tensors forward_all(const Tensors& inputs) override {
     if (Trace::current() == nullptr) {
       const auto traced = [this](const Tensors& x) { return forward_all(x); };
-      return Program(trace(traced, types_of(inputs)), updates_.begin()->first.data().backend())
+      return Program(trace(traced, types_of(inputs)), updates_.begin()->first.backend())
           .run(inputs);
     }
     const LowRankHook hook(updates_);

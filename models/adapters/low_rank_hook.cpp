@@ -10,6 +10,20 @@ Tensor LowRankUpdate::merged_into(const Tensor& weight, WeightLayout layout) con
          reshape(layout == WeightLayout::inputs_first ? transpose(change) : change, weight.shape());
 }
 
+LazyTensor LowRankUpdate::merged_into(const LazyTensor& weight, WeightLayout layout) const {
+  const int64_t width = weight.count() / weight.shape()[0];
+  const auto merge = [*this, layout, width](int64_t first, const Tensor& range) {
+    const Tensor a = down.lazy().cast(DType::float32).load();
+    const Tensor b = up.lazy().cast(DType::float32).load() * scale;
+    const bool is_turned = layout == WeightLayout::inputs_first;
+    const Tensor rows = slice(is_turned ? transpose(a) : b, 0, first / width,
+                              ceil_div(first + range.count(), width));
+    const Tensor change = flatten(matmul(rows, is_turned ? transpose(b) : a));
+    return range + slice(change, 0, first % width, (first % width) + range.count());
+  };
+  return weight.cast(DType::float32).map(DType::float32, merge);
+}
+
 Tensor LowRankHook::on_read(const Variable& variable, const Tensor& value) {
   const auto found = updates_.find(variable);
   if (found == updates_.end()) return value;

@@ -17,6 +17,7 @@ struct LowRankUpdate {
 
   /// The weight with the update added.
   Tensor merged_into(const Tensor& weight, WeightLayout layout) const;
+  LazyTensor merged_into(const LazyTensor& weight, WeightLayout layout) const;
 };
 using LowRankUpdates = std::map<Variable, LowRankUpdate>;
 

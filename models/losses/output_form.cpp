@@ -132,10 +132,13 @@ bool takes_logarithm(const Graph& graph, const Tail& tail) {
 /// traces of the output.
 std::vector<std::vector<double>> probe_tail(const Graph& graph, const Tail& tail, Value output,
                                             const std::function<Tensor(const Tensor&)>& measure) {
-  Compiled probe([&](const Tensors& x) {
-    const RandomKey key(Tensor::scalar(0, DType::int64), x[0], Tensor::scalar(0, DType::int64), 1);
-    return Tensors{measure(trace_tail(graph, tail, output, x[1]))};
-  });
+  Compiled probe(
+      [&](const Tensors& x) {
+        const RandomKey key(Tensor::scalar(0, DType::int64), x[0], Tensor::scalar(0, DType::int64),
+                            1);
+        return Tensors{measure(trace_tail(graph, tail, output, x[1]))};
+      },
+      cpu_backend(), {.streams_weights = true});
   constexpr std::array kScales{1e-3, 3.0, 30.0, 3e4};
   const int64_t runs =
       std::ssize(kScales) * std::clamp<int64_t>(1024 / graph.type(output).count(), 1, 64);

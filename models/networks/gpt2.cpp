@@ -69,6 +69,7 @@ class Gpt2 : public Module {
   }
 
   std::optional<int64_t> longest_sequence() const override { return context_; }
+  bool is_causal() const override { return true; }
 
  private:
   Tensor forward(const Tensor& x) override { return linear(transformer_(x), tokens_.weight()); }

@@ -1,6 +1,7 @@
 #include "models/networks/networks.h"
 
 #include "core/options/name_pattern.h"
+#include "models/adapters/frozen_weights.h"
 #include "models/adapters/head.h"
 #include "models/adapters/lora.h"
 #include "models/networks/families.h"
@@ -12,7 +13,8 @@ namespace {
 Options fine_tuning_options() {
   return {
       option::path("weights",
-                   "A safetensors file to start from, or an index of several, or their folder.")
+                   "A safetensors file to start from, or an index of several, or their folder, or "
+                   "a checkpoint's.")
           .defaults_to(nullptr),
       name_patterns("skip_weights",
                     "Tensors of the model or of that file to leave out, such as a head.")
@@ -20,6 +22,7 @@ Options fine_tuning_options() {
       name_patterns("freeze", "Parameters not to train.").defaults_to(nullptr),
       name_patterns("train", "Parameters to train, though `freeze` or `lora` would freeze them.")
           .defaults_to(Setting::list()),
+      frozen_type_option(),
       head_options(),
       lora_options()};
 }

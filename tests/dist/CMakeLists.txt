@@ -17,10 +17,13 @@ target_compile_definitions(dist_rank_tests PRIVATE OMPI_SKIP_MPICXX)
 target_compile_options(dist_rank_tests PRIVATE -O0)
 target_link_libraries(dist_rank_tests PRIVATE tutti_internal GTest::gmock MPI::MPI_C)
 
-foreach(ranks RANGE 1 4)
+foreach(ranks 1 2 3 4 9 19)
+  if(ranks GREATER 4)
+    set(only --gtest_filter=ManyRanks.*)
+  endif()
   add_test(NAME Ranks.${ranks}
            COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none
-                   -n ${ranks} $<TARGET_FILE:dist_rank_tests>)
+                   -n ${ranks} $<TARGET_FILE:dist_rank_tests> ${only})
   # Open MPI leaves memory of its own behind, which LeakSanitizer would report.
   set_tests_properties(Ranks.${ranks} PROPERTIES
     PROCESSORS ${ranks} TIMEOUT 300 ENVIRONMENT "OMP_NUM_THREADS=1;LSAN_OPTIONS=detect_leaks=0")

@@ -78,11 +78,11 @@ TEST(Packing, PartsAreEqualWhateverTheTensors) {
   Tensors tensors = {Tensor::from<float>({1}, {0}),
                      Tensor::from<float>({8}, {1, 2, 3, 4, 5, 6, 7, 8}),
                      Tensor::from<float>({1}, {9})};
-  const Packing all = Packing::end_to_end(vectors({1, 8, 1}));
-  EXPECT_THAT(all.part(0, 3).pack(tensors).values(), ElementsAre(0, 1, 2));
-  EXPECT_THAT(all.part(1, 3).pack(tensors).values(), ElementsAre(3, 4, 5));
-  EXPECT_THAT(all.part(2, 3).pack(tensors).values(), ElementsAre(6, 7, 8, 9));
-  all.part(1, 3).unpack(zeros({DType::float32, {3}}), tensors);
+  const auto third = [](int index) { return Packing::part_of(vectors({1, 8, 1}), index, 3); };
+  EXPECT_THAT(third(0).pack(tensors).values(), ElementsAre(0, 1, 2));
+  EXPECT_THAT(third(1).pack(tensors).values(), ElementsAre(3, 4, 5));
+  EXPECT_THAT(third(2).pack(tensors).values(), ElementsAre(6, 7, 8, 9));
+  third(1).unpack(zeros({DType::float32, {3}}), tensors);
   EXPECT_THAT(tensors[1].values(), ElementsAre(1, 2, 0, 0, 0, 6, 7, 8));
 }
 

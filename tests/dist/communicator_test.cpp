@@ -8,6 +8,7 @@
 #include <new>
 #include <random>
 
+#include <ranges>
 #include "core/base/error.h"
 #include "tests/dist/job.h"
 
@@ -163,6 +164,43 @@ TEST(Communicator, ReduceScatterGivesEachRankItsShareOfTheSum) {
     const std::vector<float> sum = sum_in_rank_order<float>(count);
     const auto first = sum.begin() + job().rank() * share;
     EXPECT_EQ(own, std::vector<float>(first, first + share));
+  }
+}
+
+TEST(Communicator, LargeSumsInFlightTogetherTakeTurnsAtBoundedScratch) {
+  const auto count = static_cast<int64_t>(kSumScratchBytes / sizeof(int32_t)) + 1001;
+  std::vector<std::vector<int32_t>> buffers(3, std::vector<int32_t>(count, job().rank()));
+  std::vector<Communicator::Ticket> tickets;
+  for (auto& buffer : buffers) {
+    buffer.back() = 7;
+    tickets.push_back(start(transfer_of(all_reduce, buffer, buffer)));
+  }
+  for (const Communicator::Ticket ticket : std::views::reverse(tickets)) wait(ticket);
+  std::vector<int32_t> expected(count, job().size() * (job().size() - 1) / 2);
+  expected.back() = 7 * job().size();
+  for (const auto& buffer : buffers) EXPECT_TRUE(buffer == expected);
+}
+
+// On more than eight ranks, these take trees.
+TEST(ManyRanks, GiveTheResultsOfSmallCollectives) {
+  const int ranks = job().size();
+  for (const int64_t count : {0, 1, 3, 1001}) {
+    std::vector<int32_t> data = data_of<int32_t>(job().rank(), count);
+    std::vector<int32_t> joined(count * ranks);
+    wait(start(transfer_of(all_gather, data, joined)));
+    wait(start(transfer_of(all_reduce, data, data)));
+    EXPECT_EQ(data, sum_in_rank_order<int32_t>(count));
+    for (int rank = 0; rank < ranks; ++rank) {
+      const auto first = joined.begin() + (rank * count);
+      EXPECT_EQ(std::vector(first, first + count), data_of<int32_t>(rank, count));
+      data = data_of<int32_t>(job().rank(), count);
+      wait(start(transfer_of(broadcast, data, data, rank)));
+      EXPECT_EQ(data, data_of<int32_t>(rank, count));
+    }
+    wait(start(transfer_of(reduce_scatter, data_of<int32_t>(job().rank(), count * ranks), data)));
+    const std::vector<int32_t> sum = sum_in_rank_order<int32_t>(count * ranks);
+    const auto own = sum.begin() + (job().rank() * count);
+    EXPECT_EQ(data, std::vector(own, own + count));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include <fcntl.h>
 #include "io/files/checksum.h"
 #include "tests/failure.h"
 #include "tests/io/full_disk.h"
@@ -36,12 +37,23 @@ class Checkpoints : public testing::Test {
                       .early_stopping = {"loss", 7, {-1, 2}, {-2, 1}, 3, 4, {{"loss", 1}}}},
             .groups = {{"model", {{"w", Tensor::from<float>({2}, {weight, 2})}}}, {"ranks", {}}}};
   }
+  static void save_with(CheckpointWriter& writer, Checkpoint checkpoint, int64_t healthy_step) {
+    const auto scratch = writer.make_scratch();
+    for (const auto& group : checkpoint.groups) {
+      const File file(CheckpointFile{group.first}.path_in(*scratch), O_WRONLY | O_CREAT);
+      checkpoint.files.push_back(write_checkpoint_file(
+          file, group.first, [&](const Sink& sink) { write_safetensors({group.second}, sink); }));
+    }
+    writer.commit(*scratch, checkpoint, healthy_step);
+  }
+
   void save(const Checkpoint& checkpoint, int keep = 3) const {
-    CheckpointWriter(folder / "c", keep).save(checkpoint, checkpoint.step);
+    CheckpointWriter writer(folder / "c", keep);
+    save_with(writer, checkpoint, checkpoint.step);
   }
   CheckpointSearch search() const { return newest_valid_checkpoint(folder / "c"); }
   double newest_weight() const {
-    return search().checkpoint.value().groups["model"]["w"].values()[0];
+    return search().checkpoint.value().groups["model"]["w"].load().values()[0];
   }
 
   ScratchFolder folder;
@@ -53,14 +65,14 @@ TEST_F(Checkpoints, HoldAllThatWasSaved) {
   save(saved);
   EXPECT_THAT(folder.list("c/step-000500"),
               ElementsAre("manifest.pb", "model.safetensors", "ranks.safetensors"));
-  EXPECT_EQ(search().path, folder / "c/step-000500");
-  const Checkpoint loaded = load_checkpoint(search().path);
+  EXPECT_EQ(search().checkpoint.value().path, folder / "c/step-000500");
+  const Checkpoint loaded = open_checkpoint(search().checkpoint.value().path);
   EXPECT_EQ(std::tie(loaded.step, loaded.samples, loaded.world_size, loaded.config),
             std::tie(saved.step, saved.samples, saved.world_size, saved.config));
   EXPECT_EQ(loaded.settings, saved.settings);
   EXPECT_EQ(loaded.fields, saved.fields);
   EXPECT_EQ(loaded.state, saved.state);
-  EXPECT_THAT(loaded.groups.at("model").at("w").values(), ElementsAre(1, 2));
+  EXPECT_THAT(loaded.groups.at("model").at("w").load().values(), ElementsAre(1, 2));
   EXPECT_TRUE(loaded.groups.at("ranks").empty());
 }
 
@@ -73,9 +85,9 @@ TEST_F(Checkpoints, KeepTheNewestByNumberAndLeaveOtherNamesAlone) {
 
 TEST_F(Checkpoints, TheLastHealthyOneStaysUntilALaterOneIs) {
   CheckpointWriter writer(folder / "c", 2);
-  for (const int step : {10, 20, 30, 40, 50}) writer.save(at(step), std::min(step - 1, 25));
+  for (const int step : {10, 20, 30, 40, 50}) save_with(writer, at(step), std::min(step - 1, 25));
   EXPECT_THAT(folder.list("c"), ElementsAre("step-000020", "step-000040", "step-000050"));
-  writer.save(at(60), 59);
+  save_with(writer, at(60), 59);
   EXPECT_THAT(folder.list("c"), ElementsAre("step-000050", "step-000060"));
   writer.set_aside_after(50, "diverged");
   EXPECT_THAT(folder.list("c"), ElementsAre("step-000050", "step-000060-diverged"));

@@ -14,6 +14,7 @@ import onnxruntime
 import pytest
 import yaml
 from build_folder import BIN, SANITIZER_OPTIONS, has_sanitizers
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 DEADLINE_SECONDS = 480 if has_sanitizers() else 120
@@ -24,6 +25,16 @@ ENVIRONMENT = os.environ | {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     **SANITIZER_OPTIONS,
 }
+
+
+def stacked(copies):
+    """A group's leader stands for its other ranks."""
+    stacks = {name: tensor for name, tensor in copies.items() if "@" not in name}
+    leaders = list(enumerate(copies["seats"][:, 1]))
+    for name in {key.rpartition("@")[0] for key in copies if "@" in key}:
+        own = [copies.get(f"{name}@{rank}", copies[f"{name}@{first}"]) for rank, first in leaders]
+        stacks[name] = np.stack(own)
+    return stacks
 
 
 class Run:
@@ -46,8 +57,25 @@ class Run:
         return {int(folder.name.removeprefix("step-")): folder for folder in folders}
 
     def tensors(self, group="model", step=None):
+        """Read as docs/run-folder.md says. The ranks' own copies come as stacks."""
         folders = self.checkpoints()
-        return load_file(folders[step or max(folders)] / f"{group}.safetensors")
+        tensors = {}
+        for path in folders[step or max(folders)].glob(f"{group}.*safetensors"):
+            with safe_open(path, "numpy") as file:
+                shapes = file.metadata() or {}
+            for key, values in load_file(path).items():
+                name, _, first = key.removesuffix("]").rpartition("[")
+                if name not in shapes:
+                    tensors[key] = values
+                    continue
+                whole = np.full(json.loads(shapes[name]), np.nan, values.dtype)
+                tensors.setdefault(name, whole).flat[int(first) : int(first) + values.size] = values
+        assert tensors, group
+        return stacked(tensors) if group == "ranks" else tensors
+
+    def weights(self):
+        is_split = any(self.path.glob("checkpoints/*/frozen.safetensors"))
+        return self.tensors() | (self.tensors("frozen") if is_split else {})
 
     def files(self):
         return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
@@ -57,7 +85,7 @@ class Run:
         return onnxruntime.InferenceSession(self.path / model).run(None, {"input": inputs})[0]
 
     def assert_same_weights(self, other, tolerance=0):
-        ours, theirs = self.tensors(), other.tensors()
+        ours, theirs = self.weights(), other.weights()
         assert ours.keys() == theirs.keys()
         for name in ours:
             assert np.isfinite(ours[name]).all(), name

@@ -45,16 +45,16 @@ Tensor in_float64(const Graph& graph, const Tensors& inputs, std::map<Variable, 
   return output;
 }
 
-NamedTensors gradients(Module& network, const NamedTensors& batch) {
+LazyTensors gradients(Module& network, const LazyTensors& batch) {
   const TrainingMode training;
-  const Tensors inputs{batch.at("input")};
+  const Tensors inputs{batch.at("input").load()};
   const Graph graph = trace([&](const Tensors& x) { return network.call(x); }, types_of(inputs));
   const Variables parameters = network.parameters();
   Compiled step([&](const Tensors& x) {
     std::map<Variable, Tensor> weights;
     const Tensor y = in_float64(graph, x, weights);
     const Tensor loss =
-        mean(batch.contains("target") ? cross_entropy(y, batch.at("target"))
+        mean(batch.contains("target") ? cross_entropy(y, batch.at("target").load())
                                       : flatten(y) * cos(cast(iota(y.count()), y.dtype())));
     Tensors sources;
     for (const Variable& parameter : parameters) sources.push_back(weights.at(parameter));
@@ -63,17 +63,17 @@ NamedTensors gradients(Module& network, const NamedTensors& batch) {
     return results;
   });
   const Tensors results = step(inputs);
-  NamedTensors named{{"loss", results.back()}};
+  LazyTensors named{{"loss", results.back()}};
   for (size_t i = 0; i < parameters.size(); ++i) named[parameters[i].name()] = results[i];
   return named;
 }
 
-NamedTensors probe(std::string_view mode, const Setting& settings, const NamedTensors& batch) {
-  const Tensor& input = batch.at("input");
+LazyTensors probe(std::string_view mode, const Setting& settings, const LazyTensors& batch) {
+  const Tensor input = batch.at("input").load();
   const TensorType sample{input.dtype(), {input.shape().begin() + 1, input.shape().end()}};
   const std::unique_ptr<Module> network = networks().create(settings, {sample});
-  NamedTensors state;
-  for (const Variable& variable : network->state()) state[variable.name()] = variable;
+  LazyTensors state;
+  for (const Variable& variable : network->state()) state[variable.name()] = variable.lazy();
   if (mode == "state") return state;
 
   network->initialize(0);
@@ -91,6 +91,6 @@ int main(int argc, char** argv) {
   if (argc != 5) return 2;
   const Setting settings =
       resolve(option::component("model", {}, networks()), parse_yaml(argv[2], {}));
-  write_safetensors(argv[4],
-                    probe(argv[1], settings, parse_safetensors(read_file(argv[3]), argv[3])));
+  replace_safetensors(argv[4],
+                      probe(argv[1], settings, open_safetensors(TensorFile(argv[3])).tensors));
 }

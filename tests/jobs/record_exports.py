@@ -107,6 +107,25 @@ class Scaled(nn.Module):
         return (self.head(x) * self.scale(self.factor)).tanh()
 
 
+class ScaledLast(Scaled):
+    def forward(self, x):
+        return self.head(x) / self.factor
+
+
+class Blended(Scaled):
+    def forward(self, x):
+        return self.factor * self.head(x) + (1 - self.factor) * x[:, :2]
+
+
+class Smoothed(Scaled):
+    def forward(self, x):
+        labels = x[:, :2].argmax(1)
+        losses = nn.functional.cross_entropy(
+            self.head(x), labels, reduction="none", label_smoothing=0.1
+        )
+        return losses[:, None] * self.factor
+
+
 def rounded():
     return layers(first=nn.Linear(4, 4), rounded=StraightThrough(), head=nn.Linear(4, 2))
 
@@ -135,6 +154,9 @@ MODELS = {
     "instances": (instances, (2, 2, 2), ["unoptimised"]),
     "temperature": (lambda: Scaled(0.5, torch.exp), (4,), ["dynamo", "unoptimised"]),
     "unit_scale": (lambda: Scaled(1.0, lambda factor: factor), (4,), ["dynamo"]),
+    "unit_last": (lambda: ScaledLast(1.0, None), (4,), ["dynamo"]),
+    "blended": (lambda: Blended(0.5, None), (4,), ["dynamo", "unoptimised"]),
+    "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
 }
 
 

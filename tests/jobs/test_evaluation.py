@@ -210,7 +210,6 @@ def test_an_average_that_is_longer_than_the_run_is_warned_of(job):
         (["eval.metrics=[rmse]"], "rmse needs a loss on numbers"),
         (["data.eval=null", "eval.patience=1"], "set data.eval or data.eval_fraction"),
         (["optimizer.groups=[{match: head, lr: 1}]"], "'head' matches no parameter"),
-        (["optimizer=lamb", "sync.shard_optimizer=true"], "lamb needs each weight whole"),
         (["model.skip_weights=3"], "there is no file to skip them in"),
         (["loss.class_weights=[1, 2]"], "has 2 numbers for 3 classes"),
     ],

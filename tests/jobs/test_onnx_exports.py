@@ -51,6 +51,7 @@ def assert_state_dict(job, expected):
         "rounded_dynamo",
         "rounded_unoptimised",
         "temperature_unoptimised",
+        "blended_unoptimised",
     ],
 )
 def test_it_ends_with_pytorchs_state_dict(job, name):
@@ -117,6 +118,9 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("instances_unoptimised", "instance norm with running statistics"),
         ("temperature_dynamo", "from 'factor' and kept only the result"),
         ("unit_scale_dynamo", "optimised the parameter 'factor' away"),
+        ("unit_last_dynamo", "optimised the parameter 'factor' away"),
+        ("blended_dynamo", "merged 'factor' with a value that was computed"),
+        ("smoothed_dynamo", "dropped label_smoothing=0.1"),
     ],
 )
 def test_what_cannot_train_as_in_pytorch_is_refused_unless_taken_verbatim(job, name, cause):

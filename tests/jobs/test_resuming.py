@@ -74,7 +74,7 @@ def test_kill_during_a_save_resumes_from_the_checkpoint_before(job):
     )
 
     def is_saving():
-        return run.checkpoints() and any(run.path.glob("checkpoints/.partial/*"))
+        return run.checkpoints() and any(run.path.glob("checkpoints/.partial*/*"))
 
     def is_caught_saving():
         if not is_saving():
@@ -91,7 +91,7 @@ def test_kill_during_a_save_resumes_from_the_checkpoint_before(job):
     run = job.train(f"train.steps={step + 3}", ranks=2)
     assert f"resuming from the checkpoint of step {step}\n" in run.log
     assert run.metrics("step") == list(range(1, step + 4))
-    assert not (run.path / "checkpoints/.partial").exists()
+    assert not list(run.path.glob("checkpoints/.partial*"))
     run.assert_same_weights(job.train(f"train.steps={step + 3}", ranks=2, output="whole"))
 
 

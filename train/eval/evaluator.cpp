@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include "core/ops/ops.h"
 #include "dist/collectives.h"
+#include "dist/sharding.h"
 
 namespace tutti {
 namespace {
@@ -69,6 +70,7 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
       metrics_(metrics),
       communicator_(communicator),
       seed_(config.seed),
+      is_sharded_(has_shards(task.model().parameters())),
       sampler_(evaluation_sampler(data, config)),
       plan_{.shard = {communicator.rank(), communicator.size(), config.micro_batches},
             .workers = config.loader_workers},
@@ -88,9 +90,16 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
   totals_ = Variable("evaluation totals",
                      {DType::float64, {std::reduce(lengths_.begin(), lengths_.end()) + 1}},
                      arena->backend());
+  if (!is_sharded_) return;
+  // The first program fixes the order of the gathers, so it is the same on all ranks.
+  const BatchShard first{0, communicator.size(), config.micro_batches};
+  TensorTypes types = task.argument_types(micro_batch_slice(sampler_.batch_size(0), first, 0).size);
+  types.push_back(Feed::controls_type());
+  add_batch_.program(types);
 }
 
 Tensors Evaluator::trace_batch(const Tensors& arguments) const {
+  if (arguments[0].size(0) == 0) return {};
   const RandomKey key = Feed::random_key(seed_, arguments);
   const Assessment first = task_.assess(0, arguments);
   Tensors parts{as_vector(first.loss)};
@@ -114,7 +123,7 @@ Evaluation Evaluator::run() {
       const Tensors& arguments =
           feed_.upload(batch, {.step = static_cast<double>(-2 - step),
                                .first_sample = static_cast<double>(batch.first_sample)});
-      if (batch.size > 0) add_batch_(arguments);
+      if (batch.size > 0 || is_sharded_) add_batch_(arguments);
     }
   }
   const std::vector<double> totals =

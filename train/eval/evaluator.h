@@ -54,6 +54,7 @@ class Evaluator {
   const Metrics& metrics_;
   Communicator& communicator_;
   int64_t seed_;
+  bool is_sharded_;  ///< A rank without samples must then still take part in the gathers.
   Sampler sampler_;
   Loader::Plan plan_;
   Loader loader_;

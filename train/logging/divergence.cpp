@@ -19,9 +19,12 @@ constexpr int64_t kExplodedSteps = 3;
 
 /// Weights whose norm overflows float32 cannot give finite outputs either.
 bool has_finite_norm(const Variable& weight) {
-  const Tensor values = cast(weight.data().to(cpu_backend()), DType::float32);
-  return std::ranges::all_of(values.elements<const float>(),
-                             [](float x) { return std::isfinite(x * x); });
+  bool is_finite = true;
+  weight.lazy().cast(DType::float32).for_each_chunk([&](int64_t /*first*/, const Tensor& values) {
+    is_finite &= std::ranges::all_of(values.elements<const float>(),
+                                     [](float x) { return std::isfinite(x * x); });
+  });
+  return is_finite;
 }
 
 }  // namespace

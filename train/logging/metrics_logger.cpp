@@ -8,6 +8,7 @@
 
 #include <nlohmann/json.hpp>
 #include "dist/collectives.h"
+#include "dist/sharding.h"
 #include "io/run/run_history.h"
 #include "train/logging/diagnosis.h"
 
@@ -130,7 +131,7 @@ void MetricsLogger::throw_any_failure() const {
 }
 
 void MetricsLogger::check_result(int64_t steps, const Variables& weights) {
-  if (leads_replica_) failure_ = detector_.judge_result(steps, weights);
+  if (leads_replica_ || has_shards(weights)) failure_ = detector_.judge_result(steps, weights);
   throw_any_failure();
 }
 

@@ -1,5 +1,6 @@
 #include "train/logging/peak_memory.h"
 
+#include <malloc.h>
 #include <algorithm>
 #include <fstream>
 #include "dist/collectives.h"
@@ -7,11 +8,10 @@
 namespace tutti {
 namespace {
 
-/// Not getrusage's figure, which starts at the size of the process that started this one.
-int64_t peak_memory() {
+int64_t process_status(std::string_view key) {
   std::ifstream status("/proc/self/status");
   std::string word;
-  while (status >> word && word != "VmHWM:") {
+  while (status >> word && word != key) {
   }
   int64_t kibibytes = 0;
   status >> kibibytes;
@@ -19,6 +19,14 @@ int64_t peak_memory() {
 }
 
 }  // namespace
+
+int64_t resident_memory() {
+  malloc_trim(0);
+  return process_status("VmRSS:");
+}
+
+// Not getrusage's figure, which starts at the size of the process that started this one.
+int64_t peak_memory() { return process_status("VmHWM:"); }
 
 int64_t peak_memory_of_any_rank(Communicator& communicator) {
   const Tensor own = Tensor::from<int64_t>({1}, {peak_memory()});

@@ -26,8 +26,8 @@ class Optimizer {
   virtual Tensor update(const Tensor& weight, const Tensor& gradient, Tensors& slots,
                         const Progress& progress) const = 0;
 
-  /// Whether it treats each element alone. Only then can it be sharded (ZeRO), with each rank
-  /// updating a flat range that spans several weights.
+  /// Whether it treats each element alone. It is then given any part of a weight, such as a shard
+  /// or some rows, in the place of the whole.
   virtual bool is_elementwise() const { return true; }
   /// For a weight that this rule does not suit, the settings of the optimiser that is to take it.
   virtual std::optional<Setting> stand_in(const Shape& /*weight*/) const { return std::nullopt; }

@@ -70,7 +70,7 @@ ParameterGroups::ParameterGroups(const Setting& settings, const Variables& param
           "the other rates follow it, so it cannot be 0; to hold parameters still, "
           "use model.freeze");
     }
-    of_parameter_[parameter] = &add_rule(own, base_rate.real());
+    of_parameter_[parameter.name()] = &add_rule(own, base_rate.real());
   }
 }
 
@@ -85,16 +85,6 @@ const ParameterGroups::Rule& ParameterGroups::add_rule(const Setting& settings, 
       rule.summary += fmt::format(", weight_decay {:g}", decay->real());
   }
   return rule;
-}
-
-void ParameterGroups::require_elementwise(const Setting& asking) const {
-  for (const auto& [text, rule] : rules_) {
-    if (rule.optimizer->is_elementwise()) continue;
-    asking.reject(
-        fmt::format("{} needs each weight whole, and shards cut across weights; remove "
-                    "this key, or choose another optimizer",
-                    rule.name));
-  }
 }
 
 }  // namespace tutti

@@ -27,10 +27,11 @@ class ParameterGroups {
   ParameterGroups(const Setting& settings, const Variables& parameters);
 
   /// Parameters with equal settings share one rule.
-  const Rule& rule_for(const Variable& parameter) const { return *of_parameter_.at(parameter); }
+  /// A shard has its parameter's.
+  const Rule& rule_for(const Variable& parameter) const {
+    return *of_parameter_.at(parameter.name());
+  }
   bool has_one_rule() const { return rules_.size() <= 1; }
-  /// Rejects the key that asks for shards, unless every rule can work on them.
-  void require_elementwise(const Setting& asking) const;
   [[noreturn]] void reject(const std::string& problem) const { settings_.reject(problem); }
 
  private:
@@ -38,7 +39,7 @@ class ParameterGroups {
 
   Setting settings_;
   std::map<std::string, Rule> rules_;  ///< By the text of their settings.
-  std::map<Variable, const Rule*> of_parameter_;
+  std::map<std::string, const Rule*> of_parameter_;
 };
 
 }  // namespace tutti

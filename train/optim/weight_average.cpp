@@ -9,9 +9,8 @@ WeightAverage::WeightAverage(const Variables& model, double decay, Sharing count
     : decay_(decay), count_("ema.updates", {DType::float32, {}}, backend, count_sharing) {
   for (const Variable& variable : model) {
     if (variable.is_frozen() || !is_floating(variable.type().dtype)) continue;
-    model_.push_back(variable);
-    spares_.emplace_back("unaveraged." + variable.name(), variable.type(), backend,
-                         variable.sharing());
+    const Variable& stored = model_.emplace_back(variable.stored().at(0));
+    spares_.push_back(stored.like("unaveraged." + variable.name(), stored.sharing()));
   }
 }
 
@@ -26,11 +25,7 @@ void WeightAverage::trace_update(const Tensor& is_finite_step) const {
 }
 
 void WeightAverage::swap() const {
-  for (size_t i = 0; i < model_.size(); ++i) {
-    const Tensor kept = model_[i].data().to(cpu_backend()).clone();
-    model_[i].assign(spares_[i]);
-    spares_[i].assign(kept);
-  }
+  for (size_t i = 0; i < model_.size(); ++i) model_[i].swap_data(spares_[i]);
 }
 
 SavedStates WeightAverage::state() const {

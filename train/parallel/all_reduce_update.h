@@ -3,6 +3,7 @@
 // The update in which each rank gets the whole sum of the gradients and steps its own copy of the
 // optimiser. Replicated and local training both use it.
 
+#include "train/parallel/optimizer_slots.h"
 #include "train/parallel/strategy.h"
 
 namespace tutti {
@@ -20,20 +21,20 @@ class AllReduceUpdate : public ParameterUpdate {
 
  protected:
   const Variables& parameters() const { return parameters_; }
-  const Topology& topology() const { return strategy_.setup().topology; }
+  const Strategy& strategy() const { return strategy_; }
+  const Topology& topology() const { return strategy_.setup().topology.copies(); }
   const ParameterGroups::Rule& rule(size_t parameter) const {
     return strategy_.setup().groups.rule_for(parameters_[parameter]);
   }
   Tensors all_reduced(const Tensors& tensors, SyncStage stage) const;
-  /// Calls `work` with a parameter's optimiser state, and keeps that as it leaves it.
-  Tensor with_slots(size_t parameter, const std::function<Tensor(Tensors&)>& work) const;
+  const OptimizerSlots& slots(size_t parameter) const { return slots_[parameter]; }
 
  private:
   Variables parameters_;
   const Strategy& strategy_;
   const Codec* codec_;
   std::vector<Channel> buckets_;
-  std::vector<std::map<std::string, Variable>> slots_;  ///< For each parameter, by name.
+  std::vector<OptimizerSlots> slots_;
 };
 
 }  // namespace tutti

@@ -10,12 +10,6 @@ namespace tutti {
 
 /// Traced float32 scalars, gathered parameter by parameter.
 struct GradientNorm {
-  static GradientNorm of(const Tensors& gradients) {
-    GradientNorm norm;
-    for (size_t i = 0; i < gradients.size(); ++i) norm.add(sum(square(gradients[i])), i);
-    return norm;
-  }
-
   void add(const Tensor& own_squares, size_t parameter) {
     *this = *this + GradientNorm{own_squares, where(is_finite(own_squares), -1.0, parameter)};
   }

@@ -11,8 +11,8 @@ class LocalStrategy final : public Strategy {
  public:
   using Strategy::Strategy;
 
-  Communicator& scope(SyncStage stage) const override {
-    return stage == SyncStage::main ? setup().topology.group() : setup().topology.world();
+  Communicator& scope_in(const Topology& topology, SyncStage stage) const override {
+    return stage == SyncStage::main ? topology.group() : topology.world();
   }
   Sharing sharing() const override { return Sharing::per_replica; }
 
@@ -22,9 +22,21 @@ class LocalStrategy final : public Strategy {
 
   void attach(const Variables& trained) override {
     const SyncPlan& plan = setup().plan;
-    if (Packing::end_to_end(trained).length < plan.fragments.value().parts)
+    int64_t count = 0;
+    for (const Variable& weight : trained) {
+      const std::optional<ShardRange>& range = weight.shard_range();
+      count += (range ? range->whole : weight.type()).count();
+      if (!range && setup().topology.holds_shards()) {
+        plan.settings["shard_parameters"].reject(
+            "'" + weight.name() +
+            "' has a sparse gradient, so it stays whole, which only mode "
+            "'full' can combine with shards; make its gradient dense");
+      }
+    }
+    if (count < plan.fragments.value().parts)
       plan.settings["parts"].reject("the model has fewer weights than that");
-    fragments_.emplace(trained, *plan.fragments, *plan.codec, setup().topology, setup().arena);
+    fragments_.emplace(trained, *plan.fragments, *plan.codec, setup().topology.copies(),
+                       setup().arena);
     for (const Variable& weight : trained) weight.set_sharing(sharing());
   }
 
@@ -47,6 +59,7 @@ class LocalStrategy final : public Strategy {
   int64_t bytes_between_steps() const override { return fragments_->bytes_per_step(); }
   void settle() override { fragments_->settle(); }
   SavedStates state() const override { return fragments_->state(); }
+  int64_t scratch_bytes() const override { return fragments_->scratch_bytes(); }
 
  private:
   std::optional<Fragments> fragments_;

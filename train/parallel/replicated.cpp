@@ -16,7 +16,7 @@ class LossyUpdate : public AllReduceUpdate {
   ReducedGradients reduce(const Tensors& gradients, const UpdateContext& context) const final {
     if (context.stage == SyncStage::warm_up) return AllReduceUpdate::reduce(gradients, context);
     const GradientNorm own =
-        GradientNorm::of(gradients).times(context.to_mean * ranks()) + context.sparse_norm;
+        strategy().norm_of(gradients).times(context.to_mean * ranks()) + context.sparse_norm;
     Tensors messages;
     for (size_t i = 0; i < gradients.size(); ++i)
       messages.push_back(message(i, gradients[i], own, context));
@@ -39,7 +39,7 @@ class LossyUpdate : public AllReduceUpdate {
   }
   virtual Tensor squared_norm(const Tensors& sums, const Tensor& to_mean, const Tensor& mean_square,
                               const UpdateContext& context) const {
-    const GradientNorm received = GradientNorm::of(sums).times(to_mean) + context.sparse_norm;
+    const GradientNorm received = strategy().norm_of(sums).times(to_mean) + context.sparse_norm;
     return where(is_finite(mean_square), received.squares, mean_square);
   }
 };
@@ -62,10 +62,10 @@ class MomentumCorrectedUpdate final : public LossyUpdate {
                  const UpdateContext& context) const override {
     const Tensor clipped =
         gradient * (context.to_mean * ranks() * own.clip_factor(context.clip_norm));
-    const auto direction = [&](Tensors& slots) {
-      return rule(parameter).optimizer->direction(parameters()[parameter], clipped, slots);
+    const auto direction = [&](Tensors& values) {
+      return rule(parameter).optimizer->direction(parameters()[parameter], clipped, values);
     };
-    return with_slots(parameter, direction) * (replicas() / ranks());
+    return slots(parameter).with_values(direction) * (replicas() / ranks());
   }
   Tensor squared_norm(const Tensors& /*sums*/, const Tensor& /*to_mean*/, const Tensor& mean_square,
                       const UpdateContext& /*context*/) const override {

@@ -1,12 +1,15 @@
 #pragma once
 
-// A way to distribute training: how a parameter is read, how gradients are reduced over the ranks
-// and applied, and what state that keeps. The training step knows no more of it than this
-// interface.
+// A way to distribute training: how gradients are reduced over the ranks and applied, and what
+// state that keeps. The training step knows no more of it than this interface.
+//
+// Parameter sharding (FSDP) combines with each of them. Gradients are first reduce-scattered inside
+// the group, and the strategy then works on shards, among the ranks that hold the same ones.
 //
 // A new way is one file that derives from `Strategy`, and a line in `make_strategy`.
 
 #include "core/runtime/program.h"
+#include "dist/sharding.h"
 #include "dist/topology.h"
 #include "train/optim/parameter_groups.h"
 #include "train/parallel/gradient_clipping.h"
@@ -56,20 +59,36 @@ class Strategy {
     std::shared_ptr<Arena> arena;
   };
 
-  explicit Strategy(Setup setup) : setup_(std::move(setup)) {}
+  explicit Strategy(Setup setup);
   virtual ~Strategy() = default;
   Strategy(const Strategy&) = delete;
   Strategy& operator=(const Strategy&) = delete;
 
   const Setup& setup() const { return setup_; }
   /// The ranks whose gradients are averaged at every step of a stage.
-  virtual Communicator& scope(SyncStage /*stage*/) const { return setup_.topology.world(); }
+  Communicator& scope(SyncStage stage) const { return scope_in(setup_.topology, stage); }
+  virtual Communicator& scope_in(const Topology& topology, SyncStage /*stage*/) const {
+    return topology.world();
+  }
   /// How the ranks' copies relate, of the weights and of whatever follows their updates.
   virtual Sharing sharing() const { return Sharing::replicated; }
 
-  /// Traces what the model sees of a variable that this rank stores as `stored`.
-  virtual Tensor read(const Variable& /*variable*/, const Tensor& stored) const { return stored; }
-  /// The parameters come in the order in which backward finishes their gradients.
+  /// Has the model's parameters stored whole or in shards.
+  void distribute(const Variables& parameters) const;
+  /// Calls `take` with the number of each of this rank's gradients, and the gradient of what the
+  /// rank stores: under FSDP its shard of the group's sum.
+  void for_stored_gradients(const Tensors& gradients, SyncStage stage,
+                            const std::function<void(size_t, const Tensor&)>& take) const;
+  /// Of gradients that are shards if the optimiser's state is.
+  GradientNorm norm_of(const Tensors& gradients) const;
+  /// `Optimizer::update` for a variable that may be a shard, with the given value.
+  Tensor updated(const Variable& stored, const Tensor& weight, const Tensor& gradient,
+                 Tensors& slots, const Optimizer::Progress& progress) const;
+  /// Null unless the parameters or the optimiser's state are sharded.
+  const Sharding* sharding() const { return sharding_.get(); }
+
+  /// Takes what is stored of the parameters, in the order in which backward finishes their
+  /// gradients.
   virtual std::unique_ptr<ParameterUpdate> make_update(Variables parameters) const = 0;
 
   // The rest is for a strategy that also communicates between steps.
@@ -88,9 +107,12 @@ class Strategy {
   /// Completes what is in flight, so that `state` can be saved.
   virtual void settle() {}
   virtual SavedStates state() const { return {}; }
+  /// The memory that it takes besides that and the arena.
+  virtual int64_t scratch_bytes() const { return 0; }
 
  private:
   Setup setup_;
+  std::shared_ptr<const Sharding> sharding_;
 };
 
 /// DDP: every rank has all weights and all optimiser state, and gradients are all-reduced.
@@ -104,13 +126,9 @@ std::unique_ptr<Strategy> make_local_strategy(Strategy::Setup setup);
 /// The one that the plan asks for.
 inline std::unique_ptr<Strategy> make_strategy(const Strategy::Setup& setup) {
   if (setup.plan.has_local_steps()) return make_local_strategy(setup);
-  if (setup.plan.shards_optimizer) return make_sharded_strategy(setup);
+  if (setup.plan.shards_optimizer && setup.topology.world().size() > 1)
+    return make_sharded_strategy(setup);
   return make_replicated_strategy(setup);
 }
-
-/// Gradient buckets for the parameters, each of which cuts into so many aligned shards.
-std::vector<Packing> aligned_buckets(const Variables& parameters, int shards);
-/// Names a bucket's ops in profiles.
-ModulePath bucket_path(size_t bucket);
 
 }  // namespace tutti

@@ -1,6 +1,9 @@
 #include "train/parallel/sync_plan.h"
 
 #include <fmt/core.h>
+#include <algorithm>
+#include <map>
+#include <ranges>
 
 namespace tutti {
 namespace {
@@ -90,6 +93,11 @@ Option sync_options() {
             "ZeRO stage 1: each rank keeps and updates only its shard of the optimiser's state.")
            .defaults_to(false)
            .operational(),
+       flag("shard_parameters",
+            "FSDP, or ZeRO stage 3: each rank of a group, or else of the job, keeps only its shard "
+            "of the parameters, their gradients and the optimiser's state.")
+           .defaults_to(false)
+           .operational(),
        flag("overlap", "Sends gradients while backward still runs.")
            .defaults_to(true)
            .operational(),
@@ -119,7 +127,8 @@ SyncPlan::SyncPlan(const Setting& sync)
     : settings(sync),
       codec(codecs().create(sync["compression"])),
       warmup_steps(sync["warmup_steps"].integer()),
-      shards_optimizer(sync["shard_optimizer"].flag()),
+      shards_parameters(sync["shard_parameters"].flag()),
+      shards_optimizer(sync["shard_optimizer"].flag() && !shards_parameters),
       has_global_batch_norm(sync["batch_norm"].flag()),
       overlaps(sync["overlap"].flag()),
       allows_local_loss(sync["local_loss"].flag()),
@@ -134,6 +143,12 @@ SyncPlan::SyncPlan(const Setting& sync)
         "in this mode each rank has weights of its own, so there are no statistics to share; "
         "use mode 'full', or sync.group");
   }
+  if (shards_parameters && !has_groups() && (fragments || codec->is_lossy())) {
+    sync["shard_parameters"].reject(fmt::format(
+        "without groups all ranks hold one replica, so this {} has nothing to work between; set "
+        "sync.group to 'node', or to the number of ranks that are to hold a replica",
+        fragments ? "mode" : "codec"));
+  }
   if (!shards_optimizer) return;
   const Setting& shard = sync["shard_optimizer"];
   if (fragments)
@@ -147,9 +162,20 @@ SyncPlan::SyncPlan(const Setting& sync)
 }
 
 std::vector<int> SyncPlan::group_labels(const std::vector<int>& hosts) const {
-  if (!group_size) return hosts;
+  if (!group_size) {
+    std::map<int, int> sizes;
+    for (const int host : hosts) ++sizes[host];
+    const auto [least, most] = std::ranges::minmax(std::views::values(sizes));
+    if (shards_parameters && least != most) {
+      settings["group"].reject(fmt::format(
+          "groups that hold shards must be of one size, but the hosts have {} to {} ranks; give "
+          "them equally many, or set a number",
+          least, most));
+    }
+    return hosts;
+  }
   const auto ranks = static_cast<int>(hosts.size());
-  const int size = *group_size;
+  const int size = shards_parameters && !has_groups() ? ranks : *group_size;
   if (ranks % size != 0)
     settings["group"].reject(
         fmt::format("{} ranks cannot form groups of {}; choose a divisor, or 'node'", ranks, size));

@@ -1,6 +1,6 @@
 #pragma once
 
-// The config of distributed training: DDP, ZeRO-1, gradient compression, local SGD or DiLoCo.
+// The config of distributed training: DDP, ZeRO-1, FSDP, gradient compression, local SGD or DiLoCo.
 // strategy.h carries it out.
 
 #include <memory>
@@ -22,9 +22,11 @@ struct SyncPlan {
   /// Throws an `InputError`, with the reason, for settings that have no meaning together.
   explicit SyncPlan(const Setting& sync);
 
-  /// Each rank's group, given each rank's host. Throws an `InputError` if the ranks do not divide.
+  /// Each rank's group, given each rank's host. Ranks that split the parameters are one. Throws an
+  /// `InputError` if the ranks do not divide.
   std::vector<int> group_labels(const std::vector<int>& hosts) const;
 
+  bool has_groups() const { return group_size != 1; }
   /// Whether replicas take steps on their own between exchanges, as in every mode but `full`.
   bool has_local_steps() const { return fragments.has_value(); }
 
@@ -32,7 +34,8 @@ struct SyncPlan {
   std::shared_ptr<const Codec> codec;
   std::optional<FragmentPlan> fragments;  ///< In every mode but `full`.
   int64_t warmup_steps;
-  bool shards_optimizer;
+  bool shards_parameters;
+  bool shards_optimizer;  ///< That alone.
   bool has_global_batch_norm;
   bool overlaps;
   bool allows_local_loss;

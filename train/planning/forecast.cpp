@@ -56,7 +56,8 @@ Forecast forecast(StepPlan plan, const Cluster& cluster, Backend& backend) {
   const bool is_one_host = cluster.ranks_per_host >= cluster.ranks;
   const std::unique_ptr<Communicator> world =
       imaginary_job(cluster.ranks, &network, is_one_host ? 1 : cluster.ranks_per_host);
-  const Topology topology(*world, plan.sync.group_labels(cluster.host_labels()));
+  const Topology topology(*world, plan.sync.group_labels(cluster.host_labels()),
+                          plan.sync.shards_parameters);
   const auto arena = std::make_shared<Arena>(backend);
   plan.sync.warmup_steps = 0;
   if (!plan.sync.has_local_steps()) {
@@ -71,7 +72,7 @@ Forecast forecast(StepPlan plan, const Cluster& cluster, Backend& backend) {
   real.delay = std::min(real.delay, real.period);
   TrainStep step(plan, topology, arena);
   const Forecast alone = time_steps(step, network);
-  Fragments fragments(step.trained(), real, *plan.sync.codec, topology, arena);
+  Fragments fragments(stored_of(step.trained()), real, *plan.sync.codec, topology.copies(), arena);
   return with_exchanges(alone, fragments, real.period, network, backend);
 }
 

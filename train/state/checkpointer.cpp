@@ -1,7 +1,10 @@
 #include "train/state/checkpointer.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <array>
 #include "autograd/model_source.h"
+#include "dist/collectives.h"
 #include "io/run/run_history.h"
 
 namespace tutti {
@@ -13,11 +16,25 @@ bool is_remedy_for_divergence(std::string_view key) {
          key.starts_with("schedule.") || key == "train.clip_norm" || key == "train.precision";
 }
 
+void naming_failed_save(int64_t step, const std::function<void()>& work) {
+  const auto message = [step](const std::exception& cause) {
+    return fmt::format("saving the checkpoint of step {} failed: {}. Earlier ones are intact", step,
+                       cause.what());
+  };
+  try {
+    work();
+  } catch (const JobError& shared) {
+    throw JobError(message(shared), shared.status());
+  } catch (const std::runtime_error& own) {
+    throw IoError(message(own));
+  }
+}
+
 }  // namespace
 
 std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder, Reporter& reporter,
-                                          int64_t last_step) {
-  CheckpointSearch search = newest_valid_checkpoint(folder, last_step);
+                                          int64_t last_step, const Verifier& verify) {
+  CheckpointSearch search = newest_valid_checkpoint(folder, last_step, verify);
   for (const CheckpointSearch::Skipped& skipped : search.skipped) {
     reporter.warn(fmt::format("skipping {}: {}", skipped.path.filename().string(), skipped.reason));
   }
@@ -30,14 +47,34 @@ std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder, R
 }
 
 Checkpointer::Checkpointer(CheckpointConfig config, const StepPlan& plan, RunDescription run,
-                           Reporter& reporter)
+                           Communicator& communicator, Reporter& reporter)
     : config_(std::move(config)),
       plan_(plan),
       run_(std::move(run)),
+      communicator_(communicator),
       reporter_(reporter),
       folder_(config_.folder) {
-  folder_.claim();
-  resumed_ = find_checkpoint(folder_.checkpoints(), reporter);
+  on_first_rank([&] { folder_.claim(); });
+  files_.emplace(communicator, folder_.checkpoints().parent_path());
+  files_->with_verifier([this](const Verifier& verify) { find_start(verify); });
+
+  const std::vector<int64_t> own{start_.step, start_.has_results ? 1 : 0,
+                                 start_.has_other_export ? 1 : 0, start_.has_best ? 1 : 0};
+  const Tensor received = broadcast(communicator, Tensor::from({std::ssize(own)}, own)).wait();
+  const std::span first = received.elements<const int64_t>();
+  start_ = {first[0], first[1] != 0, first[2] != 0, first[3] != 0,
+            parse_run_state(broadcast(communicator, serialize(start_.state)))};
+  if (start_.step > 0) resumed_ = open_latest();
+}
+
+void Checkpointer::on_first_rank(const std::function<void()>& work) const {
+  together(communicator_, [&] {
+    if (communicator_.rank() == 0) work();
+  });
+}
+
+void Checkpointer::find_start(const Verifier& verify) {
+  resumed_ = find_checkpoint(folder_.checkpoints(), reporter_, INT64_MAX, verify);
   checkpoints_.emplace(folder_.checkpoints(), config_.keep);
   const std::optional<int64_t> healthy_step = read_divergence(folder_);
   has_diverged_ = healthy_step.has_value();
@@ -52,16 +89,30 @@ Checkpointer::Checkpointer(CheckpointConfig config, const StepPlan& plan, RunDes
   // With the same settings, going back would only repeat the steps that led there.
   goes_back_ = has_diverged_ && identity_before() != run_.identity;
   if (goes_back_ && resumed_->step > *healthy_step) {
-    resumed_.reset();
-    resumed_ = find_checkpoint(folder_.checkpoints(), reporter, *healthy_step);
+    resumed_ = find_checkpoint(folder_.checkpoints(), reporter_, *healthy_step, verify);
     if (!resumed_) return;
   }
   refuse_other_run();
   const EarlyStoppingState& earlier = resumed_->state.early_stopping;
-  const auto best = resumed_->groups.find("best");
-  if (best != resumed_->groups.end() && earlier.best_step &&
-      run_.early_stopping.is_comparable(earlier))
-    best_ = std::move(resumed_->groups.extract(best).mapped());
+  if (earlier.best_step && run_.early_stopping.is_comparable(earlier))
+    best_ = group_of_resumed("best");
+  frozen_ = group_of_resumed("frozen");
+  latest_ = resumed_->path;
+
+  const bool has_best = !best_.files.empty();
+  const int64_t exported =
+      has_best && config_.exports_best ? earlier.best_step.value() : resumed_->step;
+  start_ = {.step = resumed_->step,
+            .has_results = exists(folder_.summary()) && folder_.has_exported_model(),
+            .has_other_export = read_exported_step(folder_).value_or(exported) != exported,
+            .has_best = has_best,
+            .state = resumed_->state};
+}
+
+Checkpointer::Shared Checkpointer::group_of_resumed(const std::string& group) const {
+  Shared shared{std::make_shared<std::filesystem::path>(resumed_->path), resumed_->files};
+  std::erase_if(shared.files, [&](const CheckpointFile& file) { return file.group() != group; });
+  return shared;
 }
 
 Facts Checkpointer::identity_before() const {
@@ -93,15 +144,21 @@ void Checkpointer::refuse_other_run() const {
   }
 }
 
-bool Checkpointer::has_results() const {
-  return resumed_ && std::filesystem::exists(folder_.summary()) && folder_.has_exported_model();
-}
-
-bool Checkpointer::has_other_export() const {
-  const int64_t wanted = has_best() && config_.exports_best
-                             ? resumed_->state.early_stopping.best_step.value()
-                             : resumed_->step;
-  return read_exported_step(folder_).value_or(wanted) != wanted;
+void Checkpointer::report_resumption(bool has_averaged) const {
+  if (!resumed_) return;
+  reporter_.say(fmt::format("resuming from the checkpoint of step {}", resumed_->step));
+  if (resumed_->world_size != communicator_.size())
+    reporter_.say(fmt::format("the number of ranks goes from {} to {}, with the same global batch",
+                              resumed_->world_size, communicator_.size()));
+  if (has_averaged)
+    reporter_.say(
+        "the old ranks' own replicas, residuals and statistics are folded into their mean, which "
+        "every rank starts from");
+  if (const int64_t planned = resumed_->state.totals.planned_steps; planned != plan_.config.steps)
+    reporter_.say(
+        fmt::format("the run goes from {} steps to {}: from here on, the schedule is recomputed "
+                    "for the new length",
+                    planned, plan_.config.steps));
 }
 
 /// The weights were best by another metric or evaluation set, so later checkpoints will not carry
@@ -110,18 +167,25 @@ void Checkpointer::set_best_aside() {
   Checkpoint best = *resumed_;
   best.step = best.state.early_stopping.best_step.value();
   best.samples = plan_.sampler.samples_before(best.step);
-  best.groups = {{"model", resumed_->groups.at("best")}};
+  const auto scratch = checkpoints_->make_scratch();
+  const File file(CheckpointFile{"model"}.path_in(*scratch), O_WRONLY | O_CREAT);
+  best.files = frozen_.files;
+  for (const CheckpointFile& frozen : best.files)
+    share_checkpoint_file(frozen, best.path, *scratch);
+  best.files.push_back(write_checkpoint_file(
+      file, "model", [&](const Sink& sink) { write_safetensors({best.groups.at("best")}, sink); }));
+  file.sync();
   reporter_.say(fmt::format(
       "the evaluation has changed, so the search for the best weights starts afresh; those of step "
       "{} are kept in {}",
-      best.step, shown(checkpoints_->save_aside(best, "best"))));
+      best.step, shown(checkpoints_->commit_aside(*scratch, best, "best"))));
 }
 
-void Checkpointer::begin() {
+void Checkpointer::rewind_folder() {
   folder_.require_held();
   data_guard_.emplace(folder_, plan_.data, run_.evaluation, resumed_.has_value());
   folder_.withdraw_summary();
-  if (resumed_ && resumed_->groups.contains("best")) set_best_aside();
+  if (resumed_ && resumed_->groups.contains("best") && !start_.has_best) set_best_aside();
   if (goes_back_) {
     checkpoints_->set_aside_after(resumed_ ? resumed_->step : 0, "diverged");
     reporter_.say(fmt::format("the run had diverged, so it goes back to {} with the new settings",
@@ -135,58 +199,86 @@ void Checkpointer::begin() {
   const ModelSource& source = plan_.task.model().source();
   if (source.is_file() && !(resumed_ && exists(folder_.imported_model())))
     source.save_original(folder_.imported_model());
+}
+
+void Checkpointer::begin(const FileContents& frozen) {
+  on_first_rank([&] { rewind_folder(); });
   resumed_.reset();
+  const bool is_due = !frozen.empty() && frozen_.files.empty();
+  if (!broadcast(communicator_, is_due ? "due" : "").empty()) frozen_ = write_shared(frozen);
 }
 
-void Checkpointer::keep_best() {
-  for (const Variable& variable : plan_.task.model().state())
-    best_[variable.name()] = variable.data().to(cpu_backend()).clone();
-}
-
-void Checkpointer::restore_best() const {
-  for (const Variable& variable : plan_.task.model().state())
-    variable.assign(best_.at(variable.name()));
-}
-
-void Checkpointer::save(Snapshot snapshot, bool waits, std::function<void()> sync_logs) {
-  if (saving_.valid()) saving_.get();
-  data_guard_->require_unchanged();
-  for (auto& [group, tensors] : snapshot.groups) {
-    for (auto& [name, tensor] : tensors) tensor = waits ? tensor : tensor.clone();
-  }
-  if (has_best()) snapshot.groups["best"] = best_;
-  Checkpoint checkpoint{.step = snapshot.step,
-                        .samples = plan_.sampler.samples_before(snapshot.step),
-                        .world_size = snapshot.world_size,
-                        .config = run_.config_text,
-                        .settings = run_.identity,
-                        .fields = plan_.data.fields(),
-                        .preparation = run_.preparation,
-                        .state = std::move(snapshot.state),
-                        .groups = std::move(snapshot.groups)};
-  auto write = [this, sync = std::move(sync_logs), whole = std::move(checkpoint)]() mutable {
+Checkpointer::Shared Checkpointer::write_shared(const FileContents& contents) {
+  Shared shared;
+  on_first_rank([&] {
     folder_.require_held();
-    sync();
-    data_guard_->write_record();
-    const int64_t healthy_step = whole.state.divergence.healthy_step;
-    checkpoints_->save(std::exchange(whole, {}), healthy_step);
-    std::error_code ignored;
-    if (std::exchange(has_diverged_, false)) std::filesystem::remove(folder_.divergence(), ignored);
-  };
-  saving_ = std::async(std::launch::async, std::move(write));
-  if (waits) saving_.get();
+    shared.folder = checkpoints_->make_scratch();
+  });
+  shared.files = files_->write(shared.folder ? *shared.folder : "", contents);
+  return shared;
+}
+
+void Checkpointer::keep_best(const DistributedState& state) {
+  best_ = write_shared(state.model_files("best"));
+}
+
+void Checkpointer::save(int64_t step, RunState progress, const DistributedState& state,
+                        std::function<void()> sync_logs) {
+  wait();
+  on_first_rank([&] { data_guard_->require_unchanged(); });
+  saved_step_ = step;
+  Shared own;
+  naming_failed_save(step, [&] {
+    own = write_shared(state.training_files());
+    state.with_mean_model([&] {
+      std::ranges::move(files_->write(own.folder ? *own.folder : "", state.model_files("model")),
+                        std::back_inserter(own.files));
+    });
+  });
+  const Checkpoint checkpoint{.step = step,
+                              .samples = plan_.sampler.samples_before(step),
+                              .world_size = communicator_.size(),
+                              .config = run_.config_text,
+                              .settings = run_.identity,
+                              .fields = plan_.data.fields(),
+                              .preparation = run_.preparation,
+                              .state = std::move(progress),
+                              .files = own.files};
+  files_->flush(own.folder ? *own.folder : "",
+                [this, whole = checkpoint, own, linked = std::array{frozen_, best_},
+                 sync = std::move(sync_logs)]() mutable {
+                  folder_.require_held();
+                  sync();
+                  data_guard_->write_record();
+                  for (const auto& [folder, files] : linked) {
+                    for (const CheckpointFile& file : files)
+                      share_checkpoint_file(whole.files.emplace_back(file), *folder, *own.folder);
+                  }
+                  checkpoints_->commit(*own.folder, whole, whole.state.divergence.healthy_step);
+                  std::error_code ignored;
+                  if (std::exchange(has_diverged_, false))
+                    std::filesystem::remove(folder_.divergence(), ignored);
+                });
+  if (!checkpoints_) return;
+  latest_ = checkpoints_->path_for(step);
+  frozen_.folder = best_.folder = std::make_shared<std::filesystem::path>(latest_);
+}
+
+void Checkpointer::wait() {
+  naming_failed_save(saved_step_, [&] { files_->wait(); });
 }
 
 void Checkpointer::check_saving() {
-  if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
-    saving_.get();
-  folder_.require_held(/*is_cached=*/true);
+  naming_failed_save(saved_step_, [&] { files_->poll(); });
+  if (communicator_.rank() == 0) folder_.require_held(/*is_cached=*/true);
 }
 
 void Checkpointer::record_divergence(int64_t healthy_step) {
-  if (saving_.valid()) saving_.get();
-  folder_.require_held();
-  write_divergence(folder_, healthy_step);
+  wait();
+  on_first_rank([&] {
+    folder_.require_held();
+    write_divergence(folder_, healthy_step);
+  });
 }
 
 }  // namespace tutti

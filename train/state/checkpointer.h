@@ -1,14 +1,14 @@
 #pragma once
 
-// Rank 0's hold on a run folder: it finds what to resume from, refuses another run's folder, and
-// saves checkpoints in the background.
+// A job's hold on its run folder: it finds what to resume from, refuses another run's folder, and
+// saves checkpoints in the background. Rank 0 decides, and all ranks read and write.
 
-#include <future>
 #include "dist/agreement.h"
 #include "io/checkpoint/checkpoint.h"
 #include "io/run/reporter.h"
 #include "train/eval/early_stopping.h"
 #include "train/state/data_guard.h"
+#include "train/state/distributed_state.h"
 #include "train/step/step_plan.h"
 
 namespace tutti {
@@ -16,7 +16,8 @@ namespace tutti {
 /// The newest valid checkpoint in a folder, with a warning for each newer one that is damaged.
 /// Throws an `InputError` if there are checkpoints but none is valid.
 std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder, Reporter& reporter,
-                                          int64_t last_step = INT64_MAX);
+                                          int64_t last_step = INT64_MAX,
+                                          const Verifier& verify = verify_files);
 
 /// From the section `checkpoint`.
 struct CheckpointConfig {
@@ -40,61 +41,86 @@ struct RunDescription {
   EarlyStoppingConfig early_stopping;
 };
 
+/// Where a run starts.
+struct ResumePoint {
+  int64_t step = 0;
+  bool has_results = false;  ///< Whether the model and the summary were written after that step.
+  bool has_other_export = false;  ///< Whether those are of other weights than the job would export.
+  bool has_best = false;
+  RunState state;
+};
+
+/// All ranks make each call together, unless it says otherwise.
 class Checkpointer {
  public:
-  /// Claims the folder and finds what to resume from. Throws an `InputError` if the folder holds
+  /// Claims the folder and finds what to resume from. Throws a `JobError` if the folder holds
   /// another run. The plan must outlive this.
   Checkpointer(CheckpointConfig config, const StepPlan& plan, RunDescription run,
-               Reporter& reporter);
+               Communicator& communicator, Reporter& reporter);
 
+  /// Only rank 0 may write to it.
   const RunFolder& folder() const { return folder_; }
-  /// The checkpoint to resume from, or null. It lasts until `begin`.
-  const Checkpoint* resumed() const { return resumed_ ? &*resumed_ : nullptr; }
-  /// Whether the run that is resumed wrote its model and summary after its last checkpoint.
-  bool has_results() const;
-  /// Whether that run exported other weights than this job would: its last for its best, say.
-  bool has_other_export() const;
-  bool has_best() const { return !best_.empty(); }
+  const ResumePoint& start() const { return start_; }
+  /// The checkpoint to resume from, on the ranks that see it. It lasts until `begin`.
+  const std::optional<Checkpoint>& resumed() const { return resumed_; }
+  /// Says what has changed since then. `has_averaged` is what `DistributedState::restore` gave.
+  void report_resumption(bool has_averaged) const;
 
-  /// Takes the folder back to the resumed step, and records the config.
-  void begin();
-  /// Copies the model as it is now, for all later checkpoints and for the export.
-  void keep_best();
-  /// Gives the model those weights.
-  void restore_best() const;
-
-  struct Snapshot {
-    int64_t step;
-    int world_size;
-    RunState state;
-    std::map<std::string, NamedTensors> groups;
-  };
-  /// Copies the tensors and writes them in the background, once the save before is done and
-  /// `sync_logs` has run. If it `waits`, it writes them as they are, and returns when they are on
-  /// disk.
-  void save(Snapshot snapshot, bool waits, std::function<void()> sync_logs);
-  /// Throws the error of a save in the background, if that has failed, or of a lost folder.
+  /// Takes the folder back to the resumed step, records the config, and writes the frozen weights,
+  /// which all checkpoints share, unless they are there.
+  void begin(const FileContents& frozen);
+  /// Writes the model as it is now, for all later checkpoints and for the export.
+  void keep_best(const DistributedState& state);
+  /// Writes a checkpoint, once the one before is complete. Waiting for the disk, `sync_logs` and
+  /// the commit then run in the background.
+  void save(int64_t step, RunState progress, const DistributedState& state,
+            std::function<void()> sync_logs);
+  /// Returns once the latest checkpoint is complete.
+  void wait();
+  /// That one, on the ranks that see it.
+  std::optional<Checkpoint> open_latest() const { return files_->open(latest_); }
+  /// Throws the error of a save in the background, if that has failed, or of a lost folder. Each
+  /// rank calls this on its own.
   void check_saving();
   /// Lets a rerun with other optimiser settings go back to the checkpoint of `healthy_step`.
   void record_divergence(int64_t healthy_step);
 
  private:
+  /// Files that later checkpoints link to. Only rank 0 knows them.
+  struct Shared {
+    std::shared_ptr<const std::filesystem::path> folder;
+    CheckpointFiles files;
+  };
+
+  void find_start(const Verifier& verify);
   Facts identity_before() const;
   void refuse_other_run() const;
+  Shared group_of_resumed(const std::string& group) const;
   void set_best_aside();
+  void rewind_folder();
+  Shared write_shared(const FileContents& contents);
+  void on_first_rank(const std::function<void()>& work) const;
 
   CheckpointConfig config_;
   const StepPlan& plan_;
   RunDescription run_;
+  Communicator& communicator_;
   Reporter& reporter_;
   RunFolder folder_;
+  ResumePoint start_;
+  std::optional<Checkpoint> resumed_;
+
+  // These are rank 0's.
   std::optional<CheckpointWriter> checkpoints_;
   bool has_diverged_ = false;
   bool goes_back_ = false;  ///< To the checkpoint from before the divergence.
-  std::optional<Checkpoint> resumed_;
   std::optional<DataGuard> data_guard_;
-  NamedTensors best_;
-  std::future<void> saving_;  ///< Last, so that it ends before the folder is let go.
+  std::filesystem::path latest_;
+  int64_t saved_step_ = 0;
+  Shared frozen_;
+  Shared best_;
+
+  std::optional<RankFiles> files_;  ///< Last, so that a save ends before the folder is let go.
 };
 
 }  // namespace tutti

@@ -1,58 +1,66 @@
 #pragma once
 
-// Distributed checkpointing: gathers sharded and per-rank state to save it, and reshards it to
-// resume on any number of ranks.
+// Distributed checkpointing: which ranges of which named tensors each rank saves, and how they are
+// resharded to resume on any number of ranks. No rank ever holds more than its own.
 
-#include "dist/communicator.h"
 #include "dist/packing.h"
-#include "io/checkpoint/checkpoint.h"
+#include "dist/topology.h"
+#include "train/state/rank_files.h"
+#include "train/state/relay.h"
 
 namespace tutti {
 
-/// What decides whether a rank's copies count in a mean over the ranks.
-struct RankRole {
-  bool has_samples;
-  int leader;  ///< The first rank of its group.
-};
-
-/// A run's variables as they are spread over the ranks. All ranks make each call together.
+/// A run's variables as they are spread over the ranks. All ranks make each call together, but for
+/// those that only list files.
 ///
-/// A checkpoint has up to three groups: "model", the model as evaluation and export see it;
-/// "training", the rest of what the ranks have in common; and "ranks", a stack of every rank's own
-/// copy of each tensor that they do not.
+/// A checkpoint has these groups: "model", the model as evaluation and export see it; "frozen", the
+/// weights of it that never change; "training", the rest of what the ranks have in common; and
+/// "ranks", the copies of each tensor that they do not.
 class DistributedState {
  public:
-  DistributedState(const Variables& model, SavedStates training, Communicator& communicator,
-                   const RankRole& role);
+  /// `frozen` are those of the model's variables that never change. The topology joins the ranks'
+  /// hosts, and must outlive this.
+  DistributedState(Variables model, Variables frozen, SavedStates training,
+                   const Topology& topology, bool has_samples);
 
   /// Calls `work` while the model holds the mean of the ranks' models. Afterwards every rank has
   /// its own again, so training goes on undisturbed.
   void with_mean_model(const std::function<void()>& work) const;
 
-  /// Calls `save` on rank 0 with the groups of a checkpoint, which last for that call.
-  void gather(const std::function<void(std::map<std::string, NamedTensors>)>& save) const;
+  // This rank's files, which read the variables as they are when they are written.
+  FileContents model_files(const std::string& group) const;
+  FileContents training_files() const;
+  /// Rank 0 writes these from the weights' sources, so call it before the model is placed. There is
+  /// none if they are few enough to stay with the model.
+  FileContents frozen_files() const;
 
-  /// Gives every rank rank 0's model.
-  void broadcast_model() const;
-  /// Gives every rank its state from a checkpoint, which only rank 0 has. If the ranks had
-  /// other roles then, their own copies are folded into a mean for all, and this returns true.
-  bool restore(const Checkpoint* checkpoint) const;
+  /// Gives the model memory, and the values of rank 0's sources. With `are_sources_alike`, a rank
+  /// takes its shards from its own.
+  void place_model(bool are_sources_alike) const;
+  /// The same from a group of a checkpoint, which rank 0 must have. Frozen weights stay as they
+  /// are.
+  void restore_model(const std::optional<Checkpoint>& checkpoint, const std::string& group) const;
+  /// Gives every rank all its state. If the ranks had other roles then, their own copies are folded
+  /// into a mean for all, and this returns true.
+  bool restore(const std::optional<Checkpoint>& checkpoint) const;
 
  private:
-  bool is_own(const SavedState& state) const;
-  NamedTensors collect(const SavedStates& states) const;
-  void assign(const SavedStates& states, const NamedTensors& tensors) const;
-  Tensor roles() const;
+  bool is_own(const Variable& variable) const;
+  std::string name_of_own(const HeldRange& range) const;
+  bool writes(const HeldRange& range) const;
+  FileContents files_of(const std::string& group, const SavedStates& states) const;
+  Communicator& world() const { return topology_.world(); }
 
-  SavedStates model_;
-  SavedStates common_;  ///< Of the training state.
-  SavedStates own_;     ///< Of both.
-  Variables own_model_;
-  Communicator& communicator_;
-  RankRole role_;
+  Variables model_;
+  Variables frozen_;      ///< Of those, the ones that have a file of their own.
+  SavedStates changing_;  ///< What is stored of the others.
+  SavedStates training_;
+  const Topology& topology_;
+  Tensor roles_;
 };
 
-/// Sets each variable from a checkpoint's group. Throws an `InputError` if one is not there.
-void load_group(const Checkpoint& checkpoint, const std::string& group, const Variables& variables);
+/// Makes a checkpoint's group "model" or "best" the source of each variable. Throws an `InputError`
+/// if one is not there.
+void load_model(const Checkpoint& checkpoint, const std::string& group, const Variables& variables);
 
 }  // namespace tutti

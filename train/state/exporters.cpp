@@ -49,7 +49,10 @@ class OnnxExporter final : public Exporter {
 
 class SafetensorsExporter final : public Exporter {
   void write(const TrainedModel& trained, const std::filesystem::path& path) const override {
-    replace_safetensors(path, state_dict(trained.task.model()));
+    const LazyTensors tensors = state_dict(trained.task.model());
+    if (has_extension(path, ".json"))
+      return replace_sharded_safetensors(path, tensors, trained.shard_bytes);
+    replace_safetensors(path, tensors);
   }
 };
 
@@ -67,22 +70,24 @@ Registry<Exporter>& exporters() {
   return registry;
 }
 
-std::unique_ptr<Exporter> exporter_for(const std::filesystem::path& path) {
+std::string format_of(const std::filesystem::path& path) {
+  if (path.string().ends_with(".safetensors.index.json")) return "safetensors";
   for (const std::string& name : exporters().names()) {
-    if (has_extension(path, ("." + name).c_str())) return exporters().create(name);
+    if (has_extension(path, ("." + name).c_str())) return name;
   }
-  return exporters().create("onnx");
+  return "onnx";
 }
 
-NamedTensors state_dict(Module& model) {
+LazyTensors state_dict(Module& model) {
   model.source().require_whole_parameters();
-  NamedTensors tensors = model.source().constants();
-  std::erase_if(tensors, [](const auto& entry) { return !entry.second.defined(); });
+  LazyTensors tensors;
+  for (const auto& [name, constant] : model.source().constants()) {
+    if (constant.defined()) tensors[name] = constant;
+  }
   model.with_adapters_merged([&](Module& merged) {
     for (const Variable& variable : merged.state()) {
-      // The weights that are merged last only for this call.
-      const Tensor value = tensors[variable.name()] =
-          &merged == &model ? variable.data() : variable.data().clone();
+      const LazyTensor value = tensors[variable.name()] =
+          variable.lazy().cast(variable.type().dtype);
       for (const std::string& alias : merged.source().aliases_of(variable.name()))
         tensors[alias] = value;
     }

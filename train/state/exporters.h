@@ -17,6 +17,7 @@ struct TrainedModel {
   const Setting& loss;
   const Preparation& preparation;
   int64_t step;
+  int64_t shard_bytes = INT64_MAX;  ///< The most in one file, where a format has several.
 };
 
 /// Writes the model with any adapters merged.
@@ -31,9 +32,9 @@ class Exporter {
 /// By their files' extensions, without the dot.
 Registry<Exporter>& exporters();
 /// The one that a file's extension names, or else ONNX's.
-std::unique_ptr<Exporter> exporter_for(const std::filesystem::path& path);
+std::string format_of(const std::filesystem::path& path);
 
 /// A model's tensors with any adapters merged, under the names that PyTorch gives them.
-std::map<std::string, Tensor> state_dict(Module& model);
+LazyTensors state_dict(Module& model);
 
 }  // namespace tutti

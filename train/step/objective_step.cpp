@@ -19,18 +19,6 @@ const TensorType kNumberType{DType::float32, {}};
 
 Tensors values_of(const Variables& variables) { return {variables.begin(), variables.end()}; }
 
-/// Routes the model's reads of its variables through the strategy.
-class StrategyReads final : public TraceHook {
- public:
-  explicit StrategyReads(const Strategy& strategy) : strategy_(strategy) {}
-  Tensor on_read(const Variable& variable, const Tensor& value) override {
-    return strategy_.read(variable, value);
-  }
-
- private:
-  const Strategy& strategy_;
-};
-
 Tensor total_of(const LossTerms& terms) {
   Tensors sums;
   for (const WeightedSum& term : terms) sums.push_back(term.sum);
@@ -75,7 +63,7 @@ ObjectiveStep::ObjectiveStep(const StepPlan& plan, size_t objective, const Strat
   if (plan.config.micro_batches > 1) create_accumulators(backend);
 
   const std::string prefix = own.name.empty() ? "" : own.name + ".";
-  updater_.emplace(parameters_, prefix, plan.config.clip_norm, strategy);
+  updater_.emplace(stored_of(parameters_), prefix, plan.config.clip_norm, strategy);
   if (plan.config.half_type != DType::float16) return;
   loss_scale_.emplace(prefix, plan.sampler.batch_size(0), backend);
   for (const Variable& variable : loss_scale_->state()) variable.set_sharing(strategy.sharing());
@@ -116,6 +104,9 @@ void ObjectiveStep::survey(const Variables& candidates, Backend& backend) {
   parameters_.insert(parameters_.end(), tables_.begin(), tables_.end());
   std::ranges::copy_if(plan_.task.model().buffers(), std::back_inserter(buffers_),
                        [&](const Variable& buffer) { return trace.has_written(buffer); });
+  std::ranges::copy_if(
+      plan_.task.model().parameters(), std::back_inserter(assigned_),
+      [&](const Variable& own) { return own.is_frozen() && trace.has_written(own); });
   uses_batch_statistics_ = std::ranges::any_of(trace.graph().nodes, [&](const Node& node) {
     return is<op::BatchNorm>(node.op) && !is_stored(trace.graph().producer(node.inputs[3]).op);
   });
@@ -138,9 +129,9 @@ void ObjectiveStep::create_accumulators(Backend& backend) {
   const std::vector<int64_t> capacities = row_capacities(plan_.task.argument_types(1));
   for (size_t i = 0; i < tables_.size(); ++i)
     row_sums_.emplace_back(tables_[i], capacities[i], plan_.config.micro_batches, backend);
-  for (const Variable& parameter : parameters_) {
-    if (!parameter.has_sparse_gradient())
-      sums_.emplace_back(parameter.name() + ".sum", parameter.type(), backend);
+  for (const Variable& stored : stored_of(parameters_)) {
+    if (!stored.has_sparse_gradient())
+      sums_.push_back(stored.like(stored.name() + ".sum", stored.sharing()));
   }
   for (const char* name : {"loss.sum", "loss.weight"})
     sums_.emplace_back(name, kNumberType, backend);
@@ -150,6 +141,7 @@ void ObjectiveStep::create_accumulators(Backend& backend) {
 
 Variables ObjectiveStep::accumulators() const {
   Variables all = sums_;
+  all.insert(all.end(), buffers_before_.begin(), buffers_before_.end());
   for (const RowAccumulator& table : row_sums_)
     std::ranges::copy(table.variables(), std::back_inserter(all));
   return all;
@@ -211,10 +203,7 @@ Tensors ObjectiveStep::forward_and_backward(const Tensors& arguments, SyncStage 
         Feed::random_key(plan_.config.seed ^ static_cast<int64_t>(objective_ << 48), arguments);
     const Controls<Tensor> controls = Feed::controls(arguments);
     const Tensors memory = carried_.trace_read(controls, samples);
-    const Assessment batch = [&] {
-      const StrategyReads reads(strategy_);
-      return plan_.task.assess(objective_, arguments, memory);
-    }();
+    const Assessment batch = plan_.task.assess(objective_, arguments, memory);
     carried_.trace_write(controls, batch.memory);
     loss = joined(batch.loss, arguments[plan_.task.fields().size()]);
     terms = grad({loss.sum}, {loss_scale()}, values_of(parameters_));
@@ -232,7 +221,8 @@ Tensors ObjectiveStep::forward_and_backward(const Tensors& arguments, SyncStage 
   return terms;
 }
 
-/// The same, with all but the rows summed over the step's micro-batches so far.
+/// The same for what the rank stores, with all but the rows summed over the step's micro-batches so
+/// far.
 ObjectiveStep::Contribution ObjectiveStep::contribute(const Tensors& arguments,
                                                       SyncStage stage) const {
   const Function pass = [&](const Tensors& given) { return forward_and_backward(given, stage); };
@@ -242,7 +232,13 @@ ObjectiveStep::Contribution ObjectiveStep::contribute(const Tensors& arguments,
   auto rows = results.end() - (2 * std::ssize(tables_));
   Contribution own{{results.begin(), rows}};
   const Tensor is_first = Feed::controls(arguments).is_first;
-  for (size_t i = 0; i < sums_.size(); ++i) own.terms[i] += where(is_first, 0, sums_[i]);
+  const auto add_earlier = [&](size_t i, const Tensor& term) {
+    own.terms[i] = sums_.empty() ? term : term + where(is_first, 0, sums_[i]);
+    // A shard's total then takes the place of its accumulator, and needs no memory of its own.
+    if (!sums_.empty() && sums_[i].shard_range()) sums_[i].assign(own.terms[i]);
+  };
+  strategy_.for_stored_gradients({results.begin(), rows - 2}, stage, add_earlier);
+  for (size_t i = own.terms.size() - 2; i < own.terms.size(); ++i) add_earlier(i, results[i]);
   const std::vector<int64_t> capacities = row_capacities(types_of(arguments));
   for (size_t i = 0; i < tables_.size(); ++i, rows += 2)
     own.rows.push_back(padded_to({rows[0], rows[1]}, capacities[i], tables_[i]));

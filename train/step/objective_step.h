@@ -31,6 +31,8 @@ class ObjectiveStep {
   const Variables& parameters() const { return parameters_; }
   /// Those of the objective that are not frozen, and yet its loss does not depend on.
   const Variables& unreached() const { return unreached_; }
+  /// The frozen parameters that the model assigns itself, as it might a moving average.
+  const Variables& assigned() const { return assigned_; }
   bool uses_batch_statistics() const { return uses_batch_statistics_; }
   /// What holds the sums over micro-batches during a step.
   Variables accumulators() const;
@@ -58,6 +60,7 @@ class ObjectiveStep {
   Variables parameters_;
   Variables tables_;  ///< Those of them whose gradients are sparse.
   Variables unreached_;
+  Variables assigned_;
   Variables buffers_;  ///< All else that a step may assign.
   bool uses_batch_statistics_ = false;
   std::optional<Updater> updater_;

@@ -2,6 +2,7 @@
 
 // All that decides a training step, with nothing of the config's text left in it.
 
+#include "core/compile/options.h"
 #include "io/data/loader.h"
 #include "train/optim/parameter_groups.h"
 #include "train/optim/schedule.h"
@@ -17,7 +18,8 @@ struct StepConfig {
   int micro_batches = 1;  ///< Of gradient accumulation.
   int loader_workers = 0;
   int recompute_segments = 1;  ///< Of activation checkpointing, as `CompileOptions` counts them.
-  std::optional<DType> half_type;  ///< Of mixed precision.
+  int64_t kept_weight_bytes = CompileOptions().kept_weight_bytes;  ///< Of gathered parameters.
+  std::optional<DType> half_type;                                  ///< Of mixed precision.
   std::optional<double> clip_norm;
   std::optional<double> ema_decay;
   int64_t max_skipped_steps = 0;

@@ -53,6 +53,7 @@ TrainStep::TrainStep(StepPlan plan, const Topology& topology, const std::shared_
       feed_(backend_) {
   const Module& model = plan_.task.model();
   model.move_to(backend_);
+  strategy_->distribute(model.parameters());
   for (size_t objective = 0; objective < plan_.task.objectives().size(); ++objective) {
     objective_steps_.emplace_back(plan_, objective, *strategy_, carried_);
     results_.emplace_back(TensorType{DType::float64, {entry_count}}, backend_);
@@ -62,7 +63,7 @@ TrainStep::TrainStep(StepPlan plan, const Topology& topology, const std::shared_
   if (weights.empty())
     plan_.task.model_settings().reject(
         "it has no parameter to train: all are frozen, or the loss depends on none");
-  strategy_->attach(weights);
+  strategy_->attach(stored_of(weights));
   if (const std::optional<double> decay = plan_.config.ema_decay)
     average_.emplace(model.state(), *decay, strategy_->sharing(), backend_);
   for (const SyncStage stage : {SyncStage::warm_up, SyncStage::main}) add_passes(stage, arena);
@@ -78,15 +79,25 @@ Variables TrainStep::trained() const {
   return parameters;
 }
 
+Variables TrainStep::constant() const {
+  Variables parameters = plan_.task.model().parameters();
+  std::erase_if(parameters, std::not_fn(&Variable::is_frozen));
+  for (const ObjectiveStep& objective : objective_steps_) {
+    for (const Variable& assigned : objective.assigned()) std::erase(parameters, assigned);
+  }
+  return parameters;
+}
+
 void TrainStep::add_passes(SyncStage stage, const std::shared_ptr<Arena>& arena) {
   const auto compiled = [&](const Function& body) {
     const auto whole = [this, checked = plan_.config.detects_nan ? with_nan_check(body)
                                                                  : body](const Tensors& arguments) {
       return strategy_->trace_program(checked, arguments);
     };
-    return Compiled(
-        whole, arena,
-        {.overlap = plan_.sync.overlaps, .recompute_segments = plan_.config.recompute_segments});
+    return Compiled(whole, arena,
+                    {.overlap = plan_.sync.overlaps,
+                     .recompute_segments = plan_.config.recompute_segments,
+                     .kept_weight_bytes = plan_.config.kept_weight_bytes});
   };
   for (size_t i = 0; i < objective_steps_.size(); ++i) {
     const ObjectiveStep& objective = objective_steps_[i];
@@ -148,20 +159,32 @@ void TrainStep::with_average(const std::function<void()>& work) const {
   if (average_) average_->swap();
 }
 
-std::vector<const Program*> TrainStep::prepare() {
-  const auto types = [this](int micro_batch) {
-    TensorTypes all = plan_.task.argument_types(
-        micro_batch_slice(plan_.sampler.batch_size(0), shard(), micro_batch).size);
-    all.push_back(Feed::controls_type());
-    return all;
+std::vector<TrainStep::Run> TrainStep::prepare() {
+  const int micro_batches = shard().micro_batches;
+  const auto compile = [&](SyncStage stage, int64_t earlier_samples, int64_t last_samples) {
+    const auto types = [this](int64_t samples) {
+      TensorTypes all = plan_.task.argument_types(samples);
+      all.push_back(Feed::controls_type());
+      return all;
+    };
+    std::vector<Run> runs;
+    for (Pass& pass : passes_[stage]) {
+      if (micro_batches > 1)
+        runs.push_back({&pass.earlier.program(types(earlier_samples)), micro_batches - 1, false});
+      runs.push_back({&pass.last.program(types(last_samples)), 1, pass.results != nullptr});
+    }
+    return runs;
   };
-  std::vector<const Program*> programs;
-  for (Pass& pass : passes_[SyncStage::main]) {
-    if (shard().micro_batches > 1) pass.earlier.program(types(0));
-    const Program& last = pass.last.program(types(shard().micro_batches - 1));
-    if (pass.results != nullptr) programs.push_back(&last);
+  // The first program of each kind fixes the order of its gathers, so it is the same on all ranks.
+  if (topology_.holds_shards()) {
+    const int64_t largest = plan_.micro_batch_size(shard().ranks);
+    compile(SyncStage::main, largest, largest);
+    if (plan_.sync.warmup_steps > 0) compile(SyncStage::warm_up, largest, largest);
   }
-  return programs;
+  const auto samples = [this](int micro_batch) {
+    return micro_batch_slice(plan_.sampler.batch_size(0), shard(), micro_batch).size;
+  };
+  return compile(SyncStage::main, samples(0), samples(micro_batches - 1));
 }
 
 Loader TrainStep::make_loader(int64_t first_step) const {

@@ -51,12 +51,21 @@ class TrainStep {
   void with_average(const std::function<void()>& work) const;
 
   const StepPlan& plan() const { return plan_; }
+  const Topology& topology() const { return topology_; }
   const Strategy& strategy() const { return *strategy_; }
   /// The parameters that train, in the model's order.
   Variables trained() const;
+  /// Those that never change.
+  Variables constant() const;
   const std::deque<ObjectiveStep>& objective_steps() const { return objective_steps_; }
-  /// Compiles the programs for a whole batch after warm-up, and returns each objective's last.
-  std::vector<const Program*> prepare();
+  struct Run {
+    const Program* program;
+    int times;     ///< In a step.
+    bool updates;  ///< Whether it is an objective's last.
+  };
+  /// Compiles the programs for a whole batch after warm-up. With sharded parameters, all ranks must
+  /// call this before any step.
+  std::vector<Run> prepare();
 
  private:
   /// One round of a step's micro-batches.

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <array>
+#include <set>
+#include "autograd/initial_value.h"
 #include "core/compile/rewrite.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
@@ -15,13 +18,22 @@
 namespace tutti {
 namespace {
 
-/// A batch size that few other sizes are multiples of, so that its axes can be told in a trace.
-constexpr int64_t kMarkedBatch = 29;
 constexpr int64_t kMostInSlice = 4;
 /// Some losses couple only rare samples, such as two with one label.
 constexpr int64_t kMostTrials = 12;
 
-bool is_marked(int64_t size) { return size > 0 && size % kMarkedBatch == 0; }
+/// A batch size that no other size of the graph is a multiple of, so that its axes can be told.
+int64_t marking_batch_size(const Graph& graph) {
+  std::set<int64_t> sizes;
+  for (const Node& node : graph.nodes)
+    sizes.insert(node.types[0].shape.begin(), node.types[0].shape.end());
+  sizes.erase(0);
+  const auto is_unused = [&](int64_t prime) {
+    return std::ranges::none_of(sizes, [&](int64_t size) { return size % prime == 0; });
+  };
+  constexpr std::array<int64_t, 6> kPrimes{29, 31, 37, 41, 43, 47};
+  return *std::find_if(kPrimes.begin(), kPrimes.end() - 1, is_unused);
+}
 
 /// The axes of its first operand along which an op moves or combines elements.
 Axes active_axes(const Op& op, int rank) {
@@ -39,7 +51,8 @@ Axes active_axes(const Op& op, int rank) {
 }
 
 /// Whether samples meet anywhere but in the sums that end a loss. If not, nothing need be run.
-bool may_couple(const Graph& graph) {
+bool may_couple(const Graph& graph, int64_t batch_size) {
+  const auto is_marked = [batch_size](int64_t size) { return size > 0 && size % batch_size == 0; };
   const std::vector<bool> is_live = live_nodes(graph);
   std::vector<bool> is_total(graph.nodes.size());
   for (int n = 0; n < graph.size(); ++n) {
@@ -82,11 +95,14 @@ Tensors trace_terms(const Task& task, const Tensors& arguments) {
 class SlicedLoss {
  public:
   SlicedLoss(const Task& task, int64_t size)
-      : size_(size), run_([&task, size](const Tensors& x) {
-          const Tensor zero = Tensor::scalar(0, DType::int64);
-          const RandomKey key(zero, zero, x.back(), size);
-          return Tensors{stack(trace_terms(task, x))};
-        }) {}
+      : size_(size),
+        run_(
+            [&task, size](const Tensors& x) {
+              const Tensor zero = Tensor::scalar(0, DType::int64);
+              const RandomKey key(zero, zero, x.back(), size);
+              return Tensors{stack(trace_terms(task, x))};
+            },
+            cpu_backend(), {.streams_weights = true}) {}
 
   std::vector<double> operator()(const Tensors& batch) {
     std::vector<double> sums;
@@ -114,21 +130,25 @@ class SlicedLoss {
 class RandomizedZeros {
  public:
   explicit RandomizedZeros(const Module& model) {
-    const RandomKey key(0);
+    const auto noise = [](const TensorType& type) { return uniform(type, -0.1, 0.1); };
     for (const Variable& weight : model.parameters()) {
-      if (weight.type().count() == 0 || max(abs(weight.data())).item().real() != 0) continue;
-      zeros_.emplace_back(weight, weight.data().clone());
-      weight.assign(uniform(weight.type(), -0.1, 0.1));
+      const LazyTensor values = weight.lazy();
+      constexpr int64_t kEnough = 4096;
+      if (values.count() == 0 ||
+          max(abs(values.read(0, std::min(values.count(), kEnough)))).item().real() != 0)
+        continue;
+      zeros_.emplace_back(weight, values);
+      weight.load(initial_value(noise, weight.type(), weight.name(), 0));
     }
   }
   ~RandomizedZeros() {
-    for (const auto& [weight, values] : zeros_) weight.assign(values);
+    for (const auto& [weight, values] : zeros_) weight.load(values);
   }
   RandomizedZeros(const RandomizedZeros&) = delete;
   RandomizedZeros& operator=(const RandomizedZeros&) = delete;
 
  private:
-  std::vector<std::pair<Variable, Tensor>> zeros_;
+  std::vector<std::pair<Variable, LazyTensor>> zeros_;
 };
 
 /// The first samples of a batch, with their weights. Each comes `repeats` times in a row.
@@ -152,7 +172,9 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
     const RandomKey key(0);
     return trace_terms(task, x);
   };
-  if (half == 0 || !may_couple(trace(terms, task.argument_types(kMarkedBatch)))) return;
+  if (half == 0) return;
+  const int64_t marking = marking_batch_size(trace(terms, task.argument_types(2)));
+  if (!may_couple(trace(terms, task.argument_types(marking)), marking)) return;
 
   // As many ranks as give the first of them two slices, or one more sample.
   const auto ranks = static_cast<int>(sampler.batch_size(0) / (2 * half));

@@ -10,8 +10,7 @@
 #include "core/base/error.h"
 #include "core/ops/elementwise.h"
 #include "core/options/name_pattern.h"
-#include "io/checkpoint/safetensors.h"
-#include "io/data/dataset/setting_json.h"
+#include "io/checkpoint/checkpoint.h"
 #include "io/files/file.h"
 #include "io/onnx/import/uses.h"
 
@@ -21,37 +20,19 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
-NamedTensors read_safetensors(const fs::path& path) {
-  return parse_safetensors(map_file(path).view(), path.string());
-}
-
-/// The tensors of all the files that an index such as `model.safetensors.index.json` lists.
-NamedTensors read_shards(const fs::path& index) {
-  const Setting whole = parse_setting(read_file(index), index.string());
-  const Setting* places = whole.kind() == Setting::Kind::map ? whole.find("weight_map") : nullptr;
-  if (places == nullptr || places->kind() != Setting::Kind::map)
-    throw InputError(index.string() + " is no index of safetensors files: it has no 'weight_map'");
-  std::map<std::string, NamedTensors> shards;
-  NamedTensors tensors;
-  for (size_t i = 0; i < places->keys().size(); ++i) {
-    const std::string& name = places->keys()[i];
-    const std::string& file = places->items()[i].text();
-    if (!shards.contains(file)) shards[file] = read_safetensors(index.parent_path() / file);
-    if (!shards[file].contains(name))
-      throw InputError(fmt::format("{} lacks '{}', which its index places there", file, name));
-    tensors[name] = shards[file][name];
-  }
-  return tensors;
-}
-
-NamedTensors read_tensors(const Setting& given) {
+LazyTensors open_tensors(const Setting& given) {
   try {
     fs::path path = given.path();
+    // A checkpoint's own file may lack the frozen weights.
+    if (path.filename() == "model.safetensors" && exists(path.parent_path() / "frozen.safetensors"))
+      path = path.parent_path();
     if (is_directory(path)) {
+      if (has_manifest(path)) return open_checkpoint(path).model();
       const fs::path index = path / "model.safetensors.index.json";
       path = exists(index) ? index : path / "model.safetensors";
     }
-    return has_extension(path, ".json") ? read_shards(path) : read_safetensors(path);
+    return has_extension(path, ".json") ? open_sharded_safetensors(path)
+                                        : open_safetensors(TensorFile(path)).tensors;
   } catch (const Error& unreadable) {
     given.reject(unreadable.what());
   }
@@ -59,7 +40,7 @@ NamedTensors read_tensors(const Setting& given) {
 
 /// Hugging Face saves some models without the module that holds all the others, such as GPT-2's
 /// "transformer". If no name fits as it is, this puts that module in front of each.
-NamedTensors with_outer_module(NamedTensors tensors, const Module& model) {
+LazyTensors with_outer_module(LazyTensors tensors, const Module& model) {
   Variables state = model.state();
   for (const Variable& fresh : model.fresh_state()) std::erase(state, fresh);
   const auto is_there = [&](const Variable& variable) { return tensors.contains(variable.name()); };
@@ -69,7 +50,7 @@ NamedTensors with_outer_module(NamedTensors tensors, const Module& model) {
     return variable.name().starts_with(prefix);
   };
   if (!std::ranges::all_of(state, is_inside)) return tensors;
-  NamedTensors renamed;
+  LazyTensors renamed;
   for (const auto& [name, tensor] : tensors) renamed[prefix + name] = tensor;
   return std::ranges::any_of(state, [&](const Variable& v) { return renamed.contains(v.name()); })
              ? renamed
@@ -100,16 +81,16 @@ std::string summary(const Names& names) {
 
 /// Whether a tensor that the model has no place for is no weight: a counter, or a causal mask as
 /// GPT-2's files hold them.
-bool is_bookkeeping(const Tensor& tensor) {
+bool is_bookkeeping(const LazyTensor& tensor) {
   if (!is_floating(tensor.dtype())) return true;
-  if (tensor.rank() == 0) return tensor.item().real() <= -1e4;
+  if (tensor.rank() == 0) return tensor.load().item().real() <= -1e4;
   return onnx_import::is_zeros_and_ones(tensor);
 }
 
 /// Which of a file's tensors goes to which of a model's variables, and what is left on either side.
 class Pairing {
  public:
-  Pairing(const Module& model, const Setting& skip, NamedTensors tensors)
+  Pairing(const Module& model, const Setting& skip, LazyTensors tensors)
       : source_(model.source()), left_(std::move(tensors)) {
     const Variables fresh = model.fresh_state();
     for (const Variable& variable : model.state()) {
@@ -120,19 +101,19 @@ class Pairing {
         missing.push_back(variable.name());
       }
     }
-    const NamedTensors constants = source_.constants();
+    const std::map<std::string, Tensor> constants = source_.constants();
     for (const auto& [name, tensor] : left_) {
       if (matches_any(skip, name)) {
         skipped.push_back(name);
       } else if (const auto own = constants.find(name); own != constants.end()) {
-        compare_constant(name, tensor, own->second);
+        if (own->second.defined()) compare_constant(name, tensor.load(), own->second);
       } else if (!is_bookkeeping(tensor) && !is_tied(tensor)) {
         unused.push_back(name);
       }
     }
   }
 
-  std::vector<std::pair<Variable, Tensor>> pairs;
+  std::vector<std::pair<Variable, LazyTensor>> pairs;
   Names mismatches;
   Names skipped;
   Names missing;
@@ -145,7 +126,7 @@ class Pairing {
     names.insert(names.begin(), variable.name());
     const auto name = std::ranges::find_if(names, [&](auto& key) { return left_.contains(key); });
     if (name == names.end()) return false;
-    const Tensor given = left_.extract(*name).mapped();
+    const LazyTensor given = left_.extract(*name).mapped();
     const TensorType& type = variable.type();
     if (given.shape() == type.shape && is_floating(given.dtype()) == is_floating(type.dtype)) {
       pairs.emplace_back(variable, given);
@@ -157,14 +138,14 @@ class Pairing {
   }
 
   /// Whether it repeats a matrix that is loaded, as an output layer repeats its embedding.
-  bool is_tied(const Tensor& tensor) const {
+  bool is_tied(const LazyTensor& tensor) const {
     return tensor.rank() > 1 && std::ranges::any_of(pairs, [&](const auto& pair) {
              return onnx_import::are_equal(pair.second, tensor);
            });
   }
 
   void compare_constant(const std::string& name, const Tensor& given, const Tensor& own) {
-    if (!own.defined() || onnx_import::are_equal(own, cast(given, own.dtype())) ||
+    if (onnx_import::are_equal(own, cast(given, own.dtype())) ||
         onnx_import::are_equal(given, cast(own, given.dtype()))) {
       return;
     }
@@ -172,7 +153,7 @@ class Pairing {
   }
 
   const ModelSource& source_;
-  NamedTensors left_;
+  LazyTensors left_;
 };
 
 /// A pattern that matches nothing is likely mistyped.
@@ -231,11 +212,10 @@ void load_weights(const Module& model, const Setting& settings, Reporter& report
     skip.reject("there is no file to skip them in; set 'model.weights', or remove this key");
   if (file.is_null()) return;
   const Variables state = model.state();
-  const Pairing pairing(model, skip, with_outer_module(read_tensors(file), model));
+  const Pairing pairing(model, skip, with_outer_module(open_tensors(file), model));
   require_matches(skip, pairing.skipped);
   require_fit(pairing, file, skip);
-  for (const auto& [variable, tensor] : pairing.pairs)
-    variable.assign(cast(tensor, variable.type().dtype));
+  for (const auto& [variable, tensor] : pairing.pairs) variable.load(tensor);
   reporter.say(fmt::format("weights: {} of the model's {} tensors come from {}",
                            pairing.pairs.size(), state.size(), file.path().string()));
   if (!pairing.skipped.empty()) reporter.say("weights: skipped: " + summary(pairing.skipped));

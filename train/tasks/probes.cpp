@@ -45,10 +45,12 @@ Tensors load_samples(const Pipeline& data, int64_t most) {
 Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs) {
   Tensors arguments;
   for (const size_t field : inputs) arguments.push_back(fields[field].clone());
-  Compiled run([&](const Tensors& x) {
-    const RandomKey key(0);
-    return Tensors{model.call(x).at(0)};
-  });
+  Compiled run(
+      [&](const Tensors& x) {
+        const RandomKey key(0);
+        return Tensors{model.call(x).at(0)};
+      },
+      cpu_backend(), {.streams_weights = true});
   try {
     return run(arguments)[0].clone();
   } catch (const Error&) {

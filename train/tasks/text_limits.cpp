@@ -31,13 +31,13 @@ int64_t learnt_positions(const onnx_import::OnnxGraph& graph) {
   };
   int64_t rows = INT64_MAX;
   for (const onnx_import::Stored& stored : graph.initializers) {
-    const auto* data = std::get_if<Tensor>(&stored.content);
+    const auto* data = std::get_if<LazyTensor>(&stored.content);
     const auto has = [&](const char* word) { return stored.name.find(word) != std::string::npos; };
     const auto words = {"position_embed", "embed_positions", "pos_emb", "wpe."};
     if (data != nullptr && data->rank() >= 2 &&
         (std::ranges::any_of(words, has) ||
          std::ranges::any_of(index.readers_of(stored.name), is_by_position)))
-      rows = std::min(rows, data->count() / std::max<int64_t>(data->size(-1), 1));
+      rows = std::min(rows, data->count() / std::max<int64_t>(data->shape().back(), 1));
   }
   return rows > 2 && std::ranges::any_of(graph.nodes, is_sum) ? rows - 2 : rows;
 }
@@ -49,7 +49,7 @@ TextLimits limits_of_file(const Setting& file, Setting& source) {
     if (!input.shape || input.shape->size() != 2 || is_floating(input.dtype())) continue;
     if (const auto* length = std::get_if<int64_t>(&input.shape->back())) {
       source.set("buckets", Setting::list({*length}));
-      return {};
+      return {.chose_bucket = true};
     }
   }
   return {.longest = learnt_positions(graph)};
@@ -67,10 +67,12 @@ JobData open_data_for_model(const Setting& config, Indexes* indexes) {
     const Setting* context = config["model"].find("context");
     const int64_t length = context != nullptr && !context->is_null() ? context->integer() : 32;
     try {
-      limits.longest =
-          file != nullptr
-              ? limits_of_file(*file, source).longest
-              : models().create(config["model"], {{DType::int64, {length}}})->longest_sequence();
+      if (file != nullptr) {
+        limits = limits_of_file(*file, source);
+      } else {
+        limits.longest =
+            models().create(config["model"], {{DType::int64, {length}}})->longest_sequence();
+      }
     } catch (const Error&) {
       // It needs the data's own fields, or building it will say what is wrong.
       limits.longest.reset();

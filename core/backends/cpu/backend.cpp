@@ -5,6 +5,7 @@
 #include "core/backends/cpu/simd/microkernels.h"
 #include "core/backends/host_backend.h"
 #include "core/ops/composites/attention.h"
+#include "core/ops/composites/encoded_matmul.h"
 
 namespace tutti {
 namespace {
@@ -55,6 +56,10 @@ void choose_convolution_layouts(Call& call) {
 
 void choose_contiguous_vector(Call& call) { call.inputs[0].layout.strides = {1}; }
 
+void choose_row_major(Call& call) {
+  for (auto& [type, layout] : call.inputs) layout.strides = row_major(type.shape).strides;
+}
+
 struct KernelEntry {
   bool (*applies)(const Call&);
   Kernel (*bind)(const Call&);
@@ -70,6 +75,7 @@ constexpr std::array kKernels{
     KernelEntry{is_any<op::RandomBits>, cpu::bind_random_bits},
     KernelEntry{is_any<op::Largest>, cpu::bind_largest, choose_contiguous_vector},
     KernelEntry{is_tuned_one_of<op::MatMul>, cpu::bind_matmul, cpu::choose_matmul_layouts},
+    KernelEntry{is_tuned_one_of<op::EncodedMatMul>, cpu::bind_encoded_matmul, choose_row_major},
     KernelEntry{is_tuned_one_of<op::Conv, op::ConvInputGrad, op::ConvWeightGrad>,
                 cpu::bind_convolution, choose_convolution_layouts},
     KernelEntry{is_tuned_one_of<op::Pool, op::PoolGrad>, cpu::bind_pooling, choose_channels_last},

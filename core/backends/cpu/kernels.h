@@ -17,6 +17,8 @@ Kernel bind_copy(const Call& call);
 
 void choose_matmul_layouts(Call& call);
 Kernel bind_matmul(const Call& call);
+/// The operands are row-major.
+Kernel bind_encoded_matmul(const Call& call);
 
 /// A convolution or one of its gradients. Images have their channels last; weights are row-major.
 Kernel bind_convolution(const Call& call);

@@ -139,6 +139,8 @@ class Dataset {
 struct TextLimits {
   std::optional<int64_t> longest;  ///< If it takes any length, the most tokens.
   bool may_pad_in_front = true;
+  bool chose_bucket =
+      false;  ///< Whether the one bucket is its fixed length, and not the user's wish.
 };
 
 /// What a format is told, besides its own settings.

@@ -10,6 +10,7 @@
 
 #include "core/base/error.h"
 #include "core/base/layout.h"
+#include "io/files/tensor_file.h"
 
 namespace tutti {
 namespace {
@@ -165,12 +166,10 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   text += '\n';
   const std::array<char, 4> sizes{1, 0, static_cast<char>(text.size() % 256),
                                   static_cast<char>(text.size() / 256)};
-  write_file_atomically(path,
-                        std::array<std::string_view, 4>{
-                            kNpyMagic,
-                            {sizes.data(), sizes.size()},
-                            text,
-                            {reinterpret_cast<const char*>(data.data()), data.type().bytes()}});
+  write_file_atomically(path, [&](const Sink& sink) {
+    sink(std::string(kNpyMagic).append(sizes.data(), sizes.size()) + text);
+    write_elements(data, sink);
+  });
 }
 
 }  // namespace tutti

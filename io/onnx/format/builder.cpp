@@ -103,6 +103,7 @@ int64_t onnx_code(DType dtype) {
 struct OnnxBuilder::Body {
   onnx::ModelProto model;
   onnx::GraphProto& graph = *model.mutable_graph();
+  LazyTensors data;  ///< Of the initialisers.
   std::set<std::string> names;
   std::map<std::string, int> uses_of_stem;
   std::map<std::pair<TensorType, std::string>, std::string> constants;
@@ -147,15 +148,14 @@ void OnnxBuilder::state(const Variable& variable) {
   if (purpose_ == Purpose::dry_run) {
     body_->claim(variable.name());
   } else {
-    initializer(variable.name(), variable.data());
+    initializer(variable.name(), variable.lazy().cast(variable.type().dtype));
   }
 }
 
-void OnnxBuilder::initializer(const std::string& name, const Tensor& data) {
+void OnnxBuilder::initializer(const std::string& name, const LazyTensor& data) {
   body_->claim(name);
-  onnx::TensorProto& tensor = *body_->graph.add_initializer();
-  tensor.set_name(name);
-  store_tensor(data, tensor);
+  body_->graph.add_initializer()->set_name(name);
+  body_->data[name] = data;
 }
 
 void OnnxBuilder::output(const std::string& name, const std::string& value, DType dtype,
@@ -227,7 +227,7 @@ void OnnxBuilder::save(const std::map<std::string, std::string>& metadata,
     entry.set_key(key);
     entry.set_value(value);
   }
-  save_model(body_->model, path);
+  save_model(body_->model, body_->data, path);
 }
 
 }  // namespace tutti

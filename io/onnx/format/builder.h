@@ -52,7 +52,7 @@ class OnnxBuilder {
   void save(const std::map<std::string, std::string>& metadata, const std::filesystem::path& path);
 
  private:
-  void initializer(const std::string& name, const Tensor& data);
+  void initializer(const std::string& name, const LazyTensor& data);
 
   struct Body;
   Purpose purpose_;

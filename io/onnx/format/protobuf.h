@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/graph/lazy_tensor.h"
 #include "core/graph/tensor.h"
 
 namespace tutti {
@@ -24,8 +25,14 @@ void inline_functions(onnx::ModelProto& model);
 /// Sets the type, the shape and the data.
 void store_tensor(const Tensor& tensor, onnx::TensorProto& proto);
 
-/// Writes a model whole or not at all. If it passes protobuf's limit of 2 GiB, its initialisers
-/// move to a file beside it, whose name has ".data" added.
-void save_model(onnx::ModelProto& model, const std::filesystem::path& path);
+/// Writes a model whole or not at all. Its initialisers have only their names, and their data is
+/// streamed. If it passes protobuf's limit of 2 GiB, that goes to a file beside it, whose name has
+/// ".data" added.
+void save_model(onnx::ModelProto& model, const LazyTensors& data,
+                const std::filesystem::path& path);
+
+/// A serialised model in which the raw data of each initialiser from `least_bytes` on is external
+/// data at the location "", which stands for these bytes. So parsing it copies no weights.
+std::string with_weights_left_in_place(std::string_view model, size_t least_bytes);
 
 }  // namespace tutti

@@ -303,7 +303,7 @@ Graph traced(const OnnxModel& model, const TensorTypes& types) {
 void require_room(const OnnxModel& model, const TensorTypes& types) {
   double room = 0x1p31;
   for (const Stored& stored : model.graph.initializers) {
-    if (const auto* data = std::get_if<Tensor>(&stored.content))
+    if (const auto* data = std::get_if<LazyTensor>(&stored.content))
       room += 2 * static_cast<double>(data->type().bytes());
   }
   const auto bytes_of = [](const TensorTypes& all) {

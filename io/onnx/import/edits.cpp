@@ -140,9 +140,9 @@ void to_inference_form(OnnxGraph& graph) {
 
 void separate_merged_weights(OnnxGraph& graph) {
   std::map<std::string, int> reads = read_counts(graph);
-  std::map<std::string, Tensor> weights;
+  std::map<std::string, LazyTensor> weights;
   for (const Stored& stored : graph.initializers) {
-    const auto* data = std::get_if<Tensor>(&stored.content);
+    const auto* data = std::get_if<LazyTensor>(&stored.content);
     if (data != nullptr && is_floating(data->dtype()) && reads[stored.name] > 1)
       weights[stored.name] = *data;
   }

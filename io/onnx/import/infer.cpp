@@ -44,7 +44,10 @@ Tensors infer(const OnnxModel& model, const Tensors& inputs, Backend& backend, D
   Tensors tensors;
   for (const Tensor& input : inputs) tensors.push_back(input.to(backend));
   try {
-    Program program(std::move(graph), backend);
+    for (const Node& node : graph.nodes) {
+      if (const auto* state = op_cast<op::State>(node.op)) state->variable.move_to(backend);
+    }
+    Program program(std::move(graph), backend, {.streams_weights = backend.is_host()});
     tensors = program.run(tensors);
     backend.stream().synchronize();
   } catch (const OutOfMemoryError&) {

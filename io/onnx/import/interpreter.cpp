@@ -93,8 +93,12 @@ Scope Interpreter::enter(const OnnxGraph& graph, const OnnxValues& inputs,
   const std::map<std::string, int> reads = read_counts(graph);
   for (const Stored& stored : graph.initializers) {
     if (!reads.contains(stored.name)) continue;
-    const Tensor& data = stored.tensor();
-    scope.bind(stored.name, {cast(data, working_type(data.dtype()))});
+    const LazyTensor& data = stored.data();
+    // As a variable, a tensor that is still in its file is not read until a program runs.
+    const Variable variable(stored.name, data.type());
+    variable.load(data);
+    scope.bind(stored.name, {cast(data.is_in_memory() ? data.load() : variable.value(),
+                                  working_type(data.dtype()))});
   }
   return scope;
 }

@@ -10,6 +10,7 @@
 #include "core/base/error.h"
 #include "core/base/overloaded.h"
 #include "io/files/checksum.h"
+#include "io/files/tensor_file.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -39,19 +40,20 @@ std::map<std::string, int> makers_of(const OnnxGraph& graph) {
   return makers;
 }
 
+std::string tensor_digest(const LazyTensor& data) {
+  Checksum sum;
+  write_elements(data, [&](std::string_view bytes) { sum.add(bytes); });
+  return fmt::format("{} {}", to_string(data.type()), sum.value());
+}
+
 std::string digest(const Attribute& attribute) {
-  return std::visit(
-      Overloaded{[](const Tensor& data) {
-                   const std::string_view bytes(reinterpret_cast<const char*>(data.data()),
-                                                data.type().bytes());
-                   return fmt::format("{} {}", to_string(data.type()), checksum(bytes));
-                 },
-                 [](const std::shared_ptr<const OnnxGraph>& graph) {
-                   return std::to_string(fingerprint(*graph));
-                 },
-                 [](const Unsupported& other) { return other.what; },
-                 [](const auto& plain) { return fmt::format("{}", plain); }},
-      attribute);
+  return std::visit(Overloaded{[](const Tensor& data) { return tensor_digest(data); },
+                               [](const std::shared_ptr<const OnnxGraph>& graph) {
+                                 return std::to_string(fingerprint(*graph));
+                               },
+                               [](const Unsupported& other) { return other.what; },
+                               [](const auto& plain) { return fmt::format("{}", plain); }},
+                    attribute);
 }
 
 }  // namespace
@@ -90,11 +92,11 @@ std::string to_string(const Port& port) {
   return fmt::format("{}[{}]", name_of(port.dtype()), fmt::join(sizes, ", "));
 }
 
-const Tensor& Stored::tensor() const {
+const LazyTensor& Stored::data() const {
   if (const auto* other = std::get_if<Unsupported>(&content)) {
     throw InputError(fmt::format("'{}' is {}, which is not supported", name, other->what));
   }
-  return std::get<Tensor>(content);
+  return std::get<LazyTensor>(content);
 }
 
 Names sort_nodes(OnnxGraph& graph) {
@@ -172,8 +174,8 @@ uint64_t fingerprint(const OnnxGraph& graph) {
     for (const Port& port : *ports) text += fmt::format("{} {}\n", port.name, to_string(port));
   }
   for (const Stored& stored : graph.initializers) {
-    if (const auto* data = std::get_if<Tensor>(&stored.content))
-      text += fmt::format("{} {}\n", stored.name, digest(*data));
+    if (const auto* data = std::get_if<LazyTensor>(&stored.content))
+      text += fmt::format("{} {}\n", stored.name, tensor_digest(*data));
   }
   for (const OnnxNode& node : graph.nodes) {
     text += fmt::format("{} {} {} {}\n", node.name, node.type, node.inputs, node.outputs);

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/graph/tensor.h"
+#include "core/graph/lazy_tensor.h"
 
 namespace tutti::onnx_import {
 
@@ -75,10 +75,12 @@ std::string to_string(const Port& port);
 
 struct Stored {
   std::string name;
-  std::variant<Tensor, Unsupported> content;
+  /// A large tensor stays in its file until it is read.
+  std::variant<LazyTensor, Unsupported> content;
 
-  /// Throws an `InputError` if there is none.
-  const Tensor& tensor() const;
+  /// These throw an `InputError` if there is none.
+  const LazyTensor& data() const;
+  Tensor tensor() const { return data().load(); }
 };
 
 struct OnnxGraph {

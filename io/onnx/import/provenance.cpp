@@ -60,6 +60,18 @@ std::vector<Attached> signature_in(const Notes& notes) {
   return signature;
 }
 
+/// Reads lines such as "div: USER_OUTPUT".
+Names results_in(const Notes& notes) {
+  Names results;
+  for (const auto& [key, text] : notes) {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+      if (line.ends_with(": USER_OUTPUT")) results.push_back(line.substr(0, line.find(':')));
+    }
+  }
+  return results;
+}
+
 Exporter exporter_named(const std::string& producer) {
   if (producer == "pytorch") return Exporter::torchscript;
   if (producer == "tutti") return Exporter::tutti;
@@ -72,7 +84,8 @@ Provenance provenance_of(const OnnxModel& model) {
   onnx::ModelProto proto;
   reparse(model.source, proto);
   Provenance result{.exporter = exporter_named(proto.producer_name()),
-                    .signature = signature_in(notes_on(proto.graph(), kGraphNotes))};
+                    .signature = signature_in(notes_on(proto.graph(), kGraphNotes)),
+                    .results = results_in(notes_on(proto.graph(), kGraphNotes))};
   if (!result.signature.empty()) result.exporter = Exporter::dynamo;
   std::set<std::string> parameters;
   for (const Attached& tensor : result.signature) {

@@ -33,6 +33,7 @@ struct Provenance {
   Exporter exporter = Exporter::other;
   std::map<std::string, Origin> origins;  ///< Of initialisers.
   std::vector<Attached> signature;
+  Names results;  ///< What the calls that gave the outputs named them.
   /// For each initialiser that constant folding made, all the values that went into it.
   std::map<std::string, Names> folded_from;
 

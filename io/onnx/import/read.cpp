@@ -10,7 +10,9 @@
 #include <set>
 
 #include "core/base/error.h"
+#include "core/base/overloaded.h"
 #include "io/files/file.h"
+#include "io/files/tensor_file.h"
 #include "io/onnx/format/builder.h"
 #include "io/onnx/format/protobuf.h"
 #include "io/onnx/import/model.h"
@@ -37,38 +39,44 @@ std::variant<DType, Unsupported> element_type(int64_t code) {
                      (found != names.end() ? found->second : std::to_string(code))};
 }
 
+/// Floats of this size stay in their file until they are read.
+constexpr size_t kLargeBytes = size_t{64} << 10;
+
 bool is_within(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
-/// The files beside a model that hold its tensors.
+/// The files that hold a model's tensors: those beside it, and its own.
 class ExternalData {
  public:
   explicit ExternalData(fs::path model) : model_(std::move(model)) {}
 
-  SharedBytes bytes_of(const onnx::TensorProto& tensor, size_t size) {
+  LazyTensor data_of(const onnx::TensorProto& tensor, const TensorType& type) {
+    const size_t size = type.bytes();
     std::map<std::string, std::string> entries{{"offset", "0"}, {"length", std::to_string(size)}};
     for (const auto& entry : tensor.external_data()) entries[entry.key()] = entry.value();
-    File& file = open(entries["location"]);
+    Source& file =
+        open(entries["location"].empty() ? model_.filename().string() : entries["location"]);
     const size_t offset = number(entries["offset"]);
     if (number(entries["length"]) != size) {
       throw InputError(fmt::format("it takes {} bytes, not {}", size, entries["length"]));
     }
-    if (offset > file.bytes.size || size > file.bytes.size - offset) {
+    if (offset > file.size || size > file.size - offset) {
       throw InputError(fmt::format("{} is cut short; copy it again", entries["location"]));
     }
     // Some tensors are copied, so a small file could otherwise fill any memory.
     file.claimed += size;
-    if (file.claimed > kMaxSharers * file.bytes.size) {
+    if (file.claimed > kMaxSharers * file.size) {
       throw InputError(fmt::format("too many tensors share the bytes of {}", entries["location"]));
     }
-    return {file.bytes.from(offset).memory, size};
+    return file.tensors.tensor_at(static_cast<int64_t>(offset), type);
   }
 
  private:
   static constexpr size_t kMaxSharers = 8;
-  struct File {
-    SharedBytes bytes;
+  struct Source {
+    TensorFile tensors;
+    size_t size = tensors.file().size();
     size_t claimed = 0;
   };
 
@@ -81,7 +89,7 @@ class ExternalData {
     return value;
   }
 
-  File& open(const std::string& location) {
+  Source& open(const std::string& location) {
     const fs::path folder = fs::weakly_canonical(fs::absolute(model_).parent_path());
     const fs::path path = fs::weakly_canonical(folder / location);
     // In a download cache, the model and its data are both links into one other folder.
@@ -94,12 +102,12 @@ class ExternalData {
       throw InputError(fmt::format(
           "its external data '{}' is missing; copy that file beside the model", location));
     }
-    if (!files_.contains(path)) files_[path] = {map_file(path)};
-    return files_[path];
+    if (!files_.contains(path)) files_.emplace(path, Source{TensorFile(path)});
+    return files_.at(path);
   }
 
   fs::path model_;
-  std::map<fs::path, File> files_;
+  std::map<fs::path, Source> files_;
 };
 
 void require_size(const TensorType& type, size_t needed, size_t given, std::string_view unit) {
@@ -132,7 +140,7 @@ class Reader {
  public:
   explicit Reader(const fs::path& path) : external_(path) {}
 
-  std::variant<Tensor, Unsupported> tensor(const onnx::TensorProto& proto) {
+  std::variant<LazyTensor, Unsupported> tensor(const onnx::TensorProto& proto) {
     const std::variant<DType, Unsupported> dtype = element_type(proto.data_type());
     if (const auto* other = std::get_if<Unsupported>(&dtype)) return *other;
     try {
@@ -173,8 +181,8 @@ class Reader {
   }
 
  private:
-  Tensor elements(const onnx::TensorProto& proto, const TensorType& type) {
-    if (proto.data_location() == onnx::TensorProto::EXTERNAL) return mapped(proto, type);
+  LazyTensor elements(const onnx::TensorProto& proto, const TensorType& type) {
+    if (proto.data_location() == onnx::TensorProto::EXTERNAL) return external(proto, type);
     if (proto.has_raw_data()) return from_bytes(type, proto.raw_data());
     switch (type.dtype) {
       case DType::float32: return from_numbers(type, proto.float_data());
@@ -186,25 +194,20 @@ class Reader {
     }
   }
 
-  /// Large tensors stay in the file, whose pages the ranks of a host share.
-  Tensor mapped(const onnx::TensorProto& proto, const TensorType& type) {
-    constexpr size_t kLarge = 1 << 20;
-    const SharedBytes bytes = external_.bytes_of(proto, type.bytes());
-    const bool is_aligned =
-        reinterpret_cast<uintptr_t>(bytes.memory.get()) % size_of(type.dtype) == 0;
-    if (bytes.size < kLarge || !is_aligned || !is_floating(type.dtype)) {
-      return from_bytes(type, bytes.view());
-    }
-    auto* first = reinterpret_cast<std::byte*>(const_cast<char*>(bytes.memory.get()));
-    return Tensor::wrap(type, row_major(type.shape), Memory(bytes.memory, first));
+  LazyTensor external(const onnx::TensorProto& proto, const TensorType& type) {
+    LazyTensor data = external_.data_of(proto, type);
+    if (type.bytes() >= kLargeBytes && is_floating(type.dtype)) return data;
+    const Tensor bytes = data.load();
+    return from_bytes(type, {reinterpret_cast<const char*>(bytes.data()), type.bytes()});
   }
 
   /// Reads a tensor that will be written back as it is, and so must not refer to another file.
-  std::variant<Tensor, Unsupported> embedded(onnx::TensorProto& proto) {
-    std::variant<Tensor, Unsupported> content = tensor(proto);
-    if (const auto* data = std::get_if<Tensor>(&content);
+  std::variant<LazyTensor, Unsupported> embedded(onnx::TensorProto& proto) {
+    std::variant<LazyTensor, Unsupported> content = tensor(proto);
+    if (auto* data = std::get_if<LazyTensor>(&content);
         data != nullptr && proto.external_data_size() > 0) {
-      store_tensor(*data, proto);
+      *data = data->load();
+      store_tensor(data->load(), proto);
     }
     return content;
   }
@@ -254,8 +257,10 @@ class Reader {
       case Proto::FLOATS: return std::vector<double>(proto.floats().begin(), proto.floats().end());
       case Proto::STRINGS: return Names(proto.strings().begin(), proto.strings().end());
       case Proto::TENSOR:
-        return std::visit([](auto content) -> Attribute { return content; },
-                          embedded(*proto.mutable_t()));
+        return std::visit(
+            Overloaded{[](const LazyTensor& data) -> Attribute { return data.load(); },
+                       [](const Unsupported& other) -> Attribute { return other; }},
+            embedded(*proto.mutable_t()));
       case Proto::GRAPH:
         return std::make_shared<const OnnxGraph>(graph(*proto.mutable_g(), captures, false));
       default:
@@ -339,7 +344,11 @@ OnnxModel parse_model(std::string_view bytes, const fs::path& path) {
   });
 }
 
-OnnxModel read_model(const fs::path& path) { return parse_model(content_of(path).view(), path); }
+OnnxModel read_model(const fs::path& path) {
+  const SharedBytes bytes = content_of(path);
+  if (bytes.size > INT_MAX) return parse_model(bytes.view(), path);
+  return parse_model(with_weights_left_in_place(bytes.view(), kLargeBytes), path);
+}
 
 Tensor read_tensor(const fs::path& path) {
   const SharedBytes bytes = content_of(path);

@@ -40,7 +40,7 @@ UseIndex::UseIndex(const OnnxGraph& graph) {
   readers_.erase("");
   makers_.erase("");
   for (const Stored& stored : graph.initializers) {
-    if (const auto* data = std::get_if<Tensor>(&stored.content))
+    if (const auto* data = std::get_if<LazyTensor>(&stored.content))
       shapes_[stored.name] = data->shape();
   }
 }
@@ -111,20 +111,51 @@ int64_t UseIndex::fan_in(Use weight) const {
   return weight.lies_outputs_first() ? sizes.back() : sizes[sizes.size() - 2];
 }
 
-bool is_uniform(const Tensor& data) {
-  return data.count() > 1 && min(data).item() == max(data).item();
+std::pair<double, double> bounds_of(const LazyTensor& data) {
+  std::vector<double> ends;
+  data.for_each_chunk([&](int64_t /*first*/, const Tensor& chunk) {
+    ends.insert(ends.end(), {min(chunk).item().real(), max(chunk).item().real()});
+  });
+  const Tensor all = Tensor::from({std::ssize(ends)}, ends);
+  return {min(all).item().real(), max(all).item().real()};
 }
 
-bool are_equal(const Tensor& a, const Tensor& b) {
+LazyTensor transpose_of(const LazyTensor& data) {
+  if (data.is_in_memory()) return transpose(data.load());
+  return LazyTensor::computed({data.dtype(), {data.shape()[1], data.shape()[0]}},
+                              [data] { return transpose(data.load()); });
+}
+
+// Most tensors show in their first elements that they are not what these look for, which saves a
+// pass over them.
+
+bool is_uniform(const LazyTensor& data) {
+  const auto is_level = [](const LazyTensor& part) {
+    const auto [least, most] = bounds_of(part);
+    return least == most;
+  };
+  return data.count() > 1 && is_level(data.part(0, {2})) && is_level(data);
+}
+
+bool are_equal(const LazyTensor& a, const LazyTensor& b) {
   if (a.type() != b.type()) return false;
-  // Most tensors differ in their first element, which saves a pass over them.
-  const auto first = [](const Tensor& x) { return Scalar::load(x.dtype(), x.data()).real(); };
-  return a.count() == 0 || (first(a) == first(b) && holds_everywhere(equal(a, b)));
+  if (a.count() == 0) return true;
+  bool is_same = a.read(0, 1).item().real() == b.read(0, 1).item().real();
+  if (!is_same) return false;
+  const Tensor other = flatten(b.load());
+  a.for_each_chunk([&](int64_t first, const Tensor& chunk) {
+    is_same =
+        is_same && holds_everywhere(equal(chunk, slice(other, 0, first, first + chunk.count())));
+  });
+  return is_same;
 }
 
-bool is_zeros_and_ones(const Tensor& data) {
-  return data.rank() > 1 && min(data).item().real() == 0 && max(data).item().real() == 1 &&
-         holds_everywhere(logical_or(equal(data, 0), equal(data, 1)));
+bool is_zeros_and_ones(const LazyTensor& data) {
+  const auto is_binary = [](const Tensor& x) {
+    return holds_everywhere(logical_or(equal(x, 0), equal(x, 1)));
+  };
+  return data.rank() > 1 && data.count() > 0 && is_binary(data.read(0, 1)) &&
+         bounds_of(data) == std::pair(0.0, 1.0) && is_binary(data.load());
 }
 
 }  // namespace tutti::onnx_import

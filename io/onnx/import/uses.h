@@ -53,10 +53,14 @@ class UseIndex {
 };
 
 /// Whether it has several elements and all are equal, as biases and the scales of norms start.
-bool is_uniform(const Tensor& data);
+bool is_uniform(const LazyTensor& data);
 /// Whether two tensors have the same type and elements.
-bool are_equal(const Tensor& a, const Tensor& b);
+bool are_equal(const LazyTensor& a, const LazyTensor& b);
 /// Whether it has two axes or more, and both zeros and ones but nothing else.
-bool is_zeros_and_ones(const Tensor& data);
+bool is_zeros_and_ones(const LazyTensor& data);
+/// The least and the greatest of one or more elements.
+std::pair<double, double> bounds_of(const LazyTensor& data);
+/// Of a matrix.
+LazyTensor transpose_of(const LazyTensor& data);
 
 }  // namespace tutti::onnx_import

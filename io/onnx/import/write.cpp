@@ -67,7 +67,9 @@ void describe(const OnnxNode& node, onnx::NodeProto& proto) {
   }
 }
 
-void describe(const OnnxGraph& graph, onnx::GraphProto& proto) {
+/// Returns the data of the initialisers.
+LazyTensors describe(const OnnxGraph& graph, onnx::GraphProto& proto) {
+  LazyTensors data;
   const auto listed_inputs = std::move(*proto.mutable_input());
   proto.clear_input();
   proto.clear_output();
@@ -84,15 +86,15 @@ void describe(const OnnxGraph& graph, onnx::GraphProto& proto) {
   for (const Port& output : graph.outputs) describe(output, *proto.add_output());
   for (const OnnxNode& node : graph.nodes) describe(node, *proto.add_node());
   for (const Stored& stored : graph.initializers) {
-    const auto* tensor = std::get_if<Tensor>(&stored.content);
+    const auto* tensor = std::get_if<LazyTensor>(&stored.content);
     if (tensor == nullptr) continue;
-    onnx::TensorProto& initializer = *proto.add_initializer();
-    initializer.set_name(stored.name);
-    store_tensor(*tensor, initializer);
+    proto.add_initializer()->set_name(stored.name);
+    data[stored.name] = *tensor;
     for (const onnx::ValueInfoProto& input : listed_inputs) {
       if (input.name() == stored.name) *proto.add_input() = input;
     }
   }
+  return data;
 }
 
 }  // namespace
@@ -101,14 +103,14 @@ void write_model(const OnnxModel& model, const std::filesystem::path& path) {
   onnx::ModelProto proto;
   reparse(model.source, proto);
   proto.set_ir_version(std::max(proto.ir_version(), kLeastIrVersion));
-  describe(model.graph, *proto.mutable_graph());
+  const LazyTensors data = describe(model.graph, *proto.mutable_graph());
   proto.clear_metadata_props();
   for (const auto& [key, value] : model.metadata) {
     onnx::StringStringEntryProto& entry = *proto.add_metadata_props();
     entry.set_key(key);
     entry.set_value(value);
   }
-  save_model(proto, path);
+  save_model(proto, data, path);
 }
 
 }  // namespace tutti::onnx_import

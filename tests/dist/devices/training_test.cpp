@@ -170,9 +170,13 @@ Tensors weights_after_run(Setting config, Communicator& hosts, Communicator& dev
   const Job run(config);
   Reporter silence;
   Callbacks none;
-  train(run, to_yaml(config), {hosts, devices, backend}, silence, none);
+  train(run, to_yaml(config),
+        {hosts, devices, backend, static_cast<int64_t>(backend.free_memory().value_or(INT64_MAX))},
+        silence, none);
   Tensors weights;
-  for (const Variable& variable : run.task->model().state()) weights.push_back(variable.data());
+  if (hosts.rank() > 0) return weights;  // Rank 0's model is left as it was exported.
+  for (const Variable& variable : run.task->model().state())
+    weights.push_back(variable.lazy().load());
   return weights;
 }
 
@@ -180,18 +184,35 @@ TEST(TwoGpus, FinishAWholeRunInEachWayToSynchronise) {
   // In any other order, one simulated GPU might block in a streamed exchange while the other stands
   // still, since its host is not waiting for it.
   GpuRank gpu(job(), {.order = cuda::Order::needed_only});
-  for (const char* sync : {"mode: full", "group: 2", "mode: partial, parts: 2, delay: 1",
-                           "compression: topk, ratio: 0.1", "compression: 2bit",
-                           "mode: local, period: 4, compression: threshold",
-                           "mode: diloco, period: 4, delay: 2, compression: powersgd, rank: 1",
-                           "compression: bf16, shard_optimizer: true, batch_norm: true"}) {
+  for (const char* sync :
+       {"mode: full", "group: 2", "mode: partial, parts: 2, delay: 1",
+        "compression: topk, ratio: 0.1", "compression: 2bit",
+        "mode: local, period: 4, compression: threshold",
+        "mode: diloco, period: 4, delay: 2, compression: powersgd, rank: 1",
+        "compression: bf16, shard_optimizer: true, batch_norm: true", "shard_parameters: true",
+        "shard_parameters: true, group: 2, mode: local, period: 4"}) {
     const Setting config = config_with(sync, 28, "checkpoint: {every: 5}");
     const Tensors expected = weights_after_run(config, job(), job(), cpu_backend());
     for (const Carrier carrier : {Carrier::nccl, Carrier::mpi}) {
-      const DeviceLink link = gpu.link(carrier);
+      const DeviceLink link = gpu.link(carrier, ranks_run_alike(Job(config).plan(), 2));
       const Tensors actual = weights_after_run(config, job(), link.communicator(), gpu.backend);
       EXPECT_EQ(difference(actual, expected), "") << sync << ": " << link.description();
     }
+  }
+}
+
+TEST(TwoGpus, GatherShardsInEveryOrderOfStreams) {
+  // The last batch of an epoch leaves one rank without a sample.
+  const Setting config = config_with("shard_parameters: true", 25);
+  const Tensors expected =
+      weights_after_run(config_with("mode: full", 25), job(), job(), cpu_backend());
+  GpuRank gpu;
+  const DeviceLink link = gpu.link(Carrier::nccl, /*ranks_run_alike=*/false);
+  for (const cuda::Order order : kOrders) {
+    gpu.driver->simulation.order = order;
+    EXPECT_EQ(
+        difference(weights_after_run(config, job(), link.communicator(), gpu.backend), expected),
+        "");
   }
 }
 
@@ -209,13 +230,14 @@ TEST(GpuMemory, TooLittleGivesTheAccumulationThatFits) {
     });
   };
   const std::string message = outcome(1 << 20, 1);
-  ASSERT_THAT(message,
-              testing::ContainsRegex(
-                  "needs [0-9.]+ MiB and 1.0 MiB are free; train.accumulate=[0-9]+ would"));
+  ASSERT_THAT(
+      message,
+      testing::ContainsRegex(
+          "needs [0-9.]+ MiB, and there is room for 1.0 MiB; train.accumulate=[0-9]+ would"));
   const int advised = std::stoi(message.substr(message.find('=') + 1));
   EXPECT_EQ(outcome(1 << 20, advised), "nothing was thrown");
   EXPECT_THAT(outcome(1 << 20, advised / 2), HasSubstr("too little memory"));
-  EXPECT_THAT(outcome(1 << 14, 1), HasSubstr("no train.accumulate would fit"));
+  EXPECT_THAT(outcome(1 << 14, 1), HasSubstr("no train.accumulate or train.recompute would fit"));
 }
 
 }  // namespace

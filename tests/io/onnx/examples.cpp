@@ -23,10 +23,10 @@ namespace fs = std::filesystem;
 void write_tensors(const fs::path& folder, Module& module, const Tensors& inputs) {
   const Graph graph = trace([&](const Tensors& x) { return module.call(x); }, types_of(inputs));
   const Tensors outputs = Program(graph, reference_backend()).run(inputs);
-  NamedTensors tensors;
+  LazyTensors tensors;
   for (size_t i = 0; i < inputs.size(); ++i) tensors[module.input_names()[i]] = inputs[i];
   for (size_t i = 0; i < outputs.size(); ++i) tensors[module.output_names()[i]] = outputs[i];
-  write_safetensors(folder / fmt::format("{}.safetensors", inputs[0].size(0)), tensors);
+  replace_safetensors(folder / fmt::format("{}.safetensors", inputs[0].size(0)), tensors);
 }
 
 /// For a module of one float32 input.

@@ -15,10 +15,11 @@ bool mentions(std::string_view text, std::initializer_list<std::string_view> wor
 }
 
 /// Position encodings by sines and cosines go by the same names as learned ones.
-bool is_table_of_sines(const Tensor& data) {
-  const Tensor wide = cast(data, DType::float32);
-  return data.rank() > 1 && std::abs(max(abs(wide)).item().real() - 1) < 0.01 &&
-         std::abs(mean(square(wide)).item().real() - 0.5) < 0.02;
+bool is_table_of_sines(const LazyTensor& data) {
+  if (data.rank() < 2) return false;
+  const auto [least, most] = bounds_of(data);
+  return std::abs(std::max(most, -least) - 1) < 0.01 &&
+         std::abs(mean(square(data.cast(DType::float32).load())).item().real() - 0.5) < 0.02;
 }
 
 /// Whether the last part of its name is one that people give to parameters and not to buffers.
@@ -28,14 +29,14 @@ bool is_named_as_parameter(const Stored& stored) {
   // As in the weights of a loss, or DDPM's `betas`.
   if (mentions(leaf, {"class_weight", "pos_weight", "loss_weight", "betas", "mask"})) return false;
   const bool is_letter = !leaf.empty() &&
-                         (leaf[0] == 'w' || (leaf[0] == 'b' && stored.tensor().rank() < 2)) &&
+                         (leaf[0] == 'w' || (leaf[0] == 'b' && stored.data().rank() < 2)) &&
                          (leaf.size() == 1 || std::isalpha(static_cast<uint8_t>(leaf[1])) == 0);
   if (is_letter || leaf == "proj" ||
       mentions(leaf, {"weight", "bias", "gamma", "beta", "lambda", "token", "in_proj", "text_proj",
                       "layer_scale", "logit_scale"})) {
     return true;
   }
-  return mentions(leaf, {"emb"}) && !is_table_of_sines(stored.tensor());
+  return mentions(leaf, {"emb"}) && !is_table_of_sines(stored.data());
 }
 
 bool is_layer_weight(const Uses& uses, const UseIndex& index) {
@@ -70,7 +71,7 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   const std::string& reader = uses[0].node->name;
   if (mentions("/" + reader, {"/normalization", "/rescaling"})) return Finding::constant;
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
-  if (stored.tensor().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
+  if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
     return Finding::parameter;
   const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
   return is_literal ? std::optional(Finding::constant) : std::nullopt;
@@ -85,7 +86,7 @@ Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& in
   if (std::ranges::all_of(uses, &Use::is_setting)) return Finding::constant;
   if (exporter == Exporter::tutti)
     return stored.name.starts_with("/constant") ? Finding::constant : Finding::parameter;
-  const Tensor& data = stored.tensor();
+  const LazyTensor& data = stored.data();
   if (exporter == Exporter::tensorflow) {
     if (const std::optional<Finding> told = in_tensorflow(stored, uses)) return *told;
   }

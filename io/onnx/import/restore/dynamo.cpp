@@ -9,6 +9,7 @@
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
+#include "io/onnx/import/uses.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -34,6 +35,14 @@ Fold fold_by(const std::string& value) {
   }
   return is_among(op, {"embedding", "gather", "index", "index_select"}) ? Fold::gathers
                                                                         : Fold::computes;
+}
+
+bool changes_values(const std::string& value) {
+  return is_among(
+      without_number(value.substr(1)),
+      {"add",  "sub",     "rsub",     "mul",   "div",       "pow",    "neg",     "reciprocal",
+       "exp",  "log",     "sqrt",     "rsqrt", "abs",       "square", "sigmoid", "tanh",
+       "relu", "softmax", "softplus", "clamp", "clamp_min", "sin",    "cos"});
 }
 
 bool is_batch_norm(const AtenCall& call) { return call.op.find("batch_norm") != std::string::npos; }
@@ -107,11 +116,17 @@ class DynamoPass {
     find_aliases();
     for (const Stored& stored : restorer_.graph().initializers)
       restorer_.result().findings[stored.name] = first_finding(stored.name);
-    for (OnnxNode& node : restorer_.graph().nodes) find_lost_parameters(node);
+    for (OnnxNode& node : restorer_.graph().nodes) {
+      for (const std::string& value : values_in(calls_[&node].arguments)) {
+        if (!survivors_.contains(value)) find_lost_parameters(node, value);
+      }
+    }
+    find_lost_last_calls();
     for (const Edge& edge : restorer_.stored_edges()) restore_input(edge);
     for (OnnxNode& node : restorer_.graph().nodes) {
       restore_bias(node);
       restore_gradient_rules(node);
+      find_label_smoothing(node);
     }
     for (const auto& [name, is_free] : is_read_outside_context_) {
       if (is_free) continue;
@@ -199,6 +214,16 @@ class DynamoPass {
       if (first_finding(stored) == Finding::parameter || attached(stored) != nullptr)
         restorer_.separate(edge, "/tutti/constant", Finding::constant);
     } else if (const Attached* tensor = attached(stored)) {
+      // Of equal tensors only one is kept, even if the other was computed, as 1 - a is from a =
+      // 0.5.
+      const LazyTensor data = restorer_.data_of(stored);
+      if (tensor->is_parameter && changes_values(argument) &&
+          (data.count() == 1 || is_uniform(data))) {
+        obstruct(edge.node.outputs[0], {},
+                 fmt::format("the exporter has merged '{}' with a value that was computed and only "
+                             "starts equal to it; {}",
+                             tensor->name, kRemedy));
+      }
       restorer_.bind(edge, name_of(*tensor), first_finding(stored));
     } else if (!parameters_in(stored).empty()) {
       restore_folded(edge, call, argument);
@@ -278,7 +303,7 @@ class DynamoPass {
   /// The input was computed from parameters alone, by calls that are gone.
   void restore_folded(const Edge& edge, const AtenCall& call, const std::string& argument) {
     const std::string stored = edge.value();
-    const Tensor data = restorer_.data_of(stored);
+    const LazyTensor data = restorer_.data_of(stored);
     const Names parameters = parameters_in(stored);
     const bool is_twin = argument != "%" + stored && index_.readers_of(stored).size() > 1;
     const std::string source =
@@ -311,10 +336,11 @@ class DynamoPass {
 
   /// The signature has no shapes, so a reshape can be undone only where it is plain.
   bool restore_view(const Edge& edge, const AtenCall& call, const std::string& name, Fold fold) {
-    const Tensor data = restorer_.data_of(edge.value());
-    const Tensor known = restorer_.data_of(name);
+    const LazyTensor data = restorer_.data_of(edge.value());
+    const LazyTensor known = restorer_.data_of(name);
     if ((fold == Fold::transposes) != reads_transposed(edge, call)) {
-      if (data.rank() != 2 || (known.defined() && !are_equal(known, transpose(data)))) return false;
+      if (data.rank() != 2 || (known.defined() && !are_equal(known, transpose_of(data))))
+        return false;
       restorer_.bind_transposed(edge, name);
       return true;
     }
@@ -322,7 +348,7 @@ class DynamoPass {
     if (!known.defined() && !is_vector) return false;
     const Shape shape = known.defined() ? known.shape() : Shape{data.count()};
     if (element_count(shape) != data.count() ||
-        (known.defined() && !are_equal(known, reshape(data, shape)))) {
+        (known.defined() && !are_equal(known, data.part(0, shape)))) {
       return false;
     }
     restorer_.bind_reshaped(edge, name, shape);
@@ -335,7 +361,7 @@ class DynamoPass {
     const AtenCall& call = calls_[&node];
     const Attached* bias = parameter(argument_for({node, 2}, call));
     if (bias == nullptr) return;
-    Tensor weight = restorer_.data_of(node.inputs[1]);
+    const LazyTensor weight = restorer_.data_of(node.inputs[1]);
     if (!weight.defined() || weight.rank() < 2) {
       return obstruct(
           node.outputs[0], {},
@@ -344,7 +370,7 @@ class DynamoPass {
     const bool is_flipped = node.is({"ConvTranspose"}) ||
                             (node.is({"Gemm"}) && node.attribute("transB", int64_t{0}) == 0);
     const int64_t outputs =
-        is_flipped ? weight.size(1) * node.attribute("group", int64_t{1}) : weight.size(0);
+        is_flipped ? weight.shape()[1] * node.attribute("group", int64_t{1}) : weight.shape()[0];
     node.inputs.push_back(restorer_.store(
         name_of(*bias), zeros({weight.dtype(), {outputs}}).clone(), Finding::parameter));
   }
@@ -380,32 +406,53 @@ class DynamoPass {
   }
 
   /// The optimiser drops a multiplication by a number that is 1, and a layer that computes what
-  /// another does, even if those are parameters. Their readers still name the results.
-  void find_lost_parameters(OnnxNode& node) {
+  /// another does, even if those are parameters. The node after it still names the lost `value`.
+  void find_lost_parameters(const OnnxNode& node, const std::string& value) {
     const AtenCall& call = calls_[&node];
-    for (const std::string& value : values_in(call.arguments)) {
-      const std::string op = without_number(value.substr(1));
-      const bool is_arithmetic = is_among(op, {"add", "sub", "mul", "div"});
-      const bool is_layer = op.starts_with("conv") || op.ends_with("_norm") || op == "linear";
-      const bool was_folded = std::ranges::any_of(node.inputs, [&](const std::string& input) {
-        return provenance_.folded_from.contains(input) && !is_anonymous(input);
-      });
-      if (!(is_arithmetic || is_layer) || survivors_.contains(value) || was_folded ||
-          is_batch_norm(call)) {
-        continue;
-      }
-      for (const Attached& tensor : provenance_.signature) {
-        const std::string owner = owner_of(tensor.name);
-        const bool is_layers = is_among(leaf_of(tensor.name), {"weight", "bias"});
-        const bool fits = is_layer ? is_layers && lies_within(call.module, owner_of(owner)) &&
-                                         !owner_of(owner).empty() == !call.module.empty()
-                                   : !is_layers && is_near(node, owner);
-        if (!tensor.is_parameter || !fits || !mentioned_.insert(tensor.name).second) continue;
-        obstruct(node.outputs[0], {},
-                 fmt::format("the exporter has optimised the parameter '{}' away; {}", tensor.name,
-                             kRemedy));
-      }
+    const std::string op = without_number(value.substr(1));
+    const bool is_arithmetic = is_among(op, {"add", "sub", "mul", "div"});
+    const bool is_layer = op.starts_with("conv") || op.ends_with("_norm") || op == "linear";
+    const bool was_folded = std::ranges::any_of(node.inputs, [&](const std::string& input) {
+      return provenance_.folded_from.contains(input) && !is_anonymous(input);
+    });
+    if (!(is_arithmetic || is_layer) || was_folded || is_batch_norm(call)) return;
+    for (const Attached& tensor : provenance_.signature) {
+      const std::string owner = owner_of(tensor.name);
+      const bool is_layers = is_among(leaf_of(tensor.name), {"weight", "bias"});
+      const bool fits = is_layer ? is_layers && lies_within(call.module, owner_of(owner)) &&
+                                       !owner_of(owner).empty() == !call.module.empty()
+                                 : !is_layers && is_near(node, owner);
+      if (!tensor.is_parameter || !fits || !mentioned_.insert(tensor.name).second) continue;
+      obstruct(node.outputs[0], {},
+               fmt::format("the exporter has optimised the parameter '{}' away; {}", tensor.name,
+                           kRemedy));
     }
+  }
+
+  /// No node comes after the last call, but the signature names its result.
+  void find_lost_last_calls() {
+    const std::vector<Port>& outputs = restorer_.graph().outputs;
+    for (size_t i = 0; i < std::min(outputs.size(), provenance_.results.size()); ++i) {
+      const OnnxNode* maker = index_.maker_of(outputs[i].name);
+      if (maker != nullptr && !calls_[maker].result.empty() &&
+          calls_[maker].result != provenance_.results[i])
+        find_lost_parameters(*maker, "%" + provenance_.results[i]);
+    }
+  }
+
+  /// The exporter leaves it out of the operator, with or without its optimiser.
+  void find_label_smoothing(const OnnxNode& node) {
+    const AtenCall& call = calls_[&node];
+    constexpr size_t kPlace = 5;
+    if (call.op != "cross_entropy_loss" || call.arguments.size() <= kPlace ||
+        std::strtod(call.arguments[kPlace].c_str(), nullptr) == 0 || !node.type.ends_with("Loss")) {
+      return;
+    }
+    obstruct(
+        node.outputs[0], {},
+        fmt::format("the exporter has dropped label_smoothing={0} from '{1}'; export the logits, "
+                    "and set 'loss: {{name: cross_entropy, label_smoothing: {0}}}'",
+                    call.arguments[kPlace], node.label()));
   }
 
   /// Whether a node, or one that it reads, is within a module.

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <set>
 
+#include "core/graph/trace.h"
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
+#include "io/onnx/import/interpreter.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
@@ -28,7 +30,7 @@ void separate_uniform_weights(Restorer& restorer) {
   const UseIndex index(restorer.graph());
   std::map<std::string, std::string> first_layers;
   for (const Edge& edge : restorer.stored_edges()) {
-    const Tensor data = restorer.data_of(edge.value());
+    const LazyTensor data = restorer.data_of(edge.value());
     if (index.readers_of(edge.value()).size() < 2) continue;
     const std::string layer = layer_of(edge, index);
     const bool is_lone_bias = data.count() == 1 && data.rank() > 0 && layer.ends_with("/bias");
@@ -106,7 +108,17 @@ void fold_back(OnnxModel& model, const Names& unfolded) {
   }
   if (folded.empty()) return;
   prune_nodes(part.graph);
-  const Tensors values = infer(part, {}, cpu_backend());
+  const Graph traced = trace([&](const Tensors& none) { return trace_model(part, none, {}); }, {});
+  const auto all = std::make_shared<const OnnxModel>(part);
+  std::vector<LazyTensor> values;
+  for (size_t i = 0; i < part.graph.outputs.size(); ++i) {
+    values.push_back(LazyTensor::computed(traced.type(traced.outputs[i]), [all, i] {
+      OnnxModel one = *all;
+      one.graph.outputs = {all->graph.outputs[i]};
+      prune_nodes(one.graph);
+      return infer(one, {}, cpu_backend())[0];
+    }));
+  }
   std::erase_if(graph.nodes,
                 [&](const OnnxNode& node) { return folded.contains(node.outputs[0]); });
   prune_nodes(graph);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/uses.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -64,15 +65,15 @@ Restorer::Restorer(OnnxModel& model, Restoration& result) : model_(model), resul
     names_.insert(node.outputs.begin(), node.outputs.end());
   for (const Stored& stored : graph().initializers) {
     names_.insert(stored.name);
-    const auto* data = std::get_if<Tensor>(&stored.content);
+    const auto* data = std::get_if<LazyTensor>(&stored.content);
     if (data != nullptr && is_floating(data->dtype()) && data->count() > 0)
       data_[stored.name] = *data;
   }
 }
 
-Tensor Restorer::data_of(const std::string& name) const {
+LazyTensor Restorer::data_of(const std::string& name) const {
   const auto found = data_.find(name);
-  return found != data_.end() ? found->second : Tensor();
+  return found != data_.end() ? found->second : LazyTensor();
 }
 
 std::vector<Edge> Restorer::stored_edges() const {
@@ -93,9 +94,9 @@ std::string Restorer::unused(const std::string& stem) {
   return name;
 }
 
-std::string Restorer::store(const std::string& name, const Tensor& data,
+std::string Restorer::store(const std::string& name, const LazyTensor& data,
                             std::optional<Finding> finding) {
-  const Tensor known = data_of(name);
+  const LazyTensor known = data_of(name);
   const bool is_new = !known.defined() || !are_equal(known, data);
   std::string stored = is_new ? unused(name) : name;
   if (is_new) graph().initializers.push_back({stored, data_[stored] = data});
@@ -148,21 +149,21 @@ void Restorer::bind(const Edge& edge, const std::string& name, Finding finding) 
 }
 
 void Restorer::bind_transposed(const Edge& edge, const std::string& name, Finding finding) {
-  const Tensor data = data_of(edge.value());
+  const LazyTensor data = data_of(edge.value());
   if (data.rank() != 2) return bind(edge, name, finding);
-  rebind(edge, derive("Transpose", {store(name, transpose(data), finding)}));
+  rebind(edge, derive("Transpose", {store(name, transpose_of(data), finding)}));
 }
 
 void Restorer::bind_reshaped(const Edge& edge, const std::string& name, const Shape& shape,
                              Finding finding) {
-  const Tensor data = data_of(edge.value());
+  const Tensor data = data_of(edge.value()).load();
   if (data.shape() == shape) return bind(edge, name, finding);
   rebind(edge,
          derive("Reshape", {store(name, reshape(data, shape), finding), integers(data.shape())}));
 }
 
 void Restorer::bind_expanded(const Edge& edge, const std::string& name) {
-  const Tensor data = data_of(edge.value());
+  const Tensor data = data_of(edge.value()).load();
   const Tensor first = data.rank() > 1 ? slice(data, 0, 0, 1) : data;
   if (first.shape() == data.shape() || !are_equal(broadcast_to(first, data.shape()), data))
     return bind(edge, name);
@@ -170,7 +171,7 @@ void Restorer::bind_expanded(const Edge& edge, const std::string& name) {
 }
 
 void Restorer::bind_gathered(const Edge& edge, const std::string& name) {
-  const Tensor data = data_of(edge.value());
+  const Tensor data = data_of(edge.value()).load();
   const auto elements = [&](const Table& table) {
     return std::ssize(table.firsts) * data.size(table.axis);
   };
@@ -195,7 +196,7 @@ void Restorer::bind_gathered(const Edge& edge, const std::string& name) {
 
 // ONNX stacks the directions, orders the gates in its own way, and joins the two biases.
 void Restorer::bind_recurrent(const Edge& edge, const std::string& prefix, int layer) {
-  const Tensor data = data_of(edge.value());
+  const Tensor data = data_of(edge.value()).load();
   const Shape order = gate_order(edge.node);
   const int64_t units = edge.node.attribute("hidden_size", int64_t{0});
   const int64_t rows = std::ssize(order) * units;
@@ -227,7 +228,7 @@ void Restorer::bind_recurrent(const Edge& edge, const std::string& prefix, int l
 }
 
 void Restorer::bind_single_bias(const Edge& edge) {
-  const Tensor data = data_of(edge.value());
+  const Tensor data = data_of(edge.value()).load();
   if (data.rank() != 2 || data.size(1) % 2 != 0) return;
   // A GRU that resets after its matmul has two biases in Keras too.
   if (edge.node.attribute("linear_before_reset", int64_t{0}) != 0) return;

@@ -25,12 +25,13 @@ class Restorer {
   OnnxGraph& graph() const { return model_.graph; }
   Restoration& result() const { return result_; }
   /// The data of a float initialiser, or else an undefined tensor.
-  Tensor data_of(const std::string& name) const;
+  LazyTensor data_of(const std::string& name) const;
   /// Every input that reads a float initialiser, but for those of `Shape` and the like.
   std::vector<Edge> stored_edges() const;
 
   /// The initialiser of that name if it holds this data, or else a new one of about that name.
-  std::string store(const std::string& name, const Tensor& data, std::optional<Finding> finding);
+  std::string store(const std::string& name, const LazyTensor& data,
+                    std::optional<Finding> finding);
   /// Gives the input a tensor that no other key shares.
   void separate(const Edge& edge, const std::string& key, std::optional<Finding> finding);
 
@@ -67,7 +68,7 @@ class Restorer {
 
   OnnxModel& model_;
   Restoration& result_;
-  std::map<std::string, Tensor> data_;
+  std::map<std::string, LazyTensor> data_;
   std::set<std::string> names_;
   std::vector<OnnxNode> added_;
   std::map<std::string, std::string> derived_;   ///< By what was asked of `derive`.

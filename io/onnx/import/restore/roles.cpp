@@ -12,13 +12,14 @@
 namespace tutti::onnx_import {
 namespace {
 
-bool is_additive_mask(const Tensor& data) {
+bool is_additive_mask(const LazyTensor& data) {
   const double largest = data.dtype() == DType::float16 ? 65504 : 3.38e38;
-  return min(data).item().real() <= -largest || std::isinf(max(data).item().real());
+  const auto [least, most] = bounds_of(data);
+  return least <= -largest || std::isinf(most);
 }
 
 Role::Kind kind_by_looks(const Stored& stored, const Uses& uses, const UseIndex& index) {
-  const Tensor& data = stored.tensor();
+  const LazyTensor& data = stored.data();
   if (std::ranges::all_of(uses, &Use::is_statistic)) return Role::Kind::statistic;
   if (std::ranges::any_of(uses, &Use::is_statistic)) {
     throw InputError(fmt::format(
@@ -49,7 +50,7 @@ Role::Kind kind_by_note(Role::Kind kind, Origin origin, const Uses& uses) {
 /// looks.
 void apply_finding(Role& role, const Stored& stored, const Uses& uses, const UseIndex& index,
                    const Restoration& restoration) {
-  const Tensor& data = stored.tensor();
+  const LazyTensor& data = stored.data();
   const auto recorded = restoration.findings.find(stored.name);
   const bool is_recorded = recorded != restoration.findings.end();
   if (role.kind == Role::Kind::statistic || data.count() == 0) return;
@@ -106,9 +107,9 @@ std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoratio
   for (size_t i = 0; i < graph.initializers.size(); ++i) {
     const Stored& stored = graph.initializers[i];
     const Uses uses = index.uses_of(stored.name);
-    if (uses.empty() || !is_floating(stored.tensor().dtype())) continue;
+    if (uses.empty() || !is_floating(stored.data().dtype())) continue;
     const Use& use = uses[0];
-    const Shape& shape = stored.tensor().shape();
+    const Shape& shape = stored.data().shape();
     Role& role = roles.emplace_back(Role{.initializer = i,
                                          .name = stored.name,
                                          .kind = kind_by_looks(stored, uses, index),

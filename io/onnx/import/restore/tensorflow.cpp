@@ -34,7 +34,7 @@ void restore_tensorflow(Restorer& restorer) {
     const Use use{&edge.node, edge.input};
     if (use.is_recurrent() && edge.input == 3) restorer.bind_single_bias(edge);
     if (use.is_layer() && edge.input == 1 && lacks_bias(edge.node, index) &&
-        is_untrained(restorer.data_of(edge.value()))) {
+        is_untrained(restorer.data_of(edge.value()).load())) {
       unbiased.push_back(edge.node.label());
     }
   }

@@ -5,6 +5,7 @@
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
+#include "io/onnx/import/uses.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -16,7 +17,7 @@ class TorchScriptPass {
       if (node.name.starts_with('/')) modules_[module_of(node)].push_back(&node);
     }
     for (const Edge& edge : restorer.stored_edges()) {
-      const Tensor data = restorer.data_of(edge.value());
+      const LazyTensor data = restorer.data_of(edge.value());
       if (!edge.node.is({"Gather"}) || edge.input != 0 || data.rank() != 2) continue;
       tables_.push_back(edge.value());
       mark_padding_row(edge.node, data);
@@ -27,10 +28,10 @@ class TorchScriptPass {
     for (const Edge& edge : restorer_.stored_edges()) {
       if (!is_anonymous(edge.value()) || !edge.node.name.starts_with('/')) continue;
       const std::string module = module_of(edge.node);
-      const Tensor data = restorer_.data_of(edge.value());
+      const LazyTensor data = restorer_.data_of(edge.value());
       const Use use{&edge.node, edge.input};
       if (use.is({"MatMul"}) && edge.input == 1 && data.rank() == 2) {
-        restore_linear(edge, module, transpose(data));
+        restore_linear(edge, module, transpose_of(data));
       } else if (use.is_recurrent() && edge.input >= 1 && edge.input <= 3) {
         const auto earlier = std::ranges::find(modules_[module], &edge.node);
         const auto layer = std::count_if(modules_[module].begin(), earlier, [&](const OnnxNode* n) {
@@ -48,8 +49,9 @@ class TorchScriptPass {
 
  private:
   /// `padding_idx` is not recorded, but that row starts as zeros and stays so.
-  static void mark_padding_row(OnnxNode& gather, const Tensor& table) {
-    const std::vector<double> sizes = max(abs(table), {1}).values();
+  static void mark_padding_row(OnnxNode& gather, const LazyTensor& rows) {
+    const Tensor table = rows.load();
+    const std::vector<double> sizes = maximum(max(table, {1}), -min(table, {1})).values();
     if (std::ranges::count(sizes, 0) == 1 && table.size(0) > 1 && table.size(1) > 1)
       gather.padding_index = std::ranges::find(sizes, 0) - sizes.begin();
   }
@@ -65,7 +67,7 @@ class TorchScriptPass {
   /// The second call of the module "fc" is named "fc_1", as a module of that name would be. It has
   /// the same weights, though.
   std::string first_call(const std::string& module, const Edge& edge, int64_t layer) {
-    const Tensor data = restorer_.data_of(edge.value());
+    const LazyTensor data = restorer_.data_of(edge.value());
     const auto key = [&](const std::string& name) {
       return std::tuple(name, edge.node.type, edge.input, layer);
     };
@@ -88,7 +90,7 @@ class TorchScriptPass {
     return "";
   }
 
-  void restore_linear(const Edge& edge, const std::string& module, const Tensor& weight) {
+  void restore_linear(const Edge& edge, const std::string& module, const LazyTensor& weight) {
     std::string name = name_beside_bias(edge.node);
     if (name.empty() && modules_[module].size() == 1)
       name = member_of(first_call(module, edge, 0), "weight");
@@ -106,7 +108,7 @@ class TorchScriptPass {
   UseIndex index_;
   std::map<std::string, std::vector<const OnnxNode*>> modules_;
   Names tables_;  ///< Of embeddings, to which an output layer may be tied.
-  std::map<std::tuple<std::string, std::string, size_t, int64_t>, Tensor> seen_;
+  std::map<std::tuple<std::string, std::string, size_t, int64_t>, LazyTensor> seen_;
 };
 
 }  // namespace

@@ -1,0 +1,58 @@
+// Decodes the weight a tile at a time into the second-level cache, where the GEMM packs it.
+
+#include "core/ops/composites/encoded_matmul.h"
+
+#include <algorithm>
+
+#include "core/backends/cpu/kernels.h"
+#include "core/backends/cpu/simd/gemm.h"
+#include "core/backends/cpu/simd/threads.h"
+
+namespace tutti::cpu {
+
+Kernel bind_encoded_matmul(const Call& call) {
+  static constexpr int64_t kSide = 4 * kQuantizationBlock;
+  static constexpr int64_t kFloatsOfThread = (kSide * kSide) + kGemmScratch;
+  const op::EncodedMatMul matmul = *op_cast<op::EncodedMatMul>(call.op);
+  const int64_t rows = call.inputs[0].type.shape[0];
+  const int64_t depth = call.inputs[0].type.shape[1];
+  const int64_t columns = call.outputs[0].type.shape[1];
+  const int parts = threads_for(rows * columns * ceil_div(depth, 16));
+
+  const auto multiply_tile = [=](const Launch& launch, int64_t k, int64_t column, int64_t width,
+                                 float* scratch) {
+    const int64_t terms = std::min(kSide, depth - k);
+    float* tile = scratch + kGemmScratch;
+    const int64_t length = matmul.transposes ? terms : width;
+    for (int64_t i = 0; i < (matmul.transposes ? width : terms); ++i) {
+      const int64_t first =
+          matmul.transposes ? ((column + i) * depth) + k : ((k + i) * columns) + column;
+      decode(matmul.format, launch.inputs.subspan(1), first, length, tile + (i * length));
+    }
+    const Matrix decoded{tile, length};
+    multiply({.a = {launch.input<float>(0) + k, depth},
+              .b = matmul.transposes ? decoded.transposed() : decoded,
+              .c = launch.output<float>(0) + column,
+              .c_stride = columns,
+              .rows = rows,
+              .columns = width,
+              .depth = terms,
+              .adds = k > 0},
+             scratch);
+  };
+  const auto run = [=](const Launch& launch) {
+    const int64_t blocks = ceil_div(columns, kQuantizationBlock);
+    parallel_for(parts, blocks, [&](int64_t begin, int64_t end, int part) {
+      const int64_t last = std::min(end * kQuantizationBlock, columns);
+      for (int64_t column = begin * kQuantizationBlock; column < last; column += kSide) {
+        for (int64_t k = 0; k < depth; k += kSide) {
+          multiply_tile(launch, k, column, std::min(kSide, last - column),
+                        floats_of(launch) + (part * kFloatsOfThread));
+        }
+      }
+    });
+  };
+  return {run, parts * kFloatsOfThread * sizeof(float)};
+}
+
+}  // namespace tutti::cpu
