@@ -53,12 +53,14 @@ def run_peer(model: Gpt, python: Path, environment: dict[str, str]) -> tuple[flo
     return report["samples_per_s"], report["peak_mib"]
 
 
-def speed(python: Path, repeats: int) -> None:
+def speed(python: Path, repeats: int, only: str | None) -> None:
     setup = compare.Setup("cpu", 2, compare.DATA, python)
     # Keeping freed tensors is PyTorch's fastest form, and returning them its smallest.
     lean = {key: value for key, value in PEER_ENVIRONMENT.items() if "MALLOC" not in key}
     print("| model | form | samples/s | peak MiB a rank |\n| --- | --- | --: | --: |")
     for name, model in MODELS.items():
+        if only not in (None, name):
+            continue
         runs: dict[str, list[tuple[float, float]]] = {}
         for _ in range(repeats):
             for form, keys in {"tutti, replicated": [], "tutti, sharded": [SHARDED]}.items():
@@ -129,6 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["speed", "memory", "plans"])
     parser.add_argument("--repeats", type=int, default=3, help="runs of each form (default 3)")
+    parser.add_argument("--model", choices=MODELS, help="for speed (default: each)")
     parser.add_argument("--python", type=Path, help="one with PyTorch (default: install it)")
     arguments = parser.parse_args()
     subprocess.run([ROOT / "scripts/build"], stdout=subprocess.DEVNULL, check=True)
@@ -137,7 +140,7 @@ def main() -> None:
     elif arguments.part == "plans":
         plans(arguments.python or compare.install_peer())
     else:
-        speed(arguments.python or compare.install_peer(), arguments.repeats)
+        speed(arguments.python or compare.install_peer(), arguments.repeats, arguments.model)
 
 
 if __name__ == "__main__":

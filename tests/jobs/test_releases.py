@@ -31,6 +31,13 @@ def test_its_run_resumes_as_if_this_release_had_begun_it(job, config, stored):
     assert stored.metrics("step") == [2, 4, 6, 8]
 
 
+@for_configs([config for config in CONFIGS if config.stem in {"table", "imported", "qlora"}])
+def test_its_run_resumes_with_sharded_parameters(job, config, stored):
+    job.tutti("train", config.name, "train.steps=8", "sync.shard_parameters=true", ranks=3)
+    job.tutti("train", config.name, "train.steps=8", "output=anew")
+    stored.assert_same_weights(job.run("anew"), 1e-5)
+
+
 @for_configs(CONFIGS)
 def test_its_run_evaluates_exports_and_reports(job, config, stored):
     loss = stored.summary()["eval"]["loss"]

@@ -57,7 +57,7 @@ MemoryEstimate estimate_memory(const TrainStep& step, const Arena& arena, const 
     return memory;
   }
   // What Open MPI takes once it has started, and the code and threads that only training runs.
-  constexpr int64_t kMpiBytes = 12 * kMebibyte;
+  constexpr int64_t kMpiBytes = 9 * kMebibyte;
   constexpr int64_t kTrainingBytes = 4 * kMebibyte;
   memory.buffers = host_buffer_bytes(step, model, extras);
   memory.process = resident_memory() + kTrainingBytes +

@@ -1,0 +1,10 @@
+output: runs/qlora
+device: cpu
+model: {name: mlp, hidden: [5], outputs: 3, lora: {rank: 2}, frozen_type: nf4}
+data:
+  train: {format: synthetic, samples: 24, shape: [4], classes: 3}
+  eval: {format: synthetic, samples: 8, shape: [4], classes: 3}
+optimizer: {name: adamw, lr: 0.01}
+train: {steps: 4, batch_size: 6}
+log: {every: 2}
+checkpoint: {every: 2, keep: 1}
