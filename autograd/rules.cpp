@@ -233,7 +233,13 @@ struct GradientRules {
       reached.push_back(results[i]);
       weights.push_back(cast(gradients[i], results[i].dtype()));
     }
-    return grad(reached, weights, own);
+    Tensors floats = own;
+    std::erase_if(floats, [](const Tensor& operand) { return !is_floating(operand.dtype()); });
+    Tensors dx = grad(reached, weights, floats);
+    for (int64_t i = 0; i < std::ssize(own); ++i) {
+      if (!is_floating(own[i].dtype())) dx.emplace(dx.begin() + i);
+    }
+    return dx;
   }
 };
 

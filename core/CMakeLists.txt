@@ -13,7 +13,7 @@ tutti_folder(core
 target_compile_definitions(tutti_core PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX2|HWY_AVX3|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 set_source_files_properties(
-  backends/cpu/attention.cpp backends/cpu/copy.cpp backends/cpu/loop.cpp backends/cpu/simd/simd.cpp
+  backends/cpu/attention.cpp backends/cpu/copy.cpp backends/cpu/loop_pass.cpp backends/cpu/simd/simd.cpp
   backends/cpu/convolution/depthwise.cpp backends/cpu/convolution/winograd_transforms.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")

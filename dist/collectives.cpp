@@ -169,15 +169,16 @@ Pending keep_polling(Communicator& communicator) {
   return Pending(perform(op::CallOut{routine}, {})[0], routine);
 }
 
+int64_t bytes_to_send(const Graph& graph, const Node& node) {
+  const auto* call = op_cast<op::CallOut>(node.op);
+  const auto* collective =
+      call != nullptr ? dynamic_cast<const CollectiveRoutine*>(call->routine.get()) : nullptr;
+  return collective != nullptr ? collective->bytes_to_send(graph.type(node.inputs[0])) : 0;
+}
+
 int64_t bytes_to_send(const Graph& graph) {
   int64_t bytes = 0;
-  for (const Node& node : graph.nodes) {
-    const auto* call = std::get_if<op::CallOut>(&node.op);
-    if (call == nullptr) continue;
-    if (const auto* collective = dynamic_cast<const CollectiveRoutine*>(call->routine.get())) {
-      bytes += collective->bytes_to_send(graph.type(node.inputs[0]));
-    }
-  }
+  for (const Node& node : graph.nodes) bytes += bytes_to_send(graph, node);
   return bytes;
 }
 

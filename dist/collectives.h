@@ -20,6 +20,7 @@ namespace tutti {
 
 class Routine;
 struct Graph;
+struct Node;
 
 /// The result of a collective that may still be in flight.
 class [[nodiscard]] Pending {
@@ -53,6 +54,7 @@ Pending keep_polling(Communicator& communicator);
 
 /// What one run of a graph adds to its communicators' `bytes_sent`.
 int64_t bytes_to_send(const Graph& graph);
+int64_t bytes_to_send(const Graph& graph, const Node& node);
 
 // These always block. Text is any bytes, and its length may differ between the ranks.
 

@@ -56,7 +56,8 @@ Tensor Sharding::own_shard(const Tensor& whole) const {
 
 std::vector<std::vector<int>> Sharding::buckets(const std::vector<int64_t>& bytes) const {
   // From this size on, a message of its own costs less than two more copies.
-  const int64_t large = (int64_t{256} << 10) * ranks_.size();
+  // The cap keeps a rank's memory from growing with the number of ranks.
+  const int64_t large = std::min((int64_t{256} << 10) * ranks_.size(), int64_t{8} << 20);
   std::vector<std::vector<int>> all;
   std::optional<size_t> open;
   int64_t filled = 0;

@@ -10,6 +10,7 @@
 #include <map>
 #include <set>
 
+#include "core/backends/cuda/described_gpu.h"
 #include "core/base/version.h"
 #include "dist/agreement.h"
 #include "io/onnx/import/operators.h"
@@ -173,6 +174,11 @@ class CommandLine {
         .add_option("--latency", checking_.latency_milliseconds,
                     "That link's latency in ms (default 0.1)")
         ->check(CLI::NonNegativeNumber);
+    std::vector<std::string> gpus;
+    for (const GpuModel& gpu : gpu_models()) gpus.emplace_back(gpu.key);
+    check
+        .add_option("--gpu", checking_.gpu, "Estimate the step for such a GPU, without needing one")
+        ->transform(CLI::IsMember(gpus, CLI::ignore_case));
     check.add_option("--samples", checking_.samples, "Read only so many samples of each set")
         ->check(CLI::PositiveNumber);
     check.add_option("--preview", checking_.preview, "Draw the first batch, as augmented")

@@ -18,7 +18,7 @@ MAY_USE = {
 }
 # Within each of those, a folder includes only itself and the folders that come before it here.
 ORDER = {
-    "core": """base graph options ops ops/composites compile compile/weights backends
+    "core": """base graph options ops ops/composites compile compile/loops compile/weights backends
                backends/reference backends/cpu/simd backends/cpu backends/cpu/convolution
                backends/cuda/kernels backends/cuda backends/cuda/nvidia runtime""",
     "autograd": ". cases",

@@ -67,7 +67,11 @@ StepConfig read_step_config(const Setting& config, const Sampler& sampler) {
                   .clip_norm = real_if_set(train["clip_norm"]),
                   .ema_decay = real_if_set(train["ema"]),
                   .max_skipped_steps = train["max_skipped_steps"].integer(),
-                  .detects_nan = train["detect_nan"].flag()};
+                  .detects_nan = train["detect_nan"].flag(),
+                  .autotunes = train["autotune"].flag()};
+  if (step.autotunes && train["deterministic"].flag())
+    train["autotune"].reject(
+        "its choices depend on timings, so it cannot go with train.deterministic");
   if (precision.is("bf16")) step.half_type = DType::bfloat16;
   if (precision.is("fp16")) step.half_type = DType::float16;
   return step;

@@ -74,6 +74,10 @@ Option train_section() {
        flag("deterministic", "On a GPU, uses only kernels that add in a fixed order.")
            .defaults_to(false)
            .operational(),
+       flag("autotune",
+            "On a GPU, times cuBLASLt's and cuDNN's plans at the start, and takes the fastest.")
+           .defaults_to(false)
+           .operational(),
        either("threads", "Compute threads for each rank.", {word("auto"), positive().at_most(4096)})
            .defaults_to("auto")
            .operational()});

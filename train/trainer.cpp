@@ -118,11 +118,11 @@ class Trainer {
 
     const MemoryBudget budget = agreed_budget(job_.memory, device_bytes_, communicator_);
     const RunExtras extras{.evaluates = job_.evaluation.has_value()};
-    const MemoryFit fit(budget,
-                        {communicator_.size(), static_cast<int>(std::ranges::count(hosts, 0))},
-                        arena_->backend(), extras);
+    const Cluster cluster{communicator_.size(), static_cast<int>(std::ranges::count(hosts, 0))};
+    const MemoryFit fit(budget, cluster, arena_->backend(), extras);
     plan_.config = agreed_step(plan_, fit, communicator_, reporter_);
     eval_.micro_batches = plan_.config.micro_batches;
+    if (plan_.config.autotunes) agree_on_tuning(plan_, cluster, arena_->backend(), communicator_);
     together(communicator_, [&] {
       job_.require_separable(plan_, groups);
       // The ranks need about the same, and rank 0 most.

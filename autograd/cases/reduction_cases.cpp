@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "autograd/cases/rows.h"
+#include "core/graph/trace.h"
+#include "core/ops/composites/linear_cross_entropy.h"
 
 namespace tutti::cases {
 namespace {
@@ -231,6 +233,24 @@ Rows composites() {
        {3, 5, 2},
        log_probability},
       {"cross_entropy", {{{6, 11}}, integers({6}, 0, 11)}, loss, {6}, negative_log_likelihood},
+      {"linear_cross_entropy",
+       {{{11, 3}},
+        {.shape = {11, 1}, .dtype = DType::int64, .listed = {4, -1, 0, 2, 2, -100, 1, 3, 0, -1, 4}},
+        {{5}},
+        {{5, 3}}},
+       [](const Tensors& x) {
+         op::LinearCrossEntropy layer(5, /*adds_bias=*/true, {});
+         layer.chunk_elements = 20;
+         return cast(perform(layer, x)[0], x[0].dtype());
+       },
+       {11, 1},
+       [](const Arrays& x, const Shape& i) {
+         Numbers logits = x[2].values;
+         for_each_index(x[3].shape,
+                        [&](const Shape& at) { logits[at[0]] += x[0][{i[0], at[1]}] * x[3][at]; });
+         return x[1][i] < 0 ? 0 : log_sum_exp(logits) - logits[static_cast<size_t>(x[1][i])];
+       },
+       Use::training},
       {"cross_entropy_of_large_logits",
        {{{6, 11}, -500, 500}, integers({6}, 0, 11)},
        loss,

@@ -11,12 +11,16 @@ using Numbers = std::vector<double>;
 /// What is added to the score of query i[2] and a key.
 using ScoreShift = std::function<double(const Arrays&, const Shape& i, int64_t key)>;
 
+using OptionsOf = std::function<AttentionOptions(const Tensors&)>;
+
 OpCase attention_row(std::string name, std::vector<Argument> arguments, bool is_causal,
-                     const ScoreShift& shift = {}) {
+                     const ScoreShift& shift = {}, const OptionsOf& options = {}) {
   Shape shape = arguments[0].shape;
   shape[3] = arguments[2].shape[3];
-  const auto op = [is_causal](const Tensors& x) {
-    return attention(x[0], x[1], x[2], {x.size() > 3 ? x[3] : Tensor(), is_causal});
+  const auto op = [=](const Tensors& x) {
+    return attention(
+        x[0], x[1], x[2],
+        options ? options(x) : AttentionOptions{x.size() > 3 ? x[3] : Tensor(), is_causal});
   };
   const auto expected = [=](const Arrays& x, const Shape& i) {
     const int64_t group = i[1] / (x[0].shape[1] / x[1].shape[1]);
@@ -35,6 +39,48 @@ OpCase attention_row(std::string name, std::vector<Argument> arguments, bool is_
     return total > 0 ? weighted / total : 0;
   };
   return {std::move(name), std::move(arguments), op, shape, expected};
+}
+
+double hidden_unless(bool is_seen) { return is_seen ? 0 : -HUGE_VAL; }
+
+/// Their heads are as wide as cuDNN needs.
+Rows masked_attentions() {
+  const Argument one{{1, 2, 7, 8}};
+  const Argument two{{2, 2, 7, 8}};
+  const auto listed = [](std::vector<double> numbers) {
+    return Argument{
+        .shape = {std::ssize(numbers)}, .dtype = DType::int64, .listed = std::move(numbers)};
+  };
+  const Argument boundaries = listed({0, 2, 2, 6, 7});
+  const auto in_document = [](const Arrays& x, const Shape& i, int64_t key) {
+    return hidden_unless(std::ranges::none_of(x[3].values, [&](double start) {
+      return (start <= static_cast<double>(key)) != (start <= static_cast<double>(i[2]));
+    }));
+  };
+  const Argument left_padding{.shape = {2, 1, 1, 7},
+                              .dtype = DType::boolean,
+                              .listed = {0, 0, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 0, 0}};
+  return {
+      attention_row("attention_with_left_padding", {two, two, two, left_padding}, true,
+                    [](const Arrays& x, const Shape& i, int64_t key) {
+                      return std::log(x[3][{i[0], 0, 0, key}]);
+                    }),
+      attention_row(
+          "attention_in_a_window", {two, two, two}, true,
+          [](const Arrays&, const Shape& i, int64_t key) { return hidden_unless(i[2] - key < 3); },
+          [](const Tensors&) { return AttentionOptions{.is_causal = true, .window = 3}; }),
+      attention_row("attention_in_documents", {one, one, one, boundaries}, false, in_document,
+                    [](const Tensors& x) { return AttentionOptions{.boundaries = x[3]}; }),
+      attention_row(
+          "attention_in_causal_documents", {one, {{1, 1, 7, 8}}, {{1, 1, 7, 8}}, boundaries}, true,
+          in_document,
+          [](const Tensors& x) { return AttentionOptions{.is_causal = true, .boundaries = x[3]}; }),
+      attention_row(
+          "attention_to_a_cache", {{{2, 2, 2, 8}}, two, two, listed({4, 1})}, false,
+          [](const Arrays& x, const Shape& i, int64_t key) {
+            return hidden_unless(static_cast<double>(key - i[2]) <= x[3][{i[0]}]);
+          },
+          [](const Tensors& x) { return AttentionOptions{.is_causal = true, .offsets = x[3]}; })};
 }
 
 Rows attentions() {
@@ -136,6 +182,7 @@ OpCase recurrence_row(std::string name, Cell cell, bool starts_from_zeros = fals
 
 Rows sequences() {
   Rows rows = attentions();
+  std::ranges::move(masked_attentions(), std::back_inserter(rows));
   rows.insert(rows.end(), {recurrence_row("rnn_with_tanh", Cell::tanh),
                            recurrence_row("rnn_with_relu", Cell::relu),
                            recurrence_row("gru", Cell::gru), recurrence_row("lstm", Cell::lstm),

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "core/compile/bind_scan.h"
+#include "core/compile/cost.h"
 #include "core/graph/context.h"
 #include "core/ops/composites/scan.h"
 
@@ -20,7 +21,9 @@ op::Fused as_loop(const Call& call) {
   }
   if (const auto* reduce = std::get_if<op::Reduce>(&call.op)) {
     loop.reduced_axes = reduce->axes;
-    loop.results = {{0, reduce->reduction}};
+    loop.instructions.push_back(
+        {call.inputs[0].type.dtype, op::Fused::Reduce{reduce->reduction, 0}});
+    loop.results = {{1, true}};
   } else {
     const auto& map = std::get<op::Map>(call.op);
     loop.instructions.push_back({map.result, op::Fused::Apply{map.scalar, loads}});
@@ -28,6 +31,12 @@ op::Fused as_loop(const Call& call) {
   }
   return loop;
 }
+
+struct PendingCopy {
+  Call call;
+  Place from;
+  Place to;
+};
 
 class Binder {
  public:
@@ -47,8 +56,9 @@ class Binder {
     for (int i = 0; i < std::ssize(graph_.updates); ++i) {
       const Value value = graph_.updates[i].value;
       const Operand dense{graph_.type(value), row_major(graph_.type(value).shape)};
-      add_copy(-1, dense, plan.places[value], dense.layout, {Place::Block::update, i});
+      add_copy(dense, plan.places[value], dense.layout, {Place::Block::update, i});
     }
+    launch_copies(-1);
     return {std::move(steps_), plan.arena_bytes};
   }
 
@@ -86,6 +96,15 @@ class Binder {
       std::erase(in_flight_, await->routine.get());
     }
     Step step{std::move(kernel), inputs, {}, plan.workspaces[n], n};
+    if (!is<op::CallOut, op::Await>(node.op)) step.bytes = bytes_moved(graph_.call(node));
+    // A scatter in place touches only the places that it updates.
+    if (is<op::Scatter>(node.op) && inputs[0] == plan.places[Value{n}]) {
+      const TensorType& whole = node.types[0];
+      const int64_t untouched =
+          whole.count() - std::min(whole.count(), graph_.type(node.inputs[2]).count());
+      step.bytes -= 2 * untouched * static_cast<int64_t>(size_of(whole.dtype));
+      step.kernel.launches = 1;
+    }
     for (int i = 0; i < std::ssize(node.types); ++i)
       step.outputs.push_back(plan.places[Value{n, i}]);
     add(std::move(step));
@@ -96,25 +115,47 @@ class Binder {
     const auto& pad = std::get<op::Pad>(call.op);
     const auto& [type, layout] = call.outputs[0];
     const Operand fill{type, {Strides(type.rank(), 0), call.inputs[1].layout.offset}};
-    add_copy(n, fill, inputs[1], layout, result);
+    add_copy(fill, inputs[1], layout, result);
+    launch_copies(n);
     const op::Slice slot{pad.axis, pad.start, call.inputs[0].type.shape[pad.axis], pad.step};
-    add_copy(n, call.inputs[0], inputs[0], *view_layout(slot, type.shape, layout), result);
+    add_copy(call.inputs[0], inputs[0], *view_layout(slot, type.shape, layout), result);
+    launch_copies(n);
   }
 
   void add_concat(int n, const std::vector<Place>& inputs, Place result) {
     const Call call = graph_.call(graph_.nodes[n]);
     const std::vector<Layout> slots = part_layouts(call);
-    for (size_t i = 0; i < slots.size(); ++i)
-      add_copy(n, call.inputs[i], inputs[i], slots[i], result);
+    for (size_t i = 0; i < slots.size(); ++i) add_copy(call.inputs[i], inputs[i], slots[i], result);
+    launch_copies(n);
   }
 
   /// Copies `source` to the slot that `layout` describes within `whole`, unless it is there.
-  void add_copy(int n, const Operand& source, Place from, const Layout& layout, Place whole) {
+  void add_copy(const Operand& source, Place from, const Layout& layout, Place whole) {
     Place to = whole;
     to.offset += layout.offset * static_cast<int64_t>(size_of(source.type.dtype));
     if (from == to || source.type.count() == 0) return;
     const Call copy{op::Map{ScalarOp::cast, source.type.dtype}, {source}, {{source.type, layout}}};
-    add({bind(copy), {from}, {to}, {}, n});
+    copies_.push_back({copy, from, to});
+  }
+
+  /// In as few launches as the back end allows. None of the copies may depend on another.
+  void launch_copies(int n) {
+    const size_t most = backend_.groups_loops() ? op::FusedGroup::kMaxOperands / 2 : 1;
+    for (std::span rest(copies_); !rest.empty(); rest = rest.subspan(std::min(most, rest.size()))) {
+      Call call{op::FusedGroup()};
+      Step step{.node = n};
+      for (const auto& [copy, from, to] : rest.first(std::min(most, rest.size()))) {
+        std::get<op::FusedGroup>(call.op).loops.push_back(as_loop(copy));
+        call.inputs.push_back(copy.inputs[0]);
+        call.outputs.push_back(copy.outputs[0]);
+        step.inputs.push_back(from);
+        step.outputs.push_back(to);
+      }
+      step.kernel = bind(step.inputs.size() > 1 ? call : rest[0].call);
+      step.bytes = bytes_moved(call);
+      add(std::move(step));
+    }
+    copies_.clear();
   }
 
   void add(Step step) {
@@ -126,6 +167,7 @@ class Binder {
   Backend& backend_;
   CompileOptions options_;
   std::vector<Step> steps_;
+  std::vector<PendingCopy> copies_;
   std::deque<const Routine*> in_flight_;
 };
 

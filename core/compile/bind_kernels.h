@@ -18,6 +18,7 @@ struct Step {
   Place workspace;
   int node = -1;                       ///< What it computes; -1 for a closing copy to a variable.
   const Routine* in_flight = nullptr;  ///< A call-out that is in flight, to poll afterwards.
+  int64_t bytes = 0;                   ///< That it reads and writes, with each operand once.
 
   /// `address` finds a `Place`, and `operands` has room for all the step's pointers.
   template <typename Address>

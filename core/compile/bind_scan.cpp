@@ -44,6 +44,7 @@ class ScanKernel {
   }
 
   size_t workspace_bytes() const { return workspace_bytes_; }
+  int64_t launches() const { return length_ * std::ssize(executable_.steps); }
 
   void operator()(const Launch& launch) {
     std::ranges::copy(launch.inputs, arguments_.begin());
@@ -97,7 +98,10 @@ bool can_loop(const Call& scan, const Backend& backend) {
 
 Kernel bind_scan(const Call& call, Backend& backend, const CompileOptions& options) {
   const auto kernel = std::make_shared<ScanKernel>(call, backend, options);
-  return {[kernel](const Launch& launch) { (*kernel)(launch); }, kernel->workspace_bytes()};
+  return {[kernel](const Launch& launch) { (*kernel)(launch); },
+          kernel->workspace_bytes(),
+          {},
+          kernel->launches()};
 }
 
 }  // namespace tutti

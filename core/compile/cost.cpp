@@ -28,15 +28,41 @@ int64_t flops(const Graph& graph, const Node& node) {
   return 0;
 }
 
-int64_t bytes_moved(const Graph& graph, const Node& node) {
+int64_t bytes_moved(const Call& call) {
   int64_t bytes = 0;
-  for (const Value input : node.inputs) {
-    const auto& [dtype, shape] = graph.type(input);
-    bytes +=
-        distinct_count(shape, graph.layout(input).strides) * static_cast<int64_t>(size_of(dtype));
+  const auto count = [&](const Operand& x, int64_t elements) {
+    bytes += elements * static_cast<int64_t>(size_of(x.type.dtype));
+  };
+  for (const auto& [op, inputs, outputs] : parts_of(call)) {
+    std::vector<int64_t> read;
+    for (const auto& [type, layout] : inputs)
+      read.push_back(distinct_count(type.shape, layout.strides));
+    // A gather reads only the entries that it takes.
+    if (is<op::Gather>(op)) read[0] = outputs[0].type.count();
+    const auto* loop = op_cast<op::Fused>(op);
+    for (int i = 0; loop != nullptr && i < std::ssize(loop->instructions); ++i) {
+      if (const auto* gather = loop->action<op::Fused::Gather>(i)) {
+        const int64_t indices = read[loop->action<op::Fused::Load>(gather->index)->input];
+        read[gather->input] = std::min(read[gather->input] * indices, element_count(loop->shape));
+      }
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) count(inputs[i], read[i]);
+    for (const Operand& output : outputs) count(output, output.type.count());
   }
-  for (const TensorType& type : node.types) bytes += static_cast<int64_t>(type.bytes());
   return bytes;
+}
+
+int64_t cost_of(ScalarOp scalar) {
+  using enum ScalarOp;
+  for (const ScalarOp vectorised : {divide, sqrt, exp, log, tanh, erf, sigmoid}) {
+    if (scalar == vectorised) return 8;
+  }
+  const bool rounds = scalar == floor || scalar == ceil || scalar == round;
+  return scalar == fmod || (row_of(scalar).kind == ScalarKind::real && !rounds) ? 256 : 1;
+}
+
+bool is_barrier(const Op& op) {
+  return !is_stored(op) && !is_view(op) && (!is_generated(op) || is<op::Pool, op::PoolGrad>(op));
 }
 
 bool is_generated(const Op& op) {

@@ -5,8 +5,9 @@
 namespace tutti {
 
 Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options) {
-  graph = decompose_unsupported(without_dead_nodes(std::move(graph)), backend,
-                                options.composite_kernels);
+  graph = without_dead_nodes(std::move(graph));
+  if (options.fuse && options.simplify) graph = fuse_output_layers(std::move(graph));
+  graph = decompose_unsupported(std::move(graph), backend, options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
   if (options.fuse) graph = specialise_scans(absorb_epilogues(graph, backend), backend);
   if (options.recompute_segments != 1)
@@ -19,9 +20,11 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
   const std::optional<Graph> gathered = gather_shards(graph, options);
 
   graph = assign_layouts(gathered ? *gathered : graph, backend, options.inherit_layouts);
+  if (options.inherit_layouts && options.reuse_memory)
+    graph = assign_slots(std::move(graph), backend);
   if (options.fuse) graph = fuse(graph, backend);
   if (options.overlap && !gathered && !options.streams_weights) graph = schedule(std::move(graph));
-  return graph;
+  return options.fuse && backend.groups_loops() ? group_loops(graph) : graph;
 }
 
 }  // namespace tutti

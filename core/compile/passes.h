@@ -10,15 +10,20 @@ namespace tutti {
 
 Graph optimise(Graph graph, const Backend& backend, const CompileOptions& options);
 
+/// Makes one `LinearCrossEntropy` of a matmul with a large vocabulary, its loss and their
+/// gradients.
+Graph fuse_output_layers(Graph graph);
+
 /// Replaces what the back end has no kernel for: composites by their definitions, and ops on
-/// 16-bit floats by the same op in float32 between casts.
+/// 16-bit floats by the same op in float32 between casts. Then lets the back end lower the rest.
 Graph decompose_unsupported(Graph graph, const Backend& backend, bool composite_kernels);
 
 /// Constant folding, common subexpression elimination (CSE), merging chains of views, and dropping
 /// no-ops.
 Graph simplify(const Graph& graph);
 
-/// Moves the bias after a matmul into its `Epilogue`, if the back end agrees.
+/// Moves what is added to a matmul into its `Epilogue`, and an upcast of a scatter's updates into
+/// the scatter, if the back end agrees.
 Graph absorb_epilogues(const Graph& graph, const Backend& backend);
 
 /// Drops the outputs of a `Scan` that nothing reads, and hoists its loop-invariant work, which
@@ -46,10 +51,17 @@ Graph pace_call_outs(Graph graph);
 /// Afterwards each output and each update fills a row-major buffer of its own.
 Graph assign_layouts(const Graph& graph, const Backend& backend, bool inherit);
 
-/// Kernel fusion: gathers maps and reductions into `Fused` loops.
+/// Lets kernels write the parts of a concatenation straight into it.
+Graph assign_slots(Graph graph, const Backend& backend);
+
+/// Kernel fusion: gathers maps and reductions into `Fused` loops, which store as little as they
+/// can.
 Graph fuse(const Graph& graph, const Backend& backend);
 
 /// Orders the nodes so that communication overlaps computation.
 Graph schedule(Graph graph);
+
+/// Horizontal fusion: gathers small independent loops into `FusedGroup`s.
+Graph group_loops(const Graph& graph);
 
 }  // namespace tutti

@@ -25,6 +25,35 @@ int64_t byte_offset(const Operand& operand) {
   return operand.layout.offset * static_cast<int64_t>(size_of(operand.type.dtype));
 }
 
+/// A result's layout has gaps if it was meant for a concatenation.
+int64_t extent_of(const TensorType& type, const Layout& layout) {
+  if (type.count() == 0) return 0;
+  int64_t last = 0;
+  for (int axis = 0; axis < type.rank(); ++axis)
+    last += (type.shape[axis] - 1) * layout.strides[axis];
+  return (last + 1) * static_cast<int64_t>(size_of(type.dtype));
+}
+
+/// The range of a node's operands that a result may alias.
+std::pair<size_t, size_t> overwritable_operands(const Node& node, int result) {
+  if (const auto* group = op_cast<op::FusedGroup>(node.op)) {
+    size_t first = 0;
+    for (const op::Fused& loop : group->loops) {
+      if ((result -= static_cast<int>(loop.results.size())) < 0)
+        return {first, first + loop.input_count()};
+      first += loop.input_count();
+    }
+  }
+  const size_t count = node.inputs.size();
+  if (is<op::Map, op::Fused>(node.op)) return {0, count};
+  const auto* matmul = op_cast<op::MatMul>(node.op);
+  if (matmul != nullptr && matmul->epilogue.adds_matrix) return {count - 1, count};
+  const auto* call_out = op_cast<op::CallOut>(node.op);
+  const bool over_first =
+      is<op::Scatter>(node.op) || (call_out != nullptr && call_out->routine->works_in_place());
+  return {0, over_first && result == 0 ? 1 : 0};
+}
+
 /// Until `finish`, a place in the arena has the number of its buffer as its index.
 class Planner {
  public:
@@ -75,9 +104,9 @@ class Planner {
     buffer.last = std::max({buffer.last, value.node, last_read_[value]});
   }
 
-  void settle_alone(Value value) {
-    settle(value, new_buffer({static_cast<int64_t>(graph_.type(value).bytes()), value.node}));
-  }
+  int64_t extent(Value value) const { return extent_of(graph_.type(value), graph_.layout(value)); }
+
+  void settle_alone(Value value) { settle(value, new_buffer({extent(value), value.node})); }
 
   void place_results() {
     for (int i = 0; i < std::ssize(graph_.outputs); ++i) {
@@ -148,16 +177,13 @@ class Planner {
   bool can_overwrite(Value result, const Shares& shares) const {
     const Node& node = graph_.producer(result);
     const TensorType& type = graph_.type(result);
-    const auto* call_out = std::get_if<op::CallOut>(&node.op);
-    const bool over_any = is<op::Map, op::Fused>(node.op);
-    const bool over_first =
-        is<op::Scatter>(node.op) || (call_out != nullptr && call_out->routine->works_in_place());
-    if (!over_any && (!over_first || result.result != 0)) return false;
+    const auto [first, end] = overwritable_operands(node, result.result);
+    if (first == end) return false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!shares(graph_.owner(node.inputs[i]))) continue;
       const TensorType& given = graph_.type(node.inputs[i]);
       const Layout& layout = graph_.layout(node.inputs[i]);
-      if ((!over_any && i > 0) || given.shape != type.shape ||
+      if (i < first || i >= end || given.shape != type.shape ||
           size_of(given.dtype) != size_of(type.dtype) || layout.offset != 0 ||
           !same_strides(type.shape, layout.strides, graph_.layout(result).strides)) {
         return false;
@@ -168,7 +194,9 @@ class Planner {
 
   /// The buffer of an operand that dies in the node and that the result can take over, or -1.
   int inheritable_buffer(Value result) const {
-    for (const Value input : graph_.producer(result).inputs) {
+    const Node& node = graph_.producer(result);
+    const auto [first, end] = overwritable_operands(node, result.result);
+    for (const Value input : std::span(node.inputs).subspan(first, end - first)) {
       const Place place = *homes_[graph_.owner(input)];
       if (place.block != Block::arena) continue;
       const Buffer& buffer = buffers_[place.index];
@@ -176,8 +204,7 @@ class Planner {
         return homes_[owner]->block == Block::arena && homes_[owner]->index == place.index;
       };
       if (buffer.last == result.node && buffer.held_until < result.node &&
-          buffer.bytes == static_cast<int64_t>(graph_.type(result).bytes()) &&
-          can_overwrite(result, shares)) {
+          buffer.bytes == extent(result) && can_overwrite(result, shares)) {
         return place.index;
       }
     }

@@ -37,6 +37,15 @@ ValueMap<int> use_counts(const Graph& graph) {
   return uses;
 }
 
+Value repeated_row(const Graph& graph, Value value) {
+  const Node& node = graph.producer(value);
+  if (!is<op::Broadcast>(node.op)) return {};
+  const TensorType& row = graph.type(node.inputs[0]);
+  const bool is_row = row.rank() > 0 && row.count() == row.shape.back() &&
+                      row.count() == node.types[0].shape.back();
+  return is_row ? node.inputs[0] : Value();
+}
+
 Tensors replay(const Graph& graph, const Tensors& arguments, const RewriteRule& rule) {
   const std::vector<bool> live = live_nodes(graph);
   ValueMap<Tensor> traced(graph);

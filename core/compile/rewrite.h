@@ -14,6 +14,9 @@ std::vector<bool> live_nodes(const Graph& graph);
 /// How many times each value is read, by live nodes and as a result of the graph.
 ValueMap<int> use_counts(const Graph& graph);
 
+/// The row that a value repeats along all its axes but the last, if that is what it is.
+Value repeated_row(const Graph& graph, Value value);
+
 /// Given a node and its operands in the new graph, traces what replaces its results.
 using RewriteRule = std::function<Tensors(const Node& node, const Tensors& operands)>;
 

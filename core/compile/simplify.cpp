@@ -29,6 +29,7 @@ class Simplifier {
       const Tensors factors = operands_of(operands[0]);
       return emit(op::MatMul{}, {emit(node.op, {factors[1]})[0], emit(node.op, {factors[0]})[0]});
     }
+    if (const Tensor y = downcast_parts(node, operands); y.defined()) return {y};
     return emit(node.op, operands);
   }
 
@@ -85,9 +86,12 @@ class Simplifier {
 
   /// A cheaper way to the op's one result, if there is any.
   Tensor shortcut(const Op& op, const Tensors& operands) {
+    if (Tensor y = before_upcasts(op, operands); y.defined()) return y;
     if (const auto* map = std::get_if<op::Map>(&op)) return shortcut_map(*map, operands);
     if (is_view(op)) return shortcut_view(op, operands[0]);
-    if (is<op::Reduce>(op) && result_types(op, types_of(operands))[0] == operands[0].type()) {
+    const auto* pad = op_cast<op::Pad>(op);
+    if ((is<op::Reduce>(op) || (pad != nullptr && pad->step > 0)) &&
+        result_types(op, types_of(operands))[0] == operands[0].type()) {
       return operands[0];
     }
     return {};
@@ -216,6 +220,40 @@ class Simplifier {
     const Tensor zero = uniform(0, maxima.type());
     const Tensor masked = emit(where, {emit(compare, {maxima, zero})[0], zero, unpooled[0]})[0];
     return emit(unpool.op, {masked, unpooled[1]})[0];
+  }
+
+  /// An op that only moves or selects elements does so before they are upcast. Then no float32 copy
+  /// has to be stored for it.
+  Tensor before_upcasts(const Op& op, Tensors operands) {
+    const bool selects = op == Op(op::Map{ScalarOp::where, DType::float32});
+    if (!selects && !is<op::Slice, op::Gather, op::Concat>(op)) return {};
+    std::optional<DType> half;
+    for (const Tensor& x : operands) {
+      if (x.dtype() != DType::float32 || (selects && equals(x, 0))) continue;
+      if (producer(x).op != Op(op::Map{ScalarOp::cast, DType::float32})) return {};
+      const DType original = operands_of(x)[0].dtype();
+      if (!is_half(original) || half.value_or(original) != original) return {};
+      half = original;
+    }
+    if (!half) return {};
+    for (Tensor& x : operands) {
+      if (x.dtype() == DType::float32) x = emit(op::Map{ScalarOp::cast, *half}, {x})[0];
+    }
+    return emit(op::Map{ScalarOp::cast, DType::float32},
+                emit(selects ? op::Map{ScalarOp::where, *half} : op, operands))[0];
+  }
+
+  /// A concatenation or a pad that is only downcast is made of downcast parts.
+  Tensor downcast_parts(const Node& node, const Tensors& operands) {
+    const auto* map = op_cast<op::Map>(node.op);
+    if (map == nullptr || map->scalar != ScalarOp::cast || !is_half(map->result) ||
+        uses_[node.inputs[0]] != 1)
+      return {};
+    const Op joins = producer(operands[0]).op;
+    if (!is<op::Concat, op::Pad>(joins)) return {};
+    Tensors parts = operands_of(operands[0]);
+    for (Tensor& part : parts) part = emit(node.op, {part})[0];
+    return emit(joins, parts)[0];
   }
 
   /// A 16-bit float that goes to float32 and back is unchanged.

@@ -10,11 +10,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #pragma GCC visibility push(default)
 namespace tutti {
 
 struct Call;
+class Tensor;
 
 /// A point in a stream's work, for the host or another stream to wait for.
 class Event {
@@ -59,6 +61,7 @@ struct Kernel {
   std::function<void(const Launch&)> launch;
   size_t workspace_bytes = 0;
   std::string_view algorithm;  ///< For profiles, where an op has several: "winograd".
+  int64_t launches = 1;        ///< How many it comes to on a GPU. A library's call is one.
 };
 
 using Memory = std::shared_ptr<std::byte>;
@@ -94,17 +97,30 @@ class Backend {
   /// Whether there is a kernel for the call, whose layouts are not chosen yet. Composites without
   /// one are decomposed, and 16-bit floats without one are upcast.
   virtual bool supports(const Call& call) const = 0;
-  /// Whether a `Map` or `Reduce` may become part of a `Fused` loop.
+  /// Whether the kernel for a composite that it supports needs other operands than the op has. Then
+  /// `lower` traces those, and an op of the back end's own.
+  virtual bool lowers(const Call& /*call*/) const { return false; }
+  virtual std::vector<Tensor> lower(const Call& call, const std::vector<Tensor>& operands) const;
+  /// Whether a `Map`, `Reduce`, `Gather` or `RandomBits` may become part of a `Fused` loop.
   virtual bool fuses(const Call& call) const = 0;
-  /// Whether the kernel for a call can also apply the call's `Epilogue`.
+  /// Whether it has kernels for a `FusedGroup`, since each launch takes time.
+  virtual bool groups_loops() const { return false; }
+  /// Whether the kernel for a call can also apply the call's `Epilogue`, or upcast its updates.
   virtual bool absorbs(const Call& /*call*/) const { return false; }
   /// If matmuls first pack their right operand into panels, how many columns a panel has.
   virtual std::optional<int64_t> panel_width() const { return std::nullopt; }
   /// Replaces those of the call's layouts that the kernel cannot take or would be slow on.
   virtual void choose_layouts(Call& call) const = 0;
+  /// Whether the kernel takes the call's layouts, although its results now have gaps.
+  virtual bool accepts_layouts(const Call& /*call*/) const { return false; }
   /// Maps and reductions that `fuses` accepts arrive as loops. A copy, which is a cast to the same
   /// type, must take any layouts and need no workspace.
   virtual Kernel bind(const Call& call) = 0;
+
+  /// Times its libraries' plans for all that `compile` binds, and returns its choices. Kernels that
+  /// are bound afterwards follow them, here and on any back end that adopts them.
+  virtual std::string autotune(const std::function<void()>& /*compile*/) { return {}; }
+  virtual void adopt_tuning(const std::string& /*choices*/) {}
 
   /// Name a range of this thread's work for the device's own profilers. Ranges nest.
   virtual void open_range(const std::string& /*name*/) {}

@@ -7,6 +7,7 @@
 #include <concepts>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include "core/graph/tensor.h"
@@ -59,6 +60,10 @@ class CompositeDescriptor {
   virtual bool keeps_float32(int /*result*/) const { return false; }
   /// The axes of its first operand along which it combines elements.
   virtual Axes combined_axes(int rank) const { return all_axes(rank); }
+  /// Whether its definition takes 16-bit operands as they are. Otherwise they are upcast first.
+  virtual bool decomposes_in_half() const { return false; }
+  /// The site of the `RandomBits` in its definition. A library's kernel may draw other words.
+  virtual std::optional<uint64_t> random_site() const { return std::nullopt; }
   virtual bool equals(const CompositeDescriptor& other) const = 0;
 };
 

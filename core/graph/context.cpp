@@ -83,6 +83,11 @@ RandomKey& RandomKey::current() {
 }
 
 Tensor RandomKey::draw(int64_t count) {
+  const auto [site, operands] = reserve(count);
+  return perform(op::RandomBits{count, site}, operands)[0];
+}
+
+RandomKey::Draw RandomKey::reserve(int64_t count) {
   if (!seed_.defined()) {
     refuse("random",
            "a compiled function would draw the same numbers at every call; make a RandomKey inside "
@@ -92,8 +97,7 @@ Tensor RandomKey::draw(int64_t count) {
   const Tensor first_word = perform(op::Map{ScalarOp::multiply, DType::int64},
                                     {first_sample_, whole_number(per_sample)})[0];
   const std::string label = current_key().site.label();
-  const uint64_t site = random_site(label, draws_[label]++);
-  return perform(op::RandomBits{count, site}, {seed_, step_, first_word})[0];
+  return {random_site(label, draws_[label]++), {seed_, step_, first_word}};
 }
 
 }  // namespace tutti

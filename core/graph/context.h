@@ -128,6 +128,12 @@ class RandomKey {
   /// `count` uint32 words for a tensor whose samples follow one another. If the samples cannot
   /// split the words equally, every slice of the batch draws the same ones.
   Tensor draw(int64_t count);
+  /// The same draw, for an op that makes the words itself: those of `op::RandomBits`.
+  struct Draw {
+    uint64_t site;
+    Tensors operands;
+  };
+  Draw reserve(int64_t count);
 
  private:
   Tensor seed_;

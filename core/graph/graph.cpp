@@ -58,13 +58,12 @@ std::string label(const Op& op) {
   const auto* fused = std::get_if<op::Fused>(&op);
   if (fused == nullptr) return name_of(op);
   std::vector<std::string> steps;
-  for (const op::Fused::Instruction& instruction : fused->instructions) {
-    if (const auto* apply = std::get_if<op::Fused::Apply>(&instruction.action)) {
+  for (int i = 0; i < std::ssize(fused->instructions); ++i) {
+    if (const auto* apply = fused->action<op::Fused::Apply>(i))
       steps.emplace_back(row_of(apply->scalar).name);
-    }
-  }
-  for (const op::Fused::Result& result : fused->results) {
-    if (result.reduction) steps.emplace_back("reduce");
+    if (fused->action<op::Fused::Reduce>(i) != nullptr) steps.emplace_back("reduce");
+    if (fused->action<op::Fused::Gather>(i) != nullptr) steps.emplace_back("gather");
+    if (fused->action<op::Fused::Random>(i) != nullptr) steps.emplace_back("random");
   }
   return fmt::format("fused[{}]", fmt::join(steps, " "));
 }

@@ -1,5 +1,6 @@
 #include "core/graph/op.h"
 
+#include <utility>
 #include "core/base/overloaded.h"
 #include "core/graph/routine.h"
 
@@ -42,6 +43,20 @@ std::optional<Layout> view_layout(const Op& view, const Shape& shape, const Layo
     if (slice.count > 1) result.strides[slice.axis] *= slice.step;
   }
   return result;
+}
+
+std::vector<Call> parts_of(const Call& call) {
+  const auto* group = op_cast<op::FusedGroup>(call.op);
+  if (group == nullptr) return {call};
+  std::vector<Call> parts;
+  auto inputs = call.inputs.begin();
+  auto outputs = call.outputs.begin();
+  for (const op::Fused& loop : group->loops) {
+    const auto first_input = std::exchange(inputs, inputs + loop.input_count());
+    const auto first_output = std::exchange(outputs, outputs + std::ssize(loop.results));
+    parts.push_back({loop, {first_input, inputs}, {first_output, outputs}});
+  }
+  return parts;
 }
 
 void choose_channels_last(Call& call) {

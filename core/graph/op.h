@@ -11,6 +11,7 @@
 #include "core/base/window.h"
 #include "core/graph/composite.h"
 #include "core/graph/function.h"
+#include "core/graph/fused.h"
 #include "core/graph/tensor.h"
 #include "core/graph/variable.h"
 
@@ -24,7 +25,8 @@ enum class Pooling : uint8_t { max, average };
 /// What a kernel does to its result before storing it. Only the compiler sets one, where
 /// `Backend::absorbs` agrees.
 struct Epilogue {
-  bool adds_bias = false;  ///< A last operand [N], along the result's last axis.
+  bool adds_bias = false;    ///< A further operand [N], along the result's last axis.
+  bool adds_matrix = false;  ///< A last operand of the result's type, which the result may alias.
   bool operator==(const Epilogue&) const = default;
 };
 
@@ -140,7 +142,8 @@ struct Gather {
 };
 
 /// (x, index, updates) -> x, with each update added or written where `Gather` would have read it.
-/// Of several that are written to one place, the last stays. The result may alias x.
+/// Of several that are written to one place, the last stays. The result may alias x. Where
+/// `Backend::absorbs` agrees, 16-bit updates go into float32.
 struct Scatter {
   static constexpr std::string_view kName = "scatter";
   int axis;
@@ -250,43 +253,6 @@ struct Await {
   bool operator==(const Await&) const = default;
 };
 
-// Made by the compiler
-
-/// One loop over `shape` that does the work of several `Map`s and `Reduce`s. Every operand has that
-/// shape. A kernel must finish reading an element before it writes any result for it, since a
-/// result that is not reduced may alias an operand with the same layout.
-struct Fused {
-  static constexpr std::string_view kName = "fused";
-  static constexpr int kMaxOperands = 40;  ///< Inputs and results together.
-  static constexpr int kMaxInstructions = 160;
-
-  struct Load {
-    int input;
-    bool operator==(const Load&) const = default;
-  };
-  struct Apply {
-    ScalarOp scalar;
-    std::vector<int> operands;  ///< Earlier instructions.
-    bool operator==(const Apply&) const = default;
-  };
-  struct Instruction {
-    DType dtype;
-    std::variant<Load, Scalar, Apply> action;
-    bool operator==(const Instruction&) const = default;
-  };
-  struct Result {
-    int instruction;
-    std::optional<Reduction> reduction;
-    bool operator==(const Result&) const = default;
-  };
-
-  Shape shape;
-  Axes reduced_axes;  ///< Shared by all the results that are reduced.
-  std::vector<Instruction> instructions;
-  std::vector<Result> results;
-  bool operator==(const Fused&) const = default;
-};
-
 }  // namespace op
 
 using Op =
@@ -294,7 +260,7 @@ using Op =
                  op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat, op::Gather,
                  op::Scatter, op::Reduce, op::ArgReduce, op::CumulativeSum, op::ArgSort,
                  op::Largest, op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
-                 op::PoolGrad, op::CallOut, op::Await, op::Composite, op::Fused>;
+                 op::PoolGrad, op::CallOut, op::Await, op::Composite, op::Fused, op::FusedGroup>;
 
 /// The op as the given kind, which may be a composite's descriptor, or else null.
 template <typename Kind>
@@ -339,6 +305,9 @@ struct Call {
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
 };
+
+/// The calls of a `FusedGroup`'s loops. Any other call is its own only part.
+std::vector<Call> parts_of(const Call& call);
 
 /// Gives every operand and result the layout NHWC.
 void choose_channels_last(Call& call);

@@ -101,7 +101,9 @@ class TypingRules : public TypeCheck {
     require_operands(3);
     require_index(scatter.axis);
     require(!scatter.adds || x().dtype != DType::boolean, "it takes numbers");
-    require(in_[2] == TensorType{x().dtype, in_[1].shape}, "each index needs one update");
+    const bool upcasts = scatter.adds && is_half(in_[2].dtype) && x().dtype == DType::float32;
+    require(in_[2].shape == in_[1].shape && (upcasts || in_[2].dtype == x().dtype),
+            "each index needs one update");
     return {x()};
   }
 
@@ -136,7 +138,8 @@ class TypingRules : public TypeCheck {
   }
 
   TensorTypes operator()(const op::MatMul& matmul) const {
-    require_operands(matmul.epilogue.adds_bias ? 3 : 2);
+    require_operands(2 + (matmul.epilogue.adds_bias ? 1 : 0) +
+                     (matmul.epilogue.adds_matrix ? 1 : 0));
     const Shape& a = in_[0].shape;
     const Shape& b = in_[1].shape;
     require(in_[0].dtype == in_[1].dtype, "types differ; cast one operand");
@@ -184,13 +187,18 @@ class TypingRules : public TypeCheck {
   }
 
   TensorTypes operator()(const op::Fused& fused) const {
-    Shape folded = fused.shape;
-    for (const int axis : fused.reduced_axes) folded[axis] = 1;
     TensorTypes types;
-    for (const op::Fused::Result& result : fused.results) {
+    for (const auto& [instruction, is_per_row] : fused.results) {
       types.push_back(
-          {fused.instructions[result.instruction].dtype, result.reduction ? folded : fused.shape});
+          {fused.instructions[instruction].dtype, is_per_row ? fused.row_shape() : fused.shape});
     }
+    return types;
+  }
+
+  TensorTypes operator()(const op::FusedGroup& group) const {
+    TensorTypes types;
+    for (const op::Fused& loop : group.loops)
+      std::ranges::copy((*this)(loop), std::back_inserter(types));
     return types;
   }
 

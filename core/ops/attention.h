@@ -16,6 +16,13 @@ struct AttentionOptions {
   bool is_causal = false;       ///< Query i sees keys 0 to i.
   std::optional<double> scale;  ///< Of the scores. By default it is 1 / sqrt(D).
   double dropout = 0;           ///< Of the probabilities, in training mode.
+  /// Sliding window attention: a causal query sees only so many keys, its own among them.
+  std::optional<int64_t> window;
+  /// For a KV cache, integers [N]: each sample's query i stands at position offset + i of its keys.
+  Tensor offsets;
+  /// For documents that are packed into one sample, integers [D + 1] that rise from 0 to L
+  /// (`cu_seqlens`). A query sees only its own document. Documents may be empty.
+  Tensor boundaries;
 };
 
 /// Scaled dot-product attention: queries [N, H, L, D], keys [N, G, S, D] and values [N, G, S, E]

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "core/graph/context.h"
-#include "core/ops/creation.h"
 #include "core/ops/elementwise.h"
+#include "core/ops/random_words.h"
 
 namespace tutti {
 
@@ -15,8 +15,7 @@ Tensor dropout(const Tensor& x, double probability) {
     refuse("dropout", fmt::format("the probability must be from 0 to 1, not {}", probability));
   }
   if (!TrainingMode::active() || probability == 0) return x;
-  const Tensor kept = uniform({DType::float32, x.shape()}) >= probability;
-  return where(kept, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
+  return dropped_by(RandomKey::current().draw(x.count()), x, probability);
 }
 
 }  // namespace tutti

@@ -12,6 +12,8 @@ namespace {
 
 /// A loop's different ops in order, or else the shapes of the operands.
 std::string detail_of(const Graph& graph, const Node& node) {
+  if (const auto* group = op_cast<op::FusedGroup>(node.op))
+    return fmt::format("{} loops", group->loops.size());
   std::vector<std::string> words;
   const auto* loop = std::get_if<op::Fused>(&node.op);
   if (loop == nullptr) {
@@ -41,15 +43,14 @@ std::string dot_string(std::string_view text) {
 }  // namespace
 
 Span describe(const Graph& graph, const Step& step) {
-  if (step.node < 0) return {.name = "copy", .path = "update"};
+  if (step.node < 0) return {.name = "copy", .path = "update", .bytes = step.bytes};
   const Node& node = graph.nodes[step.node];
   if (const auto* await = std::get_if<op::Await>(&node.op))
     return {.name = "await " + await->routine->name(), .path = node.site.label()};
   Span span{.name = name_of(node.op), .path = node.site.label(), .detail = detail_of(graph, node)};
   if (!step.kernel.algorithm.empty()) span.name += fmt::format(" ({})", step.kernel.algorithm);
   span.flops = flops(graph, node);
-  // Pads and concatenations take several launches, and a call-out's only starts its work.
-  if (!is<op::Pad, op::Concat, op::CallOut>(node.op)) span.bytes = bytes_moved(graph, node);
+  span.bytes = step.bytes;
   return span;
 }
 

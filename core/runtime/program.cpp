@@ -325,6 +325,7 @@ void Program::run_phase(int phase) {
 }
 
 const Graph& Program::graph() const { return body_->graph; }
+const Executable& Program::executable() const { return body_->executable; }
 size_t Program::arena_bytes() const { return body_->executable.arena_bytes; }
 size_t Program::kernel_count() const { return body_->executable.steps.size(); }
 

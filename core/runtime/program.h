@@ -13,6 +13,7 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
+struct Executable;
 struct Graph;
 
 /// Scratch memory for programs that never run at the same time. It is as large as the largest of
@@ -55,6 +56,7 @@ class Program {
 
   /// The graph after all passes, in the order in which it runs.
   const Graph& graph() const;
+  const Executable& executable() const;
   size_t arena_bytes() const;
   size_t kernel_count() const;
 

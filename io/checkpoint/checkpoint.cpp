@@ -183,6 +183,17 @@ CheckpointSearch newest_valid_checkpoint(const fs::path& folder, int64_t last_st
       search.skipped.push_back({.path = entry.path, .reason = damage.what()});
     }
   }
+  for (auto damaged = search.skipped.begin(); !search.checkpoint && damaged != search.skipped.end();
+       ++damaged) {
+    try {
+      search.checkpoint = open_checkpoint(damaged->path, verify, /*opens_best=*/false);
+    } catch (const DamagedCheckpoint&) {
+      continue;
+    }
+    search.checkpoint->damage_to_best = damaged->reason;
+    search.skipped.erase(damaged, search.skipped.end());
+    break;
+  }
   return search;
 }
 

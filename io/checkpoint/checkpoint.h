@@ -45,6 +45,7 @@ struct Checkpoint {
   // Once it is opened:
   std::filesystem::path path;
   std::map<std::string, LazyTensors> groups;
+  std::string damage_to_best;  ///< If there is any, the group "best" and its files are left out.
 
   /// The group "model" or "best", with the frozen weights.
   LazyTensors model(const std::string& group = "model") const;
@@ -119,8 +120,8 @@ inline void trust_files(const std::filesystem::path& /*folder*/, const Checkpoin
 /// Opens and verifies one checkpoint. Its tensors are read when they are needed. Throws
 /// `DamagedCheckpoint`, a plain `InputError` if a newer tutti wrote it, or an `IoError` if it is
 /// there but cannot be read.
-Checkpoint open_checkpoint(const std::filesystem::path& path,
-                           const Verifier& verify = verify_files);
+Checkpoint open_checkpoint(const std::filesystem::path& path, const Verifier& verify = verify_files,
+                           bool opens_best = true);
 
 struct CheckpointSearch {
   struct Skipped {
@@ -134,6 +135,8 @@ struct CheckpointSearch {
 
 /// Opens the newest checkpoint in a folder, up to `last_step`, that is not damaged. The folder need
 /// not exist, and nothing in it changes. Faults other than damage are thrown.
+/// Checkpoints share the files of the best weights, so if those are all that is wrong with any, the
+/// newest is opened without them.
 CheckpointSearch newest_valid_checkpoint(const std::filesystem::path& folder,
                                          int64_t last_step = INT64_MAX,
                                          const Verifier& verify = verify_files);

@@ -204,7 +204,7 @@ void check_not_newer(const fs::path& path) {
 
 bool has_manifest(const fs::path& path) { return !is_missing(path / kManifest); }
 
-Checkpoint open_checkpoint(const fs::path& path, const Verifier& verify) {
+Checkpoint open_checkpoint(const fs::path& path, const Verifier& verify, bool opens_best) {
   const fs::path file = path / kManifest;
   uint32_t version = 0;
   const std::optional<proto::Manifest> manifest = unseal(file, &version);
@@ -230,6 +230,8 @@ Checkpoint open_checkpoint(const fs::path& path, const Verifier& verify) {
   }
   for (const auto& entry : manifest->files())
     checkpoint.files.push_back({entry.name(), entry.size(), entry.checksum()});
+  std::erase_if(checkpoint.files,
+                [&](const CheckpointFile& own) { return !opens_best && own.group() == "best"; });
   checkpoint.path = path;
 
   constexpr size_t kManyFiles = 256;

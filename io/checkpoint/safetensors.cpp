@@ -8,6 +8,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include <fnmatch.h>
 #include "core/base/error.h"
 #include "io/data/dataset/setting_json.h"
 #include "io/files/checksum.h"
@@ -167,17 +168,35 @@ void replace_sharded_safetensors(const std::filesystem::path& index, const LazyT
     filled += bytes;
     total += bytes;
   }
+  const std::string stem = index.stem().stem().stem().string();
+  if (const auto whole = index.parent_path() / (stem + ".safetensors"); exists(whole)) {
+    throw InputError(
+        fmt::format("{} exists, and would be loaded in place of the shards; remove it, or name it "
+                    "as the output",
+                    whole.string()));
+  }
   // An earlier index would pass a mixture of old and new files for a model.
   std::error_code absent;
   std::filesystem::remove(index, absent);
   SortedJson record{{"metadata", {{"total_size", total}}}};
   for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string file = fmt::format("{}-{:05}-of-{:05}.safetensors",
-                                         index.stem().stem().stem().string(), i + 1, shards.size());
+    const std::string file =
+        fmt::format("{}-{:05}-of-{:05}.safetensors", stem, i + 1, shards.size());
     replace_safetensors(index.parent_path() / file, shards[i]);
     for (const auto& [name, tensor] : shards[i]) record["weight_map"][name] = file;
   }
   write_file_atomically(index, record.dump(2) + "\n");
+  // Shards of an earlier export have another count in their names.
+  const std::string ending = fmt::format("-of-{:05}.safetensors", shards.size());
+  for (const std::filesystem::path& file :
+       std::filesystem::directory_iterator(absolute(index).parent_path())) {
+    const std::string name = file.filename();
+    if (name.starts_with(stem) && !name.ends_with(ending) &&
+        fnmatch("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9]*.safetensors", name.c_str() + stem.size(),
+                0) == 0) {
+      remove(file);
+    }
+  }
 }
 
 }  // namespace tutti

@@ -120,6 +120,16 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   }
 }
 
+Tensor Pipeline::stop_at_bytes() {
+  Tensor levels =
+      stages_.empty() || !mixings_.empty() ? Tensor() : levels_of(*stages_.back().transform);
+  if (!levels.defined()) return {};
+  stages_.pop_back();
+  const Shape planes = fields_.front().type.shape;
+  fields_.front().type = {DType::uint8, {planes[1], planes[2], planes[0]}};
+  return levels;
+}
+
 void Pipeline::end_float64() {
   if (!fields_.front().is_downcast) return;
   stages_.push_back({downcast(fields_.front()), 0, nullptr});

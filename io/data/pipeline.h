@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "core/graph/tensor.h"
 #include "core/options/option.h"
 #include "io/data/dataset/dataset.h"
 #include "io/data/transforms/transform.h"
@@ -59,6 +60,10 @@ class Pipeline {
   Framing framing_of(int64_t height, int64_t width) const;
   /// The `steps` that move no pixels.
   const std::vector<Setting>& steps_on_values() const { return steps_on_values_; }
+
+  /// If its last steps are `to_tensor` and perhaps `normalize`, it leaves them out and gives bytes
+  /// [H, W, C]. Returns what each byte of each channel would have become, as [C, 256].
+  Tensor stop_at_bytes();
 
   Scratch make_scratch() const;
   /// Writes a sample to one address for each field, and returns its weight. The result depends on

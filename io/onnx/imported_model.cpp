@@ -290,16 +290,25 @@ std::map<std::string, Tensor> ImportedModel::constants() const {
   std::map<std::string, Tensor> constants;
   if (!restoration_) return constants;
   for (const std::string& name : restoration_->held) constants[name];
+  for (const Weight& weight : weights_) constants.erase(weight.role.name);
   for (const Role& role : roles_) {
     if (constants.contains(role.name))
       constants[role.name] = model_.graph.initializers[role.initializer].tensor();
   }
-  for (const Weight& weight : weights_) constants.erase(weight.role.name);
   return constants;
 }
 
 void ImportedModel::require_whole_parameters() const {
   if (!restoration_) return;
+  if (const Names folded = folded_batch_norms(model_.graph);
+      !folded.empty() && provenance_of(model_).is_from_pytorch()) {
+    throw InputError(fmt::format(
+        "the exporter had folded batch norm into layers such as '{}', so the source model could "
+        "not "
+        "load these weights; export as .onnx, or train from an export with optimize=False, or "
+        "do_constant_folding=False",
+        folded[0]));
+  }
   for (const auto& [whole, part] : restoration_->parts) {
     if (std::ranges::count(parameters(), part, &Variable::name) == 0) continue;
     throw InputError(fmt::format(

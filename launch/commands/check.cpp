@@ -14,6 +14,7 @@
 #include "launch/process/console.h"
 #include "train/job.h"
 #include "train/planning/forecast.h"
+#include "train/planning/gpu_roofline.h"
 #include "train/planning/plan_report.h"
 #include "train/planning/setup.h"
 
@@ -38,16 +39,38 @@ void print_step(const StepEstimate& step, int ranks) {
       step.bytes_sent);
 }
 
+void print_roofline(const GpuRoofline& roofline, const StepEstimate& step, const StepPlan& plan,
+                    const Cluster& cluster, const Backend& gpu) {
+  constexpr size_t kMostShown = 12;
+  fmt::print("estimate for {}: these are counts and a roofline, and nothing ran on a GPU\n",
+             gpu.description());
+  fmt::print("  step: {:.4g} ms, {:.0f} samples/s, MFU {:.0f}%\n", roofline.seconds * 1e3,
+             static_cast<double>(plan.sampler.batch_size(0)) / roofline.seconds,
+             roofline.mfu * 100);
+  if (cluster.ranks > 1) {
+    fmt::print("  waiting for a link of {:.4g} Gbit/s: {:.3g} ms\n",
+               cluster.link.bytes_per_second * 8e-9, roofline.waiting_seconds * 1e3);
+  }
+  fmt::print("  generated kernels move {:.3g} GB\n  {:>8}{:>9}{:>10}  the heaviest kernels\n",
+             static_cast<double>(step.generated_bytes) / 1e9, "ms", "GB", "launches");
+  for (const auto& [total, launches] :
+       std::span(roofline.kernels).first(std::min(kMostShown, roofline.kernels.size()))) {
+    fmt::print("  {:>8.2f}{:>9.2f}{:>10}  {} {}\n", total.seconds * 1e3,
+               static_cast<double>(total.bytes) / 1e9, launches, total.name, total.detail);
+  }
+}
+
 Json record_of(const StepEstimate& step, const StepPlan& plan) {
   Variables parameters = plan.task.model().parameters();
   Json record{{"parameters", Packing::end_to_end(parameters).length}};
   std::erase_if(parameters, std::mem_fn(&Variable::is_frozen));
   record.update({{"trainable_parameters", Packing::end_to_end(parameters).length},
                  {"memory_bytes", step.memory.total()},
+                 {"arena_bytes", step.memory.activations},
                  {"flops", step.flops},
                  {"launches", step.launches},
                  {"generated_bytes", step.generated_bytes},
-                 {"step_seconds", nullptr},
+                 {"step_seconds", step.seconds ? Json(*step.seconds) : Json()},
                  {"bytes_sent", step.bytes_sent},
                  {"accumulate", plan.config.micro_batches},
                  {"recompute", Json::parse(recompute_setting(plan.config.recompute_segments))}});
@@ -86,6 +109,18 @@ void print_forecasts(const Job& job, StepPlan plan, const Cluster& cluster, bool
   if (prints) fmt::print("{}", table);
 }
 
+/// Its link is still to be measured, unless the options give one or a GPU.
+Cluster cluster_for(const CheckOptions& options, int ranks, int ranks_per_host) {
+  constexpr int kGpusOfAHost = 8;
+  Cluster cluster{options.ranks.value_or(ranks),
+                  options.ranks_per_host.value_or(options.gpu ? kGpusOfAHost : ranks_per_host)};
+  if (options.gpu)
+    cluster.link = usual_link(gpu_model(*options.gpu), cluster.ranks <= cluster.ranks_per_host);
+  if (options.megabits_per_second) cluster.link = {1e-4, *options.megabits_per_second * 1e6 / 8};
+  if (options.latency_milliseconds) cluster.link.latency = *options.latency_milliseconds / 1e3;
+  return cluster;
+}
+
 /// The config, but that a bad sample does not keep the others from being looked at.
 Setting listing_all_faults(Setting config) {
   Setting data = config["data"];
@@ -115,11 +150,17 @@ StepEstimate print_plan(const Job& job, const StepPlan& plan, const Cluster& clu
   const Topology topology(*world, labels, plan.sync.shards_parameters);
   const auto arena = std::make_shared<Arena>(backend);
   TrainStep step(plan, topology, arena);
-  const StepEstimate estimate = estimate_step(step, *arena, extras);
+  StepEstimate estimate = estimate_step(step, *arena, extras);
   report_plan(step, cluster.ranks, job.warnings, reporter);
   if (!options.is_json) {
     print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);
     print_step(estimate, cluster.ranks);
+  }
+  if (options.gpu) {
+    const GpuRoofline roofline = roofline_on(
+        gpu_model(*options.gpu), cuda_options(job.config).allow_tf32, cluster.link, step);
+    estimate.seconds = roofline.seconds;
+    if (!options.is_json) print_roofline(roofline, estimate, plan, cluster, backend);
   }
   std::vector<const Program*> programs;
   for (const TrainStep::Run& run : step.prepare()) {
@@ -169,12 +210,18 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
     if (options.megabits_per_second && options.ranks.value_or(communicator.size()) == 1) {
       throw InputError("--link needs several ranks to plan for; add -n");
     }
-    if (options.latency_milliseconds && !options.megabits_per_second && communicator.size() == 1) {
+    if (options.latency_milliseconds && !options.megabits_per_second && !options.gpu &&
+        communicator.size() == 1) {
       throw InputError("--latency needs a link to belong to; add --link");
     }
   });
   const Setting config = read_config(invocation, arguments);
-  const Process process = prepare_process(invocation, config);
+  Setting here = config;
+  if (options.gpu) here.set("device", "cpu");
+  const Process process = prepare_process(invocation, here);
+  const std::unique_ptr<Backend> described =
+      options.gpu ? described_gpu(gpu_model(*options.gpu), cuda_options(config)) : nullptr;
+  Backend& backend = described ? *described : process.backend;
   std::optional<Job> job;
   with_shared_indexes(communicator, {}, [&](Indexes& indexes) {
     job.emplace(listing_all_faults(config), &indexes, Job::Purpose::plan);
@@ -182,8 +229,7 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
   require_agreement(communicator, job->shared_facts());
 
   const auto own_host = static_cast<int>(std::ranges::count(host_labels(communicator), 0));
-  Cluster cluster{options.ranks.value_or(communicator.size()),
-                  options.ranks_per_host.value_or(own_host)};
+  Cluster cluster = cluster_for(options, communicator.size(), own_host);
   const bool is_first = communicator.rank() == 0;
   together(communicator, [&] {
     job->group_labels(cluster.host_labels());
@@ -193,41 +239,40 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
   encode_frozen_weights(*job->task, communicator);
 
   // Hosts that are planned for are taken to be like this one.
-  const int sharers =
-      process.backend.is_host() ? std::min(cluster.ranks_per_host, cluster.ranks) : own_host;
-  const MemoryBudget budget =
-      agreed_budget(job->memory, process.memory_bytes * own_host / sharers, communicator);
+  const int64_t share =
+      process.memory_bytes * own_host / std::min(cluster.ranks_per_host, cluster.ranks);
+  const MemoryBudget budget = agreed_budget(
+      job->memory, static_cast<int64_t>(backend.free_memory().value_or(share)), communicator);
   const RunExtras extras{job->evaluation.has_value(), communicator.size() > 1};
-  const MemoryFit fit(budget, cluster, process.backend, extras);
+  const MemoryFit fit(budget, cluster, backend, extras);
   StepPlan plan = job->plan();
   plan.config = agreed_step(plan, fit, communicator, invocation.reporter);
   StepEstimate estimate;
   together(communicator, [&] {
     if (is_first)
-      estimate =
-          print_plan(*job, plan, cluster, extras, options, process.backend, invocation.reporter);
+      estimate = print_plan(*job, plan, cluster, extras, options, backend, invocation.reporter);
   });
   const bool fits =
       broadcast(communicator, estimate.memory.total() > budget.bytes ? "no" : "").empty();
 
   Json record = record_of(estimate, plan);
   const bool is_measured = !options.megabits_per_second;
-  if (fits && cluster.ranks > 1 && (!is_measured || communicator.size() > 1)) {
-    cluster.link = is_measured ? measure_link(communicator)
-                               : Link{1e-4, *options.megabits_per_second * 1e6 / 8};
+  if (fits && !options.gpu && cluster.ranks > 1 && (!is_measured || communicator.size() > 1)) {
+    if (is_measured) cluster.link = measure_link(communicator);
     if (options.latency_milliseconds) cluster.link.latency = *options.latency_milliseconds / 1e3;
     // Every rank runs the forecasts, so that they compete for memory as they would in training.
     together(communicator, [&] {
       if (!options.is_json)
-        return print_forecasts(*job, plan, cluster, is_measured, process.backend, is_first);
-      record["step_seconds"] = forecast(plan, cluster, process.backend).step_seconds;
+        return print_forecasts(*job, plan, cluster, is_measured, backend, is_first);
+      record["step_seconds"] = forecast(plan, cluster, backend).step_seconds;
     });
   }
   if (is_first && options.is_json) fmt::print("{}", to_json_text(record));
   together(communicator, [&] {
     if (fits || !is_first) return;
     // Without a budget, the plan may well be for another machine.
-    if (budget.is_given) throw InputError(fit.explain_shortage(plan, estimate.memory.total()));
+    if (budget.is_given || options.gpu)
+      throw InputError(fit.explain_shortage(plan, estimate.memory.total()));
     invocation.reporter.warn(fmt::format(
         "here a rank has only {}; to check the plan against other hardware, set train.memory",
         format_bytes(budget.bytes)));

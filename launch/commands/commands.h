@@ -63,6 +63,7 @@ struct CheckOptions {
   std::optional<int> ranks_per_host;
   std::optional<double> megabits_per_second;  ///< Of a link to plan for, in place of measuring one.
   std::optional<double> latency_milliseconds;
+  std::optional<std::string> gpu;  ///< A described one to plan for, in place of this device.
   bool is_json = false;
   bool shows_graph = false;
   std::optional<std::filesystem::path> drawing;  ///< A file for the graph, in Graphviz's language.
@@ -98,7 +99,7 @@ struct ExportArguments {
   std::filesystem::path run;
   std::filesystem::path output;
   std::string format;  ///< Without one, the output's extension tells.
-  std::string shard_size = "5GB";
+  std::optional<std::string> shard_size;
 };
 void export_command(const Invocation& invocation, const ExportArguments& arguments);
 

@@ -9,6 +9,7 @@
 #include "dist/agreement.h"
 #include "io/files/file.h"
 #include "launch/commands/commands.h"
+#include "launch/config/upgrade.h"
 
 namespace tutti {
 namespace {
@@ -31,11 +32,28 @@ void name_absent_buffers(const Module& model, Reporter& reporter) {
                   fmt::join(names, "', '")));
 }
 
+/// Only an earlier export is replaced.
+void refuse_to_overwrite(const std::filesystem::path& output, const std::string& format,
+                         const Setting& model) {
+  if (!is_regular_file(output) || file_size(output) == 0) return;
+  for (const char* key : {"onnx", "weights"}) {
+    const Setting* source = model.find(key);
+    std::error_code absent;
+    if (source != nullptr && !source->is_null() && equivalent(source->path(), output, absent))
+      throw InputError(fmt::format("the run started from {}; name another file", output.string()));
+  }
+  if (!has_extension(output, ("." + format).c_str()) && !output.string().ends_with(".index.json")) {
+    throw InputError(fmt::format("{} exists, and its name does not end in .{}; name another file",
+                                 output.string(), format));
+  }
+}
+
 /// Weights go into a folder as shards, with their index.
 std::filesystem::path file_to_write(const ExportArguments& arguments) {
   const std::filesystem::path& output = arguments.output;
-  if (arguments.format != "safetensors" || (output.has_extension() && !is_directory(output)))
-    return output;
+  const bool wants_shards =
+      arguments.format == "safetensors" || (arguments.format.empty() && arguments.shard_size);
+  if (!wants_shards || (output.has_extension() && !is_directory(output))) return output;
   std::error_code reported_later;
   create_directory(output, reported_later);
   return output / "model.safetensors.index.json";
@@ -59,11 +77,14 @@ void export_command(const Invocation& invocation, const ExportArguments& argumen
                       "the model, or in .safetensors for its weights",
                       other));
     }
-    const std::optional<int64_t> shard_bytes = parse_bytes(arguments.shard_size);
+    const std::optional<int64_t> shard_bytes = parse_bytes(arguments.shard_size.value_or("5GB"));
     if (!shard_bytes) throw InputError("--shard-size must be an amount with its unit, such as 5GB");
+    if (arguments.shard_size && !has_extension(output, ".json"))
+      throw InputError("--shard-size is for safetensors in a folder; name one as the output");
     const TrainedRun trained(arguments.run, invocation.reporter);
     const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
     const std::string format = arguments.format.empty() ? format_of(output) : arguments.format;
+    refuse_to_overwrite(output, format, read_stored_config(trained.checkpoint.config, {})["model"]);
     exporters().create(format)->write(
         {*task, trained.config["loss"], trained.checkpoint.preparation, trained.step, *shard_bytes},
         output);

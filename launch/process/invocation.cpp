@@ -87,13 +87,17 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
                                               {arguments.file.string()}));
 }
 
+CudaOptions cuda_options(const Setting& config) {
+  const Setting& train = config["train"];
+  return {.allow_tf32 = train["precision"].is("tf32"),
+          .deterministic = train["deterministic"].flag()};
+}
+
 Process prepare_process(const Invocation& invocation, const Setting& config) {
   Communicator& communicator = invocation.communicator;
   require_agreement(communicator, {{"build", build_name()}});
   const Setting& train = config["train"];
-  const CudaOptions options{.allow_tf32 = train["precision"].is("tf32"),
-                            .deterministic = train["deterministic"].flag()};
-  const Device device(config["device"], options, communicator, invocation.reporter);
+  const Device device(config["device"], cuda_options(config), communicator, invocation.reporter);
   set_thread_count(choose_threads(invocation, train["threads"]));
   flush_subnormals();
   const auto counted = [](int count, std::string_view noun) {

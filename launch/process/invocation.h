@@ -34,6 +34,8 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
 /// The version, and a checksum of the library's own file.
 std::string build_name();
 
+CudaOptions cuda_options(const Setting& config);
+
 struct Process {
   Device device;
   Backend& backend;

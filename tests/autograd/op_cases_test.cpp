@@ -89,11 +89,12 @@ TEST(OpCases, CoverEveryOp) {
   TUTTI_SCALAR_OPS(TUTTI_ROW)
 #undef TUTTI_ROW
   for (const char* composite :
-       {"attention", "attention_grad", "batch_norm", "cross_entropy", "layer_norm", "moments",
-        "recurrence", "recurrence_grad", "softmax"})
+       {"attention", "attention_grad", "batch_norm", "cross_entropy", "cross_entropy_grad",
+        "layer_norm", "layer_norm_grad", "linear_cross_entropy", "moments", "recurrence",
+        "recurrence_grad", "softmax"})
     EXPECT_TRUE(met.contains(composite)) << composite;
-  // Variables, call-outs, awaits and fused loops have tests of their own.
-  EXPECT_EQ(kinds.size(), std::variant_size_v<Op> - 4);
+  // Variables, call-outs, awaits fused loops and their groups have tests of their own.
+  EXPECT_EQ(kinds.size(), std::variant_size_v<Op> - 5);
 }
 
 }  // namespace

@@ -74,6 +74,53 @@ TEST(TiledAttention, TakesMasksThatHideWholeTilesOrEveryKey) {
       [](const Tensors& in) { return Tensors{attention(in[0], in[1], in[2], {in[3]})}; }, x);
 }
 
+TEST(TiledAttention, SkipsWhatIsOutsideAWindowOrADocument) {
+  Tensors x = normal_tensors({{1, 2, 700, 3}, {1, 1, 700, 3}, {1, 1, 700, 2}});
+  x.push_back(Tensor::from<int64_t>({6}, {0, 1, 70, 70, 690, 700}));
+  for (const AttentionOptions& given :
+       {AttentionOptions{}, {.is_causal = true}, {.is_causal = true, .window = 300}}) {
+    expect_the_definitions_results(
+        [options = given](const Tensors& in) mutable {
+          options.boundaries = in[3];
+          return Tensors{attention(in[0], in[1], in[2], options)};
+        },
+        x);
+  }
+}
+
+TEST(TiledAttention, GivesZerosToQueriesWhoseWindowIsPastTheKeys) {
+  Tensors x = normal_tensors({{2, 1, 140, 3}, {2, 1, 300, 3}, {2, 1, 300, 2}});
+  x.push_back(Tensor::from<int64_t>({2}, {100, 280}));
+  expect_the_definitions_results(
+      [](const Tensors& in) {
+        return Tensors{
+            attention(in[0], in[1], in[2], {.is_causal = true, .window = 9, .offsets = in[3]})};
+      },
+      x);
+}
+
+Tensors dropping(const Tensors& x) {
+  const TrainingMode training;
+  const RandomKey key(5);
+  return {attention(x[0], x[1], x[2], {.is_causal = true, .dropout = 0.3})};
+}
+
+TEST(TiledAttention, DropsWhatDropoutOnTheProbabilitiesWould) {
+  const Tensors x = normal_tensors({{2, 2, 301, 3}, {2, 2, 301, 3}, {2, 2, 301, 2}});
+  expect_the_definitions_results(dropping, x);
+  const TrainingMode training;
+  const RandomKey key(5);
+  const Tensor scores = where(iota(301) <= unsqueeze(iota(301), 1),
+                              matmul(x[0], transpose(x[1])) / std::sqrt(3), -HUGE_VAL);
+  const Tensor by_hand = matmul(dropout(softmax(scores, 3), 0.3), x[2]);
+  EXPECT_EQ(compare(dropping(x)[0], by_hand, 2e-5).value_or(""), "");
+
+  const Program program(
+      trace(weighted_gradient(dropping), TensorTypes(3, {DType::float32, {1, 1, 4096, 8}})),
+      cpu_backend());
+  EXPECT_LT(program.arena_bytes(), size_t{4096} * 4096 * sizeof(float) / 10);
+}
+
 TEST(TiledAttention, PassesANanOnToTheQueriesThatSeeIt) {
   const Tensors x = normal_tensors({{1, 1, 20, 4}, {1, 1, 20, 4}, {1, 1, 20, 1}});
   x[1].elements<float>()[4 * 11] = NAN;

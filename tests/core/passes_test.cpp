@@ -2,103 +2,24 @@
 
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "autograd/grad.h"
 #include "autograd/gradient_check.h"
 #include "core/backends/cpu/simd/threads.h"
+#include "core/compile/bind_kernels.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
+#include "core/ops/composites/linear_cross_entropy.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
+#include "tests/core/random_graphs.h"
 
 namespace tutti {
 namespace {
 
-constexpr int kGraphs = 150;
-const TensorType kImage{DType::float32, {2, 4, 6, 4}};
+using random_graphs::expect_same;
+using random_graphs::outcome;
 
-/// Grows a graph of smooth, bounded ops on tensors of one shape, so that any two can be combined.
-class RandomGraph {
- public:
-  RandomGraph(unsigned seed, Tensors sources) : random_(seed), pool_(std::move(sources)) {
-    for (int size = 3 + pick(20); size > 0; --size) pool_.push_back(grow());
-  }
-
-  /// Mostly one of the latest, so that graphs are deep and values die.
-  Tensor any() {
-    const auto count = static_cast<int>(pool_.size());
-    return pool_[count - 1 - pick(pick(3) == 0 ? count : 2)];
-  }
-
- private:
-  int pick(int count) { return static_cast<int>(random_() % count); }
-
-  Axes some_axes() {
-    Axes axes = all_axes(4);
-    std::erase_if(axes, [mask = 1 + pick(15)](int axis) { return (mask >> axis) % 2 == 0; });
-    return axes;
-  }
-
-  Tensor grow() {
-    const Tensor a = any();
-    const Tensor b = any();
-    const int axis = pick(4);
-    switch (pick(16)) {
-      case 0: return tanh(a);
-      case 1: return (a + b) * 0.5;
-      case 2: return tanh(a * b);
-      case 3: return (a * 1) - 0;
-      case 4: return where(iota(4) < 2, a, b);
-      case 5: return a - mean(b, some_axes(), KeepAxes::yes);
-      case 6: return broadcast_to(moments(a, some_axes(), KeepAxes::yes).variance, kImage.shape);
-      case 7: return softmax(a, axis);
-      case 8: return transpose(a, 1, 3);
-      case 9: return reshape(move_axis(a, axis, 0), kImage.shape);
-      case 10: return flip(a, axis);
-      case 11: return concat({slice(a, axis, 0, 1), -slice(b, axis, 1, 9)}, axis);
-      case 12: return pad(slice(a, axis, 1, 9), axis, 1, 0, 0.5);
-      case 13: return matmul(a, slice(b, 2, 1, 5)) * 0.25;
-      case 14:
-        return conv(a, slice(reshape(b, {4, 4, 3, 4}), 3, 0, 3), {}, {.padding = {1}}) * 0.125;
-      default: return average_pool(a, {{3}, {1}, {1}});
-    }
-  }
-
-  std::mt19937 random_;
-  Tensors pool_;
-};
-
-/// The outputs, then the variables, after two runs.
-Tensors outcome(unsigned seed, Backend& backend, const CompileOptions& options) {
-  const RandomKey key(seed);
-  const Tensors arguments{uniform(kImage, -1, 1), uniform(kImage, -1, 1)};
-  const Variables variables{{"a", kImage}, {"b", kImage}};
-  for (const Variable& variable : variables) variable.assign(uniform(kImage, -1, 1));
-
-  const Function function = [&](const Tensors& x) {
-    Tensors results;
-    const Tensors gradients = weighted_gradient([&](const Tensors& sources) {
-      RandomGraph graph(seed, {sources[0], variables[0], variables[1], sources[1]});
-      results = {graph.any(), graph.any()};
-      for (const Variable& variable : variables) variable.assign(graph.any());
-      return results;
-    })(x);
-    results.insert(results.end(), gradients.begin(), gradients.end());
-    return results;
-  };
-  Program program(trace(function, types_of(arguments)), backend, options);
-  program.run(arguments);
-  Tensors results = program.run(arguments);
-  results.insert(results.end(), variables.begin(), variables.end());
-  return results;
-}
-
-void expect_same(const Tensors& actual, const Tensors& expected) {
-  for (size_t i = 0; i < expected.size(); ++i) {
-    EXPECT_EQ(compare(actual[i], expected[i], 1e-4).value_or(""), "") << "result " << i;
-  }
-}
+constexpr int kGraphs = 200;
 
 TEST(Passes, LeaveTheResultsOfRandomGraphsAlone) {
   set_thread_count(1);
@@ -127,6 +48,111 @@ TEST(Passes, JoinTheGradientsOfASplitTensorWithoutPadding) {
   Program program(trace(function, types_of(arguments)), cpu_backend());
   EXPECT_EQ(program.run(arguments)[0].values(), (std::vector<double>{1, 1, 2, 2, 3, 3}));
   for (const Node& node : program.graph().nodes) EXPECT_FALSE(is<op::Pad>(node.op));
+}
+
+Tensors normal_arguments(const std::vector<Shape>& shapes) {
+  const RandomKey key(3);
+  Tensors tensors;
+  for (const Shape& shape : shapes) tensors.push_back(normal({DType::float32, shape}));
+  return tensors;
+}
+
+Program expect_the_plain_results(const Function& function, const Tensors& arguments) {
+  const Graph graph = trace(function, types_of(arguments));
+  Program program(graph, cpu_backend());
+  expect_same(program.run(arguments),
+              Program(graph, reference_backend(), {.simplify = false}).run(arguments));
+  return program;
+}
+
+TEST(Passes, RunANormOrASoftmaxAsOneLoopOverBlocksOfRows) {
+  const Function norm = [](const Tensors& x) {
+    return Tensors{layer_norm(x[0] + x[1], x[2], x[2])};
+  };
+  const Function probabilities = [](const Tensors& x) {
+    return Tensors{softmax((x[0] * x[2]) + x[1], -1)};
+  };
+  for (const int threads : {1, 3}) {
+    set_thread_count(threads);
+    for (const Shape& shape : {Shape{301, 200}, Shape{7, 90, 70}, Shape{2, 8000}, Shape{33}}) {
+      const Tensors arguments = normal_arguments({shape, shape, {shape.back()}});
+      EXPECT_EQ(expect_the_plain_results(norm, arguments).kernel_count(), 1);
+      EXPECT_EQ(expect_the_plain_results(probabilities, arguments).kernel_count(), 1);
+      expect_the_plain_results(weighted_gradient(norm), arguments);
+    }
+  }
+}
+
+TEST(Passes, KeepOnlyAnActivationsInputForBackward) {
+  const Function function = [](const Tensors& x) {
+    return grad(sum(square(matmul(gelu_tanh(matmul(x[0], x[1])), x[1]))), {x[1]});
+  };
+  const Program program = expect_the_plain_results(function, normal_arguments({{50, 8}, {8, 8}}));
+  for (const Node& node : program.graph().nodes) {
+    if (is<op::Fused>(node.op)) {
+      EXPECT_EQ(node.types.size(), 1);
+    }
+  }
+}
+
+TEST(Passes, ComputeTheHalvesOfARotationInsideTheirConcatenation) {
+  const Function function = [](const Tensors& x) { return Tensors{rotate_by_position(x[0])}; };
+  const Program program = expect_the_plain_results(function, normal_arguments({{2, 5, 32}}));
+  for (const Step& step : program.executable().steps)
+    EXPECT_FALSE(is<op::Concat>(program.graph().nodes[step.node].op));
+}
+
+/// x [2, 400, 5] against 1,100 classes, whose weight is x[1] or its transpose, and whose bias is
+/// x[2].
+Tensor token_losses(const Tensors& x) {
+  std::vector<int64_t> labels;
+  for (int64_t i = 0; i < 800; ++i) labels.push_back(i % 3 == 0 ? -100 : i * 37 % 1100);
+  const Tensor logits = x[1].size(0) == 5 ? matmul(x[0], x[1]) : linear(x[0], x[1], x[2]);
+  return cross_entropy(logits, Tensor::from({2, 400}, labels));
+}
+
+int64_t output_layers_in(const Program& program) {
+  return std::ranges::count_if(
+      program.graph().nodes, [](const Node& node) { return is<op::LinearCrossEntropy>(node.op); });
+}
+
+TEST(Passes, FuseALargeOutputLayerWithItsLoss) {
+  for (const int threads : {1, 3}) {
+    set_thread_count(threads);
+    for (const Shape& weight : {Shape{1100, 5}, Shape{5, 1100}}) {
+      const Tensors arguments = normal_arguments({{2, 400, 5}, weight, {1100}});
+      const auto layers = [&](const std::function<Tensor(const Tensor&)>& total, int64_t trained) {
+        const Function function = [&](const Tensors& x) {
+          const Tensor loss = total(token_losses(x));
+          Tensors results = grad(loss, {x.begin(), x.begin() + trained});
+          std::erase_if(results, std::not_fn(&Tensor::defined));
+          results.push_back(loss);
+          return results;
+        };
+        return output_layers_in(expect_the_plain_results(function, arguments));
+      };
+      for (const int64_t trained : {0, 1, 3})
+        EXPECT_EQ(layers([](const Tensor& each) { return mean(each); }, trained), 1);
+      // This gradient depends on the losses, so they come first.
+      EXPECT_EQ(layers([](const Tensor& each) { return mean(square(each)); }, 3), 2);
+    }
+  }
+}
+
+TEST(Passes, KeepLogitsThatSomethingElseReads) {
+  const Function function = [](const Tensors& x) {
+    const Tensor logits = linear(x[0], x[1]);
+    return grad(sum(cross_entropy(logits, iota(4))) + mean(logits), x);
+  };
+  EXPECT_EQ(
+      output_layers_in(expect_the_plain_results(function, normal_arguments({{4, 5}, {1100, 5}}))),
+      0);
+}
+
+TEST(Passes, FindALabelOutsideALargeVocabulary) {
+  Compiled loss(
+      [](const Tensors& x) { return Tensors{cross_entropy(linear(x[0], x[1]), iota(4) + 1097)}; });
+  EXPECT_THROW(loss(normal_arguments({{4, 5}, {1100, 5}})), Error);
 }
 
 TEST(Passes, CompileARecurrenceOnceForAnyLength) {

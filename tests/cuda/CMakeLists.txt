@@ -11,7 +11,7 @@ add_library(cuda_simulator STATIC
   workloads.cpp)
 tutti_target(cuda_simulator)
 set_source_files_properties(workloads.cpp PROPERTIES COMPILE_OPTIONS -O0)
-target_link_libraries(cuda_simulator PUBLIC tutti_cuda_backend tutti_internal
+target_link_libraries(cuda_simulator PUBLIC tutti_internal
                       PRIVATE Boost::context ${BLAS_LIBRARY} ${CMAKE_DL_LIBS})
 target_compile_definitions(cuda_simulator
   PUBLIC TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}"

@@ -4,14 +4,17 @@
 
 #include <thread>
 
+#include "autograd/grad.h"
 #include "core/base/profile.h"
 #include "core/graph/context.h"
 #include "core/graph/routine.h"
+#include "core/ops/composites/linear_cross_entropy.h"
 #include "core/ops/ops.h"
 #include "core/runtime/host_call.h"
 #include "core/runtime/transfer.h"
 #include "tests/cuda/workloads.h"
 #include "tests/failure.h"
+#include "tests/scratch_folder.h"
 
 namespace tutti::cuda {
 namespace {
@@ -196,7 +199,8 @@ TEST(CudaCapture, APlacingThatLiesIdleGivesWayToANewOne) {
 
 TEST(CudaAttention, ARaggedGradientIsNotLeftToAnOldCudnn) {
   const auto attention = [](bool is_gradient, int64_t keys) {
-    return Attention{.is_gradient = is_gradient, .inputs = {{.shape = {2, 4, keys, 64}}}};
+    return Attention{.is_gradient = is_gradient,
+                     .inputs = {{.role = Attention::Role::keys, .shape = {2, 4, keys, 64}}}};
   };
   EXPECT_FALSE(can_be_captured(attention(true, 197), 91500));
   EXPECT_TRUE(can_be_captured(attention(true, 197), 91501));
@@ -290,10 +294,10 @@ TEST(CudaBackend, RunsAHostKernelBetweenItsOwn) {
   }
 }
 
-TEST(Epilogues, AreOnlyABiasOnAProductThatNothingElseNeeds) {
-  const Tensors arguments{whole_numbers({DType::float32, {2, 4, 3}}),
-                          whole_numbers({DType::float32, {4, 3}}),
-                          whole_numbers({DType::float32, {4}})};
+TEST(Epilogues, AreWhatIsAddedToAMatmulThatNothingElseNeeds) {
+  const Tensors arguments{
+      whole_numbers({DType::float32, {2, 4, 3}}), whole_numbers({DType::float32, {4, 3}}),
+      whole_numbers({DType::float32, {4}}), whole_numbers({DType::float32, {2, 4, 4}})};
   SimulatedGpu gpu;
   const auto expect = [&](const Epilogue& expected, const Function& function) {
     const Workload layer{"layer", function, arguments};
@@ -307,12 +311,101 @@ TEST(Epilogues, AreOnlyABiasOnAProductThatNothingElseNeeds) {
     gpu.both_ways([&](Backend& backend) { EXPECT_EQ(layer.check(backend).value_or(""), ""); });
   };
   expect({true}, [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1], x[2]))}; });
+  expect({true, true}, [](const Tensors& x) { return Tensors{x[3] + linear(x[0], x[1], x[2])}; });
   expect({}, [](const Tensors& x) { return Tensors{relu(linear(x[0], x[1])) + x[2]}; });
   expect({}, [](const Tensors& x) {
     const Tensor y = linear(x[0], x[1]);
     return Tensors{y, y + x[2]};
   });
   expect({}, [](const Tensors& x) { return Tensors{linear(x[0], x[1]) + unsqueeze(x[2], 1)}; });
+}
+
+TEST(Autotuning, FindsTheFastestPlanOnceForAllRunsAndRanks) {
+  const Workload layers{
+      "layers",
+      [](const Tensors& x) { return Tensors{matmul(x[0], x[0]), conv(x[0], x[0])}; },
+      {whole_numbers({DType::float32, {2, 2, 3, 3}})}};
+  const ScratchFolder cache;
+  const auto plans_that_run = [&](const std::function<void(Backend&)>& prepare) {
+    const auto driver =
+        std::make_shared<SimulatedDriver>(Simulation{.plans = 3, .fastest_plan = 1});
+    CudaBackend backend(driver, {}, DiskCache(cache / "plans"));
+    layers.compile(backend);
+    prepare(backend);
+    EXPECT_EQ(layers.check(backend).value_or(""), "");
+    return driver->counts().launches_of_plans;
+  };
+  std::string choices;
+  const auto tune = [&](Backend& backend) {
+    choices = backend.autotune([&] { layers.compile(backend); });
+  };
+  using Launches = std::map<int, int>;
+  EXPECT_EQ(plans_that_run([](Backend& /*backend*/) {}), (Launches{{0, 2}}));
+  EXPECT_EQ(plans_that_run(tune), (Launches{{0, 12}, {1, 14}, {2, 12}}));
+  EXPECT_EQ(plans_that_run(tune), (Launches{{1, 2}}));
+  EXPECT_EQ(plans_that_run([&](Backend& backend) { backend.adopt_tuning(choices); }),
+            (Launches{{1, 2}}));
+}
+
+TEST(OutputLayer, InPaddedChunksOfFloat16GivesTheGradientsOfFloat64) {
+  const RandomKey key(2);
+  const Tensor labels = Tensor::from<int64_t>(
+      {20, 1}, {0, 69, -1, 5, 7, 7, 8, 1, 2, -1, 3, 68, 9, 9, 4, 6, 60, 61, 62, 63});
+  const auto drawn = [](Shape shape) {
+    return cast(normal({DType::float32, std::move(shape)}), DType::float16);
+  };
+  const Tensors given{drawn({20, 4}), drawn({70}), drawn({20, 1}), drawn({70, 4})};
+  op::LinearCrossEntropy layer(70, /*adds_bias=*/true, {true, true, true});
+  layer.chunk_elements = 8 * 128;
+  SimulatedGpu gpu;
+  const Tensors actual = Compiled(
+      [&](const Tensors& x) {
+        return perform(layer, {x[0], labels, x[1], cast(x[2], DType::float32), x[3]});
+      },
+      gpu.usual)(given);
+  const Tensors expected = Compiled(
+      [&](Tensors x) {
+        for (Tensor& each : x) each = cast(each, DType::float64);
+        const Tensor losses = cross_entropy(linear(x[0], x[3], x[1]), flatten(labels));
+        const Tensors gradients = grad(sum(losses * flatten(x[2])), {x[0], x[3], x[1]});
+        return Tensors{unsqueeze(losses, 1), gradients[0], gradients[1], gradients[2]};
+      },
+      reference_backend())(given);
+  for (size_t i = 0; i < expected.size(); ++i)
+    EXPECT_EQ(compare(actual[i], expected[i], 1e-2).value_or(""), "") << i;
+}
+
+// With the identity for values, y is the probabilities after dropout, and dvalues is y' dy.
+TEST(AttentionDropout, IsTheSameInBothDirectionsWhoeverDrawsIt) {
+  const RandomKey key(2);
+  const TensorType heads{DType::float16, {1, 1, 16, 16}};
+  const Tensor identity =
+      broadcast_to(cast(equal(iota(16), unsqueeze(iota(16), 1)), heads.dtype), heads.shape);
+  const Tensors arguments{normal(heads), identity.clone(), normal(heads),
+                          Tensor::scalar(1, DType::int64)};
+  for (const bool learns_bias : {false, true}) {
+    SimulatedGpu gpu;
+    Compiled both(
+        [&](const Tensors& x) {
+          const TrainingMode training;
+          const RandomKey inner(Tensor::scalar(7, DType::int64), x[3],
+                                Tensor::scalar(0, DType::int64), 1);
+          const Tensor y = attention(x[0], x[0], x[1], {.mask = x[2], .dropout = 0.5});
+          const Tensors gradients = grad({y}, {identity}, {x[1], x[2]});
+          return Tensors{y, transpose(gradients[0]), learns_bias ? gradients[1] : y};
+        },
+        gpu.usual);
+    const std::vector<double> y = both(arguments)[0].values();
+    EXPECT_EQ(compare(both(arguments)[1], both(arguments)[0], 1e-2).value_or(""), "");
+    EXPECT_NEAR(static_cast<double>(std::ranges::count(y, 0.0)), 128, 40);
+    EXPECT_NE(both({arguments[0], arguments[1], arguments[2], Tensor::scalar(2, DType::int64)})[0]
+                  .values(),
+              y);
+    // A bias's gradient needs the mask, so tutti draws it.
+    EXPECT_EQ(std::ranges::count_if(both.program_for(arguments).graph().nodes,
+                                    [](const Node& node) { return is_composite(node.op); }),
+              learns_bias ? 0 : 2);
+  }
 }
 
 }  // namespace

@@ -81,13 +81,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
                               const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
                               const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
-                              const void* /*c*/, cublasLtMatrixLayout_t /*c_layout*/, void* d,
+                              const void* c, cublasLtMatrixLayout_t /*c_layout*/, void* d,
                               cublasLtMatrixLayout_t d_layout,
                               const cublasLtMatmulAlgo_t* /*algorithm*/, void* /*workspace*/,
                               size_t workspace_bytes, cudaStream_t /*stream*/) {
   EXPECT_EQ(get<int32_t>(operation, CUBLASLT_MATMUL_DESC_SCALE_TYPE), CUDA_R_32F);
   EXPECT_EQ(*static_cast<const float*>(alpha), 1);
-  EXPECT_EQ(*static_cast<const float*>(beta), 0);
+  const bool adds_matrix = *static_cast<const float*>(beta) == 1;
+  EXPECT_TRUE(adds_matrix || *static_cast<const float*>(beta) == 0);
   EXPECT_EQ(workspace_bytes, kWorkspaceBytes);
   const std::map<uint32_t, DType> dtypes{
       {CUDA_R_32F, DType::float32}, {CUDA_R_16F, DType::float16}, {CUDA_R_16BF, DType::bfloat16}};
@@ -99,9 +100,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       matrix(a_layout, get<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA), told.alignments[0]),
       matrix(b_layout, get<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB), told.alignments[1]),
       matrix(d_layout, CUBLAS_OP_N, told.alignments[2]),
-      epilogue == CUBLASLT_EPILOGUE_BIAS};
+      epilogue == CUBLASLT_EPILOGUE_BIAS,
+      adds_matrix};
   const std::array inputs{bytes(b), bytes(a),
-                          bytes(get<void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER))};
+                          bytes(get<void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER)),
+                          bytes(c)};
   run_on_host(gemm, {inputs, std::array{bytes(d)}});
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -118,13 +121,17 @@ Call call_of(const Epilogue& epilogue, const Tensors& operands, const Tensor& re
 
 void expect_matmul(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
   const Tensor bias = whole_numbers({a.dtype(), {b.size(-1)}});
-  const Tensor expected = epilogue.adds_bias ? matmul(a, b) + bias : matmul(a, b);
+  Tensor expected = epilogue.adds_bias ? matmul(a, b) + bias : matmul(a, b);
+  const Tensor addend = whole_numbers(expected.type());
+  if (epilogue.adds_matrix) expected = expected + addend;
 
   const Tensor actual = Tensor::empty(expected.type());
   const LibraryKernel kernel =
       Cublas({}).bind(gemm_for(call_of(epilogue, {a, b, bias}, actual))).value();
   EXPECT_EQ(kernel.workspace_bytes, kWorkspaceBytes);
-  kernel.launch({std::array{a.data(), b.data(), bias.data()}, std::array{actual.data()}}, nullptr);
+  kernel.launch(
+      {std::array{a.data(), b.data(), bias.data(), addend.data()}, std::array{actual.data()}},
+      nullptr);
   EXPECT_EQ(actual.values(), expected.values());
 }
 
@@ -137,7 +144,7 @@ Tensors in_every_layout(DType dtype, int64_t rows, int64_t columns) {
 }
 
 TEST(Cublas, IsToldOfTheProductThatTheCpuComputes) {
-  const std::array epilogues{Epilogue{}, Epilogue{true}};
+  const std::array epilogues{Epilogue{}, Epilogue{true}, Epilogue{true, true}};
   for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
     for (const auto& [m, k, n] : {std::array{3, 4, 5}, {1, 4, 5}, {3, 1, 5}, {3, 4, 1}}) {
       for (const Tensor& a : in_every_layout(dtype, m, k)) {

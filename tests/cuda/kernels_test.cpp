@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "core/ops/ops.h"
+#include "tests/core/random_graphs.h"
 #include "tests/cuda/workloads.h"
 #include "tests/failure.h"
 
@@ -108,17 +109,26 @@ TEST(CudaKernels, MatchTheReferenceOnRandomLoops) {
   for (const Workload& loop : loops) EXPECT_EQ(findings(gpu, loop), "");
 }
 
-TEST(CudaKernels, OnlyLongReductionsTakeASecondLaunch) {
-  for (const auto& [name, launches] : {std::pair{"columns", 1},
-                                       {"rows of a block", 1},
-                                       {"split columns", 2},
-                                       {"split rows", 2},
-                                       {"outer and inner axes", 2},
-                                       {"middle axes", 2}}) {
+TEST(CudaKernels, TakeFewLaunches) {
+  for (const auto& [name, launches] : {std::pair{"split columns", 1},
+                                       {"split rows", 1},
+                                       {"passes over rows in registers", 1},
+                                       {"passes over long rows", 1},
+                                       {"lookups inside a loop", 1},
+                                       {"many small loops", 4}}) {
     SimulatedGpu gpu;
     const Workload& reduction = workload(name);
     reduction.compile(gpu.usual).run(reduction.arguments);
     EXPECT_EQ(gpu.driver->counts().launches, launches) << name;
+  }
+}
+
+TEST(CudaKernels, MatchTheReferenceOnRandomGraphs) {
+  SimulatedGpu gpu;
+  for (unsigned seed = 0; seed < 12 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    random_graphs::expect_same(random_graphs::outcome(seed, gpu.usual, {}),
+                               random_graphs::outcome(seed, reference_backend(), {}));
   }
 }
 
@@ -160,14 +170,15 @@ TEST(PlantedFaults, InKernelsAreFound) {
   for (const auto& [name, right, wrong] : {
            Planted{"rows of a block", "__syncthreads();  // All have written.", ""},
            Planted{"columns", "__syncthreads();  // All have read.", ""},
-           Planted{"split rows", "r = part * 256 + lane", "r = part * 255 + lane"},
+           Planted{"split rows", "first = part * 256 + lane", "first = part * 255 + lane"},
+           Planted{"split columns", "__syncthreads();  // The count is known.", ""},
            Planted{"short rows", "distance = kStride", "distance = 2 * kStride"},
            Planted{"embeddings", "index + size : index", "index + size - 1 : index"},
            Planted{"random bits from 3", "start + v < 1030", "start + v <= 1030"},
        }) {
     SimulatedGpu gpu(replacing(right, wrong));
     EXPECT_THAT(findings(gpu, workload(name)),
-                testing::ContainsRegex("result [0-9]|outside a block"))
+                testing::ContainsRegex("result [0-9]|outside a block|miss a barrier"))
         << right;
   }
 }

@@ -7,12 +7,18 @@
 #include <fstream>
 #include <set>
 
+#include <cstring>
 #include "autograd/grad.h"
 #include "core/backends/cuda/nvidia/cudnn.h"
 #include "core/backends/cuda/nvidia/nvrtc.h"
+#include "core/graph/context.h"
 #include "core/ops/ops.h"
+#include "launch/config/yaml.h"
 #include "tests/cuda/workloads.h"
 #include "tests/failure.h"
+#include "train/job.h"
+#include "train/job_options.h"
+#include "train/planning/estimate.h"
 
 // To validate attention, cudnn-frontend asks the runtime for the current GPU, even where it has a
 // description. In this program, the answer is an H100.
@@ -84,6 +90,42 @@ TEST(Nvrtc, PutsEachKernelIntoItsBatch) {
     EXPECT_NE(cubins[i / kKernelsInABatch].find(".text." + kernels[i].name), std::string::npos);
   kernels.back().text = "int f() { return missing; }";
   EXPECT_THROW(compile_in_batches(kernels, 90, DiskCache({})), Error);
+}
+
+/// Each kernel's bytes of stack, which hold its spills, from a cubin's EIATTR_FRAME_SIZE records.
+std::vector<uint32_t> frame_sizes(const std::string& cubin) {
+  const std::string_view header("\x04\x11\x08\x00", 4);
+  std::vector<uint32_t> sizes;
+  for (size_t at = 0; (at = cubin.find(header, at)) != std::string::npos; at += 12)
+    std::memcpy(&sizes.emplace_back(), &cubin.at(at + 8), sizeof(uint32_t));
+  return sizes;
+}
+
+TEST(Nvrtc, CompilesTheStepsOfGpt2AndResNet50WithoutSpills) {
+  SimulatedGpu gpu;
+  for (const char* text : {"{model: {name: gpt2, vocabulary: 50257, depth: 1, dropout: 0.1}, "
+                           "optimizer: adamw, data: {train: {format: "
+                           "synthetic_tokens, samples: 16, sequence_length: 1024, vocabulary: "
+                           "50257}}, train: {batch_size: 16, precision: bf16}}",
+                           "{model: {name: resnet, depth: 50, outputs: 1000}, data: {train: "
+                           "{format: synthetic, samples: 256, shape: [3, 224, 224], "
+                           "classes: 1000}}, train: {batch_size: 256, precision: bf16}}"}) {
+    const Job job(resolve(job_options(), parse_yaml(text, {})), nullptr, Job::Purpose::plan);
+    estimate_step(job.plan(), {}, gpu.usual, {});
+  }
+  std::string all;
+  for (const auto& [name, source] : gpu.driver->kernels().sources()) all += source;
+  for (const int architecture : {80, 90}) {
+    const std::vector<uint32_t> sizes =
+        frame_sizes(compile_cubin(all, architecture, DiskCache(TUTTI_KERNEL_CACHE)));
+    EXPECT_GE(sizes.size(), gpu.driver->kernels().sources().size());
+    EXPECT_THAT(sizes, testing::Each(0));
+  }
+  const std::string spilling =
+      "extern \"C\" __global__ void k(int* x) { int a[99]; for (int i = 0; i < 99; ++i) a[x[i]] = "
+      "i; *x = a[x[1]]; }";
+  EXPECT_THAT(frame_sizes(compile_cubin(spilling, 90, DiskCache({}))),
+              testing::Contains(testing::Gt(0)));
 }
 
 TEST(Nvrtc, RoundsAProductBeforeAddingIt) {
@@ -207,6 +249,15 @@ TEST(CudnnPlans, ExistInDeterministicFloat16) {
   expect_plans(DType::float16, {.deterministic = true});
 }
 
+TEST(CudnnPlans, AreSeveralForAutotuning) {
+  const Convolution first = *benchmark_convolutions(DType::bfloat16).rbegin();
+  const Cudnn cudnn = cudnn_for_h100({});
+  int plans = 0;
+  for (int plan = 0; plan < kMostPlans; ++plan) plans += cudnn.bind(first, plan) ? 1 : 0;
+  EXPECT_GT(plans, 1);
+  EXPECT_FALSE(cudnn.bind(first, 100'000));
+}
+
 TEST(CudnnPlans, ExistForTheOpCasesOfTheSelftest) {
   SimulatedGpu gpu;
   for (const DType dtype : kFloatTypes) bind_op_cases(gpu.usual, dtype);
@@ -259,18 +310,52 @@ TEST_F(CudnnAttention, HasEnginesForGpt2VitAndGroupedQueries) {
       all.merge(attentions_of({dtype, {32, 197, 3 * 768}}, {.heads = 12}));
       all.merge(
           attentions_of({dtype, {2, 512, 12 * 128}}, {.heads = 8, .groups = 2, .is_causal = true}));
-      // Forward and backward, each on copies and on the views.
-      EXPECT_EQ(all.size(), 4 * 4);
+      // Forward and backward, each on copies and on the views, and backward with one, two
+      // and three results inside a concatenation.
+      EXPECT_EQ(all.size(), 4 * 7);
       for (const Attention& each : all) EXPECT_TRUE(cudnn.accepts(each)) << to_string(each);
     }
   }
+}
+
+TEST_F(CudnnAttention, HasEnginesForDropoutPaddingWindowsDocumentsAndACache) {
+  const Cudnn cudnn = cudnn_for_h100({});
+  const auto expect_engines = [&](const Shape& queries, const Shape& keys, const TensorType& extra,
+                                  bool trains,
+                                  const std::function<AttentionOptions(const Tensor&)>& options) {
+    SimulatedGpu gpu;
+    const Function function = [&](const Tensors& x) {
+      const TrainingMode training;
+      const RandomKey key(1);
+      const Tensor y = attention(x[0], x[1], x[1], options(x[2]));
+      return trains ? grad(sum(square(y)), {x[0], x[1]}) : Tensors{y};
+    };
+    const Program program(
+        trace(function, {{DType::bfloat16, queries}, {DType::bfloat16, keys}, extra}), gpu.usual);
+    EXPECT_FALSE(gpu.driver->attentions().empty());
+    for (const Attention& each : gpu.driver->attentions())
+      EXPECT_TRUE(cudnn.accepts(each)) << to_string(each);
+  };
+  const Shape bert{32, 12, 128, 64};
+  expect_engines(bert, bert, {DType::boolean, {32, 1, 1, 128}}, true,
+                 [](const Tensor& x) { return AttentionOptions{.mask = x, .dropout = 0.1}; });
+  expect_engines(bert, bert, {DType::boolean, {32, 1, 128, 128}}, true,
+                 [](const Tensor& x) { return AttentionOptions{.mask = x, .is_causal = true}; });
+  expect_engines({16, 12, 1024, 64}, {16, 12, 1024, 64}, {}, true,
+                 [](const Tensor&) { return AttentionOptions{.is_causal = true, .dropout = 0.1}; });
+  expect_engines({1, 32, 8192, 128}, {1, 8, 8192, 128}, {DType::int32, {17}}, true,
+                 [](const Tensor& x) {
+                   return AttentionOptions{.is_causal = true, .window = 4096, .boundaries = x};
+                 });
+  expect_engines({1, 32, 1, 128}, {1, 8, 2048, 128}, {DType::int32, {1}}, false,
+                 [](const Tensor& x) { return AttentionOptions{.is_causal = true, .offsets = x}; });
 }
 
 TEST_F(CudnnAttention, HasADeterministicEngineForLongSequences) {
   const Cudnn cudnn = cudnn_for_h100({.deterministic = true});
   const auto all =
       attentions_of({DType::bfloat16, {8, 2048, 3 * 2048}}, {.heads = 32, .is_causal = true});
-  EXPECT_EQ(all.size(), 4);
+  EXPECT_EQ(all.size(), 7);
   for (const Attention& each : all) EXPECT_TRUE(cudnn.accepts(each)) << to_string(each);
 }
 

@@ -44,6 +44,36 @@ void add_reductions(Workloads& all) {
   add("an empty axis", {DType::float32, {3, 0, 4}}, {1});
 }
 
+void add_passes(Workloads& all) {
+  const auto add = [&](std::string name, const TensorType& type, const Axes& axes) {
+    const auto centre = [axes](const Tensors& x) {
+      const Tensor below = x[0] - max(x[0], axes, KeepAxes::yes);
+      const Tensor lowest = min(below, axes, KeepAxes::yes) * 2;
+      return Tensors{below - lowest, lowest + 1};
+    };
+    all.push_back({std::move(name), centre, {whole_numbers(type)}});
+  };
+  add("passes over rows in registers", {DType::bfloat16, {70, 768}}, {1});
+  add("passes over odd rows", {DType::float32, {5, 3, 333}}, {2});
+  add("passes over long rows", {DType::float32, {3, 7001}}, {1});
+  add("passes over everything", {DType::int32, {40, 9}}, {0, 1});
+  add("what follows from split columns", {DType::float32, {1500, 40}}, {0});
+
+  Tensors tensors;
+  for (int64_t i = 1; i <= 70; ++i)
+    tensors.push_back(floats({i % 20 == 0 ? 40000 : i, 1 + (i % 3)}));
+  all.push_back({"many small loops",
+                 [](const Tensors& x) {
+                   Tensors sums;
+                   for (const Tensor& each : x) sums.push_back(sum(each));
+                   const Tensor highest = max(stack(sums));
+                   Tensors results;
+                   for (const Tensor& each : x) results.push_back(each - highest);
+                   return results;
+                 },
+                 tensors});
+}
+
 void add_layouts(Workloads& all) {
   all.push_back({"misaligned and reversed views",
                  [](const Tensors& x) {
@@ -114,6 +144,13 @@ void add_indexing(Workloads& all) {
                    return Tensors{gather(x[0], 0, index), scatter_add(x[0], 0, index, x[2])};
                  },
                  {floats({11, 24}), indices({90}, 11), floats({90, 24})}});
+  all.push_back({"lookups inside a loop",
+                 [](const Tensors& x) {
+                   return Tensors{take(x[0], 0, x[1]) + 1, sum(take(transpose(x[0]), 1, x[1]), {1}),
+                                  x[0] - gather(x[0], 1, x[2])};
+                 },
+                 {floats({11, 24}), indices({9, 10}, 11), indices({11, 24}, 24)}});
+
   const Tensor scores = floats({6, 1500});
   scores.elements<float>()[700] = scores.elements<float>()[1100] = scores.elements<float>()[2999] =
       NAN;
@@ -127,7 +164,11 @@ void add_indexing(Workloads& all) {
   for (const int64_t first : {int64_t{0}, int64_t{3}, (int64_t{1} << 40) + 1}) {
     all.push_back(
         {fmt::format("random bits from {}", first),
-         [](const Tensors& x) { return perform(op::RandomBits{1030, random_site("site")}, x); },
+         [](const Tensors& x) {
+           const Tensor words = reshape(perform(op::RandomBits{960, 1}, x)[0], {40, 24});
+           return Tensors{perform(op::RandomBits{1030, random_site("site")}, x)[0], words / 3,
+                          transpose(words) / 5, max(slice(words, 1, 1, 9), {1})};
+         },
          {Tensor::scalar(-5, DType::int64), Tensor::scalar(int64_t{7} << 33, DType::int64),
           Tensor::scalar(first, DType::int64)}});
   }
@@ -175,7 +216,8 @@ Tensor whole_numbers(const TensorType& type, int low, int high) {
 const Workloads& workloads() {
   static const Workloads table = [] {
     Workloads all;
-    for (const auto add : {add_reductions, add_layouts, add_types, add_indexing}) add(all);
+    for (const auto add : {add_reductions, add_passes, add_layouts, add_types, add_indexing})
+      add(all);
     return all;
   }();
   return table;

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+import transformers
 from torch import nn
 
 FOLDER = Path(__file__).parent / "exports"
@@ -126,6 +127,25 @@ class Smoothed(Scaled):
         return losses[:, None] * self.factor
 
 
+class Equalised(Scaled):
+    def forward(self, x):
+        return nn.functional.linear(x, self.head.weight * self.factor, self.head.bias)
+
+
+class WeighsClasses(Scaled):
+    def __init__(self):
+        super().__init__(0.5, None)
+        self.criterion = nn.CrossEntropyLoss(torch.tensor([1.0, 5.0]), reduction="none")
+        self.register_parameter("factor", None)
+
+    def forward(self, x):
+        return self.criterion(self.head(x), x[:, :2].argmax(1))[:, None]
+
+
+def normed():
+    return layers(first=nn.Linear(4, 4), norm=nn.BatchNorm1d(4), head=nn.Linear(4, 2))
+
+
 def rounded():
     return layers(first=nn.Linear(4, 4), rounded=StraightThrough(), head=nn.Linear(4, 2))
 
@@ -156,15 +176,16 @@ MODELS = {
     "unit_scale": (lambda: Scaled(1.0, lambda factor: factor), (4,), ["dynamo"]),
     "unit_last": (lambda: ScaledLast(1.0, None), (4,), ["dynamo"]),
     "blended": (lambda: Blended(0.5, None), (4,), ["dynamo", "unoptimised"]),
+    "equalised": (lambda: Equalised(0.5, None), (4,), ["torchscript"]),
+    "weighted": (WeighsClasses, (4,), ["torchscript"]),
+    "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
 }
 
 
-def export(net, x, path, options):
+def export(net, inputs, names, path, options):
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        torch.onnx.export(
-            net.eval(), (x[:2],), path, input_names=["x"], external_data=False, **options
-        )
+        torch.onnx.export(net, inputs, path, input_names=names, external_data=False, **options)
     model = onnx.load(path)
     for node in model.graph.node:  # These notes are long, and some hold this machine's paths.
         kept = [note for note in node.metadata_props if note.key.endswith(("fx_node", "scopes"))]
@@ -184,7 +205,7 @@ def record(name, make, shape, exporters):
     x = torch.randint(10, (16, *shape)) if shape == (3,) else torch.randn(16, *shape)
     y = torch.randn(net.eval()(x).shape) + 1
     for exporter in exporters:
-        export(net, x, FOLDER / f"{name}_{exporter}.onnx", EXPORTERS[exporter])
+        export(net.eval(), (x[:2],), ["x"], FOLDER / f"{name}_{exporter}.onnx", EXPORTERS[exporter])
     arrays = {"x": x.numpy(), "y": y.numpy()} | state_of(net, "first")
     optimizer = torch.optim.SGD(net.train().parameters(), RATE)
     for _ in range(STEPS):
@@ -194,8 +215,28 @@ def record(name, make, shape, exporters):
     np.savez_compressed(FOLDER / f"{name}.npz", **arrays, **state_of(net, "last"))
 
 
+def record_bert():
+    """Only its graph matters: a padding mask and dropout, as transformers writes them."""
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.BertConfig(
+        vocab_size=9, max_position_embeddings=16, num_hidden_layers=1, **sizes
+    )
+    net = transformers.BertForSequenceClassification(config).train()
+    ids = torch.randint(1, 9, (2, 5))
+    inputs = (ids, (torch.arange(5) < torch.tensor([[5], [3]])).long())
+    names = ["input_ids", "attention_mask"]
+    axes = {0: "batch", 1: "length"}
+    training = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    for exporter, options in {
+        "dynamo": {"dynamic_shapes": (axes, axes)},
+        "torchscript": {"dynamo": False, "dynamic_axes": dict.fromkeys(names, axes), **training},
+    }.items():
+        export(net, inputs, names, FOLDER / f"bert_{exporter}.onnx", options)
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     FOLDER.mkdir(exist_ok=True)
     for name, case in MODELS.items():
         record(name, *case)
+    record_bert()

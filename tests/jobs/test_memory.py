@@ -96,5 +96,13 @@ def test_a_job_with_too_much_state_is_told_to_shard_it(job, wide):
     assert run.summary()["peak_rss_bytes"] < 240 * MIB
 
 
+def test_a_job_of_local_steps_is_told_to_shard_in_a_group(job, wide):
+    job.config["sync"] = {"mode": "local"}
+    refusal = plan(job, "-n", "4", "train.memory=240MiB", status=2)
+    keys = re.search(r"; (.*) would fit", refusal)[1].split()
+    assert keys == ["sync.shard_parameters=true", "sync.group=4"]
+    plan(job, "-n", "4", "train.memory=240MiB", *keys)
+
+
 def test_a_budget_needs_its_unit(job):
     assert "such as 40GiB" in plan(job, "train.memory=40", status=2)

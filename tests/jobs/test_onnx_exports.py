@@ -52,6 +52,7 @@ def assert_state_dict(job, expected):
         "rounded_unoptimised",
         "temperature_unoptimised",
         "blended_unoptimised",
+        "weighted_torchscript",
     ],
 )
 def test_it_ends_with_pytorchs_state_dict(job, name):
@@ -120,6 +121,7 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("unit_scale_dynamo", "optimised the parameter 'factor' away"),
         ("unit_last_dynamo", "optimised the parameter 'factor' away"),
         ("blended_dynamo", "merged 'factor' with a value that was computed"),
+        ("equalised_torchscript", "parameters or buffers"),
         ("smoothed_dynamo", "dropped label_smoothing=0.1"),
     ],
 )
@@ -127,6 +129,23 @@ def test_what_cannot_train_as_in_pytorch_is_refused_unless_taken_verbatim(job, n
     start(job, name)
     assert cause in job.train(status=2).log
     job.train("model.verbatim=true")
+
+
+def test_weights_with_a_batch_norm_folded_in_do_not_pass_for_the_source_models(job):
+    start(job, "normed_dynamo")
+    assert "folded batch norm into 1 layers" in job.train().log
+    assert "could not load" in job.tutti("export", "run", "-o", "a.safetensors", status=2).stderr
+
+
+def test_an_export_replaces_only_an_earlier_one(job):
+    use(job, make("output = MatMul(input, w)", {"w": (8, 3)}))
+    job.train()
+    for name in (job.config["model"]["onnx"], "train_x.npy"):
+        before = (job.folder / name).read_bytes()
+        assert "name another file" in job.tutti("export", "run", "-o", name, status=2).stderr
+        assert (job.folder / name).read_bytes() == before
+    for _ in range(2):
+        job.tutti("export", "run", "-o", "again.onnx")
 
 
 def test_equal_tensors_that_any_exporter_merged_train_apart(job):

@@ -55,6 +55,18 @@ def test_a_list_of_layers_trains_as_on_the_bare_texts(job, name):
     np.testing.assert_allclose(padded, bare.predict(x), atol=1e-4)
 
 
+def test_a_model_of_one_length_that_looks_for_another_padding_is_refused(job):
+    words(job.folder, ["[UNK]", "<pad>", "</s>", "a", "b"])
+    use_texts(job, [("x", "a b"), ("y", "b b a")] * 8, tokenizer="tokenizer.json")
+    body = """e = Gather(table, input_ids)
+              is_end = Equal(input_ids, end) c = Unsqueeze(is_end, last)
+              kept = Where(c, zero, e) output = ReduceSum<keepdims=0>(kept, second)"""
+    weights = {"table": (5, 2), "end": 2, "last": [2], "second": [1], "zero": np.float32(0)}
+    use(job, make(body, weights, "int64[N,8] input_ids", "float[N,2] output"))
+    assert "looks for the token 2" in job.train(status=2).log
+    job.train("data.train.pad_token=</s>")
+
+
 @pytest.mark.parametrize("last", ["<|endoftext|>", "<pad>"])
 def test_token_zero_is_a_word_like_any_other(job, last):
     words(job.folder, ["!", "[UNK]", "hello", last])

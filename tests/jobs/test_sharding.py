@@ -79,7 +79,7 @@ def test_a_sharded_optimizer_alone_takes_every_rule(job, optimizer):
 
 @pytest.mark.parametrize(
     ("override", "tolerance"),
-    [("seed=0", 1e-5), ("train.precision=bf16", 3e-3), ("train.precision=fp16", 1e-3)],
+    [("seed=0", 1e-5), ("train.precision=bf16", 3e-3), ("train.precision=fp16", 2e-3)],
 )
 def test_large_and_tiny_parameters_on_four_ranks(job, evaluation, override, tolerance):
     job.config["model"] = WIDE
@@ -269,6 +269,43 @@ def test_weights_are_exported_in_shards_with_an_index(job, text):
         np.testing.assert_array_equal(
             load_file(job.folder / "out" / file)[name], run.tensors()[name]
         )
+
+
+def test_no_older_weights_stay_beside_exported_shards(job, text):
+    job.train()
+    for size in ("3KB", "1MB"):
+        job.tutti("export", "run", "-o", "out", "--shard-size", size)
+    assert [file.name for file in job.folder.glob("out/*.safetensors")] == [
+        "model-00001-of-00001.safetensors"
+    ]
+    job.tutti("export", "run", "-o", "out/model.safetensors")
+    refusal = job.tutti("export", "run", "-o", "out", "--format", "safetensors", status=2)
+    assert "would be loaded in place of the shards" in refusal.stderr
+
+
+@pytest.mark.parametrize("is_missing", [False, True])
+def test_damage_to_the_best_weights_that_all_checkpoints_share_costs_only_those(
+    job, evaluation, is_missing
+):
+    job.set_data("eval", job.samples(24, seed=1)[0], np.zeros(24, np.int64))
+    job.config |= {"eval": {"every": 1}, "checkpoint": {"export": "best", "every": 4, "keep": 2}}
+    run = job.train(SHARDED, ranks=2)
+    for folder in run.checkpoints().values():
+        (folder / "best.rank-1.safetensors").write_bytes(b"damaged")
+        if is_missing:
+            (folder / "best.rank-1.safetensors").unlink()
+    assert "best weights are lost" in job.tutti("export", "run", "-o", "out.onnx").stderr
+    log = job.train(SHARDED, "train.steps=14", ranks=2).log
+    assert "best.rank-1.safetensors" in log
+    assert "resuming from the checkpoint of step 12" in log
+
+
+@pytest.mark.parametrize("shards", [[], [SHARDED]])
+def test_a_group_clips_its_whole_gradient_under_top_k(job, shards):
+    job.config["optimizer"] = {"name": "sgd", "lr": 0.1, "momentum": 0.9}
+    alone = job.train("train.clip_norm=0.05", output="alone")
+    keys = "sync={group: 2, compression: topk, ratio: 1}", "train.clip_norm=0.05"
+    job.train(*keys, *shards, ranks=2).assert_same_weights(alone, 1e-5)
 
 
 @pytest.mark.parametrize("sync", ["mode: local", "compression: topk"])

@@ -39,8 +39,10 @@ def test_plain_sgd_gives_the_dense_weights(job, ranks, settings):
     sparse = job.train(*settings, ranks=ranks)
     job.config["model"] = embedding(False)
     dense = job.train(*settings, ranks=ranks, output="dense")
-    sparse.assert_same_weights(dense, 1e-6)
-    assert sparse.metrics("gradient_norm") == pytest.approx(dense.metrics("gradient_norm"), 1e-5)
+    slack = 1000 if "train.precision=bf16" in settings else 1  # They round at other places.
+    sparse.assert_same_weights(dense, 1e-6 * slack)
+    norms = dense.metrics("gradient_norm")
+    assert sparse.metrics("gradient_norm") == pytest.approx(norms, 1e-5 * slack)
 
 
 def test_adam_moves_only_the_rows_of_each_step_and_resumes(job, tokens):

@@ -3,15 +3,19 @@
 // Gradient clipping by the global norm, as `clip_grad_norm_` does it. That norm also tells whether
 // a step is finite.
 
+#include <cmath>
 #include <optional>
 #include "core/ops/ops.h"
 
 namespace tutti {
 
-/// Traced float32 scalars, gathered parameter by parameter.
+/// Traced float32 scalars.
 struct GradientNorm {
-  void add(const Tensor& own_squares, size_t parameter) {
-    *this = *this + GradientNorm{own_squares, where(is_finite(own_squares), -1.0, parameter)};
+  /// From a vector of each parameter's sum of squares, whose first has the given index.
+  static GradientNorm of(const Tensor& each, size_t first = 0) {
+    const Tensor index = cast(iota(each.count()), DType::float32) + first;
+    const Tensor lowest = min(where(is_finite(each), HUGE_VAL, index));
+    return {sum(each), where(is_finite(lowest), lowest, -1)};
   }
   GradientNorm operator+(const GradientNorm& later) const {
     return {squares + later.squares,

@@ -1,6 +1,7 @@
 // Data parallelism as in DDP, with or without gradient compression.
 
 #include <algorithm>
+#include "dist/buckets.h"
 #include "dist/collectives.h"
 #include "train/parallel/all_reduce_update.h"
 
@@ -13,8 +14,9 @@ class LossyUpdate : public AllReduceUpdate {
  public:
   using AllReduceUpdate::AllReduceUpdate;
 
-  ReducedGradients reduce(const Tensors& gradients, const UpdateContext& context) const final {
-    if (context.stage == SyncStage::warm_up) return AllReduceUpdate::reduce(gradients, context);
+  ReducedGradients reduce(const Tensors& of_rank, const UpdateContext& context) const final {
+    if (context.stage == SyncStage::warm_up) return AllReduceUpdate::reduce(of_rank, context);
+    const Tensors gradients = clips_first(context) ? group_means(of_rank) : of_rank;
     const GradientNorm own =
         strategy().norm_of(gradients).times(context.to_mean * ranks()) + context.sparse_norm;
     Tensors messages;
@@ -33,6 +35,17 @@ class LossyUpdate : public AllReduceUpdate {
   double replicas() const { return topology().replicas(); }
 
  private:
+  /// Whether a replica clips its own gradient, of which each rank of a group then needs the whole.
+  virtual bool clips_first(const UpdateContext& /*context*/) const { return false; }
+
+  Tensors group_means(Tensors gradients) const {
+    Communicator& group = topology().group();
+    if (group.size() == 1) return gradients;
+    for (const Packing& bucket : make_buckets(parameters()))
+      bucket.unpack(all_reduce(group, bucket.pack(gradients)).wait() / group.size(), gradients);
+    return gradients;
+  }
+
   virtual Tensor message(size_t /*parameter*/, const Tensor& gradient, const GradientNorm& /*own*/,
                          const UpdateContext& context) const {
     return gradient * (context.to_mean * replicas());
@@ -58,6 +71,10 @@ class MomentumCorrectedUpdate final : public LossyUpdate {
   }
 
  private:
+  bool clips_first(const UpdateContext& context) const override {
+    return context.clip_norm.has_value();
+  }
+
   Tensor message(size_t parameter, const Tensor& gradient, const GradientNorm& own,
                  const UpdateContext& context) const override {
     const Tensor clipped =

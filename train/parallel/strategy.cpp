@@ -37,13 +37,9 @@ void Strategy::for_stored_gradients(const Tensors& gradients, SyncStage stage,
 GradientNorm Strategy::norm_of(const Tensors& gradients) const {
   Tensors squares;
   for (const Tensor& gradient : gradients) squares.push_back(sum(square(gradient)));
-  if (sharding_ && !squares.empty()) {
-    const Tensor totals = all_reduce(*ranks_with_shards(setup_), stack(squares)).wait();
-    for (int64_t i = 0; i < totals.count(); ++i) squares[i] = select(totals, 0, i);
-  }
-  GradientNorm norm;
-  for (size_t i = 0; i < squares.size(); ++i) norm.add(squares[i], i);
-  return norm;
+  if (squares.empty()) return {};
+  return GradientNorm::of(sharding_ ? all_reduce(*ranks_with_shards(setup_), stack(squares)).wait()
+                                    : stack(squares));
 }
 
 Tensor Strategy::updated(const Variable& stored, const Tensor& weight, const Tensor& gradient,

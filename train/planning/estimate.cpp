@@ -1,5 +1,6 @@
 #include "train/planning/estimate.h"
 
+#include "core/compile/bind_kernels.h"
 #include "core/compile/cost.h"
 #include "dist/collectives.h"
 #include "train/logging/peak_memory.h"
@@ -70,7 +71,7 @@ MemoryEstimate estimate_memory(const TrainStep& step, const Arena& arena, const 
 
 StepEstimate estimate_step(TrainStep& step, const Arena& arena, const RunExtras& extras) {
   // Roughly how many floating-point operations take as long as a byte on a link, and as a launch.
-  constexpr double kCostOfByte = 32;
+  constexpr double kCostOfSentByte = 32;
   constexpr double kCostOfLaunch = 1e5;
   StepEstimate estimate{.bytes_sent = step.strategy().bytes_between_steps()};
   for (const TrainStep::Run& run : step.prepare()) {
@@ -78,12 +79,16 @@ StepEstimate estimate_step(TrainStep& step, const Arena& arena, const RunExtras&
     for (const Node& node : graph.nodes) {
       estimate.flops += run.times * flops(graph, node);
       estimate.cost += run.times * static_cast<double>(estimated_cost(graph, node));
-      if (is_generated(node.op)) estimate.generated_bytes += run.times * bytes_moved(graph, node);
     }
-    estimate.launches += run.times * static_cast<int64_t>(run.program->kernel_count());
+    for (const Step& each : run.program->executable().steps) {
+      const Op* op = each.node >= 0 ? &graph.nodes[each.node].op : nullptr;
+      if (op == nullptr || !is<op::Await>(*op))
+        estimate.launches += run.times * each.kernel.launches;
+      if (op == nullptr || is_generated(*op)) estimate.generated_bytes += run.times * each.bytes;
+    }
     estimate.bytes_sent += run.times * bytes_to_send(graph);
   }
-  estimate.cost += (kCostOfByte * static_cast<double>(estimate.bytes_sent)) +
+  estimate.cost += (kCostOfSentByte * static_cast<double>(estimate.bytes_sent)) +
                    (kCostOfLaunch * static_cast<double>(estimate.launches));
   estimate.memory = estimate_memory(step, arena, extras);
   return estimate;

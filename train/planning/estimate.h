@@ -27,7 +27,8 @@ struct StepEstimate {
   int64_t launches = 0;
   int64_t generated_bytes = 0;  ///< That our own kernels read and write.
   int64_t bytes_sent = 0;
-  double cost = 0;  ///< It ranks plans by their time, and has no unit.
+  std::optional<double> seconds;  ///< Where a forecast or a roofline has given it.
+  double cost = 0;                ///< It ranks plans by their time, and has no unit.
 };
 
 /// What else the run does that takes memory.

@@ -7,12 +7,17 @@
 namespace tutti {
 namespace {
 
-/// Nothing if the other settings do not allow it.
-std::optional<SyncPlan> with_sharded_parameters(const SyncPlan& sync) {
-  if (!sync.has_groups() && (sync.has_local_steps() || sync.codec->is_lossy())) return std::nullopt;
+/// The sync plan with its parameters in shards over all the ranks, and the keys that make it so.
+std::pair<SyncPlan, std::string> sharded_over(const SyncPlan& sync, int ranks) {
   Setting settings = sync.settings;
   settings.set("shard_parameters", true);
-  return SyncPlan(settings);
+  std::string keys = sync.shards_parameters ? "" : " sync.shard_parameters=true";
+  // Local steps and lossy codecs shard only inside a group.
+  if (sync.has_groups() || sync.has_local_steps() || sync.codec->is_lossy()) {
+    settings.set("group", ranks);
+    keys += fmt::format(" sync.group={}", ranks);
+  }
+  return {SyncPlan(settings), keys};
 }
 
 }  // namespace
@@ -91,32 +96,35 @@ std::string MemoryFit::explain_shortage(const StepPlan& plan, int64_t needed) co
                   format_bytes(budget_.bytes));
   if (const std::optional<std::string> keys = remedy(plan)) return shortage + *keys + " would fit";
 
-  if (const std::optional<SyncPlan> sync = with_sharded_parameters(plan.sync)) {
+  // A trained weight needs at least its value and its gradient.
+  int64_t state = 0;
+  bool has_frozen = false;
+  for (const Variable& weight : plan.task.model().parameters()) {
+    state += weight.is_frozen() ? 0 : 2 * static_cast<int64_t>(weight.type().bytes());
+    has_frozen |= weight.is_frozen();
+  }
+  constexpr int kMostRanks = 4096;
+  for (int ranks = std::max(cluster_.ranks, 2); ranks <= kMostRanks; ranks *= 2) {
+    if (state / ranks > budget_.bytes) continue;
     StepPlan sharded = plan;
-    sharded.sync = *sync;
-    const std::string key = plan.sync.shards_parameters ? "" : " sync.shard_parameters=true";
-    // More ranks make no group larger, and each takes a part of the batch.
-    constexpr int kMostRanks = 4096;
-    int64_t state = 0;
-    for (const Variable& weight : plan.task.model().parameters())
-      state += weight.is_frozen() ? 0 : 2 * static_cast<int64_t>(weight.type().bytes());
-    MemoryFit wider = *this;
-    for (int& ranks = wider.cluster_.ranks;
-         ranks <= (sync->has_groups() ? cluster_.ranks : kMostRanks); ranks *= 2) {
-      if (ranks == 1 || state / ranks > budget_.bytes || (ranks == cluster_.ranks && key.empty()))
-        continue;
-      if (const std::optional<std::string> keys = wider.remedy(sharded)) {
-        const std::string more =
-            ranks > cluster_.ranks ? fmt::format(" on {} ranks with as much each,", ranks) : "";
-        return shortage + more + (key.empty() && keys->empty() ? " it" : key + *keys) +
-               " would fit";
-      }
-      if (state / ranks < budget_.bytes / 16) break;
+    std::string keys;
+    std::tie(sharded.sync, keys) = sharded_over(plan.sync, ranks);
+    const MemoryFit wider(budget_, {ranks, cluster_.ranks_per_host}, backend_, extras_);
+    if (const std::optional<std::string> more = wider.remedy(sharded)) {
+      keys += *more;
+      return fmt::format(
+          "{}{}{} would fit", shortage,
+          ranks > cluster_.ranks ? fmt::format(" on {} ranks with as much each,", ranks) : "",
+          keys.empty() ? " it" : keys);
     }
+    // From here on, what does not fit is not the shards.
+    constexpr int64_t kSmallShare = 16;
+    if (state / ranks < budget_.bytes / kSmallShare) break;
   }
   return shortage +
-         " no train.accumulate or train.recompute would fit, so use a smaller model or "
-         "samples, or model.lora with model.frozen_type=nf4";
+         " no train.accumulate, train.recompute or sharding would fit, so use a smaller model or "
+         "samples" +
+         (has_frozen ? "" : ", or try model.lora with model.frozen_type=nf4");
 }
 
 }  // namespace tutti

@@ -71,4 +71,14 @@ StepConfig agreed_step(const StepPlan& plan, const MemoryFit& fit, Communicator&
   return step;
 }
 
+void agree_on_tuning(const StepPlan& plan, const Cluster& cluster, Backend& backend,
+                     Communicator& communicator) {
+  std::string choices;
+  together(communicator, [&] {
+    if (communicator.rank() == 0)
+      choices = backend.autotune([&] { estimate_step(plan, cluster, backend, {}); });
+  });
+  backend.adopt_tuning(broadcast(communicator, choices));
+}
+
 }  // namespace tutti

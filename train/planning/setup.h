@@ -23,4 +23,8 @@ MemoryBudget agreed_budget(MemoryBudget budget, int64_t device_bytes, Communicat
 StepConfig agreed_step(const StepPlan& plan, const MemoryFit& fit, Communicator& communicator,
                        Reporter& reporter);
 
+/// Autotunes the step's kernels on rank 0, and gives all ranks its choices.
+void agree_on_tuning(const StepPlan& plan, const Cluster& cluster, Backend& backend,
+                     Communicator& communicator);
+
 }  // namespace tutti

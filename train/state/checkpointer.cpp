@@ -38,6 +38,10 @@ std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder, R
   for (const CheckpointSearch::Skipped& skipped : search.skipped) {
     reporter.warn(fmt::format("skipping {}: {}", skipped.path.filename().string(), skipped.reason));
   }
+  if (search.checkpoint && !search.checkpoint->damage_to_best.empty()) {
+    reporter.warn(fmt::format("the best weights are lost, and the latest take their place: {}",
+                              search.checkpoint->damage_to_best));
+  }
   if (!search.checkpoint && !search.skipped.empty()) {
     throw InputError(fmt::format(
         "every checkpoint in {} is damaged; restore one, or set another 'output' to start again",
@@ -98,6 +102,7 @@ void Checkpointer::find_start(const Verifier& verify) {
     best_ = group_of_resumed("best");
   frozen_ = group_of_resumed("frozen");
   latest_ = resumed_->path;
+  has_incomparable_best_ = best_.files.empty() && resumed_->groups.contains("best");
 
   const bool has_best = !best_.files.empty();
   const int64_t exported =
@@ -164,7 +169,7 @@ void Checkpointer::report_resumption(bool has_averaged) const {
 /// The weights were best by another metric or evaluation set, so later checkpoints will not carry
 /// them.
 void Checkpointer::set_best_aside() {
-  Checkpoint best = *resumed_;
+  Checkpoint best = open_checkpoint(resumed_->path, trust_files);
   best.step = best.state.early_stopping.best_step.value();
   best.samples = plan_.sampler.samples_before(best.step);
   const auto scratch = checkpoints_->make_scratch();
@@ -185,7 +190,7 @@ void Checkpointer::rewind_folder() {
   folder_.require_held();
   data_guard_.emplace(folder_, plan_.data, run_.evaluation, resumed_.has_value());
   folder_.withdraw_summary();
-  if (resumed_ && resumed_->groups.contains("best") && !start_.has_best) set_best_aside();
+  if (has_incomparable_best_) set_best_aside();
   if (goes_back_) {
     checkpoints_->set_aside_after(resumed_ ? resumed_->step : 0, "diverged");
     reporter_.say(fmt::format("the run had diverged, so it goes back to {} with the new settings",

@@ -78,7 +78,10 @@ class Checkpointer {
   /// Returns once the latest checkpoint is complete.
   void wait();
   /// That one, on the ranks that see it.
-  std::optional<Checkpoint> open_latest() const { return files_->open(latest_); }
+  std::optional<Checkpoint> open_latest() const {
+    // What a run resumed from may have best weights that are damaged.
+    return files_->open(latest_, /*opens_best=*/start_.has_best || saved_step_ > start_.step);
+  }
   /// Throws the error of a save in the background, if that has failed, or of a lost folder. Each
   /// rank calls this on its own.
   void check_saving();
@@ -113,7 +116,8 @@ class Checkpointer {
   // These are rank 0's.
   std::optional<CheckpointWriter> checkpoints_;
   bool has_diverged_ = false;
-  bool goes_back_ = false;  ///< To the checkpoint from before the divergence.
+  bool goes_back_ = false;
+  bool has_incomparable_best_ = false;  ///< To the checkpoint from before the divergence.
   std::optional<DataGuard> data_guard_;
   std::filesystem::path latest_;
   int64_t saved_step_ = 0;

@@ -105,11 +105,11 @@ void RankFiles::with_verifier(const std::function<void(const Verifier&)>& search
   });
 }
 
-std::optional<Checkpoint> RankFiles::open(const fs::path& path) const {
+std::optional<Checkpoint> RankFiles::open(const fs::path& path, bool opens_best) const {
   const fs::path own = agreed(path);
   std::optional<Checkpoint> checkpoint;
   together(communicator_, [&] {
-    if (run_) checkpoint = open_checkpoint(own, trust_files);
+    if (run_) checkpoint = open_checkpoint(own, trust_files, opens_best);
   });
   return checkpoint;
 }

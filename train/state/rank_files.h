@@ -25,7 +25,7 @@ class RankFiles {
   /// Calls `search` on rank 0, with a verifier that shares out its work.
   void with_verifier(const std::function<void(const Verifier&)>& search) const;
   /// Opens a checkpoint that is known to be valid, on the ranks that see it.
-  std::optional<Checkpoint> open(const std::filesystem::path& path) const;
+  std::optional<Checkpoint> open(const std::filesystem::path& path, bool opens_best = true) const;
 
   /// Writes each rank's files, and returns all of them. The operating system's cache is the
   /// snapshot: this does not wait for the disk, and takes no copy of the tensors.

@@ -24,6 +24,7 @@ struct StepConfig {
   std::optional<double> ema_decay;
   int64_t max_skipped_steps = 0;
   bool detects_nan = false;
+  bool autotunes = false;
 };
 
 /// It is cheap to copy, so a planner can try another `sync` or `config`.

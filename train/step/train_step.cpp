@@ -36,6 +36,13 @@ decltype(auto) while_doing(Activity activity, const Work& work) {
   return work();
 }
 
+/// Bytes [N, H, W, C] as floats [N, C, H, W], by a table [C, 256].
+Tensor looked_up(const Tensor& pixels, const Tensor& levels) {
+  const Shape& shape = pixels.shape();
+  const Tensor tables = broadcast_to(levels, concat_shapes(shape, {levels.size(1)}));
+  return permute(reshape(gather(tables, 4, unsqueeze(pixels, 4)), shape), {0, 3, 1, 2});
+}
+
 /// On a device, this is where the host waits for collectives.
 const Tensor& take_result(Readback& results) {
   const Awaiting waiting("a step on its device");
@@ -91,7 +98,8 @@ Variables TrainStep::constant() const {
 void TrainStep::add_passes(SyncStage stage, const std::shared_ptr<Arena>& arena) {
   const auto compiled = [&](const Function& body) {
     const auto whole = [this, checked = plan_.config.detects_nan ? with_nan_check(body)
-                                                                 : body](const Tensors& arguments) {
+                                                                 : body](Tensors arguments) {
+      if (levels_.defined()) arguments[0] = looked_up(arguments[0], levels_);
       return strategy_->trace_program(checked, arguments);
     };
     return Compiled(whole, arena,
@@ -164,6 +172,8 @@ std::vector<TrainStep::Run> TrainStep::prepare() {
   const auto compile = [&](SyncStage stage, int64_t earlier_samples, int64_t last_samples) {
     const auto types = [this](int64_t samples) {
       TensorTypes all = plan_.task.argument_types(samples);
+      if (levels_.defined())
+        all[0] = {DType::uint8, concat_shapes({samples}, data_.fields()[0].type.shape)};
       all.push_back(Feed::controls_type());
       return all;
     };
@@ -192,7 +202,7 @@ Loader TrainStep::make_loader(int64_t first_step) const {
                              .first_step = first_step,
                              .workers = plan_.config.loader_workers,
                              .passes = static_cast<int>(passes_.at(SyncStage::main).size())};
-  return {plan_.data, plan_.sampler, loading, backend_};
+  return {data_, plan_.sampler, loading, backend_};
 }
 
 void TrainStep::run(const Request& request, Loader& loader) {

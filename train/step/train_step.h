@@ -8,6 +8,7 @@
 
 #include "core/graph/trace.h"
 #include "core/runtime/program.h"
+#include "io/data/pipeline.h"
 #include "train/optim/weight_average.h"
 #include "train/step/objective_step.h"
 #include "train/step/step_outcome.h"
@@ -88,6 +89,9 @@ class TrainStep {
   StepPlan plan_;
   const Topology& topology_;
   Backend& backend_;
+  Pipeline data_ = plan_.data;
+  /// Images go to a GPU as bytes, a quarter of the size, and are looked up in this table there.
+  Tensor levels_ = backend_.is_host() ? Tensor() : data_.stop_at_bytes();
 
   std::unique_ptr<Strategy> strategy_;
   CarriedState carried_;

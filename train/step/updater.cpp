@@ -40,7 +40,8 @@ StepResult Updater::trace(const Request& request, SyncStage stage) const {
   GradientNorm sparse_norm;
   for (size_t i = 0; i < tables_.size(); ++i) {
     rows.push_back(tables_[i].exchange(request.row_gradients[i], scope));
-    sparse_norm.add(square(sqrt(rows[i].squares) * to_mean), parameters_.size() + i);
+    sparse_norm = sparse_norm + GradientNorm::of(stack({square(sqrt(rows[i].squares) * to_mean)}),
+                                                 parameters_.size() + i);
   }
 
   Tensor warmup_factor = ones(update_count_.type());

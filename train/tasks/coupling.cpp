@@ -188,7 +188,12 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
   for (int64_t trial = 0; trial < kMostTrials; ++trial) {
     const Batch& loaded = loader.next();
     if (loaded.weights.size(0) < 2 * half) continue;
-    const Tensors batch = first_samples(loaded, 2 * half, trial == 1 ? 2 : 1);
+    Tensors batch = first_samples(loaded, 2 * half, trial == 1 ? 2 : 1);
+    // Samples that share a label may be rare, so here the second half has the labels of the first.
+    for (Tensor& field : std::span(batch).first(trial == 2 ? batch.size() : 0)) {
+      if (is_integer(field.dtype()) && field.count() == 2 * half)
+        field = concat(Tensors(2, slice(field, 0, 0, half)), 0);
+    }
     const std::vector<double> whole = at_once(batch);
     const std::vector<double> cut = in_halves(batch);
     const auto [together, apart] = std::ranges::mismatch(whole, cut, agree);

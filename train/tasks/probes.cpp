@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include <set>
 #include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 
@@ -106,6 +108,46 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, co
       theirs = select(theirs, axis, place);
     }
     if (differ(ours, theirs)) return std::pair(length, longest);
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> other_padding_token(Module& model, const Pipeline& data,
+                                           const std::vector<size_t>& inputs) {
+  Fields fields = data.fields();
+  const auto ids =
+      std::ranges::find_if(inputs, [&](size_t i) { return fields[i].padding.has_value(); });
+  const int64_t length = data.buckets_in_use().front();
+  const Tensors texts = load_samples(data, 2);
+  if (ids == inputs.end() || texts.empty() || length < 2) return std::nullopt;
+  const Tensors padded = padded_to(texts, fields, length / 2, length);
+  TensorTypes types;
+  for (const size_t field : inputs) types.push_back(padded[field].type());
+  const Graph graph = trace(
+      [&](const Tensors& x) {
+        const RandomKey key(0);
+        return model.call(x);
+      },
+      types);
+
+  std::set<int64_t> sought;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op(op::Map{ScalarOp::equal, DType::boolean})) continue;
+    const auto* input = op_cast<op::Input>(graph.producer(graph.viewed(node.inputs[0])).op);
+    const std::optional<Scalar> token = graph.uniform_constant(node.inputs[1]);
+    if (input != nullptr && input->index == ids - inputs.begin() && token)
+      sought.insert(token->integer());
+  }
+  std::optional<int64_t>& padding = fields[*ids].padding;
+  if (sought.empty() || sought.contains(*padding)) return std::nullopt;
+  const Tensor as_configured = first_output(model, padded, inputs);
+  for (const int64_t token : sought) {
+    padding = token;
+    const Tensor other = first_output(model, padded_to(texts, fields, length / 2, length), inputs);
+    // A result for each place changes with the padding there in any case.
+    if (other.defined() && as_configured.defined() && other.rank() <= 2 &&
+        differ(other, as_configured))
+      return token;
   }
   return std::nullopt;
 }

@@ -21,4 +21,9 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, co
 bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector<size_t>& inputs,
                           int64_t ignored);
 
+/// A token that the model looks for and that would change its result as padding, if it does not
+/// look for the data's padding. That finds the fault in a model which takes only one length.
+std::optional<int64_t> other_padding_token(Module& model, const Pipeline& data,
+                                           const std::vector<size_t>& inputs);
+
 }  // namespace tutti

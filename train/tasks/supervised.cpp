@@ -165,6 +165,13 @@ std::vector<std::string> Supervised::probe(const Pipeline& data) const {
         "one bucket and 'check_padding: false'",
         lengths->first, lengths->second));
   }
+  if (data.buckets_in_use().size() > 1) return {};
+  if (const std::optional<int64_t> token = other_padding_token(model(), data, input_fields_)) {
+    model_settings().reject(fmt::format(
+        "it looks for the token {} as a model does for its padding, but the data is padded with "
+        "another; name that token in data.train.pad_token, or else set 'check_padding: false'",
+        *token));
+  }
   return {};
 }
 

@@ -6,6 +6,7 @@
 #include "core/backends/host_backend.h"
 #include "core/ops/composites/attention.h"
 #include "core/ops/composites/encoded_matmul.h"
+#include "core/ops/composites/linear_cross_entropy.h"
 
 namespace tutti {
 namespace {
@@ -46,6 +47,11 @@ bool is_tuned_one_of(const Call& call) {
   return is<Kinds...>(call.op) && is_tuned(call);
 }
 
+bool is_float32_linear_cross_entropy(const Call& call) {
+  return is_tuned_one_of<op::LinearCrossEntropy>(call) &&
+         call.inputs[0].type.dtype == DType::float32;
+}
+
 void keep_reference_layouts(Call& call) { reference_backend().choose_layouts(call); }
 
 void choose_convolution_layouts(Call& call) {
@@ -76,6 +82,7 @@ constexpr std::array kKernels{
     KernelEntry{is_any<op::Largest>, cpu::bind_largest, choose_contiguous_vector},
     KernelEntry{is_tuned_one_of<op::MatMul>, cpu::bind_matmul, cpu::choose_matmul_layouts},
     KernelEntry{is_tuned_one_of<op::EncodedMatMul>, cpu::bind_encoded_matmul, choose_row_major},
+    KernelEntry{is_float32_linear_cross_entropy, cpu::bind_linear_cross_entropy, choose_row_major},
     KernelEntry{is_tuned_one_of<op::Conv, op::ConvInputGrad, op::ConvWeightGrad>,
                 cpu::bind_convolution, choose_convolution_layouts},
     KernelEntry{is_tuned_one_of<op::Pool, op::PoolGrad>, cpu::bind_pooling, choose_channels_last},
@@ -101,9 +108,17 @@ class CpuBackend final : public HostBackend {
   bool fuses(const Call& call) const override { return cpu::fits_loop(call); }
 
   bool absorbs(const Call& call) const override {
-    return call.outputs[0].type.dtype == DType::float32 && is_tuned(call);
+    const auto* matmul = op_cast<op::MatMul>(call.op);
+    return matmul != nullptr && !matmul->epilogue.adds_matrix &&
+           call.outputs[0].type.dtype == DType::float32 && is_tuned(call);
   }
 
+  bool accepts_layouts(const Call& call) const override {
+    return is<op::Attention, op::AttentionGrad>(call.op) &&
+           std::ranges::all_of(call.outputs, [](const Operand& result) {
+             return result.type.shape[3] == 1 || result.layout.strides[3] == 1;
+           });
+  }
   std::optional<int64_t> panel_width() const override { return cpu::microkernels().width; }
 
   void choose_layouts(Call& call) const override {

@@ -2,6 +2,7 @@
 
 // The tuned CPU kernels. All accumulate in float32.
 
+#include "core/base/philox.h"
 #include "core/graph/op.h"
 
 namespace tutti::cpu {
@@ -11,6 +12,9 @@ inline float* floats_of(const Launch& launch) { return reinterpret_cast<float*>(
 /// Whether `bind_loop` can do a `Map` or `Reduce`.
 bool fits_loop(const Call& call);
 Kernel bind_loop(const Call& call);
+/// A loop whose reductions are results that it does not read itself. It prefetches the inputs
+/// and results that are streamed.
+Kernel bind_pass(const Call& call, int threads, const std::vector<bool>& is_streamed);
 
 /// Copies one operand of any type between any layouts.
 Kernel bind_copy(const Call& call);
@@ -36,6 +40,10 @@ Kernel bind_pooling(const Call& call);
 void choose_attention_layouts(Call& call);
 Kernel bind_attention(const Call& call);
 
+/// The operands are row-major.
+Kernel bind_linear_cross_entropy(const Call& call);
+
+void draw_words(const RandomStream& stream, uint64_t first, std::span<uint32_t> words);
 Kernel bind_random_bits(const Call& call);
 Kernel bind_gather(const Call& call);
 Kernel bind_scatter(const Call& call);

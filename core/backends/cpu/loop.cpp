@@ -1,379 +1,308 @@
-// A fused loop runs on the vector machine, one tile at a time. The machine works on float32 in
-// place. Any other operand is *staged*: converted to or from a copy of the tile. So are all the
-// operands of a *ragged* tile, whose lines do not end with a chunk.
+// A fused loop that reads its own reductions becomes several that the vector machine can run: for
+// each pass one over the elements, and one for what follows from its reductions in each row. They
+// take a block of rows at a time, so that only the first pass goes to memory.
 
 #include <algorithm>
-#include <utility>
+#include <map>
+#include <set>
 
+#include <utility>
 #include "core/backends/cpu/kernels.h"
-#include "core/backends/cpu/loop_code.h"
-#include "core/backends/cpu/simd/gemm.h"
-#include "core/backends/cpu/simd/simd.h"
 #include "core/backends/cpu/simd/threads.h"
-#include "core/backends/cpu/simd/tiling.h"
+#include "core/compile/cost.h"
+#include "core/compile/loops/loop_nest.h"
 
 namespace tutti::cpu {
 namespace {
 
 using op::Fused;
 
-bool floats_hold(DType dtype) {
-  return dtype == DType::float32 || is_half(dtype) || dtype == DType::boolean;
+/// A few operands of so many elements stay in the second-level cache.
+constexpr int64_t kBlockElements = 16 * 1024;
+
+bool exceeds_caches(const Operand& operand) {
+  return distinct_count(operand.type.shape, operand.layout.strides) > 4 * kBlockElements;
 }
 
-/// How an operand moves between its memory and the machine.
-struct Port {
-  Port(const Operand& operand, const Tiling& tiling, size_t number)
-      : index(number),
-        element_bytes(static_cast<int64_t>(size_of(operand.type.dtype))),
-        strides(tiling.strides(number)),
-        load_row(simd::load_row(operand.type.dtype)),
-        store_row(simd::store_row(operand.type.dtype)) {
-    const bool has_long_rows = tiling.rows_per_line() == 1;
-    is_scalar = strides.column == 0 && (has_long_rows || strides.row == 0);
-    is_direct = operand.type.dtype == DType::float32 &&
-                (is_scalar ||
-                 (strides.column == 1 && (has_long_rows || strides.row == tiling.most_columns())));
-    is_transposed = operand.type.dtype == DType::float32 && strides.row == 1 && strides.column > 1;
-  }
-
-  std::byte* address(std::byte* first, const Tile& tile) const {
-    return first + (tile.offsets[index] * element_bytes);
-  }
-
-  /// `pitch` is the distance between the rows of the copy.
-  void load(float* to, int64_t pitch, const std::byte* from, int64_t rows, int64_t columns) const {
-    if (is_transposed)
-      return transpose(reinterpret_cast<const float*>(from), strides.column, to, pitch, columns,
-                       rows);
-    if (is_one_run(pitch, columns)) columns *= std::exchange(rows, 1);
-    for (int64_t row = 0; row < rows; ++row)
-      load_row(to + (row * pitch), from + (row * row_bytes()), strides.column, columns);
-  }
-
-  void store(std::byte* to, const float* from, int64_t pitch, int64_t rows, int64_t columns) const {
-    if (is_transposed)
-      return transpose(from, pitch, reinterpret_cast<float*>(to), strides.column, rows, columns);
-    if (is_one_run(pitch, columns)) columns *= std::exchange(rows, 1);
-    for (int64_t row = 0; row < rows; ++row)
-      store_row(to + (row * row_bytes()), strides.column, from + (row * pitch), columns);
-  }
-
-  bool is_one_run(int64_t pitch, int64_t columns) const {
-    return pitch == columns && strides.row == strides.column * columns;
-  }
-  int64_t row_bytes() const { return strides.row * element_bytes; }
-
-  size_t index;
-  int64_t element_bytes;
-  TileStrides strides;
-  simd::LoadRow load_row;
-  simd::StoreRow store_row;
-  bool is_scalar;  ///< Whether it is the same along a line.
-  bool is_direct;  ///< Whether it need not be staged.
-  bool is_transposed;
+/// One of the loops. Its operands are numbered as the whole loop's inputs, then its results, and
+/// then the temporaries.
+struct Piece {
+  Fused loop;
+  bool is_over_rows = false;
+  std::vector<size_t> inputs;
+  std::vector<size_t> outputs;
 };
 
-/// What the threads share.
-struct LoopPlan {
-  explicit LoopPlan(const Call& call) : tiling(call, machine.chunk) {
-    const auto& fused = std::get<Fused>(call.op);
-    const auto access_of = [&](const Port& port, const Operand& operand) {
-      constexpr int64_t kCachedFloats = 64 * 1024;
-      const bool is_large =
-          distinct_count(operand.type.shape, operand.layout.strides) > kCachedFloats;
-      return port.is_direct && is_large ? Access::stream : Access::line;
+/// Piece 2p is pass p, and piece 2p + 1 the work on rows after it.
+class PassSplitter {
+ public:
+  PassSplitter(const Fused& whole, const LoopNest& nest, size_t operands)
+      : whole_(whole),
+        nest_(nest),
+        first_result_(operands - whole.results.size()),
+        first_temporary_(operands) {
+    pieces.resize(2 * static_cast<size_t>(whole.pass_count()));
+    for (size_t i = 1; i < pieces.size(); i += 2) pieces[i].is_over_rows = true;
+    choose_temporaries();
+    for (const auto& [value, home] : homes_) add_result(home.piece, value, home.operand);
+    for (size_t r = 0; r < whole.results.size(); ++r) {
+      const auto home = homes_.find(whole.results[r].instruction);
+      if (home == homes_.end() || home->second.operand != first_result_ + r)
+        add_result(piece_of(whole.results[r]), whole.results[r].instruction, first_result_ + r);
+    }
+    std::erase_if(pieces, [](const Piece& piece) { return piece.outputs.empty(); });
+  }
+
+  std::vector<Piece> pieces;
+  std::vector<Fused::Result> temporaries;
+
+ private:
+  struct Home {
+    size_t piece;
+    size_t operand;
+  };
+
+  size_t piece_of(const Fused::Result& result) const {
+    return result.is_per_row ? (2 * std::max(before_[result.instruction], 1)) - 1
+                             : pieces.size() - 2;
+  }
+
+  /// Whether a value is better kept between passes than computed in each.
+  bool is_costly(int value) const {
+    const auto* apply = whole_.action<Fused::Apply>(value);
+    return apply != nullptr && (cost_of(apply->scalar) > cost_of(ScalarOp::add) ||
+                                std::ranges::count(whole_.results, Fused::Result{value}) > 0);
+  }
+
+  /// A result serves as its own temporary if no later piece reads an input that it might alias.
+  size_t make_temporary(const Fused::Result& value, bool may_be_result) {
+    const auto result = std::ranges::find(whole_.results, value);
+    if (result != whole_.results.end() && (may_be_result || value.is_per_row))
+      return first_result_ + (result - whole_.results.begin());
+    temporaries.push_back(value);
+    return first_temporary_ + temporaries.size() - 1;
+  }
+
+  /// Keeps the reductions, what later passes need of each row, and costly values that several need.
+  void choose_temporaries() {
+    std::vector<bool> is_per_row;
+    for (const Fused::Instruction& each : whole_.instructions) {
+      is_per_row.push_back(std::holds_alternative<Fused::Reduce>(each.action) ||
+                           (std::holds_alternative<Fused::Load>(each.action)
+                                ? !varies_along_row(std::get<Fused::Load>(each.action).input)
+                                : std::ranges::all_of(each.operands(), [&](int i) -> bool {
+                                    return is_per_row[i];
+                                  })));
+    }
+    size_t last_whole_read = 0;
+    std::vector<std::set<size_t>> readers(whole_.instructions.size());
+    for (const Fused::Result& result : whole_.results)
+      readers[result.instruction].insert(piece_of(result));
+    for (auto i = static_cast<int>(readers.size()) - 1; i >= 0; --i) {
+      std::set<size_t>& own = readers[i];
+      if (own.empty()) continue;
+      std::optional<size_t> home;
+      if (whole_.action<Fused::Reduce>(i) != nullptr) {
+        home = (2 * before_[i]) - 2;
+      } else if (is_per_row[i] && before_[i] > 0) {
+        if (std::ranges::any_of(own, [](size_t piece) { return piece % 2 == 0; }))
+          home = (2 * before_[i]) - 1;
+      } else if (own.size() > 1 && is_costly(i) && !is_per_row[i]) {
+        home = *own.begin();
+      }
+      if (home) {
+        own = {*home};
+        homes_[i].piece = *home;
+      }
+      const auto* load = whole_.action<Fused::Load>(i);
+      if (load != nullptr && std::ranges::all_of(nest_.levels, [&](const LoopNest::Level& level) {
+            return level.size == 1 || level.strides[load->input] != 0;
+          })) {
+        last_whole_read = std::max(last_whole_read, *own.rbegin());
+      }
+      for (const int operand : whole_.instructions[i].operands())
+        readers[operand].insert(own.begin(), own.end());
+    }
+    for (auto& [value, home] : homes_)
+      home.operand = make_temporary({value, is_per_row[value]}, home.piece >= last_whole_read);
+  }
+
+  void add_result(size_t piece, int value, size_t operand) {
+    const int instruction = fetch(piece, value);
+    Fused& loop = pieces[piece].loop;
+    loop.results.push_back({instruction, loop.action<Fused::Reduce>(instruction) != nullptr});
+    pieces[piece].outputs.push_back(operand);
+  }
+
+  int fetch(size_t piece, int value) {
+    if (const auto known = fetched_.find({piece, value}); known != fetched_.end())
+      return known->second;
+    Fused::Instruction instruction = whole_.instructions[value];
+    std::vector<size_t>& inputs = pieces[piece].inputs;
+    const auto home = homes_.find(value);
+    const bool is_kept = home != homes_.end() && home->second.piece != piece;
+    if (const auto* load = whole_.action<Fused::Load>(value); is_kept || load != nullptr) {
+      instruction.action = Fused::Load{static_cast<int>(inputs.size())};
+      inputs.push_back(is_kept ? home->second.operand : load->input);
+    } else if (auto* apply = std::get_if<Fused::Apply>(&instruction.action)) {
+      for (int& operand : apply->operands) operand = fetch(piece, operand);
+    } else if (auto* reduce = std::get_if<Fused::Reduce>(&instruction.action)) {
+      reduce->operand = fetch(piece, reduce->operand);
+    }
+    std::vector<Fused::Instruction>& instructions = pieces[piece].loop.instructions;
+    instructions.push_back(std::move(instruction));
+    return fetched_[{piece, value}] = static_cast<int>(instructions.size()) - 1;
+  }
+
+  bool varies_along_row(int input) const {
+    return std::ranges::any_of(nest_.levels, [&](const LoopNest::Level& level) {
+      return level.is_reduced && level.strides[input] != 0;
+    });
+  }
+
+  const Fused& whole_;
+  const LoopNest& nest_;
+  size_t first_result_;
+  size_t first_temporary_;
+  std::vector<int> before_ = whole_.passes_before();
+  std::map<int, Home> homes_;
+  std::map<std::pair<size_t, int>, int> fetched_;
+};
+
+/// The pieces, bound for a block with the given nest. The workspace holds the temporaries, and then
+/// what the pieces need themselves.
+class RowBlock {
+ public:
+  RowBlock(const Call& call, const PassSplitter& split, const LoopNest& nest, int threads)
+      : pieces_(split.pieces) {
+    Fused whole;
+    for (const LoopNest::Level& level : nest.levels) {
+      if (level.is_reduced) whole.reduced_axes.push_back(static_cast<int>(whole.shape.size()));
+      whole.shape.push_back(level.size);
+    }
+    std::vector<Operand> operands = call.inputs;
+    operands.insert(operands.end(), call.outputs.begin(), call.outputs.end());
+    // Only the first piece that touches an operand finds it outside the caches.
+    std::vector<uint8_t> is_cold(operands.size());
+    std::ranges::transform(operands, is_cold.begin(), exceeds_caches);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      operands[i].layout.strides.clear();
+      for (const LoopNest::Level& level : nest.levels)
+        operands[i].layout.strides.push_back(level.strides[i]);
+    }
+    for (const auto& [value, is_per_row] : split.temporaries) {
+      const TensorType type{std::get<Fused>(call.op).instructions[value].dtype,
+                            is_per_row ? whole.row_shape() : whole.shape};
+      operands.push_back(
+          {type, *view_layout(op::Broadcast{whole.shape}, type.shape, row_major(type.shape))});
+      offsets_.push_back(temporary_bytes_);
+      temporary_bytes_ += round_up(static_cast<int64_t>(type.bytes()), kBlockAlignment);
+    }
+    for (const Piece& piece : pieces_) {
+      Fused loop = piece.loop;
+      loop.shape = piece.is_over_rows ? whole.row_shape() : whole.shape;
+      if (std::ranges::any_of(loop.results, &Fused::Result::is_per_row))
+        loop.reduced_axes = whole.reduced_axes;
+      Call own{loop};
+      const auto operand = [&](size_t i, const Shape& shape) {
+        return Operand{{operands[i].type.dtype, shape}, operands[i].layout};
+      };
+      for (const size_t i : piece.inputs) own.inputs.push_back(operand(i, loop.shape));
+      for (size_t r = 0; r < piece.outputs.size(); ++r)
+        own.outputs.push_back(
+            operand(piece.outputs[r], loop.results[r].is_per_row ? loop.row_shape() : loop.shape));
+      std::vector<bool> is_streamed;
+      for (const auto& numbers : {piece.inputs, piece.outputs}) {
+        for (const size_t i : numbers)
+          is_streamed.push_back(i < is_cold.size() && std::exchange(is_cold[i], false) != 0);
+      }
+      kernels_.push_back(
+          bind_pass(own, std::min(threads, threads_for(element_count(loop.shape))), is_streamed));
+    }
+  }
+
+  size_t workspace_bytes() const {
+    const size_t most = std::ranges::max(kernels_, {}, &Kernel::workspace_bytes).workspace_bytes;
+    return temporary_bytes_ + round_up(static_cast<int64_t>(most), kBlockAlignment);
+  }
+
+  void run(std::span<std::byte* const> operands, std::byte* workspace) const {
+    const auto address = [&](size_t i) {
+      return i < operands.size() ? operands[i] : workspace + offsets_[i - operands.size()];
     };
-    std::vector<Access> accesses;
-    for (const Operand& input : call.inputs) {
-      const Port& port = inputs.emplace_back(input, tiling, accesses.size());
-      accesses.push_back(port.is_scalar ? Access::scalar : access_of(port, input));
-    }
-    for (size_t r = 0; r < fused.results.size(); ++r) {
-      const Port port(call.outputs[r], tiling, accesses.size());
-      if (const std::optional<Reduction> reduction = fused.results[r].reduction) {
-        reduced.push_back(
-            {port, simd::folds(*reduction), identity(*reduction, DType::float64).real()});
-        accesses.push_back(joins_lines() ? Access::joined : Access::line);
-      } else {
-        stored.push_back(port);
-        accesses.push_back(access_of(port, call.outputs[r]));
-      }
-    }
-    code = translate_loop(fused, accesses, machine);
-    const Tile largest{tiling.most_rows(), tiling.most_columns()};
-    // The spare line keeps the copies from all falling into the same sets of the cache.
-    copy_floats = (lines(largest) * width(largest)) + 16;
-  }
-
-  /// Whether the machine itself accumulates lines, so that only one in many has to be folded.
-  bool joins_lines() const { return tiling.reduces_rows() && !tiling.reduces_columns(); }
-  size_t operands() const { return inputs.size() + stored.size() + reduced.size(); }
-  int64_t lines(const Tile& tile) const { return ceil_div(tile.rows, tiling.rows_per_line()); }
-  int64_t width(const Tile& tile) const {
-    return round_up(tiling.rows_per_line() * tile.columns, machine.chunk);
-  }
-  int64_t pitch(const Tile& tile) const {
-    return tiling.rows_per_line() == 1 ? width(tile) : tile.columns;
-  }
-
-  /// A thread has the totals of each reduction, a copy of each operand, and the temporaries.
-  size_t thread_bytes() const {
-    return (reduced.size() * copy_floats * sizeof(double)) +
-           (((operands() * copy_floats) + (code.temporaries * machine.chunk)) * sizeof(float));
-  }
-
-  struct Reduced {
-    Port port;
-    simd::Folds folds;
-    double identity;
-  };
-
-  VectorMachine machine = vector_machine();
-  Tiling tiling;
-  std::vector<Port> inputs;
-  std::vector<Port> stored;
-  std::vector<Reduced> reduced;
-  LoopCode code;
-  int64_t copy_floats;
-};
-
-/// One thread's state during one launch.
-class Interpreter {
- public:
-  Interpreter(const LoopPlan& plan, const Launch& launch, int part)
-      : plan_(plan), tiling_(plan.tiling), launch_(launch), part_(part) {
-    float** address = &addresses_[plan.operands()];
-    for (const float& immediate : plan.code.immediates) *address++ = const_cast<float*>(&immediate);
-    for (int i = 0; i < plan.code.temporaries; ++i)
-      *address++ = copy_of(plan.operands()) + (i * plan.machine.chunk);
-  }
-
-  /// Runs tiles `begin` to `end` of a group, and leaves the totals of each reduction.
-  void run(int64_t group, int64_t begin, int64_t end) {
-    for (int64_t member = begin; member < end; ++member) {
-      const Tile tile = tiling_.tile(group, member);
-      const bool is_ragged = plan_.lines(tile) * plan_.width(tile) != tile.count();
-      for (const Port& port : plan_.inputs) open_input(port, tile, is_ragged);
-      for (const Port& port : plan_.stored) open_result(port, tile, is_ragged);
-      if (member == begin) clear_totals(tile);
-      if (plan_.joins_lines() && !is_ragged) {
-        compute_joining(tile, member + 1 == end);
-      } else {
-        compute_and_fold(tile);
-      }
-      for (const Port& port : plan_.stored) {
-        if (port.is_direct && !is_ragged) continue;
-        port.store(port.address(result(port), tile), copy_of(port.index), plan_.pitch(tile),
-                   tile.rows, tile.columns);
-      }
-    }
-  }
-
-  /// Combines the totals of so many threads from this one on, in their order, into a group's
-  /// results.
-  void store_totals(int64_t group, int parts) const {
-    if (plan_.reduced.empty()) return;
-    const Tile tile = tiling_.tile(group, 0);
-    const auto [rows, columns, pitch] = totals_shape(tile);
-    const int64_t result_rows = tiling_.reduces_rows() ? 1 : rows;
-    for (size_t i = 0; i < plan_.reduced.size(); ++i) {
-      const auto& [port, folds, identity] = plan_.reduced[i];
-      double* joined = totals(part_, i);
-      for (int part = part_; part < part_ + parts; ++part) {
-        for (int64_t row = part == part_ ? result_rows : 0; row < rows; ++row) {
-          double* to = joined + (row % result_rows * pitch);
-          std::transform(to, to + columns, totals(part, i) + (row * pitch), to, folds.join);
-        }
-      }
-      std::copy_n(joined, result_rows * pitch, copy_of(port.index));
-      port.store(port.address(result(port), tile), copy_of(port.index), pitch, result_rows,
-                 columns);
+    std::array<std::byte*, Fused::kMaxOperands> own;
+    for (size_t i = 0; i < pieces_.size(); ++i) {
+      auto* outputs = std::ranges::transform(pieces_[i].inputs, own.data(), address).out;
+      auto* end = std::ranges::transform(pieces_[i].outputs, outputs, address).out;
+      kernels_[i].launch({{own.data(), outputs}, {outputs, end}, workspace + temporary_bytes_});
     }
   }
 
  private:
-  double* totals(int part, size_t reduction) const {
-    return reinterpret_cast<double*>(launch_.workspace + (part * plan_.thread_bytes())) +
-           (reduction * plan_.copy_floats);
-  }
-  float* copy_of(size_t operand) const { return copies_ + (operand * plan_.copy_floats); }
-  std::byte* result(const Port& port) const {
-    return launch_.outputs[port.index - plan_.inputs.size()];
-  }
-
-  void open(const Port& port, void* first, int64_t line_stride) {
-    addresses_[port.index] = static_cast<float*>(first);
-    line_strides_[port.index] = line_stride;
-  }
-
-  void open_input(const Port& port, const Tile& tile, bool is_ragged) {
-    std::byte* from = port.address(launch_.inputs[port.index], tile);
-    if (port.is_direct && (port.is_scalar || !is_ragged)) {
-      open(port, from, tiling_.rows_per_line() * port.strides.row);
-      return;
-    }
-    // A broadcast operand is the same for every line, and often for many tiles.
-    const bool repeats = port.strides.row == 0;
-    const Copied wanted{from, repeats ? tiling_.rows_per_line() : tile.rows, tile.columns};
-    if (std::exchange(copied_[port.index], wanted) != wanted) {
-      port.load(copy_of(port.index), port.is_scalar ? 1 : plan_.pitch(tile), from, wanted.rows,
-                port.is_scalar ? 1 : tile.columns);
-    }
-    open(port, copy_of(port.index), repeats ? 0 : port.is_scalar ? 1 : plan_.width(tile));
-  }
-
-  void open_result(const Port& port, const Tile& tile, bool is_ragged) {
-    if (port.is_direct && !is_ragged) {
-      open(port, port.address(result(port), tile), tiling_.rows_per_line() * port.strides.row);
-    } else {
-      open(port, copy_of(port.index), plan_.width(tile));
-    }
-  }
-
-  void compute(const Tile& tile) {
-    const int64_t width = plan_.width(tile);
-    const size_t operands = plan_.operands();
-    for (int64_t lines = plan_.lines(tile); lines > 0; --lines) {
-      plan_.machine.run(plan_.code.steps.data(), addresses_.data(), width);
-      for (size_t i = 0; i < operands && lines > 1; ++i) addresses_[i] += line_strides_[i];
-    }
-  }
-
-  struct TotalsShape {
-    int64_t rows;
-    int64_t columns;
-    int64_t pitch;
-  };
-
-  /// Rows that are reduced keep a total each, or one for each row of a line, until the group ends.
-  TotalsShape totals_shape(const Tile& tile) const {
-    if (tiling_.reduces_columns())
-      return {tiling_.reduces_rows() ? tiling_.most_rows() : tile.rows, 1, 1};
-    return {tiling_.reduces_rows() ? tiling_.rows_per_line() : tile.rows, tile.columns,
-            plan_.pitch(tile)};
-  }
-
-  void clear_totals(const Tile& tile) const {
-    const TotalsShape shape = totals_shape(tile);
-    for (size_t i = 0; i < plan_.reduced.size(); ++i)
-      std::fill_n(totals(part_, i), shape.rows * shape.pitch, plan_.reduced[i].identity);
-  }
-
-  void open_reduced(int64_t line_stride, int64_t floats_to_clear) {
-    for (const auto& [port, folds, identity] : plan_.reduced) {
-      open(port, copy_of(port.index), line_stride);
-      std::fill_n(copy_of(port.index), floats_to_clear, static_cast<float>(identity));
-    }
-  }
-
-  void compute_joining(const Tile& tile, bool is_last) {
-    // Beyond so many terms, a sum in float32 would round noticeably.
-    constexpr int64_t kMostJoined = 64;
-    open_reduced(0, joined_lines_ == 0 ? plan_.width(tile) : 0);
-    compute(tile);
-    joined_lines_ += plan_.lines(tile);
-    if (is_last || joined_lines_ >= kMostJoined) fold_joined(tile);
-  }
-
-  void fold_joined(const Tile& tile) {
-    if (std::exchange(joined_lines_, 0) > 0) fold({tiling_.rows_per_line(), tile.columns});
-  }
-
-  void compute_and_fold(const Tile& tile) {
-    fold_joined(tile);
-    const int64_t width = plan_.width(tile);
-    open_reduced(width, plan_.joins_lines() ? plan_.lines(tile) * width : 0);
-    compute(tile);
-    fold(tile);
-  }
-
-  /// Accumulates the copies of the reduced results into their totals.
-  void fold(const Tile& tile) const {
-    const auto [rows, columns, pitch] = totals_shape(tile);
-    for (size_t i = 0; i < plan_.reduced.size(); ++i) {
-      const simd::Folds& folds = plan_.reduced[i].folds;
-      double* to = totals(part_, i);
-      const float* values = copy_of(plan_.reduced[i].port.index);
-      if (tiling_.reduces_columns()) {
-        folds.into_rows(to, values, tile.rows, tile.columns, plan_.pitch(tile));
-        continue;
-      }
-      const int64_t whole = tile.rows / rows;
-      if (whole > 0) folds.into_columns(to, values, whole, rows * pitch);
-      folds.into_columns(to, values + (whole * rows * pitch), 1, tile.rows % rows * pitch);
-    }
-  }
-
-  struct Copied {
-    const std::byte* from = nullptr;
-    int64_t rows = 0;
-    int64_t columns = 0;
-    bool operator==(const Copied&) const = default;
-  };
-
-  const LoopPlan& plan_;
-  const Tiling& tiling_;
-  const Launch& launch_;
-  int part_;
-  int64_t joined_lines_ = 0;  ///< Since the last fold.
-  float* copies_ = reinterpret_cast<float*>(totals(part_, plan_.reduced.size()));
-  std::array<float*, Fused::kMaxOperands + Fused::kMaxInstructions> addresses_;
-  std::array<int64_t, Fused::kMaxOperands> line_strides_;
-  std::array<Copied, Fused::kMaxOperands> copied_;
+  std::vector<Piece> pieces_;
+  std::vector<Kernel> kernels_;
+  std::vector<size_t> offsets_;  ///< Of the temporaries.
+  size_t temporary_bytes_ = 0;
 };
 
-class Loop {
- public:
-  explicit Loop(const Call& call)
-      : plan_(call), parts_(threads_for(element_count(std::get<Fused>(call.op).shape))) {}
-
-  size_t workspace_bytes() const { return parts_ * plan_.thread_bytes(); }
-
-  void operator()(const Launch& launch) const {
-    const int64_t groups = plan_.tiling.groups();
-    const int64_t tiles = plan_.tiling.tiles_per_group();
-    if (parts_ == 1 || groups >= 4 * parts_ || tiles < parts_) {
-      parallel_for(parts_, groups, [&](int64_t begin, int64_t end, int part) {
-        Interpreter interpreter(plan_, launch, part);
-        for (int64_t group = begin; group < end; ++group) {
-          interpreter.run(group, 0, tiles);
-          interpreter.store_totals(group, 1);
-        }
-      });
-      return;
-    }
-    // With too few groups to go round, the threads split each group's tiles.
-    for (int64_t group = 0; group < groups; ++group) {
-      parallel_for(parts_, tiles, [&](int64_t begin, int64_t end, int part) {
-        Interpreter(plan_, launch, part).run(group, begin, end);
-      });
-      Interpreter(plan_, launch, 0).store_totals(group, parts_);
-    }
-  }
-
- private:
-  LoopPlan plan_;
-  int parts_;
-};
+bool is_one_pass(const Fused& loop) {
+  return loop.pass_count() == 1 &&
+         std::ranges::all_of(loop.results, [&](const Fused::Result& result) {
+           return !result.is_per_row || loop.action<Fused::Reduce>(result.instruction) != nullptr;
+         });
+}
 
 }  // namespace
 
-bool fits_loop(const Call& call) {
-  const DType result = call.outputs[0].type.dtype;
-  const DType last = call.inputs.back().type.dtype;
-  if (call.inputs[0].type.count() == 0) return false;
-  const auto* map = std::get_if<op::Map>(&call.op);
-  if (map == nullptr || map->scalar != ScalarOp::cast) return floats_hold(last);
-  // A cast may load any type, if going by way of float32 does not change its result.
-  if (floats_hold(last)) return floats_hold(result) || result == DType::uint8;
-  return floats_hold(result) && (last != DType::float64 || result != DType::boolean);
-}
-
 Kernel bind_loop(const Call& call) {
-  Loop loop(call);
-  const size_t workspace_bytes = loop.workspace_bytes();
-  return {std::move(loop), workspace_bytes};
+  const auto& loop = std::get<Fused>(call.op);
+  const int threads = threads_for(element_count(loop.shape));
+  if (is_one_pass(loop)) {
+    std::vector<bool> is_streamed;
+    std::ranges::transform(call.inputs, std::back_inserter(is_streamed), exceeds_caches);
+    std::ranges::transform(call.outputs, std::back_inserter(is_streamed), exceeds_caches);
+    return bind_pass(call, threads, is_streamed);
+  }
+
+  // Blocks are ranges of the outermost level. If that does not serve, one block takes all threads.
+  LoopNest nest = loop_nest(call);
+  const size_t operands = call.inputs.size() + call.outputs.size();
+  if (loop.pass_count() == 1 || nest.levels.empty() || nest.levels[0].is_reduced ||
+      nest.levels[0].size < threads) {
+    nest.levels.insert(nest.levels.begin(), {.strides = Strides(operands)});
+  }
+  const LoopNest::Level outer = nest.levels[0];
+  const int64_t rows = std::clamp<int64_t>(kBlockElements * outer.size / element_count(loop.shape),
+                                           1, ceil_div(outer.size, threads));
+  const int64_t blocks = ceil_div(outer.size, rows);
+  const auto parts = static_cast<int>(std::min<int64_t>(threads, blocks));
+  const PassSplitter split(loop, nest, operands);
+  const auto block_of = [&](int64_t size) {
+    nest.levels[0].size = size;
+    return RowBlock(call, split, nest, blocks > 1 ? 1 : threads);
+  };
+  const RowBlock whole = block_of(rows);
+  const RowBlock last = block_of(outer.size - ((blocks - 1) * rows));
+  const size_t part_bytes = std::max(whole.workspace_bytes(), last.workspace_bytes());
+  std::vector<int64_t> steps;
+  for (size_t i = 0; i < operands; ++i) {
+    const Operand& operand =
+        i < call.inputs.size() ? call.inputs[i] : call.outputs[i - call.inputs.size()];
+    steps.push_back(rows * outer.strides[i] * static_cast<int64_t>(size_of(operand.type.dtype)));
+  }
+  return {[=](const Launch& launch) {
+            parallel_for(parts, blocks, [&](int64_t begin, int64_t end, int part) {
+              std::array<std::byte*, Fused::kMaxOperands> at;
+              std::ranges::copy(launch.outputs, std::ranges::copy(launch.inputs, at.data()).out);
+              for (size_t i = 0; i < operands; ++i) at[i] += begin * steps[i];
+              for (int64_t block = begin; block < end; ++block) {
+                (block + 1 < blocks ? whole : last)
+                    .run({at.data(), operands}, launch.workspace + (part * part_bytes));
+                for (size_t i = 0; i < operands; ++i) at[i] += steps[i];
+              }
+            });
+          },
+          parts * part_bytes};
 }
 
 }  // namespace tutti::cpu

@@ -31,7 +31,7 @@ class Translator {
       } else if (const auto* number = std::get_if<Scalar>(&action)) {
         slots_[i] = {first_immediate + static_cast<int>(code_.immediates.size()), 0, true};
         code_.immediates.push_back(static_cast<float>(number->real()));
-      } else {
+      } else if (applied(i) != nullptr) {
         for (const int operand : applied(i)->operands) {
           readers_[operand].push_back(i);
           if (applied(operand) == nullptr && !slots_[operand].is_scalar) last_load_ = i;
@@ -62,9 +62,7 @@ class Translator {
   }
 
  private:
-  const Fused::Apply* applied(int value) const {
-    return std::get_if<Fused::Apply>(&loop_.instructions[value].action);
-  }
+  const Fused::Apply* applied(int value) const { return loop_.action<Fused::Apply>(value); }
 
   int next_operation(int value) const {
     while (++value < count_ && applied(value) == nullptr) {
@@ -74,7 +72,7 @@ class Translator {
 
   /// A result may alias an input, so it waits until the last of those has been read.
   bool is_late(const Fused::Result& result) const {
-    return !result.reduction && result.instruction < last_load_;
+    return !result.is_per_row && result.instruction < last_load_;
   }
   bool is_stored_late(int value) const {
     return std::ranges::any_of(loop_.results, [&](const Fused::Result& result) {
@@ -106,11 +104,15 @@ class Translator {
 
   void store_results(int value, bool late) {
     for (int r = 0; r < std::ssize(loop_.results); ++r) {
-      if (loop_.results[r].instruction != value || is_late(loop_.results[r]) != late) continue;
+      const Fused::Result& result = loop_.results[r];
+      const auto* reduce = loop_.action<Fused::Reduce>(result.instruction);
+      if ((reduce != nullptr ? reduce->operand : result.instruction) != value ||
+          is_late(result) != late)
+        continue;
       hold(value);
       const Slot to{first_result_ + r, kMoves};
       code_.steps.push_back(operands_[to.index] == Access::joined
-                                ? machine_.join(*loop_.results[r].reduction, to)
+                                ? machine_.join(reduce->reduction, to)
                                 : machine_.store(to));
     }
   }

@@ -1,12 +1,8 @@
 # The part of the back end above the driver. It needs nothing of NVIDIA's, so it is tested anywhere.
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp kernels/*.cpp)
-add_library(tutti_cuda_backend STATIC EXCLUDE_FROM_ALL ${sources})
-tutti_target(tutti_cuda_backend)
-tutti_optimise_only(tutti_cuda_backend "")
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
-target_link_libraries(tutti_cuda_backend PRIVATE ${XXHASH_LIBRARY})
-target_include_directories(tutti_cuda_backend SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
+tutti_folder(cuda_backend EXCEPT "^nvidia/" LIBRARIES ${XXHASH_LIBRARY})
+target_include_directories(tutti_cuda_backend SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 tutti_embed(kernels/prelude.cuh)
 
@@ -20,7 +16,7 @@ add_library(tutti_cuda_libraries STATIC ${library_sources})
 tutti_target(tutti_cuda_libraries)
 tutti_optimise_only(tutti_cuda_libraries "")
 target_link_libraries(tutti_cuda_libraries
-  PUBLIC tutti_cuda_backend CUDA::cudart
+  PUBLIC CUDA::cudart
   PRIVATE CUDA::cublasLt CUDA::nvrtc tutti::cudnn)
 # The frontend only builds plans, and is slow to compile.
 set_source_files_properties(nvidia/cudnn.cpp PROPERTIES

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include "core/backends/cuda/kernels/kernels.h"
+#include "core/backends/cuda/kernels/loop_plan.h"
 #include "core/base/error.h"
 #include "core/graph/context.h"
 
@@ -74,9 +75,9 @@ std::shared_ptr<Fault> make_fault(const Memory& pinned) {
 
 template <typename Problem>
 std::optional<LibraryKernel> cached(std::map<Problem, std::optional<LibraryKernel>>& plans,
-                                    const Problem& problem, Driver& driver) {
+                                    const Problem& problem, auto& binder, const auto&... more) {
   auto found = plans.find(problem);
-  if (found == plans.end()) found = plans.emplace(problem, driver.bind(problem)).first;
+  if (found == plans.end()) found = plans.emplace(problem, binder.bind(problem, more...)).first;
   return found->second;
 }
 
@@ -84,11 +85,13 @@ std::optional<LibraryKernel> cached(std::map<Problem, std::optional<LibraryKerne
 
 void* native_stream(Stream& stream) { return dynamic_cast<CudaStream&>(stream).handle.get(); }
 
-CudaBackend::CudaBackend(std::shared_ptr<Driver> driver, const CudaOptions& options)
+CudaBackend::CudaBackend(std::shared_ptr<Driver> driver, const CudaOptions& options,
+                         DiskCache plans)
     : driver_(std::move(driver)),
       options_(options),
       fault_(make_fault(driver_->allocate_pinned(sizeof(Fault)))),
-      stream_(std::make_unique<CudaStream>(driver_, fault_, false)) {}
+      stream_(std::make_unique<CudaStream>(driver_, fault_, false)),
+      tuner_(*driver_, std::move(plans)) {}
 
 std::string CudaBackend::name() const { return fmt::format("cuda:{}", options_.device); }
 
@@ -127,13 +130,13 @@ const CudaBackend::LibraryEntry* CudaBackend::library_entry(const Call& call) {
   static constexpr std::array<LibraryEntry, 3> kEntries{
       {{is_gemm, [](Self, Call& own) { choose_gemm_layouts(own); },
         [](Self self, const Call& own) {
-          return cached(self.gemms_, gemm_for(own), *self.driver_);
+          return cached(self.gemms_, gemm_for(own), self.tuner_, own);
         }},
        {is_convolution, [](Self, Call& own) { choose_channels_last(own); },
         [](Self self, const Call& own) {
-          return cached(self.convolutions_, convolution_for(own), *self.driver_);
+          return cached(self.convolutions_, convolution_for(own), self.tuner_, own);
         }},
-       {is_attention,
+       {is_lowered_attention,
         [](Self self, Call& own) { choose_attention_layouts(own, self.has_plan(own, true)); },
         [](Self self, const Call& own) {
           return cached(self.attentions_, attention_for(own), *self.driver_);
@@ -146,8 +149,25 @@ const CudaBackend::LibraryEntry* CudaBackend::library_entry(const Call& call) {
 bool CudaBackend::supports(const Call& call) const {
   // Many small updates to one element would vanish in a 16-bit sum.
   if (is<op::Scatter>(call.op)) return !is_half(call.outputs[0].type.dtype);
-  if (is_attention(call)) return has_plan(call, false);
-  return !is_composite(call.op);
+  if (is_attention(call)) return masking_for(call).has_value();
+  return !is_composite(call.op) || is_lowered_attention(call);
+}
+
+std::optional<Masking> CudaBackend::masking_for(const Call& call) const {
+  for (const Masking masking : {Masking::native, Masking::as_bias}) {
+    if (std::ranges::all_of(lowered_calls(call, masking),
+                            [this](const Call& own) { return has_plan(own, false); }))
+      return masking;
+  }
+  return std::nullopt;
+}
+
+Tensors CudaBackend::lower(const Call& call, const Tensors& operands) const {
+  return lower_attention(call.op, operands, masking_for(call).value());
+}
+
+bool CudaBackend::accepts_layouts(const Call& call) const {
+  return may_write_views(call) && cached(attentions_, attention_for(call), *driver_).has_value();
 }
 
 bool CudaBackend::has_plan(Call call, bool keeps_views) const {
@@ -170,8 +190,31 @@ Kernel CudaBackend::bind(const Call& call) {
           kernel->workspace_bytes};
 }
 
+std::string CudaBackend::autotune(const std::function<void()>& compile) {
+  adopt_tuning({});
+  const Handle ends(nullptr, [this](void* /*nothing*/) { tuner_.timing_stream = nullptr; });
+  tuner_.timing_stream = native_stream(*stream_);
+  compile();
+  return tuner_.choices();
+}
+
+void CudaBackend::adopt_tuning(const std::string& choices) {
+  gemms_.clear();
+  convolutions_.clear();
+  tuner_.adopt(choices);
+}
+
+void CudaBackend::make_counters() {
+  // A loop that counts has an input and a result.
+  const std::vector<uint32_t> zeros(kBusyBlocks * op::FusedGroup::kMaxOperands / 2);
+  counters_ = allocate(zeros.size() * sizeof(uint32_t));
+  stream_->copy(counters_.get(), zeros.data(), zeros.size() * sizeof(uint32_t));
+  stream_->synchronize();
+}
+
 Kernel CudaBackend::generated_kernel(const Call& call) {
   const Recipe recipe = recipe_for(call, options_.deterministic);
+  if (recipe.uses_counters && !counters_) make_counters();
   std::vector<std::pair<Handle, int64_t>> stages;
   for (const Stage& stage : recipe.stages) {
     Handle& kernel = kernels_[stage.source.name];
@@ -179,18 +222,21 @@ Kernel CudaBackend::generated_kernel(const Call& call) {
     stages.emplace_back(kernel, stage.blocks);
   }
   return {[this, stages, copies = recipe.starts_with_copy](const Launch& launch) {
-            std::array<void*, kMaxArguments> arguments{};
+            std::array<void*, kMaxArguments> arguments;
             auto* end = std::ranges::copy(launch.inputs, arguments.data()).out;
             end = std::ranges::copy(launch.outputs, end).out;
             *end++ = launch.workspace;
             *end++ = fault_.get();
+            *end++ = counters_ ? counters_.get() : launch.workspace;
             const bool is_in_place = copies && launch.inputs[0] == launch.outputs[0];
             for (const auto& [kernel, blocks] : std::span(stages).subspan(is_in_place ? 1 : 0)) {
               driver_->launch(kernel.get(), blocks, {arguments.data(), end},
                               native_stream(*launch.stream));
             }
           },
-          recipe.workspace_bytes};
+          recipe.workspace_bytes,
+          {},
+          std::ssize(stages)};
 }
 
 std::function<void()> CudaBackend::capture(const std::function<void()>& enqueue) {

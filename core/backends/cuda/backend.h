@@ -5,16 +5,19 @@
 
 #include <map>
 
+#include "core/backends/cuda/autotuner.h"
 #include "core/backends/cuda/driver.h"
 #include "core/backends/gpu.h"
 
+#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti::cuda {
 
 struct Fault;
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::shared_ptr<Driver> driver, const CudaOptions& options);
+  CudaBackend(std::shared_ptr<Driver> driver, const CudaOptions& options,
+              DiskCache plans = DiskCache({}));
 
   const CudaOptions& options() const { return options_; }
   Driver& driver() const { return *driver_; }
@@ -33,12 +36,20 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Event> make_event() override;
 
   bool supports(const Call& call) const override;
+  bool lowers(const Call& call) const override { return is_attention(call); }
+  Tensors lower(const Call& call, const Tensors& operands) const override;
   bool fuses(const Call& /*call*/) const override { return true; }
+  bool groups_loops() const override { return true; }
   /// cuBLASLt's ReLU is left out of epilogues, since max(x, 0) may turn a NaN into 0.
-  bool absorbs(const Call& call) const override { return is_gemm(call); }
+  bool absorbs(const Call& call) const override {
+    return is_gemm(call) || is<op::Scatter>(call.op);
+  }
+  bool accepts_layouts(const Call& call) const override;
   void choose_layouts(Call& call) const override;
   Kernel bind(const Call& call) override;
 
+  std::string autotune(const std::function<void()>& compile) override;
+  void adopt_tuning(const std::string& choices) override;
   void open_range(const std::string& name) override { driver_->open_range(name); }
   void close_range() override { driver_->close_range(); }
 
@@ -50,13 +61,18 @@ class CudaBackend final : public Backend {
   static const LibraryEntry* library_entry(const Call& call);
   /// Whether cuDNN takes an attention with the layouts that `keeps_views` chooses.
   bool has_plan(Call call, bool keeps_views) const;
+  /// The best way in which cuDNN takes an attention, if there is any.
+  std::optional<Masking> masking_for(const Call& call) const;
+  void make_counters();
   Kernel generated_kernel(const Call& call);
 
   std::shared_ptr<Driver> driver_;
   CudaOptions options_;
   std::shared_ptr<Fault> fault_;
   std::unique_ptr<Stream> stream_;
+  Memory counters_;  ///< See `Recipe::uses_counters`. Kernels run one at a time, and share them.
   std::map<std::string, Handle> kernels_;  ///< By name.
+  mutable Autotuner tuner_;
   mutable std::map<Gemm, std::optional<LibraryKernel>> gemms_;
   mutable std::map<Convolution, std::optional<LibraryKernel>> convolutions_;
   /// Only building a plan tells whether there is one, so asking fills this too.
@@ -67,3 +83,4 @@ class CudaBackend final : public Backend {
 void* native_stream(Stream& stream);
 
 }  // namespace tutti::cuda
+#pragma GCC visibility pop

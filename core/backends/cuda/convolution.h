@@ -5,6 +5,7 @@
 
 #include "core/graph/op.h"
 
+#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti::cuda {
 
 /// A convolution, or one of its gradients, in the terms of cuDNN: over two or three spatial axes,
@@ -36,3 +37,4 @@ Convolution convolution_for(const Call& call);
 std::string to_string(const Convolution& convolution);
 
 }  // namespace tutti::cuda
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 
+#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti::cuda {
 
 /// Results that are slow to make, in a folder that ranks and runs share. An entry that is damaged,
@@ -26,3 +27,4 @@ class DiskCache {
 };
 
 }  // namespace tutti::cuda
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "core/backends/cuda/gemm.h"
 #include "core/backends/cuda/kernels/source.h"
 
+#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti::cuda {
 
 /// Owns a stream, an event, a graph or a loaded kernel of the driver. Work that is in flight
@@ -19,6 +20,9 @@ struct LibraryKernel {
   std::function<void(const Launch& launch, void* stream)> launch;
   size_t workspace_bytes = 0;
 };
+
+/// How many of a library's suggestions autotuning tries.
+inline constexpr int kMostPlans = 8;
 
 /// One GPU. Each method does what its namesake in the CUDA runtime does, and throws if that fails.
 class Driver {
@@ -55,10 +59,13 @@ class Driver {
   /// Runs `blocks` blocks of `kThreads` threads. All of a kernel's parameters are pointers.
   virtual void launch(void* kernel, int64_t blocks, std::span<void*> arguments, void* stream) = 0;
 
-  /// Nothing if the library refuses.
-  virtual std::optional<LibraryKernel> bind(const Gemm& gemm) = 0;
-  virtual std::optional<LibraryKernel> bind(const Convolution& convolution) = 0;
+  /// All that the libraries' plans depend on: the kind of GPU, their versions and their options.
+  virtual std::string library_setup() const { return description(); }
+  /// Nothing if the library refuses. Plan 0 is the one that it suggests first.
+  virtual std::optional<LibraryKernel> bind(const Gemm& gemm, int plan) = 0;
+  virtual std::optional<LibraryKernel> bind(const Convolution& convolution, int plan) = 0;
   virtual std::optional<LibraryKernel> bind(const Attention& attention) = 0;
 };
 
 }  // namespace tutti::cuda
+#pragma GCC visibility pop

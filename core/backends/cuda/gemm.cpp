@@ -45,19 +45,21 @@ bool is_gemm(const Call& call) {
 void choose_gemm_layouts(Call& call) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     Operand& input = call.inputs[i];
-    const bool is_bias = i == 2;
-    if (is_bias || !matrix_for(input)) input.layout = row_major(input.type.shape);
+    const bool is_added = i >= 2;
+    if (is_added || !matrix_for(input)) input.layout = row_major(input.type.shape);
   }
 }
 
 Gemm gemm_for(const Call& call) {
   const TensorType& result = call.outputs[0].type;
+  const Epilogue& epilogue = std::get<op::MatMul>(call.op).epilogue;
   return {.dtype = result.dtype,
           .batch = element_count({result.shape.begin(), result.shape.end() - 2}),
           .a = matrix_for(call.inputs[1]).value(),
           .b = matrix_for(call.inputs[0]).value(),
           .c = matrix_for(call.outputs[0]).value(),
-          .adds_bias = std::get<op::MatMul>(call.op).epilogue.adds_bias};
+          .adds_bias = epilogue.adds_bias,
+          .adds_matrix = epilogue.adds_matrix};
 }
 
 std::string to_string(const Gemm& gemm) {

@@ -5,6 +5,7 @@
 
 #include "core/graph/op.h"
 
+#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti::cuda {
 
 /// A matmul in the terms of BLAS: C [m, n] = op(A) op(B), with column-major matrices.
@@ -29,9 +30,13 @@ struct Gemm {
   Matrix b;
   Matrix c;
   bool adds_bias = false;
+  bool adds_matrix = false;  ///< The last input, which is laid out as C is.
 
   auto operator<=>(const Gemm&) const = default;
 };
+
+/// What NVIDIA advises for Hopper. A kernel asks only for what its algorithm needs.
+inline constexpr uint64_t kMaxMatmulWorkspaceBytes = 32 << 20;
 
 /// Whether the call is a matmul for cuBLASLt: of 16- or 32-bit floats, and not of empty matrices.
 bool is_gemm(const Call& call);
@@ -42,3 +47,4 @@ Gemm gemm_for(const Call& call);
 std::string to_string(const Gemm& gemm);
 
 }  // namespace tutti::cuda
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include "core/compile/weights/weight_reads.h"
 #include "core/graph/trace.h"
 #include "core/ops/composites/encoded_matmul.h"
+#include "core/ops/composites/linear_cross_entropy.h"
 #include "core/ops/ops.h"
 
 namespace tutti {
@@ -35,9 +36,20 @@ Tensor as_encoded_matmul(const Node& node, const Tensors& operands, const Weight
   Call call{matmul, {}, {{node.types[0], row_major(node.types[0].shape)}}};
   for (const Tensor& operand : own)
     call.inputs.push_back({operand.type(), row_major(operand.shape())});
-  const Tensor product =
-      backend.supports(call) ? perform(matmul, own)[0] : matmul.decompose(own)[0];
-  return operands.size() > 2 ? product + operands[2] : product;
+  Tensor product = backend.supports(call) ? perform(matmul, own)[0] : matmul.decompose(own)[0];
+  for (const Tensor& addend : std::span(operands).subspan(2)) product = product + addend;
+  return product;
+}
+
+/// Nothing unless the output layer takes the whole weight as it is.
+Tensors as_encoded_output_layer(const Node& node, Tensors operands, const WeightRead& read) {
+  const auto* plain = op_cast<op::LinearCrossEntropy>(node.op);
+  if (plain == nullptr || read.operand != plain->weight_operand() || !read.steps.empty()) return {};
+  op::LinearCrossEntropy encoded = *plain;
+  encoded.format = EncodedStorage::of(read.variable)->format();
+  operands.pop_back();
+  std::ranges::copy(parts_of(read), std::back_inserter(operands));
+  return perform(encoded, operands);
 }
 
 /// A lookup in a 16-bit table upcasts only the rows that it takes.
@@ -68,6 +80,7 @@ Graph decode_weights(Graph graph, const Backend& backend) {
     for (const WeightRead& read : own) operands[read.operand] = read.operand_from(decoded(read));
     for (const WeightRead& read : own) {
       if (is_usable_as_stored(read)) continue;
+      if (Tensors all = as_encoded_output_layer(node, operands, read); !all.empty()) return all;
       Tensor result = as_encoded_matmul(node, operands, read, backend);
       if (!result.defined()) result = as_lookup(node, operands, read);
       if (result.defined()) return Tensors{result};

@@ -3,20 +3,55 @@
 // Scaled dot-product attention, with grouped-query attention (GQA), and its gradient. Both have
 // fused kernels in the manner of FlashAttention, which do not store the scores.
 
+#include <span>
 #include "core/graph/composite.h"
 
-#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti::op {
 
-/// (queries [N, H, L, D], keys [N, G, S, D], values [N, G, S, E], and perhaps a bias [N, H, L, S]
-/// to add to the scores) -> (y [N, H, L, E], log of each row's sum of exp [N, H, L, 1]). Each of
-/// the G groups serves H / G consecutive heads. A query that sees no key gives zeros in both. For
-/// 16-bit operands, the second result is float32.
+/// Which keys a query sees, apart from a bias, and how they are weighted. See `AttentionOptions`.
+struct AttentionRules {
+  double scale = 1;
+  bool is_causal = false;
+  int64_t window = 0;  ///< 0: none.
+  double dropout = 0;
+  uint64_t dropout_site = 0;
+  bool has_bias = false;
+  bool has_offsets = false;
+  bool has_boundaries = false;
+
+  auto operator<=>(const AttentionRules&) const = default;
+};
+
+/// Attention's operands in their order, as tensors, types or addresses. Those it lacks are empty.
+template <typename T>
+struct AttentionOperands {
+  AttentionOperands(const AttentionRules& rules, std::span<const T> all)
+      : queries(all[0]), keys(all[1]), values(all[2]) {
+    auto next = all.begin() + 3;
+    if (rules.has_bias) bias = *next++;
+    if (rules.has_offsets) offsets = *next++;
+    if (rules.has_boundaries) boundaries = *next++;
+    random_key.assign(next, all.end());
+  }
+
+  T queries;       ///< [N, H, L, D]
+  T keys;          ///< [N, G, S, D]. Each of the G groups serves H / G consecutive heads.
+  T values;        ///< [N, G, S, E]
+  T bias{};        ///< Is added to the scores [N, H, L, S]. Any of its first three sizes may be 1.
+  T offsets{};     ///< int32 [N]
+  T boundaries{};  ///< int32 [documents + 1]
+  std::vector<T> random_key;  ///< With dropout, the operands of a `RandomBits` for the scores.
+};
+
+/// Bools that broadcast to the scores: which keys the rules let a query see. Undefined if all.
+Tensor visible_keys(const AttentionRules& rules, const AttentionOperands<Tensor>& in);
+
+/// `AttentionOperands` -> (y [N, H, L, E], log of each row's sum of exp [N, H, L, 1]). A query that
+/// sees no key gives zeros in both. For 16-bit operands, the second result is float32.
 struct Attention final : DescriptorOf<Attention> {
   static constexpr std::string_view kName = "attention";
-  Attention(double of_scores, bool hides_later_keys)
-      : scale(of_scores), is_causal(hides_later_keys) {}
-  auto attributes() const { return std::tie(scale, is_causal); }
+  explicit Attention(const AttentionRules& given) : rules(given) {}
+  auto attributes() const { return rules; }
 
   TensorTypes result_types(const TypeCheck& in) const override;
   Tensors decompose(const Tensors& in) const override;
@@ -27,8 +62,11 @@ struct Attention final : DescriptorOf<Attention> {
   bool keeps_float32(int result) const override { return result == 1; }
   Axes combined_axes(int rank) const override { return axes_from(1, rank); }
 
-  double scale;
-  bool is_causal;  ///< Query i sees keys 0 to i.
+  std::optional<uint64_t> random_site() const override {
+    return rules.dropout > 0 ? std::optional(rules.dropout_site) : std::nullopt;
+  }
+
+  AttentionRules rules;
 };
 
 /// (dy, the results of `Attention`, its operands) -> (dqueries, dkeys, dvalues)
@@ -41,9 +79,11 @@ struct AttentionGrad final : DescriptorOf<AttentionGrad> {
   Tensors decompose(const Tensors& in) const override;
   int64_t flops(const TensorTypes& operands) const override;
   Autocast autocast() const override { return Autocast::half; }
+  std::optional<uint64_t> random_site() const override { return attention.random_site(); }
 
+  /// Where the operands of `Attention` start.
+  static constexpr size_t kFirstForwardOperand = 3;
   Attention attention;
 };
 
 }  // namespace tutti::op
-#pragma GCC visibility pop

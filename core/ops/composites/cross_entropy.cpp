@@ -18,17 +18,28 @@ TensorTypes op::CrossEntropy::result_types(const TypeCheck& in) const {
 Tensors op::CrossEntropy::decompose(const Tensors& in) const {
   const Tensor peak = max(in[0], {1}, KeepAxes::yes);
   const Tensor log_total = log(sum(exp(in[0] - peak), {1}, KeepAxes::yes));
-  return {log_total - (gather(in[0], 1, in[1]) - peak), log_total + peak};
+  const Tensor of_label = gather(in[0], 1, maximum(in[1], 0));
+  return {where(in[1] < 0, 0, log_total - (of_label - peak)), log_total + peak};
 }
 
 Tensors op::CrossEntropy::gradient(const BackwardPass& pass) const {
-  const Tensor& logits = pass.x[0];
+  if (pass.has_dy_from(1)) return pass.differentiate_decomposition();
+  return perform(CrossEntropyGrad(), {pass.dy[0], pass.x[0], pass.x[1], pass.y[1]});
+}
+
+TensorTypes op::CrossEntropyGrad::result_types(const TypeCheck& in) const {
+  in.require_operands(4);
+  return {in[1]};
+}
+
+Tensors op::CrossEntropyGrad::decompose(const Tensors& in) const {
+  const Tensor& logits = in[1];
   // Class numbers compare as floats where those are exact, so that it all fuses into one loop.
   const int64_t classes = logits.size(1);
   const DType exact = classes <= (1 << 24) ? DType::float32 : DType::int64;
-  const Tensor is_label = equal(cast(iota(classes), exact), cast(pass.x[1], exact));
-  const Tensor through_sum = exp(logits - pass.y[1]) * (pass.dy_or_zeros(0) + pass.dy_or_zeros(1));
-  return {through_sum - where(is_label, pass.dy_or_zeros(0), 0)};
+  const Tensor labels = cast(in[2], exact);
+  const Tensor dy = where(labels < 0, 0, in[0]);
+  return {(exp(logits - in[3]) * dy) - where(equal(cast(iota(classes), exact), labels), dy, 0)};
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
@@ -38,9 +49,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
                                         to_string(logits.shape()), to_string(labels.shape())));
   }
   const int64_t rows = labels.count();
-  const Tensors operands{reshape(logits, {rows, logits.size(-1)}),
-                         reshape(maximum(labels, 0), {rows, 1})};
-  return where(labels < 0, 0, reshape(perform(op::CrossEntropy(), operands)[0], labels.shape()));
+  const Tensors operands{reshape(logits, {rows, logits.size(-1)}), reshape(labels, {rows, 1})};
+  return reshape(perform(op::CrossEntropy(), operands)[0], labels.shape());
 }
 
 }  // namespace tutti

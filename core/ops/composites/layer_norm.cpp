@@ -36,15 +36,24 @@ Tensors op::LayerNorm::decompose(const Tensors& in) const {
 
 Tensors op::LayerNorm::gradient(const BackwardPass& pass) const {
   if (pass.has_dy_from(1)) return pass.differentiate_decomposition();
-  const Tensor& dy = pass.dy[0];
-  const Tensor& inverse = pass.y[2];
-  const Axes leading = all_axes(axis);
-  const Axes axes = axes_from(axis, dy.rank());
+  return perform(LayerNormGrad(*this), {pass.dy[0], pass.y[1], pass.y[2], pass.x[0], pass.x[1]});
+}
+
+TensorTypes op::LayerNormGrad::result_types(const TypeCheck& in) const {
+  in.require_floats(5);
+  return {in[3], in[4], in[4]};
+}
+
+Tensors op::LayerNormGrad::decompose(const Tensors& in) const {
+  const Tensor& dy = in[0];
+  const Tensor& inverse = in[2];
+  const Axes leading = all_axes(norm.axis);
+  const Axes axes = axes_from(norm.axis, dy.rank());
   const auto average = [&](const Tensor& terms) { return mean(terms, axes, KeepAxes::yes); };
-  const Tensor normalised = (pass.x[0] - pass.y[1]) * inverse;
-  const Tensor dnormalised = dy * pass.x[1];
+  const Tensor normalised = (in[3] - in[1]) * inverse;
+  const Tensor dnormalised = dy * in[4];
   const Tensor projected = dnormalised - (normalised * average(dnormalised * normalised));
-  return {(is_centred ? projected - average(dnormalised) : projected) * inverse,
+  return {(norm.is_centred ? projected - average(dnormalised) : projected) * inverse,
           sum(dy * normalised, leading), sum(dy, leading)};
 }
 

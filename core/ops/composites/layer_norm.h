@@ -25,4 +25,16 @@ struct LayerNorm final : DescriptorOf<LayerNorm> {
   bool is_centred;
 };
 
+/// (dy, mean, 1 / deviation, x, scale) -> (dx, dscale, dbias)
+struct LayerNormGrad final : DescriptorOf<LayerNormGrad> {
+  static constexpr std::string_view kName = "layer_norm_grad";
+  explicit LayerNormGrad(LayerNorm forward) : norm(std::move(forward)) {}
+  auto attributes() const { return norm.attributes(); }
+
+  TensorTypes result_types(const TypeCheck& in) const override;
+  Tensors decompose(const Tensors& in) const override;
+
+  LayerNorm norm;
+};
+
 }  // namespace tutti::op

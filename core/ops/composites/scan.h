@@ -18,6 +18,7 @@ struct Scan final : DescriptorOf<Scan> {
   Scan(Function step, int carry_count, int sequence_count, Direction order = Direction::forward);
   auto attributes() const { return std::tie(body, carries, sequences, direction); }
 
+  bool decomposes_in_half() const override { return true; }
   TensorTypes result_types(const TypeCheck& in) const override;
   Tensors decompose(const Tensors& in) const override;
 

@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 
+#include "core/graph/tensor.h"
 #include "core/options/construct.h"
 #include "io/data/image/render.h"
 #include "io/data/transforms/transform.h"
@@ -32,6 +33,10 @@ std::shared_ptr<const Transform> downcast(const Field& input);
 
 /// One transform that does the work of two in a single pass, or null if there is none.
 std::shared_ptr<const Transform> fused(const Transform& first, const Transform& second);
+
+/// If a transform takes bytes [H, W, C] and only looks each up and moves the channels first: its
+/// table, float32 [C, 256].
+Tensor levels_of(const Transform& transform);
 
 /// A field as an image. Decoded pixels have their channels last, and any other field has its height
 /// and width last.

@@ -32,6 +32,7 @@ class ToTensor final : public Transform {
 
   /// What each level becomes, channel by channel.
   float* levels() { return levels_.data(); }
+  Tensor table() const { return Tensor::from({std::ssize(levels_) / kLevels, kLevels}, levels_); }
   /// Whether it takes uint8. Pixels of float32 are only transposed.
   bool takes_levels() const { return !levels_.empty(); }
 
@@ -177,6 +178,11 @@ std::shared_ptr<const Transform> fused(const Transform& first, const Transform& 
   auto both = std::make_shared<ToTensor>(*converter);
   normalizer->normalize(both->levels(), kLevels, both->levels());
   return both;
+}
+
+Tensor levels_of(const Transform& transform) {
+  const auto* converter = dynamic_cast<const ToTensor*>(&transform);
+  return converter != nullptr && converter->takes_levels() ? converter->table() : Tensor();
 }
 
 void add_value_transforms(Transforms& registry) {

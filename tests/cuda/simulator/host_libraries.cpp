@@ -4,7 +4,9 @@
 
 #include <cmath>
 
+#include <set>
 #include "core/base/error.h"
+#include "core/base/philox.h"
 
 namespace tutti::cuda {
 namespace {
@@ -43,35 +45,104 @@ void add_row(HeadValues& to, const Shape& row_to, double factor, HeadValues& fro
   for (int64_t i = 0; i < to.shape[3]; ++i) to.at(row_to, i) += factor * from.at(row_from, i);
 }
 
-void attend(const Attention& attention, const Shape& query, std::span<HeadValues> in,
-            std::span<HeadValues> out) {
-  const std::span operands = in.last(3);
-  const Shape& keys = operands[1].shape;
-  const auto key_at = [&](int64_t i) {
-    return Shape{query[0], query[1] * keys[1] / operands[0].shape[1], i};
-  };
-  const auto score = [&](int64_t i) {
-    return attention.scale * dot(operands[0], query, operands[1], key_at(i));
-  };
-  const int64_t seen = attention.is_causal ? std::min(keys[2], query[2] + 1) : keys[2];
-  if (!attention.is_gradient) {
-    double total = 0;
-    for (int64_t i = 0; i < seen; ++i) total += std::exp(score(i));
-    for (int64_t i = 0; i < seen; ++i)
-      add_row(out[0], query, std::exp(score(i)) / total, operands[2], key_at(i));
-    out[1].at(query, 0) = std::log(total);
-    return;
+/// One call of attention, by what cuDNN's documentation says of each option.
+class HostAttention {
+ public:
+  HostAttention(const Attention& attention, std::span<HeadValues> in, std::span<HeadValues> out,
+                uint64_t seed)
+      : attention_(attention), in_(in), out_(out), seed_(seed) {}
+
+  void attend(const Shape& query) {
+    HeadValues& queries = operand(Role::queries);
+    HeadValues& keys = operand(Role::keys);
+    HeadValues& values = operand(Role::values);
+    const auto key_at = [&](int64_t i) {
+      return Shape{query[0], query[1] * keys.shape[1] / queries.shape[1], i};
+    };
+    const auto score = [&](int64_t i) {
+      return (attention_.scale * dot(queries, query, keys, key_at(i))) + bias(query, i);
+    };
+    const auto [begin, end] = seen_keys(query);
+    if (!attention_.is_gradient) {
+      double peak = -HUGE_VAL;
+      double total = 0;
+      for (int64_t i = begin; i < end; ++i) peak = std::max(peak, score(i));
+      for (int64_t i = begin; i < end; ++i) total += std::exp(score(i) - peak);
+      for (int64_t i = begin; i < end; ++i)
+        add_row(out_[0], query, gain(query, i) * std::exp(score(i) - peak) / total, values,
+                key_at(i));
+      out_[1].at(query, 0) = peak + std::log(total);
+      return;
+    }
+    HeadValues& dy = operand(Role::dy);
+    for (int64_t i = begin; i < end; ++i) {
+      const double probability = std::exp(score(i) - operand(Role::statistics).at(query, 0));
+      const double pull = attention_.scale * probability *
+                          ((gain(query, i) * dot(dy, query, values, key_at(i))) -
+                           dot(dy, query, operand(Role::y), query));
+      add_row(out_[0], query, pull, keys, key_at(i));
+      add_row(out_[1], key_at(i), pull, queries, query);
+      add_row(out_[2], key_at(i), gain(query, i) * probability, dy, query);
+    }
   }
-  for (int64_t i = 0; i < seen; ++i) {
-    const double probability = std::exp(score(i) - in[2].at(query, 0));
-    const double pull =
-        attention.scale * probability *
-        (dot(in[0], query, operands[2], key_at(i)) - dot(in[0], query, in[1], query));
-    add_row(out[0], query, pull, operands[1], key_at(i));
-    add_row(out[1], key_at(i), pull, operands[0], query);
-    add_row(out[2], key_at(i), probability, in[0], query);
+
+ private:
+  using Role = Attention::Role;
+
+  HeadValues& operand(Role role) const { return in_[attention_.find(role).value()]; }
+  int64_t number(Role role, int64_t i) const { return std::llround(operand(role).values.at(i)); }
+
+  /// Where a sequence of a ragged batch starts, by every one of the lists.
+  int64_t start_of(int64_t sequence) const {
+    std::set<double> starts;
+    for (const auto& [list, of] : {std::pair{Role::query_starts, Role::queries},
+                                   {Role::key_starts, Role::keys},
+                                   {Role::value_starts, Role::values},
+                                   {Role::y_starts, Role::y},
+                                   {Role::statistic_starts, Role::statistics}}) {
+      const auto& heads =
+          attention_.find(of) ? attention_.input(of) : attention_.outputs[of == Role::y ? 0 : 1];
+      starts.insert(operand(list).values.at(sequence) / static_cast<double>(heads.strides[2]));
+    }
+    if (starts.size() > 1) throw Error("the operands' sequences start at different tokens");
+    return std::llround(*starts.begin());
   }
-}
+
+  std::pair<int64_t, int64_t> seen_keys(const Shape& query) const {
+    int64_t begin = 0;
+    int64_t end = operand(Role::keys).shape[2];
+    int64_t diagonal = query[2];
+    if (attention_.is_ragged()) {
+      int64_t sequence = 0;
+      while (start_of(sequence) + number(Role::query_lengths, sequence) <= query[2]) ++sequence;
+      begin = start_of(sequence);
+      end = begin + number(Role::key_lengths, sequence);
+    } else if (attention_.find(Role::key_lengths)) {
+      end = number(Role::key_lengths, query[0]);
+      diagonal += end - number(Role::query_lengths, query[0]);
+    }
+    if (attention_.window > 0) begin = std::max(begin, diagonal + 1 - attention_.window);
+    return {begin, attention_.is_causal ? std::min(end, diagonal + 1) : end};
+  }
+
+  double bias(Shape query, int64_t key) const {
+    if (!attention_.find(Role::bias)) return 0;
+    for (int axis = 0; axis < 3; ++axis) query[axis] %= operand(Role::bias).shape[axis];
+    return operand(Role::bias).at(query, key);
+  }
+
+  /// Like cuDNN's, these are not the words that tutti draws.
+  double gain(const Shape& query, int64_t key) const {
+    const RandomStream stream{seed_, static_cast<uint64_t>((query[0] << 32) + query[1]),
+                              static_cast<uint64_t>(query[2])};
+    return stream.word(key) * 0x1p-32 < attention_.dropout ? 0 : 1 / (1 - attention_.dropout);
+  }
+
+  const Attention& attention_;
+  std::span<HeadValues> in_;
+  std::span<HeadValues> out_;
+  uint64_t seed_;
+};
 
 }  // namespace
 
@@ -102,10 +173,11 @@ void run_on_host(const Gemm& gemm, const Launch& launch) {
     const auto values = [&](std::byte* first, const Gemm::Matrix& x) {
       return read(gemm.dtype, start(first, x), ((x.columns - 1) * x.leading) + x.rows);
     };
-    std::vector<double> product(c.columns * c.leading);
+    std::vector<double> product = gemm.adds_matrix ? values(launch.inputs.back(), c)
+                                                   : std::vector<double>(c.columns * c.leading);
     cblas_dgemm(CblasColMajor, transposition(a), transposition(b), number(c.rows),
                 number(c.columns), number(k), 1, values(launch.inputs[1], a).data(),
-                number(a.leading), values(launch.inputs[0], b).data(), number(b.leading), 0,
+                number(a.leading), values(launch.inputs[0], b).data(), number(b.leading), 1,
                 product.data(), number(c.leading));
     for_each_index({c.columns, c.rows}, [&](const Shape& index) {
       const int64_t at = (index[0] * c.leading) + index[1];
@@ -157,9 +229,9 @@ void run_on_host(const Attention& attention, const Launch& launch) {
   const auto for_each_element = [](const Attention::Heads& heads, std::byte* first,
                                    HeadValues& copy, const auto& visit) {
     require_aligned(first, kOperandAlignment);
+    auto value = copy.values.begin();
     for_each_index(heads.shape, [&](const Shape& index) {
-      visit(first + (offset_of(index, heads.strides) * size_of(heads.dtype)),
-            copy.at(index, index[3]));
+      visit(first + (offset_of(index, heads.strides) * size_of(heads.dtype)), *value++);
     });
   };
   std::vector<HeadValues> in;
@@ -172,8 +244,10 @@ void run_on_host(const Attention& attention, const Launch& launch) {
     });
   }
   for (const Attention::Heads& heads : attention.outputs) out.push_back({heads.shape});
+  const std::optional<size_t> seed = attention.find(Attention::Role::seed);
+  HostAttention host(attention, in, out, seed ? *launch.input<uint64_t>(*seed) : 0);
   for_each_index({out[0].shape.begin(), out[0].shape.end() - 1},
-                 [&](const Shape& query) { attend(attention, query, in, out); });
+                 [&](const Shape& query) { host.attend(query); });
   for (size_t i = 0; i < out.size(); ++i) {
     const Attention::Heads& heads = attention.outputs[i];
     for_each_element(heads, launch.outputs[i], out[i], [&](std::byte* place, double value) {

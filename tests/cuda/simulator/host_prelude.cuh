@@ -28,12 +28,19 @@ MATH(sinh) MATH(cosh) MATH(asinh) MATH(acosh) MATH(atanh)
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline double __longlong_as_double(long long x) { return std::bit_cast<double>(x); }
+inline void __threadfence() {}
 inline void __threadfence_system() {}
 inline void __syncthreads() { host_block.meet(HostBlock::Meeting::block); }
 
 // Only one thread runs at a time.
 template <typename T>
 void atomicAdd(T* sum, T x) { *sum += x; }
+
+inline unsigned atomicInc(unsigned* counter, unsigned most) {
+  const unsigned old = *counter;
+  *counter = old >= most ? 0 : old + 1;
+  return old;
+}
 
 template <typename T>
 T __shfl_xor_sync(unsigned, T value, int distance) {

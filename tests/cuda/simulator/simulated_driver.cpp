@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include <thread>
 #include "core/base/error.h"
 #include "tests/cuda/simulator/host_libraries.h"
 
@@ -133,12 +134,14 @@ void SimulatedDriver::launch(void* kernel, int64_t blocks, std::span<void*> argu
 }
 
 std::optional<LibraryKernel> SimulatedDriver::library_kernel(
-    const std::function<void(const Launch&)>& compute) {
-  if (!simulation.has_libraries) return std::nullopt;
+    const std::function<void(const Launch&)>& compute, int plan) {
+  if (!simulation.has_libraries || plan >= simulation.plans) return std::nullopt;
   // Scribbling on a workspace shows whether it is the kernel's alone.
   constexpr size_t kWorkspaceBytes = 512;
-  const auto enqueue_call = [this, compute](const Launch& launch, void* stream) {
+  const auto enqueue_call = [this, compute, plan](const Launch& launch, void* stream) {
+    if (plan != simulation.fastest_plan) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     const Lock lock(mutex_);
+    ++counts_.launches_of_plans[plan];
     ++counts_.launches;
     enqueue(stream, {[this, compute, workspace = launch.workspace,
                       inputs = std::vector(launch.inputs.begin(), launch.inputs.end()),
@@ -153,14 +156,15 @@ std::optional<LibraryKernel> SimulatedDriver::library_kernel(
   return LibraryKernel{enqueue_call, kWorkspaceBytes};
 }
 
-std::optional<LibraryKernel> SimulatedDriver::bind(const Gemm& gemm) {
-  return library_kernel([gemm](const Launch& launch) { run_on_host(gemm, launch); });
+std::optional<LibraryKernel> SimulatedDriver::bind(const Gemm& gemm, int plan) {
+  return library_kernel([gemm](const Launch& launch) { run_on_host(gemm, launch); }, plan);
 }
 
-std::optional<LibraryKernel> SimulatedDriver::bind(const Convolution& convolution) {
+std::optional<LibraryKernel> SimulatedDriver::bind(const Convolution& convolution, int plan) {
   const Lock lock(mutex_);
   convolutions_.insert(convolution);
-  return library_kernel([convolution](const Launch& launch) { run_on_host(convolution, launch); });
+  return library_kernel([convolution](const Launch& launch) { run_on_host(convolution, launch); },
+                        plan);
 }
 
 std::optional<LibraryKernel> SimulatedDriver::bind(const Attention& attention) {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include <map>
 #include "core/backends/cuda/backend.h"
 #include "tests/cuda/simulator/guarded_memory.h"
 #include "tests/cuda/simulator/host_kernels.h"
@@ -15,6 +16,10 @@ struct Simulation {
   Order order = Order::needed_only;
   bool reverses_threads = false;
   bool has_libraries = true;  ///< Off: cuBLASLt and cuDNN refuse everything.
+  /// How many plans the libraries have for a matmul or a convolution, and the one that does not
+  /// sleep.
+  int plans = 1;
+  int fastest_plan = 0;
   size_t memory_bytes = size_t{1} << 30;
 };
 
@@ -29,6 +34,7 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
     int launches = 0;  ///< Of kernels, by the host: a replay adds none.
     int captures = 0;
     int replays = 0;
+    std::map<int, int> launches_of_plans;
   };
 
   explicit SimulatedDriver(const Simulation& settings = {}, HostKernels::Tamper tamper = {})
@@ -63,8 +69,8 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   void replay(void* graph, void* stream) override;
   Handle load(const KernelSource& source) override;
   void launch(void* kernel, int64_t blocks, std::span<void*> arguments, void* stream) override;
-  std::optional<LibraryKernel> bind(const Gemm& gemm) override;
-  std::optional<LibraryKernel> bind(const Convolution& convolution) override;
+  std::optional<LibraryKernel> bind(const Gemm& gemm, int plan) override;
+  std::optional<LibraryKernel> bind(const Convolution& convolution, int plan) override;
   std::optional<LibraryKernel> bind(const Attention& attention) override;
 
   Simulation simulation;  ///< May change between programs.
@@ -75,7 +81,8 @@ class SimulatedDriver final : public Driver, public std::enable_shared_from_this
   Memory allocate_block(size_t bytes, size_t charged);
   void release(std::byte* block, size_t charged) noexcept;
   void run_until(const WorkGraph::NodePointer& goal);
-  std::optional<LibraryKernel> library_kernel(const std::function<void(const Launch&)>& compute);
+  std::optional<LibraryKernel> library_kernel(const std::function<void(const Launch&)>& compute,
+                                              int plan = 0);
 
   mutable std::recursive_mutex mutex_;
   std::condition_variable_any changed_;

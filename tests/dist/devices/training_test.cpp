@@ -77,6 +77,29 @@ TEST(TwoGpus, TrainAsCpusDoWithSparseGradientsAndASearchForNans) {
   EXPECT_EQ(difference(run_steps(Job(config), link.communicator(), gpu.backend), expected), "");
 }
 
+TEST(TwoGpus, NormalizeByteImagesAsTheLoaderDoes) {
+  const ScratchFolder folder;
+  const auto idx_file = [&](const std::string& name, const std::string& sizes, size_t bytes,
+                            size_t values) {
+    std::string content = std::string("\0\0\x08", 3) + static_cast<char>(sizes.size());
+    for (const char size : sizes) content += std::string(3, '\0') + size;
+    for (size_t i = 0; i < bytes; ++i) content += static_cast<char>(i * 37 % values);
+    return folder.write(name, content);
+  };
+  const std::string text = fmt::format(
+      "model: {{name: mlp, hidden: [4], outputs: 3}}\n"
+      "data:\n  train: {{format: idx, images: {}, labels: {}}}\n"
+      "  transforms: [horizontal_flip, {{name: normalize, mean: [0.1, 0.5, 0.8], std: 0.3}}]\n"
+      "train: {{steps: 3, batch_size: 4}}\n",
+      idx_file("images", {9, 4, 5, 3}, 540, 256).string(), idx_file("labels", {9}, 9, 3).string());
+  const Setting config = resolve(job_options(), parse_yaml(text, {}));
+  GpuRank gpu;
+  const DeviceLink link = gpu.link(Carrier::nccl, false);
+  EXPECT_EQ(difference(run_steps(Job(config), link.communicator(), gpu.backend),
+                       run_steps(Job(config), job(), cpu_backend())),
+            "");
+}
+
 /// Orders its collectives against an idle stream instead of the program's.
 class Careless final : public Communicator {
  public:
@@ -237,7 +260,8 @@ TEST(GpuMemory, TooLittleGivesTheAccumulationThatFits) {
   const int advised = std::stoi(message.substr(message.find('=') + 1));
   EXPECT_EQ(outcome(1 << 20, advised), "nothing was thrown");
   EXPECT_THAT(outcome(1 << 20, advised / 2), HasSubstr("too little memory"));
-  EXPECT_THAT(outcome(1 << 14, 1), HasSubstr("no train.accumulate or train.recompute would fit"));
+  EXPECT_THAT(outcome(1 << 14, 1),
+              HasSubstr("no train.accumulate, train.recompute or sharding would fit"));
 }
 
 }  // namespace

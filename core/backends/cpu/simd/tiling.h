@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "core/compile/loop_nest.h"
+#include "core/compile/loops/loop_nest.h"
 
 namespace tutti::cpu {
 

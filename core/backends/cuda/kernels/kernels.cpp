@@ -27,9 +27,10 @@ Stage scatter_atomically(int axis, const Call& call, DType atomic) {
   KernelWriter kernel(call);
   const Coordinates at = kernel.one_thread_each(call.inputs[2]);
   write_place(kernel, call, axis, at);
-  kernel.line("if (place >= 0) atomicAdd(reinterpret_cast<{0}*>(out0) + ({1}), {0}(in2[{2}]));",
-              type_name(atomic), offset(call.outputs[0], with(at, axis, "place")),
-              offset(call.inputs[2], at));
+  kernel.line(
+      "if (place >= 0) atomicAdd(reinterpret_cast<{0}*>(out0) + ({1}), {0}(upcast(in2[{2}])));",
+      type_name(atomic), offset(call.outputs[0], with(at, axis, "place")),
+      offset(call.inputs[2], at));
   return kernel.finish("scatter_add");
 }
 
@@ -39,7 +40,7 @@ Stage scatter_in_order(const op::Scatter& scatter, const Call& call) {
   const int axis = scatter.axis;
   constexpr int64_t kBusyThreads = 1 << 16;
   const Operand& updates = call.inputs[2];
-  const DType dtype = updates.type.dtype;
+  const DType dtype = call.outputs[0].type.dtype;
   const int64_t length = updates.type.shape[axis];
   const int64_t lines = updates.type.count() / length;
   const int64_t owners = std::max<int64_t>(
@@ -116,7 +117,7 @@ Recipe write(const op::Scatter& scatter, const Call& call, bool deterministic) {
   Recipe recipe{.stages = {write_copy(call)}, .starts_with_copy = true};
   const TensorType& updates = call.inputs[2].type;
   if (updates.count() == 0) return recipe;
-  const std::optional<DType> atomic = atomic_type(updates.dtype);
+  const std::optional<DType> atomic = atomic_type(call.outputs[0].type.dtype);
   const bool can_collide = updates.shape[scatter.axis] > 1;
   recipe.stages.push_back(scatter.adds && atomic && can_collide && !deterministic
                               ? scatter_atomically(scatter.axis, call, *atomic)
@@ -172,6 +173,10 @@ Recipe write(const op::MatMul& matmul, const Call& call) {
   kernel.close_to(1);
   if (matmul.epilogue.adds_bias) {
     kernel.line("sum = {}(sum, upcast(in2[{}]));", add, offset(call.inputs[2], {at[last]}));
+  }
+  if (matmul.epilogue.adds_matrix) {
+    kernel.line("sum = {}(sum, upcast(in{}[{}]));", add, call.inputs.size() - 1,
+                offset(call.inputs.back(), at));
   }
   kernel.line("out0[{}] = downcast<{}>(sum);", offset(result, at), type_name(dtype));
   return {{kernel.finish("matmul")}};

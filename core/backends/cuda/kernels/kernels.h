@@ -10,6 +10,8 @@ namespace tutti::cuda {
 struct Recipe {
   std::vector<Stage> stages;
   size_t workspace_bytes = 0;
+  /// Whether its blocks count their arrivals, in device memory that is zero before and after.
+  bool uses_counters = false;
   /// Whether the first stage is `write_copy`, which a result that aliases its operand can skip.
   bool starts_with_copy = false;
 };
@@ -18,6 +20,7 @@ struct Recipe {
 Recipe recipe_for(const Call& call, bool deterministic);
 
 Recipe write(const op::Fused& fused, const Call& call);
+Recipe write(const op::FusedGroup& group, const Call& call);
 /// A copy of the call's first input to its first output.
 Stage write_copy(const Call& call);
 

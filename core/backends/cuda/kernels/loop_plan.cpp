@@ -8,34 +8,52 @@
 namespace tutti::cuda {
 namespace {
 
-/// Enough to keep a large GPU's memory busy: four on each of 128 multiprocessors.
-constexpr int64_t kBusyBlocks = 512;
 /// Eight packs of 16 bytes fill a cache line.
 constexpr int64_t kFewestNeighbours = 8;
-/// A second launch pays only once each thread would take more iterations than this...
+/// Splitting a row among blocks pays only once each thread would take more iterations than this...
 constexpr int64_t kMostTurns = 32;
 /// ...and a further block, only if its threads take this many.
 constexpr int64_t kFewestTurns = 8;
+constexpr int64_t kLongestBatch = 4;
+/// A quarter of the registers that a thread can have.
+constexpr int64_t kBatchBytes = 256;
 
 int64_t power_of_two_from(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
 }
 
-/// As many elements as fill one access of the widest operand that is contiguous.
+const Operand& operand_of(const Call& call, size_t i) {
+  return i < call.inputs.size() ? call.inputs[i] : call.outputs[i - call.inputs.size()];
+}
+
+/// As many elements as fill one access of the narrowest operand that is contiguous.
 int64_t width_along(const LoopNest::Level& level, const Call& call) {
-  size_t widest = 0;
-  for (size_t i = 0; i < level.strides.size(); ++i) {
-    const size_t inputs = call.inputs.size();
-    const Operand& operand = i < inputs ? call.inputs[i] : call.outputs[i - inputs];
-    if (level.strides[i] == 1) widest = std::max(widest, size_of(operand.type.dtype));
-  }
   // More than eight at a time would cost too many registers.
-  return widest == 0 ? 1 : std::gcd(level.size, std::min<int64_t>(kOperandAlignment / widest, 8));
+  int64_t width = 1;
+  for (size_t i = 0; i < call.inputs.size() + call.outputs.size(); ++i) {
+    const auto fill =
+        static_cast<int64_t>(kOperandAlignment / size_of(operand_of(call, i).type.dtype));
+    if (level.strides[i] == 1) width = std::clamp<int64_t>(fill, width, 8);
+  }
+  return std::gcd(level.size, width);
+}
+
+int64_t longest_batch(const LoopPlan& plan, const Call& call) {
+  int64_t bytes = 1;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (plan.is_streamed(i))
+      bytes += plan.width_of(i) * static_cast<int64_t>(size_of(call.inputs[i].type.dtype));
+  }
+  return std::clamp<int64_t>(kBatchBytes / bytes, 1, kLongestBatch);
 }
 
 }  // namespace
 
-LoopPlan plan_loop(const Call& call, bool may_split) {
+bool LoopPlan::moves(size_t operand, const Axes& along) const {
+  return std::ranges::any_of(along, [&](int level) { return levels[level].strides[operand] != 0; });
+}
+
+LoopPlan plan_loop(const Call& call) {
   LoopPlan plan{loop_nest(call).levels};
   if (plan.levels.empty()) return plan;
   for (int i = 0; i < std::ssize(plan.levels); ++i) {
@@ -54,14 +72,21 @@ LoopPlan plan_loop(const Call& call, bool may_split) {
       plan.is_along_rows ? 1 : std::min(power_of_two_from(plan.kept_packs), kFewestNeighbours);
   const int64_t fewest_lanes = plan.is_along_rows ? kWarp : 1;
   plan.lanes = std::min(kThreads / neighbours, power_of_two_from(plan.reduced_packs));
-  while (plan.lanes > fewest_lanes && plan.kept_packs * plan.lanes >= 2 * kBusyBlocks * kThreads) {
+  const bool has_passes = std::get<op::Fused>(call.op).pass_count() > 1;
+  plan.batch = longest_batch(plan, call);
+  const auto stays_resident = [&](int64_t lanes) {
+    return plan.reduced_packs <= lanes * plan.batch;
+  };
+  while (plan.lanes > fewest_lanes && plan.kept_packs * plan.lanes >= 2 * kBusyBlocks * kThreads &&
+         (!has_passes || stays_resident(plan.lanes / 2))) {
     plan.lanes /= 2;
   }
+  plan.is_resident = has_passes && stays_resident(plan.lanes);
+  plan.batch = std::clamp<int64_t>(ceil_div(plan.reduced_packs, plan.lanes), 1, plan.batch);
 
   const int64_t turns = plan.reduced_packs / plan.lanes;
-  if (may_split && turns > kMostTurns) {
-    const int64_t blocks = ceil_div(plan.kept_packs, kThreads / plan.lanes);
-    plan.parts = std::min(ceil_div(kBusyBlocks, blocks), turns / kFewestTurns);
+  if (!has_passes && turns > kMostTurns) {
+    plan.parts = std::min(ceil_div(kBusyBlocks, plan.blocks()), turns / kFewestTurns);
   }
   return plan;
 }

@@ -141,11 +141,54 @@ void store(Pack<T, N> pack, T* to, i64 stride) {
   for (int v = 0; v < N; ++v) to[v * stride] = pack.at[v];
 }
 
-template <typename T, int N, typename Wide>
-Pack<T, N> downcast_each(Pack<Wide, N> wide) {
+// A pack of one stands for as many equal elements as are needed.
+template <typename T, int N>
+T element(const Pack<T, N>& pack, int v) {
+  return pack.at[N == 1 ? 0 : v];
+}
+
+template <int N, int... kOthers>
+constexpr int kWidest = N > kWidest<kOthers...> ? N : kWidest<kOthers...>;
+template <int N>
+constexpr int kWidest<N> = N;
+
+template <typename T, int N>
+auto upcast_each(Pack<T, N> pack) {
+  Pack<decltype(upcast(T())), N> wide;
+#pragma unroll
+  for (int v = 0; v < N; ++v) wide.at[v] = upcast(pack.at[v]);
+  return wide;
+}
+
+template <typename T, int N, typename Wide, int M>
+Pack<T, N> downcast_each(Pack<Wide, M> wide) {
   Pack<T, N> pack;
 #pragma unroll
-  for (int v = 0; v < N; ++v) pack.at[v] = downcast<T>(wide.at[v]);
+  for (int v = 0; v < N; ++v) pack.at[v] = downcast<T>(element(wide, v));
+  return pack;
+}
+
+template <typename T, auto kOp, typename... Wide, int... N>
+auto apply(Pack<Wide, N>... operands) {
+  Pack<decltype(upcast(T())), kWidest<N...>> result;
+#pragma unroll
+  for (int v = 0; v < kWidest<N...>; ++v) result.at[v] = rounded<T>(kOp(element(operands, v)...));
+  return result;
+}
+
+// Joins kWidth terms into a total each, or into the only one.
+template <int kWidth, auto kJoin, typename T, int N, int M>
+void accumulate(Pack<T, N>& totals, Pack<T, M> terms) {
+#pragma unroll
+  for (int v = 0; v < kWidth; ++v) totals.at[N == 1 ? 0 : v] = kJoin(element(totals, v), element(terms, v));
+}
+
+// What another block of this launch has written.
+template <typename T, int N>
+Pack<T, N> load_uncached(const Pack<T, N>* from) {
+  Pack<T, N> pack;
+#pragma unroll
+  for (int v = 0; v < N; ++v) pack.at[v] = static_cast<const volatile T*>(from->at)[v];
   return pack;
 }
 
@@ -174,6 +217,25 @@ T combine(T value) {
   return value;
 }
 
+template <int kLanes, int kStride, auto kJoin, typename T, int N>
+void combine_each(Pack<T, N>& totals) {
+#pragma unroll
+  for (int v = 0; v < N; ++v) totals.at[v] = combine<kLanes, kStride, T, kJoin>(totals.at[v]);
+}
+
+// Whether this block is the last of so many to get here, and so sees all that they have written.
+// The counter ends at 0 again. Every thread of the block must call it.
+inline bool arrives_last(u32* counter, u32 blocks) {
+  __threadfence();
+  __syncthreads();  // All have published.
+  if (threadIdx.x == 0) scratch[0] = atomicInc(counter, blocks - 1);
+  __syncthreads();  // The count is known.
+  const bool is_last = scratch[0] == blocks - 1;
+  __syncthreads();  // All have seen it.
+  __threadfence();
+  return is_last;
+}
+
 // In the host's memory, which the host looks at whenever it has waited for the device.
 struct Fault {
   volatile i64 index, size, is_set;
@@ -187,6 +249,19 @@ inline i64 checked(i64 index, i64 size, Fault* fault) {
   __threadfence_system();
   fault->is_set = 1;
   return -1;
+}
+
+// Entries of a table that are `stride` apart. A pack's N elements are `step` apart in each entry.
+template <int N, typename T, typename Whole, int M>
+auto gather(const T* table, i64 step, Pack<Whole, M> index, i64 size, i64 stride, Fault* fault) {
+  Pack<T, kWidest<N, M>> pack;
+  i64 place = 0;
+#pragma unroll
+  for (int v = 0; v < kWidest<N, M>; ++v) {
+    if (v < M) place = checked(index.at[v], size, fault);
+    pack.at[v] = place < 0 ? T{} : table[v * step + place * stride];
+  }
+  return upcast_each(pack);
 }
 
 // As RandomStream::block.
@@ -203,4 +278,20 @@ inline Pack<u32, 4> philox(u64 block, u64 step, u64 key) {
     key1 += 0xBB67AE85;
   }
   return c;
+}
+
+// Words `first`, `first + stride` and so on of a stream.
+template <int N>
+Pack<u64, N> random_words(u64 key, u64 step, u64 first, i64 stride) {
+  Pack<u64, N> words;
+  Pack<u32, 4> block;
+#pragma unroll
+  for (int v = 0; v < N; ++v) {
+    const u64 word = first + v * stride;
+    const u32 place = word % 4;
+    if (v == 0 || stride != 1 || place == 0) block = philox(word / 4, step, key);
+    // An index that is not a constant would move the block out of the registers.
+    words.at[v] = place == 0 ? block.at[0] : place == 1 ? block.at[1] : place == 2 ? block.at[2] : block.at[3];
+  }
+  return words;
 }

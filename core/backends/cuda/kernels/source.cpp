@@ -155,8 +155,8 @@ Coordinates KernelWriter::one_thread_each(const Operand& operand) {
 
 Stage KernelWriter::finish(std::string_view kind) {
   close_to(1);
-  const std::string rest =
-      fmt::format("({}char* workspace, Fault* fault) {{\n{}}}\n", parameters_, body_);
+  const std::string rest = fmt::format(
+      "({}char* workspace, Fault* fault, u32* counters) {{\n{}}}\n", parameters_, body_);
   std::string name = fmt::format("{}_{}", kind, fingerprint(rest));
   std::string text = "extern \"C\" __global__ void __launch_bounds__(kThreads) " + name + rest;
   return {{std::move(name), std::move(text)}, blocks_};

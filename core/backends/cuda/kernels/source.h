@@ -1,18 +1,19 @@
 #pragma once
 
 // A builder of CUDA kernel source. Shapes and strides go into it as constants, so its only
-// parameters are pointers: in0, in1, ..., out0, out1, ..., workspace and fault.
+// parameters are pointers: in0, in1, ..., out0, out1, ..., workspace, fault and counters.
 
 #include <fmt/core.h>
 
 #include "core/graph/op.h"
 
+#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti::cuda {
 
 /// Threads in each block of each kernel.
 inline constexpr int64_t kThreads = 256;
 inline constexpr int64_t kWarp = 32;
-inline constexpr size_t kMaxArguments = op::Fused::kMaxOperands + 2;
+inline constexpr size_t kMaxArguments = op::FusedGroup::kMaxOperands + 3;
 
 struct KernelSource {
   std::string name;  ///< Different for each text.
@@ -80,3 +81,4 @@ class KernelWriter {
 };
 
 }  // namespace tutti::cuda
+#pragma GCC visibility pop

@@ -99,7 +99,8 @@ struct PoolKernel : KernelWriter {
 
   void store() {
     close_to(1);
-    line("store(downcast_each<{}>(value), out0 + ({}));", type_name(dtype), offset(result, at));
+    line("store(downcast_each<{}, {}>(value), out0 + ({}));", type_name(dtype), width,
+         offset(result, at));
   }
 
   const Operand& result;

@@ -9,9 +9,6 @@
 namespace tutti::cuda {
 namespace {
 
-/// What NVIDIA advises for Hopper. A kernel asks only for what its algorithm needs.
-constexpr uint64_t kMaxMatmulWorkspaceBytes = 32 << 20;
-
 void check(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) {
     throw Error(fmt::format("cuBLASLt: {}", cublasLtGetStatusString(status)));
@@ -95,7 +92,9 @@ Cublas::Cublas(const CudaOptions& options) : options_(options) {
   handle_ = {created, cublasLtDestroy};
 }
 
-std::optional<LibraryKernel> Cublas::bind(const Gemm& gemm) const {
+size_t Cublas::version() { return cublasLtGetVersion(); }
+
+std::optional<LibraryKernel> Cublas::bind(const Gemm& gemm, int plan) const {
   if (gemm.batch > std::numeric_limits<int32_t>::max()) return std::nullopt;
   const auto handle = std::static_pointer_cast<cublasLtContext>(handle_);
   const Operation operation = operation_for(gemm, options_.allow_tf32);
@@ -103,22 +102,25 @@ std::optional<LibraryKernel> Cublas::bind(const Gemm& gemm) const {
   const MatrixLayout b = layout_for(gemm, gemm.b);
   const MatrixLayout c = layout_for(gemm, gemm.c);
 
-  cublasLtMatmulHeuristicResult_t best{};
+  std::vector<cublasLtMatmulHeuristicResult_t> suggested(plan + 1);
   int found = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle.get(), operation.get(), a.get(), b.get(), c.get(),
-                                     c.get(), preference_for(gemm).get(), 1, &best, &found);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle.get(), operation.get(), a.get(), b.get(), c.get(), c.get(), preference_for(gemm).get(),
+      plan + 1, suggested.data(), &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || found == 0) return std::nullopt;
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || found <= plan) return std::nullopt;
+  const cublasLtMatmulHeuristicResult_t best = suggested[plan];
 
-  const auto enqueue = [=, adds_bias = gemm.adds_bias](const Launch& launch, void* stream) {
-    if (adds_bias) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, launch.inputs[2]);
+  const auto enqueue = [=](const Launch& launch, void* stream) {
+    if (gemm.adds_bias)
+      set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, launch.inputs[2]);
     const float alpha = 1;
-    const float beta = 0;
+    const float beta = gemm.adds_matrix ? 1 : 0;
+    const std::byte* addend = gemm.adds_matrix ? launch.inputs.back() : launch.outputs[0];
     check(cublasLtMatmul(handle.get(), operation.get(), &alpha, launch.inputs[1], a.get(),
-                         launch.inputs[0], b.get(), &beta, launch.outputs[0], c.get(),
-                         launch.outputs[0], c.get(), &best.algo, launch.workspace,
-                         best.workspaceSize, static_cast<cudaStream_t>(stream)));
+                         launch.inputs[0], b.get(), &beta, addend, c.get(), launch.outputs[0],
+                         c.get(), &best.algo, launch.workspace, best.workspaceSize,
+                         static_cast<cudaStream_t>(stream)));
   };
   return LibraryKernel{enqueue, best.workspaceSize};
 }

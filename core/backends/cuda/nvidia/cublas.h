@@ -16,7 +16,8 @@ class Cublas {
   explicit Cublas(const CudaOptions& options);
 
   /// Nothing if the library has no algorithm for the GEMM.
-  std::optional<LibraryKernel> bind(const Gemm& gemm) const;
+  std::optional<LibraryKernel> bind(const Gemm& gemm, int plan = 0) const;
+  static size_t version();
 
  private:
   CudaOptions options_;

@@ -2,6 +2,7 @@
 
 #include <cudnn_frontend.h>
 
+#include <map>
 #include "core/base/error.h"
 
 namespace tutti::cuda {
@@ -30,6 +31,8 @@ void check(fe::error_t status) {
 }
 
 fe::DataType_t type_of(DType dtype) {
+  if (dtype == DType::int32) return fe::DataType_t::INT32;
+  if (dtype == DType::int64) return fe::DataType_t::INT64;
   if (dtype == DType::float32) return fe::DataType_t::FLOAT;
   return dtype == DType::float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
 }
@@ -74,37 +77,84 @@ void add(Graph& graph, const Convolution& c) {
   }
 }
 
-void add(Graph& graph, const Attention& attention, bool is_deterministic) {
-  graph.set_io_data_type(type_of(attention.inputs[0].dtype))
-      .set_intermediate_data_type(fe::DataType_t::FLOAT);
-  std::vector<std::shared_ptr<GraphTensor>> in;
-  for (const auto& [dtype, shape, strides] : attention.inputs) {
-    GraphTensor tensor;
-    describe(tensor, shape, strides, kFirstInput + std::ssize(in)).set_data_type(type_of(dtype));
-    in.push_back(graph.tensor(tensor));
-  }
-  const auto give = [&](const auto& results) {
-    int64_t i = 0;
-    for (const auto& [dtype, shape, strides] : attention.outputs) {
-      describe(*results[i], shape, strides, kOutput + i)
-          .set_data_type(type_of(dtype))
-          .set_output(true);
-      ++i;
+class AttentionBuilder {
+ public:
+  AttentionBuilder(Graph& graph, const Attention& attention)
+      : graph_(graph), attention_(attention) {
+    graph.set_io_data_type(type_of(attention.input(Role::queries).dtype))
+        .set_intermediate_data_type(fe::DataType_t::FLOAT);
+    // From the last, since an operand names its starts, which come after it.
+    for (int64_t i = std::ssize(attention.inputs) - 1; i >= 0; --i) {
+      GraphTensor tensor;
+      in_[attention.inputs[i].role] =
+          graph.tensor(described(tensor, attention.inputs[i], kFirstInput + i));
     }
-  };
-  const auto scored = [&](auto attributes) {
-    return attributes.set_attn_scale(static_cast<float>(attention.scale))
-        .set_causal_mask(attention.is_causal);
-  };
-  if (attention.is_gradient) {  // cuDNN takes (queries, keys, values, y, dy, logarithms).
-    give(graph.sdpa_backward(in[3], in[4], in[5], in[1], in[0], in[2],
-                             scored(fe::graph::SDPA_backward_attributes())
-                                 .set_deterministic_algorithm(is_deterministic)));
-  } else {
-    give(graph.sdpa(in[0], in[1], in[2],
-                    scored(fe::graph::SDPA_attributes()).set_generate_stats(true)));
   }
-}
+
+  void add(bool is_deterministic) {
+    if (!attention_.is_gradient) {
+      return give(graph_.sdpa(in_[Role::queries], in_[Role::keys], in_[Role::values],
+                              attributes<fe::graph::SDPA_attributes>().set_generate_stats(true)));
+    }
+    auto backward = attributes<fe::graph::SDPA_backward_attributes>();
+    if (attention_.is_ragged()) {
+      // Without these, the workspace would have room for every sequence at the full length.
+      const int64_t tokens = round_up(attention_.input(Role::queries).shape[2], 64);
+      backward.set_max_total_seq_len_q(tokens).set_max_total_seq_len_kv(tokens);
+    }
+    give(graph_.sdpa_backward(in_[Role::queries], in_[Role::keys], in_[Role::values], in_[Role::y],
+                              in_[Role::dy], in_[Role::statistics],
+                              backward.set_deterministic_algorithm(is_deterministic)));
+  }
+
+ private:
+  using Role = Attention::Role;
+
+  GraphTensor& described(GraphTensor& tensor, Attention::Heads heads, int64_t number) {
+    static const std::map<Role, Role> starts{
+        {Role::queries, Role::query_starts}, {Role::keys, Role::key_starts},
+        {Role::values, Role::value_starts},  {Role::y, Role::y_starts},
+        {Role::dy, Role::y_starts},          {Role::statistics, Role::statistic_starts}};
+    if (attention_.is_ragged() && starts.contains(heads.role)) {
+      heads.shape[0] = attention_.input(Role::query_lengths).shape[0];
+      tensor.set_ragged_offset(in_.at(starts.at(heads.role)));
+    }
+    heads.shape.resize(4, 1);
+    heads.strides.resize(4, 1);
+    return describe(tensor, heads.shape, heads.strides, number).set_data_type(type_of(heads.dtype));
+  }
+
+  template <typename Attributes>
+  Attributes attributes() {
+    Attributes all;
+    all.set_attn_scale(static_cast<float>(attention_.scale));
+    const bool has_lengths = in_.contains(Role::key_lengths);
+    if (attention_.is_causal) {
+      all.set_diagonal_band_right_bound(0).set_diagonal_alignment(
+          has_lengths && !attention_.is_ragged() ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
+                                                 : fe::DiagonalAlignment_t::TOP_LEFT);
+    }
+    if (attention_.window > 0)
+      all.set_diagonal_band_left_bound(static_cast<int>(attention_.window));
+    if (in_.contains(Role::bias)) all.set_bias(in_[Role::bias]);
+    if (has_lengths)
+      all.set_padding_mask(true)
+          .set_seq_len_q(in_[Role::query_lengths])
+          .set_seq_len_kv(in_[Role::key_lengths]);
+    if (attention_.dropout > 0)
+      all.set_dropout(static_cast<float>(attention_.dropout), in_[Role::seed], in_[Role::offset]);
+    return all;
+  }
+
+  void give(std::span<const std::shared_ptr<GraphTensor>> results) {
+    for (int64_t i = 0; i < std::ssize(attention_.outputs); ++i)
+      described(*results[i], attention_.outputs[i], kOutput + i).set_output(true);
+  }
+
+  Graph& graph_;
+  const Attention& attention_;
+  std::map<Role, std::shared_ptr<GraphTensor>> in_;
+};
 
 std::vector<fe::NumericalNote_t> unwanted_notes(DType dtype, const CudaOptions& options) {
   using Note = fe::NumericalNote_t;
@@ -134,7 +184,7 @@ class Cudnn::Plan {
     add(*graph_, convolution);
   }
   Plan(const Cudnn& cudnn, const Attention& attention) : Plan(cudnn, attention.inputs[0].dtype) {
-    add(*graph_, attention, cudnn.options_.deterministic);
+    AttentionBuilder(*graph_, attention).add(cudnn.options_.deterministic);
     // A deterministic gradient needs half the memory that the decomposed fallback would.
     most_workspace_bytes_ += score_bytes(attention);
   }
@@ -149,18 +199,24 @@ class Cudnn::Plan {
                .is_good();
   }
 
-  std::optional<LibraryKernel> build() {
-    if (!finds_engine() || graph_->build_plans().is_bad()) return std::nullopt;
+  std::optional<LibraryKernel> build(int plan = 0) {
+    if (!finds_engine() || plan >= graph_->get_execution_plan_count()) return std::nullopt;
+    // Plan 0 stands for the first that builds.
+    if ((plan > 0 ? graph_->build_plan_at_index(plan) : graph_->build_plans()).is_bad())
+      return std::nullopt;
     int64_t workspace_bytes = 0;
-    check(graph_->get_workspace_size(workspace_bytes));
-    const auto enqueue = [handle = handle_, graph = graph_](const Launch& launch, void* stream) {
+    check(plan > 0 ? graph_->get_workspace_size_plan_at_index(plan, workspace_bytes)
+                   : graph_->get_workspace_size(workspace_bytes));
+    const auto enqueue = [handle = handle_, graph = graph_, plan](const Launch& launch,
+                                                                  void* stream) {
       std::unordered_map<int64_t, void*> operands;
       for (int64_t i = 0; i < std::ssize(launch.inputs); ++i)
         operands[kFirstInput + i] = launch.inputs[i];
       for (int64_t i = 0; i < std::ssize(launch.outputs); ++i)
         operands[kOutput + i] = launch.outputs[i];
       check(cudnnSetStream(handle.get(), static_cast<cudaStream_t>(stream)));
-      check(graph->execute(handle.get(), operands, launch.workspace));
+      check(plan > 0 ? graph->execute_plan_at_index(handle.get(), operands, launch.workspace, plan)
+                     : graph->execute(handle.get(), operands, launch.workspace));
     };
     return LibraryKernel{enqueue, static_cast<size_t>(workspace_bytes)};
   }
@@ -183,8 +239,10 @@ class Cudnn::Plan {
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
 };
 
-std::optional<LibraryKernel> Cudnn::bind(const Convolution& convolution) const {
-  return Plan(*this, convolution).build();
+size_t Cudnn::version() { return cudnnGetVersion(); }
+
+std::optional<LibraryKernel> Cudnn::bind(const Convolution& convolution, int plan) const {
+  return Plan(*this, convolution).build(plan);
 }
 
 std::optional<LibraryKernel> Cudnn::bind(const Attention& attention) const {

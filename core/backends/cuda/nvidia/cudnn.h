@@ -19,9 +19,10 @@ class Cudnn {
   Cudnn(const CudaOptions& options, std::string device, int architecture);
 
   // These give nothing if no engine that the options allow takes the problem.
-  std::optional<LibraryKernel> bind(const Convolution& convolution) const;
+  std::optional<LibraryKernel> bind(const Convolution& convolution, int plan = 0) const;
   std::optional<LibraryKernel> bind(const Attention& attention) const;
 
+  static size_t version();
   /// Whether an engine takes it. Unlike `bind`, this compiles nothing, and so needs no GPU.
   bool accepts(const Attention& attention) const;
 

@@ -154,9 +154,16 @@ class NvidiaDriver final : public Driver {
           "launch a kernel");
   }
 
-  std::optional<LibraryKernel> bind(const Gemm& gemm) override { return bind_with(cublas_, gemm); }
-  std::optional<LibraryKernel> bind(const Convolution& convolution) override {
-    return bind_with(cudnn_, convolution);
+  std::string library_setup() const override {
+    return fmt::format("{}, cuBLASLt {}, cuDNN {}, TF32 {}", properties_.name, Cublas::version(),
+                       Cudnn::version(), options_.allow_tf32);
+  }
+
+  std::optional<LibraryKernel> bind(const Gemm& gemm, int plan) override {
+    return bind_with(cublas_, gemm, plan);
+  }
+  std::optional<LibraryKernel> bind(const Convolution& convolution, int plan) override {
+    return bind_with(cudnn_, convolution, plan);
   }
   std::optional<LibraryKernel> bind(const Attention& attention) override {
     return bind_with(cudnn_, attention);
@@ -217,10 +224,12 @@ class NvidiaDriver final : public Driver {
 
   /// A library starts when first needed: a model without convolutions never waits for cuDNN.
   template <typename Library, typename Problem>
-  std::optional<LibraryKernel> bind_with(std::optional<Library>& library, const Problem& problem) {
+  std::optional<LibraryKernel> bind_with(std::optional<Library>& library, const Problem& problem,
+                                         auto... plan) {
     enter();
     if (!library) library.emplace(options_);
-    std::optional<LibraryKernel> kernel = library->bind(problem);
+    std::optional<LibraryKernel> kernel = library->bind(problem, plan...);
+    if (!kernel && ((plan > 0) || ...)) return std::nullopt;
     if (!kernel) {
       // A broken installation looks the same, and the results would not give it away.
       fmt::print(stderr,
@@ -249,7 +258,7 @@ class NvidiaDriver final : public Driver {
 }  // namespace
 
 extern "C" Backend* tutti_make_cuda_backend(const CudaOptions& options) {
-  return new CudaBackend(std::make_shared<NvidiaDriver>(options), options);
+  return new CudaBackend(std::make_shared<NvidiaDriver>(options), options, DiskCache::of_user());
 }
 
 }  // namespace tutti::cuda

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -50,14 +51,33 @@ bool is_layer_weight(const Uses& uses, const UseIndex& index) {
   return index.is_in_layer(uses) || std::ranges::any_of(uses, is_weight);
 }
 
+/// PyTorch's losses and torchvision's FrozenBatchNorm2d have buffers that are called `weight`.
+bool is_in_module_of_buffers(const Stored& stored, const UseIndex& index) {
+  const std::string owner = owner_of(stored.name);
+  const Uses& of_mean = index.readers_of(member_of(owner, "running_mean"));
+  return (!of_mean.empty() && std::ranges::none_of(of_mean, &Use::is_norm)) ||
+         (leaf_of(stored.name) == "weight" && stored.data().rank() == 1 &&
+          mentions(leaf_of(owner), {"crit", "loss", "bce"}));
+}
+
 /// This exporter writes constants as nodes, so an initialiser is a parameter or a buffer, or was
 /// folded from those.
 Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& index) {
-  if (!is_anonymous(stored.name))
-    return is_named_as_parameter(stored) ? Finding::parameter : Finding::undecided;
+  const auto weighs_classes = [](const Use& use) {
+    return use.is({"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"}) && use.input == 2;
+  };
+  if (std::ranges::all_of(uses, weighs_classes)) return Finding::constant;
+  if (!is_anonymous(stored.name)) {
+    return is_named_as_parameter(stored) && !is_in_module_of_buffers(stored, index)
+               ? Finding::parameter
+               : Finding::undecided;
+  }
   if (std::ranges::all_of(uses, &Use::is_setting)) return Finding::constant;
   // A folded Linear has its name back by now, so what is left of a module's matmul needs a bias.
   const auto is_weight = [&](const Use& use) {
+    // These two keep their weights' names, unless those were computed, as pruned ones are.
+    if (use.input == 1 && (use.is({"Gemm"}) || (use.is({"Conv"}) && !has_folded_bias(*use.node))))
+      return false;
     if (!use.is({"MatMul"}) || !use.node->name.starts_with('/')) return index.is_in_layer({use});
     return std::ranges::any_of(index.readers_of(use.node->outputs[0]), [&](const Use& next) {
       return next.is({"Add"}) && index.maker_of(next.node->inputs[1 - next.input]) == nullptr;
@@ -78,6 +98,10 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
 }
 
 }  // namespace
+
+bool has_folded_bias(const OnnxNode& convolution) {
+  return convolution.inputs.size() > 2 && convolution.inputs[2].starts_with("onnx::Conv");
+}
 
 Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& index,
                       Exporter exporter) {

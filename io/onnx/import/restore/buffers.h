@@ -14,4 +14,7 @@ enum class Finding : uint8_t { parameter, constant, undecided };
 Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& index,
                       Exporter exporter);
 
+/// Whether the TorchScript exporter has made up a convolution's bias, as it does for a batch norm.
+bool has_folded_bias(const OnnxNode& convolution);
+
 }  // namespace tutti::onnx_import

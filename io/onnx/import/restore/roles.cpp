@@ -136,14 +136,16 @@ Names folded_batch_norms(const OnnxGraph& graph) {
   for (const OnnxNode& node : graph.nodes) {
     if (node.inputs.size() < 2) continue;
     const std::string& weight = node.inputs[1];
-    // PyTorch's newer exporter gives the convolution the name of the batch norm's result.
-    const bool is_in_convolution =
-        node.is({"Conv", "ConvTranspose"}) &&
-        (weight.starts_with("onnx::Conv") || weight.ends_with("_fused_bn") ||
-         node.outputs[0].starts_with("getitem"));
+    // PyTorch's newer exporter gives the layer the call of the batch norm, or only its result's
+    // name.
+    const bool is_convolution = node.is({"Conv", "ConvTranspose"});
+    const bool is_in_layer =
+        (node.is({"Gemm"}) && aten_call_of(node).op.find("batch_norm") != std::string::npos) ||
+        (is_convolution && (has_folded_bias(node) || weight.ends_with("_fused_bn") ||
+                            node.outputs[0].starts_with("getitem")));
     const bool is_scale = node.is({"Mul"}) && weight.ends_with("/batchnorm/mul:0") &&
                           std::ranges::count(graph.initializers, weight, &Stored::name) > 0;
-    if (is_in_convolution || is_scale) labels.push_back(node.label());
+    if (is_in_layer || is_scale) labels.push_back(node.label());
   }
   return labels;
 }

@@ -1,4 +1,4 @@
-#include "core/compile/loop_nest.h"
+#include "core/compile/loops/loop_nest.h"
 
 #include <algorithm>
 
@@ -34,8 +34,14 @@ LoopNest loop_nest(const Call& call) {
   std::vector<Operand> operands = call.inputs;
   operands.insert(operands.end(), call.outputs.begin(), call.outputs.end());
 
+  const Axes order = commonest_order(shape, operands);
+  for (int i = 0; fused != nullptr && i < std::ssize(fused->instructions); ++i) {
+    if (const auto* random = fused->action<op::Fused::Random>(i))
+      operands.push_back({{DType::uint32, shape}, random->layout});
+  }
+
   LoopNest nest;
-  for (const int axis : commonest_order(shape, operands)) {
+  for (const int axis : order) {
     if (shape[axis] == 1) continue;
     LoopNest::Level level{shape[axis], std::ranges::binary_search(reduced, axis)};
     for (const auto& [type, layout] : operands) {

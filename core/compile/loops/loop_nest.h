@@ -4,7 +4,6 @@
 
 #include "core/graph/op.h"
 
-#pragma GCC visibility push(default)  // For the CUDA module.
 namespace tutti {
 
 /// The fewest nested loops that visit every element of a fused loop's operands, outermost first.
@@ -13,7 +12,9 @@ struct LoopNest {
   struct Level {
     int64_t size = 1;
     bool is_reduced = false;
-    Strides strides;  ///< Of each input, then each result; 0 where a result is reduced.
+    /// Of each input, then each result, then each `Random` instruction. It is 0 along the row for a
+    /// result for each row.
+    Strides strides;
   };
 
   std::vector<Level> levels;  ///< None has size 1, so a single element has none at all.
@@ -23,4 +24,3 @@ struct LoopNest {
 LoopNest loop_nest(const Call& call);
 
 }  // namespace tutti
-#pragma GCC visibility pop
