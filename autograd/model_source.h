@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 #include "core/graph/tensor.h"
+#include "core/graph/variable.h"
 
 namespace tutti {
 
@@ -18,6 +19,13 @@ class ModelSource {
   virtual bool is_file() const { return false; }
   /// Changes with the file's graph and weights.
   virtual std::string fingerprint() const { return {}; }
+  /// The same for a folder of pretrained weights, which a run does not copy. Empty without one.
+  virtual std::string base_fingerprint() const { return {}; }
+  /// A weight that never changes and is in that folder, so that no checkpoint need hold it.
+  /// Undefined for any other.
+  virtual LazyTensor kept(const Variable& /*weight*/) const { return {}; }
+  /// Throws an `InputError` if that folder has enough to plan with, but not to compute.
+  virtual void require_weights() const {}
   /// What the file lacks, compared with the model that it was exported from.
   virtual std::vector<std::string> warnings() const { return {}; }
   /// Throws an `InputError` that lists what would not train as in that model, and what the file

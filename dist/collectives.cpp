@@ -68,6 +68,7 @@ class CollectiveRoutine : public Routine {
     ticket_ = communicator_.start(transfer(type, input, output), stream);
   }
 
+  const Communicator& communicator() const { return communicator_; }
   int64_t bytes_to_send(const TensorType& type) const {
     return communicator_.bytes_to_send(transfer(type));
   }
@@ -169,10 +170,21 @@ Pending keep_polling(Communicator& communicator) {
   return Pending(perform(op::CallOut{routine}, {})[0], routine);
 }
 
-int64_t bytes_to_send(const Graph& graph, const Node& node) {
+namespace {
+
+const CollectiveRoutine* collective_in(const Node& node) {
   const auto* call = op_cast<op::CallOut>(node.op);
-  const auto* collective =
-      call != nullptr ? dynamic_cast<const CollectiveRoutine*>(call->routine.get()) : nullptr;
+  return call != nullptr ? dynamic_cast<const CollectiveRoutine*>(call->routine.get()) : nullptr;
+}
+
+}  // namespace
+
+const Communicator* communicator_of(const Node& node) {
+  return collective_in(node) != nullptr ? &collective_in(node)->communicator() : nullptr;
+}
+
+int64_t bytes_to_send(const Graph& graph, const Node& node) {
+  const CollectiveRoutine* collective = collective_in(node);
   return collective != nullptr ? collective->bytes_to_send(graph.type(node.inputs[0])) : 0;
 }
 

@@ -55,6 +55,8 @@ Pending keep_polling(Communicator& communicator);
 /// What one run of a graph adds to its communicators' `bytes_sent`.
 int64_t bytes_to_send(const Graph& graph);
 int64_t bytes_to_send(const Graph& graph, const Node& node);
+/// Null unless the node starts a collective.
+const Communicator* communicator_of(const Node& node);
 
 // These always block. Text is any bytes, and its length may differ between the ranks.
 

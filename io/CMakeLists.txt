@@ -16,7 +16,7 @@ tutti_protobuf(manifest checkpoint/manifest.proto)
 tutti_folder(io
   EXCEPT "^onnx/|^data/(image|transforms)/|/sentencepiece[.]cpp"
   GENERATED ${event} ${index} ${manifest}
-  HOT "^files/file[.]|/(array_dataset|cifar|csv_record|csv_rows|image_pairs|libsvm|loader|sampler|sliding_windows|standardization|subwords|synthetic|token_stream|words).cpp"
+  HOT "^files/file[.]|/(array_dataset|cifar|csv_record|csv_rows|dealer|image_pairs|libsvm|loader|sampler|sliding_windows|standardization|subwords|synthetic|token_stream|words).cpp"
   LIBRARIES
     Boost::headers ICU::i18n ICU::uc LibArchive::LibArchive nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
     ${CMAKE_DL_LIBS} ${XXHASH_LIBRARY})
@@ -27,7 +27,7 @@ target_compile_options(tutti_io PRIVATE -fopenmp-simd)
 add_library(tutti_sentencepiece MODULE data/text/sentencepiece.cpp)
 tutti_target(tutti_sentencepiece)
 target_include_directories(tutti_sentencepiece SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
-target_link_libraries(tutti_sentencepiece PRIVATE ${SENTENCEPIECE_LIBRARY})
+target_link_libraries(tutti_sentencepiece PRIVATE Boost::headers ${SENTENCEPIECE_LIBRARY})
 add_dependencies(tutti tutti_sentencepiece)
 
 add_subdirectory(data/image)

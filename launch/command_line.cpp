@@ -112,6 +112,7 @@ class CommandLine {
     add_training();
     add_watching();
     add_using();
+    add_generate();
     add_references();
   }
 
@@ -147,9 +148,10 @@ class CommandLine {
   }
 
   void add_preparing() {
-    CLI::App& init = add("init", "Write a first config for some data, an ONNX model, or both",
+    CLI::App& init = add("init", "Write a first config for some data, a model, or both",
                          [this](Call call) { init_command(call, starting_); });
-    add_required(init, "PATH", starting_.paths, "A folder or file of data, or MODEL.onnx");
+    add_required(init, "PATH", starting_.paths,
+                 "A folder or file of data, MODEL.onnx, or a Hugging Face model");
     init.add_option("-o,--output", starting_.file, "The file to write (default: print it)")
         ->type_name("FILE.yaml");
     init.add_option("--target", starting_.target, "A table's column to predict")
@@ -169,7 +171,7 @@ class CommandLine {
     check
         .add_option("--link", checking_.megabits_per_second,
                     "Predict step times for a link of so many Mbit/s a rank")
-        ->check(CLI::PositiveNumber);
+        ->check(CLI::Range(0.001, 1e9));
     check
         .add_option("--latency", checking_.latency_milliseconds,
                     "That link's latency in ms (default 0.1)")
@@ -250,16 +252,20 @@ class CommandLine {
     add_config_arguments(eval, config_, false);
 
     CLI::App& exporting =
-        add("export", "Write a run's model as ONNX, or its weights as safetensors",
+        add("export",
+            "Write a run's model as ONNX, safetensors, a Hugging Face folder or a PEFT adapter",
             [this](Call call) { export_command(call, exporting_); });
     add_required(exporting, "RUN", exporting_.run, "A run folder, or one of its checkpoints");
     add_required(exporting, "-o,--output", exporting_.output,
-                 "The file to write, ending in .onnx or .safetensors, or a folder for shards")
+                 "The file to write, ending in .onnx or .safetensors, or a folder")
         ->type_name("FILE");
     exporting.add_option("--format", exporting_.format, "By default the output's extension tells")
         ->check(CLI::IsMember(exporters().names()));
     exporting.add_option("--shard-size", exporting_.shard_size,
                          "The most in each file of a folder of safetensors (default 5GB)");
+    exporting
+        .add_option("--dtype", exporting_.dtype, "Of the weights in hf and peft (default fp32)")
+        ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
 
     CLI::App& predict =
         add("predict",
@@ -286,6 +292,33 @@ class CommandLine {
     add_required(infer, "-o,--output", inferring_.folder, "The folder for output_0.npy and so on")
         ->type_name("DIR");
     add_device(infer, inferring_.device);
+  }
+
+  void add_generate() {
+    CLI::App& generate = add("generate", "Print what a language model writes after a prompt",
+                             [this](Call call) { generate_command(call, generating_); });
+    add_required(generate, "MODEL", generating_.model,
+                 "A run, a Hugging Face folder or repository, or a PEFT adapter");
+    generate
+        .add_option("--prompt", generating_.prompts,
+                    "The text to go on from. Several give JSON lines")
+        ->required()
+        ->allow_extra_args(false);
+    generate.add_flag("--chat", generating_.is_chat, "The prompt is a user's turn, to be answered");
+    generate.add_option("--max-tokens", generating_.max_tokens, "The most to write (default 256)")
+        ->check(CLI::Range(1, 1 << 20));
+    generate
+        .add_option("--temperature", generating_.temperature,
+                    "0 is greedy (default: the model's own)")
+        ->check(CLI::Range(0.0, 100.0));
+    generate
+        .add_option("--top-p", generating_.top_p,
+                    "Samples from the likeliest tokens that make up so much")
+        ->check(CLI::Range(0.0, 1.0));
+    generate.add_option("--top-k", generating_.top_k, "Samples from so many at most; 0 is all")
+        ->check(CLI::Range(0, 1 << 24));
+    generate.add_option("--seed", generating_.seed, "Of the sampling (default 0)");
+    add_device(generate, generating_.device);
   }
 
   void add_references() {
@@ -332,6 +365,7 @@ class CommandLine {
   ReportArguments reporting_;
   PredictArguments predicting_;
   InferArguments inferring_;
+  GenerateArguments generating_;
 };
 
 }  // namespace

@@ -23,10 +23,11 @@ ORDER = {
                backends/cuda/kernels backends/cuda backends/cuda/nvidia runtime""",
     "autograd": ". cases",
     "dist": ". codecs health mpi nccl",
-    "models": "layers losses adapters networks",
-    "io": """files data/image data/dataset data/sources data/text data/transforms data/formats
-             data/formats/images data/formats/tables data checkpoint run onnx/format onnx/export
-             onnx/import onnx/import/operators onnx/import/restore onnx""",
+    "models": "layers losses adapters transformers networks",
+    "io": """files data/image data/dataset data/sources data/jinja/runtime data/jinja data/text
+             data/transforms data/formats data/formats/images data/formats/tables
+             data/formats/language data checkpoint run onnx/format onnx/export onnx/import
+             onnx/import/operators onnx/import/restore onnx""",
     "train": "optim tasks parallel step eval state logging planning .",
     "launch": "config process init cluster experiments commands .",
 }

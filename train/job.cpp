@@ -135,8 +135,8 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
       preparation(std::move(data.preparation)),
       training(std::move(data.training)),
       evaluation(std::move(data.evaluation)),
-      task(advising_on_channels(config, training,
-                                [&] { return make_task(config, training.fields()); })),
+      task(advising_on_channels(
+          config, training, [&] { return make_task(config, training.fields(), &preparation); })),
       sampler(make_sampler(config, training, *task)),
       step(read_step_config(config, sampler)),
       memory(read_memory_budget(config)),
@@ -145,14 +145,18 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
                                                        sampler.steps_per_epoch()})),
       sync(config["sync"]) {
   require_trainable(task->model(), config["model"]);
+  if (purpose == Purpose::train) task->model().source().require_weights();
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
   constexpr int64_t kMostProbed = int64_t{1} << 30;
   is_probed_ = purpose == Purpose::train ||
                Packing::end_to_end(task->model().parameters()).length <= kMostProbed;
   collect_warnings(is_probed_ ? task->probe(training) : std::vector<std::string>());
-  if (const std::optional<std::string> obstacle = exporters().create("onnx")->obstacle(*task)) {
-    exports_onnx = false;
+  if (config["model"]["name"].is("hf")) {
+    export_format = exporters().create("peft")->obstacle(*task) ? "hf" : "peft";
+  } else if (const std::optional<std::string> obstacle =
+                 exporters().create("onnx")->obstacle(*task)) {
+    export_format = "safetensors";
     warnings.push_back(
         "ONNX cannot express the model, so the run will write only its weights, as "
         "model.safetensors: " +
@@ -202,7 +206,7 @@ void Job::require_separable(const StepPlan& chosen, const std::vector<int>& labe
   const bool joins_slices =
       chosen.config.micro_batches > 1 ||
       (sync.has_local_steps() ? std::ranges::count(labels, labels[0]) : std::ssize(labels)) > 1;
-  if (joins_slices && is_probed_ && !sync.allows_local_loss) {
+  if (joins_slices && is_probed_ && !training.source().is_packed && !sync.allows_local_loss) {
     tutti::require_separable(*task, training, sampler,
                              chosen.micro_batch_size(static_cast<int>(labels.size())),
                              config["loss"]);
@@ -218,6 +222,8 @@ Facts Job::identity() const {
   }
   if (const ModelSource& source = task->model().source(); source.is_file())
     identity[kImportedContent] = source.fingerprint();
+  if (const std::string base = task->model().source().base_fingerprint(); !base.empty())
+    identity[kBaseContent] = base;
   return identity;
 }
 

@@ -47,7 +47,7 @@ struct Job {
   Metrics metrics;
   EarlyStoppingConfig early_stopping;
   std::optional<ProfiledSteps> profiled_steps;
-  bool exports_onnx = true;  ///< Or else only its weights.
+  std::string export_format = "onnx";  ///< Of the run's result.
   std::vector<std::string> warnings;
 
  private:
@@ -60,6 +60,7 @@ struct Job {
 // The keys of the fingerprints in a job's `identity`.
 inline constexpr const char* kTrainingContent = "the content of data.train";
 inline constexpr const char* kImportedContent = "the content of the file in model.onnx";
+inline constexpr const char* kBaseContent = "the content of the folder in model.hf";
 
 /// Calls `open` on every rank, but has rank 0 alone list and index the data. It starts from the
 /// indexes in a run folder, if that has something to resume from. All ranks call this together.

@@ -5,6 +5,7 @@
 #include "train/optim/optimizer.h"
 #include "train/optim/schedule.h"
 #include "train/parallel/sync_plan.h"
+#include "train/tasks/hf_defaults.h"
 #include "train/tasks/metrics.h"
 #include "train/tasks/model_factory.h"
 
@@ -144,32 +145,36 @@ Option profile_section() {
 
 const Option& job_options() {
   using namespace option;
-  static const Option declaration = section(
-      {}, {},
-      {path("output", "The run folder. By default it is `runs/` and the config file's name.")
-           .defaults_to(nullptr)
-           .from_working_folder(),
-       integer("seed",
-               "Decides the initial weights, the order of samples and all other randomness.")
-           .defaults_to(0)
-           .at_least(0),
-       choice("device", "Where each rank computes. `auto` takes GPUs if every rank has one.",
-              {"auto", "cpu", "cuda"})
-           .defaults_to("auto")
-           .operational(),
-       component("model", "The network.", models()), data_options(),
-       component("task", "What the model is trained to do.", tasks()).defaults_to("auto"),
-       component("loss", "What training minimises.", losses()).defaults_to("cross_entropy"),
-       component("optimizer", "The update rule.", optimizers()).defaults_to("sgd"),
-       component("schedule", "How the learning rate changes.", schedules()).defaults_to("constant"),
-       train_section(), sync_options(), eval_section(), checkpoint_section(),
-       section("log", "Reports.",
+  static const Option declaration =
+      section(
+          {}, {},
+          {path("output", "The run folder. By default it is `runs/` and the config file's name.")
+               .defaults_to(nullptr)
+               .from_working_folder(),
+           integer("seed",
+                   "Decides the initial weights, the order of samples and all other randomness.")
+               .defaults_to(0)
+               .at_least(0),
+           choice("device", "Where each rank computes. `auto` takes GPUs if every rank has one.",
+                  {"auto", "cpu", "cuda"})
+               .defaults_to("auto")
+               .operational(),
+           component("model", "The network.", models()), data_options(),
+           component("task", "What the model is trained to do.", tasks()).defaults_to("auto"),
+           component("loss", "What training minimises.", losses()).defaults_to("cross_entropy"),
+           component("optimizer", "The update rule.", optimizers()).defaults_to("sgd"),
+           component("schedule", "How the learning rate changes.", schedules())
+               .defaults_to("constant"),
+           train_section(), sync_options(), eval_section(), checkpoint_section(),
+           section(
+               "log", "Reports.",
                {positive("every", "Steps between lines of metrics.").defaults_to(50),
                 flag("tensorboard", "Also writes event files for TensorBoard.").defaults_to(true),
                 flag("inputs", "Shows the first training images in TensorBoard and in reports.")
                     .defaults_to(false)})
-           .operational(),
-       profile_section()});
+               .operational(),
+           profile_section()})
+          .with_implications(with_hf_defaults);
   return declaration;
 }
 

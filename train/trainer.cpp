@@ -14,9 +14,19 @@
 #include "train/planning/setup.h"
 #include "train/state/distributed_state.h"
 #include "train/state/exporters.h"
+#include "train/state/hf_exporters.h"
 
 namespace tutti {
 namespace {
+
+/// For an earlier result that the user has added files to.
+void set_aside(const std::filesystem::path& folder, Reporter& reporter) {
+  std::filesystem::path aside;
+  for (int copy = 1; copy == 1 || exists(aside); ++copy)
+    aside = fmt::format("{}.{}", folder.string(), copy);
+  rename(folder, aside);
+  reporter.say(fmt::format("{} has files of yours, so it is now {}", shown(folder), shown(aside)));
+}
 
 class Trainer {
  public:
@@ -112,7 +122,7 @@ class Trainer {
       are_sources_alike_ =
           load_pretrained(*job_.task, topology_->holds_shards(), communicator_, reporter_);
     on_first_rank([&] {
-      if (done_ > 0) load_model(checkpointer_->resumed().value(), "model", model().state());
+      if (done_ > 0) load_model(checkpointer_->resumed().value(), "model", model());
     });
     encode_frozen_weights(*job_.task, communicator_);
 
@@ -132,11 +142,12 @@ class Trainer {
         step_.reset();
         throw InputError(fit.explain_shortage(plan_, needed));
       }
+      step_->prepare_all_lengths();
       if (job_.evaluation)
         evaluator_.emplace(*job_.task, job_.metrics, *job_.evaluation, eval_, communicator_,
                            arena_);
     });
-    state_.emplace(model().state(), step_->constant(), step_->state(),
+    state_.emplace(model(), step_->constant(), step_->state(),
                    host_topology_ ? *host_topology_ : *topology_,
                    communicator_.rank() < job_.sampler.batch_size(0));
   }
@@ -317,13 +328,14 @@ class Trainer {
     });
 
     // The export streams the weights from the checkpoint, as `tutti export` does.
-    const std::filesystem::path file = job_.exports_onnx ? folder().model() : folder().weights();
+    const std::filesystem::path file = folder().result_as(job_.export_format);
     arena_->release();
     on_first_rank([&] {
       folder().require_held();
-      load_model(last.value(), group, model().state());
+      load_model(last.value(), group, model());
+      if (is_directory(file) && !is_export(file)) set_aside(file, reporter_);
       exporters()
-          .create(format_of(file))
+          .create(job_.export_format)
           ->write({*job_.task, job_.config["loss"], job_.preparation, exported}, file);
     });
     // The summary comes last, since its presence marks the run as finished.

@@ -106,20 +106,23 @@ class OutputLayerFuser {
     const std::vector<int>& of_statistics = readers_[Value{layer.loss, 1}];
     if (of_statistics.size() > 1 || readers_[logits].size() != 1 + of_statistics.size())
       return false;
-    for (const Node* node = &graph_.producer(logits); !node->inputs.empty();
-         node = &graph_.producer(node->inputs[0])) {
+    for (const Node* node = &graph_.producer(logits); !node->inputs.empty();) {
       if (is<op::MatMul>(node->op)) {
         layer.x = node->inputs[0];
         layer.weight = oriented(node->inputs[1]).transposed();
         return node->types[0].rank() == 2 && graph_.type(layer.x).count() > 0 &&
                (!layer.bias.defined() || graph_.type(layer.bias).dtype == node->types[0].dtype);
       }
-      if (readers_[node->inputs[0]].size() != 1) return false;
-      if (keeps_rows(*node)) continue;
-      if (layer.bias.defined() || node->op != Op(op::Map{ScalarOp::add, node->types[0].dtype}))
-        return false;
-      layer.bias = repeated_row(graph_, node->inputs[1]);
-      if (!layer.bias.defined()) return false;
+      size_t product = 0;
+      if (!keeps_rows(*node)) {
+        if (layer.bias.defined() || node->op != Op(op::Map{ScalarOp::add, node->types[0].dtype}))
+          return false;
+        product = repeated_row(graph_, node->inputs[1]).defined() ? 0 : 1;
+        layer.bias = repeated_row(graph_, node->inputs[1 - product]);
+        if (!layer.bias.defined()) return false;
+      }
+      if (readers_[node->inputs[product]].size() != 1) return false;
+      node = &graph_.producer(node->inputs[product]);
     }
     return false;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/compile/rewrite.h"
+#include "core/ops/composites/attention.h"
 #include "core/ops/composites/layer_norm.h"
 #include "core/ops/composites/scan.h"
 #include "core/ops/elementwise.h"
@@ -85,9 +86,12 @@ class ActivationChooser {
         follows_weight_(graph.size()),
         feeds_layer_(graph.size()),
         is_residual_(graph.size()),
+        is_exposed_(graph.size()),
+        carries_data_(graph.size()),
         is_rounded_(graph, false) {}
 
   ValueMap<bool> run() && {
+    mark_exposed();
     for (int n = 0; n < graph_.size(); ++n) mark_operands(n);
     for (int n = graph_.size() - 1; n >= 0; --n) look_back(n);
     for (int n = 0; n < graph_.size(); ++n) {
@@ -98,8 +102,19 @@ class ActivationChooser {
 
  private:
   void round(Value value) {
-    if (graph_.type(value).dtype == DType::float32 && !needs_range(graph_, value))
+    if (graph_.type(value).dtype == DType::float32 && !needs_range(graph_, value) &&
+        !is_exposed_[graph_.viewed(value).node] && !carries_data_[value.node])
       is_rounded_[graph_.viewed(value)] = true;
+  }
+
+  void mark_exposed() {
+    for (const Value output : graph_.outputs) is_exposed_[output.node] = true;
+    for (int n = graph_.size() - 1; n >= 0; --n) {
+      const Node& node = graph_.nodes[n];
+      if (node.site.phase != Phase::forward) is_exposed_[n] = false;
+      if (!is_exposed_[n] || lowered_[n] || is_composite(node.op)) continue;
+      for (const Value input : node.inputs) is_exposed_[input.node] = true;
+    }
   }
 
   /// What comes from a matmul or an embedding, and goes to a matmul, a pool or a layer norm.
@@ -111,6 +126,12 @@ class ActivationChooser {
     const bool is_lookup_gradient = scatter != nullptr && node.site.phase == Phase::backward &&
                                     graph_.uniform_constant(node.inputs[0]);
     follows_weight_[n] = lowered_[n] || looks_up;
+    const auto has_data = [&](Value x) -> bool { return carries_data_[x.node]; };
+    carries_data_[n] =
+        node.site.phase == Phase::forward && node.types[0].dtype == DType::float32 &&
+        (is<op::Input>(node.op) ||
+         ((is_view(node.op) || is_sum(node) || is_dropout(node) || is_scaling(node)) &&
+          std::ranges::any_of(node.inputs, has_data)));
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!follows_weight_[node.inputs[i].node]) continue;
       follows_weight_[n] = true;
@@ -131,6 +152,13 @@ class ActivationChooser {
     return map != nullptr &&
            (map->scalar == ScalarOp::where || map->scalar == ScalarOp::multiply) &&
            graph_.uniform_constant(node.inputs.back());
+  }
+
+  /// Whether it multiplies by weights, as opposed to masking or gating activations.
+  bool is_scaling(const Node& node) const {
+    return node.op == Op(op::Map{ScalarOp::multiply, DType::float32}) &&
+           std::ranges::none_of(node.inputs,
+                                [&](Value x) -> bool { return follows_weight_[x.node]; });
   }
 
   void look_back(int n) {
@@ -173,6 +201,9 @@ class ActivationChooser {
   std::vector<bool> follows_weight_;
   std::vector<bool> feeds_layer_;
   std::vector<bool> is_residual_;  ///< Whether it is a term of what a layer norm takes.
+  /// Whether it reaches a loss with no matmul, norm or softmax between, as a regression's terms do.
+  std::vector<bool> is_exposed_;
+  std::vector<bool> carries_data_;  ///< Whether an argument's own numbers are a term of it.
   ValueMap<bool> is_rounded_;
 };
 
@@ -184,6 +215,15 @@ Tensor downcast(const Tensor& x, DType low_precision) {
   if (x.dtype() == low_precision || !is_view(node.op) || is<op::Slice>(node.op))
     return cast(x, low_precision);
   return perform(node.op, {downcast(trace.tensor(node.inputs[0]), low_precision)})[0];
+}
+
+void level_any_bias(const Op& op, Tensors& operands) {
+  const auto* backward = op_cast<op::AttentionGrad>(op);
+  const op::Attention* forward =
+      backward != nullptr ? &backward->attention : op_cast<op::Attention>(op);
+  if (forward == nullptr || !forward->rules.has_finite_bias) return;
+  const size_t queries = backward != nullptr ? op::AttentionGrad::kFirstForwardOperand : 0;
+  op::level_bias(operands[queries], operands[queries + 3]);
 }
 
 Op with_lowered_body(const Op& op, DType low_precision) {
@@ -210,6 +250,7 @@ Tensors with_lower_precision(DType low_precision, const Function& function,
         (std::ranges::all_of(operands, is_low) || is_biased_matmul(graph, lowered, node))) {
       return Tensors{downcast(operands[0], low_precision) + downcast(operands[1], low_precision)};
     }
+    if (lowered[n]) level_any_bias(node.op, operands);
     for (size_t i = 0; i < operands.size() && !is_view(node.op) && !is_pooling(node); ++i) {
       const DType dtype = graph.type(node.inputs[i]).dtype;
       operands[i] = lowered[n] && is_floating(dtype) && !needs_range(graph, node.inputs[i])

@@ -10,9 +10,10 @@ namespace tutti {
 /// Mixed precision: the same function, with its float32 matmuls and convolutions done in a 16-bit
 /// type. Arguments, variables and results keep their types, and all other arithmetic stays float32.
 ///
-/// An activation that a matmul reads is kept in 16 bits for all its readers, which halves its
-/// memory. Any other value, such as a transformer's residual stream, keeps its full precision. The
-/// function is traced in an open trace, so it must take every traced value as an argument.
+/// Activations between layers are kept in 16 bits, a transformer's residual stream among them. What
+/// has the data as a term, or reaches a loss directly, keeps its digits, as a coordinate that a
+/// layer only corrects must. The function is traced in an open trace, so it must take every traced
+/// value as an argument.
 Tensors with_lower_precision(DType low_precision, const Function& function,
                              const Tensors& arguments);
 

@@ -74,6 +74,10 @@ RandomKey::RandomKey(Tensor seed, Tensor step, Tensor first_sample, int64_t samp
       samples_(samples),
       outer_(std::exchange(TraceContext::current().random_key, this)) {}
 
+RandomKey RandomKey::for_tokens(const Tensor& tokens) {
+  return {current().seed_, current().step_, tokens, tokens.count()};
+}
+
 RandomKey::~RandomKey() { TraceContext::current().random_key = outer_; }
 
 RandomKey& RandomKey::current() {
@@ -94,8 +98,11 @@ RandomKey::Draw RandomKey::reserve(int64_t count) {
            "it, with an argument as its step");
   }
   const int64_t per_sample = samples_ > 0 && count % samples_ == 0 ? count / samples_ : 0;
-  const Tensor first_word = perform(op::Map{ScalarOp::multiply, DType::int64},
-                                    {first_sample_, whole_number(per_sample)})[0];
+  Tensor words = whole_number(per_sample);
+  if (follows_tokens())
+    words = perform(op::Broadcast{{samples_}}, perform(op::Reshape{{1}}, {words}))[0];
+  const Tensor first_word =
+      perform(op::Map{ScalarOp::multiply, DType::int64}, {first_sample_, words})[0];
   const std::string label = current_key().site.label();
   return {random_site(label, draws_[label]++), {seed_, step_, first_word}};
 }

@@ -116,6 +116,9 @@ class RandomKey {
   /// For draws on `samples` consecutive samples of the global batch, from `first_sample` on.
   /// The tensors are int64 scalars, so that one program serves every step.
   RandomKey(Tensor seed, Tensor step, Tensor first_sample, int64_t samples);
+  /// The innermost key's seed and step, for draws on a packed row. `tokens` is int64 [L], with a
+  /// number for each token that does not depend on where it is packed.
+  static RandomKey for_tokens(const Tensor& tokens);
   ~RandomKey();
   RandomKey(const RandomKey&) = delete;
   RandomKey& operator=(const RandomKey&) = delete;
@@ -124,6 +127,8 @@ class RandomKey {
   static RandomKey missing() { return {{}, {}, {}, 0}; }
   /// The innermost key, or else one with seed 0 that lasts as long as the thread.
   static RandomKey& current();
+
+  bool follows_tokens() const { return first_sample_.defined() && first_sample_.rank() > 0; }
 
   /// `count` uint32 words for a tensor whose samples follow one another. If the samples cannot
   /// split the words equally, every slice of the batch draws the same ones.

@@ -66,7 +66,8 @@ struct Iota {
 };
 
 /// (seed, step, first) -> uint32[count]: words `first` onwards of the stream that the seed, the
-/// step and the site name. The operands are int64 scalars. See core/base/philox.h.
+/// step and the site name. The operands are int64 scalars, but `first` may be a vector, with an
+/// entry for each of as many equal rows. See core/base/philox.h.
 struct RandomBits {
   static constexpr std::string_view kName = "random_bits";
   int64_t count;

@@ -22,7 +22,11 @@ class TypingRules : public TypeCheck {
   TensorTypes operator()(const op::Iota& iota) const { return {{DType::int64, {iota.count}}}; }
 
   TensorTypes operator()(const op::RandomBits& bits) const {
-    require(in_ == TensorTypes(3, {DType::int64, {}}), "the key must be three int64 scalars");
+    const TensorType number{DType::int64, {}};
+    require(in_.size() == 3 && in_[0] == number && in_[1] == number && in_[2].dtype == DType::int64,
+            "the key must be three int64 scalars");
+    require(in_[2].rank() <= 1 && in_[2].count() > 0 && bits.count % in_[2].count() == 0,
+            "the words must make equal rows");
     return {{DType::uint32, {bits.count}}};
   }
 

@@ -41,7 +41,11 @@ void flatten(const Option& option, const Setting& setting, const std::string& ke
       }
       break;
     case Option::Kind::either:
-      flatten(*option::fitting_alternative(option, setting), setting, key, flat);
+      if (const Option* fitting = option::fitting_alternative(option, setting)) {
+        flatten(*fitting, setting, key, flat);
+      } else {
+        flat[key] = to_string(setting);
+      }
       break;
     case Option::Kind::section: flatten_members(option.children, setting, key, flat); break;
     case Option::Kind::component: {

@@ -47,6 +47,8 @@ struct Option {
   std::vector<std::string> words;    ///< Of a choice.
   std::vector<Option> children;      ///< Members, alternatives, or the one kind of element.
   const Catalog* catalog = nullptr;  ///< Of a component.
+  /// Adds what some given settings imply, before they are checked. They may be of any shape.
+  Setting (*implications)(Setting) = nullptr;
   bool is_operational = false;
   bool is_from_working_folder = false;
   bool has_keys_beside = false;
@@ -63,6 +65,10 @@ struct Option {
   /// Lets a component's own keys also stand beside it in its section: `{compression: topk,
   /// ratio: 0.1}` is short for `{compression: {name: topk, ratio: 0.1}}`.
   Option with_keys_beside() &&;
+  Option with_implications(Setting (*add)(Setting)) && {
+    implications = add;
+    return std::move(*this);
+  }
   /// Makes a path relative to the working folder, wherever it was written.
   Option from_working_folder() &&;
 };

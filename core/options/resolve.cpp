@@ -174,6 +174,7 @@ Setting resolve_value(const Option& option, const Setting& given) {
 }
 
 Setting resolve_as(const Option& option, Setting given, const std::string& name) {
+  if (option.implications != nullptr) given = option.implications(std::move(given));
   given.set_name(name);
   Setting result = resolve_value(option, given);
   result.set_name(name);

@@ -29,13 +29,16 @@ Tensor view(const TensorType& sample, int64_t size, const Memory& memory) {
 /// Buffers for one micro-batch.
 class Buffer {
  public:
-  Buffer(const Pipeline& pipeline, int64_t capacity, Backend& backend)
+  Buffer(const Pipeline& pipeline, int64_t capacity, const Dealer* dealer, Backend& backend)
       : pipeline_(pipeline),
         weights_(backend.allocate_staging(capacity * sizeof(float))),
         rows_(pipeline.fields().size()),
         scratch_(pipeline.make_scratch()) {
-    for (const Field& field : pipeline.fields())
-      memories_.push_back(backend.allocate_staging(batched(field.type, capacity).bytes()));
+    for (const Field& field : pipeline.fields()) {
+      memories_.push_back(backend.allocate_staging(
+          field.is_packed ? dealer->room_for(field.type.count()) * sizeof(int64_t)
+                          : batched(field.type, capacity).bytes()));
+    }
   }
 
   // A sample is always loaded with all its padding. What the batch has no use for spills into the
@@ -58,6 +61,26 @@ class Buffer {
     }
   }
 
+  void pack(const Dealer& dealer, const Dealer::Hand& hand, int64_t epoch) {
+    slice_ = {0, dealer.most_samples()};
+    length_ = hand.length;
+    const std::span weights(reinterpret_cast<float*>(weights_.get()), slice_.size);
+    std::ranges::fill(weights, 0);
+    int64_t filled = 0;
+    const auto move_on = [&](int64_t tokens) {
+      filled += tokens;
+      for (size_t field = 0; field < rows_.size(); ++field)
+        rows_[field] = memories_[field].get() + (filled * sizeof(int64_t));
+    };
+    move_on(0);
+    for (size_t taken = 0; const int64_t sample : hand.samples) {
+      if (pipeline_.load(sample, epoch, rows_, scratch_) == 0) continue;
+      weights[taken++] = 1;
+      move_on(pipeline_.dataset().token_count(sample));
+    }
+    write_packed_padding(rows_, length_ - filled);
+  }
+
   const Batch& batch() {
     const auto [found, is_new] = views_.try_emplace({slice_.size, length_});
     if (is_new) found->second = make_views(slice_.size);
@@ -76,9 +99,9 @@ class Buffer {
     for (size_t i = 0; i < memories_.size(); ++i) {
       const Field& field = pipeline_.fields()[i];
       TensorType type = field.type;
-      if (is_cut(field)) type.shape[0] = length_;
+      if (is_cut(field) || field.is_packed) type.shape[0] = length_;
       (field.role == Field::Role::input ? batch.inputs : batch.targets)
-          .push_back(view(type, size, memories_[i]));
+          .push_back(view(type, field.is_packed ? 1 : size, memories_[i]));
     }
     return batch;
   }
@@ -101,9 +124,12 @@ class Loader::Ring {
  public:
   Ring(Pipeline pipeline, const Sampler& sampler, const Plan& plan, Backend& backend)
       : pipeline_(std::move(pipeline)), sampler_(sampler), plan_(plan) {
-    const int64_t largest = micro_batch_slice(sampler.batch_size(0), plan.shard, 0).size;
+    const int64_t largest = plan.dealer
+                                ? plan.dealer->most_samples()
+                                : micro_batch_slice(sampler.batch_size(0), plan.shard, 0).size;
     for (int i = 0; i < kHeld + plan.workers; ++i) {
-      slots_.push_back({.buffer = Buffer(pipeline_, std::max<int64_t>(largest, 1), backend)});
+      slots_.push_back(
+          {.buffer = Buffer(pipeline_, std::max<int64_t>(largest, 1), plan.dealer.get(), backend)});
     }
     for (int i = 0; i < plan.workers; ++i) {
       workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
@@ -147,6 +173,9 @@ class Loader::Ring {
     Slot& slot = slot_of(ticket);
     slot.failure = nullptr;
     try {
+      if (const Dealer* dealer = plan_.dealer.get())
+        return slot.buffer.pack(*dealer, dealer->deal(step, shard.rank, micro_batch),
+                                sampler_.epoch_of(step));
       slot.buffer.fill(sampler_, step,
                        micro_batch_slice(sampler_.batch_size(step), shard, micro_batch));
     } catch (...) {

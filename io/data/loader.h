@@ -7,12 +7,14 @@
 #include <memory>
 
 #include "core/graph/tensor.h"
+#include "io/data/dataset/dealer.h"
 #include "io/data/dataset/sampler.h"
 #include "io/data/pipeline.h"
 
 namespace tutti {
 
-/// One micro-batch, as row-major host tensors whose first axis has `size` entries.
+/// One micro-batch, as row-major host tensors whose first axis has `size` entries. Packed fields
+/// are [1, L] instead, with weights of 0 for the samples that it has room for but lacks.
 struct Batch {
   Tensors inputs;
   Tensors targets;
@@ -30,7 +32,8 @@ class Loader {
     int64_t first_step = 0;
     /// Threads that load ahead. With none, `next` does the loading. The batches are the same.
     int workers = 0;
-    int passes = 1;  ///< How many times each step's micro-batches come round.
+    int passes = 1;                        ///< How many times each step's micro-batches come round.
+    std::shared_ptr<const Dealer> dealer;  ///< If the fields are packed.
   };
 
   /// Batches are in the back end's staging (pinned) memory.

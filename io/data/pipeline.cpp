@@ -62,6 +62,8 @@ Pipeline::Pipeline(std::shared_ptr<const Dataset> dataset, const Setting& steps,
       version_(version),
       skipped_(on_error == OnError::skip ? std::make_shared<Skipped>() : nullptr) {
   std::vector<Setting> list = steps.items();
+  if (!list.empty() && dataset_->fields().front().is_packed)
+    steps.reject("texts take no transforms; remove them");
   const auto is_to_tensor = [](const Setting& step) { return step["name"].is(kToTensor); };
   size_t implied = list.size() + 1;
   if (std::ranges::any_of(list, is_to_tensor)) {
@@ -335,6 +337,7 @@ void Pipeline::mix(int64_t sample, int64_t epoch, std::span<std::byte* const> ou
 
 float Pipeline::load(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
                      Scratch& scratch) const {
+  if (source_.is_packed) return load_or_skip(sample, epoch, out, scratch) ? 1 : 0;
   int64_t bad = 0;
   while (!load_or_skip((sample + bad) % size(), epoch, out, scratch)) {
     if (++bad == std::min(size(), kMaxBadInARow)) {

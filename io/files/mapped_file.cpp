@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include <algorithm>
 #include "core/base/error.h"
 
 namespace tutti {
@@ -84,6 +85,15 @@ void MappedFile::throw_cut() const {
       fmt::format("{} was cut short while it was being read, or its disk has failed; restore it, "
                   "and run the same command again",
                   path.string()));
+}
+
+void MappedFile::release(size_t offset, size_t size) const {
+  // A fault may map as much as a huge page.
+  constexpr size_t kReach = size_t{2} << 20;
+  if (is_cut == nullptr) return;
+  const size_t first = offset / kReach * kReach;
+  const size_t end = std::min(bytes.size, (((offset + size) / kReach) + 1) * kReach);
+  madvise(const_cast<char*>(bytes.memory.get()) + first, end - first, MADV_DONTNEED);
 }
 
 MappedFile map_data_file(const std::filesystem::path& path) {

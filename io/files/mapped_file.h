@@ -22,6 +22,10 @@ struct MappedFile {
     if (is_cut != nullptr && is_cut->load(std::memory_order_relaxed)) throw_cut();
   }
 
+  /// Lets go of the pages in and around a range that has been read, which would otherwise count as
+  /// the process's memory. They are mapped again when they are next read.
+  void release(size_t offset, size_t size) const;
+
  private:
   [[noreturn]] void throw_cut() const;
 };

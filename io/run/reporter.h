@@ -15,6 +15,7 @@ struct Progress {
   double loss = 0;    ///< The mean since the last report.
   double learning_rate = 0;
   double samples_per_second = 0;
+  double tokens_per_second = 0;  ///< Of text.
   double seconds_left = 0;
 
   // Only a report has these: the means over its steps and over the ranks.

@@ -56,6 +56,16 @@ void RunFolder::refuse_foreign_files() const {
   }
 }
 
+void RunFolder::refuse_foreign_folders() const {
+  std::error_code unreadable;
+  for (const std::filesystem::path& folder : {hf_model(), adapter()}) {
+    if (!exists(folder, unreadable) || newest_checkpoint_step(checkpoints())) continue;
+    throw InputError(
+        fmt::format("{} is not from this run, and would be replaced; choose another 'output'",
+                    folder.string()));
+  }
+}
+
 void RunFolder::open() {
   refuse_foreign_files();
   std::error_code error;

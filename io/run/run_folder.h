@@ -30,6 +30,14 @@ class RunFolder {
   std::filesystem::path model() const { return root_ / "model.onnx"; }
   /// The trained weights, of a model that ONNX cannot express.
   std::filesystem::path weights() const { return root_ / "model.safetensors"; }
+  /// The result of a Hugging Face model, and of one with LoRA.
+  std::filesystem::path hf_model() const { return root_ / "model"; }
+  std::filesystem::path adapter() const { return root_ / "adapter"; }
+  /// One of those four, by the name of its format.
+  std::filesystem::path result_as(std::string_view format) const {
+    if (format == "hf" || format == "peft") return format == "hf" ? hf_model() : adapter();
+    return format == "onnx" ? model() : weights();
+  }
   /// A copy of the ONNX file that the run started from.
   std::filesystem::path imported_model() const { return root_ / "imported.onnx"; }
   std::filesystem::path checkpoints() const { return root_ / "checkpoints"; }
@@ -60,12 +68,17 @@ class RunFolder {
   void claim();
   /// The same for a launcher, which keeps others out while it lets its own ranks claim the folder.
   void claim_for_launcher();
+  /// Throws an `InputError` if no run has saved here, and yet `model/` or `adapter/` exists.
+  void refuse_foreign_folders() const;
   /// Whether the claim still stands. It ends if the folder is deleted, or if another host takes
   /// this process for dead. With `is_cached` the answer is free, and up to a second old.
   bool is_held(bool is_cached = false) const;
   /// Throws an `IoError` unless it does.
   void require_held(bool is_cached = false) const;
-  bool has_exported_model() const { return exists(model()) || exists(weights()); }
+  bool has_exported_model() const {
+    return exists(model()) || exists(weights()) || exists(hf_model() / "config.json") ||
+           exists(adapter() / "adapter_config.json");
+  }
   bool was_claimed() const;
   /// Whether a job or a launcher has claimed it and is still alive.
   bool is_in_use() const;

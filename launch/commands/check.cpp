@@ -33,7 +33,7 @@ void print_step(const StepEstimate& step, int ranks) {
     if (bytes > 0) fmt::print("  {}: {}\n", name, format_bytes(bytes));
   }
   fmt::print(
-      "each step, on rank 0 of {}\n  compute: {:.4g} GFLOP in {} kernels\n  traffic: {} sent ({} "
+      "each step, on rank 0 of {}\n  compute: {:.6g} GFLOP in {} kernels\n  traffic: {} sent ({} "
       "bytes)\n",
       ranks, static_cast<double>(step.flops) / 1e9, step.launches, format_bytes(step.bytes_sent),
       step.bytes_sent);
@@ -44,11 +44,11 @@ void print_roofline(const GpuRoofline& roofline, const StepEstimate& step, const
   constexpr size_t kMostShown = 12;
   fmt::print("estimate for {}: these are counts and a roofline, and nothing ran on a GPU\n",
              gpu.description());
-  fmt::print("  step: {:.4g} ms, {:.0f} samples/s, MFU {:.0f}%\n", roofline.seconds * 1e3,
+  fmt::print("  step: {:.5g} ms, {:.0f} samples/s, MFU {:.0f}%\n", roofline.seconds * 1e3,
              static_cast<double>(plan.sampler.batch_size(0)) / roofline.seconds,
              roofline.mfu * 100);
   if (cluster.ranks > 1) {
-    fmt::print("  waiting for a link of {:.4g} Gbit/s: {:.3g} ms\n",
+    fmt::print("  waiting for a link of {:.4g} Gbit/s: {:.5g} ms\n",
                cluster.link.bytes_per_second * 8e-9, roofline.waiting_seconds * 1e3);
   }
   fmt::print("  generated kernels move {:.3g} GB\n  {:>8}{:>9}{:>10}  the heaviest kernels\n",
@@ -116,7 +116,9 @@ Cluster cluster_for(const CheckOptions& options, int ranks, int ranks_per_host) 
                   options.ranks_per_host.value_or(options.gpu ? kGpusOfAHost : ranks_per_host)};
   if (options.gpu)
     cluster.link = usual_link(gpu_model(*options.gpu), cluster.ranks <= cluster.ranks_per_host);
-  if (options.megabits_per_second) cluster.link = {1e-4, *options.megabits_per_second * 1e6 / 8};
+  if (options.megabits_per_second)
+    cluster.link = {options.gpu ? cluster.link.latency : 1e-4,
+                    *options.megabits_per_second * 1e6 / 8};
   if (options.latency_milliseconds) cluster.link.latency = *options.latency_milliseconds / 1e3;
   return cluster;
 }
@@ -157,8 +159,8 @@ StepEstimate print_plan(const Job& job, const StepPlan& plan, const Cluster& clu
     print_step(estimate, cluster.ranks);
   }
   if (options.gpu) {
-    const GpuRoofline roofline = roofline_on(
-        gpu_model(*options.gpu), cuda_options(job.config).allow_tf32, cluster.link, step);
+    const GpuRoofline roofline =
+        roofline_on(gpu_model(*options.gpu), cuda_options(job.config).allow_tf32, cluster, step);
     estimate.seconds = roofline.seconds;
     if (!options.is_json) print_roofline(roofline, estimate, plan, cluster, backend);
   }
@@ -210,6 +212,9 @@ void check_command(const Invocation& invocation, const ConfigArguments& argument
     if (options.megabits_per_second && options.ranks.value_or(communicator.size()) == 1) {
       throw InputError("--link needs several ranks to plan for; add -n");
     }
+    if (std::isnan(options.megabits_per_second.value_or(0) +
+                   options.latency_milliseconds.value_or(0)))
+      throw InputError("--link and --latency must be numbers");
     if (options.latency_milliseconds && !options.megabits_per_second && !options.gpu &&
         communicator.size() == 1) {
       throw InputError("--latency needs a link to belong to; add --link");

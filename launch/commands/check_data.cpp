@@ -5,7 +5,12 @@
 #include <algorithm>
 #include <future>
 
+#include <boost/algorithm/string/replace.hpp>
+#include <numeric>
 #include "core/backends/cpu/simd/threads.h"
+#include "io/data/dataset/packed_fields.h"
+#include "io/data/text/tokenizer_files.h"
+#include "io/data/text/unicode.h"
 #include "io/files/file.h"
 #include "launch/commands/commands.h"
 #include "train/job.h"
@@ -100,6 +105,65 @@ void add_balance(std::string& text, std::map<int64_t, int64_t> classes,
 
 }  // namespace
 
+namespace {
+
+std::string lengths_of(const Dataset& data) {
+  std::vector<int64_t> lengths(data.size());
+  for (int64_t sample = 0; sample < data.size(); ++sample)
+    lengths[sample] = data.token_count(sample);
+  std::ranges::sort(lengths);
+  const auto at = [&](int percent) { return lengths[(lengths.size() - 1) * percent / 100]; };
+  return fmt::format(
+      "    tokens: {}; a sample has from {} to {}, half at most {}, and 99% at most {}\n",
+      std::reduce(lengths.begin(), lengths.end()), at(0), at(100), at(50), at(99));
+}
+
+/// The first good sample of packed text, as the model sees it.
+std::string marked_sample(const Dataset& data, const Tokenizer& tokenizer) {
+  constexpr int64_t kMostShown = 1000;
+  int64_t sample = 0;
+  while (data.token_count(sample) == 0) ++sample;
+  const int64_t length = data.token_count(sample);
+  const auto field = [&](PackedField which) {
+    TokenIds values(length);
+    data.read(sample, which, reinterpret_cast<std::byte*>(values.data()));
+    return values;
+  };
+  const TokenIds tokens = field(packed_tokens);
+  const TokenIds positions = field(packed_positions);
+  const TokenIds labels = field(packed_labels);
+  const auto is_target = [&](int64_t i) { return i > 0 && labels[i - 1] != kNoTarget; };
+  std::string text;
+  for (int64_t i = 0; i < std::min(length, kMostShown); ++i) {
+    if (i > 0 && positions[i] == 0) text += "\n-- and rejected: --\n";
+    if (is_target(i) && !is_target(i - 1)) text += "⟦";
+    text += tokenizer.spelling(tokens[i]);
+    if (is_target(i) && !is_target(i + 1)) text += "⟧";
+  }
+  if (length > kMostShown) text += " ...";
+  // A user's text must not drive the terminal.
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return letter < ' ' && letter != '\n' && letter != '\t'; },
+      '?');
+  return fmt::format("  {}, with its targets between ⟦ and ⟧:\n    {}\n", data.locate(sample, 0),
+                     boost::algorithm::replace_all_copy(unicode::mended(text), "\n", "\n    "));
+}
+
+/// A corpus has looked at all its rows already, and a bad one has no tokens.
+Census census_of_corpus(const Dataset& data) {
+  Census census{.looked_at = data.size()};
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    try {
+      if (data.token_count(sample) == 0) data.read(sample, 0, nullptr);
+    } catch (const BadSample& fault) {
+      census.faults[sample] = fault.what();
+    }
+  }
+  return census;
+}
+
+}  // namespace
+
 DataReport report_data(const Job& job, std::optional<int64_t> most) {
   std::string text;
   constexpr size_t kMostNames = 100;
@@ -108,11 +172,17 @@ DataReport report_data(const Job& job, std::optional<int64_t> most) {
   const std::vector<std::string>& names = job.preparation.class_names;
   std::vector<std::string> faults;
   const auto report = [&](const Pipeline& data, const Setting& source) {
-    const Census census = take_census(data, label, parses_samples(source), most);
+    const bool is_packed = data.source().is_packed;
+    const Census census = is_packed ? census_of_corpus(data.dataset())
+                                    : take_census(data, label, parses_samples(source), most);
+    if (is_packed || data.source().is_padded) text += lengths_of(data.dataset());
+    for (const Remark& remark : is_packed ? data.dataset().remarks() : Remarks())
+      text += fmt::format("    {}\n", to_string(remark));
     if (census.looked_at < data.size())
       text += fmt::format("    of {} of them:\n", census.looked_at);
     add_balance(text, census.classes, names);
-    if (parses_samples(source)) text += fmt::format("    bad samples: {}\n", census.faults.size());
+    if (parses_samples(source) || is_packed)
+      text += fmt::format("    bad samples: {}\n", census.faults.size());
     for (const auto& [sample, fault] : census.faults)
       text += fmt::format("      {}\n", faults.emplace_back(fault));
   };
@@ -123,6 +193,8 @@ DataReport report_data(const Job& job, std::optional<int64_t> most) {
     text += fmt::format("  eval: {} samples\n", job.evaluation->size());
     report(*job.evaluation, section[section["eval"].is_null() ? "train" : "eval"]);
   }
+  if (job.training.source().is_packed)
+    text += marked_sample(job.training.dataset(), *tokenizer_of(job.preparation.fitted["text"]));
   if (!names.empty()) {
     text += fmt::format("  classes: {}{}\n",
                         fmt::join(std::span(names).first(std::min(names.size(), kMostNames)), ", "),

@@ -21,7 +21,7 @@ ExitStatus train_job(const Invocation& invocation, const Setting& config, bool i
 TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched);
 
 struct InitArguments {
-  std::vector<std::filesystem::path> paths;  ///< Data, an ONNX file, or both.
+  std::vector<std::filesystem::path> paths;  ///< Data, a model, or both.
   std::filesystem::path file;                ///< Without one, the config is printed.
   std::string target;
   std::string text;
@@ -100,8 +100,23 @@ struct ExportArguments {
   std::filesystem::path output;
   std::string format;  ///< Without one, the output's extension tells.
   std::optional<std::string> shard_size;
+  std::optional<std::string> dtype;
 };
 void export_command(const Invocation& invocation, const ExportArguments& arguments);
+
+/// What is not given follows the model's `generation_config.json`.
+struct GenerateArguments {
+  std::string model;  ///< A run, or what `model.hf` could be.
+  std::vector<std::string> prompts;
+  bool is_chat = false;
+  int64_t max_tokens = 256;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<int64_t> top_k;
+  uint64_t seed = 0;
+  std::string device = "auto";
+};
+void generate_command(const Invocation& invocation, const GenerateArguments& arguments);
 
 struct InferArguments {
   std::filesystem::path model;

@@ -88,7 +88,8 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
   if (metadata.contains(kPreparationKey))
     preparation = parse_preparation(metadata[kPreparationKey], file.string());
   Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes);
-  std::unique_ptr<Task> task = make_task(config, data.fields());
+  std::unique_ptr<Task> task =
+      make_task(config, data.fields(), preparation ? &*preparation : nullptr);
   std::string version = task->model().source().fingerprint();
   return {std::move(data), std::move(task), std::move(version)};
 }

@@ -10,6 +10,7 @@
 #include "io/files/file.h"
 #include "launch/commands/commands.h"
 #include "launch/config/upgrade.h"
+#include "train/state/hf_exporters.h"
 
 namespace tutti {
 namespace {
@@ -48,6 +49,13 @@ void refuse_to_overwrite(const std::filesystem::path& output, const std::string&
   }
 }
 
+/// A folder's name may have a dot too, as "llama-3.1" does.
+bool names_file(const std::filesystem::path& output) {
+  const auto known = {".onnx", ".safetensors", ".json", ".pt", ".pth", ".bin", ".ckpt", ".gguf"};
+  return std::ranges::any_of(
+      known, [&](const char* extension) { return has_extension(output, extension); });
+}
+
 /// Weights go into a folder as shards, with their index.
 std::filesystem::path file_to_write(const ExportArguments& arguments) {
   const std::filesystem::path& output = arguments.output;
@@ -59,38 +67,74 @@ std::filesystem::path file_to_write(const ExportArguments& arguments) {
   return output / "model.safetensors.index.json";
 }
 
+/// Only an empty folder or an earlier export is replaced, since all that it holds is lost.
+void require_replaceable(const std::filesystem::path& folder, const Setting& model) {
+  std::error_code absent;
+  if (!exists(folder, absent)) return;
+  for (const char* key : {"hf", "weights"}) {
+    const Setting* source = model.find(key);
+    if (source != nullptr && !source->is_null() && equivalent(source->path(), folder, absent))
+      throw InputError(
+          fmt::format("the run started from {}; name another folder", folder.string()));
+  }
+  if (!is_directory(folder) || !(is_empty(folder) || is_export(folder)))
+    throw InputError(fmt::format(
+        "{} exists, and is not just an earlier export; name another folder", folder.string()));
+}
+
+void require_writable_file(const std::filesystem::path& output) {
+  if (!is_directory(absolute(output).parent_path()) || is_directory(output))
+    throw InputError(
+        fmt::format("cannot write {}: name a file in a folder that exists", output.string()));
+  for (const char* other : {".pt", ".pth", ".bin", ".ckpt", ".npz", ".h5", ".keras", ".gguf"}) {
+    if (!has_extension(output, other)) continue;
+    throw InputError(
+        fmt::format("tutti does not write the format {}; end the name in .onnx for "
+                    "the model, or in .safetensors for its weights",
+                    other));
+  }
+}
+
+void export_run(ExportArguments arguments, Reporter& reporter) {
+  const std::optional<int64_t> shard_bytes = parse_bytes(arguments.shard_size.value_or("5GB"));
+  if (!shard_bytes) throw InputError("--shard-size must be an amount with its unit, such as 5GB");
+  const TrainedRun trained(arguments.run, reporter);
+  const Setting model = read_stored_config(trained.checkpoint.config, {})["model"];
+  if (arguments.format.empty() && model["name"].is("hf") && !names_file(arguments.output))
+    arguments.format = "hf";
+  std::filesystem::path output = file_to_write(arguments);
+  const std::string format = arguments.format.empty() ? format_of(output) : arguments.format;
+  const std::unique_ptr<Exporter> exporter = exporters().create(format);
+  if (exporter->writes_folder()) {
+    output = weakly_canonical(absolute(output));
+    if (!output.has_filename()) output = output.parent_path();
+    require_replaceable(output, model);
+  } else {
+    require_writable_file(output);
+    refuse_to_overwrite(output, format, model);
+    if (arguments.shard_size && !has_extension(output, ".json"))
+      throw InputError("--shard-size is for safetensors in a folder; name one as the output");
+    if (arguments.dtype) throw InputError("--dtype is for the formats hf and peft");
+  }
+
+  const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
+  if (const std::optional<std::string> obstacle =
+          exporter->writes_folder() ? exporter->obstacle(*task) : std::nullopt)
+    throw InputError(fmt::format("this run cannot be written as {}: {}", format, *obstacle));
+  TrainedModel result{*task, trained.config["loss"], trained.checkpoint.preparation, trained.step,
+                      *shard_bytes};
+  if (arguments.dtype == "bf16") result.dtype = DType::bfloat16;
+  if (arguments.dtype == "fp16") result.dtype = DType::float16;
+  exporter->write(result, output);
+  if (format == "safetensors") name_absent_buffers(task->model(), reporter);
+  reporter.say(fmt::format("wrote the model of step {} to {}", trained.step, output.string()));
+}
+
 }  // namespace
 
 void export_command(const Invocation& invocation, const ExportArguments& arguments) {
   together(invocation.communicator, [&] {
-    if (invocation.communicator.rank() > 0) return;
-    const std::filesystem::path output = file_to_write(arguments);
-    const std::filesystem::path folder = std::filesystem::absolute(output).parent_path();
-    if (!std::filesystem::is_directory(folder) || std::filesystem::is_directory(output)) {
-      throw InputError(
-          fmt::format("cannot write {}: name a file in a folder that exists", output.string()));
-    }
-    for (const char* other : {".pt", ".pth", ".bin", ".ckpt", ".npz", ".h5", ".keras", ".gguf"}) {
-      if (!has_extension(output, other)) continue;
-      throw InputError(
-          fmt::format("tutti does not write the format {}; end the name in .onnx for "
-                      "the model, or in .safetensors for its weights",
-                      other));
-    }
-    const std::optional<int64_t> shard_bytes = parse_bytes(arguments.shard_size.value_or("5GB"));
-    if (!shard_bytes) throw InputError("--shard-size must be an amount with its unit, such as 5GB");
-    if (arguments.shard_size && !has_extension(output, ".json"))
-      throw InputError("--shard-size is for safetensors in a folder; name one as the output");
-    const TrainedRun trained(arguments.run, invocation.reporter);
-    const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
-    const std::string format = arguments.format.empty() ? format_of(output) : arguments.format;
-    refuse_to_overwrite(output, format, read_stored_config(trained.checkpoint.config, {})["model"]);
-    exporters().create(format)->write(
-        {*task, trained.config["loss"], trained.checkpoint.preparation, trained.step, *shard_bytes},
-        output);
-    if (format == "safetensors") name_absent_buffers(task->model(), invocation.reporter);
-    invocation.reporter.say(
-        fmt::format("wrote the model of step {} to {}", trained.step, output.string()));
+    if (invocation.communicator.rank() == 0) export_run(arguments, invocation.reporter);
   });
 }
 

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
 
+#include "io/checkpoint/hf_folder.h"
 #include "io/files/file.h"
 #include "launch/commands/commands.h"
 #include "launch/config/config_file.h"
+#include "launch/init/data_survey.h"
 #include "launch/init/starter_config.h"
 
 namespace tutti {
@@ -13,12 +15,21 @@ void init_command(const Invocation& invocation, const InitArguments& arguments) 
     Starter starter{.target = arguments.target,
                     .text = arguments.text,
                     .settings = parse_assignments(arguments.settings)};
+    const std::filesystem::path& file = arguments.file;
     for (const std::filesystem::path& path : arguments.paths) {
+      const bool is_folder = exists(path / "config.json");
+      if (starter.hf.is_null() && (is_folder || (!exists(path) && find_in_hub_cache(path)))) {
+        starter.hf = is_folder ? path_from(file.empty() ? "." : absolute(file).parent_path(), path)
+                               : path.string();
+        continue;
+      }
       std::filesystem::path& own = has_extension(path, ".onnx") ? starter.onnx : starter.data;
       if (!std::exchange(own, path).empty())
-        throw InputError("init takes one folder or file of data, one MODEL.onnx, or one of each");
+        throw InputError("init takes one folder or file of data, one model, or one of each");
     }
-    const std::filesystem::path& file = arguments.file;
+    if (!starter.hf.is_null() && (starter.data.empty() || !starter.onnx.empty()))
+      throw InputError(
+          "give a Hugging Face model with its data, as in 'tutti init FOLDER chats.jsonl'");
     if (file.empty()) return fmt::print("{}", starter_config(starter, "."));
     if (exists(file))
       throw InputError(fmt::format("{} exists; remove it, or give another name", file.string()));

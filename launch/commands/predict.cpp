@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
@@ -121,6 +122,14 @@ class Reading {
 
   size_t output() const { return output_; }
 
+  std::string label_of(int64_t number) const {
+    const std::vector<std::string>& names = preparation_.class_names;
+    if (number < std::ssize(names)) return names[number];
+    const auto spelling = preparation_.class_spellings.find(number);
+    return spelling == preparation_.class_spellings.end() ? std::to_string(number)
+                                                          : spelling->second;
+  }
+
  private:
   bool is_yes_or_no() const { return loss_["name"].is("binary_cross_entropy"); }
   bool classifies() const {
@@ -136,14 +145,6 @@ class Reading {
   static double in_original_units(double x, double mean, double deviation) {
     const double added = std::log10(std::max(std::abs(mean) / deviation, 1.0));
     return shortened((x * deviation) + mean, 7 + static_cast<int>(added));
-  }
-
-  std::string label_of(int64_t number) const {
-    const std::vector<std::string>& names = preparation_.class_names;
-    if (number < std::ssize(names)) return names[number];
-    const auto spelling = preparation_.class_spellings.find(number);
-    return spelling == preparation_.class_spellings.end() ? std::to_string(number)
-                                                          : spelling->second;
   }
 
   void describe_numbers(std::span<const float> values, Json& record) const {
@@ -257,10 +258,50 @@ void predict_masks(const Pipeline& data, const Model& model, const PredictArgume
   }
 }
 
+/// A run of a Hugging Face model keeps no ONNX file, so this one is written for as long as it
+/// lives.
+class TemporaryExport {
+ public:
+  TemporaryExport(const fs::path& run, Reporter& reporter) {
+    const TrainedRun trained(run, reporter);
+    const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
+    if (task->model().is_causal())
+      throw InputError(
+          fmt::format("the run in {} is of a language model; use 'tutti generate'", run.string()));
+    std::string name = fs::temp_directory_path() / "tutti-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr)
+      throw_io_error("create", name, {errno, std::generic_category()});
+    folder_.reset(new fs::path(name), [](const fs::path* folder) {
+      std::error_code ignored;
+      fs::remove_all(*folder, ignored);
+      delete folder;
+    });
+    exporters().create("onnx")->write(
+        {*task, trained.config["loss"], trained.checkpoint.preparation, trained.step}, path());
+  }
+
+  fs::path path() const { return *folder_ / "model.onnx"; }
+
+ private:
+  std::shared_ptr<const fs::path> folder_;
+};
+
+/// The label of each word is that of its first token.
+Json labels_of_words(const std::vector<int64_t>& starts, const Json& classes,
+                     const Reading& reading) {
+  Json labels = Json::array();
+  for (const int64_t start : starts)
+    labels.push_back(start < 0 ? Json() : Json(reading.label_of(classes[start])));
+  return labels;
+}
+
 void predict(const PredictArguments& arguments, Backend& backend, Reporter& reporter) {
-  const fs::path path =
-      is_directory(arguments.model) ? RunFolder(arguments.model).model() : arguments.model;
+  const RunFolder folder(arguments.model);
+  fs::path path = is_directory(arguments.model) ? folder.model() : arguments.model;
   const std::string name = path.string();
+  std::optional<TemporaryExport> exported;
+  if (!exists(path) && (exists(folder.hf_model()) || exists(folder.adapter())))
+    path = exported.emplace(arguments.model, reporter).path();
   if (!exists(path) && exists(RunFolder(arguments.model).weights())) {
     throw InputError(
         fmt::format("the run in {} has no ONNX file to predict with, since ONNX cannot express its "
@@ -321,6 +362,10 @@ void predict(const PredictArguments& arguments, Backend& backend, Reporter& repo
                     const std::string source = data.dataset().locate(sample, 0);
                     Json record{{"source", source}};
                     reading.describe(values, shape, has_one_output, source, record);
+                    if (const auto starts = data.dataset().word_starts(sample); !starts.empty()) {
+                      record["labels"] = labels_of_words(starts, record["classes"], reading);
+                      record.erase("classes");
+                    }
                     describe_substitutions(data.dataset().substitutions(sample), record);
                     fmt::print("{}", to_json_text(record));
                   });

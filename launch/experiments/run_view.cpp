@@ -75,6 +75,7 @@ bool is_measure(std::string_view curve) {
                                  "skipped_steps",
                                  "bytes_sent",
                                  "samples_per_second",
+                                 "tokens_per_second",
                                  "lr",
                                  "gradient_norm"};
   const std::string_view key = curve.substr(curve.find('/') + 1);

@@ -13,8 +13,10 @@ namespace {
 
 /// The goal of the metric that some trial measures under this key.
 Goal usual_goal(const Setting& metric, const std::vector<Setting>& trials) {
-  std::map<std::string, Goal> goals{
-      {"loss", Goal::low}, {"seconds", Goal::low}, {"samples_per_second", Goal::high}};
+  std::map<std::string, Goal> goals{{"loss", Goal::low},
+                                    {"seconds", Goal::low},
+                                    {"samples_per_second", Goal::high},
+                                    {"tokens_per_second", Goal::high}};
   for (const Setting& trial : trials) {
     const Setting& listed = trial["eval"]["metrics"];
     const Setting usual = Setting::list({"accuracy", "perplexity", "mae", "rmse"});

@@ -12,6 +12,7 @@
 #include "io/onnx/import/model.h"
 #include "launch/config/yaml.h"
 #include "launch/init/data_survey.h"
+#include "launch/init/language_starter.h"
 
 namespace tutti {
 namespace {
@@ -179,9 +180,8 @@ class StarterWriter {
   }
 
   std::string yaml() const {
-    return "# Check it with 'tutti check FILE', and run it with 'tutti train FILE'. 'tutti keys' "
-           "lists every key.\n" +
-           (graph_ ? imported_model() : own_model()) + (data_ ? data() : data_to_come()) + recipe();
+    return kStarterHeading + (graph_ ? imported_model() : own_model()) +
+           (data_ ? data() : data_to_come()) + recipe();
   }
 
  private:
@@ -260,7 +260,13 @@ class StarterWriter {
     return input().is_pixels && shape[0] > 0 && std::max(shape[0], shape[1]) <= 64;
   }
 
+  bool is_pretrained() const { return graph_ || !starter_.hf.is_null(); }
+
   std::string own_model() const {
+    if (!starter_.hf.is_null()) {
+      return fmt::format("model:\n  hf: {}\n", to_yaml_line(starter_.hf)) +
+             (is_text() ? "" : fmt::format("  head: {{outputs: {}}}\n", outputs_for(*data_)));
+    }
     if (is_text()) return "model: {name: gpt2, context: 128, width: 256, depth: 4, heads: 4}\n";
     const char* name = is_segmentation()        ? "unet"
                        : has_small_images()     ? "cnn"
@@ -308,6 +314,7 @@ class StarterWriter {
     text += sources_.eval.is_null() ? "  eval_fraction: 0.1  # Set aside to evaluate on, unless "
                                       "you add an 'eval' like 'train'.\n"
                                     : fmt::format("  eval: {}\n", to_yaml_line(sources_.eval));
+    if (!starter_.hf.is_null()) return text;  // Its folder says how to prepare the samples.
     if (input().is_pixels)
       return text + "  transforms:\n" + image_transforms() +
              (takes_channels_last() ? "    - channels_last\n" : "");
@@ -368,11 +375,12 @@ class StarterWriter {
   }
 
   std::string recipe() const {
-    const double rate = graph_ ? 1e-4 : 1e-3;
+    const double rate = !starter_.hf.is_null() ? 3e-5 : graph_ ? 1e-4 : 1e-3;
     const int64_t batch = data_ && data_->size() < 10'000 ? 32 : 128;
     constexpr int64_t kLeastSteps = 100;
-    const int64_t epochs = std::max<int64_t>(
-        graph_ ? 5 : 10, data_ ? ceil_div(kLeastSteps, ceil_div(data_->size(), batch)) : 0);
+    const int64_t epochs =
+        std::max<int64_t>(is_pretrained() ? 5 : 10,
+                          data_ ? ceil_div(kLeastSteps, ceil_div(data_->size(), batch)) : 0);
     return fmt::format(
         "loss: {}\n"
         "optimizer: {{name: adamw, lr: {:g}}}\n"
@@ -395,6 +403,7 @@ class StarterWriter {
 }  // namespace
 
 std::string starter_config(const Starter& starter, const fs::path& folder) {
+  if (is_json_rows(starter.data)) return language_starter_config(starter, folder);
   return StarterWriter(starter, folder).yaml();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Writes the first config that `tutti init` proposes for some data or an ONNX model.
+// Writes the first config that `tutti init` proposes for some data or a model.
 
 #include <filesystem>
 #include <string>
@@ -13,10 +13,15 @@ namespace tutti {
 struct Starter {
   std::filesystem::path data;  ///< A folder or a file.
   std::filesystem::path onnx;
+  Setting hf;          ///< What `model.hf` is to be, or null.
   std::string target;  ///< A table's column to predict.
   std::string text;    ///< A table's column of text.
   Setting settings;    ///< A map of further keys for the data's format.
 };
+
+inline constexpr const char* kStarterHeading =
+    "# Check it with 'tutti check FILE', and run it with 'tutti train FILE'. 'tutti keys' lists "
+    "every key.\n";
 
 /// YAML with comments, for a file in `folder`. It opens the data and the model to learn their
 /// sizes, and throws an `InputError` if it cannot tell what they are.

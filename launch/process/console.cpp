@@ -45,10 +45,16 @@ std::string format_duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
+std::string speed_of(const Progress& progress) {
+  if (progress.tokens_per_second > 0)
+    return fmt::format("{:.0f} tokens/s", progress.tokens_per_second);
+  return fmt::format("{:.0f} samples/s", progress.samples_per_second);
+}
+
 std::string bar(const Progress& progress, int width) {
-  const std::string text = fmt::format(
-      " {}/{}  loss {:.4f}  {:.0f} samples/s  {} left", progress.step, progress.steps,
-      progress.loss, progress.samples_per_second, format_duration(progress.seconds_left));
+  const std::string text =
+      fmt::format(" {}/{}  loss {:.4f}  {}  {} left", progress.step, progress.steps, progress.loss,
+                  speed_of(progress), format_duration(progress.seconds_left));
   const int64_t cells = std::clamp<int64_t>(width - std::ssize(text) - 3, 0, 30);
   const std::string filled(cells * progress.step / progress.steps, '#');
   return fmt::format("[{:-<{}}]{}", filled, cells, text).substr(0, width - 1);
@@ -87,13 +93,13 @@ void Console::warn(std::string_view line) {
 void Console::advance(const Progress& progress, bool is_report) {
   if (width_ == 0) {
     if (!is_report) return;
-    say(fmt::format(
-        "step {}/{}  epoch {}  loss {:.4f}  lr {:.3g}  {:.0f} samples/s  "
-        "(compute {:.1f} ms, data {:.1f}, network {:.1f}, {} sent)  {} left",
-        progress.step, progress.steps, progress.epoch, progress.loss, progress.learning_rate,
-        progress.samples_per_second, progress.compute_seconds * 1e3, progress.data_seconds * 1e3,
-        progress.network_seconds * 1e3, format_bytes(progress.bytes_per_step),
-        format_duration(progress.seconds_left)));
+    say(
+        fmt::format("step {}/{}  epoch {}  loss {:.4f}  lr {:.3g}  {}  "
+                    "(compute {:.1f} ms, data {:.1f}, network {:.1f}, {} sent)  {} left",
+                    progress.step, progress.steps, progress.epoch, progress.loss,
+                    progress.learning_rate, speed_of(progress), progress.compute_seconds * 1e3,
+                    progress.data_seconds * 1e3, progress.network_seconds * 1e3,
+                    format_bytes(progress.bytes_per_step), format_duration(progress.seconds_left)));
     return;
   }
   const auto now = std::chrono::steady_clock::now();

@@ -115,7 +115,11 @@ TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
     : checkpoint(open_run(path, reporter)),
       config(read_stored_config(checkpoint.config, {.source = path.string()})),
       step(checkpoint.step) {
-  use_kept_model(config, RunFolder(has_manifest(path) ? path / "../.." : path));
+  const Setting* base = config["model"].find("hf");
+  std::error_code absent;
+  const RunFolder run(has_manifest(path) ? path / "../.." : path);
+  has_kept_base = base != nullptr && !exists(base->path(), absent) && exists(run.hf_model());
+  use_kept_model(config, run);
   if (has_manifest(path) || !checkpoint.groups.contains("best") ||
       !read_checkpoint_config(config).exports_best)
     return;
@@ -124,14 +128,25 @@ TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
 }
 
 std::unique_ptr<Task> TrainedRun::make_task(const Setting& job_config, const Fields& fields) const {
-  std::unique_ptr<Task> task = tutti::make_task(job_config, fields);
+  std::unique_ptr<Task> task = tutti::make_task(job_config, fields, &checkpoint.preparation);
   const ModelSource& source = task->model().source();
   if (source.is_file() && checkpoint.settings.at(kImportedContent) != source.fingerprint()) {
     job_config["model"]["onnx"].reject(
         "the file has changed since the run started from it; put that back, or the run's "
         "imported.onnx");
   }
-  load_model(checkpoint, group, task->model().state());
+  const bool needs_base = std::ranges::any_of(
+      task->model().parameters(),
+      [&](const Variable& weight) { return !checkpoint.groups.at(group).contains(weight.name()); });
+  if (const Setting* base = job_config["model"].find("hf");
+      base != nullptr && needs_base && !has_kept_base) {
+    source.require_weights();
+    if (checkpoint.settings.at(kBaseContent) != source.base_fingerprint())
+      base->reject(
+          "the folder has changed since the run started from it, and the run holds no copy of its "
+          "frozen weights; put that model back");
+  }
+  load_model(checkpoint, group, task->model());
   return task;
 }
 

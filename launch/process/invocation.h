@@ -60,6 +60,7 @@ struct TrainedRun {
   /// A run folder stands for the weights that the run exports, which may be its best.
   std::string group = "model";
   int64_t step;
+  bool has_kept_base = false;  ///< Whether the run's `model/` stands in for `model.hf`.
 };
 
 }  // namespace tutti

@@ -27,6 +27,28 @@ class LowRankFactors final : public Module {
   }
 };
 
+/// The patterns of `targets`. One that matches no whole name may match the end of a module's, as
+/// in PEFT, so that `q_proj` is enough.
+Setting target_patterns(const Setting& targets, const Variables& weights) {
+  if (targets.is(kAllLinear)) return Setting::list();
+  std::vector<Setting> patterns =
+      targets.kind() == Setting::Kind::scalar ? std::vector{targets} : targets.items();
+  for (Setting& pattern : patterns) {
+    const auto matches_some = [&](const std::string& text) {
+      return std::ranges::any_of(weights, [&](auto& own) { return matches(text, own.name()); });
+    };
+    if (matches_some(pattern.text()) || !matches_some("*." + pattern.text())) continue;
+    Setting longer("*." + pattern.text());
+    longer.set_name(pattern.name());
+    longer.set_origin(pattern.origin());
+    pattern = longer;
+  }
+  Setting list = Setting::list(std::move(patterns));
+  list.set_name(targets.name());
+  list.set_origin(targets.origin());
+  return list;
+}
+
 class Lora final : public Adapter {
  public:
   Lora(std::unique_ptr<Module> frozen, const Setting& lora, const Variables& exempt)
@@ -34,17 +56,20 @@ class Lora final : public Adapter {
     const int64_t rank = lora["rank"].integer();
     const double scale =
         lora["alpha"].is_null() ? 1 : lora["alpha"].real() / static_cast<double>(rank);
-    const Variables targets = matching(lora["targets"], model().parameters());
+    const Setting patterns = target_patterns(lora["targets"], model().parameters());
+    const Variables targets = matching(patterns, model().parameters());
+    const bool spares_output = lora["targets"].is(kAllLinear);
     const Variables fresh = model().fresh_state();
     for (const Variable& weight : model().parameters()) {
       if (std::ranges::count(exempt, weight) + std::ranges::count(fresh, weight) > 0) continue;
       weight.set_frozen(true);
-      const bool is_target =
-          targets.empty() ? weight.type().rank() == 2 : std::ranges::count(targets, weight) > 0;
+      const bool is_linear =
+          weight.type().rank() == 2 && !(spares_output && weight.name() == "lm_head.weight");
+      const bool is_target = targets.empty() ? is_linear : std::ranges::count(targets, weight) > 0;
       if (is_target && weight.weight_layout() != WeightLayout::none)
         updates_[weight] = factors_.add_for(weight, rank, scale);
     }
-    require_adapters(lora["targets"]);
+    require_adapters(patterns);
   }
 
   Variables fresh_state() const override {
@@ -110,8 +135,10 @@ Option lora_options() {
               real("alpha", "Adapters are scaled by this over the rank; by default it is the rank.")
                   .above(0)
                   .defaults_to(nullptr),
-              name_patterns("targets",
-                            "The weights to adapt; by default those of all linear layers.")
+              name_patterns(
+                  "targets",
+                  "The weights or modules to adapt, such as `[q_proj, v_proj]`; by default all "
+                  "linear layers. `all-linear` leaves out a language model's `lm_head`.")
                   .defaults_to(Setting::list())})
       .defaults_to(nullptr);
 }

@@ -8,6 +8,9 @@
 
 namespace tutti {
 
+/// PEFT's word for the usual targets.
+inline constexpr const char* kAllLinear = "all-linear";
+
 /// The section `lora` of `model`.
 Option lora_options();
 

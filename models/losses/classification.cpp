@@ -40,7 +40,7 @@ class CrossEntropy final : public PairLoss {
     const int64_t classes = rows.logits.size(1);
     const Setting& listed = settings()["class_weights"];
     const Tensor class_weights = listed.is_null() ? Tensor() : per_class(listed, classes);
-    const Tensor nll = cross_entropy(rows.logits, rows.labels);
+    const Tensor nll = cross_entropy(rows.logits, where(equal(rows.weights, 0), -1, rows.labels));
     WeightedSum own = weighted(
         nll, listed.is_null() ? rows.weights : rows.weights * take(class_weights, 0, rows.labels));
 

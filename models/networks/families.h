@@ -11,7 +11,7 @@ namespace tutti::families {
 using Networks = Registry<Module, const TensorTypes&>;
 
 void add_dcgan(Networks& known);
-void add_gpt2(Networks& known);
+void add_decoders(Networks& known);
 void add_lstm(Networks& known);
 void add_mobilenets(Networks& known);
 void add_plain_networks(Networks& known);
@@ -23,9 +23,9 @@ void add_vae(Networks& known);
 void add_vit(Networks& known);
 
 /// In the order in which the reference lists them.
-inline constexpr std::array kBuiltIn{add_plain_networks, add_resnet, add_mobilenets, add_vit,
-                                     add_unet,           add_gpt2,   add_lstm,       add_text_cnn,
-                                     add_dcgan,          add_vae,    add_sequential};
+inline constexpr std::array kBuiltIn{add_plain_networks, add_resnet,   add_mobilenets, add_vit,
+                                     add_unet,           add_decoders, add_lstm,       add_text_cnn,
+                                     add_dcgan,          add_vae,      add_sequential};
 
 inline constexpr int64_t kMaxWidth = 1 << 24;
 inline constexpr int64_t kMaxDepth = 1000;

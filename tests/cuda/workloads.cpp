@@ -161,6 +161,13 @@ void add_indexing(Workloads& all) {
                                   argmax(slice(x[0], 1, 0, 9), 1)};
                  },
                  {scores}});
+  all.push_back({"random bits in rows",
+                 [](const Tensors& x) {
+                   return Tensors{perform(op::RandomBits{48, 1}, x)[0],
+                                  perform(op::RandomBits{21, 2}, x)[0] / 3};
+                 },
+                 {Tensor::scalar(-5, DType::int64), Tensor::scalar(7, DType::int64),
+                  Tensor::from<int64_t>({3}, {8, 3, int64_t{1} << 40})}});
   for (const int64_t first : {int64_t{0}, int64_t{3}, (int64_t{1} << 40) + 1}) {
     all.push_back(
         {fmt::format("random bits from {}", first),

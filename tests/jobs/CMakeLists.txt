@@ -12,3 +12,8 @@ add_executable(data_probe data_probe.cpp)
 tutti_target(data_probe)
 target_compile_options(data_probe PRIVATE -O0)
 target_link_libraries(data_probe PRIVATE tutti_internal)
+
+add_executable(jinja_probe jinja_probe.cpp)
+tutti_target(jinja_probe)
+target_compile_options(jinja_probe PRIVATE -O0)
+target_link_libraries(jinja_probe PRIVATE nlohmann_json::nlohmann_json tutti_internal)

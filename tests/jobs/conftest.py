@@ -21,6 +21,7 @@ DEADLINE_SECONDS = 480 if has_sanitizers() else 120
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 ENVIRONMENT = os.environ | {
     "OMP_NUM_THREADS": "1",
+    "XDG_CACHE_HOME": str(BIN.parent / "cache"),
     # Or mpirun lingers for seconds after a rank has failed.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     **SANITIZER_OPTIONS,

@@ -104,3 +104,15 @@ def test_nor_does_an_imported_bert_with_padding(job, exporter):
         "train": {"batch_size": 61, "precision": "bf16"},
     }
     assert_lean(stored_by(job, job.command("check")[2]), 61, 13, 16)
+
+
+def test_a_group_inside_a_host_does_not_use_the_link_between_hosts(job):
+    slow = *GPT2, "-n", "16", "--link", "1000", "sync.mode=diloco", "train.batch_size=256"
+    assert counts(job, *slow, "sync.group=node")["step_seconds"] < 0.5
+
+
+def test_the_optimizers_matmuls_are_no_part_of_mfu(job):
+    def mfu(*settings):
+        return int(re.search(r"MFU (\d+)", check(job, "--gpu=h100", *GPT2, *settings).stdout)[1])
+
+    assert mfu("optimizer.name=muon") < mfu() / 2

@@ -2,7 +2,9 @@
 
 import re
 import shlex
+import shutil
 
+import hf_cases
 import pytest
 from build_folder import BIN, ROOT
 from conftest import MPIRUN
@@ -29,6 +31,10 @@ def lay_out(job, page):
     rows = [f"{i % 3 + i / 1000},{i % 7},{'abc'[i % 3]}" for i in range(600)]
     for name in ("flowers.csv", "new_flowers.csv"):
         (job.folder / name).write_text("\n".join(["petal,sepal,species", *rows]))
+    for part in ("llama", "tokenizer"):
+        model = job.folder / "HuggingFaceTB/SmolLM2-135M-Instruct"
+        shutil.copytree(hf_cases.FOLDER / part, model, dirs_exist_ok=True)
+    hf_cases.write_rows(job.folder / "chats.jsonl", hf_cases.chats())
     for config in blocks(ROOT / "README.md", "yaml") + blocks(page, "yaml"):
         if named := re.match(r"# (\S+\.yaml)\n", config):
             (job.folder / named[1]).write_text(config)

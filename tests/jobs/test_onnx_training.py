@@ -147,3 +147,42 @@ def test_angles_keep_their_digits_in_mixed_precision(job):
     for split in ("train", "eval"):
         job.set_data(split, positions, predict(model, input=positions))
     assert job.train("loss=mse", "train.precision=bf16").metrics("loss")[0] < 1e-4
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.03)])
+@pytest.mark.parametrize(
+    "masking", ["fill = Where(hidden, low, zero) s = Add(p, fill)", "s = Where(hidden, low, p)"]
+)
+def test_a_query_whose_keys_are_all_masked_by_a_finite_number(job, masking, precision, tolerance):
+    job.config["data"] = {"train": job.save_data("train", *job.samples(32, shape=(4, 8)))}
+    body = f"""q = MatMul(input, wq) v = MatMul(input, wv) k = Transpose<perm=[0,2,1]>(input)
+               p = MatMul(q, k) {masking} SOFTMAX y = MatMul(a, v)
+               output = ReduceMean<keepdims=0, axes=[1]>(y)"""
+    hidden = np.array([[1, 1, 1, 1], [1, 0, 1, 1], [1, 0, 0, 1], [1, 0, 0, 0]], bool)
+    weights = {"wq": (8, 8), "wv": (8, 3), "hidden": hidden}
+    weights |= {"low": np.finfo(np.float32).min, "zero": np.float32(0)}
+    spelt_out = (
+        "m = ReduceMax<axes=[2]>(s) d = Sub(s, m) e = Exp(d) t = ReduceSum(e, last) a = Div(e, t)"
+    )
+    runs = []
+    for softmax, own in ((spelt_out, "fp32"), ("a = Softmax(s)", precision)):
+        use(
+            job,
+            make(body.replace("SOFTMAX", softmax), weights | {"last": [2]}, "float[N,4,8] input"),
+        )
+        runs.append(job.train(f"train.precision={own}", "train.epochs=1", output=f"run{len(runs)}"))
+    runs[1].assert_same_weights(runs[0], tolerance)
+    assert runs[1].metrics("loss") == pytest.approx(runs[0].metrics("loss"), tolerance)
+
+
+def test_coordinates_that_a_layer_corrects_keep_their_digits_in_mixed_precision(job):
+    x, _ = job.samples(32)
+    origin = np.float32(1000) + np.arange(8, dtype=np.float32)
+    job.config["data"] = {"train": job.save_data("train", x, x * 0 + origin)}
+    body = """d = MatMul(input, w) c = Add(d, origin) r = MatMul(c, v) s = Mul(r, tiny)
+              output = Add(c, s)"""
+    weights = {"w": (8, 8), "v": (8, 8), "origin": origin, "tiny": np.float32(1e-5)}
+    use(job, make(body, weights, outputs="float[N,8] output"))
+    job.config |= {"loss": "mse", "optimizer": {"lr": 0}}
+    exact = job.train(output="exact").metrics("loss")
+    assert job.train("train.precision=bf16").metrics("loss") == pytest.approx(exact, 0.01)

@@ -25,7 +25,7 @@ def test_bf16_rounds_what_products_take_and_give(job):
     start = job.train("train.steps=1", "optimizer.lr=0", output="start").tensors()
     run = job.train("train.steps=1", "optimizer.lr=1", "train.precision=bf16")
     weight, bias = start["1.weight"].astype(np.float64), start["1.bias"]
-    d_output = bf16(2 * (bf16(bf16(x) @ bf16(weight).T) + bf16(bias) - y[:, None]))
+    d_output = bf16(2 * (bf16(bf16(x) @ bf16(weight).T) + bias - y[:, None]))
     expected = weight - bf16(d_output.T @ bf16(x)) / 16
     np.testing.assert_allclose(run.tensors()["1.weight"], expected, 0, 1e-6)
     assert run.tensors()["1.weight"].dtype == np.float32

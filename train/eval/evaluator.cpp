@@ -73,7 +73,10 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
       is_sharded_(has_shards(task.model().parameters())),
       sampler_(evaluation_sampler(data, config)),
       plan_{.shard = {communicator.rank(), communicator.size(), config.micro_batches},
-            .workers = config.loader_workers},
+            .workers = config.loader_workers,
+            .dealer =
+                dealer_for(data.dataset(), sampler_, {0, communicator.size(), config.micro_batches},
+                           sampler_.steps_per_epoch())},
       loader_(data, sampler_, plan_, arena->backend()),
       feed_(arena->backend()),
       lengths_(task.objectives().size()),
@@ -93,7 +96,10 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
   if (!is_sharded_) return;
   // The first program fixes the order of the gathers, so it is the same on all ranks.
   const BatchShard first{0, communicator.size(), config.micro_batches};
-  TensorTypes types = task.argument_types(micro_batch_slice(sampler_.batch_size(0), first, 0).size);
+  TensorTypes types =
+      plan_.dealer
+          ? task.argument_types(plan_.dealer->most_samples(), plan_.dealer->lengths().back())
+          : task.argument_types(micro_batch_slice(sampler_.batch_size(0), first, 0).size);
   types.push_back(Feed::controls_type());
   add_batch_.program(types);
 }

@@ -12,6 +12,7 @@ namespace {
 /// Names the first of `count` samples that holds a number which is not finite.
 std::optional<std::string> blame_data(const Pipeline& data, int64_t epoch, int64_t count,
                                       const std::function<int64_t(int64_t)>& sample_at) {
+  if (data.source().is_packed) return std::nullopt;
   Tensors sample;
   std::vector<std::byte*> addresses;
   for (const Field& field : data.fields())

@@ -24,6 +24,18 @@ void add_step(RunTotals& totals, const StepOutcome& outcome) {
     totals.losses[i] = totals.losses[i] + outcome.losses[i];
 }
 
+/// 0 unless the data is text.
+int64_t tokens_in_step(const StepPlan& plan, int64_t step) {
+  const Dataset& data = plan.data.dataset();
+  const Field& input = plan.data.source();
+  if (!input.is_packed && !input.is_padded)
+    return data.token_count(0) * plan.sampler.batch_size(step);
+  int64_t tokens = 0;
+  for (int64_t position = 0; position < plan.sampler.batch_size(step); ++position)
+    tokens += data.token_count(plan.sampler.sample(step, position));
+  return tokens;
+}
+
 template <typename AnyClock>
 double seconds_on() {
   return std::chrono::duration<double>(AnyClock::now().time_since_epoch()).count();
@@ -54,7 +66,9 @@ void MetricsLogger::log_step(const StepOutcome& outcome) {
   if (!outcome.is_local || leads_replica_)
     add_step(outcome.is_local ? unshared_ : totals_, outcome);
   totals_.bytes_sent += outcome.cost.bytes_sent;
-  speed_.count_step(plan_.sampler.batch_size(outcome.step), outcome.ended, totals_);
+  speed_.count_step(plan_.sampler.batch_size(outcome.step),
+                    log_ != nullptr ? tokens_in_step(plan_, outcome.step) : 0, outcome.ended,
+                    totals_);
   times_.enter(outcome.cost);
   if (!failure_) failure_ = detector_.observe(outcome);
   if (failure_ && !outcome.is_local) throw_any_failure();
@@ -164,6 +178,7 @@ Progress MetricsLogger::progress(const StepOutcome& outcome) const {
           .loss = loss,
           .learning_rate = outcome.learning_rate,
           .samples_per_second = speed,
+          .tokens_per_second = speed_.tokens_per_second(totals_),
           .seconds_left = static_cast<double>(samples_left) / speed};
 }
 
@@ -218,6 +233,7 @@ void MetricsLogger::report(const StepOutcome& outcome) {
                  {"data_seconds", now.data_seconds},
                  {"network_seconds", now.network_seconds},
                  {"bytes_sent", totals_.bytes_sent}});
+  if (now.tokens_per_second > 0) record["tokens_per_second"] = now.tokens_per_second;
   log(done, "train", record);
 }
 
@@ -247,6 +263,8 @@ Json MetricsLogger::summary(int64_t steps) const {
               {"skipped_steps", totals_.skipped_steps},
               {"samples_per_second", speed_.samples_per_second(totals_)},
               {"bytes_sent", totals_.bytes_sent}};
+  if (const double tokens = speed_.tokens_per_second(totals_); tokens > 0)
+    record["tokens_per_second"] = tokens;
   if (first_step_unix_time_) record["first_step_unix_time"] = *first_step_unix_time_;
   return record;
 }

@@ -17,9 +17,10 @@ int64_t bytes_of(const Variables& variables, bool (*counts)(const Variable&) = n
   return static_cast<int64_t>(bytes);
 }
 
-int64_t batch_bytes(const StepPlan& plan, int ranks) {
+int64_t batch_bytes(const TrainStep& step) {
   size_t bytes = 0;
-  for (const TensorType& type : plan.task.argument_types(plan.micro_batch_size(ranks)))
+  for (const TensorType& type :
+       step.argument_types(step.plan().micro_batch_size(step.topology().world().size())))
     bytes += type.bytes();
   return static_cast<int64_t>(bytes);
 }
@@ -27,7 +28,7 @@ int64_t batch_bytes(const StepPlan& plan, int ranks) {
 int64_t host_buffer_bytes(const TrainStep& step, const Variables& model, const RunExtras& extras) {
   const StepPlan& plan = step.plan();
   const int ranks = step.topology().world().size();
-  const int64_t loaded = (plan.config.loader_workers + 2) * batch_bytes(plan, ranks);
+  const int64_t loaded = (plan.config.loader_workers + 2) * batch_bytes(step);
   int64_t bytes = loaded * (extras.evaluates ? 2 : 1);
   // Saving, loading and exporting take a few chunks.
   bytes += std::min(bytes_of(model), 12 * kMebibyte);
@@ -52,7 +53,7 @@ MemoryEstimate estimate_memory(const TrainStep& step, const Arena& arena, const 
 
   const int ranks = step.topology().world().size();
   if (!arena.backend().is_host()) {
-    memory.buffers = 2 * batch_bytes(step.plan(), ranks);  // One is copied while the other is used.
+    memory.buffers = 2 * batch_bytes(step);  // One is copied while the other is used.
     // Captures, libraries and other shapes take a little more once training runs.
     memory.process = memory.total() / 16;
     return memory;

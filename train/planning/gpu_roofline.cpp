@@ -22,8 +22,16 @@ constexpr double kLaunchSeconds = 2e-6;
 /// Follows the compute stream and the link through a step's programs.
 class GpuTimeline {
  public:
-  GpuTimeline(const GpuModel& gpu, bool allows_tf32, const Link& link)
-      : gpu_(gpu), allows_tf32_(allows_tf32), link_(link) {}
+  GpuTimeline(const GpuModel& gpu, bool allows_tf32, const Cluster& cluster,
+              const Communicator& group)
+      : gpu_(gpu),
+        allows_tf32_(allows_tf32),
+        outer_{cluster.link},
+        inner_{usual_link(gpu, true)},
+        group_in_host_(group.size() <= cluster.ranks_per_host &&
+                               cluster.ranks > cluster.ranks_per_host
+                           ? &group
+                           : nullptr) {}
 
   void run(const Program& program) {
     const Graph& graph = program.graph();
@@ -31,7 +39,7 @@ class GpuTimeline {
     for (const Step& step : program.executable().steps) {
       const Node* node = step.node >= 0 ? &graph.nodes[step.node] : nullptr;
       if (node != nullptr && is<op::CallOut>(node->op)) {
-        arrivals[step.node] = send(bytes_to_send(graph, *node));
+        arrivals[step.node] = send(bytes_to_send(graph, *node), communicator_of(*node));
       } else if (node != nullptr && is<op::Await>(node->op)) {
         wait_until(arrivals[node->inputs[0].node]);
       } else {
@@ -41,11 +49,12 @@ class GpuTimeline {
   }
 
   /// Returns when the bytes will have arrived.
-  double send(int64_t bytes) {
+  double send(int64_t bytes, const Communicator* among = nullptr) {
     if (bytes == 0) return now_;
-    link_free_at_ = std::max(link_free_at_, now_) + link_.latency +
-                    (static_cast<double>(bytes) / link_.bytes_per_second);
-    return link_free_at_;
+    auto& [link, free_at] = among != nullptr && among == group_in_host_ ? inner_ : outer_;
+    free_at = std::max(free_at, now_) + link.latency +
+              (static_cast<double>(bytes) / link.bytes_per_second);
+    return free_at;
   }
 
   void wait_until(double time) {
@@ -62,6 +71,11 @@ class GpuTimeline {
   }
 
  private:
+  struct Lane {
+    Link link;
+    double free_at = 0;
+  };
+
   void launch(const Span& span, const Node* node, int64_t launches) {
     double seconds = static_cast<double>(span.bytes) / (gpu_.memory_bytes * kMemoryEfficiency);
     if (span.flops > 0) {
@@ -70,7 +84,7 @@ class GpuTimeline {
                            (is_half(node->types[0].dtype) ? gpu_.half_flops : float32_flops);
       seconds = std::max(seconds,
                          least / (is<op::MatMul>(node->op) ? kMatmulEfficiency : kOtherEfficiency));
-      if (node->site.phase != Phase::recompute) at_peak_ += least;
+      if (node->site.phase != Phase::recompute && node->site.path != "update") at_peak_ += least;
     }
     seconds += static_cast<double>(launches) * kLaunchSeconds;
     now_ += seconds;
@@ -87,10 +101,13 @@ class GpuTimeline {
 
   const GpuModel& gpu_;
   bool allows_tf32_;
-  Link link_;
+  Lane outer_;
+  Lane inner_;
+  const Communicator*
+      group_in_host_;  ///< Which has the host's own interconnect, if there are several hosts.
   // In seconds.
   double now_ = 0;
-  double link_free_at_ = 0;
+
   double waiting_ = 0;
   double at_peak_ = 0;  ///< What the model's arithmetic would take at the peak rate.
   std::map<std::pair<std::string, std::string>, GpuRoofline::Kernels> kernels_;
@@ -98,8 +115,9 @@ class GpuTimeline {
 
 }  // namespace
 
-GpuRoofline roofline_on(const GpuModel& gpu, bool allows_tf32, const Link& link, TrainStep& step) {
-  GpuTimeline timeline(gpu, allows_tf32, link);
+GpuRoofline roofline_on(const GpuModel& gpu, bool allows_tf32, const Cluster& cluster,
+                        TrainStep& step) {
+  GpuTimeline timeline(gpu, allows_tf32, cluster, step.topology().group());
   // A delayed exchange is in flight during the steps after it.
   const std::optional<FragmentPlan>& fragments = step.plan().sync.fragments;
   const double exchanged = timeline.send(step.strategy().bytes_between_steps());

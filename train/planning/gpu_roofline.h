@@ -6,6 +6,7 @@
 #include "core/backends/cuda/described_gpu.h"
 #include "core/base/profile.h"
 #include "dist/simulation.h"
+#include "train/planning/forecast.h"
 #include "train/step/train_step.h"
 
 namespace tutti {
@@ -23,7 +24,8 @@ struct GpuRoofline {
   std::vector<Kernels> kernels;  ///< The slowest first.
 };
 
-GpuRoofline roofline_on(const GpuModel& gpu, bool allows_tf32, const Link& link, TrainStep& step);
+GpuRoofline roofline_on(const GpuModel& gpu, bool allows_tf32, const Cluster& cluster,
+                        TrainStep& step);
 
 /// A host's own interconnect, or between hosts 400 Gbit/s for each GPU.
 Link usual_link(const GpuModel& gpu, bool is_one_host);

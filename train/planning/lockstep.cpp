@@ -23,6 +23,7 @@ std::vector<size_t> programs_run(const StepPlan& plan, const BatchShard& shard) 
 
 bool ranks_run_alike(const StepPlan& plan, int ranks) {
   if (plan.sync.shards_parameters) return false;  // Evaluation then holds collectives too.
+  if (plan.data.source().is_packed) return true;  // All ranks have rows of one length.
   const std::vector<size_t> first = programs_run(plan, plan.shard(0, ranks));
   for (int rank = 1; rank < ranks; ++rank) {
     if (programs_run(plan, plan.shard(rank, ranks)) != first) return false;

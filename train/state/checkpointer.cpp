@@ -58,7 +58,10 @@ Checkpointer::Checkpointer(CheckpointConfig config, const StepPlan& plan, RunDes
       communicator_(communicator),
       reporter_(reporter),
       folder_(config_.folder) {
-  on_first_rank([&] { folder_.claim(); });
+  on_first_rank([&] {
+    if (plan.task.model_settings()["name"].is("hf")) folder_.refuse_foreign_folders();
+    folder_.claim();
+  });
   files_.emplace(communicator, folder_.checkpoints().parent_path());
   files_->with_verifier([this](const Verifier& verify) { find_start(verify); });
 

@@ -6,6 +6,7 @@
 
 #include <ranges>
 #include <set>
+#include "autograd/model_source.h"
 #include "core/ops/ops.h"
 #include "dist/agreement.h"
 #include "dist/collectives.h"
@@ -93,10 +94,13 @@ LazyTensors means_over_ranks(const LazyTensors& own, const std::vector<HeldRange
 
 }  // namespace
 
-void load_model(const Checkpoint& checkpoint, const std::string& group,
-                const Variables& variables) {
+void load_model(const Checkpoint& checkpoint, const std::string& group, const Module& model) {
   const LazyTensors tensors = checkpoint.model(group);
-  for (const Variable& variable : variables) {
+  for (const Variable& variable : model.state()) {
+    if (const LazyTensor kept = model.source().kept(variable); kept.defined()) {
+      variable.load(kept);
+      continue;
+    }
     const auto found = tensors.find(variable.name());
     if (found == tensors.end())
       throw InputError(
@@ -110,9 +114,10 @@ void load_model(const Checkpoint& checkpoint, const std::string& group,
   }
 }
 
-DistributedState::DistributedState(Variables model, Variables frozen, SavedStates training,
+DistributedState::DistributedState(const Module& model, Variables frozen, SavedStates training,
                                    const Topology& topology, bool has_samples)
-    : model_(std::move(model)),
+    : module_(model),
+      model_(model.state()),
       frozen_(std::move(frozen)),
       training_(std::move(training)),
       topology_(topology) {
@@ -120,7 +125,8 @@ DistributedState::DistributedState(Variables model, Variables frozen, SavedState
   constexpr size_t kWorthSeparating = size_t{16} << 20;
   size_t bytes = 0;
   for (const Variable& weight : frozen_) bytes += weight.type().bytes();
-  if (bytes < kWorthSeparating && std::ranges::none_of(frozen_, &Variable::storage))
+  if (bytes < kWorthSeparating && std::ranges::none_of(frozen_, &Variable::storage) &&
+      model.source().base_fingerprint().empty())
     frozen_.clear();
   const std::set apart(frozen_.begin(), frozen_.end());
   Variables changing = model_;
@@ -187,8 +193,10 @@ FileContents DistributedState::training_files() const {
 
 FileContents DistributedState::frozen_files() const {
   FileContents files;
-  for (const Variable& weight : world().rank() == 0 ? frozen_ : Variables())
-    files["frozen"].tensors[weight.name()] = weight.lazy();
+  for (const Variable& weight : world().rank() == 0 ? frozen_ : Variables()) {
+    if (!module_.source().kept(weight).defined())
+      files["frozen"].tensors[weight.name()] = weight.lazy();
+  }
   return files;
 }
 
@@ -261,7 +269,7 @@ bool DistributedState::restore(const std::optional<Checkpoint>& checkpoint) cons
   std::string roles_then;
   together(world(), [&] {
     if (!checkpoint) return;
-    load_model(*checkpoint, "model", model_);
+    load_model(*checkpoint, "model", module_);
     tensors = sources_of(model_);
     tensors->merge(LazyTensors(checkpoint->groups.at("training")));
     if (!checkpoint->groups.contains("ranks")) return;

@@ -3,6 +3,7 @@
 // Distributed checkpointing: which ranges of which named tensors each rank saves, and how they are
 // resharded to resume on any number of ranks. No rank ever holds more than its own.
 
+#include "autograd/module.h"
 #include "dist/packing.h"
 #include "dist/topology.h"
 #include "train/state/rank_files.h"
@@ -20,7 +21,7 @@ class DistributedState {
  public:
   /// `frozen` are those of the model's variables that never change. The topology joins the ranks'
   /// hosts, and must outlive this.
-  DistributedState(Variables model, Variables frozen, SavedStates training,
+  DistributedState(const Module& model, Variables frozen, SavedStates training,
                    const Topology& topology, bool has_samples);
 
   /// Calls `work` while the model holds the mean of the ranks' models. Afterwards every rank has
@@ -51,16 +52,18 @@ class DistributedState {
   FileContents files_of(const std::string& group, const SavedStates& states) const;
   Communicator& world() const { return topology_.world(); }
 
+  const Module& module_;
   Variables model_;
-  Variables frozen_;      ///< Of those, the ones that have a file of their own.
+  Variables frozen_;  ///< Of those, the ones that have a file of their own, or stay in the model's
+                      ///< source.
   SavedStates changing_;  ///< What is stored of the others.
   SavedStates training_;
   const Topology& topology_;
   Tensor roles_;
 };
 
-/// Makes a checkpoint's group "model" or "best" the source of each variable. Throws an `InputError`
-/// if one is not there.
-void load_model(const Checkpoint& checkpoint, const std::string& group, const Variables& variables);
+/// Makes a checkpoint's group "model" or "best" the source of each variable that the model's own
+/// source does not keep. Throws an `InputError` if one is not there.
+void load_model(const Checkpoint& checkpoint, const std::string& group, const Module& model);
 
 }  // namespace tutti

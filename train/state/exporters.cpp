@@ -6,6 +6,7 @@
 #include "io/data/dataset/setting_json.h"
 #include "io/files/file.h"
 #include "io/onnx/export.h"
+#include "train/state/hf_exporters.h"
 
 namespace tutti {
 namespace {
@@ -65,6 +66,7 @@ Registry<Exporter>& exporters() {
               [](const Setting&) { return std::make_unique<OnnxExporter>(); });
     known.add({"safetensors", "The weights alone, for `load_state_dict`."},
               [](const Setting&) { return std::make_unique<SafetensorsExporter>(); });
+    add_hf_exporters(known);
     return known;
   }();
   return registry;

@@ -17,19 +17,21 @@ struct TrainedModel {
   const Setting& loss;
   const Preparation& preparation;
   int64_t step;
-  int64_t shard_bytes = INT64_MAX;  ///< The most in one file, where a format has several.
+  int64_t shard_bytes = 5'000'000'000;  ///< The most in one file, where a format has several.
+  DType dtype = DType::float32;         ///< Of the weights in a folder.
 };
 
 /// Writes the model with any adapters merged.
 class Exporter {
  public:
   virtual ~Exporter() = default;
+  virtual bool writes_folder() const { return false; }
   /// Why the format cannot express the task's model, whatever its weights.
   virtual std::optional<std::string> obstacle(const Task& /*task*/) const { return std::nullopt; }
   virtual void write(const TrainedModel& trained, const std::filesystem::path& path) const = 0;
 };
 
-/// By their files' extensions, without the dot.
+/// Those that write a file have the name of its extension.
 Registry<Exporter>& exporters();
 /// The one that a file's extension names, or else ONNX's.
 std::string format_of(const std::filesystem::path& path);

@@ -77,7 +77,7 @@ LossTerms ObjectiveStep::dry_run(TensorTypes arguments) const {
   arguments.resize(plan_.task.fields().size() + 1);
   Tensors inputs;
   for (TensorType& type : arguments) {
-    type.shape[0] = largest_micro_batch_;
+    if (!plan_.data.source().is_packed) type.shape[0] = largest_micro_batch_;
     inputs.push_back(Trace::current()->input(type));
   }
   return plan_.task.assess(objective_, inputs).loss;

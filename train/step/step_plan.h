@@ -3,6 +3,7 @@
 // All that decides a training step, with nothing of the config's text left in it.
 
 #include "core/compile/options.h"
+#include "io/data/dataset/dealer.h"
 #include "io/data/loader.h"
 #include "train/optim/parameter_groups.h"
 #include "train/optim/schedule.h"
@@ -38,6 +39,10 @@ struct StepPlan {
   StepConfig config;
 
   BatchShard shard(int rank, int ranks) const { return {rank, ranks, config.micro_batches}; }
+  /// Null unless the data is packed.
+  std::shared_ptr<const Dealer> dealer(int ranks) const {
+    return dealer_for(data.dataset(), sampler, shard(0, ranks), config.steps);
+  }
   /// The samples in the largest micro-batch of any rank.
   int64_t micro_batch_size(int ranks) const {
     return micro_batch_slice(sampler.batch_size(0), shard(0, ranks), 0).size;

@@ -167,21 +167,38 @@ void TrainStep::with_average(const std::function<void()>& work) const {
   if (average_) average_->swap();
 }
 
+TensorTypes TrainStep::argument_types(int64_t samples) const {
+  TensorTypes all =
+      dealer_ ? plan_.task.argument_types(dealer_->most_samples(), dealer_->lengths().back())
+              : plan_.task.argument_types(samples);
+  if (levels_.defined())
+    all[0] = {DType::uint8, concat_shapes({samples}, data_.fields()[0].type.shape)};
+  all.push_back(Feed::controls_type());
+  return all;
+}
+
+void TrainStep::prepare_all_lengths() {
+  if (!dealer_) return;
+  for (const int64_t length : dealer_->lengths()) {
+    TensorTypes types = plan_.task.argument_types(dealer_->most_samples(), length);
+    types.push_back(Feed::controls_type());
+    for (Pass& pass : passes_[SyncStage::main]) {
+      if (shard().micro_batches > 1) pass.earlier.program(types);
+      pass.last.program(types);
+    }
+  }
+}
+
 std::vector<TrainStep::Run> TrainStep::prepare() {
   const int micro_batches = shard().micro_batches;
   const auto compile = [&](SyncStage stage, int64_t earlier_samples, int64_t last_samples) {
-    const auto types = [this](int64_t samples) {
-      TensorTypes all = plan_.task.argument_types(samples);
-      if (levels_.defined())
-        all[0] = {DType::uint8, concat_shapes({samples}, data_.fields()[0].type.shape)};
-      all.push_back(Feed::controls_type());
-      return all;
-    };
     std::vector<Run> runs;
     for (Pass& pass : passes_[stage]) {
       if (micro_batches > 1)
-        runs.push_back({&pass.earlier.program(types(earlier_samples)), micro_batches - 1, false});
-      runs.push_back({&pass.last.program(types(last_samples)), 1, pass.results != nullptr});
+        runs.push_back(
+            {&pass.earlier.program(argument_types(earlier_samples)), micro_batches - 1, false});
+      runs.push_back(
+          {&pass.last.program(argument_types(last_samples)), 1, pass.results != nullptr});
     }
     return runs;
   };
@@ -201,7 +218,8 @@ Loader TrainStep::make_loader(int64_t first_step) const {
   const Loader::Plan loading{.shard = shard(),
                              .first_step = first_step,
                              .workers = plan_.config.loader_workers,
-                             .passes = static_cast<int>(passes_.at(SyncStage::main).size())};
+                             .passes = static_cast<int>(passes_.at(SyncStage::main).size()),
+                             .dealer = dealer_};
   return {data_, plan_.sampler, loading, backend_};
 }
 

@@ -64,6 +64,10 @@ class TrainStep {
     int times;     ///< In a step.
     bool updates;  ///< Whether it is an objective's last.
   };
+  /// The types of a micro-batch of so many samples, or of the longest packed one.
+  TensorTypes argument_types(int64_t samples) const;
+  /// Compiles the programs for the other lengths of packed rows, so that no step waits for one.
+  void prepare_all_lengths();
   /// Compiles the programs for a whole batch after warm-up. With sharded parameters, all ranks must
   /// call this before any step.
   std::vector<Run> prepare();
@@ -90,6 +94,7 @@ class TrainStep {
   const Topology& topology_;
   Backend& backend_;
   Pipeline data_ = plan_.data;
+  std::shared_ptr<const Dealer> dealer_ = plan_.dealer(topology_.world().size());
   /// Images go to a GPU as bytes, a quarter of the size, and are looked up in this table there.
   Tensor levels_ = backend_.is_host() ? Tensor() : data_.stop_at_bytes();
 

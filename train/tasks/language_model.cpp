@@ -11,30 +11,20 @@
 #include "core/runtime/program.h"
 #include "io/data/pipeline.h"
 #include "train/tasks/built_in.h"
+#include "train/tasks/generation.h"
+#include "train/tasks/packed_tasks.h"
 #include "train/tasks/probes.h"
 #include "train/tasks/supervised.h"
 
 namespace tutti {
 namespace {
 
-/// Picks a class by its logit, given a uniform number in [0, 1).
-int64_t draw(std::vector<double> logits, double temperature, double uniform) {
-  const auto likeliest = std::ranges::max_element(logits);
-  const double peak = *likeliest;
-  if (temperature == 0 || !std::isfinite(peak)) return likeliest - logits.begin();
-  double total = 0;
-  for (double& logit : logits) logit = total += std::exp((logit - peak) / temperature);
-  const auto found = std::ranges::upper_bound(logits, uniform * total) - logits.begin();
-  return std::min(found, std::ssize(logits) - 1);
-}
-
 class LanguageModel final : public Supervised {
  public:
   LanguageModel(const Setting& settings, Parts& parts)
       : Supervised(parts),
         settings_(settings),
-        is_of_bytes_(parts.config["data"]["train"]["format"].is("text") &&
-                     parts.config["data"]["train"]["tokenizer"].is_null()) {
+        tokenizer_(tokenizer_of_model(model_settings(), parts.preparation)) {
     const TensorTypes inputs = input_types(fields());
     if (inputs.size() != 1 || inputs[0].rank() != 1 || !is_integer(inputs[0].dtype)) {
       settings.reject(
@@ -45,15 +35,18 @@ class LanguageModel final : public Supervised {
       settings["carry_state"].reject(
           "this model hands on no recurrent state, as no list of layers does; set 'model.name: "
           "lstm', whose 'cell' may also be gru, or remove the key");
-    if (const Setting& prompt = settings["prompt"]; prompt.kind() == Setting::Kind::scalar) {
-      if (!is_of_bytes_)
-        prompt.reject("the data's tokens are not bytes, so give a list of token numbers");
-      if (prompt.text().empty()) prompt.reject("it needs at least one byte");
-      for (const char byte : prompt.text()) prompt_.push_back(static_cast<uint8_t>(byte));
-    } else {
-      prompt_ =
-          prompt.is_null() ? std::vector<int64_t>{is_of_bytes_ ? '\n' : 0} : prompt.integers();
+    const Setting& prompt = settings["prompt"];
+    if (prompt.kind() == Setting::Kind::list) {
+      prompt_ = prompt.integers();
+    } else if (tokenizer_) {
+      tokenizer_->tokenizer().tokenize(prompt.is_null() ? "\n" : prompt.text(), prompt_);
+    } else if (!prompt.is_null()) {
+      prompt.reject(
+          "the data's tokens are not bytes, and there is no tokenizer, so give a list of token "
+          "numbers");
     }
+    if (prompt_.empty() && !prompt.is_null()) prompt.reject("it needs at least one byte");
+    if (prompt_.empty()) prompt_ = {0};
   }
 
   TensorTypes memory_types() const override {
@@ -94,31 +87,20 @@ class LanguageModel final : public Supervised {
     return {};
   }
 
-  // Each token comes from a window of the latest ones. The model is causal, so what fills the rest
-  // of a window does not matter, and one program serves all.
   Sample make_sample(int64_t seed, Backend& backend) const override {
     const TensorType& input = fields().front().type;
-    Compiled next_logits(
-        [&](const Tensors& x) {
-          const RandomKey key(seed);
-          return Tensors{take(model().call({cast(x[0], input.dtype)})[0], 1, x[1])};
-        },
-        backend);
-    const RandomStream random{static_cast<uint64_t>(seed), random_site("task.sample"), 0};
-    std::vector<int64_t> tokens = prompt_;
-    const int64_t total = std::ssize(tokens) + settings_["sample_length"].integer();
-    const int64_t width = std::min(input.shape[0], total);
-    while (std::ssize(tokens) < total) {
-      std::vector<int64_t> window(tokens.end() - std::min(width, std::ssize(tokens)), tokens.end());
-      const Tensor last = Tensor::from<int64_t>({1}, {std::ssize(window) - 1});
-      window.resize(width);
-      const Tensors& logits =
-          next_logits({Tensor::from({1, width}, window).to(backend), last.to(backend)});
-      tokens.push_back(draw(logits[0].values(), settings_["temperature"].real(),
-                            random.word(tokens.size()) * 0x1p-32));
-    }
-    return {".txt", is_of_bytes_ ? std::string(tokens.begin(), tokens.end())
-                                 : fmt::format("{}\n", fmt::join(tokens, " "))};
+    TokenIds tokens = prompt_;
+    generate(model(), {prompt_},
+             {.max_tokens = settings_["sample_length"].integer(),
+              .temperature = settings_["temperature"].real(),
+              .seed = static_cast<uint64_t>(seed),
+              .window = input.shape[0],
+              .token_type = input.dtype},
+             backend, [&](size_t /*prompt*/, int64_t token) { tokens.push_back(token); });
+    if (!tokenizer_) return {".txt", fmt::format("{}\n", fmt::join(tokens, " "))};
+    std::string text;
+    for (const int64_t id : tokens) text += tokenizer_->tokenizer().spelling(id);
+    return {".txt", text};
   }
 
  private:
@@ -149,7 +131,7 @@ class LanguageModel final : public Supervised {
   }
 
   Setting settings_;
-  bool is_of_bytes_;
+  std::optional<ChatTokenizer> tokenizer_;
   std::vector<int64_t> prompt_;
 };
 
@@ -157,17 +139,14 @@ class LanguageModel final : public Supervised {
 
 void add_language_model_task(Registry<Task, Task::Parts&>& registry) {
   using namespace option;  // Every line here is a declaration.
-  registry.add(
-      {"language_model",
-       "Predicts each next token, and writes some text at each evaluation.",
-       {flag("carry_state",
-             "Truncated back-propagation through time: each step starts from the state that the "
-             "last one left.")
-            .defaults_to(false),
-        either(
-            "prompt",
-            "What a sample starts with: text, or token numbers. By default a line end, or token 0.",
-            {text(), list({}, {}, integer().at_least(0)).at_least(1)})
+  const auto with_sampling = [](Option own) {
+    return Options{
+        std::move(own),
+        either("prompt",
+               "What a sample starts with: text, or token numbers. By default the first chat's "
+               "question, "
+               "or else a line end or token 0.",
+               {text(), list({}, {}, integer().at_least(0)).at_least(1)})
             .defaults_to(nullptr)
             .operational(),
         integer("sample_length", "Tokens to write after the prompt.")
@@ -178,10 +157,28 @@ void add_language_model_task(Registry<Task, Task::Parts&>& registry) {
         real("temperature", "Divides the logits of a sample. At 0 the likeliest token wins.")
             .defaults_to(0.8)
             .at_least(0)
-            .operational()}},
-      [](const Setting& settings, Task::Parts& parts) {
+            .operational()};
+  };
+  registry.add(
+      {"language_model", "Predicts each next token, and writes some text at each evaluation.",
+       with_sampling(
+           flag("carry_state",
+                "Truncated back-propagation through time: each step starts from the state that the "
+                "last one left.")
+               .defaults_to(false))},
+      [](const Setting& settings, Task::Parts& parts) -> std::unique_ptr<Task> {
+        if (data_formats().traits_of<FormatTraits>(parts.config["data"]["train"]).packed_task !=
+            nullptr)
+          return make_packed_language_model(settings, parts);
         return std::make_unique<LanguageModel>(settings, parts);
       });
+  registry.add({"dpo",
+                "Direct preference optimisation. Its accuracy is how often the chosen answer has "
+                "the higher reward.",
+                with_sampling(real("beta", "How closely the model keeps to its reference.")
+                                  .defaults_to(0.1)
+                                  .above(0))},
+               make_dpo);
 }
 
 }  // namespace tutti

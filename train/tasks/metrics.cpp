@@ -150,7 +150,7 @@ Metrics choose_metrics(const Setting& listed, const Task& task, int64_t samples)
   task.dry_run(0, samples, [&](const Assessment& batch) {
     std::vector<Setting> names = listed.items();
     if (listed.is_null()) {
-      if (batch.classification) names.emplace_back("accuracy");
+      if (batch.classification && task.measures_accuracy()) names.emplace_back("accuracy");
       if (batch.regression && !target_scale(task.fields()).means.empty())
         names.insert(names.end(), {"mae", "rmse"});
       for (const std::string& name : task.usual_metrics()) names.emplace_back(name);

@@ -7,6 +7,7 @@
 #include "models/adapters/lora.h"
 #include "models/networks/generative.h"
 #include "models/networks/networks.h"
+#include "train/tasks/hf_base.h"
 #include "train/tasks/pretrained.h"
 
 namespace tutti {
@@ -18,6 +19,7 @@ Registry<Module, const TensorTypes&>& models() {
     networks().add(ImportedModel::entry(), [](const Setting& settings, const TensorTypes& samples) {
       return std::make_unique<ImportedModel>(settings, samples);
     });
+    add_hf_model(networks());
     return networks();
   }();
   return registry;
@@ -66,6 +68,12 @@ void require_trainable(const Module& model, const Setting& settings) {
 
 void use_kept_model(Setting& config, const RunFolder& run) {
   Setting model = config["model"];
+  std::error_code absent;
+  if (const Setting* base = model.find("hf");
+      base != nullptr && !exists(base->path(), absent) && exists(run.hf_model())) {
+    model.set("hf", Setting::from_path(absolute(run.hf_model())));
+    config.set("model", model);
+  }
   if (!model["name"].is("onnx") || !std::filesystem::exists(run.imported_model())) return;
   model.set("onnx", Setting::from_path(std::filesystem::absolute(run.imported_model())));
   config.set("model", model);

@@ -8,7 +8,7 @@
 
 namespace tutti {
 
-/// The choices for `model`: `networks()`, and "onnx", which models/ cannot see.
+/// The choices for `model`: `networks()`, and "onnx" and "hf", whose files models/ cannot see.
 Registry<Module, const TensorTypes&>& models();
 
 /// Wraps a model in the new head and the LoRA adapters that its settings ask for, and freezes what
@@ -25,6 +25,7 @@ Setting settings_for_onnx(const std::filesystem::path& file);
 void require_trainable(const Module& model, const Setting& settings);
 
 /// Points a config's ONNX model, if it has one, to the copy that a run keeps, if there is one.
+/// The run's own `model/` stands in for a Hugging Face folder that is gone.
 void use_kept_model(Setting& config, const RunFolder& run);
 
 }  // namespace tutti

@@ -11,8 +11,11 @@
 #include "core/ops/elementwise.h"
 #include "core/options/name_pattern.h"
 #include "io/checkpoint/checkpoint.h"
+#include "io/checkpoint/hf_folder.h"
+#include "io/checkpoint/peft_adapter.h"
 #include "io/files/file.h"
 #include "io/onnx/import/uses.h"
+#include "models/adapters/reference.h"
 
 namespace tutti {
 namespace {
@@ -26,13 +29,9 @@ LazyTensors open_tensors(const Setting& given) {
     // A checkpoint's own file may lack the frozen weights.
     if (path.filename() == "model.safetensors" && exists(path.parent_path() / "frozen.safetensors"))
       path = path.parent_path();
-    if (is_directory(path)) {
-      if (has_manifest(path)) return open_checkpoint(path).model();
-      const fs::path index = path / "model.safetensors.index.json";
-      path = exists(index) ? index : path / "model.safetensors";
-    }
-    return has_extension(path, ".json") ? open_sharded_safetensors(path)
-                                        : open_safetensors(TensorFile(path)).tensors;
+    if (is_peft_adapter(path)) return open_peft_adapter(path);
+    return is_directory(path) && has_manifest(path) ? open_checkpoint(path).model()
+                                                    : open_hf_weights(path);
   } catch (const Error& unreadable) {
     given.reject(unreadable.what());
   }
@@ -90,14 +89,13 @@ bool is_bookkeeping(const LazyTensor& tensor) {
 /// Which of a file's tensors goes to which of a model's variables, and what is left on either side.
 class Pairing {
  public:
-  Pairing(const Module& model, const Setting& skip, LazyTensors tensors)
+  Pairing(const Module& model, const Setting& skip, const Variables& optional, LazyTensors tensors)
       : source_(model.source()), left_(std::move(tensors)) {
-    const Variables fresh = model.fresh_state();
     for (const Variable& variable : model.state()) {
       if (matches_any(skip, variable.name())) {
         skipped.push_back(variable.name());
         left_.erase(variable.name());
-      } else if (!take(variable) && std::ranges::count(fresh, variable) == 0) {
+      } else if (!take(variable) && std::ranges::count(optional, variable) == 0) {
         missing.push_back(variable.name());
       }
     }
@@ -111,6 +109,12 @@ class Pairing {
         unused.push_back(name);
       }
     }
+  }
+
+  Variables load() const {
+    Variables loaded;
+    for (const auto& [variable, tensor] : pairs) loaded.emplace_back(variable).load(tensor);
+    return loaded;
   }
 
   std::vector<std::pair<Variable, LazyTensor>> pairs;
@@ -205,6 +209,13 @@ void freeze_parameters(const Module& model, const Setting& settings) {
   }
 }
 
+Variables load_tensors(const Module& model, LazyTensors tensors, const Variables& optional,
+                       const Setting& file, const Setting& skip) {
+  const Pairing pairing(model, skip, optional, std::move(tensors));
+  require_fit(pairing, file, skip);
+  return pairing.load();
+}
+
 void load_weights(const Module& model, const Setting& settings, Reporter& reporter) {
   const Setting& file = settings["weights"];
   const Setting& skip = settings["skip_weights"];
@@ -212,10 +223,15 @@ void load_weights(const Module& model, const Setting& settings, Reporter& report
     skip.reject("there is no file to skip them in; set 'model.weights', or remove this key");
   if (file.is_null()) return;
   const Variables state = model.state();
-  const Pairing pairing(model, skip, with_outer_module(open_tensors(file), model));
+  // An adapter, or a checkpoint of a run on the same base, lacks what the base has.
+  Variables optional = is_peft_adapter(file.path()) ? state : model.fresh_state();
+  if (has_manifest(file.path()) && !model.source().base_fingerprint().empty())
+    std::ranges::copy_if(state, std::back_inserter(optional), &Variable::is_frozen);
+  const Pairing pairing(model, skip, optional, with_outer_module(open_tensors(file), model));
   require_matches(skip, pairing.skipped);
   require_fit(pairing, file, skip);
-  for (const auto& [variable, tensor] : pairing.pairs) variable.load(tensor);
+  pairing.load();
+  if (const auto* tuned = dynamic_cast<const WithReference*>(&model)) tuned->copy_weights();
   reporter.say(fmt::format("weights: {} of the model's {} tensors come from {}",
                            pairing.pairs.size(), state.size(), file.path().string()));
   if (!pairing.skipped.empty()) reporter.say("weights: skipped: " + summary(pairing.skipped));

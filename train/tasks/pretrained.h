@@ -11,9 +11,13 @@ namespace tutti {
 /// Freezes the parameters that `freeze` names, but for those of `train`.
 void freeze_parameters(const Module& model, const Setting& settings);
 
-/// Overwrites the model's state with the tensors of the same names in `weights`, if that is given.
-/// Rejects a tensor that either side lacks or has in another shape, unless `skip_weights` names it,
-/// and then changes nothing.
+/// Makes tensors the sources of the model's variables of the same names, and returns those. Rejects
+/// the `file` for a tensor that either side lacks or has in another shape, unless it is `optional`
+/// or `skip` names it, and then changes nothing.
+Variables load_tensors(const Module& model, LazyTensors tensors, const Variables& optional,
+                       const Setting& file, const Setting& skip);
+
+/// The same with `weights` and `skip_weights`, if the first is given.
 void load_weights(const Module& model, const Setting& settings, Reporter& reporter);
 
 }  // namespace tutti

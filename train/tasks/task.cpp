@@ -9,8 +9,11 @@
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
 #include "io/data/pipeline.h"
+#include "models/adapters/reference.h"
 #include "models/networks/generative.h"
+#include "models/transformers/hf_model.h"
 #include "train/tasks/built_in.h"
+#include "train/tasks/hf_base.h"
 #include "train/tasks/model_factory.h"
 
 namespace tutti {
@@ -30,7 +33,16 @@ const op::Input* argument_behind(const Graph& graph, Value value) {
 
 /// Fills in the keys that a model has and leaves open, from the data: `features` is the range of
 /// sparse data's indices, and `padding` the token that texts are padded with.
-Setting with_facts_of_data(Setting model, const Field& input) {
+Setting with_facts_of_data(Setting model, const Fields& fields) {
+  const Field& input = fields.front();
+  if (const Setting* head = model.find("head");
+      head != nullptr && head->find("per") != nullptr && (*head)["per"].is("auto")) {
+    Setting known = *head;
+    const bool labels_tokens =
+        fields.back().role == Field::Role::target && fields.back().type == input.type;
+    known.set("per", labels_tokens ? "token" : "sample");
+    model.set("head", known);
+  }
   for (const auto& [key, fact] :
        {std::pair("features", input.classes), {"padding", input.padding}}) {
     if (const Setting* open = model.find(key); open != nullptr && open->is_null() && fact)
@@ -58,6 +70,7 @@ void require_distinct(const std::vector<Objective>& objectives) {
 std::unique_ptr<Task> usual_task(const Setting& /*settings*/, Task::Parts& parts) {
   const auto format = data_formats().traits_of<FormatTraits>(parts.config["data"]["train"]);
   const char* name = format.is_token_stream ? "language_model" : "supervised";
+  if (format.packed_task != nullptr) name = format.packed_task;
   if (dynamic_cast<GanModel*>(parts.model.get()) != nullptr) name = "gan";
   if (dynamic_cast<VariationalAutoencoder*>(parts.model.get()) != nullptr) name = "vae";
   Setting settings(name);
@@ -84,10 +97,10 @@ TensorTypes Task::argument_types(int64_t samples, std::optional<int64_t> length)
   TensorTypes types;
   for (const Field& field : fields_) {
     types.push_back(field.type);
-    if (field.is_padded && length) types.back().shape[0] = *length;
+    if ((field.is_padded || field.is_packed) && length) types.back().shape[0] = *length;
+    types.back().shape.insert(types.back().shape.begin(), field.is_packed ? 1 : samples);
   }
-  types.push_back({DType::float32, {}});
-  for (TensorType& type : types) type.shape.insert(type.shape.begin(), samples);
+  types.push_back({DType::float32, {samples}});
   return types;
 }
 
@@ -180,8 +193,9 @@ Registry<Task, Task::Parts&>& tasks() {
   static auto registry = [] {
     Registry<Task, Task::Parts&> known("task");
     known.add({"auto",
-               "`gan` or `vae` for such a model, `language_model` for the formats `text` and "
-               "`tokens`, and else `supervised`."},
+               "`gan` or `vae` for such a model, `language_model` for the formats `chat`, "
+               "`documents`, `text` and "
+               "`tokens`, `dpo` for `preferences`, and else `supervised`."},
               usual_task);
     add_supervised_task(known);
     add_language_model_task(known);
@@ -191,13 +205,29 @@ Registry<Task, Task::Parts&>& tasks() {
   return registry;
 }
 
-std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields) {
-  const Setting settings = with_facts_of_data(config["model"], fields.front());
+std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
+                                const Preparation* preparation) {
+  const Setting settings = with_facts_of_data(config["model"], fields);
   const TensorTypes samples = input_types(fields);
-  Task::Parts parts{config, fields,
-                    ready_to_fine_tune(models().create(settings, samples), settings, samples,
-                                       fields.front().padding)};
-  parts.model->initialize(config["seed"].integer());
+  const char* packed_task =
+      data_formats().traits_of<FormatTraits>(config["data"]["train"]).packed_task;
+  if (const Setting& name = config["task"]["name"];
+      packed_task != nullptr && !name.is("auto") && !name.is(packed_task))
+    name.reject(fmt::format("the format '{}' is for the task '{}'",
+                            config["data"]["train"]["format"].text(), packed_task));
+  std::unique_ptr<Module> model = ready_to_fine_tune(models().create(settings, samples), settings,
+                                                     samples, fields.front().padding);
+  WithReference* tuned = nullptr;
+  if (Module* base = HfModel::in(*model);
+      base != nullptr && packed_task != nullptr && packed_task == std::string_view("dpo")) {
+    auto wrapped = std::make_unique<WithReference>(std::move(model), *base);
+    tuned = wrapped.get();
+    model = std::move(wrapped);
+  }
+  model->initialize(config["seed"].integer());
+  load_hf_base(*model, settings, class_names(fields));
+  if (tuned != nullptr) tuned->copy_weights();
+  Task::Parts parts{config, fields, std::move(model), preparation};
   return tasks().create(config["task"], parts);
 }
 

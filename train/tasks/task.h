@@ -52,6 +52,7 @@ class Task {
     const Setting& config;  ///< Whole and resolved.
     Fields fields;
     std::unique_ptr<Module> model;
+    const Preparation* preparation = nullptr;  ///< Of the training set, if it is known.
   };
   /// The module that goes into `model.onnx`, and the types of one sample's inputs to it.
   struct Product {
@@ -65,7 +66,7 @@ class Task {
   /// The config's `model`, to reject.
   const Setting& model_settings() const { return model_settings_; }
   const Fields& fields() const { return fields_; }
-  /// A `length` replaces that of the fields that are padded.
+  /// A `length` replaces that of the fields that are padded or packed.
   TensorTypes argument_types(int64_t samples, std::optional<int64_t> length = std::nullopt) const;
 
   virtual std::vector<Objective> objectives() const { return {{"", model().parameters()}}; }
@@ -81,6 +82,7 @@ class Task {
   virtual Product product() const = 0;
   /// What `eval.metrics` stands for by default, besides the accuracy of a classification.
   virtual std::vector<std::string> usual_metrics() const { return {}; }
+  virtual bool measures_accuracy() const { return true; }
   virtual bool makes_samples() const { return false; }
   /// The model is on the back end. Equal weights and seeds give equal samples.
   virtual Sample make_sample(int64_t seed, Backend& backend) const;
@@ -110,7 +112,8 @@ class Task {
 Registry<Task, Task::Parts&>& tasks();
 
 /// Builds and initialises the model and the task of a whole resolved config.
-std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields);
+std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
+                                const Preparation* preparation = nullptr);
 
 /// The types of one sample's inputs.
 TensorTypes input_types(const Fields& fields);

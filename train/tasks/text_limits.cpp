@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "io/checkpoint/hf_folder.h"
 #include "io/onnx/import/model.h"
 #include "io/onnx/import/uses.h"
+#include "train/tasks/hf_base.h"
 #include "train/tasks/model_factory.h"
 
 namespace tutti {
@@ -57,13 +59,36 @@ TextLimits limits_of_file(const Setting& file, Setting& source) {
 
 }  // namespace
 
+namespace {
+
+/// Gives a format that takes a tokenizer that of `model.hf`. Only a model without pretrained
+/// weights may do without.
+void use_tokenizer_of(const Setting& model, Setting& source) {
+  const Setting* folder = model.find("hf");
+  const Setting* given = source.find("tokenizer");
+  if (folder == nullptr || given == nullptr || !given->is_null() ||
+      (source.find("buckets") != nullptr && !has_texts(source)))
+    return;
+  hf_config_of(model);
+  if (exists(folder->path() / "tokenizer.json")) return source.set("tokenizer", *folder);
+  if (has_safetensors(folder->path()) && !model["reinitialize"].is("*"))
+    folder->reject(
+        "it has no tokenizer.json; save its tokenizer there with transformers, or name one in "
+        "data.train.tokenizer");
+}
+
+}  // namespace
+
 JobData open_data_for_model(const Setting& config, Indexes* indexes) {
   Setting data = config["data"];
   Setting source = data["train"];
   const Setting* file = config["model"].find("onnx");
   // The other models pass over padding, and count positions from the front.
   TextLimits limits{.may_pad_in_front = file != nullptr};
-  if (has_texts(source) && source["buckets"].is_null()) {
+  use_tokenizer_of(config["model"], source);
+  if (source.find("max_length") != nullptr) {
+    limits.longest = models().create(config["model"], {{DType::int64, {2}}})->longest_sequence();
+  } else if (has_texts(source) && source["buckets"].is_null()) {
     const Setting* context = config["model"].find("context");
     const int64_t length = context != nullptr && !context->is_null() ? context->integer() : 32;
     try {
@@ -77,8 +102,8 @@ JobData open_data_for_model(const Setting& config, Indexes* indexes) {
       // It needs the data's own fields, or building it will say what is wrong.
       limits.longest.reset();
     }
-    data.set("train", source);
   }
+  data.set("train", source);
   return open_data(data, config["seed"].integer(), indexes, limits);
 }
 

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <optional>
+#include <ranges>
 #include <utility>
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
@@ -89,7 +91,8 @@ class TiledAttention {
         groups_(call.inputs[q_ + 2].type.shape[1]),
         key_count_(call.inputs[q_ + 2].type.shape[2]),
         value_width_(call.inputs[q_ + 2].type.shape[3]),
-        positions_(q_ + (rules_.has_bias ? 4 : 3)) {
+        positions_(q_ + (rules_.has_bias ? 4 : 3)),
+        draws_by_row_(rules_.dropout > 0 && call.inputs.back().type.rank() > 0) {
     if (rules_.has_bias) inputs_.emplace_back(call.inputs[q_ + 3], /*is_bias=*/true);
     if (rules_.has_boundaries) boundary_count_ = call.inputs[positions_].type.count();
   }
@@ -176,8 +179,10 @@ class TiledAttention {
     const int64_t query = (((tile.sample * heads_) + tile.head) * length_) + tile.query + row;
     const int64_t count = seen(tile, row);
     std::array<uint32_t, kKeys> words;
-    draw_words({number(0), rules_.dropout_site, number(1)},
-               number(2) + (query * key_count_) + tile.key, std::span(words).first(count));
+    const uint64_t first = draws_by_row_ ? reinterpret_cast<const uint64_t*>(key[2])[query]
+                                         : number(2) + (query * key_count_);
+    draw_words({number(0), rules_.dropout_site, number(1)}, first + tile.key,
+               std::span(words).first(count));
     const auto probability = static_cast<float>(rules_.dropout);
     const auto gain = static_cast<float>(dropout_gain(rules_.dropout));
     std::array<float, kKeys> gains;
@@ -238,6 +243,27 @@ class TiledAttention {
     }
   }
 
+  /// A huge bias, as on a query whose keys are all masked by a finite number, absorbs the logarithm
+  /// of the row's sum. This gives the factors that make such rows' probabilities add up to 1 again.
+  std::optional<std::array<float, kQueries>> corrections(const Launch& launch, Tile tile,
+                                                         Rows logarithms, float* scratch) const {
+    constexpr float kHuge = 256;
+    const auto is_huge = [&](int64_t row) { return std::abs(*logarithms[row]) > kHuge; };
+    if (!rules_.has_bias ||
+        std::ranges::none_of(std::views::iota(int64_t{0}, tile.queries), is_huge))
+      return std::nullopt;
+    const Rows scores{scratch, kKeys};
+    std::array<float, kQueries> totals{};
+    while (advance(tile)) {
+      score(launch, tile, scores);
+      for (int64_t row = 0; row < tile.queries; ++row)
+        totals[row] +=
+            rows_.exponentiate(scores[row], seen(tile, row), tile.keys, *logarithms[row]);
+    }
+    for (float& total : totals) total = total > 0 ? 1 / total : 1;
+    return totals;
+  }
+
   void differentiate(const Launch& launch, Tile tile, float* scratch) const {
     find_keys(launch, tile);
     const Rows probabilities{scratch, kKeys};
@@ -249,12 +275,14 @@ class TiledAttention {
     std::array<float, kQueries> expected{};
     for (int64_t row = 0; row < tile.queries; ++row)
       expected[row] = rows_.dot(dy[row], y[row], value_width_);
+    const auto factors = corrections(launch, tile, logarithms, scratch);
     while (advance(tile)) {
       score(launch, tile, probabilities);
       multiply(tile.queries, tile.keys, value_width_, dy.matrix(),
                input_at_keys(launch, q_ + 2, tile).transposed(), false, dscores, scratch);
       for (int64_t row = 0; row < tile.queries; ++row) {
         rows_.exponentiate(probabilities[row], seen(tile, row), tile.keys, *logarithms[row]);
+        if (factors) rows_.scale(probabilities[row], tile.keys, (*factors)[row]);
         // The values met the probabilities after dropout, and the softmax's gradient needs them
         // before.
         alignas(64) std::array<float, kKeys> before;
@@ -291,6 +319,7 @@ class TiledAttention {
   int64_t key_count_;
   int64_t value_width_;
   size_t positions_;  ///< Where the offsets or the boundaries are among the inputs.
+  bool draws_by_row_;
   size_t boundary_count_ = 0;
   simd::ScoreRows rows_ = simd::score_rows();
 };

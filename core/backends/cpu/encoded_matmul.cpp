@@ -1,4 +1,3 @@
-// Decodes the weight a tile at a time into the second-level cache, where the GEMM packs it.
 
 #include "core/ops/composites/encoded_matmul.h"
 
@@ -6,10 +5,50 @@
 
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
+#include "core/backends/cpu/simd/simd.h"
 #include "core/backends/cpu/simd/threads.h"
 
 namespace tutti::cpu {
 
+namespace {
+
+/// For so few rows, as in generation, packing the weight would take longer than multiplying by it.
+constexpr int64_t kMostRowsOfDots = 4;
+
+/// Decodes a row of the weight at a time into the first-level cache.
+Kernel bind_encoded_dots(const Call& call, WeightFormat format) {
+  const int64_t rows = call.inputs[0].type.shape[0];
+  const int64_t depth = call.inputs[0].type.shape[1];
+  const int64_t columns = call.outputs[0].type.shape[1];
+  const int parts = threads_for(columns * ceil_div(depth, 4));
+  const int64_t floats = round_up(depth, kLineFloats);
+  const auto run = [=, dot = simd::score_rows().dot](const Launch& launch) {
+    parallel_for(parts, columns, [&](int64_t column, int64_t end, int part) {
+      float* weights = floats_of(launch) + (part * floats);
+      for (; column < end; ++column) {
+        decode_row(format, launch.inputs.subspan(1), column * depth, depth, weights);
+        for (int64_t row = 0; row < rows; ++row)
+          launch.output<float>(0)[(row * columns) + column] =
+              dot(launch.input<float>(0) + (row * depth), weights, depth);
+      }
+    });
+  };
+  return {run, parts * floats * sizeof(float)};
+}
+
+}  // namespace
+
+void decode_row(WeightFormat format, std::span<std::byte* const> parts, int64_t first,
+                int64_t count, float* out) {
+  static const simd::LoadRow from_bf16 = simd::load_row(DType::bfloat16);
+  static const simd::LoadRow from_fp16 = simd::load_row(DType::float16);
+  if (format != WeightFormat::bfloat16 && format != WeightFormat::float16)
+    return decode(format, parts, first, count, out);
+  (format == WeightFormat::bfloat16 ? from_bf16 : from_fp16)(
+      out, parts[0] + (first * sizeof(uint16_t)), 1, count);
+}
+
+// Decodes the weight a tile at a time into the second-level cache, where the GEMM packs it.
 Kernel bind_encoded_matmul(const Call& call) {
   static constexpr int64_t kSide = 4 * kQuantizationBlock;
   static constexpr int64_t kFloatsOfThread = (kSide * kSide) + kGemmScratch;
@@ -17,6 +56,7 @@ Kernel bind_encoded_matmul(const Call& call) {
   const int64_t rows = call.inputs[0].type.shape[0];
   const int64_t depth = call.inputs[0].type.shape[1];
   const int64_t columns = call.outputs[0].type.shape[1];
+  if (matmul.transposes && rows <= kMostRowsOfDots) return bind_encoded_dots(call, matmul.format);
   const int parts = threads_for(rows * columns * ceil_div(depth, 16));
 
   const auto multiply_tile = [=](const Launch& launch, int64_t k, int64_t column, int64_t width,
@@ -27,7 +67,7 @@ Kernel bind_encoded_matmul(const Call& call) {
     for (int64_t i = 0; i < (matmul.transposes ? width : terms); ++i) {
       const int64_t first =
           matmul.transposes ? ((column + i) * depth) + k : ((k + i) * columns) + column;
-      decode(matmul.format, launch.inputs.subspan(1), first, length, tile + (i * length));
+      decode_row(matmul.format, launch.inputs.subspan(1), first, length, tile + (i * length));
     }
     const Matrix decoded{tile, length};
     multiply({.a = {launch.input<float>(0) + k, depth},

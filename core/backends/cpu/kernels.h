@@ -4,6 +4,7 @@
 
 #include "core/base/philox.h"
 #include "core/graph/op.h"
+#include "core/ops/quantization.h"
 
 namespace tutti::cpu {
 
@@ -21,6 +22,9 @@ Kernel bind_copy(const Call& call);
 
 void choose_matmul_layouts(Call& call);
 Kernel bind_matmul(const Call& call);
+/// `decode`, with this CPU's vector instructions where they help.
+void decode_row(WeightFormat format, std::span<std::byte* const> parts, int64_t first,
+                int64_t count, float* out);
 /// The operands are row-major.
 Kernel bind_encoded_matmul(const Call& call);
 

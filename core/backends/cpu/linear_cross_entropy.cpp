@@ -105,8 +105,8 @@ class ChunkedOutputLayer {
     for (int64_t first = 0; first < op_.classes; first += block_classes_) {
       const int64_t count = std::min(block_classes_, op_.classes - first);
       parallel_for(threads_, count, [&](int64_t begin, int64_t end, int /*part*/) {
-        decode(*op_.format, parts, (first + begin) * width_, (end - begin) * width_,
-               block + (begin * width_));
+        decode_row(*op_.format, parts, (first + begin) * width_, (end - begin) * width_,
+                   block + (begin * width_));
       });
       visit(first, count, Matrix{block, width_});
     }

@@ -140,7 +140,8 @@ class Lowering {
       return Tensor::scalar(static_cast<int64_t>(bits), DType::int64);
     };
     add(Role::seed, key[0] + (key[1] * number(0x9E3779B97F4A7C15)) +
-                        (key[2] * number(0xD1B54A32D192ED03)) + number(rules_.dropout_site));
+                        (select(flatten(unsqueeze(key[2], 0)), 0, 0) * number(0xD1B54A32D192ED03)) +
+                        number(rules_.dropout_site));
     add(Role::offset, number(0));
   }
 

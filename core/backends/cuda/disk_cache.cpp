@@ -7,20 +7,13 @@
 #include <sstream>
 
 #include "core/backends/cuda/kernels/source.h"
+#include "core/base/cache_folder.h"
 
 namespace tutti::cuda {
 
 namespace fs = std::filesystem;
 
-DiskCache DiskCache::of_user() {
-  const auto folder = [](const char* variable) {
-    const char* value = std::getenv(variable);
-    return fs::path(value != nullptr ? value : "");
-  };
-  fs::path root = folder("XDG_CACHE_HOME");
-  if (!root.is_absolute()) root = folder("HOME") / ".cache";
-  return DiskCache(root.is_absolute() ? root / "tutti/kernels" : fs::path());
-}
+DiskCache DiskCache::of_user() { return DiskCache(cache_folder("tutti/kernels")); }
 
 std::string DiskCache::fetch(std::string_view key, const std::function<std::string()>& make) const {
   if (folder_.empty()) return make();

@@ -51,11 +51,15 @@ Kernel bind(const op::Iota& iota, const Call& /*call*/) {
   }};
 }
 
-Kernel bind(const op::RandomBits& bits, const Call& /*call*/) {
-  return {[bits](const Launch& launch) {
+Kernel bind(const op::RandomBits& bits, const Call& call) {
+  const auto& [firsts, layout] = call.inputs[2];
+  const int64_t stride = firsts.rank() == 0 ? 0 : layout.strides[0];
+  return {[bits, stride, width = bits.count / firsts.count()](const Launch& launch) {
     const RandomStream stream{*launch.input<uint64_t>(0), bits.site, *launch.input<uint64_t>(1)};
-    const uint64_t first = *launch.input<uint64_t>(2);
-    for (int64_t i = 0; i < bits.count; ++i) launch.output<uint32_t>(0)[i] = stream.word(first + i);
+    for (int64_t i = 0; i < bits.count; ++i) {
+      const uint64_t first = launch.input<uint64_t>(2)[i / width * stride];
+      launch.output<uint32_t>(0)[i] = stream.word(first + (i % width));
+    }
   }};
 }
 

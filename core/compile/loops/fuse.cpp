@@ -114,7 +114,8 @@ class Fuser {
     }
     draft.room -= 2;
     if (const auto* bits = op_cast<op::RandomBits>(node.op)) {
-      if (shape != draft.fused.shape) return std::nullopt;
+      if (shape != draft.fused.shape || source_.type(node.inputs[2]).rank() > 0)
+        return std::nullopt;
       const auto key = static_cast<int>(draft.inputs.size());
       for (const Value input : node.inputs) add_input(draft, translate(input));
       return draft.append(dtype, Fused::Random{key, bits->site, source_.layout(value)});

@@ -83,6 +83,19 @@ Tensor without_repeats(const Tensor& x, int depth = 16) {
   return perform(node.op, operands)[0];
 }
 
+/// Where random numbers follow the tokens, a score's word depends on its query's token, its head,
+/// and the distance to its key. None of those changes with where a document is packed.
+RandomKey::Draw reserve_for_scores(const Shape& scores) {
+  constexpr int64_t kFarthest = 1 << 20;
+  RandomKey& key = RandomKey::current();
+  if (!key.follows_tokens()) return key.reserve(element_count(scores));
+  const int64_t heads = scores[1];
+  RandomKey::Draw draw = key.reserve(scores[2] * heads * kFarthest);
+  Tensor& firsts = draw.operands.back();
+  firsts = flatten(firsts - iota(scores[2]) + unsqueeze((iota(heads) + 1) * kFarthest, 1) - 1);
+  return draw;
+}
+
 Tensor bias_of(const Tensor& mask, DType dtype, const Shape& scores) {
   Tensor bias = without_repeats(broadcast_to(mask, scores));
   if (!bias.is_traced()) bias = mask;
@@ -113,6 +126,13 @@ Tensor op::visible_keys(const AttentionRules& rules, const AttentionTensors& in)
     require(equal(documents, unsqueeze(documents, 1)));
   }
   return visible;
+}
+
+void op::level_bias(Tensor& queries, Tensor& bias) {
+  constexpr double kAbsorbing = -1e8;
+  const Tensor highest = max(bias, {3}, KeepAxes::yes);
+  queries = where(highest < kAbsorbing, 0, queries);
+  bias = bias - where(equal(highest, -HUGE_VAL), 0, highest);
 }
 
 TensorTypes op::Attention::result_types(const TypeCheck& in) const {
@@ -187,7 +207,12 @@ Tensors op::AttentionGrad::decompose(const Tensors& in) const {
   const AttentionRules& rules = attention.rules;
   const Tensor& dy = in[0];
   const AttentionTensors given(rules, std::span(in).subspan(kFirstForwardOperand));
-  const Tensor probabilities = exp(scores_of(rules, given) - in[2]);
+  Tensor probabilities = exp(scores_of(rules, given) - in[2]);
+  if (rules.has_finite_bias) {
+    // A huge bias has absorbed the logarithm of its row's sum.
+    const Tensor totals = sum(probabilities, {3}, KeepAxes::yes);
+    probabilities = probabilities / where(equal(totals, 0), 1, totals);
+  }
   const Tensor dprobabilities =
       with_dropout(rules, given, grouped_matmul(dy, transpose(given.values)));
   const Tensor expected = sum(dy * in[1], {3}, KeepAxes::yes);
@@ -217,13 +242,14 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
       .window = options.window.value_or(0),
       .dropout = TrainingMode::active() ? options.dropout : 0,
       .has_bias = options.mask.defined(),
+      .has_finite_bias = options.mask.defined() && is_floating(options.mask.dtype()),
       .has_offsets = options.offsets.defined(),
       .has_boundaries = options.boundaries.defined()};
   if (rules.has_bias) operands.push_back(bias_of(options.mask, queries.dtype(), scores));
   if (rules.has_offsets) operands.push_back(cast(options.offsets, DType::int32));
   if (rules.has_boundaries) operands.push_back(cast(options.boundaries, DType::int32));
   if (rules.dropout > 0) {
-    const auto [site, key] = RandomKey::current().reserve(element_count(scores));
+    const auto [site, key] = reserve_for_scores(scores);
     rules.dropout_site = site;
     operands.insert(operands.end(), key.begin(), key.end());
   }

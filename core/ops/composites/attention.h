@@ -16,6 +16,7 @@ struct AttentionRules {
   double dropout = 0;
   uint64_t dropout_site = 0;
   bool has_bias = false;
+  bool has_finite_bias = false;  ///< Whether that may hold more than 0 and minus infinity.
   bool has_offsets = false;
   bool has_boundaries = false;
 
@@ -45,6 +46,11 @@ struct AttentionOperands {
 
 /// Bools that broadcast to the scores: which keys the rules let a query see. Undefined if all.
 Tensor visible_keys(const AttentionRules& rules, const AttentionOperands<Tensor>& in);
+
+/// Readies float32 operands for 16 bits. Each row of the bias gets a maximum of 0, which changes no
+/// probability and keeps the digits that matter. Where the bias was low enough to absorb the
+/// scores, the query becomes 0.
+void level_bias(Tensor& queries, Tensor& bias);
 
 /// `AttentionOperands` -> (y [N, H, L, E], log of each row's sum of exp [N, H, L, 1]). A query that
 /// sees no key gives zeros in both. For 16-bit operands, the second result is float32.

@@ -72,7 +72,8 @@ std::string to_string(const Fields& fields) {
 
 bool fit_alike(const Field& a, const Field& b) {
   TensorType type = a.type;
-  if (a.is_padded && b.is_padded && b.type.rank() > 0) type.shape.at(0) = b.type.shape[0];
+  if (((a.is_padded && b.is_padded) || b.is_packed) && a.type.rank() > 0 && b.type.rank() > 0)
+    type.shape.at(0) = b.type.shape[0];
   return a.role == b.role && type == b.type;
 }
 

@@ -58,6 +58,9 @@ struct Field {
   /// Of padded tokens, the one that stands for padding, if no text needs it as a word.
   std::optional<int64_t> padding;
   bool pads_in_front = false;  ///< Whether the sequence begins with its padding instead.
+  /// Whether a sample has only `Dataset::token_count` elements, and a batch has its samples end to
+  /// end in one row. See dealer.h.
+  bool is_packed = false;
 
   bool operator==(const Field&) const = default;
 };
@@ -115,6 +118,10 @@ class Dataset {
   /// Where fields are padded, the length that a batch with this sample must have at least. Each
   /// different one costs a compiled program, so there should be few.
   virtual int64_t padded_length(int64_t /*sample*/) const { return 0; }
+  /// If it is text, a sample's tokens without any padding.
+  virtual int64_t token_count(int64_t /*sample*/) const { return 0; }
+  /// If its words have labels, where each one's first token is, or -1 if that was cut off.
+  virtual std::vector<int64_t> word_starts(int64_t /*sample*/) const { return {}; }
   /// Whether each sample goes on where the one before it ends.
   virtual bool is_stream() const { return false; }
   /// Where labels are text, a sample's as it is written. It is the last field.
@@ -179,6 +186,8 @@ struct FormatTraits {
   bool parses_samples = false;
   /// Whether it is one long sequence of tokens, on which the default task is language modelling.
   bool is_token_stream = false;
+  /// The task that its samples are for, if their fields are packed.
+  const char* packed_task = nullptr;
 };
 
 using DataFormats = Registry<Dataset, const Opening&>;

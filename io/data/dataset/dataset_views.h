@@ -28,6 +28,12 @@ class DatasetView : public Dataset {
   int64_t padded_length(int64_t sample) const override {
     return source_->padded_length(source_index(sample));
   }
+  int64_t token_count(int64_t sample) const override {
+    return source_->token_count(source_index(sample));
+  }
+  std::vector<int64_t> word_starts(int64_t sample) const override {
+    return source_->word_starts(source_index(sample));
+  }
   bool is_stream() const override { return source_->is_stream(); }
   std::optional<std::string_view> label_text(int64_t sample) const override {
     return source_->label_text(source_index(sample));

@@ -39,6 +39,9 @@ class Lines final : public Dataset {
   int64_t padded_length(int64_t sample) const override {
     return coder_.padded_length(lengths_[sample]);
   }
+  int64_t token_count(int64_t sample) const override {
+    return std::min(lengths_[sample], padded_length(sample));
+  }
   Remarks remarks() const override { return coder_.remarks(); }
 
   void read(int64_t sample, size_t field, std::byte* out) const override {

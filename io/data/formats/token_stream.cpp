@@ -49,6 +49,7 @@ class TokenStream final : public Dataset {
 
   int64_t size() const override { return (starts_.back() - 1) / length_; }
   const Fields& fields() const override { return fields_; }
+  int64_t token_count(int64_t /*sample*/) const override { return length_; }
   bool is_stream() const override { return true; }
   Setting fitted() const override { return fitted_; }
   FileList files() const override {

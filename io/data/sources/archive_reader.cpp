@@ -28,6 +28,18 @@ ArchiveReader ArchiveReader::zip(std::string_view bytes) {
   return reader;
 }
 
+ArchiveReader ArchiveReader::stream(const std::filesystem::path& path) {
+  constexpr size_t kBlockBytes = 1 << 16;
+  ArchiveReader reader;
+  for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_zstd,
+                             archive_read_support_filter_xz, archive_read_support_filter_bzip2,
+                             archive_read_support_format_raw, archive_read_support_format_empty})
+    support(reader.archive_.get());
+  reader.check(archive_read_open_filename(reader.archive_.get(), path.c_str(), kBlockBytes));
+  reader.is_empty_ = !reader.next();
+  return reader;
+}
+
 void ArchiveReader::check(int status) const {
   if (status >= ARCHIVE_WARN) return;
   const char* cause = archive_error_string(archive_.get());
@@ -58,7 +70,7 @@ std::string_view ArchiveReader::read_piece() {
   const void* piece = nullptr;
   size_t size = 0;
   la_int64_t offset = 0;
-  int status = ARCHIVE_OK;
+  int status = is_empty_ ? ARCHIVE_EOF : ARCHIVE_OK;
   while (size == 0 && status == ARCHIVE_OK)
     status = archive_read_data_block(archive_.get(), &piece, &size, &offset);
   // A checksum that does not match is only a warning to libarchive.

@@ -1,6 +1,7 @@
 #pragma once
 
-// Reads tar and zip archives through libarchive, for WebDataset shards and .npz files.
+// Reads tar and zip archives through libarchive, for WebDataset shards and .npz files, and
+// compressed files.
 
 #include <cstdint>
 #include <filesystem>
@@ -33,6 +34,9 @@ class ArchiveReader {
   /// The bytes must outlive the reader.
   static ArchiveReader zip(std::string_view bytes);
 
+  /// A lone file, plain or compressed with gzip, zstd, xz or bzip2, as the present member.
+  static ArchiveReader stream(const std::filesystem::path& path);
+
   /// Passes over folders and devices.
   std::optional<Member> next();
   /// The next piece of the present member, or nothing at its end. A member of a zip archive that is
@@ -44,6 +48,7 @@ class ArchiveReader {
   void check(int status) const;
 
   std::shared_ptr<::archive> archive_;
+  bool is_empty_ = false;
 };
 
 }  // namespace tutti

@@ -47,19 +47,10 @@ PreTokenizer keeping(std::string_view expression) {
   return splitting(Pattern(expression), Behavior::removed, /*inverted=*/true);
 }
 
-/// Spells each byte as a printable character, as GPT-2's vocabulary does.
 void spell_bytes(std::string_view word, bool /*is_first*/, Words& words) {
-  static const auto spellings = [] {
-    std::array<std::string, 256> table;
-    char32_t next_stand_in = 0x100;
-    for (char32_t byte = 0; byte < table.size(); ++byte) {
-      const bool is_printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-      unicode::append(table[byte], is_printable ? byte : next_stand_in++);
-    }
-    return table;
-  }();
   std::string& spelt = words.emplace_back();
-  for (const char byte : word) spelt += spellings[static_cast<uint8_t>(byte)];
+  for (const char byte : word)
+    unicode::append(spelt, byte_characters()[static_cast<uint8_t>(byte)]);
 }
 
 void add_byte_level(const Json& part, std::vector<PreTokenizer>& steps) {
@@ -111,6 +102,19 @@ PreTokenizer splitter_of(const std::string& type, const Json& part) {
 }
 
 }  // namespace
+
+const std::array<char32_t, 256>& byte_characters() {
+  static const auto table = [] {
+    std::array<char32_t, 256> characters{};
+    char32_t next_stand_in = 0x100;
+    for (char32_t byte = 0; byte < characters.size(); ++byte) {
+      const bool is_printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+      characters[byte] = is_printable ? byte : next_stand_in++;
+    }
+    return characters;
+  }();
+  return table;
+}
 
 std::vector<PreTokenizer> pre_tokenizers_of(const Json& whole) {
   std::vector<PreTokenizer> steps;

@@ -5,6 +5,7 @@
 #include <sentencepiece_processor.h>
 
 #include "io/data/dataset/dataset.h"
+#include "io/data/text/pieces.h"
 #include "io/data/text/tokenizer.h"
 
 namespace tutti {
@@ -27,6 +28,10 @@ class SentencePiece final : public Tokenizer {
       return pieces;
     };
     vocabulary_ = {.size = processor_.GetPieceSize(), .single = frame(1), .pair = frame(2)};
+    vocabulary_.strips_first_blank = true;
+    for (const int id : {processor_.bos_id(), processor_.eos_id()}) {
+      if (id >= 0) vocabulary_.special[id] = processor_.IdToPiece(id);
+    }
     if (processor_.pad_id() >= 0) vocabulary_.padding.id = processor_.pad_id();
   }
 
@@ -40,6 +45,13 @@ class SentencePiece final : public Tokenizer {
   std::optional<int64_t> id_of(std::string_view token) const override {
     const int id = processor_.PieceToId(token);
     return processor_.IdToPiece(id) == token ? std::optional<int64_t>(id) : std::nullopt;
+  }
+
+  void tokenize_quoted(std::string_view text, TokenIds& ids) const override { tokenize(text, ids); }
+
+  std::string spelling(int64_t id) const override {
+    if (id >= vocabulary_.size) return {};
+    return spelling_of_piece(processor_.IdToPiece(static_cast<int>(id)));
   }
 
  private:

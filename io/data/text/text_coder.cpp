@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/algorithm/hex.hpp>
 
 #include "io/data/dataset/labels.h"
 #include "io/data/dataset/setting_json.h"
@@ -14,50 +13,9 @@
 namespace tutti {
 namespace {
 
-constexpr size_t kMaxTokenizerBytes = size_t{64} << 20;
 constexpr std::array<int64_t, 4> kUsualBuckets{32, 64, 128, 256};
 /// Where neither the model nor the tokenizer has a limit, one stray text must not fill the memory.
 constexpr int64_t kLongestText = 1 << 14;
-
-/// A SentencePiece model is not text, so it is kept in hexadecimal.
-Setting describe(const Setting& settings) {
-  Setting fitted = Setting::map();
-  if (const Setting* buckets = settings.find("buckets")) fitted.set("buckets", *buckets);
-  const Setting& file = settings["tokenizer"];
-  std::string content;
-  try {
-    if (!file.is_null()) content = read_file(file.path(), kMaxTokenizerBytes + 1);
-  } catch (const IoError& error) {
-    file.reject(
-        fmt::format("{}; give the path of a tokenizer.json or a .model file", error.what()));
-  }
-  if (content.size() > kMaxTokenizerBytes)
-    file.reject(fmt::format("a tokenizer may have at most {} MiB", kMaxTokenizerBytes >> 20));
-  const bool is_json = !file.is_null() && has_extension(file.path(), ".json");
-  for (const char* key : {"add_bos", "add_eos"}) {
-    if (settings[key].flag() && (is_json || file.is_null()))
-      settings[key].reject("it is for a SentencePiece model; a tokenizer.json adds its own tokens");
-    fitted.set(key, settings[key]);
-  }
-  if (!file.is_null()) {
-    fitted.set(is_json ? "tokenizer_json" : "sentencepiece",
-               is_json ? content : boost::algorithm::hex(content));
-  }
-  return fitted;
-}
-
-std::unique_ptr<Tokenizer> tokenizer_of(const Setting& fitted) {
-  if (const Setting* json = fitted.find("tokenizer_json"))
-    return parse_tokenizer_json(json->text());
-  const Setting* digits = fitted.find("sentencepiece");
-  if (digits == nullptr) return byte_tokenizer();
-  try {
-    return parse_sentencepiece(boost::algorithm::unhex(digits->text()), fitted["add_bos"].flag(),
-                               fitted["add_eos"].flag());
-  } catch (const boost::algorithm::hex_decode_error&) {
-    digits->reject("the tokenizer is damaged");
-  }
-}
 
 /// A tokenizer without a token for padding pads with the one that ends a text, as is usual.
 std::optional<int64_t> usual_padding(const Tokenizer& tokenizer) {
@@ -70,19 +28,6 @@ std::optional<int64_t> usual_padding(const Tokenizer& tokenizer) {
 }
 
 }  // namespace
-
-Options with_tokenizer_options(Options options) {
-  using namespace option;  // Every line here is a declaration.
-  options.insert(options.end(),
-                 {path("tokenizer",
-                       "A `tokenizer.json` or a SentencePiece model. By default bytes are tokens.")
-                      .defaults_to(nullptr),
-                  flag("add_bos", "For SentencePiece, begins each text with its special token.")
-                      .defaults_to(false),
-                  flag("add_eos", "For SentencePiece, ends each text with its special token.")
-                      .defaults_to(false)});
-  return options;
-}
 
 Options with_text_options(Options options) {
   using namespace option;  // Every line here is a declaration.
@@ -109,14 +54,8 @@ void require_utf8(std::string_view text) {
 
 TextCoder::TextCoder(const Setting& settings, const Opening& opening) {
   const Setting* trained = opening.fitted(settings);
-  fitted_ = trained != nullptr ? (*trained)["text"] : describe(settings);
-  try {
-    tokenizer_ = tokenizer_of(fitted_);
-  } catch (const InputError& fault) {
-    if (trained != nullptr) throw;
-    settings["tokenizer"].reject(
-        fmt::format("{}: {}", settings["tokenizer"].path().string(), fault.what()));
-  }
+  fitted_ = trained != nullptr ? (*trained)["text"] : describe_tokenizer(settings);
+  tokenizer_ = tokenizer_of(fitted_);
   takes_bytes_ = !fitted_.find("tokenizer_json") && !fitted_.find("sentencepiece");
   if (fitted_.find("buckets") == nullptr) return;
   if (trained == nullptr && opening.version > 1) choose_padding(settings, opening.text_limits);
@@ -143,7 +82,10 @@ TextCoder::TextCoder(const Setting& settings, const Opening& opening) {
 void TextCoder::choose_padding(const Setting& settings, const TextLimits& limits) {
   const Tokenizer::Vocabulary& own = tokenizer_->vocabulary();
   const Setting& given = settings["pad_token"];
-  const auto id = given.is_null() ? usual_padding(*tokenizer_) : tokenizer_->id_of(given.text());
+  const Setting named =
+      given.is_null() ? named_tokens(settings["tokenizer"]) : Setting::map({{"pad_token", given}});
+  const Setting* token = named.find("pad_token");
+  const auto id = token == nullptr ? usual_padding(*tokenizer_) : tokenizer_->id_of(token->text());
   if (!id && !given.is_null()) given.reject(fmt::format("there is no token '{}'", given.text()));
   fitted_.set("padding", id ? Setting(*id) : Setting());
   fitted_.set("pads_in_front", own.padding.is_in_front && limits.may_pad_in_front);

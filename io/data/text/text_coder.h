@@ -6,12 +6,11 @@
 
 #include "io/data/dataset/dataset.h"
 #include "io/data/text/tokenizer.h"
+#include "io/data/text/tokenizer_files.h"
 
 namespace tutti {
 
-/// The keys `tokenizer`, `add_bos` and `add_eos`, after some others.
-Options with_tokenizer_options(Options options);
-/// Those, and the keys of padding.
+/// The keys of the tokenizer and of padding, after some others.
 Options with_text_options(Options options);
 
 /// Turns a sample's text, or its pair of texts, into padded fields: a tokenizer's `input_ids`,

@@ -7,6 +7,8 @@
 #include <cctype>
 #include <filesystem>
 
+#include <bitset>
+#include <boost/algorithm/string/erase.hpp>
 #include "core/base/error.h"
 
 namespace tutti {
@@ -29,6 +31,9 @@ NewSentencePiece load_sentencepiece() {
   return reinterpret_cast<NewSentencePiece>(entry);
 }
 
+/// U+FDD0, a noncharacter, which Unicode keeps for such use inside a program.
+constexpr std::string_view kQuoteMark = "\xEF\xB7\x90";
+
 class Bytes final : public Tokenizer {
  public:
   const Vocabulary& vocabulary() const override { return vocabulary_; }
@@ -39,10 +44,18 @@ class Bytes final : public Tokenizer {
     return token.size() == 1 ? std::optional<int64_t>(static_cast<uint8_t>(token[0]))
                              : std::nullopt;
   }
+  void tokenize_quoted(std::string_view text, TokenIds& ids) const override {
+    tokenize(unquoted(text), ids);
+  }
+  std::string spelling(int64_t id) const override {
+    return id < vocabulary_.size ? std::string{static_cast<char>(id)} : "";
+  }
 
  private:
-  Vocabulary vocabulary_{
-      .size = 256, .padding = {.id = 0}, .pair = {{.text = 0}, {.special = {'\n'}}, {.text = 1}}};
+  Vocabulary vocabulary_{.size = 256,
+                         .padding = {.id = 0},
+                         .pair = {{.text = 0}, {.special = {'\n'}}, {.text = 1}},
+                         .special = {{0, std::string(1, '\0')}}};
 };
 
 void truncate(std::array<TokenIds, 2>& texts, int64_t room, const Tokenizer::Truncation& rule) {
@@ -72,6 +85,26 @@ size_t at_character(std::string_view text, size_t place) {
 }
 
 }  // namespace
+
+std::string Tokenizer::quoted(std::string_view text) const {
+  std::bitset<256> begins_one;
+  for (const auto& [id, token] : vocabulary().special)
+    begins_one.set(static_cast<uint8_t>(token[0]));
+  std::string marked;
+  while (!text.empty()) {
+    const auto is_next = [&](const auto& entry) { return text.starts_with(entry.second); };
+    const bool spells_one = begins_one[static_cast<uint8_t>(text[0])] &&
+                            std::ranges::any_of(vocabulary().special, is_next);
+    const size_t character = at_character(text, 1);
+    marked.append(text.substr(0, character)).append(spells_one ? kQuoteMark : "");
+    text.remove_prefix(character);
+  }
+  return marked;
+}
+
+std::string Tokenizer::unquoted(std::string_view text) {
+  return boost::algorithm::erase_all_copy(std::string(text), kQuoteMark);
+}
 
 // A tokenizer may treat the start of a text specially, and tokens may span blanks. So each passage
 // is tokenized after some of the text before it, and is cut off only where that changes nothing.

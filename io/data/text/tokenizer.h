@@ -5,9 +5,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -41,6 +43,8 @@ class Tokenizer {
     Truncation truncation;
     Template single{{.text = 0}};
     Template pair{{.text = 0}, {.text = 1, .type = 1}};
+    std::map<int64_t, std::string> special;  ///< The tokens that are no part of any text.
+    bool strips_first_blank = false;         ///< Whether decoding drops one that begins a text.
   };
   struct Encoding {
     TokenIds ids;
@@ -52,7 +56,15 @@ class Tokenizer {
   virtual const Vocabulary& vocabulary() const = 0;
   /// Appends the tokens of valid UTF-8, and no special ones.
   virtual void tokenize(std::string_view text, TokenIds& ids) const = 0;
+  /// The same for a text with parts that have been `quoted`.
+  virtual void tokenize_quoted(std::string_view text, TokenIds& ids) const = 0;
   virtual std::optional<int64_t> id_of(std::string_view token) const = 0;
+  /// The bytes that a token adds in the middle of a text. They may be a part of a character.
+  virtual std::string spelling(int64_t id) const = 0;
+
+  /// Puts a mark into whatever spells a special token, so that it is tokenized as plain text.
+  std::string quoted(std::string_view text) const;
+  static std::string unquoted(std::string_view text);
 
   /// One text or two with their special tokens, cut to the truncation's length.
   Encoding encode(std::span<const std::string_view> texts, const Truncation& truncation) const;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include <set>
 #include "core/base/error.h"
 #include "io/data/dataset/words.h"
 #include "io/data/text/subwords.h"
@@ -222,12 +223,18 @@ class JsonTokenizer final : public Tokenizer {
   explicit JsonTokenizer(const Json& json)
       : normalizers_(normalizers_of(json)),
         pre_tokenizers_(pre_tokenizers_of(json)),
-        cut_word_(model_of(json.at("model"), tokens_)) {
+        cut_word_(model_of(json.at("model"), tokens_)),
+        decoding_(decoding_of(json)) {
+    vocabulary_.strips_first_blank = decoding_.strips_first_blank;
     for_each_part(json, "post_processor", "processors", [&](const auto& type, const Json& part) {
       add_special_tokens(type, part, vocabulary_);
     });
     read_added_tokens(json);
-    for (const auto& [token, id] : tokens_) note(id);
+    for (const auto& [token, id] : tokens_) {
+      note(id);
+      by_id_.emplace_back(id, &token);
+    }
+    std::ranges::sort(by_id_);
     for (const Template* pieces : {&vocabulary_.single, &vocabulary_.pair}) {
       for (const Piece& piece : *pieces)
         std::ranges::for_each(piece.special, [&](int64_t id) { note(id); });
@@ -250,10 +257,27 @@ class JsonTokenizer final : public Tokenizer {
   const Vocabulary& vocabulary() const override { return vocabulary_; }
 
   void tokenize(std::string_view text, TokenIds& ids) const override {
+    cut(text, ids, [](std::string_view segment) { return std::string(segment); });
+  }
+  void tokenize_quoted(std::string_view text, TokenIds& ids) const override {
+    cut(text, ids, unquoted);
+  }
+
+  std::string spelling(int64_t id) const override {
+    const auto found =
+        std::ranges::lower_bound(by_id_, id, {}, [](const auto& entry) { return entry.first; });
+    if (found == by_id_.end() || found->first != id) return {};
+    return added_.contains(id) ? *found->second : decoding_.spell(*found->second);
+  }
+
+ private:
+  /// `plain_text` gets each range of the text that lies between added tokens.
+  void cut(std::string_view text, TokenIds& ids,
+           std::string (*plain_text)(std::string_view)) const {
     raw_tokens_.find(text, ids, [&](std::string_view raw) {
       const std::string plain = normalized(raw);
       normalized_tokens_.find(plain, ids, [&](std::string_view segment) {
-        Words words{std::string(segment)};
+        Words words{plain_text(segment)};
         for (const PreTokenizer& split : pre_tokenizers_) {
           bool is_first = raw.data() == text.data() && segment.data() == plain.data();
           for (const std::string& word : std::exchange(words, {}))
@@ -264,7 +288,6 @@ class JsonTokenizer final : public Tokenizer {
     });
   }
 
- private:
   void note(int64_t id) { vocabulary_.size = std::max(vocabulary_.size, id + 1); }
 
   std::string normalized(std::string_view raw) const {
@@ -277,6 +300,9 @@ class JsonTokenizer final : public Tokenizer {
     for (const Json& token : member(json, "added_tokens", Json::array())) {
       const std::string content = token.at("content");
       tokens_[content] = token_id(token.at("id"));
+      added_.insert(tokens_[content]);
+      if (member(token, "special", false) && !content.empty())
+        vocabulary_.special[tokens_[content]] = content;
       if (content == "[PAD]" || content == "<pad>") vocabulary_.padding.id = tokens_[content];
       if (member(token, "normalized", false)) {
         normalized_tokens_.add(normalized(content), token);
@@ -293,6 +319,9 @@ class JsonTokenizer final : public Tokenizer {
   AddedTokens normalized_tokens_;
   std::vector<PreTokenizer> pre_tokenizers_;
   Model cut_word_;
+  Decoding decoding_;
+  std::vector<std::pair<int64_t, const std::string*>> by_id_;  ///< Sorted.
+  std::set<int64_t> added_;
 };
 
 }  // namespace

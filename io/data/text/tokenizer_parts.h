@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <array>
 #include "io/data/text/unicode.h"
 
 namespace tutti::tokenizer_json {
@@ -18,6 +19,16 @@ using Normalizer = std::function<std::string(std::string_view)>;
 /// Appends the words of a piece, which may be the first of its text.
 using PreTokenizer = std::function<void(std::string_view piece, bool is_first, Words&)>;
 
+/// From a token to the bytes that it adds to a text.
+struct Decoding {
+  std::function<std::string(const std::string& token)> spell;
+  bool strips_first_blank = false;
+};
+
+/// The printable character that stands for each byte in GPT-2's vocabulary.
+const std::array<char32_t, 256>& byte_characters();
+
+Decoding decoding_of(const Json& whole);
 std::vector<Normalizer> normalizers_of(const Json& whole);
 std::vector<PreTokenizer> pre_tokenizers_of(const Json& whole);
 

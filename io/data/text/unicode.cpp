@@ -86,6 +86,11 @@ void append(std::string& text, char32_t character) {
   text.append(bytes.data(), size);
 }
 
+std::string mended(std::string_view text) {
+  std::string valid;
+  return icu::UnicodeString::fromUTF8(piece_of(text)).toUTF8String(valid);
+}
+
 std::string normalized(std::string_view text, Form form) {
   UErrorCode status = U_ZERO_ERROR;
   const icu::Normalizer2* normalizer = icu::Normalizer2::getInstance(

@@ -11,6 +11,8 @@
 namespace tutti::unicode {
 
 bool is_valid(std::string_view text);
+/// With U+FFFD for whatever is not UTF-8.
+std::string mended(std::string_view text);
 /// Removes the first character from a text, and returns it.
 char32_t take_character(std::string_view& text);
 /// The same, as its bytes.

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/composites/layer_norm.h"
 #include "core/ops/composites/softmax.h"
 #include "io/onnx/import/operators.h"
@@ -222,33 +223,45 @@ Term softmax_behind(Term term, double& dropout) {
 
 bool is_matmul(const Term& term) { return unscaled(term).term.is("MatMul"); }
 
-/// Splits scores into a matmul and what is added to it.
-std::pair<Term, Tensor> without_mask(const Term& scores) {
-  for (const auto& [product, mask] : scores.operands_of("Add")) {
-    if (is_matmul(product)) return {product, mask.tensor()};
+struct Masked {
+  Term product;
+  Tensor mask;  ///< What is added to it.
+  Tensor kept;  ///< If masked scores are replaced, as by `masked_fill`, where they are not.
+};
+
+Masked without_mask(const Term& scores, int depth = 3) {
+  if (is_matmul(scores) || depth == 0) return {scores};
+  for (const auto& [term, mask] : scores.operands_of("Add")) {
+    const Masked inner = without_mask(term, depth - 1);
+    if (is_matmul(inner.product) && !inner.kept.defined())
+      return {inner.product, inner.mask.defined() ? inner.mask + mask.tensor() : mask.tensor()};
   }
-  for (size_t kept = 1; kept <= 2 && scores.is("Where"); ++kept) {
-    const std::optional<double> fill = scores[3 - kept].number();
-    // So low a number absorbs any score that is added to it.
-    if (!fill || *fill > -1e30 || !is_matmul(scores[kept])) continue;
-    const Tensor low = Tensor::scalar(*fill, scores.tensor().dtype());
-    return {scores[kept],
-            kept == 1 ? where(scores[0].tensor(), 0, low) : where(scores[0].tensor(), low, 0)};
+  for (size_t side = 1; side <= 2 && scores.is("Where"); ++side) {
+    const std::optional<double> fill = scores[3 - side].number();
+    // Beside any score that is kept, so low a number has no probability.
+    if (!fill || *fill > -1e4 || !is_matmul(scores[side])) continue;
+    const Tensor kept = side == 1 ? scores[0].tensor() : logical_not(scores[0].tensor());
+    return {scores[side], where(kept, 0, Tensor::scalar(*fill, scores.tensor().dtype())), kept};
   }
-  return {scores, {}};
+  return {scores};
 }
 
 bool is_causal_mask(const Tensor& mask, const Shape& scores, ConstantFolder& folder) {
   const int64_t queries = scores[scores.size() - 2];
   const int64_t keys = scores.back();
-  constexpr int64_t kLargest = 1 << 20;
+  constexpr int64_t kLargest = 1 << 24;
   if (mask.rank() < 2 || mask.size(-1) != keys || mask.size(-2) != queries ||
       mask.count() != queries * keys || mask.count() > kLargest || !folder.is_cheap(mask)) {
     return false;
   }
-  const std::vector<double> values = folder.fold(mask).values();
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (i % keys <= i / keys ? values[i] != 0 : values[i] > -1e30) return false;
+  const Tensor folded = folder.fold(mask);
+  const Untraced now;
+  const Tensor values = reshape(folded, {queries, keys});
+  for (int64_t query = 0; query < queries; ++query) {
+    const std::vector<double> row = select(values, 0, query).values();
+    for (int64_t key = 0; key < keys; ++key) {
+      if (key <= query ? row[key] != 0 : row[key] > -1e4) return false;
+    }
   }
   return true;
 }
@@ -258,7 +271,7 @@ Tensor whole_attention(const Term& term, ConstantFolder& folder) {
   AttentionOptions options;
   const Term weights = softmax_behind(term[0], options.dropout);
   if (!is_over_last_axis(weights)) return {};
-  const auto [scores, mask] = without_mask(weights[0]);
+  const auto [scores, mask, kept] = without_mask(weights[0]);
   const Scaled product = unscaled(scores);
   if (!product.term.is("MatMul")) return {};
   const Scaled queries = unscaled(product.term[0]);
@@ -277,6 +290,9 @@ Tensor whole_attention(const Term& term, ConstantFolder& folder) {
   options.scale = product.factor * queries.factor * keys.factor;
   options.is_causal = mask.defined() && is_causal_mask(mask, shape, folder);
   if (!options.is_causal) options.mask = mask;
+  // Where all of a query's scores are replaced, they no longer depend on it or on the keys.
+  if (!options.is_causal && kept.defined() && kept.rank() > 0)
+    operands[0] = where(max(cast(kept, DType::float32), {-1}, KeepAxes::yes) > 0, operands[0], 0);
   if (rank == 3) {
     for (Tensor& x : operands) x = unsqueeze(x, 1);
     if (options.mask.defined()) options.mask = unsqueeze(broadcast_to(mask, shape), 1);

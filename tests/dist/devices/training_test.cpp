@@ -14,6 +14,7 @@
 #include "tests/scratch_folder.h"
 #include "train/job_options.h"
 #include "train/planning/lockstep.h"
+#include "train/tasks/generation.h"
 #include "train/trainer.h"
 
 namespace tutti {
@@ -88,7 +89,7 @@ TEST(TwoGpus, NormalizeByteImagesAsTheLoaderDoes) {
   };
   const std::string text = fmt::format(
       "model: {{name: mlp, hidden: [4], outputs: 3}}\n"
-      "data:\n  train: {{format: idx, images: {}, labels: {}}}\n"
+      "data:\n  train: {{format: idx, inputs: {}, targets: {}}}\n"
       "  transforms: [horizontal_flip, {{name: normalize, mean: [0.1, 0.5, 0.8], std: 0.3}}]\n"
       "train: {{steps: 3, batch_size: 4}}\n",
       idx_file("images", {9, 4, 5, 3}, 540, 256).string(), idx_file("labels", {9}, 9, 3).string());
@@ -98,6 +99,38 @@ TEST(TwoGpus, NormalizeByteImagesAsTheLoaderDoes) {
   EXPECT_EQ(difference(run_steps(Job(config), link.communicator(), gpu.backend),
                        run_steps(Job(config), job(), cpu_backend())),
             "");
+}
+
+TEST(TwoGpus, TrainAndRunDecodersOnPackedChatsAsCpusDo) {
+  const ScratchFolder folder;
+  std::string rows;
+  for (size_t i = 1; i <= 8; ++i)
+    rows += fmt::format(R"({{"prompt": "{}", "completion": "{}"}})"
+                        "\n",
+                        std::string(i, 'q'), i * i);
+  for (const char* model :
+       {"name: llama, groups: 1, hidden: 8, lora: {rank: 2}", "name: gpt2, dropout: 0.2"}) {
+    const std::string text = fmt::format(
+        "model: {{{}, width: 8, depth: 1, heads: 2, context: 64, vocabulary: 128}}\n"
+        "data: {{train: {{format: chat, path: {}, cache: {}}}}}\n"
+        "train: {{steps: 2, batch_size: 4}}\n",
+        model, folder.write("rows.jsonl", rows).string(), folder.path().string());
+    const Setting config = resolve(job_options(), parse_yaml(text, {}));
+    GpuRank gpu;
+    const DeviceLink link = gpu.link(Carrier::nccl, true);
+    const Job on_gpu(config);
+    const Job on_cpu(config);
+    EXPECT_EQ(difference(run_steps(on_gpu, link.communicator(), gpu.backend),
+                         run_steps(on_cpu, job(), cpu_backend())),
+              "");
+    const auto written = [](const Job& trained, Backend& backend) {
+      TokenIds tokens;
+      generate(trained.task->model(), {{1, 2, 3}, {4}}, {.max_tokens = 4, .temperature = 1},
+               backend, [&](size_t /*prompt*/, int64_t token) { tokens.push_back(token); });
+      return tokens;
+    };
+    EXPECT_EQ(written(on_gpu, gpu.backend), written(on_cpu, cpu_backend()));
+  }
 }
 
 /// Orders its collectives against an idle stream instead of the program's.

@@ -90,16 +90,23 @@ Recipe write(const op::Iota& /*iota*/, const Call& call) {
 
 Recipe write(const op::RandomBits& bits, const Call& call) {
   KernelWriter kernel(call);
-  // The first word may be anywhere in its Philox block, so the words may span one block more.
-  kernel.one_thread_each({ceil_div(bits.count, 4) + 1}, {0});
-  kernel.line("const u64 first = *in2;");
-  kernel.line("const auto words = philox(first / 4 + i, *in1, *in0 ^ {:#x}ULL);", bits.site);
-  kernel.line("const Index start = 4 * i - Index(first % 4);");
-  kernel.line("if (first % 4 == 0 && start + 4 <= {}) return store(words, out0 + start);",
-              bits.count);
+  const auto& [firsts, layout] = call.inputs[2];
+  const int64_t width = bits.count / firsts.count();
+  // A row's first word may be anywhere in its Philox block, so the row may span one block more.
+  const int64_t blocks = ceil_div(width, 4) + 1;
+  kernel.one_thread_each({firsts.count() * blocks}, {0});
+  kernel.line("const Index row = i / {0}, block = i % {0};", blocks);
+  kernel.line("const u64 first = in2[row * {}];", firsts.rank() == 0 ? 0 : layout.strides[0]);
+  kernel.line("const auto words = philox(first / 4 + block, *in1, *in0 ^ {:#x}ULL);", bits.site);
+  kernel.line("const Index start = 4 * block - Index(first % 4);");
+  kernel.line("auto* const out = out0 + row * {};", width);
+  kernel.line(
+      "if (first % 4 == 0 && row * {0} % 4 == 0 && start + 4 <= {0}) return store(words, out + "
+      "start);",
+      width);
   kernel.line("#pragma unroll");
   kernel.line("for (int v = 0; v < 4; ++v) {{");
-  kernel.line("if (start + v >= 0 && start + v < {}) out0[start + v] = words.at[v];", bits.count);
+  kernel.line("if (start + v >= 0 && start + v < {}) out[start + v] = words.at[v];", width);
   return {{kernel.finish("random_bits")}};
 }
 

@@ -74,6 +74,10 @@ class Csv final : public RowDataset {
   int64_t padded_length(int64_t sample) const override {
     return coder_.padded_length(index().columns[kLength][sample]);
   }
+  int64_t token_count(int64_t sample) const override {
+    if (!fields().front().is_padded) return 0;
+    return std::min(index().columns[kLength][sample], padded_length(sample));
+  }
   Remarks remarks() const override {
     Remarks all = RowDataset::remarks();
     all.insert(all.end(), coder_.remarks().begin(), coder_.remarks().end());

@@ -1,0 +1,189 @@
+#include "io/data/formats/language/chat_rows.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
+
+#include "io/data/dataset/words.h"
+#include "io/data/sources/json_rows.h"
+
+namespace tutti {
+namespace {
+
+using ChatJson = Chat::Json;
+
+const ChatJson* first_member(const ChatJson& object, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) {
+    if (const ChatJson* found = member_of(object, key)) return found;
+  }
+  return nullptr;
+}
+
+std::string role_of(const ChatJson& message) {
+  static const std::map<std::string, std::string> known{
+      {"system", "system"}, {"developer", "system"},    {"user", "user"},
+      {"human", "user"},    {"assistant", "assistant"}, {"gpt", "assistant"},
+      {"bot", "assistant"}, {"model", "assistant"},     {"tool", "tool"},
+      {"function", "tool"}, {"ipython", "tool"}};
+  const ChatJson* role = first_member(message, {"role", "from"});
+  if (role == nullptr || !role->is_string()) throw BadSample("a message has no 'role'");
+  const auto found = known.find(boost::algorithm::to_lower_copy(role->get<std::string>()));
+  if (found == known.end()) {
+    throw BadSample(fmt::format("a message has the role {}; use system, user, assistant or tool",
+                                excerpt(role->get<std::string>())));
+  }
+  return found->second;
+}
+
+/// A text, a number, or a list of parts that are texts.
+std::string text_in(const ChatJson& content) {
+  if (content.is_string()) return content;
+  if (content.is_number()) return content.dump();
+  if (!content.is_array()) throw BadSample("expected a text, not " + excerpt(content.dump()));
+  std::string text;
+  for (const ChatJson& part : content) {
+    const ChatJson* own = member_of(part, "text");
+    if (own == nullptr) throw BadSample("only text can be read, not " + excerpt(part.dump()));
+    text += text_in(*own);
+  }
+  return text;
+}
+
+/// OpenAI's files hold a call's arguments as text, and templates take them as an object.
+void parse_arguments(ChatJson& calls) {
+  for (ChatJson& call : calls) {
+    ChatJson& function = call.contains("function") ? call["function"] : call;
+    if (!function.contains("arguments") || !function["arguments"].is_string()) continue;
+    function["arguments"] = JsonRow{function["arguments"], 0}.parse();
+  }
+}
+
+class ChatBuilder {
+ public:
+  explicit ChatBuilder(const ChatJson& row) {
+    if (const ChatJson* more = member_of(row, "chat_template_kwargs");
+        more != nullptr && more->is_object())
+      chat_.variables = *more;
+    for (const char* key : {"tools", "documents"}) {
+      const ChatJson* list = member_of(row, key);
+      if (list == nullptr || list->empty() || *list == "") continue;
+      // Datasets that went through Arrow often hold these as JSON in a text.
+      chat_.variables[key] =
+          list->is_string()
+              ? JsonRow{fmt::format(R"({{"{}": {}}})", key, list->get<std::string>()), 0}
+                    .parse()[key]
+              : *list;
+    }
+    chat_.variables["messages"] = ChatJson::array();
+    if (const ChatJson* system = member_of(row, "system"); system != nullptr && *system != "")
+      add("system", text_in(*system), false);
+  }
+
+  void add(const std::string& role, const std::string& content, bool trains) {
+    chat_.variables["messages"].push_back({{"role", role}, {"content", content}});
+    chat_.is_target.push_back(trains && role == "assistant");
+  }
+
+  /// A text as one turn of that role, or a message, or a list of them.
+  void add_turns(const ChatJson& turns, const char* role, bool trains) {
+    if (!turns.is_structured()) return add(role, text_in(turns), trains);
+    for (const ChatJson& message : turns.is_array() ? turns : ChatJson::array({turns}))
+      add_message(message, trains);
+  }
+
+  const Chat& chat() const { return chat_; }
+
+ private:
+  void add_message(const ChatJson& message, bool trains) {
+    const ChatJson* content = first_member(message, {"content", "value"});
+    const ChatJson* weight = member_of(message, "weight");
+    if (weight != nullptr && *weight != 0 && *weight != 1)
+      throw BadSample("a message's weight must be 0 or 1");
+    const std::string role = role_of(message);
+    if (content == nullptr && member_of(message, "tool_calls") == nullptr)
+      throw BadSample("a message has no 'content'");
+    add(role, content != nullptr ? text_in(*content) : "",
+        trains && (weight == nullptr || *weight == 1));
+    ChatJson& added = chat_.variables["messages"].back();
+    for (const auto& [key, value] : message.items()) {
+      if (!value.is_null() && !(value.is_array() && value.empty()))
+        added.emplace(key, ChatJson(value));
+    }
+    if (added.contains("tool_calls")) parse_arguments(added["tool_calls"]);
+  }
+
+  Chat chat_;
+};
+
+/// Alpaca's instruction and input are one turn, after any `history` of questions and answers.
+void add_instruction(ChatBuilder& builder, const ChatJson& row, const ChatJson& instruction) {
+  const ChatJson* history = member_of(row, "history");
+  for (const ChatJson& pair : history != nullptr ? *history : ChatJson::array()) {
+    if (!pair.is_array() || pair.size() != 2)
+      throw BadSample("'history' must list pairs of a question and its answer");
+    builder.add("user", text_in(pair[0]), true);
+    builder.add("assistant", text_in(pair[1]), true);
+  }
+  const ChatJson* input = first_member(row, {"input", "context"});
+  const std::string more = input != nullptr ? text_in(*input) : "";
+  builder.add("user", text_in(instruction) + (more.empty() ? "" : "\n\n" + more), true);
+}
+
+Chat answered(const ChatJson& row, const ChatJson* prompt, const ChatJson& answer) {
+  ChatBuilder builder(row);
+  if (prompt != nullptr) builder.add_turns(*prompt, "user", false);
+  builder.add_turns(answer, "assistant", true);
+  Chat chat = builder.chat();
+  chat.may_be_plain =
+      prompt != nullptr && prompt->is_string() && answer.is_string() && chat.is_target.size() == 2;
+  return chat;
+}
+
+}  // namespace
+
+Chat chat_in(const Chat::Json& row) {
+  if (const ChatJson* messages = first_member(row, {"messages", "conversations", "conversation"})) {
+    if (!messages->is_array())
+      throw BadSample("its messages must be a list, not " + excerpt(messages->dump()));
+    return answered(row, nullptr, *messages);
+  }
+  const ChatJson* answer = first_member(row, {"completion", "output", "response", "answer"});
+  const ChatJson* instruction = member_of(row, "instruction");
+  const ChatJson* prompt = first_member(row, {"prompt", "question"});
+  if (answer == nullptr || (prompt == nullptr && instruction == nullptr)) {
+    throw BadSample(
+        fmt::format("a chat needs 'messages', or 'conversations', or 'prompt' and 'completion', or "
+                    "'instruction' "
+                    "and 'output', but this row has {}",
+                    keys_of(row)));
+  }
+  if (instruction == nullptr) return answered(row, prompt, *answer);
+  ChatBuilder builder(row);
+  add_instruction(builder, row, *instruction);
+  builder.add("assistant", text_in(*answer), true);
+  return builder.chat();
+}
+
+std::array<Chat, 2> preference_in(const Chat::Json& row) {
+  const ChatJson* chosen = member_of(row, "chosen");
+  const ChatJson* rejected = member_of(row, "rejected");
+  const ChatJson* prompt = first_member(row, {"prompt", "question", "conversations"});
+  // Each answer may come with the whole chat before it.
+  const bool is_whole = chosen != nullptr && chosen->is_array() && !chosen->empty() &&
+                        role_of(chosen->front()) != "assistant";
+  if (chosen == nullptr || rejected == nullptr || (prompt == nullptr && !is_whole))
+    throw BadSample("a preference needs 'prompt', 'chosen' and 'rejected', but this row has " +
+                    keys_of(row));
+  std::array pair{answered(row, is_whole ? nullptr : prompt, *chosen),
+                  answered(row, is_whole ? nullptr : prompt, *rejected)};
+  if (!is_whole) return pair;
+  const ChatJson& first = pair[0].variables["messages"];
+  const int64_t shared =
+      std::ranges::mismatch(first, pair[1].variables["messages"]).in1 - first.begin();
+  if (shared == 0) throw BadSample("'chosen' and 'rejected' do not begin with the same prompt");
+  for (Chat& chat : pair) std::fill_n(chat.is_target.begin(), shared, false);
+  return pair;
+}
+
+}  // namespace tutti

@@ -1,0 +1,234 @@
+// The format `tagged`, for token classification: sentences whose words each have a label. A word's
+// first token gets it, and the others are ignored.
+
+#include <fmt/format.h>
+
+#include <boost/algorithm/string.hpp>
+
+#include "core/options/construct.h"
+#include "io/data/dataset/labels.h"
+#include "io/data/dataset/packed_fields.h"
+#include "io/data/dataset/setting_json.h"
+#include "io/data/dataset/words.h"
+#include "io/data/formats/built_in.h"
+#include "io/data/sources/file_set.h"
+#include "io/data/sources/json_rows.h"
+#include "io/data/text/text_coder.h"
+#include "io/files/checksum.h"
+
+namespace tutti {
+namespace {
+
+class TaggedWords final : public Dataset {
+ public:
+  TaggedWords(const Setting& settings, const Opening& opening)
+      : settings_(settings),
+        files_(list_files(settings["path"])),
+        coder_(settings, opening),
+        has_labels_(opening.reads_targets) {
+    const Tokenizer::Vocabulary& vocabulary = coder_.tokenizer().vocabulary();
+    if (vocabulary.truncation.keeps_end || vocabulary.padding.is_in_front)
+      settings.reject("its tokenizer cuts or pads texts at the front, which would move the labels");
+    for (size_t file = 0; file < files_.size(); ++file) read_file(file);
+    if (sentences_.empty()) settings["path"].reject("these files hold no sentence");
+    coder_.fit(lengths_, [this](int64_t sample) { return locate(sample, 0); });
+    fields_ = coder_.fields();
+    if (!has_labels_) return;
+    const Classes own(labels_.texts(), Classes::numerals(opening));
+    Field field = own.field();
+    if (opening.preparation != nullptr) field.class_names = opening.preparation->class_names;
+    number_labels(own, field.class_names);
+    fields_.push_back({.name = "labels",
+                       .role = Field::Role::target,
+                       .type = fields_[0].type,
+                       .class_names = field.class_names,
+                       .is_padded = true});
+  }
+
+  int64_t size() const override { return std::ssize(sentences_); }
+  const Fields& fields() const override { return fields_; }
+  int64_t padded_length(int64_t sample) const override {
+    return coder_.padded_length(lengths_[sample]);
+  }
+  int64_t token_count(int64_t sample) const override {
+    return std::min(lengths_[sample], padded_length(sample));
+  }
+  Remarks remarks() const override { return coder_.remarks(); }
+  Setting fitted() const override {
+    return Setting::map(
+        {{"text", coder_.fitted()}, {"settings", Setting::map({{"words", settings_["words"]}})}});
+  }
+  std::string fingerprint() const override {
+    return fmt::format("{} sentences, {:016x}", size(), content_.value());
+  }
+  std::string locate(int64_t sample, size_t /*field*/) const override {
+    return fmt::format("{}:{}", files_[sentences_[sample].file].string(), sentences_[sample].line);
+  }
+
+  std::vector<int64_t> word_starts(int64_t sample) const override {
+    const Sentence& sentence = sentences_[sample];
+    const int64_t end = token_count(sample) - sentence.closing_tokens;
+    std::vector<int64_t> starts = sentence.starts;
+    std::ranges::replace_if(starts, [&](int64_t start) { return start >= end; }, -1);
+    return starts;
+  }
+
+  void read(int64_t sample, size_t field, std::byte* out) const override {
+    std::vector<std::byte*> addresses(fields_.size());
+    addresses[field] = out;
+    read_fields(sample, addresses);
+  }
+
+  void read_fields(int64_t sample, std::span<std::byte* const> out) const override {
+    const Sentence& sentence = sentences_[sample];
+    coder_.write(std::array{std::string_view(sentence.text)},
+                 out.first(out.size() - (has_labels_ ? 1 : 0)));
+    if (!has_labels_ || out.back() == nullptr) return;
+    const std::span labels(reinterpret_cast<int64_t*>(out.back()), fields_.back().type.count());
+    std::ranges::fill(labels, kNoTarget);
+    const std::vector<int64_t> starts = word_starts(sample);
+    for (size_t word = 0; word < starts.size(); ++word) {
+      if (starts[word] >= 0) labels[starts[word]] = numbers_[sentence.labels[word]];
+    }
+  }
+
+ private:
+  using Strings = std::vector<std::string>;
+
+  struct Sentence {
+    std::string text;
+    std::vector<int64_t> starts;  ///< -1 for a word that has no token.
+    std::vector<int64_t> labels;
+    int64_t closing_tokens = 0;
+    size_t file;
+    int64_t line;
+  };
+
+  void read_file(size_t file) {
+    const std::string name = boost::algorithm::to_lower_copy(files_[file].filename().string());
+    int64_t line = 0;
+    try {
+      if (name.find(".json") == std::string::npos) return read_columns(file, line);
+      JsonRows rows(files_[file], settings_["path"]);
+      while (const std::optional<JsonRow> row = rows.next()) {
+        line = row->line;
+        const auto parsed = row->parse();
+        add(list_in(parsed, "words", {"tokens", "words"}),
+            has_labels_ ? list_in(parsed, "labels", {"ner_tags", "tags", "labels"}) : Strings(),
+            file, line);
+      }
+    } catch (const BadSample& fault) {
+      throw InputError(fmt::format("{}:{}: {}", files_[file].string(), line, fault.what()));
+    }
+  }
+
+  Strings list_in(const nlohmann::ordered_json& row, const char* setting, Strings keys) const {
+    if (!settings_[setting].is_null()) keys = {settings_[setting].text()};
+    for (const std::string& key : keys) {
+      const nlohmann::ordered_json* list = member_of(row, key);
+      if (list == nullptr || !list->is_array()) continue;
+      Strings texts;
+      for (const auto& item : *list) {
+        if (!item.is_string() && !item.is_number())
+          throw BadSample(fmt::format("'{}' holds {}", key, excerpt(item.dump())));
+        texts.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+      }
+      return texts;
+    }
+    throw BadSample(fmt::format("it has no list '{}', but {}; name the key in '{}'", keys[0],
+                                keys_of(row), setting));
+  }
+
+  /// CoNLL's layout: a word to a line with its label last, and an empty line after each sentence.
+  void read_columns(size_t file, int64_t& line) {
+    const SharedBytes content = plain_text(map_data_file(files_[file]), settings_["path"]);
+    Strings words;
+    Strings labels;
+    int64_t first_line = 0;
+    for (std::string_view rest = content.view(); !rest.empty() || !words.empty();) {
+      const std::string_view text = trimmed(take_line(rest));
+      ++line;
+      if (text.starts_with("-DOCSTART-")) continue;
+      if (text.empty()) {
+        add(std::exchange(words, {}), std::exchange(labels, {}), file, first_line);
+        continue;
+      }
+      if (words.empty()) first_line = line;
+      words.emplace_back(text.substr(0, text.find_first_of(" \t")));
+      if (!has_labels_) continue;
+      if (words.back().size() == text.size())
+        throw BadSample("a line needs a word and then its label");
+      labels.emplace_back(text.substr(text.find_last_of(" \t") + 1));
+    }
+  }
+
+  void add(const Strings& words, const Strings& labels, size_t file, int64_t line) {
+    if (has_labels_ && words.size() != labels.size())
+      throw BadSample(fmt::format("it has {} words, but {} labels", words.size(), labels.size()));
+    if (words.empty()) return;
+    Sentence sentence{.file = file, .line = line};
+    int64_t tokens = 0;
+    for (const Tokenizer::Piece& piece : coder_.tokenizer().vocabulary().single) {
+      (sentence.starts.empty() ? tokens : sentence.closing_tokens) += std::ssize(piece.special);
+      for (const std::string& word : piece.text ? words : Strings()) {
+        // Each has its blank before it, as it would inside a text.
+        const std::string spaced = trimmed(word).empty() ? "" : " " + std::string(trimmed(word));
+        require_utf8(spaced);
+        TokenIds ids;
+        coder_.tokenizer().tokenize(spaced, ids);
+        sentence.starts.push_back(ids.empty() ? -1 : tokens);
+        sentence.text += spaced;
+        tokens += std::ssize(ids);
+      }
+    }
+    if (lengths_.emplace_back(coder_.length(std::array{std::string_view(sentence.text)})) !=
+        tokens + sentence.closing_tokens)
+      throw BadSample(
+          "its words have other tokens together than apart, so their labels cannot be placed");
+    for (const std::string& label : labels) sentence.labels.push_back(labels_.add(label));
+    content_.add(fmt::format("{}\t{}\n", sentence.text, fmt::join(labels, " ")));
+    sentences_.push_back(std::move(sentence));
+  }
+
+  /// By their places among the training set's names, if it has those.
+  void number_labels(const Classes& own, const Strings& names) {
+    for (const std::string& label : labels_.texts()) {
+      const auto place = std::ranges::find(names, label);
+      if (!names.empty() && place == names.end())
+        settings_["path"].reject(
+            fmt::format("the label {} is not in the training set", excerpt(label)));
+      int64_t& number = numbers_.emplace_back(place - names.begin());
+      if (names.empty()) own.write(std::ssize(numbers_) - 1, reinterpret_cast<std::byte*>(&number));
+    }
+  }
+
+  Setting settings_;
+  std::vector<std::filesystem::path> files_;
+  TextCoder coder_;
+  bool has_labels_;
+  Fields fields_;
+  std::vector<Sentence> sentences_;
+  std::vector<int64_t> lengths_;
+  LabelCollector labels_;
+  std::vector<int64_t> numbers_;  ///< Of each of those.
+  Checksum content_;
+};
+
+}  // namespace
+
+void add_tagged_format(DataFormats& formats) {
+  using namespace option;  // Every line here is a declaration.
+  formats.add(
+      {"tagged",
+       "Sentences with a label for each word, as rows of JSON or in CoNLL's columns. A word's "
+       "first token gets its label.",
+       with_text_options(
+           {file_set_option(),
+            text("words", "The key of a row's words. By default `tokens` or `words`.")
+                .defaults_to(nullptr),
+            text("labels", "That of their labels. By default `ner_tags`, `tags` or `labels`.")
+                .defaults_to(nullptr)})},
+      construct<TaggedWords>);
+}
+
+}  // namespace tutti

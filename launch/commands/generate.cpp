@@ -1,0 +1,139 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "autograd/model_source.h"
+#include "dist/agreement.h"
+#include "io/data/dataset/packed_fields.h"
+#include "io/data/dataset/setting_json.h"
+#include "io/data/text/unicode.h"
+#include "io/run/json.h"
+#include "io/run/run_folder.h"
+#include "launch/commands/commands.h"
+#include "models/adapters/frozen_weights.h"
+#include "train/job_options.h"
+#include "train/tasks/generation.h"
+#include "train/tasks/pretrained.h"
+
+namespace tutti {
+namespace {
+
+/// A language model with its weights.
+struct Author {
+  std::unique_ptr<Task> task;
+  std::optional<ChatTokenizer> tokenizer;
+  GenerationConfig config;
+};
+
+Author author_of_run(const std::filesystem::path& run, Reporter& reporter) {
+  const TrainedRun trained(run, reporter);
+  const Setting& source = trained.config["data"]["train"];
+  const auto format = data_formats().traits_of<FormatTraits>(source);
+  if (!format.is_token_stream && format.packed_task == nullptr &&
+      !trained.config["task"]["name"].is("language_model"))
+    throw InputError(
+        fmt::format("the run in {} is not of a language model; use 'tutti predict'", run.string()));
+  Author author{trained.make_task(trained.config, trained.checkpoint.fields),
+                tokenizer_of_model(trained.config["model"], &trained.checkpoint.preparation)};
+  const TensorType& input = trained.checkpoint.fields.front().type;
+  author.config.token_type = input.dtype;
+  if (format.packed_task == nullptr && !trained.config["model"]["name"].is("hf"))
+    author.config.window = input.shape[0];
+  return author;
+}
+
+Author author_in_folder(const std::string& name) {
+  std::error_code absent;
+  const Setting model =
+      Setting::map({{"hf", std::filesystem::exists(name, absent)
+                               ? Setting::from_path(std::filesystem::absolute(name))
+                               : name}});
+  // A job on no data, for the model that it builds.
+  const Setting source = Setting::map({{"format", "documents"}, {"path", "none"}});
+  const Setting config = resolve(
+      job_options(), Setting::map({{"model", model}, {"data", Setting::map({{"train", source}})}}));
+  const Setting& own = config["model"];
+  // An adapter's folder has the template and the stop tokens that it was trained with.
+  const bool is_tuned =
+      !own["weights"].is_null() && exists(own["weights"].path() / "tokenizer.json");
+  Author author{
+      make_task(config, packed_fields(2, 1)),
+      tokenizer_of_model(Setting::map({{"hf", own[is_tuned ? "weights" : "hf"]}}), nullptr)};
+  author.task->model().source().require_weights();
+  Reporter silence;
+  load_weights(author.task->model(), own, silence);
+  return author;
+}
+
+/// As in transformers, the model's own settings of sampling count only if it asks for sampling.
+void choose_sampling(const GenerateArguments& arguments, const ChatTokenizer& tokenizer,
+                     GenerationConfig& config) {
+  const Setting* file = tokenizer.description().find("generation_config.json");
+  const Setting keys =
+      file != nullptr ? parse_setting(file->text(), "generation_config.json") : Setting();
+  const auto usual = [&](const char* key, double otherwise) {
+    return keys.find(key) != nullptr && !keys[key].is_null() ? keys[key].real() : otherwise;
+  };
+  const bool samples = (keys.find("do_sample") != nullptr && keys["do_sample"].is("true")) ||
+                       arguments.top_p || arguments.top_k;
+  config.max_tokens = arguments.max_tokens;
+  config.temperature = arguments.temperature.value_or(samples ? usual("temperature", 1) : 0);
+  config.top_k = arguments.top_k.value_or(std::llround(usual("top_k", 0)));
+  config.top_p = arguments.top_p.value_or(usual("top_p", 1));
+  config.repetition_penalty = usual("repetition_penalty", 1);
+  config.seed = arguments.seed;
+  config.stop_tokens = tokenizer.stop_tokens();
+  if (std::isnan(config.temperature + config.top_p))
+    throw InputError("--temperature and --top-p must be numbers");
+}
+
+void write_texts(const GenerateArguments& arguments, Backend& backend, Reporter& reporter) {
+  const RunFolder run(arguments.model);
+  const bool is_run =
+      has_manifest(run.path()) || exists(run.checkpoints()) || exists(run.metrics());
+  Author author = is_run ? author_of_run(run.path(), reporter) : author_in_folder(arguments.model);
+  if (!author.tokenizer)
+    throw InputError(
+        fmt::format("{} has no tokenizer, so its tokens are no text", arguments.model));
+  choose_sampling(arguments, *author.tokenizer, author.config);
+  std::vector<TokenIds> prompts;
+  std::vector<Detokenizer> readers;
+  for (const std::string& prompt : arguments.prompts) {
+    if (!unicode::is_valid(prompt)) throw InputError("the prompt is not UTF-8");
+    prompts.push_back(author.tokenizer->encode_prompt(prompt, arguments.is_chat));
+    readers.emplace_back(author.tokenizer->tokenizer(), arguments.is_chat || prompt.empty());
+  }
+
+  Module& model = author.task->model();
+  model.move_to(backend);
+  // Nothing trains, so each weight can stay in the type that it is stored in.
+  for (const Variable& weight : model.parameters()) weight.set_frozen(true);
+  encode_weights(model, choose_weight_formats(model, "auto"));
+  const bool streams = prompts.size() == 1;
+  std::vector<std::string> texts(prompts.size());
+  generate(model, prompts, author.config, backend, [&](size_t prompt, int64_t token) {
+    texts[prompt] += readers[prompt].add(token);
+    if (!streams) return;
+    fmt::print("{}", std::exchange(texts[prompt], {}));
+    std::fflush(stdout);
+  });
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    const std::string text = texts[i] + readers[i].finish();
+    fmt::print("{}", streams ? text + "\n"
+                             : to_json_text({{"prompt", arguments.prompts[i]}, {"text", text}}));
+  }
+}
+
+}  // namespace
+
+void generate_command(const Invocation& invocation, const GenerateArguments& arguments) {
+  Setting wanted(arguments.device);
+  wanted.set_name("--device");
+  const Device device(wanted, {}, invocation.communicator, invocation.reporter);
+  together(invocation.communicator, [&] {
+    if (invocation.communicator.rank() == 0)
+      write_texts(arguments, device.backend(), invocation.reporter);
+  });
+}
+
+}  // namespace tutti

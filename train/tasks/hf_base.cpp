@@ -1,0 +1,211 @@
+#include "train/tasks/hf_base.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
+
+#include <set>
+#include "core/ops/ops.h"
+#include "core/options/name_pattern.h"
+#include "core/options/structure.h"
+#include "io/checkpoint/hf_folder.h"
+#include "io/checkpoint/peft_adapter.h"
+#include "io/files/checksum.h"
+#include "models/transformers/hf_model.h"
+#include "train/tasks/pretrained.h"
+
+namespace tutti {
+namespace {
+
+class HfSource final : public ModelSource {
+ public:
+  std::string base_fingerprint() const override { return fingerprint; }
+  LazyTensor kept(const Variable& weight) const override {
+    const auto found = loaded.find(weight.name());
+    return weight.is_frozen() && found != loaded.end() ? found->second : LazyTensor();
+  }
+
+  void require_weights() const override {
+    if (!lack.empty()) throw InputError(lack);
+  }
+  std::vector<std::string> aliases_of(const std::string& name) const override {
+    return tied.contains(name) ? std::vector{tied.at(name)} : std::vector<std::string>();
+  }
+
+  std::string fingerprint;
+  LazyTensors loaded;
+
+  std::string lack;
+  std::map<std::string, std::string> tied;
+};
+
+/// It sees each tensor in a few places. Training changes all of them.
+std::string fingerprint_of(const LazyTensors& tensors, const Setting& config) {
+  constexpr int64_t kProbed = 256;
+  Checksum sum;
+  sum.add(to_string(config));
+  for (const auto& [name, tensor] : tensors) {
+    sum.add(name + to_string(tensor.type()));
+    const int64_t count = std::min(tensor.count(), kProbed);
+    for (const int64_t first : {int64_t{0}, (tensor.count() - count) / 2, tensor.count() - count}) {
+      const Tensor probe = tensor.read(first, count);
+      sum.add({reinterpret_cast<const char*>(probe.data()), probe.type().bytes()});
+    }
+  }
+  return fmt::format("{:016x}", sum.value());
+}
+
+/// Names a file's tensors as the model does, and leaves out those of the heads that it lacks.
+LazyTensors as_named_by(const HfModel& model, const LazyTensors& stored) {
+  const std::string body = model.names().body + ".";
+  const bool is_bare = std::ranges::none_of(
+      stored, [&](const auto& entry) { return entry.first.starts_with(body); });
+  std::set<std::string> own;
+  for (const Variable& variable : model.state()) own.insert(variable.name());
+  LazyTensors tensors;
+  for (const auto& [key, tensor] : stored) {
+    std::string name = is_bare && !own.contains(key) && key != "lm_head.weight" ? body + key : key;
+    boost::algorithm::replace_last(name, "LayerNorm.gamma", "LayerNorm.weight");
+    boost::algorithm::replace_last(name, "LayerNorm.beta", "LayerNorm.bias");
+    const bool is_of_head = !name.starts_with(body) || name.starts_with(body + "pooler.");
+    if (name.ends_with(".inv_freq") || (is_of_head && model.classifier() && !own.contains(name)))
+      continue;
+    tensors[name] = tensor;
+  }
+  return tensors;
+}
+
+/// The data numbers its classes in their alphabetical order, and a trained classifier in its own.
+void order_classes(const HfModel& model, const std::vector<std::string>& classes,
+                   const Setting& settings, LazyTensors& tensors) {
+  const Setting* labels = model.config().find("id2label");
+  if (labels == nullptr || classes.empty() || labels->items().empty() ||
+      labels->items()[0].is("LABEL_0"))
+    return;
+  std::vector<int64_t> rows;
+  for (const std::string& name : classes) {
+    const auto found =
+        std::ranges::find_if(labels->items(), [&](const Setting& label) { return label.is(name); });
+    if (found == labels->items().end()) break;
+    rows.push_back(Setting(labels->keys()[found - labels->items().begin()]).integer());
+  }
+  if (rows.size() != classes.size() || rows.size() != labels->items().size()) {
+    settings["hf"].reject(
+        fmt::format("its classifier is for other classes than the data's {0}; give it a new one "
+                    "with 'model.head: {{outputs: {0}}}'",
+                    classes.size()));
+  }
+  for (auto& [name, tensor] : tensors) {
+    if (name.starts_with(model.names().last_layer + "."))
+      tensor = take(tensor.cast(DType::float32).load(), 0, Tensor::from({std::ssize(rows)}, rows));
+  }
+}
+
+/// So that a plan holds the frozen weights as the absent file would give them.
+void assume_stored_type(const HfModel& model) {
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    const Setting* type = model.config().find(key);
+    if (type == nullptr || !(type->is("bfloat16") || type->is("float16"))) continue;
+    for (const Variable& weight : model.parameters())
+      weight.load(weight.lazy().cast(type->is("float16") ? DType::float16 : DType::bfloat16));
+  }
+}
+
+std::unique_ptr<Module> model_in_folder(const Setting& settings, const TensorTypes& samples) {
+  const Setting& head = settings["head"];
+  std::optional<Classifier> classifier;
+  if (!head.is_null()) classifier = {head["outputs"].integer(), head["per"].is("token")};
+  std::unique_ptr<HfModel> model = build_hf_model(hf_config_of(settings), classifier, samples);
+  const auto source = std::make_shared<HfSource>();
+  source->tied = model->tied_names();
+  model->set_source(source);
+  return model;
+}
+
+}  // namespace
+
+Setting hf_config_of(const Setting& settings) {
+  const std::filesystem::path folder = settings["hf"].path();
+  if (std::error_code absent; !exists(folder / "config.json", absent)) {
+    settings["hf"].reject(
+        fmt::format("{} is no folder with a config.json, and the Hugging Face cache has no such "
+                    "model; get one with "
+                    "'hf download OWNER/NAME'",
+                    folder.string()));
+  }
+  Setting config = read_json_settings(folder / "config.json");
+  if (config.kind() != Setting::Kind::map) config.reject_as_not("a JSON object");
+  for (const std::string& key : settings["config"].keys()) config.set(key, settings["config"][key]);
+  return config;
+}
+
+void load_hf_base(Module& model, const Setting& settings, const std::vector<std::string>& classes) {
+  if (!settings["name"].is("hf")) return;
+  HfModel& base = *HfModel::in(model);
+  const std::filesystem::path folder = settings["hf"].path();
+  const auto source = std::make_shared<HfSource>();
+  source->tied = base.tied_names();
+  base.set_source(source);
+  const Variables afresh = matching(settings["reinitialize"], base.state());
+  const bool is_replaced =
+      !settings["weights"].is_null() && !is_peft_adapter(settings["weights"].path());
+  LazyTensors tensors;
+  if (has_safetensors(folder) && afresh.size() < base.state().size()) {
+    try {
+      tensors = as_named_by(base, open_hf_weights(folder));
+    } catch (const Error& unreadable) {
+      settings["hf"].reject(unreadable.what());
+    }
+  } else if (afresh.size() < base.state().size() && !is_replaced) {
+    source->lack = fmt::format(
+        "model.hf: {} has no model.safetensors or index of several; download them, convert any "
+        ".bin "
+        "files with save_pretrained, or train from scratch with 'model.reinitialize: \"*\"'",
+        folder.string());
+    assume_stored_type(base);
+  }
+  source->fingerprint = fingerprint_of(tensors, base.config());
+  if (tensors.empty()) return;
+
+  std::vector<Setting> skipped;
+  for (const Variable& variable : afresh) skipped.emplace_back(variable.name());
+  if (!settings["head"].is_null()) skipped.emplace_back(base.names().last_layer);
+  if (settings["head"].is_null() && base.classifier())
+    order_classes(base, classes, settings, tensors);
+  Setting skip = Setting::list(skipped);
+  skip.set_name(settings["reinitialize"].name());
+  // Only a new head may lack its weights.
+  const Variables optional = settings["head"].is_null() ? Variables() : base.fresh_state();
+  for (const Variable& weight : load_tensors(base, tensors, optional, settings["hf"], skip)) {
+    if (!is_replaced) source->loaded[weight.name()] = weight.lazy();
+  }
+  if (const Setting& adapter = settings["weights"]; !adapter.is_null() && !is_replaced) {
+    for (const auto& [name, tensor] : open_peft_adapter(adapter.path())) source->loaded.erase(name);
+  }
+}
+
+void add_hf_model(Registry<Module, const TensorTypes&>& registry) {
+  using namespace option;  // Every line here is a declaration.
+  registry.add(
+      {"hf",
+       "A Hugging Face model; see [language models](language-models.md). Its key `hf` stands for "
+       "the name.",
+       {path("hf", "Its folder, or a repository's name that is in the Hugging Face cache."),
+        named("config", "Keys that override its `config.json`.", anything())
+            .defaults_to(Setting::map()),
+        name_patterns("reinitialize", "Weights to start afresh.").defaults_to(Setting::list()),
+        flag("allow_untrained_tokens",
+             "Trains though the data uses special tokens whose rows are frozen and seem untrained.")
+            .defaults_to(false)
+            .operational(),
+        section("head", "A new classifier in place of the model's own head.",
+                {integer("outputs", "Classes, or numbers to predict.").at_least(1).at_most(1 << 24),
+                 choice("per", "What it classifies. `auto` follows the labels.",
+                        {"auto", "sample", "token"})
+                     .defaults_to("auto")})
+            .defaults_to(nullptr)}},
+      model_in_folder);
+}
+
+}  // namespace tutti

@@ -1,0 +1,148 @@
+#include "train/tasks/hf_defaults.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "io/checkpoint/hf_folder.h"
+#include "io/checkpoint/peft_adapter.h"
+#include "models/adapters/lora.h"
+
+namespace tutti {
+namespace {
+
+using KeyPath = std::initializer_list<const char*>;
+
+/// Null if any key on the way is absent.
+const Setting& given_at(const Setting& whole, KeyPath path) {
+  static const Setting kAbsent;
+  const Setting* found = &whole;
+  for (const char* key : path) found = found != nullptr ? found->find(key) : nullptr;
+  return found != nullptr ? *found : kAbsent;
+}
+
+/// Sets a key that is absent, and makes the maps on the way to it.
+void fill_in(Setting& whole, std::span<const char* const> path, const Setting& value) {
+  if (whole.is_null()) whole = Setting::map();
+  if (whole.kind() != Setting::Kind::map) return;
+  const Setting* present = whole.find(path[0]);
+  if (path.size() == 1 && present != nullptr) return;
+  Setting member = path.size() == 1 ? value : given_at(whole, {path[0]});
+  if (path.size() > 1) fill_in(member, path.subspan(1), value);
+  whole.set(path[0], member);
+}
+
+void fill_in(Setting& whole, KeyPath path, const Setting& value) {
+  fill_in(whole, std::span(path.begin(), path.size()), value);
+}
+
+/// A folder that exists comes before a repository of that name.
+Setting folder_named(const Setting& name) {
+  std::error_code absent;
+  const auto cached = exists(name.path(), absent) ? std::nullopt : find_in_hub_cache(name.text());
+  if (!cached) return name;
+  Setting folder = Setting::from_path(absolute(*cached));
+  folder.set_origin(name.origin());
+  return folder;
+}
+
+void follow_adapter(Setting& model) {
+  const std::filesystem::path folder = model["weights"].path();
+  const PeftConfig adapter = read_peft_config(folder);
+  std::vector<Setting> targets;
+  std::vector<Setting> whole;
+  for (const auto& [name, tensor] : open_peft_adapter(folder)) {
+    if (name.ends_with(".lora_a")) targets.emplace_back(name.substr(0, name.rfind('.')));
+    if (!name.ends_with(".lora_a") && !name.ends_with(".lora_b")) whole.emplace_back(name);
+    if (name == "score.weight" || name == "classifier.weight" ||
+        name == "classifier.out_proj.weight")
+      fill_in(model, {"head", "outputs"}, tensor.shape().at(0));
+  }
+  fill_in(model, {"lora", "rank"}, adapter.rank);
+  fill_in(model, {"lora", "alpha"}, adapter.alpha);
+  fill_in(model, {"lora", "targets"}, Setting::list(targets));
+  fill_in(model, {"train"}, Setting::list(whole));
+  if (const Setting& alpha = given_at(model, {"lora", "alpha"});
+      !alpha.is_null() && alpha.real() != adapter.alpha)
+    alpha.reject(
+        fmt::format("model.lora.alpha must be the adapter's own, {}; leave it out", adapter.alpha));
+}
+
+Setting with_folders_found(Setting model) {
+  model.set("hf", folder_named(model["hf"]));
+  const std::filesystem::path folder = model["hf"].path();
+  if (is_peft_adapter(folder) && !has_safetensors(folder) &&
+      given_at(model, {"weights"}).is_null()) {
+    Setting base(read_peft_config(folder).base);
+    base.set_origin({.source = (folder / "adapter_config.json").string()});
+    model.set("weights", model["hf"]);
+    model.set("hf", folder_named(base));
+  }
+  const Setting& weights = given_at(model, {"weights"});
+  if (weights.kind() == Setting::Kind::scalar && is_peft_adapter(weights.path()))
+    follow_adapter(model);
+  if (given_at(model, {"lora"}).kind() == Setting::Kind::map)
+    fill_in(model, {"lora", "targets"}, kAllLinear);
+  return model;
+}
+
+/// The steps of a `preprocessor_config.json`.
+Setting image_transforms(const Setting& keys) {
+  const auto is_on = [&](const char* key, bool usual) {
+    return given_at(keys, {key}).is_null() ? usual : keys[key].flag();
+  };
+  const auto sides = [](const Setting& size) {
+    if (size.kind() != Setting::Kind::map) return Setting::list({size, size});
+    return size.find("shortest_edge") != nullptr ? size["shortest_edge"]
+                                                 : Setting::list({size["height"], size["width"]});
+  };
+  std::vector<Setting> steps;
+  if (is_on("do_resize", true))
+    steps.push_back(Setting::map(
+        {{"name", "resize"}, {"size", sides(keys.find("size") != nullptr ? keys["size"] : 224)}}));
+  if (is_on("do_center_crop", false))
+    steps.push_back(Setting::map({{"name", "center_crop"}, {"size", sides(keys["crop_size"])}}));
+  if (!is_on("do_rescale", true))
+    keys.origin().reject("tutti lacks 'do_rescale: false'; give data.transforms");
+  if (is_on("do_normalize", true))
+    steps.push_back(Setting::map(
+        {{"name", "normalize"}, {"mean", keys["image_mean"]}, {"std", keys["image_std"]}}));
+  return Setting::list(steps);
+}
+
+void fill_in_recipe(Setting& config) {
+  const Setting& optimizer = given_at(config, {"optimizer"});
+  if (optimizer.kind() == Setting::Kind::scalar)
+    config.set("optimizer", Setting::map({{"name", optimizer}}));
+  fill_in(config, {"optimizer", "name"}, "adamw");
+  const bool is_pretrained = !given_at(config, {"model", "reinitialize"}).is("*");
+  if (is_pretrained && given_at(config, {"optimizer", "name"}).is("adamw")) {
+    const double rate =
+        given_at(config, {"data", "train", "format"}).is("preferences") ? 1e-6 : 2e-5;
+    fill_in(config, {"optimizer", "lr"},
+            given_at(config, {"model", "lora"}).is_null() ? rate : 10 * rate);
+  }
+  fill_in(config, {"train", "batch_size"}, 16);
+  fill_in(config, {"train", "accumulate"}, "auto");
+  fill_in(config, {"train", "recompute"}, "auto");
+}
+
+}  // namespace
+
+Setting with_hf_defaults(Setting config) {
+  if (given_at(config, {"model", "hf"}).kind() != Setting::Kind::scalar) return config;
+  config.set("model", with_folders_found(config["model"]));
+  fill_in_recipe(config);
+  const std::filesystem::path preprocessor =
+      config["model"]["hf"].path() / "preprocessor_config.json";
+  const Setting& format = given_at(config, {"data", "train", "format"});
+  const auto of_images = {"image_folder", "webdataset", "recordio", "cifar10", "cifar100"};
+  if (std::error_code absent;
+      exists(preprocessor, absent) && given_at(config, {"data", "transforms"}).is_null() &&
+      std::ranges::any_of(of_images, [&](const char* name) { return format.is(name); }))
+    fill_in(config, {"data", "transforms"}, image_transforms(read_json_settings(preprocessor)));
+  return config;
+}
+
+}  // namespace tutti
