@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <memory>
 #include <new>
 
 #include "core/base/error.h"
@@ -26,20 +27,36 @@ class HostStream final : public Stream {
   void synchronize() override {}
 };
 
+constexpr size_t kHugePage = size_t{2} << 20;
+
+Memory small_block(size_t bytes) {
+  constexpr std::align_val_t kAlignment{kBlockAlignment};
+  return {static_cast<std::byte*>(operator new(bytes, kAlignment, std::nothrow)),
+          [](std::byte* block) { operator delete(block, kAlignment); }};
+}
+
+/// A pass over a large tensor misses the TLB at every small page, and restarts the prefetcher. The
+/// block is a mapping of its own: on the heap, huge pages would fill the gaps between blocks too.
+Memory block_of_huge_pages(size_t bytes) {
+  const size_t mapped = bytes + kHugePage;
+  void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return {};
+  void* block = mapping;
+  size_t room = mapped;
+  std::align(kHugePage, bytes, block, room);
+  madvise(block, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(block), [=](std::byte*) { munmap(mapping, mapped); }};
+}
+
 }  // namespace
 
 Memory HostBackend::allocate(size_t bytes) {
-  // A pass over a large tensor misses the TLB at every small page, and restarts the prefetcher.
-  constexpr size_t kHugePage = size_t{2} << 20;
-  const bool is_large = bytes >= kHugePage;
-  const std::align_val_t alignment{is_large ? kHugePage : kBlockAlignment};
-  auto* block = static_cast<std::byte*>(operator new(bytes, alignment, std::nothrow));
-  if (block == nullptr) {
+  Memory block = bytes < kHugePage ? small_block(bytes) : block_of_huge_pages(bytes);
+  if (!block) {
     throw OutOfMemoryError(fmt::format("out of memory: cannot allocate {} MiB", bytes >> 20), bytes,
                            0);
   }
-  if (is_large) madvise(block, bytes, MADV_HUGEPAGE);
-  return {block, [alignment](std::byte* freed) { operator delete(freed, alignment); }};
+  return block;
 }
 
 Stream& HostBackend::stream() {

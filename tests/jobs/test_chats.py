@@ -244,7 +244,7 @@ def test_a_tuned_model_stops_though_its_end_token_pads(job):
     run = job.train("optimizer={name: adamw, lr: 0.02}", "train.steps=60", "eval.every=60", ranks=2)
     assert generate(job, "run", "--chat", prompts=["e?", "f?"]) == ["yes.", "no."]
     assert generate(job, "run/model", "--chat", prompts=["f?"]) == ["no."]
-    assert (run.path / "samples/step-000060.txt").read_text().endswith("a\nyes.\n")
+    assert (run.path / "samples/step-000060.txt").read_text() == "yes.\n"
     summary = run.summary()
     assert json.loads(job.tutti("eval", "run").stdout) == pytest.approx(summary["eval"], abs=1e-4)
     assert summary["eval"]["perplexity"] == pytest.approx(np.exp(summary["eval"]["loss"]))

@@ -38,7 +38,7 @@ class PackedTask : public Task {
     const Setting* allows = model_settings().find("allow_untrained_tokens");
     if (allows != nullptr && !allows->flag())
       require_trained_tokens(decoder(), tokenizer_.value(), model_settings());
-    if (is_chat_ && settings_["prompt"].is_null()) find_prompt(data);
+    if (borrows_prompt()) find_prompt(data);
     return {};
   }
 
@@ -47,7 +47,10 @@ class PackedTask : public Task {
   Sample make_sample(int64_t seed, Backend& backend) const override {
     const Tokenizer& tokenizer = tokenizer_.value().tokenizer();
     std::string text;
-    for (const int64_t id : prompt_) text += tokenizer.spelling(id);
+    // A prompt from the training data stays out of the files that people pass on.
+    if (!borrows_prompt()) {
+      for (const int64_t id : prompt_) text += tokenizer.spelling(id);
+    }
     text = unicode::mended(text);
     Detokenizer reader(tokenizer, /*begins_text=*/false);
     generate(model(), {prompt_},
@@ -106,6 +109,8 @@ class PackedTask : public Task {
  private:
   const Decoder& decoder() const { return *Decoder::in(model()); }
   int64_t context() const { return model().longest_sequence().value(); }
+
+  bool borrows_prompt() const { return is_chat_ && settings_["prompt"].is_null(); }
 
   /// Takes the first chat up to its first answer.
   void find_prompt(const Pipeline& data) const {
