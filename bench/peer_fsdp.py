@@ -26,7 +26,7 @@ def sharded_model(width: int) -> nn.Module:
     model.to_empty(device="cpu")
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            shard = parameter.to_local()  # type: ignore[attr-defined]
+            shard = parameter.to_local()
             if parameter.ndim > 1:
                 shard.normal_(std=0.02)
             else:

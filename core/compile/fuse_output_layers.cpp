@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
 #include "core/ops/composites/cross_entropy.h"

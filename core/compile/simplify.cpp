@@ -122,8 +122,7 @@ class Simplifier {
       case ScalarOp::stop_gradient: return in[0];
       case ScalarOp::cast: return map.result == in[0].dtype() ? in[0] : before_upcast(map, in[0]);
       case ScalarOp::add: {
-        const Tensor other = other_than(0, in);
-        if (other.defined()) return other;
+        if (Tensor other = other_than(0, in); other.defined()) return other;
         const Tensor scattered = scattered_into_addend(in);
         return scattered.defined() ? scattered : joined_pieces(map, in);
       }

@@ -15,6 +15,7 @@ namespace tutti {
 namespace {
 
 constexpr const char* kAdapterConfig = "adapter_config.json";
+constexpr const char* kAdapterLabels = "id2label.json";
 constexpr const char* kAdapterWeights = "adapter_model.safetensors";
 constexpr std::string_view kWrapperPrefix = "base_model.model.";
 /// The endings of the two factors' names, ours and PEFT's.
@@ -91,7 +92,9 @@ PeftConfig read_peft_config(const std::filesystem::path& folder) {
   return {.base = is_set("base_model_name_or_path") ? keys["base_model_name_or_path"].text() : "",
           .rank = rank,
           .alpha = keys["lora_alpha"].real() * (is_set("use_rslora") ? std::sqrt(rank) : 1),
-          .task_type = is_set("task_type") ? keys["task_type"].text() : ""};
+          .task_type = is_set("task_type") ? keys["task_type"].text() : "",
+          .labels = exists(folder / kAdapterLabels) ? read_json_settings(folder / kAdapterLabels)
+                                                    : Setting()};
 }
 
 LazyTensors open_peft_adapter(const std::filesystem::path& folder) {
@@ -155,6 +158,9 @@ void write_peft_adapter(const std::filesystem::path& folder, const PeftConfig& c
                             {"target_modules", shortest_names(targets, base)},
                             {"modules_to_save", or_null(config.whole_modules)}};
   write_file_atomically(folder / kAdapterConfig, keys.dump(2) + "\n");
+  nlohmann::ordered_json labels;
+  for (const std::string& row : config.labels.keys()) labels[row] = config.labels[row].text();
+  if (!labels.is_null()) write_file_atomically(folder / kAdapterLabels, labels.dump(2) + "\n");
 }
 
 }  // namespace tutti

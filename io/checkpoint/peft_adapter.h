@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "core/graph/lazy_tensor.h"
+#include "core/options/setting.h"
 
 namespace tutti {
 
@@ -19,6 +20,8 @@ struct PeftConfig {
   /// The modules that are saved whole, such as a classifier.
   std::vector<std::string> whole_modules;
   bool has_inputs_first = false;  ///< Whether the weights are [inputs, outputs], as GPT-2's.
+  /// A classifier's `id2label`, or null. PEFT has no place for it, so it has a file of its own.
+  Setting labels;
 };
 
 // These throw an `InputError` that names any variant of LoRA which tutti lacks.

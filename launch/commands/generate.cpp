@@ -53,12 +53,7 @@ Author author_in_folder(const std::string& name) {
   const Setting config = resolve(
       job_options(), Setting::map({{"model", model}, {"data", Setting::map({{"train", source}})}}));
   const Setting& own = config["model"];
-  // An adapter's folder has the template and the stop tokens that it was trained with.
-  const bool is_tuned =
-      !own["weights"].is_null() && exists(own["weights"].path() / "tokenizer.json");
-  Author author{
-      make_task(config, packed_fields(2, 1)),
-      tokenizer_of_model(Setting::map({{"hf", own[is_tuned ? "weights" : "hf"]}}), nullptr)};
+  Author author{make_task(config, packed_fields(2, 1)), tokenizer_of_model(own, nullptr)};
   author.task->model().source().require_weights();
   Reporter silence;
   load_weights(author.task->model(), own, silence);

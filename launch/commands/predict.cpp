@@ -271,7 +271,7 @@ class TemporaryExport {
     std::string name = fs::temp_directory_path() / "tutti-XXXXXX";
     if (mkdtemp(name.data()) == nullptr)
       throw_io_error("create", name, {errno, std::generic_category()});
-    folder_.reset(new fs::path(name), [](const fs::path* folder) {
+    folder_ = std::shared_ptr<const fs::path>(new fs::path(name), [](const fs::path* folder) {
       std::error_code ignored;
       fs::remove_all(*folder, ignored);
       delete folder;

@@ -12,8 +12,14 @@
 namespace tutti {
 namespace {
 
+bool is_conll(const std::filesystem::path& file) {
+  return has_extension(file, ".conll") || has_extension(file, ".iob") ||
+         has_extension(file, ".bio");
+}
+
 /// By the keys of its first row.
 const char* format_of_rows(const std::filesystem::path& file, const Starter& starter) {
+  if (is_conll(file)) return "tagged";
   const std::optional<JsonRow> first = JsonRows(file, Setting::from_path(absolute(file))).next();
   if (!first) throw InputError(file.string() + " has no rows");
   nlohmann::ordered_json row;
@@ -46,12 +52,12 @@ int64_t count_tags(const Dataset& data) {
 
 }  // namespace
 
-bool is_json_rows(const std::filesystem::path& file) {
+bool is_language_data(const std::filesystem::path& file) {
   const auto is_json = [](const std::filesystem::path& name) {
     return has_extension(name, ".json") || has_extension(name, ".jsonl") ||
            has_extension(name, ".ndjson");
   };
-  return !is_directory(file) && (is_json(file) || is_json(file.stem()));
+  return !is_directory(file) && (is_json(file) || is_json(file.stem()) || is_conll(file));
 }
 
 std::string language_starter_config(const Starter& starter, const std::filesystem::path& folder) {

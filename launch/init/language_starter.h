@@ -8,7 +8,7 @@
 namespace tutti {
 
 /// Whether a file's name is that of JSON or JSON Lines, compressed or not.
-bool is_json_rows(const std::filesystem::path& file);
+bool is_language_data(const std::filesystem::path& file);
 
 /// As `starter_config`, for such a file and a Hugging Face model.
 std::string language_starter_config(const Starter& starter, const std::filesystem::path& folder);

@@ -403,7 +403,7 @@ class StarterWriter {
 }  // namespace
 
 std::string starter_config(const Starter& starter, const fs::path& folder) {
-  if (is_json_rows(starter.data)) return language_starter_config(starter, folder);
+  if (is_language_data(starter.data)) return language_starter_config(starter, folder);
   return StarterWriter(starter, folder).yaml();
 }
 

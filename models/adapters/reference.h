@@ -9,7 +9,7 @@
 namespace tutti {
 
 /// Computes what its model does. It also holds a frozen copy, reference.NAME, of each parameter of
-/// `base` that trains. Under LoRA there is none, and the reference is the model without adapters.
+/// `base` that trains. Inside new LoRA adapters there is none, so the reference takes no memory.
 class WithReference final : public Adapter {
  public:
   /// `base` is the model, or the module inside its adapters.

@@ -1,6 +1,7 @@
 // Devlin et al. (2019), "BERT: Pre-training of Deep Bidirectional Transformers for Language
 // Understanding". RoBERTa and XLM-RoBERTa differ in how they count positions, and in their head.
 
+#include "core/graph/context.h"
 #include "models/transformers/architectures.h"
 
 namespace tutti::hf {

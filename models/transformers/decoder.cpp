@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/graph/context.h"
 #include "core/ops/ops.h"
 
 namespace tutti {

@@ -4,6 +4,7 @@
 // or a KV cache, and their heads. An architecture's own file knows nothing of those.
 
 #include "core/ops/attention.h"
+#include "core/ops/ops.h"
 #include "models/layers/linear.h"
 #include "models/transformers/hf_model.h"
 #include "models/transformers/rope.h"

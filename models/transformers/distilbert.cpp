@@ -1,5 +1,6 @@
 // Sanh et al. (2019), "DistilBERT, a distilled version of BERT".
 
+#include "core/graph/context.h"
 #include "models/transformers/architectures.h"
 
 namespace tutti::hf {

@@ -46,6 +46,10 @@ class HfModel : public Module {
   /// The other name of the embedding, if the output layer is tied to it.
   virtual std::map<std::string, std::string> tied_names() const { return {}; }
 
+  /// For each class, its row in the stored classifier. Empty if that has no names for them.
+  const std::vector<int64_t>& stored_rows() const { return stored_rows_; }
+  void set_stored_rows(std::vector<int64_t> rows) { stored_rows_ = std::move(rows); }
+
   /// A classifier's layers, with BERT's pooler.
   Variables fresh_state() const override;
 
@@ -59,7 +63,7 @@ class HfModel : public Module {
   Setting config_;
   Names names_;
   std::optional<Classifier> classifier_;
-
+  std::vector<int64_t> stored_rows_;
   std::shared_ptr<const ModelSource> source_;
 };
 

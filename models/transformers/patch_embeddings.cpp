@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/base/cubic.h"
+#include "core/graph/context.h"
 
 namespace tutti::hf {
 namespace {

@@ -14,8 +14,6 @@
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 
-#include "core/graph/context.h"
-
 namespace tutti::random_graphs {
 
 inline const TensorType kImage{DType::float32, {2, 4, 6, 4}};

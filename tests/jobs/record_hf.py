@@ -122,12 +122,12 @@ def record_llama(values):
     adapted = peft.get_peft_model(copy.deepcopy(base), lora)
     adapter = save(adapted, FOLDER / "adapter", save_embedding_layers=False)
 
-    def on_preferences(model, part):
-        return dpo_loss(model, base, cases.preferences()[part])
+    def against(reference):
+        return lambda model, part: dpo_loss(model, reference, cases.preferences()[part])
 
     values["lora"] = {"texts": greedy(adapted)} | train(copy.deepcopy(adapted), adapter, on_chats)
-    values["dpo_lora"] = train(adapted, adapter, on_preferences)
-    values["dpo"] = train(copy.deepcopy(base), FOLDER / "llama", on_preferences)
+    values["dpo_lora"] = train(copy.deepcopy(adapted), adapter, against(adapted))
+    values["dpo"] = train(copy.deepcopy(base), FOLDER / "llama", against(base))
     values["documents"] = train(base, FOLDER / "llama", on_documents)
 
 

@@ -46,6 +46,15 @@ SYSTEM = {"role": "system", "content": "s"}
         ({"Messages": [{"Role": "User", "Content": "q"}, turns("", "r")[1]]}, ONE_TURN),
         ({"messages": turns([{"type": "text", "text": "q"}], "r")}, ONE_TURN),
         ({"prompt": "q", "completion": "r"}, ONE_TURN),
+        ({"messages": turns("q"), "completion": "r"}, ONE_TURN),
+        ({"messages": turns("q", "r"), "answer": "z"}, ONE_TURN),
+        ({"input": "q", "output": "r"}, ONE_TURN),
+        ({"question": "q", "context": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
+        ({"prompt": "q", "history": [["q", "r"]], "response": "r"}, ONE_TURN + ONE_TURN[3:]),
+        (
+            {"system_prompt": "s", "question": "q", "response": "r"},
+            "<s><|turn|>s\ns<|end|>" + ONE_TURN[3:],
+        ),
         ({"instruction": "q", "input": "", "output": "r"}, ONE_TURN),
         ({"instruction": "q", "input": "x", "output": "r"}, ONE_TURN.replace("q", "q\n\nx")),
         (
@@ -130,6 +139,10 @@ def test_a_file_as_it_is_saved_gives_the_clean_files_result(job, form):
     ("line", "problem"),
     [
         ('{"messages": [', "not a whole JSON object"),
+        (
+            '{"messages": [{"role": "assistant", "tool_calls": [{"name": "w", "arguments": ""}]}]}',
+            "does not write its tool calls",
+        ),
         ('{"chat": 1}', "this row has 'chat'"),
         ('{"messages": [{"role": "narrator", "content": "x"}]}', "'narrator'"),
         ('{"messages": [{"role": "user"}]}', "no 'content'"),
@@ -293,3 +306,35 @@ def test_init_writes_a_config_that_trains(job, rows):
     job.tutti("init", "llama", "mine.jsonl", "--set", "cache=cache", "-o", "mine.yaml")
     job.tutti("train", "mine.yaml")
     assert (job.folder / "runs/mine/adapter/adapter_model.safetensors").exists()
+
+
+def test_a_preference_keeps_a_prompt_that_its_chats_lack_and_needs_one_question(job):
+    row = {"prompt": [SYSTEM], "chosen": turns("q", "r"), "rejected": turns("q", "z")}
+    assert rendered(job, row, kind="preferences").count("<|turn|>s\ns") == 2
+    use_rows(job, [row | {"rejected": turns("x", "z")}], "preferences")
+    assert "same prompt" in check(job, status=2).stderr
+
+
+def test_a_document_is_not_split_between_training_and_evaluation(job):
+    use_rows(job, [{"text": "q" * 40}] * 4, "documents", max_length=16)
+    report = check(job, "data.eval_fraction=0.3").stdout
+    assert "train: 9 samples" in report
+    assert "eval: 3 samples" in report
+
+
+def test_the_evaluation_set_has_a_length_of_its_own(job):
+    use_rows(job, [{"text": "q" * 40}] * 4, "documents", max_length=16)
+    job.config["data"]["eval"] = job.config["data"]["train"] | {"max_length": 48}
+    assert "eval: 4 samples" in check(job).stdout
+
+
+def test_an_adapter_hands_on_its_template_and_never_stands_for_another_config(job, llama):
+    template = "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}"
+    (job.folder / "own.jinja").write_text(template)
+    lora = ["model.lora={rank: 2}", "model.allow_untrained_tokens=true", "train.steps=1"]
+    job.train(*lora, "data.train.chat_template=own.jinja", output="first")
+    job.config["task"] = {"sample_length": 0}
+    run = job.train(*lora[1:], "model.hf=first/adapter")
+    assert (run.path / "adapter/chat_template.jinja").read_text() == template
+    other = job.train(*lora, "model.config={rms_norm_eps: 0.1}", output="other")
+    assert json.loads((other.path / "model/config.json").read_text())["rms_norm_eps"] == 0.1

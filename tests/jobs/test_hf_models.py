@@ -276,6 +276,24 @@ def test_a_kept_classifier_follows_the_datas_order_of_classes(job):
     assert "model.head" in job.train(output="other", status=2).log
 
 
+def test_a_classifiers_adapter_keeps_the_bases_order_of_classes(job):
+    folder = use_model(job, "roberta")
+    (job.folder / "texts.tsv").write_text("x\tabc\ny\tdefg h\nz\tq\n" * 2)
+    job.config["data"]["train"] = {"format": "lines", "path": "texts.tsv"}
+    labels = {"0": "z", "1": "x", "2": "y"}
+    edit_json(folder / "config.json", id2label=labels)
+    job.train("optimizer.lr=0", "model.lora={rank: 2}", output="first")
+    run = job.train("optimizer.lr=0", "model.hf=first/adapter")
+    name = "classifier.out_proj.weight"
+    assert (run.weights()[name] == tensors_in(folder)[name][[1, 2, 0]]).all()
+    stored = tensors_in(run.path / "adapter")[f"base_model.model.{name}"]
+    assert (stored == tensors_in(folder)[name]).all()
+    assert json.loads((run.path / "adapter/id2label.json").read_text()) == labels
+    (job.folder / "texts.tsv").write_text("a\tabc\ny\tdefg h\nz\tq\n" * 2)
+    assert "other classes" in job.train("model.hf=first/adapter", output="other", status=2).log
+    job.train("model.hf=first/adapter", "model.skip_weights=classifier.out_proj", output="other")
+
+
 @pytest.mark.parametrize("suffix", ["jsonl", "conll"])
 def test_a_words_label_goes_to_its_first_token(job, suffix):
     use_model(job, "bert")
@@ -285,7 +303,7 @@ def test_a_words_label_goes_to_its_first_token(job, suffix):
     rows = [{"tokens": words, "ner_tags": [tags[word] for word in words]} for words in sentences]
     cases.write_rows(job.folder / "ner.jsonl", rows)
     lines = ["".join(f"{word} x {tags[word]}\r\n" for word in words) for words in sentences]
-    (job.folder / "ner.conll").write_text("-DOCSTART- O\n\n" + "\n".join(lines))
+    (job.folder / "ner.conll").write_text("-DOCSTART- O\n\n# id = 1\n" + "\n".join(lines))
     job.config["model"]["head"] = {"outputs": 3}
     job.config["data"]["train"] = {"format": "tagged", "path": f"ner.{suffix}"}
     job.train("optimizer.lr=0", "train.steps=1", output="start")

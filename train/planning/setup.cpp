@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "dist/agreement.h"
 #include "dist/collectives.h"
+#include "io/files/file.h"
 #include "models/adapters/frozen_weights.h"
 #include "train/tasks/pretrained.h"
 

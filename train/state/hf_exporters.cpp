@@ -10,6 +10,7 @@
 #include "io/checkpoint/safetensors.h"
 #include "models/transformers/decoder.h"
 #include "train/tasks/generation.h"
+#include "train/tasks/hf_base.h"
 #include "train/tasks/model_factory.h"
 
 namespace tutti {
@@ -112,6 +113,9 @@ TokenIds write_preprocessing(const TrainedModel& trained, const std::filesystem:
   for (const std::string& key : parts["tokens"].keys())
     config.emplace(key, parts["tokens"][key].text());
   config.erase("name_or_path");
+  // Each tagged word had a blank before it.
+  const Setting* reading = trained.preparation.fitted.find("settings");
+  if (reading != nullptr && reading->find("words") != nullptr) config["add_prefix_space"] = true;
   if (tokenizer->has_template()) {
     config["chat_template"] = parts["chat_template"].text();
     write_file_atomically(folder / "chat_template.jinja", parts["chat_template"].text());
@@ -173,6 +177,11 @@ class PeftExporter final : public Exporter {
     if (std::ranges::any_of(HfModel::in(task.model())->parameters(), is_own))
       return "some frozen weights are not those of model.hf, so an adapter would not be the whole "
              "result";
+    const auto outlasts_training = [](const std::string& key) {
+      return key.find("drop") == std::string::npos;
+    };
+    if (std::ranges::any_of(settings["config"].keys(), outlasts_training))
+      return "an adapter cannot hold the changes of model.config";
     if (const Setting* gated = HfModel::in(task.model())->config().find("use_swiglu_ffn");
         gated != nullptr && gated->flag())
       return "transformers splits the layers of this model's MLP when it loads them";
@@ -200,8 +209,16 @@ class PeftExporter final : public Exporter {
     }
     LazyTensors tensors;
     for (const Variable& weight : trained.task.model().parameters()) {
-      if (!weight.is_frozen()) tensors[weight.name()] = weight.lazy().cast(trained.dtype);
+      if (!weight.is_frozen()) tensors[weight.name()] = weight.lazy();
     }
+    // PEFT names the classes as the base does.
+    reorder_classes(model, tensors, /*to_stored=*/true);
+    for (auto& [name, tensor] : tensors) tensor = tensor.cast(trained.dtype);
+    const std::vector<std::string>& classes = trained.preparation.class_names;
+    if (model.classifier() && !classes.empty()) config.labels = Setting::map();
+    for (int64_t i = 0; model.classifier() && i < std::ssize(classes); ++i)
+      config.labels.set(std::to_string(model.stored_rows().empty() ? i : model.stored_rows()[i]),
+                        classes[i]);
     replace_export(path, [&](const std::filesystem::path& folder) {
       write_preprocessing(trained, folder);
       write_peft_adapter(folder, config, tensors, shapes);

@@ -11,7 +11,9 @@
 #include "core/graph/storage.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
+#include "dist/sharding.h"
 #include "models/transformers/decoder.h"
+#include "train/tasks/hf_base.h"
 
 namespace tutti {
 namespace {
@@ -178,7 +180,7 @@ std::optional<ChatTokenizer> tokenizer_of_model(const Setting& model,
   const Setting fitted = preparation != nullptr ? preparation->fitted : Setting();
   if (fitted.find("tokens") != nullptr) return ChatTokenizer(fitted);
   const Setting* used = fitted.find("text");
-  if (const Setting* folder = model.find("hf");
+  if (const Setting* folder = model.find("hf") != nullptr ? &tokenizer_folder_of(model) : nullptr;
       folder != nullptr && exists(folder->path() / "tokenizer.json")) {
     const Setting own = ChatTokenizer::describe(Setting::map({{"tokenizer", *folder}}));
     const Setting* json = used != nullptr ? used->find("tokenizer_json") : nullptr;

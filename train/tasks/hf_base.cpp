@@ -40,16 +40,19 @@ class HfSource final : public ModelSource {
   std::map<std::string, std::string> tied;
 };
 
-/// It sees each tensor in a few places. Training changes all of them.
+/// It sees each tensor in some places, since every rank takes it at every start. Training changes
+/// all of them.
 std::string fingerprint_of(const LazyTensors& tensors, const Setting& config) {
   constexpr int64_t kProbed = 256;
+  constexpr int64_t kMostGaps = 15;
   Checksum sum;
   sum.add(to_string(config));
   for (const auto& [name, tensor] : tensors) {
     sum.add(name + to_string(tensor.type()));
     const int64_t count = std::min(tensor.count(), kProbed);
-    for (const int64_t first : {int64_t{0}, (tensor.count() - count) / 2, tensor.count() - count}) {
-      const Tensor probe = tensor.read(first, count);
+    const int64_t gaps = std::clamp<int64_t>(tensor.count() / kProbed - 1, 1, kMostGaps);
+    for (int64_t i = 0; i <= gaps; ++i) {
+      const Tensor probe = tensor.read((tensor.count() - count) * i / gaps, count);
       sum.add({reinterpret_cast<const char*>(probe.data()), probe.type().bytes()});
     }
   }
@@ -76,30 +79,48 @@ LazyTensors as_named_by(const HfModel& model, const LazyTensors& stored) {
   return tensors;
 }
 
-/// The data numbers its classes in their alphabetical order, and a trained classifier in its own.
-void order_classes(const HfModel& model, const std::vector<std::string>& classes,
-                   const Setting& settings, LazyTensors& tensors) {
+/// The names of the stored classifier's rows, as `id2label`. An adapter's own come first.
+Setting stored_labels(const HfModel& model, const Setting& settings) {
+  const Setting& weights = settings["weights"];
+  if (!weights.is_null() && is_peft_adapter(weights.path())) {
+    if (Setting own = read_peft_config(weights.path()).labels; !own.is_null()) return own;
+  }
   const Setting* labels = model.config().find("id2label");
-  if (labels == nullptr || classes.empty() || labels->items().empty() ||
-      labels->items()[0].is("LABEL_0"))
-    return;
+  const bool are_names =
+      labels != nullptr && !labels->items().empty() && !labels->items()[0].is("LABEL_0");
+  return are_names ? *labels : Setting();
+}
+
+/// The data numbers its classes in their alphabetical order, and a trained classifier in its own.
+void match_classes(HfModel& model, const std::vector<std::string>& classes,
+                   const Setting& settings) {
+  const Setting labels = stored_labels(model, settings);
+  if (labels.is_null() || classes.empty()) return;
   std::vector<int64_t> rows;
   for (const std::string& name : classes) {
     const auto found =
-        std::ranges::find_if(labels->items(), [&](const Setting& label) { return label.is(name); });
-    if (found == labels->items().end()) break;
-    rows.push_back(Setting(labels->keys()[found - labels->items().begin()]).integer());
+        std::ranges::find_if(labels.items(), [&](const Setting& label) { return label.is(name); });
+    if (found == labels.items().end()) break;
+    rows.push_back(Setting(labels.keys()[found - labels.items().begin()]).integer());
   }
-  if (rows.size() != classes.size() || rows.size() != labels->items().size()) {
-    settings["hf"].reject(
-        fmt::format("its classifier is for other classes than the data's {0}; give it a new one "
-                    "with 'model.head: {{outputs: {0}}}'",
-                    classes.size()));
+  const int64_t outputs = model.classifier().value().outputs;
+  if (std::ssize(classes) == outputs && rows.size() == classes.size() &&
+      rows.size() == labels.items().size())
+    return model.set_stored_rows(rows);
+  const Setting& weights = settings["weights"];
+  if (!weights.is_null() && is_peft_adapter(weights.path()) &&
+      std::ssize(labels.items()) == outputs &&
+      !matches_any(settings["skip_weights"], model.names().last_layer + ".weight")) {
+    weights.reject(
+        fmt::format("its classifier is for other classes than the data's; give it a new one with "
+                    "'model.skip_weights: {}' and 'model.head: {{outputs: {}}}'",
+                    model.names().last_layer, classes.size()));
   }
-  for (auto& [name, tensor] : tensors) {
-    if (name.starts_with(model.names().last_layer + "."))
-      tensor = take(tensor.cast(DType::float32).load(), 0, Tensor::from({std::ssize(rows)}, rows));
-  }
+  if (!settings["head"].is_null()) return;
+  settings["hf"].reject(
+      fmt::format("its classifier is for other classes than the data's {0}; give it a new one "
+                  "with 'model.head: {{outputs: {0}}}'",
+                  classes.size()));
 }
 
 /// So that a plan holds the frozen weights as the absent file would give them.
@@ -124,6 +145,24 @@ std::unique_ptr<Module> model_in_folder(const Setting& settings, const TensorTyp
 }
 
 }  // namespace
+
+void reorder_classes(const HfModel& model, LazyTensors& tensors, bool to_stored) {
+  const std::vector<int64_t>& stored = model.stored_rows();
+  std::vector<int64_t> rows = stored;
+  for (int64_t i = 0; to_stored && i < std::ssize(rows); ++i) rows.at(stored[i]) = i;
+  for (auto& [name, tensor] : tensors) {
+    if (!rows.empty() && name.starts_with(model.names().last_layer + ".") &&
+        !name.ends_with(".lora_a") && tensor.shape().at(0) == std::ssize(rows))
+      tensor = take(tensor.cast(DType::float32).load(), 0, Tensor::from({std::ssize(rows)}, rows));
+  }
+}
+
+const Setting& tokenizer_folder_of(const Setting& settings) {
+  const Setting& weights = settings["weights"];
+  const bool is_tuned = !weights.is_null() && is_peft_adapter(weights.path()) &&
+                        exists(weights.path() / "tokenizer.json");
+  return settings[is_tuned ? "weights" : "hf"];
+}
 
 Setting hf_config_of(const Setting& settings) {
   const std::filesystem::path folder = settings["hf"].path();
@@ -171,8 +210,8 @@ void load_hf_base(Module& model, const Setting& settings, const std::vector<std:
   std::vector<Setting> skipped;
   for (const Variable& variable : afresh) skipped.emplace_back(variable.name());
   if (!settings["head"].is_null()) skipped.emplace_back(base.names().last_layer);
-  if (settings["head"].is_null() && base.classifier())
-    order_classes(base, classes, settings, tensors);
+  if (base.classifier()) match_classes(base, classes, settings);
+  if (settings["head"].is_null()) reorder_classes(base, tensors);
   Setting skip = Setting::list(skipped);
   skip.set_name(settings["reinitialize"].name());
   // Only a new head may lack its weights.

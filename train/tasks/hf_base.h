@@ -7,6 +7,7 @@
 #include "autograd/module.h"
 #include "core/options/registry.h"
 #include "io/data/dataset/dataset.h"
+#include "models/transformers/hf_model.h"
 
 namespace tutti {
 
@@ -15,6 +16,13 @@ void add_hf_model(Registry<Module, const TensorTypes&>& registry);
 /// Makes the folder's tensors the sources of an initialised model, if it is from one. A classifier
 /// that is kept gets its rows in the order of the `classes`.
 void load_hf_base(Module& model, const Setting& settings, const std::vector<std::string>& classes);
+
+/// Gives the tensors of a stored classifier the model's order of classes, or back again.
+void reorder_classes(const HfModel& model, LazyTensors& tensors, bool to_stored = false);
+
+/// The folder with the tokenizer of a model from `model.hf`. An adapter's folder comes first, since
+/// it has the template and the stop tokens that it was trained with.
+const Setting& tokenizer_folder_of(const Setting& settings);
 
 /// The folder's `config.json`, under `model.config`.
 Setting hf_config_of(const Setting& settings);

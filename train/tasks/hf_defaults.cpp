@@ -111,6 +111,15 @@ Setting image_transforms(const Setting& keys) {
   return Setting::list(steps);
 }
 
+/// So that a task's keys need not come with its name.
+void fill_in_task(Setting& config) {
+  const Setting& format = given_at(config, {"data", "train", "format"});
+  if (given_at(config, {"task"}).kind() != Setting::Kind::map) return;
+  if (format.is("preferences")) fill_in(config, {"task", "name"}, "dpo");
+  if (format.is("chat") || format.is("documents"))
+    fill_in(config, {"task", "name"}, "language_model");
+}
+
 void fill_in_recipe(Setting& config) {
   const Setting& optimizer = given_at(config, {"optimizer"});
   if (optimizer.kind() == Setting::Kind::scalar)
@@ -134,6 +143,7 @@ Setting with_hf_defaults(Setting config) {
   if (given_at(config, {"model", "hf"}).kind() != Setting::Kind::scalar) return config;
   config.set("model", with_folders_found(config["model"]));
   fill_in_recipe(config);
+  fill_in_task(config);
   const std::filesystem::path preprocessor =
       config["model"]["hf"].path() / "preprocessor_config.json";
   const Setting& format = given_at(config, {"data", "train", "format"});

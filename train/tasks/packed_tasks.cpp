@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/graph/context.h"
 #include "core/ops/ops.h"
 #include "io/data/dataset/packed_fields.h"
 #include "io/data/pipeline.h"

@@ -16,6 +16,7 @@
 #include "io/files/file.h"
 #include "io/onnx/import/uses.h"
 #include "models/adapters/reference.h"
+#include "train/tasks/hf_base.h"
 
 namespace tutti {
 namespace {
@@ -216,7 +217,7 @@ Variables load_tensors(const Module& model, LazyTensors tensors, const Variables
   return pairing.load();
 }
 
-void load_weights(const Module& model, const Setting& settings, Reporter& reporter) {
+void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   const Setting& file = settings["weights"];
   const Setting& skip = settings["skip_weights"];
   if (file.is_null() && !skip.is_null())
@@ -227,7 +228,10 @@ void load_weights(const Module& model, const Setting& settings, Reporter& report
   Variables optional = is_peft_adapter(file.path()) ? state : model.fresh_state();
   if (has_manifest(file.path()) && !model.source().base_fingerprint().empty())
     std::ranges::copy_if(state, std::back_inserter(optional), &Variable::is_frozen);
-  const Pairing pairing(model, skip, optional, with_outer_module(open_tensors(file), model));
+  LazyTensors tensors = with_outer_module(open_tensors(file), model);
+  if (const HfModel* base = HfModel::in(model); base != nullptr && is_peft_adapter(file.path()))
+    reorder_classes(*base, tensors);
+  const Pairing pairing(model, skip, optional, std::move(tensors));
   require_matches(skip, pairing.skipped);
   require_fit(pairing, file, skip);
   pairing.load();

@@ -18,6 +18,6 @@ Variables load_tensors(const Module& model, LazyTensors tensors, const Variables
                        const Setting& file, const Setting& skip);
 
 /// The same with `weights` and `skip_weights`, if the first is given.
-void load_weights(const Module& model, const Setting& settings, Reporter& reporter);
+void load_weights(Module& model, const Setting& settings, Reporter& reporter);
 
 }  // namespace tutti

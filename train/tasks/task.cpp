@@ -220,6 +220,8 @@ std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
   WithReference* tuned = nullptr;
   if (Module* base = HfModel::in(*model);
       base != nullptr && packed_task != nullptr && packed_task == std::string_view("dpo")) {
+    // Adapters that start from a file are part of the reference.
+    if (!settings["weights"].is_null()) base = model.get();
     auto wrapped = std::make_unique<WithReference>(std::move(model), *base);
     tuned = wrapped.get();
     model = std::move(wrapped);

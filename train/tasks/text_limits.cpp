@@ -70,7 +70,8 @@ void use_tokenizer_of(const Setting& model, Setting& source) {
       (source.find("buckets") != nullptr && !has_texts(source)))
     return;
   hf_config_of(model);
-  if (exists(folder->path() / "tokenizer.json")) return source.set("tokenizer", *folder);
+  if (const Setting& own = tokenizer_folder_of(model); exists(own.path() / "tokenizer.json"))
+    return source.set("tokenizer", own);
   if (has_safetensors(folder->path()) && !model["reinitialize"].is("*"))
     folder->reject(
         "it has no tokenizer.json; save its tokenizer there with transformers, or name one in "

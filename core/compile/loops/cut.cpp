@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 
+#include <utility>
 #include "core/compile/cost.h"
 #include "core/compile/loops/min_cut.h"
 

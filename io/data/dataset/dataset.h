@@ -124,6 +124,8 @@ class Dataset {
   virtual std::vector<int64_t> word_starts(int64_t /*sample*/) const { return {}; }
   /// Whether each sample goes on where the one before it ends.
   virtual bool is_stream() const { return false; }
+  /// Whether a sample is a later piece of the same document as the one before it.
+  virtual bool continues(int64_t /*sample*/) const { return false; }
   /// Where labels are text, a sample's as it is written. It is the last field.
   virtual std::optional<std::string_view> label_text(int64_t /*sample*/) const {
     return std::nullopt;

@@ -46,6 +46,30 @@ class Side final : public DatasetView {
   Split side_;
 };
 
+class Selection final : public DatasetView {
+ public:
+  Selection(std::shared_ptr<const Dataset> whole, std::vector<int64_t> samples)
+      : DatasetView(std::move(whole)), samples_(std::move(samples)) {}
+
+  int64_t size() const override { return std::ssize(samples_); }
+
+ private:
+  int64_t source_index(int64_t sample) const override { return samples_[sample]; }
+
+  std::vector<int64_t> samples_;
+};
+
+std::vector<int64_t> samples_of_whole_documents(const Dataset& whole, int64_t documents,
+                                                double fraction, Split side) {
+  std::vector<int64_t> samples;
+  for (int64_t sample = 0, document = -1; sample < whole.size(); ++sample) {
+    if (!whole.continues(sample)) ++document;
+    if (is_held_out(document, documents, fraction) == (side == Split::evaluation))
+      samples.push_back(sample);
+  }
+  return samples;
+}
+
 class Renumbered final : public DatasetView {
  public:
   Renumbered(std::shared_ptr<const Dataset> dataset, const std::vector<std::string>& names)
@@ -108,12 +132,19 @@ class Pixels final : public DatasetView {
 
 std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const Setting& fraction,
                                      Split side) {
-  const int64_t held_out = count_held_out(whole->size(), fraction.real());
-  if (held_out == 0 || held_out == whole->size()) {
-    fraction.reject(fmt::format("of {} samples, it leaves none for {}", whole->size(),
+  int64_t units = whole->size();
+  for (int64_t i = 0; whole->fields().front().is_packed && i < whole->size(); ++i)
+    units -= whole->continues(i) ? 1 : 0;
+  const bool has_pieces = units < whole->size();
+  const int64_t held_out = count_held_out(units, fraction.real());
+  if (held_out == 0 || held_out == units) {
+    fraction.reject(fmt::format("of {} {}, it leaves none for {}", units,
+                                has_pieces ? "documents" : "samples",
                                 held_out == 0 ? "evaluation" : "training"));
   }
-  return std::make_shared<Side>(std::move(whole), held_out, side);
+  if (!has_pieces) return std::make_shared<Side>(std::move(whole), held_out, side);
+  return std::make_shared<Selection>(
+      whole, samples_of_whole_documents(*whole, units, fraction.real(), side));
 }
 
 bool is_held_out(int64_t sample, int64_t samples, double fraction) {

@@ -48,6 +48,8 @@ std::string keys_of(const nlohmann::ordered_json& object) {
 }
 
 JsonRows::JsonRows(std::filesystem::path path, const Setting& paths) : path_(std::move(path)) {
+  if (std::error_code absent; !exists(path_, absent))
+    throw InputError(fmt::format("there is no file {}; check the path", path_.string()));
   if (!has_more()) return;
   if (rest_.starts_with("PAR1"))
     paths.reject(path_.string() + " is a Parquet file; save its rows as JSON Lines");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/base/error.h"
 #include "io/data/dataset/setting_json.h"
 #include "io/data/text/unicode.h"
 #include "io/files/file.h"
@@ -67,6 +68,24 @@ Chat::Json chat_of(std::initializer_list<std::string_view> turns) {
     messages.push_back(
         {{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", text}});
   return {{"messages", messages}};
+}
+
+/// Or else the model would learn to say nothing where it should call.
+void require_tool_calls(const Chat& chat, const jinja::Rendering& rendering) {
+  for (size_t i = 0; i < chat.is_target.size(); ++i) {
+    const Chat::Json& message = chat.variables["messages"][i];
+    if (!chat.is_target[i] || !message.contains("tool_calls")) continue;
+    for (const Chat::Json& call : message["tool_calls"]) {
+      const Chat::Json& function = call.contains("function") ? call["function"] : call;
+      if (!function.contains("name") || !function["name"].is_string()) continue;
+      const auto names_it = [&](const jinja::Rendering::Turn& turn) {
+        return turn.message == i &&
+               rendering.text.find(function["name"].get<std::string>(), turn.begin) < turn.end;
+      };
+      if (std::ranges::none_of(rendering.turns, names_it))
+        throw InputError("the chat template does not write its tool calls; give one that does");
+    }
+  }
 }
 
 size_t common_length(const auto& a, const auto& b) {
@@ -273,6 +292,7 @@ Sequence ChatTokenizer::encode(const Chat& chat) const {
   require_template();
   const Dialect& dialect = dialect_.value();
   const jinja::Rendering rendering = render(dialect.chat_template, chat.variables, false);
+  require_tool_calls(chat, rendering);
   const Offsets offsets(*tokenizer_, rendering.text);
   Sequence sequence{offsets.ids, std::vector<bool>(offsets.ids.size())};
   const TokenIds stops = stop_tokens();

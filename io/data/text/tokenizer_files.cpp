@@ -5,6 +5,7 @@
 #include <boost/algorithm/hex.hpp>
 #include <mutex>
 
+#include "core/base/error.h"
 #include "io/data/dataset/setting_json.h"
 #include "io/files/checksum.h"
 #include "io/files/file.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 
+#include "core/base/error.h"
 #include "io/data/dataset/words.h"
 #include "io/data/sources/json_rows.h"
 
@@ -55,7 +56,12 @@ void parse_arguments(ChatJson& calls) {
   for (ChatJson& call : calls) {
     ChatJson& function = call.contains("function") ? call["function"] : call;
     if (!function.contains("arguments") || !function["arguments"].is_string()) continue;
-    function["arguments"] = JsonRow{function["arguments"], 0}.parse();
+    const std::string text = function["arguments"];
+    try {
+      function["arguments"] = text.empty() ? ChatJson::object() : JsonRow{text, 0}.parse();
+    } catch (const BadSample& fault) {
+      throw BadSample(fmt::format("a tool call's 'arguments': {}", fault.what()));
+    }
   }
 }
 
@@ -76,8 +82,8 @@ class ChatBuilder {
               : *list;
     }
     chat_.variables["messages"] = ChatJson::array();
-    if (const ChatJson* system = member_of(row, "system"); system != nullptr && *system != "")
-      add("system", text_in(*system), false);
+    const ChatJson* system = first_member(row, {"system", "system_prompt", "system_message"});
+    if (system != nullptr && *system != "") add("system", text_in(*system), false);
   }
 
   void add(const std::string& role, const std::string& content, bool trains) {
@@ -116,23 +122,29 @@ class ChatBuilder {
   Chat chat_;
 };
 
-/// Alpaca's instruction and input are one turn, after any `history` of questions and answers.
-void add_instruction(ChatBuilder& builder, const ChatJson& row, const ChatJson& instruction) {
+/// A question as text is one turn with its `input`, after any `history` of questions and answers.
+void add_prompt(ChatBuilder& builder, const ChatJson& row, const ChatJson& prompt, bool trains) {
   const ChatJson* history = member_of(row, "history");
   for (const ChatJson& pair : history != nullptr ? *history : ChatJson::array()) {
     if (!pair.is_array() || pair.size() != 2)
       throw BadSample("'history' must list pairs of a question and its answer");
-    builder.add("user", text_in(pair[0]), true);
-    builder.add("assistant", text_in(pair[1]), true);
+    builder.add("user", text_in(pair[0]), trains);
+    builder.add("assistant", text_in(pair[1]), trains);
   }
-  const ChatJson* input = first_member(row, {"input", "context"});
-  const std::string more = input != nullptr ? text_in(*input) : "";
-  builder.add("user", text_in(instruction) + (more.empty() ? "" : "\n\n" + more), true);
+  if (prompt.is_structured()) return builder.add_turns(prompt, "user", false);
+  std::string question = text_in(prompt);
+  for (const char* key : {"input", "context"}) {
+    const ChatJson* more = member_of(row, key);
+    if (more != nullptr && more != &prompt && !text_in(*more).empty())
+      question += "\n\n" + text_in(*more);
+  }
+  builder.add("user", question, false);
 }
 
-Chat answered(const ChatJson& row, const ChatJson* prompt, const ChatJson& answer) {
+Chat answered(const ChatJson& row, const ChatJson* prompt, const ChatJson& answer,
+              bool trains_history) {
   ChatBuilder builder(row);
-  if (prompt != nullptr) builder.add_turns(*prompt, "user", false);
+  if (prompt != nullptr) add_prompt(builder, row, *prompt, trains_history);
   builder.add_turns(answer, "assistant", true);
   Chat chat = builder.chat();
   chat.may_be_plain =
@@ -140,49 +152,69 @@ Chat answered(const ChatJson& row, const ChatJson* prompt, const ChatJson& answe
   return chat;
 }
 
+const ChatJson* messages_in(const ChatJson& row) {
+  const ChatJson* messages = first_member(row, {"messages", "conversations", "conversation"});
+  if (messages != nullptr && !messages->is_array())
+    throw BadSample("its messages must be a list, not " + excerpt(messages->dump()));
+  return messages;
+}
+
+const ChatJson* question_in(const ChatJson& row) {
+  return first_member(row, {"instruction", "prompt", "question", "input"});
+}
+
+/// Whether whole chats have a prompt among their messages already.
+bool is_repeated(const ChatJson& prompt, const ChatJson& messages) {
+  if (prompt.is_array()) return prompt.empty() || prompt.front() == messages.front();
+  const std::string question(trimmed(text_in(prompt)));
+  const auto holds = [&](const ChatJson& message) {
+    const ChatJson* content = first_member(message, {"content", "value"});
+    return content != nullptr && text_in(*content).find(question) != std::string::npos;
+  };
+  if (std::ranges::any_of(messages, holds)) return true;
+  throw BadSample("'chosen' is a whole chat, but one without the row's prompt");
+}
+
 }  // namespace
 
 Chat chat_in(const Chat::Json& row) {
-  if (const ChatJson* messages = first_member(row, {"messages", "conversations", "conversation"})) {
-    if (!messages->is_array())
-      throw BadSample("its messages must be a list, not " + excerpt(messages->dump()));
-    return answered(row, nullptr, *messages);
-  }
   const ChatJson* answer = first_member(row, {"completion", "output", "response", "answer"});
-  const ChatJson* instruction = member_of(row, "instruction");
-  const ChatJson* prompt = first_member(row, {"prompt", "question"});
-  if (answer == nullptr || (prompt == nullptr && instruction == nullptr)) {
+  const ChatJson* messages = messages_in(row);
+  if (messages != nullptr &&
+      (answer == nullptr || messages->empty() || role_of(messages->back()) == "assistant"))
+    return answered(row, nullptr, *messages, true);
+  const ChatJson* prompt = messages != nullptr ? messages : question_in(row);
+  if (answer == nullptr || prompt == nullptr) {
     throw BadSample(
         fmt::format("a chat needs 'messages', or 'conversations', or 'prompt' and 'completion', or "
-                    "'instruction' "
-                    "and 'output', but this row has {}",
+                    "'instruction' and 'output', but this row has {}",
                     keys_of(row)));
   }
-  if (instruction == nullptr) return answered(row, prompt, *answer);
-  ChatBuilder builder(row);
-  add_instruction(builder, row, *instruction);
-  builder.add("assistant", text_in(*answer), true);
-  return builder.chat();
+  return answered(row, prompt, *answer, true);
 }
 
 std::array<Chat, 2> preference_in(const Chat::Json& row) {
   const ChatJson* chosen = member_of(row, "chosen");
   const ChatJson* rejected = member_of(row, "rejected");
-  const ChatJson* prompt = first_member(row, {"prompt", "question", "conversations"});
+  const ChatJson* prompt = question_in(row) != nullptr ? question_in(row) : messages_in(row);
   // Each answer may come with the whole chat before it.
   const bool is_whole = chosen != nullptr && chosen->is_array() && !chosen->empty() &&
                         role_of(chosen->front()) != "assistant";
   if (chosen == nullptr || rejected == nullptr || (prompt == nullptr && !is_whole))
     throw BadSample("a preference needs 'prompt', 'chosen' and 'rejected', but this row has " +
                     keys_of(row));
-  std::array pair{answered(row, is_whole ? nullptr : prompt, *chosen),
-                  answered(row, is_whole ? nullptr : prompt, *rejected)};
+  if (is_whole && prompt != nullptr && is_repeated(*prompt, *chosen)) prompt = nullptr;
+  std::array pair{answered(row, prompt, *chosen, false), answered(row, prompt, *rejected, false)};
   if (!is_whole) return pair;
   const ChatJson& first = pair[0].variables["messages"];
   const int64_t shared =
       std::ranges::mismatch(first, pair[1].variables["messages"]).in1 - first.begin();
-  if (shared == 0) throw BadSample("'chosen' and 'rejected' do not begin with the same prompt");
-  for (Chat& chat : pair) std::fill_n(chat.is_target.begin(), shared, false);
+  for (Chat& chat : pair) {
+    const ChatJson& own = chat.variables["messages"];
+    if (shared < std::ssize(own) && own[shared]["role"] != "assistant")
+      throw BadSample("'chosen' and 'rejected' do not begin with the same prompt");
+    std::fill_n(chat.is_target.begin(), shared, false);
+  }
   return pair;
 }
 

@@ -35,11 +35,11 @@ class RowEncoder {
       return own.ids.size() > 1 &&
              std::find(own.is_target.begin() + 1, own.is_target.end(), true) != own.is_target.end();
     };
-    const EncodedRow unanswered{.remarks = {"rows left out for lack of an answer to learn"}};
     std::vector<Sequence> sequences;
     bool is_cut = false;
     for (const Chat& chat : alternatives) {
-      if (std::ranges::count(chat.is_target, true) == 0) return unanswered;
+      if (std::ranges::count(chat.is_target, true) == 0)
+        return {.remarks = {"rows left out for lack of an answer to learn"}};
       Sequence& sequence = sequences.emplace_back(tokenizer_.encode(chat));
       if (!has_target(sequence)) throw BadSample("the chat template writes none of its answers");
       if (std::ssize(sequence.ids) <= limit_) continue;
@@ -80,10 +80,8 @@ class RowEncoder {
   int64_t limit_;
 };
 
-int64_t length_limit(const Setting& settings, const TextLimits& limits) {
+int64_t length_limit(const Setting& settings, int64_t context) {
   constexpr int64_t kUsualPiece = 2048;
-  const int64_t context =
-      std::clamp<int64_t>(limits.longest.value_or(kLongestSequence), 2, kLongestSequence);
   const Setting& given = settings["max_length"];
   if (given.is_null())
     return settings["format"].is("documents") ? std::min(context, kUsualPiece) : context;
@@ -92,20 +90,34 @@ int64_t length_limit(const Setting& settings, const TextLimits& limits) {
   return given.integer();
 }
 
+/// The training set's rules serve if that is any of these formats, but for what another set's own
+/// keys say.
+Setting rules_for(const Setting& settings, const Opening& opening) {
+  const Preparation* trained = opening.preparation;
+  if (trained == nullptr || trained->fitted.find("max_length") == nullptr) {
+    const int64_t context = std::clamp<int64_t>(
+        opening.text_limits.longest.value_or(kLongestSequence), 2, kLongestSequence);
+    Setting rules = ChatTokenizer::describe(settings);
+    rules.set("context", context);
+    rules.set("max_length", length_limit(settings, context));
+    return rules;
+  }
+  Setting rules = trained->fitted;
+  if (!settings["max_length"].is_null())
+    rules.set("max_length", length_limit(settings, rules["context"].integer()));
+  if (const Setting* own = settings.find("chat_template"); own != nullptr && !own->is_null())
+    rules.set("chat_template", ChatTokenizer::describe(settings)["chat_template"]);
+  return rules;
+}
+
 class Corpus final : public Dataset {
  public:
-  Corpus(const Setting& settings, const Opening& opening) : files_(list_files(settings["path"])) {
-    // The training set's record serves if that is any of these formats.
-    const Preparation* trained = opening.preparation;
-    if (trained != nullptr && trained->fitted.find("max_length") != nullptr) {
-      fitted_ = trained->fitted;
-    } else {
-      fitted_ = ChatTokenizer::describe(settings);
-      fitted_.set("max_length", length_limit(settings, opening.text_limits));
-    }
+  Corpus(const Setting& settings, const Opening& opening)
+      : files_(list_files(settings["path"])),
+        fitted_(rules_for(settings, opening)),
+        is_documents_(settings["format"].is("documents")) {
     const ChatTokenizer tokenizer(fitted_);
-    if (!settings["format"].is("documents") && tokenizer.has_template())
-      tokenizer.require_template();
+    if (!is_documents_ && tokenizer.has_template()) tokenizer.require_template();
     const Setting* key = settings.find("text");
     const std::string recipe =
         fmt::format("{} {} {:x}", settings["format"].text(), key != nullptr ? key->text() : "",
@@ -139,6 +151,12 @@ class Corpus final : public Dataset {
   std::string locate(int64_t sample, size_t /*field*/) const override {
     const auto [file, own] = find(sample);
     return fmt::format("{}:{}", files_[file].string(), shards_[file].line(own));
+  }
+  bool continues(int64_t sample) const override {
+    const auto [file, own] = find(sample);
+    // The rows of an array may share a line, but only a full piece has another after it.
+    return own > 0 && shards_[file].line(own) == shards_[file].line(own - 1) && is_documents_ &&
+           shards_[file].length(own - 1) == fitted_["max_length"].integer();
   }
   int64_t token_count(int64_t sample) const override {
     const auto [file, own] = find(sample);
@@ -196,6 +214,7 @@ class Corpus final : public Dataset {
 
   std::vector<std::filesystem::path> files_;
   Setting fitted_;
+  bool is_documents_;
   std::vector<TokenShard> shards_;
   std::vector<Start> starts_;
   ShardSummary whole_;

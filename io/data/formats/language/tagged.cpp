@@ -19,6 +19,11 @@
 namespace tutti {
 namespace {
 
+/// Such as "# sent_id = 1" and "# newdoc". A "#" may also be a word.
+bool is_comment(std::string_view line) {
+  return line.starts_with("# new") || (line.starts_with('#') && line.find('=') != line.npos);
+}
+
 class TaggedWords final : public Dataset {
  public:
   TaggedWords(const Setting& settings, const Opening& opening)
@@ -145,20 +150,30 @@ class TaggedWords final : public Dataset {
     Strings words;
     Strings labels;
     int64_t first_line = 0;
+    size_t columns = 0;
     for (std::string_view rest = content.view(); !rest.empty() || !words.empty();) {
       const std::string_view text = trimmed(take_line(rest));
       ++line;
-      if (text.starts_with("-DOCSTART-")) continue;
+      if (text.starts_with("-DOCSTART-") || (words.empty() && is_comment(text))) continue;
       if (text.empty()) {
         add(std::exchange(words, {}), std::exchange(labels, {}), file, first_line);
         continue;
       }
       if (words.empty()) first_line = line;
-      words.emplace_back(text.substr(0, text.find_first_of(" \t")));
+      Strings cells;
+      boost::algorithm::split(cells, text, boost::algorithm::is_any_of(" \t"),
+                              boost::algorithm::token_compress_on);
+      if (cells.size() > 2 && cells[0] == "2" && words == Strings{"1"})
+        throw BadSample(
+            "its first column numbers the words; put the word first and its label last");
+      words.push_back(cells.front());
       if (!has_labels_) continue;
-      if (words.back().size() == text.size())
-        throw BadSample("a line needs a word and then its label");
-      labels.emplace_back(text.substr(text.find_last_of(" \t") + 1));
+      if (cells.size() == 1) throw BadSample("a line needs a word and then its label");
+      if (columns == 0) columns = cells.size();
+      if (cells.size() != columns)
+        throw BadSample(
+            fmt::format("it has {} columns, and the first line {}", cells.size(), columns));
+      labels.push_back(cells.back());
     }
   }
 

@@ -11,6 +11,7 @@
 #include <cstring>
 #include "core/backends/cpu/simd/threads.h"
 #include "core/base/cache_folder.h"
+#include "core/base/error.h"
 #include "io/files/checksum.h"
 
 namespace tutti {

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "core/base/shape.h"
 #include "io/files/checksum.h"
 
 namespace tutti {
