@@ -12,3 +12,8 @@ target_link_libraries(bench_convolutions PRIVATE tutti_internal)
 add_executable(bench_loader loader.cpp)
 tutti_target(bench_loader)
 target_link_libraries(bench_loader PRIVATE tutti_internal)
+
+find_package(hwy REQUIRED)
+add_executable(bench_matmuls EXCLUDE_FROM_ALL matmuls.cpp)
+tutti_target(bench_matmuls)
+target_link_libraries(bench_matmuls PRIVATE tutti_internal hwy::hwy)

@@ -2,7 +2,9 @@
 """Trains each workload with tutti and with PyTorch DDP in turn, and prints medians and ratios.
 
 A workload is a file in configs/bench/ and the model of the same name in peer_ddp.py. Both sides
-run one thread a rank, and leave their first four steps out of the rate.
+run one thread a rank, and leave their first four steps out of the rate. Each of PyTorch's forms
+gets a trial, and the fastest is the peer: for `fp32` among those in float32, and for `mixed` among
+all.
 """
 
 import argparse
@@ -23,8 +25,10 @@ Command = list[str | Path]
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "configs/bench"
-WORKLOADS = sorted(config.stem for config in CONFIGS.glob("*.yaml"))
+WORKLOADS = ["cnn", "gpt", "lstm", "mlp", "mobilenet_v2", "resnet18"]
 GPU_WORKLOADS = sorted(config.stem for config in CONFIGS.glob("gpu/*.yaml"))
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tutti"
+PRECISIONS = ("fp32", "mixed")
 DATA = Path("/usr/share/datasets/fashion-mnist")
 # A bundle has its programs in bin/.
 IS_BUNDLE = (ROOT / "bin/mpirun").exists()
@@ -52,7 +56,7 @@ ON_FASHION_MNIST = {"mlp", "cnn"}
 # Where PyTorch is faster in NHWC.
 CHANNELS_LAST = {"cnn", "mobilenet_v2", "resnet50"}
 # The build for CPUs: PyPI's loads CUDA's libraries, which add 300 MiB to each of its ranks.
-PEER_PACKAGES = ("python=3.12", "pytorch-cpu=2.10", "torchvision", "onnx", "onnxscript")
+PEER_PACKAGES = ("python=3.12", "pytorch-cpu=2.10", "torchvision", "onnx", "onnxscript", "pip")
 # PyTorch at its best: glibc keeps freed tensors, rather than map them afresh at every step.
 PEER_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
@@ -111,13 +115,13 @@ def output_of(
 
 def install_peer() -> Path:
     """The Python of an environment with PyTorch, which is made once, in the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "tutti/peer"
+    folder = CACHE / "peer"
     if not (folder / "complete").exists():
         if shutil.which("micromamba") is None:
             sys.exit("install micromamba, or give --python one that has PyTorch's build for CPUs")
         print(f"installing PyTorch in {folder}", file=sys.stderr)
         output_of(["micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", *PEER_PACKAGES])
+        output_of([folder / "bin/python", "-m", "pip", "install", "transformers", "peft"])
         (folder / "complete").touch()
     return folder / "bin/python"
 
@@ -183,7 +187,8 @@ def run_tutti(workload: str, steps: int, setup: Setup, *settings: str) -> Result
     )
 
 
-def run_peer(workload: str, steps: int, setup: Setup, is_compiled: bool) -> Result:
+def run_peer(workload: str, steps: int, setup: Setup, form: str) -> Result:
+    """A form is `eager` or `compiled`, and may end in `+bf16`."""
     torchrun = [
         "-m",
         "torch.distributed.run",
@@ -194,8 +199,10 @@ def run_peer(workload: str, steps: int, setup: Setup, is_compiled: bool) -> Resu
     options += [f"--device={setup.device}", f"--data={setup.data}"]
     if workload in CHANNELS_LAST:
         options.append("--channels-last")
-    if is_compiled:
+    if "compiled" in form:
         options.append("--compile")
+    if "bf16" in form:
+        options.append("--bf16")
     if setup.is_small:
         options.append("--small")
     command: Command = [setup.python, *torchrun, ROOT / "bench/peer_ddp.py", *options]
@@ -208,25 +215,62 @@ def run_peer(workload: str, steps: int, setup: Setup, is_compiled: bool) -> Resu
 
 
 def print_heading() -> None:
-    print(f"| {'workload':<22} | {'measure':<23} | {'tutti':>9} | {'PyTorch':>9} | ratio |")
-    print(f"| {'-' * 22} | {'-' * 23} | --------: | --------: | ----: |", flush=True)
+    print(
+        f"| {'workload, against':<36} | {'measure':<23} | {'tutti':>9} | {'PyTorch':>9} | ratio |"
+    )
+    print(f"| {'-' * 36} | {'-' * 23} | --------: | --------: | ----: |", flush=True)
 
 
-def compare(workload: str, steps: int | None, repeats: int, setup: Setup, compiled: bool) -> None:
-    """Prints a workload's rows, against eager or compiled PyTorch."""
-    usual = STEPS.get(workload, DEFAULT_STEPS) * (GPU_STEP_FACTOR if setup.device == "cuda" else 1)
+def steps_of(workload: str, setup: Setup) -> int:
+    return STEPS.get(workload, DEFAULT_STEPS) * (GPU_STEP_FACTOR if setup.device == "cuda" else 1)
+
+
+def compare(
+    workload: str, steps: int | None, repeats: int, setup: Setup, form: str, precision: str = ""
+) -> float:
+    """Prints a workload's rows against one form, and returns the ratio of the rates."""
+    steps = steps or steps_of(workload, setup)
+    settings = [f"train.precision={precision}"] if precision else []
     ours, theirs = [], []
     for _ in range(repeats):
-        ours.append(run_tutti(workload, steps or usual, setup))
-        theirs.append(run_peer(workload, steps or usual, setup, compiled))
-    name = f"{workload}, compiled" if compiled else workload
+        ours.append(run_tutti(workload, steps, setup, *settings))
+        theirs.append(run_peer(workload, steps, setup, form))
+    name = f"{workload} {precision}".strip() + f", {form}"
+    ratios: list[float] = []
     for index, measure in enumerate(MEASURES):
         tutti, peer = (
             statistics.median(astuple(r)[index] for r in side) for side in (ours, theirs)
         )
         digits = 2 if min(tutti, peer) < 100 else 0
         cells = f"{tutti:>9,.{digits}f} | {peer:>9,.{digits}f} | {tutti / peer:>5.2f}"
-        print(f"| {name:<22} | {measure:<23} | {cells} |", flush=True)
+        print(f"| {name:<36} | {measure:<23} | {cells} |", flush=True)
+        ratios.append(tutti / peer)
+    return ratios[0]
+
+
+def compare_with_best(
+    workload: str, steps: int | None, repeats: int, setup: Setup, compiles: bool
+) -> dict[str, float]:
+    """By precision. The GPUs' workloads have only the one of their configs."""
+    ways = ["eager", "compiled"] if compiles else ["eager"]
+    forms = [way + "+bf16" for way in ways] if workload not in GPU_WORKLOADS else []
+    trial = math.ceil((steps or steps_of(workload, setup)) / 3)
+    rates = {f: run_peer(workload, trial, setup, f).samples_per_second for f in ways + forms}
+    allowed = {"fp32": ways, "mixed": ways + forms} if forms else {"": ways}
+    return {
+        precision: compare(
+            workload, steps, repeats, setup, max(own, key=rates.__getitem__), precision
+        )
+        for precision, own in allowed.items()
+    }
+
+
+def print_means(ratios: list[dict[str, float]]) -> None:
+    print()
+    for precision in PRECISIONS:
+        if own := [each[precision] for each in ratios if precision in each]:
+            mean = statistics.geometric_mean(own)
+            print(f"{precision}: geometric mean {mean:.2f}, least {min(own):.2f}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -234,7 +278,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help=f"of {', '.join(known)}")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--compiled", action="store_true", help="use torch.compile")
+    parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3, help="runs of each side (default 3)")
     parser.add_argument("--steps", type=int, help="timed steps a run (default: by workload)")
@@ -260,8 +304,8 @@ def main() -> None:
 
     print(f"Medians of {arguments.repeats} runs on {arguments.ranks} ranks\n")
     print_heading()
-    for workload in arguments.workloads:
-        compare(workload, arguments.steps, arguments.repeats, setup, arguments.compiled)
+    how = (arguments.steps, arguments.repeats, setup, not arguments.eager)
+    print_means([compare_with_best(workload, *how) for workload in arguments.workloads])
 
 
 if __name__ == "__main__":

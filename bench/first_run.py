@@ -158,7 +158,9 @@ def time_workloads(setup: Setup, _: Path, workloads: list[str], compiled: bool) 
         need_data(setup)
     compare.print_heading()
     for workload in workloads:
-        compare.compare(workload, 2 if setup.is_small else None, 1, setup, compiled)
+        compare.compare(
+            workload, 2 if setup.is_small else None, 1, setup, "compiled" if compiled else "eager"
+        )
 
 
 def profile(setup: Setup, folder: Path, workload: str) -> None:

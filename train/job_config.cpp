@@ -74,6 +74,7 @@ StepConfig read_step_config(const Setting& config, const Sampler& sampler) {
         "its choices depend on timings, so it cannot go with train.deterministic");
   if (precision.is("bf16")) step.half_type = DType::bfloat16;
   if (precision.is("fp16")) step.half_type = DType::float16;
+  step.may_round = precision.is("mixed");
   return step;
 }
 

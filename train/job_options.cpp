@@ -69,8 +69,9 @@ Option train_section() {
            .defaults_to(false)
            .operational(),
        choice("precision",
-              "Mixed precision: the type of matmuls and convolutions. Weights stay fp32.",
-              {"fp32", "tf32", "bf16", "fp16"})
+              "Mixed precision: the type of matmuls and convolutions. Weights stay fp32. `mixed` "
+              "takes the fastest on this hardware that is as exact as `bf16`.",
+              {"fp32", "mixed", "tf32", "bf16", "fp16"})
            .defaults_to("fp32"),
        flag("deterministic", "On a GPU, uses only kernels that add in a fixed order.")
            .defaults_to(false)

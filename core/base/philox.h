@@ -12,16 +12,20 @@ namespace tutti {
 
 using PhiloxBlock = std::array<uint32_t, 4>;
 
+inline constexpr int kPhiloxRounds = 10;
+inline constexpr std::array<uint32_t, 2> kPhiloxFactors{0xD2511F53, 0xCD9E8D57};
+inline constexpr std::array<uint32_t, 2> kPhiloxIncrements{0x9E3779B9, 0xBB67AE85};
+
 constexpr PhiloxBlock philox(PhiloxBlock counter, uint64_t key) {
   auto key0 = static_cast<uint32_t>(key);
   auto key1 = static_cast<uint32_t>(key >> 32);
-  for (int round = 0; round < 10; ++round) {
-    const uint64_t a = uint64_t{0xD2511F53} * counter[0];
-    const uint64_t b = uint64_t{0xCD9E8D57} * counter[2];
+  for (int round = 0; round < kPhiloxRounds; ++round) {
+    const uint64_t a = uint64_t{kPhiloxFactors[0]} * counter[0];
+    const uint64_t b = uint64_t{kPhiloxFactors[1]} * counter[2];
     counter = {static_cast<uint32_t>(b >> 32) ^ counter[1] ^ key0, static_cast<uint32_t>(b),
                static_cast<uint32_t>(a >> 32) ^ counter[3] ^ key1, static_cast<uint32_t>(a)};
-    key0 += 0x9E3779B9;
-    key1 += 0xBB67AE85;
+    key0 += kPhiloxIncrements[0];
+    key1 += kPhiloxIncrements[1];
   }
   return counter;
 }
@@ -41,10 +45,11 @@ struct RandomStream {
   uint64_t site;
   uint64_t step;
 
+  constexpr uint64_t key() const { return seed ^ site; }
   constexpr PhiloxBlock block(uint64_t index) const {
     return philox({static_cast<uint32_t>(index), static_cast<uint32_t>(index >> 32),
                    static_cast<uint32_t>(step), static_cast<uint32_t>(step >> 32)},
-                  seed ^ site);
+                  key());
   }
   constexpr uint32_t word(uint64_t index) const { return block(index / 4)[index % 4]; }
 };

@@ -55,7 +55,7 @@ class LayoutAssigner {
   void assign_view(Node& node) {
     Value& x = node.inputs[0];
     const Shape shape = graph_.type(x).shape;
-    if (!view_layout(node.op, shape, graph_.layout(x))) x = copy_as(x, row_major(shape));
+    if (!view_layout(node.op, shape, graph_.layout(x))) x = copy_as(x, row_major(shape).strides);
     node.layouts = {*view_layout(node.op, shape, graph_.layout(x))};
   }
 
@@ -78,7 +78,7 @@ class LayoutAssigner {
       const Layout& given = graph_.layout(node.inputs[i]);
       if (wanted.offset != given.offset ||
           !same_strides(type.shape, wanted.strides, given.strides)) {
-        node.inputs[i] = copy_as(node.inputs[i], wanted);
+        node.inputs[i] = copy_as(node.inputs[i], wanted.strides);
       }
     }
     for (const Operand& output : call.outputs) node.layouts.push_back(output.layout);
@@ -91,9 +91,9 @@ class LayoutAssigner {
   }
 
   /// A forward and a backward kernel often want the same copy.
-  Value copy_as(Value x, const Layout& layout) {
-    Value& shared = copies_[{x, layout.strides}];
-    if (!shared.defined()) shared = copy(x, layout);
+  Value copy_as(Value x, const Strides& strides) {
+    Value& shared = copies_[{x, strides}];
+    if (!shared.defined()) shared = copy(x, {strides});
     return shared;
   }
 

@@ -33,7 +33,7 @@ int64_t bytes_moved(const Call& call) {
   const auto count = [&](const Operand& x, int64_t elements) {
     bytes += elements * static_cast<int64_t>(size_of(x.type.dtype));
   };
-  for (const auto& [op, inputs, outputs] : parts_of(call)) {
+  for (const auto& [op, inputs, outputs, may_round] : parts_of(call)) {
     std::vector<int64_t> read;
     for (const auto& [type, layout] : inputs)
       read.push_back(distinct_count(type.shape, layout.strides));

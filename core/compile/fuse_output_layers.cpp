@@ -191,7 +191,7 @@ class OutputLayerFuser {
 
   void replace(const OutputLayer& layer) {
     const Site forward = graph_.nodes[layer.loss].site;
-    const Site backward{forward.path, Phase::backward};
+    const Site backward{forward.path, Phase::backward, forward.may_round};
     const auto give = [&](int n, Value value) {
       const Node old = graph_.nodes[n];
       replaced_[Value{n}] = converted(value, old.types[0], old.site);

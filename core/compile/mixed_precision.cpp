@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/compile/rewrite.h"
+#include "core/graph/context.h"
 #include "core/ops/composites/attention.h"
 #include "core/ops/composites/layer_norm.h"
 #include "core/ops/composites/scan.h"
@@ -263,6 +264,18 @@ Tensors with_lower_precision(DType low_precision, const Function& function,
         results[i] = cast(results[i], low_precision);
     }
     return results;
+  });
+}
+
+Tensors with_rounded_operands(const Function& function, const Tensors& arguments) {
+  const Graph graph = trace(function, types_of(arguments));
+  const std::vector<bool> lowered = downcast_matmuls(graph);
+  return replay(graph, arguments, [&](const Node& node, const Tensors& operands) {
+    // Passes may make a product of other nodes, which then has the site of one of those.
+    Site site = node.site;
+    site.may_round = !is_matmul(node) || lowered[&node - graph.nodes.data()];
+    const ModulePath marked(site);
+    return perform(node.op, operands);
   });
 }
 

@@ -17,4 +17,8 @@ namespace tutti {
 Tensors with_lower_precision(DType low_precision, const Function& function,
                              const Tensors& arguments);
 
+/// The same function, whose matmuls and convolutions may each round their operands where that is
+/// faster. All values stay float32.
+Tensors with_rounded_operands(const Function& function, const Tensors& arguments);
+
 }  // namespace tutti

@@ -27,6 +27,7 @@ enum class Phase : uint8_t {
 struct Site {
   std::string path;  ///< Of the module, such as "layer2.conv1".
   Phase phase = Phase::forward;
+  bool may_round = false;  ///< See `Call::may_round`.
 
   /// For errors and profiles: "layer2.conv1 (backward)".
   std::string label() const;

@@ -20,7 +20,7 @@ Call Graph::call(const Node& node) const {
     const TensorType& type = source.types[result];
     return {type, source.layouts.empty() ? row_major(type.shape) : source.layouts[result]};
   };
-  Call call{node.op};
+  Call call{.op = node.op, .may_round = node.site.may_round};
   for (const Value input : node.inputs)
     call.inputs.push_back(operand(producer(input), input.result));
   for (size_t i = 0; i < node.types.size(); ++i) call.outputs.push_back(operand(node, i));

@@ -305,6 +305,8 @@ struct Call {
   Op op;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
+  /// Whether a float32 matmul or convolution may round its operands, no more than to bfloat16.
+  bool may_round = false;
 };
 
 /// The calls of a `FusedGroup`'s loops. Any other call is its own only part.

@@ -93,7 +93,7 @@ std::string language_starter_config(const Starter& starter, const std::filesyste
              "optimizer: {{name: adamw, lr: {:g}, weight_decay: 0}}\n"
              "schedule: {{name: cosine, warmup_steps: 5}}\n"
              "train:\n  epochs: {}\n  batch_size: 16  # Over all ranks together.\n  clip_norm: 1\n"
-             "  # precision: bf16  # On a GPU.\n"
+             "  # precision: mixed  # Faster, with products in 16 bits.\n"
              "log: {{every: 10}}  # Steps between lines of metrics.\n",
              rate, is_tagged || source["format"].is("chat") ? 3 : 1);
 }

@@ -9,8 +9,12 @@
 #include "autograd/grad.h"
 #include "autograd/gradient_check.h"
 #include "core/backends/cpu/kernels.h"
+#include "core/backends/cpu/simd/narrow_kernels.h"
+#include "core/backends/cpu/simd/philox_blocks.h"
 #include "core/backends/cpu/simd/threads.h"
+#include "core/compile/mixed_precision.h"
 #include "core/graph/context.h"
+#include "core/graph/trace.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 
@@ -88,6 +92,17 @@ TEST(CpuProducts, MatchTheReferenceInEveryOrientation) {
   }
 }
 
+TEST(CpuProducts, CopyAStridedOperandToTheStartOfItsBuffer) {
+  const Function biased = [](const Tensors& x) {
+    return Tensors{linear(x[0], x[1], select(x[1], 1, 5))};
+  };
+  const Tensors arguments = uniform_tensors({{4, 9}, {7, 9}});
+  const Program program(trace(biased, types_of(arguments)), cpu_backend());
+  for (const Node& node : program.graph().nodes)
+    EXPECT_TRUE(is_view(node.op) || node.layouts[0].offset == 0);
+  expect_reference_results(biased, arguments);
+}
+
 TEST(CpuProducts, ShareOneCopyOfAWeight) {
   expect_both_ways(
       [](Tensor x, const Tensor& weight) {
@@ -107,13 +122,14 @@ TEST(CpuConvolutions, WinogradMatchesAtEveryEdge) {
   expect_convolution({9, 16, 14, 14}, {32, 16, 3, 3}, {.padding = {1}});
   expect_convolution({7, 16, 9, 10}, {48, 16, 3, 3}, {.padding = {0, 1}});
   expect_convolution({8, 32, 6, 4}, {16, 32, 3, 3}, {.padding = {2, 3}});
+  expect_convolution({6, 21, 11, 12}, {9, 21, 3, 3}, {.padding = {1}});
 }
 
 TEST(CpuConvolutions, WinogradMatchesWithManyWeights) {
   // The weights are scaled as a layer's are, so that the results are near 1 like the tolerance.
   expect_both_ways(
       [](const Tensor& x, const Tensor& w) { return conv(x, w * 0.05, {}, {.padding = {1}}); },
-      {8, 144, 4, 4}, {128, 144, 3, 3});
+      {8, 139, 4, 4}, {125, 139, 3, 3});
 }
 
 TEST(CpuConvolutions, PatchesMatchForAnyWindow) {
@@ -129,6 +145,110 @@ TEST(CpuConvolutions, PointwiseDepthwiseAndGroupedMatch) {
   expect_convolution({5, 150, 9, 8}, {150, 1, 3, 3}, {.padding = {1}, .groups = 150});
   expect_convolution({3, 35, 12, 11}, {35, 1, 5, 5}, {.stride = {2}, .padding = {2}, .groups = 35});
   expect_convolution({2, 12, 6, 6}, {18, 4, 3, 3}, {.padding = {1}, .groups = 3});
+  expect_convolution({6, 40, 12, 11}, {40, 8, 3, 3}, {.padding = {1}, .groups = 5});
+  expect_convolution({3, 36, 9, 9}, {36, 4, 3, 3}, {.stride = {2}, .padding = {1}, .groups = 9});
+  expect_convolution({6, 32, 12, 11}, {32, 16, 3, 3}, {.padding = {1}, .groups = 2});
+  expect_convolution({6, 25, 12, 11}, {25, 5, 3, 3}, {.padding = {1}, .groups = 5});
+  expect_convolution({3, 42, 7, 5}, {34, 21, 1, 1}, {.groups = 2});
+  expect_convolution({2, 11, 20}, {22, 1, 5}, {.groups = 11});
+}
+
+/// Runs a test with each format of 16-bit products that this processor has.
+void in_every_narrow_format(const std::function<void()>& test) {
+  const int64_t supported = hwy::SupportedTargets();
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2}) {
+    for (const bool integers : {false, true}) {
+      if ((supported & target) == 0) continue;
+      hwy::SetSupportedTargetsForTest(target | HWY_SCALAR);
+      cpu::prefer_integers_for_test(integers);
+      SCOPED_TRACE(std::string(hwy::TargetName(target)) + (integers ? " with integers" : ""));
+      if (cpu::narrow_kernels()) test();
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  cpu::prefer_integers_for_test(false);
+}
+
+Function rounding(const Function& function) {
+  return [function](const Tensors& x) { return with_rounded_operands(function, x); };
+}
+
+double distance(const Tensor& a, const Tensor& b) {
+  return std::sqrt(sum(square(cast(a, DType::float64) - b)).item().real());
+}
+
+/// The results and gradients are rounded, but no more than by operands in bfloat16.
+void expect_rounding(const std::function<Tensor(const Tensor&, const Tensor&)>& function,
+                     const Shape& left, const Shape& right) {
+  const Function both_ways = [&](const Tensors& x) {
+    const Tensor y = function(x[0], x[1]);
+    Tensors results = grad({y}, {x[2]}, {x[0], x[1]});
+    results.push_back(y);
+    return results;
+  };
+  Tensors arguments = uniform_tensors({left, right});
+  arguments.push_back(uniform_tensors({function(arguments[0], arguments[1]).shape()})[0]);
+  Compiled reference(both_ways, reference_backend());
+  const Tensors exact =
+      Compiled(both_ways, reference_backend())(cast_all(arguments, DType::float64));
+  const Tensors coarse = reference(cast_all(cast_all(arguments, DType::bfloat16), DType::float64));
+  in_every_narrow_format([&] {
+    for (const int threads : {1, 3}) {
+      set_thread_count(threads);
+      const Tensors actual = Compiled(rounding(both_ways))(arguments);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        const double error = distance(actual[i], exact[i]) / distance(coarse[i], exact[i]);
+        EXPECT_LT(error, 1.01) << to_string(left) << ", result " << i;
+        if (threads == 1) {
+          EXPECT_GT(error, 0.01) << to_string(left) << ", result " << i;
+        }
+      }
+    }
+  });
+}
+
+TEST(NarrowProducts, AreAsExactAsBFloat16InEveryOrientation) {
+  for (const Shape& size : {Shape{97, 99, 101}, {101, 531, 90}, {300, 64, 403}}) {
+    expect_rounding([](const Tensor& a, const Tensor& b) { return matmul(a, b); },
+                    {size[0], size[1]}, {size[1], size[2]});
+    expect_rounding([](const Tensor& x, const Tensor& weight) { return linear(x, weight); },
+                    {size[0], size[1]}, {size[2], size[1]});
+  }
+  expect_rounding([](const Tensor& x, const Tensor& w) { return conv(x, w, {}, {.stride = {2}}); },
+                  {4, 20, 13, 13}, {90, 20, 3, 3});
+}
+
+TEST(NarrowProducts, KeepWhatIsNotFiniteInItsRowAndTakeAnyMagnitude) {
+  const Function product = [](const Tensors& x) { return Tensors{matmul(x[0], x[1])}; };
+  const Tensor factor = ones({DType::float32, {256, 96}});
+  const Tensor rows = ones({DType::float32, {96, 256}}).to(cpu_backend());
+  const std::array sizes{0.0F, 1e-30F, 1e30F};
+  const std::span<float> numbers = rows.elements<float>();
+  for (size_t row = 0; row < sizes.size(); ++row) std::fill_n(&numbers[row * 256], 256, sizes[row]);
+  numbers[(3 * 256) + 7] = NAN;
+  numbers[(4 * 256) + 9] = -HUGE_VALF;
+  in_every_narrow_format([&] {
+    const Tensor plain = Compiled(rounding(product))({rows, factor})[0];
+    const Tensor turned = Compiled(rounding([](const Tensors& x) {
+      return Tensors{matmul(transpose(x[1], 0, 1), transpose(x[0], 0, 1))};
+    }))({rows, factor})[0];
+    for (const Tensor& result : {select(plain, 1, 5), select(turned, 0, 5)}) {
+      const std::vector<double> sums = result.values();
+      for (size_t row = 0; row < sizes.size(); ++row)
+        EXPECT_NEAR(sums[row], 256.0 * sizes[row], sizes[row]);
+      EXPECT_FALSE(std::isfinite(sums[3]) || std::isfinite(sums[4]));
+      EXPECT_NEAR(sums[5], 256, 1e-3);
+    }
+  });
+}
+
+TEST(CpuKernels, DrawTheWordsOfPhiloxFromAnyPlace) {
+  const RandomStream stream{0x123456789ABCDEF, 0xFEDCBA9876543210, (uint64_t{1} << 40) + 3};
+  for (const uint64_t first : {uint64_t{0}, uint64_t{3}, (uint64_t{1} << 34) - 9}) {
+    std::vector<uint32_t> words(1030);
+    cpu::draw_words(stream, first, words);
+    for (size_t i = 0; i < words.size(); ++i) ASSERT_EQ(words[i], stream.word(first + i)) << i;
+  }
 }
 
 TEST(CpuKernels, MultiplyBFloat16WhereTheProcessorCan) {

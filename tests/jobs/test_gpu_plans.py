@@ -111,6 +111,10 @@ def test_a_group_inside_a_host_does_not_use_the_link_between_hosts(job):
     assert counts(job, *slow, "sync.group=node")["step_seconds"] < 0.5
 
 
+def test_mixed_is_bf16_on_a_gpu(job):
+    assert counts(job, *GPT2, "train.precision=mixed") == counts(job, *GPT2, "train.precision=bf16")
+
+
 def test_the_optimizers_matmuls_are_no_part_of_mfu(job):
     def mfu(*settings):
         return int(re.search(r"MFU (\d+)", check(job, "--gpu=h100", *GPT2, *settings).stdout)[1])

@@ -97,10 +97,10 @@ def test_attention_in_steps_runs_as_the_fused_kernel(job):
     assert_export_gives_logged_loss(job, job.train())
 
 
-@pytest.mark.parametrize(("weight", "result"), [("onnx::Conv_7", "y"), ("w", "getitem_3")])
-def test_a_batch_norm_that_the_exporter_folded_away_is_warned_of(job, weight, result):
-    body = f'x = Reshape(input, shape) {result} = Conv(x, "{weight}") output = Flatten({result})'
-    use(job, make(body, {"shape": [0, 2, 4], weight: (3, 2, 4)}))
+@pytest.mark.parametrize(("bias", "result"), [("onnx::Conv_7", "y"), ("b", "getitem_3")])
+def test_a_batch_norm_that_the_exporter_folded_away_is_warned_of(job, bias, result):
+    body = f'x = Reshape(input, shape) {result} = Conv(x, w, "{bias}") output = Flatten({result})'
+    use(job, make(body, {"shape": [0, 2, 4], "w": (3, 2, 4), bias: (3,)}))
     assert "folded batch norm into 1 layers" in job.train().log
 
 

@@ -42,6 +42,21 @@ def test_training_stays_near_fp32(job, precision, tolerance):
     assert run.metrics("loss") == pytest.approx(exact.metrics("loss"), abs=tolerance)
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_mixed_repeats_and_its_step_is_as_near_to_fp32s_as_bf16s_is(job, ranks):
+    job.config["model"] = {"name": "gpt2", "width": 96, "heads": 2, "depth": 1, "context": 64}
+    job.config["data"] = {"train": {"format": "synthetic_tokens", "sequence_length": 64}}
+    job.config["train"] = {"steps": 1, "batch_size": 4}
+
+    def weights(precision, output):
+        run = job.train(f"train.precision={precision}", ranks=ranks, output=output)
+        return np.concatenate([tensor.ravel() for _, tensor in sorted(run.tensors().items())])
+
+    exact, mixed, coarse = (weights(each, each) for each in ("fp32", "mixed", "bf16"))
+    assert (weights("mixed", "again") == mixed).all()
+    assert np.linalg.norm(mixed - exact) <= np.linalg.norm(coarse - exact)
+
+
 def test_the_loss_scale_falls_on_all_ranks_until_gradients_fit(job):
     x, y = job.samples(16)
     y = y.astype(np.float32)

@@ -81,9 +81,12 @@ def assert_same_as_the_package(folder, file, rows, length):
 )
 def test_published_tokenizers(tmp_path, model):
     texts = HARD + fortunes(1200) + scrambled(300)
-    assert_same_as_the_package(tmp_path, published(model), [[text] for text in texts], 256)
+    # Alone, since the package does not read the tokenizer_config.json that may lie beside it.
+    file = tmp_path / "tokenizer.json"
+    file.symlink_to(published(model))
+    assert_same_as_the_package(tmp_path, file, [[text] for text in texts], 256)
     pairs = list(zip(texts[:200], texts[200:400], strict=True))
-    assert_same_as_the_package(tmp_path, published(model), pairs, 48)
+    assert_same_as_the_package(tmp_path, file, pairs, 48)
 
 
 @pytest.mark.parametrize("kind", ["WordPiece", "BPE"])

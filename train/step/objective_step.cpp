@@ -41,6 +41,14 @@ void require_rows(const StepPlan& plan, const Variable& table, const Tensor& gra
   }
 }
 
+Tensors in_precision(const StepConfig& config, const Backend& backend, const Function& pass,
+                     const Tensors& arguments) {
+  if (config.half_type) return with_lower_precision(*config.half_type, pass, arguments);
+  if (!config.may_round) return pass(arguments);
+  return backend.is_host() ? with_rounded_operands(pass, arguments)
+                           : with_lower_precision(DType::bfloat16, pass, arguments);
+}
+
 }  // namespace
 
 struct ObjectiveStep::Contribution {
@@ -226,9 +234,8 @@ Tensors ObjectiveStep::forward_and_backward(const Tensors& arguments, SyncStage 
 ObjectiveStep::Contribution ObjectiveStep::contribute(const Tensors& arguments,
                                                       SyncStage stage) const {
   const Function pass = [&](const Tensors& given) { return forward_and_backward(given, stage); };
-  const Tensors results = plan_.config.half_type
-                              ? with_lower_precision(*plan_.config.half_type, pass, arguments)
-                              : pass(arguments);
+  const Tensors results =
+      in_precision(plan_.config, strategy_.setup().arena->backend(), pass, arguments);
   auto rows = results.end() - (2 * std::ssize(tables_));
   Contribution own{{results.begin(), rows}};
   const Tensor is_first = Feed::controls(arguments).is_first;

@@ -21,6 +21,7 @@ struct StepConfig {
   int recompute_segments = 1;  ///< Of activation checkpointing, as `CompileOptions` counts them.
   int64_t kept_weight_bytes = CompileOptions().kept_weight_bytes;  ///< Of gathered parameters.
   std::optional<DType> half_type;                                  ///< Of mixed precision.
+  bool may_round = false;  ///< The fastest products that are as exact as bf16's.
   std::optional<double> clip_norm;
   std::optional<double> ema_decay;
   int64_t max_skipped_steps = 0;

@@ -11,9 +11,9 @@
 #include <utility>
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
+#include "core/backends/cpu/simd/philox_blocks.h"
 #include "core/backends/cpu/simd/simd.h"
 #include "core/backends/cpu/simd/threads.h"
-#include "core/base/philox.h"
 #include "core/ops/composites/attention.h"
 #include "core/ops/random_words.h"
 
@@ -55,12 +55,6 @@ class Heads {
   Strides strides_;
 };
 
-/// c [m, n] = a b, added to c or not.
-void multiply(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, bool adds, Rows c,
-              float* scratch) {
-  cpu::multiply({a, b, c.first, c.stride, m, n, k, adds}, scratch + (2 * kTile));
-}
-
 /// Some queries of one head, against some of their keys.
 struct Tile {
   int64_t sample;
@@ -92,7 +86,8 @@ class TiledAttention {
         key_count_(call.inputs[q_ + 2].type.shape[2]),
         value_width_(call.inputs[q_ + 2].type.shape[3]),
         positions_(q_ + (rules_.has_bias ? 4 : 3)),
-        draws_by_row_(rules_.dropout > 0 && call.inputs.back().type.rank() > 0) {
+        draws_by_row_(rules_.dropout > 0 && call.inputs.back().type.rank() > 0),
+        may_round_(call.may_round) {
     if (rules_.has_bias) inputs_.emplace_back(call.inputs[q_ + 3], /*is_bias=*/true);
     if (rules_.has_boundaries) boundary_count_ = call.inputs[positions_].type.count();
   }
@@ -126,6 +121,13 @@ class TiledAttention {
   }
 
  private:
+  /// c [m, n] = a b, added to c or not.
+  void multiply(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, bool adds, Rows c,
+                float* scratch) const {
+    cpu::multiply({a, b, c.first, c.stride, m, n, k, adds, nullptr, may_round_},
+                  scratch + (2 * kTile));
+  }
+
   static Rows at_queries(const Heads& heads, std::byte* data, const Tile& tile) {
     return heads.rows(data, tile.sample, tile.head, tile.query);
   }
@@ -320,6 +322,7 @@ class TiledAttention {
   int64_t value_width_;
   size_t positions_;  ///< Where the offsets or the boundaries are among the inputs.
   bool draws_by_row_;
+  bool may_round_;
   size_t boundary_count_ = 0;
   simd::ScoreRows rows_ = simd::score_rows();
 };

@@ -59,6 +59,8 @@ Kernel bind_encoded_matmul(const Call& call) {
   if (matmul.transposes && rows <= kMostRowsOfDots) return bind_encoded_dots(call, matmul.format);
   const int parts = threads_for(rows * columns * ceil_div(depth, 16));
 
+  const bool may_round = call.may_round;
+
   const auto multiply_tile = [=](const Launch& launch, int64_t k, int64_t column, int64_t width,
                                  float* scratch) {
     const int64_t terms = std::min(kSide, depth - k);
@@ -77,7 +79,8 @@ Kernel bind_encoded_matmul(const Call& call) {
               .rows = rows,
               .columns = width,
               .depth = terms,
-              .adds = k > 0},
+              .adds = k > 0,
+              .may_round = may_round},
              scratch);
   };
   const auto run = [=](const Launch& launch) {

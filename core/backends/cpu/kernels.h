@@ -2,7 +2,6 @@
 
 // The tuned CPU kernels. All accumulate in float32.
 
-#include "core/base/philox.h"
 #include "core/graph/op.h"
 #include "core/ops/quantization.h"
 
@@ -47,7 +46,6 @@ Kernel bind_attention(const Call& call);
 /// The operands are row-major.
 Kernel bind_linear_cross_entropy(const Call& call);
 
-void draw_words(const RandomStream& stream, uint64_t first, std::span<uint32_t> words);
 Kernel bind_random_bits(const Call& call);
 Kernel bind_gather(const Call& call);
 Kernel bind_scatter(const Call& call);

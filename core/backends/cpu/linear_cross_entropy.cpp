@@ -34,9 +34,9 @@ class ChunkedOutputLayer {
         block_classes_(op_.format ? std::min(ceil_div(kDecodedElements, width_), op_.classes)
                                   : op_.classes),
         threads_(threads_for(chunk_rows_ * op_.classes)),
-        for_logits_(chunk_rows_, block_classes_, width_),
-        for_dx_(chunk_rows_, width_, block_classes_),
-        for_dweight_(op_.classes, width_, chunk_rows_) {}
+        for_logits_(chunk_rows_, block_classes_, width_, call.may_round),
+        for_dx_(chunk_rows_, width_, block_classes_, call.may_round),
+        for_dweight_(op_.classes, width_, chunk_rows_, call.may_round) {}
 
   size_t workspace_bytes() const {
     const int64_t of_gemms = std::max({for_logits_.workspace_floats(), for_dx_.workspace_floats(),

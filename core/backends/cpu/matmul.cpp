@@ -59,7 +59,8 @@ Kernel bind_matmul(const Call& call) {
                    .c_stride = layout.strides.end()[-2],
                    .rows = type.shape.end()[-2],
                    .columns = type.shape.back(),
-                   .depth = call.inputs[0].type.shape.back()};
+                   .depth = call.inputs[0].type.shape.back(),
+                   .may_round = call.may_round};
   using Offsets = std::array<int64_t, 3>;
   std::vector<Offsets> offsets;
   for_each_offset<3>({type.shape.begin(), type.shape.end() - 2},
@@ -75,7 +76,7 @@ Kernel bind_matmul(const Call& call) {
   };
 
   if (std::ssize(offsets) < thread_count()) {
-    const ParallelGemm shared(shape.rows, shape.columns, shape.depth);
+    const ParallelGemm shared(shape.rows, shape.columns, shape.depth, call.may_round);
     return {[=](const Launch& launch) {
               for (const Offsets& at : offsets) shared(gemm_at(launch, at), floats_of(launch));
             },

@@ -1,4 +1,4 @@
-// What is left to oneDNN: grouped convolutions, and all matmuls in bfloat16. This is the one file
+// What is left to oneDNN: matmuls and convolutions of bfloat16 tensors. This is the one file
 // that knows how its versions 2 and 3 differ.
 
 #include <unordered_map>

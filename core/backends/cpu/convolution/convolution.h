@@ -33,9 +33,12 @@ struct Convolution {
   int64_t images;
   int64_t inputs;  ///< Channels of x.
   int64_t outputs;
+  int64_t x_stride;  ///< From pixel to pixel. It exceeds the channels if they are only some groups.
+  int64_t y_stride;
   int64_t x_pixels;  ///< Positions in one image.
   int64_t y_pixels;
   int64_t taps;  ///< Elements of the window.
+  bool may_round;
 
  private:
   static float* operand(const Launch& launch, size_t i) {
@@ -43,11 +46,17 @@ struct Convolution {
   }
 };
 
+/// For one group, by whichever of the algorithms is fastest.
+Kernel bind_ungrouped(const Convolution& convolution);
+/// For any groups, by the same algorithms.
+Kernel bind_grouped(const Convolution& convolution);
+
 /// For one group, by im2col: matmuls with the windows' contents, which are copied out a block at a
 /// time.
 Kernel bind_patches(const Convolution& convolution);
 
-/// For as many groups as channels.
+/// Whether each group is one channel, or a few that divide a vector.
+bool suits_depthwise(const Convolution& convolution);
 Kernel bind_depthwise(const Convolution& convolution);
 
 /// Whether Winograd's algorithm applies, and is faster than `bind_patches`.

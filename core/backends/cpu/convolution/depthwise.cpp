@@ -1,6 +1,9 @@
 // With the channels last, a depthwise convolution and both its gradients have one form: each row of
 // the result is a sum of elementwise products of a row of one operand and a row of the other. Only
 // the table of those pairs differs.
+//
+// Groups that divide a vector have that form too. The weights then have a *plane* for each member
+// of a group, which meets the image with that member's channel repeated over its group.
 
 #include <algorithm>
 #include <array>
@@ -8,11 +11,14 @@
 #include "core/backends/cpu/convolution/convolution.h"
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
+#include "core/backends/cpu/simd/microkernels.h"
 #include "core/backends/cpu/simd/threads.h"
 
 #ifndef TUTTI_DEPTHWISE_TABLE
 #define TUTTI_DEPTHWISE_TABLE
 namespace tutti::cpu {
+
+constexpr int kMostMembers = 8;
 
 /// The sums of one image, in an order that keeps their rows in the cache. Offsets are in floats.
 struct PairTable {
@@ -26,6 +32,8 @@ struct PairTable {
   };
 
   int64_t channels;
+  int64_t members;  ///< Of a group.
+  int64_t plane_floats;
   bool adds;  ///< Whether to add to what the results hold.
   std::vector<Sum> sums;
   std::vector<Pair> pairs;
@@ -42,13 +50,12 @@ struct PairTable {
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/backends/cpu/convolution/depthwise.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "core/backends/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 struct Rows {
   std::span<const PairTable::Pair> pairs;
@@ -58,30 +65,82 @@ struct Rows {
   bool adds;
 };
 
-/// Does as many runs of `kVectors` as fit from `channel` on, and returns where they end.
-template <int kVectors, typename Tag>
-HWY_INLINE int64_t sum_channels(Tag tag, const Rows& rows, int64_t channel, int64_t channels) {
-  constexpr int64_t kLanes = hn::MaxLanes(Tag());
-  for (; channel + (kVectors * kLanes) <= channels; channel += kVectors * kLanes) {
-    std::array<hn::Vec<Tag>, kVectors> sums;
-    float* result = rows.result + channel;
+/// The last of the vectors has `count` channels.
+template <int kVectors, bool kIsPartial>
+HWY_INLINE void sum_vectors(const Rows& rows, int64_t channel, int64_t count) {
+  const auto load = [&](const float* row, int i) HWY_ATTR {
+    const float* from = row + channel + (i * kLanes);
+    return i + 1 < kVectors ? hn::LoadU(Tag(), from) : load_some<kIsPartial>(from, count);
+  };
+  std::array<Floats, kVectors> sums;
+  for (int i = 0; i < kVectors; ++i) sums[i] = rows.adds ? load(rows.result, i) : splat(0);
+  for (const auto [left, right] : rows.pairs) {
     for (int i = 0; i < kVectors; ++i)
-      sums[i] = rows.adds ? hn::LoadU(tag, result + (i * kLanes)) : hn::Zero(tag);
-    for (const auto [left, right] : rows.pairs) {
-      for (int i = 0; i < kVectors; ++i) {
-        sums[i] = hn::MulAdd(hn::LoadU(tag, rows.left + left + channel + (i * kLanes)),
-                             hn::LoadU(tag, rows.right + right + channel + (i * kLanes)), sums[i]);
-      }
-    }
-    for (int i = 0; i < kVectors; ++i) hn::StoreU(sums[i], tag, result + (i * kLanes));
+      sums[i] = hn::MulAdd(load(rows.left + left, i), load(rows.right + right, i), sums[i]);
   }
-  return channel;
+  float* result = rows.result + channel;
+  for (int i = 0; i + 1 < kVectors; ++i) hn::StoreU(sums[i], Tag(), result + (i * kLanes));
+  store_some<kIsPartial>(sums.back(), result + ((kVectors - 1) * kLanes), count);
+}
+
+/// The channels from one on, which take at most `kVectors`.
+template <int kVectors>
+HWY_INLINE void sum_rest(const Rows& rows, int64_t channel, int64_t channels) {
+  const int64_t count = channels - channel - ((kVectors - 1) * kLanes);
+  if (count == kLanes) return sum_vectors<kVectors, false>(rows, channel, count);
+  if (count > 0) return sum_vectors<kVectors, true>(rows, channel, count);
+  if constexpr (kVectors > 1) sum_rest<kVectors - 1>(rows, channel, channels);
+}
+
+template <int kMembers, bool kIsOfWeights, bool kIsPartial>
+HWY_INLINE void sum_groups(const Rows& rows, int64_t plane_floats, int64_t channel, int64_t count) {
+  const auto load = [&](const float* row)
+                        HWY_ATTR { return load_some<kIsPartial>(row + channel, count); };
+  const auto firsts = hn::And(hn::Iota(IntTag(), 0), hn::Set(IntTag(), -kMembers));
+  std::array<Floats, kMembers> sums;
+  for (int i = 0; i < kMembers; ++i)
+    sums[i] = kIsOfWeights ? load(rows.result + (i * plane_floats)) : splat(0);
+  for (const auto [left, right] : rows.pairs) {
+    const Floats pixel = load(rows.left + left);
+#pragma GCC unroll 8
+    for (int i = 0; i < kMembers; ++i) {
+      const auto members = hn::IndicesFromVec(Tag(), firsts + hn::Set(IntTag(), i));
+      sums[i] =
+          hn::MulAdd(hn::TableLookupLanes(pixel, members),
+                     load(rows.right + right + (kIsOfWeights ? 0 : i * plane_floats)), sums[i]);
+    }
+  }
+  for (int i = 1; i < kMembers && !kIsOfWeights; ++i) sums[0] += sums[i];
+  for (int i = 0; i < (kIsOfWeights ? kMembers : 1); ++i)
+    store_some<kIsPartial>(sums[i], rows.result + (i * plane_floats) + channel, count);
+}
+
+template <bool kIsOfWeights, int kMembers = kMostMembers>
+void sum_row_of_groups(const PairTable& table, const Rows& rows) {
+  if constexpr (kMembers > 2) {
+    if (table.members < kMembers) return sum_row_of_groups<kIsOfWeights, kMembers / 2>(table, rows);
+  }
+  int64_t done = 0;
+  for (; done + kLanes <= table.channels; done += kLanes)
+    sum_groups<kMembers, kIsOfWeights, false>(rows, table.plane_floats, done, kLanes);
+  if (done < table.channels)
+    sum_groups<kMembers, kIsOfWeights, true>(rows, table.plane_floats, done, table.channels - done);
+}
+
+HWY_INLINE void sum_row(const PairTable& table, const Rows& rows) {
+  if (table.members > 1)
+    return table.adds ? sum_row_of_groups<true>(table, rows)
+                      : sum_row_of_groups<false>(table, rows);
+  constexpr int kVectors = 8;
+  int64_t done = 0;
+  for (; done + (kVectors * kLanes) < table.channels; done += kVectors * kLanes)
+    sum_vectors<kVectors, false>(rows, done, kLanes);
+  sum_rest<kVectors>(rows, done, table.channels);
 }
 
 }  // namespace
 
 void sum_products(const PairTable& table, const float* left, const float* right, float* result) {
-  const hn::ScalableTag<float> tag;
   size_t begin = 0;
   std::array fetched{left + table.lead, (table.adds ? right : result) + table.lead};
   for (const auto [offset, end] : table.sums) {
@@ -89,13 +148,8 @@ void sum_products(const PairTable& table, const float* left, const float* right,
       for (int64_t line = 0; line < table.lines_per_sum[i]; ++line, fetched[i] += kLineFloats)
         __builtin_prefetch(fetched[i], 0, 2);
     }
-    const Rows rows{
-        {table.pairs.data() + begin, end - begin}, left, right, result + offset, table.adds};
-    int64_t done = sum_channels<8>(tag, rows, 0, table.channels);
-    done = sum_channels<4>(tag, rows, done, table.channels);
-    done = sum_channels<2>(tag, rows, done, table.channels);
-    done = sum_channels<1>(tag, rows, done, table.channels);
-    sum_channels<1>(hn::CappedTag<float, 1>(), rows, done, table.channels);
+    sum_row(table,
+            {{table.pairs.data() + begin, end - begin}, left, right, result + offset, table.adds});
     begin = end;
   }
 }
@@ -111,7 +165,7 @@ HWY_EXPORT(sum_products);
 
 using Result = Convolution::Result;
 
-/// Weights are [taps, channels] here.
+/// Weights are [members, taps, channels] here.
 PairTable table_for(const Convolution& conv) {
   // A weight's gradient takes a few places at a time, whose rows then serve all the taps.
   constexpr int64_t kCachedFloats = 1536;
@@ -132,7 +186,7 @@ PairTable table_for(const Convolution& conv) {
       default: lists[(place / block_places * conv.taps) + tap].push_back({pixels[i], place});
     }
   }
-  PairTable table{conv.inputs, is_of_weights};
+  PairTable table{conv.inputs, conv.inputs / conv.groups, conv.taps * conv.inputs, is_of_weights};
   for (int64_t i = 0; i < std::ssize(lists); ++i) {
     for (const auto [left, right] : lists[i])
       table.pairs.push_back({left * conv.inputs, right * conv.inputs});
@@ -147,15 +201,28 @@ PairTable table_for(const Convolution& conv) {
   return table;
 }
 
+/// The input's gradient takes each group's matrix transposed.
+void transpose_groups(const PairTable& table, float* weights) {
+  for (int64_t group = 0; group < table.plane_floats; group += table.members) {
+    for (int64_t i = 0; i < table.members; ++i) {
+      for (int64_t j = 0; j < i; ++j)
+        std::swap(weights[(i * table.plane_floats) + group + j],
+                  weights[(j * table.plane_floats) + group + i]);
+    }
+  }
+}
+
 void convolve(const Convolution& conv, const PairTable& table, int parts, const Launch& launch) {
   const auto sum = HWY_DYNAMIC_DISPATCH(sum_products);
   const int64_t channels = conv.inputs;
-  const int64_t size = conv.taps * channels;
+  const int64_t rows = table.members * conv.taps;
+  const int64_t size = rows * channels;
   float* weights = floats_of(launch);
   if (table.adds) {
     std::fill_n(weights, parts * size, 0.0F);
   } else {
-    transpose(conv.weight(launch), conv.taps, weights, channels, channels, conv.taps);
+    transpose(conv.weight(launch), rows, weights, channels, channels, rows);
+    if (conv.result == Result::input_gradient) transpose_groups(table, weights);
   }
   parallel_for(parts, conv.images, [&](int64_t begin, int64_t end, int part) {
     for (int64_t image = begin; image < end; ++image) {
@@ -170,17 +237,25 @@ void convolve(const Convolution& conv, const PairTable& table, int parts, const 
   });
   if (!table.adds) return;
   add_up(weights, weights + size, parts - 1, size, size);
-  transpose(weights, channels, conv.weight(launch), conv.taps, conv.taps, channels);
+  transpose(weights, channels, conv.weight(launch), rows, rows, channels);
 }
 
 }  // namespace
+
+bool suits_depthwise(const Convolution& convolution) {
+  const int64_t members = convolution.inputs / convolution.groups;
+  return convolution.inputs == convolution.outputs && members <= kMostMembers &&
+         microkernels().lanes % members == 0;
+}
 
 Kernel bind_depthwise(const Convolution& convolution) {
   const int parts = threads_for(element_count(convolution.y_shape));
   return {[convolution, parts, table = table_for(convolution)](const Launch& launch) {
             convolve(convolution, table, parts, launch);
           },
-          parts * convolution.taps * convolution.inputs * sizeof(float), "depthwise"};
+          parts * convolution.taps * convolution.inputs *
+              (convolution.inputs / convolution.groups) * sizeof(float),
+          "depthwise"};
 }
 
 }  // namespace tutti::cpu

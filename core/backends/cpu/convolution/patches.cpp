@@ -1,7 +1,7 @@
 // Convolution by im2col. A patch is what the window covers at one output position (a *place*): a
-// row [taps, channels]. With the weights as a matrix W [taps * channels, outputs],
+// row [taps, channels]. With the weights as a matrix W [outputs, taps * channels],
 //
-//   y = patches W        dpatches = dy W^T        dW = patches^T dy
+//   y = patches W^T        dpatches = dy W        dW = dy^T patches
 //
 // Patches exist only for a block of places at a time, so they stay in the cache. A table says which
 // pixels each one covers, so this serves every window and dimension.
@@ -28,7 +28,7 @@ struct Run {
 };
 
 /// Short runs move as one piece of this many floats, of which the next run overwrites the excess.
-constexpr int64_t kPiece = 12;
+constexpr int64_t kPiece = 16;
 
 class Patches {
  public:
@@ -45,10 +45,11 @@ class Patches {
     for (int64_t i = 0; i < std::ssize(taps); ++i) {
       const int64_t tap = i % conv.taps;
       if (tap == 0) starts_.push_back(runs_.size());
-      const bool goes_on = tap > 0 && (taps[i - 1] < 0 ? taps[i] < 0 : taps[i] == taps[i - 1] + 1);
+      const bool goes_on =
+          tap > 0 && (taps[i - 1] < 0 ? taps[i] < 0 : is_dense() && taps[i] == taps[i - 1] + 1);
       if (!goes_on) {
-        runs_.push_back(
-            {static_cast<int32_t>(tap * conv.inputs), 0, taps[i] < 0 ? -1 : taps[i] * conv.inputs});
+        runs_.push_back({static_cast<int32_t>(tap * conv.inputs), 0,
+                         taps[i] < 0 ? -1 : taps[i] * conv.x_stride});
       }
       runs_.back().count += static_cast<int32_t>(conv.inputs);
     }
@@ -56,83 +57,65 @@ class Patches {
   }
 
   size_t workspace_bytes() const {
-    return (matrices() * matrix_floats() + parts_ * part_floats()) * sizeof(float);
+    return ((copies() * matrix_floats()) + (parts_ * part_floats())) * sizeof(float);
   }
 
   void operator()(const Launch& launch) const {
-    float* matrix = floats_of(launch);
-    if (conv_.result != Result::weight_gradient) lay_out_weights(conv_.weight(launch), matrix);
+    float* weight = conv_.weight(launch);
+    float* matrix = matrix_of(launch, 0);
+    if (conv_.result != Result::weight_gradient && !is_weight_a_matrix())
+      transpose_outputs(weight, matrix, conv_.inputs, conv_.taps);
     const int64_t unit = conv_.result == Result::input_gradient ? conv_.y_pixels : 1;
     parallel_for(parts_, places_ / unit, [&](int64_t begin, int64_t end, int part) {
       run(launch, begin * unit, end * unit, part);
     });
     if (conv_.result != Result::weight_gradient) return;
-    add_up(matrix, matrix + matrix_floats(), parts_ - 1, matrix_floats(), size_ * conv_.outputs);
-    put_back_weights(matrix, conv_.weight(launch));
+    add_up(matrix, matrix_of(launch, 1), parts_ - 1, matrix_floats(), size_ * conv_.outputs);
+    if (!is_weight_a_matrix()) transpose_outputs(matrix, weight, conv_.taps, conv_.inputs);
   }
 
  private:
+  bool is_dense() const { return conv_.x_stride == conv_.inputs; }
+  bool is_weight_a_matrix() const { return conv_.taps == 1 || conv_.inputs == 1; }
+  /// Each thread sums a gradient of its own.
   int64_t matrices() const { return conv_.result == Result::weight_gradient ? parts_ : 1; }
+  int64_t copies() const { return matrices() - (is_weight_a_matrix() ? 1 : 0); }
   int64_t matrix_floats() const { return round_up(size_ * conv_.outputs, 16); }
   int64_t part_floats() const { return kGemmScratch + round_up(block_ * size_ + kPiece, 16); }
 
-  /// From [outputs, channels, taps] to [taps, channels, outputs], a line of outputs at a time.
-  void lay_out_weights(const float* weight, float* matrix) const {
-    for_each_weight_block([&](int64_t plain, int64_t laid_out, int64_t outputs) {
-      transpose(weight + plain, size_, matrix + laid_out, conv_.inputs * conv_.outputs, outputs,
-                conv_.taps);
-    });
+  float* matrix_of(const Launch& launch, int part) const {
+    const int64_t copy = (part % matrices()) - (is_weight_a_matrix() ? 1 : 0);
+    return copy < 0 ? conv_.weight(launch) : floats_of(launch) + (copy * matrix_floats());
   }
 
-  void put_back_weights(const float* matrix, float* weight) const {
-    for_each_weight_block([&](int64_t plain, int64_t laid_out, int64_t outputs) {
-      transpose(matrix + laid_out, conv_.inputs * conv_.outputs, weight + plain, size_, conv_.taps,
-                outputs);
-    });
-  }
-
-  template <typename Visit>
-  void for_each_weight_block(const Visit& visit) const {
-    constexpr int64_t kOutputs = 32;
-    const int64_t blocks = ceil_div(conv_.outputs, kOutputs);
-    parallel_for(parts_, blocks, [&](int64_t begin, int64_t end, int /*part*/) {
-      for (int64_t output = begin * kOutputs; output < end * kOutputs; output += kOutputs) {
-        for (int64_t input = 0; input < conv_.inputs; ++input) {
-          visit((output * size_) + (input * conv_.taps), (input * conv_.outputs) + output,
-                std::min(kOutputs, conv_.outputs - output));
-        }
-      }
+  /// Transposes each output's weights, between [channels, taps] and [taps, channels].
+  void transpose_outputs(const float* from, float* to, int64_t rows, int64_t columns) const {
+    parallel_for(parts_, conv_.outputs, [&](int64_t output, int64_t end, int /*part*/) {
+      for (; output < end; ++output)
+        transpose(from + (output * size_), columns, to + (output * size_), rows, rows, columns);
     });
   }
 
   void run(const Launch& launch, int64_t begin, int64_t end, int part) const {
-    float* matrix = floats_of(launch) + (part % matrices() * matrix_floats());
-    float* scratch = floats_of(launch) + (matrices() * matrix_floats()) + (part * part_floats());
+    float* matrix = matrix_of(launch, part);
+    float* scratch = floats_of(launch) + (copies() * matrix_floats()) + (part * part_floats());
     float* patches = scratch + kGemmScratch;
     const int64_t outputs = conv_.outputs;
-    const Matrix weights{matrix, outputs};
+    const Matrix weights{matrix, size_};
     const Matrix rows{patches, size_};
     for (int64_t first = begin; first < end; first += block_) {
       const int64_t count = std::min(block_, end - first);
-      float* y = conv_.y(launch) + (first * outputs);
-      if (conv_.result == Result::input_gradient) {
-        multiply({{y, outputs}, weights.transposed(), patches, size_, count, size_, outputs},
-                 scratch);
-        add_back(patches, first, count, conv_.x(launch));
-        continue;
-      }
-      copy_out(conv_.x(launch), first, count, patches);
-      multiply(conv_.result == Result::output
-                   ? Gemm{rows, weights, y, outputs, count, outputs, size_}
-                   : Gemm{rows.transposed(),
-                          {y, outputs},
-                          matrix,
-                          outputs,
-                          size_,
-                          outputs,
-                          count,
-                          first > begin},
-               scratch);
+      float* y = conv_.y(launch) + (first * conv_.y_stride);
+      const Matrix ys{y, conv_.y_stride};
+      Gemm gemm{ys, weights, patches, size_, count, size_, outputs};
+      if (conv_.result == Result::output)
+        gemm = {rows, weights.transposed(), y, conv_.y_stride, count, outputs, size_};
+      if (conv_.result == Result::weight_gradient)
+        gemm = {ys.transposed(), rows, matrix, size_, outputs, size_, count, first > begin};
+      gemm.may_round = conv_.may_round;
+      if (conv_.result != Result::input_gradient) copy_out(conv_.x(launch), first, count, patches);
+      multiply(gemm, scratch);
+      if (conv_.result == Result::input_gradient) add_back(patches, first, count, conv_.x(launch));
     }
   }
 
@@ -147,8 +130,9 @@ class Patches {
   }
 
   void copy_out(const float* x, int64_t first, int64_t count, float* patch) const {
-    const int64_t image_floats = conv_.x_pixels * conv_.inputs;
-    const float* last_piece = x + (conv_.images * image_floats) - kPiece;
+    const int64_t image_floats = conv_.x_pixels * conv_.x_stride;
+    const float* last_piece =
+        x + (conv_.images * image_floats) - (conv_.x_stride - conv_.inputs) - kPiece;
     for_each_place(first, count, [&](int64_t image, int64_t /*place*/, std::span<const Run> runs) {
       for (const Run& run : runs) {
         const float* from = x + (image * image_floats) + run.from;
@@ -165,10 +149,13 @@ class Patches {
   }
 
   void add_back(const float* patch, int64_t first, int64_t count, float* dx) const {
-    const int64_t image_floats = conv_.x_pixels * conv_.inputs;
+    const int64_t image_floats = conv_.x_pixels * conv_.x_stride;
     for_each_place(first, count, [&](int64_t image, int64_t place, std::span<const Run> runs) {
       float* pixels = dx + (image * image_floats);
-      if (place == 0) std::fill_n(pixels, image_floats, 0.0F);
+      const int64_t dense_floats = is_dense() ? image_floats : conv_.inputs;
+      for (int64_t i = 0; place == 0 && i < image_floats;
+           i += std::max(dense_floats, conv_.x_stride))
+        std::fill_n(pixels + i, dense_floats, 0.0F);
       for (const Run& run : runs) {
         if (run.from < 0) continue;
         float* sums = pixels + run.from;

@@ -89,7 +89,12 @@ void pool_as(const PoolingPlan& plan, const float* from, float* to, int32_t* win
   for (int32_t position = 0; position < plan.written_positions(); ++position) {
     const Pixel pixel{plan.partners_of(position), plan.channels, position, from, to, winners};
     const int64_t done = pool_channels<kKind>(hn::ScalableTag<float>(), pixel, 0, plan.scale);
-    pool_channels<kKind>(hn::CappedTag<float, 1>(), pixel, done, plan.scale);
+    // The last vector may overlap the one before it.
+    const int64_t last =
+        plan.channels - static_cast<int64_t>(hn::MaxLanes(hn::ScalableTag<float>()));
+    if (done == 0) pool_channels<kKind>(hn::CappedTag<float, 1>(), pixel, 0, plan.scale);
+    if (done > 0 && done < plan.channels)
+      pool_channels<kKind>(hn::ScalableTag<float>(), pixel, last, plan.scale);
   }
 }
 

@@ -26,6 +26,7 @@ using Result = Convolution::Result;
 constexpr int64_t kPoints = WinogradTransforms::kPoints;
 
 // Sizes of blocks, from bench/convolutions.cpp.
+constexpr int64_t kFewestChannels = 8;
 constexpr int64_t kFewTiles = 192;
 constexpr int64_t kManyWeights = int64_t{128} * 128;
 struct Block {
@@ -51,11 +52,12 @@ void for_each_block(int64_t begin, int64_t end, int64_t size, const Visit& visit
 /// An odd number of cache lines, so that this stride spreads over all the sets of a cache.
 int64_t staggered(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
-/// For each point, a matrix whose rows are contiguous.
+/// For each point, a matrix whose rows are contiguous, with room for whole vectors.
 struct Points {
   Points() = default;
   Points(int64_t rows, int64_t columns)
-      : row_stride(columns % 128 == 0 ? staggered(columns) : columns),
+      : row_stride(round_up(columns, kLineFloats) % 128 == 0 ? staggered(columns)
+                                                             : round_up(columns, kLineFloats)),
         point_stride(staggered(rows * row_stride)),
         floats(kPoints * point_stride) {}
 
@@ -68,16 +70,17 @@ struct Points {
 class Tiles {
  public:
   /// `corner` is how far the first tile starts outside the image.
-  Tiles(const Shape& shape, int64_t side, const Shape& corner, const Shape& grid)
+  Tiles(const Shape& shape, int64_t stride, int64_t side, const Shape& corner, const Shape& grid)
       : channels_(shape[1]),
-        image_floats_(shape[1] * shape[2] * shape[3]),
+        is_dense_(stride == channels_),
+        image_floats_(stride * shape[2] * shape[3]),
         area_(side * side),
         per_image_(grid[0] * grid[1]) {
     for_each_index({grid[0], grid[1], side, side}, [&](const Shape& at) {
       const int64_t row = (4 * at[0]) + at[2] - corner[0];
       const int64_t column = (4 * at[1]) + at[3] - corner[1];
       const bool is_inside = row >= 0 && row < shape[2] && column >= 0 && column < shape[3];
-      offsets_.push_back(is_inside ? ((row * shape[3]) + column) * channels_ : -1);
+      offsets_.push_back(is_inside ? ((row * shape[3]) + column) * stride : -1);
     });
   }
 
@@ -98,6 +101,7 @@ class Tiles {
 
   /// Prefetches one of `shares` parts of roughly the pixels that some tiles cover.
   void prefetch(const float* images, Range tiles, int64_t share, int64_t shares) const {
+    if (!is_dense_) return;
     const int64_t per_tile = image_floats_ / per_image_;
     const int64_t count = ceil_div(tiles.count * per_tile, shares);
     const float* first = images + (tiles.first * per_tile) + (share * count);
@@ -106,6 +110,7 @@ class Tiles {
 
  private:
   int64_t channels_;
+  bool is_dense_;
   int64_t image_floats_;
   int64_t area_;
   int64_t per_image_;
@@ -130,8 +135,12 @@ class Winograd {
  public:
   explicit Winograd(const Convolution& conv)
       : conv_(conv),
-        source_(source_shape(conv), 6, corner_of(conv), grid_of(conv)),
-        target_(target_shape(conv), 4, {0, 0}, grid_of(conv)),
+        source_(source_shape(conv),
+                conv.result == Result::input_gradient ? conv.y_stride : conv.x_stride, 6,
+                corner_of(conv), grid_of(conv)),
+        target_(target_shape(conv),
+                conv.result == Result::input_gradient ? conv.x_stride : conv.y_stride, 4, {0, 0},
+                grid_of(conv)),
         tiles_(conv.images * element_count(grid_of(conv))),
         passes_weights_(tiles_ <= kFewTiles && conv.inputs * conv.outputs >= kManyWeights) {
     const int64_t sources = source_.channels();
@@ -188,7 +197,8 @@ class Winograd {
   int64_t widest() const { return std::max(conv_.inputs, conv_.outputs); }
   int64_t window_floats() const { return kWindowSources * 9 * block_.targets; }
   int64_t part_floats() const {
-    return source_points_.floats + target_points_.floats + window_floats() + (2 * widest());
+    return source_points_.floats + target_points_.floats + window_floats() +
+           round_up(2 * widest(), kLineFloats);
   }
 
   ThreadBuffers buffers_of(const Launch& launch, int part) const {
@@ -412,8 +422,8 @@ class Winograd {
 bool suits_winograd(const Convolution& convolution) {
   const Window& window = convolution.window;
   if (window.size != Shape{3, 3} || window.stride != Shape{1, 1} ||
-      window.dilation != Shape{1, 1} || convolution.inputs % kLineFloats != 0 ||
-      convolution.outputs % kLineFloats != 0) {
+      window.dilation != Shape{1, 1} ||
+      std::min(convolution.inputs, convolution.outputs) < kFewestChannels) {
     return false;
   }
   // Tiles overhang a small image, and transforming a pair of channels' weights costs as much as

@@ -9,15 +9,13 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/backends/cpu/convolution/winograd_transforms.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "core/backends/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Tag = hn::ScalableTag<float>;
-using Floats = hn::Vec<Tag>;
 template <size_t N>
 using Line = std::array<Floats, N>;
 
@@ -88,33 +86,45 @@ HWY_INLINE Line<3> g_transposed(Line<6> u) {
           plus(plus(u[5], kAtA * kA2, even_a), kAtB * kB2, even_b)};
 }
 
-/// M X M^T, from a square to the points if `kSpreads`, and else the other way.
+/// M X M^T on one vector of channels, from a square to the points if `kSpreads`, and else the other
+/// way.
+template <bool kSpreads, bool kIsPartial, size_t kIn, size_t kOut, Line<kOut> (*kMatrix)(Line<kIn>)>
+HWY_INLINE void transform_vector(WinogradTransforms::Square square, float* point,
+                                 int64_t point_stride, int64_t channel, int64_t count) {
+  std::array<Line<kIn>, kOut> half;
+#pragma GCC unroll 1
+  for (size_t i = 0; i < kIn; ++i) {
+    Line<kIn> row;
+    for (size_t j = 0; j < kIn; ++j) {
+      row[j] = load_some<kIsPartial>(
+          kSpreads ? square[(i * kIn) + j] + channel : point + (j * point_stride), count);
+    }
+    if (!kSpreads) point += kIn * point_stride;
+    const Line<kOut> product = kMatrix(row);
+    for (size_t j = 0; j < kOut; ++j) half[j][i] = product[j];
+  }
+#pragma GCC unroll 1
+  for (size_t j = 0; j < kOut; ++j) {
+    const Line<kOut> product = kMatrix(half[j]);
+    for (size_t i = 0; i < kOut; ++i) {
+      store_some<kIsPartial && !kSpreads>(
+          product[i],
+          kSpreads ? point + (i * kOut * point_stride) : square[(i * kOut) + j] + channel, count);
+    }
+    if (kSpreads) point += point_stride;
+  }
+}
+
 template <bool kSpreads, size_t kIn, size_t kOut, Line<kOut> (*kMatrix)(Line<kIn>)>
 void transform(WinogradTransforms::Square square, float* points, int64_t point_stride,
                int64_t channels) {
-  for (int64_t channel = 0; channel < channels; channel += hn::MaxLanes(Tag())) {
-    std::array<Line<kIn>, kOut> half;
-    float* point = points + channel;
-#pragma GCC unroll 1
-    for (size_t i = 0; i < kIn; ++i) {
-      Line<kIn> row;
-      for (size_t j = 0; j < kIn; ++j)
-        row[j] = hn::LoadU(Tag(),
-                           kSpreads ? square[(i * kIn) + j] + channel : point + (j * point_stride));
-      if (!kSpreads) point += kIn * point_stride;
-      const Line<kOut> product = kMatrix(row);
-      for (size_t j = 0; j < kOut; ++j) half[j][i] = product[j];
-    }
-#pragma GCC unroll 1
-    for (size_t j = 0; j < kOut; ++j) {
-      const Line<kOut> product = kMatrix(half[j]);
-      for (size_t i = 0; i < kOut; ++i) {
-        hn::StoreU(product[i], Tag(),
-                   kSpreads ? point + (i * kOut * point_stride) : square[(i * kOut) + j] + channel);
-      }
-      if (kSpreads) point += point_stride;
-    }
-  }
+  int64_t done = 0;
+  for (; done + kLanes <= channels; done += kLanes)
+    transform_vector<kSpreads, false, kIn, kOut, kMatrix>(square, points + done, point_stride, done,
+                                                          kLanes);
+  if (done < channels)
+    transform_vector<kSpreads, true, kIn, kOut, kMatrix>(square, points + done, point_stride, done,
+                                                         channels - done);
 }
 
 }  // namespace

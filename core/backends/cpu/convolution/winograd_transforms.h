@@ -1,7 +1,7 @@
 #pragma once
 
 // The transforms of Winograd's F(4x4, 3x3), between squares of pixels or weights and 36 points.
-// Each works on whole vectors of channels.
+// Each works on rows of channels, and those of the points have room for whole vectors.
 
 #include <cstdint>
 

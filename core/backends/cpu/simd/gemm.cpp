@@ -7,6 +7,7 @@
 #include <array>
 
 #include "core/backends/cpu/simd/microkernels.h"
+#include "core/backends/cpu/simd/narrow_kernels.h"
 #include "core/backends/cpu/simd/simd.h"
 #include "core/backends/cpu/simd/threads.h"
 #include "core/base/shape.h"
@@ -70,10 +71,15 @@ Gemm terms_of(Gemm gemm, int64_t begin, int64_t end) {
 Lookahead lookahead_over(Matrix matrix, int64_t rows, int64_t columns, int64_t steps) {
   if (rows <= 0 || columns <= 0) return {};
   if (matrix.column_stride != 1) return lookahead_over(matrix.transposed(), columns, rows, steps);
-  if (matrix.row_stride > columns)
-    return {matrix.data, matrix.row_stride, kLineFloats, ceil_div(columns, kLineFloats)};
-  return {matrix.data, kLineFloats, steps * kLineFloats,
-          ceil_div(rows * columns, steps * kLineFloats)};
+  if (matrix.row_stride <= columns) {
+    return {matrix.data, kLineFloats, steps * kLineFloats,
+            ceil_div(rows * columns, steps * kLineFloats)};
+  }
+  // A tile goes down a column of cache lines, or along one of a few long rows.
+  const int64_t lines = ceil_div(columns, kLineFloats);
+  if (rows <= Microkernels::kStripRows)
+    return {matrix.data, ceil_div(columns, steps), matrix.row_stride, rows};
+  return {matrix.data, matrix.row_stride, kLineFloats, lines};
 }
 
 /// `next` is the block after this one.
@@ -114,9 +120,9 @@ void multiply_block(const Microkernels& kernels, Gemm block, const Gemm& next, f
   }
 }
 
-void multiply_blocks(const Microkernels& kernels, const Gemm& gemm, float* scratch) {
-  const int64_t depth = block_size(gemm.depth, kMostDepth, 4);
-  const int64_t columns = block_size(gemm.columns, kPanelFloats / depth, kernels.width);
+/// Calls `visit(block, next block)`.
+template <typename Visit>
+void for_each_block(const Gemm& gemm, int64_t depth, int64_t columns, const Visit& visit) {
   const int64_t layers = ceil_div(gemm.depth, depth);
   const int64_t count = layers * ceil_div(gemm.columns, columns);
   const auto block = [&](int64_t i) {
@@ -125,8 +131,91 @@ void multiply_blocks(const Microkernels& kernels, const Gemm& gemm, float* scrat
     const int64_t k = i % layers * depth;
     return terms_of(columns_of(gemm, column, column + columns), k, k + depth);
   };
-  for (int64_t i = 0; i < count; ++i) multiply_block(kernels, block(i), block(i + 1), scratch);
+  for (int64_t i = 0; i < count; ++i) visit(block(i), block(i + 1));
 }
+
+void multiply_blocks(const Microkernels& kernels, const Gemm& gemm, float* scratch) {
+  const int64_t depth = block_size(gemm.depth, kMostDepth, 4);
+  for_each_block(
+      gemm, depth, block_size(gemm.columns, kPanelFloats / depth, kernels.width),
+      [&](const Gemm& block, const Gemm& next) { multiply_block(kernels, block, next, scratch); });
+}
+
+/// Both operands are packed: b into panels, and a some rows at a time into what follows those.
+class NarrowGemm {
+ public:
+  NarrowGemm(const NarrowKernels& narrow, int64_t width, float* scratch)
+      : narrow_(narrow), width_(width), panels_(scratch), lines_(scratch + kNarrowPanelFloats) {}
+
+  /// Whether the faster products repay the packing, which the other side's length divides, and the
+  /// tiles' ends, which the depth does. The limits are from bench/matmuls.cpp.
+  static bool suits(const Gemm& gemm, NarrowFormat format) {
+    constexpr int64_t kLeastDepth = 32;
+    const auto inverse = [](int64_t size) { return 1 / static_cast<double>(size); };
+    const double overhead = inverse(gemm.rows) + inverse(gemm.columns) + inverse(2 * gemm.depth);
+    return gemm.depth >= kLeastDepth &&
+           overhead <= inverse(format == NarrowFormat::bfloat16 ? 20 : 36);
+  }
+
+  void operator()(const Gemm& gemm) const {
+    const int64_t depth = block_size(gemm.depth, narrow_.most_depth, 2);
+    const int64_t columns = kNarrowPanelFloats / narrow_.words(depth);
+    for_each_block(gemm, depth, block_size(gemm.columns, columns, width_),
+                   [this](const Gemm& block, const Gemm& next) { multiply(block, next); });
+  }
+
+ private:
+  static constexpr int64_t kNarrowPanelFloats = 96 * 1024;
+  /// Whole vectors and whole tiles.
+  static constexpr int64_t kTransposedRows = 4 * Microkernels::kStripRows;
+
+  /// An odd number of cache lines, with a spare one.
+  int64_t line_stride(int64_t depth) const {
+    return ((ceil_div(narrow_.words(depth), kLineFloats) + 1) | 1) * kLineFloats;
+  }
+
+  void pack_panels(const Gemm& block) const {
+    if (block.b.column_stride == 1)
+      return narrow_.pack_columns(block.b, block.columns, block.depth, panels_, width_);
+    const int64_t words = narrow_.words(block.depth);
+    const int64_t stride = line_stride(block.depth);
+    for (int64_t column = 0; column < block.columns; column += kLineFloats) {
+      const int64_t lines = std::min(kLineFloats, block.columns - column);
+      narrow_.pack_rows(block.b.from(0, column).transposed(), lines, block.depth, lines_, stride);
+      transpose(lines_, stride, panels_ + (column / width_ * width_ * words) + (column % width_),
+                width_, kLineFloats, words);
+    }
+  }
+
+  void multiply(const Gemm& block, const Gemm& next) const {
+    pack_panels(block);
+    const int64_t pairs = ceil_div(block.depth, 2);
+    const bool is_transposed = block.a.column_stride != 1;
+    const int64_t rows = is_transposed ? kTransposedRows : Microkernels::kStripRows;
+    std::array ahead{Lookahead{}, lookahead_over(next.b, next.depth, next.columns, pairs)};
+    for (int64_t row = 0; row < block.rows; row += rows) {
+      Gemm part = rows_of(block, row, row + rows);
+      const int64_t next_row = row + rows < block.rows ? row + rows : 0;
+      const Gemm later = rows_of(next_row > 0 ? block : next, next_row, next_row + rows);
+      ahead[0] = lookahead_over(later.a, later.rows, later.depth, pairs);
+      if (is_transposed) {
+        narrow_.pack_columns(part.a.transposed(), part.rows, part.depth, lines_, rows);
+        part.a = {lines_, 1, rows};
+      } else {
+        narrow_.pack_rows(part.a, part.rows, part.depth, lines_, line_stride(part.depth));
+        part.a = {lines_, line_stride(part.depth)};
+      }
+      part.b = {panels_, width_};
+      part.depth = pairs;
+      narrow_.multiply(part, narrow_.words(block.depth) * width_, ahead);
+    }
+  }
+
+  NarrowKernels narrow_;
+  int64_t width_;
+  float* panels_;
+  float* lines_;
+};
 
 /// c^T = b^T a^T. With few rows, that transposes a and c instead of a large transposed b.
 void multiply_turned(const Microkernels& kernels, const Gemm& gemm, float* scratch) {
@@ -164,6 +253,9 @@ void transpose_quad(const float* from, int64_t from_stride, float* to, int64_t t
 void multiply(const Gemm& gemm, float* scratch) {
   if (gemm.rows <= 0 || gemm.columns <= 0) return;
   const Microkernels kernels = microkernels();
+  if (const auto narrow = gemm.may_round ? narrow_kernels() : std::nullopt;
+      narrow && NarrowGemm::suits(gemm, narrow->format))
+    return NarrowGemm(*narrow, kernels.width, scratch)(gemm);
   const bool turns_less = 2 * gemm.rows * (gemm.depth + gemm.columns) < gemm.depth * gemm.columns;
   if (gemm.b.column_stride != 1 && !gemm.adds && turns_less && gemm.rows >= kernels.lanes &&
       gemm.rows <= 256) {
@@ -173,8 +265,10 @@ void multiply(const Gemm& gemm, float* scratch) {
   }
 }
 
-ParallelGemm::ParallelGemm(int64_t rows, int64_t columns, int64_t depth)
-    : parts_(threads_for(rows * columns * ceil_div(depth, 16))), result_floats_(rows * columns) {
+ParallelGemm::ParallelGemm(int64_t rows, int64_t columns, int64_t depth, bool may_round)
+    : parts_(threads_for(rows * columns * ceil_div(depth, 16))),
+      result_floats_(rows * columns),
+      may_round_(may_round) {
   // Each thread reads all of the operand that is not split, so split the longest side.
   if (depth > 8 * parts_ * std::max(rows, columns)) {
     cut_ = Cut::depth;
@@ -187,7 +281,8 @@ int64_t ParallelGemm::workspace_floats() const {
   return (parts_ * kGemmScratch) + (cut_ == Cut::depth ? (parts_ - 1) * result_floats_ : 0);
 }
 
-void ParallelGemm::operator()(const Gemm& gemm, float* workspace) const {
+void ParallelGemm::operator()(Gemm gemm, float* workspace) const {
+  gemm.may_round = may_round_;
   float* partial_sums = workspace + (parts_ * kGemmScratch);
   const int64_t width = microkernels().width;
   const int64_t count = cut_ == Cut::rows      ? gemm.rows
@@ -198,9 +293,10 @@ void ParallelGemm::operator()(const Gemm& gemm, float* workspace) const {
                : cut_ == Cut::columns ? columns_of(gemm, begin * width, end * width)
                                       : terms_of(gemm, begin, end);
     if (cut_ == Cut::depth && part > 0) {
-      own = {own.a,       own.b,    partial_sums + ((part - 1) * result_floats_),
-             own.columns, own.rows, own.columns,
-             own.depth};
+      own.c = partial_sums + ((part - 1) * result_floats_);
+      own.c_stride = own.columns;
+      own.adds = false;
+      own.bias = nullptr;
     }
     multiply(own, workspace + (part * kGemmScratch));
   });
@@ -212,6 +308,8 @@ void ParallelGemm::operator()(const Gemm& gemm, float* workspace) const {
 
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                int64_t columns) {
+  if (rows >= kLineFloats && columns >= kLineFloats)
+    return microkernels().transpose(from, from_stride, to, to_stride, rows, columns);
   if (rows < 4 || columns < 4) {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) to[(j * to_stride) + i] = from[(i * from_stride) + j];

@@ -30,6 +30,8 @@ struct Gemm {
   int64_t depth = 0;
   bool adds = false;            ///< Whether to add to what c holds.
   const float* bias = nullptr;  ///< Otherwise, a row that every row of c starts from.
+  /// Whether the operands may be rounded to 16 bits, if that is faster.
+  bool may_round = false;
 };
 
 /// How many floats `multiply` needs for copies of its operands.
@@ -41,10 +43,10 @@ void multiply(const Gemm& gemm, float* scratch);
 /// A GEMM of one shape, split among the threads.
 class ParallelGemm {
  public:
-  ParallelGemm(int64_t rows, int64_t columns, int64_t depth);
+  ParallelGemm(int64_t rows, int64_t columns, int64_t depth, bool may_round);
 
   int64_t workspace_floats() const;
-  void operator()(const Gemm& gemm, float* workspace) const;
+  void operator()(Gemm gemm, float* workspace) const;
 
  private:
   enum class Cut : uint8_t { rows, columns, depth };
@@ -52,6 +54,7 @@ class ParallelGemm {
   int parts_;
   Cut cut_;
   int64_t result_floats_;
+  bool may_round_;
 };
 
 /// to[j][i] = from[i][j], for a source of so many rows and columns.

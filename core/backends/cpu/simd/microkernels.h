@@ -32,6 +32,9 @@ struct Microkernels {
   /// The same into strips [rows + kStripGap, kStripRows], for a left operand that is stored
   /// transposed.
   void (*pack_strips)(Matrix from, int64_t rows, int64_t columns, float* strips);
+  /// `cpu::transpose`, for at least `lanes` rows and columns.
+  void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                    int64_t rows, int64_t columns);
   /// Does so many operations on registers alone, to measure the peak FLOP/s.
   float (*spin)(int64_t flops);
 };

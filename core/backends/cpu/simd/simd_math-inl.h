@@ -14,18 +14,14 @@
 
 #include <cmath>
 #include <initializer_list>
+#include <numbers>
 
+#include "core/backends/cpu/simd/vectors-inl.h"
 #include "core/base/scalar_op.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Tag = hn::ScalableTag<float>;
-using Floats = hn::Vec<Tag>;
-using Mask = hn::Mask<Tag>;
-
-HWY_INLINE Floats splat(float value) { return hn::Set(Tag(), value); }
 HWY_INLINE Mask is_nan(Floats x) { return hn::Not(hn::Eq(x, x)); }
 HWY_INLINE Mask is_false(Floats x) { return hn::Eq(x, splat(0)); }
 HWY_INLINE Floats as_bool(Mask mask) { return hn::IfThenElseZero(mask, splat(1)); }
@@ -47,11 +43,29 @@ HWY_INLINE Floats polynomial(Floats x, std::initializer_list<float> coefficients
   return total;
 }
 
+/// x 2^n, for a whole n of less than 250 in size.
+HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
+#if HWY_TARGET == HWY_AVX3
+  return Floats{_mm512_scalef_ps(x.raw, n.raw)};
+#else
+  const auto whole = hn::ConvertTo(IntTag(), n);
+  const auto half = hn::ShiftRight<1>(whole);
+  const auto bias = hn::Set(IntTag(), 127);
+  return x * hn::BitCast(Tag(), hn::ShiftLeft<23>(half + bias)) *
+         hn::BitCast(Tag(), hn::ShiftLeft<23>(whole - half + bias));
+#endif
+}
+
 HWY_INLINE Floats exp(Floats x) {
-  constexpr float kOverflow = 88.72283F;
-  constexpr float kUnderflow = -104.0F;
-  const Floats result = hn::Exp(Tag(), hn::Max(hn::Min(x, splat(kOverflow)), splat(kUnderflow)));
-  return keep_nan(x, hn::IfThenElse(hn::Gt(x, splat(kOverflow)), splat(HUGE_VALF), result));
+  // With x = n ln 2 + r, it is 2^n times a minimax fit in r. Beyond the bounds that is 0 or
+  // infinite.
+  const Floats bounded = hn::Max(hn::Min(x, splat(89)), splat(-104));
+  const Floats n = hn::Round(bounded * splat(std::numbers::log2e_v<float>));
+  const Floats r =
+      hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), bounded));
+  const Floats power =
+      polynomial(r, {1.39012982e-3F, 8.36316494e-3F, 4.16668536e-2F, 0.166665772F, 0.5F, 1, 1});
+  return keep_nan(x, times_power_of_two(power, n));
 }
 
 HWY_INLINE Floats log(Floats x) {
@@ -76,18 +90,15 @@ HWY_INLINE Floats sigmoid(Floats x) {
 }
 
 HWY_INLINE Floats erf(Floats x) {
-  // Formula 7.1.26 of Abramowitz and Stegun is good to 1.5e-7, which near 0 is not good enough
-  // relative to the result. There, Taylor's series takes over.
-  const Floats size = hn::Abs(x);
-  const Floats square = hn::Mul(x, x);
-  const Floats t = hn::Div(splat(1), hn::MulAdd(size, splat(0.3275911F), splat(1)));
-  const Floats tail =
-      polynomial(t, {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0});
-  const Floats far = hn::CopySign(hn::NegMulAdd(tail, exp(hn::Neg(square)), splat(1)), x);
-  const Floats series =
-      polynomial(square, {-1.0F / 1320, 1.0F / 216, -1.0F / 42, 0.1F, -1.0F / 3, 1});
-  const Floats near = hn::Mul(hn::Mul(x, splat(static_cast<float>(M_2_SQRTPI))), series);
-  return hn::IfThenElse(hn::Lt(size, splat(0.5F)), near, far);
+  // The same kind of fit as for tanh, with the same error.
+  const Floats near = hn::Min(hn::Abs(x), splat(4));
+  const Floats square = hn::Mul(near, near);
+  const Floats over = polynomial(square, {1.98676287e-6F, 2.84567177e-4F, 3.88341874e-3F,
+                                          5.31019725e-2F, 0.19354686F, 1.12837914F});
+  const Floats under = polynomial(
+      square, {3.74200405e-5F, 1.18558857e-3F, 1.52074002e-2F, 0.115350733F, 0.504858994F, 1});
+  const Floats size = hn::Min(hn::Div(hn::Mul(near, over), under), splat(1));
+  return keep_nan(x, hn::CopySignToAbs(hn::IfThenElse(near < splat(4), size, splat(1)), x));
 }
 
 template <ScalarOp kOp>

@@ -14,7 +14,8 @@ constexpr int64_t kTileElements = 4096;
 
 int64_t rows_for_line(int64_t rows, int64_t columns, int64_t chunk) {
   const int64_t fewest = chunk / std::gcd(columns, chunk);
-  if (fewest <= rows && fewest * columns <= kTileElements) return fewest;
+  if (fewest <= rows && fewest * columns <= (columns < 4 * chunk ? 2 : 1) * kTileElements)
+    return fewest;
   // A long row is mostly whole chunks. Short ones are copied into one line.
   return columns >= 4 * chunk ? 1 : std::min(rows, kTileElements / columns);
 }
@@ -43,7 +44,7 @@ Tiling::Tiling(const Call& call, int64_t chunk) {
   if (rows_per_line_ == 1 && columns_.size > chunk)
     tile_columns_ = std::min(columns_.size, kTileElements / least_rows) / chunk * chunk;
   const int64_t line = round_up(rows_per_line_ * tile_columns_, chunk);
-  tile_rows_ = std::min(rows_.size, kTileElements / line * rows_per_line_);
+  tile_rows_ = std::min(rows_.size, std::max<int64_t>(kTileElements / line, 1) * rows_per_line_);
 
   outer_ = {in_blocks(columns_, tile_columns_), in_blocks(rows_, tile_rows_)};
   outer_.insert(outer_.end(), levels.rbegin() + 2, levels.rend());

@@ -13,7 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tutti::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr size_t kLanes = hn::MaxLanes(Tag());
 /// As many as x86-64 and AArch64 pass to a function in registers.
 constexpr size_t kVectors = 8;
 constexpr int64_t kChunk = kVectors * kLanes;
