@@ -75,8 +75,10 @@ StepEstimate estimate_step(TrainStep& step, const Arena& arena, const RunExtras&
   constexpr double kCostOfSentByte = 32;
   constexpr double kCostOfLaunch = 1e5;
   StepEstimate estimate{.bytes_sent = step.strategy().bytes_between_steps()};
+  int64_t nodes = 0;
   for (const TrainStep::Run& run : step.prepare()) {
     const Graph& graph = run.program->graph();
+    nodes += graph.size();
     for (const Node& node : graph.nodes) {
       estimate.flops += run.times * flops(graph, node);
       estimate.cost += run.times * static_cast<double>(estimated_cost(graph, node));
@@ -92,6 +94,10 @@ StepEstimate estimate_step(TrainStep& step, const Arena& arena, const RunExtras&
   estimate.cost += (kCostOfSentByte * static_cast<double>(estimate.bytes_sent)) +
                    (kCostOfLaunch * static_cast<double>(estimate.launches));
   estimate.memory = estimate_memory(step, arena, extras);
+  // Each further length of packed rows gets programs like these.
+  constexpr int64_t kBytesOfNode = 2048;
+  if (arena.backend().is_host())
+    estimate.memory.process += (step.length_count() - 1) * nodes * kBytesOfNode;
   return estimate;
 }
 

@@ -68,6 +68,7 @@ class TrainStep {
   TensorTypes argument_types(int64_t samples) const;
   /// Compiles the programs for the other lengths of packed rows, so that no step waits for one.
   void prepare_all_lengths();
+  int64_t length_count() const { return dealer_ ? std::ssize(dealer_->lengths()) : 1; }
   /// Compiles the programs for a whole batch after warm-up. With sharded parameters, all ranks must
   /// call this before any step.
   std::vector<Run> prepare();
