@@ -6,7 +6,7 @@ tutti_protobuf(messages health/health.proto)
 tutti_folder(dist
   EXCEPT "^nccl/(absent|nvidia)"
   GENERATED ${messages}
-  HOT "^mpi/"
+  HOT "^mpi/|^summation"
   LIBRARIES Boost::headers MPI::MPI_C protobuf::libprotobuf)
 # Only the C interface is used. Open MPI 4's C++ bindings would need a library of their own.
 target_compile_definitions(tutti_dist PRIVATE OMPI_SKIP_MPICXX)

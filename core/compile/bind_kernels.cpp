@@ -7,6 +7,7 @@
 #include "core/compile/cost.h"
 #include "core/graph/context.h"
 #include "core/ops/composites/scan.h"
+#include "core/compile/bind_chain.h"
 
 namespace tutti {
 namespace {
@@ -65,6 +66,8 @@ class Binder {
  private:
   Kernel bind(Call call) const {
     if (is<op::Map, op::Reduce>(call.op) && backend_.fuses(call)) call.op = as_loop(call);
+    if (is<op::Chain>(call.op))
+      return bind_chain(call, [this](const Call& link) { return bind(link); });
     return is<op::Scan>(call.op) ? bind_scan(call, backend_, options_) : backend_.bind(call);
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "core/graph/trace.h"
 #include "core/ops/composites/scan.h"
+#include "core/graph/chain.h"
 
 namespace tutti {
 
@@ -12,6 +13,7 @@ int64_t flops(const Graph& graph, const Node& node) {
     return 2 * output.count() * element_count({weight.shape.begin() + 1, weight.shape.end()});
   };
   if (is<op::MatMul>(node.op)) return 2 * node.types[0].count() * operand(0).shape.back();
+  if (const auto* chain = op_cast<op::Chain>(node.op)) return chain->body->flops;
   if (is<op::Conv>(node.op)) return convolution(node.types[0], operand(1));
   if (is<op::ConvInputGrad>(node.op)) return convolution(operand(0), operand(1));
   if (is<op::ConvWeightGrad>(node.op)) return convolution(operand(1), node.types[0]);
@@ -67,7 +69,7 @@ bool is_barrier(const Op& op) {
 
 bool is_generated(const Op& op) {
   return !is_stored(op) && !is_view(op) && !is_composite(op) &&
-         !is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::CallOut, op::Await>(
+         !is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::CallOut, op::Await, op::Chain>(
              op);
 }
 

@@ -24,6 +24,8 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
     graph = assign_slots(std::move(graph), backend);
   if (options.fuse) graph = fuse(graph, backend);
   if (options.overlap && !gathered && !options.streams_weights) graph = schedule(std::move(graph));
+  if (const std::optional<Chunking> chunking = backend.chunking(); chunking && options.fuse)
+    graph = chain_kernels(split_batch_reductions(graph, chunking->bytes), *chunking);
   return options.fuse && backend.groups_loops() ? group_loops(graph) : graph;
 }
 

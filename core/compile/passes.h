@@ -61,6 +61,13 @@ Graph fuse(const Graph& graph, const Backend& backend);
 /// Orders the nodes so that communication overlaps computation.
 Graph schedule(Graph graph);
 
+/// Cuts each loop of over so many bytes that sums over the batch into one that ends with its sums,
+/// which can join a `Chain`, and a small one for what follows from them.
+Graph split_batch_reductions(const Graph& graph, int64_t least_bytes);
+
+/// Gathers consecutive kernels on activations that exceed the caches into `Chain`s.
+Graph chain_kernels(const Graph& graph, const Chunking& chunking);
+
 /// Horizontal fusion: gathers small independent loops into `FusedGroup`s.
 Graph group_loops(const Graph& graph);
 

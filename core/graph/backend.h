@@ -64,6 +64,11 @@ struct Kernel {
   int64_t launches = 1;        ///< How many it comes to on a GPU. A library's call is one.
 };
 
+struct Chunking {
+  int64_t bytes;    ///< Of a chunk's largest operand.
+  int64_t samples;  ///< A chunk has a multiple of so many.
+};
+
 using Memory = std::shared_ptr<std::byte>;
 
 /// Blocks of memory start on a multiple of this many bytes.
@@ -105,6 +110,9 @@ class Backend {
   virtual bool fuses(const Call& call) const = 0;
   /// Whether it has kernels for a `FusedGroup`, since each launch takes time.
   virtual bool groups_loops() const { return false; }
+  /// If its caches can hold what passes from one kernel to the next, the chunks in which a `Chain`
+  /// should take the batch.
+  virtual std::optional<Chunking> chunking() const { return std::nullopt; }
   /// Whether the kernel for a call can also apply the call's `Epilogue`, or upcast its updates.
   virtual bool absorbs(const Call& /*call*/) const { return false; }
   /// If matmuls first pack their right operand into panels, how many columns a panel has.

@@ -19,6 +19,7 @@
 namespace tutti {
 
 class Routine;
+struct ChainBody;
 
 enum class Pooling : uint8_t { max, average };
 
@@ -254,6 +255,13 @@ struct Await {
   bool operator==(const Await&) const = default;
 };
 
+/// Several kernels that take the batch a chunk at a time. See core/graph/chain.h.
+struct Chain {
+  static constexpr std::string_view kName = "chain";
+  std::shared_ptr<const ChainBody> body;
+  bool operator==(const Chain&) const = default;
+};
+
 }  // namespace op
 
 using Op =
@@ -261,7 +269,7 @@ using Op =
                  op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat, op::Gather,
                  op::Scatter, op::Reduce, op::ArgReduce, op::CumulativeSum, op::ArgSort,
                  op::Largest, op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
-                 op::PoolGrad, op::CallOut, op::Await, op::Composite, op::Fused, op::FusedGroup>;
+                 op::PoolGrad, op::CallOut, op::Await, op::Composite, op::Fused, op::FusedGroup, op::Chain>;
 
 /// The op as the given kind, which may be a composite's descriptor, or else null.
 template <typename Kind>

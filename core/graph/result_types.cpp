@@ -7,6 +7,7 @@
 #include "core/graph/context.h"
 #include "core/graph/op.h"
 #include "core/graph/routine.h"
+#include "core/graph/chain.h"
 
 namespace tutti {
 namespace {
@@ -198,6 +199,8 @@ class TypingRules : public TypeCheck {
     }
     return types;
   }
+
+  TensorTypes operator()(const op::Chain& chain) const { return chain.body->results; }
 
   TensorTypes operator()(const op::FusedGroup& group) const {
     TensorTypes types;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/compile/cost.h"
+#include "core/graph/chain.h"
 
 namespace tutti {
 namespace {
@@ -15,6 +16,11 @@ std::string detail_of(const Graph& graph, const Node& node) {
   if (const auto* group = op_cast<op::FusedGroup>(node.op))
     return fmt::format("{} loops", group->loops.size());
   std::vector<std::string> words;
+  if (const auto* chain = op_cast<op::Chain>(node.op)) {
+    const ChainBody& body = *chain->body;
+    for (const ChainBody::Link& link : body.links) words.push_back(name_of(link.call.op));
+    return fmt::format("{} chunks of {}", ceil_div(body.samples, body.chunk), fmt::join(words, ","));
+  }
   const auto* loop = std::get_if<op::Fused>(&node.op);
   if (loop == nullptr) {
     constexpr size_t kMostShown = 3;

@@ -1,4 +1,5 @@
-// The communicator on MPI: it starts, polls and awaits the exchanges of exchange.h.
+// The communicator on MPI: it starts, polls and awaits the exchanges of exchange.h, and
+// on one host those of shared_ring.h.
 
 #include "dist/mpi/communicator.h"
 
@@ -17,6 +18,7 @@
 #include "core/base/error.h"
 #include "dist/heartbeat.h"
 #include "dist/mpi/exchange.h"
+#include "dist/mpi/shared_ring.h"
 
 namespace tutti {
 namespace {
@@ -67,6 +69,8 @@ Membership membership_in(MPI_Comm ranks) {
 struct Operation {
   Exchange exchange;
   std::optional<Communicator::Ticket> ticket;  ///< Nothing while it is idle.
+  Transfer transfer{};
+  std::optional<int64_t> ring_end;  ///< If it passes through shared memory instead.
 };
 
 class MpiCommunicator;
@@ -76,6 +80,8 @@ class MpiCommunicator;
 struct Family {
   std::vector<MpiCommunicator*> members;
   Communicator::Seconds waited{};
+  /// In the order of their opening. Closing one waits for its ranks, so that is left to the end.
+  std::vector<std::unique_ptr<SharedRing>> rings;
 };
 
 class MpiCommunicator : public Communicator {
@@ -88,6 +94,8 @@ class MpiCommunicator : public Communicator {
         job_ranks_(std::move(job_ranks)),
         family_(std::move(family)) {
     family_->members.push_back(this);
+    if (local_size() == size() && !getenv("NORING"))
+      ring_ = family_->rings.emplace_back(SharedRing::open(ranks, rank(), size())).get();
   }
 
   /// MPI_Finalize has no deadline, so it is called only once all ranks are known to be here.
@@ -97,7 +105,11 @@ class MpiCommunicator : public Communicator {
     const bool is_idle = std::ranges::all_of(
         operations_, [](const Operation& operation) { return !operation.ticket; });
     if (ranks_ != MPI_COMM_WORLD || !is_idle || std::uncaught_exceptions() > 0) return;
-    if (all_arrive()) MPI_Finalize();
+    if (!all_arrive()) return;
+    for (const auto& ring : family_->rings) {
+      if (ring) ring->close();
+    }
+    MPI_Finalize();
   }
 
   void poll() override {
@@ -126,16 +138,16 @@ class MpiCommunicator : public Communicator {
     if (operation == operations_.end()) throw Error("wait: the collective is not in flight");
     const auto is_done = [&] {
       poll();
-      return operation->exchange.is_done();
+      return operation->ring_end ? ring_->has_passed(*operation->ring_end) : operation->exchange.is_done();
     };
     const auto start = std::chrono::steady_clock::now();
-    const Transfer& transfer = operation->exchange.transfer();
+    const Transfer& transfer = operation->transfer;
     const Awaiting waiting(transfer.purpose.empty() ? name_of(transfer.collective)
                                                     : transfer.purpose);
     constexpr int kMostExcuses = 10;
     for (int excuses = 0; !repeat_until(timeout(), is_done); ++excuses) {
       if (Heartbeat::is_delay_excused() && excuses < kMostExcuses) continue;
-      std::vector<int> silent = operation->exchange.silent_peers();
+      std::vector<int> silent = operation->ring_end ? ring_->silent_peers() : operation->exchange.silent_peers();
       // It may be waiting for the scratch of an earlier one.
       for (auto other = operations_.begin(); silent.empty() && other != operation; ++other)
         silent = other->exchange.silent_peers();
@@ -147,7 +159,7 @@ class MpiCommunicator : public Communicator {
   }
 
   int64_t bytes_sent() const override {
-    int64_t bytes = 0;
+    int64_t bytes = ring_bytes_;
     for (const Operation& operation : operations_) bytes += operation.exchange.bytes_sent();
     return bytes;
   }
@@ -179,14 +191,22 @@ class MpiCommunicator : public Communicator {
       operations_.splice(operations_.end(), operations_, idle);
     }
     const Ticket ticket{started_++};
-    operations_.back().ticket = ticket;
-    operations_.back().exchange.start(transfer,
-                                      static_cast<int>(static_cast<int64_t>(ticket) % kTags));
-    lend_scratch(operations_.back().exchange);
+    Operation& operation = operations_.back();
+    operation.ticket = ticket;
+    operation.transfer = transfer;
+    operation.ring_end.reset();
+    if (ring_ != nullptr && SharedRing::suits(transfer, size())) {
+      operation.ring_end = ring_->start(transfer);
+      ring_bytes_ += bytes_to_send(transfer);
+    } else {
+      operation.exchange.start(transfer, static_cast<int>(static_cast<int64_t>(ticket) % kTags));
+      lend_scratch(operation.exchange);
+    }
     return ticket;
   }
 
   void advance() {
+    if (ring_ != nullptr) ring_->advance();
     for (Operation& operation : operations_) {
       lend_scratch(operation.exchange);
       operation.exchange.advance();
@@ -219,6 +239,8 @@ class MpiCommunicator : public Communicator {
   std::list<Operation> operations_;  ///< In the order of their starts.
   std::array<std::vector<std::byte>, 2> scratch_;
   int64_t started_ = 0;
+  SharedRing* ring_ = nullptr;  ///< If all ranks are on one host.
+  int64_t ring_bytes_ = 0;
 };
 
 }  // namespace

@@ -16,6 +16,7 @@
 // k-nomial tree for a broadcast. Any number of ranks will do.
 
 #include "dist/mpi/exchange.h"
+#include "dist/summation.h"
 
 #include <algorithm>
 #include <utility>
@@ -28,25 +29,6 @@ constexpr int kMostDirectRanks = 8;
 constexpr size_t kSmallShardBytes = size_t{8} << 10;
 /// A sum that needs no more scratch than this has its own.
 constexpr size_t kOwnScratchBytes = size_t{256} << 10;
-
-template <typename T>
-void add_as(std::byte* sum, const std::byte* a, const std::byte* b, size_t bytes) {
-  auto* out = reinterpret_cast<T*>(sum);
-  const auto* left = reinterpret_cast<const T*>(a);
-  const auto* right = reinterpret_cast<const T*>(b);
-#pragma omp simd
-  for (size_t i = 0; i < bytes / sizeof(T); ++i) out[i] = left[i] + right[i];
-}
-
-/// The sum may alias either operand. Integers wrap.
-void add(DType dtype, std::byte* sum, const std::byte* a, const std::byte* b, size_t bytes) {
-  switch (dtype) {
-    case DType::float32: add_as<float>(sum, a, b, bytes); break;
-    case DType::float64: add_as<double>(sum, a, b, bytes); break;
-    case DType::int32: add_as<uint32_t>(sum, a, b, bytes); break;
-    default: add_as<uint64_t>(sum, a, b, bytes);
-  }
-}
 
 /// The largest power of the radix up to a positive number.
 int power_up_to(int number) {
@@ -212,7 +194,7 @@ void Exchange::sum_segment() {
   const std::byte* partial = term(0);
   for (int giver = 1; giver < size_; ++giver) {
     std::byte* sum = giver + 1 < size_ ? scratch_->data() : own_sum() + summed_;
-    add(transfer_.dtype, sum, partial, term(giver), bytes);
+    add_arrays(transfer_.dtype, sum, partial, term(giver), bytes);
     partial = sum;
   }
   summed_ += bytes;
@@ -258,7 +240,7 @@ void Exchange::sum_level() {
   const std::byte* arrived = own_scratch_.data() + transfer_.input_bytes();
   for_each_branch([&](int /*apart*/, int count) {
     for_each_run(own_scratch_.data(), rank_, count, [&](std::span<std::byte> run) {
-      add(transfer_.dtype, run.data(), run.data(), std::exchange(arrived, arrived + run.size()),
+      add_arrays(transfer_.dtype, run.data(), run.data(), std::exchange(arrived, arrived + run.size()),
           run.size());
     });
   });

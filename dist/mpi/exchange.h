@@ -15,7 +15,6 @@ class Exchange {
   Exchange(MPI_Comm ranks, int rank, int size);
 
   void start(const Transfer& transfer, int tag);
-  const Transfer& transfer() const { return transfer_; }
   /// A large sum receives nothing until it is lent scratch, which it needs no more once it sums no
   /// more. So the sums that are in flight together take bounded memory.
   bool wants_scratch() const { return stage_ == Stage::scatter && scratch_ == nullptr; }

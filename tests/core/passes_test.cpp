@@ -12,6 +12,7 @@
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 #include "tests/core/random_graphs.h"
+#include "core/backends/host_backend.h"
 
 namespace tutti {
 namespace {
@@ -183,6 +184,47 @@ TEST(Passes, RecomputeADeepChainInAFractionOfItsMemory) {
   Program recomputing(graph, cpu_backend(), {.recompute_segments = CompileOptions::kLeanest});
   EXPECT_LT(recomputing.arena_bytes(), keeping.arena_bytes() / 3);
   EXPECT_EQ(recomputing.run(arguments)[0].values(), keeping.run(arguments)[0].values());
+}
+
+/// The CPU, with caches so small that a test's tensors exceed them.
+class SmallCaches final : public HostBackend {
+ public:
+  std::string name() const override { return "cpu"; }
+  std::optional<Chunking> chunking() const override { return Chunking{4096, 1}; }
+  bool supports(const Call& call) const override { return cpu_backend().supports(call); }
+  bool fuses(const Call& call) const override { return cpu_backend().fuses(call); }
+  bool absorbs(const Call& call) const override { return cpu_backend().absorbs(call); }
+  void choose_layouts(Call& call) const override { cpu_backend().choose_layouts(call); }
+  Kernel bind(const Call& call) override { return cpu_backend().bind(call); }
+};
+
+TEST(Passes, ChainLayersOverChunksOfTheBatch) {
+  const Function images = [](const Tensors& x) {
+    Tensor y = x[0];
+    for (int layer = 0; layer < 3; ++layer) {
+      const Tensor z = conv(y, x[1], {.padding = {1}});
+      const auto [average, variance] = moments(z, {0, 2, 3});
+      y = tanh(batch_norm(z, x[2], x[2], average, variance)) + y;
+    }
+    return grad(mean(square(average_pool(y, {.size = {2}}))), x);
+  };
+  const Function tokens = [](const Tensors& x) {
+    Tensor y = x[0];
+    for (int layer = 0; layer < 3; ++layer) y = layer_norm(y + gelu(matmul(y, x[1]) + x[2]), x[2], x[2]);
+    return grad(mean(y * x[0]), x);
+  };
+  SmallCaches backend;
+  const auto expect_chains = [&](const Function& function, const Tensors& arguments) {
+    const Graph graph = trace(function, types_of(arguments));
+    Program program(graph, backend);
+    EXPECT_GE(std::ranges::count_if(program.graph().nodes, [](const Node& node) { return is<op::Chain>(node.op); }), 3);
+    expect_same(program.run(arguments), Program(graph, reference_backend(), {.simplify = false}).run(arguments));
+  };
+  for (const int64_t samples : {32, 37}) {
+    set_thread_count(samples == 32 ? 1 : 2);
+    expect_chains(images, normal_arguments({{samples, 4, 10, 12}, {4, 4, 3, 3}, {4}}));
+    expect_chains(tokens, normal_arguments({{samples, 61, 6}, {6, 6}, {6}}));
+  }
 }
 
 TEST(Passes, CutALongChainIntoLoopsThatFit) {

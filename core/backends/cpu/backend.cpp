@@ -7,6 +7,7 @@
 #include "core/ops/composites/attention.h"
 #include "core/ops/composites/encoded_matmul.h"
 #include "core/ops/composites/linear_cross_entropy.h"
+#include "core/backends/cpu/simd/threads.h"
 
 namespace tutti {
 namespace {
@@ -106,6 +107,11 @@ class CpuBackend final : public HostBackend {
   }
 
   bool fuses(const Call& call) const override { return cpu::fits_loop(call); }
+
+  std::optional<Chunking> chunking() const override {
+    constexpr int64_t kBytesForThread = 2 << 20;
+    return Chunking{kBytesForThread * thread_count(), thread_count()};
+  }
 
   bool absorbs(const Call& call) const override {
     const auto* matmul = op_cast<op::MatMul>(call.op);
