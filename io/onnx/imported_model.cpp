@@ -10,6 +10,7 @@
 #include "core/base/error.h"
 #include "core/options/name_pattern.h"
 #include "core/runtime/program.h"
+#include "io/files/checksum.h"
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/operators.h"
@@ -115,6 +116,23 @@ Tensor fitted(const Tensor& x, const Port& port, DType float_type) {
   return cast(x, is_floating(declared) ? float_type : declared);
 }
 
+/// Beyond these sizes the source model takes another path than the one that was traced.
+void require_within(const Shape& largest, const Tensor& x, const Port& port) {
+  for (size_t axis = 0; axis < std::min(largest.size(), x.shape().size()); ++axis) {
+    if (largest[axis] == 0 || x.shape()[axis] <= largest[axis]) continue;
+    throw InputError(
+        fmt::format("the input '{}' is {}, and its export holds only for sizes up to {} on axis "
+                    "{}; shorten it, or export with such an example",
+                    port.name, to_string(x.type()), largest[axis], axis));
+  }
+}
+
+std::string fingerprint_of(const OnnxModel& model) {
+  const auto record = model.metadata.find(kModuleRecordKey);
+  const uint64_t recorded = record != model.metadata.end() ? checksum(record->second) : 0;
+  return fmt::format("{:016x}", fingerprint(model.graph) ^ recorded);
+}
+
 Names names_of(const std::vector<Port>& ports) {
   Names names;
   for (const Port& port : ports) names.push_back(port.name);
@@ -129,9 +147,7 @@ ImportedModel::ImportedModel(const Setting& settings, const TensorTypes& samples
 
 ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
                              const TensorTypes& samples)
-    : original_(std::move(original)),
-      fingerprint_(fmt::format("{:016x}", onnx_import::fingerprint(original_.graph))),
-      model_(original_) {
+    : original_(std::move(original)), fingerprint_(fingerprint_of(original_)), model_(original_) {
   const Untraced now;
   const Names head = edit(settings, samples);
   roles_ = blaming(settings["onnx"],
@@ -214,6 +230,9 @@ void ImportedModel::add_weights(const Setting& settings, const Names& head) {
     weights_.push_back(
         {.role = role, .variable = declare(), .is_asked_for = is_asked_for, .is_fresh = is_fresh});
     weights_.back().variable.set_weight_layout(role.layout);
+    if (restoration_ && !is_asked_for && std::ranges::count(head, role.name) == 0 &&
+        std::ranges::count(restoration_->frozen, role.name) > 0)
+      weights_.back().variable.set_frozen(true);
   }
 }
 
@@ -291,9 +310,11 @@ std::map<std::string, Tensor> ImportedModel::constants() const {
   if (!restoration_) return constants;
   for (const std::string& name : restoration_->held) constants[name];
   for (const Weight& weight : weights_) constants.erase(weight.role.name);
-  for (const Role& role : roles_) {
-    if (constants.contains(role.name))
-      constants[role.name] = model_.graph.initializers[role.initializer].tensor();
+  for (const Stored& stored : model_.graph.initializers) {
+    const auto* data = std::get_if<LazyTensor>(&stored.content);
+    if (data == nullptr || !constants.contains(stored.name)) continue;
+    const Tensor value = constants[stored.name] = data->load();
+    for (const std::string& alias : aliases_of(stored.name)) constants[alias] = value;
   }
   return constants;
 }
@@ -338,8 +359,12 @@ Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
                                  fmt::join(input_names(), ", "), inputs.size()));
   }
   OnnxValues given;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    given.emplace_back(fitted(inputs[i], graph.inputs[i], float_type));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = graph.inputs[i];
+    if (restoration_ && restoration_->largest.contains(port.name))
+      require_within(restoration_->largest.at(port.name), inputs[i], port);
+    given.emplace_back(fitted(inputs[i], port, float_type));
+  }
   Interpreter interpreter(model_.opset, {.float_type = float_type});
   Scope scope = interpreter.enter(graph, given);
   for (const Weight& weight : weights_) {
@@ -358,8 +383,9 @@ void ImportedModel::save_trained(const std::map<std::string, std::string>& metad
     stored.content = in_type_of(stored, weight.variable.lazy());
   }
   if (restoration_) fold_back(trained, restoration_->unfolded);
-  std::erase_if(trained.metadata,
-                [](const auto& entry) { return entry.first.starts_with("tutti."); });
+  std::erase_if(trained.metadata, [](const auto& entry) {
+    return entry.first.starts_with("tutti.") && entry.first != kModuleRecordKey;
+  });
   trained.metadata.insert(metadata.begin(), metadata.end());
   write_model(trained, path);
 }

@@ -81,6 +81,7 @@ Exporter exporter_named(const std::string& producer) {
 }  // namespace
 
 Provenance provenance_of(const OnnxModel& model) {
+  if (model.metadata.contains(kModuleRecordKey)) return {.exporter = Exporter::export_torch};
   onnx::ModelProto proto;
   reparse(model.source, proto);
   Provenance result{.exporter = exporter_named(proto.producer_name()),

@@ -6,9 +6,13 @@
 
 namespace tutti::onnx_import {
 
+/// The metadata in which `tutti.export_torch` describes its module.
+inline constexpr const char* kModuleRecordKey = "tutti.module";
+
 enum class Exporter : uint8_t {
-  torchscript,  ///< PyTorch's older one, `dynamo=False`.
-  dynamo,       ///< PyTorch's newer one, which records a signature and each node's ATen call.
+  torchscript,   ///< PyTorch's older one, `dynamo=False`.
+  dynamo,        ///< PyTorch's newer one, which records a signature and each node's ATen call.
+  export_torch,  ///< That of tutti's Python package, which leaves nothing to infer.
   tensorflow,
   tutti,
   other,

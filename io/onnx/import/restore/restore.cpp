@@ -79,6 +79,8 @@ Restoration restore(OnnxModel& model) {
   Restorer restorer(model, result);
   if (provenance.exporter == Exporter::dynamo) {
     restore_dynamo(restorer, provenance);
+  } else if (provenance.exporter == Exporter::export_torch) {
+    restore_module_record(restorer, model.metadata.at(kModuleRecordKey));
   } else if (provenance.exporter == Exporter::torchscript) {
     restore_torchscript(restorer);
   } else if (provenance.exporter != Exporter::tutti) {

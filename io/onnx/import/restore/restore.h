@@ -22,6 +22,9 @@ struct Restoration {
   std::map<std::string, Names> aliases;     ///< The other names of each tied parameter.
   Names unfolded;  ///< The file's initialisers that nodes now compute from parameters.
   Names held;      ///< The keys that the source model's `state_dict` is known to have.
+  Names frozen;    ///< The parameters that it is known not to have trained.
+  /// For an input, the largest size of each axis up to which the graph is the source model's, or 0.
+  std::map<std::string, Shape> largest;
   /// For each parameter of which the file has only a rearranged part, the name of that part.
   std::map<std::string, std::string> parts;
   std::vector<Obstacle> obstacles;

@@ -85,6 +85,7 @@ std::string member_of(const std::string& module, const std::string& leaf);
 std::string without_number(const std::string& name);
 
 void restore_dynamo(Restorer& restorer, const Provenance& provenance);
+void restore_module_record(Restorer& restorer, const std::string& json);
 void restore_tensorflow(Restorer& restorer);
 void restore_torchscript(Restorer& restorer);
 
