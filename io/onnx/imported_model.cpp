@@ -316,6 +316,8 @@ std::map<std::string, Tensor> ImportedModel::constants() const {
     const Tensor value = constants[stored.name] = data->load();
     for (const std::string& alias : aliases_of(stored.name)) constants[alias] = value;
   }
+  for (const auto& [name, count] : restoration_->counters)
+    constants[name] = Tensor::from({}, Shape{count});
   return constants;
 }
 

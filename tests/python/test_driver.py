@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -144,3 +145,15 @@ def test_the_command_becomes_the_program_and_never_finds_itself(monkeypatch):
     version = subprocess.check_output([BIN / "tutti", "--version"], text=True)
     assert run(script.parent, BIN).stdout == version
     assert "was not found" in run(script.parent).stderr
+
+
+def test_a_bundle_is_preferred_and_its_mpirun_starts_the_ranks(monkeypatch):
+    bundle = Path("bundle").absolute()
+    bundle.mkdir()
+    (bundle / "tutti").symlink_to(BIN / "tutti")
+    (bundle / "mpirun").write_text(f'#!/bin/sh\n: >used\nexec {shutil.which("mpirun")} "$@"\n')
+    (bundle / "mpirun").chmod(0o755)
+    monkeypatch.setattr(tutti.program, "BUNDLE", bundle)
+    monkeypatch.delenv("TUTTI_PROGRAM")
+    assert tutti.train(CONFIG, ranks=2).summary["world_size"] == 2
+    assert Path("used").exists()

@@ -130,7 +130,9 @@ def test_each_kind_of_batch_norm_keeps_its_statistics_as_in_pytorch():
         nn.BatchNorm1d(36, affine=False),
     )
     x = torch.randn(BATCH, 2, 5, 5)
-    assert_trains_alike(module, x[:1], x)
+    module(x)
+    run = assert_trains_alike(module, x[:1], x)
+    assert run.state_dict()["1.num_batches_tracked"].equal(torch.tensor(1))
 
 
 def test_recurrent_and_attention_layers_take_other_lengths():

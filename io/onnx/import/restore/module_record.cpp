@@ -26,6 +26,8 @@ void restore_module_record(Restorer& restorer, const std::string& json) {
   result.held = texts_of(record["state_dict"]);
   for (const std::string& name : record["aliases"].keys())
     result.aliases[name] = texts_of(record["aliases"][name]);
+  for (const std::string& name : record["counters"].keys())
+    result.counters[name] = record["counters"][name].integer();
   for (const std::string& input : record["largest"].keys())
     result.largest[input] = record["largest"][input].integers();
 

@@ -23,6 +23,8 @@ struct Restoration {
   Names unfolded;  ///< The file's initialisers that nodes now compute from parameters.
   Names held;      ///< The keys that the source model's `state_dict` is known to have.
   Names frozen;    ///< The parameters that it is known not to have trained.
+  /// Its integers that nothing reads, such as `num_batches_tracked`.
+  std::map<std::string, int64_t> counters;
   /// For an input, the largest size of each axis up to which the graph is the source model's, or 0.
   std::map<std::string, Shape> largest;
   /// For each parameter of which the file has only a rearranged part, the name of that part.
