@@ -8,6 +8,12 @@ option(TUTTI_WARNINGS_AS_ERRORS "Stop at the first compiler warning" OFF)
 option(TUTTI_INSTALL "Let cmake --install install tutti" ${PROJECT_IS_TOP_LEVEL})
 set(TUTTI_SANITIZE_THREADS "" CACHE STRING "A pattern for the sources that ThreadSanitizer watches")
 
+# Where the scripts keep what Debian lacks.
+set(TUTTI_USER_CACHE "$ENV{XDG_CACHE_HOME}/tutti")
+if(NOT "$ENV{XDG_CACHE_HOME}" MATCHES ".")
+  set(TUTTI_USER_CACHE "$ENV{HOME}/.cache/tutti")
+endif()
+
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
 

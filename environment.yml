@@ -23,13 +23,16 @@ dependencies:
   - libhwy
   - libjpeg-turbo
   - libonnx
+  - libparquet
   - libpng
   - libprotobuf
   - libsentencepiece
+  - libtiff
+  - libwebp-base
   - nlohmann_json
   - onednn >=3 omp*
   - openmpi >=5
-  - spdlog
+  - spdlog >=1.15  # Older ones have their own copy of fmt.
   - xxhash
   - yaml-cpp
   - zlib

@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from compare import MPIRUN, PEER_ENVIRONMENT, ROOT, TUTTI, UNBOUND, Command, output_of
+from compare import MPIRUN, PEER_ENVIRONMENT, PRECISIONS, ROOT, TUTTI, UNBOUND, Command, output_of
 
 LORA = "model.lora={rank: 16, alpha: 32}"
 PEER = ROOT / "bench/peer_sft.py"
+PEER_FORMS = [(), ("--compile",), ("--bf16",), ("--compile", "--bf16")]
 MIB = 2**20
 LLAMA = {"model_type": "llama", "vocab_size": 128256, "num_key_value_heads": 8}
 LLAMA |= {"max_position_embeddings": 131072, "torch_dtype": "bfloat16"}
@@ -32,22 +33,36 @@ def train(scratch: Path, ranks: int, *settings: str) -> dict[str, Any]:
         return summary | {"losses": [round(json.loads(line)["loss"], 5) for line in lines]}
 
 
+def run_peer(scratch: Path, python: Path, flags: list[str]) -> dict[str, Any]:
+    command: Command = [python, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", PEER, scratch / "chats.jsonl", *flags]
+    output = output_of(command, PEER_ENVIRONMENT)
+    return dict(json.loads(output[output.rindex("{") :]))
+
+
 def speed(scratch: Path, python: Path, repeats: int) -> None:
+    """A short trial of each of the peer's forms finds its best for each precision."""
     print("| weights | trainer | tokens/s | peak MiB a rank | first losses |")
     print("| --- | --- | --: | --: | --- |")
     for name, flags, settings in (("LoRA", ["--lora"], [LORA]), ("all", [], [])):
-        command: Command = [python, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-        command += ["--master-addr=127.0.0.1", PEER, scratch / "chats.jsonl", *flags]
-        theirs, ours = [], []
-        for _ in range(repeats):
-            output = output_of(command, PEER_ENVIRONMENT)
-            peer = json.loads(output[output.rindex("{") :])
-            theirs.append((peer["tokens_per_s"], peer["peak_rss_mib"], peer["losses"][:3]))
-            own = train(scratch, 2, *settings)
-            ours.append((own["tokens_per_second"], own["peak_rss_bytes"] / MIB, own["losses"][:3]))
-        for trainer, runs in (("tutti", ours), ("transformers", theirs)):
-            rate, peak = (statistics.median(run[i] for run in runs) for i in range(2))
-            print(f"| {name} | {trainer} | {rate:.0f} | {peak:,.0f} | {runs[0][2]} |", flush=True)
+        rates = {
+            form: run_peer(scratch, python, [*flags, *form, "--steps=2"])["tokens_per_s"]
+            for form in PEER_FORMS
+        }
+        for precision in PRECISIONS:
+            allowed = [form for form in rates if precision == "mixed" or "--bf16" not in form]
+            best = max(allowed, key=rates.__getitem__)
+            theirs, ours = [], []
+            for _ in range(repeats):
+                peer = run_peer(scratch, python, [*flags, *best])
+                theirs.append((peer["tokens_per_s"], peer["peak_rss_mib"], peer["losses"]))
+                own = train(scratch, 2, f"train.precision={precision}", *settings)
+                ours.append((own["tokens_per_second"], own["peak_rss_bytes"] / MIB, own["losses"]))
+            trainers = {f"tutti {precision}": ours, " ".join(["transformers", *best]): theirs}
+            for trainer, runs in trainers.items():
+                rate, peak = (statistics.median(run[i] for run in runs) for i in range(2))
+                cells = f"{rate:.0f} | {peak:,.0f} | {runs[0][2][:3]}"
+                print(f"| {name} | {trainer} | {cells} |", flush=True)
 
 
 def memory(scratch: Path) -> None:

@@ -109,7 +109,14 @@ def serve(entry: Entry, x: Tensor, y: Tensor) -> None:
 
     for line in sys.stdin:
         form, steps = line.split()
-        step, first_loss = warmed_up(form)
+        try:
+            step, first_loss = warmed_up(form)
+        except Exception as error:
+            if "compiled" not in form:
+                raise
+            print(f"torch.compile fails in the form {form}: {error!r:.200}", file=sys.stderr)
+            print(json.dumps({"rate": 0}), flush=True)
+            continue
         start = time.perf_counter()
         for i in range(int(steps)):
             step(*batches[i % len(batches)])

@@ -14,9 +14,9 @@ tutti_protobuf(index data/dataset/index.proto)
 tutti_protobuf(manifest checkpoint/manifest.proto)
 
 tutti_folder(io
-  EXCEPT "^onnx/|^data/(image|transforms)/|/sentencepiece[.]cpp"
+  EXCEPT "^onnx/|^data/(image|transforms)/|/(parquet|sentencepiece)[.]cpp"
   GENERATED ${event} ${index} ${manifest}
-  HOT "^files/file[.]|/(array_dataset|cifar|csv_record|csv_rows|dealer|image_pairs|libsvm|loader|sampler|sliding_windows|standardization|subwords|synthetic|token_stream|words).cpp"
+  HOT "^files/file[.]|/(array_dataset|calendar|cifar|table_record|csv_rows|dealer|image_pairs|libsvm|loader|sampler|sliding_windows|standardization|subwords|synthetic|token_stream|words).cpp"
   LIBRARIES
     Boost::headers ICU::i18n ICU::uc LibArchive::LibArchive nlohmann_json::nlohmann_json PNG::PNG protobuf::libprotobuf Threads::Threads ZLIB::ZLIB
     ${CMAKE_DL_LIBS} ${XXHASH_LIBRARY})
@@ -29,6 +29,16 @@ tutti_target(tutti_sentencepiece)
 target_include_directories(tutti_sentencepiece SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
 target_link_libraries(tutti_sentencepiece PRIVATE Boost::headers ${SENTENCEPIECE_LIBRARY})
 add_dependencies(tutti tutti_sentencepiece)
+
+include(${PROJECT_SOURCE_DIR}/cmake/Arrow.cmake)
+if(TARGET tutti::parquet)
+  add_library(tutti_parquet MODULE data/formats/tables/parquet.cpp)
+  tutti_target(tutti_parquet)
+  target_link_libraries(tutti_parquet PRIVATE nlohmann_json::nlohmann_json tutti::parquet)
+  add_dependencies(tutti tutti_parquet)
+else()
+  tutti_omit(data/formats/tables/parquet.cpp)
+endif()
 
 add_subdirectory(data/image)
 add_subdirectory(data/transforms)

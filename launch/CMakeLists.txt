@@ -20,6 +20,7 @@ target_include_directories(tutti_launch SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 
 tutti_embed(experiments/page.css)
 tutti_embed(experiments/page.html)
+tutti_embed(experiments/page.js)
 
 # It runs once, and optimising CLI11's templates would take longer than any other file.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

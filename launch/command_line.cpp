@@ -51,8 +51,7 @@ Command solitary(Command command) {
 
 std::unique_ptr<Communicator> ranks_for(const Command& command) {
   // Under mpirun it joins all the same, so that only one rank prints.
-  return command.needs_ranks || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr ? join_job()
-                                                                               : single_process();
+  return command.needs_ranks || ranks_of_mpirun() ? join_job() : single_process();
 }
 
 /// A file that took the number of a closed stream would get all that is printed. These refuse it.
@@ -157,6 +156,15 @@ class CommandLine {
     init.add_option("--target", starting_.target, "A table's column to predict")
         ->type_name("COLUMN");
     init.add_option("--text", starting_.text, "A table's column of text")->type_name("COLUMN");
+    CLI::Option* group = init.add_option("--group", starting_.group,
+                                         "A column whose groups of rows the split keeps together")
+                             ->type_name("COLUMN");
+    init.add_option("--time", starting_.time, "A column by which to evaluate on the latest rows")
+        ->type_name("COLUMN")
+        ->excludes(group);
+    init.add_option("--folds", starting_.folds,
+                    "Cross-validate over so many folds, with 'tutti sweep'")
+        ->check(CLI::Range(2, 1000));
     add_data_settings(init, starting_.settings, "A key of the data's format, such as drop=id");
 
     CLI::App& check = add(
@@ -210,6 +218,8 @@ class CommandLine {
       add_config_arguments(*command, config_);
     stoppable_ = {&train, &launch, &sweep};
 
+    for (CLI::App* command : {&train, &launch})
+      command->add_flag("--restart", config_.restarts, "Move the old run aside, and start anew");
     train.add_flag("--launched", config_.is_launched)->group("");
     launch
         .add_option("-n,--ranks", launching_.ranks, "How many (default: one for each slot or GPU)")
@@ -268,15 +278,28 @@ class CommandLine {
         ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
 
     CLI::App& predict =
-        add("predict",
-            "Print a trained model's predictions for raw images, rows or texts, as JSON lines",
+        add("predict", "Print a trained model's predictions for raw images, rows or texts",
             [this](Call call) { predict_command(call, predicting_); });
     add_required(predict, "MODEL.onnx", predicting_.model, "The model, or its run's folder");
     add_required(predict, "FILE", predicting_.files,
                  "Images or folders of them, tables, or lines of text");
-    predict.add_option("-o,--output", predicting_.folder, "The folder for predicted masks")
-        ->type_name("DIR");
-    predict.add_option("--batch-size", predicting_.batch_size, "Samples at a time (default 32)")
+    predict
+        .add_option("-o,--output", predicting_.output,
+                    "FILE.csv or FILE.jsonl to write, or the folder for masks")
+        ->type_name("PATH");
+    predict
+        .add_option("--format", predicting_.format,
+                    "JSON lines (the default), or a table with all probabilities")
+        ->check(CLI::IsMember({"jsonl", "csv"}));
+    predict.add_option("--keep", predicting_.kept, "A column of the input to copy, such as an id")
+        ->type_name("COLUMN")
+        ->allow_extra_args(false);
+    predict
+        .add_option("--tensor", predicting_.tensor, "Give this inner tensor, such as an embedding")
+        ->type_name("NAME");
+    predict
+        .add_option("--batch-size", predicting_.batch_size,
+                    "Samples at a time on each rank (default 32, or 512 rows)")
         ->check(CLI::Range(1, 1 << 20));
     predict.add_option("--on-error", predicting_.on_error, "What a bad sample does (default stop)")
         ->check(CLI::IsMember({"stop", "skip"}));

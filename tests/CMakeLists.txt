@@ -17,8 +17,9 @@ endfunction()
 
 # A module is loaded from beside the code that asks for it, which for a test is the test itself.
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-file(CREATE_LINK ../lib/libtutti_sentencepiece.so
-     ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/libtutti_sentencepiece.so SYMBOLIC)
+foreach(module libtutti_parquet.so libtutti_sentencepiece.so)
+  file(CREATE_LINK ../lib/${module} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${module} SYMBOLIC)
+endforeach()
 
 add_subdirectory(core)
 add_subdirectory(cuda)

@@ -28,8 +28,8 @@ ORDER = {
              data/transforms data/formats data/formats/images data/formats/tables
              data/formats/language data checkpoint run onnx/format onnx/export onnx/import
              onnx/import/operators onnx/import/restore onnx""",
-    "train": "optim tasks parallel step eval state logging planning .",
-    "launch": "config process init cluster experiments commands .",
+    "train": "optim tasks metrics parallel step eval state logging planning .",
+    "launch": "config process init predict cluster experiments commands .",
 }
 MOST_MODULES = 20
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

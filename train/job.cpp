@@ -140,11 +140,21 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
       sampler(make_sampler(config, training, *task)),
       step(read_step_config(config, sampler)),
       memory(read_memory_budget(config)),
-      groups(config["optimizer"], task->model().parameters()),
+      groups(config["optimizer"], config["optimizer"]["layer_decay"].is_null()
+                                      ? task->model().parameters()
+                                      : task->parameters_by_use()),
       schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), step.steps,
                                                        sampler.steps_per_epoch()})),
       sync(config["sync"]) {
   require_trainable(task->model(), config["model"]);
+  task->teacher();  // So that it is checked with the model.
+  if (task->gathers_batch() && !sync.allows_local_loss) {
+    memory.may_accumulate = false;
+    if (step.micro_batches > 1)
+      config["train"]["accumulate"].reject(
+          "a contrastive loss needs the whole batch at once; use more ranks or train.recompute, or "
+          "set sync.local_loss to have fewer negatives");
+  }
   if (purpose == Purpose::train) task->model().source().require_weights();
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
@@ -206,7 +216,8 @@ void Job::require_separable(const StepPlan& chosen, const std::vector<int>& labe
   const bool joins_slices =
       chosen.config.micro_batches > 1 ||
       (sync.has_local_steps() ? std::ranges::count(labels, labels[0]) : std::ssize(labels)) > 1;
-  if (joins_slices && is_probed_ && !training.source().is_packed && !sync.allows_local_loss) {
+  if (joins_slices && is_probed_ && !training.source().is_packed && !sync.allows_local_loss &&
+      !task->gathers_batch()) {
     tutti::require_separable(*task, training, sampler,
                              chosen.micro_batch_size(static_cast<int>(labels.size())),
                              config["loss"]);
@@ -224,6 +235,8 @@ Facts Job::identity() const {
     identity[kImportedContent] = source.fingerprint();
   if (const std::string base = task->model().source().base_fingerprint(); !base.empty())
     identity[kBaseContent] = base;
+  if (const Module* teacher = task->teacher())
+    identity["the content of task.teacher"] = teacher->source().fingerprint();
   return identity;
 }
 

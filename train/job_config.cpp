@@ -107,7 +107,7 @@ EarlyStoppingConfig read_early_stopping_config(const Setting& config, const Task
   const Setting& eval = config["eval"];
   if (evaluation == nullptr) {
     constexpr const char* kRemedy =
-        "it needs evaluations to go by; set data.eval or data.eval_fraction";
+        "it needs evaluations to go by; set data.eval, data.eval_fraction or data.split";
     if (!eval["patience"].is_null()) eval["patience"].reject(kRemedy);
     if (schedule.plateau()) config["schedule"].reject(kRemedy);
     if (config["checkpoint"]["export"].is("best")) config["checkpoint"]["export"].reject(kRemedy);

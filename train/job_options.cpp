@@ -2,11 +2,11 @@
 
 #include "io/data/data_section.h"
 #include "models/losses/loss.h"
+#include "train/metrics/metrics.h"
 #include "train/optim/optimizer.h"
 #include "train/optim/schedule.h"
 #include "train/parallel/sync_plan.h"
 #include "train/tasks/hf_defaults.h"
-#include "train/tasks/metrics.h"
 #include "train/tasks/model_factory.h"
 
 namespace tutti {

@@ -145,7 +145,7 @@ class Trainer {
       step_->prepare_all_lengths();
       if (job_.evaluation)
         evaluator_.emplace(*job_.task, job_.metrics, *job_.evaluation, eval_, communicator_,
-                           arena_);
+                           devices_, arena_);
     });
     state_.emplace(model(), step_->constant(), step_->state(),
                    host_topology_ ? *host_topology_ : *topology_,
@@ -321,7 +321,8 @@ class Trainer {
         logger_->record_confusion(done_, *evaluation_);
       }
       // The confusion matrix in the run folder is to be that of the exported model.
-      if (exported != done_ && evaluation_ && !evaluation_->confusion.empty()) {
+      if (exported != done_ && evaluation_ &&
+          (evaluation_->classes || !evaluation_->confusion.empty())) {
         state_->restore_model(last, group);
         logger_->record_confusion(exported, evaluator_->run());
       }

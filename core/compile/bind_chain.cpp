@@ -24,9 +24,12 @@ Call chunk_of(const ChainBody::Link& link, int64_t count, int64_t samples) {
     }
   }
   if (link.runs_once) return call;
-  if (auto* loop = std::get_if<op::Fused>(&call.op)) loop->shape[0] = loop->shape[0] / samples * count;
-  if (auto* conv = std::get_if<op::ConvInputGrad>(&call.op)) conv->input_shape = call.outputs[0].type.shape;
-  if (auto* pool = std::get_if<op::PoolGrad>(&call.op)) pool->input_shape = call.outputs[0].type.shape;
+  if (auto* loop = std::get_if<op::Fused>(&call.op))
+    loop->shape[0] = loop->shape[0] / samples * count;
+  if (auto* conv = std::get_if<op::ConvInputGrad>(&call.op))
+    conv->input_shape = call.outputs[0].type.shape;
+  if (auto* pool = std::get_if<op::PoolGrad>(&call.op))
+    pool->input_shape = call.outputs[0].type.shape;
   return call;
 }
 
@@ -36,7 +39,8 @@ class ChainKernel {
   ChainKernel(const Call& call, const std::function<Kernel(const Call&)>& bind)
       : body_(std::get<op::Chain>(call.op).body), slots_(call.inputs.size() + call.outputs.size()) {
     const size_t first_temporary = slots_.size();
-    for (const int64_t bytes : body_->temporaries) temporaries_.push_back(reserve(bytes * body_->chunk));
+    for (const int64_t bytes : body_->temporaries)
+      temporaries_.push_back(reserve(bytes * body_->chunk));
     const int64_t rest = body_->samples % body_->chunk;
     for (const ChainBody::Link& link : body_->links) {
       Bound& bound = links_.emplace_back();
@@ -46,15 +50,18 @@ class ChainKernel {
         const auto& [slot, offset, axis] = link.ports[i];
         const Operand& operand = operand_at(link.call, i);
         const bool moves = axis != ChainBody::kWhole && slot < first_temporary;
-        bound.steps.push_back(moves ? operand.type.shape[axis] / body_->samples * operand.layout.strides[axis] *
+        bound.steps.push_back(moves ? operand.type.shape[axis] / body_->samples *
+                                          operand.layout.strides[axis] *
                                           static_cast<int64_t>(size_of(operand.type.dtype))
                                     : 0);
         if (axis != ChainBody::kWhole || i < link.call.inputs.size() || link.runs_once) continue;
-        bound.sums.push_back({i, reserve(static_cast<int64_t>(operand.type.bytes())),
-                              bind({op::Map{ScalarOp::add, DType::float32}, {operand, operand}, {operand}})});
+        bound.sums.push_back(
+            {i, reserve(static_cast<int64_t>(operand.type.bytes())),
+             bind({op::Map{ScalarOp::add, DType::float32}, {operand, operand}, {operand}})});
         kernel_bytes_ = std::max(kernel_bytes_, bound.sums.back().add.workspace_bytes);
       }
-      kernel_bytes_ = std::max({kernel_bytes_, bound.whole.workspace_bytes, bound.last.workspace_bytes});
+      kernel_bytes_ =
+          std::max({kernel_bytes_, bound.whole.workspace_bytes, bound.last.workspace_bytes});
       pointers_.resize(std::max(pointers_.size(), link.ports.size()));
     }
     slots_.resize(first_temporary + temporaries_.size());
@@ -68,7 +75,8 @@ class ChainKernel {
     for (const int64_t offset : temporaries_) *slot++ = launch.workspace + offset;
     for (int64_t first = 0; first < body_->samples; first += body_->chunk) {
       for (size_t i = 0; i < links_.size(); ++i) {
-        if (first == 0 || !body_->links[i].runs_once) run(body_->links[i], links_[i], first, launch);
+        if (first == 0 || !body_->links[i].runs_once)
+          run(body_->links[i], links_[i], first, launch);
       }
     }
   }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/compile/bind_chain.h"
 #include "core/compile/bind_scan.h"
 #include "core/compile/cost.h"
 #include "core/graph/context.h"
 #include "core/ops/composites/scan.h"
-#include "core/compile/bind_chain.h"
 
 namespace tutti {
 namespace {

@@ -1,9 +1,9 @@
 #include "core/compile/cost.h"
 
 #include <algorithm>
+#include "core/graph/chain.h"
 #include "core/graph/trace.h"
 #include "core/ops/composites/scan.h"
-#include "core/graph/chain.h"
 
 namespace tutti {
 
@@ -69,8 +69,8 @@ bool is_barrier(const Op& op) {
 
 bool is_generated(const Op& op) {
   return !is_stored(op) && !is_view(op) && !is_composite(op) &&
-         !is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::CallOut, op::Await, op::Chain>(
-             op);
+         !is<op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::CallOut, op::Await,
+             op::Chain>(op);
 }
 
 int64_t estimated_cost(const Graph& graph, const Node& node) {

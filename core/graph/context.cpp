@@ -51,8 +51,9 @@ TrainingMode::TrainingMode(bool training)
 TrainingMode::~TrainingMode() { current_key().is_training = outer_; }
 bool TrainingMode::active() { return current_key().is_training; }
 
-GlobalBatch::GlobalBatch(Sum sum)
+GlobalBatch::GlobalBatch(Sum sum, Placement placement)
     : sum_(std::move(sum)),
+      placement_(std::move(placement)),
       outer_(std::exchange(TraceContext::current().global_batch, this)),
       outer_id_(std::exchange(current_key().global_batch_id, next_global_batch_id())) {}
 

@@ -85,13 +85,22 @@ class TrainingMode {
   bool outer_;
 };
 
-/// Makes batch statistics span the ranks. Without one, they are of the rank's own samples.
+/// Makes batch statistics, or a contrastive loss, span the ranks. Without one, they are of the
+/// rank's own samples.
 class GlobalBatch {
  public:
   /// A differentiable sum over the ranks.
   using Sum = std::function<Tensor(const Tensor&)>;
 
-  explicit GlobalBatch(Sum sum);
+  /// Where the rank's samples are, for whatever gathers them.
+  struct Placement {
+    Tensor first_sample;  ///< An int64 scalar.
+    int64_t size = 0;     ///< Of the largest global batch.
+    bool spans_statistics = true;
+  };
+
+  explicit GlobalBatch(Sum sum) : GlobalBatch(std::move(sum), {{}, 0, true}) {}
+  GlobalBatch(Sum sum, Placement placement);
   ~GlobalBatch();
   GlobalBatch(const GlobalBatch&) = delete;
   GlobalBatch& operator=(const GlobalBatch&) = delete;
@@ -100,9 +109,13 @@ class GlobalBatch {
   static const GlobalBatch* current();
 
   Tensor sum_over_ranks(const Tensor& x) const { return sum_(x); }
+  const Tensor& first_sample() const { return placement_.first_sample; }
+  int64_t size() const { return placement_.size; }
+  bool spans_statistics() const { return placement_.spans_statistics; }
 
  private:
   Sum sum_;
+  Placement placement_;
   const GlobalBatch* outer_;
   uint64_t outer_id_;
 };

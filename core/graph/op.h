@@ -264,12 +264,12 @@ struct Chain {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
-                 op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat, op::Gather,
-                 op::Scatter, op::Reduce, op::ArgReduce, op::CumulativeSum, op::ArgSort,
-                 op::Largest, op::MatMul, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::Pool,
-                 op::PoolGrad, op::CallOut, op::Await, op::Composite, op::Fused, op::FusedGroup, op::Chain>;
+using Op = std::variant<op::Input, op::State, op::Constant, op::Iota, op::RandomBits, op::Reshape,
+                        op::Transpose, op::Broadcast, op::Slice, op::Map, op::Pad, op::Concat,
+                        op::Gather, op::Scatter, op::Reduce, op::ArgReduce, op::CumulativeSum,
+                        op::ArgSort, op::Largest, op::MatMul, op::Conv, op::ConvInputGrad,
+                        op::ConvWeightGrad, op::Pool, op::PoolGrad, op::CallOut, op::Await,
+                        op::Composite, op::Fused, op::FusedGroup, op::Chain>;
 
 /// The op as the given kind, which may be a composite's descriptor, or else null.
 template <typename Kind>

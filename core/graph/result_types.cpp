@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "core/graph/chain.h"
 #include "core/graph/context.h"
 #include "core/graph/op.h"
 #include "core/graph/routine.h"
-#include "core/graph/chain.h"
 
 namespace tutti {
 namespace {

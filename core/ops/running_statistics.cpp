@@ -26,7 +26,7 @@ std::pair<Moments, Tensor> own_statistics(const Tensor& x, const Axes& axes, con
 std::pair<Moments, Tensor> batch_statistics(const Tensor& x, const Axes& axes, const Tensor& mask) {
   const auto [own, own_count] = own_statistics(x, axes, mask);
   const GlobalBatch* ranks = GlobalBatch::current();
-  if (ranks == nullptr) return {own, cast(own_count, x.dtype())};
+  if (ranks == nullptr || !ranks->spans_statistics()) return {own, cast(own_count, x.dtype())};
 
   // Mean squares can be added in one exchange, and in float64 they do not cancel.
   const Tensor mean = cast(own.mean, DType::float64);

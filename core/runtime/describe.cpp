@@ -19,7 +19,8 @@ std::string detail_of(const Graph& graph, const Node& node) {
   if (const auto* chain = op_cast<op::Chain>(node.op)) {
     const ChainBody& body = *chain->body;
     for (const ChainBody::Link& link : body.links) words.push_back(name_of(link.call.op));
-    return fmt::format("{} chunks of {}", ceil_div(body.samples, body.chunk), fmt::join(words, ","));
+    return fmt::format("{} chunks of {}", ceil_div(body.samples, body.chunk),
+                       fmt::join(words, ","));
   }
   const auto* loop = std::get_if<op::Fused>(&node.op);
   if (loop == nullptr) {

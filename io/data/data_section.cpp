@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/dataset/splits.h"
 #include "io/data/dataset/words.h"
 #include "io/data/sources/file_set.h"
 #include "io/data/standardization.h"
@@ -45,27 +47,91 @@ Setting with_files_of_version_1(Setting source) {
   return source;
 }
 
-SharedDataset open(const Setting& data, const char* key, const Preparation* preparation,
-                   Indexes* indexes, const TextLimits& text_limits = {}) {
-  const int version = version_of(preparation, indexes);
-  Opening opening{.preparation = preparation,
-                  .skips_bad_samples = on_error_of(data) == OnError::skip,
-                  .indexes = indexes,
-                  .wants_float64 = version > 1 && begins_by_normalizing(data["transforms"]),
-                  .version = version,
-                  .text_limits = text_limits};
-  if (const Setting& fraction = data["eval_fraction"]; !fraction.is_null()) {
-    opening.is_held_out = [share = fraction.real()](int64_t sample, int64_t samples) {
-      return is_held_out(sample, samples, share);
-    };
+/// A group's name tells a model nothing about other groups.
+Setting without_group_column(Setting source, const Setting& split) {
+  if (!split["by"].is("group") || split["column"].is_null() || source.find("drop") == nullptr)
+    return source;
+  const std::string& column = split["column"].text();
+  for (const char* key : {"features", "categorical"}) {
+    if (std::ranges::count(texts_of(source[key]), column) > 0) return source;
   }
-  return data_formats().create(version == 1 ? with_files_of_version_1(data[key]) : data[key],
+  std::vector<std::string> dropped = texts_of(source["drop"]);
+  dropped.push_back(column);
+  source.set("drop", list_of(dropped));
+  return source;
+}
+
+Opening opening_of(const Setting& data, const Preparation* preparation, Indexes* indexes,
+                   const ModelLimits& limits = {}) {
+  const int version = version_of(preparation, indexes);
+  return {.preparation = preparation,
+          .skips_bad_samples = on_error_of(data) == OnError::skip,
+          .indexes = indexes,
+          .wants_float64 = version > 1 && begins_by_normalizing(data["transforms"]),
+          .version = version,
+          .text_limits = limits.text,
+          .may_embed = limits.takes_embeddings};
+}
+
+SharedDataset open(const Setting& source, const Opening& opening) {
+  return data_formats().create(opening.version == 1 ? with_files_of_version_1(source) : source,
                                opening);
 }
 
-SharedDataset side_of(const SharedDataset& whole, const Setting& data, Split side) {
-  return data["eval_fraction"].is_null() ? whole : split(whole, data["eval_fraction"], side);
-}
+/// `data.train`, and its two sides if some of it is set aside.
+class TrainingSource {
+ public:
+  TrainingSource(const Setting& data, Opening opening) : fraction_(data["eval_fraction"]) {
+    Setting source = data["train"];
+    if (!data["split"].is_null()) {
+      source = without_group_column(source, data["split"]);
+      parts_ = assigned(data, source, opening);
+      opening.is_held_out = [this](int64_t sample, int64_t) {
+        return part_of(sample) != Part::training;
+      };
+    } else if (!fraction_.is_null()) {
+      opening.is_held_out = [share = fraction_.real()](int64_t sample, int64_t samples) {
+        return is_held_out(sample, samples, share);
+      };
+    }
+    whole_ = open(source, opening);
+  }
+
+  const Dataset& whole() const { return *whole_; }
+
+  SharedDataset side(Split side) const {
+    if (parts_ == nullptr) return fraction_.is_null() ? whole_ : split(whole_, fraction_, side);
+    std::vector<int64_t> samples;
+    for (int64_t sample = 0; sample < whole_->size(); ++sample) {
+      if (part_of(sample) == (side == Split::training ? Part::training : Part::evaluation))
+        samples.push_back(sample);
+    }
+    return selection(whole_, std::move(samples));
+  }
+
+ private:
+  /// The split follows from the samples, and what is fitted from the split. So the rank that makes
+  /// indexes opens the data twice.
+  static std::shared_ptr<const Index> assigned(const Setting& data, const Setting& source,
+                                               Opening opening) {
+    Indexes* indexes = std::exchange(opening.indexes, nullptr);
+    Index index;
+    const auto assign = [&] {
+      for (const Part part : assign_parts(*open(source, opening), data))
+        index.text += static_cast<char>(part);
+      return checksum(index.text);
+    };
+    if (indexes != nullptr) return indexes->get("data.split", assign, [&] { return index; });
+    assign();
+    return std::make_shared<Index>(std::move(index));
+  }
+
+  Part part_of(int64_t sample) const { return static_cast<Part>(parts_->text.at(sample)); }
+
+  const Setting& fraction_;
+  std::shared_ptr<const Index> parts_;
+  SharedDataset whole_;
+};
 
 void require_two_classes(const Dataset& dataset, const Setting& settings) {
   const std::optional<std::string_view> first = dataset.label_text(0);
@@ -115,7 +181,7 @@ Setting training_steps(const SharedDataset& dataset, const Setting& data, Indexe
   if (indexes == nullptr || std::ranges::none_of(given.items(), awaits_fitting)) return given;
   const auto stamp = [&] {
     return checksum(dataset->fingerprint() + to_json(dataset->fitted()) + to_string(given) +
-                    to_string(data["eval_fraction"]));
+                    to_string(data["eval_fraction"]) + to_string(data["split"]));
   };
   const auto fit = [&] {
     return Index{
@@ -159,6 +225,11 @@ Option data_options() {
            .defaults_to(nullptr)
            .above(0)
            .below(1),
+       split_options(),
+       flag("balance",
+            "Balanced sampling: an epoch repeats the samples of each class until it has as many as "
+            "the largest.")
+           .defaults_to(false),
        flag("shuffle", "A new order each epoch, or else the order of the file.").defaults_to(true),
        list("transforms", "Applied in order to each sample's first input.", transform)
            .defaults_to(Setting::list()),
@@ -187,23 +258,33 @@ int loader_workers(const Setting& data) {
   return parses_samples(data["train"]) ? 2 : 0;
 }
 
-JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes,
-                  const TextLimits& text_limits) {
-  const SharedDataset whole = open(data, "train", nullptr, indexes, text_limits);
-  const SharedDataset kept = side_of(whole, data, Split::training);
+bool sets_samples_aside(const Setting& data) {
+  return !data["eval_fraction"].is_null() || !data["split"].is_null();
+}
+
+JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const ModelLimits& limits) {
+  const TrainingSource source(data, opening_of(data, nullptr, indexes, limits));
+  const Dataset& whole = source.whole();
+  const SharedDataset kept = source.side(Split::training);
   require_two_classes(*kept, data["train"]);
-  JobData opened{.training = {kept, training_steps(kept, data, indexes), seed, on_error_of(data),
-                              version_of(nullptr, indexes)}};
+  const int version = version_of(nullptr, indexes);
+  JobData opened{
+      .training = {kept, training_steps(kept, data, indexes), seed, on_error_of(data), version}};
+  if (data["balance"].flag()) {
+    opened.training = {balanced(kept, data["balance"]),
+                       with_numbers(data["transforms"], opened.training.steps()), seed,
+                       on_error_of(data), version};
+  }
   const Pipeline& training = opened.training;
   const Setting* alpha = data["train"].find("alpha");
   opened.preparation = {
       .format = data["train"]["format"].text(),
-      .fitted = whole->fitted(),
+      .fitted = whole.fitted(),
       .image_shape = training.source().is_pixels ? training.source().type.shape : Shape(),
       .transforms = evaluation_steps(data, training.steps()),
       .class_names = class_names(training.fields()),
       .target_scale = target_scale(training.fields()),
-      .class_spellings = whole->fields().back().spellings,
+      .class_spellings = whole.fields().back().spellings,
       .image_bits =
           training.source().is_pixels && training.source().type.dtype != DType::uint8 ? 16 : 8,
       .ignores_alpha = training.version() == 1 || (alpha != nullptr && alpha->is("ignore")),
@@ -211,10 +292,11 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes,
   to_json(opened.preparation);  // What cannot be stored is refused before any training.
 
   const bool has_own = !data["eval"].is_null();
-  if (!has_own && data["eval_fraction"].is_null()) return opened;
-  Pipeline evaluation = for_evaluation(has_own ? open(data, "eval", &opened.preparation, indexes)
-                                               : side_of(whole, data, Split::evaluation),
-                                       data, &opened.preparation);
+  if (!has_own && !sets_samples_aside(data)) return opened;
+  Pipeline evaluation =
+      for_evaluation(has_own ? open(data["eval"], opening_of(data, &opened.preparation, indexes))
+                             : source.side(Split::evaluation),
+                     data, &opened.preparation);
   if (training.fields().back().role == Field::Role::mixture) evaluation.add_mixture_fields();
   require_same_fields(data[has_own ? "eval" : "eval_transforms"], training, evaluation);
   opened.evaluation = std::move(evaluation);
@@ -224,15 +306,19 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes,
 std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparation* preparation,
                                             Indexes* indexes) {
   if (!data["eval"].is_null())
-    return for_evaluation(open(data, "eval", preparation, indexes), data, preparation);
-  if (data["eval_fraction"].is_null()) return std::nullopt;
-  return for_evaluation(side_of(open(data, "train", preparation, indexes), data, Split::evaluation),
-                        data, preparation);
+    return for_evaluation(open(data["eval"], opening_of(data, preparation, indexes)), data,
+                          preparation);
+  if (!sets_samples_aside(data)) return std::nullopt;
+  return for_evaluation(
+      TrainingSource(data, opening_of(data, preparation, indexes)).side(Split::evaluation), data,
+      preparation);
 }
 
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,
                                  Indexes* indexes) {
-  return side_of(open(data, "train", &preparation, indexes), data, Split::training)->fingerprint();
+  return TrainingSource(data, opening_of(data, &preparation, indexes))
+      .side(Split::training)
+      ->fingerprint();
 }
 
 }  // namespace tutti

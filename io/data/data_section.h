@@ -15,9 +15,18 @@ bool parses_samples(const Setting& source);
 /// The number that its `workers` stands for.
 int loader_workers(const Setting& data);
 
+/// Whether some of `train` is for evaluation.
+bool sets_samples_aside(const Setting& data);
+
+/// What the model can take.
+struct ModelLimits {
+  TextLimits text;
+  bool takes_embeddings = true;
+};
+
 struct JobData {
   Pipeline training;
-  /// Of `eval` or, without one, of what `eval_fraction` sets aside. It has the training set's
+  /// Of `eval` or, without one, of what is set aside. It has the training set's
   /// fields.
   std::optional<Pipeline> evaluation;
   Preparation preparation;
@@ -25,7 +34,7 @@ struct JobData {
 
 /// Opens a resolved `data` section, under the indexes' version of the rules if they have one.
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr,
-                  const TextLimits& text_limits = {});
+                  const ModelLimits& limits = {});
 /// Opens its evaluation set alone, for a model that was trained with a preparation, if that is
 /// known.
 std::optional<Pipeline> evaluation_pipeline(const Setting& data,

@@ -187,9 +187,9 @@ std::optional<RandomStream> Pipeline::random_for(const Stage& stage, int64_t sam
 
 /// Before a second change of size it calls `render_pass` with the framing so far, and goes on with
 /// one of that result.
-void Pipeline::reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch,
-                       const auto& render_pass) const {
-  for (const Stage& stage : std::span(stages_).first(stages)) {
+void Pipeline::reframe(Framing& framing, std::span<const Stage> stages, int64_t sample,
+                       int64_t epoch, const auto& render_pass) const {
+  for (const Stage& stage : stages) {
     if (stage.reframing == nullptr) continue;
     const Framing before = framing;
     const std::optional<RandomStream> random = random_for(stage, sample, epoch);
@@ -231,13 +231,14 @@ Region Pipeline::load_reframed(int64_t sample, int64_t epoch, std::byte* out,
     Framing framing =
         encoded ? encoded->framing() : Framing(raster.region.height, raster.region.width);
     const Region whole{0, 0, framing.height(), framing.width()};
-    reframe(framing, reframings_, sample, epoch, [&](const Framing& pass) {
-      std::byte* between = room_for_pass(scratch, raster.bytes(pass));
-      draw(pass, between);
-      encoded.reset();
-      raster.data = between;
-      raster.region = {0, 0, pass.height(), pass.width()};
-    });
+    reframe(framing, std::span(stages_).first(reframings_), sample, epoch,
+            [&](const Framing& pass) {
+              std::byte* between = room_for_pass(scratch, raster.bytes(pass));
+              draw(pass, between);
+              encoded.reset();
+              raster.data = between;
+              raster.region = {0, 0, pass.height(), pass.width()};
+            });
     require_size(framing, raster_of(reframings_ == 0 ? source_
                                                      : stages_[reframings_ - 1].transform->output())
                               .region);
@@ -266,11 +267,22 @@ void Pipeline::load_mask(int64_t sample, int64_t epoch, size_t field, const Regi
     mask = raster_of(stored, scratch.stored.data());
   }
   Framing framing(mask.region.height, mask.region.width);
-  reframe(framing, stages_.size(), sample, epoch, [&](const Framing& pass) {
+  int64_t* rendered = nullptr;
+  const auto render_pass = [&](const Framing& pass) {
     std::byte* between = room_for_pass(scratch, pass.height() * pass.width() * sizeof(int64_t));
-    render_labels(mask, pass, reinterpret_cast<int64_t*>(between));
+    rendered = reinterpret_cast<int64_t*>(between);
+    render_labels(mask, pass, rendered);
     mask = {between, {0, 0, pass.height(), pass.width()}, DType::int64};
-  });
+  };
+  for (const Stage& stage : stages_) {
+    reframe(framing, {&stage, 1}, sample, epoch, render_pass);
+    const auto* warping = dynamic_cast<const Warping*>(stage.transform.get());
+    const std::optional<RandomStream> random = random_for(stage, sample, epoch);
+    if (warping == nullptr || !random) continue;
+    render_pass(framing);
+    warping->move_labels(rendered, *random);
+    framing = Framing(framing.height(), framing.width());
+  }
   render_labels(mask, framing, reinterpret_cast<int64_t*>(out));
 }
 

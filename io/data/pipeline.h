@@ -89,7 +89,7 @@ class Pipeline {
   void end_float64();
   void require_one_size(const Setting& blamed) const;
   std::optional<RandomStream> random_for(const Stage& stage, int64_t sample, int64_t epoch) const;
-  void reframe(Framing& framing, size_t stages, int64_t sample, int64_t epoch,
+  void reframe(Framing& framing, std::span<const Stage> stages, int64_t sample, int64_t epoch,
                const auto& render_pass) const;
   Region load_reframed(int64_t sample, int64_t epoch, std::byte* out, Scratch& scratch) const;
   void load_mask(int64_t sample, int64_t epoch, size_t field, const Region& image, std::byte* out,

@@ -7,6 +7,7 @@
 
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/formats/images/image_dataset.h"
+#include "io/data/formats/tables/table_files.h"
 #include "io/data/transforms/built_in.h"
 #include "io/files/file.h"
 
@@ -15,21 +16,24 @@ namespace {
 
 /// Whether a model that was trained on a table takes one text and nothing else.
 bool takes_one_text(const Preparation& preparation) {
-  if (preparation.format != "csv") return false;
+  if (!is_table_format(preparation.format)) return false;
   const Setting& columns = preparation.fitted["columns"];
   return columns["features"].items().empty() && columns["texts"].items().size() == 1;
 }
 
 std::string format_of(const Preparation& preparation, const std::filesystem::path& file) {
   if (has_extension(file, ".npy")) return "npy";
-  return takes_one_text(preparation) && has_extension(file, ".txt") ? "lines" : preparation.format;
+  if (!is_table_format(preparation.format)) return preparation.format;
+  if (takes_one_text(preparation) && has_extension(file, ".txt")) return "lines";
+  return table_format_of(file).value_or(preparation.format);
 }
 
 /// The others were fitted in training, and cannot change.
 void require_keys_of_a_table(const Setting& given, const std::string& format) {
-  constexpr std::array kKeys{"separator", "decimal", "header", "skip_lines", "quotes"};
+  constexpr std::array kKeys{"separator", "decimal",  "header",     "skip_lines",
+                             "quotes",    "encoding", "date_order", "image_root"};
   for (const std::string& key : given.keys()) {
-    if (format != "csv" || std::ranges::count(kKeys, key) == 0)
+    if (!is_table_format(format) || std::ranges::count(kKeys, key) == 0)
       throw InputError(fmt::format("--set takes a table's {}, and not '{}' for these files",
                                    fmt::join(kKeys, ", "), key));
   }
@@ -65,14 +69,15 @@ Setting source_of(const Preparation& preparation, const std::vector<std::filesys
 
 Pipeline prediction_pipeline(const Preparation& preparation,
                              const std::vector<std::filesystem::path>& files, const Setting& given,
-                             OnError on_error) {
+                             OnError on_error, Indexes* indexes) {
   require_keys_of_a_table(given, format_of(preparation, files.front()));
   const Setting steps =
       resolve(option::list("its transforms", {}, option::component({}, {}, transforms())),
               preparation.transforms);
   const bool is_array =
       has_extension(files.front(), ".npy") || has_extension(files.front(), ".npz");
-  if (!preparation.image_shape.empty() && !is_array)
+  const bool is_table = is_table_format(preparation.format) && table_format_of(files.front());
+  if (!preparation.image_shape.empty() && !is_array && !is_table)
     return {open_image_files(files, preparation), steps, std::nullopt, on_error,
             preparation.version};
 
@@ -83,6 +88,7 @@ Pipeline prediction_pipeline(const Preparation& preparation,
   const Opening opening{.preparation = &followed,
                         .reads_targets = false,
                         .skips_bad_samples = on_error == OnError::skip,
+                        .indexes = indexes,
                         .wants_float64 = preparation.version > 1 && begins_by_normalizing(steps),
                         .version = preparation.version};
   std::shared_ptr<const Dataset> dataset = data_formats().create(source, opening);

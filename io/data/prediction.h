@@ -13,6 +13,6 @@ namespace tutti {
 /// `given` is a map of keys that say how a table is saved, such as `decimal`.
 Pipeline prediction_pipeline(const Preparation& preparation,
                              const std::vector<std::filesystem::path>& files, const Setting& given,
-                             OnError on_error);
+                             OnError on_error, Indexes* indexes);
 
 }  // namespace tutti

@@ -37,7 +37,8 @@ std::vector<uint8_t> palette() {
   return colours;
 }
 
-std::string encode(const Tensor& pixels, png_uint_32 format) {
+std::string encode(const Tensor& pixels, png_uint_32 format,
+                   const std::vector<uint8_t>& colours = {}) {
   png_image image{.version = PNG_IMAGE_VERSION,
                   .width = static_cast<png_uint_32>(pixels.size(1)),
                   .height = static_cast<png_uint_32>(pixels.size(0)),
@@ -45,8 +46,8 @@ std::string encode(const Tensor& pixels, png_uint_32 format) {
                   .colormap_entries = format == PNG_FORMAT_RGB_COLORMAP ? 256U : 0};
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
   std::string bytes(size, '\0');
-  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0,
-                                palette().data()) == 0)
+  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0, colours.data()) ==
+      0)
     throw Error(fmt::format("cannot encode a PNG: {}", image.message));
   bytes.resize(size);
   return bytes;
@@ -59,9 +60,12 @@ std::string image_grid_png(const Tensor& images) {
   return encode(pixels, pixels.size(2) == 3 ? PNG_FORMAT_RGB : PNG_FORMAT_GRAY);
 }
 
-std::string mask_png(const Tensor& labels) {
+std::string mask_png(const Tensor& labels, const std::vector<uint32_t>& colours) {
   if (max(labels).item().real() > 255) throw InputError("a PNG mask holds labels up to 255 only");
-  return encode(cast(labels, DType::uint8).to(cpu_backend()), PNG_FORMAT_RGB_COLORMAP);
+  std::vector<uint8_t> levels = palette();
+  for (size_t i = 0; i < 3 * colours.size(); ++i)
+    levels.at(i) = colours[i / 3] >> (16 - (8 * (i % 3)));
+  return encode(cast(labels, DType::uint8).to(cpu_backend()), PNG_FORMAT_RGB_COLORMAP, levels);
 }
 
 Tensor mask_colours(const Tensor& labels) {

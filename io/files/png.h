@@ -13,8 +13,9 @@ namespace tutti {
 /// Three channels are colours, and of any other number the first is shown in grey.
 std::string image_grid_png(const Tensor& images);
 
-/// The bytes of a PNG file whose palette indices are the labels [H, W], from 0 to 255.
-std::string mask_png(const Tensor& labels);
+/// The bytes of a PNG file whose palette indices are the labels [H, W], from 0 to 255. The
+/// first `colours`, as 0xRRGGBB, replace those of Pascal VOC.
+std::string mask_png(const Tensor& labels, const std::vector<uint32_t>& colours = {});
 /// That palette's colours for integer labels [N, H, W], as images.
 Tensor mask_colours(const Tensor& labels);
 

@@ -47,7 +47,7 @@ void RunFolder::refuse_foreign_files() const {
   for (const std::filesystem::path& file :
        {config(), metrics(), summary(), model(), imported_model(), status(), launch_config(),
         slurm_config(), slurm_script(), data_index(), data_checksums(), skipped_samples(),
-        profile(), times(), confusion(), divergence(), environment()}) {
+        profile(), times(), confusion(), class_figures(), divergence(), environment()}) {
     if (!std::filesystem::exists(file, unreadable)) continue;
     throw InputError(
         fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "
@@ -93,6 +93,23 @@ void RunFolder::claim_for_launcher() {
   const std::shared_ptr<FileLock> of_ranks = take_lock(lock_file());
   remove_partial_files(root_);
   lock_ = std::move(own);
+}
+
+std::optional<std::filesystem::path> RunFolder::move_aside() const {
+  if (!was_claimed() && !newest_checkpoint_step(checkpoints())) return std::nullopt;
+  RunFolder held(path_);
+  held.claim_for_launcher();
+  const std::filesystem::path old = std::filesystem::canonical(path_);
+  for (int number = 1;; ++number) {
+    const std::filesystem::path aside = fmt::format("{}.{}", old.string(), number);
+    if (exists(symlink_status(aside))) continue;
+    std::error_code error;
+    std::filesystem::rename(old, aside, error);
+    // The path may be a link, which must lead to a folder again.
+    if (!error && is_symlink(path_)) create_directory(old, aside, error);
+    if (error) throw_io_error("move aside", old, error);
+    return aside;
+  }
 }
 
 std::shared_ptr<FileLock> RunFolder::take_lock(const std::filesystem::path& file) const {

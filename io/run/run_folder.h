@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "io/files/file.h"
@@ -49,6 +50,7 @@ class RunFolder {
   std::filesystem::path tensorboard() const { return root_ / "tensorboard"; }
   std::filesystem::path times() const { return root_ / "times.json"; }
   std::filesystem::path confusion() const { return root_ / "confusion.json"; }
+  std::filesystem::path class_figures() const { return root_ / "classes.json"; }
   std::filesystem::path divergence() const { return root_ / "divergence.json"; }
   std::filesystem::path environment() const { return root_ / "environment.jsonl"; }
   std::filesystem::path status() const { return root_ / "status.json"; }
@@ -57,6 +59,7 @@ class RunFolder {
   std::filesystem::path logs() const { return root_ / "logs"; }
   std::filesystem::path launch_config() const { return root_ / "launch.yaml"; }
   std::filesystem::path launch_hosts() const { return root_ / "launch.hosts"; }
+  std::filesystem::path launch_shell() const { return root_ / ".remote_shell"; }
   std::filesystem::path slurm_config() const { return root_ / "slurm.yaml"; }
   std::filesystem::path slurm_script() const { return root_ / "slurm.sbatch"; }
   std::filesystem::path slurm_log() const { return root_ / "slurm.log"; }
@@ -68,6 +71,9 @@ class RunFolder {
   void claim();
   /// The same for a launcher, which keeps others out while it lets its own ranks claim the folder.
   void claim_for_launcher();
+  /// Renames a run's folder to the first of PATH.1, PATH.2 and so on that is free, and returns
+  /// that. Leaves alone a folder that no run has used. Throws an `InputError` if a job has it.
+  std::optional<std::filesystem::path> move_aside() const;
   /// Throws an `InputError` if no run has saved here, and yet `model/` or `adapter/` exists.
   void refuse_foreign_folders() const;
   /// Whether the claim still stands. It ends if the folder is deleted, or if another host takes

@@ -10,6 +10,7 @@ namespace tutti {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTime, host, compute_seconds, data_seconds, network_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confusion, step, classes, counts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ClassFigures, name, count, metrics, curve)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, version, started, hosts, devices, threads,
                                    libraries)
 
@@ -70,6 +71,10 @@ void write_confusion(const RunFolder& folder, const Confusion& confusion) {
   write_file_atomically(folder.confusion(), line_of(confusion));
 }
 
+void write_class_figures(const RunFolder& folder, const std::vector<ClassFigures>& classes) {
+  write_file_atomically(folder.class_figures(), line_of(classes));
+}
+
 void write_environment(const RunFolder& folder, int64_t step, const Environment& environment) {
   nlohmann::json json = environment;
   json["step"] = step;
@@ -96,6 +101,8 @@ RunHistory::RunHistory(const RunFolder& folder) : exported_step(read_exported_st
   });
   if_valid(content_of(folder.times()),
            [&](const nlohmann::json& json) { times = json.get<std::vector<RankTime>>(); });
+  if_valid(content_of(folder.class_figures()),
+           [&](const nlohmann::json& json) { classes = json.get<std::vector<ClassFigures>>(); });
   if_valid(content_of(folder.confusion()), [&](const nlohmann::json& json) {
     auto matrix = json.get<Confusion>();
     const auto fits = [&](const auto& row) { return row.size() == matrix.classes.size(); };

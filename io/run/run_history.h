@@ -2,6 +2,7 @@
 
 // What a run has recorded of its progress, besides its checkpoints.
 
+#include <array>
 #include <map>
 #include <optional>
 #include <vector>
@@ -26,6 +27,16 @@ struct Confusion {
   std::vector<std::vector<int64_t>> counts;  ///< By the right class, then by the predicted one.
 };
 void write_confusion(const RunFolder& folder, const Confusion& confusion);
+
+/// One class's figures in an evaluation.
+struct ClassFigures {
+  std::string name;
+  int64_t count = 0;
+  std::map<std::string, double> metrics;
+  /// Points of its curves: the false positive rate, the recall and the precision.
+  std::vector<std::array<double, 3>> curve;
+};
+void write_class_figures(const RunFolder& folder, const std::vector<ClassFigures>& classes);
 
 /// Records that a run has diverged, and how many steps it had taken when it was last healthy.
 void write_divergence(const RunFolder& folder, int64_t healthy_step);
@@ -63,6 +74,7 @@ struct RunHistory {
   std::optional<int64_t> exported_step;
   std::vector<RankTime> times;
   std::optional<Confusion> confusion;
+  std::vector<ClassFigures> classes;       ///< Of the same evaluation.
   std::optional<Environment> environment;  ///< The latest.
 };
 

@@ -25,6 +25,9 @@ struct InitArguments {
   std::filesystem::path file;                ///< Without one, the config is printed.
   std::string target;
   std::string text;
+  std::string group;
+  std::string time;
+  std::optional<int> folds;
   std::vector<std::string> settings;  ///< KEY=VALUE, for the data's format.
 };
 void init_command(const Invocation& invocation, const InitArguments& arguments);
@@ -129,9 +132,12 @@ void infer_command(const Invocation& invocation, const InferArguments& arguments
 struct PredictArguments {
   std::filesystem::path model;
   std::vector<std::filesystem::path> files;
-  std::filesystem::path folder;       ///< For masks.
+  std::filesystem::path output;       ///< A file, or a folder for masks.
   std::vector<std::string> settings;  ///< KEY=VALUE, for a table.
-  int64_t batch_size = 32;
+  std::string format;                 ///< Without one, the output's extension tells.
+  std::vector<std::string> kept;
+  std::string tensor;  ///< To give in the place of the output.
+  std::optional<int64_t> batch_size;
   std::string on_error = "stop";
   std::string device = "auto";
 };

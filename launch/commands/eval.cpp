@@ -47,14 +47,13 @@ Pipeline required_data(const Setting& config, const Preparation* preparation, In
 
 /// Any split but the run's own would set aside samples that were trained on.
 void require_split_of_run(const Setting& data, const TrainedRun& trained, Indexes& indexes) {
-  const Setting& fraction = data["eval_fraction"];
-  if (!data["eval"].is_null() || fraction.is_null()) return;
-  const Setting& before = trained.config["data"]["eval_fraction"];
+  if (!data["eval"].is_null() || !sets_samples_aside(data)) return;
   const Checkpoint& checkpoint = trained.checkpoint;
-  if (before.is_null() || before.real() != fraction.real()) {
-    fraction.reject(
+  for (const char* key : {"eval_fraction", "split"}) {
+    if (to_string(data[key]) == to_string(trained.config["data"][key])) continue;
+    data[key].reject(
         "the run did not set these samples aside, so it may have trained on them; give its own "
-        "fraction, or other samples as data.eval");
+        "fraction and split, or other samples as data.eval");
   }
   if (training_fingerprint(data, checkpoint.preparation, &indexes) !=
       checkpoint.settings.at(kTrainingContent)) {
@@ -124,8 +123,10 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
     encode_weights(model, choose_weight_formats(model, config["model"]["frozen_type"]));
   });
   std::optional<DeviceLink> link;
-  if (config["sync"]["shard_parameters"].flag() && communicator.size() > 1) {
+  const bool shards = config["sync"]["shard_parameters"].flag() && communicator.size() > 1;
+  if (shards || subject.task->gathers_batch())
     link.emplace(process.device.link(communicator, /*ranks_run_alike=*/false, invocation.reporter));
+  if (shards) {
     shard_parameters(subject.task->model().parameters(),
                      std::make_shared<Sharding>(link->communicator()));
   }
@@ -135,6 +136,7 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
 
   const Evaluation result =
       Evaluator(*subject.task, metrics, *subject.data, read_eval_config(config), communicator,
+                link ? link->communicator() : communicator,
                 std::make_shared<Arena>(process.backend))
           .run();
   if (communicator.rank() == 0) fmt::print("{}", to_json_text(result.record()));

@@ -14,6 +14,9 @@ void init_command(const Invocation& invocation, const InitArguments& arguments) 
     if (invocation.communicator.rank() > 0) return;
     Starter starter{.target = arguments.target,
                     .text = arguments.text,
+                    .group = arguments.group,
+                    .time = arguments.time,
+                    .folds = arguments.folds,
                     .settings = parse_assignments(arguments.settings)};
     const std::filesystem::path& file = arguments.file;
     for (const std::filesystem::path& path : arguments.paths) {

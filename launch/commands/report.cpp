@@ -2,6 +2,7 @@
 
 #include "launch/commands/commands.h"
 #include "launch/experiments/comparison.h"
+#include "launch/experiments/folds.h"
 #include "launch/experiments/page.h"
 #include "launch/experiments/sweep_record.h"
 
@@ -44,7 +45,8 @@ void report_command(const Invocation& invocation, const ReportArguments& argumen
     const bool is_csv = arguments.is_csv || has_extension(arguments.file, ".csv");
     if (arguments.file.empty()) {
       const Comparison comparison(runs);
-      fmt::print("{}", is_csv ? comparison.csv() : comparison.text());
+      fmt::print(
+          "{}", is_csv ? comparison.csv() : comparison.text() + to_string(cross_validations(runs)));
       return;
     }
     if (!is_csv && !has_extension(arguments.file, ".html") &&

@@ -10,6 +10,7 @@
 #include "launch/config/config_options.h"
 #include "launch/config/upgrade.h"
 #include "launch/experiments/comparison.h"
+#include "launch/experiments/folds.h"
 #include "launch/experiments/local_sweep.h"
 #include "launch/experiments/sweep_plan.h"
 #include "launch/process/signals.h"
@@ -119,7 +120,7 @@ ExitStatus run_here(const Invocation& invocation, const Sweep& sweep, int ranks)
       run_trials(sweep.folder, sweep.trials, parallel, ranks, invocation.reporter);
 
   const std::vector<RunView> runs = ranked_trials(sweep.folder);
-  fmt::print("{}", Comparison(runs).text());
+  fmt::print("{}{}", Comparison(runs).text(), to_string(cross_validations(runs)));
   if (ending == SweepEnding::stopped) {
     invocation.reporter.say("the sweep has stopped; run the same command to go on");
     return ExitStatus::stopped;

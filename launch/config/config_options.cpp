@@ -117,7 +117,8 @@ Option slurm_options() {
               list("setup", "Shell commands that run first, such as `module load openmpi`.", text())
                   .defaults_to(Setting::list()),
               choice("launcher",
-                     "What starts the ranks. `auto` is srun where it has PMIx, and else mpirun.",
+                     "What starts the ranks. `auto` is srun where it has this MPI's plug-in, and "
+                     "else mpirun.",
                      {"auto", "srun", "mpirun"})
                   .defaults_to("auto")})
       .operational();

@@ -13,12 +13,12 @@ namespace {
 
 using Points = std::vector<std::pair<double, double>>;
 
-constexpr double kWidth = 420;
-constexpr double kHeight = 230;
-constexpr double kLeft = 60;
-constexpr double kRight = kWidth - 16;
-constexpr double kTop = 8;
-constexpr double kBottom = kHeight - 22;
+constexpr double kWidth = 520;
+constexpr double kHeight = 310;
+constexpr double kLeft = 68;
+constexpr double kRight = kWidth - 18;
+constexpr double kTop = 10;
+constexpr double kBottom = kHeight - 42;
 
 /// From values to places.
 class Axis {
@@ -31,13 +31,21 @@ class Axis {
     most_ = std::max(most_, value);
   }
 
-  void settle(bool may_be_logarithmic) {
+  /// It is logarithmic if the greatest value is over `log_ratio` times the least.
+  void settle(double log_ratio = HUGE_VAL) {
     if (least_ > most_) least_ = most_ = 0;
-    is_logarithmic_ = may_be_logarithmic && least_ > 0 && most_ > 100 * least_;
+    is_logarithmic_ = least_ > 0 && most_ > log_ratio * least_;
     if (most_ - least_ > 1e-9 * std::abs(most_)) return;
     const double margin = most_ == 0 ? 1 : std::abs(most_) / 2;
     least_ -= margin;
     most_ += margin;
+  }
+
+  /// Leaves room for a dot at each end.
+  void add_margins() {
+    const double margin = (to_ - from_) / 25;
+    from_ += margin;
+    to_ -= margin;
   }
 
   double place(double value) const {
@@ -96,9 +104,8 @@ Points thinned(const Points& points) {
   return means;
 }
 
-std::string line_of(const Series& series, const Points& points, const Axis& across,
-                    const Axis& up) {
-  constexpr size_t kMostDots = 30;
+std::string line_of(const Series& series, const Axis& across, const Axis& up, size_t most_dots) {
+  const Points& points = series.points;
   const std::string name = escaped_html(series.name);
   std::string path;
   std::string dots;
@@ -109,43 +116,91 @@ std::string line_of(const Series& series, const Points& points, const Axis& acro
       continue;
     }
     path += fmt::format("{}{:.1f} {:.1f}", std::exchange(move, 'L'), across.place(x), up.place(y));
-    if (points.size() > kMostDots) continue;
+    if (points.size() > most_dots) continue;
     dots += fmt::format(
-        R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"><title>{}: {:.5g} at {:.6g}</title></circle>)",
-        across.place(x), up.place(y), name, y, x);
+        R"(<circle cx="{:.1f}" cy="{:.1f}" r="{}"><title>{}: {:.5g} at {:.6g}</title></circle>)",
+        across.place(x), up.place(y), points.size() == 1 ? 5 : 2.5, name, y, x);
   }
-  return fmt::format(R"(<g class="line" color="{}"><path d="{}"><title>{}</title></path>{}</g>)",
-                     series.colour, path, name, dots);
+  return fmt::format(
+      R"(<g class="line" data-id="{}" color="{}"><path d="{}"><title>{}</title></path>{}</g>)",
+      series.id, series.colour, path, name, dots);
 }
+
+struct Plot {
+  std::string svg(const std::vector<Series>& series, std::string_view kind,
+                  size_t most_dots) const {
+    std::string text =
+        fmt::format(R"(<svg class="{}" viewBox="0 0 {} {}" role="img">)", kind, kWidth, kHeight);
+    for (const double tick : up.ticks()) {
+      text += fmt::format(
+          R"(<path class="rule" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
+          kLeft, up.place(tick), kRight, kLeft - 6, tick_label(tick));
+    }
+    const auto label = [&](double x, double y, std::string_view words) {
+      text += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)", x, y,
+                          escaped_html(words));
+    };
+    for (size_t i = 0; i < categories.size(); ++i)
+      label(across.place(static_cast<double>(i)), kBottom + 18, categories[i]);
+    for (const double tick : categories.empty() ? across.ticks() : std::vector<double>())
+      label(across.place(tick), kBottom + 18, tick_label(tick));
+    label((kLeft + kRight) / 2, kHeight - 4, across_name);
+    text += fmt::format(
+        R"svg(<text transform="translate(12 {}) rotate(-90)" text-anchor="middle">{}</text>)svg",
+        (kTop + kBottom) / 2, escaped_html(up_name));
+    for (const Series& each : series) text += line_of(each, across, up, most_dots);
+    return text + "</svg>";
+  }
+
+  void include(const std::vector<Series>& series) {
+    for (const Series& each : series) {
+      for (const auto& [x, y] : each.points) {
+        across.include(x);
+        up.include(y);
+      }
+    }
+  }
+
+  std::string_view across_name;
+  std::string_view up_name;
+  std::vector<std::string> categories;
+  Axis across{kLeft, kRight};
+  Axis up{kBottom, kTop};
+};
 
 }  // namespace
 
-std::string line_chart(const std::vector<Series>& series) {
-  Axis across(kLeft, kRight);
-  Axis up(kBottom, kTop);
-  std::vector<Points> lines;
-  across.include(0);
-  for (const Series& each : series) {
-    for (const auto& [x, y] : lines.emplace_back(thinned(each.points))) {
-      across.include(x);
-      up.include(y);
-    }
-  }
-  across.settle(false);
-  up.settle(true);
+std::string line_chart(std::vector<Series> series, std::string_view across) {
+  for (Series& each : series) each.points = thinned(each.points);
+  Plot plot{across};
+  plot.include(series);
+  plot.across.include(0);
+  plot.across.settle();
+  plot.up.settle(100);
+  return plot.svg(series, "curve", series.size() > 10 ? 1 : 30);
+}
 
-  std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">)", kWidth, kHeight);
-  for (const double tick : up.ticks()) {
-    svg += fmt::format(
-        R"(<path class="rule" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
-        kLeft, up.place(tick), kRight, kLeft - 6, tick_label(tick));
+std::string rate_chart(const std::vector<Series>& series, std::string_view across,
+                       std::string_view up) {
+  Plot plot{across, up};
+  plot.include({{.points = {{0, 0}, {1, 1}}}});
+  return plot.svg(series, "rates", 0);
+}
+
+std::string scatter_chart(const std::vector<Series>& series,
+                          const std::vector<std::string>& categories, std::string_view across,
+                          std::string_view up) {
+  Plot plot{across, up, categories};
+  plot.include(series);
+  if (!categories.empty()) {
+    plot.across.include(-0.5);
+    plot.across.include(static_cast<double>(categories.size()) - 0.5);
   }
-  for (const double tick : across.ticks()) {
-    svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
-                       across.place(tick), kHeight - 5, tick_label(tick));
-  }
-  for (size_t i = 0; i < series.size(); ++i) svg += line_of(series[i], lines[i], across, up);
-  return svg + "</svg>";
+  plot.across.settle(30);
+  plot.up.settle(100);
+  plot.across.add_margins();
+  plot.up.add_margins();
+  return plot.svg(series, "dots", 1);
 }
 
 }  // namespace tutti

@@ -1,9 +1,9 @@
 #include "launch/experiments/comparison.h"
+#include "io/data/dataset/words.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -35,41 +35,6 @@ std::vector<std::pair<std::string, std::string>> result_columns(const std::vecto
   return columns;
 }
 
-std::set<std::string> differing_keys(const std::vector<RunView>& runs) {
-  std::set<std::string> keys;
-  for (const RunView& run : runs) {
-    for (const auto& entry : run.settings) {
-      const auto differs = [&](const RunView& other) {
-        const auto found = other.settings.find(entry.first);
-        return found == other.settings.end() ? !other.settings.empty()
-                                             : found->second != entry.second;
-      };
-      const std::string section = entry.first.substr(0, entry.first.find('.'));
-      if (section != "output" && section != "sweep" && std::ranges::any_of(runs, differs))
-        keys.insert(entry.first);
-    }
-  }
-  return keys;
-}
-
-/// Without what would move a terminal's cursor.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
-  return text;
-}
-
-std::string csv_field(std::string text) {
-  double number = 0;
-  const char* end = text.data() + text.size();
-  const bool is_number = std::from_chars(text.data(), end, number).ptr == end;
-  if (!is_number && text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
-  if (text.find_first_of(",;\"\r\n") == std::string::npos) return text;
-  std::string quoted = "\"";
-  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
-  return quoted + '"';
-}
-
 }  // namespace
 
 Comparison::Comparison(const std::vector<RunView>& runs) : headings{"run", "state"} {
@@ -85,8 +50,7 @@ Comparison::Comparison(const std::vector<RunView>& runs) : headings{"run", "stat
     const std::optional<Environment>& environment = run.history.environment;
     row.push_back(environment ? number_cell(environment->hosts.size()) : Cell{});
     row.push_back(number_cell(run.exported_step()));
-    for (const std::string& key : keys)
-      row.push_back({run.settings.contains(key) ? run.settings.at(key) : ""});
+    for (const std::string& key : keys) row.push_back({run.setting(key)});
   }
 }
 

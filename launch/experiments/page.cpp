@@ -12,6 +12,8 @@
 #include "core/base/version.h"
 #include "launch/experiments/chart.h"
 #include "launch/experiments/comparison.h"
+#include "launch/experiments/evaluation_figures.h"
+#include "launch/experiments/figures.h"
 #include "launch/experiments/html.h"
 #include "launch/process/console.h"
 
@@ -28,37 +30,37 @@ constexpr std::string_view kPage =
 constexpr std::string_view kStyle =
 #include "launch/experiments/page.css.inc"
     ;
+constexpr std::string_view kScript =
+#include "launch/experiments/page.js.inc"
+    ;
 
-/// Okabe and Ito's colours, which the colour-blind can tell apart, and then any others.
-std::string colour_of(size_t run) {
-  constexpr std::array kColours{"#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"};
-  return run < kColours.size() ? kColours.at(run) : fmt::format("hsl({} 55% 50%)", run * 137 % 360);
-}
-
-std::string swatch(std::string_view colour) {
-  return fmt::format(R"(<span class="swatch" style="background:{}"></span>)", colour);
-}
-
-std::string figure(std::string_view caption, std::string_view content) {
-  return fmt::format("<figure><figcaption>{}</figcaption>{}</figure>\n", caption, content);
-}
-
-std::string note(std::string_view text) {
-  return fmt::format(R"( <span class="note">{}</span>)", escaped_html(text));
-}
-
-/// A figure for each run that has something to show. `show` gives a remark and the content.
+/// A figure for each run that has something to show. `show` gives a remark and the content. Of many
+/// runs, all but the first few are folded away.
 template <typename Show>
 std::string figures_by_run(const Runs& runs, const Show& show) {
-  std::string figures;
+  constexpr size_t kMostOpen = 4;
+  std::array<std::string, 2> figures;
+  size_t count = 0;
   for (size_t i = 0; i < runs.size(); ++i) {
     const auto [remark, content] = show(runs[i]);
     if (!content.empty())
-      figures += figure(swatch(colour_of(i)) + escaped_html(runs[i].name) + note(remark), content);
+      figures[count++ < kMostOpen ? 0 : 1] +=
+          figure(swatch(colour_of(i)) + escaped_html(runs[i].name) + note(remark), content);
   }
-  return figures;
+  if (count <= kMostOpen + 2) return figures[0] + figures[1];
+  return fmt::format(
+      R"({}<details class="more"><summary>{} more runs</summary><div>{}</div></details>)",
+      figures[0], count - kMostOpen, figures[1]);
 }
 using Shown = std::pair<std::string, std::string>;
+
+/// A key as HTML that may wrap between its words.
+std::string breakable(std::string_view key) {
+  std::string html;
+  for (const char letter : escaped_html(key))
+    html += letter + std::string(letter == '.' || letter == '/' || letter == '_' ? "<wbr>" : "");
+  return html;
+}
 
 std::string comparison_table(const Runs& runs) {
   const Comparison comparison(runs);
@@ -66,18 +68,24 @@ std::string comparison_table(const Runs& runs) {
     const char* kind = column >= comparison.first_setting ? "setting" : column >= 2 ? "number" : "";
     return fmt::format(R"(<{0} class="{1}">{2}</{0}>)", tag, kind, html);
   };
-  std::string html = R"(<div class="scroll"><table class="list"><tr>)";
-  for (size_t column = 0; column < comparison.headings.size(); ++column)
-    html += cell("th", column, escaped_html(comparison.headings[column]));
+  // The settings come right after the run's name, since they are what tells the runs apart.
+  std::vector<size_t> columns(comparison.headings.size());
+  std::iota(columns.begin(), columns.end(), 0);
+  std::rotate(columns.begin() + 1,
+              columns.begin() + static_cast<ptrdiff_t>(comparison.first_setting), columns.end());
+  std::string html = R"(<div class="scroll"><table class="list" id="runs"><thead><tr>)";
+  for (const size_t column : columns)
+    html += cell("th", column, breakable(comparison.headings[column]));
+  html += "</tr></thead><tbody>";
   for (size_t run = 0; run < runs.size(); ++run) {
-    html += "</tr>\n<tr>";
-    for (size_t column = 0; column < comparison.headings.size(); ++column) {
+    html += fmt::format(R"(<tr data-id="{}">)", series_of_run(runs, run).id);
+    for (const size_t column : columns)
       html += cell("td", column,
                    (column == 0 ? swatch(colour_of(run)) : "") +
                        escaped_html(comparison.rows[run][column].text));
-    }
+    html += "</tr>\n";
   }
-  html += "</tr></table></div>\n";
+  html += "</tbody></table></div>\n";
   for (const RunView& run : runs) {
     if (run.state == "failed")
       html += fmt::format("<p>{} failed:{}</p>\n", escaped_html(run.name), note(run.message));
@@ -91,7 +99,7 @@ std::string curve_figure(const Runs& runs, const std::string& curve, std::string
   for (size_t i = 0; i < runs.size(); ++i) {
     const auto found = runs[i].history.curves.find(curve);
     if (found == runs[i].history.curves.end()) continue;
-    by_step.push_back({runs[i].name, colour_of(i)});
+    by_step.push_back(series_of_run(runs, i));
     by_time.push_back(by_step.back());
     for (const auto& [step, seconds, value] : found->second) {
       by_step.back().points.emplace_back(step, value);
@@ -99,9 +107,10 @@ std::string curve_figure(const Runs& runs, const std::string& curve, std::string
     }
   }
   if (by_step.empty()) return {};
-  return figure(escaped_html(caption),
-                fmt::format(R"(<div class="steps">{}</div><div class="seconds">{}</div>)",
-                            line_chart(by_step), line_chart(by_time)));
+  return chart_figure(caption,
+                      fmt::format(R"(<div class="steps">{}</div><div class="seconds">{}</div>)",
+                                  line_chart(by_step, "step"), line_chart(by_time, "seconds")),
+                      by_step);
 }
 
 std::string curves(const Runs& runs) {
@@ -232,12 +241,18 @@ Shown details(const RunView& run) {
 std::string report_page(const Runs& runs) {
   const std::string title =
       runs.size() == 1 ? escaped_html(runs[0].name) : fmt::format("{} runs", runs.size());
-  return fmt::format(fmt::runtime(kPage), fmt::arg("style", kStyle), fmt::arg("title", title),
-                     fmt::arg("version", version()), fmt::arg("comparison", comparison_table(runs)),
-                     fmt::arg("curves", curves(runs)), fmt::arg("times", times(runs)),
-                     fmt::arg("confusion", figures_by_run(runs, confusion_matrix)),
-                     fmt::arg("samples", figures_by_run(runs, sample)),
-                     fmt::arg("details", figures_by_run(runs, details)));
+  return fmt::format(
+      fmt::runtime(kPage), fmt::arg("style", kStyle), fmt::arg("title", title),
+      fmt::arg("version", version()), fmt::arg("comparison", comparison_table(runs)),
+      fmt::arg("script", kScript), fmt::arg("folds", fold_table(runs)),
+      fmt::arg("settings", setting_figures(runs)), fmt::arg("rankings", ranking_curves(runs)),
+      fmt::arg(
+          "classes",
+          figures_by_run(runs, [](const RunView& run) { return Shown("", class_table(run)); })),
+      fmt::arg("curves", curves(runs)), fmt::arg("times", times(runs)),
+      fmt::arg("confusion", figures_by_run(runs, confusion_matrix)),
+      fmt::arg("samples", figures_by_run(runs, sample)),
+      fmt::arg("details", figures_by_run(runs, details)));
 }
 
 }  // namespace tutti

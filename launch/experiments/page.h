@@ -6,7 +6,7 @@
 
 namespace tutti {
 
-/// One HTML page, which has no script and loads nothing.
+/// One HTML page, which loads nothing. Its script only sorts, smooths and highlights.
 std::string report_page(const std::vector<RunView>& runs);
 
 }  // namespace tutti

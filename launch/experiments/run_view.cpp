@@ -62,6 +62,11 @@ std::optional<double> RunView::value(const std::string& curve) const {
   return points.back().value;
 }
 
+std::string RunView::setting(const std::string& key) const {
+  const auto found = settings.find(key);
+  return found != settings.end() ? found->second : "";
+}
+
 std::optional<double> RunView::score(const std::string& metric) const {
   const std::optional<double> evaluated = value("eval/" + metric);
   return evaluated ? evaluated : value("train/" + metric);
@@ -79,13 +84,37 @@ bool is_measure(std::string_view curve) {
                                  "lr",
                                  "gradient_norm"};
   const std::string_view key = curve.substr(curve.find('/') + 1);
-  return !key.ends_with("seconds") && std::ranges::find(kCounters, key) == kCounters.end();
+  return !key.ends_with("seconds") && key.find('/') == std::string_view::npos &&
+         std::ranges::find(kCounters, key) == kCounters.end();
 }
 
 std::map<std::string, std::string> flattened(const Setting& settings) {
   std::map<std::string, std::string> flat;
   flatten(settings, {}, flat);
   return flat;
+}
+
+std::set<std::string> differing_keys(const std::vector<RunView>& runs) {
+  std::set<std::string> keys;
+  for (const RunView& run : runs) {
+    for (const auto& entry : run.settings) {
+      const auto differs = [&](const RunView& other) {
+        const auto found = other.settings.find(entry.first);
+        return found == other.settings.end() ? !other.settings.empty()
+                                             : found->second != entry.second;
+      };
+      const std::string section = entry.first.substr(0, entry.first.find('.'));
+      if (section != "output" && section != "sweep" && std::ranges::any_of(runs, differs))
+        keys.insert(entry.first);
+    }
+  }
+  return keys;
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
+  return text;
 }
 
 void rank_runs(std::vector<RunView>& runs, const std::string& metric, Goal goal) {

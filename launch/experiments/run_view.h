@@ -2,9 +2,10 @@
 
 // Reads a run folder's state, settings and metrics, for reports and for ranking a sweep's trials.
 
+#include <set>
 #include "core/options/setting.h"
 #include "io/run/run_history.h"
-#include "train/tasks/metrics.h"
+#include "train/metrics/metrics.h"
 
 namespace tutti {
 
@@ -19,8 +20,12 @@ struct RunView {
   std::optional<int64_t> exported_step() const;
   /// That of a metric's evaluation, or else of its training.
   std::optional<double> score(const std::string& metric) const;
+  /// Empty if it has no such key.
+  std::string setting(const std::string& key) const;
 
   std::string name;
+  std::string ranked_by;  ///< The metric of its sweep, if it is a trial.
+  Goal goal = Goal::low;  ///< Of that metric.
   RunFolder folder;
   /// "running", "finished", "stopped", "failed", "killed" or "not started".
   std::string state;
@@ -29,11 +34,16 @@ struct RunView {
   RunHistory history;
 };
 
-/// Whether a curve measures the model, and is not a counter or a time.
+/// Whether a curve measures the model, and is not a counter, a time or one class's figure.
 bool is_measure(std::string_view curve);
 
 /// Each scalar and each list under its full key, on one line.
 std::map<std::string, std::string> flattened(const Setting& settings);
+
+/// The settings in which some runs differ, but for their folders and sweeps.
+std::set<std::string> differing_keys(const std::vector<RunView>& runs);
+/// Without what would move a terminal's cursor.
+std::string printable(std::string text);
 
 /// Best first, and those without a score last.
 void rank_runs(std::vector<RunView>& runs, const std::string& metric, Goal goal);

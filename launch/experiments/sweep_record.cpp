@@ -55,12 +55,16 @@ void write_sweep(const SweepFolder& folder, const Setting& sweep,
 std::vector<RunView> ranked_trials(const SweepFolder& folder) {
   const Setting sweep =
       parse_yaml(read_file(folder.record(), kMaxYamlBytes + 1), {folder.record().string(), 1});
+  const Goal goal = sweep["goal"].is("max") ? Goal::high : Goal::low;
   std::vector<RunView> runs;
   for (int64_t i = 0; i < std::min(sweep["trials"].integer(), kMostTrials); ++i) {
     const std::string trial = std::to_string(i);
-    runs.emplace_back(SweepFolder::name(trial), RunFolder(folder.run(trial)), folder.config(trial));
+    RunView& run = runs.emplace_back(SweepFolder::name(trial), RunFolder(folder.run(trial)),
+                                     folder.config(trial));
+    run.ranked_by = sweep["metric"].text();
+    run.goal = goal;
   }
-  rank_runs(runs, sweep["metric"].text(), sweep["goal"].is("max") ? Goal::high : Goal::low);
+  rank_runs(runs, sweep["metric"].text(), goal);
   return runs;
 }
 

@@ -23,12 +23,15 @@ struct FileFormat {
   const char* pattern;
   const char* name;
 };
-constexpr std::array<FileFormat, 6> kFileFormats{{{"*.tar", "webdataset"},
-                                                  {"*.rec", "recordio"},
-                                                  {"@(data_batch_*|test_batch).bin", "cifar10"},
-                                                  {"*.[ct]sv", "csv"},
-                                                  {"*.?(lib)svm", "libsvm"},
-                                                  {"*.txt", "text"}}};
+constexpr std::array<FileFormat, 8> kFileFormats{
+    {{"*.@(tar?(.gz|.zst|.xz|.bz2)|tgz)", "webdataset"},
+     {"*.rec", "recordio"},
+     {"@(data_batch_*|test_batch).bin", "cifar10"},
+     {"*.@(parquet|pq)", "parquet"},
+     {"*.[ct]sv?(.gz|.zst|.xz|.bz2)", "csv"},
+     {"*.@(jsonl|ndjson)?(.gz|.zst|.xz|.bz2)", "jsonl"},
+     {"*.?(lib)svm", "libsvm"},
+     {"*.txt", "text"}}};
 
 Paths matching(Paths paths, const std::string& pattern) {
   std::erase_if(paths, [&](const fs::path& path) {
@@ -62,13 +65,15 @@ std::pair<Paths, Paths> contents_of(const fs::path& path) {
 
 class Surveyor {
  public:
-  explicit Surveyor(const fs::path& base) : base_(base) {}
+  Surveyor(const fs::path& base, bool wants_table) : base_(base), wants_table_(wants_table) {}
 
   DataSources survey(const fs::path& path) const {
     const auto [files, folders] = contents_of(path);
     // Without folders or data files of its own, a folder named "train" is the class of railway
     // trains.
-    if (const Paths train = named(folders, kTraining); !train.empty() && is_a_set(train[0])) {
+    const bool has_own_table = wants_table_ && !source_among(files).is_null();
+    if (const Paths train = named(folders, kTraining);
+        !train.empty() && is_a_set(train[0]) && !has_own_table) {
       if (train.size() > 1) {
         throw InputError(
             fmt::format("both {} and {} could be the training set; join them, or give "
@@ -81,12 +86,13 @@ class Surveyor {
     }
     DataSources sources = of_files(files);
     const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
-                             !matching(files, "*train*").empty();
+                             (wants_table_ || !matching(files, "*train*").empty());
     if (!folders.empty() && !names_a_set) return {of_folders(path, folders)};
     if (!sources.train.is_null()) return sources;
     throw InputError(fmt::format(
         "cannot tell what data {} is. Give a folder with a folder of images for each class, one "
-        "with images/ and masks/, or one of .csv, .tsv, .tar, .rec, .svm, .txt, IDX, CIFAR-10 or "
+        "with images/ and masks/, or one of .csv, .tsv, .parquet, .jsonl, .tar, .rec, .svm, .txt, "
+        "IDX, CIFAR-10 or "
         "x.npy and y.npy files",
         path.string()));
   }
@@ -116,10 +122,14 @@ class Surveyor {
     std::erase_if(rest, [&](const fs::path& file) {
       return std::ranges::binary_search(validation, file) || std::ranges::binary_search(test, file);
     });
+    const Paths templates = matching(rest, "sample?(_|-)submission*");
+    std::erase_if(rest,
+                  [&](const fs::path& file) { return std::ranges::count(templates, file) > 0; });
     if (rest.empty()) return {source_among(files)};
-    // Beside train.csv, a file such as sample_submission.csv is no part of the set.
+    // Beside train.csv, a file such as stores.csv is no part of the set.
     const Setting named_so = source_among(named(rest, kTraining));
     DataSources sources{named_so.is_null() ? source_among(rest) : named_so, source_among(held_out)};
+    for (const fs::path& file : templates) sources.left_out.push_back(file.filename());
     if (!named_so.is_null()) {
       const std::string extension = named(rest, kTraining)[0].extension();
       for (const fs::path& file : matching(rest, "*" + extension)) {
@@ -161,12 +171,13 @@ class Surveyor {
   }
 
   const fs::path& base_;
+  bool wants_table_;
 };
 
 }  // namespace
 
-DataSources survey_data(const fs::path& path, const fs::path& base) {
-  return Surveyor(base).survey(path);
+DataSources survey_data(const fs::path& path, const fs::path& base, bool wants_table) {
+  return Surveyor(base, wants_table).survey(path);
 }
 
 Setting path_from(const fs::path& base, const fs::path& path) {

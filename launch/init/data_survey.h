@@ -17,7 +17,8 @@ struct DataSources {
 
 /// Tells the format from the names in a folder, or from a file's. Paths in the result are relative
 /// to `base`. Throws an `InputError` if no format suggests itself.
-DataSources survey_data(const std::filesystem::path& path, const std::filesystem::path& base);
+DataSources survey_data(const std::filesystem::path& path, const std::filesystem::path& base,
+                        bool wants_table);
 
 /// The setting for a path in a config that is in `base`.
 Setting path_from(const std::filesystem::path& base, const std::filesystem::path& path);

@@ -3,16 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "io/data/dataset/dataset.h"
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
-#include "io/data/formats/tables/csv_columns.h"
 #include "io/onnx/import/model.h"
 #include "launch/config/yaml.h"
 #include "launch/init/data_survey.h"
 #include "launch/init/language_starter.h"
+#include "launch/init/table_starter.h"
+#include "launch/init/target_survey.h"
 
 namespace tutti {
 namespace {
@@ -72,96 +74,16 @@ std::string features_of(const OnnxGraph& graph) {
   return graph.outputs[0].name;
 }
 
-/// The greatest level of a mask: 255, or 65535 if it is of 16 bits and has that.
-int64_t white_of(const Dataset& data) {
-  return data.mask_labels().contains(UINT16_MAX) ? UINT16_MAX : UINT8_MAX;
-}
-
-/// Whether white marks pixels without a label, as in Pascal VOC. Among shades that are spread out
-/// to be told apart by eye, such as 0, 128 and 255, it is one more class.
-bool ignores_white(const Dataset& data) {
-  const std::map<int64_t, std::string> labels = data.mask_labels();
-  const int64_t white = white_of(data);
-  const auto are_near = [&](const auto& low, const auto& high) {
-    return 2 * std::ssize(labels) * (high.first - low.first) < white;
-  };
-  return labels.contains(white) && std::ranges::adjacent_find(labels, are_near) != labels.end();
-}
-
-/// The different numbers in a target of integers.
-std::set<int64_t> labels_in(const Dataset& data) {
-  std::set<int64_t> labels;
-  if (data.fields().back().is_mask) {
-    for (const auto& [label, place] : data.mask_labels()) labels.insert(label);
-    return labels;
-  }
-  const Tensor target = Tensor::empty(data.fields().back().type);
-  for (int64_t sample = 0; sample < data.size(); ++sample) {
-    data.read(sample, data.fields().size() - 1, target.data());
-    for (const double label : target.values()) labels.insert(static_cast<int64_t>(label));
-  }
-  return labels;
-}
-
-/// Whether a table's target is a quantity. Whole numbers are classes only if they run from 0 or 1
-/// without a gap, and repeat; prices and ages do not.
-bool is_quantity(const Dataset& table) {
-  const Field& target = table.fields().back();
-  if (is_floating(target.type.dtype)) return true;
-  if (!target.class_names.empty() || table.label_text(0)) return false;
-  std::set<int64_t> labels = labels_in(table);
-  labels.erase(0);
-  return !labels.empty() &&
-         (*labels.rbegin() > std::ssize(labels) || 2 * std::ssize(labels) > table.size());
-}
-
-/// An array of whole numbers that do not run from 0 may be classes or a quantity.
-void require_class_numbers(const Dataset& data, const fs::path& path) {
-  const TensorType& type = data.fields().back().type;
-  if (!is_integer(type.dtype) || type.count() != 1) return;
-  std::set<int64_t> labels = labels_in(data);
-  labels.erase(-100);  // The loss's `ignore_index`.
-  if (labels.empty() || (*labels.begin() >= 0 && *labels.rbegin() < 2 * std::ssize(labels))) return;
-  throw InputError(fmt::format(
-      "the targets in {} are {} different whole numbers from {} to {}; number classes from 0, or "
-      "save a quantity as floats",
-      path.string(), labels.size(), *labels.begin(), *labels.rbegin()));
-}
-
-/// Whether a table's target is -1 and 1, and perhaps 0, which are classes.
-bool has_signs(const Dataset& table) {
-  const Field& target = table.fields().back();
-  if (target.type != TensorType{DType::float32, {}} || !target.scale.means.empty()) return false;
-  for (int64_t sample = 0; sample < table.size(); ++sample) {
-    float number = 0;
-    table.read(sample, table.fields().size() - 1, reinterpret_cast<std::byte*>(&number));
-    if (number != -1 && number != 0 && number != 1) return false;
-  }
-  return true;
-}
-
-/// The classes or the numbers that a model must give.
-int64_t outputs_for(const Dataset& data) {
-  const Field& target = data.fields().back();
-  if (!target.class_names.empty()) return std::ssize(target.class_names);
-  if (is_floating(target.type.dtype)) return target.type.count();
-  if (target.classes) return *target.classes;
-  std::set<int64_t> labels = labels_in(data);
-  if (target.is_mask && ignores_white(data)) labels.erase(white_of(data));
-  labels.insert(1);
-  return *labels.rbegin() + 1;
-}
-
 class StarterWriter {
  public:
   StarterWriter(const Starter& starter, const fs::path& folder)
       : starter_(starter), folder_(folder) {
     if (!starter.onnx.empty()) graph_ = onnx_import::read_model(starter.onnx).graph;
     if (starter.data.empty()) return;
-    sources_ = survey_data(starter.data, folder);
+    sources_ = survey_data(starter.data, folder, !starter.target.empty());
     complete(sources_.train);
     if (!sources_.eval.is_null()) complete(sources_.eval);
-    if (sources_.train["format"].is("csv")) drop_identifiers();
+    if (is_table_format(sources_.train["format"].text())) describe_table();
     open();
     if (is_text()) return;
     if (data_->fields().back().role != Field::Role::target)
@@ -170,13 +92,14 @@ class StarterWriter {
       throw InputError(fmt::format("{} has only one class, so there is nothing to learn",
                                    starter.data.string()));
     if (format() == "npy" && !graph_) require_class_numbers(*data_, starter.data);
-    if (format() == "csv" && has_signs(*data_)) {
-      add_columns("categorical", {starter.target});
+    if (is_table() && has_signs(*data_)) {
+      add_columns(sources_.train, "categorical", {starter.target});
       open();
     }
-    if (format() == "csv" && is_quantity(*data_)) suggest("standardize_target", true);
+    if (is_table() && is_quantity(*data_)) suggest("standardize_target", true);
     if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, white_of(*data_)})
       suggest("mask_threshold", UINT8_MAX / 2);
+    shares_ = class_shares(*data_);
   }
 
   std::string yaml() const {
@@ -186,7 +109,13 @@ class StarterWriter {
 
  private:
   void open() {
-    data_ = data_formats().create(sources_.train, {});
+    try {
+      data_ = data_formats().create(sources_.train, {.may_embed = !is_pretrained()});
+    } catch (const InputError& fault) {
+      if (!is_table_format(sources_.train["format"].text())) throw;
+      throw InputError(fmt::format("{}\n('--set KEY=VALUE' gives init such a key)",
+                                   fmt::join(doubts_about(sources_.train, fault.what()), "\n")));
+    }
     const auto& [dtype, shape] = input().type;
     const bool is_image = shape.size() == 2 || (shape.size() == 3 && shape[2] <= 4);
     if (format() == "npy" && !graph_ && dtype == DType::uint8 && is_image) data_ = as_pixels(data_);
@@ -200,37 +129,36 @@ class StarterWriter {
     open();
   }
 
-  /// Adds to the columns that a key of the training set lists. Evaluation follows training in that.
-  void add_columns(const std::string& key, const std::vector<std::string>& added) {
-    const Setting* given = sources_.train.find(key);
-    std::vector<std::string> names =
-        given == nullptr ? std::vector<std::string>() : texts_of(*given);
-    names.insert(names.end(), added.begin(), added.end());
-    sources_.train.set(key, list_of(names));
-  }
-
-  void drop_identifiers() {
-    if (starter_.settings.find("features") != nullptr) return;
-    identifiers_ =
-        identifier_columns(resolve(option::component({}, {}, data_formats()), sources_.train));
-    if (!identifiers_.empty()) add_columns("drop", identifiers_);
+  /// Evaluation follows training in its columns.
+  void describe_table() {
+    if (!starter_.group.empty()) add_columns(sources_.train, "drop", {starter_.group});
+    comments_ = describe_columns(sources_.train);
+    const bool splits = starter_.folds || !starter_.group.empty() || !starter_.time.empty();
+    if (sources_.eval.is_null() || (has_target(sources_.eval) && !splits)) return;
+    comments_ += fmt::format("  # Not evaluated on: {}\n", to_yaml_line(sources_.eval["path"]));
+    sources_.eval = {};
   }
 
   void complete(Setting& source) const {
     if (source["format"].is("text")) source.set("sequence_length", 128);
     const Options& keys = data_formats().find(source["format"])->options;
     if (graph_ && !graph_->inputs.empty() &&
+        graph_->inputs[0].shape.value_or(std::vector<Port::Dimension>()).size() == 4 &&
         std::ranges::count(keys, "channels", &Option::name) > 0)
       source.set("channels",
                  size_or(graph_->inputs[0], takes_channels_last() ? 3 : 1, 3) == 1 ? 1 : 3);
-    if (source["format"].is("csv")) {
+    if (is_table_format(source["format"].text())) {
       complete_table(source);
-    } else if (!starter_.target.empty() || !starter_.text.empty()) {
-      throw InputError(fmt::format(
-          "--target and --text name a table's columns, but this data is of the format '{}'",
-          source["format"].text()));
+    } else if (!(starter_.target + starter_.text + starter_.group + starter_.time).empty()) {
+      throw InputError(
+          fmt::format("--target, --text, --group and --time name a table's columns, but this data "
+                      "is of the format '{}'",
+                      source["format"].text()));
     }
-    for (const std::string& key : starter_.settings.keys()) source.set(key, starter_.settings[key]);
+    for (const std::string& key : starter_.settings.keys()) {
+      const Setting& value = starter_.settings[key];
+      source.set(key, key == "image_root" ? path_from(folder_, value.text()) : value);
+    }
   }
 
   void complete_table(Setting& source) const {
@@ -251,9 +179,17 @@ class StarterWriter {
   bool takes_channels_last() const {
     return graph_ && !graph_->inputs.empty() && has_channels_last(graph_->inputs[0]);
   }
+  bool is_table() const { return is_table_format(format()); }
+  bool is_multi_label() const {
+    return data_ && is_floating(data_->fields().back().type.dtype) &&
+           !data_->fields().back().class_names.empty();
+  }
+  bool is_imbalanced() const { return shares_ && shares_->imbalance > 3; }
   bool is_text() const { return format() == "text"; }
   bool is_segmentation() const { return data_ && data_->fields().back().is_mask; }
-  bool is_regression() const { return data_ && is_floating(data_->fields().back().type.dtype); }
+  bool is_regression() const {
+    return data_ && is_floating(data_->fields().back().type.dtype) && !is_multi_label();
+  }
   /// Whether the images all have one size, and one small enough to be taken as it is.
   bool has_small_images() const {
     const Shape& shape = input().type.shape;
@@ -302,24 +238,71 @@ class StarterWriter {
   }
 
   std::string data() const {
-    std::string text = "data:\n";
-    if (!identifiers_.empty())
-      text += fmt::format("  # {} only seem to tell rows apart, so 'drop' lists them.\n",
-                          to_yaml_line(list_of(identifiers_)));
+    std::string text = "data:\n" + comments_;
     text += fmt::format("  train: {}  # {} samples\n", to_yaml_line(sources_.train), data_->size());
     if (!sources_.left_out.empty())
       text += fmt::format("  # Left out: {}\n", to_yaml_line(list_of(sources_.left_out)));
     for (const Remark& remark : data_->remarks())
       text += fmt::format("  # {}: {}\n", remark.what, remark.count);
-    text += sources_.eval.is_null() ? "  eval_fraction: 0.1  # Set aside to evaluate on, unless "
-                                      "you add an 'eval' like 'train'.\n"
-                                    : fmt::format("  eval: {}\n", to_yaml_line(sources_.eval));
+    text += evaluation_data();
     if (!starter_.hf.is_null()) return text;  // Its folder says how to prepare the samples.
     if (input().is_pixels)
       return text + "  transforms:\n" + image_transforms() +
              (takes_channels_last() ? "    - channels_last\n" : "");
     const bool has_features = is_floating(input().type.dtype) && input().type.rank() == 1;
     return text + (has_features && !graph_ ? "  transforms: [standardize]\n" : "");
+  }
+
+  std::string evaluation_data() const {
+    if (!sources_.eval.is_null() && !starter_.folds)
+      return fmt::format("  eval: {}\n", to_yaml_line(sources_.eval));
+    const std::string column = starter_.group + starter_.time;
+    const char* by = !starter_.group.empty()       ? "group"
+                     : !starter_.time.empty()      ? "time"
+                     : shares_ || is_multi_label() ? "stratified"
+                                                   : "random";
+    Setting split = Setting::map({{"by", by}});
+    if (!column.empty()) split.set("column", column);
+    if (starter_.folds) {
+      split.set("folds", *starter_.folds);
+      return fmt::format("  split: {}  # 'tutti sweep FILE' trains on each fold.\n",
+                         to_yaml_line(split));
+    }
+    const std::string fraction =
+        "  eval_fraction: 0.1  # Set aside to evaluate on, unless you add an 'eval' like "
+        "'train'.\n";
+    return column.empty() && !is_imbalanced()
+               ? fraction
+               : fmt::format("{}  split: {}\n", fraction, to_yaml_line(split));
+  }
+
+  /// The section `eval`, and the metric to judge by.
+  std::pair<std::string, std::string> measures() const {
+    if (!data_ || is_text()) return {};
+    if (is_segmentation()) return {"eval: {metrics: [accuracy, mean_iou]}\n", "mean_iou"};
+    if (is_regression()) return {"eval: {metrics: [mae, rmse, r2]}\n", "rmse"};
+    if (is_multi_label())
+      return {"eval: {metrics: [f1, average_precision, auroc]}\n", "average_precision"};
+    if (!shares_) return {};
+    const bool is_binary = shares_->classes == 2 && outputs_for(*data_) == 2;
+    if (!is_imbalanced())
+      return {fmt::format("eval: {{metrics: [accuracy, {}]}}\n", is_binary ? "auroc" : "f1"),
+              "loss"};
+    const auto of_rarest = [&](const char* name) {
+      return is_binary ? Setting::map({{"name", name}, {"positive", shares_->rarest}})
+                       : Setting(name);
+    };
+    const std::string metric = is_binary ? "average_precision" : "f1";
+    return {
+        fmt::format(
+            "# The classes are imbalanced: the rarest, {}, has {:.2g}% of the samples. So accuracy "
+            "says little.\n"
+            "# 'data.balance: true' raises its recall, but also its probabilities.\n"
+            "eval:\n  metrics: {}\n  monitor: {}\ncheckpoint: {{export: best}}\n",
+            to_yaml_line(shares_->rarest), 100 * shares_->rarest_share,
+            to_yaml_line(Setting::list({"auroc", of_rarest("average_precision"), of_rarest("f1")})),
+            metric),
+        metric};
   }
 
   std::string image_transforms() const {
@@ -365,7 +348,8 @@ class StarterWriter {
                          takes_channels_last() ? -1 : 1,
                          ignores_white(*data_) ? fmt::format(", ignore_index: {}", white) : "");
     }
-    if (format() != "csv")
+    if (is_multi_label()) return "binary_cross_entropy";
+    if (!is_table())
       return is_regression() ? "mse  # If the targets are classes, save them as integers."
                              : "cross_entropy";
     return is_regression()
@@ -381,29 +365,36 @@ class StarterWriter {
     const int64_t epochs =
         std::max<int64_t>(is_pretrained() ? 5 : 10,
                           data_ ? ceil_div(kLeastSteps, ceil_div(data_->size(), batch)) : 0);
+    const auto [eval, metric] = measures();
+    std::string grid = fmt::format("optimizer.lr: [{:g}, {:g}, {:g}]", rate * 0.3, rate, rate * 3);
+    if (starter_.folds)
+      grid = fmt::format("data.split.fold: [{}]",
+                         fmt::join(std::views::iota(0, *starter_.folds), ", "));
     return fmt::format(
-        "loss: {}\n"
+        "loss: {}\n{}"
         "optimizer: {{name: adamw, lr: {:g}}}\n"
         "schedule: {{name: cosine, warmup_steps: 5}}\n"
         "train:\n  epochs: {}\n  batch_size: {}  # Over all ranks together.\n"
         "log: {{every: {}}}  # Steps between lines of metrics.\n"
-        "sweep:  # Only 'tutti sweep FILE' reads this.\n  grid: {{optimizer.lr: [{:g}, {:g}, "
-        "{:g}]}}\n",
-        loss(), rate, epochs, batch, batch == 32 ? 10 : 50, rate * 0.3, rate, rate * 3);
+        "sweep:  # Only 'tutti sweep FILE' reads this.\n  grid: {{{}}}\n  metric: {}\n",
+        loss(), eval, rate, epochs, batch, batch == 32 ? 10 : 50, grid,
+        metric.empty() ? "loss" : metric);
   }
 
   const Starter& starter_;
   const fs::path& folder_;
   std::optional<OnnxGraph> graph_;
   DataSources sources_;
-  std::vector<std::string> identifiers_;  ///< Columns.
+  std::string comments_;  ///< On a table's columns.
+  std::optional<ClassShares> shares_;
   std::shared_ptr<const Dataset> data_;
 };
 
 }  // namespace
 
 std::string starter_config(const Starter& starter, const fs::path& folder) {
-  if (is_language_data(starter.data)) return language_starter_config(starter, folder);
+  if (starter.target.empty() && is_language_data(starter.data))
+    return language_starter_config(starter, folder);
   return StarterWriter(starter, folder).yaml();
 }
 

@@ -3,6 +3,7 @@
 // Writes the first config that `tutti init` proposes for some data or a model.
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "core/options/setting.h"
@@ -16,7 +17,10 @@ struct Starter {
   Setting hf;          ///< What `model.hf` is to be, or null.
   std::string target;  ///< A table's column to predict.
   std::string text;    ///< A table's column of text.
-  Setting settings;    ///< A map of further keys for the data's format.
+  std::string group;   ///< A table's column to split by, or else
+  std::string time;    ///< that of its time.
+  std::optional<int> folds;
+  Setting settings;  ///< A map of further keys for the data's format.
 };
 
 inline constexpr const char* kStarterHeading =

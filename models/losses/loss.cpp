@@ -7,7 +7,6 @@
 
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
-#include "models/losses/own_mean.h"
 #include "models/losses/pair_loss.h"
 
 namespace tutti {
@@ -37,6 +36,8 @@ class Sum final : public Loss {
       std::ranges::copy(part->target_ranges(prediction), std::back_inserter(ranges));
     return ranges;
   }
+  bool gathers_batch() const override { return std::ranges::any_of(parts_, &Loss::gathers_batch); }
+  bool needs_targets() const override { return std::ranges::any_of(parts_, &Loss::needs_targets); }
 
  private:
   template <typename View>
@@ -51,26 +52,6 @@ class Sum final : public Loss {
   std::vector<std::unique_ptr<Loss>> parts_;
 };
 
-class ModelsOwn final : public Loss {
- public:
-  explicit ModelsOwn(const Setting& settings) : output_(settings["output"]) {}
-
-  LossTerms compute(const Prediction& prediction) const override {
-    const Tensor loss = cast(prediction.outputs.at(pick_named(output_, prediction.output_names,
-                                                              prediction.outputs.size())),
-                             DType::float32);
-    const Tensor& weights = prediction.weights;
-    if (loss.count() == 1) return terms_of_own_mean(reshape(loss, {}), sum(weights));
-    if (loss.size(0) == weights.size(0)) return {weighted(loss, weights)};
-    refuse("loss", fmt::format("the model's own should be one number, or have an axis of samples "
-                               "first, unlike {}",
-                               to_string(loss.shape())));
-  }
-
- private:
-  Setting output_;
-};
-
 void add_losses(Registry<Loss>& registry) {
   add_classification_losses(registry);
   add_regression_losses(registry);
@@ -80,10 +61,8 @@ void add_losses(Registry<Loss>& registry) {
                      .at_least(1)
                      .at_most(64)}},
                [](const Setting& settings) { return std::make_unique<Sum>(settings); });
-  registry.add({"model",
-                "The model takes the targets too, and computes its samples' losses or their mean.",
-                {option::text("output", "Which of several outputs.").defaults_to(nullptr)}},
-               [](const Setting& settings) { return std::make_unique<ModelsOwn>(settings); });
+  add_contrastive_loss(registry);
+  add_own_loss(registry);
 }
 
 }  // namespace

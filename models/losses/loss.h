@@ -49,6 +49,8 @@ struct Classification {
   Tensor logits;   ///< [rows, classes]
   Tensor labels;   ///< int64[rows]; 0 where the target is ignored.
   Tensor weights;  ///< float32[rows]; 0 where the target is ignored.
+  /// If each sample has several labels, how many. It then has a row of no and yes for each in turn.
+  int64_t label_count = 1;
 };
 
 /// A prediction of numbers: float32 tensors of one shape.
@@ -80,6 +82,9 @@ class Loss {
   virtual std::optional<Regression> regression(const Prediction& /*prediction*/) const {
     return std::nullopt;
   }
+  /// Whether it compares each sample with all others of the global batch, through `GlobalBatch`.
+  virtual bool gathers_batch() const { return false; }
+  virtual bool needs_targets() const { return true; }
   /// What the data is checked against before training.
   virtual std::vector<TargetRange> target_ranges(const Prediction& /*prediction*/) const {
     return {};

@@ -153,7 +153,8 @@ Classification PairLoss::as_yes_or_no(const Pair& pair) const {
   const Tensor targets = flatten(numbers.targets);
   if (const Setting* ignored = settings_.find("ignore_index"))
     weights = where(equal(targets, ignored->integer()), 0, weights);
-  return {stack({zeros(yes.type()), yes}, 1), cast(targets > 0.5, DType::int64), weights};
+  return {stack({zeros(yes.type()), yes}, 1), cast(targets > 0.5, DType::int64), weights,
+          pair.output.rank() == 2 ? pair.output.size(1) : 1};
 }
 
 TargetRange PairLoss::class_range(const Pair& pair) const {

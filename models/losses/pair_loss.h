@@ -59,5 +59,7 @@ Tensor spread(const Tensor& weights, const Shape& shape);
 
 void add_classification_losses(Registry<Loss>& registry);
 void add_regression_losses(Registry<Loss>& registry);
+void add_contrastive_loss(Registry<Loss>& registry);
+void add_own_loss(Registry<Loss>& registry);
 
 }  // namespace tutti

@@ -93,8 +93,8 @@ TEST(OpCases, CoverEveryOp) {
         "layer_norm", "layer_norm_grad", "linear_cross_entropy", "moments", "recurrence",
         "recurrence_grad", "softmax"})
     EXPECT_TRUE(met.contains(composite)) << composite;
-  // Variables, call-outs, awaits fused loops and their groups have tests of their own.
-  EXPECT_EQ(kinds.size(), std::variant_size_v<Op> - 5);
+  // Variables, call-outs, awaits, fused loops, their groups and chains have tests of their own.
+  EXPECT_EQ(kinds.size(), std::variant_size_v<Op> - 6);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "autograd/grad.h"
 #include "autograd/gradient_check.h"
 #include "core/backends/cpu/simd/threads.h"
+#include "core/backends/host_backend.h"
 #include "core/compile/bind_kernels.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
@@ -12,7 +13,6 @@
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 #include "tests/core/random_graphs.h"
-#include "core/backends/host_backend.h"
 
 namespace tutti {
 namespace {
@@ -202,7 +202,7 @@ TEST(Passes, ChainLayersOverChunksOfTheBatch) {
   const Function images = [](const Tensors& x) {
     Tensor y = x[0];
     for (int layer = 0; layer < 3; ++layer) {
-      const Tensor z = conv(y, x[1], {.padding = {1}});
+      const Tensor z = conv(y, x[1], {}, {.padding = {1}});
       const auto [average, variance] = moments(z, {0, 2, 3});
       y = tanh(batch_norm(z, x[2], x[2], average, variance)) + y;
     }
@@ -210,15 +210,19 @@ TEST(Passes, ChainLayersOverChunksOfTheBatch) {
   };
   const Function tokens = [](const Tensors& x) {
     Tensor y = x[0];
-    for (int layer = 0; layer < 3; ++layer) y = layer_norm(y + gelu(matmul(y, x[1]) + x[2]), x[2], x[2]);
+    for (int layer = 0; layer < 3; ++layer)
+      y = layer_norm(y + gelu(matmul(y, x[1]) + x[2]), x[2], x[2]);
     return grad(mean(y * x[0]), x);
   };
   SmallCaches backend;
   const auto expect_chains = [&](const Function& function, const Tensors& arguments) {
     const Graph graph = trace(function, types_of(arguments));
     Program program(graph, backend);
-    EXPECT_GE(std::ranges::count_if(program.graph().nodes, [](const Node& node) { return is<op::Chain>(node.op); }), 3);
-    expect_same(program.run(arguments), Program(graph, reference_backend(), {.simplify = false}).run(arguments));
+    EXPECT_GE(std::ranges::count_if(program.graph().nodes,
+                                    [](const Node& node) { return is<op::Chain>(node.op); }),
+              3);
+    expect_same(program.run(arguments),
+                Program(graph, reference_backend(), {.simplify = false}).run(arguments));
   };
   for (const int64_t samples : {32, 37}) {
     set_thread_count(samples == 32 ? 1 : 2);

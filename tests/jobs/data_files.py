@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import yaml
 from build_folder import BIN
+from conftest import ENVIRONMENT
 from PIL import Image
 
 PROBE = BIN / "data_probe"
@@ -23,22 +24,24 @@ def probe(folder, data, split, status):
     out = Path(tempfile.mkdtemp(dir=folder, prefix=".probe"))
     config = folder / ".probe.yaml"
     config.write_text(yaml.safe_dump({"model": "mlp", "data": data}, sort_keys=False))
-    done = subprocess.run([PROBE, config, split, out], capture_output=True, timeout=60)
+    done = subprocess.run(
+        [PROBE, config, split, out], capture_output=True, timeout=60, env=ENVIRONMENT
+    )
     message = done.stderr.decode(errors="replace")
     assert done.returncode == status, message
     return out, message
 
 
-def load(folder, train, split="train", **data):
+def load(folder, train, side="train", **data):
     """Each field of every sample by name, with "weights", "preparation" and "remarks"."""
-    out, remarks = probe(folder, {"train": train, **data}, split, 0)
+    out, remarks = probe(folder, {"train": train, **data}, side, 0)
     preparation = json.loads((out / "preparation.json").read_text())
     fields = {file.stem: np.load(file) for file in out.glob("*.npy")}
     return fields | {"preparation": preparation, "remarks": remarks}
 
 
-def refusal(folder, train, split="train", **data):
-    return probe(folder, {"train": train, **data}, split, 2)[1]
+def refusal(folder, train, side="train", **data):
+    return probe(folder, {"train": train, **data}, side, 2)[1]
 
 
 def levels(loaded):

@@ -136,7 +136,7 @@ def test_what_a_folder_has_besides_its_classes_is_counted(tmp_path):
     write(tmp_path / "photos/cat/notes.txt", b"notes")
     remarks = load(tmp_path, {"format": "image_folder", "path": "photos"})["remarks"]
     assert "images left out for being in no class's folder: 1" in remarks
-    assert "files passed over as neither JPEG nor PNG: 1" in remarks
+    assert "files passed over as not images: 1" in remarks
 
 
 def test_the_folders_of_a_split_are_no_classes(tmp_path):

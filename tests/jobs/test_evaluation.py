@@ -208,7 +208,7 @@ def test_an_average_that_is_longer_than_the_run_is_warned_of(job):
     [
         (["eval.monitor=acc"], "evaluation gives accuracy, loss, but no 'acc'"),
         (["eval.metrics=[rmse]"], "rmse needs a loss on numbers"),
-        (["data.eval=null", "eval.patience=1"], "set data.eval or data.eval_fraction"),
+        (["data.eval=null", "eval.patience=1"], "set data.eval, data.eval_fraction"),
         (["optimizer.groups=[{match: head, lr: 1}]"], "'head' matches no parameter"),
         (["model.skip_weights=3"], "there is no file to skip them in"),
         (["loss.class_weights=[1, 2]"], "has 2 numbers for 3 classes"),

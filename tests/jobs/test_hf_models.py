@@ -1,6 +1,7 @@
 """`model.hf`, against what transformers and PEFT computed from the same folders."""
 
 import json
+import re
 import shutil
 
 import hf_cases as cases
@@ -299,13 +300,14 @@ def test_a_words_label_goes_to_its_first_token(job, suffix):
     use_model(job, "bert")
     random = np.random.default_rng(0)
     sentences = [[str(w) for w in random.choice(["ab", "efg", "h"], 5)] for _ in range(12)]
-    tags = {"ab": "O", "efg": "PLACE", "h": "NAME"}
+    tags = {"ab": "O", "efg": "B-PLACE", "h": "I-PLACE"}
     rows = [{"tokens": words, "ner_tags": [tags[word] for word in words]} for words in sentences]
     cases.write_rows(job.folder / "ner.jsonl", rows)
     lines = ["".join(f"{word} x {tags[word]}\r\n" for word in words) for words in sentences]
     (job.folder / "ner.conll").write_text("-DOCSTART- O\n\n# id = 1\n" + "\n".join(lines))
     job.config["model"]["head"] = {"outputs": 3}
     job.config["data"]["train"] = {"format": "tagged", "path": f"ner.{suffix}"}
+    job.config["data"]["eval"] = job.config["data"]["train"]
     job.train("optimizer.lr=0", "train.steps=1", output="start")
     job.tutti("export", "start", "-o", "net.onnx")
     session = onnxruntime.InferenceSession(job.folder / "net.onnx")
@@ -320,8 +322,22 @@ def test_a_words_label_goes_to_its_first_token(job, suffix):
         labels += [sorted(tags.values()).index(tags[word]) for word in words]
     logits, labels = np.concatenate(logits), np.array(labels)
     assert job.run("start").metrics("loss") == pytest.approx([cross_entropy(logits, labels)], 1e-4)
-    first = json.loads(job.tutti("predict", "start", f"ner.{suffix}").stdout.splitlines()[0])
-    assert first["labels"] == [sorted(tags.values())[i] for i in logits[:5].argmax(1)]
+
+    def labels_from(run):
+        lines = job.tutti("predict", run, f"ner.{suffix}").stdout.splitlines()
+        return [json.loads(line)["labels"] for line in lines]
+
+    assert labels_from("start")[0] == [sorted(tags.values())[i] for i in logits[:5].argmax(1)]
+
+    def entities(tagged):
+        initials = " ".join("".join(tag[0] for tag in sentence) for sentence in tagged)
+        return {match.span() for match in re.finditer("[BI]I*", initials)}
+
+    run = job.train("optimizer={name: adam, lr: 0.01}", "train.steps=8", "eval.metrics=[f1]")
+    found, right = entities(labels_from("run")), entities(row["ner_tags"] for row in rows)
+    assert found & right and found != right
+    f1 = 2 * len(found & right) / (len(found) + len(right))
+    assert run.summary()["eval"]["f1"] == pytest.approx(f1)
 
 
 def test_images_are_prepared_as_the_folder_says(job):

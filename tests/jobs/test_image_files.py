@@ -1,6 +1,5 @@
 """Images in every container, against what Pillow makes of the same bytes."""
 
-import gzip
 import io
 import struct
 import zlib
@@ -133,7 +132,7 @@ def huge_png():
     ("content", "cause"),
     [
         (b"", "the file is empty"),
-        (b"<html>404</html>", "neither a JPEG nor a PNG"),
+        (b"<html>404</html>", "not a JPEG, PNG"),
         (encoded(photo(40, 40), "GIF"), "a GIF image"),
         (encoded(photo(40, 40), "JPEG")[:-200], "cut short"),
         (encoded(photo(40, 40))[:-200], "cut short"),
@@ -171,7 +170,7 @@ def test_masks_keep_their_palette_indices_and_move_with_their_images(tmp_path):
     for i in range(20):
         labels = np.kron(random.integers(1, 5, size=(3, 4)), np.ones((16 + i, 16))).astype(np.uint8)
         mask = Image.fromarray(labels, "P")
-        mask.putpalette(random.integers(256, size=15).tolist())
+        mask.putpalette(range(255, 0, -17))
         write(tmp_path / f"masks/city/{i}_gt.png", encoded(mask))
         write(tmp_path / f"images/city/{i}.PNG", encoded(labels * 50))
     pairs = PAIRS | {"mask_suffix": "_gt"}
@@ -191,7 +190,7 @@ def test_a_mask_that_does_not_fit_is_named(tmp_path):
     write(tmp_path / "masks/b.png", b"")
     assert "images/a.jpg: there is no mask with its stem" in refusal(tmp_path, PAIRS)
     write(tmp_path / "masks/a.png", encoded(photo(8, 8)))
-    assert "masks/a.png: this mask holds colours" in refusal(tmp_path, PAIRS)
+    assert "masks/a.png: the colour #" in refusal(tmp_path, PAIRS)
     write(tmp_path / "masks/a.png", encoded(np.zeros((8, 9), np.uint8)))
     assert "the mask is 8x9, but its image is 8x8" in refusal(tmp_path, PAIRS)
     write(tmp_path / "masks/a.png", encoded(np.eye(8, dtype=np.uint8) * 255))
@@ -219,8 +218,6 @@ def test_shards_group_their_files_by_name(tmp_path):
     assert load(tmp_path, shards, on_error="skip")["weights"].tolist() == [1, 1, 0]
     write(tmp_path / "s-10.tar", tar([("c.png", bytes(5000))])[:3000])
     assert "s-10.tar: it is cut short within c.png" in refusal(tmp_path, shards)
-    write(tmp_path / "s-10.tar", gzip.compress(tar(first)))
-    assert "s-10.tar is compressed with gzip" in refusal(tmp_path, shards)
 
 
 def test_records_in_several_parts_get_their_magic_word_back(tmp_path):

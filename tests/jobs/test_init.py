@@ -67,7 +67,7 @@ def test_whole_prices_are_a_quantity_and_grades_are_classes(job):
     price = json.loads(job.tutti("predict", "run", "new.csv", *keys).stdout)["value"]
     assert price == pytest.approx(30_000, abs=3000)
     assert "'missing'" in job.tutti("predict", "run", "t.csv", "--set=missing=0", status=2).stderr
-    assert "masks" in job.tutti("predict", "run", "t.csv", "-o", "out.csv", status=2).stderr
+    assert "masks" in job.tutti("predict", "run", "t.csv", "-o", "out", status=2).stderr
 
 
 def test_the_test_set_is_left_alone_where_there_is_one_for_validation(job):

@@ -102,7 +102,7 @@ def test_the_export_alone_labels_raw_images_as_evaluation_did(job, photos):
     assert again == pytest.approx(evaluation, rel=1e-4)
     [one] = predict(job, rows[7]["source"])
     assert one["probability"] == pytest.approx(rows[7]["probability"], rel=1e-4)
-    assert "job.yaml: this is neither a JPEG" in predict(job, "job.yaml", status=2)
+    assert "job.yaml: this is not a JPEG" in predict(job, "job.yaml", status=2)
 
 
 def test_check_draws_an_augmented_batch(job, photos):

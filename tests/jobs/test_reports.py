@@ -108,7 +108,7 @@ def test_names_stay_text_and_the_page_loads_nothing(job, pictures):
     page = page_of(job, HOSTILE, "run")
     # A setting, and the run's row, times, matrix, samples and details; each matrix names it twice.
     assert page.texts.count(HOSTILE) >= 10
-    assert not {"script", "link", "iframe"} & {tag for tag, _ in page.elements}
+    assert [tag for tag, _ in page.elements if tag in {"script", "link", "iframe"}] == ["script"]
     assert not page.attributes("onerror") + page.attributes("href")
     sources = [source.removeprefix("data:image/png;base64,") for source in page.attributes("src")]
     shown = (job.folder / "run/samples/step-000000.png").read_bytes()

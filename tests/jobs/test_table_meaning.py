@@ -49,11 +49,8 @@ def test_codes_with_digits_are_categories(tmp_path, codes):
     assert load(tmp_path, TABLE)["input"][:, :3].tolist() == np.eye(3)[order].tolist() * 4
 
 
-@pytest.mark.parametrize(
-    "form",
-    ["2024-01-0{}", "{}/1/24", "Jan {}, 2024", "{}:30", "${}.99", "{}%", "{}.5 kg", "1,00{},000"],
-)
-def test_dates_and_prices_are_no_categories_though_they_repeat(tmp_path, form):
+@pytest.mark.parametrize("form", ["${}.99", "{}%", "{}.5 kg"])
+def test_prices_and_measures_are_no_categories_though_they_repeat(tmp_path, form):
     column(tmp_path, [form.format(1 + i % 3) for i in range(12)])
     assert "which is not a number" in refusal(tmp_path, TABLE)
 

@@ -76,7 +76,7 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, form):
         ("a,kind\n12%,x\n13%,y\n", "t.csv:2: column 'a' has '12%', which is not a number"),
         ("a;kind\n1,234;x\n7;y\n", "'1,234' may be a fraction or thousands"),
         ("a;kind\n1.234;x\n7;y\n", "'1.234' may be a fraction or thousands"),
-        ("a;kind\n0,5;x\n1.234;y\n", "t.csv:3: column 'a' has '1.234'"),
+        ("a;kind\n0,5;x\n0,7;x\n1.23;y\n", "t.csv:4: column 'a' has '1.23'"),
         ("a,kind\n1,x\n2,None\n", "t.csv:3: the target 'kind' is 'None'; list the column"),
         ("a,kind\n1,EU\n2,NA\n3,AS\n", "t.csv:3: the target 'kind' is 'NA'; list the column"),
         ("a,kind\n1,0 1 0\n2,1 1 0\n", "'0 1 0' is several numbers"),
@@ -84,7 +84,6 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, form):
         ("a,kind\nbig,1\nsmall,0\nTotal,1\n", "t.csv:4: this looks like a row of totals"),
         ("a,kind\n1,x\n2,x\n", "every row has the label 'x'"),
         ("a,kind\n1,x\n2,é\n".encode("cp1252"), "t.csv:3: this is not UTF-8"),
-        ("a,kind\n1,x\n".encode("utf-16"), "save it as UTF-8"),
         (b"PK\3\4" + bytes(20), "if it is a spreadsheet, save it as CSV"),
     ],
 )

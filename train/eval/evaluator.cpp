@@ -40,7 +40,8 @@ Tensor confusion_counts(const Assessment& batch) {
   constexpr int64_t kMostClasses = 100;
   if (!batch.classification || batch.classification->logits.size(1) > kMostClasses)
     return zeros({DType::float32, {0}});
-  const auto& [logits, labels, weights] = *batch.classification;
+  const auto& [logits, labels, weights, label_count] = *batch.classification;
+  if (label_count > 1) return zeros({DType::float32, {0}});
   const int64_t classes = logits.size(1);
   return scatter_add(zeros({DType::float32, {classes * classes}}), 0,
                      (cast(labels, DType::int64) * classes) + argmax(logits, 1),
@@ -64,12 +65,14 @@ Json Evaluation::record() const {
 }
 
 Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& data,
-                     const EvalConfig& config, Communicator& communicator,
+                     const EvalConfig& config, Communicator& communicator, Communicator& devices,
                      const std::shared_ptr<Arena>& arena)
     : task_(task),
       metrics_(metrics),
       communicator_(communicator),
+      devices_(devices),
       seed_(config.seed),
+      gathers_batch_(task.gathers_batch() && communicator.size() > 1),
       is_sharded_(has_shards(task.model().parameters())),
       sampler_(evaluation_sampler(data, config)),
       plan_{.shard = {communicator.rank(), communicator.size(), config.micro_batches},
@@ -90,6 +93,7 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
       lengths_.push_back(confusion_counts(batch).count());
     });
   }
+  tally_form_ = tally_form(metrics, task, std::max<int64_t>(sampler_.batch_size(0), 2));
   totals_ = Variable("evaluation totals",
                      {DType::float64, {std::reduce(lengths_.begin(), lengths_.end()) + 1}},
                      arena->backend());
@@ -105,7 +109,13 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
 }
 
 Tensors Evaluator::trace_batch(const Tensors& arguments) const {
-  if (arguments[0].size(0) == 0) return {};
+  if (arguments[0].size(0) == 0 && !gathers_batch_) return {};
+  std::optional<GlobalBatch> ranks;
+  if (gathers_batch_) {
+    ranks.emplace([this](const Tensor& x) { return all_reduce(devices_, x).wait(); },
+                  GlobalBatch::Placement{Feed::controls(arguments).first_sample,
+                                         sampler_.batch_size(0), false});
+  }
   const RandomKey key = Feed::random_key(seed_, arguments);
   const Assessment first = task_.assess(0, arguments);
   Tensors parts{as_vector(first.loss)};
@@ -115,12 +125,16 @@ Tensors Evaluator::trace_batch(const Tensors& arguments) const {
   parts.push_back(confusion_counts(first));
   parts.push_back(
       sum(cast(arguments[task_.fields().size()] > 0, DType::float32), {0}, KeepAxes::yes));
-  totals_.assign(totals_ + cast(concat(parts), DType::float64));
-  return {};
+  for (Tensor& part : parts) part = cast(part, DType::float64);
+  totals_.assign(totals_ + concat(parts));
+  if (!tally_form_) return {};
+  const Classification& rows = first.classification.value();
+  return {cast(rows.logits, DType::float32), cast(rows.labels, DType::int64), rows.weights};
 }
 
 Evaluation Evaluator::run() {
   totals_.assign(zeros(totals_.type()));
+  std::optional<ClassTally> own(tally_form_);
   for (int64_t step = 0; step < sampler_.steps_per_epoch(); ++step) {
     for (int i = 0; i < plan_.shard.micro_batches; ++i) {
       const Batch& batch = loader_.next();
@@ -129,7 +143,12 @@ Evaluation Evaluator::run() {
       const Tensors& arguments =
           feed_.upload(batch, {.step = static_cast<double>(-2 - step),
                                .first_sample = static_cast<double>(batch.first_sample)});
-      if (batch.size > 0 || is_sharded_) add_batch_(arguments);
+      if (batch.size == 0 && !is_sharded_ && !gathers_batch_) continue;
+      Tensors rows = add_batch_(arguments);
+      if (!own || batch.size == 0) continue;
+      for (Tensor& part : rows) part = part.to(cpu_backend());
+      own->add(rows[0].elements<float>(), rows[1].elements<int64_t>(), rows[2].elements<float>(),
+               arguments[0].size(0));
     }
   }
   const std::vector<double> totals =
@@ -146,8 +165,16 @@ Evaluation Evaluator::run() {
     result.loss += loss;
     if (!objective.name.empty()) result.values.emplace_back(objective.loss_key(), loss);
   }
+  if (own) {
+    ClassTally& all = result.classes.emplace(own->form());
+    // One at a time, so that memory does not grow with the ranks.
+    const std::string serialized = own->serialize();
+    for (int rank = 0; rank < communicator_.size(); ++rank)
+      all.merge(broadcast(communicator_, serialized, rank));
+  }
   for (const auto& metric : metrics_)
-    result.values.emplace_back(metric->key(), metric->value(next_part()));
+    std::ranges::copy(metric->values(next_part(), result.classes ? &*result.classes : nullptr),
+                      std::back_inserter(result.values));
   result.confusion = as_square(next_part());
   return result;
 }

@@ -7,18 +7,19 @@
 #include "core/runtime/program.h"
 #include "dist/communicator.h"
 #include "io/run/json.h"
+#include "train/metrics/metrics.h"
 #include "train/step/feed.h"
-#include "train/tasks/metrics.h"
 
 namespace tutti {
 
 struct Evaluation {
   double loss = 0;  ///< Of all objectives together.
   /// The metrics by key, after each objective's loss if there are several.
-  std::vector<std::pair<std::string, double>> values;
+  MetricValues values;
   int64_t count = 0;  ///< Of samples.
   /// For a few classes, the confusion matrix: by the true class, then the predicted one.
   std::vector<std::vector<int64_t>> confusion;
+  std::optional<ClassTally> classes;
 
   Json record() const;
 };
@@ -37,9 +38,9 @@ struct EvalConfig {
 class Evaluator {
  public:
   /// The task's model must be on the arena's device. The task, the metrics and the communicator
-  /// must outlive this.
+  /// must outlive this. So must `devices`, which only a task that `gathers_batch` uses.
   Evaluator(const Task& task, const Metrics& metrics, const Pipeline& data,
-            const EvalConfig& config, Communicator& communicator,
+            const EvalConfig& config, Communicator& communicator, Communicator& devices,
             const std::shared_ptr<Arena>& arena);
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
@@ -53,8 +54,11 @@ class Evaluator {
   const Task& task_;
   const Metrics& metrics_;
   Communicator& communicator_;
+  Communicator& devices_;
   int64_t seed_;
+  bool gathers_batch_;
   bool is_sharded_;  ///< A rank without samples must then still take part in the gathers.
+  std::optional<ClassTally::Form> tally_form_;
   Sampler sampler_;
   Loader::Plan plan_;
   Loader loader_;

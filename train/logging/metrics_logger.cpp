@@ -15,6 +15,33 @@
 namespace tutti {
 namespace {
 
+std::vector<ClassFigures> figures_of(const ClassTally& tally) {
+  constexpr double kLeastStep = 0.015;  // Of a curve, as it is drawn.
+  std::vector<ClassFigures> classes;
+  for (size_t i = 0; i < tally.outcomes().size(); ++i) {
+    const Outcomes& own = tally.outcomes()[i];
+    ClassFigures& figures = classes.emplace_back(
+        ClassFigures{tally.form().names[i],
+                     own.actual,
+                     {{"precision", own.precision()}, {"recall", own.recall()}, {"f1", own.f1()}}});
+    const std::vector curve =
+        tally.form().keeps_scores ? tally.scores()[i].curve() : std::vector<ScoreCounts::Point>();
+    if (curve.empty()) continue;
+    figures.metrics.insert(
+        {{"auroc", area_under_roc(curve)}, {"average_precision", average_precision(curve)}});
+    const auto rounded = [](double x) { return std::round(x * 1e4) / 1e4; };
+    for (const ScoreCounts::Point& point : curve) {
+      const std::array own_point{rounded(point.false_positive_rate), rounded(point.recall),
+                                 rounded(point.precision)};
+      const auto& drawn = figures.curve;
+      if (drawn.empty() || &point == &curve.back() ||
+          own_point[0] + own_point[1] >= drawn.back()[0] + drawn.back()[1] + kLeastStep)
+        figures.curve.push_back(own_point);
+    }
+  }
+  return classes;
+}
+
 void add_step(RunTotals& totals, const StepOutcome& outcome) {
   if (outcome.is_skipped) {
     ++totals.skipped_steps;
@@ -83,6 +110,8 @@ void MetricsLogger::log_step(const StepOutcome& outcome) {
 }
 
 void MetricsLogger::record_confusion(int64_t step, const Evaluation& evaluation) const {
+  if (log_ != nullptr && evaluation.classes)
+    write_class_figures(log_->folder(), figures_of(*evaluation.classes));
   if (log_ == nullptr || evaluation.confusion.empty()) return;
   Confusion confusion{step, class_names(plan_.data.fields()), evaluation.confusion};
   confusion.classes.resize(confusion.counts.size());
@@ -98,6 +127,7 @@ void MetricsLogger::log_evaluation(int64_t step, const Evaluation& evaluation,
   record_confusion(step, evaluation);
   std::string values;
   for (const auto& [key, value] : evaluation.values) {
+    if (key.find('/') != std::string::npos) continue;  // Of one class.
     values += key.ends_with("accuracy") ? fmt::format(", {} {:.2f}%", key, value * 100)
                                         : fmt::format(", {} {:.4f}", key, value);
   }

@@ -288,6 +288,11 @@ Options group_options(const Catalog& catalog) {
       choice("decay", "Which parameters decay: all, or those of two axes or more.",
              {"all", "matrices"})
           .defaults_to("all"),
+      real("layer_decay",
+           "Layer-wise decay of the learning rate: each block's is this times that of the next.")
+          .defaults_to(nullptr)
+          .above(0)
+          .at_most(1),
       list("groups", "Parameters with settings of their own.", group).defaults_to(Setting::list())};
 }
 

@@ -1,6 +1,9 @@
 #include "train/optim/parameter_groups.h"
 
 #include <fmt/core.h>
+#include <algorithm>
+#include <cmath>
+#include <regex>
 
 #include "core/base/error.h"
 #include "core/graph/trace.h"
@@ -33,6 +36,32 @@ Setting settings_for(const Variable& parameter, const Setting& base, const Setti
   return settings;
 }
 
+/// The start of a parameter's name up to its block's number, such as "encoder.layer.3". Empty if it
+/// is in no numbered module.
+std::string block_of(const std::string& name) {
+  static const std::regex block(
+      R"(^((?:[^.]*\.)*?\d+(?:\.(?:blocks|block|layers|layer)\.\d+)?)\.)");
+  std::smatch found;
+  return std::regex_search(name, found, block) ? found.str(1) : "";
+}
+
+/// How many layers lie above each parameter, as in BEiT: each block is a layer, and so is all that
+/// comes before the first, and all after the last.
+std::vector<int> layers_above(const Variables& by_use) {
+  std::map<std::string, int> blocks;
+  std::vector<int> layers;
+  for (const Variable& parameter : by_use) {
+    const std::string block = block_of(parameter.name());
+    const auto next = static_cast<int>(blocks.size()) + 1;
+    layers.push_back(!block.empty()   ? blocks.try_emplace(block, next).first->second
+                     : blocks.empty() ? 0
+                                      : next);
+  }
+  const int top = layers.empty() ? 0 : std::ranges::max(layers);
+  for (int& layer : layers) layer = top - layer;
+  return layers;
+}
+
 /// An optimiser may be a user's, and the step indexes its slots unchecked.
 void dry_run(const ParameterGroups::Rule& rule) {
   Trace trace;
@@ -63,8 +92,15 @@ ParameterGroups::ParameterGroups(const Setting& settings, const Variables& param
       groups.try_emplace(parameter, &group);
   }
   const Setting& base_rate = settings["lr"];
-  for (const Variable& parameter : parameters) {
-    const Setting own = settings_for(parameter, settings, groups[parameter]);
+  const Setting& decay = settings["layer_decay"];
+  const std::vector<int> above = decay.is_null() ? std::vector<int>() : layers_above(parameters);
+  if (!above.empty() && std::ranges::max(above) == 0)
+    decay.reject(
+        "the model has no numbered blocks, such as 'layers.3'; give the rates in optimizer.groups");
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Variable& parameter = parameters[i];
+    Setting own = settings_for(parameter, settings, groups[parameter]);
+    if (!above.empty()) own.set("lr", own["lr"].real() * std::pow(decay.real(), above[i]));
     if (base_rate.real() == 0 && own["lr"].real() > 0) {
       base_rate.reject(
           "the other rates follow it, so it cannot be 0; to hold parameters still, "

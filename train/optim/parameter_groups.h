@@ -10,7 +10,7 @@
 
 namespace tutti {
 
-/// Which optimiser updates each parameter, by `optimizer.groups` and `optimizer.decay`.
+/// Which optimiser updates each parameter, by the keys `groups`, `decay` and `layer_decay`.
 class ParameterGroups {
  public:
   struct Rule {
@@ -23,7 +23,8 @@ class ParameterGroups {
     Optimizer::Progress scaled(const Optimizer::Progress& progress) const;
   };
 
-  /// Takes the resolved `optimizer`, and rejects it if it does not fit the parameters.
+  /// Takes the resolved `optimizer`, and rejects it if it does not fit the parameters. With
+  /// `layer_decay`, they must come in the order of their use.
   ParameterGroups(const Setting& settings, const Variables& parameters);
 
   /// Parameters with equal settings share one rule.

@@ -41,7 +41,9 @@ int64_t host_buffer_bytes(const TrainStep& step, const Variables& model, const R
 }
 
 MemoryEstimate estimate_memory(const TrainStep& step, const Arena& arena, const RunExtras& extras) {
-  const Variables model = stored_of(step.plan().task.model().state());
+  Variables model = stored_of(step.plan().task.model().state());
+  if (const Module* teacher = step.plan().task.teacher())
+    std::ranges::copy(teacher->state(), std::back_inserter(model));
   MemoryEstimate memory{.model = bytes_of(model),
                         .sync = step.strategy().scratch_bytes(),
                         .activations = static_cast<int64_t>(arena.size())};

@@ -141,7 +141,7 @@ void Checkpointer::refuse_other_run() const {
   if (!changes.empty()) {
     throw InputError(
         fmt::format("{} holds a run that was trained with other settings. Change them back to "
-                    "resume it, or set another 'output':{}",
+                    "resume it, or add --restart, or set another 'output':{}",
                     place, changes));
   }
   if (resumed_->step > plan_.config.steps) {
@@ -201,7 +201,8 @@ void Checkpointer::rewind_folder() {
   }
   folder_.write_config(run_.config_text);
   if (!run_.indexes.empty()) write_file_atomically(folder_.data_index(), run_.indexes.serialize());
-  for (const auto& earlier : {folder_.skipped_samples(), folder_.times(), folder_.confusion()}) {
+  for (const auto& earlier :
+       {folder_.skipped_samples(), folder_.times(), folder_.confusion(), folder_.class_figures()}) {
     if (!resumed_) std::filesystem::remove(earlier);
   }
   const ModelSource& source = plan_.task.model().source();

@@ -8,10 +8,6 @@
 
 namespace tutti {
 
-// The keys of an exported model's metadata that tutti reads back.
-inline constexpr const char* kPreparationKey = "tutti.preparation";
-inline constexpr const char* kLossKey = "tutti.loss";
-
 struct TrainedModel {
   const Task& task;
   const Setting& loss;

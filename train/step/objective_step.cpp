@@ -200,10 +200,13 @@ Tensors ObjectiveStep::forward_and_backward(const Tensors& arguments, SyncStage 
   Tensors terms(parameters_.size());
   WeightedSum loss{zeros(kNumberType), zeros(kNumberType)};
   std::optional<GlobalBatch> ranks;
-  if (Communicator& group = strategy_.scope(stage);
-      plan_.sync.has_global_batch_norm && group.size() > 1)
-    ranks.emplace([&group](const Tensor& x) { return all_reduce(group, x).wait(); });
-  // Even without samples, a rank has to take part in the exchanges of statistics.
+  if (Communicator& group = strategy_.scope(stage); spans_ranks() && group.size() > 1) {
+    ranks.emplace(
+        [&group](const Tensor& x) { return all_reduce(group, x).wait(); },
+        GlobalBatch::Placement{Feed::controls(arguments).first_sample, plan_.sampler.batch_size(0),
+                               plan_.sync.has_global_batch_norm});
+  }
+  // Even without samples, a rank has to take part in those exchanges.
   if (samples > 0 || ranks) {
     const TrainingMode training;
     // Each objective draws afresh, far from the seeds that people choose.

@@ -45,6 +45,9 @@ class ObjectiveStep {
   void survey(const Variables& candidates, Backend& backend);
   std::vector<int64_t> row_capacities(const TensorTypes& arguments) const;
   void create_accumulators(Backend& backend);
+  bool spans_ranks() const {
+    return plan_.sync.has_global_batch_norm || plan_.task.gathers_batch();
+  }
   Tensor loss_scale() const;
   WeightedSum joined(const LossTerms& terms, const Tensor& sample_weights) const;
   Tensors forward_and_backward(const Tensors& arguments, SyncStage stage) const;

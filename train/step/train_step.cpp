@@ -60,6 +60,7 @@ TrainStep::TrainStep(StepPlan plan, const Topology& topology, const std::shared_
       feed_(backend_) {
   const Module& model = plan_.task.model();
   model.move_to(backend_);
+  if (const Module* teacher = plan_.task.teacher()) teacher->move_to(backend_);
   strategy_->distribute(model.parameters());
   for (size_t objective = 0; objective < plan_.task.objectives().size(); ++objective) {
     objective_steps_.emplace_back(plan_, objective, *strategy_, carried_);

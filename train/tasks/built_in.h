@@ -7,6 +7,7 @@
 namespace tutti {
 
 void add_supervised_task(Registry<Task, Task::Parts&>& registry);
+void add_distillation_task(Registry<Task, Task::Parts&>& registry);
 void add_language_model_task(Registry<Task, Task::Parts&>& registry);
 void add_generative_tasks(Registry<Task, Task::Parts&>& registry);
 

@@ -201,7 +201,8 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
     blamed.reject(fmt::format(
         "the model or its loss couples the samples of a batch, as a contrastive loss or a sum "
         "does: {} samples give {:.6g} together and {:.6g} in two halves, so ranks and "
-        "micro-batches would change the result; make it a mean over samples or targets, train on "
+        "micro-batches would change the result; make it a mean over samples or targets, use the "
+        "loss 'contrastive', train on "
         "one rank without train.accumulate, or set sync.local_loss to let each micro-batch stand "
         "alone",
         2 * half, *together, *apart));

@@ -21,11 +21,13 @@ void to_original_units(Assessment& batch, const Scale& scale) {
   if (!batch.regression) return;
   Regression& numbers = *batch.regression;
   batch.errors = numbers.outputs - numbers.targets;
+  batch.deviations = numbers.targets;
   if (scale.means.empty()) return;
   const auto as_tensor = [](const std::vector<double>& values) {
     return Tensor::from({std::ssize(values)}, std::vector<float>(values.begin(), values.end()));
   };
   batch.errors = batch.errors * as_tensor(scale.deviations);
+  batch.deviations = batch.deviations * as_tensor(scale.deviations);
   for (Tensor* tensor : {&numbers.outputs, &numbers.targets})
     *tensor = (*tensor * as_tensor(scale.deviations)) + as_tensor(scale.means);
 }
@@ -38,17 +40,21 @@ Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.
         "the model is a generator and a discriminator, with no output to compare; set 'task: gan'");
   }
   const bool has_own_loss = parts.config["loss"]["name"].is("model");
-  if (has_own_loss && fields().back().role == Field::Role::mixture)
-    parts.config["loss"].reject("a model's own loss cannot follow mixup or cutmix; remove those");
-  if (!has_own_loss && std::ranges::count(fields(), Field::Role::target, &Field::role) == 0)
+  if ((has_own_loss || loss_->gathers_batch()) && fields().back().role == Field::Role::mixture)
+    parts.config["loss"].reject(
+        "a model's own loss, or a contrastive one, cannot follow mixup or cutmix; remove those");
+  if (loss_->needs_targets() &&
+      std::ranges::count(fields(), Field::Role::target, &Field::role) == 0)
     parts.config["data"]["train"].reject("the loss needs something to compare with; add 'targets'");
   input_fields_ = bind_inputs(has_own_loss);
-  if (!has_own_loss) output_forms_ = find_output_forms(model(), Supervised::product().inputs);
+  is_measured_ = !has_own_loss || !parts.config["eval"]["metrics"].items().empty();
+  if (is_measured_) output_forms_ = find_output_forms(model(), Supervised::product().inputs);
   const Setting* check = parts.config["data"]["train"].find("check_padding");
   checks_padding_ = check != nullptr && check->flag();
   const Setting* loss = &parts.config["loss"];
   while ((*loss)["name"].is("sum")) loss = &(*loss)["terms"].items().front();
-  if (const Setting* ignored = loss->find("ignore_index")) ignored_label_ = ignored->integer();
+  if (const Setting* ignored = loss->find("ignore_index"); ignored != nullptr && !has_own_loss)
+    ignored_label_ = ignored->integer();
 }
 
 std::vector<size_t> Supervised::bind_inputs(bool takes_targets) const {
@@ -96,25 +102,28 @@ Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
     Tensor& labels = prediction.targets.back();
     labels = pad(slice(cast(labels, DType::int64), 1, 1, INT64_MAX), 1, 0, 1, *ignored_label_);
   }
-  Assessment batch{blended_loss(prediction, arguments),
-                   loss_->classification(prediction),
-                   loss_->regression(prediction),
-                   {remembered, results.end()},
-                   loss_->target_ranges(prediction)};
+  Assessment batch{.loss = loss_terms(inputs, prediction, arguments),
+                   .memory = {remembered, results.end()}};
+  if (!is_measured_) return batch;
+  batch.classification = loss_->classification(prediction);
+  batch.regression = loss_->regression(prediction);
+  batch.target_ranges = loss_->target_ranges(prediction);
   to_original_units(batch, target_scale(fields()));
   return batch;
 }
 
 /// A mixed sample counts as itself and as its partner, each by its mixing weight. For cross-entropy
 /// that is the loss against soft targets.
-LossTerms Supervised::blended_loss(Prediction prediction, const Tensors& arguments) const {
+LossTerms Supervised::loss_terms(const Tensors& /*inputs*/, const Prediction& prediction,
+                                 const Tensors& arguments) const {
   if (fields().back().role != Field::Role::mixture) return loss_->compute(prediction);
   const auto share = arguments.begin() + std::ssize(fields()) - 1;
   Prediction partner = prediction;
   partner.targets.assign(share - std::ssize(prediction.targets), share);
   partner.weights = prediction.weights * *share;
-  prediction.weights = prediction.weights - partner.weights;
-  LossTerms terms = loss_->compute(prediction);
+  Prediction own = prediction;
+  own.weights = prediction.weights - partner.weights;
+  LossTerms terms = loss_->compute(own);
   const LossTerms others = loss_->compute(partner);
   for (size_t i = 0; i < terms.size(); ++i)
     terms[i] = {terms[i].sum + others[i].sum, terms[i].weight + others[i].weight};

@@ -21,14 +21,21 @@ class Supervised : public Task {
   void check(const Pipeline& data, int64_t samples) const override;
   /// Refuses a model whose result depends on how much padding a text has.
   std::vector<std::string> probe(const Pipeline& data) const override;
+  bool gathers_batch() const override { return loss_->gathers_batch(); }
+
+ protected:
+  const Loss& loss() const { return *loss_; }
+  /// What is minimised, given the model's inputs and what it made of them.
+  virtual LossTerms loss_terms(const Tensors& inputs, const Prediction& prediction,
+                               const Tensors& arguments) const;
 
  private:
   std::vector<size_t> bind_inputs(bool takes_targets) const;
-  LossTerms blended_loss(Prediction prediction, const Tensors& arguments) const;
 
   std::unique_ptr<Loss> loss_;
   std::vector<size_t> input_fields_;  ///< For each of the model's inputs.
   std::vector<OutputForm> output_forms_;
+  bool is_measured_;  ///< A model's own loss has metrics only if the config lists some.
   bool checks_padding_ = false;
   std::optional<int64_t> ignored_label_;       ///< If the loss is on class numbers.
   mutable std::optional<bool> shifts_labels_;  ///< Whether each place predicts the next one's.

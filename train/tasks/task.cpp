@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <climits>
+#include <map>
 #include <set>
 
 #include "core/base/error.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
 #include "io/data/pipeline.h"
+#include "models/adapters/embeddings.h"
 #include "models/adapters/reference.h"
 #include "models/networks/generative.h"
 #include "models/transformers/hf_model.h"
@@ -49,6 +52,12 @@ Setting with_facts_of_data(Setting model, const Fields& fields) {
       model.set(key, *fact);
   }
   return model;
+}
+
+std::optional<CategoryEmbeddings> embeddings_for(const Fields& fields) {
+  if (fields.size() < 2 || fields[1].name != kCategoriesField || !fields[1].classes)
+    return std::nullopt;
+  return CategoryEmbeddings{*fields[1].classes, fields[1].type.count()};
 }
 
 /// A checkpoint names an optimiser's state after its objective and its parameters.
@@ -133,6 +142,33 @@ void Task::dry_run(size_t objective, int64_t samples,
   inspect(assessment);
 }
 
+Variables Task::parameters_by_use() const {
+  std::map<Variable, int> first_uses;
+  dry_run(0, 2, [&](const Assessment&) {
+    const Graph& graph = Trace::current()->graph();
+    std::vector<bool> sees_data(graph.size());
+    for (int n = 0; n < graph.size(); ++n) {
+      const Node& node = graph.nodes[n];
+      sees_data[n] =
+          is<op::Input>(node.op) ||
+          std::ranges::any_of(node.inputs, [&](Value x) -> bool { return sees_data[x.node]; });
+    }
+    // A weight may be transposed or cast long before it meets the data.
+    std::vector<int> uses(graph.size(), graph.size());
+    for (int n = graph.size() - 1; n >= 0; --n) {
+      for (const Value x : graph.nodes[n].inputs)
+        uses[x.node] = std::min(uses[x.node], sees_data[n] ? n : uses[n]);
+      if (const auto* state = op_cast<op::State>(graph.nodes[n].op))
+        first_uses[state->variable] = uses[n];
+    }
+  });
+  Variables parameters = model().parameters();
+  std::ranges::stable_sort(parameters, {}, [&](const Variable& own) {
+    return first_uses.contains(own) ? first_uses[own] : INT_MAX;
+  });
+  return parameters;
+}
+
 void Task::check(const Pipeline& data, int64_t samples) const {
   require_distinct(objectives());
   for (size_t objective = 0; objective < objectives().size(); ++objective) {
@@ -198,6 +234,7 @@ Registry<Task, Task::Parts&>& tasks() {
                "`tokens`, `dpo` for `preferences`, and else `supervised`."},
               usual_task);
     add_supervised_task(known);
+    add_distillation_task(known);
     add_language_model_task(known);
     add_generative_tasks(known);
     return known;
@@ -208,7 +245,9 @@ Registry<Task, Task::Parts&>& tasks() {
 std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
                                 const Preparation* preparation) {
   const Setting settings = with_facts_of_data(config["model"], fields);
-  const TensorTypes samples = input_types(fields);
+  TensorTypes samples = input_types(fields);
+  const std::optional<CategoryEmbeddings> embeddings = embeddings_for(fields);
+  if (embeddings) samples = {embeddings->joined(samples[0])};
   const char* packed_task =
       data_formats().traits_of<FormatTraits>(config["data"]["train"]).packed_task;
   if (const Setting& name = config["task"]["name"];
@@ -217,6 +256,11 @@ std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
                             config["data"]["train"]["format"].text(), packed_task));
   std::unique_ptr<Module> model = ready_to_fine_tune(models().create(settings, samples), settings,
                                                      samples, fields.front().padding);
+  if (embeddings) {
+    if (const Setting* lora = settings.find("lora"); lora != nullptr && !lora->is_null())
+      lora->reject("it does not go with a table's embeddings; raise data.train.max_one_hot");
+    model = with_embeddings(std::move(model), *embeddings);
+  }
   WithReference* tuned = nullptr;
   if (Module* base = HfModel::in(*model);
       base != nullptr && packed_task != nullptr && packed_task == std::string_view("dpo")) {

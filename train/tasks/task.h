@@ -36,6 +36,7 @@ struct Assessment {
   std::vector<TargetRange> target_ranges;
   /// The regression's outputs less its targets, taken before a large mean could round them.
   Tensor errors;
+  Tensor deviations;  ///< Likewise its targets less a constant near their mean.
 };
 
 /// Something that a model has made, for people to look at.
@@ -78,6 +79,13 @@ class Task {
   /// Traces `assess` for its types alone.
   void dry_run(size_t objective, int64_t samples,
                const std::function<void(const Assessment&)>& inspect) const;
+
+  /// The model's, in the order in which the forward pass first uses them.
+  Variables parameters_by_use() const;
+  /// See `Loss::gathers_batch`.
+  virtual bool gathers_batch() const { return false; }
+  /// A frozen model that only training runs, and that is no part of the run's state. May be null.
+  virtual Module* teacher() const { return nullptr; }
 
   virtual Product product() const = 0;
   /// What `eval.metrics` stands for by default, besides the accuracy of a classification.

@@ -105,7 +105,8 @@ JobData open_data_for_model(const Setting& config, Indexes* indexes) {
     }
   }
   data.set("train", source);
-  return open_data(data, config["seed"].integer(), indexes, limits);
+  return open_data(data, config["seed"].integer(), indexes,
+                   {limits, file == nullptr && config["model"].find("hf") == nullptr});
 }
 
 }  // namespace tutti

@@ -3,11 +3,11 @@
 #include <array>
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/microkernels.h"
+#include "core/backends/cpu/simd/threads.h"
 #include "core/backends/host_backend.h"
 #include "core/ops/composites/attention.h"
 #include "core/ops/composites/encoded_matmul.h"
 #include "core/ops/composites/linear_cross_entropy.h"
-#include "core/backends/cpu/simd/threads.h"
 
 namespace tutti {
 namespace {

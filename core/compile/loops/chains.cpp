@@ -62,7 +62,10 @@ Axes axes_to_cut(const Call& call) {
 /// A kernel that might join a chain.
 struct Candidate {
   Candidate(const Graph& graph, int number)
-      : node(number), call(graph.call(graph.nodes[number])), axes(axes_to_cut(call)), operands(call.inputs) {
+      : node(number),
+        call(graph.call(graph.nodes[number])),
+        axes(axes_to_cut(call)),
+        operands(call.inputs) {
     operands.insert(operands.end(), call.outputs.begin(), call.outputs.end());
     for (size_t i = 0; i < operands.size(); ++i) {
       const auto& [type, layout] = operands[i];
@@ -79,12 +82,13 @@ struct Candidate {
 
   bool suits_as_result(size_t i) const {
     if (axes[i] != kWhole) return is_in_blocks(i);
-    return operands[i].type.dtype == DType::float32 && span_without(operands[i], kWhole) == operands[i].type.count();
+    return operands[i].type.dtype == DType::float32 &&
+           span_without(operands[i], kWhole) == operands[i].type.count();
   }
   /// Whether each place on the axis has a range of its owner's memory to itself.
   bool is_in_blocks(size_t i) const {
-    return axes[i] != kWhole &&
-           operands[i].layout.offset + span_without(operands[i], axes[i]) <= operands[i].layout.strides[axes[i]];
+    return axes[i] != kWhole && operands[i].layout.offset + span_without(operands[i], axes[i]) <=
+                                    operands[i].layout.strides[axes[i]];
   }
   int64_t span(size_t i) const { return samples * operands[i].layout.strides[axes[i]]; }
 
@@ -101,13 +105,13 @@ struct Candidate {
 
 class Chainer {
  public:
-  Chainer(const Graph& source, const Chunking& chunking)
-      : source_(source), chunking_(chunking) {
+  Chainer(const Graph& source, const Chunking& chunking) : source_(source), chunking_(chunking) {
     for (int n = 0; n < source.size(); ++n) {
       if (is_view(source.nodes[n].op)) continue;
       for (const Value input : source.nodes[n].inputs) readers_[source.viewed(input)].push_back(n);
     }
-    for (const Value result : source.results()) readers_[source.viewed(result)].push_back(source.size());
+    for (const Value result : source.results())
+      readers_[source.viewed(result)].push_back(source.size());
     measure_memory();
   }
 
@@ -140,7 +144,8 @@ class Chainer {
       const Node& node = source_.nodes[n];
       if (is_stored(node.op) || is_view(node.op)) continue;
       for (Value value{n}; value.result < std::ssize(node.types); ++value.result) {
-        if (!readers_[value].empty()) freed[readers_[value].back()] += static_cast<int64_t>(source_.type(value).bytes());
+        if (!readers_[value].empty())
+          freed[readers_[value].back()] += static_cast<int64_t>(source_.type(value).bytes());
       }
       live += bytes_read_after(n, n) - freed[n];
       peak_ = std::max(peak_, live + (is<op::Fused>(node.op) ? 0 : freed[n]));
@@ -173,7 +178,8 @@ class Chainer {
     const Node& node = source_.nodes[candidate.node];
     const bool depends = depends_on_chain(node);
     if (depends && links_.size() < kMostLinks && join(candidate)) return;
-    const bool is_small = candidate.largest_bytes <= chunking_.bytes && !is<op::CallOut, op::Await>(node.op);
+    const bool is_small =
+        candidate.largest_bytes <= chunking_.bytes && !is<op::CallOut, op::Await>(node.op);
     if (!is_small && !is_stored(node.op)) close();
     if (depends && is_small) return deferred_.push_back(candidate.node);
     if (!links_.empty() || !join(candidate)) emit(candidate.node);
@@ -190,8 +196,9 @@ class Chainer {
       const size_t port = link->call.inputs.size() + owner.result;
       if (link->axes[port] == kWhole) return false;
       const Operand& read = candidate.operands[i];
-      if (candidate.runs_once ? read.layout.offset + span_without(read, kWhole) > link->span(port) / samples_
-                              : !candidate.is_in_blocks(i) || candidate.span(i) != link->span(port))
+      if (candidate.runs_once
+              ? read.layout.offset + span_without(read, kWhole) > link->span(port) / samples_
+              : !candidate.is_in_blocks(i) || candidate.span(i) != link->span(port))
         return false;
     }
     return true;
@@ -206,12 +213,17 @@ class Chainer {
       links_.push_back(std::move(candidate));
       return true;
     }
-    if (candidate.cut_bytes == 0 || !follows_chunks(candidate) || would_raise_peak(candidate.node)) return false;
-    const auto ratio = [](int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); };
+    if (candidate.cut_bytes == 0 || !follows_chunks(candidate) || would_raise_peak(candidate.node))
+      return false;
+    const auto ratio = [](int64_t a, int64_t b) {
+      return static_cast<double>(a) / static_cast<double>(b);
+    };
     const int64_t samples = std::gcd(samples_, candidate.samples);
     const double cached = std::min(cached_share_, ratio(chunking_.bytes, candidate.largest_bytes));
-    const double least = std::max(least_share_, ratio(kLeastBytesForWeight * candidate.fixed_bytes, candidate.cut_bytes));
-    const auto wanted = static_cast<int64_t>(std::max(cached, least) * static_cast<double>(samples));
+    const double least = std::max(
+        least_share_, ratio(kLeastBytesForWeight * candidate.fixed_bytes, candidate.cut_bytes));
+    const auto wanted =
+        static_cast<int64_t>(std::max(cached, least) * static_cast<double>(samples));
     const int64_t chunk = round_up(std::max<int64_t>(wanted, 1), chunking_.samples);
     if (chunk * kLeastChunks > samples) return false;
     samples_ = samples;
@@ -246,7 +258,8 @@ class Chainer {
     Node node = source_.nodes[n];
     for (Value& input : node.inputs) input = translate(input);
     const int added = graph_.add(std::move(node)).node;
-    for (int i = 0; i < std::ssize(source_.nodes[n].types); ++i) translated_[Value{n, i}] = {added, i};
+    for (int i = 0; i < std::ssize(source_.nodes[n].types); ++i)
+      translated_[Value{n, i}] = {added, i};
   }
 
   void emit_chain() {
@@ -257,15 +270,19 @@ class Chainer {
     Values temporaries;
     for (const Candidate& link : links_) {
       for (const Value input : source_.nodes[link.node].inputs) {
-        if (link_of(source_.viewed(input).node) == nullptr && slots.emplace(input, slots.size()).second)
+        if (link_of(source_.viewed(input).node) == nullptr &&
+            slots.emplace(input, slots.size()).second)
           node.inputs.push_back(translate(input));
       }
       for (Value value{link.node}; value.result < std::ssize(link.call.outputs); ++value.result) {
         const size_t port = link.call.inputs.size() + value.result;
-        const bool is_kept = link.axes[port] == kWhole ||
-                             std::ranges::any_of(readers_[value], [this](int n) { return link_of(n) == nullptr; });
+        const bool is_kept =
+            link.axes[port] == kWhole ||
+            std::ranges::any_of(readers_[value], [this](int n) { return link_of(n) == nullptr; });
         (is_kept ? results : temporaries).push_back(value);
-        if (!is_kept) body->temporaries.push_back(link.span(port) / samples_ * element_bytes(link.operands[port]));
+        if (!is_kept)
+          body->temporaries.push_back(link.span(port) / samples_ *
+                                      element_bytes(link.operands[port]));
       }
     }
     for (const Value value : results) {
@@ -283,7 +300,8 @@ class Chainer {
     graph_.add(std::move(node));
   }
 
-  std::vector<ChainBody::Port> ports_of(const Candidate& link, const std::map<Value, size_t>& slots) const {
+  std::vector<ChainBody::Port> ports_of(const Candidate& link,
+                                        const std::map<Value, size_t>& slots) const {
     Values values = source_.nodes[link.node].inputs;
     for (int r = 0; r < std::ssize(link.call.outputs); ++r) values.push_back({link.node, r});
     std::vector<ChainBody::Port> ports;
@@ -292,7 +310,9 @@ class Chainer {
       const Operand& operand = link.operands[i];
       ports.push_back(link_of(owner.node) == nullptr
                           ? ChainBody::Port{slots.at(values[i]), 0, link.axes[i]}
-                          : ChainBody::Port{slots.at(owner), operand.layout.offset * element_bytes(operand), link.axes[i]});
+                          : ChainBody::Port{slots.at(owner),
+                                            operand.layout.offset * element_bytes(operand),
+                                            link.axes[i]});
     }
     return ports;
   }
@@ -300,7 +320,7 @@ class Chainer {
   const Graph& source_;
   Chunking chunking_;
   ValueMap<std::vector<int>> readers_{source_};  ///< Of owners, through any view.
-  std::vector<int64_t> live_before_;  ///< By node, in bytes, without chains.
+  std::vector<int64_t> live_before_;             ///< By node, in bytes, without chains.
   int64_t peak_ = 0;
   Graph graph_;
   ValueMap<Value> translated_{source_};

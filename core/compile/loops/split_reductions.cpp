@@ -70,7 +70,8 @@ Value first_of_each_row(Graph& graph, Value value, const Node& loop) {
   for (const int axis : std::get<op::Fused>(loop.op).reduced_axes) {
     TensorType type = graph.type(value);
     type.shape[axis] = 1;
-    value = graph.add({op::Slice{axis, 0, 1, 1}, {value}, {type}, {graph.layout(value)}, loop.site});
+    value =
+        graph.add({op::Slice{axis, 0, 1, 1}, {value}, {type}, {graph.layout(value)}, loop.site});
   }
   return value;
 }
@@ -92,7 +93,8 @@ Values add_split(Graph& graph, const Node& whole) {
     const auto [instruction, is_per_row] = loop.results[r];
     if (is_per_row && !is_sum(instruction)) continue;
     results[r] = sums[instruction] = {
-        graph.size(), summing.add_result(instruction, is_per_row, whole.types[r], whole.layouts[r])};
+        graph.size(),
+        summing.add_result(instruction, is_per_row, whole.types[r], whole.layouts[r])};
   }
   for (int i = 0; i < std::ssize(loop.instructions); ++i) {
     if (!is_sum(i) || sums.contains(i)) continue;
@@ -108,7 +110,8 @@ Values add_split(Graph& graph, const Node& whole) {
   });
   for (size_t r = 0; r < results.size(); ++r) {
     if (!results[r].defined())
-      results[r].result = finishing.add_result(loop.results[r].instruction, false, whole.types[r], whole.layouts[r]);
+      results[r].result = finishing.add_result(loop.results[r].instruction, false, whole.types[r],
+                                               whole.layouts[r]);
   }
   const int last = graph.add(std::move(finishing).node()).node;
   for (Value& result : results) result.node = result.defined() ? result.node : last;

@@ -107,8 +107,21 @@ Image Dataset::image(int64_t /*sample*/, size_t field) const {
                           fields()[field].name));
 }
 
+Dataset::ColumnReader Dataset::column(const std::string& name) const {
+  throw InputError(
+      fmt::format("only a table has columns, such as '{}', and this data is not one", name));
+}
+
+bool is_table_format(const std::string& name) {
+  return data_formats().find(name) != nullptr &&
+         data_formats().traits_of<FormatTraits>(Setting::map({{"format", name}})).is_table;
+}
+
 const Setting* Opening::fitted(const Setting& settings) const {
-  const bool applies = preparation != nullptr && settings["format"].is(preparation->format);
+  const std::string& format = settings["format"].text();
+  const bool applies =
+      preparation != nullptr && (format == preparation->format ||
+                                 (is_table_format(format) && is_table_format(preparation->format)));
   return applies ? &preparation->fitted : nullptr;
 }
 

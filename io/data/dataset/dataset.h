@@ -66,6 +66,10 @@ struct Field {
 };
 using Fields = std::vector<Field>;
 
+/// The name of an input whose numbers are rows of a table of embeddings, with `classes` rows. Any
+/// model takes it: the embeddings are joined to the end of its first input.
+inline constexpr const char* kCategoriesField = "categories";
+
 /// "input: float32[1, 28, 28], target: int64[]"
 std::string to_string(const Fields& fields);
 /// Whether one model takes both: they have the same types, but for the length of what is padded.
@@ -140,6 +144,10 @@ class Dataset {
   /// is.
   virtual FileList files() const { return {}; }
   virtual Remarks remarks() const { return {}; }
+  /// Gives a sample's cell as it is written. It is valid as long as the dataset is.
+  using ColumnReader = std::function<std::string(int64_t sample)>;
+  /// Any column of a table. Throws an `InputError` if there is none of that name.
+  virtual ColumnReader column(const std::string& name) const;
   /// What `tutti predict` is to say of a sample.
   virtual std::vector<Substitution> substitutions(int64_t /*sample*/) const { return {}; }
 };
@@ -169,6 +177,7 @@ struct Opening {
   bool wants_float64 = false;
   int version = kPreparationVersion;  ///< Of the rules to read by.
   TextLimits text_limits;
+  bool may_embed = true;  ///< Whether the model can be given a `kCategoriesField`.
 
   /// The training set's `Dataset::fitted`, or null if this is it, or is of another format.
   const Setting* fitted(const Setting& settings) const;
@@ -190,11 +199,15 @@ struct FormatTraits {
   bool is_token_stream = false;
   /// The task that its samples are for, if their fields are packed.
   const char* packed_task = nullptr;
+  /// Whether it has the keys of `csv`, and so reads what any such format has fitted.
+  bool is_table = false;
 };
 
 using DataFormats = Registry<Dataset, const Opening&>;
 /// The choices for the key `format`.
 DataFormats& data_formats();
+/// Whether the format of that name, which may be unknown, `is_table`.
+bool is_table_format(const std::string& name);
 
 /// What a field's numbers stand for, in a message.
 enum class Numbering : bool { classes, tokens };

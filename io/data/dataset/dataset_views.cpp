@@ -154,6 +154,11 @@ bool is_held_out(int64_t sample, int64_t samples, double fraction) {
   return sample_of_stratum(static_cast<int64_t>(own), strata, samples) == sample;
 }
 
+std::shared_ptr<const Dataset> selection(std::shared_ptr<const Dataset> whole,
+                                         std::vector<int64_t> samples) {
+  return std::make_shared<Selection>(std::move(whole), std::move(samples));
+}
+
 std::shared_ptr<const Dataset> as_pixels(std::shared_ptr<const Dataset> dataset) {
   if (dataset->fields().front().is_pixels) return dataset;
   return std::make_shared<Pixels>(std::move(dataset));

@@ -42,6 +42,11 @@ class DatasetView : public Dataset {
   Setting fitted() const override { return source_->fitted(); }
   FileList files() const override { return source_->files(); }
   Remarks remarks() const override { return source_->remarks(); }
+  ColumnReader column(const std::string& name) const override {
+    return [this, cells = source_->column(name)](int64_t sample) {
+      return cells(source_index(sample));
+    };
+  }
   std::vector<Substitution> substitutions(int64_t sample) const override {
     return source_->substitutions(source_index(sample));
   }
@@ -70,6 +75,10 @@ std::shared_ptr<const Dataset> split(std::shared_ptr<const Dataset> whole, const
 
 /// Whether that split sets a sample aside, of so many that are not a stream.
 bool is_held_out(int64_t sample, int64_t samples, double fraction);
+
+/// The listed samples, which may repeat.
+std::shared_ptr<const Dataset> selection(std::shared_ptr<const Dataset> whole,
+                                         std::vector<int64_t> samples);
 
 /// Shows a first field of uint8 [H, W] or [H, W, C] as pixels, and leaves any other as it is.
 std::shared_ptr<const Dataset> as_pixels(std::shared_ptr<const Dataset> dataset);

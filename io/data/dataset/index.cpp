@@ -1,5 +1,10 @@
 #include "io/data/dataset/index.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include <utility>
+
 #include "core/base/error.h"
 #include "io/data/dataset/index.pb.h"
 #include "io/data/dataset/setting_json.h"
@@ -10,6 +15,26 @@ namespace {
 
 /// It also goes up when any format changes what it puts in its index.
 constexpr uint32_t kIndexVersion = 2;
+
+using Wire = google::protobuf::internal::WireFormatLite;
+
+std::string pack_column(const std::vector<int64_t>& numbers) {
+  size_t size = 0;
+  for (const int64_t number : numbers) size += Wire::SInt64Size(number);
+  std::string bytes(size, '\0');
+  auto* end = reinterpret_cast<uint8_t*>(bytes.data());
+  for (const int64_t number : numbers) end = Wire::WriteSInt64NoTagToArray(number, end);
+  return bytes;
+}
+
+std::vector<int64_t> unpack_column(const std::string& bytes) {
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  std::vector<int64_t> numbers;
+  for (uint64_t code = 0; stream.ReadVarint64(&code);)
+    numbers.push_back(Wire::ZigZagDecode64(code));
+  return numbers;
+}
 
 }  // namespace
 
@@ -26,7 +51,7 @@ Indexes::Indexes(Duty duty, std::string_view serialized) : duty_(duty) {
   for (const auto& entry : stored.indexes()) {
     Index index{.text = entry.text(), .facts = parse_setting(entry.facts(), entry.name())};
     for (const auto& column : entry.columns())
-      index.columns.emplace_back(column.numbers().begin(), column.numbers().end());
+      index.columns.push_back(unpack_column(column.numbers()));
     for (const auto& remark : entry.remarks())
       index.remarks.push_back({remark.what(), remark.count(), remark.first()});
     entries_[entry.name()] = {entry.stamp(), std::make_shared<Index>(std::move(index))};
@@ -60,7 +85,7 @@ std::string Indexes::serialize() const {
     entry.set_name(name);
     entry.set_stamp(own.stamp);
     for (const std::vector<int64_t>& column : own.index->columns)
-      entry.add_columns()->mutable_numbers()->Add(column.begin(), column.end());
+      entry.add_columns()->set_numbers(pack_column(column));
     entry.set_text(own.index->text);
     entry.set_facts(to_json(own.index->facts));
     for (const auto& [what, count, first] : own.index->remarks) {
@@ -74,7 +99,7 @@ std::string Indexes::serialize() const {
     throw InputError("the data's index is over its limit of 2 GiB; pack the samples into shards");
   proto::SealedIndexes sealed;
   sealed.set_format_version(kIndexVersion);
-  sealed.set_indexes(stored.SerializeAsString());
+  sealed.set_indexes(std::exchange(stored, {}).SerializeAsString());
   sealed.set_checksum(checksum(sealed.indexes()));
   return sealed.SerializeAsString();
 }

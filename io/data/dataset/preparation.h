@@ -43,6 +43,10 @@ struct Preparation {
   int version = kPreparationVersion;
 };
 
+// The keys of an exported model's metadata that tutti reads back.
+inline constexpr const char* kPreparationKey = "tutti.preparation";
+inline constexpr const char* kLossKey = "tutti.loss";
+
 std::string to_json(const Preparation& preparation);
 /// Throws an `InputError` that names the `source` if the text is damaged, or from a newer tutti.
 Preparation parse_preparation(std::string_view json, const std::string& source);

@@ -71,6 +71,17 @@ bool lists_numbers(std::string_view text) {
   }
 }
 
+std::string in_quotes(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+std::string csv_field(std::string text) {
+  if (text.find_first_of("=+-@\t\r") == 0 && !parse_number(text)) text.insert(0, "'");
+  return text.find_first_of(",;\"\r\n") == std::string::npos ? text : in_quotes(text);
+}
+
 std::string excerpt(std::string_view text) {
   constexpr size_t kMost = 40;
   size_t size = std::min(text.size(), kMost);

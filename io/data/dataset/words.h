@@ -18,6 +18,10 @@ std::optional<double> parse_number(std::string_view text);
 std::string canonical(std::string_view text);
 /// Whether a text is a list of two or more numbers, such as "0 1 0 1" or "[3, 7]".
 bool lists_numbers(std::string_view text);
+/// As RFC 4180 quotes a cell.
+std::string in_quotes(std::string_view text);
+/// A cell of a CSV file. Text that a spreadsheet would take for a formula starts with a quote.
+std::string csv_field(std::string text);
 /// A user's text for a message: in quotes, on one line, and cut if it is long.
 std::string excerpt(std::string_view text);
 

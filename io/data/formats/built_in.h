@@ -15,7 +15,7 @@ void add_image_pairs_format(DataFormats& formats);
 void add_webdataset_format(DataFormats& formats);
 void add_recordio_format(DataFormats& formats);
 void add_numpy_formats(DataFormats& formats);
-void add_csv_format(DataFormats& formats);
+void add_table_formats(DataFormats& formats);
 void add_libsvm_format(DataFormats& formats);
 void add_token_stream_formats(DataFormats& formats);
 void add_lines_format(DataFormats& formats);
@@ -26,7 +26,7 @@ void add_synthetic_formats(DataFormats& formats);
 /// In the order in which the reference lists them.
 inline constexpr std::array kBuiltInFormats{
     add_image_folder_format, add_image_pairs_format, add_webdataset_format,    add_recordio_format,
-    add_idx_format,          add_cifar_formats,      add_numpy_formats,        add_csv_format,
+    add_idx_format,          add_cifar_formats,      add_numpy_formats,        add_table_formats,
     add_libsvm_format,       add_corpus_formats,     add_token_stream_formats, add_lines_format,
     add_tagged_format,       add_synthetic_formats};
 

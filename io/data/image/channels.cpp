@@ -59,6 +59,36 @@ Bitmap over_background(Bitmap bitmap) {
   });
 }
 
+std::vector<uint32_t> unless_grey(std::vector<uint32_t> palette) {
+  if (std::ranges::all_of(palette, is_grey_colour)) palette.clear();
+  return palette;
+}
+
+Bitmap through_palette(const Bitmap& indices, std::span<const uint32_t> palette) {
+  return map_pixels(indices, 3, [&](const auto* in, auto* out) {
+    if (*in >= palette.size())
+      throw BadSample("the image is damaged (a pixel's colour is not in its palette)");
+    for (int c = 0; c < 3; ++c) out[c] = (palette[*in] >> (16 - (8 * c))) & 0xFF;
+  });
+}
+
+Bitmap without_alpha(Bitmap bitmap) {
+  if (!has_alpha(bitmap)) return bitmap;
+  const int64_t colours = colour_channels(bitmap);
+  return map_pixels(bitmap, colours,
+                    [&](const auto* in, auto* out) { std::copy_n(in, colours, out); });
+}
+
+Bitmap in_bytes(Bitmap bitmap) {
+  if (bitmap.bits == 8) return bitmap;
+  Bitmap bytes{bitmap.region, bitmap.channels, std::vector<uint8_t>(bitmap.level_count())};
+  bitmap.visit([&](auto levels) {
+    std::ranges::transform(levels, bytes.pixels.begin(),
+                           [](uint32_t level) { return (level + 128) / 257; });
+  });
+  return bytes;
+}
+
 Bitmap mask_channel(const Bitmap& stored) {
   if (stored.channels == 1) return stored;
   const int64_t colours = colour_channels(stored);
@@ -66,7 +96,8 @@ Bitmap mask_channel(const Bitmap& stored) {
   std::vector<uint8_t> seen(size_t{1} << stored.bits);
   return map_pixels(stored, 1, [&](const auto* in, auto* out) {
     if (colours == 3 && (in[0] != in[1] || in[0] != in[2]))
-      throw BadSample("this mask holds colours, not labels; save it with a palette, or in grey");
+      throw BadSample(
+          "this mask holds colours, and the others labels; save all alike, or list 'mask_colors'");
     if (has_alpha(stored) && (seen[*in] |= in[colours] == 0 ? 1 : 2) == 3)
       throw BadSample("this mask's shape lies in its alpha; save that channel as a grey image");
     *out = *in;

@@ -12,14 +12,23 @@ Image::Header jpeg_header(std::string_view start);
 Bitmap decode_jpeg(std::string_view file, const Region& region, int shrink, int64_t channels,
                    const Decoding& decoding);
 
-Image::Header png_header(std::string_view start);
-enum class PngValues : uint8_t {
+enum class Levels : uint8_t {
   colours,       ///< Scaled to 8 bits.
   deep_colours,  ///< Scaled to 8 bits, unless they have 16.
-  as_stored,
+  as_stored,     ///< Indices into the palette, if there is one.
 };
-/// The whole image in 1 channel or 3, and then one of alpha if it has any that is not ignored.
-Bitmap decode_png(std::string_view file, PngValues values, const Decoding& decoding);
+
+// These give the whole image in 1 channel or 3, and then one of alpha if it has any that is not
+// ignored.
+
+Image::Header png_header(std::string_view start);
+Bitmap decode_png(std::string_view file, Levels levels, const Decoding& decoding);
+Image::Header webp_header(std::string_view start);
+Bitmap decode_webp(std::string_view file, Levels levels, const Decoding& decoding);
+Image::Header tiff_header(std::string_view start);
+Bitmap decode_tiff(std::string_view file, Levels levels, const Decoding& decoding);
+Image::Header bmp_header(std::string_view start);
+Bitmap decode_bmp(std::string_view file, Levels levels, const Decoding& decoding);
 
 /// What EXIF data, which begins "Exif", says. 1 is upright.
 int exif_orientation(std::string_view exif);

@@ -16,24 +16,43 @@
 namespace tutti {
 namespace {
 
-[[noreturn]] void refuse_kind(std::string_view file) {
-  struct Kind {
-    size_t offset;
-    std::string_view mark;
-    std::string_view name;
-  };
-  constexpr auto kOthers = std::to_array<Kind>({{8, "WEBP", "WebP"},
-                                                {0, "GIF8", "GIF"},
-                                                {0, "BM", "BMP"},
-                                                {0, "II*", "TIFF"},
-                                                {0, {"MM\0*", 4}, "TIFF"},
-                                                {4, "ftyp", "HEIF or AVIF"}});
+using namespace std::string_view_literals;
+
+struct ImageKind {
+  std::string_view name;
+  std::string_view signature;  ///< A question mark stands for any byte.
+  Image::Header (*header)(std::string_view) = nullptr;
+  /// JPEG has a decoder of another form.
+  Bitmap (*decode)(std::string_view, Levels, const Decoding&) = nullptr;
+  std::string_view end_marker;
+};
+
+constexpr auto kImageKinds =
+    std::to_array<ImageKind>({{"JPEG", "\xFF\xD8\xFF", jpeg_header, nullptr, "\xFF\xD9"},
+                              {"PNG", "\x89PNG", png_header, decode_png, "IEND"},
+                              {"WebP", "RIFF????WEBP", webp_header, decode_webp},
+                              {"TIFF", "II*\0"sv, tiff_header, decode_tiff},
+                              {"TIFF", "MM\0*"sv, tiff_header, decode_tiff},
+                              {"TIFF", "II+\0"sv, tiff_header, decode_tiff},
+                              {"BMP", "BM?????????????\0\0\0"sv, bmp_header, decode_bmp},
+                              {"GIF", "GIF8"},
+                              {"HEIF or AVIF", "????ftyp"}});
+
+const ImageKind* find_kind(std::string_view file) {
+  const auto agree = [](char wanted, char byte) { return wanted == '?' || wanted == byte; };
+  const auto* found = std::ranges::find_if(kImageKinds, [&](const ImageKind& kind) {
+    return std::ranges::equal(kind.signature, file.substr(0, kind.signature.size()), agree);
+  });
+  return found != kImageKinds.end() ? found : nullptr;
+}
+
+const ImageKind& kind_of(std::string_view file) {
+  const ImageKind* kind = find_kind(file);
   if (file.empty()) throw BadSample("the file is empty");
-  for (const auto& [offset, mark, name] : kOthers) {
-    if (file.substr(std::min(offset, file.size())).starts_with(mark))
-      throw BadSample(fmt::format("this is a {} image; convert it to JPEG or PNG", name));
-  }
-  throw BadSample("this is neither a JPEG nor a PNG image");
+  if (kind == nullptr) throw BadSample("this is not a JPEG, PNG, WebP, TIFF or BMP image");
+  if (kind->header == nullptr)
+    throw BadSample(fmt::format("this is a {} image; convert it to JPEG or PNG", kind->name));
+  return *kind;
 }
 
 Raster raster_of(const Bitmap& bitmap, int shrink = 1) {
@@ -58,27 +77,23 @@ int exif_orientation(std::string_view exif) {
 }
 
 bool Image::recognizes(std::string_view start) {
-  return start.starts_with("\xFF\xD8\xFF") || start.starts_with("\x89PNG");
+  const ImageKind* kind = find_kind(start);
+  return kind != nullptr && kind->header != nullptr;
 }
 
-Image::Header Image::header_of(std::string_view start) {
-  if (!recognizes(start)) refuse_kind(start);
-  return start.starts_with('\xFF') ? jpeg_header(start) : png_header(start);
-}
+Image::Header Image::header_of(std::string_view start) { return kind_of(start).header(start); }
 
 Image::Image(std::string file, const Decoding& decoding)
     : file_(std::move(file)), decoding_(decoding), header_(header_of(file_)) {
-  if (header_.height * header_.width > kMaxPixels) {
+  if (header_.height > kMaxPixels || header_.height * header_.width > kMaxPixels) {
     throw BadSample(fmt::format("it claims to be {}x{}, and an image may have at most {} pixels",
                                 header_.height, header_.width, kMaxPixels));
   }
   // A crop may never reach the end, so that is looked for now.
   const std::string_view data = std::string_view(file_).substr(header_.data_offset);
-  if ((is_jpeg() || !decoding.is_lenient) &&
-      data.rfind(is_jpeg() ? "\xFF\xD9" : "IEND") == std::string_view::npos) {
-    throw BadSample(fmt::format("the {} data is cut short; copy or download it again",
-                                is_jpeg() ? "JPEG" : "PNG"));
-  }
+  const ImageKind& kind = kind_of(file_);
+  if ((is_jpeg() || !decoding.is_lenient) && data.rfind(kind.end_marker) == std::string_view::npos)
+    throw BadSample(fmt::format("the {} data is cut short; copy or download it again", kind.name));
 }
 
 Image::Image(Bitmap whole)
@@ -101,8 +116,9 @@ Bitmap Image::decode(const Framing& framing, int64_t channels, int most_bits, in
   shrink = 1;
   if (file_.empty()) return with_channels(decoded_, channels);
   if (!is_jpeg()) {
-    const PngValues values = most_bits > 8 ? PngValues::deep_colours : PngValues::colours;
-    return with_channels(over_background(decode_png(file_, values, decoding_)), channels);
+    const Levels levels = most_bits > 8 ? Levels::deep_colours : Levels::colours;
+    return with_channels(over_background(kind_of(file_).decode(file_, levels, decoding_)),
+                         channels);
   }
   // The decoder can leave out high frequencies, as long as it keeps as many pixels as are shown.
   const double step = std::min(std::abs(framing.down().step), std::abs(framing.across().step));
@@ -133,20 +149,32 @@ void Image::render(const Framing& framing, int64_t channels, float* out) const {
   tutti::render(raster, framing, reinterpret_cast<std::byte*>(out));
 }
 
-Bitmap Image::as_mask(const Bitmap& stored) const {
-  Bitmap mask = mask_channel(stored);
+Bitmap Image::upright(Bitmap mask) const {
   if (header_.orientation == 1) return mask;
-  const Framing upright = framing();
-  Bitmap turned{{0, 0, upright.height(), upright.width()}, 1, mask.pixels, mask.bits};
-  tutti::render(raster_of(mask), upright, reinterpret_cast<std::byte*>(turned.pixels.data()));
+  const Framing turn = framing();
+  Bitmap turned{{0, 0, turn.height(), turn.width()}, mask.channels, mask.pixels, mask.bits};
+  tutti::render(raster_of(mask), turn, reinterpret_cast<std::byte*>(turned.pixels.data()));
   return turned;
+}
+
+Bitmap Image::as_mask(const Bitmap& stored) const { return upright(mask_channel(stored)); }
+
+Bitmap Image::colours() const {
+  if (is_jpeg())
+    return upright(decode_jpeg(file_, {0, 0, header_.height, header_.width}, 1, 3, decoding_));
+  Bitmap bitmap = kind_of(file_).decode(file_, Levels::colours, decoding_);
+  for (size_t i = 0; bitmap.channels % 2 == 0 && i < bitmap.pixels.size(); i += bitmap.channels) {
+    if (bitmap.pixels[i + bitmap.channels - 1] == 0)
+      std::fill_n(&bitmap.pixels[i], bitmap.channels, 0);
+  }
+  return upright(with_channels(without_alpha(std::move(bitmap)), 3));
 }
 
 Bitmap Image::labels() const {
   if (file_.empty()) return with_channels(decoded_, 1);
   return as_mask(is_jpeg()
                      ? decode_jpeg(file_, {0, 0, header_.height, header_.width}, 1, 1, decoding_)
-                     : decode_png(file_, PngValues::as_stored, decoding_));
+                     : kind_of(file_).decode(file_, Levels::as_stored, decoding_));
 }
 
 Bitmap Image::above(int64_t level) const {
@@ -154,8 +182,9 @@ Bitmap Image::above(int64_t level) const {
       file_.empty() || is_jpeg() || !header_.palette.empty() || decoding_.is_lenient;
   // A palette's transparency says nothing that its greys do not.
   const Decoding decoding{.ignores_alpha = decoding_.ignores_alpha || !header_.has_alpha};
-  const Bitmap greys =
-      is_as_stored ? labels() : as_mask(decode_png(file_, PngValues::deep_colours, decoding));
+  const Bitmap greys = is_as_stored
+                           ? labels()
+                           : as_mask(kind_of(file_).decode(file_, Levels::deep_colours, decoding));
   Bitmap mask{greys.region, 1, std::vector<uint8_t>(greys.level_count())};
   greys.visit([&](auto levels) {
     constexpr int kWhite = 255;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Lazy decoding of JPEG and PNG images and segmentation masks, for the image formats and the
-// pipeline.
+// Lazy decoding of JPEG, PNG, WebP, TIFF and BMP images and segmentation masks, for the image
+// formats and the pipeline.
 
 #include <cstdint>
 #include <span>
@@ -43,6 +43,7 @@ class Image {
  public:
   static constexpr int64_t kMaxPixels = int64_t{1} << 27;
   static constexpr int64_t kMaxFileBytes = int64_t{1} << 28;
+  static constexpr size_t kSignatureBytes = 18;  ///< Enough for `recognizes`.
 
   struct Header {
     int64_t height = 0;  ///< As stored.
@@ -55,7 +56,7 @@ class Image {
     size_t data_offset = 0;         ///< Where the compressed pixels begin.
   };
 
-  /// Reads the header of a JPEG or PNG file, and looks for its end marker.
+  /// Reads the header of a file, and looks for any end marker.
   explicit Image(std::string file, const Decoding& decoding = {});
   explicit Image(Bitmap whole);
   /// Whether a file that begins so is of one of those kinds.
@@ -76,6 +77,8 @@ class Image {
   void render(const Framing& framing, int64_t channels, float* out) const;
   /// The image upright, as the numbers that it stores: grey levels, or indices into its palette.
   Bitmap labels() const;
+  /// A file's image upright, in RGB of 8 bits. What is wholly transparent is black.
+  Bitmap colours() const;
   /// The image upright, as 1 where it is above a level and 0 elsewhere. White is 255 at any depth,
   /// but a palette of colours, and 16 bits that stay below 256, count as the labels that they are.
   Bitmap above(int64_t level) const;
@@ -83,6 +86,7 @@ class Image {
  private:
   /// At least what a framing shows, at 1 / `shrink` of its size.
   Bitmap decode(const Framing& framing, int64_t channels, int most_bits, int& shrink) const;
+  Bitmap upright(Bitmap mask) const;
   Bitmap as_mask(const Bitmap& stored) const;
 
   std::string file_;

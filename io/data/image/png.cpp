@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/base/error.h"
+#include "io/data/image/channels.h"
 #include "io/data/image/codecs.h"
 
 namespace tutti {
@@ -47,10 +48,10 @@ class PngReader {
     return header;
   }
 
-  Bitmap decode(PngValues values, const Decoding& decoding) {
+  Bitmap decode(Levels levels, const Decoding& decoding) {
     const Image::Header size = header();
-    values == PngValues::as_stored ? png_set_packing(png_) : png_set_expand(png_);
-    values == PngValues::colours ? png_set_scale_16(png_) : png_set_swap(png_);
+    levels == Levels::as_stored ? png_set_packing(png_) : png_set_expand(png_);
+    levels == Levels::colours ? png_set_scale_16(png_) : png_set_swap(png_);
     if (decoding.ignores_alpha) png_set_strip_alpha(png_);
     png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
@@ -84,12 +85,9 @@ class PngReader {
     if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE) return {};
     png_get_PLTE(png_, info_, &colours, &count);
     std::vector<uint32_t> palette;
-    bool is_grey = true;
-    for (const auto& [red, green, blue] : std::span(colours, count)) {
-      palette.push_back((red << 16) | (green << 8) | blue);
-      is_grey = is_grey && red == green && red == blue;
-    }
-    return is_grey ? std::vector<uint32_t>() : palette;
+    for (const auto& [red, green, blue] : std::span(colours, count))
+      palette.push_back(packed_colour(red, green, blue));
+    return unless_grey(std::move(palette));
   }
 
   size_t size_;
@@ -102,8 +100,8 @@ class PngReader {
 
 Image::Header png_header(std::string_view start) { return PngReader(start).header(); }
 
-Bitmap decode_png(std::string_view file, PngValues values, const Decoding& decoding) {
-  return PngReader(file).decode(values, decoding);
+Bitmap decode_png(std::string_view file, Levels levels, const Decoding& decoding) {
+  return PngReader(file).decode(levels, decoding);
 }
 
 }  // namespace tutti

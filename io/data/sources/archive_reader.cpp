@@ -3,10 +3,19 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <fmt/core.h>
+#include <zlib.h>
 
 #include "core/base/error.h"
+#include "io/files/file.h"
 
 namespace tutti {
+namespace {
+
+[[noreturn]] void refuse_archive(std::string_view cause) {
+  throw InputError(fmt::format("the archive is damaged, cut short or of another kind ({})", cause));
+}
+
+}  // namespace
 
 ArchiveReader::ArchiveReader() : archive_(archive_read_new(), archive_read_free) {}
 
@@ -31,9 +40,15 @@ ArchiveReader ArchiveReader::zip(std::string_view bytes) {
 ArchiveReader ArchiveReader::stream(const std::filesystem::path& path) {
   constexpr size_t kBlockBytes = 1 << 16;
   ArchiveReader reader;
-  for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_zstd,
-                             archive_read_support_filter_xz, archive_read_support_filter_bzip2,
-                             archive_read_support_format_raw, archive_read_support_format_empty})
+  // libarchive would not check gzip's CRC.
+  if (read_file(path, 2) == "\x1F\x8B") {
+    reader.gzip_ = {gzopen(path.c_str(), "rbe"), gzclose};
+    reader.buffer_.resize(kBlockBytes);
+    return reader;
+  }
+  for (const auto support : {archive_read_support_filter_zstd, archive_read_support_filter_xz,
+                             archive_read_support_filter_bzip2, archive_read_support_format_raw,
+                             archive_read_support_format_empty})
     support(reader.archive_.get());
   reader.check(archive_read_open_filename(reader.archive_.get(), path.c_str(), kBlockBytes));
   reader.is_empty_ = !reader.next();
@@ -43,8 +58,7 @@ ArchiveReader ArchiveReader::stream(const std::filesystem::path& path) {
 void ArchiveReader::check(int status) const {
   if (status >= ARCHIVE_WARN) return;
   const char* cause = archive_error_string(archive_.get());
-  throw InputError(fmt::format("the archive is damaged, cut short or of another kind ({})",
-                               cause != nullptr ? cause : "it cannot be read"));
+  refuse_archive(cause != nullptr ? cause : "it cannot be read");
 }
 
 std::optional<ArchiveReader::Member> ArchiveReader::next() {
@@ -67,6 +81,13 @@ std::optional<ArchiveReader::Member> ArchiveReader::next() {
 }
 
 std::string_view ArchiveReader::read_piece() {
+  if (gzip_) {
+    const int size = gzread(gzip_.get(), buffer_.data(), buffer_.size());
+    int fault = Z_OK;
+    const std::string_view cause = gzerror(gzip_.get(), &fault);
+    if (size <= 0 && fault != Z_OK) refuse_archive(cause.substr(cause.rfind(": ") + 2));
+    return {buffer_.data(), static_cast<size_t>(size)};
+  }
   const void* piece = nullptr;
   size_t size = 0;
   la_int64_t offset = 0;

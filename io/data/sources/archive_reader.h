@@ -9,8 +9,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 struct archive;
+struct gzFile_s;
 
 namespace tutti {
 
@@ -49,6 +51,8 @@ class ArchiveReader {
 
   std::shared_ptr<::archive> archive_;
   bool is_empty_ = false;
+  std::shared_ptr<::gzFile_s> gzip_;  ///< In its place.
+  std::vector<char> buffer_;
 };
 
 }  // namespace tutti

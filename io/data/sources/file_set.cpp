@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <sys/stat.h>
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <span>
 
 #include "core/base/error.h"
@@ -23,10 +25,16 @@ constexpr size_t kMappedProbeBytes = size_t{64} << 10;
 struct Signature {
   std::string_view start;  ///< A question mark stands for any byte.
   std::string_view problem;
+
+  bool fits(std::string_view file) const {
+    const auto agree = [](char wanted, char byte) { return wanted == '?' || wanted == byte; };
+    return std::ranges::equal(start, file.substr(0, start.size()), agree);
+  }
 };
 
 using namespace std::string_view_literals;
 
+constexpr size_t kCompressions = 4;  ///< The first of these.
 constexpr auto kWrappers = std::to_array<Signature>({
     {"\x1F\x8B\x08", "is compressed with gzip; unpack it"},
     {"BZh?1AY&SY", "is compressed with bzip2; unpack it"},
@@ -43,10 +51,8 @@ constexpr auto kWideText = std::to_array<Signature>({{"\xFF\xFE", kNotUtf8},
 
 void refuse_any(std::span<const Signature> signatures, std::string_view start, const fs::path& file,
                 const Setting& paths) {
-  const auto fits = [](char wanted, char byte) { return wanted == '?' || wanted == byte; };
-  for (const auto& [mark, problem] : signatures) {
-    if (std::ranges::equal(mark, start.substr(0, mark.size()), fits))
-      paths.reject(fmt::format("{} {}", file.string(), problem));
+  for (const Signature& kind : signatures) {
+    if (kind.fits(start)) paths.reject(fmt::format("{} {}", file.string(), kind.problem));
   }
 }
 
@@ -79,6 +85,18 @@ std::vector<MappedFile> map_files(const Setting& paths) {
     }
   }
   return files;
+}
+
+std::string change_stamp(const std::filesystem::path& file) {
+  struct stat status = {};
+  if (stat(file.c_str(), &status) != 0)
+    throw InputError(fmt::format("cannot read {}: {}", file.string(), std::strerror(errno)));
+  return fmt::format("{} {}.{}", status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+bool is_compressed(std::string_view start) {
+  return std::ranges::any_of(std::span(kWrappers).first(kCompressions),
+                             [&](const Signature& kind) { return kind.fits(start); });
 }
 
 void require_bare(std::string_view start, const fs::path& file, const Setting& paths) {

@@ -21,6 +21,12 @@ std::vector<std::filesystem::path> list_files(const Setting& paths,
 /// Also rejects it if a file cannot be read.
 std::vector<MappedFile> map_files(const Setting& paths);
 
+/// A file's size and the time of its last change which, unlike that of its last write, cannot be
+/// set back.
+std::string change_stamp(const std::filesystem::path& file);
+
+/// Whether a file that begins so is compressed with gzip, bzip2, xz or zstd.
+bool is_compressed(std::string_view start);
 /// Rejects the key if a file begins as one that is compressed does, or as a NumPy array.
 void require_bare(std::string_view start, const std::filesystem::path& file, const Setting& paths);
 /// The size of a file's byte-order mark. Rejects the key as `require_bare` does, and for UTF-16.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -136,7 +137,7 @@ void FileWatch::make_checksums(const std::stop_token& stop) {
   has_first_checksums_.count_down();
   // Nothing waits for the rest. On Linux, this lowers one thread's priority, for the disk too.
   constexpr int kLowest = 19;
-  ::setpriority(PRIO_PROCESS, ::gettid(), kLowest);
+  ::setpriority(PRIO_PROCESS, static_cast<id_t>(::syscall(SYS_gettid)), kLowest);
   // Stamps take far less time than checksums, and already show that a file was written.
   for (const bool wants_checksum : {false, true}) {
     for (int64_t file = first; file < files_.count && !stop.stop_requested(); ++file)

@@ -47,7 +47,8 @@ std::string keys_of(const nlohmann::ordered_json& object) {
   return keys.empty() ? "no key" : fmt::to_string(fmt::join(keys, ", "));
 }
 
-JsonRows::JsonRows(std::filesystem::path path, const Setting& paths) : path_(std::move(path)) {
+JsonRows::JsonRows(std::filesystem::path path, std::filesystem::path copy, const Setting& paths)
+    : path_(std::move(path)), copy_(std::move(copy)) {
   if (std::error_code absent; !exists(path_, absent))
     throw InputError(fmt::format("there is no file {}; check the path", path_.string()));
   if (!has_more()) return;
@@ -66,7 +67,7 @@ void JsonRows::refuse(int64_t line, std::string_view problem) const {
 
 bool JsonRows::has_more() {
   try {
-    if (!reader_) reader_ = ArchiveReader::stream(path_);
+    if (!reader_) reader_ = ArchiveReader::stream(copy_);
     if (rest_.empty()) rest_ = reader_->read_piece();
   } catch (const InputError& damage) {
     refuse(line_, damage.what());

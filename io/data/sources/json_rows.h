@@ -26,7 +26,9 @@ std::string keys_of(const nlohmann::ordered_json& object);
 class JsonRows {
  public:
   /// Rejects `paths` if the file is of another kind.
-  JsonRows(std::filesystem::path path, const Setting& paths);
+  JsonRows(const std::filesystem::path& path, const Setting& paths) : JsonRows(path, path, paths) {}
+  /// Reads a plain copy in the file's place.
+  JsonRows(std::filesystem::path path, std::filesystem::path copy, const Setting& paths);
 
   /// Passes over empty lines.
   std::optional<JsonRow> next();
@@ -39,6 +41,7 @@ class JsonRows {
   [[noreturn]] void refuse(int64_t line, std::string_view problem) const;
 
   std::filesystem::path path_;
+  std::filesystem::path copy_;
   std::optional<ArchiveReader> reader_;
   std::string_view rest_;  ///< Of the reader's present piece.
   int64_t line_ = 1;

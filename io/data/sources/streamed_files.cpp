@@ -21,10 +21,12 @@ constexpr int64_t kProbeBytes = int64_t{256} << 10;
 
 }  // namespace
 
-StreamedFiles::StreamedFiles(const Setting& paths) : paths_(list_files(paths)) {
+StreamedFiles::StreamedFiles(const Setting& paths, const Converter& convert)
+    : paths_(list_files(paths)) {
   for (const std::filesystem::path& path : paths_) {
     try {
-      auto file = std::make_unique<File>(path, O_RDONLY | O_NONBLOCK);
+      File(path, O_RDONLY | O_NONBLOCK).size();  // A pipe must not reach the converter.
+      auto file = std::make_unique<File>(plain_paths_.emplace_back(convert(path)), O_RDONLY);
       starts_.push_back(starts_.back() + file->size());
       if (kept_open_.size() < kMaxKeptOpen) kept_open_.push_back(std::move(file));
     } catch (const IoError& error) {
@@ -43,7 +45,7 @@ std::string StreamedFiles::read(int64_t position, int64_t size) const {
   const size_t file = std::min(file_at(position), count() - 1);
   const int64_t offset = position - starts_[file];
   if (file < kept_open_.size()) return kept_open_[file]->read_at(offset, size);
-  return File(paths_[file], O_RDONLY).read_at(offset, size);
+  return File(plain_paths_[file], O_RDONLY).read_at(offset, size);
 }
 
 std::string StreamedFiles::head(size_t file, int64_t limit) const {

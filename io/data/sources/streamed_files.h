@@ -18,10 +18,14 @@ namespace tutti {
 /// from any number of threads, so unlike mapped files they never count as a process's memory.
 class StreamedFiles {
  public:
-  explicit StreamedFiles(const Setting& paths);
+  /// Gives the file to read in the place of one: itself, or its plain copy.
+  using Converter = std::function<std::filesystem::path(const std::filesystem::path&)>;
+
+  explicit StreamedFiles(const Setting& paths, const Converter& convert = std::identity());
 
   size_t count() const { return paths_.size(); }
   const std::filesystem::path& path(size_t file) const { return paths_[file]; }
+  const std::filesystem::path& plain_path(size_t file) const { return plain_paths_[file]; }
   FileList list() const {
     return {std::ssize(paths_), [this](int64_t file) { return paths_[file]; }};
   }
@@ -41,6 +45,7 @@ class StreamedFiles {
 
  private:
   std::vector<std::filesystem::path> paths_;
+  std::vector<std::filesystem::path> plain_paths_;
   std::vector<int64_t> starts_{0};
   std::vector<std::unique_ptr<File>> kept_open_;  ///< The first few hundred.
   std::string stamp_;

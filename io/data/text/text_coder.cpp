@@ -49,7 +49,8 @@ Options with_text_options(Options options) {
 }
 
 void require_utf8(std::string_view text) {
-  if (!unicode::is_valid(text)) throw BadSample("this is not UTF-8; save the file as UTF-8");
+  if (!unicode::is_valid(text))
+    throw BadSample("this is not UTF-8; save the file as UTF-8, or set a table's 'encoding'");
 }
 
 TextCoder::TextCoder(const Setting& settings, const Opening& opening) {

@@ -10,6 +10,7 @@
 #include <bitset>
 #include <boost/algorithm/string/erase.hpp>
 #include "core/base/error.h"
+#include "io/files/module_loader.h"
 
 namespace tutti {
 namespace {
@@ -20,15 +21,9 @@ NewSentencePiece load_sentencepiece() {
 #ifdef __SANITIZE_ADDRESS__
   throw InputError("SentencePiece cannot be loaded under AddressSanitizer");
 #endif
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&parse_sentencepiece), &library);
-  const auto path =
-      std::filesystem::path(library.dli_fname).replace_filename("libtutti_sentencepiece.so");
   // It must find its own protobuf before ours.
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
-  void* entry = module != nullptr ? dlsym(module, "tutti_new_sentencepiece") : nullptr;
-  if (entry == nullptr) throw Error(std::string("cannot load SentencePiece: ") + dlerror());
-  return reinterpret_cast<NewSentencePiece>(entry);
+  return reinterpret_cast<NewSentencePiece>(
+      module_function("sentencepiece", "tutti_new_sentencepiece", RTLD_DEEPBIND));
 }
 
 /// U+FDD0, a noncharacter, which Unicode keeps for such use inside a program.

@@ -15,6 +15,8 @@ namespace tutti {
 void add_value_transforms(Transforms& registry);
 void add_geometric_transforms(Transforms& registry);
 void add_color_jitter(Transforms& registry);
+void add_affine_transforms(Transforms& registry);
+void add_augmentation_policies(Transforms& registry);
 void add_occluding_transforms(Transforms& registry);
 
 /// The name of the transform that a pipeline fits to its samples.
@@ -44,6 +46,7 @@ Raster raster_of(const Field& field, const std::byte* data = nullptr);
 /// Rejects the settings if the field has no height and width.
 Region region_of(const Setting& settings, const Field& field);
 
+Option mask_fill_option();
 Option probability_option(std::string help, double fallback);
 /// A list of a least and a greatest number, both above 0.
 Option range_option(std::string name, std::string help, double most, double from, double to);

@@ -183,7 +183,7 @@ void add_geometric_transforms(Transforms& registry) {
     return either("size", std::move(help), {side, list({}, {}, side).at_least(1).at_most(2)});
   };
   const Option square = size("The side, or [height, width].");
-  const Option mask_fill = integer("mask_fill", "The label of a mask's padding.").defaults_to(0);
+  const Option mask_fill = mask_fill_option();
 
   registry.add({"resize",
                 "Scales, with antialiasing.",

@@ -39,6 +39,10 @@ Region region_of(const Setting& settings, const Field& field) {
   return raster_of(field).region;
 }
 
+Option mask_fill_option() {
+  return option::integer("mask_fill", "The label of a mask's padding.").defaults_to(0);
+}
+
 Option probability_option(std::string help, double fallback) {
   return option::real("probability", std::move(help)).defaults_to(fallback).at_least(0).at_most(1);
 }
@@ -85,8 +89,9 @@ void Mixing::apply(const std::byte* in, std::byte* out,
 }
 
 bool prefers_pixels(const Setting& step) {
-  const auto names = {"resize",          "center_crop",   "random_crop", "random_resized_crop",
-                      "horizontal_flip", "vertical_flip", "color_jitter"};
+  const auto names = {"resize",          "center_crop",   "random_crop",    "random_resized_crop",
+                      "horizontal_flip", "vertical_flip", "color_jitter",   "random_rotation",
+                      "random_affine",   "rand_augment",  "trivial_augment"};
   return std::ranges::any_of(names, [&](const char* name) { return step["name"].is(name); });
 }
 
@@ -96,6 +101,8 @@ Transforms& transforms() {
     add_value_transforms(known);
     add_geometric_transforms(known);
     add_color_jitter(known);
+    add_affine_transforms(known);
+    add_augmentation_policies(known);
     add_occluding_transforms(known);
     return known;
   }();

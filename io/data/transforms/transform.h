@@ -49,6 +49,15 @@ class Reframing : public Transform {
   Field input_;
 };
 
+/// A transform that may turn, shear or shift an image within its frame.
+class Warping : public Transform {
+ public:
+  using Transform::Transform;
+
+  /// Does to a mask of the image's size what `apply` does with the same random numbers.
+  virtual void move_labels(int64_t* labels, const RandomStream& random) const = 0;
+};
+
 /// A transform that blends a sample with another, after all the other transforms. The loss is then
 /// blended from both samples' targets.
 class Mixing : public Transform {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the formats of JPEG and PNG images share.
+// What the formats of image files share.
 
 #include <filesystem>
 #include <memory>

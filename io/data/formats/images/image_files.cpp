@@ -55,11 +55,11 @@ bool is_folder(const fs::directory_entry& entry) {
 
 bool is_image(const fs::path& path, Remarks& remarks) {
   if (has_image_extension(path) ||
-      (is_readable_file(path) && Image::recognizes(read_file(path, 8))))
+      (is_readable_file(path) && Image::recognizes(read_file(path, Image::kSignatureBytes))))
     return true;
   const auto notes = {".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".db", ".ini"};
   if (std::ranges::none_of(notes, [&](const char* end) { return has_extension(path, end); }))
-    tally(remarks, "files passed over as neither JPEG nor PNG", path.native());
+    tally(remarks, "files passed over as not images", path.native());
   return false;
 }
 
@@ -92,6 +92,15 @@ std::string read_image_file(const fs::path& path, int64_t limit) {
   return file.read_at(0, std::min(size, limit));
 }
 
+bool is_bad_image_file(const fs::path& path) {
+  try {
+    const Image image(read_image_file(path));
+    return false;
+  } catch (const BadSample&) {
+    return true;
+  }
+}
+
 ImageFiles::ImageFiles(const Setting& settings, const Opening& opening,
                        const std::vector<Setting>& folders,
                        const std::function<std::string()>& stamp,
@@ -115,15 +124,8 @@ FileList ImageFiles::files() const {
   const auto path = [this](int64_t file) {
     return path_of(file / std::ssize(roots_), file % std::ssize(roots_));
   };
-  const auto is_bad = [path](int64_t file) {
-    try {
-      const Image image(read_image_file(path(file)));
-      return false;
-    } catch (const BadSample&) {
-      return true;
-    }
-  };
-  return {size() * std::ssize(roots_), path, is_bad};
+  return {size() * std::ssize(roots_), path,
+          [path](int64_t file) { return is_bad_image_file(path(file)); }};
 }
 
 }  // namespace tutti

@@ -21,6 +21,8 @@ void walk_images(const std::filesystem::path& folder, const std::string& prefix,
 std::string read_image_file(const std::filesystem::path& path,
                             int64_t limit = Image::kMaxFileBytes);
 
+bool is_bad_image_file(const std::filesystem::path& path);
+
 /// Its index has names that each end in a zero byte, and for each field a column of where they are.
 class ImageFiles : public ImageDataset {
  public:

@@ -8,6 +8,7 @@
 
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/images/image_files.h"
+#include "io/data/formats/images/mask_colours.h"
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 
@@ -49,8 +50,10 @@ std::string stamp_of(const Setting& settings) {
 /// Reads masks as the format's settings say.
 class MaskReader {
  public:
-  MaskReader(const Setting& settings, int version)
-      : settings_(settings), is_lenient_(version == 1) {}
+  MaskReader(const Setting& settings, int version, const Setting& colours = {})
+      : settings_(settings), is_lenient_(version == 1), colours_(colours) {}
+
+  const MaskColours& colours() const { return colours_; }
 
   Image open(const fs::path& path) const {
     Image mask(read_image_file(path), {is_lenient_, is_lenient_});
@@ -63,6 +66,7 @@ class MaskReader {
 
   Bitmap labels(Image mask, int64_t taken_orientation) const {
     if (taken_orientation > 0) mask.set_orientation(static_cast<int>(taken_orientation));
+    if (!colours_.colours().empty()) return colours_.labels(mask.colours());
     const Setting& threshold = settings_["mask_threshold"];
     return threshold.is_null() ? mask.labels() : mask.above(threshold.integer());
   }
@@ -91,7 +95,39 @@ class MaskReader {
  private:
   Setting settings_;
   bool is_lenient_;
+  MaskColours colours_;
 };
+
+/// Those of the training set, or the listed ones, or those of masks in RGB. Otherwise null.
+Setting colours_of_masks(const Setting& settings, const Opening& opening,
+                         const std::map<std::string, std::string>& masks) {
+  const Setting* trained = opening.fitted(settings);
+  if (trained != nullptr && !trained->is_null()) return (*trained)["colors"];
+  if (!settings["mask_colors"].is_null()) return MaskColours(settings["mask_colors"]).store();
+  if (trained != nullptr || opening.version == 1 || !settings["mask_threshold"].is_null())
+    return {};
+  const MaskReader reader(settings, opening.version);
+  const auto any_mask = [&](const std::function<bool(const Image&, const fs::path&)>& test) {
+    return std::ranges::any_of(masks, [&](const auto& entry) {
+      const fs::path file = settings["masks"].path() / entry.second;
+      try {
+        return test(reader.open(file), file);
+      } catch (const BadSample&) {
+        return false;  // Listing the samples reports it.
+      }
+    });
+  };
+  const auto is_in_colours = [](const Image& mask, const fs::path&) {
+    return !mask.is_grey() && mask.header().palette.empty() && has_colours(mask.colours());
+  };
+  if (!any_mask(is_in_colours)) return {};
+  ColourCensus census;
+  any_mask([&](const Image& mask, const fs::path& file) {
+    census.add(mask.colours(), file);
+    return false;
+  });
+  return census.finish().store();
+}
 
 /// The labels in all the masks.
 class LabelCensus {
@@ -116,9 +152,10 @@ class LabelCensus {
   void check(const Setting& settings) const {
     const Setting& threshold = settings["mask_threshold"];
     if (!conflict_.empty()) {
-      settings["masks"].reject(fmt::format(
-          "{}; a label is a place in the palette, so save all the masks with one palette",
-          conflict_));
+      settings["masks"].reject(
+          fmt::format("{}; a label is a place in the palette, so save all the masks with one "
+                      "palette, or list the classes' colours in 'mask_colors'",
+                      conflict_));
     }
     if (threshold.is_null() && greys_.empty() && whites_.size() > 1) {
       threshold.reject(
@@ -134,16 +171,23 @@ class LabelCensus {
   const std::map<int64_t, int64_t>& first_samples() const { return firsts_; }
 
  private:
-  /// An editor that makes a palette for each file gives one colour several labels.
+  /// An editor that makes a palette for each file gives a colour several labels, or the reverse.
   void see_colour(int64_t own, uint32_t colour, const std::string& name) {
-    const auto& [first, first_name] = colours_.try_emplace(colour, own, name).first->second;
-    if (first == own || first_name == name || !conflict_.empty()) return;
-    conflict_ = fmt::format("the colour #{:06x} is the label {} in {}, and {} in {}", colour, first,
-                            first_name, own, name);
+    const auto& [label, label_file] = labels_.try_emplace(colour, own, name).first->second;
+    const auto& [shown, shown_file] = colours_.try_emplace(own, colour, name).first->second;
+    if (!conflict_.empty()) return;
+    if (label != own && label_file != name) {
+      conflict_ = fmt::format("the colour #{:06x} is the label {} in {}, and {} in {}", colour,
+                              label, label_file, own, name);
+    } else if (shown != colour) {
+      conflict_ = fmt::format("the label {} is the colour #{:06x} in {}, and #{:06x} in {}", own,
+                              shown, shown_file, colour, name);
+    }
   }
 
-  std::map<uint32_t, std::pair<int64_t, std::string>>
-      colours_;  ///< Each one's first label and file.
+  // The first of each, with its file.
+  std::map<uint32_t, std::pair<int64_t, std::string>> labels_;
+  std::map<int64_t, std::pair<uint32_t, std::string>> colours_;
   std::string conflict_;
   std::map<int64_t, int64_t> firsts_;
   std::set<int64_t> whites_;  ///< The labels that were the greatest that their files could hold.
@@ -156,12 +200,13 @@ class ImagePairs final : public ImageFiles {
       : ImageFiles(
             settings, opening, {settings["images"], settings["masks"]},
             [&] { return stamp_of(settings); }, [&] { return list(settings, opening); }),
-        masks_(settings, opening.version) {
+        masks_(settings, opening.version, index().facts) {
     describe_images(settings, opening);
     const Shape& image = fields().front().type.shape;
     add_target({.name = "target",
                 .role = Field::Role::target,
                 .type = {DType::int64, {image[0], image[1]}},
+                .class_names = masks_.colours().names(),
                 .is_mask = true,
                 .is_encoded = true});
   }
@@ -170,6 +215,10 @@ class ImagePairs final : public ImageFiles {
     if (field == 0) return ImageFiles::image(sample, 0);
     return Image(
         masks_.labels(masks_.open(locate(sample, 1)), index().columns[orientation][sample]));
+  }
+
+  Setting fitted() const override {
+    return index().facts.is_null() ? Setting() : Setting::map({{"colors", index().facts}});
   }
 
   std::map<int64_t, std::string> mask_labels() const override {
@@ -188,7 +237,8 @@ class ImagePairs final : public ImageFiles {
     Remarks counted_once;
     auto masks = by_stem(settings["masks"], suffix.is_null() ? "" : suffix.text(),
                          root == images ? counted_once : index.remarks);
-    const MaskReader reader(settings, opening.version);
+    index.facts = colours_of_masks(settings, opening, masks);
+    const MaskReader reader(settings, opening.version, index.facts);
     LabelCensus census;
     for (const auto& [stem, name] : by_stem(settings["images"], "", index.remarks)) {
       if (root == images && !suffix.is_null() && stem.ends_with(suffix.text())) continue;
@@ -214,7 +264,8 @@ class ImagePairs final : public ImageFiles {
       add_name(index, mask_name, own);
     }
     if (index.text.empty()) settings["images"].reject("there is no image in " + images.string());
-    if (opening.version > 1 && opening.preparation == nullptr) census.check(settings);
+    if (opening.version > 1 && opening.preparation == nullptr && index.facts.is_null())
+      census.check(settings);
     for (const auto& [stem, name] : masks)
       tally(index.remarks, "masks left out for lack of an image", (root / name).native());
     for (const auto& [own, sample] : census.first_samples()) {
@@ -243,6 +294,7 @@ void add_image_pairs_format(DataFormats& formats) {
                 .defaults_to(nullptr)
                 .at_least(0)
                 .below(255),
+            mask_colours_option(),
             choice("mask_orientation",
                    "Whether a mask without an EXIF tag fits its image as that is stored, or as its "
                    "tag turns it.",

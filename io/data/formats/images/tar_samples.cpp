@@ -63,8 +63,8 @@ void remove_companions(std::vector<TarSample>& samples, const std::map<std::stri
 std::vector<TarSample> tar_samples(const StreamedFiles& shards, size_t shard,
                                    const Setting& settings, int version, Remarks& remarks) {
   using Extent = ArchiveReader::Extent;
-  ArchiveReader reader =
-      ArchiveReader::tar(shards.path(shard), version == 1 ? Extent::first : Extent::concatenated);
+  ArchiveReader reader = ArchiveReader::tar(shards.plain_path(shard),
+                                            version == 1 ? Extent::first : Extent::concatenated);
   std::vector<TarSample> samples;
   std::map<std::string, size_t> keys;
   std::map<std::string, TarSample::Part> contents;

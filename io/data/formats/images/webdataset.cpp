@@ -13,6 +13,7 @@
 #include "io/data/formats/images/image_dataset.h"
 #include "io/data/formats/images/tar_samples.h"
 #include "io/data/sources/file_set.h"
+#include "io/data/sources/plain_copy.h"
 #include "io/data/sources/streamed_files.h"
 
 namespace tutti {
@@ -49,7 +50,7 @@ class WebDataset final : public ImageDataset {
  public:
   WebDataset(const Setting& settings, const Opening& opening)
       : settings_(settings),
-        shards_(settings["path"]),
+        shards_(settings["path"], unpacked),
         index_(opening.index(
             settings, [&] { return shards_.stamp(); }, [&] { return scan(opening); })),
         classes_(texts_of(index_->facts), Classes::numerals(opening)) {

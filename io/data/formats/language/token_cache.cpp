@@ -7,11 +7,11 @@
 #include <atomic>
 #include <future>
 
-#include <sys/stat.h>
 #include <cstring>
 #include "core/backends/cpu/simd/threads.h"
 #include "core/base/cache_folder.h"
 #include "core/base/error.h"
+#include "io/data/sources/file_set.h"
 #include "io/files/checksum.h"
 
 namespace tutti {
@@ -43,14 +43,6 @@ class BlockLocks {
 
   File file_;
 };
-
-/// Unlike the time of the last write, that of the last change cannot be set back.
-std::string change_stamp(const std::filesystem::path& file) {
-  struct stat status = {};
-  if (stat(file.c_str(), &status) != 0)
-    throw InputError(fmt::format("cannot read {}: {}", file.string(), std::strerror(errno)));
-  return fmt::format("{} {}.{}", status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-}
 
 /// One file on its way into the cache.
 class ShardMaker {

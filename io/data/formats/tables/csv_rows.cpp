@@ -84,18 +84,38 @@ class RowParser {
   bool has_ended_ = false;
 };
 
-/// Whether a number such as 1,234 or 12.500 may be thousands, with the mark as their separator.
-bool may_be_thousands(std::string_view cell, char mark) {
-  if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
-  const size_t place = cell.find(mark);
-  return place >= 1 && place <= 3 && cell.size() == place + 4 && cell[0] != '0' &&
-         cell.find_first_of("eE") == std::string_view::npos;
+/// The digits of a whole part such as 1,234,567 or 12'345, or India's 1,23,456. Nothing unless one
+/// separator divides it so.
+std::optional<std::string> without_thousands(std::string_view whole, std::string_view mark) {
+  const size_t first = whole.find_first_not_of("0123456789");
+  if (first == 0 || first > 3 || whole[0] == '0') return std::nullopt;
+  const auto marks = {mark,
+                      std::string_view("'"),
+                      std::string_view(" "),
+                      std::string_view("\u00A0"),
+                      std::string_view("\u202F"),
+                      std::string_view("\u2019")};
+  const auto* own = std::ranges::find_if(
+      marks, [&](std::string_view one) { return whole.substr(first).starts_with(one); });
+  if (own == marks.end()) return std::nullopt;
+  std::string digits(whole.substr(0, first));
+  for (whole.remove_prefix(first); whole.starts_with(*own);) {
+    whole.remove_prefix(own->size());
+    const std::string_view group = whole.substr(0, whole.find_first_not_of("0123456789"));
+    whole.remove_prefix(group.size());
+    if (group.size() != 3 && (group.size() != 2 || whole.empty() || *own != ","))
+      return std::nullopt;
+    digits += group;
+  }
+  return whole.empty() ? std::optional(digits) : std::nullopt;
 }
 
 std::string names_in(const Cells& cells) {
   constexpr size_t kMost = 12;
   std::vector<std::string> names;
-  for (size_t i = 0; i < std::min(cells.size(), kMost); ++i) names.push_back(excerpt(cells[i]));
+  for (size_t i = 0; i < std::min(cells.size(), kMost); ++i) {
+    if (!cells[i].empty()) names.push_back(excerpt(cells[i]));
+  }
   return fmt::format("{}{}", fmt::join(names, ", "), cells.size() > kMost ? ", ..." : "");
 }
 
@@ -124,11 +144,26 @@ void throw_stray_quote() {
 }
 
 std::optional<double> Dialect::number(std::string_view cell) const {
-  if (!has_decimal_comma) return parse_number(cell);
-  if (cell.find('.') != std::string_view::npos) return std::nullopt;
+  if (!has_decimal_comma) {
+    if (const std::optional<double> plain = parse_number(cell); plain || !has_thousands)
+      return plain;
+  }
   std::string text(cell);
+  const size_t first = std::min(text.find_first_not_of("+-"), text.size());
+  const size_t size = std::min(text.find(has_decimal_comma ? ',' : '.'), text.size()) - first;
+  if (const auto digits =
+          without_thousands(cell.substr(first, size), has_decimal_comma ? "." : ",");
+      digits && has_thousands)
+    text.replace(first, size, *digits);
+  if (!has_decimal_comma) return parse_number(text);
+  if (text.find('.') != std::string::npos) return std::nullopt;
   std::ranges::replace(text, ',', '.');
   return parse_number(text);
+}
+
+std::optional<double> number_in_any_dialect(std::string_view cell) {
+  const std::optional<double> number = Dialect{.has_thousands = true}.number(cell);
+  return number ? number : Dialect{.has_decimal_comma = true, .has_thousands = true}.number(cell);
 }
 
 std::string with_decimal_point(std::string_view cell) {
@@ -218,7 +253,8 @@ void CsvFile::for_each_row(const CsvLayout& layout,
     } else if (cells.size() == 0 || (cells == layout.header && settings_["header"].flag())) {
       continue;
     }
-    if (!visit({start, lines.position(), line, cells})) return;
+    const std::optional<int64_t> number = is_converted_ ? as_class_number(cells[0]) : std::nullopt;
+    if (!visit({start, lines.position(), number.value_or(line), cells})) return;
   }
 }
 
@@ -257,31 +293,54 @@ std::optional<CsvLayout> CsvFile::find_header(const Dialect& dialect,
   return found;
 }
 
-bool CsvFile::has_decimal_comma(const CsvLayout& layout,
-                                const std::vector<std::string>& columns) const {
-  if (!settings_["decimal"].is("auto")) return settings_["decimal"].is("comma");
-  int64_t votes_for_comma = 0;
+void CsvFile::find_number_format(CsvLayout& layout, const std::vector<std::string>& columns) const {
+  Dialect& dialect = layout.dialect;
+  dialect.has_decimal_comma = settings_["decimal"].is("comma");
+  dialect.has_thousands = true;
+  if (!settings_["decimal"].is("auto")) return;
+  int64_t points = 0;
+  int64_t commas = 0;
   std::string doubtful;
   for (const std::string& name : columns) {
     const size_t i = layout.place_of(name);
     for (const Cells& row : layout.first_rows) {
-      const bool has_comma = row[i].find(',') != std::string_view::npos;
-      if (!has_comma && row[i].find('.') == std::string_view::npos) continue;
-      if (!Dialect{.has_decimal_comma = has_comma}.number(row[i])) continue;
-      if (!may_be_thousands(row[i], has_comma ? ',' : '.')) {
-        votes_for_comma += has_comma ? 1 : -1;
-      } else if (doubtful.empty() && (has_comma || layout.dialect.separator == ';')) {
+      const std::optional<double> with_point = Dialect{.has_thousands = true}.number(row[i]);
+      const std::optional<double> with_comma =
+          Dialect{.has_decimal_comma = true, .has_thousands = true}.number(row[i]);
+      if (with_point == with_comma) continue;
+      if (!with_point || !with_comma) {
+        ++(with_point ? points : commas);
+      } else if (doubtful.empty() &&
+                 (row[i].find(',') != std::string_view::npos || dialect.separator == ';')) {
         doubtful = row[i];
       }
     }
   }
-  if (votes_for_comma == 0 && !doubtful.empty()) {
-    throw InputError(fmt::format(
-        "{}: {} may be a fraction or thousands; set 'decimal' to comma or point, and save numbers "
-        "without separators of thousands",
-        files_.path(file_).string(), excerpt(doubtful)));
+  if (points == commas && !doubtful.empty()) {
+    throw InputError(
+        fmt::format("{}: {} may be a fraction or thousands; set 'decimal' to comma or point",
+                    files_.path(file_).string(), excerpt(doubtful)));
   }
-  return votes_for_comma > 0;
+  dialect.has_decimal_comma = commas > points;
+  dialect.has_thousands = (points == 0) != (commas == 0);
+}
+
+std::optional<DateOrder> CsvFile::find_date_order(const CsvLayout& layout,
+                                                  const std::vector<std::string>& columns,
+                                                  std::optional<DateOrder> usual) const {
+  if (const std::optional<DateOrder> given = date_order_named(settings_["date_order"].text()))
+    return given;
+  DateOrderFinder finder;
+  const auto add = [&](const Cells& row) {
+    for (const std::string& name : columns) finder.add(row[layout.place_of(name)]);
+    return !finder.is_certain();
+  };
+  if (!columns.empty()) for_each_row(layout, [&](const CsvRow& row) { return add(row.cells); });
+  if (finder.is_certain()) return finder.order();
+  if (usual && finder.admits(*usual)) return usual;
+  if (finder.doubt().empty()) return std::nullopt;
+  throw InputError(
+      fmt::format("{}: {}", files_.path(file_).string(), problem_of_date_order(finder.doubt())));
 }
 
 CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
@@ -304,7 +363,8 @@ CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
   if (!layout) throw InputError(fmt::format("{} has no rows", path));
   for (size_t i = 0; i < layout->header.size(); ++i) {
     if (!unicode::is_valid(layout->header[i]))
-      throw InputError(fmt::format("{}: its header is not UTF-8; save the file as UTF-8", path));
+      throw InputError(
+          fmt::format("{}: its header is not UTF-8; set 'encoding', as to windows-1252", path));
   }
   for (const std::string& name : wanted) {
     if (!layout->names.find(name).empty()) continue;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/dataset/calendar.h"
 #include "io/data/sources/streamed_files.h"
 
 namespace tutti {
@@ -17,11 +18,16 @@ struct Dialect {
   char separator = ',';
   bool has_quotes = true;
   bool has_decimal_comma = false;
+  /// Whether the decimal separator is so certain that any other one separates thousands.
+  bool has_thousands = false;
+  DateOrder date_order = DateOrder::dmy;
 
   /// The number that a cell spells.
   std::optional<double> number(std::string_view cell) const;
 };
 
+/// The number that a cell spells in any dialect.
+std::optional<double> number_in_any_dialect(std::string_view cell);
 /// A cell that spells a number with a decimal comma, with a point. Any other stays as it is.
 std::string with_decimal_point(std::string_view cell);
 
@@ -83,16 +89,25 @@ struct CsvRow {
   bool is_empty() const { return cells.size() > 0 && cells.used() == 0; }
 };
 
-/// One of the files of the format `csv`.
+/// One of a table's files, or its plain copy.
 class CsvFile {
  public:
-  CsvFile(const StreamedFiles& files, size_t file, const Setting& settings)
-      : files_(files), file_(file), settings_(settings) {}
+  /// A converted file begins each row with its number in the source, which stands for its line.
+  CsvFile(const StreamedFiles& files, size_t file, const Setting& settings, bool is_converted)
+      : files_(files), file_(file), settings_(settings), is_converted_(is_converted) {}
 
+  /// The place of the first of the source's own columns.
+  size_t first_column() const { return is_converted_ ? 1 : 0; }
   /// The header is the first row with the `wanted` names. Throws an `InputError` if there is none.
   CsvLayout find_layout(const std::vector<std::string>& wanted) const;
-  /// How the columns with these names write numbers. Throws an `InputError` if that is not clear.
-  bool has_decimal_comma(const CsvLayout& layout, const std::vector<std::string>& columns) const;
+  // These two throw an `InputError` if the answer is not clear.
+
+  /// Sets how the columns with these names write numbers.
+  void find_number_format(CsvLayout& layout, const std::vector<std::string>& columns) const;
+  /// The order of their dates, if any shows it. `usual` settles a doubt.
+  std::optional<DateOrder> find_date_order(const CsvLayout& layout,
+                                           const std::vector<std::string>& columns,
+                                           std::optional<DateOrder> usual) const;
   /// Visits the rows after the header, but for blank lines and the header again, until `visit`
   /// returns false.
   void for_each_row(const CsvLayout& layout, const std::function<bool(const CsvRow&)>& visit) const;
@@ -104,6 +119,7 @@ class CsvFile {
   const StreamedFiles& files_;
   size_t file_;
   const Setting& settings_;
+  bool is_converted_;
 };
 
 /// Looks out for a spreadsheet's row of totals, which would pass for a sample.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The common base of the formats `csv` and `libsvm`.
+// The common base of the formats of tables and `libsvm`.
 
 #include <fmt/core.h>
 
@@ -31,14 +31,16 @@ class RowDataset : public Dataset {
   std::string fingerprint() const final {
     return fmt::format("{} rows, {:016x}", size(), files_.checksum());
   }
-  FileList files() const final { return files_.list(); }
+  FileList files() const override { return files_.list(); }
   Remarks remarks() const override { return index_->remarks; }
 
  protected:
   /// The index's first columns. A format may add its own.
   enum Column : uint8_t { position, bytes, line, own_columns };
 
-  explicit RowDataset(const Setting& paths) : files_(paths) {}
+  explicit RowDataset(const Setting& paths,
+                      const StreamedFiles::Converter& convert = std::identity())
+      : files_(paths, convert) {}
 
   /// Its `BadSample` leaves the place to the caller.
   virtual void read_row(int64_t sample, std::string_view text,
@@ -66,7 +68,7 @@ class RowDataset : public Dataset {
   size_t file_of(const Index& index, int64_t sample) const {
     return files_.file_at(index.columns[position][sample]);
   }
-  std::string place(size_t file, int64_t line_number) const {
+  virtual std::string place(size_t file, int64_t line_number) const {
     return fmt::format("{}:{}", files_.path(file).string(), line_number);
   }
 

@@ -1,11 +1,13 @@
-#include "io/data/formats/tables/csv_survey.h"
+#include "io/data/formats/tables/table_survey.h"
 
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <regex>
 
 #include "io/data/dataset/words.h"
+#include "io/data/formats/tables/table_files.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {
@@ -58,6 +60,23 @@ bool is_symbol(std::string_view cell) {
   return holds(cell, inner_capital) && holds(cell, small);
 }
 
+bool is_in_brackets(std::string_view cell) { return cell.starts_with('[') && cell.ends_with(']'); }
+
+/// As Python and NumPy print one, without its brackets.
+std::vector<std::string> items_of_list(std::string_view rest) {
+  std::vector<std::string> items;
+  const bool has_commas = rest.find(',') != std::string_view::npos;
+  while (true) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(", \n"), rest.size()));
+    if (rest.empty()) return items;
+    const size_t quotes = rest[0] == '\'' || rest[0] == '"' ? 1 : 0;
+    const size_t end = std::min(
+        quotes > 0 ? rest.find(rest[0], 1) : rest.find(has_commas ? ',' : ' '), rest.size());
+    items.emplace_back(trimmed(rest.substr(quotes, end - quotes)));
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+  }
+}
+
 /// "passenger id", for PassengerId or passenger_id.
 std::string as_words(std::string_view name) {
   std::string words;
@@ -86,6 +105,27 @@ bool is_address(std::string_view cell) {
          (std::ranges::count(cell, '.') == 3 && holds(cell, host));
 }
 
+std::vector<std::string> split_labels(std::string_view cell, std::string_view separator) {
+  std::vector<std::string> labels;
+  if (!is_in_brackets(cell)) {
+    while (!cell.empty()) {
+      const size_t end =
+          separator.empty() ? cell.size() : std::min(cell.find(separator), cell.size());
+      labels.emplace_back(trimmed(cell.substr(0, end)));
+      cell.remove_prefix(std::min(end + separator.size(), cell.size()));
+    }
+  } else if (cell.find('[', 1) > cell.find('"') && nlohmann::json::accept(cell)) {
+    for (const nlohmann::json& item : nlohmann::json::parse(cell)) {
+      if (item.is_primitive() && !item.is_null())
+        labels.emplace_back(trimmed(item.is_string() ? item.get<std::string>() : item.dump()));
+    }
+  } else {
+    labels = items_of_list(cell.substr(1, cell.size() - 2));
+  }
+  std::erase(labels, "");
+  return labels;
+}
+
 std::string_view SymbolSpellings::add(std::string_view cell) {
   if (seen_.contains(cell)) return {};
   const std::string& kept = *seen_.emplace(cell).first;
@@ -102,12 +142,12 @@ ColumnSurvey::ColumnSurvey(const CsvLayout& layout, size_t column) : name_(layou
   std::optional<double> previous;
   for (const Cells& row : layout.first_rows) {
     const std::string_view cell = row[column];
-    if (is_missing(cell)) continue;
+    if (is_missing(cell) || !problem_of_cell(cell).empty()) continue;
     ++cells_;
     values_.insert(cell);
     if (std::ranges::any_of(cell, is_digit)) ++with_digits_;
     const std::optional<double> number =
-        Dialect{.has_decimal_comma = cell.find(',') != std::string_view::npos}.number(cell);
+        is_address(cell) ? std::nullopt : number_in_any_dialect(cell);
     if (number) ++numbers_;
     if (number && *number == std::floor(*number)) ++whole_numbers_;
     counts_ = counts_ && (previous ? number == *previous + 1 : number == 0 || number == 1);
@@ -131,6 +171,40 @@ bool ColumnSurvey::is_categories() const {
   return 2 * std::ranges::count_if(values_, is_quantity) < std::ssize(values_);
 }
 
+bool ColumnSurvey::is_mostly_moments() const {
+  return !is_mostly_numbers() &&
+         2 * std::ranges::count_if(values_, is_moment) > std::ssize(values_);
+}
+
+bool ColumnSurvey::is_lists_of_words() const {
+  const auto has_quotes = [](std::string_view cell) {
+    return cell.find_first_of("'\"") != std::string_view::npos;
+  };
+  return std::ranges::all_of(values_, is_in_brackets) && std::ranges::any_of(values_, has_quotes);
+}
+
+// Names of several words, such as New York and New Jersey, have more words than there are names.
+// Grades such as low and very low have few, but one of them never stands alone.
+std::optional<char> ColumnSurvey::label_separator() const {
+  for (const char separator : std::string_view("|;, ")) {
+    std::set<std::string> labels;
+    std::set<size_t> sizes;
+    size_t alone = 0;
+    for (const std::string_view cell : values_) {
+      const std::vector<std::string> own = split_labels(cell, {&separator, 1});
+      if (std::set(own.begin(), own.end()).size() < own.size()) return std::nullopt;
+      labels.insert(own.begin(), own.end());
+      alone += own.size() == 1 ? 1 : 0;
+      sizes.insert(own.size());
+    }
+    const bool stand_alone = separator == ' ' ? alone == labels.size() : 2 * alone >= labels.size();
+    const bool combine_freely = sizes.size() > 2 && 2 * labels.size() <= values_.size();
+    if (labels.size() < values_.size() && (stand_alone || combine_freely) && !is_all_numbers())
+      return separator;
+  }
+  return std::nullopt;
+}
+
 bool ColumnSurvey::is_initials() const {
   return cells_ > 0 && std::ranges::all_of(values_, [](std::string_view cell) {
            return cell.size() == 2 &&
@@ -146,7 +220,7 @@ bool ColumnSurvey::is_identifying_words() const {
   static const std::regex secret(
       "(^| )(ssn|iban|passport|password|passwd|pwd|secret|(api|access|auth|secret|private) "
       "?(key|token))$");
-  if (is_mostly_numbers()) return false;
+  if (is_mostly_numbers() || is_lists_of_words()) return false;
   if (std::ranges::any_of(values_, is_address)) return true;
   // Two values are an answer, such as whether a row has one.
   if (values_.size() > 2 && holds(as_words(name_), secret)) return true;

@@ -1,7 +1,8 @@
-#include "train/tasks/metrics.h"
+#include "train/metrics/metrics.h"
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/ops/ops.h"
@@ -9,11 +10,10 @@
 namespace tutti {
 namespace {
 
-const Classification& classes_of(const Assessment& batch, const Setting& metric) {
-  if (!batch.classification)
-    metric.reject(
-        fmt::format("{} needs a loss on classes, such as cross_entropy", metric["name"].text()));
-  return *batch.classification;
+const Regression& regression_for(const Setting& metric, const Assessment& batch) {
+  if (!batch.regression)
+    metric.reject(fmt::format("{} needs a loss on numbers, such as mse", metric["name"].text()));
+  return *batch.regression;
 }
 
 /// A function of the mean of some terms.
@@ -31,7 +31,9 @@ class Mean final : public Metric {
     const WeightedSum terms = terms_(batch);
     return stack({terms.sum, terms.weight});
   }
-  double value(std::span<const double> sums) const override { return finish_(sums[0] / sums[1]); }
+  MetricValues values(std::span<const double> sums, const ClassTally* /*classes*/) const override {
+    return {{key_, finish_(sums[0] / sums[1])}};
+  }
 
  private:
   std::string key_;
@@ -42,7 +44,7 @@ class Mean final : public Metric {
 
 std::unique_ptr<Metric> accuracy(const Setting& settings) {
   return std::make_unique<Mean>("accuracy", Goal::high, [settings](const Assessment& batch) {
-    const Classification& rows = classes_of(batch, settings);
+    const Classification& rows = classification_for(settings, batch);
     return weighted(cast(equal(argmax(rows.logits, 1), rows.labels), DType::float32), rows.weights);
   });
 }
@@ -52,7 +54,7 @@ std::unique_ptr<Metric> top_k(const Setting& settings) {
   const int64_t k = settings["k"].integer();
   return std::make_unique<Mean>(
       fmt::format("top_{}_accuracy", k), Goal::high, [settings, k](const Assessment& batch) {
-        const Classification& rows = classes_of(batch, settings);
+        const Classification& rows = classification_for(settings, batch);
         const Tensor label = unsqueeze(rows.labels, 1);
         const Tensor own = gather(rows.logits, 1, label);
         const Tensor is_behind =
@@ -65,7 +67,7 @@ std::unique_ptr<Metric> top_k(const Setting& settings) {
 
 std::unique_ptr<Metric> perplexity(const Setting& settings) {
   const auto surprise = [settings](const Assessment& batch) {
-    const Classification& rows = classes_of(batch, settings);
+    const Classification& rows = classification_for(settings, batch);
     return weighted(cross_entropy(rows.logits, rows.labels), rows.weights);
   };
   return std::make_unique<Mean>("perplexity", Goal::low, surprise,
@@ -75,16 +77,53 @@ std::unique_ptr<Metric> perplexity(const Setting& settings) {
 std::unique_ptr<Metric> mean_error(const Setting& settings) {
   const bool is_squared = settings["name"].is("rmse");
   const auto errors = [settings, is_squared](const Assessment& batch) {
-    if (!batch.regression)
-      settings.reject(
-          fmt::format("{} needs a loss on numbers, such as mse", settings["name"].text()));
-    const auto& [outputs, targets, weights] = *batch.regression;
+    const auto& [outputs, targets, weights] = regression_for(settings, batch);
     const Tensor error = batch.errors.defined() ? batch.errors : outputs - targets;
     return weighted(is_squared ? square(error) : abs(error), weights);
   };
   return std::make_unique<Mean>(settings["name"].text(), Goal::low, errors,
                                 [is_squared](double x) { return is_squared ? std::sqrt(x) : x; });
 }
+
+/// As a mean over the outputs, if a sample has a vector of them.
+class RSquared final : public Metric {
+ public:
+  explicit RSquared(Setting settings) : settings_(std::move(settings)) {}
+
+  std::string key() const override { return "r2"; }
+  Goal goal() const override { return Goal::high; }
+
+  /// For each output, the sums of 1, the target, its square and the squared error.
+  Tensor tally(const Assessment& batch) const override {
+    const Regression& numbers = regression_for(settings_, batch);
+    const int64_t outputs = numbers.outputs.rank() == 2 ? numbers.outputs.size(1) : 1;
+    const auto columns = [&](const Tensor& x) {
+      return reshape(cast(x, DType::float64), {x.count() / outputs, outputs});
+    };
+    const Tensor weights = columns(numbers.weights);
+    const Tensor targets = columns(batch.deviations.defined() ? batch.deviations : numbers.targets);
+    const Tensor errors =
+        columns(batch.errors.defined() ? batch.errors : numbers.outputs - numbers.targets);
+    const auto total = [&](const Tensor& terms) {
+      return sum(where(weights > 0, terms * weights, 0), {0});
+    };
+    return flatten(stack(
+        {sum(weights, {0}), total(targets), total(square(targets)), total(square(errors))}, 1));
+  }
+
+  MetricValues values(std::span<const double> sums, const ClassTally* /*classes*/) const override {
+    double total = 0;
+    for (size_t i = 0; i < sums.size(); i += 4) {
+      const double spread = sums[i + 2] - (sums[i + 1] * sums[i + 1] / sums[i]);
+      // As in scikit-learn, a constant target gives 1 if it is met exactly, and else 0.
+      total += spread > 1e-15 * sums[i + 2] ? 1 - (sums[i + 3] / spread) : sums[i + 3] == 0 ? 1 : 0;
+    }
+    return {{key(), 4 * total / static_cast<double>(sums.size())}};
+  }
+
+ private:
+  Setting settings_;
+};
 
 class MeanIou final : public Metric {
  public:
@@ -95,7 +134,7 @@ class MeanIou final : public Metric {
 
   /// Each class's intersection, then each one's union.
   Tensor tally(const Assessment& batch) const override {
-    const Classification& rows = classes_of(batch, settings_);
+    const Classification& rows = classification_for(settings_, batch);
     const Tensor classes = iota(rows.logits.size(1));
     const Tensor predicted = equal(argmax(rows.logits, 1, KeepAxes::yes), classes);
     const Tensor actual = equal(unsqueeze(rows.labels, 1), classes);
@@ -105,7 +144,7 @@ class MeanIou final : public Metric {
     return concat({count(logical_and(predicted, actual)), count(logical_or(predicted, actual))});
   }
 
-  double value(std::span<const double> sums) const override {
+  MetricValues values(std::span<const double> sums, const ClassTally* /*tally*/) const override {
     const size_t classes = sums.size() / 2;
     double total = 0;
     double present = 0;
@@ -114,7 +153,7 @@ class MeanIou final : public Metric {
       total += sums[i] / sums[classes + i];
       ++present;
     }
-    return total / present;
+    return {{key(), total / present}};
   }
 
  private:
@@ -122,6 +161,35 @@ class MeanIou final : public Metric {
 };
 
 }  // namespace
+
+const Classification& classification_for(const Setting& metric, const Assessment& batch) {
+  if (!batch.classification)
+    metric.reject(
+        fmt::format("{} needs a loss on classes, such as cross_entropy", metric["name"].text()));
+  return *batch.classification;
+}
+
+std::optional<ClassTally::Form> tally_form(const Metrics& metrics, const Task& task,
+                                           int64_t samples) {
+  constexpr int64_t kMostShown = 100;
+  Metric::Evidence needed = Metric::Evidence::none;
+  for (const auto& metric : metrics) needed = std::max(needed, metric->evidence());
+  std::optional<ClassTally::Form> form;
+  task.dry_run(0, samples, [&](const Assessment& batch) {
+    if (!batch.classification) return;
+    const Classification& rows = *batch.classification;
+    const int64_t count = rows.label_count > 1 ? rows.label_count : rows.logits.size(1);
+    const bool is_sequence =
+        task.fields().front().is_packed || rows.labels.count() > samples * rows.label_count;
+    const bool is_cheap = !is_sequence && count <= kMostShown;
+    if (needed == Metric::Evidence::none && !is_cheap) return;
+    form = {class_names(task.fields()), rows.label_count > 1, is_sequence,
+            is_cheap || needed == Metric::Evidence::scores};
+    for (auto i = std::ssize(form->names); i < count; ++i) form->names.push_back(std::to_string(i));
+    form->names.resize(count);
+  });
+  return form;
+}
 
 Registry<Metric>& metrics() {
   static auto registry = [] {
@@ -140,6 +208,9 @@ Registry<Metric>& metrics() {
               [](const Setting& settings) { return std::make_unique<MeanIou>(settings); });
     known.add({"mae", "Mean absolute error."}, mean_error);
     known.add({"rmse", "Root mean squared error."}, mean_error);
+    known.add({"r2", "The coefficient of determination, R²."},
+              [](const Setting& settings) { return std::make_unique<RSquared>(settings); });
+    add_class_metrics(known);
     return known;
   }();
   return registry;
@@ -157,6 +228,13 @@ Metrics choose_metrics(const Setting& listed, const Task& task, int64_t samples)
     }
     for (const Setting& name : names) chosen.emplace_back(metrics().create(name))->tally(batch);
   });
+  // So that a metric that does not suit the classes is rejected now.
+  if (const std::optional<ClassTally::Form> form = tally_form(chosen, task, samples)) {
+    const ClassTally empty(*form);
+    for (const auto& metric : chosen) {
+      if (metric->evidence() != Metric::Evidence::none) metric->values({}, &empty);
+    }
+  }
   return chosen;
 }
 

@@ -17,6 +17,9 @@ bool is_missing(std::string_view cell);
 /// Whether a cell is an e-mail or IP address, a URL or a file's path.
 bool is_address(std::string_view cell);
 
+/// The labels in a list such as ["a", "b"], ['a' 'b'] or [1, 2], or else between separators.
+std::vector<std::string> split_labels(std::string_view cell, std::string_view separator);
+
 /// Finds symbols in a column whose case may be their meaning: m and M, or Mbps and MBps.
 class SymbolSpellings {
  public:
@@ -42,6 +45,11 @@ class ColumnSurvey {
   bool is_plain_words() const { return cells_ > 0 && with_digits_ == 0; }
   /// Whether they are words, or codes such as SI2 or 18-24, and not dates, prices or the like.
   bool is_categories() const;
+  bool is_mostly_moments() const;
+  /// Whether they are all lists in brackets, and not of numbers alone.
+  bool is_lists_of_words() const;
+  /// The character that joins labels into these cells, if they are sets of a few labels.
+  std::optional<char> label_separator() const;
   /// Whether they are codes of two capitals, among which NA may be North America.
   bool is_initials() const;
   /// Whether they are words that stand for a person or a row, such as names or addresses.

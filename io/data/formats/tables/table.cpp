@@ -1,50 +1,47 @@
+// `csv`, `parquet` and `jsonl`: a table with a sample in each row.
+
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "io/data/dataset/labels.h"
-#include "io/data/dataset/running_moments.h"
 #include "io/data/dataset/setting_json.h"
 #include "io/data/dataset/words.h"
 #include "io/data/formats/built_in.h"
-#include "io/data/formats/tables/csv_record.h"
-#include "io/data/formats/tables/csv_survey.h"
+#include "io/data/formats/images/image_files.h"
 #include "io/data/formats/tables/row_dataset.h"
+#include "io/data/formats/tables/table_files.h"
+#include "io/data/formats/tables/table_fit.h"
+#include "io/data/formats/tables/table_images.h"
 #include "io/data/text/text_coder.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {
 namespace {
 
-using Kind = CsvColumn::Kind;
+using Kind = TableColumn::Kind;
 
-constexpr size_t kMaxWords = 100;
-constexpr size_t kMaxCategories = 100'000;
 constexpr std::string_view kUnseen = "rows with a category that training did not see";
 
-bool has_unseen_category(const CsvRecord& record) {
+bool has_unseen_category(const TableRecord& record) {
   return std::ranges::count(record.substitutions(), Substitution::Cause::unseen,
                             &Substitution::cause) > 0;
 }
 
-/// Labels that differ only in how they are typed would quietly become different classes.
-void refuse_near_twins(const std::vector<std::string>& names, const std::string& column,
-                       const Setting& settings) {
-  std::map<std::string, std::string> seen;
-  for (const std::string& name : names) {
-    if (const auto [twin, is_new] = seen.emplace(unicode::folded(name), name); !is_new) {
-      settings.reject(fmt::format(
-          "column {} has both {} and {}; spell them alike, or list the column in 'categorical' if "
-          "they do differ",
-          excerpt(column), excerpt(twin->second), excerpt(name)));
-    }
-  }
+/// Hive keeps a partition's columns in the names of folders.
+bool is_of_another_partition(const std::filesystem::path& file,
+                             const std::filesystem::path& first) {
+  return file.parent_path() != first.parent_path() &&
+         file.parent_path().filename().native().find('=') != std::string::npos;
 }
 
-class Csv final : public RowDataset {
+class Table final : public RowDataset {
  public:
-  Csv(const Setting& settings, const Opening& opening)
-      : RowDataset(settings["path"]),
+  Table(const Setting& settings, const Opening& opening)
+      : RowDataset(settings["path"], table_converter(settings)),
+        tables_(source(), settings),
+        given_root_(settings["image_root"].is_null()
+                        ? std::nullopt
+                        : std::optional(settings["image_root"].path())),
         coder_(settings, opening),
         conventions_(Setting::map()),
         is_for_prediction_(!opening.reads_targets) {
@@ -53,19 +50,23 @@ class Csv final : public RowDataset {
     const auto stamp = [&] { return source().stamp() + to_json(coder_.fitted()); };
     set_index(opening.index(settings, stamp, [&] { return scan(settings, opening); }));
     const Setting& facts = index().facts;
-    schema_ = CsvSchema::parse(facts["schema"]);
+    schema_ = TableSchema::parse(facts["schema"]);
     bindings_.clear();
-    for (const Setting& file : facts["files"].items()) bindings_.push_back(CsvBinding::parse(file));
+    for (const Setting& file : facts["files"].items())
+      bindings_.push_back(TableBinding::parse(file));
     const bool has_codes = schema_.has_labels() && schema_.targets[0].is_numeric;
     classes_ = Classes(texts_of(facts["labels"]),
                        has_codes ? Classes::Numerals::codes : Classes::numerals(opening));
 
     coder_.fit(index().columns[kLength], [this](int64_t sample) { return locate(sample, 0); });
 
-    int64_t width = 0;
-    for (const CsvColumn& column : schema_.features) width += column.width();
-    if (!schema_.features.empty())
-      fields_.push_back(dense_field(schema_.texts.empty() ? "input" : "features", width, opening));
+    if (schema_.image) {
+      images_.emplace(
+          *this, [this](int64_t sample, int64_t limit) { return image_file(sample, limit); },
+          settings, opening);
+      fields_.push_back(images_->fields().front());
+    }
+    add_feature_fields(schema_.image ? Opening() : opening);
     if (!schema_.texts.empty()) std::ranges::move(coder_.fields(), std::back_inserter(fields_));
     if (!schema_.targets.empty()) fields_.push_back(target_field());
   }
@@ -91,6 +92,35 @@ class Csv final : public RowDataset {
     Cells cells;
     return record_of(sample, row(index(), sample), cells).substitutions();
   }
+  Image image(int64_t sample, size_t field) const override {
+    return images_.value().image(sample, field);
+  }
+  FileList files() const override {
+    if (index().text.empty()) return RowDataset::files();
+    const auto tables = static_cast<int64_t>(source().count());
+    const auto path = [=, this](int64_t file) {
+      return file < tables ? source().path(file) : image_path(file - tables);
+    };
+    return {tables + size(), path,
+            [=](int64_t file) { return file >= tables && is_bad_image_file(path(file)); }};
+  }
+  ColumnReader column(const std::string& name) const override {
+    std::vector<size_t> places;
+    for (size_t file = 0; file < source().count(); ++file) {
+      std::vector<std::string> wanted = schema_.names();
+      wanted.push_back(name);
+      places.push_back(tables_[file].find_layout(wanted).place_of(name));
+    }
+    return [this, name, places](int64_t sample) {
+      Cells cells;
+      record_of(sample, row(index(), sample), cells);
+      const std::string_view cell = cells[places[file_of(index(), sample)]];
+      if (!unicode::is_valid(cell))
+        throw InputError(
+            fmt::format("{}: column {} is not text in UTF-8", locate(sample, 0), excerpt(name)));
+      return std::string(cell);
+    };
+  }
   Setting fitted() const override {
     return Setting::map({{"columns", index().facts["schema"]},
                          {"whole", !index().facts["classes"].is_null()},
@@ -101,6 +131,8 @@ class Csv final : public RowDataset {
  private:
   static constexpr size_t kLabel = own_columns;
   static constexpr size_t kLength = own_columns + 1;
+  /// Where the index's text has its path from the root, or -1 if the table holds it.
+  static constexpr size_t kImage = own_columns + 2;
 
   /// What a pass over the rows finds out.
   struct Findings {
@@ -108,9 +140,62 @@ class Csv final : public RowDataset {
     NumericTargets numbers;
     std::vector<bool> is_valid;
     std::string first_fault;
+    std::vector<std::string> image_folders;  ///< Beside each file.
   };
 
+  std::string place(size_t file, int64_t number) const override {
+    return tables_.place(file, number);
+  }
+
+  void add_feature_fields(const Opening& opening) {
+    int64_t width = 0;
+    Field rows{.name = kCategoriesField, .type = {DType::int64, {0}}};
+    for (const TableColumn& column : schema_.features) {
+      width += column.width();
+      if (!column.first_embedding) continue;
+      ++rows.type.shape[0];
+      rows.classes = *column.first_embedding + std::ssize(column.categories);
+    }
+    const bool is_alone = schema_.texts.empty() && !schema_.image;
+    if (!schema_.features.empty())
+      fields_.push_back(dense_field(is_alone ? "input" : "features", width, opening));
+    if (rows.classes) fields_.push_back(rows);
+  }
+
+  /// The table itself, if that holds the image.
+  std::filesystem::path image_path(int64_t sample) const {
+    const size_t file = file_of(index(), sample);
+    const int64_t name = index().columns[kImage][sample];
+    if (name < 0) return source().path(file);
+    return image_root(file, index().facts["image_folders"].items()[file].text()) /
+           &index().text[name];
+  }
+
+  std::filesystem::path image_root(size_t file, const std::string& folder) const {
+    return given_root_ ? *given_root_ : source().path(file).parent_path() / folder;
+  }
+
+  std::string image_file(int64_t sample, int64_t limit) const {
+    if (index().columns[kImage][sample] >= 0) return read_image_file(image_path(sample), limit);
+    Cells cells;
+    const TableRecord record = record_of(sample, row(index(), sample), cells);
+    record.require_all_cells();
+    const size_t file = file_of(index(), sample);
+    if (holds_bytes(record.image())) return tables_.bytes_of(file, record.image());
+    const std::filesystem::path root =
+        image_root(file, index().facts["image_folders"].items()[file].text());
+    return read_image_file(root / find_image(root, record.image()), limit);
+  }
+
   Field target_field() const {
+    if (schema_.is_multi_label()) {
+      const TableColumn& labels = schema_.targets[0];
+      return {.name = "target",
+              .role = Field::Role::target,
+              .type = {DType::float32, {labels.width()}},
+              .classes = 2,
+              .class_names = labels.category_names()};
+    }
     if (schema_.has_labels()) return classes_.field();
     Field target = numeric_target(index().facts["classes"], index().facts["spellings"]);
     if (schema_.targets.size() > 1) target.type.shape = {std::ssize(schema_.targets)};
@@ -118,8 +203,8 @@ class Csv final : public RowDataset {
     return target;
   }
 
-  CsvRecord record_of(int64_t sample, std::string_view text, Cells& cells) const {
-    const CsvBinding& file = bindings_[file_of(index(), sample)];
+  TableRecord record_of(int64_t sample, std::string_view text, Cells& cells) const {
+    const TableBinding& file = bindings_[file_of(index(), sample)];
     parse_cells(text, file.dialect, cells);
     return {schema_, file, cells};
   }
@@ -132,8 +217,9 @@ class Csv final : public RowDataset {
   void read_row(int64_t sample, std::string_view text,
                 std::span<std::byte* const> out) const override {
     thread_local Cells cells;
-    const CsvRecord record = record_of(sample, text, cells);
+    const TableRecord record = record_of(sample, text, cells);
     record.require_all_cells();
+    if (schema_.image) out = out.subspan(1);
     if (!schema_.features.empty()) {
       if (out[0] != nullptr && fields_[0].is_downcast) {
         record.write_features(reinterpret_cast<double*>(out[0]), remedy_for_missing());
@@ -142,9 +228,13 @@ class Csv final : public RowDataset {
       }
       out = out.subspan(1);
     }
+    if (fields_.size() > 1 && fields_[1].name == kCategoriesField && out[0] != nullptr)
+      record.write_embedding_rows(reinterpret_cast<int64_t*>(out[0]));
     if (!schema_.texts.empty())
       coder_.write(record.texts(), out.first(out.size() - (schema_.targets.empty() ? 0 : 1)));
     if (schema_.targets.empty() || out.back() == nullptr) return;
+    if (schema_.is_multi_label())
+      return record.write_target_labels(reinterpret_cast<float*>(out.back()));
     if (schema_.has_labels()) {
       record.label();
       return classes_.write(index().columns[kLabel][sample], out.back());
@@ -162,20 +252,23 @@ class Csv final : public RowDataset {
                        const Opening& opening) {
     const Setting* trained = opening.fitted(settings);
     if (trained != nullptr && file == 0) {
-      schema_ = CsvSchema::parse((*trained)["columns"]);
-      if (!opening.reads_targets) schema_ = {schema_.features, schema_.texts};
+      schema_ = TableSchema::parse((*trained)["columns"]);
+      if (!opening.reads_targets) {
+        schema_.targets.clear();
+        schema_.drops_missing = false;
+      }
       const std::vector<std::string> own = texts_of(settings["target"]);
       for (size_t i = 0; i < own.size() && own.size() == schema_.targets.size(); ++i)
         schema_.targets[i].name = own[i];
     }
     if (trained != nullptr || file > 0) return table.find_layout(schema_.names());
     CsvLayout layout = table.find_layout(columns_named_in(settings));
-    schema_ = CsvSchema::choose(settings, layout, opening.version);
+    schema_ = TableSchema::choose(settings, layout, opening.version);
     return layout;
   }
 
   /// Why a row is no sample, or null if it is one.
-  const char* cause_to_leave_out(const CsvRecord& record, bool has_initials,
+  const char* cause_to_leave_out(const TableRecord& record, bool has_initials,
                                  const Opening& opening) const {
     if (!record.has_all_cells()) return nullptr;
     if (record.lacks_a_target()) {
@@ -193,14 +286,21 @@ class Csv final : public RowDataset {
 
   /// Whether a row of empty cells is one to predict on, and not a spreadsheet's spacing.
   bool takes_empty_rows() const {
-    const auto is_required = [](const CsvColumn& column) {
-      return column.kind == Kind::number && !column.fill;
+    const auto is_required = [](const TableColumn& column) {
+      return (column.kind == Kind::number || column.kind == Kind::moment) && !column.fill;
     };
-    return is_for_prediction_ && std::ranges::none_of(schema_.features, is_required);
+    return is_for_prediction_ && !schema_.image &&
+           std::ranges::none_of(schema_.features, is_required);
   }
 
-  void enter_row(const CsvRecord& record, Index& index, Findings& found) const {
+  void enter_row(const TableRecord& record, size_t file, Index& index, Findings& found) const {
     record.require_all_cells();
+    if (schema_.image && !holds_bytes(record.image())) {
+      const std::string name =
+          find_image(image_root(file, found.image_folders[file]), record.image());
+      index.columns[kImage].back() = std::ssize(index.text);
+      index.text.append(name).push_back('\0');
+    }
     record.write_features<float>(nullptr, remedy_for_missing());
     if (!schema_.texts.empty()) index.columns[kLength].back() = coder_.length(record.texts());
     if (schema_.has_labels()) {
@@ -210,29 +310,56 @@ class Csv final : public RowDataset {
           found.labels.add(unicode::normalized(label, unicode::Form::nfc));
       return;
     }
+    if (schema_.is_multi_label()) {
+      const TableColumn& target = schema_.targets[0];
+      if (!target.categories.empty())
+        return record.write_target_labels(std::vector<float>(target.width()).data());
+      for (const std::string& label : target.labels(record.target(0))) found.labels.add(label);
+      return;
+    }
     for (size_t i = 0; i < schema_.targets.size(); ++i)
       found.numbers.add(record.target_number(i), record.target(i));
   }
 
+  std::string find_image_folder(size_t file, const CsvLayout& layout) const {
+    for (size_t i = 0; schema_.image && !given_root_ && i < layout.first_rows.size(); ++i) {
+      const std::string_view cell = layout.first_rows[i][layout.place_of(*schema_.image)];
+      if (const auto root = find_image_root(source().path(file), cell)) return root->filename();
+    }
+    return {};
+  }
+
   void scan_file(size_t file, const Setting& settings, const Opening& opening, Index& index,
                  Findings& found) {
-    const CsvFile table(source(), file, settings);
+    const CsvFile table = tables_[file];
     CsvLayout layout = begin_file(table, file, settings, opening);
-    layout.dialect.has_decimal_comma = table.has_decimal_comma(layout, schema_.names_of_numbers());
-    const CsvBinding& binding = bindings_.emplace_back(
-        CsvBinding::find(schema_, layout, source().path(file), opening.version));
+    table.find_number_format(layout, schema_.names_of(Kind::number));
+    if (opening.version == 1) layout.dialect.has_thousands = false;
+    const std::vector<std::string> dates = schema_.names_of(Kind::moment);
+    const std::optional<DateOrder> order = table.find_date_order(layout, dates, schema_.date_order);
+    layout.dialect.date_order = order.value_or(DateOrder::dmy);
+    if (!schema_.date_order && opening.preparation == nullptr) schema_.date_order = order;
+    found.image_folders.push_back(find_image_folder(file, layout));
+    TableBinding& binding = bindings_.emplace_back(
+        TableBinding::find(schema_, layout, source().path(file), opening.version));
+    binding.is_converted = table.first_column() > 0;
     if (file > 0 && binding.width > bindings_[0].width) {
       tally(index.remarks, "files with columns that the first lacks, which are left out",
             source().path(file).native());
     }
+    if (is_of_another_partition(source().path(file), source().path(0))) {
+      tally(index.remarks, "files in partitions such as KEY=VALUE/, whose keys are not read",
+            source().path(file).native());
+    }
     const bool has_initials =
-        schema_.has_labels() && ColumnSurvey(layout, binding.places.back()).is_initials();
+        schema_.has_labels() &&
+        ColumnSurvey(layout, layout.place_of(schema_.targets[0].name)).is_initials();
     const bool keeps_empty_rows = takes_empty_rows();
-    const bool is_evaluated = opening.fitted(settings) != nullptr && !is_for_prediction_;
+    const bool is_fitted = opening.fitted(settings) != nullptr;
     bool is_first = true;
     TotalsWatch totals;
     table.for_each_row(layout, [&](const CsvRow& row) {
-      const CsvRecord record(schema_, binding, row.cells);
+      const TableRecord record(schema_, binding, row.cells);
       const auto where = [&] { return place(file, row.line); };
       if (row.is_empty() && !(keeps_empty_rows && record.has_all_cells())) {
         if (is_for_prediction_) tally(index.remarks, "empty rows passed over", where());
@@ -249,11 +376,12 @@ class Csv final : public RowDataset {
       add_row(index, row.start, row.end, row.line);
       if (schema_.has_labels()) index.columns[kLabel].push_back(0);
       if (!schema_.texts.empty()) index.columns[kLength].push_back(0);
+      if (schema_.image) index.columns[kImage].push_back(-1);
       found.is_valid.push_back(false);
       try {
-        enter_row(record, index, found);
+        enter_row(record, file, index, found);
         found.is_valid.back() = true;
-        if (is_evaluated && has_unseen_category(record)) tally(index.remarks, kUnseen, where());
+        if (is_fitted && has_unseen_category(record)) tally(index.remarks, kUnseen, where());
       } catch (const BadSample& fault) {
         opening.tolerate(where(), fault);
         if (found.first_fault.empty())
@@ -267,7 +395,7 @@ class Csv final : public RowDataset {
   }
 
   Index scan(const Setting& settings, const Opening& opening) {
-    Index index{.columns = std::vector<std::vector<int64_t>>(kLength + 1)};
+    Index index{.columns = std::vector<std::vector<int64_t>>(kImage + 1)};
     Findings found;
     std::vector<Setting> stored;
     for (size_t file = 0; file < source().count(); ++file) {
@@ -285,7 +413,12 @@ class Csv final : public RowDataset {
     const Setting* trained = opening.fitted(settings);
     const Scale scale = trained != nullptr ? opening.preparation->target_scale
                                            : fit(index, found.is_valid, settings, opening);
-    if (trained == nullptr && schema_.has_labels() && schema_.targets[0].kind == Kind::word)
+    if (trained == nullptr && schema_.is_multi_label()) {
+      if (found.labels.count() == 0) settings["target"].reject("no row has a label");
+      set_labels(schema_.targets[0], found.labels.texts());
+    }
+    if (trained == nullptr && (schema_.has_labels() || schema_.is_multi_label()) &&
+        schema_.targets[0].kind != Kind::category)
       refuse_near_twins(found.labels.texts(), schema_.targets[0].name, settings);
     Setting classes = found.numbers.classes();
     if (trained != nullptr && classes.is_null()) classes = INT32_MAX;
@@ -293,6 +426,7 @@ class Csv final : public RowDataset {
                                               : schema_.targets.size() == 1 && scale.means.empty();
     index.facts = Setting::map({{"schema", schema_.store()},
                                 {"files", Setting::list(std::move(stored))},
+                                {"image_folders", list_of(found.image_folders)},
                                 {"labels", list_of(found.labels.texts())},
                                 {"spellings", found.numbers.spellings()},
                                 {"classes", are_whole ? classes : Setting()},
@@ -301,113 +435,55 @@ class Csv final : public RowDataset {
     return index;
   }
 
-  /// Learns categories and means from the rows that are trained on. Returns the targets' scale.
+  /// Learns from the rows that are trained on. Returns the targets' scale.
   Scale fit(Index& index, const std::vector<bool>& is_valid, const Setting& settings,
             const Opening& opening) {
-    std::vector<CsvColumn>& features = schema_.features;
-    const bool fills = settings["missing"].is("mean");
-    std::vector<RunningMoments> means(features.size());
-    std::vector<RunningMoments> targets(
-        settings["standardize_target"].flag() ? schema_.targets.size() : 0);
-    const auto is_number = [](const CsvColumn& column) { return column.kind == Kind::number; };
-    if (!fills && targets.empty() && std::ranges::all_of(features, is_number)) return {};
-
+    TableFit fitting(schema_, settings, opening);
+    if (!fitting.is_needed()) return {};
     Cells cells;
-    const auto for_each_record = [&](bool are_held_out, const auto& visit) {
-      const int64_t samples = std::ssize(is_valid);
+    const int64_t samples = std::ssize(is_valid);
+    for (const bool are_held_out : {false, true}) {
       for (int64_t sample = 0; sample < samples; ++sample) {
         if (!is_valid[sample] || opening.is_held_out(sample, samples) != are_held_out) continue;
-        const size_t number = file_of(index, sample);
-        const CsvBinding& file = bindings_[number];
-        parse_cells(row(index, sample), file.dialect, cells);
-        visit(CsvRecord(schema_, file, cells), file.dialect,
-              [&] { return place(number, index.columns[line][sample]); });
-      }
-    };
-    std::vector<SymbolSpellings> symbols(features.size());
-    for_each_record(false, [&](const CsvRecord& record, const Dialect& dialect, const auto& where) {
-      for (size_t i = 0; i < features.size(); ++i) {
-        if (!is_number(features[i])) {
-          if (opening.version > 1 && features[i].kind == Kind::word)
-            check_word(features[i].name, record.feature(i), symbols[i], where);
-          add_category(features[i], record.feature(i), dialect, where);
-        } else if (const auto value = fills ? dialect.number(record.feature(i)) : std::nullopt) {
-          means[i].add(*value);
+        const size_t file = file_of(index, sample);
+        const auto where = [&] { return place(file, index.columns[line][sample]); };
+        parse_cells(row(index, sample), bindings_[file].dialect, cells);
+        const TableRecord record(schema_, bindings_[file], cells);
+        try {
+          if (!are_held_out) fitting.add(record);
+        } catch (const BadSample& fault) {
+          throw InputError(fmt::format("{}: {}", where(), fault.what()));
         }
+        if (are_held_out && has_unseen_category(record))
+          tally(index.remarks, "held-out " + std::string(kUnseen), where());
       }
-      for (size_t i = 0; i < targets.size(); ++i) targets[i].add(record.target_number(i));
-    });
-    for_each_record(true, [&](const CsvRecord& record, const Dialect&, const auto& where) {
-      if (has_unseen_category(record))
-        tally(index.remarks, "held-out " + std::string(kUnseen), where());
-    });
-    for (size_t i = 0; i < features.size(); ++i) {
-      if (fills && is_number(features[i])) features[i].fill = means[i].mean();
-      // Its weights would never train. As a column without categories it has none, and its later
-      // values are marked as unseen.
-      if (fills && is_number(features[i]) && means[i].count() == 0 && opening.version > 1 &&
-          features.size() > 1)
-        features[i] = {features[i].name, Kind::word};
-      int64_t next = 0;
-      for (auto& [name, code] : features[i].categories) code = next++;
     }
-    Scale scale;
-    for (const RunningMoments& target : targets) {
-      scale.means.push_back(target.mean());
-      scale.deviations.push_back(target.deviation());
-    }
-    return scale;
+    return fitting.finish();
   }
 
-  /// Refuses what the first rows may not have shown.
-  static void check_word(std::string_view column, std::string_view cell, SymbolSpellings& symbols,
-                         const auto& where) {
-    if (is_address(cell))
-      throw InputError(fmt::format("{}: {}", where(), problem_of_identifiers(column)));
-    if (const std::string_view twin = symbols.add(cell); !twin.empty()) {
-      throw InputError(fmt::format(
-          "{}: column {} has both {} and {}; list it in 'categorical' if they differ, or else "
-          "spell them alike",
-          where(), excerpt(column), excerpt(twin), excerpt(cell)));
-    }
-  }
-
-  static void add_category(CsvColumn& column, std::string_view cell, const Dialect& dialect,
-                           const auto& where) {
-    const std::string category = column.category(cell);
-    if (category.empty() || column.categories.contains(category)) return;
-    const bool is_guessed = column.kind == Kind::word;
-    if (is_guessed && dialect.number(cell)) {
-      throw InputError(
-          fmt::format("{}: column {} has the number {} among words; mend it, or list the column in "
-                      "'categorical'",
-                      where(), excerpt(column.name), excerpt(cell)));
-    }
-    column.categories.emplace(category, 0);
-    const size_t most = is_guessed ? kMaxWords : kMaxCategories;
-    if (column.categories.size() <= most) return;
-    throw InputError(
-        fmt::format("{}: column {} has more than {} different values; list it in {}", where(),
-                    excerpt(column.name), most,
-                    is_guessed ? "'drop', 'text' or 'categorical'" : "'drop' or 'text'"));
-  }
-
+  TableFiles tables_;
+  std::optional<std::filesystem::path> given_root_;  ///< Of the images.
+  std::optional<TableImages> images_;
   TextCoder coder_;
   Setting conventions_;  ///< What no file shows by itself, so prediction takes it over.
   bool is_for_prediction_;
-  CsvSchema schema_;
-  std::vector<CsvBinding> bindings_;  ///< Of each file.
+  TableSchema schema_;
+  std::vector<TableBinding> bindings_;  ///< Of each file.
   Classes classes_;
   Fields fields_;
 };
 
 }  // namespace
 
-void add_csv_format(DataFormats& formats) {
-  formats.add(
-      {"csv", "A table with commas, tabs or semicolons. `eval` takes its columns from `train`.",
-       csv_options(), FormatTraits{.parses_samples = true}},
-      construct<Csv>);
+void add_table_formats(DataFormats& formats) {
+  const FormatTraits traits{.parses_samples = true, .is_table = true};
+  for (const auto& [name, help] :
+       {std::pair(
+            "csv",
+            "A table with commas, tabs or semicolons. `eval` takes its columns from `train`."),
+        {"parquet", "A table in Parquet files."},
+        {"jsonl", "A table with a JSON object for each row."}})
+    formats.add({name, help, table_options(), traits}, construct<Table>);
 }
 
 }  // namespace tutti

@@ -1,0 +1,180 @@
+// The module libtutti_parquet. Apache Arrow is large, so only a job that has a Parquet file to
+// convert loads it.
+
+#include "io/data/formats/tables/parquet.h"
+
+#include <arrow/array.h>
+#include <arrow/compute/cast.h>
+#include <arrow/record_batch.h>
+#include <fmt/core.h>
+#include <parquet/arrow/reader.h>
+#include <parquet/exception.h>
+#include <parquet/file_reader.h>
+#include <parquet/metadata.h>
+
+#include <algorithm>
+#include <functional>
+#include <nlohmann/json.hpp>
+
+namespace tutti {
+namespace {
+
+using SharedArray = std::shared_ptr<arrow::Array>;
+using CellReader = std::function<void(int64_t row, CellVisitor&)>;
+
+template <typename T>
+T checked(arrow::Result<T> result) {
+  if (!result.ok()) throw std::runtime_error(result.status().message());
+  return std::move(result).ValueUnsafe();
+}
+
+/// Null if Arrow has no such cast.
+std::shared_ptr<arrow::LargeBinaryArray> cast_to(const SharedArray& array,
+                                                 const std::shared_ptr<arrow::DataType>& type) {
+  if (!arrow::compute::CanCast(*array->type(), *type)) return nullptr;
+  return std::static_pointer_cast<arrow::LargeBinaryArray>(
+      checked(arrow::compute::Cast(*array, type)));
+}
+
+std::shared_ptr<arrow::LargeBinaryArray> as_texts(const SharedArray& array) {
+  if (array->type_id() != arrow::Type::DURATION) return cast_to(array, arrow::large_utf8());
+  return nullptr;
+}
+
+bool holds_bytes(const arrow::DataType& type) {
+  return type.id() == arrow::Type::BINARY || type.id() == arrow::Type::LARGE_BINARY ||
+         type.id() == arrow::Type::BINARY_VIEW;
+}
+
+template <typename List>
+CellReader reader_of_lists(const SharedArray& array) {
+  const auto lists = std::static_pointer_cast<List>(array);
+  const auto items = holds_bytes(*lists->value_type()) ? nullptr : as_texts(lists->values());
+  if (items == nullptr) return nullptr;
+  return [=](int64_t row, CellVisitor& visitor) {
+    std::string text;
+    for (int64_t i = lists->value_offset(row);
+         i < lists->value_offset(row) + lists->value_length(row); ++i) {
+      if (items->IsNull(i)) continue;
+      text += text.empty() ? "" : ", ";
+      text += arrow::is_numeric(lists->value_type()->id())
+                  ? items->GetString(i)
+                  : nlohmann::json(items->GetString(i)).dump();
+    }
+    visitor.text("[" + text + "]");
+  };
+}
+
+CellReader reader_of(const SharedArray& array);
+
+/// Hugging Face's `Image` is a struct of `bytes` and `path`, either of which may be null.
+CellReader reader_of_images(const arrow::StructArray& images) {
+  const SharedArray bytes = images.GetFieldByName("bytes");
+  const SharedArray paths = images.GetFieldByName("path");
+  if (bytes == nullptr || paths == nullptr) return nullptr;
+  return [bytes, content = reader_of(bytes), name = reader_of(paths)](int64_t row,
+                                                                      CellVisitor& visitor) {
+    (bytes->IsNull(row) ? name : content)(row, visitor);
+  };
+}
+
+CellReader reader_of_values(const SharedArray& array) {
+  switch (array->type_id()) {
+    case arrow::Type::LIST: return reader_of_lists<arrow::ListArray>(array);
+    case arrow::Type::LARGE_LIST: return reader_of_lists<arrow::LargeListArray>(array);
+    case arrow::Type::FIXED_SIZE_LIST: return reader_of_lists<arrow::FixedSizeListArray>(array);
+    case arrow::Type::STRUCT:
+      return reader_of_images(static_cast<const arrow::StructArray&>(*array));
+    case arrow::Type::FIXED_SIZE_BINARY:
+    case arrow::Type::EXTENSION: return nullptr;
+    case arrow::Type::BOOL:
+      return [flags = std::static_pointer_cast<arrow::BooleanArray>(array)](int64_t row,
+                                                                            CellVisitor& visitor) {
+        visitor.text(flags->Value(row) ? "True" : "False");
+      };
+    default: break;
+  }
+  if (holds_bytes(*array->type())) {
+    return [cells = cast_to(array, arrow::large_binary())](int64_t row, CellVisitor& visitor) {
+      visitor.bytes(cells->GetView(row));
+    };
+  }
+  const auto cells = as_texts(array);
+  if (cells == nullptr) return nullptr;
+  return [cells](int64_t row, CellVisitor& visitor) { visitor.text(cells->GetView(row)); };
+}
+
+CellReader reader_of(const SharedArray& array) {
+  const CellReader values = reader_of_values(array);
+  const std::string type = array->type()->ToString();
+  return [=](int64_t row, CellVisitor& visitor) {
+    if (array->IsNull(row)) return visitor.text({});
+    if (values) return values(row, visitor);
+    visitor.unreadable(
+        fmt::format("is of the type {}, which tutti cannot read; list it in 'drop'", type));
+  };
+}
+
+std::unique_ptr<parquet::arrow::FileReader> open_parquet(const std::string& path) {
+  parquet::ReaderProperties properties(arrow::system_memory_pool());
+  properties.enable_buffered_stream();
+  properties.set_page_checksum_verification(true);
+  parquet::ArrowReaderProperties conversion(/*use_threads=*/false);
+  conversion.set_pre_buffer(false);
+  parquet::arrow::FileReaderBuilder builder;
+  PARQUET_THROW_NOT_OK(builder.OpenFile(path, /*memory_map=*/false, properties));
+  return checked(builder.memory_pool(arrow::system_memory_pool())->properties(conversion)->Build());
+}
+
+/// A level of pandas's index that has no name, in a CSV file either.
+bool is_row_number(const std::string& column) { return column.starts_with("__index_level_"); }
+
+void read_group(parquet::arrow::FileReader& file, int group, int64_t first, CellVisitor& visitor) {
+  constexpr int64_t kBatchBytes = int64_t{4} << 20;
+  constexpr int64_t kMostRows = 4096;
+  const auto facts = file.parquet_reader()->metadata()->RowGroup(group);
+  file.set_batch_size(std::clamp<int64_t>(
+      kBatchBytes * facts->num_rows() / (facts->total_byte_size() + 1), 1, kMostRows));
+  const auto batches = checked(file.GetRecordBatchReader({group}));
+  int64_t count = 0;
+  while (const std::shared_ptr<arrow::RecordBatch> batch = checked(batches->Next())) {
+    PARQUET_THROW_NOT_OK(batch->ValidateFull());
+    std::vector<CellReader> columns;
+    for (int i = 0; i < batch->num_columns(); ++i) {
+      if (!is_row_number(batch->column_name(i))) columns.push_back(reader_of(batch->column(i)));
+    }
+    for (int64_t row = 0; row < batch->num_rows(); ++row) {
+      visitor.begin_row(first + count++);
+      for (const CellReader& column : columns) column(row, visitor);
+    }
+  }
+  if (count != facts->num_rows()) throw std::runtime_error("some of them are missing");
+}
+
+}  // namespace
+
+extern "C" void tutti_read_parquet(const std::string& path, CellVisitor& visitor,
+                                   std::string& fault) {
+  std::string place = "it is no Parquet file, or it is cut short";
+  try {
+    const auto file = open_parquet(path);
+    std::shared_ptr<arrow::Schema> schema;
+    PARQUET_THROW_NOT_OK(file->GetSchema(&schema));
+    std::vector<std::string> names = schema->field_names();
+    std::erase_if(names, is_row_number);
+    visitor.header(names);
+    for (int64_t group = 0, first = 1; group < file->num_row_groups(); ++group) {
+      const int64_t rows =
+          file->parquet_reader()->metadata()->RowGroup(static_cast<int>(group))->num_rows();
+      place = fmt::format("rows {} to {}, its row group {}, cannot be read", first,
+                          first + rows - 1, group);
+      read_group(*file, static_cast<int>(group), first, visitor);
+      first += rows;
+    }
+  } catch (const std::exception& error) {
+    const std::string_view cause = error.what();
+    fault = fmt::format("{} ({})", place, cause.substr(0, cause.find('\n')));
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,30 @@
+#pragma once
+
+// What libtutti asks of its module libtutti_parquet, which wraps Apache Arrow.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tutti {
+
+/// Takes a table's cells in order.
+class CellVisitor {
+ public:
+  virtual ~CellVisitor() = default;
+
+  virtual void header(const std::vector<std::string>& names) = 0;
+  /// By its number in the file.
+  virtual void begin_row(int64_t number) = 0;
+  /// As a CSV file would spell it. A null is empty, and a list is in JSON.
+  virtual void text(std::string_view cell) = 0;
+  virtual void bytes(std::string_view cell) = 0;
+  /// The rest of a sentence that begins with the column's name.
+  virtual void unreadable(std::string_view reason) = 0;
+};
+
+/// The module's function `tutti_read_parquet`. It sets `fault` if the file cannot be read.
+using ReadParquet = void (*)(const std::string& path, CellVisitor& visitor, std::string& fault);
+
+}  // namespace tutti

@@ -1,0 +1,198 @@
+#include "io/data/formats/tables/table_files.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <exception>
+
+#include "io/data/dataset/words.h"
+#include "io/data/formats/tables/parquet.h"
+#include "io/data/sources/json_rows.h"
+#include "io/data/sources/plain_copy.h"
+#include "io/files/module_loader.h"
+
+namespace tutti {
+namespace {
+
+// UTF-8 has no such bytes, so no text begins with them.
+constexpr char kUnreadableMark = '\xFE';
+constexpr char kBytesMark = '\xFD';
+
+bool is_parquet(const std::filesystem::path& file, const Setting& settings) {
+  const std::string start = read_file(file, 5);
+  return settings["format"].is("parquet") || (start.starts_with("PAR1") && start.back() < ' ');
+}
+
+/// Its first column has no name, and holds each row's number in the source. Bytes go to a file of
+/// their own, and their cell says where they are.
+class CopyWriter final : public CellVisitor {
+ public:
+  CopyWriter(Sink rows, Sink bytes) : rows_(std::move(rows)), bytes_(std::move(bytes)) {}
+
+  void header(const std::vector<std::string>& names) override {
+    for (const std::string& name : names) text(name);
+  }
+  void begin_row(int64_t number) override { put(rows_, fmt::format("\n{}", number)); }
+  void text(std::string_view cell) override {
+    put(rows_, ",");
+    put(rows_, cell.find_first_of(",\"\r\n") == std::string_view::npos ? cell : in_quotes(cell));
+  }
+  void bytes(std::string_view cell) override {
+    text(fmt::format("{}{}+{}", kBytesMark, offset_, cell.size()));
+    offset_ += cell.size();
+    put(bytes_, cell);
+  }
+  void unreadable(std::string_view reason) override { text(kUnreadableMark + std::string(reason)); }
+
+  /// What a sink has thrown, which is no fault of the source's.
+  std::exception_ptr failure;
+
+ private:
+  void put(const Sink& sink, std::string_view piece) {
+    try {
+      if (sink) sink(piece);
+    } catch (const Error&) {
+      failure = std::current_exception();
+      throw;
+    }
+  }
+
+  Sink rows_;
+  Sink bytes_;
+  size_t offset_ = 0;
+};
+
+void convert_parquet(const std::filesystem::path& file, CopyWriter writer) {
+  static const auto read =
+      reinterpret_cast<ReadParquet>(module_function("parquet", "tutti_read_parquet"));
+  std::string fault;
+  read(file, writer, fault);
+  if (writer.failure) std::rethrow_exception(writer.failure);
+  if (!fault.empty()) throw InputError(fmt::format("{}: {}", file.string(), fault));
+}
+
+void write_json_cell(const nlohmann::ordered_json& value, CopyWriter& writer) {
+  if (value.is_null()) return writer.text({});
+  if (value.is_string()) return writer.text(value.get_ref<const std::string&>());
+  if (value.is_boolean()) return writer.text(value.get<bool>() ? "True" : "False");
+  if (value.is_object() || std::ranges::any_of(value, &nlohmann::ordered_json::is_structured))
+    return writer.unreadable(
+        "holds nested objects or lists, which tutti cannot read; list it in 'drop'");
+  writer.text(value.dump());
+}
+
+/// The columns are all the keys that any row has.
+void convert_json(const std::filesystem::path& file, const Setting& settings, CopyWriter writer) {
+  constexpr size_t kMostColumns = 10'000;
+  const std::filesystem::path text = as_utf8(file, settings["encoding"]);
+  const auto for_each_row = [&](const auto& visit) {
+    JsonRows rows(file, text, settings["path"]);
+    while (const std::optional<JsonRow> row = rows.next()) {
+      nlohmann::ordered_json cells;
+      std::string fault;
+      try {
+        cells = row->parse();
+      } catch (const BadSample& bad) {
+        fault = bad.what();
+      }
+      visit(row->line, cells, fault);
+    }
+  };
+  std::vector<std::string> names;
+  std::map<std::string, size_t> places;
+  std::string first_fault;
+  for_each_row([&](int64_t line, const nlohmann::ordered_json& cells, const std::string& fault) {
+    if (first_fault.empty() && !fault.empty()) first_fault = fmt::format(":{}: {}", line, fault);
+    for (const auto& member : cells.items()) {
+      if (places.emplace(member.key(), names.size()).second) names.push_back(member.key());
+    }
+    if (names.size() > kMostColumns)
+      throw InputError(fmt::format("{}:{}: the rows may have at most {} different keys",
+                                   file.string(), line, kMostColumns));
+  });
+  if (names.empty())
+    throw InputError(file.string() + (first_fault.empty() ? " has no rows" : first_fault));
+  writer.header(names);
+  const nlohmann::ordered_json absent;
+  for_each_row([&](int64_t line, const nlohmann::ordered_json& cells, const std::string& fault) {
+    std::vector<const nlohmann::ordered_json*> row(names.size(), &absent);
+    for (const auto& member : cells.items()) row[places.at(member.key())] = &member.value();
+    writer.begin_row(line);
+    for (const auto* cell : row)
+      fault.empty() ? write_json_cell(*cell, writer)
+                    : writer.unreadable("cannot be read: " + fault);
+  });
+}
+
+}  // namespace
+
+std::string_view problem_of_cell(std::string_view cell) {
+  if (holds_bytes(cell))
+    return "holds bytes; name it in 'image' if they are images, or else list it in 'drop'";
+  return cell.starts_with(kUnreadableMark) ? cell.substr(1) : std::string_view();
+}
+
+bool holds_bytes(std::string_view cell) { return cell.starts_with(kBytesMark); }
+
+std::optional<std::string> table_format_of(std::filesystem::path file) {
+  const auto has_any = [&](std::initializer_list<const char*> extensions) {
+    return std::ranges::any_of(extensions,
+                               [&](const char* one) { return has_extension(file, one); });
+  };
+  if (has_any({".gz", ".zst", ".xz", ".bz2"})) file.replace_extension();
+  if (has_any({".csv", ".tsv"})) return "csv";
+  if (has_any({".parquet", ".pq"})) return "parquet";
+  if (has_any({".jsonl", ".ndjson", ".json"})) return "jsonl";
+  return std::nullopt;
+}
+
+StreamedFiles::Converter table_converter(const Setting& settings) {
+  return [&settings](const std::filesystem::path& file) {
+    if (is_parquet(file, settings))
+      return plain_copy(file, "rows",
+                        [&](const Sink& sink) { convert_parquet(file, {sink, nullptr}); });
+    if (!settings["format"].is("jsonl")) return as_utf8(file, settings["encoding"]);
+    return plain_copy(file, "rows in " + to_string(settings["encoding"]),
+                      [&](const Sink& sink) { convert_json(file, settings, {sink, nullptr}); });
+  };
+}
+
+TableFiles::TableFiles(const StreamedFiles& files, const Setting& settings)
+    : files_(files), settings_(settings), of_copies_(settings), byte_files_(files.count()) {
+  for (size_t file = 0; file < files.count(); ++file)
+    is_parquet_.push_back(is_parquet(files.path(file), settings));
+  const Setting dialect = Setting::map({{"separator", ","},
+                                        {"decimal", "auto"},
+                                        {"header", true},
+                                        {"skip_lines", 0},
+                                        {"quotes", true}});
+  for (const std::string& key : dialect.keys()) of_copies_.set(key, dialect[key]);
+}
+
+CsvFile TableFiles::operator[](size_t file) const {
+  const bool is_converted = is_parquet_[file] || settings_["format"].is("jsonl");
+  return {files_, file, is_converted ? of_copies_ : settings_, is_converted};
+}
+
+std::string TableFiles::place(size_t file, int64_t number) const {
+  return fmt::format("{}{}{}", files_.path(file).string(), is_parquet_[file] ? ", row " : ":",
+                     number);
+}
+
+std::string TableFiles::bytes_of(size_t file, std::string_view cell) const {
+  const size_t plus = cell.find('+');
+  const std::optional<double> offset = parse_number(cell.substr(1, plus - 1));
+  const std::optional<double> size = parse_number(cell.substr(plus + 1));
+  if (!is_parquet_[file] || !offset || !size)
+    throw BadSample("the image's name is not UTF-8; set 'encoding'");
+  const std::filesystem::path& source = files_.path(file);
+  std::unique_lock lock(mutex_);
+  if (byte_files_[file].empty())
+    byte_files_[file] = plain_copy(
+        source, "bytes", [&](const Sink& sink) { convert_parquet(source, {nullptr, sink}); });
+  lock.unlock();
+  return File(byte_files_[file], O_RDONLY)
+      .read_at(static_cast<int64_t>(*offset), static_cast<int64_t>(*size));
+}
+
+}  // namespace tutti

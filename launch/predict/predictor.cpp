@@ -1,0 +1,162 @@
+#include "launch/predict/predictor.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/graph/context.h"
+#include "dist/agreement.h"
+#include "dist/collectives.h"
+#include "io/data/sliding_windows.h"
+
+namespace tutti {
+namespace {
+
+/// For each of a model's inputs, the field of its name, or else that of its place.
+std::vector<size_t> bind_inputs(const std::vector<onnx_import::Port>& ports, const Fields& fields) {
+  std::vector<size_t> bound;
+  for (const onnx_import::Port& port : ports) {
+    const auto named = std::ranges::find(fields, port.name, &Field::name);
+    const size_t field = named != fields.end() ? named - fields.begin() : bound.size();
+    Shape shape = field < fields.size() ? fields[field].type.shape : Shape();
+    shape.insert(shape.begin(), 1);
+    if (field >= fields.size() || !port.admits(shape)) {
+      throw InputError(fmt::format("the model's input '{}' is {}, but these samples are ({})",
+                                   port.name, to_string(port), to_string(fields)));
+    }
+    bound.push_back(field);
+  }
+  return bound;
+}
+
+bool takes_any_length(const std::vector<onnx_import::Port>& ports) {
+  return std::ranges::all_of(ports, [](const onnx_import::Port& port) {
+    return !port.shape ||
+           (port.shape->size() > 1 && !std::holds_alternative<int64_t>((*port.shape)[1]));
+  });
+}
+
+TensorTypes types_of_fields(const Fields& fields, const std::vector<size_t>& chosen) {
+  TensorTypes types;
+  for (const size_t field : chosen) types.push_back(fields[field].type);
+  return types;
+}
+
+/// Each rank makes a text for each step. They reach rank 0's sink by step, and then by rank.
+void in_order(int64_t steps, Communicator& communicator,
+              const std::function<std::string(int64_t)>& text_of, const Sink& sink) {
+  const int64_t round = communicator.size() > 1 ? 16 : 1;
+  for (int64_t first = 0; first < steps; first += round) {
+    std::string own;
+    together(communicator, [&] {
+      for (int64_t step = first; step < std::min(first + round, steps); ++step) {
+        const std::string text = text_of(step);
+        const size_t size = text.size();
+        own.append(reinterpret_cast<const char*>(&size), sizeof size).append(text);
+      }
+    });
+    const std::vector<std::string> all = all_gather(communicator, own);
+    std::vector<std::string_view> rests(all.begin(), all.end());
+    while (communicator.rank() == 0 && !rests[0].empty()) {
+      for (std::string_view& rest : rests) {
+        size_t size = 0;
+        std::memcpy(&size, rest.data(), sizeof size);
+        sink(rest.substr(sizeof size, size));
+        rest.remove_prefix(sizeof size + size);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Predictor::Predictor(onnx_import::OnnxModel file, const Setting& model_settings,
+                     const Preparation& preparation, const Setting& loss, Pipeline data,
+                     const RecordWriter::Form& form, Backend& backend)
+    : data_(std::move(data)),
+      backend_(backend),
+      bound_(bind_inputs(file.graph.inputs, data_.fields())),
+      takes_any_length_(takes_any_length(file.graph.inputs)),
+      model_(std::move(file), model_settings, types_of_fields(data_.fields(), bound_)),
+      reading_(model_, types_of_fields(data_.fields(), bound_), preparation, loss),
+      writer_(reading_, data_.dataset(), form),
+      infer_(
+          [this](const Tensors& inputs) {
+            const RandomKey key(0);
+            return Tensors{reading_.finish(model_.call(inputs))};
+          },
+          backend) {
+  model_.move_to(backend);
+}
+
+void Predictor::predict_batch(const Batch& batch, const Sampler& sampler, int64_t step,
+                              const Visitor& visit) {
+  if (batch.size == 0) return;
+  Tensors inputs;
+  for (const size_t field : bound_) inputs.push_back(batch.inputs[field].to(backend_));
+  const Tensor results = infer_(inputs)[0].to(cpu_backend());
+  const Shape shape(results.shape().begin() + 1, results.shape().end());
+  const int64_t count = element_count(shape);
+  for (int64_t i = 0; i < batch.size; ++i) {
+    if (batch.weights.elements<float>()[i] > 0)
+      visit(sampler.sample(step, batch.first_sample + i),
+            results.elements<float>().subspan(i * count, count), shape);
+  }
+}
+
+/// Labels every pixel of an image, whatever part of it the transforms would keep.
+std::string Predictor::predict_mask(int64_t sample, int64_t batch_size) {
+  SlidingWindows image(data_, sample);
+  const Sampler sampler({.samples = image.windows().size(), .batch_size = batch_size});
+  Loader loader(image.windows(), sampler, {});
+  for (int64_t step = 0; step < sampler.steps_per_epoch(); ++step) {
+    predict_batch(loader.next(), sampler, step,
+                  [&](int64_t window, std::span<const float> result, const Shape& shape) {
+                    image.enter(window, reading_.likeliest(result), shape[0], shape[1]);
+                  });
+  }
+  std::string text;
+  writer_.append_mask(sample, image.labels(), image.shape(), text);
+  return text;
+}
+
+std::vector<std::string> Predictor::run(std::optional<int64_t> batch_size, bool skips,
+                                        Communicator& communicator, const Sink& sink) {
+  const Field& input = data_.source();
+  const bool is_light =
+      input.type.rank() <= 1 && is_floating(input.type.dtype) && input.type.count() <= 4096;
+  const int64_t own_size = batch_size.value_or(is_light ? 512 : 32);
+  const int ranks = communicator.size();
+  std::vector<std::string> faults;
+  if (SlidingWindows::suit(data_) && reading_.kind() == Reading::Kind::mask) {
+    const auto mask_of = [&](int64_t step) -> std::string {
+      const int64_t sample = (step * ranks) + communicator.rank();
+      try {
+        return sample < data_.size() ? predict_mask(sample, own_size) : "";
+      } catch (const BadSample& fault) {
+        faults.push_back(fmt::format("{}: {}", data_.dataset().locate(sample, 0), fault.what()));
+        if (!skips) throw BadSample(faults.back());
+        return {};
+      }
+    };
+    in_order(ceil_div(data_.size(), ranks), communicator, mask_of, sink);
+    return faults;
+  }
+  const Sampler sampler({.samples = data_.size(), .batch_size = own_size * ranks},
+                        takes_any_length_ ? data_.padded_lengths() : std::vector<int32_t>());
+  Loader loader(data_, sampler, {.shard = {communicator.rank(), ranks}, .workers = 2}, backend_);
+  const auto records_of = [&](int64_t step) {
+    std::string text;
+    predict_batch(loader.next(), sampler, step,
+                  [&](int64_t sample, std::span<const float> result, const Shape& shape) {
+                    writer_.append(sample, result, shape, text);
+                  });
+    return text;
+  };
+  in_order(sampler.steps_per_epoch(), communicator, records_of, sink);
+  for (const auto& [sample, fault] : data_.skipped()) faults.push_back(fault);
+  return faults;
+}
+
+}  // namespace tutti

@@ -1,0 +1,88 @@
+"""`data.split` and `data.balance`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from data_files import load, refusal
+from sklearn.model_selection import TimeSeriesSplit
+
+SOURCE = {"format": "csv", "path": "t.csv", "target": "y", "features": "row"}
+
+
+@pytest.fixture
+def frame(tmp_path):
+    random = np.random.default_rng(0)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(random.permutation(500), "D")
+    frame = pd.DataFrame(
+        {
+            "row": range(500),
+            "patient": [f"p{i}" for i in random.integers(60, size=500)],
+            "day": days,
+            "y": random.permutation([0] * 460 + [1] * 30 + [2] * 10),
+        }
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False, date_format="%d/%m/%Y")
+    return frame
+
+
+def sides(tmp_path, frame, **data):
+    return [
+        frame.iloc[load(tmp_path, SOURCE, side, **data)["input"][:, 0].astype(int)]
+        for side in ("train", "eval")
+    ]
+
+
+@pytest.mark.parametrize(
+    "split", [{"by": "random"}, {"by": "stratified"}, {"by": "group", "column": "patient"}]
+)
+def test_each_sample_is_evaluated_in_one_fold(tmp_path, frame, split):
+    folds = [sides(tmp_path, frame, split=split | {"folds": 5, "fold": fold}) for fold in range(5)]
+    assert sorted(row for _, held in folds for row in held.row) == list(range(500))
+    for kept, held in folds:
+        assert sorted([*kept.row, *held.row]) == list(range(500))
+        counts = np.bincount(held.y, minlength=3)
+        if split["by"] == "group":
+            assert not set(kept.patient) & set(held.patient)
+            assert (abs(counts - [92, 6, 2]) <= [15, 2, 1]).all()
+        else:
+            assert len(held) == 100
+        assert split["by"] != "stratified" or counts.tolist() == [92, 6, 2]
+
+
+def test_a_fraction_keeps_the_shares_and_is_fitted_to_the_training_side_alone(tmp_path, frame):
+    data = {"split": {"by": "stratified"}, "eval_fraction": 0.2}
+    kept, held = sides(tmp_path, frame, **data)
+    assert np.bincount(held.y).tolist() == [92, 6, 2]
+    fitted = load(tmp_path, SOURCE | {"missing": "mean"}, **data)["preparation"]["fitted"]
+    assert float(fitted["columns"]["features"][0]["fill"]) == pytest.approx(kept.row.mean())
+
+
+def test_folds_in_time_are_scikit_learns(tmp_path, frame):
+    ordered = frame.sort_values("day")
+    for fold, expected in enumerate(TimeSeriesSplit(3).split(ordered)):
+        ours = sides(
+            tmp_path, frame, split={"by": "time", "column": "day", "folds": 3, "fold": fold}
+        )
+        assert [set(side.row) for side in ours] == [
+            set(ordered.row.iloc[places]) for places in expected
+        ]
+
+
+def test_balancing_repeats_rare_classes_in_training_alone(tmp_path, frame):
+    data = {"split": {"by": "stratified"}, "eval_fraction": 0.2}
+    kept, held = sides(tmp_path, frame, balance=True, **data)
+    assert np.bincount(kept.y).tolist() == [368] * 3
+    assert sorted([*set(kept.row), *held.row]) == list(range(500))
+
+
+@pytest.mark.parametrize(
+    ("split", "problem"),
+    [
+        ({"by": "group"}, "name the 'column'"),
+        ({"by": "group", "column": "ward"}, "has no column 'ward'"),
+        ({"folds": 3, "fold": 3}, "count from 0"),
+        ({"by": "time", "column": "patient"}, "t.csv:2 has 'p"),
+    ],
+)
+def test_a_split_that_cannot_be_made_is_refused(tmp_path, frame, split, problem):
+    assert problem in refusal(tmp_path, SOURCE, split=split)

@@ -1,0 +1,250 @@
+"""Parquet, JSON Lines and CSV are one table, with dates, labels, images and embeddings."""
+
+import gzip
+import json
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from data_files import encoded, levels, load, photo, refusal
+
+
+def orders(rows=300):
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "amount": np.where(random.random(rows) < 0.1, np.nan, random.normal(size=rows) * 1e3),
+            "ratio": random.random(rows).astype(np.float32),
+            "items": pd.array(random.choice([1, 2, None], rows), "Int64"),
+            "city": pd.Categorical(random.choice(["Zürich", 'a "b", c', "two\nlines", None], rows)),
+            "gift": random.random(rows) < 0.5,
+            "day": pd.Timestamp("2021-03-01")
+            + pd.to_timedelta(random.integers(900, size=rows), "D"),
+            "at": pd.Timestamp("2021-03-01", tz="Europe/Paris")
+            + pd.to_timedelta(random.integers(10**7, size=rows), "s"),
+            "y": random.choice(["no", "yes"], rows),
+        }
+    )
+
+
+def table(path, form="csv", **keys):
+    return {"format": form, "path": path, "target": "y", "missing": "mean"} | keys
+
+
+def write_lines(frame, file):
+    texts = frame.astype({"day": str, "at": str, "ratio": str}).astype({"ratio": float})
+    texts.to_json(file, orient="records", lines=True, double_precision=15)
+
+
+WRITERS = {
+    "t.parquet": lambda frame, file: frame.to_parquet(file, row_group_size=70),
+    "zstd.parquet": lambda frame, file: (
+        frame.iloc[::-1]
+        .iloc[::-1]
+        .set_axis(frame.index * 2 + frame.index % 2)
+        .to_parquet(file, compression="zstd")
+    ),
+    "t.jsonl": write_lines,
+    "t.jsonl.gz": write_lines,
+    "t.csv.gz": lambda frame, file: frame.to_csv(file),
+    "t.csv.xz": lambda frame, file: frame.to_csv(file),
+    "utf16.csv": lambda frame, file: frame.to_csv(file, sep="\t", encoding="utf-16"),
+    "cp1252.csv": lambda frame, file: frame.to_csv(file, sep=";", decimal=",", encoding="cp1252"),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_kind_of_file_gives_the_samples_of_its_csv(tmp_path, name):
+    orders().to_csv(tmp_path / "plain.csv", index=False)
+    WRITERS[name](orders(), tmp_path / name)
+    keys = {"encoding": "windows-1252"} if "1252" in name else {}
+    ours, plain = (
+        load(tmp_path, table(name, name.split(".")[1], **keys)),
+        load(tmp_path, table("plain.csv")),
+    )
+    assert plain["input"].shape == (300, 3 + 3 + 2 + 8 + 10)
+    np.testing.assert_array_equal(ours["input"], plain["input"])
+    np.testing.assert_array_equal(ours["target"], plain["target"])
+
+
+def test_a_changed_file_gets_a_new_copy_and_a_damaged_one_is_named(tmp_path):
+    file = tmp_path / "t.parquet"
+    for rows in (50, 300):
+        pq.write_table(pa.table(orders(rows)), file, row_group_size=100, write_page_checksum=True)
+        assert len(load(tmp_path, table("t.parquet", "parquet"))["input"]) == rows
+    content = bytearray(file.read_bytes())
+    content[pq.read_metadata(file).row_group(1).column(1).data_page_offset - 9] ^= 1
+    file.write_bytes(content)
+    assert "t.parquet: rows 101 to 200" in refusal(tmp_path, table("t.parquet", "parquet"))
+    file.write_bytes(content[:-20])
+    assert "t.parquet: it is no Parquet file, or it is cut short" in refusal(
+        tmp_path, table("t.parquet", "parquet")
+    )
+    packed = bytearray(gzip.compress(orders().to_csv().encode(), compresslevel=0))
+    packed[-100] ^= 1
+    (tmp_path / "t.csv.gz").write_bytes(packed)
+    assert "t.csv.gz: the archive is damaged" in refusal(tmp_path, table("t.csv.gz"))
+
+
+def test_a_column_of_an_unknown_type_is_named_with_its_row_until_it_is_dropped(tmp_path):
+    rows = [{"x": 1, "y": 0, "meta": None}, {"x": 2, "y": 1, "meta": {"a": 1}}]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet")
+    (tmp_path / "t.jsonl").write_text("\n\n".join(map(json.dumps, rows)))
+    for name, place in (("t.parquet", "t.parquet, row 2"), ("t.jsonl", "t.jsonl:3")):
+        source = table(name, name[2:])
+        assert f"{place}: column 'meta'" in refusal(tmp_path, source)
+        assert load(tmp_path, source | {"drop": "meta"})["input"].tolist() == [[1], [2]]
+
+
+def column_of(tmp_path, cells, separator=",", **keys):
+    frame = pd.DataFrame({"x": cells, "y": np.arange(len(cells)) % 2})
+    frame.to_csv(tmp_path / "t.csv", index=False, sep=separator)
+    return table("t.csv", **keys)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1,234,567.5", "-1,000", "12"],
+        ["1.234.567,5", "-1.000", "12"],
+        ["1\u202f234\u202f567,5", "-1 000", "12"],
+        ["1'234'567.5", "-1'000", "12"],
+        ["12,34,567.5", "-1,000", "12"],
+    ],
+)
+def test_separators_of_thousands_are_read_where_the_decimal_one_is_certain(tmp_path, cells):
+    assert load(tmp_path, column_of(tmp_path, cells, ";"))["input"][:, 0].tolist() == [
+        1234567.5,
+        -1000,
+        12,
+    ]
+
+
+def test_doubtful_thousands_and_dates_are_refused_until_a_key_decides(tmp_path):
+    source = column_of(tmp_path, ["1,234", "12"])
+    assert "set 'decimal'" in refusal(tmp_path, source)
+    assert load(tmp_path, source | {"decimal": "point"})["input"][0] == 1234
+    source = column_of(tmp_path, ["03/04/2021", "05/06/2021"])
+    assert "set 'date_order'" in refusal(tmp_path, source)
+    american = load(tmp_path, source | {"date_order": "mdy"})["input"]
+    np.testing.assert_array_equal(
+        american, load(tmp_path, column_of(tmp_path, ["2021-03-04", "2021-05-06"]))["input"]
+    )
+
+
+def test_a_first_date_that_reads_alike_in_two_orders_decides_nothing(tmp_path):
+    assert "set 'date_order'" in refusal(
+        tmp_path, column_of(tmp_path, ["01/01/2022", "03/07/2022"])
+    )
+    american = load(tmp_path, column_of(tmp_path, ["01/01/2022", "03/07/2022", "03/14/2022"]))
+    plain = load(tmp_path, column_of(tmp_path, ["2022-01-01", "2022-03-07", "2022-03-14"]))
+    np.testing.assert_array_equal(american["input"], plain["input"])
+
+
+def test_no_level_of_pandas_index_is_a_feature(tmp_path):
+    index = pd.MultiIndex.from_product([[0, 1], [5, 6]])
+    pd.DataFrame({"x": [1.5, 2, 3, 4], "y": 0}, index).to_parquet(tmp_path / "t.parquet")
+    assert load(tmp_path, table("t.parquet", "parquet"))["input"].tolist() == [[1.5], [2], [3], [4]]
+
+
+def test_images_that_two_folders_have_are_refused_until_one_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("id,y\n0,1\n")
+    for seed, folder in enumerate(["images", "test"]):
+        (tmp_path / folder).mkdir()
+        photo(4, 4, seed).save(tmp_path / folder / "0.png")
+    assert "set 'image_root'" in refusal(tmp_path, table("t.csv", image="id"))
+    (tmp_path / "images/0.png").unlink()
+    np.testing.assert_array_equal(
+        levels(load(tmp_path, table("t.csv", image="id")))[0], photo(4, 4, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%y %I:%M %p",
+        "%d.%m.%Y %H:%M:%S.%f",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%B %d, %Y %H:%M",
+        "%d-%b-%y %H:%M",
+    ],
+)
+def test_a_date_in_any_spelling_becomes_its_calendar_features(tmp_path, spelling):
+    dates = pd.Series(
+        [datetime(2024, 3, 2, 0, 30), datetime(1999, 12, 31, 18), datetime(2024, 2, 29, 12, 5)]
+    )
+    features = load(tmp_path, column_of(tmp_path, dates.dt.strftime(spelling)))["input"]
+    at = dates.dt
+    turns = [
+        (at.day_of_year - 1) / (365 + at.is_leap_year),
+        (at.day - 1) / at.days_in_month,
+        at.day_of_week / 7,
+        (at.hour + at.minute / 60) / 24,
+    ]
+    expected = [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
+    expected.insert(6, at.day_of_week >= 5)
+    expected.insert(0, (dates - datetime(2020, 1, 1)) / pd.Timedelta(days=3652.425))
+    np.testing.assert_allclose(features, np.stack(expected, 1).astype(float), atol=1e-6)
+
+
+def test_sets_of_labels_are_multi_hot_however_they_are_written(tmp_path):
+    sets = [["dog", "cat"], [], ["sea lion"], ["cat"]]
+    frame = pd.DataFrame({"x": range(4), "tags": sets, "y": sets})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_csv(tmp_path / "python.csv")
+    pd.read_parquet(tmp_path / "t.parquet").to_csv(tmp_path / "numpy.csv")
+    frame.assign(y=["|".join(own) for own in sets]).to_csv(tmp_path / "bars.csv")
+    expected = [[1, 1, 0], [0, 0, 0], [0, 0, 1], [1, 0, 0]]
+    for source in (
+        table("t.parquet", "parquet"),
+        table("python.csv"),
+        table("numpy.csv"),
+        table("bars.csv", label_separator="|"),
+    ):
+        loaded = load(tmp_path, source)
+        assert loaded["target"].tolist() == loaded["input"][:, 1:].tolist() == expected
+        assert loaded["preparation"]["classes"] == ["cat", "dog", "sea lion"]
+
+
+def test_images_come_from_paths_or_bytes_and_a_missing_one_names_its_row(tmp_path):
+    images = [photo(12, 16, seed) for seed in range(3)]
+    (tmp_path / "t").mkdir()
+    for number, image in enumerate(images):
+        image.save(tmp_path / f"t/{number:03}.png")
+    frame = pd.DataFrame({"id": ["000", "001.png", "002"], "size": [1, 2, 3], "y": [0, 1, 0]})
+    frame.to_csv(tmp_path / "t.csv")
+    frame.assign(id=[{"bytes": encoded(image), "path": None} for image in images]).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    for source in (
+        table("t.csv", image="id"),
+        table("t.parquet", "parquet", image="id", features="size"),
+    ):
+        loaded = load(tmp_path, source)
+        np.testing.assert_array_equal(levels(loaded), np.stack(images))
+    assert loaded["features"].tolist() == [[1], [2], [3]]
+    (tmp_path / "t/001.png").unlink()
+    assert "t.csv:3: there is no image '001.png'" in refusal(tmp_path, table("t.csv", image="id"))
+
+
+def test_a_column_of_many_categories_gets_embeddings_that_learn_and_export(job):
+    random = np.random.default_rng(0)
+    shops = random.integers(150, size=3000)
+    frame = pd.DataFrame(
+        {"shop": [f"s{shop}" for shop in shops], "y": random.integers(3, size=150)[shops]}
+    )
+    frame.to_csv(job.folder / "t.csv", index=False)
+    job.config["data"] = {"train": table("t.csv"), "eval_fraction": 0.1}
+    job.config["optimizer"] = {"name": "adam", "lr": 0.02}
+    run = job.train("train.batch_size=100", ranks=2)
+    assert run.weights()["category_embeddings.weight"].shape[0] == 151
+    assert run.summary()["eval"]["accuracy"] > 0.98
+    pd.DataFrame({"shop": [*frame.shop[:20], "new"]}).to_parquet(job.folder / "new.parquet")
+    records = list(map(json.loads, job.tutti("predict", "run", "new.parquet").stdout.splitlines()))
+    assert [record["class"] for record in records[:20]] == frame.y[:20].tolist()
+    assert records[20]["unseen"] == {"shop": "new"}

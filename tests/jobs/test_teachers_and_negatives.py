@@ -1,0 +1,82 @@
+"""Distillation, the contrastive loss and layer-wise decay, against NumPy."""
+
+import numpy as np
+import pytest
+from onnx_models import make, use, weights_of
+from scipy.special import log_softmax
+
+
+def first_outputs(job, *overrides):
+    """Of the untrained model, for the training set."""
+    run = job.train("optimizer.lr=0", "train.steps=1", *overrides, output="untrained")
+    return run.predict(np.load(job.folder / "train_x.npy")).astype(float)
+
+
+def test_distillation_mixes_the_teachers_softened_probabilities_with_the_labels(job):
+    teacher = job.train(
+        "model.hidden=[32]", "model.dropout=0.5", "model.batch_norm=true", output="teacher"
+    )
+    own, labels = first_outputs(job), np.load(job.folder / "train_y.npy")
+    soft = log_softmax(teacher.predict(np.load(job.folder / "train_x.npy")) / 3, 1)
+    gap = (np.exp(soft) * (soft - log_softmax(own / 3, 1))).sum(1).mean()
+    plain = -log_softmax(own, 1)[np.arange(96), labels].mean()
+    job.config["task"] = {"name": "distill", "teacher": "teacher", "temperature": 3, "weight": 0.7}
+    run = job.train("train.batch_size=96", "train.accumulate=2", ranks=2)
+    assert run.metrics("loss")[0] == pytest.approx(0.3 * plain + 0.7 * 9 * gap, rel=1e-4)
+    assert run.weights().keys() == job.run("untrained").weights().keys()
+    assert (
+        "normalisation" in job.train("data.transforms=[standardize]", output="other", status=2).log
+    )
+    teacher.path.rename(job.folder / "gone")
+    job.tutti("export", "run", "-o", "student.onnx")
+
+
+def test_a_contrastive_loss_has_the_negatives_of_all_ranks(job, evaluation):
+    job.config["model"]["outputs"] = 5
+    points, labels = first_outputs(job), np.load(job.folder / "train_y.npy")
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    surprises = -log_softmax(points @ points.T / 0.5 - 1e9 * np.eye(96), 1)
+    positives = (labels[:, None] == labels) & ~np.eye(96, dtype=bool)
+    job.config["loss"] = {"name": "contrastive", "temperature": 0.5}
+    whole = job.train("train.batch_size=96", "train.steps=1", ranks=3, output="whole")
+    assert whole.metrics("loss")[0] == pytest.approx(
+        np.mean(surprises.sum(1, where=positives) / positives.sum(1)), rel=1e-4
+    )
+    # The last batch has two samples, which leaves a rank without any.
+    alone, shared = (job.train("train.batch_size=47", ranks=n, output=f"on{n}") for n in (1, 3))
+    shared.assert_same_weights(alone, 1e-5)
+    assert shared.summary()["eval"]["loss"] == pytest.approx(
+        alone.summary()["eval"]["loss"], rel=1e-4
+    )
+    assert "whole batch at once" in job.train("train.accumulate=2", status=2).log
+
+
+def test_two_outputs_are_matched_both_ways_as_in_clip(job):
+    towers = make(
+        "left = MatMul(input, u) right = MatMul(input, v)",
+        {"u": (8, 4), "v": (8, 4)},
+        outputs="float[N,4] left, float[N,4] right",
+    )
+    points = [
+        np.load(job.folder / "train_x.npy") @ w for w in weights_of(use(job, towers)).values()
+    ]
+    left, right = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in points)
+    expected = np.mean([-log_softmax(left @ right.T / 0.5, axis).diagonal() for axis in (0, 1)])
+    job.config["loss"] = {"name": "contrastive", "temperature": 0.5}
+    run = job.train("train.batch_size=96", "train.steps=1", ranks=3)
+    assert run.metrics("loss")[0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_layer_decay_scales_each_blocks_step(job):
+    job.config["model"]["hidden"] = [8, 8]
+    start, plain, decayed = (
+        job.train("train.steps=1", setting, output=f"run{i}").weights()
+        for i, setting in enumerate(
+            ["optimizer.lr=0", "optimizer.lr=0.05", "optimizer.layer_decay=0.5"]
+        )
+    )
+    for name, factor in (("1", 0.25), ("3", 0.5), ("5", 1)):
+        for key in (f"{name}.weight", f"{name}.bias"):
+            np.testing.assert_allclose(
+                decayed[key] - start[key], factor * (plain[key] - start[key]), atol=1e-7
+            )
