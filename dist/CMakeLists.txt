@@ -8,8 +8,8 @@ tutti_folder(dist
   GENERATED ${messages}
   HOT "^mpi/|^summation"
   LIBRARIES Boost::headers MPI::MPI_C protobuf::libprotobuf)
-# Only the C interface is used. Open MPI 4's C++ bindings would need a library of their own.
-target_compile_definitions(tutti_dist PRIVATE OMPI_SKIP_MPICXX)
+# Only the C interface is used. The C++ bindings would need a library of their own.
+target_compile_definitions(tutti_dist PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
 target_compile_options(tutti_dist PRIVATE -fopenmp-simd)
 
 add_subdirectory(nccl)

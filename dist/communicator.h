@@ -141,6 +141,9 @@ class Communicator {
 /// call `abort`.
 std::unique_ptr<Communicator> join_job();
 
+/// How many processes Open MPI's `mpirun`, or MPICH's, has started, if this is one of them.
+std::optional<int> ranks_of_mpirun();
+
 /// A job of one rank, whatever the launcher.
 std::unique_ptr<Communicator> single_process();
 

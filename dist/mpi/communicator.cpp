@@ -94,7 +94,7 @@ class MpiCommunicator : public Communicator {
         job_ranks_(std::move(job_ranks)),
         family_(std::move(family)) {
     family_->members.push_back(this);
-    if (local_size() == size() && !getenv("NORING"))
+    if (local_size() == size())
       ring_ = family_->rings.emplace_back(SharedRing::open(ranks, rank(), size())).get();
   }
 
@@ -138,7 +138,8 @@ class MpiCommunicator : public Communicator {
     if (operation == operations_.end()) throw Error("wait: the collective is not in flight");
     const auto is_done = [&] {
       poll();
-      return operation->ring_end ? ring_->has_passed(*operation->ring_end) : operation->exchange.is_done();
+      return operation->ring_end ? ring_->has_passed(*operation->ring_end)
+                                 : operation->exchange.is_done();
     };
     const auto start = std::chrono::steady_clock::now();
     const Transfer& transfer = operation->transfer;
@@ -147,7 +148,8 @@ class MpiCommunicator : public Communicator {
     constexpr int kMostExcuses = 10;
     for (int excuses = 0; !repeat_until(timeout(), is_done); ++excuses) {
       if (Heartbeat::is_delay_excused() && excuses < kMostExcuses) continue;
-      std::vector<int> silent = operation->ring_end ? ring_->silent_peers() : operation->exchange.silent_peers();
+      std::vector<int> silent =
+          operation->ring_end ? ring_->silent_peers() : operation->exchange.silent_peers();
       // It may be waiting for the scratch of an earlier one.
       for (auto other = operations_.begin(); silent.empty() && other != operation; ++other)
         silent = other->exchange.silent_peers();
@@ -245,12 +247,30 @@ class MpiCommunicator : public Communicator {
 
 }  // namespace
 
+bool is_open_mpi() {
+#ifdef OPEN_MPI
+  return true;
+#else
+  return false;
+#endif
+}
+
+std::string_view slurm_mpi_plugin() {
+#ifdef CRAY_MPICH_VERSION
+  return "cray_shasta";
+#else
+  return is_open_mpi() ? "pmix" : "pmi2";
+#endif
+}
+
 std::string mpi_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
   MPI_Get_library_version(text.data(), &length);
-  const std::string whole = text.data();
-  return whole.substr(0, whole.find_first_of(",\n"));
+  std::string name = text.data();
+  name.resize(std::min(name.find_first_of(",\n"), name.size()));
+  std::ranges::replace(name, '\t', ' ');
+  return name;
 }
 
 std::unique_ptr<Communicator> join_mpi_job() {

@@ -240,8 +240,8 @@ void Exchange::sum_level() {
   const std::byte* arrived = own_scratch_.data() + transfer_.input_bytes();
   for_each_branch([&](int /*apart*/, int count) {
     for_each_run(own_scratch_.data(), rank_, count, [&](std::span<std::byte> run) {
-      add_arrays(transfer_.dtype, run.data(), run.data(), std::exchange(arrived, arrived + run.size()),
-          run.size());
+      add_arrays(transfer_.dtype, run.data(), run.data(),
+                 std::exchange(arrived, arrived + run.size()), run.size());
     });
   });
   distance_ /= kRadix;

@@ -41,46 +41,50 @@ bool is_typed_into_a_step() {
              .starts_with("/dev/pts/");
 }
 
-/// An MPI that does not speak its launcher's PMIx starts each process in a world of its own.
+/// An MPI that does not speak its launcher's PMI starts each process in a world of its own.
 std::unique_ptr<Communicator> join_all(int processes) {
   std::unique_ptr<Communicator> world = join_mpi_job();
   if (world->size() >= processes) return world;
   throw InputError(fmt::format(
-      "{} tasks were started, but MPI puts this one in a world of {}, so they would not train "
-      "together. Open MPI may lack the launcher's PMIx; start them with its own 'mpirun'",
-      processes, world->size()));
+      "{} tasks were started, but {} puts this one in a world of {}, so they would not train "
+      "together; start them with its own 'mpirun', or with 'srun --mpi={}'",
+      processes, mpi_version(), world->size(), slurm_mpi_plugin()));
 }
 
 }  // namespace
 
-std::unique_ptr<Communicator> join_job() {
-  // This comes first because mpirun's ranks inherit the variables of a Slurm job around them.
-  if (const std::optional<int> size = environment_number("OMPI_COMM_WORLD_SIZE")) {
-    if (size == 1) return single_process();
-    if (size == environment_number("OMPI_COMM_WORLD_LOCAL_SIZE")) {
-      // One host needs only shared memory, and probing for network fabrics takes 0.2 s.
-      setenv("OMPI_MCA_pml", "ob1", /*replace=*/0);
-    }
-    return join_all(*size);
-  }
+std::optional<int> ranks_of_mpirun() {
+  if (const std::optional<int> size = environment_number("OMPI_COMM_WORLD_SIZE")) return size;
+  // srun sets PMI_SIZE too, but only MPICH's launcher, Hydra, sets this.
+  return environment_number("MPI_LOCALNRANKS") ? environment_number("PMI_SIZE") : std::nullopt;
+}
 
+std::unique_ptr<Communicator> join_job() {
+  // mpirun comes first because its ranks inherit the variables of a Slurm job around them.
+  std::optional<int> size = ranks_of_mpirun();
+  if (!size && is_typed_into_a_step()) return single_process();
   // SLURM_NTASKS would not do: it is also set for the one process that runs a batch script.
-  const std::optional<int> tasks = environment_number("SLURM_STEP_NUM_TASKS");
-  if (tasks == 1 || is_typed_into_a_step()) return single_process();
-  if (environment_number("PMIX_RANK")) return join_all(tasks.value_or(1));
-  if (tasks) {
+  const std::optional<int> tasks = size ? std::nullopt : environment_number("SLURM_STEP_NUM_TASKS");
+  if (!size) size = tasks ? tasks : environment_number("PMI_SIZE");
+  // PMIx and Cray's launchers give a rank, and may give no size.
+  const bool has_pmix = environment_number("PMIX_RANK").has_value();
+  const bool is_of_cray = environment_number("PALS_RANKID") || environment_number("ALPS_APP_PE");
+  if (size ? size == 1 : !has_pmix && !is_of_cray) return single_process();
+
+  if (is_open_mpi() && !has_pmix && !environment_number("OMPI_COMM_WORLD_SIZE")) {
     throw InputError(
-        fmt::format("srun started {} tasks without PMIx, so each would train alone as rank 0; use "
-                    "'srun --mpi=pmix' ('srun --mpi=list' shows whether it is there), or 'mpirun'",
-                    *tasks));
+        tasks ? fmt::format("srun started {} tasks without PMIx, so each would train alone as rank "
+                            "0; use 'srun --mpi=pmix' ('srun --mpi=list' shows whether it is "
+                            "there), or 'mpirun'",
+                            *tasks)
+              : "the launcher of another MPI started these processes, so each would train alone as "
+                "rank 0; use Open MPI's 'mpirun', or build tutti with that other MPI");
   }
-  if (const int size = environment_number("PMI_SIZE").value_or(1); size > 1) {
-    throw InputError(fmt::format(
-        "the launcher of another MPI started {} processes, so each would train alone as rank 0; "
-        "use Open MPI's 'mpirun'",
-        size));
+  if (size && size == environment_number("OMPI_COMM_WORLD_LOCAL_SIZE")) {
+    // One host needs only shared memory, and probing for network fabrics takes 0.2 s.
+    setenv("OMPI_MCA_pml", "ob1", /*replace=*/0);
   }
-  return single_process();
+  return join_all(size.value_or(1));
 }
 
 }  // namespace tutti

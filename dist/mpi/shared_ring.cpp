@@ -28,7 +28,8 @@ std::unique_ptr<SharedRing> SharedRing::open(MPI_Comm ranks, int rank, int size)
   void* own = nullptr;
   MPI_Win window = MPI_WIN_NULL;
   const auto bytes = static_cast<MPI_Aint>((2 * sizeof(Header)) + (kSlots * kSlotBytes));
-  if (MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, ranks, &own, &window) != MPI_SUCCESS) return nullptr;
+  if (MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, ranks, &own, &window) != MPI_SUCCESS)
+    return nullptr;
   auto ring = std::make_unique<SharedRing>(window, rank, size);
   check_mpi(MPI_Barrier(ranks));
   return ring;
@@ -40,20 +41,25 @@ bool SharedRing::suits(const Transfer& transfer, int size) {
 }
 
 SharedRing::SharedRing(MPI_Win window, int rank, int size)
-    : window_(window), rank_(rank), size_(size), piece_bytes_(kSlotBytes / size / alignof(Header) * alignof(Header)) {
+    : window_(window),
+      rank_(rank),
+      size_(size),
+      piece_bytes_(kSlotBytes / size / alignof(Header) * alignof(Header)) {
   for (int owner = 0; owner < size; ++owner) {
     void* memory = nullptr;
     MPI_Aint bytes = 0;
     int unit = 0;
     check_mpi(MPI_Win_shared_query(window, owner, &bytes, &unit, static_cast<void*>(&memory)));
     auto room = static_cast<size_t>(bytes);
-    headers_.push_back(static_cast<Header*>(std::align(alignof(Header), sizeof(Header), memory, room)));
+    headers_.push_back(
+        static_cast<Header*>(std::align(alignof(Header), sizeof(Header), memory, room)));
   }
   std::construct_at(headers_[rank]);
 }
 
 int64_t SharedRing::start(const Transfer& transfer) {
-  const int64_t shard_bytes = ceil_div(whole_count(transfer, size_), size_) * static_cast<int64_t>(size_of(transfer.dtype));
+  const int64_t shard_bytes =
+      ceil_div(whole_count(transfer, size_), size_) * static_cast<int64_t>(size_of(transfer.dtype));
   const int64_t first = started_;
   started_ += ceil_div(shard_bytes, static_cast<int64_t>(piece_bytes_));
   queue_.push_back({transfer, first, started_});
@@ -104,14 +110,17 @@ std::vector<int> SharedRing::silent_peers() const {
 }
 
 std::byte* SharedRing::slot(int owner, int64_t segment, int piece) const {
-  return reinterpret_cast<std::byte*>(headers_[owner] + 1) + (segment % kSlots * kSlotBytes) + (piece * piece_bytes_);
+  return reinterpret_cast<std::byte*>(headers_[owner] + 1) + (segment % kSlots * kSlotBytes) +
+         (piece * piece_bytes_);
 }
 
-std::pair<size_t, size_t> SharedRing::range(const Queued& queued, int64_t segment, int piece) const {
+std::pair<size_t, size_t> SharedRing::range(const Queued& queued, int64_t segment,
+                                            int piece) const {
   const auto start = [&](int owner) {
     return whole_count(queued.transfer, size_) * owner / size_ * size_of(queued.transfer.dtype);
   };
-  const size_t offset = std::min(start(piece) + ((segment - queued.first) * piece_bytes_), start(piece + 1));
+  const size_t offset =
+      std::min(start(piece) + ((segment - queued.first) * piece_bytes_), start(piece + 1));
   return {offset, std::min(piece_bytes_, start(piece + 1) - offset)};
 }
 
@@ -119,7 +128,8 @@ void SharedRing::post(const Queued& queued, int64_t segment) const {
   headers_[rank_]->counts[segment % kSlots] = queued.transfer.count;
   for (int piece = 0; piece < size_ && sums(queued.transfer.collective); ++piece) {
     const auto [offset, bytes] = range(queued, segment, piece);
-    if (piece != rank_) std::copy_n(queued.transfer.input + offset, bytes, slot(rank_, segment, piece));
+    if (piece != rank_)
+      std::copy_n(queued.transfer.input + offset, bytes, slot(rank_, segment, piece));
   }
 }
 
@@ -127,7 +137,9 @@ void SharedRing::sum(const Queued& queued, int64_t segment) const {
   const Transfer& transfer = queued.transfer;
   for (int rank = 0; rank < size_; ++rank) {
     if (headers_[rank]->counts[segment % kSlots] == transfer.count) continue;
-    throw Error(fmt::format("rank {} sent a message of the wrong size: the ranks are not in the same collective", rank));
+    throw Error(fmt::format(
+        "rank {} sent a message of the wrong size: the ranks are not in the same collective",
+        rank));
   }
   const size_t offset = range(queued, segment, rank_).first;
   const size_t bytes = range(queued, segment, rank_).second;
@@ -135,19 +147,25 @@ void SharedRing::sum(const Queued& queued, int64_t segment) const {
   if (bytes == 0) return;
   std::byte* own = slot(rank_, segment, rank_);
   if (sums(transfer.collective)) {
-    const auto term = [&](int giver) { return giver == rank_ ? transfer.input + offset : slot(giver, segment, rank_); };
+    const auto term = [&](int giver) {
+      return giver == rank_ ? transfer.input + offset : slot(giver, segment, rank_);
+    };
     for (int giver = 1; giver < size_; ++giver)
       add_arrays(transfer.dtype, own, giver == 1 ? term(0) : own, term(giver), bytes);
   } else {
     std::copy_n(transfer.input + within_shard, bytes, own);
   }
-  std::copy_n(own, bytes, transfer.output + (transfer.collective == Collective::reduce_scatter ? within_shard : offset));
+  std::copy_n(own, bytes,
+              transfer.output +
+                  (transfer.collective == Collective::reduce_scatter ? within_shard : offset));
 }
 
 void SharedRing::drain(const Queued& queued, int64_t segment) const {
-  for (int piece = 0; piece < size_ && queued.transfer.collective != Collective::reduce_scatter; ++piece) {
+  for (int piece = 0; piece < size_ && queued.transfer.collective != Collective::reduce_scatter;
+       ++piece) {
     const auto [offset, bytes] = range(queued, segment, piece);
-    if (piece != rank_) std::copy_n(slot(piece, segment, piece), bytes, queued.transfer.output + offset);
+    if (piece != rank_)
+      std::copy_n(slot(piece, segment, piece), bytes, queued.transfer.output + offset);
   }
 }
 

@@ -5,10 +5,10 @@
 
 #include <mpi.h>
 
-#include <atomic>
-#include <vector>
 #include <array>
+#include <atomic>
 #include <memory>
+#include <vector>
 
 #include "dist/communicator.h"
 

@@ -23,56 +23,6 @@ constexpr auto kKillingTime = std::chrono::milliseconds(500);
 /// Beyond `health.timeout`. Other ranks know more of a frozen rank 0, so they may report first.
 constexpr double kDeferSeconds = 2;
 
-Words host_options(const Placements& placements, const RunFolder& folder) {
-  Words hosts;
-  std::string lines;
-  for (const auto& [host, ranks] : placements) {
-    hosts.push_back(fmt::format("{}:{}", host->name, ranks));
-    lines += fmt::format("{} slots={}\n", host->is_local ? host->name : host->login(), ranks);
-  }
-  if (lines.find('@') == std::string::npos)
-    return {"--host", fmt::to_string(fmt::join(hosts, ","))};
-  write_file_atomically(folder.launch_hosts(), lines);
-  return {"--hostfile", shown(folder.launch_hosts())};
-}
-
-Words binding(const Placements& placements, const Setting& launch) {
-  int cores = INT_MAX;
-  int most_ranks = 0;
-  for (const auto& [host, ranks] : placements) {
-    cores = std::min(cores, host->cores / ranks);
-    most_ranks = std::max(most_ranks, ranks);
-  }
-  if (cores == 0)
-    return {"--oversubscribe",     "--map-by", "slot", "--bind-to", "none", "--mca",
-            "mpi_yield_when_idle", "1"};
-  if (most_ranks == 1 || !launch["bind"].flag()) return {"--map-by", "slot", "--bind-to", "none"};
-  return {"--map-by", fmt::format("slot:PE={}", cores), "--bind-to", "core"};
-}
-
-Words network(const Placements& placements, const Setting& launch) {
-  Words shell;
-  for (const Setting& word : launch["remote_shell"].items()) shell.push_back(word.text());
-  Words words{"--mca", "plm_rsh_agent", fmt::to_string(fmt::join(shell, " "))};
-  if (launch["interface"].is_null()) return words;
-  const std::string& wanted = launch["interface"].text();
-  words.insert(words.end(),
-               {"--mca", "btl_tcp_if_include", wanted, "--mca", "oob_tcp_if_include", wanted});
-
-  // NCCL knows interfaces by name only, and takes the first of a list that a host has.
-  Words names;
-  for (const Placement& placement : placements) {
-    for (const Interface& interface : placement.host->interfaces) {
-      if ((interface.name == wanted || interface.subnet == wanted) &&
-          std::ranges::count(names, interface.name) == 0)
-        names.push_back(interface.name);
-    }
-  }
-  if (std::getenv("NCCL_SOCKET_IFNAME") == nullptr)
-    words.insert(words.end(), {"-x", fmt::format("NCCL_SOCKET_IFNAME=={}", fmt::join(names, ","))});
-  return words;
-}
-
 /// The rank that a line of mpirun's reports as ended by a signal. Open MPI 4 and 5 word it alike.
 std::optional<int> dead_rank_in(std::string_view line) {
   constexpr std::string_view kNotice = " noticed that process rank ";
@@ -125,7 +75,7 @@ class Logs {
       if (!dead_rank_) dead_rank_ = dead_rank_in(line);
       return append("mpirun.log", line);
     }
-    const bool is_error_stream = line.substr(stream).starts_with("]<stderr");
+    const bool is_printed = line.substr(stream).starts_with("]<stdout");
     // Open MPI 5 ends its tags with a space, which a job's first line has no other reason to show.
     if (!has_started_) tag_end_ = line.substr(text).starts_with(">: ") ? ">: " : ">:";
     // mpirun repeats the tag wherever a long line reached it in pieces.
@@ -134,15 +84,17 @@ class Logs {
     for (size_t found = 0; found != std::string::npos; found = bare.find(tag))
       bare.erase(found, tag.size());
     line = bare;
-    if (!is_error_stream && text_after({}, line) == kHeartbeat) {
+    if (text_after({}, line) == kHeartbeat) {
       has_heartbeat_ = true;
       return;
     }
     append(fmt::format("rank-{}.log", rank), line);
     has_started_ = true;
-    if (!is_error_stream && line.starts_with(kBlamePrefix))
+    if (line.starts_with(kBlamePrefix)) {
       culprit_ = text_after(kBlamePrefix, line);
-    if (!is_error_stream) return;
+      return;
+    }
+    if (is_printed) return;
     if (error_.empty() && line.starts_with(kErrorPrefix)) error_ = text_after(kErrorPrefix, line);
     std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
   }
@@ -187,23 +139,6 @@ class Silence {
 };
 
 }  // namespace
-
-Words mpirun_command(const Placements& placements, const Setting& config, const RunFolder& folder) {
-  const Setting& launch = config["launch"];
-  int total = 0;
-  for (const Placement& placement : placements) total += placement.ranks;
-  Words words{"mpirun", "-n", std::to_string(total)};
-  std::ranges::copy(host_options(placements, folder), std::back_inserter(words));
-  words.insert(words.end(), {"--tag-output", "--stdin", "none"});
-  // After a failure mpirun would sleep for two seconds, and hold back what the ranks say of it.
-  words.insert(words.end(), {"--mca", "odls_base_sigkill_timeout", "0"});
-  if (geteuid() == 0) words.emplace_back("--allow-run-as-root");
-  std::ranges::copy(binding(placements, launch), std::back_inserter(words));
-  if (placements.size() > 1)
-    std::ranges::copy(network(placements, launch), std::back_inserter(words));
-  for (const Setting& word : launch["mpirun_options"].items()) words.push_back(word.text());
-  return words;
-}
 
 AttemptResult run_attempt(const Words& command, const RunFolder& folder, const Setting& config) {
   const double start_seconds = config["launch"]["start_timeout"].seconds();

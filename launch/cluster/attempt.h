@@ -3,20 +3,9 @@
 // One run of `mpirun` for `tutti launch`. supervisor.h restarts it after a failure.
 
 #include "io/run/run_folder.h"
-#include "launch/cluster/hosts.h"
+#include "launch/cluster/child_process.h"
 
 namespace tutti {
-
-/// So many consecutive ranks on a host.
-struct Placement {
-  const Host* host;
-  int ranks;
-};
-using Placements = std::vector<Placement>;
-
-/// The mpirun command, up to the program, that starts these ranks with their binding and interface.
-/// If hosts have login names of their own, it writes a host file, since only that can name them.
-Words mpirun_command(const Placements& placements, const Setting& config, const RunFolder& folder);
 
 /// Starts the line of standard output on which a launched rank 0 names the host at fault.
 inline constexpr std::string_view kBlamePrefix = "blaming ";

@@ -9,6 +9,7 @@
 
 #include "core/base/error.h"
 #include "core/base/shape.h"
+#include "dist/mpi/communicator.h"
 #include "io/run/run_folder.h"
 #include "io/run/sweep_folder.h"
 #include "launch/cluster/child_process.h"
@@ -117,6 +118,12 @@ constexpr std::string_view kMpirun =
     sh -c 'trap : USR1 TERM; "$@"; echo $? >>"$0"' "$statuses" "${{train[@]}}" &
 )";
 
+constexpr std::string_view kHydra =
+    R"(# mpirun mixes the ranks' statuses, so they come through a file.
+  setsid mpirun -ppn {} \
+    sh -c 'trap : USR1 TERM; "$@"; echo $? >>"$0"' "$statuses" "${{train[@]}}" &
+)";
+
 /// The last branches of an `if`.
 std::string start_of_ranks(const Setting& slurm) {
   const int64_t tasks = tasks_per_node(slurm);
@@ -125,13 +132,14 @@ std::string start_of_ranks(const Setting& slurm) {
           ? fmt::format("$((SLURM_CPUS_ON_NODE > {0} ? SLURM_CPUS_ON_NODE / {0} : 1))", tasks)
           : slurm["cpus_per_task"].text();
   const std::string srun = fmt::format(
-      "setsid srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=\"{}\" \"${{train[@]}}\" &\n",
-      cores);
-  const std::string mpirun = fmt::format(kMpirun, tasks);
+      "setsid srun --mpi={} --kill-on-bad-exit=1 --cpus-per-task=\"{}\" \"${{train[@]}}\" &\n",
+      slurm_mpi_plugin(), cores);
+  const std::string mpirun =
+      is_open_mpi() ? fmt::format(kMpirun, tasks) : fmt::format(kHydra, tasks);
   if (!slurm["launcher"].is("auto"))
     return "else\n  " + (slurm["launcher"].is("srun") ? srun : mpirun);
-  return fmt::format("elif srun --mpi=list 2>&1 | grep -q pmix; then\n  {}else\n  {}", srun,
-                     mpirun);
+  return fmt::format("elif srun --mpi=list 2>&1 | grep -q {}; then\n  {}else\n  {}",
+                     slurm_mpi_plugin(), srun, mpirun);
 }
 
 /// The script's argument is the first trial of its array.

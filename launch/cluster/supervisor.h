@@ -5,6 +5,7 @@
 #include "core/options/option.h"
 #include "io/run/reporter.h"
 #include "launch/cluster/attempt.h"
+#include "launch/cluster/mpirun_command.h"
 
 namespace tutti {
 

@@ -51,6 +51,33 @@ bool is_of_moved_run(const Setting& config, const std::filesystem::path& file) {
   return newest && parse_yaml(newest->config, {})["output"].text() == output.text();
 }
 
+/// A file or folder below `folder` that a setting names.
+std::optional<std::filesystem::path> path_below(const std::filesystem::path& folder,
+                                                const Setting& setting) {
+  if (setting.kind() == Setting::Kind::scalar && setting.text().starts_with('/')) {
+    std::error_code unreadable;
+    if (weakly_canonical(setting.path(), unreadable).native().starts_with((folder / "").native()))
+      return setting.path();
+  }
+  for (const Setting& item : setting.items()) {
+    if (auto path = path_below(folder, item)) return path;
+  }
+  return std::nullopt;
+}
+
+void move_run_aside(const Setting& config, const std::filesystem::path& file, Reporter& reporter) {
+  const RunFolder run(config["output"].path());
+  const Setting needed = Setting::list({config["model"], config["data"], config["task"],
+                                        Setting::from_path(absolute(file)),
+                                        Setting::from_path(std::filesystem::current_path() / ".")});
+  if (const auto path = path_below(weakly_canonical(run.path()), needed)) {
+    throw InputError(fmt::format("--restart would move {} along with the run; set another 'output'",
+                                 path->lexically_normal().string()));
+  }
+  if (const auto aside = run.move_aside())
+    reporter.say(fmt::format("the old run is now in {}", aside->string()));
+}
+
 Checkpoint open_run(const std::filesystem::path& path, Reporter& reporter) {
   const RunFolder run(path);
   if (has_manifest(path)) return open_checkpoint(path);
@@ -81,6 +108,8 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
     } else if (is_of_moved_run(config, arguments.file)) {
       config.set("output", Setting::from_path(absolute(arguments.file).parent_path()));
     }
+    if (arguments.restarts && invocation.communicator.rank() == 0)
+      move_run_aside(config, arguments.file, invocation.reporter);
   });
   if (!arguments.is_launched) return with_defaults_of_its_run(config, invocation.communicator);
   return resolve(config_options(), parse_yaml(broadcast(invocation.communicator, to_yaml(config)),

@@ -26,6 +26,7 @@ struct ConfigArguments {
   std::vector<std::string> overrides;
   /// Whether `tutti launch` started the ranks, in which case only rank 0 may have the file.
   bool is_launched = false;
+  bool restarts = false;  ///< Whether to move a run that is in `output` aside.
 };
 
 /// The resolved config, with its run folder set. All ranks call this together.

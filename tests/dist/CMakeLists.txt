@@ -1,5 +1,11 @@
 find_package(MPI REQUIRED COMPONENTS C)
 
+set(mpirun ${MPIEXEC_EXECUTABLE} --bind-to none)
+execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE launcher)
+if(NOT launcher MATCHES HYDRA)
+  list(APPEND mpirun --allow-run-as-root --oversubscribe)
+endif()
+
 tutti_tests(dist
   SOURCES
     buckets_test.cpp
@@ -13,7 +19,7 @@ add_executable(dist_rank_tests
   communicator_test.cpp
   job.cpp)
 tutti_target(dist_rank_tests)
-target_compile_definitions(dist_rank_tests PRIVATE OMPI_SKIP_MPICXX)
+target_compile_definitions(dist_rank_tests PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
 target_compile_options(dist_rank_tests PRIVATE -O0)
 target_link_libraries(dist_rank_tests PRIVATE tutti_internal GTest::gmock MPI::MPI_C)
 
@@ -22,8 +28,7 @@ foreach(ranks 1 2 3 4 9 19)
     set(only --gtest_filter=ManyRanks.*)
   endif()
   add_test(NAME Ranks.${ranks}
-           COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none
-                   -n ${ranks} $<TARGET_FILE:dist_rank_tests> ${only})
+           COMMAND ${mpirun} -n ${ranks} $<TARGET_FILE:dist_rank_tests> ${only})
   # Open MPI leaves memory of its own behind, which LeakSanitizer would report.
   set_tests_properties(Ranks.${ranks} PROPERTIES
     PROCESSORS ${ranks} TIMEOUT 300 ENVIRONMENT "OMP_NUM_THREADS=1;LSAN_OPTIONS=detect_leaks=0")

@@ -10,6 +10,7 @@
 
 #include <ranges>
 #include "core/base/error.h"
+#include "dist/mpi/communicator.h"
 #include "tests/dist/job.h"
 
 namespace {
@@ -97,8 +98,10 @@ void expect_sums_in_rank_order() {
 }
 
 TEST(Communicator, KnowsItsPlaceInTheJob) {
-  EXPECT_EQ(job().size(), std::atoi(std::getenv("OMPI_COMM_WORLD_SIZE")));
-  EXPECT_EQ(job().rank(), std::atoi(std::getenv("OMPI_COMM_WORLD_RANK")));
+  EXPECT_EQ(job().size(),
+            std::atoi(std::getenv(is_open_mpi() ? "OMPI_COMM_WORLD_SIZE" : "PMI_SIZE")));
+  EXPECT_EQ(job().rank(),
+            std::atoi(std::getenv(is_open_mpi() ? "OMPI_COMM_WORLD_RANK" : "PMI_RANK")));
   EXPECT_EQ(job().local_size(), job().size());
   EXPECT_EQ(job().local_rank(), job().rank());
   EXPECT_FALSE(job().host_name().empty());

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "dist/communicator.h"
+#include "dist/mpi/communicator.h"
 
 namespace tutti {
 namespace {
@@ -45,8 +46,9 @@ TEST_F(Launcher, MpirunInsideASlurmStepHasTheLastWord) {
 }
 
 TEST_F(Launcher, SeveralTasksOfSrunWithoutPmixAreRefusedWithTheRemedy) {
-  EXPECT_THAT([] { size_of_job_given({{"SLURM_STEP_NUM_TASKS", "4"}}); },
-              ThrowsMessage<InputError>(HasSubstr("srun --mpi=pmix")));
+  EXPECT_THAT(
+      [] { size_of_job_given({{"SLURM_STEP_NUM_TASKS", "4"}}); },
+      ThrowsMessage<InputError>(HasSubstr(is_open_mpi() ? "srun --mpi=pmix" : "srun --mpi=pmi2")));
 }
 
 TEST_F(Launcher, ACommandInAnInteractiveStepIsAloneButATaskStartedFromThereIsNot) {
@@ -58,8 +60,9 @@ TEST_F(Launcher, ACommandInAnInteractiveStepIsAloneButATaskStartedFromThereIsNot
 }
 
 TEST_F(Launcher, AnotherMpisLauncherIsRefused) {
-  EXPECT_THAT([] { size_of_job_given({{"PMI_SIZE", "2"}}); },
-              ThrowsMessage<InputError>(HasSubstr("use Open MPI's 'mpirun'")));
+  const char* size = is_open_mpi() ? "PMI_SIZE" : "OMPI_COMM_WORLD_SIZE";
+  EXPECT_THAT([&] { size_of_job_given({{size, "2"}}); },
+              ThrowsMessage<InputError>(HasSubstr("'mpirun'")));
 }
 
 }  // namespace

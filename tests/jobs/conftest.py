@@ -18,7 +18,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 DEADLINE_SECONDS = 480 if has_sanitizers() else 120
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+IS_MPICH = "HYDRA" in subprocess.check_output(["mpirun", "--version"], text=True)
+OPEN_MPI_OPTIONS = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+MPIRUN = ["mpirun", *([] if IS_MPICH else OPEN_MPI_OPTIONS)]
 ENVIRONMENT = os.environ | {
     "OMP_NUM_THREADS": "1",
     "XDG_CACHE_HOME": str(BIN.parent / "cache"),

@@ -108,6 +108,7 @@ class Dawdle final : public Transform {
  public:
   Dawdle(const Setting& settings, const Field& field) : Transform(field) {
     const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+    if (rank == nullptr) rank = std::getenv("PMI_RANK");
     is_slow_ = rank != nullptr && settings["rank"].is(rank);
   }
 

@@ -177,3 +177,26 @@ def test_a_report_or_a_drawing_replaces_no_file_of_another_kind(job):
     assert (job.folder / "rows.csv").read_text() == "a,b"
     for _ in range(2):
         job.tutti("report", "run", "-o", "report.csv")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_restart_moves_each_old_run_aside_whole(job, ranks):
+    first = set(job.train("--restart", ranks=ranks).files().values())
+    assert "add --restart" in job.train("model.hidden=[]", status=2).log
+    second = job.train("--restart", "model.hidden=[]", ranks=ranks)
+    assert "run.1" in second.log
+    assert second.metrics("step") == job.run("run.1").metrics("step")
+    job.tutti("launch", "job.yaml", "-n", str(ranks), "output=run", "--restart")
+    assert set(job.run("run.1").files().values()) == first
+    assert job.run("run").weights().keys() == job.run("run.1").weights().keys()
+    assert len(job.run("run.2").weights()) == 2
+
+
+def test_restart_leaves_a_live_run_and_one_that_the_job_reads_from(job):
+    run = job.train()
+    job.tutti("export", "run", "-o", "run/start.safetensors")
+    log = job.train("--restart", "model.weights=run/start.safetensors", status=2).log
+    assert "would move" in log and (run.path / "start.safetensors").exists()
+    job.start_endless(ranks=1, output="live")
+    assert "in use" in job.train("--restart", output="live", status=2).log
+    assert not list(job.folder.glob("*.1"))

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "dist/mpi/communicator.h"
 #include "launch/config/config_options.h"
 #include "launch/config/yaml.h"
 #include "tests/failure.h"
@@ -58,6 +59,7 @@ TEST(Launch, ChoosesTheSubnetThatJoinsTheHosts) {
 }
 
 TEST(Launch, BindsEachRankToItsShareOfTheCores) {
+  if (!is_open_mpi()) GTEST_SKIP() << "these are Open MPI's options";
   Hosts hosts = two_hosts();
   const Setting config = Setting::map(
       {{"launch", resolve(launch_options(), parse_yaml("interface: 10.1.0.0/16", {}))}});

@@ -9,8 +9,7 @@ target_compile_options(gpu_rank_tests PRIVATE -O0)
 target_link_libraries(gpu_rank_tests PRIVATE cuda_simulator GTest::gmock)
 
 add_test(NAME GpuRanks
-         COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none
-                 -n 2 $<TARGET_FILE:gpu_rank_tests>)
+         COMMAND ${mpirun} -n 2 $<TARGET_FILE:gpu_rank_tests>)
 set_tests_properties(GpuRanks PROPERTIES
   PROCESSORS 2 TIMEOUT 600 ENVIRONMENT "OMP_NUM_THREADS=1;LSAN_OPTIONS=detect_leaks=0")
 
