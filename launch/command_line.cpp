@@ -291,6 +291,8 @@ class CommandLine {
         .add_option("--format", predicting_.format,
                     "JSON lines (the default), or a table with all probabilities")
         ->check(CLI::IsMember({"jsonl", "csv"}));
+    predict.add_flag("--verbatim", predicting_.is_verbatim,
+                     "In CSV, put no ' before text that looks like a formula");
     predict.add_option("--keep", predicting_.kept, "A column of the input to copy, such as an id")
         ->type_name("COLUMN")
         ->allow_extra_args(false);

@@ -37,6 +37,13 @@ bool RunFolder::has_stop_request() const {
   return std::filesystem::exists(stop_request(), unreadable);
 }
 
+std::vector<std::filesystem::path> RunFolder::usual_files() const {
+  return {config(),         metrics(),         summary(),      model(),        imported_model(),
+          status(),         launch_config(),   slurm_config(), slurm_script(), data_index(),
+          data_checksums(), skipped_samples(), profile(),      times(),        confusion(),
+          class_figures(),  divergence(),      environment()};
+}
+
 void RunFolder::refuse_foreign_files() const {
   if (was_claimed()) return;
   std::error_code unreadable;
@@ -44,10 +51,7 @@ void RunFolder::refuse_foreign_files() const {
   for (const auto& entry : std::filesystem::directory_iterator(checkpoints(), unreadable)) {
     if (has_manifest(entry)) return;
   }
-  for (const std::filesystem::path& file :
-       {config(), metrics(), summary(), model(), imported_model(), status(), launch_config(),
-        slurm_config(), slurm_script(), data_index(), data_checksums(), skipped_samples(),
-        profile(), times(), confusion(), class_figures(), divergence(), environment()}) {
+  for (const std::filesystem::path& file : usual_files()) {
     if (!std::filesystem::exists(file, unreadable)) continue;
     throw InputError(
         fmt::format("{} is not from a run, and would be overwritten; move it, or choose another "
@@ -95,21 +99,33 @@ void RunFolder::claim_for_launcher() {
   lock_ = std::move(own);
 }
 
+std::vector<std::filesystem::path> RunFolder::own_entries() const {
+  if (!was_claimed() && !newest_checkpoint_step(checkpoints())) return {};
+  std::vector<std::filesystem::path> entries = usual_files();
+  // A run has one result, so beside an ONNX file these are someone else's.
+  if (!exists(model())) entries.insert(entries.end(), {weights(), hf_model(), adapter()});
+  entries.insert(entries.end(), {withdrawn_summary(), launch_hosts(), slurm_log(), slurm_failures(),
+                                 samples(), tensorboard(), logs(), checkpoints()});
+  std::erase_if(entries, [](const auto& entry) { return !exists(symlink_status(entry)); });
+  return entries;
+}
+
 std::optional<std::filesystem::path> RunFolder::move_aside() const {
-  if (!was_claimed() && !newest_checkpoint_step(checkpoints())) return std::nullopt;
+  if (own_entries().empty()) return std::nullopt;
   RunFolder held(path_);
   held.claim_for_launcher();
-  const std::filesystem::path old = std::filesystem::canonical(path_);
-  for (int number = 1;; ++number) {
-    const std::filesystem::path aside = fmt::format("{}.{}", old.string(), number);
-    if (exists(symlink_status(aside))) continue;
-    std::error_code error;
-    std::filesystem::rename(old, aside, error);
-    // The path may be a link, which must lead to a folder again.
-    if (!error && is_symlink(path_)) create_directory(old, aside, error);
-    if (error) throw_io_error("move aside", old, error);
-    return aside;
+  const std::filesystem::path own = canonical(path_);
+  std::filesystem::path aside;
+  for (int number = 1; aside.empty() || exists(symlink_status(aside)); ++number)
+    aside = fmt::format("{}.{}", own.string(), number);
+  std::error_code error;
+  create_directory(aside, own, error);
+  if (error) throw_io_error("create", aside, error);
+  for (const std::filesystem::path& entry : own_entries()) {
+    rename(entry, aside / entry.filename(), error);
+    if (error) throw_io_error("move aside", entry, error);
   }
+  return aside;
 }
 
 std::shared_ptr<FileLock> RunFolder::take_lock(const std::filesystem::path& file) const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "io/files/file.h"
 #include "io/run/json.h"
@@ -71,8 +72,10 @@ class RunFolder {
   void claim();
   /// The same for a launcher, which keeps others out while it lets its own ranks claim the folder.
   void claim_for_launcher();
-  /// Renames a run's folder to the first of PATH.1, PATH.2 and so on that is free, and returns
-  /// that. Leaves alone a folder that no run has used. Throws an `InputError` if a job has it.
+  /// The files and folders here that a run has written, with its checkpoints last.
+  std::vector<std::filesystem::path> own_entries() const;
+  /// Moves those to the first of PATH.1, PATH.2 and so on that is free, and returns that, if there
+  /// are any. Throws an `InputError` if a job has the folder.
   std::optional<std::filesystem::path> move_aside() const;
   /// Throws an `InputError` if no run has saved here, and yet `model/` or `adapter/` exists.
   void refuse_foreign_folders() const;
@@ -102,6 +105,7 @@ class RunFolder {
   std::filesystem::path withdrawn_summary() const { return root_ / ".summary.json"; }
   std::shared_ptr<FileLock> take_lock(const std::filesystem::path& file) const;
   void open();
+  std::vector<std::filesystem::path> usual_files() const;
   void refuse_foreign_files() const;
 
   std::filesystem::path path_;

@@ -135,6 +135,7 @@ struct PredictArguments {
   std::filesystem::path output;       ///< A file, or a folder for masks.
   std::vector<std::string> settings;  ///< KEY=VALUE, for a table.
   std::string format;                 ///< Without one, the output's extension tells.
+  bool is_verbatim = false;
   std::vector<std::string> kept;
   std::string tensor;  ///< To give in the place of the output.
   std::optional<int64_t> batch_size;

@@ -150,6 +150,7 @@ void predict_command(const Invocation& invocation, const PredictArguments& argum
     const RecordWriter::Form form{
         .is_csv = arguments.format.empty() ? has_extension(arguments.output, ".csv")
                                            : arguments.format == "csv",
+        .is_verbatim = arguments.is_verbatim,
         .kept = arguments.kept,
         .has_table =
             is_table_format(preparation.format) && table_format_of(arguments.files.front()),

@@ -166,10 +166,13 @@ std::vector<std::string> Reading::headings() const {
   return all;
 }
 
-void Reading::append_cells(std::span<const float> result, std::string& row) const {
-  if (kind_ == Kind::one_class) row += csv_field(label_of(likeliest(result)[0])) + ',';
-  if (kind_ == Kind::labels)
-    row += csv_field(fmt::to_string(fmt::join(likely_labels(result), separator_))) + ',';
+std::optional<std::string> Reading::label_cell(std::span<const float> result) const {
+  if (kind_ == Kind::one_class) return label_of(likeliest(result)[0]);
+  if (kind_ != Kind::labels) return std::nullopt;
+  return fmt::to_string(fmt::join(likely_labels(result), separator_));
+}
+
+void Reading::append_numbers(std::span<const float> result, std::string& row) const {
   for (size_t i = 0; i < result.size(); ++i)
     row += spelled(result, i) + (i + 1 < result.size() ? ',' : '\n');
 }

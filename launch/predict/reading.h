@@ -38,7 +38,8 @@ class Reading {
                 Json& record) const;
   /// The same as a table has it. Throws an `InputError` for a sequence or a mask.
   std::vector<std::string> headings() const;
-  void append_cells(std::span<const float> result, std::string& row) const;
+  std::optional<std::string> label_cell(std::span<const float> result) const;
+  void append_numbers(std::span<const float> result, std::string& row) const;
 
   /// The class of each place.
   std::vector<int64_t> likeliest(std::span<const float> result) const;

@@ -44,7 +44,10 @@ std::vector<std::string> names_of_masks(const Dataset& images) {
 }  // namespace
 
 RecordWriter::RecordWriter(const Reading& reading, const Dataset& dataset, Form form)
-    : reading_(reading), dataset_(dataset), form_(std::move(form)) {
+    : reading_(reading),
+      dataset_(dataset),
+      form_(std::move(form)),
+      field_(form_.is_verbatim ? verbatim_csv_field : csv_field) {
   if (!form_.masks.empty() && reading.kind() != Reading::Kind::mask)
     throw InputError(
         "-o is a file ending in .csv or .jsonl, or a folder for masks, which this model does not "
@@ -64,7 +67,7 @@ RecordWriter::RecordWriter(const Reading& reading, const Dataset& dataset, Form 
     while (std::ranges::count(headings, name) > 0) name += "_kept";
     headings.insert(headings.begin() + static_cast<ptrdiff_t>(i), name);
   }
-  std::ranges::transform(headings, headings.begin(), csv_field);
+  std::ranges::transform(headings, headings.begin(), field_);
   header_ = fmt::format("{}\n", fmt::join(headings, ","));
 }
 
@@ -77,8 +80,9 @@ Json RecordWriter::begin_record(int64_t sample) const {
 void RecordWriter::append(int64_t sample, std::span<const float> result, const Shape& shape,
                           std::string& text) const {
   if (form_.is_csv) {
-    for (const Dataset::ColumnReader& cells : kept_) text += csv_field(cells(sample)) + ',';
-    return reading_.append_cells(result, text);
+    for (const Dataset::ColumnReader& cells : kept_) text += field_(cells(sample)) + ',';
+    if (const auto label = reading_.label_cell(result)) text += field_(*label) + ',';
+    return reading_.append_numbers(result, text);
   }
   if (reading_.kind() == Reading::Kind::mask)
     return append_mask(sample, reading_.likeliest(result), shape, text);

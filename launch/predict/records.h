@@ -13,6 +13,7 @@ class RecordWriter {
  public:
   struct Form {
     bool is_csv = false;
+    bool is_verbatim = false;
     std::vector<std::string> kept;  ///< Columns of the input.
     bool has_table = false;         ///< Whose rows the user can tell apart without `source`.
     std::filesystem::path masks;    ///< Their folder, if they are to be saved.
@@ -34,6 +35,7 @@ class RecordWriter {
   const Reading& reading_;
   const Dataset& dataset_;
   Form form_;
+  std::string (*field_)(std::string);
   std::vector<Dataset::ColumnReader> kept_;
   std::string header_;
   std::vector<std::string> mask_names_;  ///< By sample, so that all ranks agree on them.

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "autograd/model_source.h"
 #include "core/backends/cpu/simd/threads.h"
 #include "core/base/version.h"
@@ -51,28 +53,25 @@ bool is_of_moved_run(const Setting& config, const std::filesystem::path& file) {
   return newest && parse_yaml(newest->config, {})["output"].text() == output.text();
 }
 
-/// A file or folder below `folder` that a setting names.
-std::optional<std::filesystem::path> path_below(const std::filesystem::path& folder,
-                                                const Setting& setting) {
-  if (setting.kind() == Setting::Kind::scalar && setting.text().starts_with('/')) {
-    std::error_code unreadable;
-    if (weakly_canonical(setting.path(), unreadable).native().starts_with((folder / "").native()))
-      return setting.path();
+/// Whether a setting names this file, or this folder or anything in it.
+bool names_path(const Setting& setting, const std::filesystem::path& path) {
+  if (setting.kind() != Setting::Kind::scalar) {
+    return std::ranges::any_of(setting.items(),
+                               [&](const Setting& item) { return names_path(item, path); });
   }
-  for (const Setting& item : setting.items()) {
-    if (auto path = path_below(folder, item)) return path;
-  }
-  return std::nullopt;
+  std::error_code unreadable;
+  return setting.text().starts_with('/') && (weakly_canonical(setting.path(), unreadable) / "")
+                                                .native()
+                                                .starts_with((path / "").native());
 }
 
-void move_run_aside(const Setting& config, const std::filesystem::path& file, Reporter& reporter) {
-  const RunFolder run(config["output"].path());
-  const Setting needed = Setting::list({config["model"], config["data"], config["task"],
-                                        Setting::from_path(absolute(file)),
-                                        Setting::from_path(std::filesystem::current_path() / ".")});
-  if (const auto path = path_below(weakly_canonical(run.path()), needed)) {
-    throw InputError(fmt::format("--restart would move {} along with the run; set another 'output'",
-                                 path->lexically_normal().string()));
+void move_run_aside(const Setting& config, Reporter& reporter) {
+  const RunFolder run(weakly_canonical(config["output"].path()));
+  for (const std::filesystem::path& entry : run.own_entries()) {
+    if (names_path(Setting::list({config["model"], config["data"], config["task"]}), entry)) {
+      throw InputError(fmt::format(
+          "--restart would move {}, which the job reads; set another 'output'", entry.string()));
+    }
   }
   if (const auto aside = run.move_aside())
     reporter.say(fmt::format("the old run is now in {}", aside->string()));
@@ -108,9 +107,12 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
     } else if (is_of_moved_run(config, arguments.file)) {
       config.set("output", Setting::from_path(absolute(arguments.file).parent_path()));
     }
-    if (arguments.restarts && invocation.communicator.rank() == 0)
-      move_run_aside(config, arguments.file, invocation.reporter);
   });
+  if (arguments.restarts) {
+    together(invocation.communicator, [&] {
+      if (invocation.communicator.rank() == 0) move_run_aside(config, invocation.reporter);
+    });
+  }
   if (!arguments.is_launched) return with_defaults_of_its_run(config, invocation.communicator);
   return resolve(config_options(), parse_yaml(broadcast(invocation.communicator, to_yaml(config)),
                                               {arguments.file.string()}));

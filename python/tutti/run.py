@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,15 +44,20 @@ class Run:
         file = self.folder / "metrics.jsonl"
         return tables.from_json_lines(file.read_text(encoding="utf-8") if file.exists() else "")
 
-    def predict(self, *files: StrPath, keep: str | Sequence[str] = (), device: str = "auto") -> Any:
+    def predict(
+        self, file: StrPath, *files: StrPath, keep: str | Sequence[str] = (), device: str = "auto"
+    ) -> Any:
         """A row for each sample of raw tables, images or texts: a DataFrame, or else dicts.
 
         `keep` names columns of a table to copy into the result, such as an id.
         """
-        options = [f"--keep={column}" for column in ([keep] if isinstance(keep, str) else keep)]
-        options += ["--format=csv", f"--device={device}"]
-        text = program.call("predict", self.folder, *files, *options, on_line=show_warning)
-        return tables.from_csv(text)
+        if not all(isinstance(path, (str, os.PathLike)) for path in (file, *files)):
+            raise Error("predict takes paths; write a DataFrame to a file first, as by to_parquet")
+        kept = [keep] if isinstance(keep, str) else keep
+        options = [f"--keep={column}" for column in kept]
+        options += ["--format=csv", "--verbatim", f"--device={device}"]
+        text = program.call("predict", self.folder, file, *files, *options, on_line=show_warning)
+        return tables.from_csv(text, len(kept))
 
     def export(self, path: StrPath, *, format: str | None = None) -> Path:
         """Writes the model as `tutti export` does, by default in the format of the extension."""

@@ -1,13 +1,11 @@
 """Reads the program's tables, as DataFrames, or without pandas as lists of dicts."""
 
+import contextlib
 import csv
 import io
 import json
-import re
+import sys
 from typing import Any
-
-# As JSON writes one, so an id such as 007 stays text.
-NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def from_json_lines(text: str) -> Any:
@@ -15,14 +13,31 @@ def from_json_lines(text: str) -> Any:
     return _table([json.loads(line) for line in text.split("\n")[:-1]])
 
 
-def from_csv(text: str) -> Any:
-    reader = csv.DictReader(io.StringIO(text))
-    rows: list[dict[str, Any]] = list(reader)
-    for column in reader.fieldnames or ():
-        if all(NUMBER.fullmatch(row[column]) for row in rows if row[column]):
-            for row in rows:
-                row[column] = json.loads(row[column] or "null")
+def from_csv(text: str, kept: int) -> Any:
+    """Of predictions, after so many kept columns.
+
+    Those and the label become numbers only if no cell changes by that, so an id such as 007 stays.
+    """
+    limit = csv.field_size_limit(sys.maxsize)
+    try:
+        reader = csv.DictReader(io.StringIO(text))
+        rows: list[dict[str, Any]] = list(reader)
+    finally:
+        csv.field_size_limit(limit)
+    for place, column in enumerate(reader.fieldnames or ()):
+        cells = [row[column] for row in rows]
+        is_given = place < kept or column in ("source", "label")
+        for index, value in enumerate(_as_written(cells) if is_given else map(float, cells)):
+            rows[index][column] = value
     return _table(rows)
+
+
+def _as_written(cells: list[str]) -> list[Any]:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            if all(repr(kind(cell)) == cell for cell in cells):
+                return [kind(cell) for cell in cells]
+    return cells
 
 
 def _table(rows: list[dict[str, Any]]) -> Any:

@@ -183,20 +183,21 @@ def test_a_report_or_a_drawing_replaces_no_file_of_another_kind(job):
 def test_restart_moves_each_old_run_aside_whole(job, ranks):
     first = set(job.train("--restart", ranks=ranks).files().values())
     assert "add --restart" in job.train("model.hidden=[]", status=2).log
+    (job.folder / "run/notes.txt").write_text("mine")
     second = job.train("--restart", "model.hidden=[]", ranks=ranks)
     assert "run.1" in second.log
     assert second.metrics("step") == job.run("run.1").metrics("step")
     job.tutti("launch", "job.yaml", "-n", str(ranks), "output=run", "--restart")
-    assert set(job.run("run.1").files().values()) == first
+    assert set(job.run("run.1").files().values()) | {b""} == first
+    assert (job.folder / "run/notes.txt").read_text() == "mine"
     assert job.run("run").weights().keys() == job.run("run.1").weights().keys()
     assert len(job.run("run.2").weights()) == 2
 
 
 def test_restart_leaves_a_live_run_and_one_that_the_job_reads_from(job):
     run = job.train()
-    job.tutti("export", "run", "-o", "run/start.safetensors")
-    log = job.train("--restart", "model.weights=run/start.safetensors", status=2).log
-    assert "would move" in log and (run.path / "start.safetensors").exists()
+    log = job.train("--restart", "model={onnx: run/model.onnx}", status=2).log
+    assert "would move" in log and (run.path / "model.onnx").exists()
     job.start_endless(ranks=1, output="live")
     assert "in use" in job.train("--restart", output="live", status=2).log
     assert not list(job.folder.glob("*.1"))

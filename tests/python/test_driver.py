@@ -71,6 +71,15 @@ def test_restart_trains_anew_where_resuming_is_refused():
     assert tutti.train(CONFIG, changed, ranks=2, restart=True).summary["steps"] == 2
 
 
+def test_labels_and_kept_cells_come_back_as_they_were_written():
+    Path("flowers.csv").write_text(Path("flowers.csv").read_text().replace(",a\n", ",+a\n"))
+    Path("new.csv").write_text(f"id,n,petal,sepal\n1.10,{2**60 + 1},0.1,3\n1.1,7,0.1,5\n")
+    predictions = tutti.train(CONFIG).predict("new.csv", keep=["id", "n"])
+    assert predictions["label"].tolist() == ["+a", "+a"]
+    assert predictions["id"].tolist() == ["1.10", "1.1"]
+    assert predictions["n"].tolist() == [2**60 + 1, 7]
+
+
 def test_without_pandas_tables_are_lists(monkeypatch):
     tutti.train(CONFIG)
     monkeypatch.setitem(sys.modules, "pandas", None)

@@ -1,6 +1,8 @@
 """`tutti.export_torch`, judged by training the same module in PyTorch."""
 
 import copy
+import math
+import random
 from collections import OrderedDict
 from pathlib import Path
 
@@ -241,12 +243,21 @@ def test_a_length_beyond_a_branch_is_refused():
         train(torch.randn(BATCH, 9, 2), torch.randn(BATCH, 9, 2))
 
 
-@pytest.mark.parametrize("is_other", [lambda length: length % 2, lambda length: length == 17])
+@pytest.mark.parametrize("is_other", [lambda n: n % 2, lambda n: n == 17, lambda n: n == 1])
 def test_a_length_that_the_module_branches_on_is_fixed(is_other):
     module = Net(lambda self, x: self.fc(-x if is_other(x.shape[1]) else x), fc=nn.Linear(2, 2))
     with pytest.warns(UserWarning, match="only the example's lengths"):
         tutti.export_torch(module, torch.randn(2, 6, 2), "net.onnx")
     assert onnxruntime.InferenceSession("net.onnx").get_inputs()[0].shape == ["batch", 6, 2]
+
+
+def test_equal_lengths_that_the_module_compares_are_fixed():
+    class Pair(nn.Linear):
+        def forward(self, a, b):
+            return super().forward(a.mean(1) if a.shape[1] > b.shape[1] else b.mean(1))
+
+    with pytest.warns(UserWarning, match="only the example's lengths"):
+        tutti.export_torch(Pair(2, 2), (torch.randn(2, 6, 2), torch.randn(2, 6, 2)), "net.onnx")
 
 
 class Reversal(torch.autograd.Function):
@@ -268,10 +279,28 @@ def noisy(self, x):
     return self.fc(x * (torch.rand_like(x) > 0.1) if self.training else x)
 
 
+def clipped(self, x):
+    y = self.fc(x)
+    y.register_hook(lambda gradient: gradient.clamp(-1e6, 1e6))
+    return y
+
+
+def warming_up(self, x):
+    self.calls = getattr(self, "calls", 0) + 1
+    return self.fc(x) * (1 if self.calls < 100 else 2)
+
+
+def ghost_batch_norm(self, x):
+    return torch.cat([self.norm(part) for part in self.fc(x).chunk(math.ceil(x.shape[0] / 16))])
+
+
 REFUSED = {
-    "the gradient of 'fc.weight' by 2 ": lambda fc: Net(
-        lambda m, x: Reversal.apply(m.fc(x)), fc=fc
-    ),
+    "Reversal has a custom": lambda fc: Net(lambda m, x: Reversal.apply(m.fc(x)), fc=fc),
+    "sets a hook": lambda fc: Net(clipped, fc=fc),
+    "'calls' changes": lambda fc: Net(warming_up, fc=fc),
+    "Python's or NumPy's": lambda fc: Net(lambda m, x: m.fc(x) * (random.random() < 2), fc=fc),
+    "another way at 16": lambda fc: Net(lambda m, x: m.fc(x if x.shape[0] < 16 else -x), fc=fc),
+    "another way at 17": lambda fc: Net(ghost_batch_norm, fc=fc, norm=nn.BatchNorm1d(3)),
     "in evaluation, tutti and": lambda fc: Net(lambda m, x: m.fc(x) * (1 + m.training), fc=fc),
     "in training only": lambda fc: Net(noisy, fc=fc),
     "writes to .*_u": nn.utils.parametrizations.spectral_norm,

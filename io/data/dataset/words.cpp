@@ -79,7 +79,11 @@ std::string in_quotes(std::string_view text) {
 
 std::string csv_field(std::string text) {
   if (text.find_first_of("=+-@\t\r") == 0 && !parse_number(text)) text.insert(0, "'");
-  return text.find_first_of(",;\"\r\n") == std::string::npos ? text : in_quotes(text);
+  return verbatim_csv_field(std::move(text));
+}
+
+std::string verbatim_csv_field(std::string text) {
+  return text.find_first_of(",;\"\r\n") == std::string::npos ? std::move(text) : in_quotes(text);
 }
 
 std::string excerpt(std::string_view text) {

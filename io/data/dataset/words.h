@@ -22,6 +22,8 @@ bool lists_numbers(std::string_view text);
 std::string in_quotes(std::string_view text);
 /// A cell of a CSV file. Text that a spreadsheet would take for a formula starts with a quote.
 std::string csv_field(std::string text);
+/// The same with no guard against spreadsheets.
+std::string verbatim_csv_field(std::string text);
 /// A user's text for a message: in quotes, on one line, and cut if it is long.
 std::string excerpt(std::string_view text);
 

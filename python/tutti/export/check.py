@@ -5,6 +5,7 @@ The reference is the module itself, run eagerly and with none of the rewrites.
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -41,10 +42,14 @@ class Check:
                     weight.normal_(std=0.02)
         probe.pin_draws(graph.model.graph)
         self._evaluated = self._save("evaluated.onnx")
+        self._outputs = [y.name for y in graph.model.graph.outputs]
+        probe.pin_dropout(graph.model.graph)
+        probe.end_in_loss(graph.model.graph)
+        self._trained = self._save("trained.onnx")
 
     def evaluation(self, inputs: Tensors) -> None:
         """Raises an `Error` unless the outputs in eval mode agree."""
-        names = [y.name for y in self._graph.model.graph.outputs]
+        names = self._outputs
 
         def reference(subject: Subject) -> Tensors:
             subject.module.eval()
@@ -62,15 +67,13 @@ class Check:
         hint = "a branch on `self.training` does that, since only its training side is exported"
         self._compare(ours, reference, "in evaluation", hint)
 
-    def training_step(self) -> None:
+    def training_step(self, inputs: Tensors, hint: str) -> None:
         """Raises an `Error` unless the gradients, and the buffers that a step leaves, agree."""
-        inputs, graph = self._subject.inputs, self._graph.model.graph
-        probe.pin_dropout(graph)
-        probe.end_in_loss(graph)
+        shutil.rmtree(self._folder / "run", ignore_errors=True)
         config = {
             "output": self._folder / "run",
             "device": "cpu",
-            "model": {"onnx": self._save("trained.onnx")},
+            "model": {"onnx": self._trained},
             "data": {
                 "train": {"format": "npy", "inputs": self._save_inputs(inputs)},
                 "shuffle": False,
@@ -104,7 +107,6 @@ class Check:
                 if not name.endswith("num_batches_tracked")
             }
 
-        hint = "a custom `backward` or a backward hook does that, since only `forward` is exported"
         self._compare(ours, reference, "after one step", hint)
 
     def _compare(

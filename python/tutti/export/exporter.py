@@ -51,6 +51,7 @@ def _export(subject: Subject, path: Path, *, frees_lengths: bool) -> None:
     # An error of the module's own is raised here, as it is.
     if _has_nan(subject.copy()(subject.inputs)):
         raise Error("the module gives NaN for this example, so its export could not be checked")
+    refusals.refuse_own_gradients(subject)
     try:
         graph = trace(subject, frees_lengths=frees_lengths)
     except Error:
@@ -62,6 +63,7 @@ def _export(subject: Subject, path: Path, *, frees_lengths: bool) -> None:
         raise Error(f"PyTorch cannot export the module: {cause}") from error
     refusals.refuse_writes(subject, graph.model.graph)
     refusals.refuse_training_noise(subject, graph.model.graph)
+    refusals.refuse_state(subject)
     add_record(graph, subject)
 
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tutti-") as scratch:
@@ -76,14 +78,21 @@ def _export(subject: Subject, path: Path, *, frees_lengths: bool) -> None:
                     check.evaluation(inputs)
             except Error as error:
                 raise LengthMatters from error
-        check.training_step()
+        check.training_step(subject.inputs, "the exported graph does not train as the module does")
+        for inputs in graph.lengths.batch_trials():
+            if _takes(subject, inputs):
+                size = len(next(iter(inputs.values())))
+                hint = f"the module branches on the batch size, and takes another way at {size}"
+                check.training_step(inputs, hint)
         for file in sorted(staged.iterdir(), reverse=True):  # The weights, then their graph.
             file.replace(path.with_name(file.name))
 
 
 def _takes(subject: Subject, inputs: Tensors) -> bool:
     try:
-        return not _has_nan(subject.copy()(inputs))
+        outputs, usual = subject.copy()(inputs), subject.copy()(subject.inputs)
+        # A `squeeze` drops an axis of length 1, and the module is then of no use in PyTorch either.
+        return not _has_nan(outputs) and all(outputs[n].dim() == y.dim() for n, y in usual.items())
     except Exception:
         return False
 

@@ -17,6 +17,7 @@ from torch.export import Dim, ExportedProgram
 from tutti.export.subject import Tensors
 
 LONGEST_TRIED = 512
+Axis = tuple[str, int]  # Of an input.
 
 
 def dynamic_axes(x: Tensor, *, frees_lengths: bool) -> dict[int, Any]:
@@ -31,6 +32,13 @@ class Lengths:
         shapes = [node.meta["val"].shape for node in program.graph.nodes if node.name in names]
         self._inputs = inputs
         self._environment = shapes[0][0].node.shape_env
+        self._batches = {shape[0].node.expr for shape in shapes}
+        self._traced = {
+            size.node.expr: size.node.hint
+            for shape in shapes
+            for size in shape
+            if isinstance(size, torch.SymInt)
+        }
         # The symbolic size of each free axis, by input and axis.
         self._free = {
             (name, axis): size.node.expr
@@ -54,29 +62,50 @@ class Lengths:
         }
 
     def trials(self) -> Iterator[Tensors]:
-        """The example at other lengths. Axes that are equally long in it change together."""
-        groups: dict[int, list[tuple[str, int]]] = {}
+        """The example at other lengths. Axes that are equally long in it change together, and also
+        alone where a guard compares them."""
+        groups: dict[int, list[Axis]] = {}
         for name, axis in self._free:
             groups.setdefault(self._inputs[name].shape[axis], []).append((name, axis))
         for given, axes in groups.items():
-            for length in sorted({2, given - 1, *self._unguarded(axes)} - {1, given}):
-                inputs = dict(self._inputs)
-                for name, axis in axes:
-                    inputs[name] = inputs[name].index_select(axis, torch.arange(length) % given)
-                yield inputs
+            symbols = {self._free[axis] for axis in axes}
+            longest = min(min(self._bound(axis) or LONGEST_TRIED for axis in axes), LONGEST_TRIED)
+            unguarded = self._unguarded(symbols, range(2, longest + 1))
+            for length in sorted({1, 2, given - 1, *unguarded} - {given}):
+                yield self._resized(axes, length)
+            for symbol in symbols if len(symbols) > 1 else ():
+                own = [axis for axis in axes if self._free[axis] == symbol]
+                for length in self._unguarded({symbol}, range(max(given - 1, 2), given + 2)):
+                    yield self._resized(own, length)
 
-    def _bound(self, axis: tuple[str, int]) -> int:
+    def batch_trials(self) -> Iterator[Tensors]:
+        """Batches of the example's samples, at the sizes where a guard on the batch fails."""
+        given = len(next(iter(self._inputs.values())))
+        for size in sorted(self._unguarded(self._batches, range(2, LONGEST_TRIED + 1))):
+            rows = torch.randint(given, (size,))
+            yield {name: x[rows] for name, x in self._inputs.items()}
+
+    def _resized(self, axes: list[Axis], length: int) -> Tensors:
+        inputs = dict(self._inputs)
+        for name, axis in axes:
+            x = inputs[name]
+            inputs[name] = x.index_select(axis, torch.arange(length) % x.shape[axis])
+        return inputs
+
+    def _bound(self, axis: Axis) -> int:
         if axis not in self._free:
             return 0
         upper = self._environment.bound_sympy(self._free[axis]).upper
         return int(upper) if upper < 2**31 else 0
 
-    def _unguarded(self, axes: list[tuple[str, int]]) -> Iterator[int]:
-        """For each guard on these axes alone, the first length at which it fails."""
-        symbols = {self._free[axis] for axis in axes}
-        longest = min(self._bound(axis) or LONGEST_TRIED for axis in axes)
-        lengths = range(2, min(longest, LONGEST_TRIED) + 1)
+    def _unguarded(self, symbols: set[Any], sizes: range) -> set[int]:
+        """For each guard on these symbols, the first size at which it fails, if the other axes stay
+        as they were traced."""
+        failing = set()
         for guard in {self._environment.replace(guard.expr) for guard in self._environment.guards}:
-            if guard.free_symbols and guard.free_symbols <= symbols:
-                failing = (n for n in lengths if not guard.subs(dict.fromkeys(symbols, n)))
-                yield from itertools.islice(failing, 1)
+            if not guard.free_symbols & symbols or not guard.free_symbols <= self._traced.keys():
+                continue
+            own = guard.subs({s: self._traced[s] for s in guard.free_symbols - symbols})
+            fails = (n for n in sizes if not own.subs(dict.fromkeys(symbols, n)))
+            failing |= set(itertools.islice(fails, 1))
+        return failing
