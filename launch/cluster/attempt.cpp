@@ -8,6 +8,7 @@
 #include <charconv>
 #include <chrono>
 #include <csignal>
+#include <map>
 
 #include "core/base/stopwatch.h"
 #include "launch/config/secrets.h"
@@ -23,14 +24,12 @@ constexpr auto kKillingTime = std::chrono::milliseconds(500);
 /// Beyond `health.timeout`. Other ranks know more of a frozen rank 0, so they may report first.
 constexpr double kDeferSeconds = 2;
 
-/// The rank that a line of mpirun's reports as ended by a signal. Open MPI 4 and 5 word it alike.
-std::optional<int> dead_rank_in(std::string_view line) {
-  constexpr std::string_view kNotice = " noticed that process rank ";
-  const size_t start = line.find(kNotice);
+std::optional<int> number_after(std::string_view words, std::string_view line) {
+  const size_t start = line.find(words);
   if (start == std::string_view::npos) return std::nullopt;
-  int rank = 0;
-  std::from_chars(line.data() + start + kNotice.size(), line.data() + line.size(), rank);
-  return rank;
+  int number = 0;
+  std::from_chars(line.data() + start + words.size(), line.data() + line.size(), number);
+  return number;
 }
 
 /// The rest of a line, without its ending.
@@ -90,6 +89,8 @@ class Logs {
     }
     append(fmt::format("rank-{}.log", rank), line);
     has_started_ = true;
+    if (const auto process = number_after(", process ", line); process && line.starts_with("rank "))
+      ranks_by_process_[*process] = rank;
     if (line.starts_with(kBlamePrefix)) {
       culprit_ = text_after(kBlamePrefix, line);
       return;
@@ -108,6 +109,14 @@ class Logs {
     }
   }
 
+  /// The rank that a line of mpirun's reports as ended by a signal. Open MPI 4 and 5 word it alike,
+  /// and Hydra gives the process.
+  std::optional<int> dead_rank_in(std::string_view line) const {
+    const auto found = ranks_by_process_.find(number_after("=   PID ", line).value_or(0));
+    if (found != ranks_by_process_.end()) return found->second;
+    return number_after(" noticed that process rank ", line);
+  }
+
   static constexpr size_t kShownBytes = 4096;
   std::filesystem::path folder_;
   Access access_;
@@ -116,6 +125,7 @@ class Logs {
   std::string error_;
   std::string culprit_;
   std::optional<int> dead_rank_;
+  std::map<int, int> ranks_by_process_;
   std::string of_mpirun_;
   bool has_started_ = false;
   bool has_heartbeat_ = false;
@@ -173,6 +183,9 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, const S
   for (std::string rest; !(rest = mpirun.read(0)).empty();) logs.add(rest);
 
   AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit(), logs.dead_rank()};
+  // Once it has passed a signal on, Hydra exits with 0 whatever became of the ranks.
+  if (result.status == 0 && (has_insisted || has_asked))
+    result.status = static_cast<int>(has_insisted ? ExitStatus::failed : ExitStatus::stopped);
   const bool is_orderly = result.status == 0 ||
                           result.status == static_cast<int>(ExitStatus::stopped) ||
                           stop_signals() > 0;

@@ -10,6 +10,7 @@
 #include "core/base/version.h"
 #include "dist/agreement.h"
 #include "dist/collectives.h"
+#include "dist/mpi/communicator.h"
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 #include "io/run/run_folder.h"
@@ -30,10 +31,10 @@ int choose_threads(const Invocation& invocation, const Setting& wanted) {
   const CoreShare share = share_cores(invocation.communicator);
   if (!wanted.is("auto")) return static_cast<int>(wanted.integer());
   if (share.threads == 1 && share.threads_if_unbound > 1) {
-    invocation.reporter.warn(
-        fmt::format("each rank is bound to one core, though there are {0} for each; give mpirun "
-                    "'--map-by slot:PE={0}', or srun '--cpus-per-task {0}'",
-                    share.threads_if_unbound));
+    invocation.reporter.warn(fmt::format(
+        "each rank is bound to one core, though there are {0} for each; give mpirun "
+        "'{1}{0}', or srun '--cpus-per-task {0}'",
+        share.threads_if_unbound, is_open_mpi() ? "--map-by slot:PE=" : "-bind-to core:"));
   }
   // OpenMP's own count is the lower where OMP_NUM_THREADS says so.
   return std::min(share.threads, thread_count());

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import time
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,8 @@ ENVIRONMENT = os.environ | {
     "XDG_CACHE_HOME": str(BIN.parent / "cache"),
     # Or mpirun lingers for seconds after a rank has failed.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    # Or MPICH would join network namespaces through shared memory, and see no link go down.
+    **({"UCX_TLS": "tcp,self"} if IS_MPICH else {}),
     **SANITIZER_OPTIONS,
 }
 
@@ -100,10 +103,11 @@ class Process:
 
     def __init__(self, command, folder, **streams):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        self.mark = uuid.uuid4().hex
         self.popen = subprocess.Popen(
             command,
             cwd=folder,
-            env=ENVIRONMENT,
+            env=ENVIRONMENT | {"PROCESS_MARK": self.mark},
             stdin=subprocess.DEVNULL,
             text=True,
             start_new_session=True,
@@ -114,6 +118,13 @@ class Process:
         """A status of None stands for any failure."""
         stdout, stderr = self.popen.communicate(timeout=DEADLINE_SECONDS)
         actual = self.popen.returncode
+        # Hydra's status has the signals that ended other ranks, and is 0 if it passed one on.
+        if (
+            IS_MPICH
+            and self.popen.args[0] == "mpirun"
+            and (status == 1 or (status, actual) == (75, 0))
+        ):
+            status = None if status == 1 else 0
         assert actual != 0 if status is None else actual == status, stderr
         # A report need not change the status, least of all that of a job which is meant to fail.
         assert not re.search("Sanitizer|runtime error:", stderr or ""), stderr
@@ -132,7 +143,9 @@ class Process:
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 state, _, _, session = (entry / "stat").read_text().rsplit(")")[-1].split()[:4]
-                if int(session) == self.popen.pid and state != "Z":
+                # Hydra gives each rank a session of its own.
+                is_marked = IS_MPICH and self.mark.encode() in (entry / "environ").read_bytes()
+                if (int(session) == self.popen.pid or is_marked) and state != "Z":
                     found.append(int(entry.name))
         return found
 

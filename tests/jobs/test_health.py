@@ -44,7 +44,7 @@ def test_suspended_rank_is_named_and_ended(job, victim, limit):
 
 
 def test_job_that_is_suspended_as_a_whole_goes_on(job):
-    process, _ = job.start_endless("health.timeout=2s")
+    process, _ = job.start_endless("health.timeout=2s", "log.every=100000")
     process.send(signal.SIGSTOP)
     time.sleep(3)
     process.send(signal.SIGCONT)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import IS_MPICH
 
 
 @pytest.mark.parametrize("samples", [101, 3])
@@ -155,5 +156,14 @@ def test_rank_bound_to_one_core_while_more_are_free_gets_the_flag_that_mends_it(
     }
     if len(cores) < 2:
         pytest.skip("it needs two cores")
-    mpirun = ["mpirun", "--allow-run-as-root", "-n", "1", "--bind-to", "core"]
-    assert "'--map-by slot:PE=" in job.start([*mpirun, *job.command("train")]).finish().stderr
+    mpirun = [
+        "mpirun",
+        *([] if IS_MPICH else ["--allow-run-as-root"]),
+        "-n",
+        "1",
+        "--bind-to",
+        "core",
+    ]
+    assert ("'-bind-to core:" if IS_MPICH else "'--map-by slot:PE=") in job.start(
+        [*mpirun, *job.command("train")]
+    ).finish().stderr
