@@ -11,13 +11,14 @@ import struct
 import time
 
 import pytest
-from conftest import ENVIRONMENT
+from conftest import ENVIRONMENT, IS_MPICH
 
 
 def errors(log):
     return [line for line in log.splitlines() if line.startswith("tutti: ")]
 
 
+@pytest.mark.skipif(IS_MPICH, reason="Hydra may end the others before they can name it")
 @pytest.mark.parametrize("victim", [0, 2])
 def test_killed_rank_is_named(job, victim, monkeypatch):
     # As by default, mpirun gives the others a second before it ends them.

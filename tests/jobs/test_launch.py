@@ -11,7 +11,7 @@ from pathlib import Path
 
 import namespaces
 import pytest
-from conftest import BIN, ENVIRONMENT
+from conftest import BIN, ENVIRONMENT, IS_MPICH
 
 AWKWARD = "a b'c\"$(touch x)`y`;\n#%j\\"
 
@@ -128,7 +128,14 @@ def test_signal_during_start_up_ends_the_job_at_once(job, command, ranks):
 
 
 @pytest.fixture
-def network(job):
+def over_tcp(monkeypatch):
+    """MPICH would join the namespaces through shared memory, and see no link go down."""
+    if IS_MPICH:
+        monkeypatch.setitem(ENVIRONMENT, "UCX_TLS", "tcp,self")
+
+
+@pytest.fixture
+def network(job, over_tcp):
     if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0:
         pytest.skip("network namespaces need root")
     with namespaces.network_of(3) as network:
@@ -218,7 +225,7 @@ def test_host_that_keeps_failing_is_left_out(job, network):
 
 
 @pytest.mark.usefixtures("network")
-def test_short_soak():
+def test_short_soak(over_tcp):
     soak = Path(namespaces.__file__).with_name("soak.py")
     command = [sys.executable, soak, "--faults", "3", "--program", BIN / "tutti"]
     done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT)

@@ -174,7 +174,7 @@ class Chainer {
   }
 
   /// Small kernels, and what is stored, make way for the open chain. Anything else ends it.
-  void place(Candidate candidate) {
+  void place(const Candidate& candidate) {
     const Node& node = source_.nodes[candidate.node];
     const bool depends = depends_on_chain(node);
     if (depends && links_.size() < kMostLinks && join(candidate)) return;

@@ -12,7 +12,7 @@
 #include <vector>
 
 struct archive;
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's
 
 namespace tutti {
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
 
+#include "core/base/error.h"
 #include "io/data/dataset/words.h"
 #include "io/data/sources/file_set.h"
 
