@@ -14,6 +14,8 @@
 #include "launch/config/secrets.h"
 #include "launch/process/console.h"
 #include "launch/process/signals.h"
+#include "core/base/error.h"
+#include "dist/agreement.h"
 
 namespace tutti {
 namespace {

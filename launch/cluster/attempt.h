@@ -4,6 +4,7 @@
 
 #include "io/run/run_folder.h"
 #include "launch/cluster/child_process.h"
+#include "core/options/setting.h"
 
 namespace tutti {
 
