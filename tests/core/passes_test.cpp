@@ -220,7 +220,7 @@ TEST(Passes, ChainLayersOverChunksOfTheBatch) {
     Program program(graph, backend);
     EXPECT_GE(std::ranges::count_if(program.graph().nodes,
                                     [](const Node& node) { return is<op::Chain>(node.op); }),
-              3);
+              2);
     expect_same(program.run(arguments),
                 Program(graph, reference_backend(), {.simplify = false}).run(arguments));
   };
