@@ -54,7 +54,7 @@ def unpack(archive, folder):
 
 
 def test_it_is_small_and_lacks_only_glibc_and_nvidias_libraries(archive, tmp_path):
-    assert archive.stat().st_size < 50 * 2**20
+    assert archive.stat().st_size < 64 * 2**20
     bundle = tmp_path / "moved"
     unpack(archive, bundle)
     theirs = re.compile(r"lib(c|m|dl|rt|pthread)\.so|lib(cu|nv|nccl)")

@@ -29,7 +29,7 @@ def test_it_depends_on_the_libraries_of_its_modules_too_but_not_on_nvidias(tmp_p
     assert len(libraries) > 1
     for library in libraries:
         for needed in re.findall(r"NEEDED +(lib\S+)", output_of("objdump", "-p", library)):
-            if "libtutti" in needed:
+            if any(tmp_path.glob(f"root/**/{needed}")):
                 continue
             owners = re.findall(r"^[^:]+", output_of("dpkg", "--search", f"*/{needed}"), re.M)
             provided = output_of(

@@ -2,7 +2,7 @@
 
 // Decides which parts of a program can be captured as CUDA graphs.
 
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 
 namespace tutti {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include <set>
-#include "core/compile/binding/bind_scan.h"
+#include "core/compile/bind_scan.h"
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
 #include "core/graph/trace.h"

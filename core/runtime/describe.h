@@ -3,7 +3,7 @@
 // A compiled graph, for people.
 
 #include "core/base/profile.h"
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 
 namespace tutti {
 

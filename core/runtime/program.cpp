@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/base/error.h"
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 #include "core/compile/capture_segments.h"
 #include "core/compile/gather_order.h"
 #include "core/compile/passes.h"

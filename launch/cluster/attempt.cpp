@@ -10,12 +10,12 @@
 #include <csignal>
 #include <map>
 
+#include "core/base/error.h"
 #include "core/base/stopwatch.h"
+#include "dist/agreement.h"
 #include "launch/config/secrets.h"
 #include "launch/process/console.h"
 #include "launch/process/signals.h"
-#include "core/base/error.h"
-#include "dist/agreement.h"
 
 namespace tutti {
 namespace {

@@ -2,9 +2,9 @@
 
 // One run of `mpirun` for `tutti launch`. supervisor.h restarts it after a failure.
 
+#include "core/options/setting.h"
 #include "io/run/run_folder.h"
 #include "launch/cluster/child_process.h"
-#include "core/options/setting.h"
 
 namespace tutti {
 

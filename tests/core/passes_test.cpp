@@ -6,7 +6,7 @@
 #include "autograd/gradient_check.h"
 #include "core/backends/cpu/simd/threads.h"
 #include "core/backends/host_backend.h"
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
 #include "core/ops/composites/linear_cross_entropy.h"

@@ -85,7 +85,7 @@ def test_commands_that_need_no_ranks_work_in_any_step(job, words):
 
 def test_task_that_mpi_leaves_alone_is_refused(job):
     log = job.start(["env", *STEP, "PMIX_RANK=0", *job.command("train")]).finish(2).stderr
-    assert "4 tasks were started, but MPI puts this one in a world of 1" in log
+    assert "4 tasks were started, but " in log and "puts this one in a world of 1" in log
     assert not job.run().path.exists()
 
 

@@ -1,6 +1,6 @@
 #include "train/planning/estimate.h"
 
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 #include "core/compile/cost.h"
 #include "dist/collectives.h"
 #include "train/logging/peak_memory.h"

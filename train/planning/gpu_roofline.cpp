@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 #include "core/runtime/describe.h"
 #include "dist/collectives.h"
 

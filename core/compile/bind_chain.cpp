@@ -1,4 +1,4 @@
-#include "core/compile/binding/bind_chain.h"
+#include "core/compile/bind_chain.h"
 
 #include <algorithm>
 #include <array>

@@ -1,10 +1,10 @@
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 
 #include <algorithm>
 #include <deque>
 
-#include "core/compile/binding/bind_chain.h"
-#include "core/compile/binding/bind_scan.h"
+#include "core/compile/bind_chain.h"
+#include "core/compile/bind_scan.h"
 #include "core/compile/cost.h"
 #include "core/graph/context.h"
 #include "core/ops/composites/scan.h"

@@ -1,9 +1,9 @@
-#include "core/compile/binding/bind_scan.h"
+#include "core/compile/bind_scan.h"
 
 #include <algorithm>
 #include <span>
 
-#include "core/compile/binding/bind_kernels.h"
+#include "core/compile/bind_kernels.h"
 #include "core/compile/passes.h"
 #include "core/graph/trace.h"
 #include "core/ops/composites/scan.h"
