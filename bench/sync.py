@@ -2,6 +2,7 @@
 """Measures the settings of `sync` on two hosts, and prints the tables of docs/synchronisation.md.
 
 accuracy    what each setting costs `mlp` in accuracy, and saves in traffic
+language    the same for the loss of the small GPT
 speed       `cnn` over a slow link, beside the prediction of `tutti check` and PyTorch's hooks
 overlap     what sending during backward gains
 projection  predicted steps of `cnn` for many ranks; this alone needs no root
@@ -22,6 +23,7 @@ from namespaces import DEADLINE_SECONDS, INTERFACE, Command, run
 from two_hosts import ROOT, Hosts, Training, two_hosts
 
 MLP = ROOT / "configs/fashion_mnist_mlp.yaml"
+GPT = ROOT / "configs/models/gpt.yaml"
 CNN = ROOT / "configs/bench/cnn.yaml"
 FULL = "{mode: full}"
 ACCURACY_SETTINGS = (
@@ -34,6 +36,7 @@ ACCURACY_SETTINGS = (
     "{compression: topk, ratio: 0.01}",
     "{compression: powersgd, rank: 2}",
     "{mode: local, compression: powersgd, rank: 8}",
+    "{mode: sparseloco}",
 )
 SPEED_SETTINGS = (
     FULL,
@@ -69,19 +72,20 @@ def header(*titles: str) -> None:
     row("---", *["--:"] * (len(titles) - 1))
 
 
-def accuracy(hosts: Hosts, settings: Sequence[str], seeds: int) -> None:
-    header("`sync`", "accuracy", "KB a step", "less traffic")
+def accuracy(hosts: Hosts, config: Path, settings: Sequence[str], seeds: int) -> None:
+    metric, form = ("accuracy", ".2%") if config == MLP else ("loss", ".4f")
+    header("`sync`", metric, "KB a step", "less traffic")
     full_bytes = 0.0
     for setting in settings:
         overrides = (f"sync={setting}", "eval.every=1000000")
-        runs = [hosts.train(MLP, *overrides, f"seed={seed}") for seed in range(seeds)]
+        runs = [hosts.train(config, *overrides, f"seed={seed}") for seed in range(seeds)]
         # A run of one step has the same start-up, evaluation and checkpoint.
-        fixed = hosts.train(MLP, *overrides, "train.steps=1").interface_bytes
+        fixed = hosts.train(config, *overrides, "train.steps=1").interface_bytes
         total = statistics.mean(training.interface_bytes for training in runs)
         each = (total - fixed) / (runs[0].summary["steps"] - 1) / 2
         full_bytes = full_bytes or each
-        score = statistics.mean(training.summary["eval"]["accuracy"] for training in runs)
-        row(f"`{setting}`", f"{score:.2%}", f"{each / 1e3:,.1f}", f"{full_bytes / each:.1f}x")
+        score = statistics.mean(training.summary["eval"][metric] for training in runs)
+        row(f"`{setting}`", format(score, form), f"{each / 1e3:,.1f}", f"{full_bytes / each:.1f}x")
 
 
 def peer_speed(hosts: Hosts, python: Path, options: list[str]) -> float:
@@ -195,7 +199,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["accuracy", "speed", "overlap", "projection"])
+    parser.add_argument("what", choices=["accuracy", "language", "speed", "overlap", "projection"])
     parser.add_argument("--megabits", type=float, help="the link (default 100; for overlap 600)")
     parser.add_argument("--repeats", type=int, default=3, help="seeds, or runs (default 3)")
     parser.add_argument("--python", type=Path, help="one with PyTorch (default: install it)")
@@ -211,9 +215,13 @@ def main() -> None:
         if arguments.what == "accuracy":
             accuracy(
                 hosts,
+                MLP,
                 [FULL, *arguments.setting] if arguments.setting else ACCURACY_SETTINGS,
                 arguments.repeats,
             )
+        elif arguments.what == "language":
+            settings = [FULL, *(arguments.setting or ["{mode: sparseloco}"])]
+            accuracy(hosts, GPT, settings, arguments.repeats)
         elif arguments.what == "overlap":
             overlap(hosts, arguments.megabits or 600, arguments.repeats)
         else:

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 
@@ -13,10 +14,16 @@
 namespace tutti {
 namespace {
 
+void require_commit(const Communicator& communicator) {
+  if (Consensus* consensus = communicator.consensus(); consensus != nullptr && !consensus->commit())
+    throw RanksLost();
+}
+
 void run_on_host(Communicator& communicator, Transfer transfer) {
   Stream& stream = cpu_backend().stream();
   transfer.purpose = ModulePath::current();
   communicator.wait(communicator.start(transfer, stream), stream);
+  require_commit(communicator);
 }
 
 /// One call of a collective in a graph.
@@ -106,6 +113,26 @@ class Polling : public Routine {
   Communicator& communicator_;
 };
 
+/// Its operands only hold it back until they have been awaited.
+class CommitRoutine : public Routine {
+ public:
+  explicit CommitRoutine(Consensus& consensus) : consensus_(consensus) {}
+
+  std::string name() const override { return "commit"; }
+  TensorTypes result_types(const TensorTypes& /*operands*/) const override {
+    return {{DType::boolean, {}}};
+  }
+  Kernel bind(const Call& /*call*/, Backend& /*backend*/) const override {
+    return {[this](const Launch& launch) {
+      static constexpr std::array kAnswers{false, true};
+      launch.stream->copy(launch.outputs[0], &kAnswers[consensus_.commit() ? 1 : 0], sizeof(bool));
+    }};
+  }
+
+ private:
+  Consensus& consensus_;
+};
+
 Pending begin(Communicator& communicator, Collective collective, const Tensor& x, int root = 0) {
   const auto routine = std::make_shared<CollectiveRoutine>(communicator, collective, root);
   // A single rank gets the same checks as several, so that a mistake shows before the job is scaled
@@ -119,6 +146,7 @@ Pending begin(Communicator& communicator, Collective collective, const Tensor& x
   const Tensor output = Tensor::empty(type, backend);
   routine->start(x.type(), input.data(), output.data(), backend.stream());
   routine->await(backend.stream());
+  require_commit(communicator);
   return Pending(output);
 }
 
@@ -181,6 +209,18 @@ const CollectiveRoutine* collective_in(const Node& node) {
 
 const Communicator* communicator_of(const Node& node) {
   return collective_in(node) != nullptr ? &collective_in(node)->communicator() : nullptr;
+}
+
+Tensor commit(Consensus& consensus) {
+  const Trace& trace = *Trace::current();
+  const Graph& graph = trace.graph();
+  Tensors results;
+  for (int n = 0; n < graph.size(); ++n) {
+    if (!is<op::Await>(graph.nodes[n].op)) continue;
+    const Communicator* ranks = communicator_of(graph.producer(graph.nodes[n].inputs[0]));
+    if (ranks != nullptr && ranks->consensus() != nullptr) results.push_back(trace.tensor({n, 0}));
+  }
+  return perform(op::CallOut{std::make_shared<CommitRoutine>(consensus)}, results)[0];
 }
 
 int64_t bytes_to_send(const Graph& graph, const Node& node) {

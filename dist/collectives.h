@@ -7,6 +7,7 @@
 // one rank a tensor comes back as it is and nothing is recorded. Errors name the `ModulePath` of
 // the call. The communicator must outlive any graph or program that uses it.
 
+#include <exception>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,6 +22,13 @@ namespace tutti {
 class Routine;
 struct Graph;
 struct Node;
+
+/// What a blocking collective throws, on every surviving rank at the same call, when an elastic job
+/// has lost a group. It is no `Error`, since the job goes on.
+class RanksLost : public std::exception {
+ public:
+  const char* what() const noexcept override { return "a group of ranks was lost"; }
+};
 
 /// The result of a collective that may still be in flight.
 class [[nodiscard]] Pending {
@@ -47,6 +55,10 @@ Pending all_to_all(Communicator& communicator, const Tensor& x);
 Pending all_gather(Communicator& communicator, const Tensor& x);
 /// [size * k, ...] -> [k, ...]: rank i gets the i-th group of k rows of the sum.
 Pending reduce_scatter(Communicator& communicator, const Tensor& x);
+
+/// Traces a commit of the program's collectives so far, and gives whether it succeeded. Nothing
+/// that lasts may be assigned from their results unless it did.
+Tensor commit(Consensus& consensus);
 
 /// Makes the traced program poll the communicator between its kernels until the wait, for the sake
 /// of collectives that another program has started.

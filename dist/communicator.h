@@ -65,6 +65,19 @@ struct Membership {
   int local_size = 1;
 };
 
+/// Atomic commit among ranks that may be lost, as those of an elastic job may. A collective that
+/// cannot finish there gives zeros, and its result counts only once it has been committed.
+class Consensus {
+ public:
+  virtual ~Consensus() = default;
+
+  /// Whether every rank has the results of all the collectives that it has waited for. All ranks
+  /// call this together, and all that survive get the same answer.
+  virtual bool commit() = 0;
+  /// Whether a commit has been refused. Every later one is too, until the ranks have regrouped.
+  virtual bool has_failed() const = 0;
+};
+
 /// The ranks of a job, and the collectives between them. See dist/collectives.h for tensors.
 ///
 /// All ranks start the same collectives in the same order, and may wait for them in any order.
@@ -79,11 +92,11 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  const Membership& membership() const { return membership_; }
-  int rank() const { return membership_.rank; }
-  int size() const { return membership_.size; }
-  int local_rank() const { return membership_.local_rank; }
-  int local_size() const { return membership_.local_size; }
+  virtual Membership membership() const { return membership_; }
+  int rank() const { return membership().rank; }
+  int size() const { return membership().size; }
+  int local_rank() const { return membership().local_rank; }
+  int local_size() const { return membership().local_size; }
   const std::string& host_name() const { return host_name_; }
 
   /// The longest that one wait may last. It starts as 10 minutes.
@@ -101,6 +114,9 @@ class Communicator {
 
   /// Whether `start` and `wait` only enqueue work, which a back end may capture and replay.
   virtual bool can_be_captured() const { return false; }
+
+  /// Null unless ranks may be lost.
+  virtual Consensus* consensus() const { return nullptr; }
 
   /// How long the host has been held up in waits, here and in all subgroups.
   virtual Seconds time_waited() const { return {}; }

@@ -4,6 +4,7 @@
 // train/parallel/local.cpp drives it.
 
 #include <optional>
+#include <set>
 
 #include "core/runtime/program.h"
 #include "dist/codec.h"
@@ -17,6 +18,7 @@ struct FragmentPlan {
   int64_t delay = 0;  ///< At most the period.
   double outer_rate = 1;
   double outer_momentum = 0;  ///< Nesterov's. With this and the rate as they are, a plain average.
+  double weight = 1;          ///< Of this replica in the average. The mean over the replicas is 1.
 };
 
 /// Synchronises replicas that take local steps. It implements partial synchronisation, local SGD
@@ -41,9 +43,15 @@ class Fragments {
   int64_t after_step(int64_t steps);
   /// Completes the exchanges in flight, without merging them early, so that `state` can be saved.
   void settle();
+  /// The fragments whose last exchange was not committed, since a replica was lost.
+  const std::set<int>& unexchanged() const { return unexchanged_; }
+  /// Exchanges and merges those at once. They are of earlier `Fragments` whose state this has
+  /// taken.
+  void repeat(const std::set<int>& parts);
   SavedStates state() const;
   /// The memory that it takes besides that and the shared arena.
   int64_t scratch_bytes() const;
+  void release_scratch();
   /// What this rank sends, on average over a period.
   int64_t bytes_per_step() const;
   /// Whether exchanges are in flight during steps, which must then poll the communicator.
@@ -52,16 +60,17 @@ class Fragments {
  private:
   struct Fragment {
     int part;
-    Channel channel;
+    Channel channel;  ///< It may be empty, where the fragment is all in other shards.
     Variable anchor;
     Variable momentum;
-    Variable sent;  ///< The weights as they were when the exchange began.
+    Variable sent;                 ///< The weights as they were when the exchange began.
+    std::shared_ptr<Arena> arena;  ///< Of the exchange.
     std::optional<Program> capture;
-    std::optional<Program> exchange;  ///< Only leaders run it.
+    std::optional<Program> exchange;  ///< Only leaders send anything in it.
     std::optional<Program> merge;
   };
   struct Flight {
-    Program* exchange;
+    Fragment* fragment;
     int64_t started;
     int phases_done = 0;
   };
@@ -71,6 +80,7 @@ class Fragments {
   void trace_merge(const Fragment& fragment) const;
   Tensors weight_values() const { return {weights_.begin(), weights_.end()}; }
   bool is_due(int part, int64_t steps) const;
+  void note_exchange(const Fragment& fragment);
   void fly(int64_t steps);
   int64_t send(int64_t steps);
   int64_t merge(int64_t sent_at);
@@ -80,6 +90,7 @@ class Fragments {
   const Topology* topology_;
   std::vector<Fragment> fragments_;
   std::vector<Flight> flights_;
+  std::set<int> unexchanged_;
 };
 
 }  // namespace tutti

@@ -42,6 +42,11 @@ std::string_view name_of(Activity activity) {
   return index < kNames.size() ? kNames[index] : "busy";
 }
 
+bool Heartbeat::excuses_delay() const {
+  using enum Activity;
+  return awaited.empty() && (activity == starting || activity == compiling || activity == saving);
+}
+
 Heartbeat Heartbeat::now() {
   const std::scoped_lock lock(shared().mutex);
   return shared().heartbeat;

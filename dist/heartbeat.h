@@ -20,10 +20,13 @@ struct Heartbeat {
   std::string awaited;  ///< What it waits for other ranks in, if anything: "bucket 2".
   uint64_t moves = 0;   ///< Grows with every change.
 
+  /// Whether it is busy with something that may rightly take longer than any collective.
+  bool excuses_delay() const;
+
   static Heartbeat now();
   static void set_step(int64_t step);
 
-  /// Whether another rank is busy with something that may rightly take longer than any collective.
+  /// Whether another rank's heartbeat `excuses_delay`.
   static bool is_delay_excused();
   static void excuse_delay(bool is_excused);
 };

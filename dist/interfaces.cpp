@@ -6,8 +6,10 @@
 #include <net/if.h>
 #include <netdb.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "core/base/error.h"
 
@@ -52,6 +54,21 @@ Interface find_interface(const std::string& name_or_subnet) {
   throw InputError(
       fmt::format("there is no network interface '{}'; set launch.interface to one of {}",
                   name_or_subnet, fmt::join(known, ", ")));
+}
+
+bool is_private_address(const std::string& address) {
+  // The first address of each range, and the length of its prefix.
+  constexpr auto kRanges = std::to_array<std::pair<uint32_t, int>>({{0x0a000000, 8},
+                                                                    {0x64400000, 10},
+                                                                    {0x7f000000, 8},
+                                                                    {0xa9fe0000, 16},
+                                                                    {0xac100000, 12},
+                                                                    {0xc0a80000, 16}});
+  in_addr number{};
+  return inet_pton(AF_INET, address.c_str(), &number) == 1 &&
+         std::ranges::any_of(kRanges, [&](const auto& range) {
+           return (ntohl(number.s_addr) ^ range.first) >> (32 - range.second) == 0;
+         });
 }
 
 std::vector<std::string> addresses_of(const std::string& host) {

@@ -21,6 +21,10 @@ std::vector<Interface> network_interfaces();
 /// are.
 Interface find_interface(const std::string& name_or_subnet);
 
+/// Whether an IPv4 address is one that the internet does not route: loopback, link-local, those of
+/// RFC 1918, or those of RFC 6598, which overlay networks use.
+bool is_private_address(const std::string& address);
+
 /// The IPv4 addresses that a host's name stands for.
 std::vector<std::string> addresses_of(const std::string& host);
 

@@ -124,6 +124,9 @@ class StagedCommunicator final : public Communicator {
     set_timeout(host_->timeout());
   }
 
+  Membership membership() const override { return host_->membership(); }
+  Consensus* consensus() const override { return host_->consensus(); }
+
   void poll() override { passages_->poll(); }
   void wait(Ticket ticket, Stream& stream) override {
     host_->set_timeout(timeout());

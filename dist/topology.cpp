@@ -1,6 +1,7 @@
 #include "dist/topology.h"
 
 #include <map>
+#include <utility>
 
 #include "dist/collectives.h"
 
@@ -17,12 +18,10 @@ Topology::Topology(Communicator& world, const std::vector<int>& labels, bool hol
     if (places.emplace_back(sizes[labels[rank]]++) == 0) leaders.push_back(rank);
   }
   replicas_ = static_cast<int>(leaders.size());
+  own_group_ = replicas_ == world.size() ? single_process() : world.subgroup(members);
+  group_ = own_group_.get();
+  if (replicas_ == world.size()) return;
   leader_ = members.front();
-  if (replicas_ == world.size()) {
-    group_ = single_process();
-    return;
-  }
-  group_ = world.subgroup(members);
   if (!holds_shards) {
     leaders_ = world.subgroup(is_leader() ? leaders : std::vector<int>());
     return;
@@ -33,6 +32,13 @@ Topology::Topology(Communicator& world, const std::vector<int>& labels, bool hol
   }
   peers_ = replicas_ > 1 ? world.subgroup(peers) : single_process();
   copies_ = std::make_unique<Topology>(*peers_, consecutive_labels(replicas_, 1));
+}
+
+Topology::Topology(Communicator& world, Communicator& group, std::unique_ptr<Communicator> across,
+                   int replicas, bool holds_shards)
+    : world_(&world), group_(&group), replicas_(replicas) {
+  (holds_shards ? peers_ : leaders_) = std::move(across);
+  if (peers_) copies_ = std::make_unique<Topology>(*peers_, consecutive_labels(replicas_, 1));
 }
 
 std::vector<int> host_labels(Communicator& communicator) {

@@ -4,6 +4,7 @@
 // the groups.
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "dist/communicator.h"
@@ -18,6 +19,10 @@ class Topology {
   /// Ranks with the same label form a group. All ranks call this together, with the same labels.
   /// Groups that hold shards must be of one size.
   Topology(Communicator& world, const std::vector<int>& labels, bool holds_shards = false);
+  /// For groups of consecutive ranks that were started apart. `across` joins the leaders or, under
+  /// sharding, the ranks in this one's place, and is null on any other rank.
+  Topology(Communicator& world, Communicator& group, std::unique_ptr<Communicator> across,
+           int replicas, bool holds_shards);
 
   Communicator& world() const { return *world_; }
   Communicator& group() const { return *group_; }
@@ -26,9 +31,10 @@ class Topology {
   Communicator& leaders() const { return leaders_ ? *leaders_ : *world_; }
   int replicas() const { return replicas_; }
   /// The rank that leads this one's group.
-  int leader() const { return leader_; }
+  int leader() const { return leader_.value_or(world_->rank() - group_->rank()); }
 
-  /// Whether the ranks of the group, which are then several, split the parameters.
+  /// Whether the ranks of the group, which are then several, split the parameters or the
+  /// optimiser's state.
   bool holds_shards() const { return copies_ != nullptr; }
   /// The topology of the ranks that hold the same elements as this one. Under sharding each of them
   /// is a replica of its own.
@@ -36,12 +42,13 @@ class Topology {
 
  private:
   Communicator* world_;
-  std::unique_ptr<Communicator> group_;
+  std::unique_ptr<Communicator> own_group_;
+  Communicator* group_ = nullptr;
   std::unique_ptr<Communicator> leaders_;
   std::unique_ptr<Communicator> peers_;
   std::unique_ptr<Topology> copies_;
   int replicas_ = 0;
-  int leader_ = 0;
+  std::optional<int> leader_;
 };
 
 /// For each rank, the first rank on its host. All ranks call this together.

@@ -213,10 +213,20 @@ class CommandLine {
     CLI::App& sweep =
         add("sweep", "Train with each of the settings in a config's 'sweep', and rank them",
             [this](Call call) { return sweep_command(call, config_, sweeping_); });
+    CLI::App& join = add("join", "Add a group of ranks to an elastic job",
+                         [this](Call call) { return join_command(call, joining_); });
+    add_required(join, "ADDRESS", joining_.address, "The HOST:PORT that its launcher has printed");
+    add_required(join, "--token-file", joining_.token_file,
+                 "Its run folder's join.token, or a copy")
+        ->type_name("FILE");
+    join.add_option("SETTING", joining_.overrides,
+                    "Settings of this group, such as the data's paths")
+        ->type_name("KEY=VALUE");
+    join.add_option("--launched", joining_.launched_in)->group("");
     add("probe", "", solitary([](Call) { probe_command(); })).group("");
     for (CLI::App* command : {&train, &launch, &submit, &sweep})
       add_config_arguments(*command, config_);
-    stoppable_ = {&train, &launch, &sweep};
+    stoppable_ = {&train, &launch, &join, &sweep};
 
     for (CLI::App* command : {&train, &launch})
       command->add_flag("--restart", config_.restarts, "Move the old run aside, and start anew");
@@ -226,6 +236,7 @@ class CommandLine {
         ->check(ranks_);
     launch.add_option("--hostfile", launching_.host_file, "Lines of '[USER@]HOST [slots=N]'")
         ->type_name("FILE");
+    launch.add_flag("--in-allocation", launching_.is_in_allocation)->group("");
     submit.add_flag("--dry-run", is_dry_run_, "Only print the script");
     CLI::Option* slurm =
         sweep.add_flag("--slurm", sweeping_.uses_slurm, "Submit the trials as an array");
@@ -240,9 +251,10 @@ class CommandLine {
   }
 
   void add_watching() {
-    add_required(add("status", "Show a live job's ranks, or how it ended",
-                     solitary([this](Call) { status_command(run_); })),
-                 "RUN", run_, "Its run folder");
+    CLI::App& status = add("status", "Show a live job's ranks, or how it ended",
+                           solitary([this](Call) { status_command(run_, is_json_); }));
+    add_required(status, "RUN", run_, "Its run folder");
+    status.add_flag("--json", is_json_, "Print that as JSON");
     add_required(add("stop", "Make a live job save and end",
                      solitary([this](Call call) { stop_command(call, run_); })),
                  "RUN", run_, "Its run folder");
@@ -383,6 +395,8 @@ class CommandLine {
   ExportArguments exporting_;
   std::string device_ = "auto";
   bool is_dry_run_ = false;
+  bool is_json_ = false;
+  JoinArguments joining_;
   InitArguments starting_;
   CheckOptions checking_;
   LaunchOptions launching_;

@@ -22,7 +22,7 @@ ORDER = {
                backends/reference backends/cpu/simd backends/cpu backends/cpu/convolution
                backends/cuda/kernels backends/cuda backends/cuda/nvidia runtime""",
     "autograd": ". cases",
-    "dist": ". codecs health mpi nccl",
+    "dist": ". codecs health elastic mpi nccl",
     "models": "layers losses adapters transformers networks",
     "io": """files data/image data/dataset data/sources data/jinja/runtime data/jinja data/text
              data/transforms data/formats data/formats/images data/formats/tables

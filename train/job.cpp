@@ -145,7 +145,7 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
                                       : task->parameters_by_use()),
       schedule(schedules().create(config["schedule"], {config["optimizer"]["lr"].real(), step.steps,
                                                        sampler.steps_per_epoch()})),
-      sync(config["sync"]) {
+      sync(config["sync"], !config["optimizer"]["name"].is("sgd")) {
   require_trainable(task->model(), config["model"]);
   task->teacher();  // So that it is checked with the model.
   if (task->gathers_batch() && !sync.allows_local_loss) {

@@ -2,9 +2,9 @@
 
 // The training loop: it resumes, steps, evaluates, saves and exports.
 
-#include "dist/communicator.h"
 #include "io/run/reporter.h"
 #include "io/run/run_folder.h"
+#include "train/engine.h"
 #include "train/job.h"
 
 namespace tutti {
@@ -14,7 +14,8 @@ class Callbacks {
  public:
   virtual ~Callbacks() = default;
 
-  /// Every rank is asked at every step. If any says yes, all save the same step and stop.
+  /// Every rank is asked at every step. If any says yes, all save the same step and stop, or in
+  /// an elastic job its group leaves.
   virtual bool wants_stop() { return false; }
   /// Resolves a checkpoint's config as this release would, or gives null.
   virtual Setting reread(const std::string& /*config_text*/) const { return {}; }
@@ -23,21 +24,14 @@ class Callbacks {
   virtual void end(int64_t /*step*/, bool /*is_finished*/) {}
 };
 
-/// A rank's device and communicators.
-struct RankContext {
-  Communicator& hosts;
-  Communicator& devices;  ///< Joins the same ranks, and carries the back end's tensors.
-  Backend& backend;
-  int64_t memory_bytes;  ///< What the device has for this rank.
-};
-
 struct TrainResult {
   int64_t step;
   bool is_finished;  ///< Or else it was stopped, with a checkpoint of that step.
 };
 
 /// Trains a job, from its run folder's newest valid checkpoint if there is one. Every rank calls
-/// this. `config_text` is the resolved config as the run folder is to keep it.
+/// this. `config_text` is the resolved config as the run folder is to keep it. A group of an
+/// elastic job may also end with a `Dismissal`, or with `RanksLost` once all steps are saved.
 TrainResult train(const Job& job, const std::string& config_text, const RankContext& rank,
                   Reporter& reporter, Callbacks& callbacks);
 

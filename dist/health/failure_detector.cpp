@@ -27,10 +27,7 @@ std::string listed(const std::vector<int>& ranks) {
 }  // namespace
 
 bool FailureDetector::RankState::is_excused() const {
-  using enum Activity;
-  return !has_left && heartbeat.awaited.empty() &&
-         (heartbeat.activity == starting || heartbeat.activity == compiling ||
-          heartbeat.activity == saving);
+  return !has_left && heartbeat.excuses_delay();
 }
 
 FailureDetector::FailureDetector(std::vector<Member> members, double now) {
@@ -138,13 +135,9 @@ bool FailureDetector::excuses_delay() const {
   return std::ranges::any_of(ranks_, &RankState::is_excused);
 }
 
-std::string FailureDetector::report(double now) const {
-  size_t width = std::string_view("host").size();
-  for (const RankState& state : ranks_) width = std::max(width, state.host.size());
-  constexpr std::string_view kRow = "{:>4}  {:<{}}  {:>8}  {:>9}  {}\n";
-  std::string table = fmt::format(kRow, "rank", "host", width, "process", "step", "state");
-  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const RankState& own = ranks_[rank];
+JobReport FailureDetector::report(double now) const {
+  JobReport report;
+  for (const RankState& own : ranks_) {
     std::string state(name_of(own.heartbeat.activity));
     if (!own.heartbeat.awaited.empty()) state += ", waits in " + own.heartbeat.awaited;
     if (own.has_left) {
@@ -154,9 +147,9 @@ std::string FailureDetector::report(double now) const {
     } else if (now - own.moved_at > kSuspiciousSeconds) {
       state += fmt::format(" for {:.0f} s", now - own.moved_at);
     }
-    table += fmt::format(kRow, rank, own.host, width, own.process, own.heartbeat.step, state);
+    report.push_back({own.host, own.process, own.heartbeat.step, state});
   }
-  return table;
+  return report;
 }
 
 }  // namespace tutti

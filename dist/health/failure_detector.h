@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "dist/health/contact.h"
 #include "dist/heartbeat.h"
 
 namespace tutti {
@@ -45,8 +46,7 @@ class FailureDetector {
 
   /// Whether any rank is starting, compiling or saving.
   bool excuses_delay() const;
-  /// A table with a line for each rank.
-  std::string report(double now) const;
+  JobReport report(double now) const;
 
  private:
   struct RankState : Member {

@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <random>
-#include <sstream>
 
 #include "core/base/error.h"
 #include "dist/collectives.h"
@@ -28,14 +26,6 @@ constexpr double kDialSeconds = 5;
 constexpr double kLingerSeconds = 0.3;
 /// Time for another rank to announce a failure first.
 constexpr double kDeferSeconds = 1;
-constexpr int kAsker = -1;
-
-std::string hello(const std::string& token, int rank) {
-  HealthMessage message;
-  message.mutable_hello()->set_token(token);
-  message.mutable_hello()->set_rank(rank);
-  return message.SerializeAsString();
-}
 
 std::string beat(bool is_delay_excused = false) {
   const Heartbeat heartbeat = Heartbeat::now();
@@ -64,11 +54,6 @@ HealthMessage opened(std::string_view bytes) {
   HealthMessage message;
   return message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? message
                                                                               : HealthMessage();
-}
-
-std::string new_token() {
-  std::random_device entropy;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", entropy(), entropy(), entropy(), entropy());
 }
 
 }  // namespace
@@ -148,9 +133,9 @@ class Hub final : public Health::End {
   };
 
   void receive(Line line, std::string_view bytes) override {
-    const HealthMessage message = opened(bytes);
     const auto known = ranks_of_lines_.find(line);
-    if (known == ranks_of_lines_.end()) return greet(line, message.hello());
+    if (known == ranks_of_lines_.end()) return greet(line, Greeting::parse(bytes));
+    const HealthMessage message = opened(bytes);
     const int rank = known->second;
     if (message.has_beat()) detector().hear(rank, heartbeat_of(message.beat()), board().now());
     if (!message.has_farewell()) return;
@@ -161,28 +146,18 @@ class Hub final : public Health::End {
     board().hang_up(line);
   }
 
-  void greet(Line line, const HealthMessage::Hello& hello) {
-    if (!is_token(hello.token())) return board().hang_up(line);
-    const int rank = hello.rank();
-    if (rank == kAsker) {
-      HealthMessage message;
-      message.set_report(detector().report(board().now()));
+  void greet(Line line, const Greeting& greeting) {
+    if (!greeting.has_token(token_)) return board().hang_up(line);
+    const int rank = greeting.rank;
+    if (rank == Greeting::kAsker) {
       board().trust(line);
-      board().send(line, message.SerializeAsString());
+      board().send(line, serialize(detector().report(board().now())));
     } else if (rank > 0 && rank < ranks_ && !has_joined_[rank]) {
       has_joined_[rank] = true;
       ranks_of_lines_[line] = rank;
       board().trust(line);
       board().send(line, beat());
     }
-  }
-
-  /// A constant-time comparison.
-  bool is_token(const std::string& given) const {
-    if (given.size() != token_.size()) return false;
-    int difference = 0;
-    for (size_t i = 0; i < given.size(); ++i) difference |= given[i] ^ token_[i];
-    return difference == 0;
   }
 
   void lose(Line line) override {
@@ -252,7 +227,7 @@ class Spoke final : public Health::End {
     }
     for (const std::string& address : contact.addresses) {
       line_ = board().dial(address, contact.port);
-      board().send(*line_, hello(contact.token, rank));
+      board().send(*line_, Greeting{contact.token, rank}.serialize());
       board().serve_until([this] { return is_welcome_ || !line_; }, kDialSeconds);
       if (is_welcome_) break;
       if (line_) board().hang_up(*line_);
@@ -335,45 +310,7 @@ class Spoke final : public Health::End {
   double announce_time_ = 0;
 };
 
-class Asker final : public MessageServer::Handler {
- public:
-  std::optional<std::string> ask(const Contact& contact) {
-    for (const std::string& address : contact.addresses) {
-      is_lost_ = false;
-      board_.send(board_.dial(address, contact.port), hello(contact.token, kAsker));
-      board_.serve_until([this] { return report_ || is_lost_; }, kDialSeconds);
-      if (report_) break;
-    }
-    return report_;
-  }
-
- private:
-  void receive(Line /*line*/, std::string_view bytes) override {
-    if (const HealthMessage message = opened(bytes);
-        message.content_case() == HealthMessage::kReport)
-      report_ = message.report();
-  }
-  void lose(Line /*line*/) override { is_lost_ = true; }
-  void tick() override {}
-
-  MessageServer board_{*this};
-  std::optional<std::string> report_;
-  bool is_lost_ = false;
-};
-
 }  // namespace
-
-std::string Contact::text() const {
-  return fmt::format("{} {} {}\n", token, port, fmt::join(addresses, " "));
-}
-
-Contact Contact::parse(const std::string& text) {
-  Contact contact;
-  std::istringstream words(text);
-  words >> contact.token >> contact.port;
-  for (std::string address; words >> address;) contact.addresses.push_back(address);
-  return contact;
-}
 
 Health::Health(Communicator& communicator, const Plan& plan) {
   const std::vector<std::string> hosts = all_gather(communicator, communicator.host_name());
@@ -420,7 +357,5 @@ void Health::fail(const Failure& failure) {
   end_->fail(failure);
   while (true) pause();
 }
-
-std::optional<std::string> ask_for_report(const Contact& contact) { return Asker().ask(contact); }
 
 }  // namespace tutti

@@ -8,20 +8,10 @@
 #include <optional>
 
 #include "dist/communicator.h"
+#include "dist/health/contact.h"
 #include "dist/health/failure_detector.h"
 
 namespace tutti {
-
-/// How to reach a job's rank 0. Whoever has the token can end the job, so keep it private.
-struct Contact {
-  std::vector<std::string> addresses;
-  uint16_t port = 0;
-  std::string token;
-
-  /// "TOKEN PORT ADDRESS..." on one line.
-  std::string text() const;
-  static Contact parse(const std::string& text);
-};
 
 /// The health channel. It runs beside the collectives, since one that is stuck cannot report on
 /// itself. Each rank's thread sends its `Heartbeat` to rank 0's, which monitors them all; the
@@ -57,8 +47,5 @@ class Health {
   Contact contact_;
   std::unique_ptr<End> end_;
 };
-
-/// The table of a live job's ranks, or nothing if its rank 0 does not answer.
-std::optional<std::string> ask_for_report(const Contact& contact);
 
 }  // namespace tutti

@@ -59,9 +59,11 @@ class MessageServer::Body {
 
   Line dial(const tcp::endpoint& endpoint) {
     const Line line = add({tcp::socket(context), now, true, false});
-    lines_[line]->socket.async_connect(
-        endpoint,
-        [this, line, keep = lines_[line]](error_code error) { error ? lose(line) : open(line); });
+    lines_[line]->socket.async_connect(endpoint,
+                                       [this, line, keep = lines_[line]](error_code error) {
+                                         dial_failure = error;
+                                         error ? lose(line) : open(line);
+                                       });
     return line;
   }
 
@@ -93,6 +95,7 @@ class MessageServer::Body {
   asio::io_context context;
   std::thread thread;
   double now = 0;
+  error_code dial_failure;
 
  private:
   double since_tick() const {
@@ -224,6 +227,18 @@ MessageServer::Line MessageServer::dial(const std::string& address, uint16_t por
   const asio::ip::address number = asio::ip::make_address(address, invalid);
   if (invalid) throw InputError(fmt::format("'{}' is not a network address", address));
   return body_->dial({number, port});
+}
+
+std::error_code MessageServer::dial_failure() const { return body_->dial_failure; }
+
+std::string MessageServer::own_address(Line line) const {
+  error_code closed;
+  return body_->find(line)->socket.local_endpoint(closed).address().to_string();
+}
+
+std::string MessageServer::peer_address(Line line) const {
+  error_code closed;
+  return body_->find(line)->socket.remote_endpoint(closed).address().to_string();
 }
 
 void MessageServer::trust(Line line) {

@@ -1,12 +1,13 @@
 #pragma once
 
-// The transport of the health channel (health.h).
+// The transport of the health channel (health.h), and of the coordinator of an elastic job.
 
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 namespace tutti {
 
@@ -43,6 +44,11 @@ class MessageServer {
   uint16_t listen(const std::string& address, uint16_t port, size_t most_strangers);
   /// Messages may be sent at once. If it cannot connect, the handler's `lose` is called.
   Line dial(const std::string& address, uint16_t port);
+  /// Why the latest `dial` could not connect, if it could not.
+  std::error_code dial_failure() const;
+  /// The addresses of an open connection's ends.
+  std::string own_address(Line line) const;
+  std::string peer_address(Line line) const;
   void trust(Line line);
   void send(Line line, std::string_view message);
   void hang_up(Line line);

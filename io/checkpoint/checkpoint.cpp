@@ -96,16 +96,20 @@ CheckpointWriter::CheckpointWriter(fs::path folder, int64_t keep)
 
 std::shared_ptr<const fs::path> CheckpointWriter::make_scratch() {
   for (const fs::path& path : std::exchange(unfinished_, {})) discard(path);
-  const std::shared_ptr<const fs::path> scratch(
-      new fs::path(folder_ / unique_name(fmt::format("{}-", kScratch))), [](const fs::path* path) {
-        discard(*path);
-        delete path;
-      });
+  const auto scratch = adopt_scratch(unique_name(fmt::format("{}-", kScratch)));
   std::error_code error;
   if (fs::create_directory(folder_, error)) sync_folder(folder_ / "..");
   if (!error) fs::create_directory(*scratch, error);
   if (error) throw_io_error("write", *scratch, error);
   return scratch;
+}
+
+std::shared_ptr<const fs::path> CheckpointWriter::adopt_scratch(const std::string& name) {
+  std::erase(unfinished_, folder_ / name);
+  return {new fs::path(folder_ / name), [](const fs::path* path) {
+            discard(*path);
+            delete path;
+          }};
 }
 
 fs::path CheckpointWriter::path_for(int64_t step) const { return folder_ / name_for(step); }

@@ -73,6 +73,8 @@ class CheckpointWriter {
   /// Makes an empty folder inside, for the files of the next checkpoint or for some that later ones
   /// will share. It is deleted with the last copy of the result, unless it has been committed.
   std::shared_ptr<const std::filesystem::path> make_scratch();
+  /// The same for one that an earlier writer has made, and that may be gone. Call it first.
+  std::shared_ptr<const std::filesystem::path> adopt_scratch(const std::string& name);
   std::filesystem::path path_for(int64_t step) const;
   /// Makes a folder that has the checkpoint's files, all on the disk, into FOLDER/step-NNNNNN,
   /// whole or not at all, in place of any for the same step. Only then does it delete earlier ones,

@@ -45,10 +45,15 @@ void copy_permissions(const fs::path& from, const struct stat& old, const File& 
 std::string shown(const fs::path& path) {
   const std::string& text = path.native();
   if (!text.starts_with(kOpenFiles)) return text;
-  const size_t end = std::min(text.find('/', kOpenFiles.size()), text.size());
+  const auto next_slash = [&](size_t from) { return std::min(text.find('/', from), text.size()); };
+  size_t end = next_slash(kOpenFiles.size());
   std::error_code closed;
   const fs::path target = fs::read_symlink(text.substr(0, end), closed);
-  return closed ? text : target.native() + text.substr(end);
+  if (closed) return text;
+  // A link from the folder to itself, such as a fence, adds nothing.
+  if (fs::read_symlink(text.substr(0, next_slash(end + 1)), closed) == ".")
+    end = next_slash(end + 1);
+  return target.native() + text.substr(end);
 }
 
 void throw_io_error(std::string_view action, const fs::path& path, std::error_code cause) {

@@ -5,12 +5,18 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <random>
 
 #include "core/base/error.h"
 #include "io/checkpoint/checkpoint.h"
 #include "io/files/file_lock.h"
 
 namespace tutti {
+namespace {
+
+constexpr std::string_view kFencePrefix = ".fence-";
+
+}  // namespace
 
 bool RunFolder::was_claimed() const {
   std::error_code unreadable;
@@ -22,6 +28,8 @@ bool RunFolder::is_in_use() const {
 }
 
 bool RunFolder::is_held(bool is_cached) const {
+  std::error_code gone;
+  if (is_borrowed_) return is_cached || exists(root_, gone);
   return lock_ != nullptr && (is_cached ? lock_->was_held() : lock_->is_held());
 }
 
@@ -41,7 +49,7 @@ std::vector<std::filesystem::path> RunFolder::usual_files() const {
   return {config(),         metrics(),         summary(),      model(),        imported_model(),
           status(),         launch_config(),   slurm_config(), slurm_script(), data_index(),
           data_checksums(), skipped_samples(), profile(),      times(),        confusion(),
-          class_figures(),  divergence(),      environment()};
+          class_figures(),  divergence(),      environment(),  join_token(),   membership()};
 }
 
 void RunFolder::refuse_foreign_files() const {
@@ -84,7 +92,7 @@ void RunFolder::open() {
 }
 
 void RunFolder::claim() {
-  if (lock_ != nullptr) return;
+  if (lock_ != nullptr || is_borrowed_) return;
   open();
   lock_ = take_lock(lock_file());
   remove_partial_files(root_);
@@ -97,6 +105,34 @@ void RunFolder::claim_for_launcher() {
   const std::shared_ptr<FileLock> of_ranks = take_lock(lock_file());
   remove_partial_files(root_);
   lock_ = std::move(own);
+}
+
+std::string RunFolder::add_fence() const {
+  std::random_device entropy;
+  std::string name = fmt::format("{}{:08x}{:08x}", kFencePrefix, entropy(), entropy());
+  std::error_code error;
+  std::filesystem::create_directory_symlink(".", root_ / name, error);
+  if (error) throw_io_error("create", root_ / name, error);
+  return name;
+}
+
+void RunFolder::remove_fence(const std::string& name) const {
+  std::error_code absent;
+  if (name.starts_with(kFencePrefix)) std::filesystem::remove(root_ / name, absent);
+}
+
+void RunFolder::remove_fences() const {
+  std::error_code absent;
+  for (const std::filesystem::path& entry : std::filesystem::directory_iterator(root_, absent))
+    remove_fence(entry.filename());
+}
+
+bool RunFolder::borrow(const std::string& fence) {
+  std::error_code unseen;
+  if (fence.empty() || !exists(path_ / fence, unseen)) return false;
+  opened_ = std::make_shared<File>(path_, O_RDONLY | O_DIRECTORY);
+  root_ = opened_->lasting_path() / fence;
+  return is_borrowed_ = true;
 }
 
 std::vector<std::filesystem::path> RunFolder::own_entries() const {

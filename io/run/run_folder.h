@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -56,8 +57,13 @@ class RunFolder {
   std::filesystem::path environment() const { return root_ / "environment.jsonl"; }
   std::filesystem::path status() const { return root_ / "status.json"; }
   std::filesystem::path contact() const { return root_ / ".health"; }
+  std::filesystem::path join_token() const { return root_ / "join.token"; }
+  std::filesystem::path membership() const { return root_ / "membership.jsonl"; }
   std::filesystem::path stop_request() const { return root_ / ".stop"; }
   std::filesystem::path logs() const { return root_ / "logs"; }
+  std::filesystem::path group_logs(int group) const {
+    return logs() / ("group-" + std::to_string(group));
+  }
   std::filesystem::path launch_config() const { return root_ / "launch.yaml"; }
   std::filesystem::path launch_hosts() const { return root_ / "launch.hosts"; }
   std::filesystem::path launch_shell() const { return root_ / ".remote_shell"; }
@@ -72,6 +78,14 @@ class RunFolder {
   void claim();
   /// The same for a launcher, which keeps others out while it lets its own ranks claim the folder.
   void claim_for_launcher();
+  /// The launcher of an elastic job keeps the claim, and lends it to each group through a fence: a
+  /// link from the folder to itself. Removing that fails every later write of the group by name,
+  /// however long it has stood still. This returns a new fence's name.
+  std::string add_fence() const;
+  void remove_fence(const std::string& name) const;
+  void remove_fences() const;
+  /// Takes the claim that a fence lends, if this process sees that. Returns whether it does.
+  bool borrow(const std::string& fence);
   /// The files and folders here that a run has written, with its checkpoints last.
   std::vector<std::filesystem::path> own_entries() const;
   /// Moves those to the first of PATH.1, PATH.2 and so on that is free, and returns that, if there
@@ -112,6 +126,7 @@ class RunFolder {
   std::filesystem::path root_;
   std::shared_ptr<const File> opened_;
   std::shared_ptr<FileLock> lock_;
+  bool is_borrowed_ = false;
 };
 
 }  // namespace tutti

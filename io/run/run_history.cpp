@@ -1,5 +1,8 @@
 #include "io/run/run_history.h"
 
+#include <fcntl.h>
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -13,6 +16,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confusion, step, classes, counts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ClassFigures, name, count, metrics, curve)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, version, started, hosts, devices, threads,
                                    libraries)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MembershipEvent, event, step, group, host, ranks, reason,
+                                   unix_time, seconds, lost_seconds)
 
 namespace {
 
@@ -82,7 +87,25 @@ void write_environment(const RunFolder& folder, int64_t step, const Environment&
                         (step > 0 ? content_of(folder.environment()) : "") + line_of(json));
 }
 
-RunHistory::RunHistory(const RunFolder& folder) : exported_step(read_exported_step(folder)) {
+std::string MembershipEvent::text() const {
+  return fmt::format("group {} ({}, {} rank{}) {} at step {}{}{}", group, host, ranks,
+                     ranks == 1 ? "" : "s", event, step, reason.empty() ? "" : ": ", reason);
+}
+
+void append_membership_event(const RunFolder& folder, const MembershipEvent& event) {
+  File(folder.membership(), O_WRONLY | O_CREAT | O_APPEND).write(line_of(event));
+}
+
+std::vector<MembershipEvent> read_membership(const RunFolder& folder) {
+  std::vector<MembershipEvent> events;
+  for_each_valid_line(folder.membership(), [&](const nlohmann::json& line) {
+    events.push_back(line.get<MembershipEvent>());
+  });
+  return events;
+}
+
+RunHistory::RunHistory(const RunFolder& folder)
+    : exported_step(read_exported_step(folder)), membership(read_membership(folder)) {
   for_each_valid_line(folder.metrics(), [&](const nlohmann::json& line) {
     const std::string prefix = line.at("split").get<std::string>() + '/';
     const auto step = line.at("step").get<int64_t>();

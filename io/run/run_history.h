@@ -2,6 +2,7 @@
 
 // What a run has recorded of its progress, besides its checkpoints.
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -58,6 +59,30 @@ struct Environment {
 /// Adds to those of the earlier starts, unless this one is at step 0.
 void write_environment(const RunFolder& folder, int64_t step, const Environment& environment);
 
+/// A line of an elastic job's membership.jsonl.
+struct MembershipEvent {
+  /// A group has "joined" or "left", the job has "resumed" after that, or it has "ended".
+  std::string event;
+  int64_t step = 0;
+  int group = -1;  ///< With the next three, of one that has joined or left.
+  std::string host;
+  int ranks = 0;
+  std::string reason;
+  double unix_time = 0;
+  double seconds = 0;       ///< For which the job has run so far, over all its starts.
+  double lost_seconds = 0;  ///< Of those, to changes of its groups.
+
+  bool is_of_group() const { return group >= 0; }
+  /// The share of the time so far that has gone into training.
+  double useful_share() const {
+    return seconds > 0 ? std::max(1 - (lost_seconds / seconds), 0.0) : 1;
+  }
+  /// "group 1 (node07, 4 ranks) left at step 20: it has died"
+  std::string text() const;
+};
+void append_membership_event(const RunFolder& folder, const MembershipEvent& event);
+std::vector<MembershipEvent> read_membership(const RunFolder& folder);
+
 /// The run may be writing meanwhile, or have been killed: what is missing or torn is left out.
 struct RunHistory {
   struct Point {
@@ -76,6 +101,7 @@ struct RunHistory {
   std::optional<Confusion> confusion;
   std::vector<ClassFigures> classes;       ///< Of the same evaluation.
   std::optional<Environment> environment;  ///< The latest.
+  std::vector<MembershipEvent> membership;
 };
 
 }  // namespace tutti

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <map>
 
@@ -39,19 +40,31 @@ std::string_view text_after(std::string_view prefix, std::string_view line) {
   return line.substr(prefix.size(), line.find_first_of("\r\n") - prefix.size());
 }
 
+/// srun's label, as in " 3: text", as a tag of mpirun's. It cannot tell the two streams apart.
+std::string retagged(std::string_view line) {
+  const size_t first = line.find_first_not_of(' ');
+  const size_t end = line.find_first_not_of("0123456789", first);
+  if (end == first || end == std::string_view::npos || line.substr(end, 2) != ": ")
+    return std::string(line);
+  return fmt::format("[0,{}]<std>:{}", line.substr(first, end - first), line.substr(end + 2));
+}
+
 /// Sorts mpirun's output, in which a rank's lines start with a tag such as "[1,3]<stderr>:".
 class Logs {
  public:
-  Logs(const RunFolder& folder, Access access) : folder_(folder.logs()), access_(access) {
+  Logs(const RunFolder& folder, Access access, const GroupControl* group)
+      : folder_(group != nullptr ? folder.group_logs(group->number) : folder.logs()),
+        access_(access),
+        group_(group) {
     std::error_code ignored;
-    std::filesystem::create_directory(folder_, ignored);
+    std::filesystem::create_directories(folder_, ignored);
   }
 
   void add(std::string_view output) {
     unfinished_ += output;
     for (size_t end = unfinished_.find('\n'); end != std::string::npos;
          end = unfinished_.find('\n')) {
-      add_line(std::string_view(unfinished_).substr(0, end + 1));
+      add_line(retagged(std::string_view(unfinished_).substr(0, end + 1)));
       unfinished_.erase(0, end + 1);
     }
   }
@@ -60,6 +73,7 @@ class Logs {
   /// Whether rank 0 has sent one since the last call.
   bool take_heartbeat() { return std::exchange(has_heartbeat_, false); }
   const std::string& error() const { return error_; }
+  bool has_shown_error() const { return has_shown_error_; }
   const std::string& culprit() const { return culprit_; }
   std::optional<int> dead_rank() const { return dead_rank_; }
   const std::string& of_mpirun() const { return of_mpirun_; }
@@ -98,8 +112,12 @@ class Logs {
       return;
     }
     if (is_printed) return;
-    if (error_.empty() && line.starts_with(kErrorPrefix)) error_ = text_after(kErrorPrefix, line);
-    std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
+    const bool is_shown = group_ == nullptr || group_->is_shown;
+    if (error_.empty() && line.starts_with(kErrorPrefix)) {
+      error_ = text_after(kErrorPrefix, line);
+      has_shown_error_ = is_shown;
+    }
+    if (is_shown) std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
   }
 
   /// A full disk is no reason to leave the job without its supervisor.
@@ -122,6 +140,7 @@ class Logs {
   static constexpr size_t kShownBytes = 4096;
   std::filesystem::path folder_;
   Access access_;
+  const GroupControl* group_;
   std::string unfinished_;
   std::string_view tag_end_;
   std::string error_;
@@ -130,6 +149,7 @@ class Logs {
   std::map<int, int> ranks_by_process_;
   std::string of_mpirun_;
   bool has_started_ = false;
+  bool has_shown_error_ = false;
   bool has_heartbeat_ = false;
 };
 
@@ -152,14 +172,21 @@ class Silence {
 
 }  // namespace
 
-AttemptResult run_attempt(const Words& command, const RunFolder& folder, const Setting& config) {
+double backoff_seconds(const Setting& launch, int idle_failures) {
+  constexpr double kLongestSeconds = 300;
+  if (idle_failures <= 1) return 0;
+  return std::min(std::ldexp(launch["backoff"].seconds(), idle_failures - 2), kLongestSeconds);
+}
+
+AttemptResult run_attempt(const Words& command, const RunFolder& folder, const Setting& config,
+                          const GroupControl* group) {
   const double start_seconds = config["launch"]["start_timeout"].seconds();
   const double most_silence = config["health"]["timeout"].seconds() + kDeferSeconds;
   Silence silence;
-  Logs logs(folder, access_for(config));
+  Logs logs(folder, access_for(config), group);
   logs.add(shell_command(command) + "\n");
   const size_t own_bytes = logs.of_mpirun().size();
-  ChildProcess mpirun(command);
+  ChildProcess mpirun(command, {.input = group != nullptr ? group->input : ""});
   const Clock::time_point start = Clock::now();
   std::optional<Clock::time_point> deadline;
   bool has_asked = false;
@@ -172,8 +199,10 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, const S
     if (!deadline && !logs.error().empty()) deadline = now + kEndingTime;
     const bool is_late = !logs.has_started() && seconds_since(start) > start_seconds;
     const bool is_frozen = silence.seconds(logs.take_heartbeat()) > most_silence && !deadline;
-    if (!has_insisted && (is_late || is_frozen || stop_signals() > (logs.has_started() ? 1 : 0) ||
-                          (deadline && now > *deadline))) {
+    const bool is_dropped = group != nullptr && group->must_end;
+    if (!has_insisted &&
+        (is_late || is_frozen || is_dropped || stop_signals() > (logs.has_started() ? 1 : 0) ||
+         (deadline && now > *deadline))) {
       if (is_late) show_error("the ranks did not start within launch.start_timeout");
       if (is_frozen) show_error("rank 0 has been silent for health.timeout, so it is frozen");
       mpirun.signal(SIGTERM);
@@ -184,14 +213,16 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, const S
   }
   for (std::string rest; !(rest = mpirun.read(0)).empty();) logs.add(rest);
 
-  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit(), logs.dead_rank()};
+  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit(), logs.dead_rank(),
+                       logs.has_shown_error()};
   // Once it has passed a signal on, Hydra exits with 0 whatever became of the ranks.
   if (result.status == 0 && (has_insisted || has_asked))
     result.status = static_cast<int>(has_insisted ? ExitStatus::failed : ExitStatus::stopped);
   const bool is_orderly = result.status == 0 ||
                           result.status == static_cast<int>(ExitStatus::stopped) ||
                           stop_signals() > 0;
-  if (!is_orderly && result.error.empty())
+  if (!is_orderly && result.error.empty() &&
+      (group == nullptr || !(logs.has_started() || group->must_end)))
     std::ignore = std::fputs(logs.of_mpirun().c_str() + own_bytes, stderr);
   return result;
 }

@@ -25,6 +25,10 @@ Words words_in(const Setting& list) {
 
 std::string login_of(const Host& host) { return host.is_local ? host.name : host.login(); }
 
+bool is_all_local(const Placements& placements) {
+  return placements.size() == 1 && placements[0].host->is_local;
+}
+
 /// As in "a:4,b:3".
 std::string host_list(const Placements& placements) {
   Words hosts;
@@ -63,20 +67,21 @@ Words interface_names(const Placements& placements, const std::string& wanted) {
 constexpr const char* kNcclInterface = "NCCL_SOCKET_IFNAME";
 
 /// Only a host file can give each host a login name.
-Words open_mpi_hosts(const Placements& placements, const RunFolder& folder) {
+Words open_mpi_hosts(const Placements& placements, const std::filesystem::path& file) {
   const std::string hosts = host_list(placements);
   if (hosts.find('@') == std::string::npos) return {"--host", hosts};
   std::string lines;
   for (const auto& [host, ranks] : placements)
     lines += fmt::format("{} slots={}\n", login_of(*host), ranks);
-  write_file_atomically(folder.launch_hosts(), lines);
-  return {"--hostfile", shown(folder.launch_hosts())};
+  write_file_atomically(file, lines);
+  return {"--hostfile", shown(file)};
 }
 
-Words open_mpi_options(const Placements& placements, const Setting& launch,
-                       const RunFolder& folder) {
-  Words words = open_mpi_hosts(placements, folder);
-  add_words(words, {"--tag-output", "--stdin", "none"});
+Words open_mpi_options(const Placements& placements, const Setting& launch, const RunFolder& folder,
+                       const std::optional<GroupStart>& group) {
+  Words words = open_mpi_hosts(
+      placements, group ? folder.group_logs(group->number) / "hosts" : folder.launch_hosts());
+  add_words(words, {"--tag-output", "--stdin", group ? "0" : "none"});
   // After a failure mpirun would sleep for two seconds, and hold back what the ranks say of it.
   add_words(words, {"--mca", "odls_base_sigkill_timeout", "0"});
   if (geteuid() == 0) words.emplace_back("--allow-run-as-root");
@@ -86,7 +91,7 @@ Words open_mpi_options(const Placements& placements, const Setting& launch,
   add_words(words, {"--map-by", binding.binds ? fmt::format("slot:PE={}", binding.cores) : "slot",
                     "--bind-to", binding.binds ? "core" : "none"});
   if (binding.cores == 0) add_words(words, {"--mca", "mpi_yield_when_idle", "1"});
-  if (placements.size() == 1) return words;
+  if (is_all_local(placements)) return words;
 
   add_words(words, {"--mca", "plm_rsh_agent",
                     fmt::to_string(fmt::join(words_in(launch["remote_shell"]), " "))});
@@ -106,7 +111,7 @@ Words hydra_options(const Placements& placements, const Setting& config, const R
   Words words{"-hosts",           host_list(placements),
               "-prepend-pattern", "[0,%r]<std>:",
               "-bind-to",         binding.binds ? fmt::format("core:{}", binding.cores) : "none"};
-  if (placements.size() == 1) return words;
+  if (is_all_local(placements)) return words;
 
   // Hydra gives its remote shell no options, so a script does.
   write_file_atomically(
@@ -126,12 +131,15 @@ Words hydra_options(const Placements& placements, const Setting& config, const R
 
 }  // namespace
 
-Words mpirun_command(const Placements& placements, const Setting& config, const RunFolder& folder) {
-  const Setting& launch = config["launch"];
+Words mpirun_command(const Placements& placements, Setting config, const RunFolder& folder,
+                     const std::optional<GroupStart>& group) {
+  Setting launch = config["launch"];
+  if (group && group->shares_host) launch.set("bind", false);
+  config.set("launch", launch);
   int total = 0;
   for (const Placement& placement : placements) total += placement.ranks;
   Words words{"mpirun", "-n", std::to_string(total)};
-  add_words(words, is_open_mpi() ? open_mpi_options(placements, launch, folder)
+  add_words(words, is_open_mpi() ? open_mpi_options(placements, launch, folder, group)
                                  : hydra_options(placements, config, folder));
   add_words(words, words_in(launch["mpirun_options"]));
   return words;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <sstream>
 
@@ -125,7 +126,8 @@ constexpr std::string_view kHydra =
 )";
 
 /// The last branches of an `if`.
-std::string start_of_ranks(const Setting& slurm) {
+std::string start_of_ranks(const Setting& slurm, bool is_elastic) {
+  if (is_elastic) return "else\n  setsid \"${train[@]}\" &\n";
   const int64_t tasks = tasks_per_node(slurm);
   const std::string cores =
       slurm["cpus_per_task"].is_null()
@@ -171,7 +173,7 @@ export SLURM_EXPORT_ENV=ALL
 {log}cd {folder} || exit 1
 {setup}
 {task}
-train=({program} train "$config")
+train=({program} {command} "$config")
 statuses=$output/.statuses-$job
 rm -f "$statuses"
 before=$(date -r "$run"/{status} +%s.%N 2>&1)
@@ -266,8 +268,13 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
   for (const Setting& line : slurm["setup"].items())
     setup += line.text() + "\n(($? == 0)) || exit 2\n";
   const Setting& restarts = config["launch"]["max_restarts"];
+  // A sweep's trials are plain jobs.
+  const bool is_elastic = config["launch"]["elastic"].flag() && !array;
   return fmt::format(
-      kBatchScript, fmt::arg("directives", directives(slurm, folder, array)),
+      kBatchScript,
+      fmt::arg("directives",
+               directives(slurm, folder, array) + (is_elastic ? "#SBATCH --no-kill\n" : "")),
+      fmt::arg("command", is_elastic ? "launch --in-allocation" : "train"),
       fmt::arg("task", task_variables(folder, array.has_value())),
       fmt::arg("log",
                array ? fmt::format("exec >>{} 2>&1\n", SweepFolder({}).log(kTrial).string()) : ""),
@@ -275,12 +282,36 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
       fmt::arg("program", shell_quoted(program.string())),
       fmt::arg("stop", name(folder.stop_request())),
       fmt::arg("folder", shell_quoted(working_folder.string())), fmt::arg("setup", setup),
-      fmt::arg("start", start_of_ranks(slurm)),
+      fmt::arg("start", start_of_ranks(slurm, is_elastic)),
       fmt::arg("limit", restarts.is("unlimited")
                             ? ""
                             : fmt::format(kLimit, name(folder.slurm_failures()), restarts.text(),
                                           name(folder.status()))),
       fmt::arg("status", name(folder.status())), fmt::arg("script", name(folder.slurm_script())));
+}
+
+Hosts allocated_hosts(const Setting& config) {
+  const auto [status, names] =
+      ChildProcess({"scontrol", "show", "hostnames"}).finish(kPatienceSeconds);
+  if (status != 0) throw Error("scontrol cannot list the job's nodes: " + names);
+  Hosts hosts = parse_hosts(names, "the job's nodes");
+  const char* own = std::getenv("SLURMD_NODENAME");
+  std::ranges::stable_partition(
+      hosts, [own](const Host& host) { return own != nullptr && host.name == own; });
+  hosts.at(0).is_local = true;
+  for (Host& host : hosts) {
+    host.slots = static_cast<int>(tasks_per_node(config["slurm"]));
+    host.cores = *host.slots;
+  }
+  return hosts;
+}
+
+RankStarter allocated_starter(const Setting& config) {
+  const Setting& choice = config["slurm"]["launcher"];
+  if (!choice.is("auto")) return choice.is("srun") ? RankStarter::srun : RankStarter::mpirun;
+  const std::string plugins = ChildProcess({"srun", "--mpi=list"}).finish(kPatienceSeconds).output;
+  return plugins.find(slurm_mpi_plugin()) != std::string::npos ? RankStarter::srun
+                                                               : RankStarter::mpirun;
 }
 
 void clear_stop_and_failures(const RunFolder& folder) {

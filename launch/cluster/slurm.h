@@ -7,6 +7,7 @@
 
 #include "core/options/option.h"
 #include "io/run/run_folder.h"
+#include "launch/cluster/seating.h"
 
 namespace tutti {
 
@@ -31,5 +32,10 @@ void clear_stop_and_failures(const RunFolder& folder);
 void submit_script(const Setting& config, const std::string& script,
                    const std::function<void()>& prepare,
                    const std::optional<SlurmArray>& array = {});
+
+/// The nodes of the Slurm job that this process is the script of, with this one first.
+Hosts allocated_hosts(const Setting& config);
+/// What `slurm.launcher` comes to there.
+RankStarter allocated_starter(const Setting& config);
 
 }  // namespace tutti

@@ -9,6 +9,7 @@
 
 #include "core/base/stopwatch.h"
 #include "io/checkpoint/checkpoint.h"
+#include "launch/cluster/group_supervisor.h"
 #include "launch/cluster/run_status.h"
 #include "launch/config/secrets.h"
 #include "launch/config/yaml.h"
@@ -19,10 +20,6 @@ namespace tutti {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
-
-constexpr double kLongestBackoffSeconds = 300;
-/// An error that comes back word for word, with no progress in between, is not bad luck.
-constexpr int kMostRepeats = 3;
 
 int total_of(const Placements& placements) {
   int total = 0;
@@ -190,12 +187,8 @@ class Supervisor {
     repeats_ = is_repeat && is_own && !error.empty() ? repeats_ + 1 : 1;
   }
 
-  /// The first restart after progress is immediate.
   void back_off(int64_t restart) const {
-    const double seconds =
-        idle_failures_ <= 1 ? 0
-                            : std::min(std::ldexp(launch_["backoff"].seconds(), idle_failures_ - 2),
-                                       kLongestBackoffSeconds);
+    const double seconds = backoff_seconds(launch_, idle_failures_);
     reporter_.say(fmt::format(
         "restart {}{}, from {}", restart, seconds > 0 ? fmt::format(" in {:g} s", seconds) : "",
         saved_step_ ? fmt::format("step {}", *saved_step_) : "the beginning"));
@@ -252,6 +245,11 @@ ExitStatus supervise(Setting config, Hosts hosts, std::optional<int> ranks, Repo
     if (const std::optional<std::string> subnet = common_subnet(hosts))
       launch.set("interface", *subnet);
     config.set("launch", launch);
+  }
+  if (launch["elastic"].flag()) {
+    std::vector<const Host*> all;
+    for (const Host& host : hosts) all.push_back(&host);
+    return supervise_groups(config, place_ranks(all, total), RankStarter::mpirun, reporter);
   }
   RunFolder folder(config["output"].path());
   folder.claim_for_launcher();

@@ -1,6 +1,7 @@
 #pragma once
 
-// Fault-tolerant, elastic training: the restart loop of `tutti launch`, comparable to `torchrun`.
+// Fault tolerance: the restart loop of `tutti launch`, comparable to `torchrun`. An elastic job
+// goes on to group_supervisor.h.
 
 #include "core/options/option.h"
 #include "io/run/reporter.h"

@@ -149,7 +149,7 @@ StepEstimate print_plan(const Job& job, const StepPlan& plan, const Cluster& clu
   const std::vector<int> labels = job.group_labels(cluster.host_labels());
   job.require_separable(plan, labels);
   const std::unique_ptr<Communicator> world = imaginary_job(cluster.ranks);
-  const Topology topology(*world, labels, plan.sync.shards_parameters);
+  const Topology topology(*world, labels, plan.sync.shards_groups());
   const auto arena = std::make_shared<Arena>(backend);
   TrainStep step(plan, topology, arena);
   StepEstimate estimate = estimate_step(step, *arena, extras);

@@ -2,6 +2,7 @@
 
 // Every rank runs a command. Results go to standard output, from rank 0.
 
+#include <memory>
 #include <optional>
 
 #include "dist/agreement.h"
@@ -19,6 +20,17 @@ ExitStatus train_command(const Invocation& invocation, const ConfigArguments& ar
 ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched);
 /// The same, but without installing signal handlers.
 TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched);
+
+/// Opens a job on all ranks, of which the first alone indexes the data.
+std::unique_ptr<Job> open_job(Communicator& communicator, Setting config);
+
+struct JoinArguments {
+  std::string address;
+  std::filesystem::path token_file;
+  std::vector<std::string> overrides;
+  std::filesystem::path launched_in;  ///< The run folder, if the job's launcher has started it.
+};
+ExitStatus join_command(const Invocation& invocation, const JoinArguments& arguments);
 
 struct InitArguments {
   std::vector<std::filesystem::path> paths;  ///< Data, a model, or both.
@@ -51,6 +63,7 @@ void report_command(const Invocation& invocation, const ReportArguments& argumen
 struct LaunchOptions {
   std::optional<int> ranks;
   std::optional<std::filesystem::path> host_file;
+  bool is_in_allocation = false;  ///< Whether it is the script of `submit` that runs it.
 };
 ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& arguments,
                           const LaunchOptions& options);
@@ -58,7 +71,7 @@ ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& a
 void probe_command();
 void submit_command(const Invocation& invocation, const ConfigArguments& arguments,
                     bool is_dry_run);
-void status_command(const std::filesystem::path& run);
+void status_command(const std::filesystem::path& run, bool is_json);
 void stop_command(const Invocation& invocation, const std::filesystem::path& run);
 
 struct CheckOptions {

@@ -2,8 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <csignal>
-
+#include "launch/cluster/group_supervisor.h"
 #include "launch/cluster/slurm.h"
 #include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
@@ -17,9 +16,19 @@ namespace tutti {
 ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& arguments,
                           const LaunchOptions& options) {
   // The ranks still have to save when the terminal, or a pipe after this command, has gone.
-  std::signal(SIGPIPE, SIG_IGN);
+  survive_failed_writes();
   stop_on_hangup();
   Setting config = read_config(invocation, arguments);
+  if (options.is_in_allocation) {
+    const Hosts hosts = allocated_hosts(config);
+    // Their cores are not known here.
+    Setting launch = config["launch"];
+    launch.set("bind", false);
+    config.set("launch", launch);
+    Placements placements;
+    for (const Host& host : hosts) placements.push_back({&host, host.slots.value()});
+    return supervise_groups(config, placements, allocated_starter(config), invocation.reporter);
+  }
   return supervise(std::move(config), read_hosts(options.host_file), options.ranks,
                    invocation.reporter);
 }
@@ -33,6 +42,7 @@ void probe_command() {
 void submit_command(const Invocation& invocation, const ConfigArguments& arguments,
                     bool is_dry_run) {
   const Setting config = read_config(invocation, arguments);
+  if (config["launch"]["elastic"].flag()) mesh_factory();
   const std::string script = sbatch_script(config, own_program(), std::filesystem::current_path());
   if (is_dry_run) return fmt::print("{}", script);
 

@@ -1,6 +1,5 @@
 #include <fmt/core.h>
-
-#include <csignal>
+#include <memory>
 
 #include "dist/agreement.h"
 #include "launch/cluster/rank_monitor.h"
@@ -16,18 +15,12 @@
 namespace tutti {
 namespace {
 
-TrainResult open_and_train(const Invocation& invocation, Setting config, RankMonitor& monitor) {
+TrainResult open_and_train(const Invocation& invocation, const Setting& config,
+                           RankMonitor& monitor) {
   const std::string text = to_yaml(without_secrets(config));
-  if (const Setting* file = config["model"].find("onnx")) {
-    std::error_code unreachable;
-    if (!std::filesystem::exists(file->path(), unreachable))
-      use_kept_model(config, RunFolder(config["output"].path()));
-  }
   Communicator& communicator = invocation.communicator;
-  std::optional<Job> job;
   const Process process = prepare_process(invocation, config);
-  with_shared_indexes(communicator, config["output"].path(),
-                      [&](Indexes& indexes) { job.emplace(config, &indexes); });
+  const std::unique_ptr<Job> job = open_job(communicator, config);
   invocation.reporter.say(process.description);
   const DeviceLink link = process.device.link(
       communicator, ranks_run_alike(job->plan(), communicator.size()), invocation.reporter);
@@ -38,6 +31,20 @@ TrainResult open_and_train(const Invocation& invocation, Setting config, RankMon
 }
 
 }  // namespace
+
+std::unique_ptr<Job> open_job(Communicator& communicator, Setting config) {
+  if (const Setting* file = config["model"].find("onnx")) {
+    std::error_code unreachable;
+    if (!std::filesystem::exists(file->path(), unreachable))
+      use_kept_model(config, RunFolder(config["output"].path()));
+  }
+  std::unique_ptr<Job> job;
+  with_shared_indexes(communicator, config["output"].path(), [&](Indexes& indexes) {
+    job.reset();
+    job = std::make_unique<Job>(config, &indexes);
+  });
+  return job;
+}
 
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments) {
   return train_job(invocation, read_config(invocation, arguments), arguments.is_launched);
@@ -64,9 +71,7 @@ TrainResult train_monitored(const Invocation& invocation, const Setting& config,
 }
 
 ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched) {
-  // A closed log pipe or a limit on file sizes is to fail one write, not to kill the rank silently.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+  survive_failed_writes();
   let_second_interrupt_kill();
   return train_monitored(invocation, config, is_launched).is_finished ? ExitStatus::done
                                                                       : ExitStatus::stopped;

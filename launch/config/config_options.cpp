@@ -13,7 +13,8 @@ Option health_options() {
                       .defaults_to("20s")
                       .at_least(1),
                   integer("port",
-                          "Rank 0's port, for a firewall that lets only some through. 0 takes any.")
+                          "Rank 0's port, or an elastic job's launcher's, for a firewall that lets "
+                          "only some through. 0 takes any.")
                       .defaults_to(0)
                       .at_least(0)
                       .at_most(65535)})
@@ -58,7 +59,16 @@ Option launch_options() {
   using namespace option;  // Every line here is a declaration.
   return section(
              "launch", "How `tutti launch` starts and restarts the job.",
-             {integer("min_ranks", "The fewest ranks that it may go on with.")
+             {flag("elastic",
+                   "Starts each replica group (`sync.group`) as a job of its own, so that the "
+                   "others train on when one is lost, and more can join.")
+                  .defaults_to(false),
+              flag("balance", "In an elastic job, gives faster groups larger shares of the batch.")
+                  .defaults_to(false),
+              flag("allow_public",
+                   "Lets groups join from outside the private address ranges, unencrypted.")
+                  .defaults_to(false),
+              integer("min_ranks", "The fewest ranks that it may go on with.")
                   .defaults_to(1)
                   .at_least(1),
               either("max_restarts", "How many failures it survives. A Slurm job follows this too.",

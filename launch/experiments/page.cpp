@@ -31,6 +31,7 @@ constexpr std::string_view kStyle =
 #include "launch/experiments/page.css.inc"
     ;
 constexpr std::string_view kScript =
+#include "launch/cluster/membership_log.h"
 #include "launch/experiments/page.js.inc"
     ;
 
@@ -162,6 +163,23 @@ std::string times(const Runs& runs) {
   return figures_by_run(runs, show);
 }
 
+Shown group_changes(const RunView& run) {
+  const std::vector<MembershipEvent>& events = run.history.membership;
+  std::string rows;
+  for (const MembershipEvent& event : events) {
+    if (!event.is_of_group()) continue;
+    rows += fmt::format(
+        R"(<tr><td class="number">{:.1f} s</td><td class="number">{}</td><td>group {}{}</td><td>{}{}</td></tr>)",
+        event.seconds, event.step, event.group, note(event.host), escaped_html(event.event),
+        note(event.reason));
+  }
+  if (rows.empty()) return {};
+  return {
+      describe_membership(events, useful_share(events, run.state == "running")),
+      R"(<div class="scroll" style="max-height:20em"><table class="list"><thead><tr><th class="number">after</th><th class="number">step</th><th>who</th><th>what</th></tr></thead><tbody>)" +
+          rows + "</tbody></table></div>"};
+}
+
 Shown confusion_matrix(const RunView& run) {
   if (!run.history.confusion) return {};
   const auto& [step, classes, counts] = *run.history.confusion;
@@ -250,6 +268,7 @@ std::string report_page(const Runs& runs) {
           "classes",
           figures_by_run(runs, [](const RunView& run) { return Shown("", class_table(run)); })),
       fmt::arg("curves", curves(runs)), fmt::arg("times", times(runs)),
+      fmt::arg("groups", figures_by_run(runs, group_changes)),
       fmt::arg("confusion", figures_by_run(runs, confusion_matrix)),
       fmt::arg("samples", figures_by_run(runs, sample)),
       fmt::arg("details", figures_by_run(runs, details)));

@@ -35,13 +35,13 @@ std::optional<int> choose_gpu(const Setting& wanted, const GpuFinding& finding,
 }
 
 Device::Device(const Setting& wanted, CudaOptions options, Communicator& communicator,
-               Reporter& reporter) {
+               Reporter& reporter, std::optional<int> slot) {
   require_agreement(communicator, {{"device", wanted.text()}});
   if (wanted.is("cpu")) return;
   const GpuFinding finding{probe_gpus(), dlopen("libcuda.so.1", RTLD_LAZY) != nullptr};
   const std::optional<int> gpu = choose_gpu(wanted, finding, communicator, reporter);
   if (!gpu) return;
-  options.device = gpu_ = *gpu;
+  options.device = gpu_ = slot ? *slot % finding.probe.count : *gpu;
   together(communicator, [&] { backend_ = &cuda_backend(options); });
 }
 

@@ -25,9 +25,10 @@ std::optional<int> choose_gpu(const Setting& wanted, const GpuFinding& finding,
 /// Where a rank computes. All ranks make one together.
 class Device {
  public:
-  /// `wanted` is "auto", "cpu" or "cuda". The number in `options` is ignored.
-  Device(const Setting& wanted, CudaOptions options, Communicator& communicator,
-         Reporter& reporter);
+  /// `wanted` is "auto", "cpu" or "cuda". The number in `options` is ignored. `slot` takes the
+  /// place of the local rank, where other groups of the job share the host.
+  Device(const Setting& wanted, CudaOptions options, Communicator& communicator, Reporter& reporter,
+         std::optional<int> slot = std::nullopt);
 
   Backend& backend() const { return *backend_; }
   /// Joins the ranks' devices, and says how. See `nccl_communicator` for `ranks_run_alike`.

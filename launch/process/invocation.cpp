@@ -27,7 +27,7 @@
 namespace tutti {
 namespace {
 
-int choose_threads(const Invocation& invocation, const Setting& wanted) {
+int choose_threads(const Invocation& invocation, const Setting& wanted, int host_ranks) {
   const CoreShare share = share_cores(invocation.communicator);
   if (!wanted.is("auto")) return static_cast<int>(wanted.integer());
   if (share.threads == 1 && share.threads_if_unbound > 1) {
@@ -37,7 +37,8 @@ int choose_threads(const Invocation& invocation, const Setting& wanted) {
         share.threads_if_unbound, is_open_mpi() ? "--map-by slot:PE=" : "-bind-to core:"));
   }
   // OpenMP's own count is the lower where OMP_NUM_THREADS says so.
-  return std::min(share.threads, thread_count());
+  return std::clamp(share.threads * invocation.communicator.local_size() / host_ranks, 1,
+                    thread_count());
 }
 
 /// Whether a config is the copy in a run folder, and names the place from which that was moved.
@@ -125,18 +126,21 @@ CudaOptions cuda_options(const Setting& config) {
           .deterministic = train["deterministic"].flag()};
 }
 
-Process prepare_process(const Invocation& invocation, const Setting& config) {
+Process prepare_process(const Invocation& invocation, const Setting& config,
+                        const std::optional<Membership>& place) {
   Communicator& communicator = invocation.communicator;
   require_agreement(communicator, {{"build", build_name()}});
   const Setting& train = config["train"];
-  const Device device(config["device"], cuda_options(config), communicator, invocation.reporter);
-  set_thread_count(choose_threads(invocation, train["threads"]));
+  const Device device(config["device"], cuda_options(config), communicator, invocation.reporter,
+                      place ? std::optional(place->local_rank) : std::nullopt);
+  const int host_ranks = place ? place->local_size : communicator.local_size();
+  set_thread_count(choose_threads(invocation, train["threads"], host_ranks));
   flush_subnormals();
   const auto counted = [](int count, std::string_view noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
   };
   communicator.set_timeout(Communicator::Seconds(config["sync"]["timeout"].seconds()));
-  const size_t share = host_memory() / communicator.local_size();
+  const size_t share = host_memory() / host_ranks;
   return {device, device.backend(),
           static_cast<int64_t>(device.backend().free_memory().value_or(share)),
           fmt::format("tutti {} on {}: {} of {}", version(), device.backend().description(),

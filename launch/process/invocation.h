@@ -3,6 +3,7 @@
 // What the commands share: reading their config, and readying this process to compute.
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,8 +46,10 @@ struct Process {
 };
 
 /// Checks that all ranks run one build, sets the threads and the timeout, and chooses the device.
-/// All ranks call this together.
-Process prepare_process(const Invocation& invocation, const Setting& config);
+/// All ranks call this together. `place` is the rank's among all that the job has on its host, if
+/// other groups are there too.
+Process prepare_process(const Invocation& invocation, const Setting& config,
+                        const std::optional<Membership>& place = std::nullopt);
 
 /// A checkpoint, with the config that it was trained under.
 struct TrainedRun {

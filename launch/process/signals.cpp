@@ -58,6 +58,11 @@ void stop_on_hangup() {
 
 void let_second_interrupt_kill() { handle(SIGINT, count_stop, SA_RESTART | SA_RESETHAND); }
 
+void survive_failed_writes() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
 void report_crashes(const std::string& who) {
   crash_subject() = who;
   // A stack that has overflowed has no room for the handler.

@@ -9,6 +9,7 @@ endif()
 tutti_tests(dist
   SOURCES
     buckets_test.cpp
+    elastic_test.cpp
     failure_detector_test.cpp
     launcher_test.cpp)
 

@@ -61,8 +61,13 @@ class Codec:
             bits = 11 if name == "fp16" else 8
             return rounded(rounded(rows, bits).sum(0), bits) / len(rows)
         wanted = rows + self.residuals
-        sent = {"2bit": self.two_bit, "powersgd": self.low_rank}.get(name, self.sparse)(wanted)
-        self.residuals = wanted - sent
+        coders = {
+            "2bit": self.two_bit,
+            "powersgd": self.low_rank,
+            "sparseloco": self.sparse_two_bit,
+        }
+        sent = coders.get(name, self.sparse)(wanted)
+        self.residuals = (wanted - sent) * self.settings.get("decay", 1)
         return sent.mean(0)
 
     def sparse(self, rows):
@@ -73,6 +78,16 @@ class Codec:
             ]
             out[chosen] = row[chosen]
         return sent * (abs(sent) >= self.settings.get("threshold", 0))
+
+    def sparse_two_bit(self, rows):
+        """For up to 256 entries, which are one block."""
+        sent = self.sparse(rows)
+        for row in sent:
+            sizes = abs(row)
+            is_large = sizes > sizes[sizes > 0].mean()
+            for chosen in (is_large, ~is_large & (sizes > 0)):
+                row[chosen] = np.sign(row[chosen]) * sizes[chosen].mean()
+        return sent
 
     def two_bit(self, rows):
         threshold = self.settings["threshold"]

@@ -230,3 +230,19 @@ def test_short_soak(over_tcp):
     command = [sys.executable, soak, "--faults", "3", "--program", BIN / "tutti"]
     done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT)
     assert "3 faults in 900 steps, and the same weights bit for bit" in done.stdout, done.stderr
+
+
+def test_status_as_json_lists_the_ranks_and_then_the_ending(job):
+    process, ranks = job.start_endless("log.every=100000")
+    status = json.loads(job.tutti("status", "run", "--json").stdout)
+    assert (status["state"], status["step"] > 1) == ("running", True)
+    listed = [(own["rank"], own["host"], own["process"]) for own in status["ranks"]]
+    assert listed == [(rank, socket.gethostname(), pid) for rank, pid in enumerate(ranks)]
+    job.tutti("stop", "run")
+    process.finish(75)
+    status = json.loads(job.tutti("status", "run", "--json").stdout)
+    assert (status["state"], status["step"], status["ranks"]) == (
+        "stopped",
+        max(job.run().checkpoints()),
+        [],
+    )

@@ -1,41 +1,16 @@
 """`tutti submit`: its script, and that script under a Slurm of the test's own on loopback."""
 
-import contextlib
+import json
 import os
 import re
 import shutil
-import socket
 import subprocess
-import tempfile
-import time
-from pathlib import Path
 
 import pytest
 from build_folder import SANITIZER_OPTIONS
+from local_slurm import local_slurm, until
 
 AWKWARD = "a b'c\"$(touch x)`y`;\n#"
-CONFIG = """ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
-SlurmUser=root
-AuthInfo=socket={folder}/munge.sock,cred_expire=5
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SelectType=select/cons_tres
-SchedulerParameters=sched_interval=1,batch_sched_delay=0
-SlurmdParameters=config_overrides
-StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
-ReturnToService=2
-MaxArraySize=3
-KillWait=8
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
-PartitionName=main Nodes=ALL Default=YES State=UP
-"""
 
 
 def script_of(job, *overrides, status=0):
@@ -89,56 +64,13 @@ def test_task_that_mpi_leaves_alone_is_refused(job):
     assert not job.run().path.exists()
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
-
-
-def free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        return a.getsockname()[1], b.getsockname()[1]
-
-
 @pytest.fixture(scope="module")
 def slurm():
     """Runs one of Slurm's commands, or any other, against the cluster."""
     if os.geteuid() != 0 or not all(map(shutil.which, ["munged", "slurmctld", "slurmd"])):
         pytest.skip("it needs root, and what 'scripts/setup slurm' installs")
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        host = socket.gethostname().split(".")[0]
-        (folder / "slurm.conf").write_text(
-            CONFIG.format(host=host, folder=folder, ports=free_ports())
-        )
-        (folder / "munge.key").write_bytes(os.urandom(64))
-        (folder / "munge.key").chmod(0o600)
-        settings = {"SLURM_CONF": str(folder / "slurm.conf"), "OMP_NUM_THREADS": "1"}
-        settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        environment = os.environ | SANITIZER_OPTIONS | settings
-
-        def serve(*command):
-            daemon = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
-            stack.callback(daemon.wait, 60)
-            stack.callback(daemon.terminate)
-
-        def call(*command, **options):
-            return subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=120, **options
-            )
-
-        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
-        serve("munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files)
-        until((folder / "munge.sock").exists)
-        serve("slurmctld", "-D")
-        serve("slurmd", "-D")
-        until(lambda: "idle" in call("sinfo").stdout)
+    with local_slurm(os.environ | SANITIZER_OPTIONS) as call:
         yield call
-        call("scancel", "--me", "--signal=KILL", "--full")
-        call("scancel", "--me")
-        until(lambda: call("squeue", "--noheader").stdout == "")
 
 
 @pytest.mark.parametrize(("launcher", "may_requeue"), [("auto", True), ("mpirun", False)])
@@ -233,3 +165,38 @@ def test_a_sweep_runs_in_arrays_that_slurm_allows_and_outlives_a_failed_trial(jo
     assert job.tutti("report", AWKWARD).stdout.count("finished") == 3
     assert "done: 12 steps" in (job.folder / AWKWARD / "logs/trial-3.log").read_text()
     assert "outside the model's" in (job.folder / AWKWARD / "logs/trial-1.log").read_text()
+
+
+def test_a_second_job_joins_an_elastic_one_and_is_cancelled(job, slurm):
+    job.config |= {"train": {"steps": 10**9, "batch_size": 16}, "log": {"every": 1000}}
+    job.config |= {"launch": {"elastic": True}, "slurm": {"cpus_per_task": 1}}
+    first = slurm(*job.command("submit"), cwd=job.folder).stdout.split()[-1]
+
+    def status():
+        return json.loads(job.tutti("status", "run", "--json").stdout)
+
+    address = until(lambda: status().get("address"))
+    script = f"srun {job.program} join {address} --token-file run/join.token"
+    second = slurm("sbatch", "--wrap", script, cwd=job.folder).stdout.split()[-1]
+    until(lambda: len(status()["membership"]) == 2)
+    slurm("scancel", second)
+    until(lambda: len(status()["membership"]) == 3)
+    left = status()["membership"][2]
+    assert (left["group"], left["reason"]) == (1, "it was told to stop")
+    until(lambda: status()["step"] > left["step"] + 10)
+    slurm("scancel", first)
+    until(lambda: slurm("squeue", "--noheader").stdout == "")
+    step = max(job.run().checkpoints())
+    assert (status()["state"], status()["step"]) == ("stopped", step)
+    assert step > left["step"]
+
+
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_an_elastic_jobs_group_of_two_is_a_step_of_its_own(job, slurm, launcher):
+    plain = job.train(ranks=2, output="plain")
+    job.config |= {"launch": {"elastic": True}, "sync": {"group": "node"}}
+    job.config["slurm"] = {"tasks_per_node": 2, "launcher": launcher}
+    slurm(*job.command("submit"), cwd=job.folder)
+    until(lambda: slurm("squeue", "--noheader").stdout == "")
+    assert "done: 12 steps" in (job.folder / "run/slurm.log").read_text()
+    job.run().assert_same_weights(plain, 1e-6)

@@ -22,6 +22,7 @@ CODECS = {
     "threshold": {"threshold": 0.02, "ratio": 0.2},
     "2bit": {"threshold": 0.03},
     "powersgd": {"rank": 2},
+    "sparseloco": {"ratio": 0.1, "decay": 0.9},
 }
 # A number near a tie rounds either way, and the model leaves out fp16's scales.
 TOLERANCE = {"fp16": 1e-3, "bf16": 2e-3}
@@ -77,6 +78,14 @@ def test_matches_numpy_and_resumes_between_exchanges(job, mode, codec):
     run = job.train(ranks=3)
     assert_matches_model(job, run, 3)
     assert_resumes_bit_for_bit(job, run, 3)
+
+
+@pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 2), ("adam", 3)])
+def test_sparseloco_is_local_sgd_with_its_codec_and_a_rate_for_the_optimizer(job, optimizer, rate):
+    job.config["optimizer"] = {"name": optimizer, "lr": 0.01}
+    spelt = f"sync={{mode: local, period: 4, compression: sparseloco, outer: {{lr: {rate}}}}}"
+    run = job.train("sync.mode=sparseloco", ranks=2)
+    run.assert_same_weights(job.train(spelt, ranks=2, output="spelt"))
 
 
 def test_spelling_out_a_modes_presets_changes_nothing(job):
@@ -192,6 +201,17 @@ def test_a_sharded_optimizer_agrees_and_resumes_unsharded(job, codec, tolerance)
         moved.assert_same_weights(whole, tolerance)
 
 
+def test_groups_shard_the_optimizer_among_their_own_ranks(job):
+    job.config["optimizer"] = {"name": "adamw", "lr": 0.01}
+    whole = job.train(output="whole")
+    choose(job, "full", group=2, shard_optimizer=True)
+    run = job.train(ranks=4)
+    run.assert_same_weights(whole, 1e-5)
+    written = {path.name for path in run.checkpoints()[20].glob("training.*")}
+    assert written == {"training.rank-0.safetensors", "training.rank-1.safetensors"}
+    assert_resumes_bit_for_bit(job, run, 4)
+
+
 def test_sharding_on_four_ranks_leaves_a_quarter_of_the_state(job):
     job.config["model"]["hidden"] = [512, 512]
     job.config["optimizer"] = "adamw"
@@ -225,7 +245,6 @@ def test_global_batch_norm_equals_one_rank(job, samples, ranks):
     [
         ("{mode: local, shard_optimizer: true}", "each replica needs all of its own"),
         ("{compression: topk, shard_optimizer: true}", "use none, fp16 or bf16"),
-        ("{group: 2, shard_optimizer: true}", "shards span all ranks"),
         ("{mode: diloco, batch_norm: true}", "no statistics to share"),
         ("{period: 4}", "sync.period: mode 'full' exchanges all gradients"),
         ("{mode: local, period: 4, delay: 5}", "at most the period, 4"),

@@ -30,6 +30,7 @@ class DivergenceDetector {
   std::optional<std::string> judge_result(int64_t steps, const Variables& weights) const;
 
   const DivergenceState& state() const { return state_; }
+  void set_state(const DivergenceState& state) { state_ = state; }
 
  private:
   void follow_loss(const StepOutcome& outcome);

@@ -74,11 +74,11 @@ MetricsLogger::MetricsLogger(const StepPlan& plan, int64_t every, const RunState
                              const Rank& rank)
     : plan_(plan),
       every_(every),
-      communicator_(rank.communicator),
+      communicator_(&rank.communicator),
       leads_replica_(rank.leads_replica),
       log_(rank.log),
       reporter_(rank.reporter),
-      hosts_(all_gather(communicator_, communicator_.host_name())),
+      hosts_(all_gather(*communicator_, communicator_->host_name())),
       totals_(resumed.totals),
       earlier_seconds_(totals_.seconds),
       detector_(plan, resumed.divergence) {
@@ -93,9 +93,9 @@ void MetricsLogger::log_step(const StepOutcome& outcome) {
   if (!outcome.is_local || leads_replica_)
     add_step(outcome.is_local ? unshared_ : totals_, outcome);
   totals_.bytes_sent += outcome.cost.bytes_sent;
+  const bool may_write = log_ != nullptr || communicator_->consensus() != nullptr;
   speed_.count_step(plan_.sampler.batch_size(outcome.step),
-                    log_ != nullptr ? tokens_in_step(plan_, outcome.step) : 0, outcome.ended,
-                    totals_);
+                    may_write ? tokens_in_step(plan_, outcome.step) : 0, outcome.ended, totals_);
   times_.enter(outcome.cost);
   if (!failure_) failure_ = detector_.observe(outcome);
   if (failure_ && !outcome.is_local) throw_any_failure();
@@ -103,9 +103,10 @@ void MetricsLogger::log_step(const StepOutcome& outcome) {
 
   const int64_t done = outcome.step + 1;
   if (done % every_ == 0 || done == plan_.config.steps) {
-    report(outcome);
+    due_ = {done, outcome.learning_rate, outcome.gradient_norm};
+    report_if_due();
   } else {
-    reporter_.advance(progress(outcome), false);
+    reporter_.advance(progress(done, outcome.learning_rate), false);
   }
 }
 
@@ -122,7 +123,7 @@ void MetricsLogger::record_confusion(int64_t step, const Evaluation& evaluation)
 }
 
 void MetricsLogger::log_evaluation(int64_t step, const Evaluation& evaluation,
-                                   const Pipeline& data) const {
+                                   const Pipeline& data) {
   log(step, "eval", evaluation.record());
   record_confusion(step, evaluation);
   std::string values;
@@ -149,12 +150,12 @@ void MetricsLogger::report_skip(const StepOutcome& outcome) {
                                explain_skip(plan_, outcome)));
   } else if (outcome.is_local && leads_replica_ && unshared_skip_.empty()) {
     unshared_skip_ = fmt::format("step {} skipped by rank {}'s replica: {}", step,
-                                 communicator_.rank(), explain_skip(plan_, outcome));
+                                 communicator_->rank(), explain_skip(plan_, outcome));
   }
 }
 
 void MetricsLogger::gather_skips(int64_t elsewhere) {
-  for (const std::string& line : all_gather(communicator_, std::exchange(unshared_skip_, {}))) {
+  for (const std::string& line : all_gather(*communicator_, std::exchange(unshared_skip_, {}))) {
     if (!line.empty()) reporter_.warn(line);
   }
   if (elsewhere > 0) {
@@ -166,7 +167,7 @@ void MetricsLogger::gather_skips(int64_t elsewhere) {
 
 void MetricsLogger::throw_any_failure() const {
   try {
-    together(communicator_, [&] {
+    together(*communicator_, [&] {
       if (failure_) throw Error(*failure_);
     });
   } catch (const JobError& shared) {
@@ -182,20 +183,21 @@ void MetricsLogger::check_result(int64_t steps, const Variables& weights) {
 const RunTotals& MetricsLogger::reduced_totals() {
   totals_.seconds = seconds();
   if (!plan_.sync.has_local_steps()) return totals_;
-  std::vector<double> own{static_cast<double>(std::exchange(unshared_.skipped_steps, 0))};
-  for (LossTotal& loss : unshared_.losses)
-    own.insert(own.end(), {std::exchange(loss.sum, 0), std::exchange(loss.weight, 0)});
+  std::vector<double> own{static_cast<double>(unshared_.skipped_steps)};
+  for (const LossTotal& loss : unshared_.losses) own.insert(own.end(), {loss.sum, loss.weight});
   const std::vector<double> sums =
-      all_reduce(communicator_, Tensor::from({std::ssize(own)}, own)).wait().values();
-  if (sums[0] > 0) gather_skips(std::llround(sums[0] - own[0]));
+      all_reduce(*communicator_, Tensor::from({std::ssize(own)}, own)).wait().values();
+  unshared_.skipped_steps = 0;
   totals_.skipped_steps += std::llround(sums[0]);
-  for (size_t i = 0; i < totals_.losses.size(); ++i)
+  for (size_t i = 0; i < totals_.losses.size(); ++i) {
+    unshared_.losses[i] = {};
     totals_.losses[i] = totals_.losses[i] + LossTotal{sums[(2 * i) + 1], sums[(2 * i) + 2]};
+  }
+  if (sums[0] > 0) gather_skips(std::llround(sums[0] - own[0]));
   return totals_;
 }
 
-Progress MetricsLogger::progress(const StepOutcome& outcome) const {
-  const int64_t done = outcome.step + 1;
+Progress MetricsLogger::progress(int64_t done, double learning_rate) const {
   double loss = 0;
   for (size_t i = 0; i < totals_.losses.size(); ++i)
     loss += (totals_.losses[i] + unshared_.losses[i]).mean();
@@ -206,7 +208,7 @@ Progress MetricsLogger::progress(const StepOutcome& outcome) const {
           .steps = plan_.config.steps,
           .epoch = plan_.sampler.epoch_of(done - 1),
           .loss = loss,
-          .learning_rate = outcome.learning_rate,
+          .learning_rate = learning_rate,
           .samples_per_second = speed,
           .tokens_per_second = speed_.tokens_per_second(totals_),
           .seconds_left = static_cast<double>(samples_left) / speed};
@@ -216,7 +218,7 @@ Progress MetricsLogger::progress(const StepOutcome& outcome) const {
 StepTimer::Entry MetricsLogger::compare_times() {
   const auto [compute, data, network, bytes] = times_.close();
   const std::vector<double> all =
-      all_gather(communicator_, Tensor::from<double>({4}, {compute, data, network, bytes}))
+      all_gather(*communicator_, Tensor::from<double>({4}, {compute, data, network, bytes}))
           .wait()
           .values();
   std::vector<StepTimer::Entry> ranks;
@@ -237,14 +239,18 @@ StepTimer::Entry MetricsLogger::compare_times() {
   return mean_of(ranks);
 }
 
-void MetricsLogger::report(const StepOutcome& outcome) {
-  const int64_t done = outcome.step + 1;
+void MetricsLogger::report_if_due() {
+  if (!due_) return;
+  const auto [done, learning_rate, gradient_norm] = *due_;
   const double arrived = seconds_on<std::chrono::steady_clock>();
   reduced_totals();
   times_.enter_wait(seconds_on<std::chrono::steady_clock>() - arrived);
   const StepTimer::Entry time = compare_times();
+  due_.reset();
+  // Rank 0 has taken part in this report, so it has written all before it.
+  if (has_writer_) backlog_.clear();
 
-  Progress now = progress(outcome);
+  Progress now = progress(done, learning_rate);
   now.compute_seconds = time.compute_seconds;
   now.data_seconds = time.data_seconds;
   now.network_seconds = time.network_seconds;
@@ -255,7 +261,7 @@ void MetricsLogger::report(const StepOutcome& outcome) {
   for (size_t i = 0; i < objectives.size(); ++i)
     record[objectives[i].loss_key()] = std::exchange(totals_.losses[i], {}).mean();
   record.update({{"lr", now.learning_rate},
-                 {"gradient_norm", outcome.gradient_norm},
+                 {"gradient_norm", gradient_norm},
                  {"samples", plan_.sampler.samples_before(done)},
                  {"samples_per_second", now.samples_per_second},
                  {"skipped_steps", totals_.skipped_steps},
@@ -267,12 +273,50 @@ void MetricsLogger::report(const StepOutcome& outcome) {
   log(done, "train", record);
 }
 
-void MetricsLogger::log(int64_t step, std::string_view split, const Json& metrics) const {
-  if (log_ == nullptr) return;
+void MetricsLogger::log(int64_t step, std::string_view split, const Json& metrics) {
   Json record{{"epoch", plan_.sampler.epoch_of(step - 1)}, {"split", split}};
   record.update(metrics);
   record["seconds"] = seconds();
-  log_->write(step, split, record);
+  if (log_ != nullptr) log_->write(step, split, record);
+  if (communicator_->consensus() != nullptr)
+    backlog_.push_back({step, std::string(split), to_json_text(record)});
+}
+
+Json MetricsLogger::handover() const {
+  RunState state{totals_, detector_.state()};
+  state.totals.seconds = seconds();
+  Json all{{"state", serialize(state)}, {"backlog", Json::array()}};
+  for (const auto& [step, split, json] : backlog_) all["backlog"].push_back({step, split, json});
+  if (due_) all["due"] = {due_->steps_done, due_->learning_rate, due_->gradient_norm};
+  return all;
+}
+
+void MetricsLogger::adopt(const Json& handover) {
+  const RunState state = parse_run_state(handover.at("state"));
+  totals_ = state.totals;
+  earlier_seconds_ = totals_.seconds;
+  started_ = Clock::now();
+  detector_.set_state(state.divergence);
+  backlog_.clear();
+  for (const Json& line : handover.at("backlog"))
+    backlog_.push_back({line.at(0), line.at(1), line.at(2)});
+  if (const auto due = handover.find("due"); due != handover.end())
+    due_ = {due->at(0), due->at(1), due->at(2)};
+  speed_.skip_pause();
+}
+
+int64_t MetricsLogger::written_until(int64_t steps_done) const {
+  return backlog_.empty() ? steps_done : backlog_.front().step - 1;
+}
+
+void MetricsLogger::regroup(const Rank& rank) {
+  if (rank.log != std::exchange(log_, rank.log)) {
+    for (const auto& [step, split, json] : backlog_) log_->write(step, split, Json::parse(json));
+  }
+  communicator_ = &rank.communicator;
+  has_writer_ = rank.has_writer;
+  times_ = {};
+  hosts_ = all_gather(*communicator_, communicator_->host_name());
 }
 
 double MetricsLogger::seconds() const { return earlier_seconds_ + seconds_since(started_); }

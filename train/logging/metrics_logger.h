@@ -20,6 +20,7 @@ class MetricsLogger {
     bool leads_replica;  ///< Whether it reports the steps that its replica takes alone.
     const RunLog* log;   ///< Only rank 0 has one.
     Reporter& reporter;
+    bool has_writer = true;  ///< Whether rank 0 has a log. In an elastic job it may lack one.
   };
 
   /// Reports at every so many steps. The plan must outlive this.
@@ -28,9 +29,11 @@ class MetricsLogger {
   /// Throws a `DivergenceError` once too many steps were skipped. If only a replica knows of that,
   /// it `has_failed`, and all throw at the next `throw_any_failure` or `reduced_totals`.
   void log_step(const StepOutcome& outcome);
+  /// Makes the report that `log_step` owes if it has lost ranks.
+  void report_if_due();
   bool has_failed() const { return failure_.has_value(); }
   void throw_any_failure() const;
-  void log_evaluation(int64_t step, const Evaluation& evaluation, const Pipeline& data) const;
+  void log_evaluation(int64_t step, const Evaluation& evaluation, const Pipeline& data);
   /// Keeps the time since the last step out of the throughput.
   void skip_pause() { speed_.skip_pause(); }
 
@@ -46,20 +49,42 @@ class MetricsLogger {
   /// What the summary says of the steps.
   Json summary(int64_t steps) const;
 
+  // In an elastic job every rank keeps the lines that rank 0 may not have written.
+
+  /// What a newcomer needs, to go on as this logger would. Each rank calls these two on its own.
+  Json handover() const;
+  void adopt(const Json& handover);
+  /// The last step whose lines are known to be written.
+  int64_t written_until(int64_t steps_done) const;
+  /// Goes on with other ranks. A log that is new gets the lines after that step.
+  void regroup(const Rank& rank);
+
  private:
-  void log(int64_t step, std::string_view split, const Json& metrics) const;
+  /// What a report says of its last step.
+  struct DueReport {
+    int64_t steps_done;
+    double learning_rate;
+    double gradient_norm;
+  };
+  struct Line {
+    int64_t step;
+    std::string split;
+    std::string json;
+  };
+
+  void log(int64_t step, std::string_view split, const Json& metrics);
   double seconds() const;
   void report_skip(const StepOutcome& outcome);
   void gather_skips(int64_t elsewhere);
-  Progress progress(const StepOutcome& outcome) const;
+  Progress progress(int64_t done, double learning_rate) const;
   StepTimer::Entry compare_times();
-  void report(const StepOutcome& outcome);
 
   const StepPlan& plan_;
   int64_t every_;
-  Communicator& communicator_;
+  Communicator* communicator_;
   bool leads_replica_;
   const RunLog* log_;
+  bool has_writer_ = true;
   Reporter& reporter_;
   std::vector<std::string> hosts_;
   Clock::time_point started_ = Clock::now();
@@ -71,6 +96,8 @@ class MetricsLogger {
   DivergenceDetector detector_;
   std::string unshared_skip_;  ///< The first of this replica's, for rank 0 to show.
   std::optional<std::string> failure_;
+  std::optional<DueReport> due_;
+  std::vector<Line> backlog_;
   ThroughputMeter speed_;
   StepTimer times_;
   std::optional<double> first_step_unix_time_;

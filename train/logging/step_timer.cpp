@@ -33,7 +33,7 @@ void StepTimer::enter(const StepCost& cost) {
 
 StepTimer::Entry StepTimer::close() {
   Entry mean;
-  closed_steps_ = std::exchange(steps_, 0);
+  closed_steps_ = std::max<int64_t>(std::exchange(steps_, 0), 1);
   add(mean, std::exchange(total_, {}), 1 / static_cast<double>(closed_steps_));
   return mean;
 }

@@ -58,6 +58,9 @@ class LocalStrategy final : public Strategy {
   }
   int64_t bytes_between_steps() const override { return fragments_->bytes_per_step(); }
   void settle() override { fragments_->settle(); }
+  std::set<int> unexchanged() const override { return fragments_->unexchanged(); }
+  void repeat_exchanges(const std::set<int>& parts) override { fragments_->repeat(parts); }
+  void release_scratch() override { fragments_->release_scratch(); }
   SavedStates state() const override { return fragments_->state(); }
   int64_t scratch_bytes() const override { return fragments_->scratch_bytes(); }
 

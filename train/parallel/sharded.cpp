@@ -1,6 +1,9 @@
-// Optimiser state sharding (ZeRO stage 1), for `sync.shard_optimizer`.
+// Optimiser state sharding (ZeRO stage 1), for `sync.shard_optimizer`. With groups, each group
+// holds all the shards, and the ranks that hold the same ones add up their groups' gradients.
 
 #include "core/ops/ops.h"
+#include "dist/buckets.h"
+#include "dist/collectives.h"
 #include "train/parallel/optimizer_slots.h"
 #include "train/parallel/strategy.h"
 
@@ -16,13 +19,26 @@ class ShardedUpdate final : public ParameterUpdate {
                           *strategy.setup().groups.rule_for(parameter).optimizer,
                           strategy.sharing());
     }
+    const Strategy::Setup& setup = strategy.setup();
+    if (!setup.topology.holds_shards()) return;
+    for (const Packing& bucket : make_buckets(shards_))
+      buckets_.emplace_back(*setup.plan.codec, bucket, setup.topology.replicas(),
+                            setup.arena->backend());
   }
 
   ReducedGradients reduce(const Tensors& gradients, const UpdateContext& context) const override {
+    const bool encodes = context.stage == SyncStage::main;
+    // With groups, the codec is for the exchange between them.
     const Codec& codec =
-        context.stage == SyncStage::main ? *strategy_.setup().plan.codec : uncompressed();
+        encodes && buckets_.empty() ? *strategy_.setup().plan.codec : uncompressed();
     Tensors sums(gradients.size());
     sharding_.reduce_scatter(gradients, codec, [&](size_t i, const Tensor& sum) { sums[i] = sum; });
+    Communicator& peers = strategy_.setup().topology.copies().world();
+    for (const Channel& bucket : buckets_) {
+      const Tensor flat = bucket.packing().pack(sums);
+      bucket.packing().unpack(encodes ? bucket.sum(peers, flat) : all_reduce(peers, flat).wait(),
+                              sums);
+    }
     return {sums, context.to_mean,
             strategy_.norm_of(sums).times(context.to_mean) + context.sparse_norm};
   }
@@ -54,6 +70,7 @@ class ShardedUpdate final : public ParameterUpdate {
   const Sharding& sharding_;
   Variables shards_;  ///< They only describe the ranges, and never get memory.
   std::vector<OptimizerSlots> slots_;
+  std::vector<Channel> buckets_;  ///< Of the shards, between groups.
 };
 
 class ShardedStrategy final : public Strategy {

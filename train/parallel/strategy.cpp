@@ -20,12 +20,12 @@ Strategy::Strategy(Setup setup) : setup_(std::move(setup)) {
 }
 
 void Strategy::distribute(const Variables& parameters) const {
-  shard_parameters(parameters, setup_.topology.holds_shards() ? sharding_ : nullptr);
+  shard_parameters(parameters, setup_.plan.shards_parameters ? sharding_ : nullptr);
 }
 
 void Strategy::for_stored_gradients(const Tensors& gradients, SyncStage stage,
                                     const std::function<void(size_t, const Tensor&)>& take) const {
-  if (setup_.topology.holds_shards()) {
+  if (setup_.plan.shards_parameters && sharding_) {
     // With groups, the codec is for the exchange between them.
     const bool encodes = stage == SyncStage::main && !setup_.plan.has_groups();
     return sharding_->reduce_scatter(gradients, encodes ? *setup_.plan.codec : uncompressed(),

@@ -8,6 +8,7 @@
 //
 // A new way is one file that derives from `Strategy`, and a line in `make_strategy`.
 
+#include <set>
 #include "core/runtime/program.h"
 #include "dist/sharding.h"
 #include "dist/topology.h"
@@ -106,9 +107,14 @@ class Strategy {
   virtual int64_t bytes_between_steps() const { return 0; }
   /// Completes what is in flight, so that `state` can be saved.
   virtual void settle() {}
+  /// The parts of the weights whose exchange failed, since an elastic job lost a group.
+  virtual std::set<int> unexchanged() const { return {}; }
+  /// Exchanges those of the strategy whose state this one has taken over.
+  virtual void repeat_exchanges(const std::set<int>& /*parts*/) {}
   virtual SavedStates state() const { return {}; }
   /// The memory that it takes besides that and the arena.
   virtual int64_t scratch_bytes() const { return 0; }
+  virtual void release_scratch() {}
 
  private:
   Setup setup_;

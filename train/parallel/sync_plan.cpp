@@ -8,12 +8,15 @@
 namespace tutti {
 namespace {
 
-FragmentPlan fragment_plan(const Setting& sync) {
+FragmentPlan fragment_plan(const Setting& sync, bool is_adaptive) {
   FragmentPlan plan;
   plan.parts = static_cast<int>(sync["parts"].integer());
   plan.period = sync["period"].integer();
   plan.delay = sync["delay"].integer();
-  plan.outer_rate = sync["outer"]["lr"].real();
+  // SparseLoCo's residual forgets, so what it sends needs a higher rate. Above 2, that overshoots
+  // wherever SGD's local steps have converged, which an adaptive optimiser's do not.
+  const Setting& rate = sync["outer"]["lr"];
+  plan.outer_rate = rate.is_null() ? (is_adaptive ? 3 : 2) : rate.real();
   plan.outer_momentum = sync["outer"]["momentum"].real();
   if (plan.delay > plan.period) {
     sync["delay"].reject(fmt::format(
@@ -47,20 +50,26 @@ Option sync_options() {
       "sync", "What the ranks exchange.",
       {choice("mode",
               "`full` averages gradients at every step (DDP); the others average weights "
-              "periodically (local SGD, DiLoCo).",
-              {"full", "partial", "local", "diloco"})
+              "periodically (local SGD, DiLoCo, SparseLoCo).",
+              {"full", "partial", "local", "diloco", "sparseloco"})
            .defaults_to("full"),
        integer("parts", "Fragments that the weights are cut into: 8 for `partial`, or else 1.")
            .defaults_to(nullptr)
            .at_least(1)
            .at_most(1024),
-       integer("period", "Steps between a fragment's exchanges: `parts` for `partial`, or else 32.")
+       integer("period",
+               "Steps between a fragment's exchanges: `parts` for `partial`, 4 for `sparseloco`, "
+               "or else 32.")
            .defaults_to(nullptr)
            .at_least(1)
            .at_most(kMostSteps),
        integer("delay", "Steps that run while a fragment is in flight.").defaults_to(0).at_least(0),
        section("outer", "The outer optimiser, which applies the replicas' averaged change.",
-               {real("lr", "Its rate: 0.7 for `diloco`, or else 1.").defaults_to(nullptr).above(0),
+               {real("lr",
+                     "Its rate: 0.7 for `diloco`; for `sparseloco` 2 under SGD and 3 under any "
+                     "other optimiser; or else 1.")
+                    .defaults_to(nullptr)
+                    .above(0),
                 real("momentum", "Its Nesterov momentum: 0.9 for `diloco`, or else 0.")
                     .defaults_to(nullptr)
                     .at_least(0)
@@ -90,7 +99,8 @@ Option sync_options() {
            .defaults_to(false)
            .operational(),
        flag("shard_optimizer",
-            "ZeRO stage 1: each rank keeps and updates only its shard of the optimiser's state.")
+            "ZeRO stage 1: each rank of a group, or else of the job, keeps and updates only its "
+            "shard of the optimiser's state.")
            .defaults_to(false)
            .operational(),
        flag("shard_parameters",
@@ -115,17 +125,20 @@ Setting with_presets(Setting sync) {
   const bool is_partial = sync["mode"].is("partial");
   const bool is_diloco = sync["mode"].is("diloco");
   fill(sync, "parts", is_partial ? 8 : 1);
-  fill(sync, "period", is_partial ? sync["parts"].integer() : 32);
+  const bool is_sparse = sync["mode"].is("sparseloco");
+  fill(sync, "period", is_partial ? sync["parts"].integer() : is_sparse ? 4 : 32);
+  if (is_sparse && sync["compression"]["name"].is("none"))
+    sync.set("compression", resolve(option::component("compression", "", codecs()), "sparseloco"));
   Setting outer = sync["outer"];
-  fill(outer, "lr", is_diloco ? 0.7 : 1.0);
+  if (!is_sparse) fill(outer, "lr", is_diloco ? 0.7 : 1.0);
   fill(outer, "momentum", is_diloco ? 0.9 : 0.0);
   sync.set("outer", std::move(outer));
   return sync;
 }
 
-SyncPlan::SyncPlan(const Setting& sync)
+SyncPlan::SyncPlan(const Setting& sync, bool is_adaptive)
     : settings(sync),
-      codec(codecs().create(sync["compression"])),
+      codec(codecs().create(with_presets(sync)["compression"])),
       warmup_steps(sync["warmup_steps"].integer()),
       shards_parameters(sync["shard_parameters"].flag()),
       shards_optimizer(sync["shard_optimizer"].flag() && !shards_parameters),
@@ -136,7 +149,7 @@ SyncPlan::SyncPlan(const Setting& sync)
   if (sync["mode"].is("full")) {
     refuse_fragment_keys(sync);
   } else {
-    fragments = fragment_plan(with_presets(sync));
+    fragments = fragment_plan(with_presets(sync), is_adaptive);
   }
   if (has_global_batch_norm && fragments && group_size == 1) {
     sync["batch_norm"].reject(
@@ -156,9 +169,6 @@ SyncPlan::SyncPlan(const Setting& sync)
         "in this mode each replica needs all of its own optimiser's state; use mode 'full'");
   if (codec->is_lossy())
     shard.reject("this codec gives every rank the whole sum, not a shard; use none, fp16 or bf16");
-  if (group_size != 1)
-    shard.reject(
-        "shards span all ranks, which leaves nothing to do between groups; remove sync.group");
 }
 
 std::vector<int> SyncPlan::group_labels(const std::vector<int>& hosts) const {
@@ -166,7 +176,7 @@ std::vector<int> SyncPlan::group_labels(const std::vector<int>& hosts) const {
     std::map<int, int> sizes;
     for (const int host : hosts) ++sizes[host];
     const auto [least, most] = std::ranges::minmax(std::views::values(sizes));
-    if (shards_parameters && least != most) {
+    if (shards_groups() && least != most) {
       settings["group"].reject(fmt::format(
           "groups that hold shards must be of one size, but the hosts have {} to {} ranks; give "
           "them equally many, or set a number",

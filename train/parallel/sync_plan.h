@@ -20,13 +20,16 @@ Setting with_presets(Setting sync);
 /// What a resolved `sync` section asks for.
 struct SyncPlan {
   /// Throws an `InputError`, with the reason, for settings that have no meaning together.
-  explicit SyncPlan(const Setting& sync);
+  /// `is_adaptive` is of the optimiser, for a preset that depends on it.
+  explicit SyncPlan(const Setting& sync, bool is_adaptive = false);
 
   /// Each rank's group, given each rank's host. Ranks that split the parameters are one. Throws an
   /// `InputError` if the ranks do not divide.
   std::vector<int> group_labels(const std::vector<int>& hosts) const;
 
   bool has_groups() const { return group_size != 1; }
+  /// Whether the ranks of each group split their replica's parameters or its optimiser's state.
+  bool shards_groups() const { return shards_parameters || (shards_optimizer && has_groups()); }
   /// Whether replicas take steps on their own between exchanges, as in every mode but `full`.
   bool has_local_steps() const { return fragments.has_value(); }
 

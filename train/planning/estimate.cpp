@@ -107,7 +107,7 @@ StepEstimate estimate_step(const StepPlan& plan, const Cluster& cluster, Backend
                            const RunExtras& extras) {
   const std::unique_ptr<Communicator> world = imaginary_job(cluster.ranks);
   const Topology topology(*world, plan.sync.group_labels(cluster.host_labels()),
-                          plan.sync.shards_parameters);
+                          plan.sync.shards_groups());
   const auto arena = std::make_shared<Arena>(backend);
   TrainStep step(plan, topology, arena);
   return estimate_step(step, *arena, extras);

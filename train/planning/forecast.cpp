@@ -57,7 +57,7 @@ Forecast forecast(StepPlan plan, const Cluster& cluster, Backend& backend) {
   const std::unique_ptr<Communicator> world =
       imaginary_job(cluster.ranks, &network, is_one_host ? 1 : cluster.ranks_per_host);
   const Topology topology(*world, plan.sync.group_labels(cluster.host_labels()),
-                          plan.sync.shards_parameters);
+                          plan.sync.shards_groups());
   const auto arena = std::make_shared<Arena>(backend);
   plan.sync.warmup_steps = 0;
   if (!plan.sync.has_local_steps()) {

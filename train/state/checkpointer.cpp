@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <array>
+#include <nlohmann/json.hpp>
+#include <utility>
 #include "autograd/model_source.h"
 #include "dist/collectives.h"
 #include "io/run/run_history.h"
@@ -50,20 +52,22 @@ std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder, R
   return std::move(search.checkpoint);
 }
 
-Checkpointer::Checkpointer(CheckpointConfig config, const StepPlan& plan, RunDescription run,
-                           Communicator& communicator, Reporter& reporter)
+Checkpointer::Checkpointer(CheckpointConfig config, RunFolder folder, const StepPlan& plan,
+                           RunDescription run, Communicator& communicator, Reporter& reporter)
     : config_(std::move(config)),
       plan_(plan),
       run_(std::move(run)),
-      communicator_(communicator),
+      communicator_(&communicator),
       reporter_(reporter),
-      folder_(config_.folder) {
+      folder_(std::move(folder)) {}
+
+const ResumePoint& Checkpointer::claim() {
+  Communicator& communicator = *communicator_;
   on_first_rank([&] {
-    if (plan.task.model_settings()["name"].is("hf")) folder_.refuse_foreign_folders();
+    if (plan_.task.model_settings()["name"].is("hf")) folder_.refuse_foreign_folders();
     folder_.claim();
   });
-  files_.emplace(communicator, folder_.checkpoints().parent_path());
-  files_->with_verifier([this](const Verifier& verify) { find_start(verify); });
+  files().with_verifier([this](const Verifier& verify) { find_start(verify); });
 
   const std::vector<int64_t> own{start_.step, start_.has_results ? 1 : 0,
                                  start_.has_other_export ? 1 : 0, start_.has_best ? 1 : 0};
@@ -72,11 +76,21 @@ Checkpointer::Checkpointer(CheckpointConfig config, const StepPlan& plan, RunDes
   start_ = {first[0], first[1] != 0, first[2] != 0, first[3] != 0,
             parse_run_state(broadcast(communicator, serialize(start_.state)))};
   if (start_.step > 0) resumed_ = open_latest();
+  return start_;
+}
+
+RankFiles& Checkpointer::files() {
+  return files_ ? *files_ : files_.emplace(*communicator_, folder_.checkpoints().parent_path());
+}
+
+std::optional<Checkpoint> Checkpointer::open_latest() {
+  // What a run resumed from may have best weights that are damaged.
+  return files().open(latest_, /*opens_best=*/start_.has_best || saved_step_ > start_.step);
 }
 
 void Checkpointer::on_first_rank(const std::function<void()>& work) const {
-  together(communicator_, [&] {
-    if (communicator_.rank() == 0) work();
+  together(*communicator_, [&] {
+    if (communicator_->rank() == 0) work();
   });
 }
 
@@ -118,7 +132,7 @@ void Checkpointer::find_start(const Verifier& verify) {
 }
 
 Checkpointer::Shared Checkpointer::group_of_resumed(const std::string& group) const {
-  Shared shared{std::make_shared<std::filesystem::path>(resumed_->path), resumed_->files};
+  Shared shared{resumed_->files};
   std::erase_if(shared.files, [&](const CheckpointFile& file) { return file.group() != group; });
   return shared;
 }
@@ -152,12 +166,12 @@ void Checkpointer::refuse_other_run() const {
   }
 }
 
-void Checkpointer::report_resumption(bool has_averaged) const {
+void Checkpointer::report_resumption(int ranks, bool has_averaged) const {
   if (!resumed_) return;
   reporter_.say(fmt::format("resuming from the checkpoint of step {}", resumed_->step));
-  if (resumed_->world_size != communicator_.size())
+  if (resumed_->world_size != ranks)
     reporter_.say(fmt::format("the number of ranks goes from {} to {}, with the same global batch",
-                              resumed_->world_size, communicator_.size()));
+                              resumed_->world_size, ranks));
   if (has_averaged)
     reporter_.say(
         "the old ranks' own replicas, residuals and statistics are folded into their mean, which "
@@ -214,21 +228,33 @@ void Checkpointer::begin(const FileContents& frozen) {
   on_first_rank([&] { rewind_folder(); });
   resumed_.reset();
   const bool is_due = !frozen.empty() && frozen_.files.empty();
-  if (!broadcast(communicator_, is_due ? "due" : "").empty()) frozen_ = write_shared(frozen);
+  if (!broadcast(*communicator_, is_due ? "due" : "").empty()) frozen_ = write_lasting(frozen);
 }
 
 Checkpointer::Shared Checkpointer::write_shared(const FileContents& contents) {
   Shared shared;
   on_first_rank([&] {
     folder_.require_held();
-    shared.folder = checkpoints_->make_scratch();
+    shared.scratch = checkpoints_->make_scratch();
   });
-  shared.files = files_->write(shared.folder ? *shared.folder : "", contents);
+  shared.files = files().write(shared.scratch ? *shared.scratch : "", contents);
+  return shared;
+}
+
+// Whoever takes rank 0's place must find the files, even if its host has gone down.
+Checkpointer::Shared Checkpointer::write_lasting(const FileContents& contents) {
+  if (!run_.is_elastic) return write_shared(contents);
+  wait();
+  Shared shared = write_shared(contents);
+  const std::filesystem::path folder = shared.scratch ? *shared.scratch : "";
+  files().flush(folder, [] {});
+  wait();
+  shared.scratch_name = broadcast(*communicator_, folder.filename().string());
   return shared;
 }
 
 void Checkpointer::keep_best(const DistributedState& state) {
-  best_ = write_shared(state.model_files("best"));
+  best_ = write_lasting(state.model_files("best"));
 }
 
 void Checkpointer::save(int64_t step, RunState progress, const DistributedState& state,
@@ -240,46 +266,92 @@ void Checkpointer::save(int64_t step, RunState progress, const DistributedState&
   naming_failed_save(step, [&] {
     own = write_shared(state.training_files());
     state.with_mean_model([&] {
-      std::ranges::move(files_->write(own.folder ? *own.folder : "", state.model_files("model")),
+      std::ranges::move(files().write(own.scratch ? *own.scratch : "", state.model_files("model")),
                         std::back_inserter(own.files));
     });
   });
   const Checkpoint checkpoint{.step = step,
                               .samples = plan_.sampler.samples_before(step),
-                              .world_size = communicator_.size(),
+                              .world_size = communicator_->size(),
                               .config = run_.config_text,
                               .settings = run_.identity,
                               .fields = plan_.data.fields(),
                               .preparation = run_.preparation,
                               .state = std::move(progress),
                               .files = own.files};
-  files_->flush(own.folder ? *own.folder : "",
-                [this, whole = checkpoint, own, linked = std::array{frozen_, best_},
-                 sync = std::move(sync_logs)]() mutable {
-                  folder_.require_held();
-                  sync();
-                  data_guard_->write_record();
-                  for (const auto& [folder, files] : linked) {
-                    for (const CheckpointFile& file : files)
-                      share_checkpoint_file(whole.files.emplace_back(file), *folder, *own.folder);
-                  }
-                  checkpoints_->commit(*own.folder, whole, whole.state.divergence.healthy_step);
-                  std::error_code ignored;
-                  if (std::exchange(has_diverged_, false))
-                    std::filesystem::remove(folder_.divergence(), ignored);
-                });
-  if (!checkpoints_) return;
-  latest_ = checkpoints_->path_for(step);
-  frozen_.folder = best_.folder = std::make_shared<std::filesystem::path>(latest_);
+  files().flush(
+      own.scratch ? *own.scratch : "",
+      [this, checkpoint, own, linked = std::array{frozen_, best_}, sync = std::move(sync_logs)] {
+        folder_.require_held();
+        sync();
+        commit(checkpoint, own, linked);
+      });
+}
+
+void Checkpointer::commit(Checkpoint checkpoint, const Shared& own,
+                          std::span<const Shared> linked) {
+  data_guard_->write_record();
+  for (const Shared& shared : linked) {
+    const bool is_new = shared.scratch && exists(*shared.scratch);
+    for (const CheckpointFile& file : shared.files)
+      share_checkpoint_file(checkpoint.files.emplace_back(file), is_new ? *shared.scratch : latest_,
+                            *own.scratch);
+  }
+  checkpoints_->commit(*own.scratch, checkpoint, checkpoint.state.divergence.healthy_step);
+  latest_ = checkpoints_->path_for(checkpoint.step);
+  std::error_code ignored;
+  for (const Shared& shared : linked) {
+    if (shared.scratch) std::filesystem::remove_all(*shared.scratch, ignored);
+  }
+  if (std::exchange(has_diverged_, false)) std::filesystem::remove(folder_.divergence(), ignored);
 }
 
 void Checkpointer::wait() {
-  naming_failed_save(saved_step_, [&] { files_->wait(); });
+  if (files_) naming_failed_save(saved_step_, [&] { files_->wait(); });
 }
 
 void Checkpointer::check_saving() {
-  naming_failed_save(saved_step_, [&] { files_->poll(); });
-  if (communicator_.rank() == 0) folder_.require_held(/*is_cached=*/true);
+  if (files_) naming_failed_save(saved_step_, [&] { files_->poll(); });
+  if (checkpoints_) folder_.require_held(/*is_cached=*/true);
+}
+
+void Checkpointer::regroup(Communicator& communicator) {
+  if (files_) files_->give_up();
+  files_.reset();
+  communicator_ = &communicator;
+}
+
+Json Checkpointer::handover() const {
+  Json all;
+  for (const Shared* shared : {&frozen_, &best_}) {
+    Json files = Json::array();
+    for (const auto& [name, size, checksum] : shared->files)
+      files.push_back({name, size, checksum});
+    all.push_back({{"files", files}, {"scratch", shared->scratch_name}});
+  }
+  return all;
+}
+
+void Checkpointer::adopt(const Json& handover) {
+  if (checkpoints_) return;
+  for (size_t i = 0; Shared * shared : {&frozen_, &best_}) {
+    const Json& given = handover.at(i++);
+    *shared = {.scratch_name = given.at("scratch")};
+    for (const Json& file : given.at("files"))
+      shared->files.push_back({file.at(0), file.at(1), file.at(2)});
+  }
+}
+
+void Checkpointer::take_over() {
+  checkpoints_.emplace(folder_.checkpoints(), config_.keep);
+  for (Shared* shared : {&frozen_, &best_}) {
+    if (!shared->scratch_name.empty())
+      shared->scratch = checkpoints_->adopt_scratch(shared->scratch_name);
+  }
+  const std::optional<int64_t> newest = newest_checkpoint_step(folder_.checkpoints());
+  if (newest) latest_ = checkpoints_->path_for(*newest);
+  has_diverged_ = read_divergence(folder_).has_value();
+  data_guard_.emplace(folder_, plan_.data, run_.evaluation, newest.has_value());
 }
 
 void Checkpointer::record_divergence(int64_t healthy_step) {

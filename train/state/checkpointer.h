@@ -3,6 +3,7 @@
 // A job's hold on its run folder: it finds what to resume from, refuses another run's folder, and
 // saves checkpoints in the background. Rank 0 decides, and all ranks read and write.
 
+#include <span>
 #include "dist/agreement.h"
 #include "io/checkpoint/checkpoint.h"
 #include "io/run/reporter.h"
@@ -39,6 +40,7 @@ struct RunDescription {
   const Indexes& indexes;
   const Pipeline* evaluation;
   EarlyStoppingConfig early_stopping;
+  bool is_elastic;  ///< Whether another rank may have to take rank 0's place.
 };
 
 /// Where a run starts.
@@ -53,10 +55,13 @@ struct ResumePoint {
 /// All ranks make each call together, unless it says otherwise.
 class Checkpointer {
  public:
-  /// Claims the folder and finds what to resume from. Throws a `JobError` if the folder holds
-  /// another run. The plan must outlive this.
-  Checkpointer(CheckpointConfig config, const StepPlan& plan, RunDescription run,
+  /// It does nothing yet. The plan must outlive this.
+  Checkpointer(CheckpointConfig config, RunFolder folder, const StepPlan& plan, RunDescription run,
                Communicator& communicator, Reporter& reporter);
+
+  /// Claims the folder and finds what to resume from. Throws a `JobError` if the folder holds
+  /// another run.
+  const ResumePoint& claim();
 
   /// Only rank 0 may write to it.
   const RunFolder& folder() const { return folder_; }
@@ -64,7 +69,7 @@ class Checkpointer {
   /// The checkpoint to resume from, on the ranks that see it. It lasts until `begin`.
   const std::optional<Checkpoint>& resumed() const { return resumed_; }
   /// Says what has changed since then. `has_averaged` is what `DistributedState::restore` gave.
-  void report_resumption(bool has_averaged) const;
+  void report_resumption(int ranks, bool has_averaged) const;
 
   /// Takes the folder back to the resumed step, records the config, and writes the frozen weights,
   /// which all checkpoints share, unless they are there.
@@ -78,23 +83,35 @@ class Checkpointer {
   /// Returns once the latest checkpoint is complete.
   void wait();
   /// That one, on the ranks that see it.
-  std::optional<Checkpoint> open_latest() const {
-    // What a run resumed from may have best weights that are damaged.
-    return files_->open(latest_, /*opens_best=*/start_.has_best || saved_step_ > start_.step);
-  }
+  std::optional<Checkpoint> open_latest();
   /// Throws the error of a save in the background, if that has failed, or of a lost folder. Each
   /// rank calls this on its own.
   void check_saving();
   /// Lets a rerun with other optimiser settings go back to the checkpoint of `healthy_step`.
   void record_divergence(int64_t healthy_step);
 
+  // These are for an elastic job, and each rank calls them on its own.
+
+  /// Goes on with other ranks. A save that still waits for a lost one is given up.
+  void regroup(Communicator& communicator);
+  /// What a rank needs to know to become rank 0.
+  Json handover() const;
+  void adopt(const Json& handover);
+  /// Makes this rank the one that writes. It reads no checkpoint.
+  void take_over();
+
  private:
-  /// Files that later checkpoints link to. Only rank 0 knows them.
+  /// Files that later checkpoints link to: in a scratch folder until the first of those is
+  /// committed, and then in the latest.
   struct Shared {
-    std::shared_ptr<const std::filesystem::path> folder;
     CheckpointFiles files;
+    std::string scratch_name;
+    std::shared_ptr<const std::filesystem::path> scratch;  ///< Only rank 0 has it.
   };
 
+  RankFiles& files();
+  Shared write_lasting(const FileContents& contents);
+  void commit(Checkpoint checkpoint, const Shared& own, std::span<const Shared> linked);
   void find_start(const Verifier& verify);
   Facts identity_before() const;
   void refuse_other_run() const;
@@ -107,7 +124,7 @@ class Checkpointer {
   CheckpointConfig config_;
   const StepPlan& plan_;
   RunDescription run_;
-  Communicator& communicator_;
+  Communicator* communicator_;
   Reporter& reporter_;
   RunFolder folder_;
   ResumePoint start_;
@@ -119,7 +136,8 @@ class Checkpointer {
   bool goes_back_ = false;
   bool has_incomparable_best_ = false;  ///< To the checkpoint from before the divergence.
   std::optional<DataGuard> data_guard_;
-  std::filesystem::path latest_;
+  std::filesystem::path latest_;  ///< That is complete. A save in the background changes it.
+
   int64_t saved_step_ = 0;
   Shared frozen_;
   Shared best_;

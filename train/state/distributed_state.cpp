@@ -201,7 +201,21 @@ FileContents DistributedState::frozen_files() const {
 }
 
 void DistributedState::with_mean_model(const std::function<void()>& work) const {
-  std::vector<std::pair<Variable, Tensor>> kept;
+  Copies kept;
+  const auto restore_own = [&] {
+    for (const auto& [variable, own] : kept) variable.assign(own);
+  };
+  try {
+    average_model(kept);
+    work();
+  } catch (const RanksLost&) {
+    restore_own();
+    throw;
+  }
+  restore_own();
+}
+
+void DistributedState::average_model(Copies& kept) const {
   for (const SavedState& state : changing_) {
     const Variable& variable = state.variable;
     if (!is_own(variable)) continue;
@@ -223,8 +237,6 @@ void DistributedState::with_mean_model(const std::function<void()>& work) const 
       LazyTensor(sum / count).copy_to(variable.data(), first);
     });
   }
-  work();
-  for (const auto& [variable, own] : kept) variable.assign(own);
 }
 
 void DistributedState::place_model(bool are_sources_alike) const {

@@ -3,6 +3,7 @@
 // Distributed checkpointing: which ranges of which named tensors each rank saves, and how they are
 // resharded to resume on any number of ranks. No rank ever holds more than its own.
 
+#include <utility>
 #include "autograd/module.h"
 #include "dist/packing.h"
 #include "dist/topology.h"
@@ -46,6 +47,10 @@ class DistributedState {
   bool restore(const std::optional<Checkpoint>& checkpoint) const;
 
  private:
+  using Copies = std::vector<std::pair<Variable, Tensor>>;
+
+  /// Adds each variable's own value to `kept` before it changes that.
+  void average_model(Copies& kept) const;
   bool is_own(const Variable& variable) const;
   std::string name_of_own(const HeldRange& range) const;
   bool writes(const HeldRange& range) const;

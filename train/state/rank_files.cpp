@@ -60,7 +60,9 @@ RankFiles::RankFiles(Communicator& communicator, const fs::path& run)
 }
 
 // A job that is failing still finishes its last checkpoint, unless a rank's receipt fails to come.
-RankFiles::~RankFiles() { deadline_ = Clock::now() + std::chrono::seconds(10); }
+RankFiles::~RankFiles() {
+  deadline_ = std::min(deadline_.load(), Clock::now() + std::chrono::seconds(10));
+}
 
 fs::path RankFiles::own_view(const std::string& name) const {
   return run_ ? RunFolder(run_->lasting_path()).checkpoints() / name : fs::path();

@@ -37,6 +37,8 @@ class RankFiles {
   void wait();
   /// Throws this rank's error of a flush that has failed. Each rank calls this on its own.
   void poll();
+  /// Stops waiting for receipts, of ranks that may be lost. Each rank calls this on its own.
+  void give_up() { deadline_ = Clock::now(); }
 
   ~RankFiles();
   RankFiles(const RankFiles&) = delete;

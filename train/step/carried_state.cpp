@@ -4,6 +4,17 @@
 #include "dist/collectives.h"
 
 namespace tutti {
+namespace {
+
+/// Whether each row is of the micro-batch, in a shape that broadcasts along the rows.
+Tensor in_micro_batch(const Variable& all, const Controls<Tensor>& controls, int64_t samples) {
+  Shape column(all.type().rank(), 1);
+  column[0] = all.type().shape[0];
+  const Tensor place = iota(column[0]) - controls.first_sample;
+  return reshape(logical_and(place >= 0, place < samples), column);
+}
+
+}  // namespace
 
 CarriedState::CarriedState(const TensorTypes& sample_types, int64_t batch_size, Backend& backend) {
   for (TensorType type : sample_types) {
@@ -25,11 +36,19 @@ void CarriedState::trace_write(const Controls<Tensor>& controls, const Tensors& 
     const Variable& all = variables_[i];
     const int64_t samples = rows[i].size(0);
     if (samples == 0) continue;
-    Shape column(all.type().rank(), 1);
-    column[0] = all.type().shape[0];
-    const Tensor place = iota(column[0]) - controls.first_sample;
-    const Tensor is_written = reshape(logical_and(place >= 0, place < samples), column);
-    all.assign(where(is_written, take(rows[i], 0, clamp(place, 0, samples - 1)), all));
+    const Tensor place = clamp(iota(all.type().shape[0]) - controls.first_sample, 0, samples - 1);
+    all.assign(where(in_micro_batch(all, controls, samples), take(rows[i], 0, place), all));
+  }
+}
+
+void CarriedState::trace_share(Communicator& ranks, const Controls<Tensor>& controls,
+                               int64_t samples) const {
+  for (const Variable& all : variables_) {
+    const Tensor is_own = in_micro_batch(all, controls, samples);
+    Pending writers = all_reduce(ranks, cast(is_own, DType::float32));
+    Pending rows = all_reduce(ranks, where(is_own, all, 0));
+    const Tensor is_written = writers.wait() > 0;
+    all.assign(where(is_written, rows.wait(), all));
   }
 }
 

@@ -20,6 +20,8 @@ class CarriedState {
   /// The rows of a micro-batch, or zeros at the start of an epoch.
   Tensors trace_read(const Controls<Tensor>& controls, int64_t samples) const;
   void trace_write(const Controls<Tensor>& controls, const Tensors& rows) const;
+  /// Gives every rank the rows that any has written in this micro-batch.
+  void trace_share(Communicator& ranks, const Controls<Tensor>& controls, int64_t samples) const;
   /// Gives every rank all the rows. All ranks call this together, each with its own slice.
   void share(Communicator& communicator, Slice own) const;
 

@@ -11,6 +11,7 @@
 #include "core/ops/composites/batch_norm.h"
 #include "core/ops/ops.h"
 #include "dist/collectives.h"
+#include "dist/rollback.h"
 
 namespace tutti {
 namespace {
@@ -239,6 +240,9 @@ ObjectiveStep::Contribution ObjectiveStep::contribute(const Tensors& arguments,
   const Function pass = [&](const Tensors& given) { return forward_and_backward(given, stage); };
   const Tensors results =
       in_precision(plan_.config, strategy_.setup().arena->backend(), pass, arguments);
+  // A rank that may be lost must not have the only copy of its rows.
+  if (Communicator& scope = strategy_.scope(stage); scope.consensus() != nullptr)
+    carried_.trace_share(scope, Feed::controls(arguments), arguments[0].size(0));
   auto rows = results.end() - (2 * std::ssize(tables_));
   Contribution own{{results.begin(), rows}};
   const Tensor is_first = Feed::controls(arguments).is_first;
@@ -281,6 +285,8 @@ StepResult ObjectiveStep::trace_finish(const Tensors& arguments, SyncStage stage
     buffers_[i].assign(where(result.is_finite, buffers_[i], buffers_before[i]));
   result.is_overflow =
       loss_scale_ ? loss_scale_->adapt(result.is_finite, result.loss.sum) : zeros(kNumberType);
+  if (loss_scale_ && result.is_committed.defined())
+    undo_unless(result.is_committed, loss_scale_->state());
   return result;
 }
 

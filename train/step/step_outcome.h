@@ -16,8 +16,9 @@ struct StepCost {
   int64_t bytes_sent = 0;
 };
 
-/// What a rank asks of all ranks: to save a checkpoint, or to save one and stop.
-enum class StopRequest : uint8_t { none, save, stop };
+/// What a rank asks of all ranks: to save a checkpoint, to meet the next membership of an elastic
+/// job, or to save and stop.
+enum class StopRequest : uint8_t { none, save, regroup, stop };
 
 /// The result of one step. It is the same on all ranks, or if `is_local`, on those of a replica.
 struct StepOutcome {

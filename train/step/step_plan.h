@@ -38,15 +38,18 @@ struct StepPlan {
   const Schedule& schedule;
   SyncPlan sync;
   StepConfig config;
+  std::vector<int64_t> shares;  ///< As `BatchShard` has them.
 
-  BatchShard shard(int rank, int ranks) const { return {rank, ranks, config.micro_batches}; }
+  BatchShard shard(int rank, int ranks) const {
+    return {rank, ranks, config.micro_batches, shares};
+  }
   /// Null unless the data is packed.
   std::shared_ptr<const Dealer> dealer(int ranks) const {
     return dealer_for(data.dataset(), sampler, shard(0, ranks), config.steps);
   }
   /// The samples in the largest micro-batch of any rank.
   int64_t micro_batch_size(int ranks) const {
-    return micro_batch_slice(sampler.batch_size(0), shard(0, ranks), 0).size;
+    return largest_micro_batch(sampler.batch_size(0), shard(0, ranks));
   }
 };
 

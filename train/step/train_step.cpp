@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iterator>
 #include <set>
+#include <utility>
 
 #include "core/base/profile.h"
 #include "core/ops/ops.h"
@@ -27,8 +28,9 @@ enum Entry : uint8_t {
   entry_count
 };
 
-/// Requests are summed over ranks, so "stop" is encoded above any possible sum of "save".
-constexpr std::array kRequestCodes = {0.0, 1.0, 0x1p32};
+/// Requests are summed over ranks, so each is encoded above any possible sum of the weaker ones.
+/// Only rank 0 asks to save.
+constexpr std::array kRequestCodes = {0.0, 1.0, 2.0, 0x1p32};
 
 template <typename Work>
 decltype(auto) while_doing(Activity activity, const Work& work) {
@@ -51,7 +53,8 @@ const Tensor& take_result(Readback& results) {
 
 }  // namespace
 
-TrainStep::TrainStep(StepPlan plan, const Topology& topology, const std::shared_ptr<Arena>& arena)
+TrainStep::TrainStep(StepPlan plan, const Topology& topology, const std::shared_ptr<Arena>& arena,
+                     Model placement)
     : plan_(std::move(plan)),
       topology_(topology),
       backend_(arena->backend()),
@@ -61,7 +64,7 @@ TrainStep::TrainStep(StepPlan plan, const Topology& topology, const std::shared_
   const Module& model = plan_.task.model();
   model.move_to(backend_);
   if (const Module* teacher = plan_.task.teacher()) teacher->move_to(backend_);
-  strategy_->distribute(model.parameters());
+  if (placement == Model::unplaced) strategy_->distribute(model.parameters());
   for (size_t objective = 0; objective < plan_.task.objectives().size(); ++objective) {
     objective_steps_.emplace_back(plan_, objective, *strategy_, carried_);
     results_.emplace_back(TensorType{DType::float64, {entry_count}}, backend_);
@@ -124,8 +127,8 @@ void TrainStep::add_passes(SyncStage stage, const std::shared_ptr<Arena>& arena)
       return trace_finish(objective, arguments, stage);
     };
     if (objective.needs_weighing())
-      passes_[stage].push_back({weighing(false), weighing(true), nullptr});
-    passes_[stage].push_back({compiled(accumulate), compiled(finish), &results_[i]});
+      passes_[stage].push_back({weighing(false), weighing(true), i, nullptr});
+    passes_[stage].push_back({compiled(accumulate), compiled(finish), i, &results_[i]});
   }
 }
 
@@ -148,7 +151,8 @@ Tensors TrainStep::trace_finish(const ObjectiveStep& objective, const Tensors& a
 
 void TrainStep::settle(Communicator& hosts) {
   strategy_->settle();
-  const BatchShard whole{shard().rank, shard().ranks};
+  BatchShard whole{hosts.rank(), hosts.size()};
+  if (std::ssize(plan_.shares) == hosts.size()) whole.shares = plan_.shares;
   carried_.share(hosts, micro_batch_slice(plan_.sampler.batch_size(0), whole, 0));
 }
 
@@ -163,9 +167,41 @@ SavedStates TrainStep::state() const {
 }
 
 void TrainStep::with_average(const std::function<void()>& work) const {
-  if (average_) average_->swap();
-  work();
-  if (average_) average_->swap();
+  if (!average_) return work();
+  average_->swap();
+  try {
+    work();
+  } catch (const RanksLost&) {
+    average_->swap();
+    throw;
+  }
+  average_->swap();
+}
+
+void TrainStep::take_over(TrainStep& other) {
+  const auto release = [](const Variable& own) { own.load(LazyTensor::zeros(own.type())); };
+  const SavedStates earlier = other.state();
+  for (size_t i = 0; const SavedState& state : this->state()) {
+    const Variable& from = earlier.at(i++).variable;
+    if (state.variable.type() == from.type()) {
+      state.variable.swap_data(from);
+    } else {  // A codec pads its messages by the number of ranks.
+      state.variable.load(from.lazy().part(0, state.variable.type().shape));
+      state.variable.materialize();
+    }
+    release(from);
+  }
+  for (const ObjectiveStep& objective : other.objective_steps_)
+    std::ranges::for_each(objective.accumulators(), release);
+  other.strategy_->release_scratch();
+  other.committed_.clear();
+}
+
+TrainStep::Leftover TrainStep::leftover() const { return {committed_, strategy_->unexchanged()}; }
+
+void TrainStep::resume(const Leftover& leftover) {
+  committed_ = leftover.losses;
+  strategy_->repeat_exchanges(leftover.unexchanged);
 }
 
 TensorTypes TrainStep::argument_types(int64_t samples) const {
@@ -231,7 +267,9 @@ void TrainStep::run(const Request& request, Loader& loader) {
       StepOutcome{.step = step,
                   .learning_rate = plan_.schedule.full_rate(step, request.plateaus),
                   .is_local = strategy_->scope(stage_of(step)).size() < topology_.world().size()});
+  outcome.losses = std::exchange(committed_, {});
   StepCost& cost = outcome.cost;
+  const Consensus* consensus = strategy_->scope(stage_of(step)).consensus();
   const Communicator::Seconds waited_before = topology_.world().time_waited();
   strategy_->before_step(step);
 
@@ -249,6 +287,7 @@ void TrainStep::run(const Request& request, Loader& loader) {
         return loader.next();
       });
       cost.data_seconds += seconds_since(asked);
+      if (pass.objective < outcome.losses.size()) continue;
       controls.first_sample = static_cast<double>(batch.first_sample);
       controls.is_first = micro_batch == 0 ? 1 : 0;
       const Tensors& arguments = feed_.upload(batch, controls);
@@ -257,6 +296,7 @@ void TrainStep::run(const Request& request, Loader& loader) {
         return (is_last ? pass.last : pass.earlier).program_for(arguments);
       });
       const Tensors& outputs = program.run(arguments);
+      if (consensus != nullptr && consensus->has_failed()) break_off(pass.objective);
       if (is_last && pass.results != nullptr) pass.results->post(outputs[0]);
       const auto [traffic, is_new] = traffic_.try_emplace(&program);
       if (is_new) traffic->second = bytes_to_send(program.graph());
@@ -269,12 +309,22 @@ void TrainStep::run(const Request& request, Loader& loader) {
   outcome.ended = Clock::now();
 }
 
+void TrainStep::break_off(size_t objective) {
+  committed_ = std::move(pending_.back().losses);
+  pending_.pop_back();
+  while (committed_.size() < objective) {
+    const std::span numbers = take_result(results_[committed_.size()]).elements<const double>();
+    committed_.push_back({numbers[entry_loss], numbers[entry_weight]});
+  }
+  throw RanksLost();
+}
+
 StepOutcome TrainStep::take_outcome() {
   const Clock::time_point start = Clock::now();
   StepOutcome outcome = std::move(pending_.front());
   pending_.pop_front();
   bool has_fault = false;
-  for (size_t i = 0; i < objective_steps_.size(); ++i) {
+  for (size_t i = outcome.losses.size(); i < objective_steps_.size(); ++i) {
     const std::span<const double> numbers = take_result(results_[i]).elements<const double>();
     outcome.losses.push_back({numbers[entry_loss], numbers[entry_weight]});
     if (i == 0) outcome.learning_rate *= numbers[entry_warmup_factor];

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "core/graph/trace.h"
 #include "core/runtime/program.h"
@@ -27,16 +28,26 @@ class TrainStep {
     int64_t plateaus = 0;  ///< For the schedule.
     StopRequest stop_request = StopRequest::none;
   };
+  /// What is left to do of a step in which an elastic job has lost a group.
+  struct Leftover {
+    std::vector<LossTotal>
+        losses;                 ///< Of the objectives that were committed, and are not repeated.
+    std::set<int> unexchanged;  ///< See `Strategy`.
+  };
+  /// Whether another step, for the same group of ranks, has already placed the model.
+  enum class Model : bool { unplaced, placed };
 
-  /// Moves the model to the arena's device. The topology, and what the plan refers to, must outlive
-  /// this.
-  TrainStep(StepPlan plan, const Topology& topology, const std::shared_ptr<Arena>& arena);
+  /// Moves the model to the arena's device, and has it stored in any shards. The topology, and what
+  /// the plan refers to, must outlive this.
+  TrainStep(StepPlan plan, const Topology& topology, const std::shared_ptr<Arena>& arena,
+            Model placement = Model::unplaced);
   TrainStep(const TrainStep&) = delete;
   TrainStep& operator=(const TrainStep&) = delete;
 
   /// This rank's micro-batches from a step on, as `run` takes them.
   Loader make_loader(int64_t first_step = 0) const;
-  /// Enqueues a step on the loader's next micro-batches. At most two may be pending.
+  /// Enqueues a step on the loader's next micro-batches. At most two may be pending. Throws
+  /// `RanksLost` if it was not committed, which leaves the state as it was.
   void run(const Request& request, Loader& loader);
   int pending() const { return static_cast<int>(pending_.size()); }
   /// Waits for the oldest pending step.
@@ -47,6 +58,11 @@ class TrainStep {
   void settle(Communicator& hosts);
   /// What must be saved besides the model's own state.
   SavedStates state() const;
+  /// Moves another step's state here, which must be settled. That one keeps no memory.
+  void take_over(TrainStep& other);
+  Leftover leftover() const;
+  /// Repeats the exchanges, and has the next `run` go on where the step was broken off.
+  void resume(const Leftover& leftover);
   /// Calls `work` while the model holds what evaluation and checkpoints are to see: with
   /// `train.ema`, the average of its weights. Save and restore `state` in there.
   void with_average(const std::function<void()>& work) const;
@@ -78,12 +94,14 @@ class TrainStep {
   struct Pass {
     Compiled earlier;
     Compiled last;
+    size_t objective;
     Readback* results;  ///< Null if it updates nothing.
   };
 
   void add_passes(SyncStage stage, const std::shared_ptr<Arena>& arena);
   Tensors trace_finish(const ObjectiveStep& objective, const Tensors& arguments,
                        SyncStage stage) const;
+  [[noreturn]] void break_off(size_t objective);
   SyncStage stage_of(int64_t step) const {
     return step < plan_.sync.warmup_steps ? SyncStage::warm_up : SyncStage::main;
   }
@@ -109,6 +127,7 @@ class TrainStep {
   Feed feed_;
   std::deque<Readback> results_;  ///< Of each objective.
   std::deque<StepOutcome> pending_;
+  std::vector<LossTotal> committed_;  ///< The losses of `Leftover`.
 };
 
 }  // namespace tutti

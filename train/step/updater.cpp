@@ -1,8 +1,9 @@
 #include "train/step/updater.h"
 
 #include <algorithm>
-#include "core/graph/trace.h"
+#include <iterator>
 #include "dist/collectives.h"
+#include "dist/rollback.h"
 
 namespace tutti {
 
@@ -53,26 +54,21 @@ StepResult Updater::trace(const Request& request, SyncStage stage) const {
 
   const UpdateContext context{stage, to_mean, {rate, update_count_}, sparse_norm, clip_norm_};
   const ReducedGradients reduced = dense_->reduce(request.gradients, context);
-  dense_->apply(reduced, context);
   const GradientNorm& norm = reduced.norm;
-  const Tensor is_valid =
-      logical_and(is_finite(norm.squares), is_finite(cast(loss.sum, DType::float32)));
-  keep_old_values_unless(is_valid);
+  Tensor is_valid = logical_and(is_finite(norm.squares), is_finite(cast(loss.sum, DType::float32)));
+  Tensor is_committed;
+  if (Consensus* consensus = scope.consensus()) {
+    is_committed = commit(*consensus);
+    is_valid = logical_and(is_valid, is_committed);
+  }
+  dense_->apply(reduced, context);
+  undo_unless(is_valid, parameters_);
+  for (const SavedState& saved : dense_state()) undo_unless(is_valid, {saved.variable});
   for (size_t i = 0; i < tables_.size(); ++i)
     tables_[i].update(rows[i], to_mean * norm.clip_factor(context.clip_norm), context.progress,
                       is_valid);
-  return {loss, select(totals, 0, 2), warmup_factor, norm.value(), is_valid, norm.first_non_finite};
-}
-
-// These choices fuse into the loops that compute the new values.
-void Updater::keep_old_values_unless(const Tensor& is_valid) const {
-  Variables touched = parameters_;
-  for (const SavedState& saved : dense_state()) touched.push_back(saved.variable);
-  Trace& trace = *Trace::current();
-  for (const Variable& variable : touched) {
-    if (trace.has_written(variable))
-      variable.assign(where(is_valid, variable, trace.initial(variable)));
-  }
+  return {loss,     select(totals, 0, 2), warmup_factor, norm.value(), is_committed,
+          is_valid, norm.first_non_finite};
 }
 
 SavedStates Updater::state() const {

@@ -15,7 +15,8 @@ struct StepResult {
   Tensor stop_requests;  ///< The sum of the ranks'.
   Tensor warmup_factor;  ///< What the learning rate was multiplied by.
   Tensor gradient_norm;
-  Tensor is_finite;
+  Tensor is_committed;      ///< Only where ranks may be lost.
+  Tensor is_finite;         ///< And committed.
   Tensor first_non_finite;  ///< The index of a parameter whose gradient is to blame, or -1.
   Tensor is_overflow;       ///< Whether it is not finite only because the loss scale was too high.
 };
@@ -48,7 +49,6 @@ class Updater {
 
  private:
   SavedStates dense_state() const;
-  void keep_old_values_unless(const Tensor& is_valid) const;
 
   Variables parameters_;  ///< Without the tables.
   std::vector<RowUpdater> tables_;

@@ -1,6 +1,8 @@
 #include "io/data/dataset/dealer.h"
 
+#include <algorithm>
 #include <bit>
+#include <map>
 #include <queue>
 
 namespace tutti {
@@ -35,13 +37,16 @@ std::vector<int64_t> cheapest_lengths(const std::map<int64_t, int64_t>& counts, 
 
 }  // namespace
 
-Dealer::Dealer(const Dataset& dataset, Sampler sampler, int ranks, int micro_batches, int64_t steps)
+Dealer::Dealer(const Dataset& dataset, Sampler sampler, const BatchShard& shard, int64_t steps)
     : dataset_(dataset),
       sampler_(std::move(sampler)),
-      ranks_(ranks),
-      hands_(int64_t{ranks} * micro_batches),
-      most_samples_(
-          std::min(sampler_.batch_size(0), 2 * ceil_div(sampler_.batch_size(0), hands_))) {
+      ranks_(shard.ranks),
+      hands_(ranks_ * shard.micro_batches),
+      shares_(shard.shares.empty() ? std::vector<int64_t>(ranks_, 1) : shard.shares),
+      most_samples_(std::min(sampler_.batch_size(0),
+                             2 * largest_micro_batch(sampler_.batch_size(0), shard))) {
+  std::map<int64_t, int> rank_by_share;
+  for (int rank = 0; rank < ranks_; ++rank) rank_by_share[shares_[rank]] = rank;
   constexpr int64_t kMostForeseen = 1 << 18;
   std::map<int64_t, int64_t> counts;
   int64_t tokens = 0;
@@ -49,10 +54,12 @@ Dealer::Dealer(const Dataset& dataset, Sampler sampler, int ranks, int micro_bat
        step < std::max<int64_t>(steps, 1) && sampler_.samples_before(step) < kMostForeseen;
        ++step) {
     const std::vector<Hand> hands = deal_all(step);
-    for (int i = 0; i < micro_batches; ++i) {
-      const int64_t length = needed_length(hands, i);
-      ++counts[length];
-      tokens += length;
+    for (int i = 0; i < shard.micro_batches; ++i) {
+      for (const auto& [share, rank] : rank_by_share) {
+        const int64_t length = needed_length(hands, rank, i);
+        ++counts[length];
+        tokens += length;
+      }
     }
   }
   // Compiling takes about as long as a few hundred tokens do on a core. A program also holds
@@ -61,7 +68,7 @@ Dealer::Dealer(const Dataset& dataset, Sampler sampler, int ranks, int micro_bat
   lengths_ = cheapest_lengths(counts, std::max(kTokensToCompile, tokens / 100));
 }
 
-// The longest sample that is left goes to the hand with the fewest tokens.
+// The longest sample that is left goes to the hand with the fewest tokens for its share.
 std::vector<Dealer::Hand> Dealer::deal_all(int64_t step) const {
   std::vector<std::pair<int64_t, int64_t>> samples;
   for (int64_t position = 0; position < sampler_.batch_size(step); ++position) {
@@ -69,7 +76,7 @@ std::vector<Dealer::Hand> Dealer::deal_all(int64_t step) const {
     samples.emplace_back(dataset_.token_count(sample), sample);
   }
   std::ranges::sort(samples, std::greater());
-  using Load = std::pair<int64_t, int64_t>;
+  using Load = std::pair<double, int64_t>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> open;
   for (int64_t hand = 0; hand < hands_; ++hand) open.emplace(0, hand);
   std::vector<Hand> hands(hands_);
@@ -79,19 +86,24 @@ std::vector<Dealer::Hand> Dealer::deal_all(int64_t step) const {
     Hand& hand = hands[emptiest];
     hand.samples.push_back(sample);
     hand.length += tokens;
-    if (std::ssize(hand.samples) < most_samples_) open.emplace(hand.length, emptiest);
+    if (std::ssize(hand.samples) < most_samples_)
+      open.emplace(static_cast<double>(hand.length) / static_cast<double>(share_of(emptiest)),
+                   emptiest);
   }
   return hands;
 }
 
-int64_t Dealer::needed_length(const std::vector<Hand>& hands, int micro_batch) const {
-  const std::span side_by_side = std::span(hands).subspan(micro_batch * ranks_, ranks_);
-  return on_length_scale(std::ranges::max_element(side_by_side, {}, &Hand::length)->length);
+int64_t Dealer::needed_length(const std::vector<Hand>& hands, int rank, int micro_batch) const {
+  int64_t longest = 0;
+  for (int64_t hand = micro_batch * ranks_; hand < (micro_batch + 1) * ranks_; ++hand) {
+    if (share_of(hand) == shares_[rank]) longest = std::max(longest, hands[hand].length);
+  }
+  return on_length_scale(longest);
 }
 
 Dealer::Hand Dealer::deal(int64_t step, int rank, int micro_batch) const {
   std::vector<Hand> hands = deal_all(step);
-  const int64_t needed = needed_length(hands, micro_batch);
+  const int64_t needed = needed_length(hands, rank, micro_batch);
   const auto chosen = std::ranges::lower_bound(lengths_, needed);
   return {std::move(hands[(micro_batch * ranks_) + rank].samples),
           chosen != lengths_.end() ? *chosen : needed};
@@ -104,7 +116,7 @@ int64_t Dealer::room_for(int64_t longest_sample) const {
 std::shared_ptr<const Dealer> dealer_for(const Dataset& dataset, const Sampler& sampler,
                                          const BatchShard& shard, int64_t steps) {
   if (!dataset.fields().front().is_packed) return nullptr;
-  return std::make_shared<Dealer>(dataset, sampler, shard.ranks, shard.micro_batches, steps);
+  return std::make_shared<Dealer>(dataset, sampler, shard, steps);
 }
 
 }  // namespace tutti

@@ -13,11 +13,11 @@ class Dealer {
   /// One micro-batch.
   struct Hand {
     std::vector<int64_t> samples;
-    int64_t length;  ///< Of its row, with the padding. It is the same on all ranks.
+    int64_t length;  ///< Of its row, with the padding. It is the same on ranks with equal shares.
   };
 
   /// Looks ahead at a run of so many steps, to choose the rows' lengths. It refers to the dataset.
-  Dealer(const Dataset& dataset, Sampler sampler, int ranks, int micro_batches, int64_t steps);
+  Dealer(const Dataset& dataset, Sampler sampler, const BatchShard& shard, int64_t steps);
 
   Hand deal(int64_t step, int rank, int micro_batch) const;
   /// In any hand.
@@ -30,12 +30,14 @@ class Dealer {
  private:
   /// For each micro-batch in turn, the hands of all ranks, with the lengths that they need.
   std::vector<Hand> deal_all(int64_t step) const;
-  int64_t needed_length(const std::vector<Hand>& hands, int micro_batch) const;
+  int64_t needed_length(const std::vector<Hand>& hands, int rank, int micro_batch) const;
+  int64_t share_of(int64_t hand) const { return shares_[hand % ranks_]; }
 
   const Dataset& dataset_;
   Sampler sampler_;
   int64_t ranks_;
   int64_t hands_;
+  std::vector<int64_t> shares_;  ///< Of each rank.
   int64_t most_samples_;
   std::vector<int64_t> lengths_;
 };

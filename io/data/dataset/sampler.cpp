@@ -147,8 +147,19 @@ int64_t sample_of_stratum(int64_t stratum, int64_t strata, int64_t samples) {
 }
 
 Slice micro_batch_slice(int64_t batch_size, const BatchShard& shard, int micro_batch) {
-  const Slice own = cut({.first = 0, .size = batch_size}, shard.ranks, shard.rank);
+  Slice own = cut({.first = 0, .size = batch_size}, shard.ranks, shard.rank);
+  if (!shard.shares.empty()) {
+    own.first =
+        std::min(std::reduce(shard.shares.begin(), shard.shares.begin() + shard.rank), batch_size);
+    own.size = std::min(shard.shares[shard.rank], batch_size - own.first);
+  }
   return cut(own, shard.micro_batches, micro_batch);
+}
+
+int64_t largest_micro_batch(int64_t batch_size, const BatchShard& shard) {
+  return ceil_div(
+      shard.shares.empty() ? ceil_div(batch_size, shard.ranks) : std::ranges::max(shard.shares),
+      shard.micro_batches);
 }
 
 }  // namespace tutti

@@ -83,10 +83,14 @@ struct BatchShard {
   int rank = 0;
   int ranks = 1;
   int micro_batches = 1;
+  /// Each rank's samples of a whole batch, unless they are equal. A short batch fills them in turn.
+  std::vector<int64_t> shares;
 };
 
-/// Cuts a batch into a contiguous slice for each rank, and that into one for each micro-batch. At
-/// both levels sizes differ by at most 1, the larger come first, and some may be 0.
+/// Cuts a batch into a contiguous slice for each rank, and that into one for each micro-batch.
+/// Unless shares are given, sizes differ by at most 1 and the larger come first. Some may be 0.
 Slice micro_batch_slice(int64_t batch_size, const BatchShard& shard, int micro_batch);
+/// The samples in the largest micro-batch of any rank.
+int64_t largest_micro_batch(int64_t batch_size, const BatchShard& shard);
 
 }  // namespace tutti
