@@ -193,14 +193,15 @@ def speed_of(program: Path, network: Network, config: Path, output: Path, *overr
 
 def overhead(options: argparse.Namespace, folder: Path) -> None:
     print("| workload | plain, samples/s | elastic | of plain |\n| --- | --: | --: | --: |")
-    with network_of(2) as network:
+    with network_of(2, has_own_cores=True) as network:
         for name in options.workloads:
             config = ROOT / f"configs/bench/{name}.yaml"
+            length = {"cnn": ["train.steps=400"], "mlp": ["train.steps=1000"]}.get(name, [])
             speeds: dict[bool, list[float]] = {False: [], True: []}
             for _, is_elastic in itertools.product(range(options.repeats), speeds):
                 choice = f"launch.elastic={is_elastic}"
                 speeds[is_elastic].append(
-                    speed_of(options.program, network, config, folder / "run", choice)
+                    speed_of(options.program, network, config, folder / "run", choice, *length)
                 )
             plain, elastic = map(statistics.median, speeds.values())
             print(
@@ -211,15 +212,18 @@ def overhead(options: argparse.Namespace, folder: Path) -> None:
 def churn(options: argparse.Namespace, folder: Path) -> None:
     """Two groups, so that each has a core, and what one alone gives is not what two do."""
     config = ROOT / "configs/bench/cnn.yaml"
-    calm = {}
-    for groups in (1, 2):
-        with network_of(groups) as network:
-            calm[groups] = speed_of(
-                options.program, network, config, folder / "calm", "train.steps=400"
-            )
+    speeds: dict[int, list[float]] = {1: [], 2: []}
+
+    def time_plain_jobs() -> None:
+        for _, groups in itertools.product(range(2), speeds):
+            with network_of(groups, has_own_cores=True) as hosts:
+                speed = speed_of(options.program, hosts, config, folder / "calm", "train.steps=200")
+            speeds[groups].append(speed)
+
+    time_plain_jobs()
     timeout = f"health.timeout={options.timeout}"
     with (
-        network_of(2) as network,
+        network_of(2, has_own_cores=True) as network,
         elastic_job(options.program, network, config, folder / "run", timeout) as job,
     ):
         for number in range(options.faults):
@@ -228,6 +232,8 @@ def churn(options: argparse.Namespace, folder: Path) -> None:
             job.disturb(options.kinds[number % len(options.kinds)], number % 2)
             time.sleep(max(start + 15 - time.monotonic(), 0))
         steps = job.stop()
+    time_plain_jobs()
+    calm = {groups: statistics.median(own) for groups, own in speeds.items()}
     # A group that is frozen counts as live until it is dropped.
     possible, live = 0.0, 0
     for event, following in itertools.pairwise(job.events()):
@@ -276,7 +282,9 @@ def two_slurm_jobs(options: argparse.Namespace, folder: Path) -> None:
         run(network.on(0, ["ip", "link", "set", "lo", "mtu", "1500"]))
         shaper = ["tbf", "rate", "100mbit", "burst", "128kb", "latency", "100ms"]
         run(network.on(0, ["tc", "qdisc", "replace", "dev", "lo", "root", *shaper]))
-        with local_slurm(os.environ, network.on(0, [])) as slurm:
+        # `ip netns exec` would hide the control groups from slurmd.
+        enter = ["nsenter", f"--net=/run/netns/{network.namespaces[0]}"]
+        with local_slurm(os.environ, enter) as slurm:
             for name in ("calm", "disturbed"):
                 result = train_in_two_jobs(slurm, options.program, folder / name, name != "calm")
                 changes = ", ".join(

@@ -19,7 +19,7 @@ shift
 for end in "{prefix}-1" "{prefix}-$host"; do
   ip -n "$end" link show {interface} | grep -q 'state UP' || exit 255
 done
-exec ip netns exec "{prefix}-$host" unshare --uts sh -c "hostname host$host; $*"
+exec {pinning}ip netns exec "{prefix}-$host" unshare --uts sh -c "hostname host$host; $*"
 """
 
 Command = Sequence[str | Path]
@@ -38,13 +38,15 @@ class Network:
 
     namespaces: list[str]
     agent: Path
+    has_own_cores: bool = False
 
     @property
     def addresses(self) -> list[str]:
         return [f"10.77.0.{host + 1}" for host in range(len(self.namespaces))]
 
     def on(self, host: int, command: Command) -> list[str | Path]:
-        return ["ip", "netns", "exec", self.namespaces[host], *command]
+        pinning = ["taskset", "-c", str(host)] if self.has_own_cores else []
+        return [*pinning, "ip", "netns", "exec", self.namespaces[host], *command]
 
     def set_link(self, host: int, state: str) -> None:
         run(["ip", "-n", self.namespaces[host], "link", "set", INTERFACE, state])
@@ -54,7 +56,8 @@ class Network:
 
 
 @contextmanager
-def network_of(hosts: int) -> Iterator[Network]:
+def network_of(hosts: int, has_own_cores: bool = False) -> Iterator[Network]:
+    """With `has_own_cores`, host i runs on core i alone."""
     if os.geteuid() != 0:
         sys.exit("making network namespaces needs root")
     prefix = f"tutti-{os.getpid()}"
@@ -73,9 +76,10 @@ def network_of(hosts: int) -> Iterator[Network]:
                 run(["ip", "-n", name, "link", "set", interface, "up"])
         with tempfile.TemporaryDirectory() as scratch:
             agent = Path(scratch) / "agent"
-            agent.write_text(AGENT.format(prefix=prefix, interface=INTERFACE))
+            pinning = "taskset -c $((host - 1)) " if has_own_cores else ""
+            agent.write_text(AGENT.format(prefix=prefix, interface=INTERFACE, pinning=pinning))
             agent.chmod(0o700)
-            yield Network(names, agent)
+            yield Network(names, agent, has_own_cores)
     finally:
         for name in (switch, *names):
             subprocess.run(["ip", "netns", "delete", name], capture_output=True)

@@ -9,18 +9,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string lines_up_to(int64_t last_step, std::string_view text) {
-  std::string kept;
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
-    const std::string_view line = text.substr(0, end + 1);
-    text.remove_prefix(line.size());
-    const auto record = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+/// Steps never fall, so only the end is parsed: in an elastic job, the others wait meanwhile.
+std::string_view lines_up_to(int64_t last_step, std::string_view text) {
+  const auto whole_lines = [](std::string_view all) { return all.substr(0, all.rfind('\n') + 1); };
+  for (text = whole_lines(text); !text.empty();) {
+    const std::string_view before = whole_lines(text.substr(0, text.size() - 1));
+    const auto record =
+        nlohmann::json::parse(text.substr(before.size()), nullptr, /*allow_exceptions=*/false);
     const auto step = record.find("step");
-    if (step != record.end() && step->is_number() && *step <= last_step) kept += line;
+    if (step != record.end() && step->is_number() && *step <= last_step) break;
+    text = before;
   }
-  return kept;
+  return text;
 }
 
+/// It is a new file, so that a writer which has been replaced can add nothing to it.
 const fs::path& rewound(const fs::path& path, std::optional<int64_t> step) {
   const std::string text = step ? File(path, O_RDONLY | O_CREAT).read(SIZE_MAX) : "";
   write_file_atomically(path, lines_up_to(step.value_or(0), text));

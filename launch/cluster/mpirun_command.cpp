@@ -78,9 +78,9 @@ Words open_mpi_hosts(const Placements& placements, const std::filesystem::path& 
 }
 
 Words open_mpi_options(const Placements& placements, const Setting& launch, const RunFolder& folder,
-                       const std::optional<GroupStart>& group) {
-  Words words = open_mpi_hosts(
-      placements, group ? folder.group_logs(group->number) / "hosts" : folder.launch_hosts());
+                       std::optional<int> group) {
+  Words words = open_mpi_hosts(placements,
+                               group ? folder.group_logs(*group) / "hosts" : folder.launch_hosts());
   add_words(words, {"--tag-output", "--stdin", group ? "0" : "none"});
   // After a failure mpirun would sleep for two seconds, and hold back what the ranks say of it.
   add_words(words, {"--mca", "odls_base_sigkill_timeout", "0"});
@@ -132,9 +132,9 @@ Words hydra_options(const Placements& placements, const Setting& config, const R
 }  // namespace
 
 Words mpirun_command(const Placements& placements, Setting config, const RunFolder& folder,
-                     const std::optional<GroupStart>& group) {
+                     std::optional<int> group) {
   Setting launch = config["launch"];
-  if (group && group->shares_host) launch.set("bind", false);
+  if (group) launch.set("bind", false);
   config.set("launch", launch);
   int total = 0;
   for (const Placement& placement : placements) total += placement.ranks;

@@ -15,16 +15,10 @@ struct Placement {
 };
 using Placements = std::vector<Placement>;
 
-/// How the ranks of one group of an elastic job differ from a whole job's.
-struct GroupStart {
-  int number;
-  bool shares_host;  ///< With another group, whose ranks would be bound to the same cores.
-};
-
 /// The mpirun command, up to the program, that starts these ranks with their binding and interface.
-/// What the command line cannot say, it writes to a file in the run folder. A group's first rank
-/// gets mpirun's standard input.
+/// What the command line cannot say, it writes to a file in the run folder. The ranks of a `group`
+/// of an elastic job bind themselves, and the first gets mpirun's standard input.
 Words mpirun_command(const Placements& placements, Setting config, const RunFolder& folder,
-                     const std::optional<GroupStart>& group = std::nullopt);
+                     std::optional<int> group = std::nullopt);
 
 }  // namespace tutti

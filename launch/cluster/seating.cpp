@@ -65,10 +65,8 @@ Words start_command(const PlacedSeat& placed, RankStarter starter, const Setting
   const auto& [seat, placements] = placed;
   if (starter == RankStarter::srun)
     return srun_command(placements, static_cast<int>(seat.slots.size()));
-  const bool shares_host = placements.front().ranks < seat.host_ranks.front() ||
-                           placements.back().ranks < seat.host_ranks.back();
   std::filesystem::create_directories(folder.group_logs(seat.number));
-  return mpirun_command(placements, config, folder, GroupStart{seat.number, shares_host});
+  return mpirun_command(placements, config, folder, seat.number);
 }
 
 std::string listening_address(const Setting& config, const Placements& placements) {

@@ -21,10 +21,6 @@ ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& a
   Setting config = read_config(invocation, arguments);
   if (options.is_in_allocation) {
     const Hosts hosts = allocated_hosts(config);
-    // Their cores are not known here.
-    Setting launch = config["launch"];
-    launch.set("bind", false);
-    config.set("launch", launch);
     Placements placements;
     for (const Host& host : hosts) placements.push_back({&host, host.slots.value()});
     return supervise_groups(config, placements, allocated_starter(config), invocation.reporter);

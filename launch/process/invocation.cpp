@@ -135,6 +135,7 @@ Process prepare_process(const Invocation& invocation, const Setting& config,
                       place ? std::optional(place->local_rank) : std::nullopt);
   const int host_ranks = place ? place->local_size : communicator.local_size();
   set_thread_count(choose_threads(invocation, train["threads"], host_ranks));
+  if (place && config["launch"]["bind"].flag()) bind_to_slot(place->local_rank, host_ranks);
   flush_subnormals();
   const auto counted = [](int count, std::string_view noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");

@@ -6,10 +6,12 @@
 #include <fstream>
 #include <iterator>
 #include <memory>
-#include <set>
 #include <sstream>
 
+#include <sched.h>
 #include <sys/sysinfo.h>
+#include <map>
+#include <vector>
 #include "dist/collectives.h"
 
 namespace tutti {
@@ -54,7 +56,8 @@ std::optional<double> least_limit(const std::filesystem::path& root,
 }
 
 struct Cores {
-  std::set<unsigned> bound;  ///< Those with a hardware thread in the affinity mask.
+  /// The hardware threads in the affinity mask, by the first of their core.
+  std::map<unsigned, std::vector<int>> bound;
   int available = 0;
 };
 
@@ -75,8 +78,11 @@ Cores find_cores() {
   for (hwloc_obj_t core = nullptr;
        (core = hwloc_get_next_obj_by_depth(topology, depth, core)) != nullptr;) {
     ++cores.available;
-    if (hwloc_bitmap_intersects(core->cpuset, mask.get()) != 0)
-      cores.bound.insert(hwloc_bitmap_first(core->cpuset));
+    const auto first = static_cast<unsigned>(hwloc_bitmap_first(core->cpuset));
+    for (auto thread = static_cast<int>(first); thread >= 0;
+         thread = hwloc_bitmap_next(core->cpuset, thread)) {
+      if (hwloc_bitmap_isset(mask.get(), thread) != 0) cores.bound[first].push_back(thread);
+    }
   }
   return cores;
 }
@@ -95,10 +101,21 @@ int64_t host_memory(const std::filesystem::path& root) {
       std::min(installed, least_limit(root, memory_limit_of).value_or(installed)));
 }
 
+void bind_to_slot(int slot, int slots) {
+  const Cores cores = find_cores();
+  const auto each = static_cast<int>(cores.bound.size()) / slots;
+  cpu_set_t own{};
+  for (int place = 0; const auto& [core, threads] : cores.bound) {
+    if (each == 0 || place++ / each != slot) continue;
+    for (const int thread : threads) CPU_SET(thread, &own);
+  }
+  if (each > 0) sched_setaffinity(0, sizeof own, &own);
+}
+
 CoreShare share_cores(Communicator& communicator) {
   const Cores cores = find_cores();
   std::string claim = communicator.host_name();
-  for (const unsigned core : cores.bound) claim += " " + std::to_string(core);
+  for (const auto& [core, threads] : cores.bound) claim += " " + std::to_string(core);
 
   int rivals = 0;
   for (const std::string& other : all_gather(communicator, claim)) {

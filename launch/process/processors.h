@@ -26,4 +26,8 @@ struct CoreShare {
 /// that may run on them, and within its share of the quota. All ranks call this together.
 CoreShare share_cores(Communicator& communicator);
 
+/// Binds this thread, and those that it starts, to one of so many equal parts of the cores that it
+/// may run on, unless those are fewer.
+void bind_to_slot(int slot, int slots);
+
 }  // namespace tutti

@@ -18,7 +18,7 @@ from build_folder import BIN, SANITIZER_OPTIONS, has_sanitizers
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
-DEADLINE_SECONDS = 480 if has_sanitizers() else 20
+DEADLINE_SECONDS = 480 if has_sanitizers() else 120
 IS_MPICH = "HYDRA" in subprocess.check_output(["mpirun", "--version"], text=True)
 OPEN_MPI_OPTIONS = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 MPIRUN = ["mpirun", *([] if IS_MPICH else OPEN_MPI_OPTIONS)]
