@@ -28,13 +28,13 @@ constexpr std::string_view kManifest = "manifest.pb";
 
 /// Only a file that is known to be absent counts as damage. One that cannot be read today, for want
 /// of permission or of a file server, may be valid.
-bool is_missing(const fs::path& file) {
+bool is_absent(const fs::path& file) {
   std::error_code error;
   return fs::status(file, error).type() == fs::file_type::not_found;
 }
 
 SharedBytes map_part(const fs::path& file) {
-  if (is_missing(file)) throw_damaged(file, "is missing");
+  if (is_absent(file)) throw_damaged(file, "is missing");
   return map_file(file);
 }
 
@@ -80,7 +80,7 @@ void allow_open_files() {
 
 TensorFile open_part(const fs::path& folder, const CheckpointFile& listed) {
   const fs::path path = listed.path_in(folder);
-  if (is_missing(path)) throw_damaged(path, "is missing");
+  if (is_absent(path)) throw_damaged(path, "is missing");
   TensorFile file(path);
   if (const auto size = static_cast<uint64_t>(file.file().size()); size != listed.size)
     throw_damaged(path, fmt::format("has {} bytes instead of {}", size, listed.size));
@@ -199,10 +199,10 @@ void write_manifest(const fs::path& path, const Checkpoint& checkpoint) {
 }
 
 void check_not_newer(const fs::path& path) {
-  if (!is_missing(path / kManifest)) unseal(path / kManifest);
+  if (!is_absent(path / kManifest)) unseal(path / kManifest);
 }
 
-bool has_manifest(const fs::path& path) { return !is_missing(path / kManifest); }
+bool has_manifest(const fs::path& path) { return !is_absent(path / kManifest); }
 
 Checkpoint open_checkpoint(const fs::path& path, const Verifier& verify, bool opens_best) {
   const fs::path file = path / kManifest;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 
 #include "core/base/error.h"
 
@@ -43,7 +44,8 @@ Paths matching(Paths paths, const std::string& pattern) {
 
 /// Those with one of the words in their names, as seg_train and train2017.csv have "train".
 Paths named(const Paths& paths, const char* words) {
-  return matching(paths, fmt::format("?(*[-_. ]){}?(set)?([-_. 0-9]*)", words));
+  return matching(paths,
+                  fmt::format("?(*[-_. ]|@(split|set|subset)=){}?(set)?([-_. 0-9]*)", words));
 }
 
 /// The files and the folders that are not hidden. A file stands for itself.
@@ -61,6 +63,17 @@ std::pair<Paths, Paths> contents_of(const fs::path& path) {
   std::ranges::sort(files);
   std::ranges::sort(folders);
   return {files, matching(folders, "*")};
+}
+
+/// The files in and below those folders that are Hive's partitions, named KEY=VALUE.
+Paths partitioned_files(const Paths& folders) {
+  Paths all;
+  for (const fs::path& folder : matching(folders, "?*=*")) {
+    const auto [files, inner] = contents_of(folder);
+    std::ranges::copy(files, std::back_inserter(all));
+    std::ranges::copy(partitioned_files(inner), std::back_inserter(all));
+  }
+  return all;
 }
 
 class Surveyor {
@@ -84,6 +97,9 @@ class Surveyor {
       if (held_out.empty()) held_out = named(folders, kTest);
       return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
     }
+    const Paths tables = matching(partitioned_files(folders), "*.@(parquet|pq|jsonl|ndjson)?(.*)");
+    if (const Setting parts = source_among(tables); !parts.is_null() && !has_own_table)
+      return {parts};
     DataSources sources = of_files(files);
     const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
                              (wants_table_ || !matching(files, "*train*").empty());

@@ -4,6 +4,7 @@ import json
 import string
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from data_files import load, refusal, write
@@ -244,3 +245,22 @@ def test_symbols_whose_case_may_matter_are_never_merged(tmp_path, units):
 def test_ip_addresses_are_identifiers(tmp_path):
     column(tmp_path, [f"10.0.{i}.7" for i in range(36)])
     assert "holds identifiers" in refusal(tmp_path, TABLE)
+
+
+@pytest.mark.parametrize(("name", "form"), [("time", "{}:30"), ("lap time", "0{}:30")])
+def test_what_may_be_a_duration_is_not_taken_for_a_time_of_day(tmp_path, name, form):
+    cells = [form.format(hour) for hour in range(1, 9)]
+    column(tmp_path, cells, name)
+    assert "may be a time of day or a duration" in refusal(tmp_path, TABLE)
+    column(tmp_path, cells, "clock time")
+    angles = 2 * np.pi * (np.arange(1, 9) + 0.5) / 24
+    expected = np.stack([np.sin(angles), np.cos(angles)], 1)
+    np.testing.assert_allclose(load(tmp_path, TABLE)["input"][:, :2], expected, atol=1e-6)
+
+
+def test_a_kept_column_comes_back_with_its_blanks(job):
+    fit(job, "x,y\n" + "-1,0\n1,1\n" * 8)
+    write(job.folder / "new.csv", 'id,x\n" a ",1\nb  ,2\n"c\r\nd",3\n')
+    job.tutti("predict", "run", "new.csv", "--keep", "id", "-o", "out.csv")
+    given, kept = (pd.read_csv(job.folder / name)["id"] for name in ("new.csv", "out.csv"))
+    assert kept.tolist() == given.tolist()

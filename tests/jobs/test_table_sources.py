@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from data_files import encoded, levels, load, photo, refusal
 
 
@@ -248,3 +249,23 @@ def test_a_column_of_many_categories_gets_embeddings_that_learn_and_export(job):
     records = list(map(json.loads, job.tutti("predict", "run", "new.parquet").stdout.splitlines()))
     assert [record["class"] for record in records[:20]] == frame.y[:20].tolist()
     assert records[20]["unseen"] == {"shop": "new"}
+
+
+def test_the_keys_of_hives_partitions_are_columns(job):
+    frame = pd.DataFrame(
+        {
+            "x": np.arange(24) / 7,
+            "year": [2023, 2024] * 12,
+            "city": ["São Paulo", "a/b", "Oslo"] * 8,
+            "y": ["no"] * 12 + ["yes"] * 12,
+        }
+    )
+    folder = job.folder / "sales/split=train"
+    frame.to_parquet(folder, partition_cols=["year", "city", "y"])
+    pd.read_parquet(folder).to_csv(job.folder / "t.csv", index=False)
+    expected = load(job.folder, table("t.csv"))
+    config = yaml.safe_load(job.tutti("init", "sales", "--target", "y").stdout)
+    for source in (table("sales/**/*.parquet", "parquet"), config["data"]["train"]):
+        loaded = load(job.folder, source)
+        for field in ("input", "target"):
+            np.testing.assert_array_equal(loaded[field], expected[field])

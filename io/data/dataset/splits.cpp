@@ -71,7 +71,7 @@ bool is_quantity(const Field& target, const std::vector<double>& sorted_values) 
 
 std::string required_cell(const Dataset& table, const Dataset::ColumnReader& cells, int64_t sample,
                           const Setting& column) {
-  std::string cell = cells(sample);
+  std::string cell(trimmed(cells(sample)));
   if (cell.empty())
     column.reject(fmt::format("{} has no value in it; fill that in, or remove the row",
                               table.locate(sample, 0)));
@@ -144,11 +144,11 @@ std::vector<size_t> deal(const std::vector<int64_t>& groups, const std::vector<i
 std::vector<double> times_of(const Dataset& table, const Setting& column, const Setting& source) {
   const Dataset::ColumnReader cells = table.column(column.text());
   DateOrderFinder finder;
-  for (int64_t sample = 0; sample < table.size(); ++sample) finder.add(cells(sample));
+  for (int64_t sample = 0; sample < table.size(); ++sample) finder.add(trimmed(cells(sample)));
   const std::optional<DateOrder> given = date_order_named(source["date_order"].text());
   if (!given && !finder.doubt().empty()) column.reject(problem_of_date_order(finder.doubt()));
   std::vector<double> times;
-  const bool are_numbers = parse_number(cells(0)).has_value();
+  const bool are_numbers = parse_number(trimmed(cells(0))).has_value();
   for (int64_t sample = 0; sample < table.size(); ++sample) {
     const std::string cell = required_cell(table, cells, sample, column);
     std::optional<double> time = are_numbers ? parse_number(cell) : std::nullopt;

@@ -16,6 +16,15 @@ constexpr int64_t kMaxTitleLines = 50;
 constexpr size_t kFirstRows = 1000;
 constexpr int64_t kFirstBytes = int64_t{1} << 20;
 
+std::string with_line_feeds(std::string_view cell) {
+  std::string text;
+  while (!cell.empty()) {
+    text += take_line(cell);
+    if (!cell.empty()) text += '\n';
+  }
+  return text;
+}
+
 /// RFC 4180, with blanks allowed around quotes. It takes a row a line at a time, since a cell in
 /// quotes may have several. (libcsv would do, but conda-forge lacks it.)
 class RowParser {
@@ -72,6 +81,8 @@ class RowParser {
   }
 
   void end_cell() {
+    if (!dialect_.keeps_line_ends && cell_.find('\r') != std::string::npos)
+      cell_ = with_line_feeds(cell_);
     cells_.add(cell_);
     cell_.clear();
     place_ = Place::start;
@@ -186,23 +197,17 @@ size_t Cells::used() const {
   return count;
 }
 
-bool Cells::operator==(const Cells& other) const {
+bool Cells::repeat(const Cells& header) const {
   for (size_t i = 0; i < size(); ++i) {
-    if ((*this)[i] != other[i]) return false;
+    const std::string_view cell = (*this)[i];
+    const bool has_returns = cell.find('\r') != std::string_view::npos;
+    if (has_returns ? with_line_feeds(cell) != header[i] : cell != header[i]) return false;
   }
-  return size() == other.size();
+  return size() == header.size();
 }
 
 void Cells::add(std::string_view cell) {
-  if (std::ranges::find(cell, '\r') == cell.end()) {
-    text_ += cell;
-  } else {
-    // A cell of several lines reads the same whichever system saved it.
-    while (!cell.empty()) {
-      text_ += take_line(cell);
-      if (!cell.empty()) text_ += '\n';
-    }
-  }
+  text_ += cell;
   ends_.push_back(text_.size());
 }
 
@@ -250,7 +255,7 @@ void CsvFile::for_each_row(const CsvLayout& layout,
     }
     if (state != State::ended) {
       cells.clear();
-    } else if (cells.size() == 0 || (cells == layout.header && settings_["header"].flag())) {
+    } else if (cells.size() == 0 || (cells.repeat(layout.header) && settings_["header"].flag())) {
       continue;
     }
     const std::optional<int64_t> number = is_converted_ ? as_class_number(cells[0]) : std::nullopt;

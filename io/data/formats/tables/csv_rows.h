@@ -21,6 +21,8 @@ struct Dialect {
   /// Whether the decimal separator is so certain that any other one separates thousands.
   bool has_thousands = false;
   DateOrder date_order = DateOrder::dmy;
+  /// Whether CR and CR LF within a cell stay as they are, as in pandas, or become LF.
+  bool keeps_line_ends = false;
 
   /// The number that a cell spells.
   std::optional<double> number(std::string_view cell) const;
@@ -42,7 +44,8 @@ class Cells {
   size_t used() const;
   void add(std::string_view cell);
   void clear();
-  bool operator==(const Cells& other) const;
+  /// Whether they are a header again, which has LF for each line end in a name.
+  bool repeat(const Cells& header) const;
 
  private:
   std::string text_;

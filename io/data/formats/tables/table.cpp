@@ -27,7 +27,7 @@ bool has_unseen_category(const TableRecord& record) {
                             &Substitution::cause) > 0;
 }
 
-/// Hive keeps a partition's columns in the names of folders.
+/// Hive keeps a partition's columns in the names of folders. A CSV file is read without them.
 bool is_of_another_partition(const std::filesystem::path& file,
                              const std::filesystem::path& first) {
   return file.parent_path() != first.parent_path() &&
@@ -114,7 +114,9 @@ class Table final : public RowDataset {
     return [this, name, places](int64_t sample) {
       Cells cells;
       record_of(sample, row(index(), sample), cells);
-      const std::string_view cell = cells[places[file_of(index(), sample)]];
+      const size_t file = file_of(index(), sample);
+      const std::string_view cell =
+          bindings_[file].keeps_blanks ? cells.with_blanks(places[file]) : cells[places[file]];
       if (!unicode::is_valid(cell))
         throw InputError(
             fmt::format("{}: column {} is not text in UTF-8", locate(sample, 0), excerpt(name)));
@@ -247,6 +249,22 @@ class Table final : public RowDataset {
     }
   }
 
+  /// A partition's key that all files share, such as split=train, is no feature unless it is named.
+  Setting without_constant_keys(Setting settings) const {
+    std::vector<std::string> dropped = texts_of(settings["drop"]);
+    const std::vector<std::string> named = columns_named_in(settings);
+    Partition shared = partition_of(source().path(0));
+    for (size_t file = 1; file < source().count() && !shared.empty(); ++file) {
+      const Partition own = partition_of(source().path(file));
+      std::erase_if(shared, [&](const auto& key) { return std::ranges::count(own, key) == 0; });
+    }
+    for (const auto& [name, value] : shared) {
+      if (std::ranges::count(named, name) == 0) dropped.push_back(name);
+    }
+    if (!shared.empty()) settings.set("drop", list_of(dropped));
+    return settings;
+  }
+
   /// Sets the schema, from the training set's or from the first file.
   CsvLayout begin_file(const CsvFile& table, size_t file, const Setting& settings,
                        const Opening& opening) {
@@ -263,7 +281,9 @@ class Table final : public RowDataset {
     }
     if (trained != nullptr || file > 0) return table.find_layout(schema_.names());
     CsvLayout layout = table.find_layout(columns_named_in(settings));
-    schema_ = TableSchema::choose(settings, layout, opening.version);
+    schema_ =
+        TableSchema::choose(table.first_column() > 0 ? without_constant_keys(settings) : settings,
+                            layout, opening.version);
     return layout;
   }
 
@@ -335,6 +355,7 @@ class Table final : public RowDataset {
     CsvLayout layout = begin_file(table, file, settings, opening);
     table.find_number_format(layout, schema_.names_of(Kind::number));
     if (opening.version == 1) layout.dialect.has_thousands = false;
+    layout.dialect.keeps_line_ends = opening.version > 1;
     const std::vector<std::string> dates = schema_.names_of(Kind::moment);
     const std::optional<DateOrder> order = table.find_date_order(layout, dates, schema_.date_order);
     layout.dialect.date_order = order.value_or(DateOrder::dmy);
@@ -347,7 +368,7 @@ class Table final : public RowDataset {
       tally(index.remarks, "files with columns that the first lacks, which are left out",
             source().path(file).native());
     }
-    if (is_of_another_partition(source().path(file), source().path(0))) {
+    if (!binding.is_converted && is_of_another_partition(source().path(file), source().path(0))) {
       tally(index.remarks, "files in partitions such as KEY=VALUE/, whose keys are not read",
             source().path(file).native());
     }

@@ -3,7 +3,11 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
 #include <exception>
+#include <utility>
 
 #include "io/data/dataset/words.h"
 #include "io/data/formats/tables/parquet.h"
@@ -27,12 +31,26 @@ bool is_parquet(const std::filesystem::path& file, const Setting& settings) {
 /// their own, and their cell says where they are.
 class CopyWriter final : public CellVisitor {
  public:
-  CopyWriter(Sink rows, Sink bytes) : rows_(std::move(rows)), bytes_(std::move(bytes)) {}
+  /// The partition's keys become the last columns, unless the source has them.
+  CopyWriter(Sink rows, Sink bytes, Partition partition = {})
+      : rows_(std::move(rows)), bytes_(std::move(bytes)), partition_(std::move(partition)) {}
 
   void header(const std::vector<std::string>& names) override {
     for (const std::string& name : names) text(name);
+    std::erase_if(partition_,
+                  [&](const auto& key) { return std::ranges::count(names, key.first) > 0; });
+    for (const auto& [name, value] : partition_) text(name);
   }
-  void begin_row(int64_t number) override { put(rows_, fmt::format("\n{}", number)); }
+  void begin_row(int64_t number) override {
+    end_row();
+    put(rows_, fmt::format("\n{}", number));
+    is_in_row_ = true;
+  }
+  /// Only the last row needs this call.
+  void end_row() {
+    if (!std::exchange(is_in_row_, false)) return;
+    for (const auto& [name, value] : partition_) text(value);
+  }
   void text(std::string_view cell) override {
     put(rows_, ",");
     put(rows_, cell.find_first_of(",\"\r\n") == std::string_view::npos ? cell : in_quotes(cell));
@@ -59,6 +77,8 @@ class CopyWriter final : public CellVisitor {
 
   Sink rows_;
   Sink bytes_;
+  Partition partition_;
+  bool is_in_row_ = false;
   size_t offset_ = 0;
 };
 
@@ -69,6 +89,7 @@ void convert_parquet(const std::filesystem::path& file, CopyWriter writer) {
   read(file, writer, fault);
   if (writer.failure) std::rethrow_exception(writer.failure);
   if (!fault.empty()) throw InputError(fmt::format("{}: {}", file.string(), fault));
+  writer.end_row();
 }
 
 void write_json_cell(const nlohmann::ordered_json& value, CopyWriter& writer) {
@@ -122,6 +143,21 @@ void convert_json(const std::filesystem::path& file, const Setting& settings, Co
       fault.empty() ? write_json_cell(*cell, writer)
                     : writer.unreadable("cannot be read: " + fault);
   });
+  writer.end_row();
+}
+
+/// Decodes each %XX.
+std::string without_escapes(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    uint8_t byte = 0;
+    const bool is_escape =
+        text[0] == '%' && text.size() >= 3 &&
+        std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
+    plain += is_escape ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return plain;
 }
 
 }  // namespace
@@ -146,14 +182,31 @@ std::optional<std::string> table_format_of(std::filesystem::path file) {
   return std::nullopt;
 }
 
+Partition partition_of(const std::filesystem::path& file) {
+  Partition keys;
+  for (std::filesystem::path folder = file.parent_path();; folder = folder.parent_path()) {
+    const std::string name = folder.filename();
+    const size_t equals = name.find('=');
+    if (equals == std::string::npos || equals == 0) return keys;
+    const std::string value = name.substr(equals + 1);
+    keys.emplace(keys.begin(), without_escapes(name.substr(0, equals)),
+                 value == "__HIVE_DEFAULT_PARTITION__" ? "" : without_escapes(value));
+  }
+}
+
 StreamedFiles::Converter table_converter(const Setting& settings) {
   return [&settings](const std::filesystem::path& file) {
+    const Partition partition = partition_of(file);
+    std::string recipe = "rows";
+    for (const auto& [name, value] : partition) recipe += fmt::format(" {}={}", name, value);
     if (is_parquet(file, settings))
-      return plain_copy(file, "rows",
-                        [&](const Sink& sink) { convert_parquet(file, {sink, nullptr}); });
+      return plain_copy(file, recipe, [&](const Sink& sink) {
+        convert_parquet(file, {sink, nullptr, partition});
+      });
     if (!settings["format"].is("jsonl")) return as_utf8(file, settings["encoding"]);
-    return plain_copy(file, "rows in " + to_string(settings["encoding"]),
-                      [&](const Sink& sink) { convert_json(file, settings, {sink, nullptr}); });
+    return plain_copy(
+        file, recipe + " in " + to_string(settings["encoding"]),
+        [&](const Sink& sink) { convert_json(file, settings, {sink, nullptr, partition}); });
   };
 }
 

@@ -4,6 +4,9 @@
 // serves them all, and they train alike.
 
 #include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "io/data/formats/tables/csv_rows.h"
 
@@ -17,7 +20,13 @@ bool holds_bytes(std::string_view cell);
 /// The format that a file's name stands for, such as "csv" for t.tsv.gz.
 std::optional<std::string> table_format_of(std::filesystem::path file);
 
-/// Makes the plain copies that a table's files need.
+/// The names and values of the columns that Hive keeps in the folders around a file, as in
+/// year=2024/month=3/part.parquet. The outermost is first.
+using Partition = std::vector<std::pair<std::string, std::string>>;
+Partition partition_of(const std::filesystem::path& file);
+
+/// Makes the plain copies that a table's files need. Those of Parquet and JSON get the columns of
+/// their partitions.
 StreamedFiles::Converter table_converter(const Setting& settings);
 
 class TableFiles {

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
+#include "core/base/error.h"
 #include "io/data/dataset/words.h"
 #include "io/data/text/unicode.h"
 
@@ -19,13 +21,22 @@ constexpr size_t kMaxCategories = 100'000;
 
 /// Refuses what the first rows may not have shown.
 void check_word(std::string_view column, std::string_view cell, SymbolSpellings& symbols) {
-  if (is_address(cell)) throw BadSample(problem_of_identifiers(column));
+  if (is_identifier(cell)) throw BadSample(problem_of_identifiers(column));
   if (const std::string_view twin = symbols.add(cell); !twin.empty()) {
     throw BadSample(
         fmt::format("column {} has both {} and {}; list it in 'categorical' if they differ, or "
                     "else spell them alike",
                     excerpt(column), excerpt(twin), excerpt(cell)));
   }
+}
+
+/// A table that is sorted by person shows too few of them in its first rows.
+void refuse_people(const TableColumn& column) {
+  std::set<std::string_view> values;
+  for (const auto& [name, place] : column.categories) {
+    if (!is_missing(name)) values.insert(name);
+  }
+  if (names_people(column.name, values)) throw InputError(problem_of_identifiers(column.name));
 }
 
 }  // namespace
@@ -56,6 +67,15 @@ void TableFit::add(const TableRecord& record) {
     } else if (column.kind != Kind::moment) {
       add_category(i, cell, record.dialect());
     } else if (const std::optional<Moment> moment = column.moment(cell, record.dialect())) {
+      // Each time gets the same answer as others of its width, so the first of those is enough.
+      if (!moment->day && time_widths_.emplace(i, cell.find(':')).second &&
+          may_be_duration(column.name, cell)) {
+        throw BadSample(fmt::format(
+            "column {} has {}, which may be a time of day or a duration; write a duration as a "
+            "number, or for a time of day put 'clock' in the column's name in place of any word "
+            "such as 'duration', or list it in 'categorical' or 'drop'",
+            excerpt(column.name), excerpt(cell)));
+      }
       means_[i].add(moment->trend());
       column.has_dates = column.has_dates || moment->day;
       column.has_times = column.has_times || !moment->day || moment->seconds > 0;
@@ -97,6 +117,7 @@ Scale TableFit::finish() {
     if (fills_ && column.kind == Kind::number && means_[i].count() == 0 && version_ > 1 &&
         schema_.features.size() > 1)
       column = {column.name, Kind::word};
+    if (version_ > 1 && column.kind != Kind::category) refuse_people(column);
     int64_t count = 0;
     for (auto& [name, place] : column.categories) place = count++;
     if (column.is_category() && column.categories.size() > most_one_hot_)

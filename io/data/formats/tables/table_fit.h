@@ -2,6 +2,9 @@
 
 // Learns a table's categories, means and kinds of dates from the rows that are trained on.
 
+#include <set>
+#include <utility>
+
 #include "io/data/dataset/running_moments.h"
 #include "io/data/formats/tables/table_record.h"
 #include "io/data/formats/tables/table_survey.h"
@@ -30,6 +33,8 @@ class TableFit {
   std::vector<RunningMoments> means_;
   std::vector<RunningMoments> targets_;
   std::vector<SymbolSpellings> symbols_;
+  /// Each feature with times of day, and the digits of an hour in it.
+  std::set<std::pair<size_t, size_t>> time_widths_;
 };
 
 /// Gives a multi-label target its labels: in the order of their values if all are numbers, and else

@@ -1,5 +1,7 @@
 #include "io/data/formats/tables/table_survey.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cmath>
@@ -7,6 +9,7 @@
 #include <regex>
 
 #include "io/data/dataset/words.h"
+#include "io/data/formats/tables/personal_names.h"
 #include "io/data/formats/tables/table_files.h"
 #include "io/data/text/unicode.h"
 
@@ -103,6 +106,45 @@ bool is_address(std::string_view cell) {
   static const std::regex host(R"(^\d{1,3}(\.\d{1,3}){3}$)");
   return (cell.find_first_of("@/\\") != std::string_view::npos && holds(cell, pattern)) ||
          (std::ranges::count(cell, '.') == 3 && holds(cell, host));
+}
+
+bool is_identifier(std::string_view cell) {
+  constexpr size_t kLeastLetters = 16;
+  static const std::regex digest(
+      R"([\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{16})",
+      std::regex::icase);
+  // The regular expression is slow, and nearly every category fails the tests before it.
+  return is_address(cell) || (cell.size() >= kLeastLetters &&
+                              std::ranges::count_if(cell, is_digit) >= 4 && holds(cell, digest));
+}
+
+bool names_people(std::string_view column, const std::set<std::string_view>& values) {
+  constexpr const char* kRoles =
+      "(user|customer|client|patient|employee|person|account|student|teacher|doctor|physician|"
+      "nurse|author|owner|manager|driver|member|passenger|player|guest|applicant|candidate|"
+      "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient)";
+  static const std::regex name(fmt::format(
+      "(^| )(surname|nickname|(first|last|full|given|family|middle|{}) ?name)$", kRoles));
+  static const std::regex role(
+      fmt::format("(^| )(login|e ?mail|phone|address|{}( ?id)?)$|^name$|ed by$", kRoles));
+  const std::string words = as_words(column);
+  // Two values are an answer, such as whether a row has one. A few under a role may be its kinds.
+  if (values.size() > 2 && holds(words, name)) return true;
+  if (values.size() >= kFewValues && holds(words, role)) return true;
+  // No list has every name, and a few places and brands are named as people are.
+  const auto known = static_cast<size_t>(std::ranges::count_if(values, is_personal_name));
+  return known > 0 && known >= std::min<size_t>(values.size(), 2) && 4 * known >= values.size();
+}
+
+bool may_be_duration(std::string_view column, std::string_view time) {
+  static const std::regex span(
+      "(^| )(duration|elapsed|length|runtime|lap|pace|wait|delay|spent|taken|score|ratio)( |$)");
+  static const std::regex clock(
+      "(^| )(hour|clock|of day|start|end|arrival|departure|opens|closes|at)( |$)");
+  // Only a time of day has am, pm or a zone.
+  if (time.find_first_not_of("0123456789:.,") != std::string_view::npos) return false;
+  const std::string words = as_words(column);
+  return holds(words, span) || (time.find(':') == 1 && !holds(words, clock));
 }
 
 std::vector<std::string> split_labels(std::string_view cell, std::string_view separator) {
@@ -213,20 +255,15 @@ bool ColumnSurvey::is_initials() const {
 }
 
 bool ColumnSurvey::is_identifying_words() const {
-  static const std::regex personal(
-      "(^| )(surname|username|login|e ?mail|phone|address)$|^(name|account|person)$|"
-      "^((first|last|full|user|customer|client|patient|employee|person|account) "
-      "?name|(user|customer|client|patient|employee|account)( ?id)?)$");
   static const std::regex secret(
       "(^| )(ssn|iban|passport|password|passwd|pwd|secret|(api|access|auth|secret|private) "
       "?(key|token))$");
   if (is_mostly_numbers() || is_lists_of_words()) return false;
-  if (std::ranges::any_of(values_, is_address)) return true;
+  if (std::ranges::any_of(values_, is_identifier)) return true;
   // Two values are an answer, such as whether a row has one.
   if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
   if (!is_categories()) return false;
-  return is_mostly_different() ||
-         (values_.size() >= kFewValues && holds(as_words(name_), personal));
+  return is_mostly_different() || names_people(name_, values_);
 }
 
 bool ColumnSurvey::is_identifying_numbers() const {

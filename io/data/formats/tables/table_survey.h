@@ -17,6 +17,13 @@ bool is_missing(std::string_view cell);
 /// Whether a cell is an e-mail or IP address, a URL or a file's path.
 bool is_address(std::string_view cell);
 
+/// Whether it is that, or a UUID or a digest.
+bool is_identifier(std::string_view cell);
+/// Whether a column's different values are people, by its name or by theirs.
+bool names_people(std::string_view column, const std::set<std::string_view>& values);
+/// Whether a time without a date, such as 1:30, may as well be a duration, a score or a ratio.
+bool may_be_duration(std::string_view column, std::string_view time);
+
 /// The labels in a list such as ["a", "b"], ['a' 'b'] or [1, 2], or else between separators.
 std::vector<std::string> split_labels(std::string_view cell, std::string_view separator);
 
