@@ -3,6 +3,7 @@
 // What training needs to know about the file that a model was imported from. The defaults are for a
 // model written in C++, which has no such file.
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -33,6 +34,10 @@ class ModelSource {
   virtual void require_trainable() const {}
   /// Throws an `InputError` if that model could not load this one's tensors by name.
   virtual void require_whole_parameters() const {}
+
+  /// For each embedding that trains and whose `padding_idx` neither the file nor a key gives, the
+  /// rows that are all zeros, if only some are. A lone one gets no gradient.
+  virtual std::map<std::string, std::vector<int64_t>> zero_rows() const { return {}; }
 
   /// The other names of a tied parameter.
   virtual std::vector<std::string> aliases_of(const std::string& /*name*/) const { return {}; }

@@ -116,15 +116,28 @@ Tensor fitted(const Tensor& x, const Port& port, DType float_type) {
   return cast(x, is_floating(declared) ? float_type : declared);
 }
 
-/// Beyond these sizes the source model takes another path than the one that was traced.
-void require_within(const Shape& largest, const Tensor& x, const Port& port) {
-  for (size_t axis = 0; axis < std::min(largest.size(), x.shape().size()); ++axis) {
-    if (largest[axis] == 0 || x.shape()[axis] <= largest[axis]) continue;
-    throw InputError(
-        fmt::format("the input '{}' is {}, and its export holds only for sizes up to {} on axis "
-                    "{}; shorten it, or export with such an example",
-                    port.name, to_string(x.type()), largest[axis], axis));
+/// Gives the embeddings that a key names their `padding_idx`. Returns their names.
+Names set_padding_rows(OnnxGraph& graph, const Setting& rows) {
+  Names tables;
+  for (const std::string& pattern : rows.keys()) {
+    const Setting& row = rows[pattern];
+    const size_t before = tables.size();
+    for (OnnxNode& node : graph.nodes) {
+      if (!node.is({"Gather"}) || node.inputs.empty() || !matches(pattern, node.inputs[0]))
+        continue;
+      const auto table = std::ranges::find(graph.initializers, node.inputs[0], &Stored::name);
+      if (table == graph.initializers.end() || table->data().rank() != 2) continue;
+      const int64_t count = table->data().shape()[0];
+      node.padding_index.reset();
+      tables.push_back(table->name);
+      if (row.is("none")) continue;
+      if (row.integer() < -count || row.integer() >= count)
+        row.reject(fmt::format("'{}' has only {} rows", table->name, count));
+      node.padding_index = (row.integer() + count) % count;
+    }
+    if (tables.size() == before) row.reject(fmt::format("no embedding is called '{}'", pattern));
   }
+  return tables;
 }
 
 std::string fingerprint_of(const OnnxModel& model) {
@@ -180,6 +193,9 @@ Names ImportedModel::edit(const Setting& settings, const TensorTypes& samples) {
   const Setting& head = settings["head"];
   if (!settings["verbatim"].flag())
     restoration_ = blaming(settings["onnx"], [&] { return restore(model_); });
+  for (const std::string& table : set_padding_rows(graph, settings["padding_idx"])) {
+    if (restoration_) restoration_->zero_rows.erase(table);
+  }
   if (!head.is_null()) blaming(head["from"], [&] { cut_at(graph, head["from"].text()); });
   blaming(settings["onnx"], [&] {
     if (graph.inputs.empty()) throw InputError("the model has no input");
@@ -292,6 +308,16 @@ void ImportedModel::require_trainable() const {
                   fmt::join(problems | std::views::take(kShown), "\n  ")));
 }
 
+std::map<std::string, Shape> ImportedModel::zero_rows() const {
+  std::map<std::string, Shape> rows;
+  if (!restoration_) return rows;
+  for (const Weight& weight : weights_) {
+    const auto found = restoration_->zero_rows.find(weight.role.name);
+    if (found != restoration_->zero_rows.end() && !weight.variable.is_frozen()) rows.insert(*found);
+  }
+  return rows;
+}
+
 Names ImportedModel::aliases_of(const std::string& name) const {
   const bool has_any = restoration_ && restoration_->aliases.contains(name);
   return has_any ? restoration_->aliases.at(name) : Names();
@@ -363,8 +389,7 @@ Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
   OnnxValues given;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = graph.inputs[i];
-    if (restoration_ && restoration_->largest.contains(port.name))
-      require_within(restoration_->largest.at(port.name), inputs[i], port);
+    if (restoration_) require_within(restoration_->largest, port, inputs[i]);
     given.emplace_back(fitted(inputs[i], port, float_type));
   }
   Interpreter interpreter(model_.opset, {.float_type = float_type});

@@ -22,6 +22,11 @@ Catalog::Entry ImportedModel::entry() {
            "Trains the initialisers as the file has them: nothing that the exporter folded, merged "
            "or dropped is restored, and whatever looks like a weight trains.")
            .defaults_to(false),
+       named("padding_idx",
+             "For an embedding's name, the row that gets no gradient, or `none`. PyTorch's older "
+             "exporter does not record it.",
+             either({}, {}, {word("none"), integer()}))
+           .defaults_to(Setting::map()),
        name_patterns("reinitialize", "Weights and statistics to start afresh.").defaults_to(none),
        section(
            "head", "Replaces the outputs by a new linear layer.",

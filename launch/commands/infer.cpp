@@ -7,6 +7,7 @@
 #include "core/ops/elementwise.h"
 #include "dist/agreement.h"
 #include "io/data/sources/npy.h"
+#include "io/onnx/import/restore/restore.h"
 #include "launch/commands/commands.h"
 
 namespace tutti {
@@ -38,6 +39,9 @@ void infer_command(const Invocation& invocation, const InferArguments& arguments
     onnx_import::require_runnable(model);
     Tensors inputs;
     for (const fs::path& file : arguments.inputs) inputs.push_back(read_input(file));
+    const auto largest = onnx_import::recorded_limits(model);
+    for (size_t i = 0; i < inputs.size() && i < model.graph.inputs.size(); ++i)
+      onnx_import::require_within(largest, model.graph.inputs[i], inputs[i]);
     const Tensors outputs = onnx_import::infer(model, inputs, device.backend());
 
     std::error_code error;

@@ -70,7 +70,7 @@ Tensor Reading::finish(const Tensors& outputs) const {
   if (!classifies()) return x;
   if (x.rank() == 1) x = unsqueeze(x, 1);
   const Setting* given = loss_.find("class_axis");
-  const int usual = form_.class_axis.value_or(x.rank() == 4 ? 1 : -1);
+  const int usual = x.rank() == 4 ? form_.class_axis.value_or(1) : usual_class_axis(form_);
   x = move_axis(
       x, given == nullptr || given->is_null() ? usual : static_cast<int>(given->integer()), -1);
   const bool is_binary = x.size(-1) == 1;

@@ -32,6 +32,16 @@ struct OutputForm {
   std::optional<int> class_axis;  ///< Along which the probabilities add up to 1, if there is one.
   /// What the output must be divided by to give them: 100 for percentages, 2 for a sum of two.
   double total = 1;
+  /// Whether nothing makes the probabilities add up to 1, as with a sigmoid.
+  bool are_independent = false;
+
+  /// Which axis of an output [N, A, B] holds the features of the last layer.
+  enum class Features : uint8_t {
+    last,
+    second,
+    unclear,  ///< A equals B, and the graph has rearranged them so that either may be the classes.
+  };
+  Features features = Features::last;
 };
 
 /// A batch as a loss sees it. The names and the forms may be left out.

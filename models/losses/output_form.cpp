@@ -4,10 +4,13 @@
 
 #include "models/losses/output_form.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
+#include <optional>
 
 #include <functional>
 #include "core/base/error.h"
@@ -128,6 +131,21 @@ bool takes_logarithm(const Graph& graph, const Tail& tail) {
   });
 }
 
+/// Whether it has a softmax, or a sum and a division by something other than a number. Under a mask
+/// that may hide every class, the results alone do not show that.
+bool may_normalize(const Graph& graph, const Tail& tail) {
+  bool sums = false;
+  bool divides = false;
+  for (const auto& [n, source] : tail) {
+    const Node& node = graph.nodes[n];
+    if (is<op::Softmax>(node.op)) return true;
+    sums = sums || is<op::Reduce>(node.op);
+    divides =
+        divides || (is_map(node.op, ScalarOp::divide) && !graph.uniform_constant(node.inputs[1]));
+  }
+  return sums && divides;
+}
+
 /// Runs the tail on noise of several sizes. Gives each run's row of the numbers that `measure`
 /// traces of the output.
 std::vector<std::vector<double>> probe_tail(const Graph& graph, const Tail& tail, Value output,
@@ -194,6 +212,8 @@ OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, doub
         totals[Tally::first_axis + axis] < 0.1 * static_cast<double>(runs.size()))
       form.class_axis = axis;
   }
+  form.are_independent =
+      form.kind == Kind::probabilities && !form.class_axis && !may_normalize(graph, tail);
   return form;
 }
 
@@ -234,6 +254,67 @@ OutputForm form_of(const Graph& graph, Value output) {
     source = is<op::State>(graph.nodes[n].op) ? Source::computed : source;
   const OutputForm for_these_weights = form_of_tail(graph, tail, output);
   return for_these_weights.class_axis ? for_these_weights : for_any_weights;
+}
+
+/// Where a value has the output features of the nearest layer before it.
+struct FeatureAxis {
+  std::optional<int> axis;   ///< None, once a reshape has split it or merged it with another.
+  bool is_channels = false;  ///< Whether that layer is a convolution.
+};
+
+/// The axis of the same size that has as many elements after it.
+std::optional<int> axis_after_reshape(int axis, const Shape& from, const Shape& to) {
+  const auto stride = [](const Shape& shape, int own) {
+    return element_count(Shape(shape.begin() + own + 1, shape.end()));
+  };
+  for (int other = 0; other < std::ssize(to); ++other) {
+    if (to[other] == from[axis] && stride(to, other) == stride(from, axis)) return other;
+  }
+  return std::nullopt;
+}
+
+OutputForm::Features features_of(const Graph& graph, Value output) {
+  using Features = OutputForm::Features;
+  const Shape& shape = graph.type(output).shape;
+  if (shape.size() != 3) return Features::last;
+  const std::vector<bool> is_layer = find_layers(graph);
+  std::vector<std::optional<FeatureAxis>> axes(graph.nodes.size());
+  for (int n = 0; n <= output.node; ++n) {
+    const Node& node = graph.nodes[n];
+    if (node.types.empty()) continue;
+    const int rank = node.types[0].rank();
+    std::optional<FeatureAxis>& own = axes[n];
+    if (is<op::Conv, op::ConvInputGrad>(node.op)) {
+      own = FeatureAxis{1, true};
+      continue;
+    }
+    if (is<op::MatMul>(node.op)) {
+      if (is_layer[n]) own = FeatureAxis{rank - 1};
+      continue;
+    }
+    // Any other op hands on the axis of its latest operand that has one.
+    std::optional<Value> source;
+    for (const Value input : node.inputs) {
+      const bool fits = graph.type(input).rank() == rank || is<op::Reshape>(node.op);
+      if (fits && axes[input.node] && (!source || input.node > source->node)) source = input;
+    }
+    if (source) own = axes[source->node];
+    if (!source || !own || !own->axis) continue;
+    const Shape& from = graph.type(*source).shape;
+    if (*own->axis >= std::ssize(from)) {
+      own.reset();  // It was that of another of the operand's results.
+    } else if (const auto* swap = op_cast<op::Transpose>(node.op)) {
+      own->axis =
+          static_cast<int>(std::ranges::find(swap->order, *own->axis) - swap->order.begin());
+    } else if (is<op::Reshape>(node.op)) {
+      own->axis = axis_after_reshape(*own->axis, from, node.types[0].shape);
+    }
+  }
+  const std::optional<FeatureAxis> found = axes[output.node];
+  if (!found || found->axis == 2) return Features::last;
+  if (found->axis == 1 && found->is_channels) return Features::second;
+  // A linear layer before a transpose may as well mix the places as give the classes.
+  return shape[1] == shape[2] && shape[1] > 1 ? Features::unclear : Features::last;
 }
 
 /// Applies `undo` to the node behind a traced tensor's views and casts, and those to its result.
@@ -302,8 +383,32 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
     } catch (const Error&) {
       forms.emplace_back();  // Its tail takes a random number for an index.
     }
+    forms.back().features = features_of(graph, output);
   }
   return forms;
+}
+
+int usual_class_axis(const OutputForm& form) {
+  return form.class_axis.value_or(form.features == OutputForm::Features::second ? 1 : -1);
+}
+
+std::optional<std::string> doubt_about(const OutputForm& form, const Setting& loss) {
+  const Setting* axis = loss.find("class_axis");
+  if (axis == nullptr || form.class_axis) return std::nullopt;
+  if (axis->is_null() && form.features == OutputForm::Features::unclear) {
+    return "the model's output has two axes of one size, and either may hold the classes; set "
+           "'class_axis' to 1 for [N, C, T], or to -1 for [N, T, C]";
+  }
+  const bool takes_distribution =
+      loss["name"].is("cross_entropy") || loss["name"].is("kl_divergence");
+  if (takes_distribution && loss["from_logits"].flag() && form.are_independent && form.total == 1) {
+    return fmt::format(
+        "the model ends in a sigmoid or the like, so its outputs are neither logits nor "
+        "probabilities that add up to 1; remove that step, or take binary_cross_entropy with a "
+        "target for each output, or give {} 'from_logits: false' to divide them by their sum",
+        loss["name"].text());
+  }
+  return std::nullopt;
 }
 
 Tensor as_probabilities(const Tensor& output, const OutputForm& form) {

@@ -2,6 +2,9 @@
 
 // Finds out whether a model already gives probabilities, so that nothing takes those for logits.
 
+#include <optional>
+#include <string>
+
 #include "autograd/module.h"
 #include "models/losses/loss.h"
 
@@ -13,6 +16,12 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
 
 /// The form under a loss whose key `from_logits` may say what the graph does not show.
 OutputForm as_configured(OutputForm found, const Setting& loss);
+
+/// The axis of classes where no key names it: that of a final softmax, the channels of a final
+/// convolution, or else -1.
+int usual_class_axis(const OutputForm& form);
+/// Why a loss could read such an output in more than one way, with the keys that settle it.
+std::optional<std::string> doubt_about(const OutputForm& form, const Setting& loss);
 
 /// The probabilities that an output is, or undefined if it is not those nor their last logarithm.
 Tensor as_probabilities(const Tensor& output, const OutputForm& form);

@@ -51,9 +51,10 @@ Tensor spread(const Tensor& weights, const Shape& shape) {
 }
 
 Option class_axis_option() {
-  return option::integer("class_axis",
-                         "The outputs' axis of classes. By default that of a final softmax, or "
-                         "else the last of up to three.")
+  return option::integer(
+             "class_axis",
+             "The outputs' axis of classes. By default that of a final softmax. Or else, of up to "
+             "three axes, the channels of a final convolution, or the last.")
       .defaults_to(nullptr)
       .at_least(-kMaxRank)
       .below(kMaxRank);
@@ -120,7 +121,7 @@ Tensor PairLoss::classes_last(const Pair& pair, const Tensor& x) const {
                              to_string(output.shape()), given.name()));
   }
   const int axis = resolve_axis(
-      name, given.is_null() ? pair.form.class_axis.value_or(-1) : static_cast<int>(given.integer()),
+      name, given.is_null() ? usual_class_axis(pair.form) : static_cast<int>(given.integer()),
       output.shape());
   if (axis == 0) {
     refuse(name, fmt::format("the first axis of {} holds samples, not classes",
@@ -135,9 +136,9 @@ Classification PairLoss::as_classes(const Pair& pair) const {
   if (!shapes_match(pair.target.shape(), rows) || is_floating(pair.target.dtype())) {
     refuse(settings_["name"].text(),
            fmt::format("outputs {} need integer class numbers of shape {}, not {}; "
-                       "store labels that way, or to predict numbers set 'loss: mse'",
+                       "store labels that way, {}or to predict numbers set 'loss: mse'",
                        to_string(pair.output.shape()), to_string(rows),
-                       to_string(pair.target.type())));
+                       to_string(pair.target.type()), rows.size() > 1 ? "set 'class_axis', " : ""));
   }
   const int64_t ignored = settings_["ignore_index"].integer();
   const Tensor labels = flatten(cast(pair.target, DType::int64));

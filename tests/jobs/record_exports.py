@@ -1,6 +1,6 @@
 """Writes exports/: small models from PyTorch's two exporters, and how PyTorch trains each.
 
-Run it where torch and onnxscript are installed. The tests themselves need neither.
+Run it where torch, onnxscript, transformers and PEFT are installed. The tests need none of them.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import peft
 import torch
 import transformers
 from torch import nn
@@ -142,6 +143,26 @@ class WeighsClasses(Scaled):
         return self.criterion(self.head(x), x[:, :2].argmax(1))[:, None]
 
 
+class Unbiased(nn.Module):
+    """No bias names its matrices, and their nodes' scopes lack the `ModuleDict`."""
+
+    def __init__(self):
+        super().__init__()
+        mixers = (nn.Linear(4, 4, bias=False) for _ in range(2))
+        blocks = (layers(norm=nn.LayerNorm(4), mix=mix) for mix in mixers)
+        self.body = nn.ModuleDict({"blocks": nn.ModuleList(blocks)})
+        self.head = nn.Linear(4, 2, bias=False)
+
+    def forward(self, x):
+        for block in self.body["blocks"]:
+            x = x + block(x).tanh()
+        return self.head(x)
+
+
+def adapted():
+    return peft.get_peft_model(Unbiased(), peft.LoraConfig(r=2, target_modules=["mix"]))
+
+
 def normed():
     return layers(first=nn.Linear(4, 4), norm=nn.BatchNorm1d(4), head=nn.Linear(4, 2))
 
@@ -169,6 +190,8 @@ MODELS = {
     "recurrent": (Recurrent, (3, 4), ["dynamo", "torchscript"]),
     "buffered": (Buffered, (4,), ["dynamo", "torchscript"]),
     "sequence": (sequence, (3, 4), ["dynamo", "torchscript"]),
+    "unbiased": (Unbiased, (3, 4), ["torchscript"]),
+    "adapted": (adapted, (3, 4), ["torchscript"]),
     "rounded": (rounded, (4,), ["dynamo", "unoptimised"]),
     "cumulative": (cumulative, (4,), ["unoptimised"]),
     "instances": (instances, (2, 2, 2), ["unoptimised"]),

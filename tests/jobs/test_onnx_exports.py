@@ -24,6 +24,8 @@ def start(job, name, **keys):
         "optimizer": {"name": "sgd", "lr": 0.1},
         "train": {"steps": 5, "batch_size": 16},
     }
+    if name == "language_torchscript":  # That exporter does not record it.
+        job.config["model"]["padding_idx"] = {"words": 0}
     return [
         {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(stage)}
         for stage in ("first/", "last/")
@@ -53,6 +55,7 @@ def assert_state_dict(job, expected):
         "temperature_unoptimised",
         "blended_unoptimised",
         "weighted_torchscript",
+        "unbiased_torchscript",
     ],
 )
 def test_it_ends_with_pytorchs_state_dict(job, name):
@@ -89,6 +92,48 @@ def test_a_module_is_frozen_by_its_name(job, exporter):
     first, _ = start(job, f"sequence_{exporter}", freeze="encoder")
     for name, tensor in job.train().tensors().items():
         assert np.array_equal(tensor, first[name]) == name.startswith("encoder."), name
+
+
+def test_the_adapters_of_a_peft_model_have_pefts_names(job):
+    _, last = start(job, "adapted_torchscript", freeze="*", train="*.lora_[AB]")
+    job.train()
+    assert_state_dict(job, last)
+
+
+def with_rows_of_zeros(job, rows, name="words.weight"):
+    table = np.random.default_rng(0).normal(size=(256, 3)).astype("f")
+    table[rows] = 0
+    body = f'e = Gather("{name}", input) output = ReduceSum<keepdims=0>(e, axis)'
+    model = make(body, {name: table, "axis": [1]}, "int64[N,T] input")
+    model.producer_name = "pytorch"
+    use(job, model)
+    job.set_data("train", np.arange(32).reshape(16, 2) % 4, np.arange(16) % 3)
+    return lambda run: np.flatnonzero((run.tensors()[name] != table).any(1)).tolist()
+
+
+@pytest.mark.parametrize("rows", [[1], [1, 2]])
+def test_a_key_tells_a_padding_idx_from_a_row_that_starts_as_zeros(job, rows):
+    moved = with_rows_of_zeros(job, rows)
+    assert "set model.padding_idx to {words.weight: 1}" in job.train(status=2).log
+    assert moved(job.train("model.padding_idx={words.weight: 1}")) == [0, 2, 3]
+    assert moved(job.train("model.padding_idx={words.weight: none}", output="all")) == [0, 1, 2, 3]
+    assert moved(job.train("model.padding_idx={words: 3}", output="other")) == [0, 1, 2]
+    assert "no embedding is called" in job.train("model.padding_idx={word: 1}", status=2).log
+
+
+def test_a_row_of_zeros_needs_no_key_if_it_is_the_datas_padding(job):
+    (job.folder / "t.txt").write_text("x\tab\ny\ta\nz\tb\n")
+    for row, status in ((0, 0), (ord("a"), 2)):
+        with_rows_of_zeros(job, [row])
+        job.config["data"]["train"] = {"format": "lines", "path": "t.txt"}
+        run = job.train(output=f"row{row}", status=status)
+        assert ("padding_idx" in run.log) == (status == 2)
+    assert not job.run("row0").tensors()["words.weight"][0].any()
+
+
+def test_a_table_that_is_no_embedding_trains_its_row_of_zeros(job):
+    moved = with_rows_of_zeros(job, [1], "relative_bias")
+    assert moved(job.train()) == [0, 1, 2, 3]
 
 
 def test_a_tied_weight_is_frozen_by_either_name(job):

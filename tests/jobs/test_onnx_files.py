@@ -1,5 +1,6 @@
 """ONNX files that are large, moved, changed or bad, and `tutti infer`."""
 
+import json
 import shutil
 import sys
 
@@ -98,3 +99,14 @@ def test_a_bad_model_is_refused_with_the_cause(job, cause):
         model if isinstance(model, bytes) else model.SerializeToString()
     )
     assert cause in job.tutti("check", "inner/net.onnx", status=2).stderr
+
+
+def test_infer_keeps_to_the_length_that_the_export_holds_for(job):
+    model = make("output = Relu(input)", {}, "float[N,T] input", "float[N,T] output")
+    record = {"version": 1, "largest": {"input": [0, 4]}}
+    model.metadata_props.add(key="tutti.module", value=json.dumps(record))
+    onnx.save(model, job.folder / "net.onnx")
+    for length, status in ((4, 0), (5, 2)):
+        np.save(job.folder / "x.npy", np.ones((2, length), "f"))
+        log = job.tutti("infer", "net.onnx", "x.npy", "-o", "out", status=status).stderr
+        assert ("sizes up to 4" in log) == (status == 2)

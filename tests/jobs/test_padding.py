@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from data_files import load, write
 from onnx_models import loss_of, make, predict, use
@@ -14,6 +15,14 @@ POOL = ["relu", "global_average_pool", "flatten"]
 LISTS = {
     "mean": [EMBEDDING, "mean"],
     "batch norm": [EMBEDDING | {"padding": 0}, "channels_first", "batch_norm", *POOL],
+    "convolution": [
+        EMBEDDING,
+        "channels_first",
+        {"name": "conv", "channels": 6, "size": 3, "padding": 1},
+        {"name": "max_pool", "size": 2},
+        "global_max_pool",
+        "flatten",
+    ],
     "group norm": [EMBEDDING, "channels_first", {"name": "group_norm", "groups": 2}, *POOL],
     "instance norm": [EMBEDDING, "channels_first", "instance_norm", "upsample", *POOL],
 }
@@ -125,6 +134,39 @@ def test_a_model_that_tells_only_some_padding_from_none_is_refused(job):
     assert "takes padding for text" in job.train(status=2).log
 
 
+CONVOLVED = """e = Gather(weight, input_ids) t = Transpose<perm=[0,2,1]>(e)
+               c = Conv<pads=[1,1]>(t, filters, bias)"""
+POOLED = "m = ReduceMax<axes=[2], keepdims=0>(c) output = MatMul(m, head)"
+
+
+@pytest.mark.parametrize("head", [(8, 2), np.zeros((8, 2), "f")], ids=["random", "zeros"])
+@pytest.mark.parametrize("text", ["ab", "the quick brown fox jumps"])
+def test_a_convolution_under_a_max_pool_is_refused_if_it_sees_padding(job, head, text):
+    table = np.random.default_rng(1).normal(size=(256, 4)).astype("f")
+    table[0] = 0  # As `padding_idx` leaves it. The bias still gives padding a response.
+    weights = {"weight": table, "filters": (8, 4, 3), "bias": (8,)}
+    body, output = f"{CONVOLVED} {POOLED}", "float[N,2] output"
+    trained = make(body, weights | {"head": (8, 2)}, TOKENS, output)
+    ids = np.array([list(b"ab")])
+    padded = predict(trained, input_ids=np.pad(ids, [(0, 0), (0, 9)]))
+    assert not np.allclose(padded, predict(trained, input_ids=ids))
+
+    use_texts(job, [("a", text), ("b", text[::-1])] * 4)
+    use(job, make(body, weights | {"head": head}, TOKENS, output))
+    assert "takes padding for text" in job.train(status=2).log
+
+
+def test_a_tagger_whose_last_place_sees_padding_is_refused(job):
+    words(job.folder, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
+    write(job.folder / "t.conll", "a X\nb Y\n\nb Y\n\n" * 4)
+    source = {"format": "tagged", "path": "t.conll", "tokenizer": "tokenizer.json"}
+    job.config["data"] = {"train": source}
+    weights = {"weight": (4, 4), "filters": (2, 4, 3), "bias": (2,)}
+    body = f"{CONVOLVED} output = Transpose<perm=[0,2,1]>(c)"
+    use(job, make(body, weights, TOKENS, "float[N,T,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+
+
 @pytest.mark.parametrize(
     ("table", "text"),
     [
@@ -140,6 +182,17 @@ def test_a_text_in_a_table_keeps_its_blanks_unless_the_header_has_them_too(job, 
     first = job.train("optimizer.lr=0", output="first").tensors()["embedding.weight"]
     moved = (job.train().tensors()["embedding.weight"] != first).any(1)
     assert set(np.flatnonzero(moved)) == set(text.encode())
+
+
+@pytest.mark.parametrize("text", ["a\r\nb", "a\rb\r\n", "a\nb"])
+def test_a_text_in_quotes_keeps_its_line_ends_as_in_pandas(tmp_path, text):
+    write(tmp_path / "t.csv", f't,k\r\n"{text}",a\r\nother,b\r\n')
+    frame = pd.read_csv(tmp_path / "t.csv")
+    frame.to_parquet(tmp_path / "t.parquet")
+    for form in ("csv", "parquet"):
+        source = {"format": form, "path": f"t.{form}", "text": "t", "target": "k"}
+        tokens = load(tmp_path, source)["input"][0]
+        assert bytes(tokens[tokens > 0].tolist()).decode() == frame["t"][0]
 
 
 def test_long_texts_are_read_whole_in_training_evaluation_and_prediction(job):

@@ -1,8 +1,13 @@
 """What people pass on holds no samples and no secrets, and what they have hidden stays hidden."""
 
 import stat
+import uuid
+from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from onnx_models import make, use
 from PIL import Image
 
 SECRET = "made-up-marker"
@@ -66,3 +71,76 @@ def test_names_and_secrets_do_not_become_a_models_categories(job, column):
     (job.folder / "t.csv").write_text("\n".join([f"{column},size,kind", *rows]))
     job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "kind"}
     assert column in job.train(status=2).log
+
+
+PEOPLE = ["Maria Lopez", "Wei Chen", "Tamsin Okafor"]
+
+
+def use_column(job, column, cells):
+    rows = [f'"{cell}",{i % 7},{i % 3}' for i, cell in enumerate(cells)]
+    (job.folder / "t.csv").write_text("\n".join([f"{column},size,kind", *rows]))
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "kind"}
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("who", PEOPLE * 20),
+        ("who", ["Lopez, Maria", "Chen, Wei", "Okafor, Tamsin"] * 20),
+        ("who", ["Dr. Lopez", "Dr. Chen", "Dr. Okafor"] * 20),
+        ("who", ["Tamsin Okafor"] * 1100 + PEOPLE),
+        ("surname", ["Lopez", "Chen", "Okafor"] * 20),
+        ("approved_by", [letter * 5 for letter in "abcdefghij"] * 6),
+        ("device", [uuid.uuid5(uuid.NAMESPACE_DNS, name) for name in PEOPLE] * 20),
+        ("device", ["unknown"] * 1100 + [uuid.uuid5(uuid.NAMESPACE_DNS, "late")]),
+    ],
+    ids=range(8),
+)
+def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
+    use_column(job, column, cells)
+    assert f"column '{column}' holds identifiers" in job.train(status=2).log
+    run = job.train(f"data.train.drop={column}")
+    secret = str(cells[-1]).lower().encode()
+    assert not [file for file, content in run.files().items() if secret in content.lower()]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("city", ["New York", "San Jose", "Charlotte", "Santa Maria", "Victoria"]),
+        ("owner", ["First Owner", "Second Owner", "Third Owner"]),
+        ("title", ["Mr", "Mrs", "Miss", "Dr"]),
+    ],
+    ids=range(3),
+)
+def test_places_and_kinds_stay_categories(job, column, cells):
+    use_column(job, column, cells * 12)
+    job.train()
+
+
+def test_an_exporters_stack_traces_reach_no_file_of_the_run(job):
+    trace = f'File "/home/{SECRET}/net.py", line 7, in forward\n    return self.fc(x)'
+    body = """z = MatMul(input, w) output = If(yes) <
+                then_branch = a () => (float[N,3] p) { p = Tanh(z) },
+                else_branch = b () => (float[N,3] q) { q = Relu(z) }>"""
+    model = make(body, {"w": (8, 3), "yes": np.bool_(True)})
+    model.graph.doc_string = f"converted from /home/{SECRET}/saved_model"
+    for node in (model.graph.node[0], model.graph.node[1].attribute[0].g.node[0]):
+        node.doc_string = trace
+        node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
+    use(job, model)
+    run = job.train()
+    assert not [file for file, content in run.files().items() if SECRET.encode() in content]
+    onnx.checker.check_model(run.path / "model.onnx", full_check=True)
+
+
+def test_what_a_stack_trace_told_of_no_grad_outlasts_it(job):
+    model = onnx.load(Path(__file__).parent / "exports/buffered_dynamo.onnx")
+    trace = f'File "<eval_with_key>.3", line 5\n    {SECRET} = torch.ops.aten.linear.default(x)'
+    model.graph.node[-1].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
+    use(job, model)
+    job.set_data("train", job.samples(16, (4,))[0], np.arange(16) % 4)
+    run = job.train("model.train=head")
+    assert SECRET.encode() not in (run.path / "model.onnx").read_bytes()
+    log = job.train("model.onnx=run/model.onnx", output="again", status=2).log
+    assert "only under torch.no_grad" in log

@@ -179,3 +179,53 @@ def test_the_classes_lie_where_the_softmax_is(job):
     job.set_data("train", x, labels)
     p = np.take_along_axis(predict(model, input=x), labels[:, None], 1)
     assert job.train().metrics("loss")[0] == pytest.approx(-np.log(p).mean(), 1e-5)
+
+
+def three_by_three(job, body, weights):
+    """Gives the labels, and ONNX Runtime's output."""
+    model = use(job, make(body, weights, "float[N,2,3] input", "float[N,3,3] output"))
+    x, labels = job.samples(16, (2, 3))[0], np.random.default_rng(0).integers(3, size=(16, 3))
+    for split in ("train", "eval"):
+        job.set_data(split, x, labels)
+    job.config |= {"optimizer": {"name": "sgd", "lr": 0}, "train": {"steps": 1}}
+    return labels, predict(model, input=x)
+
+
+def assert_classes_on(axis, job, labels, y, *overrides):
+    logits = np.moveaxis(y, axis, -1)
+    loss = job.train(*overrides).summary()["eval"]["loss"]
+    assert loss == pytest.approx(loss_of(logits.reshape(-1, 3), labels.ravel()), 1e-5)
+    assert [row["classes"] for row in predictions(job)] == logits.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("body", "axis"),
+    [
+        ("z = Conv(input, filters) output = Tanh(z)", 1),
+        ("z = Conv(input, filters) output = Transpose<perm=[0,2,1]>(z)", 2),
+        ("z = Conv(input, filters) output = MatMul(z, w)", 2),
+    ],
+)
+def test_the_classes_of_a_square_output_are_the_last_layers_features(job, body, axis):
+    labels, y = three_by_three(job, body, {"filters": (3, 2, 1), "w": (3, 3)})
+    assert_classes_on(axis, job, labels, y)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose<perm=[0,2,1]>(input) z = MatMul(t, w) output = Transpose<perm=[0,2,1]>(z)",
+        "f = Flatten(input) z = MatMul(f, wide) output = Reshape(z, square)",
+    ],
+)
+def test_a_square_output_that_was_rearranged_needs_a_class_axis(job, body):
+    labels, y = three_by_three(job, body, {"w": (2, 3), "wide": (6, 9), "square": [-1, 3, 3]})
+    assert "set 'class_axis'" in job.train(status=2).log
+    assert_classes_on(1, job, labels, y, "loss.class_axis=1")
+
+
+def test_sigmoids_are_no_distribution_over_classes_until_a_key_says_so(job):
+    labels, p = set_up(job, "output = Sigmoid(z)", 3, {"name": "cross_entropy"})
+    assert "ends in a sigmoid" in job.train(status=2).log
+    loss = job.train("loss.from_logits=false").summary()["eval"]["loss"]
+    assert loss == pytest.approx(-np.log(p[np.arange(48), labels] / p.sum(1)).mean(), 1e-4)

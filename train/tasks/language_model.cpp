@@ -71,6 +71,7 @@ class LanguageModel final : public Supervised {
     // A target that is not a sequence is the token after all the input.
     if (fields().size() != 2 || fields()[0].type.shape != fields()[1].type.shape)
       return Supervised::probe(data);
+    require_one_meaning(data);
     constexpr int64_t kShortLength = 8;
     const int64_t length = fields()[0].type.shape[0];
     bool cheats = false;

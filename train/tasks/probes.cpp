@@ -1,8 +1,10 @@
 #include "train/tasks/probes.h"
 
 #include <algorithm>
-
+#include <functional>
 #include <set>
+#include <utility>
+
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
 #include "core/ops/ops.h"
@@ -28,12 +30,15 @@ Tensors load_sample(const Pipeline& data, int64_t sample) {
   return fields;
 }
 
-/// A batch of up to so many samples from all over the set, without any bad ones.
-Tensors load_samples(const Pipeline& data, int64_t most) {
+/// A batch of up to so many samples from all over the set, without any bad ones. `edit` may change
+/// each sample's fields.
+Tensors load_samples(const Pipeline& data, int64_t most,
+                     const std::function<Tensors(Tensors)>& edit = {}) {
   std::vector<Tensors> columns(data.fields().size());
   const int64_t count = std::min(most, data.size());
   for (int64_t i = 0; i < count; ++i) {
-    const Tensors sample = load_sample(data, i * data.size() / count);
+    Tensors sample = load_sample(data, i * data.size() / count);
+    if (edit && !sample.empty()) sample = edit(std::move(sample));
     for (size_t field = 0; field < sample.size(); ++field) columns[field].push_back(sample[field]);
   }
   Tensors batch;
@@ -43,13 +48,76 @@ Tensors load_samples(const Pipeline& data, int64_t most) {
   return batch;
 }
 
+/// By its attention mask, or else by its padding token.
+int64_t tokens_in(const Tensors& sample, const Fields& fields) {
+  auto field = std::ranges::find(fields, "attention_mask", &Field::name);
+  if (field == fields.end()) field = std::ranges::find(fields, true, &Field::is_padded);
+  const auto padding = static_cast<double>(field->padding.value_or(0));
+  return std::ranges::count_if(sample[field - fields.begin()].values(),
+                               [&](double value) { return value != padding; });
+}
+
+/// Texts of exactly so many tokens, with no padding. Each keeps its first and last token, which may
+/// be special, and those between them are cut or repeated.
+Tensors load_bare_texts(const Pipeline& data, int64_t most, int64_t tokens) {
+  return load_samples(data, most, [&](Tensors sample) {
+    const int64_t count = tokens_in(sample, data.fields());
+    if (count == 0) return Tensors();
+    for (size_t i = 0; i < sample.size(); ++i) {
+      const Field& field = data.fields()[i];
+      if (!field.is_padded) continue;
+      const int64_t first = field.pads_in_front ? sample[i].size(1) - count : 0;
+      Shape places(tokens, first);
+      for (int64_t t = 1; t < tokens && count > 2; ++t) places[t] += 1 + ((t - 1) % (count - 2));
+      places.back() = first + count - 1;
+      sample[i] = take(sample[i], 1, Tensor::from({tokens}, places));
+    }
+    return sample;
+  });
+}
+
+/// The parameters that start as zeros and will train.
+std::set<Variable> zero_parameters(const Module& model) {
+  constexpr int64_t kMostElements = int64_t{1} << 20;
+  constexpr int64_t kGlance = 64;
+  std::set<Variable> found;
+  for (const Variable& parameter : model.parameters()) {
+    const int64_t count = parameter.type().count();
+    if (parameter.is_frozen() || count == 0 || count > kMostElements) continue;
+    const auto starts_with_zeros = [&](int64_t elements) {
+      return std::ranges::all_of(parameter.lazy().read(0, elements).values(),
+                                 [](double value) { return value == 0; });
+    };
+    if (starts_with_zeros(std::min(count, kGlance)) && starts_with_zeros(count))
+      found.insert(parameter);
+  }
+  return found;
+}
+
+/// Gives some parameters other values, as training will. A head of zeros hides all before it.
+class StandInValues final : public TraceHook {
+ public:
+  explicit StandInValues(const std::set<Variable>& parameters) : parameters_(parameters) {}
+
+  Tensor on_read(const Variable& variable, const Tensor& value) override {
+    if (!parameters_.contains(variable)) return value;
+    const Tensor wave = sin(cast(iota(value.count()), DType::float32) + 1) * 0.05;
+    return cast(reshape(wave, value.shape()), value.dtype());
+  }
+
+ private:
+  const std::set<Variable>& parameters_;
+};
+
 /// The model's first output, or nothing if it refuses such inputs.
-Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs) {
+Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs,
+                    const std::set<Variable>& moved = {}) {
   Tensors arguments;
   for (const size_t field : inputs) arguments.push_back(fields[field].clone());
   Compiled run(
       [&](const Tensors& x) {
         const RandomKey key(0);
+        const StandInValues stand_ins(moved);
         return Tensors{model.call(x).at(0)};
       },
       cpu_backend(), {.streams_weights = true});
@@ -85,29 +153,29 @@ bool differ(const Tensor& a, const Tensor& b) {
 std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, const Pipeline& data,
                                                                const std::vector<size_t>& inputs) {
   constexpr int64_t kShort = 32;
-  constexpr int64_t kTexts = 4;
+  constexpr int64_t kTexts = 8;
   const Fields& fields = data.fields();
   const int64_t longest = std::min(data.buckets_in_use().front(), kShort);
-  const int64_t tokens = std::max<int64_t>(longest / 2, 1);
-  const Tensors texts = load_samples(data, kTexts);
-  if (texts.empty()) return std::nullopt;
-  const auto result_at = [&](int64_t length) {
-    return first_output(model, padded_to(texts, fields, tokens, length), inputs);
-  };
-  const Tensor most_padded = result_at(longest);
-  // A result for each place is compared at the first place of the text, or at the last.
-  const int64_t place = std::ranges::any_of(fields, &Field::pads_in_front) ? -1 : 0;
-  // A convolution under a max pool tells some padding from none, but not from more.
-  for (const int64_t length : {tokens, std::max(tokens, longest * 3 / 4)}) {
-    Tensor ours = result_at(length);
-    Tensor theirs = most_padded;
-    if (!ours.defined() || !theirs.defined()) continue;
-    for (int axis = ours.rank() - 1; axis > 0 && ours.rank() == theirs.rank(); --axis) {
-      if (ours.size(axis) == theirs.size(axis)) continue;
-      ours = select(ours, axis, place);
-      theirs = select(theirs, axis, place);
+  if (longest < 2) return std::nullopt;
+  const bool pads_in_front = std::ranges::any_of(fields, &Field::pads_in_front);
+  const std::set<Variable> moved = zero_parameters(model);
+  // A convolution under a max pool tells some padding from none, but not from more, and only where
+  // a window of padding beats all those of the text. So the texts are bare, and as short as the
+  // model allows.
+  for (const int64_t quarters : {1, 2, 3}) {
+    const int64_t tokens = std::max(longest * quarters / 4, std::min<int64_t>(longest - 1, 3));
+    const Tensors texts = load_bare_texts(data, kTexts, tokens);
+    const Tensor bare = texts.empty() ? Tensor() : first_output(model, texts, inputs, moved);
+    if (!bare.defined() || bare.count() == 0) continue;
+    Tensor padded = first_output(model, padded_to(texts, fields, tokens, longest), inputs, moved);
+    if (!padded.defined()) continue;
+    // A result for each place is compared at all those of the text.
+    for (int axis = 1; axis < bare.rank() && bare.rank() == padded.rank(); ++axis) {
+      padded = pads_in_front ? slice(padded, axis, -bare.size(axis), INT64_MAX)
+                             : slice(padded, axis, 0, bare.size(axis));
     }
-    if (differ(ours, theirs)) return std::pair(length, longest);
+    if (differ(bare, padded)) return std::pair(tokens, longest);
+    break;
   }
   return std::nullopt;
 }

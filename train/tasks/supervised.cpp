@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
+#include "autograd/model_source.h"
 #include "core/base/error.h"
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
@@ -32,9 +34,25 @@ void to_original_units(Assessment& batch, const Scale& scale) {
     *tensor = (*tensor * as_tensor(scale.deviations)) + as_tensor(scale.means);
 }
 
+/// Rejects a term that could read its output in more than one way.
+void require_one_reading(const Setting& loss, const std::vector<std::string>& names,
+                         const std::vector<OutputForm>& forms) {
+  if (loss["name"].is("sum")) {
+    for (const Setting& term : loss["terms"].items()) require_one_reading(term, names, forms);
+    return;
+  }
+  // A model's own loss names the output that it is, and not the one that it reads.
+  const Setting* named = loss.find(loss["name"].is("model") ? "prediction" : "output");
+  for (size_t i = 0; named != nullptr && i < forms.size(); ++i) {
+    if (!named->is_null() && (i >= names.size() || !named->is(names[i]))) continue;
+    if (const std::optional<std::string> doubt = doubt_about(forms[i], loss)) loss.reject(*doubt);
+  }
+}
+
 }  // namespace
 
-Supervised::Supervised(Parts& parts) : Task(parts), loss_(losses().create(parts.config["loss"])) {
+Supervised::Supervised(Parts& parts)
+    : Task(parts), loss_settings_(parts.config["loss"]), loss_(losses().create(loss_settings_)) {
   if (dynamic_cast<GanModel*>(&model()) != nullptr) {
     parts.config["task"].reject(
         "the model is a generator and a discriminator, with no output to compare; set 'task: gan'");
@@ -151,7 +169,28 @@ void Supervised::check(const Pipeline& data, int64_t samples) const {
   }
 }
 
+void Supervised::require_one_meaning(const Pipeline& data) const {
+  if (data.version() == 1) return;
+  require_one_reading(loss_settings_, model().output_names(), output_forms_);
+  // A lone row of zeros is taken for the `padding_idx` only if the data shows it to be padding.
+  std::optional<int64_t> padding;
+  bool takes_mask = false;
+  for (const size_t input : input_fields_) {
+    if (!padding) padding = fields()[input].padding;
+    takes_mask = takes_mask || fields()[input].name == "attention_mask";
+  }
+  for (const auto& [table, rows] : model().source().zero_rows()) {
+    if (rows.size() == 1 && (padding ? *padding == rows[0] : takes_mask)) continue;
+    model_settings().reject(fmt::format(
+        "row {1} of the embedding '{0}' is all zeros, and the file does not tell whether that is "
+        "its padding_idx; set model.padding_idx to {{{0}: {1}}} if the row stays zero, or to "
+        "{{{0}: none}} if every row trains",
+        table, padding && std::ranges::count(rows, *padding) > 0 ? *padding : rows[0]));
+  }
+}
+
 std::vector<std::string> Supervised::probe(const Pipeline& data) const {
+  require_one_meaning(data);
   if (shifts_labels_.value_or(false))
     return {"the labels equal the tokens, so each place is given the next one's to predict"};
   if (!checks_padding_ || data.version() == 1 || !std::ranges::any_of(fields(), &Field::is_padded))

@@ -25,6 +25,8 @@ class Supervised : public Task {
 
  protected:
   const Loss& loss() const { return *loss_; }
+  /// Refuses a model that the loss could read in several ways, or whose `padding_idx` is in doubt.
+  void require_one_meaning(const Pipeline& data) const;
   /// What is minimised, given the model's inputs and what it made of them.
   virtual LossTerms loss_terms(const Tensors& inputs, const Prediction& prediction,
                                const Tensors& arguments) const;
@@ -32,6 +34,7 @@ class Supervised : public Task {
  private:
   std::vector<size_t> bind_inputs(bool takes_targets) const;
 
+  Setting loss_settings_;
   std::unique_ptr<Loss> loss_;
   std::vector<size_t> input_fields_;  ///< For each of the model's inputs.
   std::vector<OutputForm> output_forms_;

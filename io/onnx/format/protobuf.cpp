@@ -105,6 +105,14 @@ std::vector<std::string> field_of(const google::protobuf::MessageLite& message, 
   return values;
 }
 
+void replace_field(google::protobuf::MessageLite& message, int number,
+                   const std::vector<std::string>& values) {
+  std::string bytes = with_field_edited(message.SerializeAsString(), number,
+                                        [](std::string_view) { return std::string(); });
+  for (const std::string& value : values) bytes += field_header(number, value.size()) + value;
+  reparse(bytes, message);
+}
+
 void store_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
   const Tensor host = tensor.to(cpu_backend());
   proto.clear_external_data();

@@ -19,6 +19,13 @@ void reparse(const std::string& bytes, google::protobuf::MessageLite& message);
 /// The strings or serialised messages in a field, which may be newer than Debian's ONNX classes.
 std::vector<std::string> field_of(const google::protobuf::MessageLite& message, int number);
 
+/// Gives that field these values in place of its own.
+void replace_field(google::protobuf::MessageLite& message, int number,
+                   const std::vector<std::string>& values);
+
+/// Removes the stack traces and source paths that exporters note on a graph's nodes.
+void remove_source_traces(onnx::GraphProto& graph);
+
 /// Replaces each call of one of the model's own functions by its body, and drops the functions.
 void inline_functions(onnx::ModelProto& model);
 

@@ -104,7 +104,7 @@ OnnxModel parse_model(std::string_view bytes, const std::filesystem::path& path)
 /// Reads a file that holds one TensorProto.
 Tensor read_tensor(const std::filesystem::path& path);
 
-/// Writes what was read, with the edits made since.
+/// Writes what was read, with the edits made since, and without the exporter's stack traces.
 void write_model(const OnnxModel& model, const std::filesystem::path& path);
 
 /// The type of ONNX's number for it. Throws an `InputError` that names one that tutti lacks.

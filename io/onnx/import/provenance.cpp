@@ -14,6 +14,10 @@ constexpr int kValueNotes = 4;
 constexpr int kNodeNotes = 9;
 constexpr int kGraphNotes = 16;
 
+constexpr const char* kStackTrace = "pkg.torch.onnx.stack_trace";
+/// What stands for a stack trace that showed `AtenCall::is_in_context`.
+constexpr const char* kInContext = "tutti.in_context";
+
 using Notes = std::map<std::string, std::string>;
 
 Notes notes_on(const google::protobuf::MessageLite& message, int field) {
@@ -23,6 +27,12 @@ Notes notes_on(const google::protobuf::MessageLite& message, int field) {
       notes[note.key()] = note.value();
   }
   return notes;
+}
+
+/// The body of a block under `no_grad` or `autocast` is traced again from generated code.
+bool shows_context(const std::string& trace) {
+  return trace.starts_with("File \"<eval_with_key>") &&
+         trace.find("= torch.ops.aten.") != std::string::npos;
 }
 
 /// What follows the first `open` up to the next `close`, or nothing.
@@ -134,15 +144,12 @@ AtenCall aten_call_of(const OnnxNode& node) {
   reparse(node.source, proto);
   Notes notes = notes_on(proto, kNodeNotes);
   const std::string& text = notes["pkg.torch.onnx.fx_node"];
-  const std::string& trace = notes["pkg.torch.onnx.stack_trace"];
   const Names scopes = quoted_in(notes["pkg.torch.onnx.name_scopes"]);
   return {.result = std::string(between(text, "%", " ")),
           .op = std::string(between(text, "torch.ops.aten.", ".")),
           .arguments = items_of(between(text, "(args = ", ", kwargs")),
           .module = scopes.size() > 1 ? scopes.end()[-2] : "",
-          // The body of such a block is traced again from generated code.
-          .is_in_context = trace.starts_with("File \"<eval_with_key>") &&
-                           trace.find("= torch.ops.aten.") != std::string::npos};
+          .is_in_context = notes.contains(kInContext) || shows_context(notes[kStackTrace])};
 }
 
 std::string module_of(const OnnxNode& node) {
@@ -163,3 +170,32 @@ bool is_anonymous(const std::string& name) {
 }
 
 }  // namespace tutti::onnx_import
+
+namespace tutti {
+
+// PyTorch's older exporter writes its stack traces as doc strings, and the newer one as notes.
+void remove_source_traces(onnx::GraphProto& graph) {
+  using onnx_import::kNodeNotes;
+  // tf2onnx goes on with the path of the saved model.
+  if (graph.doc_string().starts_with("converted from ")) graph.clear_doc_string();
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    node.clear_doc_string();
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) remove_source_traces(*attribute.mutable_g());
+    }
+    std::vector<std::string> notes = field_of(node, kNodeNotes);
+    if (notes.empty()) continue;
+    for (std::string& bytes : notes) {
+      onnx::StringStringEntryProto note;
+      if (!note.ParseFromString(bytes) || !note.key().ends_with("stack_trace")) continue;
+      const bool is_in_context = onnx_import::shows_context(note.value());
+      note.set_key(onnx_import::kInContext);
+      note.set_value("1");
+      bytes = is_in_context ? note.SerializeAsString() : "";
+    }
+    std::erase(notes, "");
+    replace_field(node, kNodeNotes, notes);
+  }
+}
+
+}  // namespace tutti

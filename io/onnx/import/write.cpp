@@ -104,6 +104,7 @@ void write_model(const OnnxModel& model, const std::filesystem::path& path) {
   reparse(model.source, proto);
   proto.set_ir_version(std::max(proto.ir_version(), kLeastIrVersion));
   const LazyTensors data = describe(model.graph, *proto.mutable_graph());
+  remove_source_traces(*proto.mutable_graph());
   proto.clear_metadata_props();
   for (const auto& [key, value] : model.metadata) {
     onnx::StringStringEntryProto& entry = *proto.add_metadata_props();

@@ -29,11 +29,18 @@ struct Restoration {
   std::map<std::string, Shape> largest;
   /// For each parameter of which the file has only a rearranged part, the name of that part.
   std::map<std::string, std::string> parts;
+  /// The rows of zeros in each embedding whose `padding_idx` the exporter does not record.
+  std::map<std::string, Shape> zero_rows;
   std::vector<Obstacle> obstacles;
   Names warnings;  ///< Of layers that the source model may have had, and that the file lacks.
 };
 
 Restoration restore(OnnxModel& model);
+
+/// Throws an `InputError` for an input that is larger than the `largest` of its name.
+void require_within(const std::map<std::string, Shape>& largest, const Port& port, const Tensor& x);
+/// The `Restoration::largest` that a file records.
+std::map<std::string, Shape> recorded_limits(const OnnxModel& model);
 
 /// Computes those values that `restore` unfolded, and stores them as the file did.
 void fold_back(OnnxModel& model, const Names& unfolded);

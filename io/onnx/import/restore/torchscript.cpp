@@ -2,6 +2,8 @@
 // after its module. What it folds is anonymous, so the module's nodes must tell what that was.
 
 #include <algorithm>
+#include <map>
+#include <string>
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
@@ -18,9 +20,10 @@ class TorchScriptPass {
     }
     for (const Edge& edge : restorer.stored_edges()) {
       const LazyTensor data = restorer.data_of(edge.value());
+      if (!is_anonymous(edge.value())) learn_scope(module_of(edge.node), owner_of(edge.value()));
       if (!edge.node.is({"Gather"}) || edge.input != 0 || data.rank() != 2) continue;
       tables_.push_back(edge.value());
-      mark_padding_row(edge.node, data);
+      find_zero_rows(edge, data);
     }
   }
 
@@ -48,12 +51,67 @@ class TorchScriptPass {
   }
 
  private:
-  /// `padding_idx` is not recorded, but that row starts as zeros and stays so.
-  static void mark_padding_row(OnnxNode& gather, const LazyTensor& rows) {
+  /// `padding_idx` is not recorded. That row starts as zeros and stays so, but so may a row that
+  /// trains, and the data or a key must tell which it is.
+  void find_zero_rows(const Edge& edge, const LazyTensor& rows) {
+    // `nn.Embedding` calls its table so. Any other is indexed, and all of it trains.
+    if (leaf_of(edge.value()) != "weight" || edge.node.attribute("axis", int64_t{0}) != 0) return;
     const Tensor table = rows.load();
     const std::vector<double> sizes = maximum(max(table, {1}), -min(table, {1})).values();
-    if (std::ranges::count(sizes, 0) == 1 && table.size(0) > 1 && table.size(1) > 1)
-      gather.padding_index = std::ranges::find(sizes, 0) - sizes.begin();
+    Shape empty;
+    for (int64_t row = 0; row < table.size(0); ++row) {
+      if (sizes[row] == 0) empty.push_back(row);
+    }
+    if (empty.empty() || empty.size() == sizes.size()) return;
+    if (empty.size() == 1) edge.node.padding_index = empty[0];
+    restorer_.result().zero_rows[edge.value()] = empty;
+  }
+
+  /// A node's scope lacks each module that was not called: a `ModuleDict`, or one whose `forward`
+  /// was run directly, as PEFT does. A tensor that has kept its name shows what a scope stands for.
+  void learn_scope(std::string scope, std::string module) {
+    // PEFT wraps a model twice, and calls only one of the two.
+    const std::string root = scope.substr(0, scope.find('.'));
+    if (module.starts_with("base_model.model.") && is_among(root, {"base_model", "model"})) {
+      paths_[root] = "base_model.model";
+      is_from_peft_ = true;
+    }
+    std::map<std::string, std::string> learnt;
+    for (; !scope.empty() && leaf_of(scope) == leaf_of(module);
+         scope = owner_of(scope), module = owner_of(module)) {
+      learnt[scope] = module;
+    }
+    // What is left must only lack levels. Otherwise the node reads another module's tensor.
+    if (lacks_only_levels(scope, module)) paths_.merge(learnt);
+  }
+
+  static bool lacks_only_levels(std::string scope, std::string module) {
+    for (; !scope.empty() && !module.empty(); module = owner_of(module)) {
+      if (leaf_of(scope) == leaf_of(module)) scope = owner_of(scope);
+    }
+    return scope.empty();
+  }
+
+  /// The source model's name for the module of a scope.
+  std::string path_of(const std::string& scope) const {
+    if (const auto known = paths_.find(scope); known != paths_.end()) return known->second;
+    return scope.empty() ? "" : member_of(path_of(owner_of(scope)), leaf_of(scope));
+  }
+
+  /// PEFT keeps a layer's adapters in `ModuleDict`s, so both of LoRA's factors have the adapter's
+  /// name for their scope, and a number if it is taken. B is the one that reads another's result.
+  std::string peft_path_of(const std::string& scope, const OnnxNode& matmul) const {
+    const std::string layer = owner_of(scope);
+    const std::string adapter = without_number(leaf_of(scope));
+    if (adapter == "base_layer") return "";
+    if (!modules_.contains(member_of(layer, "base_layer"))) {
+      const bool is_copy = is_from_peft_ && adapter == "default";
+      return is_copy ? member_of(path_of(layer), "modules_to_save.default") : "";
+    }
+    const OnnxNode* before = index_.maker_of(matmul.inputs[0]);
+    const bool is_second =
+        before != nullptr && before->is({"MatMul"}) && owner_of(module_of(*before)) == layer;
+    return member_of(path_of(layer), (is_second ? "lora_B." : "lora_A.") + adapter);
   }
 
   bool is_group_norm(const std::string& module) {
@@ -74,9 +132,9 @@ class TorchScriptPass {
     const auto first = seen_.find(key(without_number(module)));
     const bool is_repeat =
         first != seen_.end() && !is_uniform(data) && are_equal(first->second, data);
-    if (is_repeat) return without_number(module);
+    if (is_repeat) return path_of(without_number(module));
     seen_[key(module)] = data;
-    return module;
+    return path_of(module);
   }
 
   /// A bias keeps its name, and so tells the weight's: "in_proj_weight" for "in_proj_bias".
@@ -92,8 +150,10 @@ class TorchScriptPass {
 
   void restore_linear(const Edge& edge, const std::string& module, const LazyTensor& weight) {
     std::string name = name_beside_bias(edge.node);
-    if (name.empty() && modules_[module].size() == 1)
-      name = member_of(first_call(module, edge, 0), "weight");
+    if (name.empty() && modules_[module].size() == 1) {
+      const std::string adapter = peft_path_of(module, edge.node);
+      name = member_of(adapter.empty() ? first_call(module, edge, 0) : adapter, "weight");
+    }
     const auto tied = std::ranges::find_if(tables_, [&](const std::string& table) {
       return are_equal(restorer_.data_of(table), weight) && !is_uniform(weight);
     });
@@ -107,6 +167,8 @@ class TorchScriptPass {
   Restorer& restorer_;
   UseIndex index_;
   std::map<std::string, std::vector<const OnnxNode*>> modules_;
+  std::map<std::string, std::string> paths_;  ///< Of the modules that scopes stand for.
+  bool is_from_peft_ = false;
   Names tables_;  ///< Of embeddings, to which an output layer may be tied.
   std::map<std::tuple<std::string, std::string, size_t, int64_t>, LazyTensor> seen_;
 };
