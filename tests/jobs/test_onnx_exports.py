@@ -24,8 +24,6 @@ def start(job, name, **keys):
         "optimizer": {"name": "sgd", "lr": 0.1},
         "train": {"steps": 5, "batch_size": 16},
     }
-    if name == "language_torchscript":  # That exporter does not record it.
-        job.config["model"]["padding_idx"] = {"words": 0}
     return [
         {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(stage)}
         for stage in ("first/", "last/")

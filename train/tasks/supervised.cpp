@@ -173,6 +173,7 @@ void Supervised::require_one_meaning(const Pipeline& data) const {
   if (data.version() == 1) return;
   require_one_reading(loss_settings_, model().output_names(), output_forms_);
   // A lone row of zeros is taken for the `padding_idx` only if the data shows it to be padding.
+  // Arrays show nothing, and there row 0 is, as in nearly every model that has one.
   std::optional<int64_t> padding;
   bool takes_mask = false;
   for (const size_t input : input_fields_) {
@@ -180,7 +181,7 @@ void Supervised::require_one_meaning(const Pipeline& data) const {
     takes_mask = takes_mask || fields()[input].name == "attention_mask";
   }
   for (const auto& [table, rows] : model().source().zero_rows()) {
-    if (rows.size() == 1 && (padding ? *padding == rows[0] : takes_mask)) continue;
+    if (rows.size() == 1 && (padding ? *padding == rows[0] : takes_mask || rows[0] == 0)) continue;
     model_settings().reject(fmt::format(
         "row {1} of the embedding '{0}' is all zeros, and the file does not tell whether that is "
         "its padding_idx; set model.padding_idx to {{{0}: {1}}} if the row stays zero, or to "
