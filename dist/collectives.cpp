@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -125,6 +126,7 @@ class CommitRoutine : public Routine {
   Kernel bind(const Call& /*call*/, Backend& /*backend*/) const override {
     return {[this](const Launch& launch) {
       static constexpr std::array kAnswers{false, true};
+      launch.stream->synchronize();
       launch.stream->copy(launch.outputs[0], &kAnswers[consensus_.commit() ? 1 : 0], sizeof(bool));
     }};
   }
@@ -211,14 +213,22 @@ const Communicator* communicator_of(const Node& node) {
   return collective_in(node) != nullptr ? &collective_in(node)->communicator() : nullptr;
 }
 
+// It comes after every collective that may fail. It also blocks the host, so it comes after the
+// last of the group's own, for which the other ranks may need this one.
 Tensor commit(Consensus& consensus) {
   const Trace& trace = *Trace::current();
   const Graph& graph = trace.graph();
   Tensors results;
-  for (int n = 0; n < graph.size(); ++n) {
-    if (!is<op::Await>(graph.nodes[n].op)) continue;
-    const Communicator* ranks = communicator_of(graph.producer(graph.nodes[n].inputs[0]));
-    if (ranks != nullptr && ranks->consensus() != nullptr) results.push_back(trace.tensor({n, 0}));
+  std::set<int> passed_on;  // Call-outs keep their order, so those have been awaited already.
+  std::set<const Communicator*> seen;
+  for (int n = graph.size() - 1; n >= 0; --n) {
+    const Node& node = graph.nodes[n];
+    if (communicator_of(node) != nullptr) passed_on.insert(node.inputs[0].node);
+    const Communicator* ranks =
+        is<op::Await>(node.op) ? communicator_of(graph.producer(node.inputs[0])) : nullptr;
+    if (ranks == nullptr || passed_on.contains(n)) continue;
+    if (seen.insert(ranks).second || ranks->consensus() != nullptr)
+      results.push_back(trace.tensor({n, 0}));
   }
   return perform(op::CallOut{std::make_shared<CommitRoutine>(consensus)}, results)[0];
 }

@@ -17,7 +17,7 @@ endfunction()
 
 # A module is loaded from beside the code that asks for it, which for a test is the test itself.
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-foreach(module libtutti_parquet.so libtutti_sentencepiece.so)
+foreach(module libtutti_gloo.so libtutti_parquet.so libtutti_sentencepiece.so)
   file(CREATE_LINK ../lib/${module} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${module} SYMBOLIC)
 endforeach()
 

@@ -131,11 +131,19 @@ void Trainer::train() {
       // Finishing gives up the weights, so it goes on from the last checkpoint.
       if (is_trained) throw;
     } catch (const DivergenceError&) {
-      step().settle(hosts());
-      if (elastic_.roll.has_writer)
-        checkpointer_.record_divergence(logger_->divergence().healthy_step);
+      record_divergence();
       throw;
     }
+  }
+}
+
+void Trainer::record_divergence() {
+  try {
+    step().settle(hosts());
+    if (elastic_.roll.has_writer)
+      checkpointer_.record_divergence(logger_->divergence().healthy_step);
+  } catch (const RanksLost&) {
+    return;  // The job ends in any case.
   }
 }
 
@@ -190,8 +198,8 @@ StopRequest Trainer::own_request() {
   const ReplicaGroup* group = elastic_.group;
   if (callbacks_.wants_stop()) return group != nullptr ? StopRequest::regroup : StopRequest::stop;
   if (group != nullptr && group->is_called()) return StopRequest::regroup;
-  const bool is_due =
-      log_ && checkpoints_.every_seconds && seconds_since(saved_at_) >= *checkpoints_.every_seconds;
+  const bool is_due = is_first() && checkpoints_.every_seconds &&
+                      seconds_since(saved_at_) >= *checkpoints_.every_seconds;
   return is_due ? StopRequest::save : StopRequest::none;
 }
 

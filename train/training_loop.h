@@ -29,6 +29,7 @@ class Trainer {
 
   // The loop.
   void train();
+  void record_divergence();
   void take_steps();
   void take_step(Loader& loader);
   StopRequest own_request();

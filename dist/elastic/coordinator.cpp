@@ -97,7 +97,9 @@ class Coordinator::Body final : public MessageServer::Handler {
     welcome.set_config(plan_.config_text);
     welcome.set_founds(founds);
     welcome.set_timeout_seconds(plan_.silence_seconds);
-    *welcome.mutable_expected() = expected_by(group);
+    welcome.set_patience_seconds(std::max(plan_.hang_seconds, plan_.silence_seconds));
+    *welcome.mutable_expected() =
+        expected_roll(group, all_groups(), now_.number == 0 ? plan_.seats : std::vector<Seat>());
     if (seat) {
       const Seat& own = plan_.seats[*seat];
       welcome.set_fence(reservations_.at(*seat).fence);
@@ -120,24 +122,6 @@ class Coordinator::Body final : public MessageServer::Handler {
     if (join.hosts().empty() || join.hosts_size() != join.processes_size())
       return "the group has named no ranks";
     return seat && !reservations_.contains(*seat) ? "the group has been replaced" : "";
-  }
-
-  /// Before the first step that is all seats, and then all groups that have connected.
-  proto::Roll expected_by(const KnownGroup& own) const {
-    proto::Roll roll;
-    const auto add = [&](int number, int ranks, int weight) {
-      if (number == own.name.number) roll.set_own(roll.groups_size());
-      proto::Roll::Group& group = *roll.add_groups();
-      group.set_ranks(ranks);
-      group.set_weight(weight);
-    };
-    const bool has_begun = now_.number > 0;
-    for (const Seat& seat : has_begun ? std::vector<Seat>() : plan_.seats)
-      add(seat.number, static_cast<int>(seat.slots.size()), GroupShare::kFullWeight);
-    for (const KnownGroup& group : groups_) {
-      if (has_begun || !group.has_seat) add(group.name.number, group.name.ranks, group.weight);
-    }
-    return roll;
   }
 
   void add_listener(Line line, int number) {
@@ -232,8 +216,11 @@ class Coordinator::Body final : public MessageServer::Handler {
     for (KnownGroup* group : stuck_members(now_.members, plan_.hang_seconds, now))
       drop(*group, "it has been stuck for sync.timeout");
     for (const KnownGroup& group : groups_) tell(group, {});
-    if (plan_.balances && now_.has_trained && !now_.is_called && rebalance(now_.members))
+    if (plan_.balances && now_.has_trained && !now_.is_called && !now_.members.empty() &&
+        rebalance(now_.members)) {
+      observer_.rebalanced(describe_shares(now_.members));
       call_members();
+    }
     advance();
   }
 
@@ -341,23 +328,18 @@ class Coordinator::Body final : public MessageServer::Handler {
   }
 
   void form_membership() {
-    const auto holds = [](const KnownGroup& own) { return own.has_state; };
-    const auto stays = [](const KnownGroup& own) {
-      return own.has_state && !own.standing.leaves();
-    };
-    const auto can_save = [](const KnownGroup& own) {
-      return own.has_state && own.is_ready && own.standing.can_write();
-    };
     if (ending_) {
       for (KnownGroup* group : where(&KnownGroup::is_ready))
         dismiss(*group, ending_->status, "the job has ended");
       return;
     }
-    // The last groups to leave save first, which ends the job.
-    if ((is_stopping_ || where(stays).empty()) && !where(can_save).empty())
-      return announce(where(holds), /*stops=*/true);
-    if (is_stopping_) return void(ending_ = {ExitStatus::stopped, step_});
-    for (KnownGroup* group : where([](const KnownGroup& own) { return own.standing.leaves(); })) {
+    const Succession next = succession_of(all_groups(), is_stopping_, plan_.min_ranks);
+    needs_writer_ = next.needs_writer;
+    if (!patient_since_ && (!next.members.empty() || next.stops)) patient_since_ = Clock::now();
+    const bool is_patient = patient_since_ && seconds_since(*patient_since_) < plan_.start_seconds;
+    if (next.members.empty() && (next.stops ? !is_patient : is_stopping_))
+      return void(ending_ = {ExitStatus::stopped, step_});
+    for (KnownGroup* group : next.leavers) {
       if (group->is_announced) observer_.left(group->name, step_, "it was told to stop");
       dismiss(*group, ExitStatus::stopped, "this group has left the job");
     }
@@ -365,33 +347,30 @@ class Coordinator::Body final : public MessageServer::Handler {
     if (KnownGroup* first = numbered(0); first != nullptr && !is_alive())
       drop(*first, "the job starts again");
 
-    const GroupList ready = where(&KnownGroup::is_ready);
-    int64_t ranks = 0;
-    for (const KnownGroup* group : ready) ranks += group->name.ranks;
-    if (std::ranges::any_of(ready, &KnownGroup::has_state) && ranks >= plan_.min_ranks &&
-        !lacks_writer() && !awaits_seats())
-      announce(ready, /*stops=*/false);
+    std::string awaited;
+    if (next.missing_ranks > 0)
+      awaited = fmt::format("{} more rank{}, for launch.min_ranks", next.missing_ranks,
+                            next.missing_ranks == 1 ? "" : "s");
+    if (next.needs_writer) awaited = "a group that has the run folder";
+    const bool is_starting = now_.number == 0 && has_empty_seat();
+    if (!awaited.empty() && !is_starting && std::exchange(awaited_, awaited) != awaited)
+      observer_.waits(step_, awaited);
+    if (!next.members.empty() && (next.stops || !is_starting || !is_patient))
+      announce(next.members, next.stops);
   }
 
-  bool lacks_writer() const {
-    const GroupList ready = where(&KnownGroup::is_ready);
-    return std::ranges::any_of(ready, [](auto* group) { return group->standing.needs_writer(); }) &&
-           std::ranges::none_of(ready, [](auto* group) { return group->standing.can_write(); });
-  }
-
-  bool awaits_seats() {
-    if (now_.number > 0) return false;
-    if (!first_ready_at_) first_ready_at_ = Clock::now();
-    const auto is_empty = [this](const auto& reservation) {
+  bool has_empty_seat() const {
+    return std::ranges::any_of(reservations_, [this](const auto& reservation) {
       const KnownGroup* group = numbered(reservation.first);
       return group == nullptr || !group->is_ready;
-    };
-    return seconds_since(*first_ready_at_) < plan_.start_seconds &&
-           std::ranges::any_of(reservations_, is_empty);
+    });
   }
 
   void announce(const GroupList& groups, bool stops) {
     now_ = {.number = now_.number + 1, .members = in_rank_order(groups), .stops = stops};
+    needs_writer_ = false;
+    awaited_.clear();
+    patient_since_.reset();
     Notice notice;
     proto::Roll& roll = *notice.mutable_roll() = roll_of(now_.members);
     roll.set_membership(now_.number);
@@ -403,6 +382,7 @@ class Coordinator::Body final : public MessageServer::Handler {
       member->endpoints.reset();
       member->prepared.reset();
       member->beat.clear_samples();
+      member->last_weighed.Clear();
       member->moved_at = server_.now();
       server_.send(member->lines.front(), notice.SerializeAsString());
       roll.set_own(roll.own() + 1);
@@ -419,6 +399,10 @@ class Coordinator::Body final : public MessageServer::Handler {
       if (std::invoke(predicate, group)) found.push_back(&group);
     }
     return found;
+  }
+
+  GroupList all_groups() const {
+    return where([](const KnownGroup&) { return true; });
   }
 
   KnownGroup* group_of(Line line) const {
@@ -463,7 +447,9 @@ class Coordinator::Body final : public MessageServer::Handler {
   int guests_ = 0;
   std::optional<Facts> facts_;
   CurrentMembership now_;
-  std::optional<Clock::time_point> first_ready_at_;
+  bool needs_writer_ = false;
+  std::string awaited_;
+  std::optional<Clock::time_point> patient_since_;  ///< Of a wait that `start_seconds` limits.
   int64_t step_ = 0;
   bool is_stopping_ = false;
   std::optional<JobEnding> ending_;
@@ -493,9 +479,7 @@ void Coordinator::stop() { body_->is_stopping_ = true; }
 
 const std::optional<JobEnding>& Coordinator::ending() const { return body_->ending_; }
 bool Coordinator::is_alive() const { return body_->is_alive(); }
-bool Coordinator::needs_first_seat() const {
-  return !is_alive() || (body_->now_.members.empty() && body_->lacks_writer());
-}
+bool Coordinator::needs_first_seat() const { return !is_alive() || body_->needs_writer_; }
 
 std::optional<int> Coordinator::leading_seat() const {
   const GroupList seated =

@@ -47,7 +47,7 @@ class Coordinator {
     std::vector<Seat> seats;
     double silence_seconds;  ///< After which a group is frozen or cut off.
     double hang_seconds;     ///< After which one that the others wait for is stuck.
-    double start_seconds;    ///< For which the first step waits for a seat that is still empty.
+    double start_seconds;    ///< For which the first step, or a stop, waits for a seat.
     int64_t min_ranks = 1;
     bool balances = false;
     bool admits_public = false;
@@ -60,6 +60,9 @@ class Coordinator {
     virtual void joined(const GroupName& group, int64_t step) = 0;
     virtual void left(const GroupName& group, int64_t step, const std::string& reason) = 0;
     virtual void refused(const std::string& address, const std::string& reason) = 0;
+    /// No step is taken until the job has resumed.
+    virtual void waits(int64_t step, const std::string& awaited) = 0;
+    virtual void rebalanced(const std::string& shares) = 0;
     /// The job trains on, after so many seconds that a change of its groups has cost.
     virtual void resumed(int64_t step, double lost_seconds) = 0;
     /// The group of a seat is no longer a part of the job, and must not write to the run folder. If

@@ -42,8 +42,9 @@ void CoordinatorLink::dial(const Contact& contact, const proto::GroupRequest& fi
 
 CoordinatorLink::~CoordinatorLink() { server_.stop(); }
 
-void CoordinatorLink::start(double timeout_seconds) {
-  timeout_seconds_ = timeout_seconds;
+void CoordinatorLink::start(double timeout, double patience) {
+  timeout_seconds_ = timeout;
+  patience_seconds_ = patience;
   server_.start();
 }
 
@@ -91,7 +92,8 @@ void CoordinatorLink::count_work(int64_t samples, double seconds) {
 }
 
 bool CoordinatorLink::prepare() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return !is_silent_ || is_lost_; });
   if (broken_ >= membership_) return false;
   ++prepared_;
   return true;
@@ -159,7 +161,8 @@ void CoordinatorLink::lose(MessageServer::Line /*line*/) {
 
 void CoordinatorLink::tick() {
   if (!timeout_seconds_) return;
-  if (server_.now() - heard_at_ > *timeout_seconds_) {
+  const double silence = server_.now() - heard_at_;
+  if (silence > patience_seconds_) {
     server_.hang_up(line_);
     return lose(line_);
   }
@@ -171,6 +174,7 @@ void CoordinatorLink::tick() {
   beat.set_awaited(heartbeat.awaited);
   beat.set_moves(heartbeat.moves);
   const std::scoped_lock lock(mutex_);
+  if (std::exchange(is_silent_, silence > *timeout_seconds_)) changed_.notify_all();
   beat.set_samples(samples_);
   beat.set_busy_seconds(busy_seconds_);
   server_.send(line_, request.SerializeAsString());

@@ -30,8 +30,10 @@ class CoordinatorLink final : private MessageServer::Handler {
 
   /// This host's, on the network that reaches the coordinator.
   const std::string& own_address() const { return own_address_; }
-  /// Starts the heartbeats. The link is lost after so many seconds without the coordinator's.
-  void start(double timeout_seconds);
+  /// Starts the heartbeats. After `timeout` seconds without the coordinator's the group casts no
+  /// more votes, and after `patience` the link is lost. So a launcher that only stalls, as on a
+  /// file server, pauses the job and does not end it.
+  void start(double timeout, double patience);
 
   void send(const proto::GroupRequest& request);
   /// The next welcome, roll, endpoints or dismissal, if one comes in time and before the link is
@@ -48,7 +50,8 @@ class CoordinatorLink final : private MessageServer::Handler {
 
   // The two-phase commit, on a group's first rank.
 
-  /// Records a vote for the next commit, unless the membership is broken.
+  /// Records a vote for the next commit, unless the membership is broken. It waits while the
+  /// coordinator is silent.
   bool prepare();
   /// Breaks the membership, so that there are no more votes.
   void abandon();
@@ -68,11 +71,13 @@ class CoordinatorLink final : private MessageServer::Handler {
   MessageServer::Line line_ = 0;
   std::string own_address_;
   std::optional<double> timeout_seconds_;
+  double patience_seconds_ = 0;
   double heard_at_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Notice> inbox_;
+  bool is_silent_ = false;
   bool is_lost_ = false;
   int64_t membership_ = 0;
   int64_t called_ = 0;

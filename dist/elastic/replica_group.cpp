@@ -77,7 +77,8 @@ ReplicaGroup::ReplicaGroup(Communicator& ranks, const Contact& contact, const st
                       .local_size = given.host_ranks(ranks.rank())};
   }
   timeout_seconds_ = given.timeout_seconds();
-  if (leads()) link_->start(timeout_seconds_);
+  patience_seconds_ = given.patience_seconds();
+  if (leads()) link_->start(timeout_seconds_, patience_seconds_);
 }
 
 ReplicaGroup::~ReplicaGroup() = default;
@@ -89,7 +90,7 @@ void ReplicaGroup::hold_shards() {
     proto::GroupRequest request;
     request.set_listen(welcome_.group);
     link_ = std::make_unique<CoordinatorLink>(contact_, request, timeout_seconds_);
-    link_->start(timeout_seconds_);
+    link_->start(timeout_seconds_, patience_seconds_);
   });
 }
 
@@ -199,7 +200,6 @@ bool ReplicaGroup::commit() {
 }
 
 bool ReplicaGroup::vote() {
-  if (!link_->prepare()) return false;
   std::vector<std::byte> votes(layout_.size());
   std::vector<Mesh::Message> sends;
   std::vector<Mesh::Message> receives;
@@ -209,8 +209,10 @@ bool ReplicaGroup::vote() {
     receives.push_back({peer, &votes[peer], 1});
   }
   bool is_committed = false;
-  await_others(
-      [&] { is_committed = exchange(kGroupChannel, sends, receives) || link_->await_verdict(); });
+  await_others([&] {
+    is_committed =
+        link_->prepare() && (exchange(kGroupChannel, sends, receives) || link_->await_verdict());
+  });
   return is_committed;
 }
 

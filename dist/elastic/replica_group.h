@@ -121,6 +121,7 @@ class ReplicaGroup final : public Consensus {
   Mesh::Factory& make_mesh_;
   Welcome welcome_;
   double timeout_seconds_ = 0;
+  double patience_seconds_ = 0;
   bool holds_shards_ = false;
   std::unique_ptr<CoordinatorLink> link_;
 

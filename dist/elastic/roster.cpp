@@ -1,14 +1,37 @@
 #include "dist/elastic/roster.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <tuple>
 
 namespace tutti {
 
 Heartbeat KnownGroup::heartbeat() const {
   return {beat.step(), static_cast<Activity>(beat.activity()), beat.awaited(), beat.moves()};
+}
+
+Succession succession_of(const GroupList& groups, bool is_stopping, int64_t min_ranks) {
+  const auto stays = [](auto* group) { return group->has_state && !group->standing.leaves(); };
+  const auto can_write = [](auto* group) { return group->standing.can_write(); };
+  const auto needs_writer = [](auto* group) { return group->standing.needs_writer(); };
+  GroupList ready;
+  std::ranges::copy_if(groups, std::back_inserter(ready), &KnownGroup::is_ready);
+  const bool is_alive = std::ranges::any_of(ready, &KnownGroup::has_state);
+
+  Succession next{.stops = is_alive && (is_stopping || std::ranges::none_of(ready, stays))};
+  int64_t ranks = 0;
+  for (KnownGroup* group : ready) {
+    const bool leaves = group->standing.leaves() && !(next.stops && group->has_state);
+    (leaves ? next.leavers : next.members).push_back(group);
+    ranks += leaves ? 0 : group->name.ranks;
+  }
+  next.needs_writer = (next.stops || std::ranges::any_of(next.members, needs_writer)) &&
+                      std::ranges::none_of(next.members, can_write);
+  next.missing_ranks = is_alive && !next.stops ? std::max<int64_t>(min_ranks - ranks, 0) : 0;
+  if (!is_alive || next.needs_writer || next.missing_ranks > 0) next.members.clear();
+  return next;
 }
 
 GroupList in_rank_order(GroupList groups) {
@@ -32,6 +55,24 @@ proto::Roll roll_of(const GroupList& members) {
   return roll;
 }
 
+proto::Roll expected_roll(const KnownGroup& own, const GroupList& groups,
+                          const std::vector<Seat>& seats) {
+  proto::Roll roll;
+  const auto add = [&](int number, int ranks, int weight) {
+    if (number == own.name.number) roll.set_own(roll.groups_size());
+    proto::Roll::Group& group = *roll.add_groups();
+    group.set_ranks(ranks);
+    group.set_weight(weight);
+  };
+  for (const Seat& seat : seats)
+    add(seat.number, static_cast<int>(seat.slots.size()), GroupShare::kFullWeight);
+  for (const KnownGroup* group : groups) {
+    if (seats.empty() || !group->has_seat)
+      add(group->name.number, group->name.ranks, group->weight);
+  }
+  return roll;
+}
+
 GroupList stuck_members(const GroupList& members, double seconds, double now) {
   constexpr double kExcusedFactor = 10;
   const auto is_excused = [](auto* group) { return group->heartbeat().excuses_delay(); };
@@ -49,20 +90,35 @@ GroupList stuck_members(const GroupList& members, double seconds, double now) {
 }
 
 bool rebalance(const GroupList& members) {
-  constexpr double kLeastSeconds = 1;
+  // A new membership is measured soon, and then often enough to notice a host that slows down.
+  const double window = members.front()->last_weighed.samples() == 0 ? 1 : 10;
   std::vector<GroupShare> shares;
   std::vector<double> speeds;
   double longest = 0;
   for (const KnownGroup* member : members) {
-    if (member->beat.samples() == 0) return false;
+    const int64_t samples = member->beat.samples() - member->last_weighed.samples();
+    const double seconds = member->beat.busy_seconds() - member->last_weighed.busy_seconds();
+    if (samples <= 0) return false;
     shares.push_back({member->name.ranks, member->weight});
-    speeds.push_back(static_cast<double>(member->beat.samples()) / member->beat.busy_seconds());
-    longest = std::max(longest, member->beat.busy_seconds());
+    speeds.push_back(static_cast<double>(samples) / seconds);
+    longest = std::max(longest, seconds);
   }
-  if (longest < kLeastSeconds) return false;
+  if (longest < window) return false;
+  for (KnownGroup* member : members) member->last_weighed = member->beat;
   const std::optional<std::vector<int>> weights = balanced_weights(shares, speeds);
   for (size_t i = 0; weights && i < members.size(); ++i) members[i]->weight = (*weights)[i];
   return weights.has_value();
+}
+
+std::string describe_shares(const GroupList& members) {
+  double total = 0;
+  for (const KnownGroup* member : members) total += member->name.ranks * member->weight;
+  std::vector<std::string> shares;
+  for (const KnownGroup* member : members) {
+    shares.push_back(fmt::format("group {} takes {:.0f}%", member->name.number,
+                                 100 * member->name.ranks * member->weight / total));
+  }
+  return fmt::to_string(fmt::join(shares, ", "));
 }
 
 JobReport report_on(const GroupList& members, double now) {
@@ -72,6 +128,9 @@ JobReport report_on(const GroupList& members, double now) {
     const Heartbeat heartbeat = group->heartbeat();
     std::string state(name_of(heartbeat.activity));
     if (!heartbeat.awaited.empty()) state += ", waits in " + heartbeat.awaited;
+    if (group->weight != GroupShare::kFullWeight)
+      state += fmt::format(", at {}% of the largest share",
+                           100 * group->weight / GroupShare::kFullWeight);
     if (group->is_ready) state = "waits for other groups";
     if (now - group->heard_at > kWorthShowingSeconds)
       state = fmt::format("silent for {:.0f} s; was {}", now - group->heard_at, state);

@@ -36,6 +36,7 @@ struct KnownGroup {
   std::optional<int64_t> prepared;
 
   proto::GroupRequest::Beat beat;
+  proto::GroupRequest::Beat last_weighed;  ///< From which on its speed is measured.
   double heard_at = 0;
   double moved_at = 0;
 
@@ -43,18 +44,36 @@ struct KnownGroup {
 };
 using GroupList = std::vector<KnownGroup*>;
 
+/// What is to follow once no membership is left.
+struct Succession {
+  GroupList leavers;
+  GroupList members;          ///< None while it has to wait.
+  bool stops = false;         ///< Whether they only meet to save.
+  bool needs_writer = false;  ///< Whether it waits for a group that has the run folder.
+  int64_t missing_ranks = 0;  ///< Or for more ranks.
+};
+/// A job saves before it stops, as it does when all the groups with its state want to leave.
+Succession succession_of(const GroupList& groups, bool is_stopping, int64_t min_ranks);
+
 /// The groups in the order of a membership: the writer, those that could write, and the rest.
 GroupList in_rank_order(GroupList groups);
 /// What is common to all the members' copies.
 proto::Roll roll_of(const GroupList& members);
 
+/// The membership that a new group should compile for: all the groups that have connected, and
+/// those that are sure to, in seats that the first step waits for.
+proto::Roll expected_roll(const KnownGroup& own, const GroupList& groups,
+                          const std::vector<Seat>& seats);
+
 /// The members that have kept the others waiting for so long. If all wait for each other, the
 /// network between them is at fault, and the last is given up.
 GroupList stuck_members(const GroupList& members, double seconds, double now);
 
-/// Gives the members weights that match their speeds, once those are known and if that gains
-/// enough. Returns whether it has.
+/// Gives the members weights that match their speeds, once those have been measured anew and if
+/// that gains enough. Returns whether it has.
 bool rebalance(const GroupList& members);
+/// "group 0 takes 75%, group 1 takes 25%"
+std::string describe_shares(const GroupList& members);
 
 JobReport report_on(const GroupList& members, double now);
 

@@ -61,7 +61,7 @@ void write_environment(const RunFolder& folder, int64_t step, const Environment&
 
 /// A line of an elastic job's membership.jsonl.
 struct MembershipEvent {
-  /// A group has "joined" or "left", the job has "resumed" after that, or it has "ended".
+  /// A group has "joined" or "left", or the job is "waiting", has "resumed" or has "ended".
   std::string event;
   int64_t step = 0;
   int group = -1;  ///< With the next three, of one that has joined or left.

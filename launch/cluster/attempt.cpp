@@ -73,7 +73,6 @@ class Logs {
   /// Whether rank 0 has sent one since the last call.
   bool take_heartbeat() { return std::exchange(has_heartbeat_, false); }
   const std::string& error() const { return error_; }
-  bool has_shown_error() const { return has_shown_error_; }
   const std::string& culprit() const { return culprit_; }
   std::optional<int> dead_rank() const { return dead_rank_; }
   const std::string& of_mpirun() const { return of_mpirun_; }
@@ -112,12 +111,12 @@ class Logs {
       return;
     }
     if (is_printed) return;
-    const bool is_shown = group_ == nullptr || group_->is_shown;
-    if (error_.empty() && line.starts_with(kErrorPrefix)) {
-      error_ = text_after(kErrorPrefix, line);
-      has_shown_error_ = is_shown;
-    }
-    if (is_shown) std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
+    const bool is_error = line.starts_with(kErrorPrefix);
+    const bool is_detail = group_ != nullptr && !error_.empty() && line.starts_with("  ");
+    if (is_error && error_.empty()) error_ = text_after(kErrorPrefix, line);
+    if (is_detail) error_ += fmt::format("\n{}", text_after({}, line));
+    if (group_ == nullptr || (group_->is_shown && !is_error && !is_detail))
+      std::ignore = std::fwrite(line.data(), 1, line.size(), stderr);
   }
 
   /// A full disk is no reason to leave the job without its supervisor.
@@ -149,7 +148,6 @@ class Logs {
   std::map<int, int> ranks_by_process_;
   std::string of_mpirun_;
   bool has_started_ = false;
-  bool has_shown_error_ = false;
   bool has_heartbeat_ = false;
 };
 
@@ -194,15 +192,17 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, const S
   while (!mpirun.status()) {
     logs.add(mpirun.read(0.05));
     const Clock::time_point now = Clock::now();
-    if (stop_signals() > 0 && logs.has_started() && !std::exchange(has_asked, true))
+    if (group == nullptr && stop_signals() > 0 && logs.has_started() &&
+        !std::exchange(has_asked, true))
       mpirun.signal(SIGUSR1);
     if (!deadline && !logs.error().empty()) deadline = now + kEndingTime;
     const bool is_late = !logs.has_started() && seconds_since(start) > start_seconds;
-    const bool is_frozen = silence.seconds(logs.take_heartbeat()) > most_silence && !deadline;
+    const bool is_frozen =
+        silence.seconds(logs.take_heartbeat()) > most_silence && !deadline && group == nullptr;
     const bool is_dropped = group != nullptr && group->must_end;
-    if (!has_insisted &&
-        (is_late || is_frozen || is_dropped || stop_signals() > (logs.has_started() ? 1 : 0) ||
-         (deadline && now > *deadline))) {
+    if (!has_insisted && (is_late || is_frozen || is_dropped ||
+                          stop_signals() > (logs.has_started() || group != nullptr ? 1 : 0) ||
+                          (deadline && now > *deadline))) {
       if (is_late) show_error("the ranks did not start within launch.start_timeout");
       if (is_frozen) show_error("rank 0 has been silent for health.timeout, so it is frozen");
       mpirun.signal(SIGTERM);
@@ -213,8 +213,7 @@ AttemptResult run_attempt(const Words& command, const RunFolder& folder, const S
   }
   for (std::string rest; !(rest = mpirun.read(0)).empty();) logs.add(rest);
 
-  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit(), logs.dead_rank(),
-                       logs.has_shown_error()};
+  AttemptResult result{mpirun.status().value_or(1), logs.error(), logs.culprit(), logs.dead_rank()};
   // Once it has passed a signal on, Hydra exits with 0 whatever became of the ranks.
   if (result.status == 0 && (has_insisted || has_asked))
     result.status = static_cast<int>(has_insisted ? ExitStatus::failed : ExitStatus::stopped);

@@ -20,7 +20,6 @@ struct AttemptResult {
   std::string error;             ///< The first that a rank showed.
   std::string culprit;           ///< The host that rank 0 blamed for it, if any.
   std::optional<int> dead_rank;  ///< The one that mpirun saw a signal end, if any.
-  bool has_shown_error = false;
 };
 
 /// An error that comes back word for word, with no progress in between, is not bad luck.
@@ -42,6 +41,7 @@ struct GroupControl {
 /// its log in the run folder, and what it writes to standard error is shown as well.
 ///
 /// A signal to stop is passed on, and a second ends the ranks at once. So does a frozen rank 0.
+/// A group is told to stop by its coordinator, and its errors are left to the caller to show.
 AttemptResult run_attempt(const Words& command, const RunFolder& folder, const Setting& config,
                           const GroupControl* group = nullptr);
 

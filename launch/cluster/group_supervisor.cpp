@@ -63,6 +63,7 @@ class GroupSupervisor final : private Coordinator::Observer {
     while (!coordinator_.ending() && !own_ending_) {
       folder_.require_held(/*is_cached=*/true);
       if (stop_reason_.empty()) look_for_stop();
+      if (stop_signals() > 1) own_ending_ = {ExitStatus::stopped};
       for (Group& group : groups_) tend(group);
       coordinator_.serve();
       if (!coordinator_.is_alive() && !coordinator_.ending()) log_.interrupted();
@@ -120,17 +121,21 @@ class GroupSupervisor final : private Coordinator::Observer {
   }
 
   void tend(Group& group) {
-    const Seat& seat = group.placed.seat;
     // One that has failed by itself has a moment to say why.
     constexpr double kLastWordsSeconds = 0.5;
     if (group.dropped_at && seconds_since(*group.dropped_at) > kLastWordsSeconds)
       group.control.must_end = true;
     if (has_ended(group)) settle(group, group.attempt.get());
-    const bool is_needed = seat.number == 0 && coordinator_.needs_first_seat();
-    if (group.attempt.valid() || own_ending_ || !stop_reason_.empty() ||
-        Clock::now() < group.starts_at)
-      return;
-    if (!group.is_retired || is_needed) start(group);
+    if (group.attempt.valid() || own_ending_ || Clock::now() < group.starts_at) return;
+    // A job that stops needs a new group only to save what others hold.
+    const bool is_needed = is_vital(group);
+    if (stop_reason_.empty() ? !group.is_retired || is_needed
+                             : is_needed && coordinator_.is_alive())
+      start(group);
+  }
+
+  bool is_vital(const Group& group) const {
+    return group.placed.seat.number == 0 && coordinator_.needs_first_seat();
   }
 
   static bool has_ended(const Group& group) {
@@ -160,32 +165,31 @@ class GroupSupervisor final : private Coordinator::Observer {
     const int number = group.placed.seat.number;
     coordinator_.release(number);
     folder_.remove_fence(group.fence);
-    if (coordinator_.ending() || !stop_reason_.empty()) return;
-    if (!result.error.empty() && !result.has_shown_error)
-      reporter_.warn(fmt::format("group {}: {}", number, result.error));
+    if (coordinator_.ending()) return;
     const auto status = static_cast<ExitStatus>(result.status);
     // A fault of one host's data is no reason to end a job that trains without it.
-    const bool is_vital =
-        !log_.has_begun() || !coordinator_.is_alive() || coordinator_.needs_first_seat();
-    if (status == ExitStatus::bad_input && is_vital && !result.error.empty())
+    if (status == ExitStatus::bad_input && !result.error.empty() &&
+        (!log_.has_begun() || !coordinator_.is_alive() || is_vital(group)))
       return void(own_ending_ = {status, 0, result.error});
-    group.is_retired = status == ExitStatus::stopped;
+    if (!result.error.empty()) reporter_.warn(fmt::format("group {}: {}", number, result.error));
+    // It was told to stop, or all steps are saved and only the results are left to write.
+    group.is_retired = status == ExitStatus::stopped || status == ExitStatus::done;
     if (group.is_retired) return;
 
     group.idle_failures = group.has_joined ? 0 : group.idle_failures + 1;
     const bool is_repeat = std::exchange(group.last_error, result.error) == result.error;
     group.repeats = is_repeat && !result.error.empty() && !group.has_joined ? group.repeats + 1 : 1;
     // A host that stays away costs only a try now and then.
-    const bool is_needed = number == 0 && coordinator_.needs_first_seat();
+    const bool is_needed = is_vital(group);
     if (group.has_joined || is_needed) ++restarts_;
     const Setting& limit = launch_["max_restarts"];
     if (group.repeats >= kMostRepeats) {
       give_up(group, is_needed,
               fmt::format("the same error has ended {} attempts in a row", group.repeats));
     } else if (!limit.is("unlimited") && restarts_ > limit.integer()) {
-      give_up(
-          group, is_needed,
-          fmt::format("it has made {} restarts, which is launch.max_restarts", limit.integer()));
+      give_up(group, is_needed,
+              fmt::format("the job has had {} restarts, which is launch.max_restarts",
+                          limit.integer()));
     }
     const std::chrono::duration<double> wait(backoff_seconds(launch_, group.idle_failures));
     group.starts_at = Clock::now() + std::chrono::duration_cast<Clock::duration>(wait);
@@ -195,9 +199,8 @@ class GroupSupervisor final : private Coordinator::Observer {
     group.is_retired = true;
     if (!is_needed)
       return reporter_.warn(
-          fmt::format("going on without group {}: {}", group.placed.seat.number, reason));
+          fmt::format("group {} will not be started again: {}", group.placed.seat.number, reason));
     own_ending_ = {ExitStatus::failed, 0, "giving up: " + reason};
-    show_error(own_ending_->message);
   }
 
   ExitStatus conclude(JobEnding ending) {
@@ -218,6 +221,7 @@ class GroupSupervisor final : private Coordinator::Observer {
     const std::optional<int64_t> saved = newest_checkpoint_step(folder_.checkpoints());
     if (ending.status == ExitStatus::stopped || own_ending_) ending.step = saved.value_or(0);
     log_.ended(ending.step);
+    if (ending.status != ExitStatus::stopped && !ending.message.empty()) show_error(ending.message);
     if (ending.status == ExitStatus::stopped) {
       ending.message = stop_reason_.empty() ? "a signal to its last group" : stop_reason_;
       reporter_.say(fmt::format(
@@ -243,6 +247,8 @@ class GroupSupervisor final : private Coordinator::Observer {
   void refused(const std::string& address, const std::string& reason) override {
     reporter_.warn(fmt::format("refused a group from {}: {}", address, reason));
   }
+  void waits(int64_t step, const std::string& awaited) override { log_.waits(step, awaited); }
+  void rebalanced(const std::string& shares) override { reporter_.say("of each batch, " + shares); }
   void resumed(int64_t step, double lost_seconds) override {
     log_.resumed(step, lost_seconds);
     const std::optional<int> first = coordinator_.leading_seat();

@@ -60,6 +60,11 @@ void MembershipLog::left(const GroupName& group, int64_t step, const std::string
   reporter_.warn(record({"left", step, group.number, group.host, group.ranks, reason}).text());
 }
 
+void MembershipLog::waits(int64_t step, const std::string& awaited) {
+  reporter_.say("waiting for " + awaited);
+  if (began_at_) record({.event = "waiting", .step = step, .reason = awaited});
+}
+
 void MembershipLog::resumed(int64_t step, double lost_seconds) {
   record({.event = "resumed", .step = step, .lost_seconds = lost_seconds});
 }
@@ -85,8 +90,9 @@ std::string describe_membership(const std::vector<MembershipEvent>& events, doub
 
 double useful_share(const std::vector<MembershipEvent>& events, bool is_running) {
   MembershipEvent latest = events.empty() ? MembershipEvent() : events.back();
-  if (is_running && latest.event != "ended")
-    latest.seconds += std::max(unix_seconds() - latest.unix_time, 0.0);
+  const double since = is_running ? std::max(unix_seconds() - latest.unix_time, 0.0) : 0;
+  if (latest.event != "ended") latest.seconds += since;
+  if (latest.event == "waiting") latest.lost_seconds += since;
   return latest.useful_share();
 }
 

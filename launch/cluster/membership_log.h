@@ -17,6 +17,7 @@ class MembershipLog {
 
   void joined(const GroupName& group, int64_t step);
   void left(const GroupName& group, int64_t step, const std::string& reason);
+  void waits(int64_t step, const std::string& awaited);
   void resumed(int64_t step, double lost_seconds);
   /// No group has the job's state any more, so all is lost until it resumes, back to a checkpoint.
   void interrupted();

@@ -27,8 +27,10 @@ void tell_launcher(std::string_view text) {
 
 }  // namespace
 
-RankMonitor::RankMonitor(const Invocation& invocation, const Setting& config, bool is_launched)
+RankMonitor::RankMonitor(const Invocation& invocation, const Setting& config, bool is_launched,
+                         bool is_group)
     : is_launched_(is_launched),
+      is_group_(is_group),
       communicator_(invocation.communicator),
       folder_(config["output"].path()),
       time_limit_(config["train"]["time_limit"]),
@@ -59,7 +61,7 @@ Health::Plan RankMonitor::health_plan(const Invocation& invocation, const Settin
 }
 
 void RankMonitor::watch_until(const std::stop_token& stop) {
-  const bool beats = is_launched_ && communicator_.rank() == 0;
+  const bool beats = is_launched_ && !is_group_ && communicator_.rank() == 0;
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any alarm;
@@ -78,7 +80,7 @@ void RankMonitor::stop_start_up_if_asked() {
   const std::scoped_lock lock(start_up_);
   if (!is_starting_) return;
   const bool is_requested =
-      communicator_.rank() == 0 && !has_old_request_ && folder_.has_stop_request();
+      communicator_.rank() == 0 && !is_group_ && !has_old_request_ && folder_.has_stop_request();
   if (stop_signals() == 0 && !is_requested) return;
   const Failure stop{"stopped before the first step; run the same command to go on", kStopped};
   if (communicator_.size() > 1) return health_.fail(stop);

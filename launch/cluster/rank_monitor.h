@@ -19,7 +19,9 @@ namespace tutti {
 class RankMonitor final : public Callbacks {
  public:
   /// All ranks call this together. `is_launched` says whether `tutti launch` reads their output.
-  RankMonitor(const Invocation& invocation, const Setting& config, bool is_launched);
+  /// A group of an elastic job leaves the run folder's requests to its launcher.
+  RankMonitor(const Invocation& invocation, const Setting& config, bool is_launched,
+              bool is_group = false);
 
   void begin(const RunFolder& folder, int64_t step) override;
   bool wants_stop() override;
@@ -40,6 +42,7 @@ class RankMonitor final : public Callbacks {
   void record(const RunStatus& status);
 
   bool is_launched_;
+  bool is_group_;
   Communicator& communicator_;
   RunFolder folder_;
   /// One that comes while the job starts is meant for it. A launcher clears old ones itself.

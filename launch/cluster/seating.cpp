@@ -37,8 +37,7 @@ std::vector<PlacedSeat> seat_groups(const Setting& config, const Placements& pla
   if (!sync.has_groups() && (sync.shards_parameters || sync.shards_optimizer)) {
     config["sync"][sync.shards_parameters ? "shard_parameters" : "shard_optimizer"].reject(
         "in an elastic job each group must hold all the shards; set sync.group to 'node', or to "
-        "the "
-        "number of ranks that are to hold a replica");
+        "the number of ranks that are to hold a replica");
   }
   std::vector<int> hosts;
   for (int host = 0; const Placement& placement : placements)

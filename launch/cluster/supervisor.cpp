@@ -239,7 +239,7 @@ ExitStatus supervise(Setting config, Hosts hosts, std::optional<int> ranks, Repo
     return ExitStatus::stopped;
   }
   const int total = settle_slots(hosts, ranks);
-  if (launch["min_ranks"].integer() > total)
+  if (launch["min_ranks"].integer() > total && !launch["elastic"].flag())
     launch["min_ranks"].reject(fmt::format("it is more than the job's {} ranks", total));
   if (hosts.size() > 1 && launch["interface"].is_null()) {
     if (const std::optional<std::string> subnet = common_subnet(hosts))

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <chrono>
 #include <utility>
 
 #include "dist/collectives.h"
@@ -47,10 +48,13 @@ Contact contact_of(const JoinArguments& arguments) {
 /// The run's status and its requests to stop are the launcher's business.
 class GroupCallbacks final : public Callbacks {
  public:
-  GroupCallbacks(RankMonitor& monitor, Environment environment)
-      : monitor_(monitor), environment_(std::move(environment)) {}
+  GroupCallbacks(RankMonitor& monitor, Environment environment,
+                 std::optional<Clock::time_point> leaves_at)
+      : monitor_(monitor), environment_(std::move(environment)), leaves_at_(leaves_at) {}
 
-  bool wants_stop() override { return monitor_.wants_stop(); }
+  bool wants_stop() override {
+    return monitor_.wants_stop() || (leaves_at_ && Clock::now() >= *leaves_at_);
+  }
   Setting reread(const std::string& text) const override { return monitor_.reread(text); }
   void begin(const RunFolder& folder, int64_t step) override {
     write_environment(folder, step, environment_);
@@ -59,6 +63,7 @@ class GroupCallbacks final : public Callbacks {
  private:
   RankMonitor& monitor_;
   Environment environment_;
+  std::optional<Clock::time_point> leaves_at_;
 };
 
 class GroupMember {
@@ -105,7 +110,7 @@ class GroupMember {
     ReplicaGroup group = connect();
     if (!monitor_) {
       together(ranks_, [&] { config_ = own_config(group.welcome()); });
-      monitor_.emplace(invocation_, config_, is_launched());
+      monitor_.emplace(invocation_, config_, is_launched(), /*is_group=*/true);
     }
     try {
       const TrainResult result = train_in(group);
@@ -130,14 +135,21 @@ class GroupMember {
   }
 
   /// Each group has a health channel of its own, on any port, and one from elsewhere has other
-  /// interfaces.
+  /// interfaces. The job's time limit is the launcher's to keep.
   Setting own_config(const Welcome& welcome) const {
     Setting given = parse_yaml(welcome.config_text, {"the job's config"});
     if (is_launched()) given.set("output", Setting::from_path(arguments_.launched_in));
-    std::vector<std::string> overrides{"health.port=0"};
+    std::vector<std::string> overrides{"health.port=0", "train.time_limit=null"};
     if (!is_launched()) overrides.emplace_back("launch.interface=null");
     overrides.insert(overrides.end(), arguments_.overrides.begin(), arguments_.overrides.end());
     return with_overrides(config_options(), given, overrides);
+  }
+
+  std::optional<Clock::time_point> leaving_time() const {
+    const Setting& limit = config_["train"]["time_limit"];
+    if (limit.is_null()) return std::nullopt;
+    return started_ + std::chrono::duration_cast<Clock::duration>(
+                          std::chrono::duration<double>(limit.seconds()));
   }
 
   TrainResult train_in(ReplicaGroup& group) {
@@ -150,7 +162,8 @@ class GroupMember {
     invocation_.reporter.say(fmt::format("{}, in group {}", process.description, welcome.group));
     const DeviceLink link =
         process.device.link(ranks_, /*ranks_run_alike=*/false, invocation_.reporter);
-    GroupCallbacks callbacks(monitor_.value(), survey_environment(ranks_, process.backend));
+    GroupCallbacks callbacks(monitor_.value(), survey_environment(ranks_, process.backend),
+                             leaving_time());
     return train(*job, welcome.config_text,
                  {ranks_, link.communicator(), process.backend, process.memory_bytes, &group},
                  invocation_.reporter, callbacks);
@@ -159,6 +172,7 @@ class GroupMember {
   const Invocation& invocation_;
   Communicator& ranks_;
   const JoinArguments& arguments_;
+  Clock::time_point started_ = Clock::now();
   Contact contact_;
   Setting config_;
   std::optional<RankMonitor> monitor_;

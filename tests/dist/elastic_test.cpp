@@ -19,6 +19,7 @@
 #include "dist/elastic/replica_group.h"
 #include "dist/elastic/world.h"
 #include "dist/interfaces.h"
+#include "tests/dist/unobserved.h"
 
 namespace tutti {
 namespace {
@@ -93,14 +94,6 @@ class MemoryMesh final : public Mesh {
 Mesh* make_memory_mesh(const char* /*address*/, int /*own*/, int size, double /*seconds*/) {
   return new MemoryMesh(size);
 }
-
-struct Unobserved final : Coordinator::Observer {
-  void joined(const GroupName& /*group*/, int64_t /*step*/) override {}
-  void left(const GroupName& /*group*/, int64_t /*step*/, const std::string& /*reason*/) override {}
-  void refused(const std::string& /*address*/, const std::string& /*reason*/) override {}
-  void resumed(int64_t /*step*/, double /*lost_seconds*/) override {}
-  void vacated(int /*seat*/, bool /*is_dropped*/) override {}
-};
 
 constexpr int kSteps = 3;
 constexpr float kFoundersMark = 0.5;

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import hf_cases
@@ -314,6 +315,56 @@ def test_a_group_that_is_told_to_stop_leaves_and_the_last_one_saves(job):
     assert "3 groups joined and 2 left" in (job.folder / "report.html").read_text()
 
 
+@pytest.mark.parametrize("ending", ["stop", "signal to the launcher", "signal to the last group"])
+def test_a_job_that_stops_without_its_writer_still_saves(job, ending):
+    job.config["checkpoint"] = {"every": "1h"}
+    launch = Launch(job, ranks=1)
+    joiner = launch.join()
+    launch.after(lambda: os.kill(launch.processes()[0], signal.SIGTERM), "left")
+    launch.train_for(100)
+    reached = launch.status()["step"]
+    if ending == "stop":
+        job.tutti("stop", "run")
+    else:
+        (launch.process if "launcher" in ending else joiner).popen.terminate()
+    launch.process.finish(75)
+    joiner.finish(75)
+    steps = max(job.run().checkpoints())
+    assert steps >= reached
+    assert job.run().metrics("step") == list(range(1, steps + 1))
+    job.run().assert_same_weights(job.train(f"train.steps={steps}", output="plain"), 1e-4)
+
+
+def test_a_checkpoint_that_falls_due_brings_the_writer_back(job):
+    job.config["checkpoint"] = {"every": "1s"}
+    launch = Launch(job, ranks=1)
+    launch.join()
+    left, _ = launch.after(lambda: os.kill(launch.processes()[0], signal.SIGTERM), "left", "joined")
+    launch.wait_until(lambda: max(job.run().checkpoints(), default=0) > left["step"])
+
+
+def test_a_launcher_that_stalls_only_pauses_the_job(job):
+    launch = Launch(job, "health.timeout=1s", ranks=2)
+    launch.process.popen.send_signal(signal.SIGSTOP)
+    time.sleep(2)
+    paused = (job.run().path / "metrics.jsonl").stat().st_size
+    time.sleep(0.5)
+    assert (job.run().path / "metrics.jsonl").stat().st_size == paused
+    launch.process.popen.send_signal(signal.SIGCONT)
+    launch.train_for(100)
+    assert len(launch.events()) == 2
+    launch.assert_ends_as_a_plain_run()
+
+
+def test_below_its_least_ranks_a_job_says_that_it_waits(job):
+    launch = Launch(job, "launch.min_ranks=2", "launch.max_restarts=0", ranks=2)
+    launch.after(lambda: os.kill(launch.processes()[1], signal.SIGKILL), "left")
+    launch.wait_until(lambda: "waiting for 1 more rank" in launch.log())
+    launch.wait_until(lambda: launch.status()["useful_share"] < 0.5)
+    launch.join("train.time_limit=2s").finish(75)
+    launch.assert_ends_as_a_plain_run()
+
+
 def test_strangers_are_refused_and_the_job_is_undisturbed(job):
     launch = Launch(job, ranks=1)
     (job.folder / "wrong").write_text("0" * 32)
@@ -417,6 +468,7 @@ def test_a_slow_group_takes_a_smaller_share_when_asked_to(job):
     launch.join(prefix=["env", "OMPI_COMM_WORLD_RANK=7"])
     launch.train_for(300)
     launch.assert_ends_as_a_plain_run()
+    assert "of each batch, group 0 takes 9" in launch.log()
     waits = job.run().metrics("data_seconds")
     assert np.median(waits[-50:]) < max(waits) / 4
 

@@ -1,6 +1,7 @@
 # Two ranks of a real job, each with a simulated GPU.
 add_executable(gpu_rank_tests
   ../job.cpp
+  elastic_test.cpp
   link_test.cpp
   simulated_nccl.cpp
   training_test.cpp)
