@@ -148,7 +148,7 @@ def last_weights(output: Path) -> Sequence[float]:
         output.glob("checkpoints/step-*/model.safetensors"),
         key=lambda path: int(path.parent.name[5:]),
     ).read_bytes()
-    return memoryview(data[8 + int.from_bytes(data[:8], "little") :]).cast("f")  # type: ignore[return-value]
+    return memoryview(data[8 + int.from_bytes(data[:8], "little") :]).cast("f")
 
 
 def soak(options: argparse.Namespace, folder: Path) -> None:
@@ -273,7 +273,7 @@ def train_in_two_jobs(slurm: Call, program: Path, output: Path, is_disturbed: bo
         until(lambda: status()["step"] > 600, PATIENCE_SECONDS)
         submit_second()
     until(lambda: slurm("squeue", "--noheader").stdout == "", 10 * PATIENCE_SECONDS)
-    return status() | json.loads((output / "summary.json").read_text())
+    return status() | dict(json.loads((output / "summary.json").read_text()))
 
 
 def two_slurm_jobs(options: argparse.Namespace, folder: Path) -> None:

@@ -11,7 +11,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compare import ROOT, TUTTI, output_of
+from compare import ROOT, TUTTI, Command, output_of
 from language_models import LORA, PEER
 
 TUNING = [LORA, "data.shuffle=true", "data.eval_fraction=0.1", "train.steps=24"]
@@ -28,8 +28,8 @@ def score(program: Path, scratch: Path, name: str, precision: str, seed: int) ->
     config, settings, metric = JOBS[name]
     run = scratch / f"{name}-{precision}-{seed}"
     own = [f"output={run}", f"train.precision={precision}", f"seed={seed}", "train.threads=1"]
-    command = [program, "train", ROOT / "configs" / config, "eval.every=1000000", *settings, *own]
-    output_of(command, {"CHATS": str(scratch / "chats.jsonl")})
+    command: Command = [program, "train", ROOT / "configs" / config, "eval.every=1000000"]
+    output_of([*command, *settings, *own], {"CHATS": str(scratch / "chats.jsonl")})
     return float(json.loads((run / "summary.json").read_text())["eval"][metric])
 
 

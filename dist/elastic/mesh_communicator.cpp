@@ -11,6 +11,7 @@
 #include <mutex>
 #include <thread>
 
+#include "core/base/error.h"
 #include "dist/summation.h"
 
 namespace tutti {
@@ -145,7 +146,7 @@ class MeshCommunicator final : public Communicator {
   }
 
   std::unique_ptr<Communicator> subgroup(const std::vector<int>& /*members*/) override {
-    refuse("subgroup", "the groups of an elastic job cannot be divided");
+    throw Error("subgroup: the groups of an elastic job cannot be divided");
   }
   int64_t bytes_sent() const override { return group_.bytes_sent(); }
   Seconds time_waited() const override { return group_.time_waited(); }

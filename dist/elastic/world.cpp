@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <string>
 #include <utility>
 
+#include "core/base/error.h"
 #include "dist/elastic/mesh_communicator.h"
 #include "dist/staged.h"
 
@@ -64,7 +66,9 @@ class NestedCommunicator final : public Communicator {
       case Collective::all_reduce: all_reduce(transfer); break;
       case Collective::broadcast: broadcast(transfer); break;
       case Collective::all_gather: all_gather(transfer); break;
-      default: refuse(name_of(transfer.collective), "it cannot span an elastic job's groups");
+      default:
+        throw Error(std::string(name_of(transfer.collective)) +
+                    " cannot span an elastic job's groups");
     }
     return kFinished;
   }
