@@ -166,7 +166,7 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
   roles_ = blaming(settings["onnx"],
                    [&] { return roles_of(model_, restoration_ ? &*restoration_ : nullptr); });
   if (restoration_) warnings_ = restoration_->warnings;
-  if (const Names folded = folded_batch_norms(model_.graph); !folded.empty()) {
+  if (const Names folded = folded_batch_norms(model_); !folded.empty()) {
     const bool is_from_pytorch = provenance_of(model_).is_from_pytorch();
     warnings_.push_back(fmt::format(
         "the exporter has folded batch norm into {} layers, such as '{}', so the file has none "
@@ -349,7 +349,7 @@ std::map<std::string, Tensor> ImportedModel::constants() const {
 
 void ImportedModel::require_whole_parameters() const {
   if (!restoration_) return;
-  if (const Names folded = folded_batch_norms(model_.graph);
+  if (const Names folded = folded_batch_norms(model_);
       !folded.empty() && provenance_of(model_).is_from_pytorch()) {
     throw InputError(fmt::format(
         "the exporter had folded batch norm into layers such as '{}', so the source model could "

@@ -1,11 +1,15 @@
 """Writes exports/: small models from PyTorch's two exporters, and how PyTorch trains each.
 
 Run it where torch, onnxscript, transformers and PEFT are installed. The tests need none of them.
+Arguments name the models to write. Those called bare_* need onnxscript 0.5.6, which leaves no notes
+on the layers that it rewrites.
 """
 
 import contextlib
+import copy
 import io
 import logging
+import sys
 import warnings
 from collections import OrderedDict
 from pathlib import Path
@@ -183,6 +187,36 @@ def instances():
     return layers(norm=nn.InstanceNorm2d(2, affine=True, track_running_stats=True))
 
 
+def without_bias_values(net):
+    for name, parameter in net.named_parameters():
+        if name.endswith("bias"):
+            nn.init.zeros_(parameter)
+    return net
+
+
+def encoder():
+    layer = nn.TransformerEncoderLayer(4, 2, 6, 0.0, batch_first=True)
+    return layers(encoder=nn.TransformerEncoder(layer, 2), head=nn.Linear(4, 2))
+
+
+def cloned():
+    conv = nn.Conv1d(2, 2, 1)
+    ends = nn.ConvTranspose1d(2, 3, 1), nn.Flatten(), nn.Linear(12, 2)
+    net = nn.Sequential(conv, nn.Tanh(), copy.deepcopy(conv), nn.Tanh(), *ends)
+    net.unused = nn.Parameter(torch.ones(2))
+    return without_bias_values(net)
+
+
+def renamed_clone():
+    """It looks like one layer that is called twice, beside one that is unused."""
+    first = without_bias_values(nn.Linear(4, 4))
+    return layers(first=first, bend=nn.Tanh(), second=copy.deepcopy(first))
+
+
+def normed_last():
+    return layers(first=nn.Linear(4, 4), norm=nn.BatchNorm1d(4))
+
+
 # The model, the shape of a sample (tokens if it has one axis of 3), and its exporters.
 MODELS = {
     "language": (Language, (3,), EXPORTERS),
@@ -203,6 +237,11 @@ MODELS = {
     "weighted": (WeighsClasses, (4,), ["torchscript"]),
     "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
+    "bare_encoder": (encoder, (3, 4), ["dynamo"]),
+    "bare_cloned": (cloned, (2, 4), ["dynamo"]),
+    "bare_renamed": (renamed_clone, (4,), ["dynamo"]),
+    "bare_normed": (normed, (4,), ["dynamo"]),
+    "bare_normed_last": (normed_last, (4,), ["dynamo"]),
 }
 
 
@@ -260,6 +299,7 @@ def record_bert():
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     FOLDER.mkdir(exist_ok=True)
-    for name, case in MODELS.items():
-        record(name, *case)
-    record_bert()
+    for name in sys.argv[1:] or MODELS:
+        record(name, *MODELS[name])
+    if not sys.argv[1:]:
+        record_bert()

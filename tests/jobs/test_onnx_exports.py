@@ -54,6 +54,7 @@ def assert_state_dict(job, expected):
         "blended_unoptimised",
         "weighted_torchscript",
         "unbiased_torchscript",
+        "bare_encoder_dynamo",
     ],
 )
 def test_it_ends_with_pytorchs_state_dict(job, name):
@@ -72,6 +73,14 @@ def test_it_ends_with_pytorchs_state_dict(job, name):
     assert error == pytest.approx(
         job.train("train.steps=5", output="e").summary()["eval"]["loss"], 1e-4
     )
+
+
+def test_clones_with_zero_biases_train_apart_beside_an_unused_parameter(job):
+    _, last = start(job, "bare_cloned_dynamo")
+    ours = job.train().tensors()
+    assert ours.keys() == last.keys() - {"unused"}
+    for name, tensor in ours.items():
+        np.testing.assert_allclose(tensor, last[name], 0, 2e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
@@ -165,6 +174,7 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("unit_last_dynamo", "optimised the parameter 'factor' away"),
         ("blended_dynamo", "merged 'factor' with a value that was computed"),
         ("equalised_torchscript", "parameters or buffers"),
+        ("bare_renamed_dynamo", "dropped the parameter 'second.weight' and 1 more"),
         ("smoothed_dynamo", "dropped label_smoothing=0.1"),
     ],
 )
@@ -174,8 +184,9 @@ def test_what_cannot_train_as_in_pytorch_is_refused_unless_taken_verbatim(job, n
     job.train("model.verbatim=true")
 
 
-def test_weights_with_a_batch_norm_folded_in_do_not_pass_for_the_source_models(job):
-    start(job, "normed_dynamo")
+@pytest.mark.parametrize("model", ["normed", "bare_normed", "bare_normed_last"])
+def test_weights_with_a_batch_norm_folded_in_do_not_pass_for_the_source_models(job, model):
+    start(job, f"{model}_dynamo")
     assert "folded batch norm into 1 layers" in job.train().log
     assert "could not load" in job.tutti("export", "run", "-o", "a.safetensors", status=2).stderr
 

@@ -9,6 +9,7 @@
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
+#include "io/onnx/import/restore/rewritten_layers.h"
 #include "io/onnx/import/uses.h"
 
 namespace tutti::onnx_import {
@@ -114,6 +115,12 @@ class DynamoPass {
 
   void run() {
     find_aliases();
+    const RewrittenLayers rewritten =
+        find_rewritten_layers(restorer_.graph(), provenance_, mentioned_);
+    for (const auto& [node, call] : rewritten.calls) {
+      calls_[node] = call;
+      for (const std::string& value : call.arguments) mention(value);
+    }
     for (const Stored& stored : restorer_.graph().initializers)
       restorer_.result().findings[stored.name] = first_finding(stored.name);
     for (OnnxNode& node : restorer_.graph().nodes) {
@@ -122,6 +129,7 @@ class DynamoPass {
       }
     }
     find_lost_last_calls();
+    find_unplaced_parameters(rewritten);
     for (const Edge& edge : restorer_.stored_edges()) restore_input(edge);
     for (OnnxNode& node : restorer_.graph().nodes) {
       restore_bias(node);
@@ -438,6 +446,26 @@ class DynamoPass {
           calls_[maker].result != provenance_.results[i])
         find_lost_parameters(*maker, "%" + provenance_.results[i]);
     }
+  }
+
+  /// A parameter without a trace is unused, unless a layer without notes may have had it.
+  void find_unplaced_parameters(const RewrittenLayers& rewritten) const {
+    if (rewritten.doubtful == nullptr) return;
+    Names unplaced;
+    for (const Attached& tensor : provenance_.signature) {
+      const bool is_folded = rewritten.hide_batch_norm &&
+                             attached(member_of(owner_of(tensor.name), "running_mean")) != nullptr;
+      if (tensor.is_parameter && !is_folded && !mentioned_.contains(tensor.name))
+        unplaced.push_back(tensor.name);
+    }
+    if (unplaced.empty()) return;
+    obstruct(
+        rewritten.doubtful->outputs[0], {},
+        fmt::format("the exporter has dropped the parameter '{}'{}, and the file does not "
+                    "tell whether layers such as '{}' used that; {}",
+                    unplaced[0],
+                    unplaced.size() > 1 ? fmt::format(" and {} more", unplaced.size() - 1) : "",
+                    rewritten.doubtful->label(), kRemedy));
   }
 
   /// The exporter leaves it out of the operator, with or without its optimiser.

@@ -8,6 +8,7 @@
 
 #include "core/base/error.h"
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/rewritten_layers.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -131,7 +132,9 @@ std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoratio
   return roles;
 }
 
-Names folded_batch_norms(const OnnxGraph& graph) {
+Names folded_batch_norms(const OnnxModel& model) {
+  const OnnxGraph& graph = model.graph;
+  const Provenance provenance = provenance_of(model);
   Names labels;
   for (const OnnxNode& node : graph.nodes) {
     if (node.inputs.size() < 2) continue;
@@ -145,7 +148,8 @@ Names folded_batch_norms(const OnnxGraph& graph) {
                             node.outputs[0].starts_with("getitem")));
     const bool is_scale = node.is({"Mul"}) && weight.ends_with("/batchnorm/mul:0") &&
                           std::ranges::count(graph.initializers, weight, &Stored::name) > 0;
-    if (is_in_layer || is_scale) labels.push_back(node.label());
+    if (is_in_layer || is_scale || hides_batch_norm(node, graph, provenance))
+      labels.push_back(node.label());
   }
   return labels;
 }

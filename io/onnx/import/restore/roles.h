@@ -25,6 +25,6 @@ struct Role {
 std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoration);
 
 /// The nodes that an exporter has folded a batch norm into.
-Names folded_batch_norms(const OnnxGraph& graph);
+Names folded_batch_norms(const OnnxModel& model);
 
 }  // namespace tutti::onnx_import
