@@ -126,6 +126,19 @@ def test_a_model_that_takes_padding_for_text_is_refused(job):
     job.train("data.train.buckets=[8]", "data.train.check_padding=false")
 
 
+def test_small_weights_do_not_hide_that_a_model_takes_padding_for_text(job):
+    use_texts(job, [("a", "one"), ("b", "another")] * 4)
+    random = np.random.default_rng(0)
+    body = "e = Gather(weight, input_ids) h0 = ReduceMean<axes=[1], keepdims=0>(e)"
+    weights = {"weight": random.normal(0, 0.02, (256, 8)).astype("f"), "head": (8, 2)}
+    for i in range(5):
+        body += f" z{i} = Gemm(h{i}, w{i}, b{i}) h{i + 1} = Relu(z{i})"
+        weights[f"w{i}"] = random.normal(0, 0.02, (8, 8)).astype("f")
+        weights[f"b{i}"] = random.uniform(0, 0.3, 8).astype("f")
+    use(job, make(f"{body} output = MatMul(h5, head)", weights, TOKENS, "float[N,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+
+
 def test_a_model_that_tells_only_some_padding_from_none_is_refused(job):
     use_texts(job, [("a", "a" * 20), ("b", "b" * 20)] * 4)
     body = "e = Gather(weight, input_ids) output = ReduceMax<axes=[1], keepdims=0>(e)"

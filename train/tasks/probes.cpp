@@ -1,7 +1,10 @@
 #include "train/tasks/probes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
+#include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -76,48 +79,66 @@ Tensors load_bare_texts(const Pipeline& data, int64_t most, int64_t tokens) {
   });
 }
 
-/// The parameters that start as zeros and will train.
-std::set<Variable> zero_parameters(const Module& model) {
+/// The parameters whose first values would hide the layers before them: zeros that will train, and
+/// matrices so small that the output is nearly all bias.
+struct FaintParameters {
+  std::set<Variable> zeros;
+  std::map<Variable, double> gains;  ///< What brings each matrix to a variance of 1 / fan.
+};
+
+FaintParameters faint_parameters(const Module& model) {
   constexpr int64_t kMostElements = int64_t{1} << 20;
-  constexpr int64_t kGlance = 64;
-  std::set<Variable> found;
+  constexpr int64_t kGlance = 8192;
+  constexpr double kLeastGain = 2;
+  FaintParameters found;
   for (const Variable& parameter : model.parameters()) {
-    const int64_t count = parameter.type().count();
-    if (parameter.is_frozen() || count == 0 || count > kMostElements) continue;
-    const auto starts_with_zeros = [&](int64_t elements) {
-      return std::ranges::all_of(parameter.lazy().read(0, elements).values(),
-                                 [](double value) { return value == 0; });
+    const TensorType type = parameter.type();
+    const int64_t count = type.count();
+    if (!is_floating(type.dtype) || count == 0 || count > kMostElements) continue;
+    const auto mean_square = [&](int64_t elements) {
+      const std::vector<double> values = parameter.lazy().read(0, elements).values();
+      return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
+             static_cast<double>(elements);
     };
-    if (starts_with_zeros(std::min(count, kGlance)) && starts_with_zeros(count))
-      found.insert(parameter);
+    const double variance = mean_square(std::min(count, kGlance));
+    if (variance == 0) {
+      if (!parameter.is_frozen() && mean_square(count) == 0) found.zeros.insert(parameter);
+    } else if (type.rank() > 1) {
+      // The inputs may be on either side, and the larger fan gives the smaller gain.
+      const auto fan = static_cast<double>(std::max(type.shape[0], count / type.shape[0]));
+      const double gain = 1 / std::sqrt(fan * variance);
+      if (gain > kLeastGain) found.gains.emplace(parameter, gain);
+    }
   }
   return found;
 }
 
-/// Gives some parameters other values, as training will. A head of zeros hides all before it.
+/// Gives faint parameters values of a usual size, as training will.
 class StandInValues final : public TraceHook {
  public:
-  explicit StandInValues(const std::set<Variable>& parameters) : parameters_(parameters) {}
+  explicit StandInValues(const FaintParameters& faint) : faint_(faint) {}
 
   Tensor on_read(const Variable& variable, const Tensor& value) override {
-    if (!parameters_.contains(variable)) return value;
+    if (const auto gain = faint_.gains.find(variable); gain != faint_.gains.end())
+      return value * gain->second;
+    if (!faint_.zeros.contains(variable)) return value;
     const Tensor wave = sin(cast(iota(value.count()), DType::float32) + 1) * 0.05;
     return cast(reshape(wave, value.shape()), value.dtype());
   }
 
  private:
-  const std::set<Variable>& parameters_;
+  const FaintParameters& faint_;
 };
 
 /// The model's first output, or nothing if it refuses such inputs.
 Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs,
-                    const std::set<Variable>& moved = {}) {
+                    const FaintParameters& faint) {
   Tensors arguments;
   for (const size_t field : inputs) arguments.push_back(fields[field].clone());
   Compiled run(
       [&](const Tensors& x) {
         const RandomKey key(0);
-        const StandInValues stand_ins(moved);
+        const StandInValues stand_ins(faint);
         return Tensors{model.call(x).at(0)};
       },
       cpu_backend(), {.streams_weights = true});
@@ -158,16 +179,16 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, co
   const int64_t longest = std::min(data.buckets_in_use().front(), kShort);
   if (longest < 2) return std::nullopt;
   const bool pads_in_front = std::ranges::any_of(fields, &Field::pads_in_front);
-  const std::set<Variable> moved = zero_parameters(model);
+  const FaintParameters faint = faint_parameters(model);
   // A convolution under a max pool tells some padding from none, but not from more, and only where
   // a window of padding beats all those of the text. So the texts are bare, and as short as the
   // model allows.
   for (const int64_t quarters : {1, 2, 3}) {
     const int64_t tokens = std::max(longest * quarters / 4, std::min<int64_t>(longest - 1, 3));
     const Tensors texts = load_bare_texts(data, kTexts, tokens);
-    const Tensor bare = texts.empty() ? Tensor() : first_output(model, texts, inputs, moved);
+    const Tensor bare = texts.empty() ? Tensor() : first_output(model, texts, inputs, faint);
     if (!bare.defined() || bare.count() == 0) continue;
-    Tensor padded = first_output(model, padded_to(texts, fields, tokens, longest), inputs, moved);
+    Tensor padded = first_output(model, padded_to(texts, fields, tokens, longest), inputs, faint);
     if (!padded.defined()) continue;
     // A result for each place is compared at all those of the text.
     for (int axis = 1; axis < bare.rank() && bare.rank() == padded.rank(); ++axis) {
@@ -208,10 +229,12 @@ std::optional<int64_t> other_padding_token(Module& model, const Pipeline& data,
   }
   std::optional<int64_t>& padding = fields[*ids].padding;
   if (sought.empty() || sought.contains(*padding)) return std::nullopt;
-  const Tensor as_configured = first_output(model, padded, inputs);
+  const FaintParameters faint = faint_parameters(model);
+  const Tensor as_configured = first_output(model, padded, inputs, faint);
   for (const int64_t token : sought) {
     padding = token;
-    const Tensor other = first_output(model, padded_to(texts, fields, length / 2, length), inputs);
+    const Tensor other =
+        first_output(model, padded_to(texts, fields, length / 2, length), inputs, faint);
     // A result for each place changes with the padding there in any case.
     if (other.defined() && as_configured.defined() && other.rank() <= 2 &&
         differ(other, as_configured))
@@ -251,9 +274,10 @@ bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector
   }
   if (!would_change) return false;
   // It is causal if the first prediction stays when all later tokens change.
-  const Tensor before = first_output(model, varied, inputs);
+  const FaintParameters faint = faint_parameters(model);
+  const Tensor before = first_output(model, varied, inputs, faint);
   varied[*ids] = concat({slice(varied[*ids], 1, 0, 1), flip(slice(varied[*ids], 1, 0, -1), 1)}, 1);
-  const Tensor after = first_output(model, varied, inputs);
+  const Tensor after = first_output(model, varied, inputs, faint);
   if (!before.defined() || before.rank() != 3) return false;
   const int axis = before.size(1) == target.type.shape[0] ? 1 : 2;
   return !differ(select(before, axis, 0), select(after, axis, 0));
