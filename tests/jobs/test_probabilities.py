@@ -181,9 +181,9 @@ def test_the_classes_lie_where_the_softmax_is(job):
     assert job.train().metrics("loss")[0] == pytest.approx(-np.log(p).mean(), 1e-5)
 
 
-def three_by_three(job, body, weights):
+def three_by_three(job, body, weights, rows=3):
     """Gives the labels, and ONNX Runtime's output."""
-    model = use(job, make(body, weights, "float[N,2,3] input", "float[N,3,3] output"))
+    model = use(job, make(body, weights, "float[N,2,3] input", f"float[N,{rows},3] output"))
     x, labels = job.samples(16, (2, 3))[0], np.random.default_rng(0).integers(3, size=(16, 3))
     for split in ("train", "eval"):
         job.set_data(split, x, labels)
@@ -194,7 +194,7 @@ def three_by_three(job, body, weights):
 def assert_classes_on(axis, job, labels, y, *overrides):
     logits = np.moveaxis(y, axis, -1)
     loss = job.train(*overrides).summary()["eval"]["loss"]
-    assert loss == pytest.approx(loss_of(logits.reshape(-1, 3), labels.ravel()), 1e-5)
+    assert loss == pytest.approx(loss_of(logits.reshape(labels.size, -1), labels.ravel()), 1e-5)
     assert [row["classes"] for row in predictions(job)] == logits.argmax(-1).tolist()
 
 
@@ -220,6 +220,20 @@ def test_the_classes_of_a_square_output_are_the_last_layers_features(job, body, 
 )
 def test_a_square_output_that_was_rearranged_needs_a_class_axis(job, body):
     labels, y = three_by_three(job, body, {"w": (2, 3), "wide": (6, 9), "square": [-1, 3, 3]})
+    assert "set 'class_axis'" in job.train(status=2).log
+    assert_classes_on(1, job, labels, y, "loss.class_axis=1")
+
+
+@pytest.mark.parametrize("classes", [3, 7])
+def test_a_linear_resize_keeps_the_classes_in_the_channels(job, classes):
+    body = 'z = Conv(input, filters) output = Resize<mode="linear">(z, , scales)'
+    weights = {"filters": (classes, 2, 2), "scales": np.array([1, 1, 1.5], "f")}
+    labels, y = three_by_three(job, body, weights, classes)
+    assert_classes_on(1, job, labels, y)
+
+
+def test_a_weight_in_front_of_the_data_may_give_the_classes_or_mix_the_places(job):
+    labels, y = three_by_three(job, "output = MatMul(w, input)", {"w": (3, 2)})
     assert "set 'class_axis'" in job.train(status=2).log
     assert_classes_on(1, job, labels, y, "loss.class_axis=1")
 
