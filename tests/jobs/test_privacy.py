@@ -93,8 +93,13 @@ def use_column(job, column, cells):
         ("approved_by", [letter * 5 for letter in "abcdefghij"] * 6),
         ("device", [uuid.uuid5(uuid.NAMESPACE_DNS, name) for name in PEOPLE] * 20),
         ("device", ["unknown"] * 1100 + [uuid.uuid5(uuid.NAMESPACE_DNS, "late")]),
+        ("paid_with", [f"4111-1111-{1000 + i}-1234" for i in range(3)] * 20),
+        ("paid_to", ["DE89 3704 0044 0532 0130 00", "GB29NWBK60161331926819"] * 20),
+        ("contact", [f"555-10{i}-1234" for i in range(3)] * 20),
+        ("account_number", [f"AC-{100000 + i}" for i in range(3)] * 20),
+        ("PolicyNo", [f"P{70000 + i}" for i in range(3)] * 20),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)
@@ -110,12 +115,23 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
         ("city", ["New York", "San Jose", "Charlotte", "Santa Maria", "Victoria"]),
         ("owner", ["First Owner", "Second Owner", "Third Owner"]),
         ("title", ["Mr", "Mrs", "Miss", "Dr"]),
+        ("origin", ["MIA", "JFK", "ANA", "EVA"]),
+        ("airline", ["ANA", "JAL", "EVA Air"]),
+        ("county", ["Jefferson", "Douglas", "Henry", "Scott"]),
+        ("credit_card", ["Visa", "Amex", "Discover"]),
+        ("app_version", ["1.2.3.4", "1.2.3.5", "2.0.0.1"]),
+        ("aspect_ratio", ["16:9", "4:3", "16:10"]),
     ],
-    ids=range(3),
+    ids=range(9),
 )
 def test_places_and_kinds_stay_categories(job, column, cells):
     use_column(job, column, cells * 12)
     job.train()
+
+
+def test_a_column_of_vectors_is_refused_as_that(job):
+    use_column(job, "embedding", [[i / 7, i / 3] for i in range(40)])
+    assert "column 'embedding' holds lists of numbers" in job.train(status=2).log
 
 
 def test_an_exporters_stack_traces_reach_no_file_of_the_run(job):

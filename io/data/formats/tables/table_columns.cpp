@@ -227,6 +227,12 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
   for (const size_t place : places_of_features(settings, layout)) {
     const ColumnSurvey survey(layout, place);
     if (version > 1 && !categorical.contains(place) && survey.is_identifying_words()) {
+      if (survey.list_of_numbers().starts_with('[')) {
+        settings.reject(fmt::format(
+            "column {} holds lists of numbers, and a feature is one number; give each a column of "
+            "its own, or put it in 'drop'",
+            excerpt(layout.header[place])));
+      }
       settings.reject(problem_of_identifiers(layout.header[place]));
     }
     TableColumn& column = schema.features.emplace_back(

@@ -21,7 +21,7 @@ constexpr size_t kMaxCategories = 100'000;
 
 /// Refuses what the first rows may not have shown.
 void check_word(std::string_view column, std::string_view cell, SymbolSpellings& symbols) {
-  if (is_identifier(cell)) throw BadSample(problem_of_identifiers(column));
+  if (is_identifier(column, cell)) throw BadSample(problem_of_identifiers(column));
   if (const std::string_view twin = symbols.add(cell); !twin.empty()) {
     throw BadSample(
         fmt::format("column {} has both {} and {}; list it in 'categorical' if they differ, or "

@@ -94,6 +94,22 @@ std::string as_words(std::string_view name) {
   return std::string(trimmed(words));
 }
 
+bool is_version(std::string_view column, std::string_view cell) {
+  static const std::regex name("(^| )(version|ver|firmware)( (no|number|name|string))?$");
+  static const std::regex dotted(R"(^v?\d+(\.\d+){2,}([-+]?[a-z][a-z\d.]*)?$)", std::regex::icase);
+  return std::ranges::count(cell, '.') >= 2 && holds(cell, dotted) && holds(as_words(column), name);
+}
+
+/// A card's number, an IBAN, a social security number or a phone number, by its groups of digits.
+bool is_personal_number(std::string_view cell) {
+  constexpr int kLeastDigits = 9;
+  static const std::regex pattern(
+      R"(^(\d{4}([- ]\d{4}){3}|\d{4}[- ]\d{6}[- ]\d{5}|[a-z]{2}\d\d ?[a-z\d]{4}( ?\d{4}){2}[ \d]*|)"
+      R"(\d{3}-\d\d-\d{4}|(\+?1[-. ])?(\d{3}[-.]|\(\d{3}\) ?)\d{3}[-.]\d{4})$)",
+      std::regex::icase);
+  return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
+}
+
 }  // namespace
 
 bool is_missing(std::string_view cell) {
@@ -108,14 +124,16 @@ bool is_address(std::string_view cell) {
          (std::ranges::count(cell, '.') == 3 && holds(cell, host));
 }
 
-bool is_identifier(std::string_view cell) {
+bool is_identifier(std::string_view column, std::string_view cell) {
   constexpr size_t kLeastLetters = 16;
   static const std::regex digest(
       R"([\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{16})",
       std::regex::icase);
   // The regular expression is slow, and nearly every category fails the tests before it.
-  return is_address(cell) || (cell.size() >= kLeastLetters &&
-                              std::ranges::count_if(cell, is_digit) >= 4 && holds(cell, digest));
+  if (is_address(cell)) return !is_version(column, cell);
+  return is_personal_number(cell) ||
+         (cell.size() >= kLeastLetters && std::ranges::count_if(cell, is_digit) >= 4 &&
+          holds(cell, digest));
 }
 
 bool names_people(std::string_view column, const std::set<std::string_view>& values) {
@@ -127,10 +145,25 @@ bool names_people(std::string_view column, const std::set<std::string_view>& val
       "(^| )(surname|nickname|(first|last|full|given|family|middle|{}) ?name)$", kRoles));
   static const std::regex role(
       fmt::format("(^| )(login|e ?mail|phone|address|{}( ?id)?)$|^name$|ed by$", kRoles));
+  static const std::regex number(fmt::format(
+      "(^| )({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|passport|phone|telephone|tel|mobile|"
+      "fax|social security|nhs)( ?(id|no|nr|num|number|#))?$|"
+      "(^| )(cell|routing|insurance|membership|tax|national) ?(id|no|nr|num|number|#)$",
+      kRoles));
+  static const std::regex place_or_firm(
+      "(^| )(origin|destination|dest|airport|airline|carrier|station|port|city|town|county|"
+      "district|state|province|region|country|brand|make|manufacturer|company)( (name|code))?$");
   const std::string words = as_words(column);
+  // Under 'credit_card', Visa and Amex are kinds. A code with many digits is somebody's own.
+  const auto is_code = [](std::string_view value) {
+    return std::ranges::count_if(value, is_digit) >= 4 && !is_moment(value);
+  };
+  if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
+    return true;
   // Two values are an answer, such as whether a row has one. A few under a role may be its kinds.
   if (values.size() > 2 && holds(words, name)) return true;
   if (values.size() >= kFewValues && holds(words, role)) return true;
+  if (holds(words, place_or_firm)) return false;
   // No list has every name, and a few places and brands are named as people are.
   const auto known = static_cast<size_t>(std::ranges::count_if(values, is_personal_name));
   return known > 0 && known >= std::min<size_t>(values.size(), 2) && 4 * known >= values.size();
@@ -201,12 +234,27 @@ bool ColumnSurvey::is_mostly_different() const {
   return values_.size() >= kFewValues && !repeats();
 }
 
+bool ColumnSurvey::is_grades() const {
+  constexpr size_t kMostGrades = 12;
+  return values_.size() <= kMostGrades && repeats();
+}
+
+bool ColumnSurvey::is_versions_or_ratios() const {
+  static const std::regex name("(^| )(aspect|ratio)$");
+  static const std::regex ratio(R"(^[\d.]+:[\d.]+$)");
+  const bool may_be_ratios = is_grades() && holds(as_words(name_), name);
+  const auto fits = [&](std::string_view cell) {
+    return is_version(name_, cell) || (may_be_ratios && holds(cell, ratio));
+  };
+  return 2 * std::ranges::count_if(values_, fits) > std::ssize(values_);
+}
+
 bool ColumnSurvey::is_categories() const {
   if (is_plain_words()) return true;
   if (is_mostly_numbers()) return false;
+  if (is_versions_or_ratios()) return true;
   // 1st, 2nd and 3rd are categories, and so are 18-24 and 25-34. Many such as 12kg are quantities.
-  constexpr size_t kMostGrades = 12;
-  const bool are_grades = values_.size() <= kMostGrades && repeats();
+  const bool are_grades = is_grades();
   const auto is_quantity = [&](std::string_view cell) {
     return !is_hash(cell) && ((!are_grades && is_digit(cell.front())) || is_measurement(cell));
   };
@@ -214,7 +262,7 @@ bool ColumnSurvey::is_categories() const {
 }
 
 bool ColumnSurvey::is_mostly_moments() const {
-  return !is_mostly_numbers() &&
+  return !is_mostly_numbers() && !is_versions_or_ratios() &&
          2 * std::ranges::count_if(values_, is_moment) > std::ssize(values_);
 }
 
@@ -259,7 +307,8 @@ bool ColumnSurvey::is_identifying_words() const {
       "(^| )(ssn|iban|passport|password|passwd|pwd|secret|(api|access|auth|secret|private) "
       "?(key|token))$");
   if (is_mostly_numbers() || is_lists_of_words()) return false;
-  if (std::ranges::any_of(values_, is_identifier)) return true;
+  const auto identifies = [&](std::string_view cell) { return is_identifier(name_, cell); };
+  if (std::ranges::any_of(values_, identifies)) return true;
   // Two values are an answer, such as whether a row has one.
   if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
   if (!is_categories()) return false;

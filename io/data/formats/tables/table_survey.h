@@ -17,8 +17,9 @@ bool is_missing(std::string_view cell);
 /// Whether a cell is an e-mail or IP address, a URL or a file's path.
 bool is_address(std::string_view cell);
 
-/// Whether it is that, or a UUID or a digest.
-bool is_identifier(std::string_view cell);
+/// Whether it is that, a UUID or a digest, or is written as the number of a card, a bank account, a
+/// phone or a social security record is. In a column of versions, 1.2.3.4 is no address.
+bool is_identifier(std::string_view column, std::string_view cell);
 /// Whether a column's different values are people, by its name or by theirs.
 bool names_people(std::string_view column, const std::set<std::string_view>& values);
 /// Whether a time without a date, such as 1:30, may as well be a duration, a score or a ratio.
@@ -70,6 +71,10 @@ class ColumnSurvey {
 
  private:
   bool is_mostly_different() const;
+  /// Whether a few values repeat.
+  bool is_grades() const;
+  /// Whether they are versions such as 1.2.10, or a few ratios such as 16:9, by the column's name.
+  bool is_versions_or_ratios() const;
 
   std::string name_;
   std::set<std::string_view> values_;
