@@ -199,6 +199,21 @@ def encoder():
     return layers(encoder=nn.TransformerEncoder(layer, 2), head=nn.Linear(4, 2))
 
 
+class Decoder(nn.Module):
+    """Its layers are clones, unless their matrices are drawn anew, as in `nn.Transformer`."""
+
+    def __init__(self, redraws):
+        super().__init__()
+        layer = nn.TransformerDecoderLayer(4, 2, 6, 0.0, batch_first=True)
+        self.decoder = nn.TransformerDecoder(layer, 2)
+        for parameter in self.parameters():
+            if redraws and parameter.dim() > 1:
+                nn.init.xavier_uniform_(parameter)
+
+    def forward(self, x):
+        return self.decoder(x, x.tanh())
+
+
 def cloned():
     conv = nn.Conv1d(2, 2, 1)
     ends = nn.ConvTranspose1d(2, 3, 1), nn.Flatten(), nn.Linear(12, 2)
@@ -238,6 +253,8 @@ MODELS = {
     "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
     "bare_encoder": (encoder, (3, 4), ["dynamo"]),
+    "bare_decoder": (lambda: Decoder(redraws=True), (3, 4), ["dynamo"]),
+    "bare_merged": (lambda: Decoder(redraws=False), (3, 4), ["dynamo"]),
     "bare_cloned": (cloned, (2, 4), ["dynamo"]),
     "bare_renamed": (renamed_clone, (4,), ["dynamo"]),
     "bare_normed": (normed, (4,), ["dynamo"]),

@@ -55,6 +55,7 @@ def assert_state_dict(job, expected):
         "weighted_torchscript",
         "unbiased_torchscript",
         "bare_encoder_dynamo",
+        "bare_decoder_dynamo",
     ],
 )
 def test_it_ends_with_pytorchs_state_dict(job, name):
@@ -175,6 +176,7 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("blended_dynamo", "merged 'factor' with a value that was computed"),
         ("equalised_torchscript", "parameters or buffers"),
         ("bare_renamed_dynamo", "dropped the parameter 'second.weight' and 1 more"),
+        ("bare_merged_dynamo", "dropped the parameter 'decoder.layers.1.multihead_attn.in_proj_w"),
         ("smoothed_dynamo", "dropped label_smoothing=0.1"),
     ],
 )

@@ -129,13 +129,13 @@ class DynamoPass {
       }
     }
     find_lost_last_calls();
-    find_unplaced_parameters(rewritten);
     for (const Edge& edge : restorer_.stored_edges()) restore_input(edge);
     for (OnnxNode& node : restorer_.graph().nodes) {
       restore_bias(node);
       restore_gradient_rules(node);
       find_label_smoothing(node);
     }
+    find_unplaced_parameters(rewritten);
     for (const auto& [name, is_free] : is_read_outside_context_) {
       if (is_free) continue;
       obstruct(name, {name},
@@ -455,8 +455,10 @@ class DynamoPass {
     for (const Attached& tensor : provenance_.signature) {
       const bool is_folded = rewritten.hide_batch_norm &&
                              attached(member_of(owner_of(tensor.name), "running_mean")) != nullptr;
-      if (tensor.is_parameter && !is_folded && !mentioned_.contains(tensor.name))
-        unplaced.push_back(tensor.name);
+      const bool is_placed = mentioned_.contains(tensor.name) ||
+                             restorer_.data_of(tensor.name).defined() ||
+                             restorer_.result().parts.contains(tensor.name);
+      if (tensor.is_parameter && !is_folded && !is_placed) unplaced.push_back(tensor.name);
     }
     if (unplaced.empty()) return;
     obstruct(
@@ -506,6 +508,7 @@ class DynamoPass {
 }  // namespace
 
 void restore_dynamo(Restorer& restorer, const Provenance& provenance) {
+  separate_splits(restorer.graph(), provenance);
   DynamoPass(restorer, provenance).run();
 }
 

@@ -15,6 +15,12 @@ bool is_rewritten_layer(const OnnxNode& node) {
          aten_call_of(node).result.empty();
 }
 
+bool is_rewritten_split(const OnnxNode& node, const Provenance& provenance) {
+  return node.is({"Split"}) && !node.inputs.empty() &&
+         std::ranges::count(provenance.signature, node.inputs[0], &Attached::name) > 0 &&
+         aten_call_of(node).result.empty();
+}
+
 /// What its call named a node's result. The graph's outputs may have been renamed since.
 std::string result_name(const OnnxNode& node, const OnnxGraph& graph,
                         const Provenance& provenance) {
@@ -45,6 +51,7 @@ class RewrittenLayerFinder {
   RewrittenLayers run() {
     std::map<std::string, std::vector<const OnnxNode*>> by_weight;
     for (const OnnxNode& node : graph_.nodes) {
+      if (is_rewritten_split(node, provenance_)) add_split(node);
       if (!is_rewritten_layer(node)) continue;
       by_weight[node.inputs[1]].push_back(&node);
       found_.hide_batch_norm |= hides_batch_norm(node, graph_, provenance_);
@@ -129,6 +136,24 @@ class RewrittenLayerFinder {
     found_.calls[&layer] = std::move(call);
   }
 
+  /// The parameter has the stored one's last name, in the module that reads the pieces.
+  void add_split(const OnnxNode& split) {
+    // All that two clones compute from the same input may have been merged along with it.
+    found_.doubtful = &split;
+    for (const std::string& piece : split.outputs) {
+      for (const Use& use : index_.readers_of(piece)) {
+        const std::string module = aten_call_of(*use.node).module;
+        const Attached* own = parameter(member_of(module, leaf_of(split.inputs[0])));
+        if (own == nullptr || mentioned_.contains(own->name)) continue;
+        found_.calls[&split] = {.result = split.outputs[0],
+                                .op = "split",
+                                .arguments = {"%" + own->placeholder},
+                                .module = module};
+        return;
+      }
+    }
+  }
+
   const OnnxGraph& graph_;
   const Provenance& provenance_;
   const std::set<std::string>& mentioned_;
@@ -137,6 +162,31 @@ class RewrittenLayerFinder {
 };
 
 }  // namespace
+
+void separate_splits(OnnxGraph& graph, const Provenance& provenance) {
+  std::map<std::string, const OnnxNode*> splits;  // By each of their pieces.
+  for (const OnnxNode& node : graph.nodes) {
+    if (!is_rewritten_split(node, provenance)) continue;
+    for (const std::string& piece : node.outputs) splits[piece] = &node;
+  }
+  std::map<const OnnxNode*, std::string> first_modules;
+  std::map<std::string, OnnxNode> copies;
+  for (OnnxNode& reader : graph.nodes) {
+    for (std::string& input : reader.inputs) {
+      const auto found = splits.find(input);
+      if (found == splits.end()) continue;
+      const std::string module = aten_call_of(reader).module;
+      if (first_modules.emplace(found->second, module).first->second == module) continue;
+      const std::string suffix = "/" + module;
+      input += suffix;
+      OnnxNode copy = *found->second;
+      for (std::string& piece : copy.outputs) piece += suffix;
+      const std::string name = copy.name = copy.outputs[0];
+      copies.emplace(name, std::move(copy));
+    }
+  }
+  for (auto& [name, copy] : copies) graph.nodes.push_back(std::move(copy));
+}
 
 RewrittenLayers find_rewritten_layers(const OnnxGraph& graph, const Provenance& provenance,
                                       const std::set<std::string>& mentioned) {

@@ -17,6 +17,10 @@ struct RewrittenLayers {
   bool hide_batch_norm = false;
 };
 
+/// Cross-attention splits its packed projections. The exporter splits equal ones only once, in a
+/// node without notes, so this gives each module that reads the pieces a Split of its own.
+void separate_splits(OnnxGraph& graph, const Provenance& provenance);
+
 /// `mentioned` has the names of the tensors of which the file has a trace besides the signature.
 RewrittenLayers find_rewritten_layers(const OnnxGraph& graph, const Provenance& provenance,
                                       const std::set<std::string>& mentioned);
