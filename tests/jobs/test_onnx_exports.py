@@ -235,6 +235,15 @@ def test_a_matrix_with_a_name_that_buffers_have_too_needs_a_key(job, name):
     assert f"parameters or buffers: '{name}'" in job.train(status=2).log
 
 
+@pytest.mark.parametrize("name", ["p_re_lu_1/Neg:0", "group_normalization/Reshape_1:0"])
+def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), name: (3,)}
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = name.partition("/")[0] + "/mul"
+    assert changed(use(job, model), job.train()) == weights.keys()
+
+
 def test_a_keras_lstm_trains_its_one_bias(job):
     body = """t = Transpose<perm=[1,0,2]>(input) y, h = LSTM<hidden_size=3>(t, W0, R0, B0)
               output = Squeeze(h, first)"""

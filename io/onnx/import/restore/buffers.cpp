@@ -93,6 +93,11 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
   if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
     return Finding::parameter;
+  // These layers negate or reshape their variables first, and tf2onnx keeps only the result.
+  if (stored.data().rank() > 0 && uses[0].is({"Mul", "Add"}) &&
+      mentions("/" + reader, {"/p_re_lu", "/group_normalization"})) {
+    return Finding::parameter;
+  }
   const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
   return is_literal ? std::optional(Finding::constant) : std::nullopt;
 }
