@@ -10,8 +10,12 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
   graph = decompose_unsupported(std::move(graph), backend, options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
   if (options.fuse) graph = specialise_scans(absorb_epilogues(graph, backend), backend);
-  if (options.recompute_segments != 1)
+  if (options.recompute_segments != 1) {
     graph = recompute(without_dead_nodes(std::move(graph)), options.recompute_segments);
+  } else if (options.fuse && options.reuse_memory && backend.is_host()) {
+    // A CPU's caches hide the further pass. A GPU's step is bound by its bandwidth.
+    graph = recompute_elementwise(without_dead_nodes(std::move(graph)));
+  }
   graph = without_dead_nodes(std::move(graph));
 
   // These come after all that could merge equal nodes, and leave call-outs where they belong.

@@ -33,6 +33,8 @@ Graph specialise_scans(Graph graph, const Backend& backend);
 /// Activation checkpointing: backward recomputes what it needs of forward. See
 /// `CompileOptions::recompute_segments`.
 Graph recompute(const Graph& graph, int segments);
+/// The same for only the activations that elementwise ops make from values which backward keeps.
+Graph recompute_elementwise(const Graph& graph);
 
 /// See `CompileOptions::streams_weights`.
 Graph stream_weights(const Graph& graph, int64_t kept_bytes);

@@ -10,7 +10,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Steps never fall, so only the end is parsed: in an elastic job, the others wait meanwhile.
-std::string_view lines_up_to(int64_t last_step, std::string_view text) {
+std::string lines_up_to(int64_t last_step, std::string_view text) {
   const auto whole_lines = [](std::string_view all) { return all.substr(0, all.rfind('\n') + 1); };
   for (text = whole_lines(text); !text.empty();) {
     const std::string_view before = whole_lines(text.substr(0, text.size() - 1));
@@ -20,7 +20,15 @@ std::string_view lines_up_to(int64_t last_step, std::string_view text) {
     if (step != record.end() && step->is_number() && *step <= last_step) break;
     text = before;
   }
-  return text;
+  // A host that went down may have left zeros in the place of what it had not yet written.
+  std::string kept;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n') + 1);
+    text.remove_prefix(line.size());
+    if (line.starts_with('{') && line.ends_with("}\n") && line.find('\0') == std::string_view::npos)
+      kept += line;
+  }
+  return kept;
 }
 
 /// It is a new file, so that a writer which has been replaced can add nothing to it.

@@ -186,6 +186,26 @@ TEST(Passes, RecomputeADeepChainInAFractionOfItsMemory) {
   EXPECT_EQ(recomputing.run(arguments)[0].values(), keeping.run(arguments)[0].values());
 }
 
+TEST(Passes, KeepOnlyTheOperandOfAnActivationThatBackwardReadsToo) {
+  set_thread_count(1);
+  constexpr int kLayers = 16;
+  const Function function = [](const Tensors& in) {
+    Tensor x = in[0];
+    for (int layer = 0; layer < kLayers; ++layer) x = sin(matmul(x, in[1]));
+    return grad(sum(x), {in[1]});
+  };
+  const RandomKey key(1);
+  const Tensors arguments{uniform({DType::float32, {8192, 16}}),
+                          uniform({DType::float32, {16, 16}}, -0.5, 0.5)};
+  const Graph graph = trace(function, types_of(arguments));
+  Program selective(graph, cpu_backend());
+  Program unfused(graph, cpu_backend(), {.fuse = false});
+  const size_t activation = arguments[0].type().bytes();
+  EXPECT_LT(selective.arena_bytes(), (kLayers + 5) * activation);
+  EXPECT_GT(unfused.arena_bytes(), ((2 * kLayers) - 2) * activation);
+  expect_same(selective.run(arguments), unfused.run(arguments));
+}
+
 /// The CPU, with caches so small that a test's tensors exceed them.
 class SmallCaches final : public HostBackend {
  public:
