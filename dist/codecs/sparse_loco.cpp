@@ -85,7 +85,8 @@ class SparseLoco final : public Codec {
     const int64_t blocks = ceil_div(wanted, kLevelBlock);
     const SparsePayload own = encode_largest(x, {blocks, wanted / blocks});
 
-    Pending pending_bytes = all_gather(communicator, unsqueeze(concat({flatten(own.bytes), flatten(own.bitmap)}), 0));
+    Pending pending_bytes =
+        all_gather(communicator, unsqueeze(concat({flatten(own.bytes), flatten(own.bitmap)}), 0));
     Pending pending_levels = all_gather(communicator, unsqueeze(own.levels, 0));
     const Tensor unsent = add_decoded(x, own, -1) * decay_;
     const Tensor all_bytes = pending_bytes.wait();
@@ -97,7 +98,8 @@ class SparseLoco final : public Codec {
     const int64_t count = own.bytes.count();
     for (int rank = 0; rank < communicator.size(); ++rank) {
       const Tensor bytes = select(all_bytes, 0, rank);
-      const SparsePayload theirs{reshape(slice(bytes, 0, 0, count), own.bytes.shape()), select(all_levels, 0, rank),
+      const SparsePayload theirs{reshape(slice(bytes, 0, 0, count), own.bytes.shape()),
+                                 select(all_levels, 0, rank),
                                  unsqueeze(slice(bytes, 0, count, bytes.count()), 1)};
       total = add_decoded(total, theirs, 1);
     }

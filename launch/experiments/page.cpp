@@ -10,6 +10,7 @@
 #include <set>
 
 #include "core/base/version.h"
+#include "launch/cluster/membership_log.h"
 #include "launch/experiments/chart.h"
 #include "launch/experiments/comparison.h"
 #include "launch/experiments/evaluation_figures.h"
@@ -31,7 +32,6 @@ constexpr std::string_view kStyle =
 #include "launch/experiments/page.css.inc"
     ;
 constexpr std::string_view kScript =
-#include "launch/cluster/membership_log.h"
 #include "launch/experiments/page.js.inc"
     ;
 

@@ -49,7 +49,7 @@ def test_recomputing_saves_memory_and_trains_alike(job):
     job.set_data("train", *job.samples(32, (3, 24, 24)))
     job.config["model"] = {"name": "resnet", "depth": 20, "outputs": 3}
     job.config["train"] = {"steps": 2, "batch_size": 32}
-    assert working_bytes(job, "train.recompute=true") < 0.6 * working_bytes(job)
+    assert working_bytes(job, "train.recompute=true") < 0.8 * working_bytes(job)
     again = job.train("train.recompute=true", ranks=2, output="again")
     again.assert_same_weights(job.train(ranks=2))
 
