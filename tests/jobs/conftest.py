@@ -29,6 +29,8 @@ ENVIRONMENT = os.environ | {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     **SANITIZER_OPTIONS,
 }
+HAS_GLOO = (BIN.parent / "lib/libtutti_gloo.so").exists()
+needs_gloo = pytest.mark.skipif(not HAS_GLOO, reason="this build has no Gloo")
 
 
 def stacked(copies):

@@ -15,15 +15,13 @@ import hf_jobs
 import namespaces
 import numpy as np
 import pytest
-from conftest import BIN, ENVIRONMENT
+from conftest import BIN, ENVIRONMENT, needs_gloo
 from test_launch import is_gone
 from test_sparse import embedding
 from test_sync import CODECS, MODES
 from test_tasks import GAN, use_images, use_text
 
-pytestmark = pytest.mark.skipif(
-    not (BIN.parent / "lib/libtutti_gloo.so").exists(), reason="this build has no Gloo"
-)
+pytestmark = needs_gloo
 ENDLESS = "train.steps=100000000"
 
 

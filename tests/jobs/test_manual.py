@@ -7,7 +7,7 @@ import shutil
 import hf_cases
 import pytest
 from build_folder import BIN, ROOT
-from conftest import MPIRUN
+from conftest import HAS_GLOO, MPIRUN
 from first_files import save_classifier, save_photos
 
 COMMAND = re.compile(r"^(?:mpirun -n (\d+) )?(?:build/bin/)?tutti (?!.*--device cuda)(.*)", re.M)
@@ -43,6 +43,8 @@ def lay_out(job, page):
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
 def test_its_commands_run(job, page):
+    if page.stem == "elastic" and not HAS_GLOO:
+        pytest.skip("this build has no Gloo")
     lay_out(job, page)
     for ranks, arguments in commands_of(page):
         if "configs/" in arguments:  # These take many minutes, on data from Debian's packages.

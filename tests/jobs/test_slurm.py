@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from build_folder import SANITIZER_OPTIONS
+from conftest import needs_gloo
 from local_slurm import local_slurm, until
 
 AWKWARD = "a b'c\"$(touch x)`y`;\n#"
@@ -167,6 +168,7 @@ def test_a_sweep_runs_in_arrays_that_slurm_allows_and_outlives_a_failed_trial(jo
     assert "outside the model's" in (job.folder / AWKWARD / "logs/trial-1.log").read_text()
 
 
+@needs_gloo
 def test_a_second_job_joins_an_elastic_one_and_is_cancelled(job, slurm):
     job.config |= {"train": {"steps": 10**9, "batch_size": 16}, "log": {"every": 1000}}
     job.config |= {"launch": {"elastic": True}, "slurm": {"cpus_per_task": 1}}
@@ -191,6 +193,7 @@ def test_a_second_job_joins_an_elastic_one_and_is_cancelled(job, slurm):
     assert step > left["step"]
 
 
+@needs_gloo
 @pytest.mark.parametrize("launcher", ["srun", "mpirun"])
 def test_an_elastic_jobs_group_of_two_is_a_step_of_its_own(job, slurm, launcher):
     plain = job.train(ranks=2, output="plain")
