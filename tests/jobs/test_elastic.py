@@ -100,7 +100,8 @@ class Launch:
         return (self.job.folder / "join.log").read_text()
 
     def train_for(self, steps):
-        goal = self.status()["step"] + steps
+        # The status is as old as the last heartbeat, which may be from before the last event.
+        goal = max(self.status()["step"], self.events()[-1]["step"]) + steps
         self.wait_until(lambda: self.status()["step"] >= goal)
 
     def stop(self):
@@ -464,9 +465,9 @@ def test_a_slow_group_takes_a_smaller_share_when_asked_to(job):
     launch = Launch(job, "launch.balance=true", ranks=1)
     # It takes 5 ms for each sample, so its 9 take 45 ms and one takes 5.
     launch.join(prefix=["env", "OMPI_COMM_WORLD_RANK=7"])
-    launch.train_for(300)
+    launch.wait_until(lambda: "of each batch, group 0 takes 9" in launch.log())
+    launch.train_for(200)
     launch.assert_ends_as_a_plain_run()
-    assert "of each batch, group 0 takes 9" in launch.log()
     waits = job.run().metrics("data_seconds")
     assert np.median(waits[-50:]) < max(waits) / 4
 
