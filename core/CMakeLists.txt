@@ -5,7 +5,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 tutti_folder(core
   EXCEPT "^backends/cuda/"
-  HOT "/(gemm|grouped|microkernels|narrow_kernels|patches|philox_blocks|pooling|quantization|random_bits|selection|tiling|vector_machine|winograd|reference/kernels|scalar)[.]cpp"
+  HOT "/(gemm|grouped|microkernels|narrow_kernels|panels|patches|philox_blocks|pooling|prepacked_gemm|quantization|random_bits|selection|tiling|vector_machine|winograd|reference/kernels|scalar)[.]cpp"
   LIBRARIES dlpack::dlpack DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Each instruction set costs a copy of every vector loop, so all others get the portable code. SVE is

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include "core/compile/bind_chain.h"
 #include "core/compile/bind_scan.h"
@@ -41,8 +42,9 @@ struct PendingCopy {
 
 class Binder {
  public:
-  Binder(const Graph& graph, Backend& backend, const CompileOptions& options)
-      : graph_(graph), backend_(backend), options_(options) {}
+  Binder(const Graph& graph, Backend& backend, const CompileOptions& options,
+         std::optional<int> first_invariant)
+      : graph_(graph), backend_(backend), options_(options), first_invariant_(first_invariant) {}
 
   Executable run() && {
     std::vector<Kernel> kernels;
@@ -52,6 +54,7 @@ class Binder {
       workspace_bytes.push_back(kernels.emplace_back(kernel_for(node)).workspace_bytes);
     }
     const MemoryPlan plan = plan_memory(graph_, workspace_bytes, options_.reuse_memory);
+    arena_bytes_ = plan.arena_bytes;
     for (int n = 0; n < graph_.size(); ++n) add_steps(n, std::move(kernels[n]), plan);
 
     for (int i = 0; i < std::ssize(graph_.updates); ++i) {
@@ -60,7 +63,7 @@ class Binder {
       add_copy(dense, plan.places[value], dense.layout, {Place::Block::update, i});
     }
     launch_copies(-1);
-    return {std::move(steps_), plan.arena_bytes};
+    return {std::move(steps_), std::move(prologue_), arena_bytes_};
   }
 
  private:
@@ -83,7 +86,21 @@ class Binder {
         std::ranges::all_of(node.types, is_empty)) {
       return {};
     }
-    return bind(graph_.call(node));
+    Call call = graph_.call(node);
+    for (size_t i = 0; first_invariant_ && i < call.inputs.size(); ++i) {
+      const auto* input = op_cast<op::Input>(graph_.producer(graph_.viewed(node.inputs[i])).op);
+      if (input != nullptr && input->index >= *first_invariant_) call.invariant_inputs.push_back(i);
+    }
+    return bind(std::move(call));
+  }
+
+  /// The copy outlives each run of the steps, so it lies beyond the planned arena.
+  void add_prepacking(const Prepacking& prepacking, Step& step) {
+    const int64_t start = round_up(static_cast<int64_t>(arena_bytes_), kBlockAlignment);
+    const Place packed{.offset = start};
+    const Place source = std::exchange(step.inputs[prepacking.input], packed);
+    prologue_.push_back({{prepacking.pack}, {source}, {packed}, step.workspace, step.node});
+    arena_bytes_ = start + round_up(static_cast<int64_t>(prepacking.bytes), kBlockAlignment);
   }
 
   void add_steps(int n, Kernel kernel, const MemoryPlan& plan) {
@@ -110,6 +127,7 @@ class Binder {
     }
     for (int i = 0; i < std::ssize(node.types); ++i)
       step.outputs.push_back(plan.places[Value{n, i}]);
+    if (step.kernel.prepacking) add_prepacking(*step.kernel.prepacking, step);
     add(std::move(step));
   }
 
@@ -169,15 +187,19 @@ class Binder {
   const Graph& graph_;
   Backend& backend_;
   CompileOptions options_;
+  std::optional<int> first_invariant_;
   std::vector<Step> steps_;
+  std::vector<Step> prologue_;
+  size_t arena_bytes_ = 0;
   std::vector<PendingCopy> copies_;
   std::deque<const Routine*> in_flight_;
 };
 
 }  // namespace
 
-Executable bind_kernels(const Graph& graph, Backend& backend, const CompileOptions& options) {
-  return Binder(graph, backend, options).run();
+Executable bind_kernels(const Graph& graph, Backend& backend, const CompileOptions& options,
+                        std::optional<int> first_invariant) {
+  return Binder(graph, backend, options, first_invariant).run();
 }
 
 }  // namespace tutti

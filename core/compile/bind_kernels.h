@@ -4,6 +4,8 @@
 // runs.
 
 #include <algorithm>
+#include <optional>
+
 #include "core/compile/options.h"
 #include "core/compile/plan_memory.h"
 #include "core/graph/routine.h"
@@ -32,11 +34,15 @@ struct Step {
 
 struct Executable {
   std::vector<Step> steps;
+  std::vector<Step> prologue;  ///< Of a loop's body: what runs once, before its first iteration.
   size_t arena_bytes = 0;
 };
 
 /// Gets each node's kernel from the back end, plans memory around their workspaces, and lists the
 /// launches. Pads and concatenations become strided copies, so no back end has kernels for them.
-Executable bind_kernels(const Graph& graph, Backend& backend, const CompileOptions& options);
+///
+/// If the graph is a loop's body, its inputs from `first_invariant` on are the same at each run.
+Executable bind_kernels(const Graph& graph, Backend& backend, const CompileOptions& options,
+                        std::optional<int> first_invariant = std::nullopt);
 
 }  // namespace tutti

@@ -27,7 +27,7 @@ class ScanKernel {
     options.recompute_segments = 1;
     options.gather_order = nullptr;
     body_ = optimise(trace(*scan_.body, scan_.step_types(operands)), backend, options);
-    executable_ = bind_kernels(body_, backend, options);
+    executable_ = bind_kernels(body_, backend, options, scan_.first_invariant());
 
     constants_.resize(body_.size());
     for (int n = 0; n < body_.size(); ++n) {
@@ -48,6 +48,8 @@ class ScanKernel {
 
   void operator()(const Launch& launch) {
     std::ranges::copy(launch.inputs, arguments_.begin());
+    const auto address = [&](const Place& place) { return block(place, launch) + place.offset; };
+    for (const Step& step : executable_.prologue) step.launch(address, operands_, *launch.stream);
     for (int64_t i = 0; i < length_; ++i) {
       const auto t = static_cast<size_t>(scan_.position(i, length_));
       for (int c = 0; c < scan_.carries; ++c) {
@@ -58,7 +60,6 @@ class ScanKernel {
         arguments_[s] = launch.inputs[s] + (t * body_.input_types[s].bytes());
       for (size_t r = scan_.carries; r < results_.size(); ++r)
         results_[r] = launch.outputs[r] + (t * body_.type(body_.outputs[r]).bytes());
-      const auto address = [&](const Place& place) { return block(place, launch) + place.offset; };
       for (const Step& step : executable_.steps) step.launch(address, operands_, *launch.stream);
     }
   }

@@ -35,21 +35,21 @@ int64_t bytes_moved(const Call& call) {
   const auto count = [&](const Operand& x, int64_t elements) {
     bytes += elements * static_cast<int64_t>(size_of(x.type.dtype));
   };
-  for (const auto& [op, inputs, outputs, may_round] : parts_of(call)) {
+  for (const Call& part : parts_of(call)) {
     std::vector<int64_t> read;
-    for (const auto& [type, layout] : inputs)
+    for (const auto& [type, layout] : part.inputs)
       read.push_back(distinct_count(type.shape, layout.strides));
     // A gather reads only the entries that it takes.
-    if (is<op::Gather>(op)) read[0] = outputs[0].type.count();
-    const auto* loop = op_cast<op::Fused>(op);
+    if (is<op::Gather>(part.op)) read[0] = part.outputs[0].type.count();
+    const auto* loop = op_cast<op::Fused>(part.op);
     for (int i = 0; loop != nullptr && i < std::ssize(loop->instructions); ++i) {
       if (const auto* gather = loop->action<op::Fused::Gather>(i)) {
         const int64_t indices = read[loop->action<op::Fused::Load>(gather->index)->input];
         read[gather->input] = std::min(read[gather->input] * indices, element_count(loop->shape));
       }
     }
-    for (size_t i = 0; i < inputs.size(); ++i) count(inputs[i], read[i]);
-    for (const Operand& output : outputs) count(output, output.type.count());
+    for (size_t i = 0; i < part.inputs.size(); ++i) count(part.inputs[i], read[i]);
+    for (const Operand& output : part.outputs) count(output, output.type.count());
   }
   return bytes;
 }

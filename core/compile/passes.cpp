@@ -9,7 +9,7 @@ Graph optimise(Graph graph, const Backend& backend, const CompileOptions& option
   if (options.fuse && options.simplify) graph = fuse_output_layers(std::move(graph));
   graph = decompose_unsupported(std::move(graph), backend, options.composite_kernels);
   if (options.simplify) graph = simplify(graph);
-  if (options.fuse) graph = specialise_scans(absorb_epilogues(graph, backend), backend);
+  if (options.fuse) graph = specialise_scans(absorb_epilogues(graph, backend));
   if (options.recompute_segments != 1) {
     graph = recompute(without_dead_nodes(std::move(graph)), options.recompute_segments);
   } else if (options.fuse && options.reuse_memory && backend.is_host()) {

@@ -26,9 +26,8 @@ Graph simplify(const Graph& graph);
 /// the scatter, if the back end agrees.
 Graph absorb_epilogues(const Graph& graph, const Backend& backend);
 
-/// Drops the outputs of a `Scan` that nothing reads, and hoists its loop-invariant work, which
-/// includes packing a weight into the back end's panels.
-Graph specialise_scans(Graph graph, const Backend& backend);
+/// Drops the outputs of a `Scan` that nothing reads, and hoists its loop-invariant work.
+Graph specialise_scans(Graph graph);
 
 /// Activation checkpointing: backward recomputes what it needs of forward. See
 /// `CompileOptions::recompute_segments`.

@@ -1,11 +1,10 @@
 #include <algorithm>
-
 #include <set>
 #include <utility>
+
 #include "core/compile/passes.h"
 #include "core/compile/rewrite.h"
 #include "core/graph/trace.h"
-#include "core/ops/arrangement.h"
 #include "core/ops/composites/scan.h"
 
 namespace tutti {
@@ -24,31 +23,6 @@ std::vector<Dependence> dependences(const Graph& body, const op::Scan& scan) {
     all.push_back(most);
   }
   return all;
-}
-
-/// A matmul packs its right operand into panels, which takes about as long as multiplying a few
-/// rows by it. Written as a batch of matmuls, one for each panel, the copy is a node of its own and
-/// can be hoisted.
-Graph with_explicit_packing(const Graph& body, const op::Scan& scan, int64_t width) {
-  constexpr int64_t kFewRows = 128;
-  const std::vector<Dependence> depends = dependences(body, scan);
-  const auto suits = [&](const Node& node) {
-    const auto& [dtype, shape] = node.types[0];
-    return node.op == Op(op::MatMul{}) && depends[node.inputs[1].node] == Dependence::invariant &&
-           dtype == DType::float32 && shape.size() == 2 && shape[0] <= kFewRows &&
-           shape[1] > width && shape[1] % width == 0;
-  };
-  return rewrite(body, [&](const Node& node, const Tensors& operands) {
-    if (!suits(node)) return perform(node.op, operands);
-    const Tensor& a = operands[0];
-    const Tensor& b = operands[1];
-    const int64_t count = b.size(1) / width;
-    const Tensor panels = perform(op::Map{ScalarOp::cast, b.dtype()},
-                                  {transpose(reshape(b, {b.size(0), count, width}), 0, 1)})[0];
-    const Tensor strips =
-        perform(node.op, {broadcast_to(a, {count, a.size(0), a.size(1)}), panels})[0];
-    return Tensors{reshape(transpose(strips, 0, 1), node.types[0].shape)};
-  });
 }
 
 /// Computes the body's invariant values in the open trace, and makes them further operands.
@@ -84,7 +58,7 @@ void hoist_invariants(Graph& body, const op::Scan& scan, Tensors& operands) {
 
 }  // namespace
 
-Graph specialise_scans(Graph graph, const Backend& backend) {
+Graph specialise_scans(Graph graph) {
   if (std::ranges::none_of(graph.nodes, [](const Node& node) { return is<op::Scan>(node.op); }))
     return graph;
   const ValueMap<int> uses = use_counts(graph);
@@ -101,10 +75,7 @@ Graph specialise_scans(Graph graph, const Backend& backend) {
       kept.push_back(i);
       body.outputs.push_back(outputs[i]);
     }
-    body = simplify(body);
-    if (const std::optional<int64_t> width = backend.panel_width())
-      body = with_explicit_packing(body, *scan, *width);
-    body = without_dead_nodes(std::move(body));
+    body = without_dead_nodes(simplify(body));
     hoist_invariants(body, *scan, operands);
 
     const Tensors scanned = perform(scan->with_body(as_function(std::move(body))), operands);

@@ -56,12 +56,22 @@ struct Launch {
   }
 };
 
+/// How a kernel wants an invariant input rearranged, once before the loop. Its launches then get
+/// that copy in the input's place.
+struct Prepacking {
+  size_t input = 0;
+  size_t bytes = 0;
+  /// From its only input to its only output, with the kernel's workspace.
+  std::function<void(const Launch&)> pack;
+};
+
 /// An op bound for fixed types and layouts. A launch enqueues work and allocates nothing.
 struct Kernel {
   std::function<void(const Launch&)> launch;
   size_t workspace_bytes = 0;
   std::string_view algorithm;  ///< For profiles, where an op has several: "winograd".
   int64_t launches = 1;        ///< How many it comes to on a GPU. A library's call is one.
+  std::optional<Prepacking> prepacking;
 };
 
 struct Chunking {
@@ -115,8 +125,6 @@ class Backend {
   virtual std::optional<Chunking> chunking() const { return std::nullopt; }
   /// Whether the kernel for a call can also apply the call's `Epilogue`, or upcast its updates.
   virtual bool absorbs(const Call& /*call*/) const { return false; }
-  /// If matmuls first pack their right operand into panels, how many columns a panel has.
-  virtual std::optional<int64_t> panel_width() const { return std::nullopt; }
   /// Replaces those of the call's layouts that the kernel cannot take or would be slow on.
   virtual void choose_layouts(Call& call) const = 0;
   /// Whether the kernel takes the call's layouts, although its results now have gaps.

@@ -315,6 +315,8 @@ struct Call {
   std::vector<Operand> outputs;
   /// Whether a float32 matmul or convolution may round its operands, no more than to bfloat16.
   bool may_round = false;
+  /// In a loop's body, the inputs that are the same in every iteration.
+  std::vector<size_t> invariant_inputs;
 };
 
 /// The calls of a `FusedGroup`'s loops. Any other call is its own only part.

@@ -2,7 +2,6 @@
 
 #include <array>
 #include "core/backends/cpu/kernels.h"
-#include "core/backends/cpu/simd/microkernels.h"
 #include "core/backends/cpu/simd/threads.h"
 #include "core/backends/host_backend.h"
 #include "core/ops/composites/attention.h"
@@ -125,7 +124,6 @@ class CpuBackend final : public HostBackend {
              return result.type.shape[3] == 1 || result.layout.strides[3] == 1;
            });
   }
-  std::optional<int64_t> panel_width() const override { return cpu::microkernels().width; }
 
   void choose_layouts(Call& call) const override {
     const KernelEntry* kernel = kernel_for(call);

@@ -4,7 +4,8 @@
 
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
-#include "core/backends/cpu/simd/microkernels.h"
+#include "core/backends/cpu/simd/panels.h"
+#include "core/backends/cpu/simd/prepacked_gemm.h"
 #include "core/backends/cpu/simd/threads.h"
 
 namespace tutti::cpu {
@@ -30,6 +31,23 @@ void choose_dense_operands(Call& call) {
   }
 }
 
+template <typename GemmOf>
+Kernel bind_prepacked(const Gemm& shape, const GemmOf& gemm_of) {
+  std::optional<NarrowKernels> narrow = shape.may_round ? narrow_kernels() : std::nullopt;
+  if (narrow && !repays_rounding(shape, narrow->format, /*is_b_packed=*/true)) narrow.reset();
+  const PrepackedGemm prepacked(
+      shape.columns, shape.depth, narrow,
+      threads_for(shape.rows * shape.columns * ceil_div(shape.depth, 16)));
+  const auto pack = [=](const Launch& launch) {
+    Gemm gemm = shape;
+    gemm.b.data = launch.input<float>(0);
+    prepacked.pack(gemm, launch.output<float>(0), floats_of(launch));
+  };
+  return {.launch = [=](const Launch& launch) { prepacked(gemm_of(launch), floats_of(launch)); },
+          .workspace_bytes = prepacked.workspace_floats() * sizeof(float),
+          .prepacking = Prepacking{1, prepacked.packed_floats() * sizeof(float), pack}};
+}
+
 }  // namespace
 
 void choose_matmul_layouts(Call& call) {
@@ -41,14 +59,6 @@ void choose_matmul_layouts(Call& call) {
     if (!as_matrix(factor)) factor.layout = row_major(factor.type.shape);
   }
   if (call.inputs.size() > 2) call.inputs[2].layout.strides = {1};
-  // One left operand against a stack of panels is one wide matmul: see `specialise_scans`.
-  auto& [type, layout] = call.outputs[0];
-  if (type.rank() == 3 && call.inputs[0].layout.strides[0] == 0 &&
-      type.shape[2] == microkernels().width) {
-    if (!is_row_major(call.inputs[1].type.shape, call.inputs[1].layout.strides))
-      call.inputs[1].layout = row_major(call.inputs[1].type.shape);
-    layout = dense_layout(type.shape, {1, 0, 2});
-  }
 }
 
 Kernel bind_matmul(const Call& call) {
@@ -75,6 +85,8 @@ Kernel bind_matmul(const Call& call) {
     return product;
   };
 
+  if (std::ranges::count(call.invariant_inputs, 1) > 0 && offsets.size() == 1)
+    return bind_prepacked(shape, [=](const Launch& launch) { return gemm_at(launch, {}); });
   if (std::ssize(offsets) < thread_count()) {
     const ParallelGemm shared(shape.rows, shape.columns, shape.depth, call.may_round);
     return {[=](const Launch& launch) {

@@ -9,14 +9,22 @@
 // Transforms are four times the size of weights, so only the smaller side is ever whole. With many
 // tiles, the weights' transform is, and the tiles pass in blocks. With few, the tiles' transforms
 // are, and the weights pass in blocks, so that main memory sees only the plain ones.
+//
+// The way back amplifies the rounding of the matmuls' operands about fourfold. So those that may
+// round take integers, never bfloat16, and the result is still closer than a direct one in
+// bfloat16.
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <optional>
+#include <utility>
 
 #include "core/backends/cpu/convolution/convolution.h"
 #include "core/backends/cpu/convolution/winograd_transforms.h"
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/microkernels.h"
+#include "core/backends/cpu/simd/prepacked_gemm.h"
 #include "core/backends/cpu/simd/threads.h"
 
 namespace tutti::cpu {
@@ -27,6 +35,7 @@ constexpr int64_t kPoints = WinogradTransforms::kPoints;
 
 // Sizes of blocks, from bench/convolutions.cpp.
 constexpr int64_t kFewestChannels = 8;
+constexpr int64_t kFewestToRound = 64;  ///< Channels and tiles.
 constexpr int64_t kFewTiles = 192;
 constexpr int64_t kManyWeights = int64_t{128} * 128;
 struct Block {
@@ -61,6 +70,10 @@ struct Points {
         point_stride(staggered(rows * row_stride)),
         floats(kPoints * point_stride) {}
 
+  Lookahead after(const float* matrix, int64_t steps) const {
+    return lookahead_along(matrix + point_stride, point_stride, steps);
+  }
+
   int64_t row_stride = 0;
   int64_t point_stride = 0;
   int64_t floats = 0;
@@ -72,7 +85,6 @@ class Tiles {
   /// `corner` is how far the first tile starts outside the image.
   Tiles(const Shape& shape, int64_t stride, int64_t side, const Shape& corner, const Shape& grid)
       : channels_(shape[1]),
-        is_dense_(stride == channels_),
         image_floats_(stride * shape[2] * shape[3]),
         area_(side * side),
         per_image_(grid[0] * grid[1]) {
@@ -89,28 +101,24 @@ class Tiles {
   /// Transforms some channels of some tiles. `outside` stands for every pixel beyond the edges.
   void transform(WinogradTransforms::Transform function, float* images, Range tiles, Range channels,
                  float* outside, float* points, const Points& layout) const {
-    std::array<float*, kPoints> square;
-    for (int64_t tile = tiles.first; tile < tiles.first + tiles.count; ++tile) {
+    std::array<std::array<float*, kPoints>, 2> squares;
+    const auto locate = [&](int64_t tile) {
       float* image = images + (tile / per_image_ * image_floats_) + channels.first;
       const int64_t* offsets = &offsets_[tile % per_image_ * area_];
+      float** square = squares[tile % 2].data();
       for (int64_t i = 0; i < area_; ++i) square[i] = offsets[i] < 0 ? outside : image + offsets[i];
-      function(square.data(), points, layout.point_stride, channels.count);
+      return square;
+    };
+    float** next = locate(tiles.first);
+    for (int64_t tile = tiles.first; tile < tiles.first + tiles.count; ++tile) {
+      float** square = std::exchange(next, locate(tile + 1));
+      function(square, next, points, layout.point_stride, channels.count);
       points += layout.row_stride;
     }
   }
 
-  /// Prefetches one of `shares` parts of roughly the pixels that some tiles cover.
-  void prefetch(const float* images, Range tiles, int64_t share, int64_t shares) const {
-    if (!is_dense_) return;
-    const int64_t per_tile = image_floats_ / per_image_;
-    const int64_t count = ceil_div(tiles.count * per_tile, shares);
-    const float* first = images + (tiles.first * per_tile) + (share * count);
-    for (int64_t i = 0; i < count; i += kLineFloats) __builtin_prefetch(first + i, 0, 2);
-  }
-
  private:
   int64_t channels_;
-  bool is_dense_;
   int64_t image_floats_;
   int64_t area_;
   int64_t per_image_;
@@ -161,6 +169,12 @@ class Winograd {
     source_points_ = {block_.tiles, sources};
     target_points_ = {block_.tiles, block_.targets};
     weight_points_ = {block_.sources, block_.targets};
+    if (conv.may_round && std::min({sources, targets, tiles_}) >= kFewestToRound &&
+        integer_kernels()) {
+      rounded_.emplace(block_.targets,
+                       conv.result == Result::weight_gradient ? block_.tiles : block_.sources,
+                       integer_kernels(), 1);
+    }
   }
 
   size_t workspace_bytes() const {
@@ -185,6 +199,8 @@ class Winograd {
     float* source_points;
     float* target_points;
     float* windows;  ///< Plain weights, transposed so that the targets are innermost.
+    float* packed;   ///< One point's right operand, if the matmuls round.
+    float* lines;    ///< The workspace of those.
     float* zeros;
     float* waste;
   };
@@ -196,9 +212,15 @@ class Winograd {
   }
   int64_t widest() const { return std::max(conv_.inputs, conv_.outputs); }
   int64_t window_floats() const { return kWindowSources * 9 * block_.targets; }
+  int64_t packed_floats() const { return rounded_ ? rounded_->packed_floats() : 0; }
+  int64_t line_floats() const { return rounded_ ? rounded_->workspace_floats() : 0; }
+  /// Whether the weights' points are packed once, in place, for all blocks of tiles.
+  bool keeps_packed_weights() const {
+    return rounded_ && !passes_weights_ && conv_.result != Result::weight_gradient;
+  }
   int64_t part_floats() const {
-    return source_points_.floats + target_points_.floats + window_floats() +
-           round_up(2 * widest(), kLineFloats);
+    return source_points_.floats + target_points_.floats + window_floats() + packed_floats() +
+           line_floats() + round_up(2 * widest(), kLineFloats);
   }
 
   ThreadBuffers buffers_of(const Launch& launch, int part) const {
@@ -209,7 +231,9 @@ class Winograd {
         floats_of(launch) + (weight_copies() * weight_points_.floats) + (part * part_floats());
     buffers.target_points = buffers.source_points + source_points_.floats;
     buffers.windows = buffers.target_points + target_points_.floats;
-    buffers.zeros = buffers.windows + window_floats();
+    buffers.packed = buffers.windows + window_floats();
+    buffers.lines = buffers.packed + packed_floats();
+    buffers.zeros = buffers.lines + line_floats();
     buffers.waste = std::fill_n(buffers.zeros, widest(), 0.0F);
     return buffers;
   }
@@ -232,7 +256,7 @@ class Winograd {
     for (int64_t source = 0; source < sources; ++source) {
       for (int64_t i = 0; i < 9; ++i)
         square[is_turned ? 8 - i : i] = buffers.windows + (((source * 9) + i) * targets);
-      function(square.data(), points + (source * weight_points_.row_stride),
+      function(square.data(), nullptr, points + (source * weight_points_.row_stride),
                weight_points_.point_stride, targets);
     }
   }
@@ -299,23 +323,27 @@ class Winograd {
                             sources.count,       targets,        tiles,  adds};
       const Gemm of_targets{source, weights_matrix, target,        target_stride,
                             tiles,  targets,        sources.count, adds};
-      kernels_.multiply(conv_.result == Result::weight_gradient ? of_weights : of_targets,
-                        kernels_.width, {});
+      Gemm gemm = conv_.result == Result::weight_gradient ? of_weights : of_targets;
+      if (!rounded_) {
+        std::array next{weight_points_.after(weight, gemm.depth),
+                        source_points_.after(source.data, gemm.depth),
+                        target_points_.after(target, gemm.depth)};
+        kernels_.multiply(gemm, kernels_.width, next);
+        continue;
+      }
+      if (!keeps_packed_weights()) {
+        rounded_->pack(gemm, buffers.packed, buffers.lines);
+        gemm.b.data = buffers.packed;
+      }
+      (*rounded_)(gemm, buffers.lines);
     }
   }
 
-  /// The memory bus would idle during the matmuls, so each prefetches a part of the next pixels.
   void multiply_block_of_tiles(const ThreadBuffers& buffers, Range tiles, bool adds) const {
-    const Range next{tiles.first + tiles.count, tiles.count};
-    multiply_points(
-        buffers, tiles.count, all_sources(), target_.channels(), adds, [&](int64_t point) {
-          source_.prefetch(buffers.source, next, point, kPoints);
-          target_.prefetch(buffers.target, conv_.result == Result::weight_gradient ? next : tiles,
-                           point, kPoints);
-        });
+    multiply_points(buffers, tiles.count, all_sources(), target_.channels(), adds, [](int64_t) {});
   }
 
-  /// The same for the plain weights.
+  /// The memory bus would idle during the matmuls, so each prefetches some of the `wanted` weights.
   void multiply_block_of_weights(const ThreadBuffers& buffers, Range sources, Range targets,
                                  Range wanted, bool adds) const {
     const bool by_source = conv_.result == Result::input_gradient;
@@ -335,6 +363,18 @@ class Winograd {
     });
   }
 
+  /// Half as wide, each fits where it was, although its columns are padded to whole panels.
+  void pack_weights(const ThreadBuffers& buffers, int64_t begin, int64_t end) const {
+    for (int64_t point = begin; point < end; ++point) {
+      float* matrix = buffers.weight_points + (point * weight_points_.point_stride);
+      rounded_->pack({.b = {matrix, weight_points_.row_stride},
+                      .columns = block_.targets,
+                      .depth = block_.sources},
+                     buffers.packed, buffers.lines);
+      std::copy_n(buffers.packed, packed_floats(), matrix);
+    }
+  }
+
   Range all_sources() const { return {0, source_.channels()}; }
   Range all_targets() const { return {0, target_.channels()}; }
 
@@ -344,6 +384,8 @@ class Winograd {
             spread_weights(buffers, {begin, end - begin}, all_targets(),
                            buffers.weight_points + (begin * weight_points_.row_stride));
           });
+    if (keeps_packed_weights())
+      share(launch, kPoints, 1, std::bind_front(&Winograd::pack_weights, this));
     share(launch, tiles_, block_.tiles,
           [&](const ThreadBuffers& buffers, int64_t begin, int64_t end) {
             for_each_block(begin, end, block_.tiles, [&](Range tiles) {
@@ -415,6 +457,7 @@ class Winograd {
   Points source_points_;
   Points target_points_;
   Points weight_points_;
+  std::optional<PrepackedGemm> rounded_;  ///< For one point, if the matmuls round.
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "core/backends/cpu/convolution/winograd_transforms.cpp"
 #include <hwy/foreach_target.h>
 
+#include "core/backends/cpu/simd/threads.h"
 #include "core/backends/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -116,15 +117,22 @@ HWY_INLINE void transform_vector(WinogradTransforms::Square square, float* point
 }
 
 template <bool kSpreads, size_t kIn, size_t kOut, Line<kOut> (*kMatrix)(Line<kIn>)>
-void transform(WinogradTransforms::Square square, float* points, int64_t point_stride,
-               int64_t channels) {
-  int64_t done = 0;
-  for (; done + kLanes <= channels; done += kLanes)
-    transform_vector<kSpreads, false, kIn, kOut, kMatrix>(square, points + done, point_stride, done,
-                                                          kLanes);
-  if (done < channels)
-    transform_vector<kSpreads, true, kIn, kOut, kMatrix>(square, points + done, point_stride, done,
-                                                         channels - done);
+void transform(WinogradTransforms::Square square, WinogradTransforms::Square next, float* points,
+               int64_t point_stride, int64_t channels) {
+  constexpr size_t kArea = kSpreads ? kIn * kIn : kOut * kOut;
+  for (int64_t done = 0; done < channels; done += kLanes) {
+    if (next != nullptr && done % kLineFloats == 0) {
+#pragma GCC unroll 36
+      for (size_t i = 0; i < kArea; ++i) __builtin_prefetch(next[i] + done);
+    }
+    if (done + kLanes <= channels) {
+      transform_vector<kSpreads, false, kIn, kOut, kMatrix>(square, points + done, point_stride,
+                                                            done, kLanes);
+    } else {
+      transform_vector<kSpreads, true, kIn, kOut, kMatrix>(square, points + done, point_stride,
+                                                           done, channels - done);
+    }
+  }
 }
 
 }  // namespace

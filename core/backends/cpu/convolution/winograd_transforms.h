@@ -12,7 +12,9 @@ struct WinogradTransforms {
 
   /// A square's rows of channels, by row-major position.
   using Square = float* const*;
-  using Transform = void (*)(Square square, float* points, int64_t point_stride, int64_t channels);
+  /// It prefetches the `next` square, if there is one.
+  using Transform = void (*)(Square square, Square next, float* points, int64_t point_stride,
+                             int64_t channels);
 
   Transform spread_input;     ///< B^T x B, from 6x6.
   Transform spread_weight;    ///< G w G^T, from 3x3.

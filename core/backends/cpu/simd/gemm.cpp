@@ -8,6 +8,7 @@
 
 #include "core/backends/cpu/simd/microkernels.h"
 #include "core/backends/cpu/simd/narrow_kernels.h"
+#include "core/backends/cpu/simd/panels.h"
 #include "core/backends/cpu/simd/simd.h"
 #include "core/backends/cpu/simd/threads.h"
 #include "core/base/shape.h"
@@ -24,57 +25,11 @@ constexpr int64_t kBlockScratch =
 /// For the transpose of a result.
 constexpr int64_t kTurnedFloats = kGemmScratch - kBlockScratch;
 
-/// The size of the fewest equal blocks of at most `most`, as a multiple of `unit`.
-int64_t block_size(int64_t size, int64_t most, int64_t unit) {
-  return round_up(ceil_div(size, ceil_div(size, most / unit * unit)), unit);
-}
-
-void pack(const Microkernels& kernels, const Gemm& block, float* panels) {
-  if (block.b.column_stride == 1) {
-    kernels.pack(block.b, block.depth, block.columns, panels);
-    return;
-  }
-  for (int64_t column = 0; column < block.columns; column += kernels.width) {
-    const int64_t columns = std::min(kernels.width, block.columns - column);
-    float* panel = panels + (column * block.depth);
-    if (columns % kernels.lanes != 0) std::fill_n(panel, block.depth * kernels.width, 0.0F);
-    transpose(block.b.from(0, column).data, block.b.column_stride, panel, kernels.width, columns,
-              block.depth);
-  }
-}
-
-Gemm rows_of(Gemm gemm, int64_t begin, int64_t end) {
-  gemm.a = gemm.a.from(begin, 0);
-  gemm.c += begin * gemm.c_stride;
-  gemm.rows = std::min(end, gemm.rows) - begin;
-  return gemm;
-}
-
-Gemm columns_of(Gemm gemm, int64_t begin, int64_t end) {
-  gemm.b = gemm.b.from(0, begin);
-  gemm.c += begin;
-  if (gemm.bias != nullptr) gemm.bias += begin;
-  gemm.columns = std::min(end, gemm.columns) - begin;
-  return gemm;
-}
-
-/// Whether it adds to the sums of the earlier terms.
-Gemm terms_of(Gemm gemm, int64_t begin, int64_t end) {
-  gemm.a = gemm.a.from(0, begin);
-  gemm.b = gemm.b.from(begin, 0);
-  gemm.depth = std::min(end, gemm.depth) - begin;
-  gemm.adds |= begin > 0;
-  return gemm;
-}
-
 /// How tiles of so many steps prefetch a matrix.
 Lookahead lookahead_over(Matrix matrix, int64_t rows, int64_t columns, int64_t steps) {
   if (rows <= 0 || columns <= 0) return {};
   if (matrix.column_stride != 1) return lookahead_over(matrix.transposed(), columns, rows, steps);
-  if (matrix.row_stride <= columns) {
-    return {matrix.data, kLineFloats, steps * kLineFloats,
-            ceil_div(rows * columns, steps * kLineFloats)};
-  }
+  if (matrix.row_stride <= columns) return lookahead_along(matrix.data, rows * columns, steps);
   // A tile goes down a column of cache lines, or along one of a few long rows.
   const int64_t lines = ceil_div(columns, kLineFloats);
   if (rows <= Microkernels::kStripRows)
@@ -89,7 +44,7 @@ void multiply_block(const Microkernels& kernels, Gemm block, const Gemm& next, f
   const bool is_usable = block.b.column_stride == 1 && block.columns % kernels.lanes == 0;
   int64_t panel_stride = kernels.width;
   if (!is_usable || (block.b.row_stride > 2 * kernels.width && block.rows > kFewRows)) {
-    pack(kernels, block, scratch);
+    pack_panels(kernels, block, scratch);
     block.b = {scratch, kernels.width};
     panel_stride = block.depth * kernels.width;
   }
@@ -99,9 +54,9 @@ void multiply_block(const Microkernels& kernels, Gemm block, const Gemm& next, f
     return;
   }
   for (int64_t row = 0; row < block.rows; row += kCopiedRows) {
-    const Gemm part = rows_of(block, row, row + kCopiedRows);
+    const Gemm part = block.rows_from(row, kCopiedRows);
     const int64_t next_row = row + kCopiedRows < block.rows ? row + kCopiedRows : 0;
-    const Gemm later = rows_of(next_row > 0 ? block : next, next_row, next_row + kCopiedRows);
+    const Gemm later = (next_row > 0 ? block : next).rows_from(next_row, kCopiedRows);
     ahead[0] = lookahead_over(later.a, later.rows, later.depth, block.depth);
     // Columns that are a high power of two apart would crowd into a few sets of the caches.
     constexpr int64_t kCrowdingStride = 128;
@@ -113,7 +68,7 @@ void multiply_block(const Microkernels& kernels, Gemm block, const Gemm& next, f
     float* strips = scratch + kPanelFloats;
     kernels.pack_strips(part.a.transposed(), part.depth, part.rows, strips);
     for (int64_t first = 0; first < part.rows; first += kStripRows) {
-      Gemm strip = rows_of(part, first, first + kStripRows);
+      Gemm strip = part.rows_from(first, kStripRows);
       strip.a = {strips + (first * (part.depth + Microkernels::kStripGap)), 1, kStripRows};
       kernels.multiply(strip, panel_stride, ahead);
     }
@@ -129,7 +84,7 @@ void for_each_block(const Gemm& gemm, int64_t depth, int64_t columns, const Visi
     if (i == count) return Gemm{};
     const int64_t column = i / layers * columns;
     const int64_t k = i % layers * depth;
-    return terms_of(columns_of(gemm, column, column + columns), k, k + depth);
+    return gemm.columns_from(column, columns).terms_from(k, depth);
   };
   for (int64_t i = 0; i < count; ++i) visit(block(i), block(i + 1));
 }
@@ -147,16 +102,6 @@ class NarrowGemm {
   NarrowGemm(const NarrowKernels& narrow, int64_t width, float* scratch)
       : narrow_(narrow), width_(width), panels_(scratch), lines_(scratch + kNarrowPanelFloats) {}
 
-  /// Whether the faster products repay the packing, which the other side's length divides, and the
-  /// tiles' ends, which the depth does. The limits are from bench/matmuls.cpp.
-  static bool suits(const Gemm& gemm, NarrowFormat format) {
-    constexpr int64_t kLeastDepth = 32;
-    const auto inverse = [](int64_t size) { return 1 / static_cast<double>(size); };
-    const double overhead = inverse(gemm.rows) + inverse(gemm.columns) + inverse(2 * gemm.depth);
-    return gemm.depth >= kLeastDepth &&
-           overhead <= inverse(format == NarrowFormat::bfloat16 ? 20 : 36);
-  }
-
   void operator()(const Gemm& gemm) const {
     const int64_t depth = block_size(gemm.depth, narrow_.most_depth, 2);
     const int64_t columns = kNarrowPanelFloats / narrow_.words(depth);
@@ -166,47 +111,18 @@ class NarrowGemm {
 
  private:
   static constexpr int64_t kNarrowPanelFloats = 96 * 1024;
-  /// Whole vectors and whole tiles.
-  static constexpr int64_t kTransposedRows = 4 * Microkernels::kStripRows;
-
-  /// An odd number of cache lines, with a spare one.
-  int64_t line_stride(int64_t depth) const {
-    return ((ceil_div(narrow_.words(depth), kLineFloats) + 1) | 1) * kLineFloats;
-  }
-
-  void pack_panels(const Gemm& block) const {
-    if (block.b.column_stride == 1)
-      return narrow_.pack_columns(block.b, block.columns, block.depth, panels_, width_);
-    const int64_t words = narrow_.words(block.depth);
-    const int64_t stride = line_stride(block.depth);
-    for (int64_t column = 0; column < block.columns; column += kLineFloats) {
-      const int64_t lines = std::min(kLineFloats, block.columns - column);
-      narrow_.pack_rows(block.b.from(0, column).transposed(), lines, block.depth, lines_, stride);
-      transpose(lines_, stride, panels_ + (column / width_ * width_ * words) + (column % width_),
-                width_, kLineFloats, words);
-    }
-  }
 
   void multiply(const Gemm& block, const Gemm& next) const {
-    pack_panels(block);
+    pack_panels(narrow_, width_, block, panels_, lines_);
     const int64_t pairs = ceil_div(block.depth, 2);
-    const bool is_transposed = block.a.column_stride != 1;
-    const int64_t rows = is_transposed ? kTransposedRows : Microkernels::kStripRows;
+    const int64_t rows = block.a.column_stride != 1 ? kMostLines : Microkernels::kStripRows;
     std::array ahead{Lookahead{}, lookahead_over(next.b, next.depth, next.columns, pairs)};
     for (int64_t row = 0; row < block.rows; row += rows) {
-      Gemm part = rows_of(block, row, row + rows);
       const int64_t next_row = row + rows < block.rows ? row + rows : 0;
-      const Gemm later = rows_of(next_row > 0 ? block : next, next_row, next_row + rows);
+      const Gemm later = (next_row > 0 ? block : next).rows_from(next_row, rows);
       ahead[0] = lookahead_over(later.a, later.rows, later.depth, pairs);
-      if (is_transposed) {
-        narrow_.pack_columns(part.a.transposed(), part.rows, part.depth, lines_, rows);
-        part.a = {lines_, 1, rows};
-      } else {
-        narrow_.pack_rows(part.a, part.rows, part.depth, lines_, line_stride(part.depth));
-        part.a = {lines_, line_stride(part.depth)};
-      }
+      Gemm part = with_packed_lines(narrow_, block.rows_from(row, rows), lines_);
       part.b = {panels_, width_};
-      part.depth = pairs;
       narrow_.multiply(part, narrow_.words(block.depth) * width_, ahead);
     }
   }
@@ -222,7 +138,7 @@ void multiply_turned(const Microkernels& kernels, const Gemm& gemm, float* scrat
   float* turned = scratch + kBlockScratch;
   const int64_t columns = block_size(gemm.columns, kTurnedFloats / gemm.rows, 1);
   for (int64_t column = 0; column < gemm.columns; column += columns) {
-    const Gemm part = columns_of(gemm, column, column + columns);
+    const Gemm part = gemm.columns_from(column, columns);
     multiply_blocks(kernels,
                     {part.b.transposed(), part.a.transposed(), turned, part.rows, part.columns,
                      part.rows, part.depth},
@@ -254,7 +170,7 @@ void multiply(const Gemm& gemm, float* scratch) {
   if (gemm.rows <= 0 || gemm.columns <= 0) return;
   const Microkernels kernels = microkernels();
   if (const auto narrow = gemm.may_round ? narrow_kernels() : std::nullopt;
-      narrow && NarrowGemm::suits(gemm, narrow->format))
+      narrow && repays_rounding(gemm, narrow->format))
     return NarrowGemm(*narrow, kernels.width, scratch)(gemm);
   const bool turns_less = 2 * gemm.rows * (gemm.depth + gemm.columns) < gemm.depth * gemm.columns;
   if (gemm.b.column_stride != 1 && !gemm.adds && turns_less && gemm.rows >= kernels.lanes &&
@@ -289,9 +205,9 @@ void ParallelGemm::operator()(Gemm gemm, float* workspace) const {
                         : cut_ == Cut::columns ? ceil_div(gemm.columns, width)
                                                : gemm.depth;
   parallel_for(parts_, count, [&](int64_t begin, int64_t end, int part) {
-    Gemm own = cut_ == Cut::rows      ? rows_of(gemm, begin, end)
-               : cut_ == Cut::columns ? columns_of(gemm, begin * width, end * width)
-                                      : terms_of(gemm, begin, end);
+    Gemm own = cut_ == Cut::rows      ? gemm.rows_from(begin, end - begin)
+               : cut_ == Cut::columns ? gemm.columns_from(begin * width, (end - begin) * width)
+                                      : gemm.terms_from(begin, end - begin);
     if (cut_ == Cut::depth && part > 0) {
       own.c = partial_sums + ((part - 1) * result_floats_);
       own.c_stride = own.columns;

@@ -3,6 +3,7 @@
 // Matrix multiplication (GEMM) in float32. Each element is summed in an order that the shapes and
 // the number of threads decide.
 
+#include <algorithm>
 #include <cstdint>
 
 namespace tutti::cpu {
@@ -32,6 +33,32 @@ struct Gemm {
   const float* bias = nullptr;  ///< Otherwise, a row that every row of c starts from.
   /// Whether the operands may be rounded to 16 bits, if that is faster.
   bool may_round = false;
+
+  // Parts of it, with at most `count` rows, columns or terms.
+  Gemm rows_from(int64_t first, int64_t count) const {
+    Gemm part = *this;
+    part.a = a.from(first, 0);
+    part.c += first * c_stride;
+    part.rows = std::min(count, rows - first);
+    return part;
+  }
+  Gemm columns_from(int64_t first, int64_t count) const {
+    Gemm part = *this;
+    part.b = b.from(0, first);
+    part.c += first;
+    if (bias != nullptr) part.bias += first;
+    part.columns = std::min(count, columns - first);
+    return part;
+  }
+  /// It adds to the sums of the earlier terms.
+  Gemm terms_from(int64_t first, int64_t count) const {
+    Gemm part = *this;
+    part.a = a.from(0, first);
+    part.b = b.from(first, 0);
+    part.depth = std::min(count, depth - first);
+    part.adds |= first > 0;
+    return part;
+  }
 };
 
 /// How many floats `multiply` needs for copies of its operands.

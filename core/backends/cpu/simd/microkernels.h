@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/backends/cpu/simd/gemm.h"
+#include "core/backends/cpu/simd/threads.h"
 
 namespace tutti::cpu {
 
@@ -16,6 +17,12 @@ struct Lookahead {
   int64_t tile_step = 0;  ///< From one tile's first line to the next one's.
   int64_t tiles = 0;      ///< Tiles that have yet to prefetch.
 };
+
+/// How tiles of so many steps prefetch contiguous floats.
+inline Lookahead lookahead_along(const float* first, int64_t count, int64_t steps) {
+  const int64_t span = steps * kLineFloats;
+  return {first, kLineFloats, span, (count + span - 1) / span};
+}
 
 struct Microkernels {
   static constexpr int64_t kStripRows = 12;  ///< A multiple of the rows of every tile.
