@@ -15,6 +15,7 @@
 #include "core/compile/mixed_precision.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
+#include "core/ops/composites/scan.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 
@@ -110,6 +111,38 @@ TEST(CpuProducts, ShareOneCopyOfAWeight) {
         return x;
       },
       {5, 128}, {128, 128});
+}
+
+TEST(CpuProducts, StartFromAMatrixThatTheyMayOverwrite) {
+  const Function residual = [](const Tensors& x) {
+    const Tensor first = matmul(x[0], x[1]);
+    return Tensors{first + linear(x[0], transpose(x[1], 0, 1) * 0.5), x[2] + matmul(-x[0], x[1])};
+  };
+  for (const Shape& size : {Shape{5, 7, 3}, {16, 64, 700}, {90, 330, 130}}) {
+    const Tensors arguments =
+        uniform_tensors({{size[0], size[1]}, {size[1], size[2]}, {size[0], size[2]}});
+    const Program program(trace(residual, types_of(arguments)), cpu_backend());
+    EXPECT_EQ(
+        std::ranges::count(program.graph().nodes, Op(op::MatMul{{.adds_matrix = true}}), &Node::op),
+        2);
+    expect_reference_results(residual, arguments, 1e-4);
+  }
+}
+
+/// Each step of `x` times the same weight, which the loop packs once.
+Tensor looped_matmul(const Tensor& x, const Tensor& weight) {
+  const op::Scan loop([](const Tensors& step) { return Tensors{matmul(step[0], step[1])}; }, 0, 1);
+  return perform(op::Composite(loop), {x, weight})[0];
+}
+
+TEST(CpuProducts, MatchInALoopForAWeightOfAnySize) {
+  for (const Shape& size : {Shape{1, 1, 1}, {5, 7, 3}, {16, 531, 130}, {101, 40, 70}}) {
+    expect_reference_results(
+        [](const Tensors& x) {
+          return Tensors{looped_matmul(x[0], x[1]), looped_matmul(x[0], transpose(x[2], 0, 1))};
+        },
+        uniform_tensors({{3, size[0], size[1]}, {size[1], size[2]}, {size[2], size[1]}}), 5e-5);
+  }
 }
 
 void expect_convolution(const Shape& image, const Shape& weight, const ConvOptions& options,
@@ -216,6 +249,31 @@ TEST(NarrowProducts, AreAsExactAsBFloat16InEveryOrientation) {
   }
   expect_rounding([](const Tensor& x, const Tensor& w) { return conv(x, w, {}, {.stride = {2}}); },
                   {4, 20, 13, 13}, {90, 20, 3, 3});
+}
+
+TEST(NarrowProducts, AreAsExactAsBFloat16ThroughWinograd) {
+  const auto padded = [](const Tensor& x, const Tensor& w) {
+    return conv(x, w, {}, {.padding = {1}});
+  };
+  // The tiles pass, and then the weights.
+  expect_rounding(padded, {7, 65, 15, 16}, {67, 65, 3, 3});
+  expect_rounding(padded, {17, 139, 8, 7}, {125, 139, 3, 3});
+}
+
+TEST(NarrowProducts, ServeFewRowsInALoop) {
+  const Function looped = [](const Tensors& x) { return Tensors{looped_matmul(x[0], x[1])}; };
+  const Tensors arguments = uniform_tensors({{3, 5, 301}, {301, 90}});
+  const auto product = [&](DType dtype) {
+    const Tensors x = cast_all(cast_all(arguments, dtype), DType::float64);
+    return matmul(x[0], x[1]);
+  };
+  const Tensor exact = product(DType::float32);
+  const double coarse = distance(product(DType::bfloat16), exact);
+  in_every_narrow_format([&] {
+    const double error = distance(Compiled(rounding(looped))(arguments)[0], exact) / coarse;
+    EXPECT_GT(error, 0.01);
+    EXPECT_LT(error, 1.01);
+  });
 }
 
 TEST(NarrowProducts, KeepWhatIsNotFiniteInItsRowAndTakeAnyMagnitude) {

@@ -124,8 +124,7 @@ class TiledAttention {
   /// c [m, n] = a b, added to c or not.
   void multiply(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, bool adds, Rows c,
                 float* scratch) const {
-    cpu::multiply({a, b, c.first, c.stride, m, n, k, adds, nullptr, may_round_},
-                  scratch + (2 * kTile));
+    cpu::multiply({a, b, c.first, c.stride, m, n, k, adds, {}, may_round_}, scratch + (2 * kTile));
   }
 
   static Rows at_queries(const Heads& heads, std::byte* data, const Tile& tile) {

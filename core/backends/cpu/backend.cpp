@@ -113,9 +113,7 @@ class CpuBackend final : public HostBackend {
   }
 
   bool absorbs(const Call& call) const override {
-    const auto* matmul = op_cast<op::MatMul>(call.op);
-    return matmul != nullptr && !matmul->epilogue.adds_matrix &&
-           call.outputs[0].type.dtype == DType::float32 && is_tuned(call);
+    return is_tuned_one_of<op::MatMul>(call) && cpu::absorbs_epilogue(call);
   }
 
   bool accepts_layouts(const Call& call) const override {

@@ -1,10 +1,10 @@
-
 #include "core/ops/composites/encoded_matmul.h"
 
 #include <algorithm>
 
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
+#include "core/backends/cpu/simd/panels.h"
 #include "core/backends/cpu/simd/simd.h"
 #include "core/backends/cpu/simd/threads.h"
 
@@ -14,6 +14,9 @@ namespace {
 
 /// For so few rows, as in generation, packing the weight would take longer than multiplying by it.
 constexpr int64_t kMostRowsOfDots = 4;
+/// A decoded tile is wide, since the left operand is read again for each.
+constexpr int64_t kMostTileDepth = 5 * kQuantizationBlock;
+constexpr int64_t kMostTileWidth = 12 * kQuantizationBlock;
 
 /// Decodes a row of the weight at a time into the first-level cache.
 Kernel bind_encoded_dots(const Call& call, WeightFormat format) {
@@ -48,22 +51,23 @@ void decode_row(WeightFormat format, std::span<std::byte* const> parts, int64_t 
       out, parts[0] + (first * sizeof(uint16_t)), 1, count);
 }
 
-// Decodes the weight a tile at a time into the second-level cache, where the GEMM packs it.
+// Decodes the weight a tile at a time, which is still in the caches when the GEMM packs it.
 Kernel bind_encoded_matmul(const Call& call) {
-  static constexpr int64_t kSide = 4 * kQuantizationBlock;
-  static constexpr int64_t kFloatsOfThread = (kSide * kSide) + kGemmScratch;
   const op::EncodedMatMul matmul = *op_cast<op::EncodedMatMul>(call.op);
   const int64_t rows = call.inputs[0].type.shape[0];
   const int64_t depth = call.inputs[0].type.shape[1];
   const int64_t columns = call.outputs[0].type.shape[1];
   if (matmul.transposes && rows <= kMostRowsOfDots) return bind_encoded_dots(call, matmul.format);
   const int parts = threads_for(rows * columns * ceil_div(depth, 16));
-
+  const int64_t tile_depth = block_size(depth, kMostTileDepth, kQuantizationBlock);
+  const int64_t tile_width =
+      block_size(ceil_div(columns, parts), kMostTileWidth, kQuantizationBlock);
+  const int64_t part_floats = (tile_depth * tile_width) + kGemmScratch;
   const bool may_round = call.may_round;
 
   const auto multiply_tile = [=](const Launch& launch, int64_t k, int64_t column, int64_t width,
                                  float* scratch) {
-    const int64_t terms = std::min(kSide, depth - k);
+    const int64_t terms = std::min(tile_depth, depth - k);
     float* tile = scratch + kGemmScratch;
     const int64_t length = matmul.transposes ? terms : width;
     for (int64_t i = 0; i < (matmul.transposes ? width : terms); ++i) {
@@ -87,15 +91,15 @@ Kernel bind_encoded_matmul(const Call& call) {
     const int64_t blocks = ceil_div(columns, kQuantizationBlock);
     parallel_for(parts, blocks, [&](int64_t begin, int64_t end, int part) {
       const int64_t last = std::min(end * kQuantizationBlock, columns);
-      for (int64_t column = begin * kQuantizationBlock; column < last; column += kSide) {
-        for (int64_t k = 0; k < depth; k += kSide) {
-          multiply_tile(launch, k, column, std::min(kSide, last - column),
-                        floats_of(launch) + (part * kFloatsOfThread));
+      for (int64_t column = begin * kQuantizationBlock; column < last; column += tile_width) {
+        for (int64_t k = 0; k < depth; k += tile_depth) {
+          multiply_tile(launch, k, column, std::min(tile_width, last - column),
+                        floats_of(launch) + (part * part_floats));
         }
       }
     });
   };
-  return {run, parts * kFloatsOfThread * sizeof(float)};
+  return {run, parts * part_floats * sizeof(float)};
 }
 
 }  // namespace tutti::cpu

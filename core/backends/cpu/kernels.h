@@ -19,6 +19,8 @@ Kernel bind_pass(const Call& call, int threads, const std::vector<bool>& is_stre
 /// Copies one operand of any type between any layouts.
 Kernel bind_copy(const Call& call);
 
+/// A float32 matmul can start its sums from a bias or from a matrix.
+bool absorbs_epilogue(const Call& matmul);
 void choose_matmul_layouts(Call& call);
 Kernel bind_matmul(const Call& call);
 /// `decode`, with this CPU's vector instructions where they help.

@@ -140,7 +140,7 @@ class ChunkedOutputLayer {
                    count,
                    width_,
                    false,
-                   bias},
+                   {bias}},
                   scratch);
     });
     parallel_for(threads_, rows, [&](int64_t begin, int64_t end, int /*part*/) {

@@ -50,6 +50,16 @@ Kernel bind_prepacked(const Gemm& shape, const GemmOf& gemm_of) {
 
 }  // namespace
 
+bool absorbs_epilogue(const Call& matmul) {
+  const auto& [adds_bias, adds_matrix] = std::get<op::MatMul>(matmul.op).epilogue;
+  const TensorType& result = matmul.outputs[0].type;
+  if (result.dtype != DType::float32) return false;
+  // A weight's gradient adds up many blocks of terms, each of which would round to the addend's
+  // size.
+  const bool is_deep = matmul.inputs[0].type.shape.back() > 4 * result.shape[0];
+  return !adds_matrix || (!adds_bias && result.rank() == 2 && !is_deep);
+}
+
 void choose_matmul_layouts(Call& call) {
   if (call.outputs[0].type.dtype != DType::float32) {
     choose_dense_operands(call);
@@ -58,7 +68,9 @@ void choose_matmul_layouts(Call& call) {
   for (Operand& factor : std::span(call.inputs).first(2)) {
     if (!as_matrix(factor)) factor.layout = row_major(factor.type.shape);
   }
-  if (call.inputs.size() > 2) call.inputs[2].layout.strides = {1};
+  for (auto& [type, layout] : std::span(call.inputs).subspan(2)) {
+    if (layout.strides.back() != 1) layout = row_major(type.shape);
+  }
 }
 
 Kernel bind_matmul(const Call& call) {
@@ -70,6 +82,9 @@ Kernel bind_matmul(const Call& call) {
                    .rows = type.shape.end()[-2],
                    .columns = type.shape.back(),
                    .depth = call.inputs[0].type.shape.back(),
+                   .addend = {nullptr, std::get<op::MatMul>(call.op).epilogue.adds_matrix
+                                           ? call.inputs[2].layout.strides[0]
+                                           : 0},
                    .may_round = call.may_round};
   using Offsets = std::array<int64_t, 3>;
   std::vector<Offsets> offsets;
@@ -81,7 +96,7 @@ Kernel bind_matmul(const Call& call) {
     product.a.data = launch.input<float>(0) + at[0];
     product.b.data = launch.input<float>(1) + at[1];
     product.c = launch.output<float>(0) + at[2];
-    if (launch.inputs.size() > 2) product.bias = launch.input<float>(2);
+    if (launch.inputs.size() > 2) product.addend.data = launch.input<float>(2);
     return product;
   };
 

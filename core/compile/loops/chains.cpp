@@ -55,7 +55,8 @@ Axes axes_to_cut(const Call& call) {
   if (!is<op::MatMul>(call.op) || call.outputs[0].type.rank() != 2) return {};
   const Shape& left = call.inputs[0].type.shape;
   if (left[1] > left[0] && call.inputs.size() == 2) return {1, 0, kWhole};
-  std::fill(axes.begin() + 1, axes.end() - 1, kWhole);
+  const bool adds_matrix = std::get<op::MatMul>(call.op).epilogue.adds_matrix;
+  std::fill(axes.begin() + 1, axes.end() - (adds_matrix ? 2 : 1), kWhole);
   return axes;
 }
 

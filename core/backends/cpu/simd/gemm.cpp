@@ -144,8 +144,8 @@ void multiply_turned(const Microkernels& kernels, const Gemm& gemm, float* scrat
                      part.rows, part.depth},
                     scratch);
     transpose(turned, part.rows, part.c, part.c_stride, part.columns, part.rows);
-    for (int64_t row = 0; part.bias != nullptr && row < part.rows; ++row)
-      add_up(part.c + (row * part.c_stride), part.bias, 1, 0, part.columns);
+    for (int64_t row = 0; part.addend.data != nullptr && row < part.rows; ++row)
+      add_up(part.c + (row * part.c_stride), part.addend.data, 1, 0, part.columns);
   }
 }
 
@@ -173,7 +173,8 @@ void multiply(const Gemm& gemm, float* scratch) {
       narrow && repays_rounding(gemm, narrow->format))
     return NarrowGemm(*narrow, kernels.width, scratch)(gemm);
   const bool turns_less = 2 * gemm.rows * (gemm.depth + gemm.columns) < gemm.depth * gemm.columns;
-  if (gemm.b.column_stride != 1 && !gemm.adds && turns_less && gemm.rows >= kernels.lanes &&
+  const bool adds_matrix = gemm.adds || gemm.addend.row_stride != 0;
+  if (gemm.b.column_stride != 1 && !adds_matrix && turns_less && gemm.rows >= kernels.lanes &&
       gemm.rows <= 256) {
     multiply_turned(kernels, gemm, scratch);
   } else {
@@ -212,7 +213,7 @@ void ParallelGemm::operator()(Gemm gemm, float* workspace) const {
       own.c = partial_sums + ((part - 1) * result_floats_);
       own.c_stride = own.columns;
       own.adds = false;
-      own.bias = nullptr;
+      own.addend = {};
     }
     multiply(own, workspace + (part * kGemmScratch));
   });

@@ -29,8 +29,9 @@ struct Gemm {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
-  bool adds = false;            ///< Whether to add to what c holds.
-  const float* bias = nullptr;  ///< Otherwise, a row that every row of c starts from.
+  bool adds = false;  ///< Whether to add to what c holds.
+  /// Otherwise, what to add to, if anything. Its rows are contiguous, and a bias repeats one.
+  Matrix addend;
   /// Whether the operands may be rounded to 16 bits, if that is faster.
   bool may_round = false;
 
@@ -39,6 +40,7 @@ struct Gemm {
     Gemm part = *this;
     part.a = a.from(first, 0);
     part.c += first * c_stride;
+    if (addend.data != nullptr) part.addend = addend.from(first, 0);
     part.rows = std::min(count, rows - first);
     return part;
   }
@@ -46,7 +48,7 @@ struct Gemm {
     Gemm part = *this;
     part.b = b.from(0, first);
     part.c += first;
-    if (bias != nullptr) part.bias += first;
+    if (addend.data != nullptr) part.addend = addend.from(0, first);
     part.columns = std::min(count, columns - first);
     return part;
   }

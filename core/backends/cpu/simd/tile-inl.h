@@ -145,8 +145,9 @@ HWY_INLINE void multiply_rows(const Gemm& gemm, int64_t panel_stride, int64_t ro
                               int64_t column, int64_t end, std::span<Lookahead> ahead) {
   RegisterTile tile{gemm.a.from(row, 0).data, gemm.b.data + (column / kWidth * panel_stride),
                     gemm.c + (row * gemm.c_stride) + column};
-  tile.start = gemm.adds ? tile.c : gemm.bias != nullptr ? gemm.bias + column : nullptr;
-  tile.start_stride = gemm.adds ? gemm.c_stride : 0;
+  const Matrix start = gemm.adds ? Matrix{gemm.c, gemm.c_stride} : gemm.addend;
+  tile.start = start.data != nullptr ? start.from(row, column).data : nullptr;
+  tile.start_stride = start.row_stride;
   for (; column < end; column += kWidth) {
     const int64_t columns = std::min(kWidth, end - column);
     const int64_t vectors = (columns + kLanes - 1) / kLanes;
