@@ -21,6 +21,8 @@ struct RankContext {
   Backend& backend;
   int64_t memory_bytes;           ///< What the device has for this rank.
   ReplicaGroup* group = nullptr;  ///< Null unless the job is elastic.
+  /// If it is set, the job starts anew. Rank 0 calls it once the job is known to be able to run.
+  std::function<void()> clear_folder;
 };
 
 /// All ranks make each call together, but for the accessors. Until the first `regroup`, the ranks

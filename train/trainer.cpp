@@ -21,6 +21,7 @@ Trainer::Trainer(const Job& job, std::string config_text, const RankContext& ran
       config_text_(std::move(config_text)),
       reporter_(reporter),
       callbacks_(callbacks),
+      clear_folder_(rank.clear_folder),
       elastic_{rank.group},
       engine_(job, rank, reporter),
       checkpointer_(checkpoints_,
@@ -33,13 +34,14 @@ TrainResult Trainer::run() {
     stand_by();
   } else {
     // A new folder is claimed only once the job is known to be able to run.
-    const bool resumes = has_checkpoint();
+    const bool resumes = !clear_folder_ && has_checkpoint();
     if (resumes && !claim_folder()) return {done_, true};
     {
       const ActivityScope activity(Activity::compiling);
       const auto load = [this] { load_model(checkpointer_.resumed().value(), "model", model()); };
       engine_.prepare(done_ > 0 ? load : std::function<void()>());
     }
+    if (clear_folder_) on_first_rank(clear_folder_);
     if (!resumes && !claim_folder()) return {done_, true};
     start();
   }

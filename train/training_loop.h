@@ -72,6 +72,7 @@ class Trainer {
   std::string config_text_;
   Reporter& reporter_;
   Callbacks& callbacks_;
+  const std::function<void()> clear_folder_;
   const CheckpointConfig checkpoints_ = read_checkpoint_config(job_.config);
   const LogConfig logs_ = read_log_config(job_.config);
 

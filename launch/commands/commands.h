@@ -17,12 +17,15 @@ struct TrainResult;
 
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments);
 /// The same for a resolved config.
-ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched);
+ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched,
+                     bool restarts = false);
 /// The same, but without installing signal handlers.
-TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched);
+TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched,
+                            bool restarts = false);
 
-/// Opens a job on all ranks, of which the first alone indexes the data.
-std::unique_ptr<Job> open_job(Communicator& communicator, Setting config);
+/// Opens a job on all ranks, of which the first alone indexes the data. One that `restarts` takes
+/// nothing from the run in its folder.
+std::unique_ptr<Job> open_job(Communicator& communicator, Setting config, bool restarts = false);
 
 struct JoinArguments {
   std::string address;

@@ -10,8 +10,21 @@
 #include "launch/config/secrets.h"
 #include "launch/config/yaml.h"
 #include "launch/process/signals.h"
+#include "train/job.h"
+#include "train/planning/setup.h"
 
 namespace tutti {
+namespace {
+
+/// The launcher writes into the folder before any rank starts, so it checks the job itself.
+void clear_folder_for_launch(const Invocation& invocation, const Setting& config) {
+  if (RunFolder(config["output"].path()).own_entries().empty()) return;
+  const std::unique_ptr<Job> job = open_job(invocation.communicator, config, /*restarts=*/true);
+  load_pretrained(*job->task, /*is_sharded=*/false, invocation.communicator, invocation.reporter);
+  move_run_aside(config, invocation.reporter);
+}
+
+}  // namespace
 
 ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& arguments,
                           const LaunchOptions& options) {
@@ -19,14 +32,15 @@ ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& a
   survive_failed_writes();
   stop_on_hangup();
   Setting config = read_config(invocation, arguments);
+  const Hosts hosts =
+      options.is_in_allocation ? allocated_hosts(config) : read_hosts(options.host_file);
+  if (arguments.restarts) clear_folder_for_launch(invocation, config);
   if (options.is_in_allocation) {
-    const Hosts hosts = allocated_hosts(config);
     Placements placements;
     for (const Host& host : hosts) placements.push_back({&host, host.slots.value()});
     return supervise_groups(config, placements, allocated_starter(config), invocation.reporter);
   }
-  return supervise(std::move(config), read_hosts(options.host_file), options.ranks,
-                   invocation.reporter);
+  return supervise(std::move(config), hosts, options.ranks, invocation.reporter);
 }
 
 void probe_command() {

@@ -15,31 +15,31 @@
 namespace tutti {
 namespace {
 
-TrainResult open_and_train(const Invocation& invocation, const Setting& config,
+TrainResult open_and_train(const Invocation& invocation, const Setting& config, bool restarts,
                            RankMonitor& monitor) {
   const std::string text = to_yaml(without_secrets(config));
   Communicator& communicator = invocation.communicator;
   const Process process = prepare_process(invocation, config);
-  const std::unique_ptr<Job> job = open_job(communicator, config);
+  const std::unique_ptr<Job> job = open_job(communicator, config, restarts);
   invocation.reporter.say(process.description);
   const DeviceLink link = process.device.link(
       communicator, ranks_run_alike(job->plan(), communicator.size()), invocation.reporter);
   monitor.set_environment(survey_environment(communicator, process.backend));
-  return train(*job, text,
-               {communicator, link.communicator(), process.backend, process.memory_bytes},
-               invocation.reporter, monitor);
+  RankContext rank{communicator, link.communicator(), process.backend, process.memory_bytes};
+  if (restarts) rank.clear_folder = [&] { move_run_aside(config, invocation.reporter); };
+  return train(*job, text, rank, invocation.reporter, monitor);
 }
 
 }  // namespace
 
-std::unique_ptr<Job> open_job(Communicator& communicator, Setting config) {
-  if (const Setting* file = config["model"].find("onnx")) {
+std::unique_ptr<Job> open_job(Communicator& communicator, Setting config, bool restarts) {
+  const std::filesystem::path run = restarts ? std::filesystem::path() : config["output"].path();
+  if (const Setting* file = config["model"].find("onnx"); file != nullptr && !restarts) {
     std::error_code unreachable;
-    if (!std::filesystem::exists(file->path(), unreachable))
-      use_kept_model(config, RunFolder(config["output"].path()));
+    if (!std::filesystem::exists(file->path(), unreachable)) use_kept_model(config, RunFolder(run));
   }
   std::unique_ptr<Job> job;
-  with_shared_indexes(communicator, config["output"].path(), [&](Indexes& indexes) {
+  with_shared_indexes(communicator, run, [&](Indexes& indexes) {
     job.reset();
     job = std::make_unique<Job>(config, &indexes);
   });
@@ -47,14 +47,16 @@ std::unique_ptr<Job> open_job(Communicator& communicator, Setting config) {
 }
 
 ExitStatus train_command(const Invocation& invocation, const ConfigArguments& arguments) {
-  return train_job(invocation, read_config(invocation, arguments), arguments.is_launched);
+  return train_job(invocation, read_config(invocation, arguments), arguments.is_launched,
+                   arguments.restarts);
 }
 
-TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched) {
+TrainResult train_monitored(const Invocation& invocation, const Setting& config, bool is_launched,
+                            bool restarts) {
   Communicator& communicator = invocation.communicator;
   RankMonitor monitor(invocation, config, is_launched);
   try {
-    const TrainResult result = open_and_train(invocation, config, monitor);
+    const TrainResult result = open_and_train(invocation, config, restarts, monitor);
     if (result.is_finished) return result;
     invocation.reporter.say(
         fmt::format("stopped by {}, with a checkpoint of step {}; run the same command to go on",
@@ -70,11 +72,13 @@ TrainResult train_monitored(const Invocation& invocation, const Setting& config,
   }
 }
 
-ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched) {
+ExitStatus train_job(const Invocation& invocation, const Setting& config, bool is_launched,
+                     bool restarts) {
   survive_failed_writes();
   let_second_interrupt_kill();
-  return train_monitored(invocation, config, is_launched).is_finished ? ExitStatus::done
-                                                                      : ExitStatus::stopped;
+  return train_monitored(invocation, config, is_launched, restarts).is_finished
+             ? ExitStatus::done
+             : ExitStatus::stopped;
 }
 
 }  // namespace tutti

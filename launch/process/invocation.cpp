@@ -67,18 +67,6 @@ bool names_path(const Setting& setting, const std::filesystem::path& path) {
                                                 .starts_with((path / "").native());
 }
 
-void move_run_aside(const Setting& config, Reporter& reporter) {
-  const RunFolder run(weakly_canonical(config["output"].path()));
-  for (const std::filesystem::path& entry : run.own_entries()) {
-    if (names_path(Setting::list({config["model"], config["data"], config["task"]}), entry)) {
-      throw InputError(fmt::format(
-          "--restart would move {}, which the job reads; set another 'output'", entry.string()));
-    }
-  }
-  if (const auto aside = run.move_aside())
-    reporter.say(fmt::format("the old run is now in {}", aside->string()));
-}
-
 Checkpoint open_run(const std::filesystem::path& path, Reporter& reporter) {
   const RunFolder run(path);
   if (has_manifest(path)) return open_checkpoint(path);
@@ -110,14 +98,22 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
       config.set("output", Setting::from_path(absolute(arguments.file).parent_path()));
     }
   });
-  if (arguments.restarts) {
-    together(invocation.communicator, [&] {
-      if (invocation.communicator.rank() == 0) move_run_aside(config, invocation.reporter);
-    });
-  }
+  if (arguments.restarts && !arguments.is_launched) return config;
   if (!arguments.is_launched) return with_defaults_of_its_run(config, invocation.communicator);
   return resolve(config_options(), parse_yaml(broadcast(invocation.communicator, to_yaml(config)),
                                               {arguments.file.string()}));
+}
+
+void move_run_aside(const Setting& config, Reporter& reporter) {
+  const RunFolder run(weakly_canonical(config["output"].path()));
+  for (const std::filesystem::path& entry : run.own_entries()) {
+    if (names_path(Setting::list({config["model"], config["data"], config["task"]}), entry)) {
+      throw InputError(fmt::format(
+          "--restart would move {}, which the job reads; set another 'output'", entry.string()));
+    }
+  }
+  if (const auto aside = run.move_aside())
+    reporter.say(fmt::format("the old run is now in {}", aside->string()));
 }
 
 CudaOptions cuda_options(const Setting& config) {

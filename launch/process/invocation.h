@@ -33,6 +33,9 @@ struct ConfigArguments {
 /// The resolved config, with its run folder set. All ranks call this together.
 Setting read_config(const Invocation& invocation, const ConfigArguments& arguments);
 
+/// For `--restart`, once the new job is known to be able to run. Only one rank calls it.
+void move_run_aside(const Setting& config, Reporter& reporter);
+
 /// The version, and a checksum of the library's own file.
 std::string build_name();
 

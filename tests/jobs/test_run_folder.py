@@ -194,6 +194,16 @@ def test_restart_moves_each_old_run_aside_whole(job, ranks):
     assert len(job.run("run.2").weights()) == 2
 
 
+@pytest.mark.parametrize("command", ["train", "launch"])
+def test_restart_leaves_the_old_run_if_the_new_job_cannot_start(job, command):
+    before = job.train().files()
+    (job.folder / "w.safetensors").write_text("no weights")
+    for typo in ("data.train.inputs=typo.npy", "model.outputs=1", "model.weights=w.safetensors"):
+        job.tutti(command, "job.yaml", "output=run", "--restart", typo, status=2)
+        assert job.run("run").files() == before
+        assert not (job.folder / "run.1").exists()
+
+
 def test_restart_leaves_a_live_run_and_one_that_the_job_reads_from(job):
     run = job.train()
     log = job.train("--restart", "model={onnx: run/model.onnx}", status=2).log
