@@ -102,6 +102,33 @@ class StraightThrough(nn.Module):
         return x + (x.round() - x).detach()
 
 
+class Detached(nn.Module):
+    """With `again`, its head also reads the same values with their gradient."""
+
+    def __init__(self, again):
+        super().__init__()
+        self.first = nn.Linear(4, 4)
+        self.head = layers(mix=nn.Linear(4, 4), bend=nn.Tanh())
+        self.again = again
+
+    def forward(self, x):
+        h = self.first(x)
+        return self.head(h.detach()) * (self.head(h) if self.again else h)
+
+
+class FrozenNorm(nn.Module):
+    """As torchvision's FrozenBatchNorm2d, whose weight and bias are buffers."""
+
+    def __init__(self):
+        super().__init__()
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            self.register_buffer(name, torch.rand(4) + 0.5)
+
+    def forward(self, x):
+        scale = self.weight * (self.running_var + 1e-5).rsqrt()
+        return x * scale + (self.bias - self.running_mean * scale)
+
+
 class Scaled(nn.Module):
     def __init__(self, first, scale):
         super().__init__()
@@ -242,6 +269,9 @@ MODELS = {
     "unbiased": (Unbiased, (3, 4), ["torchscript"]),
     "adapted": (adapted, (3, 4), ["torchscript"]),
     "rounded": (rounded, (4,), ["dynamo", "unoptimised"]),
+    "detached": (lambda: Detached(again=False), (4,), ["dynamo"]),
+    "detached_twin": (lambda: Detached(again=True), (4,), ["dynamo", "unoptimised"]),
+    "frozen": (lambda: layers(first=nn.Linear(4, 4), norm=FrozenNorm()), (4,), ["torchscript"]),
     "cumulative": (cumulative, (4,), ["unoptimised"]),
     "instances": (instances, (2, 2, 2), ["unoptimised"]),
     "temperature": (lambda: Scaled(0.5, torch.exp), (4,), ["dynamo", "unoptimised"]),

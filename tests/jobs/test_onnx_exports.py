@@ -50,6 +50,8 @@ def assert_state_dict(job, expected):
         "buffered_dynamo",
         "rounded_dynamo",
         "rounded_unoptimised",
+        "detached_dynamo",
+        "detached_twin_unoptimised",
         "temperature_unoptimised",
         "blended_unoptimised",
         "weighted_torchscript",
@@ -177,6 +179,8 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("equalised_torchscript", "parameters or buffers"),
         ("bare_renamed_dynamo", "dropped the parameter 'second.weight' and 1 more"),
         ("bare_merged_dynamo", "dropped the parameter 'decoder.layers.1.multihead_attn.in_proj_w"),
+        ("detached_twin_dynamo", "which comes after a detach()"),
+        ("frozen_torchscript", "parameters or buffers"),
         ("smoothed_dynamo", "dropped label_smoothing=0.1"),
     ],
 )

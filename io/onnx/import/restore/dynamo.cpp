@@ -5,17 +5,16 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/call_arguments.h"
+#include "io/onnx/import/restore/gradient_rules.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/restore/rewritten_layers.h"
 #include "io/onnx/import/uses.h"
 
 namespace tutti::onnx_import {
 namespace {
-
-constexpr std::string_view kRemedy = "export with optimize=False";
 
 /// ATen ops by what they do to a parameter, in rising order of what is lost by folding them.
 enum class Fold : uint8_t { reshapes, transposes, expands, rearranges, gathers, computes };
@@ -46,50 +45,8 @@ bool changes_values(const std::string& value) {
        "relu", "softmax", "softplus", "clamp", "clamp_min", "sin",    "cos"});
 }
 
-bool is_batch_norm(const AtenCall& call) { return call.op.find("batch_norm") != std::string::npos; }
-
 bool lies_within(const std::string& module, const std::string& outer) {
   return outer.empty() || module == outer || module.starts_with(outer + ".");
-}
-
-/// The argument of its call that an input is, as written there. Empty if that is not known.
-std::string argument_for(const Edge& edge, const AtenCall& call) {
-  const OnnxNode& node = edge.node;
-  const auto at = [&](size_t i) { return i < call.arguments.size() ? call.arguments[i] : "None"; };
-  if (call.op == "linear" && node.is({"Transpose"})) return at(1);
-  if (call.op == "linear" && node.is({"Add"})) return edge.input == 1 ? at(2) : "";
-  if (call.op == "addmm" && node.is({"Gemm"})) return at((edge.input + 1) % 3);
-  if (call.op == "cat" && node.is({"Concat"})) {
-    const Names parts = items_of(at(0));
-    return parts.size() == node.inputs.size() ? parts[edge.input] : "";
-  }
-  if (is_among(call.op, {"layer_norm", "native_layer_norm", "rms_norm", "group_norm"})) {
-    if (node.is({"InstanceNormalization"})) return edge.input > 0 ? "None" : "";
-    if (node.type.ends_with("Normalization")) return at(edge.input + (edge.input > 0 ? 1 : 0));
-    if (edge.input != 1) return "";
-    if (node.is({"Mul"})) return at(2);
-    return node.is({"Add"}) && call.op != "rms_norm" ? at(3) : "";
-  }
-  if (is_batch_norm(call) || call.op == "instance_norm")
-    return node.type.ends_with("Normalization") ? at(edge.input) : "";
-  const bool is_direct =
-      node.is({"Conv", "ConvTranspose", "PRelu"}) ||
-      (node.is({"MatMul", "Gemm"}) && is_among(call.op, {"linear", "matmul", "mm", "bmm"})) ||
-      (node.is({"Gather"}) && call.op == "embedding") ||
-      (node.is({"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where"}) &&
-       is_among(call.op, {"add", "sub", "mul", "div", "pow", "maximum", "minimum", "where"}));
-  return is_direct ? at(edge.input) : "";
-}
-
-/// The values among a call's arguments, those in lists too, each with its '%'.
-Names values_in(const Names& arguments) {
-  Names values;
-  for (const std::string& argument : arguments) {
-    if (argument.starts_with('%')) values.push_back(argument);
-    if (argument.starts_with('['))
-      std::ranges::move(values_in(items_of(argument)), std::back_inserter(values));
-  }
-  return values;
 }
 
 class DynamoPass {
@@ -132,7 +89,7 @@ class DynamoPass {
     for (const Edge& edge : restorer_.stored_edges()) restore_input(edge);
     for (OnnxNode& node : restorer_.graph().nodes) {
       restore_bias(node);
-      restore_gradient_rules(node);
+      restore_gradient_rules(restorer_, node, {index_, calls_, survivors_});
       find_label_smoothing(node);
     }
     find_unplaced_parameters(rewritten);
@@ -230,7 +187,7 @@ class DynamoPass {
         obstruct(edge.node.outputs[0], {},
                  fmt::format("the exporter has merged '{}' with a value that was computed and only "
                              "starts equal to it; {}",
-                             tensor->name, kRemedy));
+                             tensor->name, kExportUnoptimised));
       }
       restorer_.bind(edge, name_of(*tensor), first_finding(stored));
     } else if (!parameters_in(stored).empty()) {
@@ -339,7 +296,7 @@ class DynamoPass {
     obstruct(kept, {kept},
              fmt::format("the exporter has computed '{}' from '{}' and kept only the result, which "
                          "would not train as those do; {}",
-                         kept, fmt::join(parameters, "', '"), kRemedy));
+                         kept, fmt::join(parameters, "', '"), kExportUnoptimised));
   }
 
   /// The signature has no shapes, so a reshape can be undone only where it is plain.
@@ -371,9 +328,9 @@ class DynamoPass {
     if (bias == nullptr) return;
     const LazyTensor weight = restorer_.data_of(node.inputs[1]);
     if (!weight.defined() || weight.rank() < 2) {
-      return obstruct(
-          node.outputs[0], {},
-          fmt::format("the exporter has dropped the bias '{}'; {}", bias->name, kRemedy));
+      return obstruct(node.outputs[0], {},
+                      fmt::format("the exporter has dropped the bias '{}'; {}", bias->name,
+                                  kExportUnoptimised));
     }
     const bool is_flipped = node.is({"ConvTranspose"}) ||
                             (node.is({"Gemm"}) && node.attribute("transB", int64_t{0}) == 0);
@@ -381,36 +338,6 @@ class DynamoPass {
         is_flipped ? weight.shape()[1] * node.attribute("group", int64_t{1}) : weight.shape()[0];
     node.inputs.push_back(restorer_.store(
         name_of(*bias), zeros({weight.dtype(), {outputs}}).clone(), Finding::parameter));
-  }
-
-  void restore_gradient_rules(OnnxNode& node) {
-    const AtenCall& call = calls_[&node];
-    if (node.is({"Identity"}) && is_among(call.op, {"detach", "detach_"}))
-      node.stops_gradient = true;
-    if (node.is({"Gather"}) && call.op == "embedding" && call.arguments.size() > 2) {
-      const std::string& text = call.arguments[2];
-      int64_t row = -1;
-      std::from_chars(text.data(), text.data() + text.size(), row);
-      if (row >= 0) node.padding_index = row;
-      if (call.arguments.size() > 3 && call.arguments[3] == "True") {
-        obstruct(node.outputs[0], {node.inputs[0]},
-                 fmt::format("the embedding '{}' has scale_grad_by_freq, which is not supported",
-                             node.label()));
-      }
-    }
-    const auto is_lost_detach = [&](const std::string& value) {
-      return value.starts_with("%detach") && !survivors_.contains(value);
-    };
-    const Names values = values_in(call.arguments);
-    if (std::ranges::none_of(values, is_lost_detach)) return;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const Edge edge{node, i};
-      const std::string argument = argument_for(edge, call);
-      const OnnxNode* maker = index_.maker_of(edge.value());
-      const bool comes_in = maker != nullptr && calls_[maker].result != call.result;
-      const bool is_unlisted = comes_in && std::ranges::count(values, "%" + edge.value()) == 0;
-      if (argument.empty() ? is_unlisted : is_lost_detach(argument)) restorer_.stop_gradient(edge);
-    }
   }
 
   /// The optimiser drops a multiplication by a number that is 1, and a layer that computes what
@@ -433,7 +360,7 @@ class DynamoPass {
       if (!tensor.is_parameter || !fits || !mentioned_.insert(tensor.name).second) continue;
       obstruct(node.outputs[0], {},
                fmt::format("the exporter has optimised the parameter '{}' away; {}", tensor.name,
-                           kRemedy));
+                           kExportUnoptimised));
     }
   }
 
@@ -467,7 +394,7 @@ class DynamoPass {
                     "tell whether layers such as '{}' used that; {}",
                     unplaced[0],
                     unplaced.size() > 1 ? fmt::format(" and {} more", unplaced.size() - 1) : "",
-                    rewritten.doubtful->label(), kRemedy));
+                    rewritten.doubtful->label(), kExportUnoptimised));
   }
 
   /// The exporter leaves it out of the operator, with or without its optimiser.

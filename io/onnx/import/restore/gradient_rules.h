@@ -1,0 +1,23 @@
+#pragma once
+
+// Restores what only the backward pass shows, `detach()` and an embedding's `padding_idx`, from the
+// dynamo exporter's notes.
+
+#include <map>
+#include <set>
+
+#include "io/onnx/import/restore/restorer.h"
+#include "io/onnx/import/uses.h"
+
+namespace tutti::onnx_import {
+
+/// The graph as the exporter wrote it.
+struct NotedGraph {
+  const UseIndex& index;
+  const std::map<const OnnxNode*, AtenCall>& calls;
+  const std::set<std::string>& survivors;  ///< The values that it still has, each with its '%'.
+};
+
+void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph& noted);
+
+}  // namespace tutti::onnx_import
