@@ -97,7 +97,8 @@ class Surveyor {
       if (held_out.empty()) held_out = named(folders, kTest);
       return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
     }
-    const Paths tables = matching(partitioned_files(folders), "*.@(parquet|pq|jsonl|ndjson)?(.*)");
+    const Paths tables =
+        matching(partitioned_files(folders), "*.@(csv|tsv|parquet|pq|jsonl|ndjson)?(.*)");
     if (const Setting parts = source_among(tables); !parts.is_null() && !has_own_table)
       return {parts};
     DataSources sources = of_files(files);

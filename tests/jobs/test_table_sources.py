@@ -269,3 +269,29 @@ def test_the_keys_of_hives_partitions_are_columns(job):
         loaded = load(job.folder, source)
         for field in ("input", "target"):
             np.testing.assert_array_equal(loaded[field], expected[field])
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_csv_files_get_the_keys_of_their_partitions_too(job, separator):
+    frame = pd.DataFrame(
+        {
+            "x": np.arange(24) / 7,
+            "year": [2023] * 12 + [2024] * 12,
+            "city": (["Oslo"] * 6 + ["São Paulo, SP"] * 6) * 2,
+            "y": ["no"] * 18 + ["yes"] * 6,
+        }
+    )
+    for (year, city, y), part in frame.groupby(["year", "city", "y"]):
+        folder = job.folder / f"sales/split=train/x=1/year={year}/city={city}/y={y}"
+        folder.mkdir(parents=True)
+        part[["x", "year"]].to_csv(folder / "part.csv", sep=separator, index=False)
+    frame.to_csv(job.folder / "t.csv", index=False)
+    expected = load(job.folder, table("t.csv"))
+    config = yaml.safe_load(job.tutti("init", "sales", "--target", "y").stdout)
+    for source in (table("sales/**/*.csv"), config["data"]["train"]):
+        loaded = load(job.folder, source)
+        for field in ("input", "target"):
+            np.testing.assert_array_equal(loaded[field], expected[field])
+    # A key must not fill the place of a cell that is missing.
+    (folder / "short.csv").write_text("x,year\n1,2024\n2\n")
+    assert "short.csv:3: the row has" in refusal(job.folder, table("sales/**/*.csv"))

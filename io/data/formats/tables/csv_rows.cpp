@@ -136,6 +136,12 @@ size_t count_filled(const Cells& cells) {
   return filled;
 }
 
+/// A row that is empty, too short or too long stays so.
+void add_keys(const Dialect& dialect, Cells& cells) {
+  if (!dialect.keys.empty() && cells.size() >= dialect.own_cells && cells.used() > 0)
+    cells.insert(dialect.own_cells, dialect.keys);
+}
+
 }  // namespace
 
 void TotalsWatch::see(const CsvRow& row) {
@@ -211,6 +217,15 @@ void Cells::add(std::string_view cell) {
   ends_.push_back(text_.size());
 }
 
+void Cells::insert(size_t place, std::span<const std::string> cells) {
+  for (const std::string& cell : cells) {
+    const uint32_t start = place == 0 ? 0 : ends_[place - 1];
+    text_.insert(start, cell);
+    ends_.insert(ends_.begin() + static_cast<ptrdiff_t>(place), start);
+    for (size_t i = place++; i < ends_.size(); ++i) ends_[i] += cell.size();
+  }
+}
+
 void Cells::clear() {
   text_.clear();
   ends_.clear();
@@ -222,6 +237,7 @@ void parse_cells(std::string_view row, const Dialect& dialect, Cells& cells) {
       parser.finish() == RowParser::State::malformed) {
     throw_stray_quote();
   }
+  add_keys(dialect, cells);
 }
 
 ColumnNames::ColumnNames(const Cells& header) {
@@ -255,9 +271,11 @@ void CsvFile::for_each_row(const CsvLayout& layout,
     }
     if (state != State::ended) {
       cells.clear();
-    } else if (cells.size() == 0 || (cells.repeat(layout.header) && settings_["header"].flag())) {
+    } else if (cells.size() == 0 ||
+               (cells.repeat(layout.own_header) && settings_["header"].flag())) {
       continue;
     }
+    add_keys(layout.dialect, cells);
     const std::optional<int64_t> number = is_converted_ ? as_class_number(cells[0]) : std::nullopt;
     if (!visit({start, lines.position(), number.value_or(line), cells})) return;
   }
@@ -348,6 +366,21 @@ std::optional<DateOrder> CsvFile::find_date_order(const CsvLayout& layout,
       fmt::format("{}: {}", files_.path(file_).string(), problem_of_date_order(finder.doubt())));
 }
 
+void CsvFile::add_key_columns(CsvLayout& layout) const {
+  layout.own_header = layout.header;
+  layout.dialect.own_cells = layout.header.used();
+  std::vector<std::string> names;
+  for (const auto& [name, value] : partition_) {
+    const auto is_it = [&](size_t place) { return layout.header[place] == name; };
+    if (std::ranges::any_of(layout.names.find(name), is_it)) continue;
+    names.push_back(name);
+    layout.dialect.keys.push_back(value);
+  }
+  if (names.empty()) return;
+  layout.header.insert(layout.dialect.own_cells, names);
+  layout.names = ColumnNames(layout.header);
+}
+
 CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
   const Setting& given = settings_["separator"];
   std::string separators = given.is_null() ? ",\t;|" : given.text();
@@ -362,10 +395,13 @@ CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
     }
     return best;
   };
-  std::optional<CsvLayout> layout = widest(wanted);
+  std::vector<std::string> in_header = wanted;
+  for (const auto& key : partition_) std::erase(in_header, key.first);
+  std::optional<CsvLayout> layout = widest(in_header);
   if (!layout) layout = widest({});
   const std::string path = files_.path(file_).string();
   if (!layout) throw InputError(fmt::format("{} has no rows", path));
+  add_key_columns(*layout);
   for (size_t i = 0; i < layout->header.size(); ++i) {
     if (!unicode::is_valid(layout->header[i]))
       throw InputError(

@@ -7,12 +7,17 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "io/data/dataset/calendar.h"
 #include "io/data/sources/streamed_files.h"
 
 namespace tutti {
+
+/// The names and values of the columns that Hive keeps in the folders around a file, as in
+/// year=2024/month=3/part.csv. The outermost is first.
+using Partition = std::vector<std::pair<std::string, std::string>>;
 
 struct Dialect {
   char separator = ',';
@@ -23,6 +28,9 @@ struct Dialect {
   DateOrder date_order = DateOrder::dmy;
   /// Whether CR and CR LF within a cell stay as they are, as in pandas, or become LF.
   bool keeps_line_ends = false;
+  /// The values of the file's partition, which each row gets after its `own_cells`.
+  std::vector<std::string> keys;
+  size_t own_cells = 0;
 
   /// The number that a cell spells.
   std::optional<double> number(std::string_view cell) const;
@@ -43,6 +51,7 @@ class Cells {
   /// How many there are up to the last that is not empty.
   size_t used() const;
   void add(std::string_view cell);
+  void insert(size_t place, std::span<const std::string> cells);
   void clear();
   /// Whether they are a header again, which has LF for each line end in a name.
   bool repeat(const Cells& header) const;
@@ -78,6 +87,7 @@ struct CsvLayout {
   int64_t lines_before = 0;  ///< Those of the title and the header.
   std::vector<Cells> first_rows;
   ColumnNames names;
+  Cells own_header;  ///< As the file has it, without the partition's keys.
 
   /// The first column with a name that the header has.
   size_t place_of(std::string_view name) const { return names.find(name).front(); }
@@ -96,8 +106,14 @@ struct CsvRow {
 class CsvFile {
  public:
   /// A converted file begins each row with its number in the source, which stands for its line.
-  CsvFile(const StreamedFiles& files, size_t file, const Setting& settings, bool is_converted)
-      : files_(files), file_(file), settings_(settings), is_converted_(is_converted) {}
+  /// The partition's keys become the last columns, unless the file has them.
+  CsvFile(const StreamedFiles& files, size_t file, const Setting& settings, bool is_converted,
+          Partition partition)
+      : files_(files),
+        file_(file),
+        settings_(settings),
+        is_converted_(is_converted),
+        partition_(std::move(partition)) {}
 
   /// The place of the first of the source's own columns.
   size_t first_column() const { return is_converted_ ? 1 : 0; }
@@ -118,11 +134,13 @@ class CsvFile {
  private:
   std::optional<CsvLayout> find_header(const Dialect& dialect,
                                        const std::vector<std::string>& wanted) const;
+  void add_key_columns(CsvLayout& layout) const;
 
   const StreamedFiles& files_;
   size_t file_;
   const Setting& settings_;
   bool is_converted_;
+  Partition partition_;
 };
 
 /// Looks out for a spreadsheet's row of totals, which would pass for a sample.

@@ -27,18 +27,11 @@ bool has_unseen_category(const TableRecord& record) {
                             &Substitution::cause) > 0;
 }
 
-/// Hive keeps a partition's columns in the names of folders. A CSV file is read without them.
-bool is_of_another_partition(const std::filesystem::path& file,
-                             const std::filesystem::path& first) {
-  return file.parent_path() != first.parent_path() &&
-         file.parent_path().filename().native().find('=') != std::string::npos;
-}
-
 class Table final : public RowDataset {
  public:
   Table(const Setting& settings, const Opening& opening)
       : RowDataset(settings["path"], table_converter(settings)),
-        tables_(source(), settings),
+        tables_(source(), settings, opening.version),
         given_root_(settings["image_root"].is_null()
                         ? std::nullopt
                         : std::optional(settings["image_root"].path())),
@@ -250,7 +243,7 @@ class Table final : public RowDataset {
   }
 
   /// A partition's key that all files share, such as split=train, is no feature unless it is named.
-  Setting without_constant_keys(Setting settings) const {
+  Setting without_constant_keys(Setting settings, const CsvLayout& layout) const {
     std::vector<std::string> dropped = texts_of(settings["drop"]);
     const std::vector<std::string> named = columns_named_in(settings);
     Partition shared = partition_of(source().path(0));
@@ -259,7 +252,13 @@ class Table final : public RowDataset {
       std::erase_if(shared, [&](const auto& key) { return std::ranges::count(own, key) == 0; });
     }
     for (const auto& [name, value] : shared) {
-      if (std::ranges::count(named, name) == 0) dropped.push_back(name);
+      // The file may have a column of that name, with values of its own.
+      const size_t place = layout.place_of(name);
+      const auto has_it = [&](const Cells& row) {
+        return row[place].empty() || row[place] == trimmed(value);
+      };
+      if (std::ranges::count(named, name) == 0 && std::ranges::all_of(layout.first_rows, has_it))
+        dropped.push_back(name);
     }
     if (!shared.empty()) settings.set("drop", list_of(dropped));
     return settings;
@@ -281,9 +280,8 @@ class Table final : public RowDataset {
     }
     if (trained != nullptr || file > 0) return table.find_layout(schema_.names());
     CsvLayout layout = table.find_layout(columns_named_in(settings));
-    schema_ =
-        TableSchema::choose(table.first_column() > 0 ? without_constant_keys(settings) : settings,
-                            layout, opening.version);
+    const Setting own = opening.version > 1 ? without_constant_keys(settings, layout) : settings;
+    schema_ = TableSchema::choose(own, layout, opening.version);
     return layout;
   }
 
@@ -366,10 +364,6 @@ class Table final : public RowDataset {
     binding.is_converted = table.first_column() > 0;
     if (file > 0 && binding.width > bindings_[0].width) {
       tally(index.remarks, "files with columns that the first lacks, which are left out",
-            source().path(file).native());
-    }
-    if (!binding.is_converted && is_of_another_partition(source().path(file), source().path(0))) {
-      tally(index.remarks, "files in partitions such as KEY=VALUE/, whose keys are not read",
             source().path(file).native());
     }
     const bool has_initials =

@@ -204,14 +204,19 @@ StreamedFiles::Converter table_converter(const Setting& settings) {
         convert_parquet(file, {sink, nullptr, partition});
       });
     if (!settings["format"].is("jsonl")) return as_utf8(file, settings["encoding"]);
-    return plain_copy(
-        file, recipe + " in " + to_string(settings["encoding"]),
-        [&](const Sink& sink) { convert_json(file, settings, {sink, nullptr, partition}); });
+    return plain_copy(file, recipe + " in " + to_string(settings["encoding"]),
+                      [&](const Sink& sink) {
+                        convert_json(file, settings, {sink, nullptr, partition});
+                      });
   };
 }
 
-TableFiles::TableFiles(const StreamedFiles& files, const Setting& settings)
-    : files_(files), settings_(settings), of_copies_(settings), byte_files_(files.count()) {
+TableFiles::TableFiles(const StreamedFiles& files, const Setting& settings, int version)
+    : files_(files),
+      settings_(settings),
+      of_copies_(settings),
+      reads_csv_keys_(version > 1),
+      byte_files_(files.count()) {
   for (size_t file = 0; file < files.count(); ++file)
     is_parquet_.push_back(is_parquet(files.path(file), settings));
   const Setting dialect = Setting::map({{"separator", ","},
@@ -224,7 +229,8 @@ TableFiles::TableFiles(const StreamedFiles& files, const Setting& settings)
 
 CsvFile TableFiles::operator[](size_t file) const {
   const bool is_converted = is_parquet_[file] || settings_["format"].is("jsonl");
-  return {files_, file, is_converted ? of_copies_ : settings_, is_converted};
+  return {files_, file, is_converted ? of_copies_ : settings_, is_converted,
+          !is_converted && reads_csv_keys_ ? partition_of(files_.path(file)) : Partition()};
 }
 
 std::string TableFiles::place(size_t file, int64_t number) const {
@@ -241,8 +247,9 @@ std::string TableFiles::bytes_of(size_t file, std::string_view cell) const {
   const std::filesystem::path& source = files_.path(file);
   std::unique_lock lock(mutex_);
   if (byte_files_[file].empty())
-    byte_files_[file] = plain_copy(
-        source, "bytes", [&](const Sink& sink) { convert_parquet(source, {nullptr, sink}); });
+    byte_files_[file] = plain_copy(source, "bytes", [&](const Sink& sink) {
+      convert_parquet(source, {nullptr, sink});
+    });
   lock.unlock();
   return File(byte_files_[file], O_RDONLY)
       .read_at(static_cast<int64_t>(*offset), static_cast<int64_t>(*size));

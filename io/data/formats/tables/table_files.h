@@ -5,7 +5,6 @@
 
 #include <mutex>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "io/data/formats/tables/csv_rows.h"
@@ -20,9 +19,6 @@ bool holds_bytes(std::string_view cell);
 /// The format that a file's name stands for, such as "csv" for t.tsv.gz.
 std::optional<std::string> table_format_of(std::filesystem::path file);
 
-/// The names and values of the columns that Hive keeps in the folders around a file, as in
-/// year=2024/month=3/part.parquet. The outermost is first.
-using Partition = std::vector<std::pair<std::string, std::string>>;
 Partition partition_of(const std::filesystem::path& file);
 
 /// Makes the plain copies that a table's files need. Those of Parquet and JSON get the columns of
@@ -31,8 +27,10 @@ StreamedFiles::Converter table_converter(const Setting& settings);
 
 class TableFiles {
  public:
-  /// `files` are from `table_converter`, and must outlive this.
-  TableFiles(const StreamedFiles& files, const Setting& settings);
+  /// `files` are from `table_converter`, and must outlive this. `version` is that of the rules to
+  /// read by.
+  TableFiles(const StreamedFiles& files, const Setting& settings,
+             int version = kPreparationVersion);
 
   CsvFile operator[](size_t file) const;
   /// "t.csv:7", or "t.parquet, row 7".
@@ -42,7 +40,8 @@ class TableFiles {
  private:
   const StreamedFiles& files_;
   Setting settings_;
-  Setting of_copies_;  ///< The same, for the dialect that conversion writes.
+  Setting of_copies_;    ///< The same, for the dialect that conversion writes.
+  bool reads_csv_keys_;  ///< Release 0.1 read CSV files without their partitions.
   std::vector<bool> is_parquet_;
   mutable std::mutex mutex_;
   mutable std::vector<std::filesystem::path> byte_files_;  ///< Made when first needed.

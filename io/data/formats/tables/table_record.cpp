@@ -58,7 +58,8 @@ Setting TableBinding::store() const {
   }
   return Setting::list({int{dialect.separator}, dialect.has_quotes, dialect.has_decimal_comma,
                         width, list_of(runs), keeps_blanks, is_converted, dialect.has_thousands,
-                        static_cast<int>(dialect.date_order), dialect.keeps_line_ends});
+                        static_cast<int>(dialect.date_order), dialect.keeps_line_ends,
+                        list_of(dialect.keys), dialect.own_cells});
 }
 
 TableBinding TableBinding::parse(const Setting& stored) {
@@ -70,6 +71,10 @@ TableBinding TableBinding::parse(const Setting& stored) {
   binding.dialect.has_thousands = parts[7].flag();
   binding.dialect.date_order = static_cast<DateOrder>(parts[8].integer());
   binding.dialect.keeps_line_ends = parts.size() > 9 && parts[9].flag();
+  if (parts.size() > 11) {
+    binding.dialect.keys = texts_of(parts[10]);
+    binding.dialect.own_cells = static_cast<size_t>(parts[11].integer());
+  }
   const std::vector<int64_t> runs = parts[4].integers();
   for (size_t i = 0; i + 1 < runs.size(); i += 2) {
     for (int64_t place = runs[i]; place < runs[i + 1]; ++place) binding.places.push_back(place);
