@@ -20,7 +20,8 @@ struct TableTop {
       : settings(resolve(option::component({}, {}, data_formats()), source)),
         files(settings["path"], table_converter(settings)),
         tables(files, settings),
-        layout(tables[0].find_layout(columns_named_in(settings))) {}
+        layout(with_late_values(tables[0].find_layout(columns_named_in(settings)), tables,
+                                settings)) {}
 
   std::vector<std::string> names_of(const std::vector<size_t>& places) const {
     std::vector<std::string> names;

@@ -233,6 +233,17 @@ def test_images_come_from_paths_or_bytes_and_a_missing_one_names_its_row(tmp_pat
     assert "t.csv:3: there is no image '001.png'" in refusal(tmp_path, table("t.csv", image="id"))
 
 
+@pytest.mark.parametrize("files", [1, 2])
+@pytest.mark.parametrize("form", ["parquet", "csv"])
+def test_a_column_that_begins_empty_has_the_type_of_its_values(tmp_path, form, files):
+    colours = [None] * 1100 + ["blue", "red"] * 10
+    frame = pd.DataFrame({"x": np.arange(1120) % 7, "colour": colours, "y": 0.5})
+    for i, part in enumerate([frame] if files == 1 else [frame[:1100], frame[1100:]]):
+        getattr(part, f"to_{form}")(tmp_path / f"t{i}.{form}", index=False)
+    expected = pd.get_dummies(frame[["x", "colour"]]).to_numpy(float)
+    np.testing.assert_array_equal(load(tmp_path, table(f"t*.{form}", form))["input"], expected)
+
+
 def test_a_column_of_many_categories_gets_embeddings_that_learn_and_export(job):
     random = np.random.default_rng(0)
     shops = random.integers(150, size=3000)

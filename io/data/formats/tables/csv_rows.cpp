@@ -13,7 +13,6 @@ namespace tutti {
 namespace {
 
 constexpr int64_t kMaxTitleLines = 50;
-constexpr size_t kFirstRows = 1000;
 constexpr int64_t kFirstBytes = int64_t{1} << 20;
 
 std::string with_line_feeds(std::string_view cell) {

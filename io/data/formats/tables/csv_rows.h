@@ -80,6 +80,9 @@ class ColumnNames {
   Places folded_;
 };
 
+/// How many rows, or values of a column, are looked at to tell its type.
+inline constexpr size_t kFirstRows = 1000;
+
 /// What is found at the top of a file: a dialect, perhaps a title, and the header.
 struct CsvLayout {
   Dialect dialect;

@@ -281,7 +281,9 @@ class Table final : public RowDataset {
     if (trained != nullptr || file > 0) return table.find_layout(schema_.names());
     CsvLayout layout = table.find_layout(columns_named_in(settings));
     const Setting own = opening.version > 1 ? without_constant_keys(settings, layout) : settings;
-    schema_ = TableSchema::choose(own, layout, opening.version);
+    schema_ = TableSchema::choose(
+        own, opening.version > 1 ? with_late_values(layout, tables_, own) : layout,
+        opening.version);
     return layout;
   }
 

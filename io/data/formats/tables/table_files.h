@@ -32,6 +32,7 @@ class TableFiles {
   TableFiles(const StreamedFiles& files, const Setting& settings,
              int version = kPreparationVersion);
 
+  size_t count() const { return files_.count(); }
   CsvFile operator[](size_t file) const;
   /// "t.csv:7", or "t.parquet, row 7".
   std::string place(size_t file, int64_t number) const;

@@ -8,8 +8,10 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "io/data/dataset/setting_json.h"
 #include "io/data/dataset/words.h"
 #include "io/data/formats/tables/personal_names.h"
+#include "io/data/formats/tables/table_columns.h"
 #include "io/data/formats/tables/table_files.h"
 #include "io/data/text/unicode.h"
 
@@ -211,6 +213,43 @@ std::string_view SymbolSpellings::add(std::string_view cell) {
   }
   spellings.push_back(kept);
   return {};
+}
+
+CsvLayout with_late_values(CsvLayout layout, const TableFiles& tables, const Setting& settings) {
+  std::vector<size_t> used = places_of_features(settings, layout);
+  for (const std::string& name : texts_of(settings["target"]))
+    used.push_back(layout.place_of(name));
+  std::map<size_t, Cells> late;
+  for (const size_t place : used) {
+    const auto lacks_it = [&](const Cells& row) { return is_missing(row[place]); };
+    if (std::ranges::all_of(layout.first_rows, lacks_it)) late[place] = {};
+  }
+  const auto wants_more = [](const auto& column) { return column.second.size() < kFirstRows; };
+  for (size_t file = 0; file < tables.count() && std::ranges::any_of(late, wants_more); ++file) {
+    const CsvLayout own = tables[file].find_layout(columns_named_in(settings));
+    std::vector<std::pair<size_t, Cells*>> sought;
+    for (auto& [place, values] : late) {
+      if (const auto found = own.names.find(layout.header[place]); !found.empty())
+        sought.emplace_back(found.front(), &values);
+    }
+    tables[file].for_each_row(own, [&](const CsvRow& row) {
+      for (const auto& [place, values] : sought) {
+        if (values->size() < kFirstRows && !is_missing(row.cells[place]))
+          values->add(row.cells[place]);
+      }
+      return std::ranges::any_of(late, wants_more);
+    });
+  }
+  size_t rows = 0;
+  for (const auto& [place, values] : late) rows = std::max(rows, values.size());
+  for (size_t i = 0; i < rows; ++i) {
+    Cells& row = layout.first_rows.emplace_back();
+    for (const auto& [place, values] : late) {
+      while (row.size() < place) row.add({});
+      row.add(values[i]);
+    }
+  }
+  return layout;
 }
 
 ColumnSurvey::ColumnSurvey(const CsvLayout& layout, size_t column) : name_(layout.header[column]) {

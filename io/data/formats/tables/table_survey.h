@@ -12,6 +12,8 @@
 
 namespace tutti {
 
+class TableFiles;
+
 /// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, <NA>, null, None, ? or -.
 bool is_missing(std::string_view cell);
 /// Whether a cell is an e-mail or IP address, a URL or a file's path.
@@ -38,6 +40,10 @@ class SymbolSpellings {
   std::set<std::string, std::less<>> seen_;
   std::map<std::string, std::vector<std::string_view>> by_letters_;
 };
+
+/// The first file's layout, for surveys. A column that has no value in its first rows gets the
+/// first ones that any file has, in further rows that are otherwise empty.
+CsvLayout with_late_values(CsvLayout layout, const TableFiles& tables, const Setting& settings);
 
 /// It looks at the cells that are not missing.
 class ColumnSurvey {
