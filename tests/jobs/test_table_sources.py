@@ -244,6 +244,14 @@ def test_a_column_that_begins_empty_has_the_type_of_its_values(tmp_path, form, f
     np.testing.assert_array_equal(load(tmp_path, table(f"t*.{form}", form))["input"], expected)
 
 
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_a_duration_is_its_seconds(tmp_path, unit):
+    waits = pd.Series(pd.to_timedelta(["90s", "-2h", "3 days", "1500ms", None])).dt.as_unit(unit)
+    pd.DataFrame({"wait": waits, "y": 0.5}).to_parquet(tmp_path / "t.parquet")
+    loaded = load(tmp_path, table("t.parquet", "parquet", missing=0))
+    np.testing.assert_array_equal(loaded["input"][:, 0], waits.dt.total_seconds().fillna(0))
+
+
 def test_a_column_of_many_categories_gets_embeddings_that_learn_and_export(job):
     random = np.random.default_rng(0)
     shops = random.integers(150, size=3000)

@@ -13,6 +13,7 @@
 #include <parquet/metadata.h>
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <nlohmann/json.hpp>
 
@@ -65,6 +66,18 @@ CellReader reader_of_lists(const SharedArray& array) {
   };
 }
 
+/// In seconds, whatever the file's unit.
+CellReader reader_of_durations(const SharedArray& array) {
+  // Arrow numbers its units from seconds to nanoseconds.
+  constexpr std::array kPerSecond{1.0, 1e3, 1e6, 1e9};
+  const double per_second =
+      kPerSecond.at(static_cast<const arrow::DurationType&>(*array->type()).unit());
+  return [per_second, spans = std::static_pointer_cast<arrow::DurationArray>(array)](
+             int64_t row, CellVisitor& visitor) {
+    visitor.text(fmt::format("{}", static_cast<double>(spans->Value(row)) / per_second));
+  };
+}
+
 CellReader reader_of(const SharedArray& array);
 
 /// Hugging Face's `Image` is a struct of `bytes` and `path`, either of which may be null.
@@ -85,6 +98,7 @@ CellReader reader_of_values(const SharedArray& array) {
     case arrow::Type::FIXED_SIZE_LIST: return reader_of_lists<arrow::FixedSizeListArray>(array);
     case arrow::Type::STRUCT:
       return reader_of_images(static_cast<const arrow::StructArray&>(*array));
+    case arrow::Type::DURATION: return reader_of_durations(array);
     case arrow::Type::FIXED_SIZE_BINARY:
     case arrow::Type::EXTENSION: return nullptr;
     case arrow::Type::BOOL:
