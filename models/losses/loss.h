@@ -39,6 +39,7 @@ struct OutputForm {
   enum class Features : uint8_t {
     last,
     second,
+    moved,    ///< The graph has rearranged them, so only the shape of the labels shows the classes.
     unclear,  ///< A equals B, and the graph has rearranged them so that either may be the classes.
   };
   Features features = Features::last;

@@ -351,7 +351,8 @@ OutputForm::Features features_of(const Graph& graph, Value output) {
   if (found->axis == 1 && found->is_channels) return Features::second;
   // A linear layer before a transpose, or a weight in front of the data, may as well mix the places
   // as give the classes.
-  return shape[1] == shape[2] && shape[1] > 1 ? Features::unclear : Features::last;
+  if (shape[1] == 1) return Features::last;
+  return shape[1] == shape[2] ? Features::unclear : Features::moved;
 }
 
 /// Applies `undo` to the node behind a traced tensor's views and casts, and those to its result.
@@ -434,6 +435,12 @@ std::optional<std::string> doubt_about(const OutputForm& form, const Setting& lo
   if (axis == nullptr || form.class_axis) return std::nullopt;
   if (axis->is_null() && form.features == OutputForm::Features::unclear) {
     return "the model's output has two axes of one size, and either may hold the classes; set "
+           "'class_axis' to 1 for [N, C, T], or to -1 for [N, T, C]";
+  }
+  // Its targets have the output's own shape, whichever axis holds the classes.
+  if (axis->is_null() && form.features == OutputForm::Features::moved &&
+      loss["name"].is("kl_divergence")) {
+    return "the model rearranges its last layer's result, so either axis may hold the classes; set "
            "'class_axis' to 1 for [N, C, T], or to -1 for [N, T, C]";
   }
   const bool takes_distribution =

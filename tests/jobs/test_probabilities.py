@@ -238,6 +238,25 @@ def test_a_weight_in_front_of_the_data_may_give_the_classes_or_mix_the_places(jo
     assert_classes_on(1, job, labels, y, "loss.class_axis=1")
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose<perm=[0,2,1]>(input) z = MatMul(t, w) output = Transpose<perm=[0,2,1]>(z)",
+        "f = Flatten(input) z = MatMul(f, wide) output = Reshape(z, shape)",
+    ],
+)
+def test_soft_targets_do_not_show_the_classes_of_a_rearranged_output(job, body):
+    _, y = three_by_three(job, body, {"w": (2, 5), "wide": (6, 15), "shape": [-1, 5, 3]}, 5)
+    shares = np.random.default_rng(0).dirichlet(np.ones(5), (16, 3)).transpose(0, 2, 1)
+    for split in ("train", "eval"):
+        job.set_data(split, np.load(job.folder / "train_x.npy"), shares.astype("f", order="C"))
+    job.config["loss"] = {"name": "kl_divergence"}
+    assert "set 'class_axis'" in job.train(status=2).log
+    p = np.exp(y) / np.exp(y).sum(1, keepdims=True)
+    expected = (shares * np.log(shares / p)).sum(1).mean()
+    assert job.train("loss.class_axis=1").summary()["eval"]["loss"] == pytest.approx(expected, 1e-5)
+
+
 def test_sigmoids_are_no_distribution_over_classes_until_a_key_says_so(job):
     labels, p = set_up(job, "output = Sigmoid(z)", 3, {"name": "cross_entropy"})
     assert "ends in a sigmoid" in job.train(status=2).log
