@@ -177,6 +177,7 @@ train=({program} {command} "$config")
 statuses=$output/.statuses-$job
 rm -f "$statuses"
 before=$(date -r "$run"/{status} +%s.%N 2>&1)
+diverged=$(date -r "$run"/{divergence} +%s.%N 2>&1)
 [[ -z $cancelled && ! -e $run/{stop} ]] || exit 75
 
 if [[ -n $warned ]]; then
@@ -194,6 +195,10 @@ rm -f "$statuses"
 
 # 0 is done, 2 a fault in the config or the data, and 75 a stop with a checkpoint.
 if ((status == 0 || status == 2)) || [[ -n $cancelled || -e $run/{stop} ]]; then
+  exit "$status"
+fi
+# A run that has just diverged would only do so again.
+if [[ -e $run/{divergence} && $(date -r "$run"/{divergence} +%s.%N) != "$diverged" ]]; then
   exit "$status"
 fi
 {limit}cd "$output" || exit 1
@@ -280,6 +285,7 @@ std::string sbatch_script(const Setting& config, const std::filesystem::path& pr
                array ? fmt::format("exec >>{} 2>&1\n", SweepFolder({}).log(kTrial).string()) : ""),
       fmt::arg("again", array ? R"(--array="$SLURM_ARRAY_TASK_ID" )" : ""),
       fmt::arg("program", shell_quoted(program.string())),
+      fmt::arg("divergence", name(folder.divergence())),
       fmt::arg("stop", name(folder.stop_request())),
       fmt::arg("folder", shell_quoted(working_folder.string())), fmt::arg("setup", setup),
       fmt::arg("start", start_of_ranks(slurm, is_elastic)),

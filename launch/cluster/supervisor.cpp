@@ -151,14 +151,15 @@ class Supervisor {
       spread.push_back(fmt::format("{} on {}", ranks, host->name));
     reporter_.say(fmt::format("starting ranks: {}", fmt::join(spread, ", ")));
 
-    const auto written = [this] {
+    const auto written = [](const std::filesystem::path& file) {
       std::error_code absent;
-      return std::filesystem::last_write_time(folder_.status(), absent);
+      return std::filesystem::last_write_time(file, absent);
     };
-    const auto written_before = written();
+    const auto status_before = written(folder_.status());
+    const auto divergence_before = written(folder_.divergence());
     const AttemptResult result = run_attempt(command, folder_, config_);
     const std::optional<RunStatus> status =
-        written() == written_before ? std::nullopt : RunStatus::read(folder_);
+        written(folder_.status()) == status_before ? std::nullopt : RunStatus::read(folder_);
     // mpirun's status is that of the first rank to end, and there is none if it had to be killed.
     if (result.status == 0 || (status && status->state == "finished")) return ExitStatus::done;
     if (result.status == static_cast<int>(ExitStatus::stopped) ||
@@ -170,6 +171,8 @@ class Supervisor {
     // Rank 0 may have been ended before it could write this.
     if (status && status->state == "running" && !cause.message.empty())
       RunStatus{"failed", status->step, cause.message, cause.host}.write(folder_);
+    // Another attempt would take the same steps. The record of an earlier one says nothing here.
+    if (written(folder_.divergence()) > divergence_before) return ExitStatus::failed;
     // Deaths read alike whatever caused them, so only an error that a rank reported can count as
     // repeated.
     note_failure(result.error, cause.host);

@@ -57,6 +57,13 @@ def test_advice_works_on_the_rerun(job, inputs, diverged, remedy, ranks):
     assert "other settings" in job.train("optimizer.lr=0.2", status=2).log
 
 
+def test_launch_does_not_retry_a_divergence(job, inputs, diverged):
+    for output in ("run", "fresh"):
+        log = job.tutti("launch", "job.yaml", "-n", "2", f"output={output}", status=1).stderr
+        assert log.count("starting ranks") == 1
+        assert "lower optimizer.lr" in log
+
+
 def test_remedy_that_falls_short_leaves_room_for_another(job, inputs, diverged):
     job.train("optimizer.lr=2.9", status=1)
     job.train("optimizer.lr=2.9", status=1)

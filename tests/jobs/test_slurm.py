@@ -134,6 +134,16 @@ def test_cancelled_job_saves_on_a_slow_disk_with_only_what_its_setup_exports(job
     assert not (job.folder / "slow").exists()
 
 
+def test_job_that_diverges_is_not_requeued(job, slurm):
+    job.config["optimizer"] = {"name": "sgd", "lr": 1e30}
+    job.config["train"]["steps"] = 1000
+    job.config["slurm"] = {"setup": ["echo $SLURM_JOB_ID >>turns"]}
+    number = slurm(*job.command("submit"), cwd=job.folder).stdout.split()[-1]
+    until(lambda: slurm("squeue", "--noheader").stdout == "")
+    assert (job.run().path / "divergence.json").exists()
+    assert (job.folder / "turns").read_text().split() == [number]
+
+
 def test_command_typed_into_an_interactive_step_trains_alone(job, slurm):
     shell = ["sh", "-c", '[ "$SLURM_PROCID" != 0 ] || "$@"; exit', "sh", *job.command("train")]
     terminal, stdin = os.openpty()
