@@ -259,6 +259,23 @@ def normed_last():
     return layers(first=nn.Linear(4, 4), norm=nn.BatchNorm1d(4))
 
 
+class Clamped(nn.Module):
+    """Each layer starts at a bound, where only a clamp has a gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.ModuleList(nn.Linear(4, 4) for _ in range(6))
+        for part in self.parts:
+            nn.init.zeros_(part.bias)
+            nn.init.zeros_(part.weight)
+        self.hard, self.head = nn.Hardtanh(0.0, 2.0), nn.Linear(4, 2)
+
+    def forward(self, x):
+        a, b, c, d, e, f = (part(x + i) for i, part in enumerate(self.parts))
+        clamps = a.clamp(min=0) + b.clamp(0, 1) + c.clamp(-0.5, 0.0) + d.clamp(max=0)
+        return self.head(clamps + nn.functional.relu6(e) + self.hard(f))
+
+
 # The model, the shape of a sample (tokens if it has one axis of 3), and its exporters.
 MODELS = {
     "language": (Language, (3,), EXPORTERS),
@@ -282,6 +299,7 @@ MODELS = {
     "weighted": (WeighsClasses, (4,), ["torchscript"]),
     "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
+    "clamped": (Clamped, (4,), EXPORTERS),
     "bare_encoder": (encoder, (3, 4), ["dynamo"]),
     "bare_decoder": (lambda: Decoder(redraws=True), (3, 4), ["dynamo"]),
     "bare_merged": (lambda: Decoder(redraws=False), (3, 4), ["dynamo"]),

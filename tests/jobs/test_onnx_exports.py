@@ -47,6 +47,9 @@ def assert_state_dict(job, expected):
             for exporter in ("dynamo", "torchscript")
         ),
         "language_unoptimised",
+        "clamped_dynamo",
+        "clamped_torchscript",
+        "clamped_unoptimised",
         "buffered_dynamo",
         "rounded_dynamo",
         "rounded_unoptimised",

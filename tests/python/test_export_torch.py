@@ -104,6 +104,19 @@ def test_frozen_tied_unused_and_detached_weights_train_as_in_pytorch():
     assert run.state_dict()["order"].dtype == torch.int64
 
 
+def test_a_tie_has_the_gradient_of_the_call_that_made_it():
+    def forward(self, x):
+        a, b, c, d = self.zeros(x).chunk(4, 1)
+        clamps = a.clamp(0, 1) + b.clamp(max=0.0)
+        return self.head(clamps + functional.hardtanh(c, 0.0, 1.0) + d.maximum(torch.zeros(2)))
+
+    module = Net(forward, zeros=nn.Linear(3, 8), head=nn.Linear(2, 2))
+    for parameter in module.zeros.parameters():
+        nn.init.zeros_(parameter)
+    x = torch.randn(BATCH, 3)
+    assert_trains_alike(module, x, x)
+
+
 def test_the_config_and_the_trained_file_know_what_is_frozen():
     module = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3), nn.Linear(3, 3))
     module[:2].requires_grad_(False)

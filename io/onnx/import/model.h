@@ -42,6 +42,10 @@ struct OnnxNode {
   // ONNX has no way to say these, since they concern only the gradient.
   bool stops_gradient = false;           ///< Of an `Identity` that stands for `detach`.
   std::optional<int64_t> padding_index;  ///< The row to which a `Gather` sends no gradient.
+  /// Whether a `Clip`, `Max` or `Min` gives its first input the whole gradient where that equals a
+  /// bound, as `clamp` does. `hardtanh` gives it none, and `maximum` half. Empty if it is not
+  /// known.
+  std::optional<bool> is_clamp;
 
   /// Its name, or else its type and first output.
   std::string label() const;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import torch
@@ -83,6 +84,9 @@ def _keep_only_the_computation(graph: ir.Graph) -> None:
     for value in [*graph.inputs, *graph.initializers.values()]:
         value.metadata_props.clear()
     for node in ir.traversal.RecursiveGraphIterator(graph):
+        call = node.metadata_props.get("pkg.torch.onnx.fx_node", "")
+        if node.op_type in ("Clip", "Max", "Min") and re.search(r"aten\.(clamp|clip)", call):
+            node.doc_string = ops.CLAMP
         node.metadata_props.clear()
         for value in node.outputs:
             value.metadata_props.clear()

@@ -12,6 +12,8 @@ from torch import Tensor
 
 OPSET = 20
 STOP_GRADIENT = "StopGradient"
+# The doc string of a node that passes the whole gradient at a bound, as `clamp` does.
+CLAMP = "Clamp"
 
 _library = torch.library.Library("tutti", "DEF")
 translations: dict[Any, Callable[..., Any]] = {}

@@ -43,6 +43,9 @@ def add_record(graph: Graph, subject: Subject) -> None:
             for node in graph.model.graph
             if node.doc_string == ops.STOP_GRADIENT
         ],
+        "clamps": [
+            node.outputs[0].name for node in graph.model.graph if node.doc_string == ops.CLAMP
+        ],
         "largest": graph.lengths.largest(),
     }
     graph.model.metadata_props[KEY] = json.dumps(record)

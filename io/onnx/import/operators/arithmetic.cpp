@@ -60,10 +60,25 @@ Tensor clip(NodeView& node) {
     if (node.opset() >= 11) return node.optional(input);
     return node.has(name) ? Tensor::scalar(node.real(name, 0), x.dtype()) : Tensor();
   };
-  // At a bound, the gradient goes to the bound, as in PyTorch's ReLU6.
-  if (const Tensor low = bound(1, "min"); low.defined()) x = where(x <= low, low, x);
-  if (const Tensor high = bound(2, "max"); high.defined()) x = where(x >= high, high, x);
+  const Tensor low = bound(1, "min");
+  const Tensor high = bound(2, "max");
+  const auto is = [&](const Tensor& end, double value) {
+    return end.defined() && end.count() == 1 && node.is_constant(end) &&
+           node.known(end, "a bound").item().real() == value;
+  };
+  const bool is_clamp = node.node().is_clamp.value_or(!(is(low, 0) && is(high, 6)));
+  if (low.defined()) x = where(is_clamp ? x < low : x <= low, low, x);
+  if (high.defined()) x = where(is_clamp ? x > high : x >= high, high, x);
   return x;
+}
+
+/// `keeps` tells where a clamp leaves its first input as it is. A NaN in either input stays.
+auto extremum(Binary op, Binary keeps) {
+  return [=](NodeView& node) {
+    if (!node.node().is_clamp.value_or(false) || node.input_count() != 2) return variadic(op)(node);
+    const Tensor x = node[0];
+    return where(keeps(x, node[1]), x, op(x, node[1]));
+  };
 }
 
 Tensor is_infinite(NodeView& node) {
@@ -147,8 +162,8 @@ Operators arithmetic() {
       {"Div", binary(operator/)},
       {"Mod", remainder},
       {.name = "Pow", .lower = power, .settings = {1}},
-      {"Max", variadic(maximum)},
-      {"Min", variadic(minimum)},
+      {"Max", extremum(maximum, operator>=)},
+      {"Min", extremum(minimum, operator<=)},
       {"Sum", variadic(operator+)},
       {"Mean", [](NodeView& node) { return variadic(operator+)(node) / node.input_count(); }},
       {.name = "Clip", .lower = clip, .settings = {1, 2}},

@@ -94,6 +94,8 @@ void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph
   if (node.is({"Identity"}) && is_among(call.op, {"detach", "detach_"})) node.stops_gradient = true;
   if (node.is({"Gather"}) && call.op == "embedding" && call.arguments.size() > 2)
     restore_padding_index(restorer, node, call);
+  if (node.is({"Clip", "Max", "Min"}) && !call.op.empty())
+    node.is_clamp = call.op.starts_with("clamp") || call.op.starts_with("clip");
   restore_lost_detach(restorer, node, noted);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Restores what only the backward pass shows, `detach()` and an embedding's `padding_idx`, from the
-// dynamo exporter's notes.
+// Restores what only the backward pass shows, `detach()`, an embedding's `padding_idx` and a
+// clamp's gradient at its bounds, from the dynamo exporter's notes.
 
 #include <map>
 #include <set>

@@ -70,8 +70,13 @@ void restore_module_record(Restorer& restorer, const std::string& json) {
 
   const Names listed = texts_of(record["detached"]);
   const std::set<std::string> detached(listed.begin(), listed.end());
-  for (OnnxNode& node : restorer.graph().nodes)
+  const Setting* recorded = record.find("clamps");
+  const Names clamps = recorded != nullptr ? texts_of(*recorded) : Names();
+  for (OnnxNode& node : restorer.graph().nodes) {
     node.stops_gradient = node.is({"Identity"}) && detached.contains(node.outputs.at(0));
+    if (recorded != nullptr && node.is({"Clip", "Max", "Min"}))
+      node.is_clamp = std::ranges::count(clamps, node.outputs.at(0)) > 0;
+  }
 }
 
 }  // namespace tutti::onnx_import

@@ -28,6 +28,10 @@ bool lacks_bias(const OnnxNode& layer, UseIndex& index) {
 }  // namespace
 
 void restore_tensorflow(Restorer& restorer) {
+  // TensorFlow's `maximum` and `minimum`, and so `clip_by_value`, give a tie to the first input.
+  for (OnnxNode& node : restorer.graph().nodes) {
+    if (node.is({"Max", "Min"})) node.is_clamp = true;
+  }
   UseIndex index(restorer.graph());
   Names unbiased;
   for (const Edge& edge : restorer.stored_edges()) {

@@ -28,6 +28,12 @@ class TorchScriptPass {
   }
 
   void run() {
+    // A `Clip` that is a whole module is an `nn.Hardtanh`.
+    for (OnnxNode& node : restorer_.graph().nodes) {
+      if (!node.is({"Clip"}) || !node.name.starts_with('/') || module_of(node).empty()) continue;
+      const auto is_part = [&](const OnnxNode* n) { return n == &node || n->is({"Constant"}); };
+      if (std::ranges::all_of(modules_[module_of(node)], is_part)) node.is_clamp = false;
+    }
     for (const Edge& edge : restorer_.stored_edges()) {
       if (!is_anonymous(edge.value()) || !edge.node.name.starts_with('/')) continue;
       const std::string module = module_of(edge.node);
