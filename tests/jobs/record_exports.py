@@ -276,6 +276,31 @@ class Clamped(nn.Module):
         return self.head(clamps + nn.functional.relu6(e) + self.hard(f))
 
 
+def tied_layers(bias):
+    first, second = nn.Linear(4, 4, bias), nn.Linear(4, 4, bias)
+    second.weight = first.weight
+    return layers(first=first, bend=nn.Tanh(), second=second)
+
+
+def tied_recurrences():
+    net = Stacked(nn.GRU(4, 4, batch_first=True), nn.GRU(4, 4, batch_first=True))
+    net[1].weight_hh_l0 = net[0].weight_hh_l0
+    return net
+
+
+class Stacked(nn.Sequential):
+    def forward(self, x):
+        return self[1](self[0](x)[0])[0]
+
+
+def copied_layers():
+    """A bias shows that the towers are copies, and their numbers that the blocks are."""
+    tower = layers(biased=nn.Linear(4, 4), plain=nn.Linear(4, 4, bias=False), bend=nn.Tanh())
+    block = layers(mix=nn.Linear(4, 4, bias=False), bend=nn.Tanh())
+    blocks = nn.Sequential(block, copy.deepcopy(block))
+    return layers(left=tower, right=copy.deepcopy(tower), blocks=blocks)
+
+
 # The model, the shape of a sample (tokens if it has one axis of 3), and its exporters.
 MODELS = {
     "language": (Language, (3,), EXPORTERS),
@@ -300,6 +325,10 @@ MODELS = {
     "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
     "clamped": (Clamped, (4,), EXPORTERS),
+    "tied": (lambda: tied_layers(bias=True), (3, 4), ["torchscript"]),
+    "tied_unbiased": (lambda: tied_layers(bias=False), (3, 4), ["torchscript"]),
+    "tied_recurrent": (tied_recurrences, (3, 4), ["torchscript"]),
+    "copied": (copied_layers, (3, 4), ["torchscript"]),
     "bare_encoder": (encoder, (3, 4), ["dynamo"]),
     "bare_decoder": (lambda: Decoder(redraws=True), (3, 4), ["dynamo"]),
     "bare_merged": (lambda: Decoder(redraws=False), (3, 4), ["dynamo"]),

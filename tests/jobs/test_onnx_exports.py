@@ -59,6 +59,7 @@ def assert_state_dict(job, expected):
         "blended_unoptimised",
         "weighted_torchscript",
         "unbiased_torchscript",
+        "copied_torchscript",
         "bare_encoder_dynamo",
         "bare_decoder_dynamo",
     ],
@@ -184,6 +185,9 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("bare_merged_dynamo", "dropped the parameter 'decoder.layers.1.multihead_attn.in_proj_w"),
         ("detached_twin_dynamo", "which comes after a detach()"),
         ("frozen_torchscript", "parameters or buffers"),
+        ("tied_torchscript", "whether they are tied or are copies"),
+        ("tied_unbiased_torchscript", "'first.weight' and 'second.weight' are equal"),
+        ("tied_recurrent_torchscript", "whether they are tied or are copies"),
         ("smoothed_dynamo", "dropped label_smoothing=0.1"),
     ],
 )

@@ -1,8 +1,11 @@
 // The TorchScript exporter keeps the names of the tensors that it leaves alone, and names each node
 // after its module. What it folds is anonymous, so the module's nodes must tell what that was.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 
 #include "core/ops/ops.h"
@@ -21,6 +24,9 @@ class TorchScriptPass {
     for (const Edge& edge : restorer.stored_edges()) {
       const LazyTensor data = restorer.data_of(edge.value());
       if (!is_anonymous(edge.value())) learn_scope(module_of(edge.node), owner_of(edge.value()));
+      if (!is_anonymous(edge.value())) named_.emplace(edge.value(), data);
+      if (!is_anonymous(edge.value()) && edge.node.is({"Gemm"}) && edge.input == 1)
+        matrices_.push_back({edge.value(), data});
       if (!edge.node.is({"Gather"}) || edge.input != 0 || data.rank() != 2) continue;
       tables_.push_back(edge.value());
       find_zero_rows(edge, data);
@@ -46,8 +52,9 @@ class TorchScriptPass {
         const auto layer = std::count_if(modules_[module].begin(), earlier, [&](const OnnxNode* n) {
           return n->type == edge.node.type;
         });
-        restorer_.bind_recurrent(edge, member_of(first_call(module, edge, layer), ""),
-                                 static_cast<int>(layer));
+        const std::string prefix = member_of(first_call(module, edge, layer), "");
+        if (edge.input == 2) find_twin(edge, fmt::format("{}weight_hh_l{}", prefix, layer), data);
+        restorer_.bind_recurrent(edge, prefix, static_cast<int>(layer));
       } else if (use.is({"PRelu"}) || (use.is({"Mul", "Add"}) && is_group_norm(module))) {
         const std::string name =
             member_of(first_call(module, edge, 0), use.is({"Add"}) ? "bias" : "weight");
@@ -166,16 +173,94 @@ class TorchScriptPass {
     if (tied != tables_.end()) {
       if (!name.empty() && name != *tied) restorer_.result().aliases[*tied].push_back(name);
       name = *tied;
+    } else if (!name.empty()) {
+      find_twin(edge, name, weight);
     }
     if (!name.empty()) restorer_.bind_transposed(edge, name);
   }
+
+  /// The exporter folds each use of a weight by itself, so a tied one looks like a copy.
+  void find_twin(const Edge& edge, const std::string& name, const LazyTensor& weight) {
+    if (std::ranges::count(matrices_, name, &Matrix::name) > 0 || !looks_drawn(weight)) return;
+    const Matrix* twin = nullptr;
+    for (const Matrix& other : matrices_) {
+      if (!are_equal(other.data, weight)) continue;
+      const bool is_copy =
+          !have_different_biases(other.name, name) && are_in_clones(other.name, name);
+      twin = is_copy ? nullptr : &other;
+      if (is_copy) break;
+    }
+    if (twin != nullptr) {
+      const auto is_read = [&](const std::string& value) {
+        return !index_.readers_of(value).empty();
+      };
+      const auto result = std::ranges::find_if(edge.node.outputs, is_read);
+      restorer_.result().obstacles.push_back(
+          {result != edge.node.outputs.end() ? *result : edge.node.outputs[0],
+           {twin->name, name},
+           fmt::format("'{}' and '{}' are equal, and the file does not tell whether they are tied "
+                       "or are copies; export with do_constant_folding=False",
+                       twin->name, name)});
+    }
+    matrices_.push_back({name, weight});
+  }
+
+  /// Unlike zeros or an identity, which many layers may start from.
+  static bool looks_drawn(const LazyTensor& weight) {
+    constexpr int64_t kGlance = 4096;
+    const std::vector<double> values = weight.read(0, std::min(weight.count(), kGlance)).values();
+    return std::set(values.begin(), values.end()).size() > 2;
+  }
+
+  /// A copy of a layer has its bias too.
+  bool have_different_biases(const std::string& a, const std::string& b) const {
+    if (!a.ends_with("weight") || !b.ends_with("weight")) return false;
+    const auto bias_of = [&](const std::string& weight) {
+      return restorer_.data_of(weight.substr(0, weight.size() - 6) + "bias");
+    };
+    const LazyTensor first = bias_of(a);
+    const LazyTensor second = bias_of(b);
+    return first.defined() && second.defined() && !are_equal(first, second);
+  }
+
+  /// Whether two weights have the same place in numbered blocks, or in modules that hold equal
+  /// tensors under their own names. Tied tensors that are not folded have only one name.
+  bool are_in_clones(std::string a, std::string b) const {
+    int depth = 0;
+    for (; !a.empty() && !b.empty() && leaf_of(a) == leaf_of(b); ++depth) {
+      a = owner_of(a);
+      b = owner_of(b);
+    }
+    const auto is_numbered = [](const std::string& module) {
+      return !module.empty() &&
+             leaf_of(module).find_first_not_of("0123456789") == std::string::npos;
+    };
+    if (depth > 1 && is_numbered(a) && is_numbered(b)) return true;
+    a = member_of(a, "");
+    for (auto own = named_.lower_bound(a); own != named_.end() && own->first.starts_with(a);
+         ++own) {
+      const auto twin = named_.find(member_of(b, own->first.substr(a.size())));
+      if (twin != named_.end() && twin != own && !is_uniform(own->second) &&
+          are_equal(own->second, twin->second)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  struct Matrix {
+    std::string name;
+    LazyTensor data;
+  };
 
   Restorer& restorer_;
   UseIndex index_;
   std::map<std::string, std::vector<const OnnxNode*>> modules_;
   std::map<std::string, std::string> paths_;  ///< Of the modules that scopes stand for.
   bool is_from_peft_ = false;
-  Names tables_;  ///< Of embeddings, to which an output layer may be tied.
+  Names tables_;                  ///< Of embeddings, to which an output layer may be tied.
+  std::vector<Matrix> matrices_;  ///< Of the layers so far.
+  std::map<std::string, LazyTensor> named_;  ///< The tensors that have kept their names.
   std::map<std::tuple<std::string, std::string, size_t, int64_t>, LazyTensor> seen_;
 };
 
