@@ -147,6 +147,48 @@ def test_a_model_that_tells_only_some_padding_from_none_is_refused(job):
     assert "takes padding for text" in job.train(status=2).log
 
 
+def test_a_maximum_that_padding_wins_only_in_short_texts_is_refused(job):
+    table = np.ones((256, 2), "f")
+    table[0], table[list(b"abcj")] = 0, -1
+    body = "e = Gather(weight, input_ids) output = ReduceMax<axes=[1], keepdims=0>(e)"
+    use_texts(job, [("a", "abdefghij"), ("b", "cbdefghij")] * 4)
+    model = use(job, make(body, {"weight": table}, TOKENS, "float[N,2] output"))
+    bare, padded = (predict(model, input_ids=np.array([list(ids)])) for ids in (b"ab", b"ab\0"))
+    assert not np.allclose(bare, padded)
+    assert "takes padding for text" in job.train(status=2).log
+
+
+def test_a_stride_over_padding_in_front_is_refused(job):
+    words(job.folder, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>", direction="left")
+    use_texts(job, [(0, "a b a"), (1, "b a b a")] * 4, tokenizer="tokenizer.json")
+    body = """ids = Slice(input_ids, start, end, axis, step) e = Gather(weight, ids)
+              output = ReduceSum<keepdims=0>(e, axis)"""
+    table = np.array([[0, 0], [0, 0], [1, 0], [0, 1]], "f")
+    weights = {"weight": table, "start": [0], "end": [999], "axis": [1], "step": [2]}
+    model = use(job, make(body, weights, TOKENS, "float[N,2] output"))
+    bare, padded = (predict(model, input_ids=np.array([ids])) for ids in ([2, 3, 2], [0, 2, 3, 2]))
+    assert not np.allclose(bare, padded)
+    assert "takes padding for text" in job.train(status=2).log
+
+
+def test_an_imported_batch_norm_that_would_count_padding_is_refused_unless_frozen(job):
+    use_texts(job, [("a", "one"), ("b", "another")] * 4)
+    body = """e = Gather(weight, input_ids) t = Transpose<perm=[0,2,1]>(e)
+              n = BatchNormalization(t, gamma, beta, mean, variance)
+              is_word = Greater(input_ids, padding) flags = Cast<to=1>(is_word)
+              mask = Unsqueeze(flags, second) kept = Mul(n, mask)
+              output = ReduceSum<keepdims=0>(kept, last)"""
+    weights = {"weight": (256, 2), "padding": np.int64(0), "second": [1], "last": [2]}
+    weights |= {"gamma": (2,), "beta": (2,), "mean": (2,), "variance": np.ones(2, "f")}
+    use(job, make(body, weights, TOKENS, "float[N,2] output"))
+    assert "counts it in its statistics" in job.train(status=2).log
+    short, long = (
+        job.train("model.freeze=[gamma, beta]", f"data.train.buckets=[{n}]", output=f"run{n}")
+        for n in (8, 32)
+    )
+    short.assert_same_weights(long, 1e-5)
+
+
 CONVOLVED = """e = Gather(weight, input_ids) t = Transpose<perm=[0,2,1]>(e)
                c = Conv<pads=[1,1]>(t, filters, bias)"""
 POOLED = "m = ReduceMax<axes=[2], keepdims=0>(c) output = MatMul(m, head)"

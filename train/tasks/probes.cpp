@@ -10,6 +10,7 @@
 
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
+#include "core/ops/composites/batch_norm.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 
@@ -182,9 +183,9 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, co
   const FaintParameters faint = faint_parameters(model);
   // A convolution under a max pool tells some padding from none, but not from more, and only where
   // a window of padding beats all those of the text. So the texts are bare, and as short as the
-  // model allows.
-  for (const int64_t quarters : {1, 2, 3}) {
-    const int64_t tokens = std::max(longest * quarters / 4, std::min<int64_t>(longest - 1, 3));
+  // model allows. Their length is odd, since a stride hides padding that is a multiple of it.
+  for (const int64_t wanted : {3, 7, 8, 15, 16, 23, 24}) {
+    const int64_t tokens = std::min(wanted, longest - 1);
     const Tensors texts = load_bare_texts(data, kTexts, tokens);
     const Tensor bare = texts.empty() ? Tensor() : first_output(model, texts, inputs, faint);
     if (!bare.defined() || bare.count() == 0) continue;
@@ -197,6 +198,47 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, co
     }
     if (differ(bare, padded)) return std::pair(tokens, longest);
     break;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> batch_norm_over_places(Module& model, const Pipeline& data,
+                                                  const std::vector<size_t>& inputs) {
+  // The path and the number of values of each batch norm whose statistics come from the inputs.
+  const auto norms_at = [&](int64_t length) {
+    TensorTypes types;
+    for (const size_t field : inputs) {
+      Shape& shape = types.emplace_back(data.fields()[field].type).shape;
+      if (data.fields()[field].is_padded) shape[0] = length;
+      shape.insert(shape.begin(), 2);
+    }
+    const Graph graph = trace(
+        [&](const Tensors& x) {
+          const RandomKey key(0);
+          const TrainingMode training;
+          return model.call(x);
+        },
+        types);
+    std::set<const Node*> varying;
+    const auto varies = [&](Value value) { return varying.contains(&graph.producer(value)); };
+    std::vector<std::pair<std::string, int64_t>> norms;
+    for (const Node& node : graph.nodes) {
+      if (op_cast<op::Input>(node.op) != nullptr || std::ranges::any_of(node.inputs, varies))
+        varying.insert(&node);
+      if (op_cast<op::BatchNorm>(node.op) != nullptr && varies(node.inputs[3]))
+        norms.emplace_back(node.site.path, graph.type(node.inputs[0]).count());
+    }
+    return norms;
+  };
+  const int64_t length = data.buckets_in_use().front();
+  try {
+    const auto full = norms_at(length);
+    if (full.empty() || length < 2) return std::nullopt;
+    const auto shorter = norms_at(length - std::max<int64_t>(length / 4, 1));
+    const auto changed = std::ranges::mismatch(full, shorter).in1;
+    if (changed != full.end()) return changed->first;
+  } catch (const Error&) {
+    return std::nullopt;  // It takes only one length.
   }
   return std::nullopt;
 }

@@ -16,6 +16,11 @@ bool differ(const Tensor& a, const Tensor& b);
 std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, const Pipeline& data,
                                                                const std::vector<size_t>& inputs);
 
+/// The path of a batch norm whose statistics, in training, are of more values if the texts are
+/// padded further. It does not see the masks of the built-in layers.
+std::optional<std::string> batch_norm_over_places(Module& model, const Pipeline& data,
+                                                  const std::vector<size_t>& inputs);
+
 /// Whether the model predicts each token from those up to it alone, and yet the targets are those
 /// very tokens, or else `ignored`. That is how Hugging Face's language models take their labels.
 bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector<size_t>& inputs,

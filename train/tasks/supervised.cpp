@@ -214,6 +214,16 @@ std::vector<std::string> Supervised::probe(const Pipeline& data) const {
         "one bucket and 'check_padding: false'",
         lengths->first, lengths->second));
   }
+  // Evaluation does not show this, and ONNX's batch norm has no mask.
+  if (const Setting* file = model_settings().find("onnx"); file != nullptr && !file->is_null()) {
+    if (const auto norm = batch_norm_over_places(model(), data, input_fields_)) {
+      model_settings().reject(fmt::format(
+          "it takes padding for text: the batch norm '{}' counts it in its statistics; name its "
+          "scale and bias in model.freeze, use a layer norm, or else give data.train one bucket "
+          "and 'check_padding: false'",
+          *norm));
+    }
+  }
   if (data.buckets_in_use().size() > 1) return {};
   if (const std::optional<int64_t> token = other_padding_token(model(), data, input_fields_)) {
     model_settings().reject(fmt::format(
