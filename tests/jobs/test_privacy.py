@@ -129,8 +129,9 @@ def test_places_and_kinds_stay_categories(job, column, cells):
     job.train()
 
 
-def test_a_column_of_vectors_is_refused_as_that(job):
-    use_column(job, "embedding", [[i / 7, i / 3] for i in range(40)])
+@pytest.mark.parametrize("kinds", [3, 40])
+def test_a_column_of_vectors_is_refused_as_that(job, kinds):
+    use_column(job, "embedding", [[i % kinds / 7, i % kinds / 3] for i in range(40)])
     assert "column 'embedding' holds lists of numbers" in job.train(status=2).log
 
 

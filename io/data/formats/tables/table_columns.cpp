@@ -226,14 +226,15 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
 
   for (const size_t place : places_of_features(settings, layout)) {
     const ColumnSurvey survey(layout, place);
-    if (version > 1 && !categorical.contains(place) && survey.is_identifying_words()) {
-      if (survey.list_of_numbers().starts_with('[')) {
+    if (version > 1 && !categorical.contains(place)) {
+      if (survey.is_lists() && !survey.is_lists_of_words() && !survey.list_of_numbers().empty()) {
         settings.reject(fmt::format(
             "column {} holds lists of numbers, and a feature is one number; give each a column of "
-            "its own, or put it in 'drop'",
+            "its own, or put it in 'drop', or in 'categorical' if each list is a category",
             excerpt(layout.header[place])));
       }
-      settings.reject(problem_of_identifiers(layout.header[place]));
+      if (survey.is_identifying_words())
+        settings.reject(problem_of_identifiers(layout.header[place]));
     }
     TableColumn& column = schema.features.emplace_back(
         column_of(std::string(layout.header[place]), survey, place,

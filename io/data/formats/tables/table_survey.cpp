@@ -305,11 +305,15 @@ bool ColumnSurvey::is_mostly_moments() const {
          2 * std::ranges::count_if(values_, is_moment) > std::ssize(values_);
 }
 
+bool ColumnSurvey::is_lists() const {
+  return !values_.empty() && std::ranges::all_of(values_, is_in_brackets);
+}
+
 bool ColumnSurvey::is_lists_of_words() const {
   const auto has_quotes = [](std::string_view cell) {
     return cell.find_first_of("'\"") != std::string_view::npos;
   };
-  return std::ranges::all_of(values_, is_in_brackets) && std::ranges::any_of(values_, has_quotes);
+  return is_lists() && std::ranges::any_of(values_, has_quotes);
 }
 
 // Names of several words, such as New York and New Jersey, have more words than there are names.

@@ -60,6 +60,8 @@ class ColumnSurvey {
   /// Whether they are words, or codes such as SI2 or 18-24, and not dates, prices or the like.
   bool is_categories() const;
   bool is_mostly_moments() const;
+  /// Whether there are any, and all are in brackets.
+  bool is_lists() const;
   /// Whether they are all lists in brackets, and not of numbers alone.
   bool is_lists_of_words() const;
   /// The character that joins labels into these cells, if they are sets of a few labels.
