@@ -212,6 +212,26 @@ def test_sets_of_labels_are_multi_hot_however_they_are_written(tmp_path):
         assert loaded["preparation"]["classes"] == ["cat", "dog", "sea lion"]
 
 
+@pytest.mark.parametrize(
+    ("form", "cells"),
+    [
+        *((form, ["1|2", "", None, "2"]) for form in ("parquet", "jsonl")),
+        *((form, [[1, 2], [], None, [2]]) for form in ("parquet", "jsonl", "csv")),
+    ],
+)
+def test_a_null_is_a_missing_set_of_labels_and_not_an_empty_one(tmp_path, form, cells):
+    frame = pd.DataFrame({"x": range(4), "y": cells})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    frame.to_csv(tmp_path / "t.csv")
+    source = table(f"t.{form}", form, label_separator="|")
+    for side in ("train", "eval"):
+        loaded = load(tmp_path, source, side, eval={"format": form, "path": f"t.{form}"})
+        assert loaded["input"].ravel().tolist() == frame.dropna().x.tolist()
+        assert loaded["target"].tolist() == [[1, 1], [0, 0], [0, 1]]
+        assert "for lack of a target: 1" in loaded["remarks"]
+
+
 def test_images_come_from_paths_or_bytes_and_a_missing_one_names_its_row(tmp_path):
     images = [photo(12, 16, seed) for seed in range(3)]
     (tmp_path / "t").mkdir()

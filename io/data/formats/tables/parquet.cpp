@@ -122,7 +122,7 @@ CellReader reader_of(const SharedArray& array) {
   const CellReader values = reader_of_values(array);
   const std::string type = array->type()->ToString();
   return [=](int64_t row, CellVisitor& visitor) {
-    if (array->IsNull(row)) return visitor.text({});
+    if (array->IsNull(row)) return visitor.null();
     if (values) return values(row, visitor);
     visitor.unreadable(
         fmt::format("is of the type {}, which tutti cannot read; list it in 'drop'", type));

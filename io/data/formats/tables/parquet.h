@@ -17,8 +17,9 @@ class CellVisitor {
   virtual void header(const std::vector<std::string>& names) = 0;
   /// By its number in the file.
   virtual void begin_row(int64_t number) = 0;
-  /// As a CSV file would spell it. A null is empty, and a list is in JSON.
+  /// As a CSV file would spell it. A list is in JSON.
   virtual void text(std::string_view cell) = 0;
+  virtual void null() = 0;
   virtual void bytes(std::string_view cell) = 0;
   /// The rest of a sentence that begins with the column's name.
   virtual void unreadable(std::string_view reason) = 0;

@@ -27,10 +27,21 @@ bool has_unseen_category(const TableRecord& record) {
                             &Substitution::cause) > 0;
 }
 
+/// The target if it has labels between separators, or else an empty text.
+std::string column_of_sets(const Setting& settings, const Opening& opening) {
+  const std::vector<std::string> own = texts_of(settings["target"]);
+  const Setting* trained = opening.fitted(settings);
+  if (trained == nullptr) return own.empty() || settings["label_separator"].is_null() ? "" : own[0];
+  const TableSchema schema = TableSchema::parse((*trained)["columns"]);
+  if (!opening.reads_targets || !schema.is_multi_label() || schema.targets[0].separator.empty())
+    return "";
+  return own.size() == 1 ? own[0] : schema.targets[0].name;
+}
+
 class Table final : public RowDataset {
  public:
   Table(const Setting& settings, const Opening& opening)
-      : RowDataset(settings["path"], table_converter(settings)),
+      : RowDataset(settings["path"], table_converter(settings, column_of_sets(settings, opening))),
         tables_(source(), settings, opening.version),
         given_root_(settings["image_root"].is_null()
                         ? std::nullopt

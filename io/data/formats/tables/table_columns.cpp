@@ -204,8 +204,12 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
     const ColumnSurvey survey(layout, place);
     TableColumn& column =
         schema.targets.emplace_back(column_of(name, survey, place, !survey.is_mostly_numbers()));
-    if (const Setting& separator = settings["label_separator"]; !separator.is_null())
-      column = {.name = name, .kind = Kind::labels, .separator = separator.text()};
+    if (const Setting& separator = settings["label_separator"]; !separator.is_null()) {
+      // Lists in brackets need none, and among them an empty cell is no empty set.
+      column = {.name = name,
+                .kind = Kind::labels,
+                .separator = survey.is_lists() ? "" : separator.text()};
+    }
     if (column.kind != Kind::number && settings["target"].items().size() > 1) {
       settings["target"].reject(
           fmt::format("of several targets each must be a number, unlike '{}'", name));

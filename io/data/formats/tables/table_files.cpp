@@ -13,6 +13,7 @@
 #include "io/data/formats/tables/parquet.h"
 #include "io/data/sources/json_rows.h"
 #include "io/data/sources/plain_copy.h"
+#include "io/data/text/unicode.h"
 #include "io/files/module_loader.h"
 
 namespace tutti {
@@ -32,11 +33,19 @@ bool is_parquet(const std::filesystem::path& file, const Setting& settings) {
 class CopyWriter final : public CellVisitor {
  public:
   /// The partition's keys become the last columns, unless the source has them.
-  CopyWriter(Sink rows, Sink bytes, Partition partition = {})
-      : rows_(std::move(rows)), bytes_(std::move(bytes)), partition_(std::move(partition)) {}
+  CopyWriter(Sink rows, Sink bytes, Partition partition = {}, std::string sets = {})
+      : rows_(std::move(rows)),
+        bytes_(std::move(bytes)),
+        partition_(std::move(partition)),
+        sets_(std::move(sets)) {}
 
   void header(const std::vector<std::string>& names) override {
-    for (const std::string& name : names) text(name);
+    for (const std::string& name : names) {
+      if (!sets_.empty() &&
+          (name == sets_ || (!place_of_sets_ && unicode::folded(name) == unicode::folded(sets_))))
+        place_of_sets_ = place_;
+      text(name);
+    }
     std::erase_if(partition_,
                   [&](const auto& key) { return std::ranges::count(names, key.first) > 0; });
     for (const auto& [name, value] : partition_) text(name);
@@ -45,6 +54,7 @@ class CopyWriter final : public CellVisitor {
     end_row();
     put(rows_, fmt::format("\n{}", number));
     is_in_row_ = true;
+    place_ = 0;
   }
   /// Only the last row needs this call.
   void end_row() {
@@ -52,9 +62,11 @@ class CopyWriter final : public CellVisitor {
     for (const auto& [name, value] : partition_) text(value);
   }
   void text(std::string_view cell) override {
+    ++place_;
     put(rows_, ",");
     put(rows_, cell.find_first_of(",\"\r\n") == std::string_view::npos ? cell : in_quotes(cell));
   }
+  void null() override { text(place_ == place_of_sets_ ? "null" : ""); }
   void bytes(std::string_view cell) override {
     text(fmt::format("{}{}+{}", kBytesMark, offset_, cell.size()));
     offset_ += cell.size();
@@ -78,6 +90,9 @@ class CopyWriter final : public CellVisitor {
   Sink rows_;
   Sink bytes_;
   Partition partition_;
+  std::string sets_;
+  std::optional<size_t> place_of_sets_;
+  size_t place_ = 0;  ///< Of the next cell in its row.
   bool is_in_row_ = false;
   size_t offset_ = 0;
 };
@@ -93,7 +108,7 @@ void convert_parquet(const std::filesystem::path& file, CopyWriter writer) {
 }
 
 void write_json_cell(const nlohmann::ordered_json& value, CopyWriter& writer) {
-  if (value.is_null()) return writer.text({});
+  if (value.is_null()) return writer.null();
   if (value.is_string()) return writer.text(value.get_ref<const std::string&>());
   if (value.is_boolean()) return writer.text(value.get<bool>() ? "True" : "False");
   if (value.is_object() || std::ranges::any_of(value, &nlohmann::ordered_json::is_structured))
@@ -194,19 +209,20 @@ Partition partition_of(const std::filesystem::path& file) {
   }
 }
 
-StreamedFiles::Converter table_converter(const Setting& settings) {
-  return [&settings](const std::filesystem::path& file) {
+StreamedFiles::Converter table_converter(const Setting& settings, const std::string& sets) {
+  return [&settings, sets](const std::filesystem::path& file) {
     const Partition partition = partition_of(file);
     std::string recipe = "rows";
     for (const auto& [name, value] : partition) recipe += fmt::format(" {}={}", name, value);
+    if (!sets.empty()) recipe += " with sets in " + sets;
     if (is_parquet(file, settings))
       return plain_copy(file, recipe, [&](const Sink& sink) {
-        convert_parquet(file, {sink, nullptr, partition});
+        convert_parquet(file, {sink, nullptr, partition, sets});
       });
     if (!settings["format"].is("jsonl")) return as_utf8(file, settings["encoding"]);
     return plain_copy(file, recipe + " in " + to_string(settings["encoding"]),
                       [&](const Sink& sink) {
-                        convert_json(file, settings, {sink, nullptr, partition});
+                        convert_json(file, settings, {sink, nullptr, partition, sets});
                       });
   };
 }

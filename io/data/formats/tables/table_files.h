@@ -22,8 +22,9 @@ std::optional<std::string> table_format_of(std::filesystem::path file);
 Partition partition_of(const std::filesystem::path& file);
 
 /// Makes the plain copies that a table's files need. Those of Parquet and JSON get the columns of
-/// their partitions.
-StreamedFiles::Converter table_converter(const Setting& settings);
+/// their partitions. A null becomes an empty cell, except in the column `sets`, where that would be
+/// an empty set of labels.
+StreamedFiles::Converter table_converter(const Setting& settings, const std::string& sets = {});
 
 class TableFiles {
  public:
