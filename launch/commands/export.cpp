@@ -37,6 +37,9 @@ void name_absent_buffers(const Module& model, Reporter& reporter) {
 void refuse_to_overwrite(const std::filesystem::path& output, const std::string& format,
                          const Setting& model) {
   if (!is_regular_file(output) || file_size(output) == 0) return;
+  if (exists(canonical(output).parent_path() / "manifest.pb")) {
+    throw InputError(fmt::format("{} is part of a checkpoint; name another file", output.string()));
+  }
   for (const char* key : {"onnx", "weights"}) {
     const Setting* source = model.find(key);
     std::error_code absent;

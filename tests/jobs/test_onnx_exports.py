@@ -206,8 +206,8 @@ def test_weights_with_a_batch_norm_folded_in_do_not_pass_for_the_source_models(j
 
 def test_an_export_replaces_only_an_earlier_one(job):
     use(job, make("output = MatMul(input, w)", {"w": (8, 3)}))
-    job.train()
-    for name in (job.config["model"]["onnx"], "train_x.npy"):
+    saved = max(job.train().path.glob("checkpoints/step-*/model.safetensors"))
+    for name in (job.config["model"]["onnx"], "train_x.npy", str(saved)):
         before = (job.folder / name).read_bytes()
         assert "name another file" in job.tutti("export", "run", "-o", name, status=2).stderr
         assert (job.folder / name).read_bytes() == before
