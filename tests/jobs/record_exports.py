@@ -2,7 +2,8 @@
 
 Run it where torch, onnxscript, transformers and PEFT are installed. The tests need none of them.
 Arguments name the models to write. Those called bare_* need onnxscript 0.5.6, which leaves no notes
-on the layers that it rewrites.
+on the layers that it rewrites. `clamped` needs PyTorch 2.13 or earlier, and `strictly_clamped` a
+later one.
 """
 
 import contextlib
@@ -260,7 +261,7 @@ def normed_last():
 
 
 class Clamped(nn.Module):
-    """Each layer starts at a bound, where only a clamp has a gradient."""
+    """Each layer starts at a bound, where the gradient depends on the call."""
 
     def __init__(self):
         super().__init__()
@@ -325,6 +326,7 @@ MODELS = {
     "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
     "clamped": (Clamped, (4,), EXPORTERS),
+    "strictly_clamped": (Clamped, (4,), EXPORTERS),
     "tied": (lambda: tied_layers(bias=True), (3, 4), ["torchscript"]),
     "tied_unbiased": (lambda: tied_layers(bias=False), (3, 4), ["torchscript"]),
     "tied_recurrent": (tied_recurrences, (3, 4), ["torchscript"]),

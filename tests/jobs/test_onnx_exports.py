@@ -47,9 +47,11 @@ def assert_state_dict(job, expected):
             for exporter in ("dynamo", "torchscript")
         ),
         "language_unoptimised",
-        "clamped_dynamo",
-        "clamped_torchscript",
-        "clamped_unoptimised",
+        *(
+            f"{model}_{exporter}"
+            for model in ("clamped", "strictly_clamped")
+            for exporter in ("dynamo", "torchscript", "unoptimised")
+        ),
         "buffered_dynamo",
         "rounded_dynamo",
         "rounded_unoptimised",

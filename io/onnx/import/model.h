@@ -42,10 +42,9 @@ struct OnnxNode {
   // ONNX has no way to say these, since they concern only the gradient.
   bool stops_gradient = false;           ///< Of an `Identity` that stands for `detach`.
   std::optional<int64_t> padding_index;  ///< The row to which a `Gather` sends no gradient.
-  /// Whether a `Clip`, `Max` or `Min` gives its first input the whole gradient where that equals a
-  /// bound, as `clamp` does. `hardtanh` gives it none, and `maximum` half. Empty if it is not
-  /// known.
-  std::optional<bool> is_clamp;
+  /// Whether a `Clip`, `Max` or `Min` gives its first input all or none of the gradient where that
+  /// equals a bound. Empty if it is not known, or for `maximum`, which gives half.
+  std::optional<bool> passes_at_bound;
 
   /// Its name, or else its type and first output.
   std::string label() const;

@@ -1,6 +1,7 @@
 #include "io/onnx/import/provenance.h"
 
 #include <algorithm>
+#include <charconv>
 #include <set>
 #include <sstream>
 
@@ -82,6 +83,15 @@ Names results_in(const Notes& notes) {
   return results;
 }
 
+/// 2 and 10 for "2.10.0+cpu".
+std::pair<int, int> release_of(const std::string& version) {
+  std::pair<int, int> release;
+  const char* end = version.data() + version.size();
+  const char* dot = std::from_chars(version.data(), end, release.first).ptr;
+  if (dot != end) std::from_chars(dot + 1, end, release.second);
+  return release;
+}
+
 Exporter exporter_named(const std::string& producer) {
   if (producer == "pytorch") return Exporter::torchscript;
   if (producer == "tutti") return Exporter::tutti;
@@ -91,10 +101,13 @@ Exporter exporter_named(const std::string& producer) {
 }  // namespace
 
 Provenance provenance_of(const OnnxModel& model) {
-  if (model.metadata.contains(kModuleRecordKey)) return {.exporter = Exporter::export_torch};
   onnx::ModelProto proto;
   reparse(model.source, proto);
+  const bool is_strict = proto.producer_name() == "pytorch" &&
+                         release_of(proto.producer_version()) >= std::pair(2, 14);
+  if (model.metadata.contains(kModuleRecordKey)) return {Exporter::export_torch, is_strict};
   Provenance result{.exporter = exporter_named(proto.producer_name()),
+                    .has_strict_clamps = is_strict,
                     .signature = signature_in(notes_on(proto.graph(), kGraphNotes)),
                     .results = results_in(notes_on(proto.graph(), kGraphNotes))};
   if (!result.signature.empty()) result.exporter = Exporter::dynamo;

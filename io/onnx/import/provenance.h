@@ -32,9 +32,11 @@ struct Attached {
   bool is_persistent = false;  ///< Whether the `state_dict` has it.
 };
 
-/// All but the first come from the dynamo exporter alone.
+/// All but the first two come from the dynamo exporter alone.
 struct Provenance {
   Exporter exporter = Exporter::other;
+  /// From 2.14 on, PyTorch's `clamp` has no gradient at a bound.
+  bool has_strict_clamps = false;
   std::map<std::string, Origin> origins;  ///< Of initialisers.
   std::vector<Attached> signature;
   Names results;  ///< What the calls that gave the outputs named them.

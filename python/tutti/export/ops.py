@@ -12,7 +12,7 @@ from torch import Tensor
 
 OPSET = 20
 STOP_GRADIENT = "StopGradient"
-# The doc string of a node that passes the whole gradient at a bound, as `clamp` does.
+# The doc string of a node that stands for `clamp`, which has its own gradient at a bound.
 CLAMP = "Clamp"
 
 _library = torch.library.Library("tutti", "DEF")

@@ -66,18 +66,23 @@ Tensor clip(NodeView& node) {
     return end.defined() && end.count() == 1 && node.is_constant(end) &&
            node.known(end, "a bound").item().real() == value;
   };
-  const bool is_clamp = node.node().is_clamp.value_or(!(is(low, 0) && is(high, 6)));
-  if (low.defined()) x = where(is_clamp ? x < low : x <= low, low, x);
-  if (high.defined()) x = where(is_clamp ? x > high : x >= high, high, x);
+  const bool passes = node.node().passes_at_bound.value_or(!(is(low, 0) && is(high, 6)));
+  if (low.defined()) x = where(passes ? x < low : x <= low, low, x);
+  if (high.defined()) x = where(passes ? x > high : x >= high, high, x);
   return x;
 }
 
-/// `keeps` tells where a clamp leaves its first input as it is. A NaN in either input stays.
-auto extremum(Binary op, Binary keeps) {
+/// `Max` or `Min`, which may stand for a clamp. A NaN in either input stays.
+auto extremum(Binary op, Binary reaches) {
   return [=](NodeView& node) {
-    if (!node.node().is_clamp.value_or(false) || node.input_count() != 2) return variadic(op)(node);
+    const std::optional<bool> passes = node.node().passes_at_bound;
+    if (!passes || node.input_count() != 2) return variadic(op)(node);
     const Tensor x = node[0];
-    return where(keeps(x, node[1]), x, op(x, node[1]));
+    const Tensor bound = node[1];
+    if (*passes) return where(reaches(x, bound), x, op(x, bound));
+    // Such a clamp shares a tie with a bound that is a tensor.
+    const bool is_number = bound.rank() == 0 && node.is_constant(bound);
+    return is_number ? where(reaches(bound, x), bound, op(x, bound)) : op(x, bound);
   };
 }
 

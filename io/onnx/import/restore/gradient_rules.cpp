@@ -94,8 +94,11 @@ void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph
   if (node.is({"Identity"}) && is_among(call.op, {"detach", "detach_"})) node.stops_gradient = true;
   if (node.is({"Gather"}) && call.op == "embedding" && call.arguments.size() > 2)
     restore_padding_index(restorer, node, call);
-  if (node.is({"Clip", "Max", "Min"}) && !call.op.empty())
-    node.is_clamp = call.op.starts_with("clamp") || call.op.starts_with("clip");
+  if (node.is({"Clip", "Max", "Min"})) {
+    if (call.op.starts_with("clamp") || call.op.starts_with("clip")) node.passes_at_bound = true;
+    if (call.op.starts_with("hardtanh") || call.op.starts_with("relu6"))
+      node.passes_at_bound = false;
+  }
   restore_lost_detach(restorer, node, noted);
 }
 

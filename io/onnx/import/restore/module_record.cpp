@@ -74,8 +74,9 @@ void restore_module_record(Restorer& restorer, const std::string& json) {
   const Names clamps = recorded != nullptr ? texts_of(*recorded) : Names();
   for (OnnxNode& node : restorer.graph().nodes) {
     node.stops_gradient = node.is({"Identity"}) && detached.contains(node.outputs.at(0));
-    if (recorded != nullptr && node.is({"Clip", "Max", "Min"}))
-      node.is_clamp = std::ranges::count(clamps, node.outputs.at(0)) > 0;
+    if (recorded == nullptr || !node.is({"Clip", "Max", "Min"})) continue;
+    const bool is_clamp = std::ranges::count(clamps, node.outputs.at(0)) > 0;
+    if (is_clamp || node.is({"Clip"})) node.passes_at_bound = is_clamp;
   }
 }
 

@@ -87,6 +87,10 @@ Restoration restore(OnnxModel& model) {
     separate_uniform_weights(restorer);
     if (provenance.exporter == Exporter::tensorflow) restore_tensorflow(restorer);
   }
+  for (OnnxNode& node : model.graph.nodes) {
+    if (provenance.has_strict_clamps && (node.is({"Clip"}) || node.passes_at_bound))
+      node.passes_at_bound = false;
+  }
   restorer.finish();
   if (provenance.is_from_pytorch()) find_still_batch_norms(model.graph, result.obstacles);
   for (const Stored& stored : model.graph.initializers) {

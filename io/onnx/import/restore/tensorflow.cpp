@@ -30,7 +30,7 @@ bool lacks_bias(const OnnxNode& layer, UseIndex& index) {
 void restore_tensorflow(Restorer& restorer) {
   // TensorFlow's `maximum` and `minimum`, and so `clip_by_value`, give a tie to the first input.
   for (OnnxNode& node : restorer.graph().nodes) {
-    if (node.is({"Max", "Min"})) node.is_clamp = true;
+    if (node.is({"Max", "Min"})) node.passes_at_bound = true;
   }
   UseIndex index(restorer.graph());
   Names unbiased;

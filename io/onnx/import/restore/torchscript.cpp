@@ -38,7 +38,7 @@ class TorchScriptPass {
     for (OnnxNode& node : restorer_.graph().nodes) {
       if (!node.is({"Clip"}) || !node.name.starts_with('/') || module_of(node).empty()) continue;
       const auto is_part = [&](const OnnxNode* n) { return n == &node || n->is({"Constant"}); };
-      if (std::ranges::all_of(modules_[module_of(node)], is_part)) node.is_clamp = false;
+      if (std::ranges::all_of(modules_[module_of(node)], is_part)) node.passes_at_bound = false;
     }
     for (const Edge& edge : restorer_.stored_edges()) {
       if (!is_anonymous(edge.value()) || !edge.node.name.starts_with('/')) continue;
