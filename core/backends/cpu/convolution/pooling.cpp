@@ -87,6 +87,12 @@ HWY_INLINE int64_t pool_channels(Tag tag, Pixel pixel, int64_t channel, float sc
 template <PoolingPlan::Kind kKind>
 void pool_as(const PoolingPlan& plan, const float* from, float* to, int32_t* winners) {
   for (int32_t position = 0; position < plan.written_positions(); ++position) {
+    const int64_t ahead = plan.lead + (position * plan.share);
+    for (int64_t i = ahead; i < ahead + plan.share; i += kLineFloats) {
+      __builtin_prefetch(from + i, 0, 2);
+      if constexpr (kKind == PoolingPlan::Kind::maximum_gradient)
+        __builtin_prefetch(winners + i, 0, 2);
+    }
     const Pixel pixel{plan.partners_of(position), plan.channels, position, from, to, winners};
     const int64_t done = pool_channels<kKind>(hn::ScalableTag<float>(), pixel, 0, plan.scale);
     // The last vector may overlap the one before it.

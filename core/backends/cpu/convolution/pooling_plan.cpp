@@ -26,6 +26,10 @@ PoolingPlan::PoolingPlan(const Call& call) : channels(call.inputs[0].type.shape[
     partners.insert(partners.end(), list.begin(), list.end());
     starts.push_back(partners.size());
   }
+  const Shape& read = call.inputs[0].type.shape;
+  const int64_t floats = element_count(read) / read[0];
+  share = ceil_div(floats, written_positions());
+  lead = (pool.window.size[0] + 1) * floats / read[2];
 }
 
 }  // namespace tutti::cpu

@@ -23,6 +23,10 @@ struct PoolingPlan {
   float scale;
   std::vector<size_t> starts;
   std::vector<int32_t> partners;
+  // Positions are read roughly in order, so each one written prefetches its `share` of the floats
+  // that lie `lead` ahead.
+  int64_t share;
+  int64_t lead;
 };
 
 }  // namespace tutti::cpu
