@@ -206,6 +206,12 @@ def test_a_long_text_is_tokenized_in_pieces_as_it_would_be_whole(tmp_path, kind,
     np.testing.assert_array_equal(ours, tokenizer.encode(text).ids[: len(ours)])
 
 
+def test_a_text_of_blanks_alone_keeps_them(tmp_path):
+    KINDS["llama 2"]().save(str(tmp_path / "t.json"))
+    rows = [[" ", "a"], ["b", " \t "], ["", "c"]]
+    assert_same_as_the_package(tmp_path, tmp_path / "t.json", rows, 16)
+
+
 def test_sentencepiece(tmp_path):
     if b"libasan" in PROBE.read_bytes():
         pytest.skip("SentencePiece cannot be loaded under AddressSanitizer")

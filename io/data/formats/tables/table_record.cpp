@@ -86,8 +86,7 @@ std::vector<std::string_view> TableRecord::texts() const {
   std::vector<std::string_view> all;
   for (size_t i = 0; i < schema_.texts.size(); ++i) {
     const size_t place = binding_.places[schema_.features.size() + i];
-    const bool keeps_blanks = binding_.keeps_blanks && !cells_[place].empty();
-    all.push_back(keeps_blanks ? cells_.with_blanks(place) : cells_[place]);
+    all.push_back(binding_.keeps_blanks ? cells_.with_blanks(place) : cells_[place]);
   }
   return all;
 }
