@@ -212,6 +212,29 @@ def test_a_text_of_blanks_alone_keeps_them(tmp_path):
     assert_same_as_the_package(tmp_path, tmp_path / "t.json", rows, 16)
 
 
+EXPRESSIONS = r"^ $ ^\w \s+$ . (?m)a. \h [\H] \v \w+ [^\w\s] \W \b \B. [[:punct:]] a* (?=[A-Z]) \\w"
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS.split())
+def test_a_regular_expression_means_what_it_does_to_the_package(tmp_path, expression):
+    rows = [[text] for text in [*HARD, "a1 g\r\nb\rc\x85d\u2028e\x0bf$+²\u200d٣ a\n\\w\n"]]
+    pattern, whole = Regex(expression), pre_tokenizers.ByteLevel(False, use_regex=False)
+    ways = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
+    if expression not in ("^", r"\b", "a*", "(?=[A-Z])"):  # The package cannot insert at the start.
+        ways.append("replaced")
+    for way in ways:
+        # Each word's first byte has a token of its own, so the ids show every cut.
+        letters = [mark + letter for mark in ("", "##") for letter in whole.alphabet()]
+        vocabulary = {token: i for i, token in enumerate(["<pad>", *letters])}
+        tokenizer = Tokenizer(models.BPE(vocabulary, [], continuing_subword_prefix="##"))
+        steps = [] if way == "replaced" else [pre_tokenizers.Split(pattern, way)]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*steps, whole])
+        if way == "replaced":
+            tokenizer.normalizer = normalizers.Replace(pattern, "_")
+        tokenizer.save(str(tmp_path / "t.json"))
+        assert_same_as_the_package(tmp_path, tmp_path / "t.json", rows, 512)
+
+
 def test_sentencepiece(tmp_path):
     if b"libasan" in PROBE.read_bytes():
         pytest.skip("SentencePiece cannot be loaded under AddressSanitizer")

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -30,6 +31,7 @@ Behavior behavior_of(const Json& part) {
 /// If it is `inverted`, the delimiters are what lies between the matches.
 PreTokenizer splitting(const Pattern& pattern, Behavior behavior, bool inverted = false) {
   return [=](std::string_view text, bool /*is_first*/, Words& words) {
+    const auto earlier = std::ssize(words);
     std::optional<bool> last;  // Whether the piece before was a delimiter.
     pattern.split(text, [&](std::string_view piece, bool is_match) {
       const bool is_delimiter = is_match != inverted;
@@ -40,6 +42,7 @@ PreTokenizer splitting(const Pattern& pattern, Behavior behavior, bool inverted 
       if (is_delimiter && behavior == Behavior::removed) return;
       (joins ? words.back() : words.emplace_back()) += piece;
     });
+    words.erase(std::remove(words.begin() + earlier, words.end(), ""), words.end());
   };
 }
 

@@ -33,10 +33,47 @@ void for_each_part(const Json& whole, const char* key, const char* list,
   if (whole.contains(key) && !whole[key].is_null()) descend(whole[key]);
 }
 
+namespace {
+
+/// The `tokenizers` package runs Oniguruma, to which these mean something else than to ICU.
+std::string in_icu_syntax(std::string_view expression) {
+  const std::string listed = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+  const std::string word = listed + R"(\xb2\xb3\xb9\xbc-\xbe)";
+  const std::string edge = fmt::format("(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}])", word);
+  std::string result;
+  int brackets = 0;
+  const auto translates = [&](std::string_view from, const std::string& to) {
+    if (!expression.starts_with(from)) return false;
+    expression.remove_prefix(from.size());
+    result += to;
+    return true;
+  };
+  while (!expression.empty()) {
+    const std::string& letters = brackets > 0 ? listed : word;
+    if (translates(R"(\w)", "[" + letters + "]") || translates(R"(\W)", "[^" + letters + "]") ||
+        translates(R"(\h)", "[0-9a-fA-F]") || translates(R"(\H)", "[^0-9a-fA-F]") ||
+        translates(R"(\v)", R"(\x0b)")) {
+      continue;
+    }
+    if (brackets > 0 ? translates("[:punct:]", R"([\p{P}\p{S}])")
+                     : translates(R"(\b)", "(?:" + edge + ")") ||
+                           translates(R"(\B)", "(?!" + edge + ")") || translates("(?m", "(?s")) {
+      continue;
+    }
+    if (expression[0] == '[') ++brackets;
+    if (expression[0] == ']' && brackets > 0) --brackets;
+    const std::string_view next = expression.substr(0, expression[0] == '\\' ? 2 : 1);
+    translates(next, std::string(next));
+  }
+  return result;
+}
+
+}  // namespace
+
 unicode::Pattern pattern_of(const Json& part) {
   const Json& pattern = part.at("pattern");
   return pattern.contains("Regex")
-             ? unicode::Pattern(pattern["Regex"].get<std::string>())
+             ? unicode::Pattern(in_icu_syntax(pattern["Regex"].get<std::string>()))
              : unicode::Pattern::literal(pattern.at("String").get<std::string>());
 }
 

@@ -160,7 +160,8 @@ struct Pattern::Compiled {
 Pattern::Pattern(std::string_view expression) {
   UErrorCode status = U_ZERO_ERROR;
   compiled_ = std::make_shared<Compiled>(Compiled{std::unique_ptr<icu::RegexPattern>(
-      icu::RegexPattern::compile(icu::UnicodeString::fromUTF8(piece_of(expression)), 0, status))});
+      icu::RegexPattern::compile(icu::UnicodeString::fromUTF8(piece_of(expression)),
+                                 UREGEX_MULTILINE | UREGEX_UNIX_LINES, status))});
   if (U_FAILURE(status))
     throw InputError(fmt::format("a regular expression is not valid ({})", u_errorName(status)));
 }
@@ -183,11 +184,11 @@ void Pattern::split(std::string_view text,
   matcher->setTimeLimit(kMostSteps, status);
   matcher->reset(input.getAlias());
   size_t done = 0;
-  while (matcher->find(status) != 0) {
+  for (bool is_first = true; !text.empty() && matcher->find(status) != 0; is_first = false) {
     const auto start = static_cast<size_t>(matcher->start64(status));
     const auto end = static_cast<size_t>(matcher->end64(status));
     if (start > done) visit(text.substr(done, start - done), false);
-    if (end > start) visit(text.substr(start, end - start), true);
+    if (end > done || is_first) visit(text.substr(start, end - start), true);
     done = end;
   }
   if (U_FAILURE(status))

@@ -42,14 +42,16 @@ bool is_invisible(char32_t character);
 bool is_mark(char32_t character);
 bool is_nonspacing_mark(char32_t character);
 
-/// A regular expression, for any number of threads at once.
+/// A regular expression, for any number of threads at once. `^` and `$` match at each line, which
+/// only a line feed ends.
 class Pattern {
  public:
   /// Throws an `InputError` if it is not one.
   explicit Pattern(std::string_view expression);
   /// One that matches this text alone.
   static Pattern literal(std::string_view text);
-  /// Visits the matches and what lies between them, in order. None of those is empty.
+  /// Visits the matches and what lies between them, in order. A match may be empty, but not where
+  /// another ends.
   void split(std::string_view text,
              const std::function<void(std::string_view piece, bool is_match)>& visit) const;
 
