@@ -158,6 +158,31 @@ def test_a_maximum_that_padding_wins_only_in_short_texts_is_refused(job):
     assert "takes padding for text" in job.train(status=2).log
 
 
+@pytest.mark.parametrize("pool", ["ReduceMax<axes=[2]>", "GlobalMaxPool"])
+def test_a_maximum_that_padding_wins_only_after_training_is_refused(job, pool):
+    table = np.abs(np.random.default_rng(0).normal(size=(256, 4))).astype("f")
+    table[0] = 0
+    weights = {"weight": table, "w": table[1:5], "b": np.ones(4, "f"), "head": (4, 2)}
+    start = """e = Gather(weight, input_ids) p = MatMul(e, w) z = Add(p, b) r = Relu(z)
+               t = Transpose<perm=[0,2,1]>(r)"""
+    end = f"m = {pool}(h) f = Flatten(m) output = MatMul(f, head)"
+
+    def sees_padding(middle, weights):
+        model = use(job, make(f"{start} {middle} {end}", weights, TOKENS, "float[N,2] output"))
+        bare, padded = (predict(model, input_ids=np.array([list(x)])) for x in (b"ab", b"ab\0"))
+        return not np.allclose(bare, padded)
+
+    use_texts(job, [("a", "one"), ("b", "another")] * 4)
+    assert sees_padding("h = Identity(t)", weights | {"w": -table[1:5]})
+    assert not sees_padding("h = Identity(t)", weights)
+    assert "takes padding for text" in job.train(status=2).log
+
+    masked = """is_word = Greater(input_ids, padding) flags = Cast<to=1>(is_word)
+                mask = Unsqueeze(flags, second) h = Mul(t, mask)"""
+    assert not sees_padding(masked, weights | {"padding": np.int64(0), "second": [1]})
+    job.train()
+
+
 def test_a_stride_over_padding_in_front_is_refused(job):
     words(job.folder, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>", direction="left")
     use_texts(job, [(0, "a b a"), (1, "b a b a")] * 4, tokenizer="tokenizer.json")

@@ -85,6 +85,7 @@ Tensors load_bare_texts(const Pipeline& data, int64_t most, int64_t tokens) {
 struct FaintParameters {
   std::set<Variable> zeros;
   std::map<Variable, double> gains;  ///< What brings each matrix to a variance of 1 / fan.
+  std::set<Variable> trained;  ///< All that train, but for single numbers such as an exponent.
 };
 
 FaintParameters faint_parameters(const Module& model) {
@@ -96,6 +97,7 @@ FaintParameters faint_parameters(const Module& model) {
     const TensorType type = parameter.type();
     const int64_t count = type.count();
     if (!is_floating(type.dtype) || count == 0 || count > kMostElements) continue;
+    if (!parameter.is_frozen() && count > 1) found.trained.insert(parameter);
     const auto mean_square = [&](int64_t elements) {
       const std::vector<double> values = parameter.lazy().read(0, elements).values();
       return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
@@ -114,12 +116,22 @@ FaintParameters faint_parameters(const Module& model) {
   return found;
 }
 
-/// Gives faint parameters values of a usual size, as training will.
+/// Gives faint parameters values of a usual size, as training will. A `draw` above 0 also changes
+/// signs of those that train, which leaves a row of zeros for padding as it is.
 class StandInValues final : public TraceHook {
  public:
-  explicit StandInValues(const FaintParameters& faint) : faint_(faint) {}
+  StandInValues(const FaintParameters& faint, Tensor draw)
+      : faint_(faint), draw_(std::move(draw)) {}
 
   Tensor on_read(const Variable& variable, const Tensor& value) override {
+    const Tensor usual = of_usual_size(variable, value);
+    if (!draw_.defined() || !faint_.trained.contains(variable)) return usual;
+    const Tensor signs = sign(cos((cast(iota(value.count()), DType::float32) + 1) * draw_));
+    return usual * cast(reshape(signs, value.shape()), value.dtype());
+  }
+
+ private:
+  Tensor of_usual_size(const Variable& variable, const Tensor& value) const {
     if (const auto gain = faint_.gains.find(variable); gain != faint_.gains.end())
       return value * gain->second;
     if (!faint_.zeros.contains(variable)) return value;
@@ -127,26 +139,83 @@ class StandInValues final : public TraceHook {
     return cast(reshape(wave, value.shape()), value.dtype());
   }
 
- private:
   const FaintParameters& faint_;
+  Tensor draw_;
 };
 
-/// The model's first output, or nothing if it refuses such inputs.
-Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs,
-                    const FaintParameters& faint) {
+/// The model's first output, and then that under so many draws of its weights' signs. Empty if it
+/// refuses such inputs.
+Tensors first_outputs(Module& model, const Tensors& fields, const std::vector<size_t>& inputs,
+                      const FaintParameters& faint, int64_t draws) {
   Tensors arguments;
   for (const size_t field : inputs) arguments.push_back(fields[field].clone());
+  arguments.emplace_back();
   Compiled run(
       [&](const Tensors& x) {
         const RandomKey key(0);
-        const StandInValues stand_ins(faint);
-        return Tensors{model.call(x).at(0)};
+        const StandInValues stand_ins(faint, draws > 0 ? x.back() : Tensor());
+        return Tensors{model.call(Tensors(x.begin(), x.end() - 1)).at(0)};
       },
       cpu_backend(), {.streams_weights = true});
   try {
-    return run(arguments)[0].clone();
+    Tensors outputs;
+    for (int64_t draw = 0; draw <= draws; ++draw) {
+      arguments.back() = Tensor::from<float>({}, {static_cast<float>(draw)});
+      outputs.push_back(run(arguments)[0].clone());
+    }
+    return outputs;
   } catch (const Error&) {
     return {};
+  }
+}
+
+Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs,
+                    const FaintParameters& faint) {
+  const Tensors outputs = first_outputs(model, fields, inputs, faint, 0);
+  return outputs.empty() ? Tensor() : outputs[0];
+}
+
+/// Whether padding wins a maximum over a text's places depends on weights that training will
+/// change. Among many maxima it wins some. This is how many other weights make up for too few.
+int64_t draws_for_maxima(Module& model, const Tensors& bare, const Tensors& padded,
+                         const std::vector<size_t>& inputs) {
+  constexpr int64_t kEnoughMaxima = 256;
+  constexpr int64_t kMostDraws = 32;
+  // How many values each maximum or minimum takes, and gives.
+  const auto extremes_of = [&](const Tensors& fields) {
+    TensorTypes types;
+    for (const size_t field : inputs) types.push_back(fields[field].type());
+    const Graph graph = trace(
+        [&](const Tensors& x) {
+          const RandomKey key(0);
+          return model.call(x);
+        },
+        types);
+    std::vector<std::pair<int64_t, int64_t>> extremes;
+    for (const Node& node : graph.nodes) {
+      const auto* reduce = op_cast<op::Reduce>(node.op);
+      const auto* pool = op_cast<op::Pool>(node.op);
+      const bool is_extreme = reduce != nullptr ? reduce->reduction == Reduction::max ||
+                                                      reduce->reduction == Reduction::min
+                                                : pool != nullptr && pool->pooling == Pooling::max;
+      if (is_extreme && is_floating(node.types[0].dtype))
+        extremes.emplace_back(graph.type(node.inputs[0]).count(), node.types[0].count());
+    }
+    return extremes;
+  };
+  try {
+    const auto few = extremes_of(bare);
+    if (few.empty()) return 0;
+    const auto more = extremes_of(padded);
+    int64_t draws = 0;
+    for (size_t i = 0; i < std::min(few.size(), more.size()); ++i) {
+      const int64_t each = std::max<int64_t>(few[i].second / bare[0].size(0), 1);
+      if (few[i].first != more[i].first && few[i].second == more[i].second)
+        draws = std::max(draws, (kEnoughMaxima - 1) / each);
+    }
+    return std::min(draws, kMostDraws);
+  } catch (const Error&) {
+    return 0;  // It does not take both lengths.
   }
 }
 
@@ -187,16 +256,23 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, co
   for (const int64_t wanted : {3, 7, 8, 15, 16, 23, 24}) {
     const int64_t tokens = std::min(wanted, longest - 1);
     const Tensors texts = load_bare_texts(data, kTexts, tokens);
-    const Tensor bare = texts.empty() ? Tensor() : first_output(model, texts, inputs, faint);
-    if (!bare.defined() || bare.count() == 0) continue;
-    Tensor padded = first_output(model, padded_to(texts, fields, tokens, longest), inputs, faint);
-    if (!padded.defined()) continue;
-    // A result for each place is compared at all those of the text.
-    for (int axis = 1; axis < bare.rank() && bare.rank() == padded.rank(); ++axis) {
-      padded = pads_in_front ? slice(padded, axis, -bare.size(axis), INT64_MAX)
-                             : slice(padded, axis, 0, bare.size(axis));
+    if (texts.empty()) continue;
+    const Tensors longer = padded_to(texts, fields, tokens, longest);
+    const int64_t draws = draws_for_maxima(model, texts, longer, inputs);
+    const Tensors all_bare = first_outputs(model, texts, inputs, faint, draws);
+    if (all_bare.empty() || all_bare[0].count() == 0) continue;
+    const Tensors all_padded = first_outputs(model, longer, inputs, faint, draws);
+    if (all_padded.empty()) continue;
+    for (int64_t draw = 0; draw <= draws; ++draw) {
+      const Tensor& bare = all_bare[draw];
+      Tensor padded = all_padded[draw];
+      // A result for each place is compared at all those of the text.
+      for (int axis = 1; axis < bare.rank() && bare.rank() == padded.rank(); ++axis) {
+        padded = pads_in_front ? slice(padded, axis, -bare.size(axis), INT64_MAX)
+                               : slice(padded, axis, 0, bare.size(axis));
+      }
+      if (differ(bare, padded)) return std::pair(tokens, longest);
     }
-    if (differ(bare, padded)) return std::pair(tokens, longest);
     break;
   }
   return std::nullopt;
