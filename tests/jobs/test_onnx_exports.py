@@ -3,6 +3,7 @@
 record_exports.py wrote the files of exports/, and the weights that PyTorch reaches from each.
 """
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -255,6 +256,19 @@ def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
     model.producer_name = "tf2onnx"
     model.graph.node[1].name = name.partition("/")[0] + "/mul"
     assert changed(use(job, model), job.train()) == weights.keys()
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+def test_tensorflows_erfc_trains_and_is_exported_in_onnxs_own_operators(job, opset):
+    name = "dense/MatMul/ReadVariableOp:0"
+    model = make(f'a = MatMul(input, "{name}") output = Erfc(a)', {name: (8, 3)}, opset=opset)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    run = job.train()
+    assert changed(model, run) == {name}
+    inputs = job.samples(4)[0]
+    expected = np.vectorize(math.erfc)(inputs @ weights_of(run.path / "model.onnx")[name])
+    np.testing.assert_allclose(run.predict(inputs), expected, atol=1e-5)
 
 
 def test_a_keras_lstm_trains_its_one_bias(job):

@@ -15,6 +15,7 @@
 #include "io/files/tensor_file.h"
 #include "io/onnx/format/builder.h"
 #include "io/onnx/format/protobuf.h"
+#include "io/onnx/import/edits.h"
 #include "io/onnx/import/model.h"
 
 namespace tutti::onnx_import {
@@ -297,6 +298,24 @@ int opset_of(const onnx::ModelProto& model) {
   return 0;
 }
 
+/// tf2onnx passes on TensorFlow's `Erfc`, of which Keras makes GELU, although ONNX has none.
+void spell_out_erfc(OnnxModel& model) {
+  constexpr int kOpsetOfCastLike = 15;
+  OnnxGraph& graph = model.graph;
+  GraphEditor editor(graph);
+  const size_t count = graph.nodes.size();
+  for (size_t i = 0; i < count; ++i) {
+    const OnnxNode& node = graph.nodes[i];
+    if (node.type != "Erfc" || !node.domain.empty() || node.inputs.size() != 1) continue;
+    const std::string erf = editor.add("Erf", node.inputs);
+    std::string one = editor.add("Constant", {}, {{"value", Tensor::from<float>({}, {1})}});
+    if (model.opset >= kOpsetOfCastLike) one = editor.add("CastLike", {one, erf});
+    graph.nodes[i].type = "Sub";
+    graph.nodes[i].inputs = {one, erf};
+  }
+  if (graph.nodes.size() > count) sort_nodes(graph);
+}
+
 template <typename Work>
 auto naming(const fs::path& path, const Work& work) {
   try {
@@ -336,6 +355,7 @@ OnnxModel parse_model(std::string_view bytes, const fs::path& path) {
     if (!undefined.empty()) {
       throw InputError(fmt::format("the value '{}' is read, but nothing defines it", undefined[0]));
     }
+    spell_out_erfc(model);
     for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
     proto.mutable_graph()->clear_node();
     proto.mutable_graph()->clear_initializer();
