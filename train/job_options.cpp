@@ -183,7 +183,11 @@ std::map<std::string, std::string> defining_job_settings(const Setting& config) 
   Setting own = Setting::map();
   for (const Option& key : job_options().children) own.set(key.name, config[key.name]);
   own.set("sync", with_presets(config["sync"]));
-  return defining_settings(job_options(), own);
+  auto settings = defining_settings(job_options(), own);
+  // The file may move, but a run either began with one or did not.
+  if (const Setting* file = config["model"].find("weights"); file != nullptr && !file->is_null())
+    settings["model.weights"] = "given";
+  return settings;
 }
 
 }  // namespace tutti

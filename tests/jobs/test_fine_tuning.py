@@ -110,6 +110,20 @@ def test_a_run_needs_the_file_only_to_start(job):
     job.tutti("export", "run", "-o", "again.onnx")
 
 
+def test_a_run_does_not_pass_for_one_from_other_weights(job):
+    job.train(output="scratch")
+    tensors = start_from(job)
+    assert "model.weights" in job.train(output="scratch", status=2).log
+    job.train()
+    assert "model.weights" in job.train("model.weights=null", status=2).log
+    save_file({name: -tensor for name, tensor in tensors.items()}, job.folder / "other.safetensors")
+    (job.folder / "start.safetensors").rename(job.folder / "moved.safetensors")
+    job.train("train.epochs=3")
+    log = job.train("train.epochs=4", "model.weights=other.safetensors", status=2).log
+    assert "the content of model.weights" in log
+    job.train("train.epochs=4", "model.weights=moved.safetensors")
+
+
 def test_only_the_live_batch_norms_statistics_change(job):
     job.config["model"] |= {"hidden": [16, 16], "batch_norm": True, "freeze": ["1", "2.*"]}
     job.config["optimizer"]["weight_decay"] = 0.1

@@ -8,9 +8,12 @@
 #include "autograd/model_source.h"
 #include "dist/collectives.h"
 #include "io/run/run_history.h"
+#include "train/tasks/pretrained.h"
 
 namespace tutti {
 namespace {
+
+constexpr const char* kWeightsContent = "the content of model.weights";
 
 /// Whether a rerun of a diverged run may change this setting.
 bool is_remedy_for_divergence(std::string_view key) {
@@ -99,6 +102,12 @@ void Checkpointer::find_start(const Verifier& verify) {
   checkpoints_.emplace(folder_.checkpoints(), config_.keep);
   const std::optional<int64_t> healthy_step = read_divergence(folder_);
   has_diverged_ = healthy_step.has_value();
+  // Only rank 0 of a new run needs that file, so a run goes on without it, but not with another.
+  if (const auto content = fingerprint_of_weights(plan_.task.model_settings())) {
+    run_.identity[kWeightsContent] = *content;
+  } else if (resumed_ && resumed_->settings.contains(kWeightsContent)) {
+    run_.identity[kWeightsContent] = resumed_->settings.at(kWeightsContent);
+  }
   if (!resumed_) {
     if (!folder_.has_exported_model() && !exists(folder_.summary())) return;
     throw InputError(
@@ -140,6 +149,9 @@ Checkpointer::Shared Checkpointer::group_of_resumed(const std::string& group) co
 Facts Checkpointer::identity_before() const {
   Facts before = resumed_->settings;
   before.merge(run_.settings_of(resumed_->config));
+  // An earlier release did not record it.
+  if (const auto now = run_.identity.find(kWeightsContent); now != run_.identity.end())
+    before.insert(*now);
   return before;
 }
 

@@ -11,7 +11,6 @@
 #include "core/options/structure.h"
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
-#include "io/files/checksum.h"
 #include "models/transformers/hf_model.h"
 #include "train/tasks/pretrained.h"
 
@@ -39,25 +38,6 @@ class HfSource final : public ModelSource {
   std::string lack;
   std::map<std::string, std::string> tied;
 };
-
-/// It sees each tensor in some places, since every rank takes it at every start. Training changes
-/// all of them.
-std::string fingerprint_of(const LazyTensors& tensors, const Setting& config) {
-  constexpr int64_t kProbed = 256;
-  constexpr int64_t kMostGaps = 15;
-  Checksum sum;
-  sum.add(to_string(config));
-  for (const auto& [name, tensor] : tensors) {
-    sum.add(name + to_string(tensor.type()));
-    const int64_t count = std::min(tensor.count(), kProbed);
-    const int64_t gaps = std::clamp<int64_t>(tensor.count() / kProbed - 1, 1, kMostGaps);
-    for (int64_t i = 0; i <= gaps; ++i) {
-      const Tensor probe = tensor.read((tensor.count() - count) * i / gaps, count);
-      sum.add({reinterpret_cast<const char*>(probe.data()), probe.type().bytes()});
-    }
-  }
-  return fmt::format("{:016x}", sum.value());
-}
 
 /// Names a file's tensors as the model does, and leaves out those of the heads that it lacks.
 LazyTensors as_named_by(const HfModel& model, const LazyTensors& stored) {
@@ -204,7 +184,7 @@ void load_hf_base(Module& model, const Setting& settings, const std::vector<std:
         folder.string());
     assume_stored_type(base);
   }
-  source->fingerprint = fingerprint_of(tensors, base.config());
+  source->fingerprint = fingerprint_of(tensors, to_string(base.config()));
   if (tensors.empty()) return;
 
   std::vector<Setting> skipped;

@@ -13,6 +13,7 @@
 #include "io/checkpoint/checkpoint.h"
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
+#include "io/files/checksum.h"
 #include "io/files/file.h"
 #include "io/onnx/import/uses.h"
 #include "models/adapters/reference.h"
@@ -215,6 +216,32 @@ Variables load_tensors(const Module& model, LazyTensors tensors, const Variables
   const Pairing pairing(model, skip, optional, std::move(tensors));
   require_fit(pairing, file, skip);
   return pairing.load();
+}
+
+std::string fingerprint_of(const LazyTensors& tensors, std::string_view context) {
+  constexpr int64_t kProbed = 256;
+  constexpr int64_t kMostGaps = 15;
+  Checksum sum;
+  sum.add(context);
+  for (const auto& [name, tensor] : tensors) {
+    sum.add(name + to_string(tensor.type()));
+    const int64_t count = std::min(tensor.count(), kProbed);
+    const int64_t gaps = std::clamp<int64_t>(tensor.count() / kProbed - 1, 1, kMostGaps);
+    for (int64_t i = 0; i <= gaps; ++i) {
+      const Tensor probe = tensor.read((tensor.count() - count) * i / gaps, count);
+      sum.add({reinterpret_cast<const char*>(probe.data()), probe.type().bytes()});
+    }
+  }
+  return fmt::format("{:016x}", sum.value());
+}
+
+std::optional<std::string> fingerprint_of_weights(const Setting& settings) {
+  if (settings["weights"].is_null()) return std::nullopt;
+  try {
+    return fingerprint_of(open_tensors(settings["weights"]), "");
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 void load_weights(Module& model, const Setting& settings, Reporter& reporter) {

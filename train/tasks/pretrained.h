@@ -20,4 +20,11 @@ Variables load_tensors(const Module& model, LazyTensors tensors, const Variables
 /// The same with `weights` and `skip_weights`, if the first is given.
 void load_weights(Module& model, const Setting& settings, Reporter& reporter);
 
+/// It sees each tensor in some places, since it is taken at every start. Training changes all of
+/// them.
+std::string fingerprint_of(const LazyTensors& tensors, std::string_view context);
+
+/// That of `weights`, if that is given and can be read.
+std::optional<std::string> fingerprint_of_weights(const Setting& settings);
+
 }  // namespace tutti
