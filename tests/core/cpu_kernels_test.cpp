@@ -251,13 +251,13 @@ TEST(NarrowProducts, AreAsExactAsBFloat16InEveryOrientation) {
                   {4, 20, 13, 13}, {90, 20, 3, 3});
 }
 
-TEST(NarrowProducts, AreAsExactAsBFloat16ThroughWinograd) {
-  const auto padded = [](const Tensor& x, const Tensor& w) {
-    return conv(x, w, {}, {.padding = {1}});
+TEST(NarrowProducts, LeaveWinogradInFloat32) {
+  const Function padded = [](const Tensors& x) {
+    return Tensors{conv(x[0], x[1], {}, {.padding = {1}})};
   };
-  // The tiles pass, and then the weights.
-  expect_rounding(padded, {7, 65, 15, 16}, {67, 65, 3, 3});
-  expect_rounding(padded, {17, 139, 8, 7}, {125, 139, 3, 3});
+  const Tensors arguments = uniform_tensors({{7, 65, 15, 16}, {67, 65, 3, 3}});
+  EXPECT_EQ(Compiled(rounding(padded))(arguments)[0].values(),
+            Compiled(padded)(arguments)[0].values());
 }
 
 TEST(NarrowProducts, ServeFewRowsInALoop) {

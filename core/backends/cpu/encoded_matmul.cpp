@@ -4,7 +4,6 @@
 
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
-#include "core/backends/cpu/simd/panels.h"
 #include "core/backends/cpu/simd/simd.h"
 #include "core/backends/cpu/simd/threads.h"
 

@@ -4,7 +4,6 @@
 
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/gemm.h"
-#include "core/backends/cpu/simd/panels.h"
 #include "core/backends/cpu/simd/prepacked_gemm.h"
 #include "core/backends/cpu/simd/threads.h"
 
@@ -33,11 +32,7 @@ void choose_dense_operands(Call& call) {
 
 template <typename GemmOf>
 Kernel bind_prepacked(const Gemm& shape, const GemmOf& gemm_of) {
-  std::optional<NarrowKernels> narrow = shape.may_round ? narrow_kernels() : std::nullopt;
-  if (narrow && !repays_rounding(shape, narrow->format, /*is_b_packed=*/true)) narrow.reset();
-  const PrepackedGemm prepacked(
-      shape.columns, shape.depth, narrow,
-      threads_for(shape.rows * shape.columns * ceil_div(shape.depth, 16)));
+  const PrepackedGemm prepacked(shape);
   const auto pack = [=](const Launch& launch) {
     Gemm gemm = shape;
     gemm.b.data = launch.input<float>(0);
@@ -54,8 +49,8 @@ bool absorbs_epilogue(const Call& matmul) {
   const auto& [adds_bias, adds_matrix] = std::get<op::MatMul>(matmul.op).epilogue;
   const TensorType& result = matmul.outputs[0].type;
   if (result.dtype != DType::float32) return false;
-  // A weight's gradient adds up many blocks of terms, each of which would round to the addend's
-  // size.
+  // Each block of terms rounds to the addend's size. Over a long depth, as in a weight's gradient,
+  // that loses digits, and a separate sum costs little.
   const bool is_deep = matmul.inputs[0].type.shape.back() > 4 * result.shape[0];
   return !adds_matrix || (!adds_bias && result.rank() == 2 && !is_deep);
 }

@@ -10,21 +10,17 @@
 // tiles, the weights' transform is, and the tiles pass in blocks. With few, the tiles' transforms
 // are, and the weights pass in blocks, so that main memory sees only the plain ones.
 //
-// The way back amplifies the rounding of the matmuls' operands about fourfold. So those that may
-// round take integers, never bfloat16, and the result is still closer than a direct one in
-// bfloat16.
+// The matmuls stay in float32 under mixed precision, since the way back amplifies their rounding.
 
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <optional>
 #include <utility>
 
 #include "core/backends/cpu/convolution/convolution.h"
 #include "core/backends/cpu/convolution/winograd_transforms.h"
 #include "core/backends/cpu/kernels.h"
 #include "core/backends/cpu/simd/microkernels.h"
-#include "core/backends/cpu/simd/prepacked_gemm.h"
 #include "core/backends/cpu/simd/threads.h"
 
 namespace tutti::cpu {
@@ -35,7 +31,6 @@ constexpr int64_t kPoints = WinogradTransforms::kPoints;
 
 // Sizes of blocks, from bench/convolutions.cpp.
 constexpr int64_t kFewestChannels = 8;
-constexpr int64_t kFewestToRound = 64;  ///< Channels and tiles.
 constexpr int64_t kFewTiles = 192;
 constexpr int64_t kManyWeights = int64_t{128} * 128;
 struct Block {
@@ -70,6 +65,7 @@ struct Points {
         point_stride(staggered(rows * row_stride)),
         floats(kPoints * point_stride) {}
 
+  /// Prefetches the next point's matrix.
   Lookahead after(const float* matrix, int64_t steps) const {
     return lookahead_along(matrix + point_stride, point_stride, steps);
   }
@@ -169,12 +165,6 @@ class Winograd {
     source_points_ = {block_.tiles, sources};
     target_points_ = {block_.tiles, block_.targets};
     weight_points_ = {block_.sources, block_.targets};
-    if (conv.may_round && std::min({sources, targets, tiles_}) >= kFewestToRound &&
-        integer_kernels()) {
-      rounded_.emplace(block_.targets,
-                       conv.result == Result::weight_gradient ? block_.tiles : block_.sources,
-                       integer_kernels(), 1);
-    }
   }
 
   size_t workspace_bytes() const {
@@ -199,8 +189,6 @@ class Winograd {
     float* source_points;
     float* target_points;
     float* windows;  ///< Plain weights, transposed so that the targets are innermost.
-    float* packed;   ///< One point's right operand, if the matmuls round.
-    float* lines;    ///< The workspace of those.
     float* zeros;
     float* waste;
   };
@@ -212,15 +200,9 @@ class Winograd {
   }
   int64_t widest() const { return std::max(conv_.inputs, conv_.outputs); }
   int64_t window_floats() const { return kWindowSources * 9 * block_.targets; }
-  int64_t packed_floats() const { return rounded_ ? rounded_->packed_floats() : 0; }
-  int64_t line_floats() const { return rounded_ ? rounded_->workspace_floats() : 0; }
-  /// Whether the weights' points are packed once, in place, for all blocks of tiles.
-  bool keeps_packed_weights() const {
-    return rounded_ && !passes_weights_ && conv_.result != Result::weight_gradient;
-  }
   int64_t part_floats() const {
-    return source_points_.floats + target_points_.floats + window_floats() + packed_floats() +
-           line_floats() + round_up(2 * widest(), kLineFloats);
+    return source_points_.floats + target_points_.floats + window_floats() +
+           round_up(2 * widest(), kLineFloats);
   }
 
   ThreadBuffers buffers_of(const Launch& launch, int part) const {
@@ -231,9 +213,7 @@ class Winograd {
         floats_of(launch) + (weight_copies() * weight_points_.floats) + (part * part_floats());
     buffers.target_points = buffers.source_points + source_points_.floats;
     buffers.windows = buffers.target_points + target_points_.floats;
-    buffers.packed = buffers.windows + window_floats();
-    buffers.lines = buffers.packed + packed_floats();
-    buffers.zeros = buffers.lines + line_floats();
+    buffers.zeros = buffers.windows + window_floats();
     buffers.waste = std::fill_n(buffers.zeros, widest(), 0.0F);
     return buffers;
   }
@@ -305,11 +285,10 @@ class Winograd {
   }
 
   /// Multiplies the matrices of each point. `between(point)` is for prefetching what comes next.
-  template <typename Between>
   void multiply_points(const ThreadBuffers& buffers, int64_t tiles, Range sources, int64_t targets,
-                       bool adds, const Between& between) const {
+                       bool adds, const std::function<void(int64_t)>& between = {}) const {
     for (int64_t point = 0; point < kPoints; ++point) {
-      between(point);
+      if (between) between(point);
       const Matrix source{
           buffers.source_points + (point * source_points_.point_stride) + sources.first,
           source_points_.row_stride};
@@ -323,24 +302,12 @@ class Winograd {
                             sources.count,       targets,        tiles,  adds};
       const Gemm of_targets{source, weights_matrix, target,        target_stride,
                             tiles,  targets,        sources.count, adds};
-      Gemm gemm = conv_.result == Result::weight_gradient ? of_weights : of_targets;
-      if (!rounded_) {
-        std::array next{weight_points_.after(weight, gemm.depth),
-                        source_points_.after(source.data, gemm.depth),
-                        target_points_.after(target, gemm.depth)};
-        kernels_.multiply(gemm, kernels_.width, next);
-        continue;
-      }
-      if (!keeps_packed_weights()) {
-        rounded_->pack(gemm, buffers.packed, buffers.lines);
-        gemm.b.data = buffers.packed;
-      }
-      (*rounded_)(gemm, buffers.lines);
+      const Gemm& gemm = conv_.result == Result::weight_gradient ? of_weights : of_targets;
+      std::array next{weight_points_.after(weight, gemm.depth),
+                      source_points_.after(source.data, gemm.depth),
+                      target_points_.after(target, gemm.depth)};
+      kernels_.multiply(gemm, kernels_.width, next);
     }
-  }
-
-  void multiply_block_of_tiles(const ThreadBuffers& buffers, Range tiles, bool adds) const {
-    multiply_points(buffers, tiles.count, all_sources(), target_.channels(), adds, [](int64_t) {});
   }
 
   /// The memory bus would idle during the matmuls, so each prefetches some of the `wanted` weights.
@@ -363,18 +330,6 @@ class Winograd {
     });
   }
 
-  /// Half as wide, each fits where it was, although its columns are padded to whole panels.
-  void pack_weights(const ThreadBuffers& buffers, int64_t begin, int64_t end) const {
-    for (int64_t point = begin; point < end; ++point) {
-      float* matrix = buffers.weight_points + (point * weight_points_.point_stride);
-      rounded_->pack({.b = {matrix, weight_points_.row_stride},
-                      .columns = block_.targets,
-                      .depth = block_.sources},
-                     buffers.packed, buffers.lines);
-      std::copy_n(buffers.packed, packed_floats(), matrix);
-    }
-  }
-
   Range all_sources() const { return {0, source_.channels()}; }
   Range all_targets() const { return {0, target_.channels()}; }
 
@@ -384,13 +339,11 @@ class Winograd {
             spread_weights(buffers, {begin, end - begin}, all_targets(),
                            buffers.weight_points + (begin * weight_points_.row_stride));
           });
-    if (keeps_packed_weights())
-      share(launch, kPoints, 1, std::bind_front(&Winograd::pack_weights, this));
     share(launch, tiles_, block_.tiles,
           [&](const ThreadBuffers& buffers, int64_t begin, int64_t end) {
             for_each_block(begin, end, block_.tiles, [&](Range tiles) {
               spread_source(buffers, tiles);
-              multiply_block_of_tiles(buffers, tiles, false);
+              multiply_points(buffers, tiles.count, all_sources(), target_.channels(), false);
               collect_target(buffers, tiles, all_targets());
             });
           });
@@ -418,7 +371,8 @@ class Winograd {
             for_each_block(begin, end, block_.tiles, [&](Range tiles) {
               spread_source(buffers, tiles);
               spread_target(buffers, tiles, all_targets());
-              multiply_block_of_tiles(buffers, tiles, tiles.first > begin);
+              multiply_points(buffers, tiles.count, all_sources(), target_.channels(),
+                              tiles.first > begin);
             });
           });
     float* sums = floats_of(launch);
@@ -457,7 +411,6 @@ class Winograd {
   Points source_points_;
   Points target_points_;
   Points weight_points_;
-  std::optional<PrepackedGemm> rounded_;  ///< For one point, if the matmuls round.
 };
 
 }  // namespace

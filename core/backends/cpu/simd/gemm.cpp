@@ -134,6 +134,7 @@ class NarrowGemm {
 };
 
 /// c^T = b^T a^T. With few rows, that transposes a and c instead of a large transposed b.
+/// It overwrites c, so it can add only a bias.
 void multiply_turned(const Microkernels& kernels, const Gemm& gemm, float* scratch) {
   float* turned = scratch + kBlockScratch;
   const int64_t columns = block_size(gemm.columns, kTurnedFloats / gemm.rows, 1);
@@ -165,6 +166,10 @@ void transpose_quad(const float* from, int64_t from_stride, float* to, int64_t t
 }
 
 }  // namespace
+
+int64_t block_size(int64_t size, int64_t most, int64_t unit) {
+  return round_up(ceil_div(size, ceil_div(size, most / unit * unit)), unit);
+}
 
 void multiply(const Gemm& gemm, float* scratch) {
   if (gemm.rows <= 0 || gemm.columns <= 0) return;

@@ -63,6 +63,9 @@ struct Gemm {
   }
 };
 
+/// The size of the fewest equal blocks of at most `most`, as a multiple of `unit`.
+int64_t block_size(int64_t size, int64_t most, int64_t unit);
+
 /// How many floats `multiply` needs for copies of its operands.
 inline constexpr int64_t kGemmScratch = 192 * 1024;
 

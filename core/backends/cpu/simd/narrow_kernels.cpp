@@ -184,10 +184,6 @@ std::optional<NarrowKernels> narrow_kernels() {
   return HWY_DYNAMIC_DISPATCH(find_narrow_kernels)(prefers_integers);
 }
 
-std::optional<NarrowKernels> integer_kernels() {
-  return HWY_DYNAMIC_DISPATCH(find_narrow_kernels)(true);
-}
-
 void prefer_integers_for_test(bool prefers) { prefers_integers = prefers; }
 
 }  // namespace tutti::cpu

@@ -35,8 +35,6 @@ struct NarrowKernels {
 
 /// Those that are fastest on this CPU, unless none is faster than float32.
 std::optional<NarrowKernels> narrow_kernels();
-/// The same among the integers, which round about a fifth as much as bfloat16.
-std::optional<NarrowKernels> integer_kernels();
 
 /// Makes a CPU that has both formats use the integers, as others do.
 void prefer_integers_for_test(bool prefers);

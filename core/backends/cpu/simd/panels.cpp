@@ -7,10 +7,6 @@
 
 namespace tutti::cpu {
 
-int64_t block_size(int64_t size, int64_t most, int64_t unit) {
-  return round_up(ceil_div(size, ceil_div(size, most / unit * unit)), unit);
-}
-
 void pack_panels(const Microkernels& kernels, const Gemm& block, float* panels) {
   if (block.b.column_stride == 1) {
     kernels.pack(block.b, block.depth, block.columns, panels);

@@ -7,9 +7,6 @@
 
 namespace tutti::cpu {
 
-/// The size of the fewest equal blocks of at most `most`, as a multiple of `unit`.
-int64_t block_size(int64_t size, int64_t most, int64_t unit);
-
 /// Into panels [depth, kernels.width].
 void pack_panels(const Microkernels& kernels, const Gemm& block, float* panels);
 
@@ -26,8 +23,8 @@ Gemm with_packed_lines(const NarrowKernels& narrow, Gemm block, float* lines);
 /// From one packed line to the next.
 int64_t line_stride(const NarrowKernels& narrow, int64_t depth);
 
-/// Whether the narrow kernels' faster products repay the packing of each operand, which the other's
-/// length divides, and the tiles' ends, which the depth does.
+/// Whether the narrow kernels' faster products outweigh their overheads: packing each operand, and
+/// ending each tile. The longer the sides, the less those count.
 bool repays_rounding(const Gemm& gemm, NarrowFormat format, bool is_b_packed = false);
 
 }  // namespace tutti::cpu

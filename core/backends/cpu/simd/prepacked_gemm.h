@@ -9,8 +9,8 @@ namespace tutti::cpu {
 
 class PrepackedGemm {
  public:
-  /// For a b of at most that size. It multiplies in float32 unless it has narrow kernels.
-  PrepackedGemm(int64_t columns, int64_t depth, std::optional<NarrowKernels> narrow, int threads);
+  /// Takes the sizes and `may_round`.
+  explicit PrepackedGemm(const Gemm& shape);
 
   int64_t packed_floats() const { return layers_ * panels_ * panel_floats_; }
   int64_t workspace_floats() const { return parts_ * part_floats_; }
