@@ -54,6 +54,11 @@ def test_a_tiff_keeps_its_16_bits_and_floats_or_pages_are_refused(tmp_path):
     assert "several pages" in refusal(tmp_path, FOLDER)
 
 
+def test_a_tiff_in_lab_colours_is_refused(tmp_path):
+    put(tmp_path, "photos/a/1.tif", encoded(PHOTO.convert("LAB"), "TIFF"))
+    assert "LAB colour space" in refusal(tmp_path, FOLDER)
+
+
 def test_a_compressed_shard_is_read(tmp_path):
     shard = io.BytesIO()
     with tarfile.open(fileobj=shard, mode="w") as archive:

@@ -114,6 +114,10 @@ class TiffReader {
         bits_ > 16)
       throw BadSample(fmt::format(
           "this TIFF image holds floats, signed numbers or other than 1 to 16 bits; {}", kRemedy));
+    // libtiff converts these for a display that is not sRGB.
+    if (photometric_ == PHOTOMETRIC_CIELAB || photometric_ == PHOTOMETRIC_ICCLAB ||
+        photometric_ == PHOTOMETRIC_ITULAB)
+      throw BadSample("this TIFF image is in the LAB colour space; save it as RGB");
     uint16_t extras = 0;
     uint16_t* kinds = nullptr;
     TIFFGetFieldDefaulted(tiff_.get(), TIFFTAG_EXTRASAMPLES, &extras, &kinds);
