@@ -151,6 +151,18 @@ def test_no_level_of_pandas_index_is_a_feature(tmp_path):
     assert load(tmp_path, table("t.parquet", "parquet"))["input"].tolist() == [[1.5], [2], [3], [4]]
 
 
+@pytest.mark.parametrize("index", [["row"], ["row", "shop"]])
+def test_a_named_pandas_index_is_a_feature_only_if_a_key_names_it(tmp_path, index):
+    frame = pd.DataFrame({"row": [7, 1, 4, 2], "shop": [1, 1, 2, 2], "x": [1.5, 2, 3, 4], "y": 0})
+    frame.set_index(index).to_parquet(tmp_path / "t.parquet")
+    source = table("t.parquet", "parquet")
+    expected = pd.read_parquet(tmp_path / "t.parquet").drop(columns="y")
+    np.testing.assert_array_equal(load(tmp_path, source)["input"], expected)
+    named = load(tmp_path, source | {"features": ["x", "row"]})
+    np.testing.assert_array_equal(named["input"], frame[["x", "row"]])
+    assert load(tmp_path, source | {"categorical": "row"})["input"].shape[1] == expected.shape[1] + 4
+
+
 def test_images_that_two_folders_have_are_refused_until_one_is_named(tmp_path):
     (tmp_path / "t.csv").write_text("id,y\n0,1\n")
     for seed, folder in enumerate(["images", "test"]):

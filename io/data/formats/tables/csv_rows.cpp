@@ -252,6 +252,15 @@ std::span<const size_t> ColumnNames::find(std::string_view name) const {
   return found == folded_.end() ? std::span<const size_t>() : found->second;
 }
 
+char digit_of(const ColumnTraits& traits) {
+  return static_cast<char>('0' + (traits.is_index ? 1 : 0));
+}
+
+ColumnTraits CsvLayout::traits_of(size_t place) const {
+  const int bits = place < traits.size() ? traits[place] - '0' : 0;
+  return {.is_index = (bits & 1) != 0};
+}
+
 void CsvFile::for_each_row(const CsvLayout& layout,
                            const std::function<bool(const CsvRow&)>& visit) const {
   using State = RowParser::State;
@@ -401,6 +410,8 @@ CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
   const std::string path = files_.path(file_).string();
   if (!layout) throw InputError(fmt::format("{} has no rows", path));
   add_key_columns(*layout);
+  if (is_converted_)
+    layout->traits = trimmed(LineReader(files_, file_, settings_["path"]).next().value_or(""));
   for (size_t i = 0; i < layout->header.size(); ++i) {
     if (!unicode::is_valid(layout->header[i]))
       throw InputError(

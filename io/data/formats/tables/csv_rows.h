@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "io/data/dataset/calendar.h"
+#include "io/data/formats/tables/parquet.h"
 #include "io/data/sources/streamed_files.h"
 
 namespace tutti {
@@ -90,11 +91,16 @@ struct CsvLayout {
   int64_t lines_before = 0;  ///< Those of the title and the header.
   std::vector<Cells> first_rows;
   ColumnNames names;
-  Cells own_header;  ///< As the file has it, without the partition's keys.
+  Cells own_header;    ///< As the file has it, without the partition's keys.
+  std::string traits;  ///< A converted file's first line, with a digit for each column.
 
+  ColumnTraits traits_of(size_t place) const;
   /// The first column with a name that the header has.
   size_t place_of(std::string_view name) const { return names.find(name).front(); }
 };
+
+/// For `CsvLayout::traits`.
+char digit_of(const ColumnTraits& traits);
 
 struct CsvRow {
   int64_t start;  ///< In the files.

@@ -6,6 +6,7 @@
 #include <arrow/array.h>
 #include <arrow/compute/cast.h>
 #include <arrow/record_batch.h>
+#include <arrow/util/key_value_metadata.h>
 #include <fmt/core.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
@@ -143,6 +144,14 @@ std::unique_ptr<parquet::arrow::FileReader> open_parquet(const std::string& path
 /// A level of pandas's index that has no name, in a CSV file either.
 bool is_row_number(const std::string& column) { return column.starts_with("__index_level_"); }
 
+/// The columns in which pandas has stored a DataFrame's index.
+nlohmann::json index_columns(const parquet::FileMetaData& file) {
+  const auto& metadata = file.key_value_metadata();
+  const auto pandas = nlohmann::json::parse(metadata ? metadata->Get("pandas").ValueOr("") : "",
+                                            nullptr, /*allow_exceptions=*/false);
+  return pandas.contains("index_columns") ? pandas["index_columns"] : nlohmann::json::array();
+}
+
 void read_group(parquet::arrow::FileReader& file, int group, int64_t first, CellVisitor& visitor) {
   constexpr int64_t kBatchBytes = int64_t{4} << 20;
   constexpr int64_t kMostRows = 4096;
@@ -174,9 +183,16 @@ extern "C" void tutti_read_parquet(const std::string& path, CellVisitor& visitor
     const auto file = open_parquet(path);
     std::shared_ptr<arrow::Schema> schema;
     PARQUET_THROW_NOT_OK(file->GetSchema(&schema));
-    std::vector<std::string> names = schema->field_names();
-    std::erase_if(names, is_row_number);
-    visitor.header(names);
+    const nlohmann::json index = index_columns(*file->parquet_reader()->metadata());
+    std::vector<std::string> names;
+    std::vector<ColumnTraits> traits;
+    for (const auto& field : schema->fields()) {
+      if (is_row_number(field->name())) continue;
+      names.push_back(field->name());
+      traits.push_back(
+          {.is_index = std::find(index.begin(), index.end(), field->name()) != index.end()});
+    }
+    visitor.header(names, traits);
     for (int64_t group = 0, first = 1; group < file->num_row_groups(); ++group) {
       const int64_t rows =
           file->parquet_reader()->metadata()->RowGroup(static_cast<int>(group))->num_rows();

@@ -9,12 +9,18 @@
 
 namespace tutti {
 
+/// What a typed file says of a column, besides its name.
+struct ColumnTraits {
+  bool is_index = false;  ///< Of a pandas DataFrame.
+};
+
 /// Takes a table's cells in order.
 class CellVisitor {
  public:
   virtual ~CellVisitor() = default;
 
-  virtual void header(const std::vector<std::string>& names) = 0;
+  virtual void header(const std::vector<std::string>& names,
+                      const std::vector<ColumnTraits>& traits) = 0;
   /// By its number in the file.
   virtual void begin_row(int64_t number) = 0;
   /// As a CSV file would spell it. A list is in JSON.

@@ -280,13 +280,19 @@ std::vector<size_t> places_of_features(const Setting& settings, const CsvLayout&
   }
   if (!places.empty() || !texts_of(settings["text"]).empty() || !settings["image"].is_null())
     return places;
+  const std::set<size_t> categorical = places_of(settings["categorical"], layout);
   // A column without a name is a spreadsheet's margin, or the row numbers that pandas writes.
   for (size_t place = 0; place < layout.header.size(); ++place) {
     const std::string_view name = layout.header[place];
+    if (layout.traits_of(place).is_index && !categorical.contains(place)) continue;
     if (!name.empty() && !name.starts_with("Unnamed: ") && !taken.contains(place))
       places.push_back(place);
   }
-  if (places.empty()) settings.reject("no column is left for the model to take; check 'separator'");
+  if (places.empty()) {
+    settings.reject(
+        fmt::format("no column is left for the model to take; {}",
+                    layout.traits.empty() ? "check 'separator'" : "name some in 'features'"));
+  }
   return places;
 }
 

@@ -28,8 +28,8 @@ bool is_parquet(const std::filesystem::path& file, const Setting& settings) {
   return settings["format"].is("parquet") || (start.starts_with("PAR1") && start.back() < ' ');
 }
 
-/// Its first column has no name, and holds each row's number in the source. Bytes go to a file of
-/// their own, and their cell says where they are.
+/// A line above its header has the columns' traits. Its first column has no name, and holds each
+/// row's number in the source. Bytes go to a file of their own, and their cell says where they are.
 class CopyWriter final : public CellVisitor {
  public:
   /// The partition's keys become the last columns, unless the source has them.
@@ -39,7 +39,11 @@ class CopyWriter final : public CellVisitor {
         partition_(std::move(partition)),
         sets_(std::move(sets)) {}
 
-  void header(const std::vector<std::string>& names) override {
+  void header(const std::vector<std::string>& names,
+              const std::vector<ColumnTraits>& traits) override {
+    std::string digits(1, digit_of({}));
+    for (const ColumnTraits& column : traits) digits += digit_of(column);
+    put(rows_, digits + "\n");
     for (const std::string& name : names) {
       if (!sets_.empty() &&
           (name == sets_ || (!place_of_sets_ && unicode::folded(name) == unicode::folded(sets_))))
@@ -148,7 +152,7 @@ void convert_json(const std::filesystem::path& file, const Setting& settings, Co
   });
   if (names.empty())
     throw InputError(file.string() + (first_fault.empty() ? " has no rows" : first_fault));
-  writer.header(names);
+  writer.header(names, {});
   const nlohmann::ordered_json absent;
   for_each_row([&](int64_t line, const nlohmann::ordered_json& cells, const std::string& fault) {
     std::vector<const nlohmann::ordered_json*> row(names.size(), &absent);
@@ -212,7 +216,7 @@ Partition partition_of(const std::filesystem::path& file) {
 StreamedFiles::Converter table_converter(const Setting& settings, const std::string& sets) {
   return [&settings, sets](const std::filesystem::path& file) {
     const Partition partition = partition_of(file);
-    std::string recipe = "rows";
+    std::string recipe = "traits and rows";
     for (const auto& [name, value] : partition) recipe += fmt::format(" {}={}", name, value);
     if (!sets.empty()) recipe += " with sets in " + sets;
     if (is_parquet(file, settings))
@@ -238,7 +242,7 @@ TableFiles::TableFiles(const StreamedFiles& files, const Setting& settings, int 
   const Setting dialect = Setting::map({{"separator", ","},
                                         {"decimal", "auto"},
                                         {"header", true},
-                                        {"skip_lines", 0},
+                                        {"skip_lines", 1},
                                         {"quotes", true}});
   for (const std::string& key : dialect.keys()) of_copies_.set(key, dialect[key]);
 }
