@@ -137,8 +137,13 @@ void require_two_classes(const Dataset& dataset, const Setting& settings) {
   const std::optional<std::string_view> first = dataset.label_text(0);
   // Folders of one class are how images without labels are often kept.
   if (!first || dataset.fields().front().is_pixels) return;
+  const auto is_class = [&](std::string_view label) {
+    return std::ranges::count(dataset.fields().back().class_names, label) > 0;
+  };
   for (int64_t sample = 1; sample < dataset.size(); ++sample) {
-    if (canonical(dataset.label_text(sample).value_or("")) != canonical(*first)) return;
+    const std::string_view label = dataset.label_text(sample).value_or("");
+    if (label == *first) continue;
+    if (canonical(label) != canonical(*first) || (is_class(label) && is_class(*first))) return;
   }
   const Setting* label = settings.find("label");
   const char* remedy = label == nullptr ? "check 'target'" : "check 'label' and 'separator'";

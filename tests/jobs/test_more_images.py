@@ -6,7 +6,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from data_files import encoded, levels, load, photo, refusal
+from data_files import encoded, levels, load, photo, refusal, tar
 from PIL import Image, ImageEnhance, ImageOps
 
 FOLDER = {"format": "image_folder", "path": "photos"}
@@ -57,6 +57,17 @@ def test_a_tiff_keeps_its_16_bits_and_floats_or_pages_are_refused(tmp_path):
 def test_a_tiff_in_lab_colours_is_refused(tmp_path):
     put(tmp_path, "photos/a/1.tif", encoded(PHOTO.convert("LAB"), "TIFF"))
     assert "LAB colour space" in refusal(tmp_path, FOLDER)
+
+
+@pytest.mark.parametrize(("labels", "classes"), [(['"3.1"', '"3.10"'], 2), (["3.1", "3.10"], 1)])
+def test_json_strings_that_spell_one_number_are_different_classes(tmp_path, labels, classes):
+    members = [
+        (f"{i}.{end}", content)
+        for i, label in enumerate(labels * 3)
+        for end, content in (("png", encoded(PHOTO)), ("cls", f'{{"label": {label}}}'.encode()))
+    ]
+    put(tmp_path, "0.tar", tar(members))
+    assert len(set(load(tmp_path, {"format": "webdataset", "path": "0.tar"})["target"])) == classes
 
 
 def test_a_compressed_shard_is_read(tmp_path):

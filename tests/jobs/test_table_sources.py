@@ -160,7 +160,54 @@ def test_a_named_pandas_index_is_a_feature_only_if_a_key_names_it(tmp_path, inde
     np.testing.assert_array_equal(load(tmp_path, source)["input"], expected)
     named = load(tmp_path, source | {"features": ["x", "row"]})
     np.testing.assert_array_equal(named["input"], frame[["x", "row"]])
-    assert load(tmp_path, source | {"categorical": "row"})["input"].shape[1] == expected.shape[1] + 4
+    assert (
+        load(tmp_path, source | {"categorical": "row"})["input"].shape[1] == expected.shape[1] + 4
+    )
+
+
+def write_typed(frame, file):
+    if file.suffix == ".parquet":
+        frame.to_parquet(file)
+    else:
+        frame.to_json(file, orient="records", lines=True)
+    return table(file.name, file.suffix[1:])
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.jsonl"])
+@pytest.mark.parametrize(
+    "codes", [["3.1", "3.10"], ["01", "1", "2"], ["3.1", "3.10", "a", "b", "c"]]
+)
+def test_different_texts_that_spell_one_number_are_different_categories(tmp_path, name, codes):
+    frame = pd.DataFrame({"x": codes * 4, "y": codes[::-1] * 4})
+    source = write_typed(frame, tmp_path / name) | {"categorical": ["x", "y"]}
+    loaded = load(tmp_path, source)
+    np.testing.assert_array_equal(loaded["input"], pd.get_dummies(frame.x))
+    np.testing.assert_array_equal(loaded["target"], pd.Categorical(frame.y).codes)
+    assert loaded["preparation"]["classes"] == codes
+    source = write_typed(frame.assign(x=1.5, y=[[code] for code in frame.x]), tmp_path / name)
+    loaded = load(tmp_path, source | {"label_separator": " "})
+    np.testing.assert_array_equal(loaded["target"], pd.get_dummies(frame.x))
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.jsonl"])
+def test_texts_are_numbers_unless_two_spell_the_same(tmp_path, name):
+    frame = pd.DataFrame({"x": ["3.10", "3.9"] * 2, "y": ["3.1", "3.9"] * 2})
+    source = write_typed(frame, tmp_path / name)
+    np.testing.assert_allclose(load(tmp_path, source)["input"][:, 0], frame.x.astype(float))
+    other = write_typed(frame.assign(y=frame.x), tmp_path / f"other.{name}")
+    held = {"eval": {key: other[key] for key in ("format", "path")}}
+    assert "no class '3.10'" in refusal(tmp_path, source | {"categorical": "y"}, "eval", **held)
+    for column in frame:
+        write_typed(frame.assign(**{column: ["3.1", "3.10"] * 2}), tmp_path / name)
+        assert "has both '3.1' and '3.10'" in refusal(tmp_path, source)
+
+
+def test_equal_numbers_in_json_are_one_category(tmp_path):
+    rows = [{"x": x, "y": y} for x, y in [(1, 1), (1.0, 1.0), (2, 0), ("NA", 0)]]
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    loaded = load(tmp_path, table("t.jsonl", "jsonl", categorical=["x", "y"]))
+    assert loaded["input"].tolist() == [[1, 0], [1, 0], [0, 1], [0, 0]]
+    assert loaded["target"].tolist() == [1, 1, 0, 0]
 
 
 def test_images_that_two_folders_have_are_refused_until_one_is_named(tmp_path):

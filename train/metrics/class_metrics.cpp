@@ -80,7 +80,8 @@ class ClassMetric final : public Metric {
                       "positive: CLASS}}, or set 'average: macro'",
                       names[0], names[1], name()));
     }
-    const auto found = std::ranges::find(names, canonical(given.text()), canonical);
+    auto found = std::ranges::find(names, given.text());
+    if (found == names.end()) found = std::ranges::find(names, canonical(given.text()), canonical);
     if (found == names.end())
       given.reject(
           fmt::format("there is no such class; they begin '{}', '{}'", names[0], names[1]));

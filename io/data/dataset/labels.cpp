@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "io/data/dataset/setting_json.h"
 #include "io/data/dataset/words.h"
@@ -33,18 +34,20 @@ int64_t LabelCollector::add(std::string_view label) {
   return ids_[texts_.back()] = std::ssize(texts_) - 1;
 }
 
-Classes::Classes(std::vector<std::string> texts, Numerals numerals)
+Classes::Classes(std::vector<std::string> texts, Numerals numerals, bool are_text)
     : texts_(std::move(texts)),
       field_{.name = "target", .role = Field::Role::target, .type = {DType::int64, {}}} {
   std::vector<std::string> keys = texts_;
   const bool are_values = numerals == Numerals::numbers || numerals == Numerals::codes;
   if (are_values) std::ranges::transform(texts_, keys.begin(), canonical);
+  const bool has_twins = are_text && std::set(keys.begin(), keys.end()).size() < keys.size();
+  if (has_twins) keys = texts_;
   const int64_t bound =
       numerals == Numerals::codes ? std::max<int64_t>(1000, 10 * std::ssize(keys)) : INT64_MAX;
   const auto is_class = [&](const std::string& key) {
     return as_class_number(key).value_or(bound) < bound;
   };
-  if (numerals != Numerals::names && std::ranges::all_of(keys, is_class)) {
+  if (numerals != Numerals::names && !has_twins && std::ranges::all_of(keys, is_class)) {
     for (const std::string& key : keys) numbers_.push_back(as_class_number(key).value_or(0));
     field_.spellings = odd_spellings(texts_);
   } else {

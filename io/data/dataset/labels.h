@@ -42,7 +42,8 @@ class Classes {
   }
 
   Classes() = default;
-  Classes(std::vector<std::string> texts, Numerals numerals);
+  /// Different labels that a typed file stores as text are never one class.
+  Classes(std::vector<std::string> texts, Numerals numerals, bool are_text = false);
 
   const Field& field() const { return field_; }
   std::string_view text(int64_t id) const { return texts_[id]; }

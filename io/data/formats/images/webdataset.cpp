@@ -22,9 +22,14 @@ namespace {
 constexpr int64_t kMaxLabelBytes = 1024;
 constexpr int64_t kMaxRecordBytes = 1 << 20;
 
+struct ShardLabel {
+  std::string text;
+  bool is_string = false;  ///< In JSON.
+};
+
 /// The label that a JSON value is, or that an object has in a field. An empty text stands for null.
-std::string label_in_json(const nlohmann::json& record, const std::string& field,
-                          const std::string& key) {
+ShardLabel label_in_json(const nlohmann::json& record, const std::string& field,
+                         const std::string& key) {
   if (record.is_object() && !record.contains(field)) {
     throw InputError(fmt::format(
         "the JSON object of {} has no field {}{}; set 'label_field' to the one with the label", key,
@@ -40,11 +45,11 @@ std::string label_in_json(const nlohmann::json& record, const std::string& field
                     key));
   }
   if (value->is_null()) return {};
-  return value->is_string() ? value->get<std::string>() : value->dump();
+  return {value->is_string() ? value->get<std::string>() : value->dump(), value->is_string()};
 }
 
 /// A sample whose parts are not all there has a size or a label of -1.
-enum Column : uint8_t { position, bytes, label, name, column_count };
+enum Column : uint8_t { position, bytes, label, name, label_is_string, column_count };
 
 class WebDataset final : public ImageDataset {
  public:
@@ -52,8 +57,10 @@ class WebDataset final : public ImageDataset {
       : settings_(settings),
         shards_(settings["path"], unpacked),
         index_(opening.index(
-            settings, [&] { return shards_.stamp(); }, [&] { return scan(opening); })),
-        classes_(texts_of(index_->facts), Classes::numerals(opening)) {
+            settings, [&] { return shards_.stamp() + "typed labels"; },
+            [&] { return scan(opening); })),
+        classes_(texts_of(index_->facts), Classes::numerals(opening),
+                 std::ranges::count(index_->columns[label_is_string], 0) == 0) {
     describe_images(settings, opening);
     if (has_labels()) add_target(classes_.field());
   }
@@ -113,7 +120,8 @@ class WebDataset final : public ImageDataset {
           index.columns[position].push_back(has_bytes ? sample.image->position
                                                       : shards_.start(shard));
           index.columns[bytes].push_back(sample.image ? sample.image->size : -1);
-          const std::string text = read_label(sample, opening.version);
+          const auto [text, is_string] = read_label(sample, opening.version);
+          if (!text.empty()) index.columns[label_is_string].push_back(is_string ? 1 : 0);
           index.columns[label].push_back(text.empty() ? -1 : labels.add(text));
           index.columns[name].push_back(std::ssize(index.text));
           index.text.append(sample.key).push_back('\0');
@@ -137,23 +145,24 @@ class WebDataset final : public ImageDataset {
   }
 
   /// An empty text if it has none.
-  std::string read_label(const TarSample& sample, int version) const {
+  ShardLabel read_label(const TarSample& sample, int version) const {
     if (!sample.label || sample.label->size > (version == 1 ? kMaxLabelBytes : kMaxRecordBytes))
       return {};
     std::string text(trimmed(shards_.read(sample.label->position, sample.label->size)));
-    if (version == 1) return text;
+    if (version == 1) return {text};
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-    if (text.find_first_of("{[\"") == 0 && nlohmann::json::accept(text))
-      text =
-          label_in_json(nlohmann::json::parse(text), settings_["label_field"].text(), sample.key);
-    if (lists_numbers(text)) {
+    const bool is_json = text.find_first_of("{[\"") == 0 && nlohmann::json::accept(text);
+    const ShardLabel found = is_json ? label_in_json(nlohmann::json::parse(text),
+                                                     settings_["label_field"].text(), sample.key)
+                                     : ShardLabel{text};
+    if (lists_numbers(found.text)) {
       throw InputError(
           fmt::format("the label of {} is several numbers, {}, and a shard's label is one class; "
                       "for tags, save "
                       "the images and an array of 0 and 1 as .npy files",
-                      sample.key, excerpt(text)));
+                      sample.key, excerpt(found.text)));
     }
-    return std::ssize(text) > kMaxLabelBytes ? "" : text;
+    return std::ssize(found.text) > kMaxLabelBytes ? ShardLabel() : found;
   }
 
   void refuse_quantities(const std::vector<std::string>& labels, int64_t samples) const {

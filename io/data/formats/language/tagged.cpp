@@ -39,7 +39,7 @@ class TaggedWords final : public Dataset {
     coder_.fit(lengths_, [this](int64_t sample) { return locate(sample, 0); });
     fields_ = coder_.fields();
     if (!has_labels_) return;
-    const Classes own(labels_.texts(), Classes::numerals(opening));
+    const Classes own(labels_.texts(), Classes::numerals(opening), are_labels_text_);
     Field field = own.field();
     if (opening.preparation != nullptr) field.class_names = opening.preparation->class_names;
     number_labels(own, field.class_names);
@@ -74,7 +74,8 @@ class TaggedWords final : public Dataset {
     const Sentence& sentence = sentences_[sample];
     const int64_t end = token_count(sample) - sentence.closing_tokens;
     std::vector<int64_t> starts = sentence.starts;
-    std::ranges::replace_if(starts, [&](int64_t start) { return start >= end; }, -1);
+    std::ranges::replace_if(
+        starts, [&](int64_t start) { return start >= end; }, -1);
     return starts;
   }
 
@@ -113,7 +114,10 @@ class TaggedWords final : public Dataset {
     const std::string name = boost::algorithm::to_lower_copy(files_[file].filename().string());
     int64_t line = 0;
     try {
-      if (name.find(".json") == std::string::npos) return read_columns(file, line);
+      if (name.find(".json") == std::string::npos) {
+        are_labels_text_ = false;
+        return read_columns(file, line);
+      }
       JsonRows rows(files_[file], settings_["path"]);
       while (const std::optional<JsonRow> row = rows.next()) {
         line = row->line;
@@ -127,7 +131,7 @@ class TaggedWords final : public Dataset {
     }
   }
 
-  Strings list_in(const nlohmann::ordered_json& row, const char* setting, Strings keys) const {
+  Strings list_in(const nlohmann::ordered_json& row, const char* setting, Strings keys) {
     if (!settings_[setting].is_null()) keys = {settings_[setting].text()};
     for (const std::string& key : keys) {
       const nlohmann::ordered_json* list = member_of(row, key);
@@ -136,6 +140,7 @@ class TaggedWords final : public Dataset {
       for (const auto& item : *list) {
         if (!item.is_string() && !item.is_number())
           throw BadSample(fmt::format("'{}' holds {}", key, excerpt(item.dump())));
+        if (item.is_number() && std::string_view(setting) == "labels") are_labels_text_ = false;
         texts.push_back(item.is_string() ? item.get<std::string>() : item.dump());
       }
       return texts;
@@ -221,6 +226,7 @@ class TaggedWords final : public Dataset {
   std::vector<std::filesystem::path> files_;
   TextCoder coder_;
   bool has_labels_;
+  bool are_labels_text_ = true;  ///< Whether all are JSON's strings.
   Fields fields_;
   std::vector<Sentence> sentences_;
   std::vector<int64_t> lengths_;

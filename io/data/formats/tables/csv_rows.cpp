@@ -253,12 +253,14 @@ std::span<const size_t> ColumnNames::find(std::string_view name) const {
 }
 
 char digit_of(const ColumnTraits& traits) {
-  return static_cast<char>('0' + (traits.is_index ? 1 : 0));
+  return static_cast<char>('0' + (traits.is_index ? 1 : 0) + (traits.has_texts ? 2 : 0) +
+                           (traits.has_numbers ? 4 : 0));
 }
 
 ColumnTraits CsvLayout::traits_of(size_t place) const {
   const int bits = place < traits.size() ? traits[place] - '0' : 0;
-  return {.is_index = (bits & 1) != 0};
+  return {
+      .is_index = (bits & 1) != 0, .has_texts = (bits & 2) != 0, .has_numbers = (bits & 4) != 0};
 }
 
 void CsvFile::for_each_row(const CsvLayout& layout,

@@ -48,6 +48,14 @@ bool holds_bytes(const arrow::DataType& type) {
          type.id() == arrow::Type::BINARY_VIEW;
 }
 
+/// Alone, in lists or in a dictionary.
+bool holds_texts(const arrow::DataType& type) {
+  if (type.id() == arrow::Type::DICTIONARY)
+    return holds_texts(*static_cast<const arrow::DictionaryType&>(type).value_type());
+  if (type.num_fields() == 1) return holds_texts(*type.field(0)->type());
+  return arrow::is_string(type.id()) || type.id() == arrow::Type::STRING_VIEW;
+}
+
 template <typename List>
 CellReader reader_of_lists(const SharedArray& array) {
   const auto lists = std::static_pointer_cast<List>(array);
@@ -190,7 +198,8 @@ extern "C" void tutti_read_parquet(const std::string& path, CellVisitor& visitor
       if (is_row_number(field->name())) continue;
       names.push_back(field->name());
       traits.push_back(
-          {.is_index = std::find(index.begin(), index.end(), field->name()) != index.end()});
+          {.is_index = std::find(index.begin(), index.end(), field->name()) != index.end(),
+           .has_texts = holds_texts(*field->type())});
     }
     visitor.header(names, traits);
     for (int64_t group = 0, first = 1; group < file->num_row_groups(); ++group) {

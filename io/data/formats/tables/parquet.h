@@ -11,7 +11,12 @@ namespace tutti {
 
 /// What a typed file says of a column, besides its name.
 struct ColumnTraits {
-  bool is_index = false;  ///< Of a pandas DataFrame.
+  bool is_index = false;   ///< Of a pandas DataFrame.
+  bool has_texts = false;  ///< Whether it stores text, alone or in lists, that may spell numbers.
+  bool has_numbers = false;
+
+  /// Whether 3.1 and 3.10 differ in it.
+  bool is_text() const { return has_texts && !has_numbers; }
 };
 
 /// Takes a table's cells in order.

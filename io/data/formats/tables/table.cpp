@@ -38,6 +38,18 @@ std::string column_of_sets(const Setting& settings, const Opening& opening) {
   return own.size() == 1 ? own[0] : schema.targets[0].name;
 }
 
+/// A label that is stored as text is not the class that has its value in another spelling.
+void refuse_respelt(const std::vector<std::string>& labels, const std::vector<std::string>& classes,
+                    const Setting& settings) {
+  const std::set<std::string_view> known(classes.begin(), classes.end());
+  for (const std::string& label : labels) {
+    if (!known.empty() && !known.contains(label) && parse_number(label))
+      settings.reject(
+          fmt::format("the training set has no class {}; mend the label, or leave its samples out",
+                      excerpt(label)));
+  }
+}
+
 class Table final : public RowDataset {
  public:
   Table(const Setting& settings, const Opening& opening)
@@ -60,7 +72,8 @@ class Table final : public RowDataset {
       bindings_.push_back(TableBinding::parse(file));
     const bool has_codes = schema_.has_labels() && schema_.targets[0].is_numeric;
     classes_ = Classes(texts_of(facts["labels"]),
-                       has_codes ? Classes::Numerals::codes : Classes::numerals(opening));
+                       has_codes ? Classes::Numerals::codes : Classes::numerals(opening),
+                       schema_.has_labels() && schema_.targets[0].is_text);
 
     coder_.fit(index().columns[kLength], [this](int64_t sample) { return locate(sample, 0); });
 
@@ -144,6 +157,8 @@ class Table final : public RowDataset {
   struct Findings {
     LabelCollector labels;
     NumericTargets numbers;
+    NumeralWatch numerals;
+    bool has_text_labels = false;
     std::vector<bool> is_valid;
     std::string first_fault;
     std::vector<std::string> image_folders;  ///< Beside each file.
@@ -335,8 +350,9 @@ class Table final : public RowDataset {
     record.write_features<float>(nullptr, remedy_for_missing());
     if (!schema_.texts.empty()) index.columns[kLength].back() = coder_.length(record.texts());
     if (schema_.has_labels()) {
-      const std::string label = schema_.targets[0].is_numeric ? with_decimal_point(record.label())
-                                                              : std::string(record.label());
+      const std::string label = schema_.targets[0].is_numeric && !schema_.targets[0].is_text
+                                    ? with_decimal_point(record.label())
+                                    : std::string(record.label());
       index.columns[kLabel].back() =
           found.labels.add(unicode::normalized(label, unicode::Form::nfc));
       return;
@@ -382,6 +398,9 @@ class Table final : public RowDataset {
     const bool has_initials =
         schema_.has_labels() &&
         ColumnSurvey(layout, layout.place_of(schema_.targets[0].name)).is_initials();
+    if (schema_.has_labels() &&
+        layout.traits_of(layout.place_of(schema_.targets[0].name)).is_text())
+      found.has_text_labels = true;
     const bool keeps_empty_rows = takes_empty_rows();
     const bool is_fitted = opening.fitted(settings) != nullptr;
     bool is_first = true;
@@ -401,6 +420,10 @@ class Table final : public RowDataset {
       if (std::exchange(is_first, false) && is_for_prediction_ && record.is_dashes())
         throw InputError(where() +
                          ": this looks like a row of units; remove it, or empty its cells");
+      if (const std::string problem =
+              is_fitted ? "" : found.numerals.problem_of(schema_, layout, binding, record);
+          !problem.empty())
+        throw InputError(fmt::format("{}: {}", where(), problem));
       add_row(index, row.start, row.end, row.line);
       if (schema_.has_labels()) index.columns[kLabel].push_back(0);
       if (!schema_.texts.empty()) index.columns[kLength].push_back(0);
@@ -448,6 +471,9 @@ class Table final : public RowDataset {
     if (trained == nullptr && (schema_.has_labels() || schema_.is_multi_label()) &&
         schema_.targets[0].kind != Kind::category)
       refuse_near_twins(found.labels.texts(), schema_.targets[0].name, settings);
+    if (trained != nullptr && schema_.has_labels() && schema_.targets[0].is_text &&
+        found.has_text_labels)
+      refuse_respelt(found.labels.texts(), opening.preparation->class_names, settings);
     Setting classes = found.numbers.classes();
     if (trained != nullptr && classes.is_null()) classes = INT32_MAX;
     const bool are_whole = trained != nullptr ? (*trained)["whole"].flag()

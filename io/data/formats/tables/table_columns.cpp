@@ -37,6 +37,7 @@ Setting store_columns(const std::vector<TableColumn>& columns) {
     if (column.kind == Kind::number || column.kind == Kind::moment) continue;
     if (column.kind == Kind::labels) stored.back().set("separator", column.separator);
     if (column.first_embedding) stored.back().set("first_embedding", *column.first_embedding);
+    if (column.is_text) stored.back().set("text", true);
     stored.back().set("folded", column.kind == Kind::word);
     if (column.compares_numbers) stored.back().set("numeric", column.is_numeric);
     stored.back().set("categories", list_of(column.category_names()));
@@ -57,6 +58,7 @@ std::vector<TableColumn> parse_columns(const Setting& stored) {
     const Setting* categories = entry.find("categories");
     if (categories == nullptr) continue;
     column.kind = entry["folded"].flag() ? Kind::word : Kind::category;
+    column.is_text = entry.find("text") != nullptr;
     if (const Setting* separator = entry.find("separator")) {
       column.kind = Kind::labels;
       column.separator = separator->text();
@@ -138,7 +140,10 @@ std::vector<std::string> TableColumn::category_names() const {
 std::vector<std::string> TableColumn::labels(std::string_view cell) const {
   require_utf8(cell);
   std::vector<std::string> all = split_labels(cell, separator);
-  for (std::string& label : all) label = canonical(unicode::normalized(label, unicode::Form::nfc));
+  for (std::string& label : all) {
+    label = unicode::normalized(label, unicode::Form::nfc);
+    if (!is_text) label = canonical(label);
+  }
   std::ranges::sort(all);
   if (const auto twice = std::ranges::adjacent_find(all);
       twice != all.end() && parse_number(*twice)) {
@@ -164,7 +169,8 @@ std::string TableColumn::category(std::string_view cell) const {
   if (kind == Kind::word) return unicode::folded(cell);
   if (is_numeric && is_missing(cell)) return {};
   const std::string text = unicode::normalized(cell, unicode::Form::nfc);
-  return compares_numbers ? canonical(is_numeric ? with_decimal_point(text) : text) : text;
+  return compares_numbers && !is_text ? canonical(is_numeric ? with_decimal_point(text) : text)
+                                      : text;
 }
 
 std::optional<double> TableColumn::number(std::string_view cell, const Dialect& dialect) const {
@@ -210,6 +216,7 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
                 .kind = Kind::labels,
                 .separator = survey.is_lists() ? "" : separator.text()};
     }
+    column.is_text = column.kind != Kind::number && layout.traits_of(place).is_text();
     if (column.kind != Kind::number && settings["target"].items().size() > 1) {
       settings["target"].reject(
           fmt::format("of several targets each must be a number, unlike '{}'", name));
@@ -245,6 +252,7 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
                   version > 1 ? survey.is_categories() : survey.is_plain_words()));
     if (version > 1 && !categorical.contains(place) && survey.is_mostly_moments())
       column.kind = Kind::moment;
+    column.is_text = column.kind != Kind::number && layout.traits_of(place).is_text();
     if (missing.is("error") || missing.is("drop")) continue;
     if (column.kind == Kind::moment) column.fill = 0;
     if (column.kind == Kind::number) column.fill = missing.is("mean") ? 0 : missing.real();

@@ -29,6 +29,7 @@ struct TableColumn {
   std::optional<double> fill;                              ///< For a number that is missing.
   bool compares_numbers = false;  ///< Whether equal numbers are one category.
   bool is_numeric = false;  ///< Whether the categories are all numbers, so that NA is none of them.
+  bool is_text = false;     ///< Whether training's file stores it so. Then 3.1 and 3.10 differ.
   /// If its categories have embeddings, the row of the first. Row 0 is for any that is not known.
   std::optional<int64_t> first_embedding;
   bool has_dates = false;  ///< In the training rows.

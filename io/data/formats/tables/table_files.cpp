@@ -140,11 +140,26 @@ void convert_json(const std::filesystem::path& file, const Setting& settings, Co
   };
   std::vector<std::string> names;
   std::map<std::string, size_t> places;
+  std::vector<ColumnTraits> traits;
+  std::vector<bool> has_numerals;
+  const auto note_type = [&](size_t place, const nlohmann::ordered_json& value) {
+    if (value.is_number()) traits[place].has_numbers = true;
+    if (!value.is_string()) return;
+    traits[place].has_texts = true;
+    if (parse_number(value.get_ref<const std::string&>())) has_numerals[place] = true;
+  };
   std::string first_fault;
   for_each_row([&](int64_t line, const nlohmann::ordered_json& cells, const std::string& fault) {
     if (first_fault.empty() && !fault.empty()) first_fault = fmt::format(":{}: {}", line, fault);
     for (const auto& member : cells.items()) {
-      if (places.emplace(member.key(), names.size()).second) names.push_back(member.key());
+      const auto [entry, is_new] = places.emplace(member.key(), names.size());
+      if (is_new) {
+        names.push_back(member.key());
+        traits.emplace_back();
+        has_numerals.push_back(false);
+      }
+      // A value that is no list is its own only item.
+      for (const auto& item : member.value()) note_type(entry->second, item);
     }
     if (names.size() > kMostColumns)
       throw InputError(fmt::format("{}:{}: the rows may have at most {} different keys",
@@ -152,7 +167,11 @@ void convert_json(const std::filesystem::path& file, const Setting& settings, Co
   });
   if (names.empty())
     throw InputError(file.string() + (first_fault.empty() ? " has no rows" : first_fault));
-  writer.header(names, {});
+  for (size_t i = 0; i < traits.size(); ++i) {
+    // Words among numbers, such as "NA", leave them numbers.
+    if (traits[i].has_numbers) traits[i].has_texts = has_numerals[i];
+  }
+  writer.header(names, traits);
   const nlohmann::ordered_json absent;
   for_each_row([&](int64_t line, const nlohmann::ordered_json& cells, const std::string& fault) {
     std::vector<const nlohmann::ordered_json*> row(names.size(), &absent);

@@ -131,6 +131,30 @@ Scale TableFit::finish() {
   return scale;
 }
 
+std::string NumeralWatch::problem_of(const TableSchema& schema, const CsvLayout& layout,
+                                     const TableBinding& binding, const TableRecord& record) {
+  if (!binding.is_converted) return {};
+  const size_t features = schema.features.size();
+  for (size_t i = 0; i < features + schema.targets.size(); ++i) {
+    const TableColumn& column = i < features ? schema.features[i] : schema.targets[i - features];
+    const size_t own = i < features ? i : i + schema.texts.size();
+    if (column.is_text || !layout.traits_of(binding.places[own]).has_texts) continue;
+    const std::string cell(record.feature(own));
+    if (!parse_number(cell)) continue;
+    auto& seen = spellings_[i];
+    const std::string value = canonical(cell);
+    if (seen.size() < kMaxCategories) seen.try_emplace(value, cell);
+    if (const auto first = seen.find(value); first != seen.end() && first->second != cell) {
+      return fmt::format(
+          "column {} stores text, and has both {} and {}; store it as numbers if they are equal, "
+          "or else "
+          "store all of it as text and list it in 'categorical'",
+          excerpt(column.name), excerpt(first->second), excerpt(cell));
+    }
+  }
+  return {};
+}
+
 void set_labels(TableColumn& target, std::vector<std::string> labels) {
   const bool are_numbers = std::ranges::all_of(
       labels, [](const std::string& one) { return parse_number(one).has_value(); });

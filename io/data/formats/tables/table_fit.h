@@ -37,6 +37,19 @@ class TableFit {
   std::set<std::pair<size_t, size_t>> time_widths_;
 };
 
+/// Watches the columns that a file stores as text and that are read as numbers. In those, "3.1" and
+/// "3.10" may be one quantity or two codes.
+class NumeralWatch {
+ public:
+  /// Why the row is refused, if it has the second of such a pair, or else an empty text.
+  std::string problem_of(const TableSchema& schema, const CsvLayout& layout,
+                         const TableBinding& binding, const TableRecord& record);
+
+ private:
+  /// For each column, the first spelling of each value.
+  std::map<size_t, std::map<std::string, std::string>> spellings_;
+};
+
 /// Gives a multi-label target its labels: in the order of their values if all are numbers, and else
 /// in byte order.
 void set_labels(TableColumn& target, std::vector<std::string> labels);
