@@ -14,6 +14,8 @@ from typing import Any
 from compare import MPIRUN, PEER_ENVIRONMENT, PRECISIONS, ROOT, TUTTI, UNBOUND, Command, output_of
 
 LORA = "model.lora={rank: 16, alpha: 32}"
+# What trains: the peer's flags, and our settings.
+WEIGHTS = {"lora": (["--lora"], [LORA]), "all": ([], [])}
 PEER = ROOT / "bench/peer_sft.py"
 PEER_FORMS = [(), ("--compile",), ("--bf16",), ("--compile", "--bf16")]
 MIB = 2**20
@@ -40,11 +42,12 @@ def run_peer(scratch: Path, python: Path, flags: list[str]) -> dict[str, Any]:
     return dict(json.loads(output[output.rindex("{") :]))
 
 
-def speed(scratch: Path, python: Path, repeats: int) -> None:
+def speed(scratch: Path, python: Path, repeats: int, weights: list[str]) -> None:
     """A short trial of each of the peer's forms finds its best for each precision."""
     print("| weights | trainer | tokens/s | peak MiB a rank | first losses |")
     print("| --- | --- | --: | --: | --- |")
-    for name, flags, settings in (("LoRA", ["--lora"], [LORA]), ("all", [], [])):
+    for name in weights:
+        flags, settings = WEIGHTS[name]
         rates = {
             form: run_peer(scratch, python, [*flags, *form, "--steps=2"])["tokens_per_s"]
             for form in PEER_FORMS
@@ -93,13 +96,14 @@ def main() -> None:
     parser.add_argument("what", choices=["speed", "memory", "plans"])
     parser.add_argument("--python", type=Path, required=True, help="with transformers and PEFT")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--weights", nargs="+", choices=WEIGHTS, default=list(WEIGHTS))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["HF_HUB_OFFLINE"] = "1"
         output_of([arguments.python, PEER, "--write-data", scratch / "chats.jsonl"], {})
         if arguments.what == "speed":
-            speed(scratch, arguments.python, arguments.repeats)
+            speed(scratch, arguments.python, arguments.repeats, arguments.weights)
         else:
             {"memory": memory, "plans": plans}[arguments.what](scratch)
 
