@@ -124,7 +124,7 @@ class StandInValues final : public TraceHook {
       : faint_(faint), draw_(std::move(draw)) {}
 
   Tensor on_read(const Variable& variable, const Tensor& value) override {
-    const Tensor usual = of_usual_size(variable, value);
+    Tensor usual = of_usual_size(variable, value);
     if (!draw_.defined() || !faint_.trained.contains(variable)) return usual;
     const Tensor signs = sign(cos((cast(iota(value.count()), DType::float32) + 1) * draw_));
     return usual * cast(reshape(signs, value.shape()), value.dtype());
