@@ -64,6 +64,17 @@ def test_a_list_of_layers_trains_as_on_the_bare_texts(job, name):
     np.testing.assert_allclose(padded, bare.predict(x), atol=1e-4)
 
 
+def test_padding_is_checked_in_the_output_that_the_loss_reads(job):
+    use_texts(job, [("x", "ab"), ("y", "bba" * 9)] * 8)
+    body = """e = Gather(weight, input_ids) first = Gather<axis=1>(e, zero)
+              mean = ReduceMean<axes=[1], keepdims=0>(e)"""
+    weights = {"weight": (256, 2), "zero": np.int64(0)}
+    use(job, make(body, weights, TOKENS, "float[N,2] first, float[N,2] mean"))
+    refused = job.train("loss={name: cross_entropy, output: mean}", status=2)
+    assert "takes padding for text" in refused.log
+    job.train("loss={name: cross_entropy, output: first}", output="first")
+
+
 def test_a_model_of_one_length_that_looks_for_another_padding_is_refused(job):
     words(job.folder, ["[UNK]", "<pad>", "</s>", "a", "b"])
     use_texts(job, [("x", "a b"), ("y", "b b a")] * 8, tokenizer="tokenizer.json")

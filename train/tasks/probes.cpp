@@ -143,18 +143,18 @@ class StandInValues final : public TraceHook {
   Tensor draw_;
 };
 
-/// The model's first output, and then that under so many draws of its weights' signs. Empty if it
-/// refuses such inputs.
-Tensors first_outputs(Module& model, const Tensors& fields, const std::vector<size_t>& inputs,
-                      const FaintParameters& faint, int64_t draws) {
+/// The output's values, and then those under so many draws of the weights' signs. Empty if the
+/// model refuses such inputs.
+Tensors probe_with_draws(const ProbedOutput& output, const Tensors& fields,
+                         const FaintParameters& faint, int64_t draws) {
   Tensors arguments;
-  for (const size_t field : inputs) arguments.push_back(fields[field].clone());
+  for (const size_t field : output.inputs) arguments.push_back(fields[field].clone());
   arguments.emplace_back();
   Compiled run(
       [&](const Tensors& x) {
         const RandomKey key(0);
         const StandInValues stand_ins(faint, draws > 0 ? x.back() : Tensor());
-        return Tensors{model.call(Tensors(x.begin(), x.end() - 1)).at(0)};
+        return Tensors{output.model.call(Tensors(x.begin(), x.end() - 1)).at(output.index)};
       },
       cpu_backend(), {.streams_weights = true});
   try {
@@ -169,9 +169,8 @@ Tensors first_outputs(Module& model, const Tensors& fields, const std::vector<si
   }
 }
 
-Tensor first_output(Module& model, const Tensors& fields, const std::vector<size_t>& inputs,
-                    const FaintParameters& faint) {
-  const Tensors outputs = first_outputs(model, fields, inputs, faint, 0);
+Tensor probe_once(const ProbedOutput& output, const Tensors& fields, const FaintParameters& faint) {
+  const Tensors outputs = probe_with_draws(output, fields, faint, 0);
   return outputs.empty() ? Tensor() : outputs[0];
 }
 
@@ -241,8 +240,10 @@ bool differ(const Tensor& a, const Tensor& b) {
   return largest(wide - cast(b, DType::float32)) > 1e-4 * largest(wide);
 }
 
-std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, const Pipeline& data,
-                                                               const std::vector<size_t>& inputs) {
+std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutput& output,
+                                                               const Pipeline& data) {
+  Module& model = output.model;
+  const std::vector<size_t>& inputs = output.inputs;
   constexpr int64_t kShort = 32;
   constexpr int64_t kTexts = 8;
   const Fields& fields = data.fields();
@@ -259,9 +260,9 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, co
     if (texts.empty()) continue;
     const Tensors longer = padded_to(texts, fields, tokens, longest);
     const int64_t draws = draws_for_maxima(model, texts, longer, inputs);
-    const Tensors all_bare = first_outputs(model, texts, inputs, faint, draws);
+    const Tensors all_bare = probe_with_draws(output, texts, faint, draws);
     if (all_bare.empty() || all_bare[0].count() == 0) continue;
-    const Tensors all_padded = first_outputs(model, longer, inputs, faint, draws);
+    const Tensors all_padded = probe_with_draws(output, longer, faint, draws);
     if (all_padded.empty()) continue;
     for (int64_t draw = 0; draw <= draws; ++draw) {
       const Tensor& bare = all_bare[draw];
@@ -319,8 +320,9 @@ std::optional<std::string> batch_norm_over_places(Module& model, const Pipeline&
   return std::nullopt;
 }
 
-std::optional<int64_t> other_padding_token(Module& model, const Pipeline& data,
-                                           const std::vector<size_t>& inputs) {
+std::optional<int64_t> other_padding_token(const ProbedOutput& output, const Pipeline& data) {
+  Module& model = output.model;
+  const std::vector<size_t>& inputs = output.inputs;
   Fields fields = data.fields();
   const auto ids =
       std::ranges::find_if(inputs, [&](size_t i) { return fields[i].padding.has_value(); });
@@ -348,11 +350,10 @@ std::optional<int64_t> other_padding_token(Module& model, const Pipeline& data,
   std::optional<int64_t>& padding = fields[*ids].padding;
   if (sought.empty() || sought.contains(*padding)) return std::nullopt;
   const FaintParameters faint = faint_parameters(model);
-  const Tensor as_configured = first_output(model, padded, inputs, faint);
+  const Tensor as_configured = probe_once(output, padded, faint);
   for (const int64_t token : sought) {
     padding = token;
-    const Tensor other =
-        first_output(model, padded_to(texts, fields, length / 2, length), inputs, faint);
+    const Tensor other = probe_once(output, padded_to(texts, fields, length / 2, length), faint);
     // A result for each place changes with the padding there in any case.
     if (other.defined() && as_configured.defined() && other.rank() <= 2 &&
         differ(other, as_configured))
@@ -361,8 +362,9 @@ std::optional<int64_t> other_padding_token(Module& model, const Pipeline& data,
   return std::nullopt;
 }
 
-bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector<size_t>& inputs,
-                          int64_t ignored) {
+bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int64_t ignored) {
+  Module& model = output.model;
+  const std::vector<size_t>& inputs = output.inputs;
   constexpr int64_t kSamples = 16;
   const Fields& fields = data.fields();
   const Field& target = fields.back();
@@ -393,9 +395,9 @@ bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector
   if (!would_change) return false;
   // It is causal if the first prediction stays when all later tokens change.
   const FaintParameters faint = faint_parameters(model);
-  const Tensor before = first_output(model, varied, inputs, faint);
+  const Tensor before = probe_once(output, varied, faint);
   varied[*ids] = concat({slice(varied[*ids], 1, 0, 1), flip(slice(varied[*ids], 1, 0, -1), 1)}, 1);
-  const Tensor after = first_output(model, varied, inputs, faint);
+  const Tensor after = probe_once(output, varied, faint);
   if (!before.defined() || before.rank() != 3) return false;
   const int axis = before.size(1) == target.type.shape[0] ? 1 : 2;
   return !differ(select(before, axis, 0), select(after, axis, 0));

@@ -11,10 +11,16 @@ namespace tutti {
 /// Whether two results differ by more than rounding can explain.
 bool differ(const Tensor& a, const Tensor& b);
 
+/// One of a model's outputs, as a function of a dataset's fields.
+struct ProbedOutput {
+  Module& model;
+  const std::vector<size_t>& inputs;  ///< The field for each of the model's inputs.
+  size_t index;
+};
+
 /// Two lengths at which one padded text has different results, if the model takes two such.
-/// `inputs` has the field for each of its inputs.
-std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(Module& model, const Pipeline& data,
-                                                               const std::vector<size_t>& inputs);
+std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutput& output,
+                                                               const Pipeline& data);
 
 /// The path of a batch norm whose statistics, in training, are of more values if the texts are
 /// padded further. It does not see the masks of the built-in layers.
@@ -23,12 +29,10 @@ std::optional<std::string> batch_norm_over_places(Module& model, const Pipeline&
 
 /// Whether the model predicts each token from those up to it alone, and yet the targets are those
 /// very tokens, or else `ignored`. That is how Hugging Face's language models take their labels.
-bool has_unshifted_labels(Module& model, const Pipeline& data, const std::vector<size_t>& inputs,
-                          int64_t ignored);
+bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int64_t ignored);
 
 /// A token that the model looks for and that would change its result as padding, if it does not
 /// look for the data's padding. That finds the fault in a model which takes only one length.
-std::optional<int64_t> other_padding_token(Module& model, const Pipeline& data,
-                                           const std::vector<size_t>& inputs);
+std::optional<int64_t> other_padding_token(const ProbedOutput& output, const Pipeline& data);
 
 }  // namespace tutti

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <optional>
 
@@ -47,6 +48,25 @@ void require_one_reading(const Setting& loss, const std::vector<std::string>& na
     if (!named->is_null() && (i >= names.size() || !named->is(names[i]))) continue;
     if (const std::optional<std::string> doubt = doubt_about(forms[i], loss)) loss.reject(*doubt);
   }
+}
+
+/// The outputs that a loss reads, term by term. Others, such as a last state, may follow padding.
+std::vector<size_t> outputs_read(const Setting& loss, const std::vector<std::string>& names) {
+  std::vector<size_t> read;
+  if (loss["name"].is("sum")) {
+    for (const Setting& term : loss["terms"].items())
+      std::ranges::copy(outputs_read(term, names), std::back_inserter(read));
+    return read;
+  }
+  const auto add = [&](std::string_view key, std::string_view otherwise) {
+    const Setting* named = loss.find(key);
+    for (size_t i = 0; named != nullptr && i < names.size(); ++i) {
+      if (named->is_null() ? names[i] == otherwise : named->is(names[i])) read.push_back(i);
+    }
+  };
+  add("output", loss["name"].is("model") ? "loss" : "");
+  add("prediction", "");
+  return read.empty() ? std::vector<size_t>{0} : read;
 }
 
 }  // namespace
@@ -156,8 +176,9 @@ Task::Product Supervised::product() const {
 
 void Supervised::check(const Pipeline& data, int64_t samples) const {
   Task::check(data, samples);
+  const size_t logits = outputs_read(loss_settings_, model().output_names()).front();
   if (!ignored_label_ || data.version() == 1 ||
-      !has_unshifted_labels(model(), data, input_fields_, *ignored_label_)) {
+      !has_unshifted_labels({model(), input_fields_, logits}, data, *ignored_label_)) {
     if (shifts_labels_.value_or(false)) {
       model_settings().reject(
           "the training set's labels equal its tokens, and the evaluation set's do not; prepare "
@@ -207,7 +228,10 @@ std::vector<std::string> Supervised::probe(const Pipeline& data) const {
         "it takes no attention_mask, and the tokenizer has no token for padding, so padding would "
         "pass for a word; name one that no text needs in data.train.pad_token");
   }
-  if (const auto lengths = lengths_that_differ(model(), data, input_fields_)) {
+  const std::vector<size_t> outputs = outputs_read(loss_settings_, model().output_names());
+  for (const size_t output : outputs) {
+    const auto lengths = lengths_that_differ({model(), input_fields_, output}, data);
+    if (!lengths) continue;
     model_settings().reject(fmt::format(
         "it takes padding for text: one text gives different results when padded to {} and to {}; "
         "check data.train.pad_token, and let the model mask its padding, or else give data.train "
@@ -225,7 +249,9 @@ std::vector<std::string> Supervised::probe(const Pipeline& data) const {
     }
   }
   if (data.buckets_in_use().size() > 1) return {};
-  if (const std::optional<int64_t> token = other_padding_token(model(), data, input_fields_)) {
+  for (const size_t output : outputs) {
+    const auto token = other_padding_token({model(), input_fields_, output}, data);
+    if (!token) continue;
     model_settings().reject(fmt::format(
         "it looks for the token {} as a model does for its padding, but the data is padded with "
         "another; name that token in data.train.pad_token, or else set 'check_padding: false'",
