@@ -83,6 +83,15 @@ def test_a_loss_that_couples_samples_is_refused_only_when_the_batch_is_cut(job, 
     job.train("sync.local_loss=true", "train.accumulate=2")
 
 
+@pytest.mark.parametrize("kink", ["Abs(mean)", "Relu(mean)", "Max(mean, least)"])
+def test_a_kink_after_the_mean_is_refused_before_training_reaches_it(job, kink):
+    body = f"""z = MatMul(input, w) d = Sub(z, target) e = Mul(d, d)
+               least = Constant<value=float {{0.001}}>()
+               mean = ReduceMean<keepdims=0>(e) loss = {kink}"""
+    own_loss(job, body)
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
 def test_a_model_that_mixes_samples_is_refused_under_any_loss(job):
     body = "m = ReduceMean<axes=[0]>(input) c = Sub(input, m) output = MatMul(c, w)"
     use(job, make(body, {"w": (8, 3)}))

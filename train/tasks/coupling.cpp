@@ -81,6 +81,36 @@ bool may_couple(const Graph& graph, int64_t batch_size) {
   return false;
 }
 
+/// Whether a sum over the batch that training changes meets a kink, as in a VAE's free bits. Trials
+/// miss that while all their slices fall on one side of it.
+bool bends_a_total(const Graph& graph, int64_t batch_size, const Variables& parameters) {
+  const auto is_marked = [batch_size](int64_t size) { return size > 0 && size % batch_size == 0; };
+  const std::set<Variable> weights(parameters.begin(), parameters.end());
+  const std::vector<bool> is_live = live_nodes(graph);
+  std::vector<bool> trains(graph.nodes.size());
+  std::vector<bool> is_total(graph.nodes.size());
+  for (int n = 0; n < graph.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    const auto reads = [&](const std::vector<bool>& kind) {
+      return std::ranges::any_of(node.inputs, [&](Value x) -> bool { return kind[x.node]; });
+    };
+    const auto* state = op_cast<op::State>(node.op);
+    trains[n] = state != nullptr ? weights.contains(state->variable) && !state->variable.is_frozen()
+                                 : reads(trains);
+    if (!is_live[n] || !trains[n] || node.inputs.empty() ||
+        std::ranges::any_of(node.types[0].shape, is_marked))
+      continue;
+    is_total[n] =
+        reads(is_total) || (is<op::Reduce, op::MatMul>(node.op) &&
+                            std::ranges::any_of(graph.type(node.inputs[0]).shape, is_marked));
+    using enum ScalarOp;
+    constexpr std::array kKinks{abs, relu, maximum, minimum, less, less_equal};
+    const auto* map = op_cast<op::Map>(node.op);
+    if (is_total[n] && map != nullptr && std::ranges::count(kKinks, map->scalar) > 0) return true;
+  }
+  return false;
+}
+
 /// Each term's sum and weight, for every objective.
 Tensors trace_terms(const Task& task, const Tensors& arguments) {
   Tensors numbers;
@@ -174,7 +204,18 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
   };
   if (half == 0) return;
   const int64_t marking = marking_batch_size(trace(terms, task.argument_types(2)));
-  if (!may_couple(trace(terms, task.argument_types(marking)), marking)) return;
+  const Graph marked = trace(terms, task.argument_types(marking));
+  if (!may_couple(marked, marking)) return;
+  const auto reject = [&](std::string_view how) {
+    blamed.reject(fmt::format(
+        "the model or its loss couples the samples of a batch{}, so ranks and micro-batches would "
+        "change the result; make it a mean over samples or targets, use the loss 'contrastive', "
+        "train on one rank without train.accumulate, or set sync.local_loss to let each "
+        "micro-batch stand alone",
+        how));
+  };
+  if (bends_a_total(marked, marking, task.model().parameters()))
+    reject(": it clamps, compares or takes the absolute value of a sum over them");
 
   // As many ranks as give the first of them two slices, or one more sample.
   const auto ranks = static_cast<int>(sampler.batch_size(0) / (2 * half));
@@ -198,14 +239,10 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
     const std::vector<double> cut = in_halves(batch);
     const auto [together, apart] = std::ranges::mismatch(whole, cut, agree);
     if (together == whole.end()) continue;
-    blamed.reject(fmt::format(
-        "the model or its loss couples the samples of a batch, as a contrastive loss or a sum "
-        "does: {} samples give {:.6g} together and {:.6g} in two halves, so ranks and "
-        "micro-batches would change the result; make it a mean over samples or targets, use the "
-        "loss 'contrastive', train on "
-        "one rank without train.accumulate, or set sync.local_loss to let each micro-batch stand "
-        "alone",
-        2 * half, *together, *apart));
+    reject(
+        fmt::format(", as a contrastive loss or a sum does: {} samples give {:.6g} together and "
+                    "{:.6g} in two halves",
+                    2 * half, *together, *apart));
   }
 }
 
