@@ -258,6 +258,14 @@ def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
     assert changed(use(job, model), job.train()) == weights.keys()
 
 
+@pytest.mark.parametrize("name", ["head/l2_normalize:0", "tied/transpose_1:0"])
+def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
+    model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert f"parameters or buffers: '{name}'" in job.train(status=2).log
+
+
 @pytest.mark.parametrize("opset", [13, 17])
 def test_tensorflows_erfc_trains_and_is_exported_in_onnxs_own_operators(job, opset):
     name = "dense/MatMul/ReadVariableOp:0"
@@ -282,6 +290,25 @@ def test_a_keras_lstm_trains_its_one_bias(job):
     job.set_data("train", *job.samples(32, (4, 2)))
     trained = weights_of(job.train().path / "model.onnx")["B0"]
     assert (trained != bias)[0].tolist() == [True] * 12 + [False] * 12
+
+    model = make(body, weights | {"B0": 0 * bias}, "float[N,4,2] input")
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert "parameters or buffers: 'B0/bias'" in job.train(output="unbiased", status=2).log
+
+
+def test_a_keras_weight_stays_tied_to_its_folded_transpose(job):
+    name = "tied/matmul/ReadVariableOp:0"
+    weight = np.random.default_rng(0).normal(size=(8, 3)).astype("f")
+    body = (
+        f'a = MatMul(input, "{name}") b = Tanh(a) c = MatMul(b, back) output = MatMul(c, "{name}")'
+    )
+    model = make(body, {name: weight, "back": weight.T.copy()})
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    trained = weights_of(job.train().path / "model.onnx")
+    assert (trained[name] != weight).all()
+    np.testing.assert_array_equal(trained["back"], trained[name].T)
 
 
 def test_layers_that_tf2onnx_has_stripped_are_named(job):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <regex>
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
@@ -86,6 +87,15 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
   return std::ranges::any_of(uses, is_weight) ? Finding::parameter : Finding::undecided;
 }
 
+/// Whether tf2onnx has folded it from a function of a variable, whose own values are then lost.
+bool is_computed_in_tensorflow(const Stored& stored) {
+  static const std::regex op(
+      "(^|/)(transpose|l2_normalize|truediv|mul|add|sub|abs|exp|sign|sigmoid|softmax|softplus|tanh)"
+      "(_[0-9]+)?:0$",
+      std::regex::icase);
+  return std::regex_search(stored.name, op);
+}
+
 /// TensorFlow names a value after the op that made it, within the scope of its Keras layer.
 std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   const std::string& reader = uses[0].node->name;
@@ -99,7 +109,9 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
     return Finding::parameter;
   }
   const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
-  return is_literal ? std::optional(Finding::constant) : std::nullopt;
+  if (is_literal) return Finding::constant;
+  if (stored.data().count() > 1 && is_computed_in_tensorflow(stored)) return Finding::undecided;
+  return std::nullopt;
 }
 
 }  // namespace

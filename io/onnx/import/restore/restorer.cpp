@@ -235,8 +235,11 @@ void Restorer::bind_single_bias(const Edge& edge) {
   const Tensor first = slice(data, 1, 0, data.size(1) / 2).clone();
   const Tensor second = slice(data, 1, data.size(1) / 2, INT64_MAX).clone();
   if (max(abs(second)).item().real() != 0) return;
+  // Keras starts an LSTM's forget gate at ones, so zeros may stand for no bias at all.
+  const bool may_be_absent = edge.node.type == "LSTM" && max(abs(first)).item().real() == 0;
+  const Finding finding = may_be_absent ? Finding::undecided : Finding::parameter;
   rebind(edge, derive("Concat",
-                      {store(edge.value() + "/bias", first, Finding::parameter),
+                      {store(edge.value() + "/bias", first, finding),
                        store("/tutti/constant", second, Finding::constant)},
                       {{"axis", int64_t{1}}}));
 }

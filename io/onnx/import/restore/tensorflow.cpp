@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
@@ -25,6 +26,21 @@ bool lacks_bias(const OnnxNode& layer, UseIndex& index) {
   return layer.inputs.size() == 2 && std::ranges::none_of(index.uses_of(layer.outputs[0]), shifts);
 }
 
+/// The variable of which tf2onnx has folded a transpose into this value, as for a tied head.
+std::optional<std::string> transposed_variable(const Restorer& restorer, const std::string& value) {
+  const auto is_variable = [](const std::string& name) {
+    return name.find("ReadVariableOp") != std::string::npos;
+  };
+  const LazyTensor data = restorer.data_of(value);
+  if (is_variable(value) || data.rank() != 2) return std::nullopt;
+  const LazyTensor source = transpose_of(data);
+  for (const Stored& stored : restorer.graph().initializers) {
+    const LazyTensor known = restorer.data_of(stored.name);
+    if (is_variable(stored.name) && known.defined() && are_equal(known, source)) return stored.name;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void restore_tensorflow(Restorer& restorer) {
@@ -37,8 +53,10 @@ void restore_tensorflow(Restorer& restorer) {
   for (const Edge& edge : restorer.stored_edges()) {
     const Use use{&edge.node, edge.input};
     if (use.is_recurrent() && edge.input == 3) restorer.bind_single_bias(edge);
-    if (use.is_layer() && edge.input == 1 && lacks_bias(edge.node, index) &&
-        is_untrained(restorer.data_of(edge.value()).load())) {
+    if (const std::optional<std::string> variable = transposed_variable(restorer, edge.value())) {
+      restorer.bind_transposed(edge, *variable);
+    } else if (use.is_layer() && edge.input == 1 && lacks_bias(edge.node, index) &&
+               is_untrained(restorer.data_of(edge.value()).load())) {
       unbiased.push_back(edge.node.label());
     }
   }
