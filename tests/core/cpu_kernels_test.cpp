@@ -348,10 +348,7 @@ TEST(CpuLoops, MatchTheReferenceForEveryBroadcastAndReduction) {
 TEST(CpuLoops, TakeMomentsFarFromZeroInOnePass) {
   const Tensor x = uniform_tensors({{32, 24, 9, 9}})[0] + 1000;
   expect_reference_results(
-      [](const Tensors& in) {
-        return Tensors{moments(in[0], {0, 2, 3}).variance};
-      },
-      {x});
+      [](const Tensors& in) { return Tensors{moments(in[0], {0, 2, 3}).variance}; }, {x});
 }
 
 }  // namespace

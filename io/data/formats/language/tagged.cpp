@@ -74,8 +74,7 @@ class TaggedWords final : public Dataset {
     const Sentence& sentence = sentences_[sample];
     const int64_t end = token_count(sample) - sentence.closing_tokens;
     std::vector<int64_t> starts = sentence.starts;
-    std::ranges::replace_if(
-        starts, [&](int64_t start) { return start >= end; }, -1);
+    std::ranges::replace_if(starts, [&](int64_t start) { return start >= end; }, -1);
     return starts;
   }
 

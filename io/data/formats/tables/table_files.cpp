@@ -243,10 +243,9 @@ StreamedFiles::Converter table_converter(const Setting& settings, const std::str
         convert_parquet(file, {sink, nullptr, partition, sets});
       });
     if (!settings["format"].is("jsonl")) return as_utf8(file, settings["encoding"]);
-    return plain_copy(file, recipe + " in " + to_string(settings["encoding"]),
-                      [&](const Sink& sink) {
-                        convert_json(file, settings, {sink, nullptr, partition, sets});
-                      });
+    return plain_copy(
+        file, recipe + " in " + to_string(settings["encoding"]),
+        [&](const Sink& sink) { convert_json(file, settings, {sink, nullptr, partition, sets}); });
   };
 }
 
@@ -286,9 +285,8 @@ std::string TableFiles::bytes_of(size_t file, std::string_view cell) const {
   const std::filesystem::path& source = files_.path(file);
   std::unique_lock lock(mutex_);
   if (byte_files_[file].empty())
-    byte_files_[file] = plain_copy(source, "bytes", [&](const Sink& sink) {
-      convert_parquet(source, {nullptr, sink});
-    });
+    byte_files_[file] = plain_copy(
+        source, "bytes", [&](const Sink& sink) { convert_parquet(source, {nullptr, sink}); });
   lock.unlock();
   return File(byte_files_[file], O_RDONLY)
       .read_at(static_cast<int64_t>(*offset), static_cast<int64_t>(*size));
