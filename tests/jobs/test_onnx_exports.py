@@ -258,7 +258,7 @@ def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
     assert changed(use(job, model), job.train()) == weights.keys()
 
 
-@pytest.mark.parametrize("name", ["head/l2_normalize:0", "tied/transpose_1:0"])
+@pytest.mark.parametrize("name", ["head/l2_normalize:0", "tied/transpose_1:0", "low/MatMul:0"])
 def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
     model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
     model.producer_name = "tf2onnx"

@@ -75,6 +75,30 @@ def test_padding_is_checked_in_the_output_that_the_loss_reads(job):
     job.train("loss={name: cross_entropy, output: first}", output="first")
 
 
+GATED_MEAN = """e = Gather(weight, input_ids) all = ReduceMean<axes=[1]>(e)
+                mixed = Mul(all, gamma) states = Add(e, mixed)"""
+
+
+@pytest.mark.parametrize("gate", [0, 1e-6])
+def test_a_gate_that_starts_shut_does_not_hide_that_padding_is_read(job, gate):
+    use_texts(job, [("x", "ab"), ("y", "bba" * 9)] * 8)
+    weights = {"weight": (256, 2), "gamma": np.full(2, gate, "f"), "zero": np.int64(0)}
+    body = f"{GATED_MEAN} output = Gather<axis=1>(states, zero)"
+    use(job, make(body, weights, TOKENS, "float[N,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+
+
+@pytest.mark.parametrize("gate", [0, 1e-6])
+def test_a_gate_that_starts_shut_does_not_hide_that_later_tokens_are_read(job, gate):
+    tokens = np.random.default_rng(0).integers(8, size=(32, 6))
+    job.set_data("train", tokens, np.roll(tokens, -1, 1))
+    job.config["task"] = {"name": "language_model", "sample_length": 0}
+    weights = {"weight": (8, 8), "gamma": np.full(8, gate, "f")}
+    body = f"{GATED_MEAN} output = Identity(states)"
+    use(job, make(body, weights, TOKENS, "float[N,T,8] output"))
+    assert "sees the tokens that it is to predict" in job.train(status=2).log
+
+
 def test_a_model_of_one_length_that_looks_for_another_padding_is_refused(job):
     words(job.folder, ["[UNK]", "<pad>", "</s>", "a", "b"])
     use_texts(job, [("x", "a b"), ("y", "b b a")] * 8, tokenizer="tokenizer.json")

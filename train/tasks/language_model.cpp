@@ -108,17 +108,17 @@ class LanguageModel final : public Supervised {
   /// Whether another last token changes what the model predicts before it.
   bool sees_ahead(int64_t length) const {
     if (length < 2 || model().is_causal()) return false;
-    Compiled earlier_logits(
-        [&](const Tensors& x) {
-          const RandomKey key(0);
-          const Tensors batch{cast(x[0], fields()[0].type.dtype),
-                              zeros({fields()[1].type.dtype, {1, length}}),
-                              ones({DType::float32, {1}})};
-          const std::optional<Classification> rows = assess(0, batch, {}).classification;
-          if (!rows) refuse("language_model", "it needs a loss on classes");
-          return Tensors{slice(rows->logits, 0, 0, length - 1)};
-        },
-        cpu_backend(), {.streams_weights = true});
+    const Function all_but_last = [&](const Tensors& x) {
+      const RandomKey key(0);
+      const Tensors batch{cast(x[0], fields()[0].type.dtype),
+                          zeros({fields()[1].type.dtype, {1, length}}),
+                          ones({DType::float32, {1}})};
+      const std::optional<Classification> rows = assess(0, batch, {}).classification;
+      if (!rows) refuse("language_model", "it needs a loss on classes");
+      return Tensors{slice(rows->logits, 0, 0, length - 1)};
+    };
+    Compiled earlier_logits(with_usual_weights(model(), all_but_last), cpu_backend(),
+                            {.streams_weights = true});
     // Three kinds of token, so that two still differ if one is padding.
     int64_t kinds = 3;
     dry_run(0, 1, [&](const Assessment& batch) {

@@ -80,11 +80,11 @@ Tensors load_bare_texts(const Pipeline& data, int64_t most, int64_t tokens) {
   });
 }
 
-/// The parameters whose first values would hide the layers before them: zeros that will train, and
-/// matrices so small that the output is nearly all bias.
+/// The parameters whose first values would hide the layers before them: zeros that will train,
+/// matrices so small that the output is nearly all bias, and gates such as LayerScale's.
 struct FaintParameters {
   std::set<Variable> zeros;
-  std::map<Variable, double> gains;  ///< What brings each matrix to a variance of 1 / fan.
+  std::map<Variable, double> gains;  ///< What brings each to a usual size.
   std::set<Variable> trained;  ///< All that train, but for single numbers such as an exponent.
 };
 
@@ -92,6 +92,7 @@ FaintParameters faint_parameters(const Module& model) {
   constexpr int64_t kMostElements = int64_t{1} << 20;
   constexpr int64_t kGlance = 8192;
   constexpr double kLeastGain = 2;
+  constexpr double kUsualGate = 0.05;
   FaintParameters found;
   for (const Variable& parameter : model.parameters()) {
     const TensorType type = parameter.type();
@@ -111,6 +112,9 @@ FaintParameters faint_parameters(const Module& model) {
       const auto fan = static_cast<double>(std::max(type.shape[0], count / type.shape[0]));
       const double gain = 1 / std::sqrt(fan * variance);
       if (gain > kLeastGain) found.gains.emplace(parameter, gain);
+    } else if (const double gain = kUsualGate / std::sqrt(variance);
+               gain > kLeastGain && !parameter.is_frozen()) {
+      found.gains.emplace(parameter, gain);
     }
   }
   return found;
@@ -232,6 +236,13 @@ Tensors padded_to(Tensors real, const Fields& fields, int64_t tokens, int64_t le
 }
 
 }  // namespace
+
+Function with_usual_weights(const Module& model, Function function) {
+  return [faint = faint_parameters(model), function = std::move(function)](const Tensors& x) {
+    const StandInValues stand_ins(faint, Tensor());
+    return function(x);
+  };
+}
 
 bool differ(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) return true;

@@ -4,9 +4,14 @@
 // outright.
 
 #include "autograd/module.h"
+#include "core/graph/function.h"
 #include "io/data/pipeline.h"
 
 namespace tutti {
+
+/// The function, with values of a usual size for those of the model's parameters that start at or
+/// near zero, and so hide what training will bring out.
+Function with_usual_weights(const Module& model, Function function);
 
 /// Whether two results differ by more than rounding can explain.
 bool differ(const Tensor& a, const Tensor& b);

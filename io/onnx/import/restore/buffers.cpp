@@ -90,7 +90,8 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
 /// Whether tf2onnx has folded it from a function of a variable, whose own values are then lost.
 bool is_computed_in_tensorflow(const Stored& stored) {
   static const std::regex op(
-      "(^|/)(transpose|l2_normalize|truediv|mul|add|sub|abs|exp|sign|sigmoid|softmax|softplus|tanh)"
+      "(^|/)(transpose|l2_normalize|truediv|mul|add|sub|abs|exp|sign|sigmoid|softmax|softplus|tanh"
+      "|matmul|strided_slice)"
       "(_[0-9]+)?:0$",
       std::regex::icase);
   return std::regex_search(stored.name, op);
