@@ -34,10 +34,25 @@ class RowDataset : public Dataset {
   FileList files() const override { return files_.list(); }
   Remarks remarks() const override { return index_->remarks; }
 
- protected:
+  // For the pass that makes the index.
+
   /// The index's first columns. A format may add its own.
   enum Column : uint8_t { position, bytes, line, own_columns };
 
+  const StreamedFiles& source() const { return files_; }
+  static void add_row(Index& index, int64_t start, int64_t end, int64_t line_number) {
+    index.columns[position].push_back(start);
+    index.columns[bytes].push_back(end - start);
+    index.columns[line].push_back(line_number);
+  }
+  std::string row(const Index& index, int64_t sample) const {
+    return files_.read(index.columns[position][sample], index.columns[bytes][sample]);
+  }
+  size_t file_of(const Index& index, int64_t sample) const {
+    return files_.file_at(index.columns[position][sample]);
+  }
+
+ protected:
   explicit RowDataset(const Setting& paths,
                       const StreamedFiles::Converter& convert = std::identity())
       : files_(paths, convert) {}
@@ -53,21 +68,9 @@ class RowDataset : public Dataset {
             .is_downcast = opening.wants_float64};
   }
 
-  const StreamedFiles& source() const { return files_; }
   const Index& index() const { return *index_; }
   void set_index(std::shared_ptr<const Index> index) { index_ = std::move(index); }
 
-  static void add_row(Index& index, int64_t start, int64_t end, int64_t line_number) {
-    index.columns[position].push_back(start);
-    index.columns[bytes].push_back(end - start);
-    index.columns[line].push_back(line_number);
-  }
-  std::string row(const Index& index, int64_t sample) const {
-    return files_.read(index.columns[position][sample], index.columns[bytes][sample]);
-  }
-  size_t file_of(const Index& index, int64_t sample) const {
-    return files_.file_at(index.columns[position][sample]);
-  }
   virtual std::string place(size_t file, int64_t line_number) const {
     return fmt::format("{}:{}", files_.path(file).string(), line_number);
   }

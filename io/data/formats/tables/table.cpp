@@ -10,22 +10,14 @@
 #include "io/data/formats/images/image_files.h"
 #include "io/data/formats/tables/row_dataset.h"
 #include "io/data/formats/tables/table_files.h"
-#include "io/data/formats/tables/table_fit.h"
 #include "io/data/formats/tables/table_images.h"
+#include "io/data/formats/tables/table_record.h"
+#include "io/data/formats/tables/table_scan.h"
 #include "io/data/text/text_coder.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {
 namespace {
-
-using Kind = TableColumn::Kind;
-
-constexpr std::string_view kUnseen = "rows with a category that training did not see";
-
-bool has_unseen_category(const TableRecord& record) {
-  return std::ranges::count(record.substitutions(), Substitution::Cause::unseen,
-                            &Substitution::cause) > 0;
-}
 
 /// The target if it has labels between separators, or else an empty text.
 std::string column_of_sets(const Setting& settings, const Opening& opening) {
@@ -38,36 +30,22 @@ std::string column_of_sets(const Setting& settings, const Opening& opening) {
   return own.size() == 1 ? own[0] : schema.targets[0].name;
 }
 
-/// A label that is stored as text is not the class that has its value in another spelling.
-void refuse_respelt(const std::vector<std::string>& labels, const std::vector<std::string>& classes,
-                    const Setting& settings) {
-  const std::set<std::string_view> known(classes.begin(), classes.end());
-  for (const std::string& label : labels) {
-    if (!known.empty() && !known.contains(label) && parse_number(label))
-      settings.reject(
-          fmt::format("the training set has no class {}; mend the label, or leave its samples out",
-                      excerpt(label)));
-  }
-}
-
 class Table final : public RowDataset {
  public:
   Table(const Setting& settings, const Opening& opening)
       : RowDataset(settings["path"], table_converter(settings, column_of_sets(settings, opening))),
         tables_(source(), settings, opening.version),
-        given_root_(settings["image_root"].is_null()
-                        ? std::nullopt
-                        : std::optional(settings["image_root"].path())),
+        given_root_(given_image_root(settings)),
         coder_(settings, opening),
         conventions_(Setting::map()),
         is_for_prediction_(!opening.reads_targets) {
     for (const char* key : {"separator", "header", "quotes", "decimal"})
       conventions_.set(key, settings[key]);
     const auto stamp = [&] { return source().stamp() + to_json(coder_.fitted()); };
-    set_index(opening.index(settings, stamp, [&] { return scan(settings, opening); }));
+    set_index(opening.index(settings, stamp,
+                            [&] { return scan_table(*this, tables_, coder_, settings, opening); }));
     const Setting& facts = index().facts;
     schema_ = TableSchema::parse(facts["schema"]);
-    bindings_.clear();
     for (const Setting& file : facts["files"].items())
       bindings_.push_back(TableBinding::parse(file));
     const bool has_codes = schema_.has_labels() && schema_.targets[0].is_numeric;
@@ -75,7 +53,8 @@ class Table final : public RowDataset {
                        has_codes ? Classes::Numerals::codes : Classes::numerals(opening),
                        schema_.has_labels() && schema_.targets[0].is_text);
 
-    coder_.fit(index().columns[kLength], [this](int64_t sample) { return locate(sample, 0); });
+    coder_.fit(index().columns[kLengthColumn],
+               [this](int64_t sample) { return locate(sample, 0); });
 
     if (schema_.image) {
       images_.emplace(
@@ -90,11 +69,11 @@ class Table final : public RowDataset {
 
   const Fields& fields() const override { return fields_; }
   int64_t padded_length(int64_t sample) const override {
-    return coder_.padded_length(index().columns[kLength][sample]);
+    return coder_.padded_length(index().columns[kLengthColumn][sample]);
   }
   int64_t token_count(int64_t sample) const override {
     if (!fields().front().is_padded) return 0;
-    return std::min(index().columns[kLength][sample], padded_length(sample));
+    return std::min(index().columns[kLengthColumn][sample], padded_length(sample));
   }
   Remarks remarks() const override {
     Remarks all = RowDataset::remarks();
@@ -103,7 +82,7 @@ class Table final : public RowDataset {
   }
   std::optional<std::string_view> label_text(int64_t sample) const override {
     if (!schema_.has_labels()) return std::nullopt;
-    return classes_.text(index().columns[kLabel][sample]);
+    return classes_.text(index().columns[kLabelColumn][sample]);
   }
   std::vector<Substitution> substitutions(int64_t sample) const override {
     Cells cells;
@@ -148,22 +127,6 @@ class Table final : public RowDataset {
   }
 
  private:
-  static constexpr size_t kLabel = own_columns;
-  static constexpr size_t kLength = own_columns + 1;
-  /// Where the index's text has its path from the root, or -1 if the table holds it.
-  static constexpr size_t kImage = own_columns + 2;
-
-  /// What a pass over the rows finds out.
-  struct Findings {
-    LabelCollector labels;
-    NumericTargets numbers;
-    NumeralWatch numerals;
-    bool has_text_labels = false;
-    std::vector<bool> is_valid;
-    std::string first_fault;
-    std::vector<std::string> image_folders;  ///< Beside each file.
-  };
-
   std::string place(size_t file, int64_t number) const override {
     return tables_.place(file, number);
   }
@@ -186,25 +149,25 @@ class Table final : public RowDataset {
   /// The table itself, if that holds the image.
   std::filesystem::path image_path(int64_t sample) const {
     const size_t file = file_of(index(), sample);
-    const int64_t name = index().columns[kImage][sample];
+    const int64_t name = index().columns[kImageColumn][sample];
     if (name < 0) return source().path(file);
-    return image_root(file, index().facts["image_folders"].items()[file].text()) /
-           &index().text[name];
+    return image_root(file) / &index().text[name];
   }
 
-  std::filesystem::path image_root(size_t file, const std::string& folder) const {
-    return given_root_ ? *given_root_ : source().path(file).parent_path() / folder;
+  std::filesystem::path image_root(size_t file) const {
+    return given_root_.value_or(source().path(file).parent_path() /
+                                index().facts["image_folders"].items()[file].text());
   }
 
   std::string image_file(int64_t sample, int64_t limit) const {
-    if (index().columns[kImage][sample] >= 0) return read_image_file(image_path(sample), limit);
+    if (index().columns[kImageColumn][sample] >= 0)
+      return read_image_file(image_path(sample), limit);
     Cells cells;
     const TableRecord record = record_of(sample, row(index(), sample), cells);
     record.require_all_cells();
     const size_t file = file_of(index(), sample);
     if (holds_bytes(record.image())) return tables_.bytes_of(file, record.image());
-    const std::filesystem::path root =
-        image_root(file, index().facts["image_folders"].items()[file].text());
+    const std::filesystem::path root = image_root(file);
     return read_image_file(root / find_image(root, record.image()), limit);
   }
 
@@ -230,11 +193,6 @@ class Table final : public RowDataset {
     return {schema_, file, cells};
   }
 
-  const char* remedy_for_missing() const {
-    return is_for_prediction_ ? "fill it in, or add --on-error skip"
-                              : "set 'missing' to mean, drop, or a number to put there";
-  }
-
   void read_row(int64_t sample, std::string_view text,
                 std::span<std::byte* const> out) const override {
     thread_local Cells cells;
@@ -243,9 +201,11 @@ class Table final : public RowDataset {
     if (schema_.image) out = out.subspan(1);
     if (!schema_.features.empty()) {
       if (out[0] != nullptr && fields_[0].is_downcast) {
-        record.write_features(reinterpret_cast<double*>(out[0]), remedy_for_missing());
+        record.write_features(reinterpret_cast<double*>(out[0]),
+                              remedy_for_missing(is_for_prediction_));
       } else if (out[0] != nullptr) {
-        record.write_features(reinterpret_cast<float*>(out[0]), remedy_for_missing());
+        record.write_features(reinterpret_cast<float*>(out[0]),
+                              remedy_for_missing(is_for_prediction_));
       }
       out = out.subspan(1);
     }
@@ -258,7 +218,7 @@ class Table final : public RowDataset {
       return record.write_target_labels(reinterpret_cast<float*>(out.back()));
     if (schema_.has_labels()) {
       record.label();
-      return classes_.write(index().columns[kLabel][sample], out.back());
+      return classes_.write(index().columns[kLabelColumn][sample], out.back());
     }
     const Scale& scale = fields_.back().scale;
     for (size_t i = 0; i < schema_.targets.size(); ++i) {
@@ -266,253 +226,6 @@ class Table final : public RowDataset {
       if (!scale.means.empty()) number = (number - scale.means.at(i)) / scale.deviations.at(i);
       write_target(fields_.back(), number, out.back() + (i * sizeof(float)));
     }
-  }
-
-  /// A partition's key that all files share, such as split=train, is no feature unless it is named.
-  Setting without_constant_keys(Setting settings, const CsvLayout& layout) const {
-    std::vector<std::string> dropped = texts_of(settings["drop"]);
-    const std::vector<std::string> named = columns_named_in(settings);
-    Partition shared = partition_of(source().path(0));
-    for (size_t file = 1; file < source().count() && !shared.empty(); ++file) {
-      const Partition own = partition_of(source().path(file));
-      std::erase_if(shared, [&](const auto& key) { return std::ranges::count(own, key) == 0; });
-    }
-    for (const auto& [name, value] : shared) {
-      // The file may have a column of that name, with values of its own.
-      const size_t place = layout.place_of(name);
-      const auto has_it = [&](const Cells& row) {
-        return row[place].empty() || row[place] == trimmed(value);
-      };
-      if (std::ranges::count(named, name) == 0 && std::ranges::all_of(layout.first_rows, has_it))
-        dropped.push_back(name);
-    }
-    if (!shared.empty()) settings.set("drop", list_of(dropped));
-    return settings;
-  }
-
-  /// Sets the schema, from the training set's or from the first file.
-  CsvLayout begin_file(const CsvFile& table, size_t file, const Setting& settings,
-                       const Opening& opening) {
-    const Setting* trained = opening.fitted(settings);
-    if (trained != nullptr && file == 0) {
-      schema_ = TableSchema::parse((*trained)["columns"]);
-      if (!opening.reads_targets) {
-        schema_.targets.clear();
-        schema_.drops_missing = false;
-      }
-      const std::vector<std::string> own = texts_of(settings["target"]);
-      for (size_t i = 0; i < own.size() && own.size() == schema_.targets.size(); ++i)
-        schema_.targets[i].name = own[i];
-    }
-    if (trained != nullptr || file > 0) return table.find_layout(schema_.names());
-    CsvLayout layout = table.find_layout(columns_named_in(settings));
-    const Setting own = opening.version > 1 ? without_constant_keys(settings, layout) : settings;
-    schema_ = TableSchema::choose(
-        own, opening.version > 1 ? with_late_values(layout, tables_, own) : layout,
-        opening.version);
-    return layout;
-  }
-
-  /// Why a row is no sample, or null if it is one.
-  const char* cause_to_leave_out(const TableRecord& record, bool has_initials,
-                                 const Opening& opening) const {
-    if (!record.has_all_cells()) return nullptr;
-    if (record.lacks_a_target()) {
-      // Among words, these may be classes as well as gaps.
-      const std::string_view label = record.target(0);
-      const bool is_doubtful =
-          schema_.targets[0].kind == Kind::word &&
-          (spells(label, "none") || label == "-" || (label == "NA" && has_initials));
-      if (schema_.drops_missing || (opening.version > 1 && !is_doubtful))
-        return "rows left out for lack of a target";
-    }
-    return schema_.drops_missing && record.lacks_an_input() ? "rows left out for a missing value"
-                                                            : nullptr;
-  }
-
-  /// Whether a row of empty cells is one to predict on, and not a spreadsheet's spacing.
-  bool takes_empty_rows() const {
-    const auto is_required = [](const TableColumn& column) {
-      return (column.kind == Kind::number || column.kind == Kind::moment) && !column.fill;
-    };
-    return is_for_prediction_ && !schema_.image &&
-           std::ranges::none_of(schema_.features, is_required);
-  }
-
-  void enter_row(const TableRecord& record, size_t file, Index& index, Findings& found) const {
-    record.require_all_cells();
-    if (schema_.image && !holds_bytes(record.image())) {
-      const std::string name =
-          find_image(image_root(file, found.image_folders[file]), record.image());
-      index.columns[kImage].back() = std::ssize(index.text);
-      index.text.append(name).push_back('\0');
-    }
-    record.write_features<float>(nullptr, remedy_for_missing());
-    if (!schema_.texts.empty()) index.columns[kLength].back() = coder_.length(record.texts());
-    if (schema_.has_labels()) {
-      const std::string label = schema_.targets[0].is_numeric && !schema_.targets[0].is_text
-                                    ? with_decimal_point(record.label())
-                                    : std::string(record.label());
-      index.columns[kLabel].back() =
-          found.labels.add(unicode::normalized(label, unicode::Form::nfc));
-      return;
-    }
-    if (schema_.is_multi_label()) {
-      const TableColumn& target = schema_.targets[0];
-      if (!target.categories.empty())
-        return record.write_target_labels(std::vector<float>(target.width()).data());
-      for (const std::string& label : target.labels(record.target(0))) found.labels.add(label);
-      return;
-    }
-    for (size_t i = 0; i < schema_.targets.size(); ++i)
-      found.numbers.add(record.target_number(i), record.target(i));
-  }
-
-  std::string find_image_folder(size_t file, const CsvLayout& layout) const {
-    for (size_t i = 0; schema_.image && !given_root_ && i < layout.first_rows.size(); ++i) {
-      const std::string_view cell = layout.first_rows[i][layout.place_of(*schema_.image)];
-      if (const auto root = find_image_root(source().path(file), cell)) return root->filename();
-    }
-    return {};
-  }
-
-  void scan_file(size_t file, const Setting& settings, const Opening& opening, Index& index,
-                 Findings& found) {
-    const CsvFile table = tables_[file];
-    CsvLayout layout = begin_file(table, file, settings, opening);
-    table.find_number_format(layout, schema_.names_of(Kind::number));
-    if (opening.version == 1) layout.dialect.has_thousands = false;
-    layout.dialect.keeps_line_ends = opening.version > 1;
-    const std::vector<std::string> dates = schema_.names_of(Kind::moment);
-    const std::optional<DateOrder> order = table.find_date_order(layout, dates, schema_.date_order);
-    layout.dialect.date_order = order.value_or(DateOrder::dmy);
-    if (!schema_.date_order && opening.preparation == nullptr) schema_.date_order = order;
-    found.image_folders.push_back(find_image_folder(file, layout));
-    TableBinding& binding = bindings_.emplace_back(
-        TableBinding::find(schema_, layout, source().path(file), opening.version));
-    binding.is_converted = table.first_column() > 0;
-    if (file > 0 && binding.width > bindings_[0].width) {
-      tally(index.remarks, "files with columns that the first lacks, which are left out",
-            source().path(file).native());
-    }
-    const bool has_initials =
-        schema_.has_labels() &&
-        ColumnSurvey(layout, layout.place_of(schema_.targets[0].name)).is_initials();
-    if (schema_.has_labels() &&
-        layout.traits_of(layout.place_of(schema_.targets[0].name)).is_text())
-      found.has_text_labels = true;
-    const bool keeps_empty_rows = takes_empty_rows();
-    const bool is_fitted = opening.fitted(settings) != nullptr;
-    bool is_first = true;
-    TotalsWatch totals;
-    table.for_each_row(layout, [&](const CsvRow& row) {
-      const TableRecord record(schema_, binding, row.cells);
-      const auto where = [&] { return place(file, row.line); };
-      if (row.is_empty() && !(keeps_empty_rows && record.has_all_cells())) {
-        if (is_for_prediction_) tally(index.remarks, "empty rows passed over", where());
-        return true;
-      }
-      if (!row.is_empty()) totals.see(row);
-      if (const char* cause = cause_to_leave_out(record, has_initials, opening)) {
-        tally(index.remarks, cause, where());
-        return true;
-      }
-      if (std::exchange(is_first, false) && is_for_prediction_ && record.is_dashes())
-        throw InputError(where() +
-                         ": this looks like a row of units; remove it, or empty its cells");
-      if (const std::string problem =
-              is_fitted ? "" : found.numerals.problem_of(schema_, layout, binding, record);
-          !problem.empty())
-        throw InputError(fmt::format("{}: {}", where(), problem));
-      add_row(index, row.start, row.end, row.line);
-      if (schema_.has_labels()) index.columns[kLabel].push_back(0);
-      if (!schema_.texts.empty()) index.columns[kLength].push_back(0);
-      if (schema_.image) index.columns[kImage].push_back(-1);
-      found.is_valid.push_back(false);
-      try {
-        enter_row(record, file, index, found);
-        found.is_valid.back() = true;
-        if (is_fitted && has_unseen_category(record)) tally(index.remarks, kUnseen, where());
-      } catch (const BadSample& fault) {
-        opening.tolerate(where(), fault);
-        if (found.first_fault.empty())
-          found.first_fault = fmt::format(": {}: {}", where(), fault.what());
-      }
-      return true;
-    });
-    if (totals.line())
-      throw InputError(place(file, *totals.line()) +
-                       ": this looks like a row of totals; remove it");
-  }
-
-  Index scan(const Setting& settings, const Opening& opening) {
-    Index index{.columns = std::vector<std::vector<int64_t>>(kImage + 1)};
-    Findings found;
-    std::vector<Setting> stored;
-    for (size_t file = 0; file < source().count(); ++file) {
-      scan_file(file, settings, opening, index, found);
-      stored.push_back(bindings_.back().store());
-    }
-    if (std::ranges::find(found.is_valid, true) == found.is_valid.end()) {
-      settings["path"].reject(fmt::format(
-          "there are no rows that can be used in {}{}{}", source().path(0).string(),
-          source().count() > 1 ? " and the other files" : "",
-          found.first_fault.empty() && !index.remarks.empty() ? "; " + to_string(index.remarks[0])
-                                                              : found.first_fault));
-    }
-
-    const Setting* trained = opening.fitted(settings);
-    const Scale scale = trained != nullptr ? opening.preparation->target_scale
-                                           : fit(index, found.is_valid, settings, opening);
-    if (trained == nullptr && schema_.is_multi_label()) {
-      if (found.labels.count() == 0) settings["target"].reject("no row has a label");
-      set_labels(schema_.targets[0], found.labels.texts());
-    }
-    if (trained == nullptr && (schema_.has_labels() || schema_.is_multi_label()) &&
-        schema_.targets[0].kind != Kind::category)
-      refuse_near_twins(found.labels.texts(), schema_.targets[0].name, settings);
-    if (trained != nullptr && schema_.has_labels() && schema_.targets[0].is_text &&
-        found.has_text_labels)
-      refuse_respelt(found.labels.texts(), opening.preparation->class_names, settings);
-    Setting classes = found.numbers.classes();
-    if (trained != nullptr && classes.is_null()) classes = INT32_MAX;
-    const bool are_whole = trained != nullptr ? (*trained)["whole"].flag()
-                                              : schema_.targets.size() == 1 && scale.means.empty();
-    index.facts = Setting::map({{"schema", schema_.store()},
-                                {"files", Setting::list(std::move(stored))},
-                                {"image_folders", list_of(found.image_folders)},
-                                {"labels", list_of(found.labels.texts())},
-                                {"spellings", found.numbers.spellings()},
-                                {"classes", are_whole ? classes : Setting()},
-                                {"means", list_of(scale.means)},
-                                {"deviations", list_of(scale.deviations)}});
-    return index;
-  }
-
-  /// Learns from the rows that are trained on. Returns the targets' scale.
-  Scale fit(Index& index, const std::vector<bool>& is_valid, const Setting& settings,
-            const Opening& opening) {
-    TableFit fitting(schema_, settings, opening);
-    if (!fitting.is_needed()) return {};
-    Cells cells;
-    const int64_t samples = std::ssize(is_valid);
-    for (const bool are_held_out : {false, true}) {
-      for (int64_t sample = 0; sample < samples; ++sample) {
-        if (!is_valid[sample] || opening.is_held_out(sample, samples) != are_held_out) continue;
-        const size_t file = file_of(index, sample);
-        const auto where = [&] { return place(file, index.columns[line][sample]); };
-        parse_cells(row(index, sample), bindings_[file].dialect, cells);
-        const TableRecord record(schema_, bindings_[file], cells);
-        try {
-          if (!are_held_out) fitting.add(record);
-        } catch (const BadSample& fault) {
-          throw InputError(fmt::format("{}: {}", where(), fault.what()));
-        }
-        if (are_held_out && has_unseen_category(record))
-          tally(index.remarks, "held-out " + std::string(kUnseen), where());
-      }
-    }
-    return fitting.finish();
   }
 
   TableFiles tables_;
