@@ -197,3 +197,30 @@ def test_an_archive_that_claims_to_expand_without_bound_is_refused(tmp_path):
     )
     source = {"format": "npz", "path": "a.npz", "inputs": "x"}
     assert "may unpack to at most 4 GiB" in refusal(tmp_path, source)
+
+
+@pytest.mark.parametrize(
+    ("trained", "cell", "value"),
+    [("0,5", "1,234", 1.234), ("1,000.5", "1,234", 1234), ("1.000,5", "1.234", 1234)],
+)
+def test_a_doubtful_mark_means_what_it_did_in_training(tmp_path, trained, cell, value):
+    write(tmp_path / "t.csv", f"a;kind\n{trained};x\n7;y\n")
+    write(tmp_path / "e.csv", f"a;kind\n{cell};x\n")
+    held = {"format": "csv", "path": "e.csv"}
+    assert load(tmp_path, TABLE, "eval", eval=held)["input"].item() == pytest.approx(value)
+    write(tmp_path / "t.csv", "a;kind\n3;x\n7;y\n")
+    assert "may be a fraction or thousands" in refusal(tmp_path, TABLE, "eval", eval=held)
+
+
+def test_predict_reads_a_doubtful_comma_as_training_did(job):
+    write(job.folder / "t.csv", "a;kind\n" + "0,5;x\n7,25;y\n" * 8)
+    job.config["data"] = {"train": TABLE}
+    job.config["model"]["outputs"] = 2
+    job.train()
+    write(job.folder / "comma.csv", "a;kind\n1,234;x\n")
+    write(job.folder / "point.csv", "a,kind\n1.234,x\n")
+    comma, point = (
+        job.tutti("predict", "run", f"{name}.csv").stdout.replace(name, "")
+        for name in ("comma", "point")
+    )
+    assert comma == point

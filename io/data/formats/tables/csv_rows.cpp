@@ -326,13 +326,18 @@ std::optional<CsvLayout> CsvFile::find_header(const Dialect& dialect,
   return found;
 }
 
-void CsvFile::find_number_format(CsvLayout& layout, const std::vector<std::string>& columns) const {
+std::string CsvFile::find_number_format(CsvLayout& layout, const std::vector<std::string>& columns,
+                                        std::string_view usual) const {
   Dialect& dialect = layout.dialect;
   dialect.has_decimal_comma = settings_["decimal"].is("comma");
   dialect.has_thousands = true;
-  if (!settings_["decimal"].is("auto")) return;
+  if (!settings_["decimal"].is("auto")) return {};
+  const auto has = [](std::string_view text, char mark) { return text.find(mark) != text.npos; };
+  // Among commas or tabs, 1.234 is a fraction, unless the other file had points for thousands.
+  const bool doubts_points = dialect.separator == ';' || (usual == ",." && !is_converted_);
   int64_t points = 0;
   int64_t commas = 0;
+  std::string marks;
   std::string doubtful;
   for (const std::string& name : columns) {
     const size_t i = layout.place_of(name);
@@ -341,21 +346,32 @@ void CsvFile::find_number_format(CsvLayout& layout, const std::vector<std::strin
       const std::optional<double> with_comma =
           Dialect{.has_decimal_comma = true, .has_thousands = true}.number(row[i]);
       if (with_point == with_comma) continue;
+      for (const char mark : {'.', ','}) {
+        if (has(row[i], mark) && !has(marks, mark)) marks += mark;
+      }
       if (!with_point || !with_comma) {
         ++(with_point ? points : commas);
-      } else if (doubtful.empty() &&
-                 (row[i].find(',') != std::string_view::npos || dialect.separator == ';')) {
+      } else if (doubtful.empty() && (has(row[i], ',') || doubts_points)) {
         doubtful = row[i];
       }
     }
   }
   if (points == commas && !doubtful.empty()) {
-    throw InputError(
-        fmt::format("{}: {} may be a fraction or thousands; set 'decimal' to comma or point",
-                    files_.path(file_).string(), excerpt(doubtful)));
+    // A mark means what it did in the other file, if that had it.
+    const bool is_settled = points == 0 && (dialect.separator == ';' || has(marks, ',')) &&
+                            std::ranges::all_of(marks, [&](char mark) { return has(usual, mark); });
+    if (!is_settled) {
+      throw InputError(
+          fmt::format("{}: {} may be a fraction or thousands; set 'decimal' to comma or point",
+                      files_.path(file_).string(), excerpt(doubtful)));
+    }
+    ++(usual.starts_with(',') ? commas : points);
   }
   dialect.has_decimal_comma = commas > points;
   dialect.has_thousands = (points == 0) != (commas == 0);
+  if (!dialect.has_thousands || (!has(marks, ',') && dialect.separator != ';')) return {};
+  const std::string both = dialect.has_decimal_comma ? ",." : ".,";
+  return has(marks, both[1]) ? both : both.substr(0, 1);
 }
 
 std::optional<DateOrder> CsvFile::find_date_order(const CsvLayout& layout,

@@ -130,8 +130,10 @@ class CsvFile {
   CsvLayout find_layout(const std::vector<std::string>& wanted) const;
   // These two throw an `InputError` if the answer is not clear.
 
-  /// Sets how the columns with these names write numbers.
-  void find_number_format(CsvLayout& layout, const std::vector<std::string>& columns) const;
+  /// Sets how the columns with these names write numbers. Returns the marks that this shows: the
+  /// decimal one, and then any of thousands. Those of another file, `usual`, settle a doubt.
+  std::string find_number_format(CsvLayout& layout, const std::vector<std::string>& columns,
+                                 std::string_view usual) const;
   /// The order of their dates, if any shows it. `usual` settles a doubt.
   std::optional<DateOrder> find_date_order(const CsvLayout& layout,
                                            const std::vector<std::string>& columns,

@@ -120,10 +120,12 @@ class Table final : public RowDataset {
     };
   }
   Setting fitted() const override {
-    return Setting::map({{"columns", index().facts["schema"]},
-                         {"whole", !index().facts["classes"].is_null()},
-                         {"settings", conventions_},
-                         {"text", coder_.fitted()}});
+    Setting all = Setting::map({{"columns", index().facts["schema"]},
+                                {"whole", !index().facts["classes"].is_null()},
+                                {"settings", conventions_},
+                                {"text", coder_.fitted()}});
+    if (const Setting* marks = index().facts.find("number_marks")) all.set("number_marks", *marks);
+    return all;
   }
 
  private:

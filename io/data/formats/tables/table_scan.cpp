@@ -46,7 +46,10 @@ class TableScan {
 
   Index scan(const Setting& settings, const Opening& opening) {
     Index index{.columns = std::vector<std::vector<int64_t>>(kImageColumn + 1)};
+    const Setting* trained = opening.fitted(settings);
     Findings found;
+    if (const Setting* marks = trained != nullptr ? trained->find("number_marks") : nullptr)
+      found.number_marks = marks->text();
     std::vector<Setting> stored;
     for (size_t file = 0; file < rows_.source().count(); ++file) {
       scan_file(file, settings, opening, index, found);
@@ -60,7 +63,6 @@ class TableScan {
                                                               : found.first_fault));
     }
 
-    const Setting* trained = opening.fitted(settings);
     const Scale scale = trained != nullptr ? opening.preparation->target_scale
                                            : fit(index, found.is_valid, settings, opening);
     if (trained == nullptr && schema_.is_multi_label()) {
@@ -85,6 +87,7 @@ class TableScan {
                                 {"classes", are_whole ? classes : Setting()},
                                 {"means", list_of(scale.means)},
                                 {"deviations", list_of(scale.deviations)}});
+    if (!found.number_marks.empty()) index.facts.set("number_marks", found.number_marks);
     return index;
   }
 
@@ -97,6 +100,7 @@ class TableScan {
     bool has_text_labels = false;
     std::vector<bool> is_valid;
     std::string first_fault;
+    std::string number_marks;  ///< Of the training set, or of the first file that shows any.
     std::vector<std::string> image_folders;  ///< Beside each file.
   };
 
@@ -217,7 +221,9 @@ class TableScan {
                  Findings& found) {
     const CsvFile table = tables_[file];
     CsvLayout layout = begin_file(table, file, settings, opening);
-    table.find_number_format(layout, schema_.names_of(Kind::number));
+    const std::string marks =
+        table.find_number_format(layout, schema_.names_of(Kind::number), found.number_marks);
+    if (found.number_marks.empty() && opening.version > 1) found.number_marks = marks;
     if (opening.version == 1) layout.dialect.has_thousands = false;
     layout.dialect.keeps_line_ends = opening.version > 1;
     const std::vector<std::string> dates = schema_.names_of(Kind::moment);
