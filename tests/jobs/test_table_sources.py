@@ -331,6 +331,24 @@ def test_a_duration_is_its_seconds(tmp_path, unit):
     np.testing.assert_array_equal(loaded["input"][:, 0], waits.dt.total_seconds().fillna(0))
 
 
+@pytest.mark.parametrize("unit", ["D", "s", "ms"])
+def test_a_timedelta_in_csv_is_its_seconds(tmp_path, unit):
+    spans = pd.Series(pd.to_timedelta(np.random.default_rng(0).integers(-9000, 9000, 40), unit))
+    frame = pd.DataFrame({"wait": spans.mask(spans.index == 3), "y": spans})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    loaded = load(tmp_path, table("t.csv", missing="mean"))
+    waits = frame.wait.dt.total_seconds()
+    np.testing.assert_allclose(loaded["input"][:, 0], waits.fillna(waits.mean()), 1e-6)
+    np.testing.assert_allclose(loaded["target"], spans.dt.total_seconds(), 1e-6)
+
+
+def test_a_few_terms_in_days_stay_categories(tmp_path):
+    frame = pd.DataFrame({"term": ["30 days", "60 days"] * 4, "y": 0.5})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    loaded = load(tmp_path, table("t.csv"))
+    np.testing.assert_array_equal(loaded["input"], pd.get_dummies(frame.term))
+
+
 def test_a_column_of_many_categories_gets_embeddings_that_learn_and_export(job):
     random = np.random.default_rng(0)
     shops = random.integers(150, size=3000)

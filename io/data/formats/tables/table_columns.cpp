@@ -30,6 +30,7 @@ Setting store_columns(const std::vector<TableColumn>& columns) {
   for (const TableColumn& column : columns) {
     stored.push_back(Setting::map({{"name", column.name}}));
     if (column.fill) stored.back().set("fill", *column.fill);
+    if (column.is_timedelta) stored.back().set("timedelta", true);
     if (column.kind == Kind::moment) {
       stored.back().set("dates", column.has_dates);
       stored.back().set("times", column.has_times);
@@ -50,6 +51,7 @@ std::vector<TableColumn> parse_columns(const Setting& stored) {
   for (const Setting& entry : stored.items()) {
     TableColumn& column = columns.emplace_back(TableColumn{.name = entry["name"].text()});
     if (const Setting* fill = entry.find("fill")) column.fill = fill->real();
+    column.is_timedelta = entry.find("timedelta") != nullptr;
     if (const Setting* dates = entry.find("dates")) {
       column.kind = Kind::moment;
       column.has_dates = dates->flag();
@@ -174,6 +176,13 @@ std::string TableColumn::category(std::string_view cell) const {
 }
 
 std::optional<double> TableColumn::number(std::string_view cell, const Dialect& dialect) const {
+  if (is_timedelta) {
+    const std::optional<double> seconds = parse_timedelta(cell);
+    if (seconds || is_missing(cell)) return seconds;
+    throw BadSample(fmt::format(
+        "column {} has {}, which is not a duration like the others, such as '0 days 00:01:30'",
+        excerpt(name), excerpt(cell)));
+  }
   const std::optional<double> parsed = dialect.number(cell);
   if (parsed || is_missing(cell)) return parsed;
   const char* remedy = "mend it, or list the column in 'categorical', 'text' or 'drop'";
@@ -196,6 +205,8 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
                              bool is_words) {
     if (!categorical.contains(place) && version > 1 && survey.is_lists_of_words())
       return TableColumn{std::move(name), Kind::labels};
+    if (!categorical.contains(place) && version > 1 && survey.is_timedeltas())
+      return TableColumn{.name = std::move(name), .is_timedelta = true};
     if (!categorical.contains(place))
       return TableColumn{std::move(name), is_words ? Kind::word : Kind::number};
     return TableColumn{.name = std::move(name),

@@ -32,7 +32,8 @@ struct TableColumn {
   bool is_text = false;     ///< Whether training's file stores it so. Then 3.1 and 3.10 differ.
   /// If its categories have embeddings, the row of the first. Row 0 is for any that is not known.
   std::optional<int64_t> first_embedding;
-  bool has_dates = false;  ///< In the training rows.
+  bool is_timedelta = false;  ///< Whether its numbers are the seconds of pandas's durations.
+  bool has_dates = false;     ///< In the training rows.
   bool has_times = false;
   std::string separator;  ///< Between labels.
 

@@ -62,7 +62,7 @@ void TableFit::add(const TableRecord& record) {
     TableColumn& column = schema_.features[i];
     const std::string_view cell = record.feature(i);
     if (column.kind == Kind::number) {
-      if (const auto value = fills_ ? record.dialect().number(cell) : std::nullopt)
+      if (const auto value = fills_ ? column.number(cell, record.dialect()) : std::nullopt)
         means_[i].add(*value);
     } else if (column.kind != Kind::moment) {
       add_category(i, cell, record.dialect());

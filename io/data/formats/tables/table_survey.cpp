@@ -182,6 +182,29 @@ bool may_be_duration(std::string_view column, std::string_view time) {
   return holds(words, span) || (time.find(':') == 1 && !holds(words, clock));
 }
 
+std::optional<double> parse_timedelta(std::string_view cell) {
+  constexpr std::string_view kDays = " days";
+  const size_t end = cell.find(kDays);
+  if (end == std::string_view::npos) return std::nullopt;
+  const std::optional<double> days = parse_number(cell.substr(0, end));
+  if (!days || *days != std::floor(*days)) return std::nullopt;
+  double seconds = *days * 86400;
+  std::string_view time = trimmed(cell.substr(end + kDays.size()));
+  if (time.empty()) return seconds;
+  // The days are rounded down, so the time is never negative.
+  if (time.starts_with('+')) time.remove_prefix(1);
+  if (time.size() < 8 || time[2] != ':' || time[5] != ':' ||
+      time.find_first_not_of("0123456789:.") != std::string_view::npos)
+    return std::nullopt;
+  for (const auto& [part, unit] :
+       {std::pair(time.substr(0, 2), 3600), {time.substr(3, 2), 60}, {time.substr(6), 1}}) {
+    const std::optional<double> number = parse_number(part);
+    if (!number) return std::nullopt;
+    seconds += *number * unit;
+  }
+  return seconds;
+}
+
 std::vector<std::string> split_labels(std::string_view cell, std::string_view separator) {
   std::vector<std::string> labels;
   if (!is_in_brackets(cell)) {
@@ -303,6 +326,13 @@ bool ColumnSurvey::is_categories() const {
 bool ColumnSurvey::is_mostly_moments() const {
   return !is_mostly_numbers() && !is_versions_or_ratios() &&
          2 * std::ranges::count_if(values_, is_moment) > std::ssize(values_);
+}
+
+bool ColumnSurvey::is_timedeltas() const {
+  const auto fits = [](std::string_view cell) { return parse_timedelta(cell).has_value(); };
+  const auto has_time = [](std::string_view cell) { return cell.find(':') != cell.npos; };
+  return cells_ > 0 && std::ranges::all_of(values_, fits) &&
+         (!is_grades() || std::ranges::any_of(values_, has_time));
 }
 
 bool ColumnSurvey::is_lists() const {

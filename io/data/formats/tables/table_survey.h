@@ -26,6 +26,8 @@ bool is_identifier(std::string_view column, std::string_view cell);
 bool names_people(std::string_view column, const std::set<std::string_view>& values);
 /// Whether a time without a date, such as 1:30, may as well be a duration, a score or a ratio.
 bool may_be_duration(std::string_view column, std::string_view time);
+/// The seconds of a duration as pandas writes one: 3 days, or -1 days +22:00:00.5.
+std::optional<double> parse_timedelta(std::string_view cell);
 
 /// The labels in a list such as ["a", "b"], ['a' 'b'] or [1, 2], or else between separators.
 std::vector<std::string> split_labels(std::string_view cell, std::string_view separator);
@@ -60,6 +62,8 @@ class ColumnSurvey {
   /// Whether they are words, or codes such as SI2 or 18-24, and not dates, prices or the like.
   bool is_categories() const;
   bool is_mostly_moments() const;
+  /// Whether they are pandas's timedeltas. A few such as "30 days" may as well be categories.
+  bool is_timedeltas() const;
   /// Whether there are any, and all are in brackets.
   bool is_lists() const;
   /// Whether they are all lists in brackets, and not of numbers alone.
