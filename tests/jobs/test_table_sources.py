@@ -202,6 +202,20 @@ def test_texts_are_numbers_unless_two_spell_the_same(tmp_path, name):
         assert "has both '3.1' and '3.10'" in refusal(tmp_path, source)
 
 
+@pytest.mark.parametrize(("own", "other"), [("1", "01"), ("01", "1")])
+def test_a_text_is_not_the_class_that_spells_its_number_otherwise(tmp_path, own, other):
+    frame = pd.DataFrame({"x": 0.5, "y": ["0", own] * 2})
+    source = write_typed(frame, tmp_path / "t.jsonl") | {"categorical": "y"}
+    held = {"eval": {"format": "jsonl", "path": "e.jsonl"}}
+    for labels in (frame.y, frame.y.astype(float)):
+        write_typed(frame.assign(y=labels), tmp_path / "e.jsonl")
+        assert load(tmp_path, source, "eval", **held)["target"].tolist() == [0, 1, 0, 1]
+    write_typed(frame.assign(y=other), tmp_path / "e.jsonl")
+    frame.assign(y=other).to_csv(tmp_path / "e.csv", index=False)
+    for file in (held["eval"], {"format": "csv", "path": "e.csv"}):
+        assert f"no class '{other}'" in refusal(tmp_path, source, "eval", eval=file)
+
+
 def test_equal_numbers_in_json_are_one_category(tmp_path):
     rows = [{"x": x, "y": y} for x, y in [(1, 1), (1.0, 1.0), (2, 0), ("NA", 0)]]
     (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))

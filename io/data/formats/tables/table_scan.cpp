@@ -22,12 +22,20 @@ bool has_unseen_category(const TableRecord& record) {
                             &Substitution::cause) > 0;
 }
 
-/// A label that is stored as text is not the class that has its value in another spelling.
-void refuse_respelt(const std::vector<std::string>& labels, const std::vector<std::string>& classes,
+/// Of classes that are stored as text, none has a second spelling of its value.
+void refuse_respelt(const std::vector<std::string>& labels, const Preparation& trained,
                     const Setting& settings) {
-  const std::set<std::string_view> known(classes.begin(), classes.end());
+  const std::set<std::string_view> names(trained.class_names.begin(), trained.class_names.end());
+  const auto is_known = [&](const std::string& label) {
+    if (!names.empty()) return names.contains(label);
+    // Whole numbers stand for themselves, and have no names.
+    const std::optional<int64_t> number = as_class_number(canonical(label));
+    if (!number) return false;
+    const auto odd = trained.class_spellings.find(*number);
+    return label == (odd != trained.class_spellings.end() ? odd->second : std::to_string(*number));
+  };
   for (const std::string& label : labels) {
-    if (!known.empty() && !known.contains(label) && parse_number(label))
+    if (parse_number(label) && !is_known(label))
       settings.reject(
           fmt::format("the training set has no class {}; mend the label, or leave its samples out",
                       excerpt(label)));
@@ -74,7 +82,7 @@ class TableScan {
       refuse_near_twins(found.labels.texts(), schema_.targets[0].name, settings);
     if (trained != nullptr && schema_.has_labels() && schema_.targets[0].is_text &&
         found.has_text_labels)
-      refuse_respelt(found.labels.texts(), opening.preparation->class_names, settings);
+      refuse_respelt(found.labels.texts(), *opening.preparation, settings);
     Setting classes = found.numbers.classes();
     if (trained != nullptr && classes.is_null()) classes = INT32_MAX;
     const bool are_whole = trained != nullptr ? (*trained)["whole"].flag()
@@ -241,9 +249,10 @@ class TableScan {
     const bool has_initials =
         schema_.has_labels() &&
         ColumnSurvey(layout, layout.place_of(schema_.targets[0].name)).is_initials();
-    if (schema_.has_labels() &&
-        layout.traits_of(layout.place_of(schema_.targets[0].name)).is_text())
-      found.has_text_labels = true;
+    if (schema_.has_labels()) {
+      const ColumnTraits stored = layout.traits_of(layout.place_of(schema_.targets[0].name));
+      found.has_text_labels |= stored.is_text() || !binding.is_converted;
+    }
     const bool keeps_empty_rows = takes_empty_rows();
     const bool is_fitted = opening.fitted(settings) != nullptr;
     bool is_first = true;
