@@ -92,6 +92,60 @@ def test_a_kink_after_the_mean_is_refused_before_training_reaches_it(job, kink):
     assert "couples the samples" in job.train("train.accumulate=2", status=2).log
 
 
+SMALL_TERMS = {
+    "squared mean": """p = Softmax(z) m = ReduceMean<axes=[0]>(p) s = Mul(m, m)
+                       term = ReduceSum<keepdims=0>(s)""",
+    "covariance": """m = ReduceMean<axes=[0]>(z) c = Sub(z, m) s = Mul(c, target)
+                     term = ReduceMean<keepdims=0>(s)""",
+    "sum": "a = Abs(z) term = ReduceSum<keepdims=0>(a)",
+    "maximum": "term = ReduceMax<keepdims=0>(z)",
+    "each sample's nearest": """t = Transpose(z) s = MatMul(z, t) n = ReduceMin<axes=[1]>(s)
+                                term = ReduceMean<keepdims=0>(n)""",
+}
+
+
+def with_small_term(job, term):
+    body = f"""z = MatMul(input, w) d = Sub(z, target) e = Mul(d, d) mse = ReduceMean<keepdims=0>(e)
+               {term} factor = Constant<value=float {{0.001}}>() small = Mul(term, factor)
+               loss = Add(mse, small)"""
+    return own_loss(job, body, job.samples(8, (3,))[0] + 300)
+
+
+@pytest.mark.parametrize("term", SMALL_TERMS)
+def test_a_term_that_couples_samples_is_refused_however_small(job, term):
+    with_small_term(job, SMALL_TERMS[term])
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
+SEPARABLE_TERMS = {
+    "mean": "a = Abs(z) term = ReduceMean<keepdims=0>(a)",
+    "mean added to each sample": """m = ReduceMean<axes=[0]>(z) s = Add(z, m)
+                                    term = ReduceMean<keepdims=0>(s)""",
+    "weights alone": "s = Mul(w, w) n = ReduceSum<keepdims=0>(s) term = Sqrt(n)",
+    "own labels": """l = ArgMax<axis=1, keepdims=0>(z)
+                     term = SoftmaxCrossEntropyLoss<ignore_index=-100>(z, l)""",
+    "maximum that cancels": """m = ReduceMax(z) s = Sub(z, m) x = Exp(s) n = ReduceSum(x, axis)
+                               l = Log(n) a = Add(l, m) term = ReduceMean<keepdims=0>(a)""",
+}
+
+
+@pytest.mark.parametrize("term", SEPARABLE_TERMS)
+def test_a_small_term_that_is_a_mean_over_samples_trains(job, term):
+    loss = with_small_term(job, SEPARABLE_TERMS[term])
+    assert job.train("train.accumulate=2").metrics("loss")[0] == pytest.approx(loss, 1e-5)
+
+
+def test_a_masked_mean_for_each_task_is_refused_whichever_rows_come_first(job):
+    body = f"""{ERRORS} rows = Constant<value=int64[1] {{0}}>() s = ReduceSum(l, rows)
+               n = ReduceSum(m, rows) c = Max(n, one) q = Div(s, c)
+               loss = ReduceMean<keepdims=0>(q)"""
+    own_loss(job, body)
+    target = np.ones((4096, 3), np.float32)
+    target[-4:, 0] = 0
+    job.set_data("train", job.samples(4096)[0], target)
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
 def test_a_model_that_mixes_samples_is_refused_under_any_loss(job):
     body = "m = ReduceMean<axes=[0]>(input) c = Sub(input, m) output = MatMul(c, w)"
     use(job, make(body, {"w": (8, 3)}))

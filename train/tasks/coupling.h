@@ -9,8 +9,9 @@
 
 namespace tutti {
 
-/// Rejects `blamed` if the first samples have another loss when they are cut into slices of at most
-/// `micro_batch`. The model is on the CPU. Batch norm, which has its own key, is left aside.
+/// Rejects `blamed` if the graph shows that samples are coupled, or if some have another loss when
+/// they are cut into slices of at most `micro_batch`. The model is on the CPU. Batch norm, which
+/// has its own key, is left aside.
 void require_separable(const Task& task, const Pipeline& data, const Sampler& sampler,
                        int64_t micro_batch, const Setting& blamed);
 

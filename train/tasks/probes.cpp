@@ -97,8 +97,10 @@ FaintParameters faint_parameters(const Module& model) {
   for (const Variable& parameter : model.parameters()) {
     const TensorType type = parameter.type();
     const int64_t count = type.count();
-    if (!is_floating(type.dtype) || count == 0 || count > kMostElements) continue;
-    if (!parameter.is_frozen() && count > 1) found.trained.insert(parameter);
+    if (!is_floating(type.dtype) || count == 0) continue;
+    const bool is_large = count > kMostElements;
+    if (is_large && parameter.is_frozen()) continue;
+    if (!parameter.is_frozen() && count > 1 && !is_large) found.trained.insert(parameter);
     const auto mean_square = [&](int64_t elements) {
       const std::vector<double> values = parameter.lazy().read(0, elements).values();
       return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
@@ -106,8 +108,12 @@ FaintParameters faint_parameters(const Module& model) {
     };
     const double variance = mean_square(std::min(count, kGlance));
     if (variance == 0) {
-      if (!parameter.is_frozen() && mean_square(count) == 0) found.zeros.insert(parameter);
-    } else if (type.rank() > 1) {
+      if (!parameter.is_frozen() && mean_square(std::min(count, kMostElements)) == 0)
+        found.zeros.insert(parameter);
+      continue;
+    }
+    if (is_large) continue;
+    if (type.rank() > 1) {
       // The inputs may be on either side, and the larger fan gives the smaller gain.
       const auto fan = static_cast<double>(std::max(type.shape[0], count / type.shape[0]));
       const double gain = 1 / std::sqrt(fan * variance);
@@ -140,7 +146,7 @@ class StandInValues final : public TraceHook {
       return value * gain->second;
     if (!faint_.zeros.contains(variable)) return value;
     const Tensor wave = sin(cast(iota(value.count()), DType::float32) + 1) * 0.05;
-    return cast(reshape(wave, value.shape()), value.dtype());
+    return value + cast(reshape(wave, value.shape()), value.dtype());
   }
 
   const FaintParameters& faint_;

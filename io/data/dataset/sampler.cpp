@@ -87,6 +87,12 @@ Sampler Sampler::for_evaluation(int64_t samples, int64_t batch_size,
   return sampler;
 }
 
+Sampler Sampler::with_shuffling() const {
+  Sampler copy = *this;
+  copy.sampling_.shuffle = !sampling_.in_streams;
+  return copy;
+}
+
 int64_t Sampler::batch_size(int64_t step) const {
   return samples_before(step + 1) - samples_before(step);
 }

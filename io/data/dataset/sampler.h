@@ -33,6 +33,8 @@ class Sampler {
   static Sampler for_evaluation(int64_t samples, int64_t batch_size,
                                 std::optional<int64_t> max_samples = std::nullopt,
                                 std::vector<int32_t> lengths = {});
+  /// A copy that shuffles, whether or not this one does, unless it is in streams.
+  Sampler with_shuffling() const;
 
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
   int64_t epoch_of(int64_t step) const { return step / steps_per_epoch_; }
