@@ -86,11 +86,12 @@ def test_a_label_that_never_or_always_applies_counts_in_average_precision(job):
     assert_measured(evaluations, {"average_precision": RANKED["average_precision"](flags, logits)})
 
 
-def test_r2(job):
+def test_r2_and_rmse(job):
     targets = (np.random.default_rng(2).normal(size=(203, 2)) * [1, 5] + [0, 3]).astype(np.float32)
     job.config["loss"] = "mse"
-    outputs, evaluations = evaluate(job, targets, 2, ["r2"])
-    assert_measured(evaluations, {"r2": metrics.r2_score(targets, outputs)})
+    outputs, evaluations = evaluate(job, targets, 2, ["r2", "rmse"])
+    rmse = metrics.root_mean_squared_error(targets, outputs)
+    assert_measured(evaluations, {"r2": metrics.r2_score(targets, outputs), "rmse": rmse})
 
 
 def test_the_positive_class_must_be_plain_or_named(job):

@@ -43,7 +43,7 @@ def test_metrics_of_numbers(job):
     run = job.train("loss=huber", "eval.metrics=[mae, rmse]", ranks=2)
     errors = run.predict(inputs) - inputs[:, :3]
     assert run.summary()["eval"]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
-    assert run.summary()["eval"]["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+    assert run.summary()["eval"]["rmse"] == pytest.approx(np.sqrt((errors**2).mean(0)).mean(), 1e-5)
 
 
 @pytest.mark.parametrize("loss", ["binary_cross_entropy", "hinge"])

@@ -74,16 +74,57 @@ std::unique_ptr<Metric> perplexity(const Setting& settings) {
                                 [](double x) { return std::exp(x); });
 }
 
-std::unique_ptr<Metric> mean_error(const Setting& settings) {
-  const bool is_squared = settings["name"].is("rmse");
-  const auto errors = [settings, is_squared](const Assessment& batch) {
-    const auto& [outputs, targets, weights] = regression_for(settings, batch);
-    const Tensor error = batch.errors.defined() ? batch.errors : outputs - targets;
-    return weighted(is_squared ? square(error) : abs(error), weights);
-  };
-  return std::make_unique<Mean>(settings["name"].text(), Goal::low, errors,
-                                [is_squared](double x) { return is_squared ? std::sqrt(x) : x; });
+Tensor errors_of(const Assessment& batch, const Regression& numbers) {
+  return batch.errors.defined() ? batch.errors : numbers.outputs - numbers.targets;
 }
+
+std::unique_ptr<Metric> mean_absolute_error(const Setting& settings) {
+  return std::make_unique<Mean>("mae", Goal::low, [settings](const Assessment& batch) {
+    const Regression& numbers = regression_for(settings, batch);
+    return weighted(abs(errors_of(batch, numbers)), numbers.weights);
+  });
+}
+
+/// In float64, with a column for each output if a sample has a vector of them, and else with one.
+Tensor by_output(const Tensor& x, const Regression& numbers) {
+  const int64_t outputs = numbers.outputs.rank() == 2 ? numbers.outputs.size(1) : 1;
+  return reshape(cast(x, DType::float64), {x.count() / outputs, outputs});
+}
+
+Tensor column_totals(const Tensor& terms, const Tensor& weights) {
+  return sum(where(weights > 0, terms * weights, 0), {0});
+}
+
+/// As in scikit-learn, the mean of each output's own.
+class RootMeanSquaredError final : public Metric {
+ public:
+  explicit RootMeanSquaredError(Setting settings) : settings_(std::move(settings)) {}
+
+  std::string key() const override { return "rmse"; }
+  Goal goal() const override { return Goal::low; }
+
+  /// For each output, the sums of 1 and of the squared error.
+  Tensor tally(const Assessment& batch) const override {
+    const Regression& numbers = regression_for(settings_, batch);
+    const Tensor weights = by_output(numbers.weights, numbers);
+    const Tensor errors = by_output(errors_of(batch, numbers), numbers);
+    return flatten(stack({sum(weights, {0}), column_totals(square(errors), weights)}, 1));
+  }
+
+  MetricValues values(std::span<const double> sums, const ClassTally* /*classes*/) const override {
+    double total = 0;
+    double outputs = 0;
+    for (size_t i = 0; i < sums.size(); i += 2) {
+      if (sums[i] == 0) continue;
+      total += std::sqrt(sums[i + 1] / sums[i]);
+      ++outputs;
+    }
+    return {{key(), total / outputs}};
+  }
+
+ private:
+  Setting settings_;
+};
 
 /// As a mean over the outputs, if a sample has a vector of them.
 class RSquared final : public Metric {
@@ -96,17 +137,11 @@ class RSquared final : public Metric {
   /// For each output, the sums of 1, the target, its square and the squared error.
   Tensor tally(const Assessment& batch) const override {
     const Regression& numbers = regression_for(settings_, batch);
-    const int64_t outputs = numbers.outputs.rank() == 2 ? numbers.outputs.size(1) : 1;
-    const auto columns = [&](const Tensor& x) {
-      return reshape(cast(x, DType::float64), {x.count() / outputs, outputs});
-    };
-    const Tensor weights = columns(numbers.weights);
-    const Tensor targets = columns(batch.deviations.defined() ? batch.deviations : numbers.targets);
-    const Tensor errors =
-        columns(batch.errors.defined() ? batch.errors : numbers.outputs - numbers.targets);
-    const auto total = [&](const Tensor& terms) {
-      return sum(where(weights > 0, terms * weights, 0), {0});
-    };
+    const Tensor weights = by_output(numbers.weights, numbers);
+    const Tensor targets =
+        by_output(batch.deviations.defined() ? batch.deviations : numbers.targets, numbers);
+    const Tensor errors = by_output(errors_of(batch, numbers), numbers);
+    const auto total = [&](const Tensor& terms) { return column_totals(terms, weights); };
     return flatten(stack(
         {sum(weights, {0}), total(targets), total(square(targets)), total(square(errors))}, 1));
   }
@@ -206,8 +241,10 @@ Registry<Metric>& metrics() {
     known.add({"mean_iou",
                "Intersection over union, as a mean over the classes that occur or are predicted."},
               [](const Setting& settings) { return std::make_unique<MeanIou>(settings); });
-    known.add({"mae", "Mean absolute error."}, mean_error);
-    known.add({"rmse", "Root mean squared error."}, mean_error);
+    known.add({"mae", "Mean absolute error."}, mean_absolute_error);
+    known.add(
+        {"rmse", "Root mean squared error. Of several outputs, the mean of each one's."},
+        [](const Setting& settings) { return std::make_unique<RootMeanSquaredError>(settings); });
     known.add({"r2", "The coefficient of determination, R²."},
               [](const Setting& settings) { return std::make_unique<RSquared>(settings); });
     add_class_metrics(known);
