@@ -362,7 +362,8 @@ void ImportedModel::require_whole_parameters() const {
     if (std::ranges::count(parameters(), part, &Variable::name) == 0) continue;
     throw InputError(fmt::format(
         "the ONNX file had only '{}', which its exporter made from '{}', so the source model could "
-        "not load these weights; export as .onnx, or train from an export with optimize=False",
+        "not load these weights; export as .onnx, or train from an export with optimize=False, or "
+        "do_constant_folding=False",
         part, whole));
   }
 }

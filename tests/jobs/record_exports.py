@@ -277,6 +277,23 @@ class Clamped(nn.Module):
         return self.head(clamps + nn.functional.relu6(e) + self.hard(f))
 
 
+class Positioned(nn.Module):
+    """At a fixed length, both kinds of positions are folded into a nameless tensor."""
+
+    def __init__(self, learns):
+        super().__init__()
+        self.words, self.head, self.learns = nn.Embedding(10, 8), nn.Linear(8, 2), learns
+        if learns:
+            self.places = nn.Embedding(6, 8)
+        else:
+            angles = torch.arange(6)[:, None] / 10.0 ** torch.arange(4)
+            self.register_buffer("waves", torch.cat([angles.sin(), angles.cos()], 1))
+
+    def forward(self, x):
+        places = self.places(torch.arange(3)) if self.learns else self.waves[:3]
+        return self.head((self.words(x) + places).tanh())
+
+
 def tied_layers(bias):
     first, second = nn.Linear(4, 4, bias), nn.Linear(4, 4, bias)
     second.weight = first.weight
@@ -331,6 +348,8 @@ MODELS = {
     "tied_unbiased": (lambda: tied_layers(bias=False), (3, 4), ["torchscript"]),
     "tied_recurrent": (tied_recurrences, (3, 4), ["torchscript"]),
     "copied": (copied_layers, (3, 4), ["torchscript"]),
+    "positioned": (lambda: Positioned(learns=True), (3,), ["torchscript"]),
+    "sinusoidal": (lambda: Positioned(learns=False), (3,), ["torchscript"]),
     "bare_encoder": (encoder, (3, 4), ["dynamo"]),
     "bare_decoder": (lambda: Decoder(redraws=True), (3, 4), ["dynamo"]),
     "bare_merged": (lambda: Decoder(redraws=False), (3, 4), ["dynamo"]),

@@ -85,6 +85,21 @@ def test_it_ends_with_pytorchs_state_dict(job, name):
     )
 
 
+def test_a_folded_table_of_positions_trains_unless_it_may_be_a_buffer(job):
+    _, last = start(job, "positioned_torchscript")
+    last["places.weight"] = last["places.weight"][:3]
+    ours = job.train().tensors()
+    (folded,) = ours.keys() - last.keys()
+    ours["places.weight"] = ours.pop(folded)
+    for name, tensor in last.items():
+        np.testing.assert_allclose(ours[name], tensor, 0, 2e-5, err_msg=name)
+    log = job.tutti("export", "run", "-o", "out.safetensors", status=2).stderr
+    assert "do_constant_folding=False" in log
+
+    start(job, "sinusoidal_torchscript")
+    assert "parameters or buffers: 'onnx::Add" in job.train(output="waves", status=2).log
+
+
 def test_clones_with_zero_biases_train_apart_beside_an_unused_parameter(job):
     _, last = start(job, "bare_cloned_dynamo")
     ours = job.train().tensors()

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/position_tables.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/uses.h"
 
@@ -266,6 +267,9 @@ class TorchScriptPass {
 
 }  // namespace
 
-void restore_torchscript(Restorer& restorer) { TorchScriptPass(restorer).run(); }
+void restore_torchscript(Restorer& restorer) {
+  find_position_tables(restorer);
+  TorchScriptPass(restorer).run();
+}
 
 }  // namespace tutti::onnx_import
