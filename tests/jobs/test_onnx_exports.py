@@ -344,3 +344,16 @@ def test_weights_are_exported_as_safetensors_and_other_formats_are_refused(job):
     run = job.train()
     assert_state_dict(job, run.tensors())
     assert "end the name in .onnx" in job.tutti("export", "run", "-o", "a.pt", status=2).stderr
+
+
+def test_a_constant_that_tf2onnx_made_an_input_is_named_with_the_remedy(job):
+    model = make(
+        "a = Sub(input, m) output = MatMul(a, w)", {"w": (8, 3)}, "float[N,8] input, float[1,8] m"
+    )
+    model.producer_name = "tf2onnx"
+    model.graph.node[0].name = "normalization/Sub"
+    model.graph.node[0].input[1] = model.graph.input[1].name = "normalization/Sub/y:0"
+    use(job, model)
+    log = job.train(status=2).log
+    assert "the constant 'normalization/Sub/y:0' an input" in log
+    assert "--saved-model" in log

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <optional>
 
+#include "core/base/error.h"
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/restorer.h"
 
@@ -41,6 +42,21 @@ std::optional<std::string> transposed_variable(const Restorer& restorer, const s
   return std::nullopt;
 }
 
+/// A tensor that a `tf.function` captures is an input named after the op that reads it.
+void refuse_captured_constants(const OnnxGraph& graph, const UseIndex& index) {
+  for (const Port& input : graph.inputs) {
+    for (const Use& use : index.readers_of(input.name)) {
+      if (input.name != use.node->name + "/x:0" && input.name != use.node->name + "/y:0") continue;
+      throw InputError(fmt::format(
+          "tf2onnx has made the constant '{}' an input, as it does a Normalization layer's mean "
+          "and "
+          "variance, so the file lacks its values; save the model with model.export('saved'), and "
+          "run 'python -m tf2onnx.convert --saved-model saved --output net.onnx'",
+          input.name));
+    }
+  }
+}
+
 }  // namespace
 
 void restore_tensorflow(Restorer& restorer) {
@@ -49,6 +65,7 @@ void restore_tensorflow(Restorer& restorer) {
     if (node.is({"Max", "Min"})) node.passes_at_bound = true;
   }
   UseIndex index(restorer.graph());
+  refuse_captured_constants(restorer.graph(), index);
   Names unbiased;
   for (const Edge& edge : restorer.stored_edges()) {
     const Use use{&edge.node, edge.input};
