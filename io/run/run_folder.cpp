@@ -164,6 +164,24 @@ std::optional<std::filesystem::path> RunFolder::move_aside() const {
   return aside;
 }
 
+bool RunFolder::move_back(const std::filesystem::path& aside) const {
+  if (is_in_use()) return false;
+  RunFolder held(path_);
+  held.claim_for_launcher();
+  if (exists(config()) || exists(metrics()) || newest_checkpoint_step(checkpoints())) return false;
+  std::error_code error;
+  for (const std::filesystem::path& file : usual_files()) remove(file, error);
+  remove(launch_hosts(), error);
+  remove_all(logs(), error);
+  const std::vector<std::filesystem::path> entries(std::filesystem::directory_iterator(aside), {});
+  for (const std::filesystem::path& entry : entries) {
+    rename(entry, root_ / entry.filename(), error);
+    if (error) throw_io_error("move back", entry, error);
+  }
+  remove(aside, error);
+  return true;
+}
+
 std::shared_ptr<FileLock> RunFolder::take_lock(const std::filesystem::path& file) const {
   if (std::unique_ptr<FileLock> lock = FileLock::take(file)) return lock;
   throw InputError(fmt::format(

@@ -91,6 +91,9 @@ class RunFolder {
   /// Moves those to the first of PATH.1, PATH.2 and so on that is free, and returns that, if there
   /// are any. Throws an `InputError` if a job has the folder.
   std::optional<std::filesystem::path> move_aside() const;
+  /// Undoes that, unless a new run has begun here. What its launcher wrote is deleted. Returns
+  /// whether it did.
+  bool move_back(const std::filesystem::path& aside) const;
   /// Throws an `InputError` if no run has saved here, and yet `model/` or `adapter/` exists.
   void refuse_foreign_folders() const;
   /// Whether the claim still stands. It ends if the folder is deleted, or if another host takes

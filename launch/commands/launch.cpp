@@ -17,11 +17,20 @@ namespace tutti {
 namespace {
 
 /// The launcher writes into the folder before any rank starts, so it checks the job itself.
-void clear_folder_for_launch(const Invocation& invocation, const Setting& config) {
-  if (RunFolder(config["output"].path()).own_entries().empty()) return;
+std::optional<std::filesystem::path> clear_folder_for_launch(const Invocation& invocation,
+                                                             const Setting& config) {
+  if (RunFolder(config["output"].path()).own_entries().empty()) return std::nullopt;
   const std::unique_ptr<Job> job = open_job(invocation.communicator, config, /*restarts=*/true);
   load_pretrained(*job->task, /*is_sharded=*/false, invocation.communicator, invocation.reporter);
-  move_run_aside(config, invocation.reporter);
+  return move_run_aside(config, invocation.reporter);
+}
+
+ExitStatus start_ranks(const Setting& config, const Hosts& hosts, const LaunchOptions& options,
+                       Reporter& reporter) {
+  if (!options.is_in_allocation) return supervise(config, hosts, options.ranks, reporter);
+  Placements placements;
+  for (const Host& host : hosts) placements.push_back({&host, host.slots.value()});
+  return supervise_groups(config, placements, allocated_starter(config), reporter);
 }
 
 }  // namespace
@@ -31,16 +40,26 @@ ExitStatus launch_command(const Invocation& invocation, const ConfigArguments& a
   // The ranks still have to save when the terminal, or a pipe after this command, has gone.
   survive_failed_writes();
   stop_on_hangup();
-  Setting config = read_config(invocation, arguments);
+  const Setting config = read_config(invocation, arguments);
   const Hosts hosts =
       options.is_in_allocation ? allocated_hosts(config) : read_hosts(options.host_file);
-  if (arguments.restarts) clear_folder_for_launch(invocation, config);
-  if (options.is_in_allocation) {
-    Placements placements;
-    for (const Host& host : hosts) placements.push_back({&host, host.slots.value()});
-    return supervise_groups(config, placements, allocated_starter(config), invocation.reporter);
+  const std::optional<std::filesystem::path> aside =
+      arguments.restarts ? clear_folder_for_launch(invocation, config) : std::nullopt;
+  // Only the hosts and the ranks can tell some faults, such as a lack of memory.
+  const RunFolder run(config["output"].path());
+  const auto undo_restart = [&] {
+    if (aside && run.move_back(*aside))
+      invocation.reporter.say(fmt::format("the old run is back in {}", run.path().string()));
+  };
+  try {
+    const ExitStatus status = start_ranks(config, hosts, options, invocation.reporter);
+    if (status == ExitStatus::bad_input || status == ExitStatus::stopped) undo_restart();
+    return status;
+  } catch (const Error&) {
+    // The logs of ranks that have failed are worth keeping.
+    if (aside && !exists(run.logs())) undo_restart();
+    throw;
   }
-  return supervise(std::move(config), hosts, options.ranks, invocation.reporter);
 }
 
 void probe_command() {

@@ -104,7 +104,7 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
                                               {arguments.file.string()}));
 }
 
-void move_run_aside(const Setting& config, Reporter& reporter) {
+std::optional<std::filesystem::path> move_run_aside(const Setting& config, Reporter& reporter) {
   const RunFolder run(weakly_canonical(config["output"].path()));
   for (const std::filesystem::path& entry : run.own_entries()) {
     if (names_path(Setting::list({config["model"], config["data"], config["task"]}), entry)) {
@@ -112,8 +112,9 @@ void move_run_aside(const Setting& config, Reporter& reporter) {
           "--restart would move {}, which the job reads; set another 'output'", entry.string()));
     }
   }
-  if (const auto aside = run.move_aside())
-    reporter.say(fmt::format("the old run is now in {}", aside->string()));
+  std::optional<std::filesystem::path> aside = run.move_aside();
+  if (aside) reporter.say(fmt::format("the old run is now in {}", aside->string()));
+  return aside;
 }
 
 CudaOptions cuda_options(const Setting& config) {

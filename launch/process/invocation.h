@@ -34,7 +34,8 @@ struct ConfigArguments {
 Setting read_config(const Invocation& invocation, const ConfigArguments& arguments);
 
 /// For `--restart`, once the new job is known to be able to run. Only one rank calls it.
-void move_run_aside(const Setting& config, Reporter& reporter);
+/// Returns where the old run now is, if there was one.
+std::optional<std::filesystem::path> move_run_aside(const Setting& config, Reporter& reporter);
 
 /// The version, and a checksum of the library's own file.
 std::string build_name();

@@ -194,14 +194,30 @@ def test_restart_moves_each_old_run_aside_whole(job, ranks):
     assert len(job.run("run.2").weights()) == 2
 
 
+def without_lock(run):
+    return {path: content for path, content in run.files().items() if path.name != ".launcher"}
+
+
 @pytest.mark.parametrize("command", ["train", "launch"])
 def test_restart_leaves_the_old_run_if_the_new_job_cannot_start(job, command):
-    before = job.train().files()
+    before = without_lock(job.train())
     (job.folder / "w.safetensors").write_text("no weights")
-    for typo in ("data.train.inputs=typo.npy", "model.outputs=1", "model.weights=w.safetensors"):
+    typos = ["data.train.inputs=typo.npy", "model.outputs=1", "model.weights=w.safetensors"]
+    for typo in (*typos, "train.memory=1KiB"):
         job.tutti(command, "job.yaml", "output=run", "--restart", typo, status=2)
-        assert job.run("run").files() == before
+        assert without_lock(job.run("run")) == before
         assert not (job.folder / "run.1").exists()
+
+
+def test_restart_leaves_the_old_run_if_a_host_does_not_answer(job):
+    before = without_lock(job.train())
+    (job.folder / "hosts").write_text("localhost\nabsent.invalid\n")
+    options = ["--hostfile", "hosts", "launch.remote_shell=[/bin/false]", "--restart"]
+    assert (
+        "cannot reach" in job.tutti("launch", "job.yaml", "output=run", *options, status=2).stderr
+    )
+    assert without_lock(job.run("run")) == before
+    assert not (job.folder / "run.1").exists()
 
 
 def test_restart_leaves_a_live_run_and_one_that_the_job_reads_from(job):
