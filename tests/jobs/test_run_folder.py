@@ -220,6 +220,15 @@ def test_restart_leaves_the_old_run_if_a_host_does_not_answer(job):
     assert not (job.folder / "run.1").exists()
 
 
+def test_a_run_folder_as_weights_is_refused_with_what_to_give(job):
+    first = job.train()
+    log = job.train("model.weights=run", output="next", status=2).log
+    assert "is a run's folder" in log and "-o weights.safetensors" in log
+    job.tutti("export", "run", "-o", "weights.safetensors")
+    again = job.train("model.weights=weights.safetensors", "optimizer.lr=0", output="next")
+    again.assert_same_weights(first)
+
+
 def test_restart_leaves_a_live_run_and_one_that_the_job_reads_from(job):
     run = job.train()
     log = job.train("--restart", "model={onnx: run/model.onnx}", status=2).log

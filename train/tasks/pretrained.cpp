@@ -16,6 +16,7 @@
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 #include "io/onnx/import/uses.h"
+#include "io/run/run_folder.h"
 #include "models/adapters/reference.h"
 #include "train/tasks/hf_base.h"
 
@@ -25,9 +26,25 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
+/// A run has several sets of weights, and more with each step, so its folder names none.
+void refuse_run_folder(const fs::path& path) {
+  const RunFolder run(path);
+  if (!is_directory(path) || exists(run.weights()) || !newest_checkpoint_step(run.checkpoints()))
+    return;
+  const fs::path result = exists(run.adapter()) ? run.adapter() : run.hf_model();
+  throw InputError(fmt::format(
+      "{} is a run's folder; for its result, {}, or name one of the folders in {}", path.string(),
+      exists(result) && !exists(run.model())
+          ? "name " + result.string()
+          : fmt::format("run 'tutti export {} -o weights.safetensors' and name that file",
+                        path.string()),
+      run.checkpoints().string()));
+}
+
 LazyTensors open_tensors(const Setting& given) {
   try {
     fs::path path = given.path();
+    refuse_run_folder(path);
     // A checkpoint's own file may lack the frozen weights.
     if (path.filename() == "model.safetensors" && exists(path.parent_path() / "frozen.safetensors"))
       path = path.parent_path();
