@@ -60,6 +60,7 @@ void selftest_command(const Invocation& invocation, const std::string& device) {
         fmt::format("{} op cases in {}, forward and backward", op_cases().size(), name_of(dtype)),
         check_op_cases(backend, dtype));
   }
+  scores.enter("attention in bfloat16, with each kind of mask", check_attention(backend));
 
   const DeviceLink link = process.device.link(hosts, /*ranks_run_alike=*/true, invocation.reporter);
   Communicator& devices = link.communicator();

@@ -14,6 +14,8 @@ using Faults = std::vector<std::string>;
 
 /// Every op case's values and gradients in one float type.
 Faults check_op_cases(Backend& backend, DType float_type);
+/// Attention and its gradients in bfloat16, over hundreds of tokens and under each kind of mask.
+Faults check_attention(Backend& backend);
 
 /// One collective on the back end's tensors, at a few sizes and types. All ranks call this
 /// together.

@@ -35,5 +35,5 @@ def test_ranks_must_want_the_same_device(job):
 @pytest.mark.parametrize(("ranks", "collectives"), [(1, 0), (3, 5)])
 def test_selftest_passes_on_the_cpu(job, ranks, collectives):
     lines = job.tutti("selftest", "--device", "cpu", ranks=ranks).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["ok"] * (4 + collectives + 2)
+    assert [line.split()[0] for line in lines] == ["ok"] * (5 + collectives + 2)
     assert sum("GB/s" in line for line in lines) == collectives
