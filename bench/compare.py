@@ -17,7 +17,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import astuple, dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE
 
@@ -39,7 +41,7 @@ MPIRUN += ["--allow-run-as-root", "--oversubscribe"]
 UNBOUND: Command = ["--bind-to", "none"]
 WARMUP_STEPS = 4
 # The other workloads' steps are long enough for DEFAULT_STEPS to last some seconds.
-STEPS = {"mlp": 600, "cnn": 150, "resnet18": 10, "resnet50": 5, "gpt2": 5}
+STEPS = {"mlp": 600, "cnn": 150, "resnet18": 10}
 DEFAULT_STEPS = 20
 GPU_STEP_FACTOR = 10
 # What `shrink` in peer_ddp.py does to the GPUs' workloads.
@@ -214,6 +216,19 @@ def run_peer(workload: str, steps: int, setup: Setup, form: str) -> Result:
     )
 
 
+def with_gpu_memory(run: Callable[[], Result]) -> Result:
+    """The peak is that of the fullest GPU, sampled five times a second, and not the host's."""
+    query = ["--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=200"]
+    with tempfile.TemporaryFile("w+") as samples:
+        sampler = subprocess.Popen(["nvidia-smi", *query], stdout=samples, text=True)
+        try:
+            result = run()
+        finally:
+            stop(sampler)
+        samples.seek(0)
+        return replace(result, peak_mib=max(map(float, samples)))
+
+
 def print_heading() -> None:
     print(
         f"| {'workload, against':<36} | {'measure':<23} | {'tutti':>9} | {'PyTorch':>9} | ratio |"
@@ -231,10 +246,14 @@ def compare(
     """Prints a workload's rows against one form, and returns the ratio of the rates."""
     steps = steps or steps_of(workload, setup)
     settings = [f"train.precision={precision}"] if precision else []
-    ours, theirs = [], []
+    ours: list[Result] = []
+    theirs: list[Result] = []
     for _ in range(repeats):
-        ours.append(run_tutti(workload, steps, setup, *settings))
-        theirs.append(run_peer(workload, steps, setup, form))
+        for results, run in [
+            (ours, partial(run_tutti, workload, steps, setup, *settings)),
+            (theirs, partial(run_peer, workload, steps, setup, form)),
+        ]:
+            results.append(with_gpu_memory(run) if setup.device == "cuda" else run())
     name = f"{workload} {precision}".strip() + f", {form}"
     ratios: list[float] = []
     for index, measure in enumerate(MEASURES):
