@@ -77,6 +77,7 @@ struct TargetRange {
   std::optional<int64_t> classes;  ///< If they are class numbers. Otherwise they are `least` to 1.
   double least = 0;
   std::optional<int64_t> ignored;  ///< A value that may stand among them.
+  bool is_one_hot = false;  ///< Whether each class is given as a row of `classes` flags instead.
 };
 
 class Loss {

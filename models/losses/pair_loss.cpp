@@ -130,10 +130,17 @@ Tensor PairLoss::classes_last(const Pair& pair, const Tensor& x) const {
   return move_axis(x, axis, -1);
 }
 
+bool PairLoss::is_one_hot(const Pair& pair) const {
+  const Shape& shape = pair.target.shape();
+  return shape.size() > 1 && shape.back() > 1 && shape == classes_last(pair, pair.output).shape();
+}
+
 Classification PairLoss::as_classes(const Pair& pair) const {
   const Tensor logits = classes_last(pair, class_logits(pair.output, pair.form));
   const Shape rows(logits.shape().begin(), logits.shape().end() - 1);
-  if (!shapes_match(pair.target.shape(), rows) || is_floating(pair.target.dtype())) {
+  const Tensor target =
+      is_one_hot(pair) ? argmax(cast(pair.target, DType::float32), -1) : pair.target;
+  if (!shapes_match(target.shape(), rows) || is_floating(target.dtype())) {
     refuse(settings_["name"].text(),
            fmt::format("outputs {} need integer class numbers of shape {}, not {}; "
                        "store labels that way, {}or to predict numbers set 'loss: mse'",
@@ -141,7 +148,7 @@ Classification PairLoss::as_classes(const Pair& pair) const {
                        to_string(pair.target.type()), rows.size() > 1 ? "set 'class_axis', " : ""));
   }
   const int64_t ignored = settings_["ignore_index"].integer();
-  const Tensor labels = flatten(cast(pair.target, DType::int64));
+  const Tensor labels = flatten(cast(target, DType::int64));
   const Tensor is_ignored = equal(labels, ignored);
   return {reshape(logits, {labels.count(), logits.size(-1)}), where(is_ignored, 0, labels),
           where(is_ignored, 0, flatten(spread(pair.weights, rows)))};
@@ -161,6 +168,7 @@ Classification PairLoss::as_yes_or_no(const Pair& pair) const {
 TargetRange PairLoss::class_range(const Pair& pair) const {
   TargetRange range = unit_range(pair);
   range.classes = classes_last(pair, pair.output).size(-1);
+  range.is_one_hot = is_one_hot(pair);
   return range;
 }
 

@@ -44,6 +44,9 @@ class PairLoss : public Loss {
   TargetRange unit_range(const Pair& pair, double least = 0) const;
 
  private:
+  /// Whether the targets have a last axis of classes, as Keras's `to_categorical` gives.
+  bool is_one_hot(const Pair& pair) const;
+
   Setting settings_;
 };
 

@@ -107,6 +107,19 @@ def test_a_sum_of_sigmoids_is_a_probability_of_a_yes_but_capped_logits_of_classe
     assert result["loss"] == pytest.approx(loss_of(logits, labels), 1e-4)
 
 
+def test_one_hot_targets_are_classes_and_no_other_vectors_are(job):
+    labels, p = set_up(job, OF_CLASSES["softmax"], 3, "cross_entropy")
+    x, targets = job.samples(48)[0], np.eye(3, dtype="f")[labels]
+    for split in ("train", "eval"):
+        job.set_data(split, x, targets)
+    result = job.train().summary()["eval"]
+    assert result["loss"] == pytest.approx(-np.log(p[np.arange(48), labels]).mean(), 1e-4)
+    assert result["accuracy"] == pytest.approx((p.argmax(1) == labels).mean())
+    targets[40] = [0.5, 0.5, 0]
+    job.set_data("train", x, targets)
+    assert "nor one-hot" in job.train(output="soft", status=2).log
+
+
 def test_a_key_says_that_the_outputs_of_classes_are_probabilities(job):
     tail = "a = Abs(z) m = Mul(a, half) output = Add(m, tiny)"
     labels, y = set_up(job, tail, 3, {"name": "cross_entropy", "from_logits": False})

@@ -170,6 +170,26 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
   }
 }
 
+void check_one_hot(const Dataset& dataset, size_t field) {
+  const Untraced now;
+  const Tensor target = Tensor::empty(dataset.fields().at(field).type);
+  const int64_t classes = target.size(-1);
+  for (int64_t sample = 0; sample < dataset.size(); ++sample) {
+    if (!read_if_valid(dataset, sample, field, target.data())) continue;
+    const std::vector<double> values = target.values();
+    for (auto row = values.begin(); row != values.end(); row += classes) {
+      if (std::count(row, row + classes, 1) == 1 &&
+          std::count(row, row + classes, 0) == classes - 1)
+        continue;
+      throw InputError(fmt::format(
+          "{}: the target is neither a class number nor one-hot; for probabilities of classes set "
+          "'loss: kl_divergence', for a set of labels 'loss: binary_cross_entropy', or to predict "
+          "numbers 'loss: mse'",
+          dataset.locate(sample, field)));
+    }
+  }
+}
+
 void check_unit_range(const Dataset& dataset, size_t field, double least,
                       std::optional<int64_t> ignored) {
   constexpr int64_t kBlockElements = 1 << 20;

@@ -220,6 +220,8 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
 /// The same for the first that is neither from `least` to 1 nor `ignored`, in a field of any type.
 void check_unit_range(const Dataset& dataset, size_t field, double least,
                       std::optional<int64_t> ignored = std::nullopt);
+/// The same for the first row along a field's last axis that is not a single 1 among zeros.
+void check_one_hot(const Dataset& dataset, size_t field);
 
 }  // namespace tutti
 #pragma GCC visibility pop
