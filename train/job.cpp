@@ -157,6 +157,7 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
   }
   if (purpose == Purpose::train) task->model().source().require_weights();
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
+  preparation.output_forms = task->output_forms();
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
   constexpr int64_t kMostProbed = int64_t{1} << 30;
   is_probed_ = purpose == Purpose::train ||

@@ -22,7 +22,8 @@ Reading::Reading(Module& model, const TensorTypes& sample, Preparation preparati
     const Setting* named = loss_.find("output");
     for (size_t i = 0; named != nullptr && i < names.size(); ++i)
       output_ = named->is(names[i]) ? i : output_;
-    const std::vector<OutputForm> forms = find_output_forms(model, sample);
+    const std::vector<OutputForm> forms =
+        as_recorded(find_output_forms(model, sample), names, preparation_.output_forms);
     form_ = as_configured(forms.empty() ? OutputForm() : forms.at(output_), loss_);
   }
   if (loss_.is_null() || loss_["name"].is("contrastive")) preparation_ = {};

@@ -1,6 +1,7 @@
 // Graphs write a probability in too many ways to match: a softmax in steps, a clipped sigmoid, the
 // mean of an ensemble. So the steps after the last weights are run on numbers of every size
-// instead. What stays within [0, 1] whatever those weights give is a probability.
+// instead. What stays within [0, 1] whatever those weights give is a probability. Inputs that enter
+// those steps, such as a mask or a length, have the values of real samples.
 
 #include "models/losses/output_form.h"
 
@@ -17,6 +18,7 @@
 #include "core/base/error.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
+#include "core/ops/composites/attention.h"
 #include "core/ops/composites/softmax.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
@@ -35,6 +37,9 @@ enum class Source : uint8_t {
 };
 /// The nodes from an output back to the last layers, in rising order.
 using Tail = std::map<int, Source>;
+
+/// The batch size that the model is traced with.
+constexpr int64_t kProbedSamples = 2;
 
 /// Which nodes combine the data with weights. Element-wise steps are no layers, and nor is a sum
 /// under a softmax: those may mix distributions, as an ensemble or a transition matrix does.
@@ -94,8 +99,9 @@ Tail tail_of(const Graph& graph, Value output) {
   return tail;
 }
 
-/// Traces the tail on random numbers of the given size.
-Tensor trace_tail(const Graph& graph, const Tail& tail, Value output, const Tensor& scale) {
+/// Traces the tail on random numbers of the given size, and on the `inputs` if there are any.
+Tensor trace_tail(const Graph& graph, const Tail& tail, Value output, const Tensor& scale,
+                  const Tensors& inputs) {
   std::map<int, Tensors> results;
   for (const auto& [n, source] : tail) {
     const Node& node = graph.nodes[n];
@@ -105,6 +111,10 @@ Tensor trace_tail(const Graph& graph, const Tail& tail, Value output, const Tens
       for (const Value input : node.inputs) operands.push_back(results[input.node][input.result]);
       const auto* state = op_cast<op::State>(node.op);
       own = state != nullptr ? Tensors{state->variable} : perform(node.op, operands);
+      continue;
+    }
+    if (const auto* input = op_cast<op::Input>(node.op); input != nullptr && !inputs.empty()) {
+      own = {inputs.at(input->index)};
       continue;
     }
     // Integers are 0 or 1, which suits tokens and masks alike.
@@ -139,7 +149,7 @@ bool may_normalize(const Graph& graph, const Tail& tail) {
   bool divides = false;
   for (const auto& [n, source] : tail) {
     const Node& node = graph.nodes[n];
-    if (is<op::Softmax>(node.op)) return true;
+    if (is<op::Softmax, op::Attention>(node.op)) return true;
     sums = sums || is<op::Reduce>(node.op);
     divides =
         divides || (is_map(node.op, ScalarOp::divide) && !graph.uniform_constant(node.inputs[1]));
@@ -150,32 +160,42 @@ bool may_normalize(const Graph& graph, const Tail& tail) {
 /// Runs the tail on noise of several sizes. Gives each run's row of the numbers that `measure`
 /// traces of the output.
 std::vector<std::vector<double>> probe_tail(const Graph& graph, const Tail& tail, Value output,
+                                            const Tensors& examples,
                                             const std::function<Tensor(const Tensor&)>& measure) {
   Compiled probe(
       [&](const Tensors& x) {
         const RandomKey key(Tensor::scalar(0, DType::int64), x[0], Tensor::scalar(0, DType::int64),
                             1);
-        return Tensors{measure(trace_tail(graph, tail, output, x[1]))};
+        return Tensors{measure(trace_tail(graph, tail, output, x[1], {x.begin() + 2, x.end()}))};
       },
       cpu_backend(), {.streams_weights = true});
   constexpr std::array kScales{1e-3, 3.0, 30.0, 3e4};
+  constexpr int64_t kMostElements = int64_t{1} << 22;
+  const int64_t count = graph.type(output).count();
+  const int64_t samples = examples.empty() ? 0 : examples[0].size(0);
+  const int64_t batches = std::min((samples + 1) / kProbedSamples, kMostElements / count);
   const int64_t runs =
-      std::ssize(kScales) * std::clamp<int64_t>(1024 / graph.type(output).count(), 1, 64);
+      std::ssize(kScales) * std::clamp<int64_t>(std::max(1024 / count, batches), 1, 64);
   std::vector<std::vector<double>> rows;
   for (int64_t run = 0; run < runs; ++run) {
-    const Tensors arguments{Tensor::scalar(run, DType::int64),
-                            Tensor::scalar(kScales[run % kScales.size()], DType::float32)};
+    Tensors arguments{Tensor::scalar(run, DType::int64),
+                      Tensor::scalar(kScales[run % kScales.size()], DType::float32)};
+    const int64_t first = run / std::ssize(kScales) * kProbedSamples;
+    for (const Tensor& input : examples) {
+      const Shape chosen{first % samples, (first + 1) % samples};
+      arguments.push_back(take(input, 0, Tensor::from({kProbedSamples}, chosen)));
+    }
     rows.push_back(probe(arguments)[0].values());
   }
   return rows;
 }
 
-enum Tally : uint8_t { finite, below_zero, above_zero, above_one, first_axis };
+enum Tally : uint8_t { nonzero, below_zero, above_zero, above_one, first_axis };
 
 /// How many elements are of each kind, then for each axis the fraction of its sums that are not 1.
 Tensor tally(const Tensor& y) {
   constexpr double kSlack = 2e-3;  // For an added epsilon, and for rounding in 16 bits.
-  const Tensor counts = is_finite(y);
+  const Tensor counts = logical_and(is_finite(y), abs(y) > 0);  // A mask may leave few.
   const auto count = [&](const Tensor& holds) {
     return sum(cast(logical_and(counts, holds), DType::float32));
   };
@@ -187,7 +207,8 @@ Tensor tally(const Tensor& y) {
 }
 
 /// The form of the output divided by `total`.
-OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, double total = 1) {
+OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, const Tensors& examples,
+                        double total = 1) {
   const TensorType& type = graph.type(output);
   const auto computes = [&](const auto& entry) {
     return entry.second == Source::computed && !is_view(graph.nodes[entry.first].op);
@@ -195,14 +216,14 @@ OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, doub
   if (!is_floating(type.dtype) || type.count() == 0 || std::ranges::none_of(tail, computes))
     return {};
 
-  const auto runs =
-      probe_tail(graph, tail, output, [total](const Tensor& y) { return tally(y / total); });
+  const auto runs = probe_tail(graph, tail, output, examples,
+                               [total](const Tensor& y) { return tally(y / total); });
   std::vector<double> totals(Tally::first_axis + type.rank());
   for (const std::vector<double>& run : runs)
     std::ranges::transform(totals, run, totals.begin(), std::plus());
 
   // An exponential at the edge of float32's range spoils a few elements of a softmax in steps.
-  const auto is_rare = [&](Tally kind) { return totals[kind] <= 0.005 * totals[Tally::finite]; };
+  const auto is_rare = [&](Tally kind) { return totals[kind] <= 0.005 * totals[Tally::nonzero]; };
   OutputForm form{.total = total};
   if (is_rare(Tally::above_zero) && !is_rare(Tally::below_zero) && takes_logarithm(graph, tail))
     form.kind = Kind::log_probabilities;
@@ -218,11 +239,29 @@ OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, doub
   return form;
 }
 
+/// Whether the greatest output for real samples comes from the graph's own numbers, and so holds
+/// for any other sample. It does if the inputs only switch elements on and off.
+bool is_bound_of_graph(const Graph& graph, Tail tail, Value output, double bound) {
+  std::vector<bool> has_input(graph.nodes.size());
+  for (auto& [n, source] : tail) {
+    const Node& node = graph.nodes[n];
+    if (is<op::Input>(node.op)) source = Source::mask;
+    has_input[n] =
+        is<op::Input>(node.op) ||
+        (source == Source::computed &&
+         std::ranges::any_of(node.inputs, [&](Value x) -> bool { return has_input[x.node]; }));
+    if (has_input[n] && is<op::Reduce, op::MatMul, op::Attention>(node.op)) return false;
+  }
+  const auto runs = probe_tail(graph, tail, output, {}, [](const Tensor& y) { return max(y); });
+  return std::abs(std::ranges::max(runs)[0] - bound) < 1e-3 * bound;
+}
+
 /// A multiple of probabilities: percentages, or an ensemble's sum. Classes show the factor as their
 /// sum, and a sigmoid as its bound.
-std::optional<OutputForm> form_of_multiple(const Graph& graph, const Tail& tail, Value output) {
+std::optional<OutputForm> form_of_multiple(const Graph& graph, const Tail& tail, Value output,
+                                           const Tensors& examples) {
   constexpr double kMostTotal = 1000;
-  const auto runs = probe_tail(graph, tail, output, [](const Tensor& y) {
+  const auto runs = probe_tail(graph, tail, output, examples, [](const Tensor& y) {
     Tensors numbers{max(y)};
     for (int axis = 1; axis < y.rank(); ++axis) numbers.push_back(mean(sum(y, {axis})));
     return stack(numbers);
@@ -231,30 +270,80 @@ std::optional<OutputForm> form_of_multiple(const Graph& graph, const Tail& tail,
   candidates.push_back(std::ranges::max(runs, {}, [](const auto& run) { return run[0]; })[0]);
   for (const double& total : candidates) {
     if (!(total > 1 && total < kMostTotal)) continue;
-    const OutputForm form = form_of_tail(graph, tail, output, total);
-    const bool is_bound = &total == &candidates.back();
+    const OutputForm form = form_of_tail(graph, tail, output, examples, total);
+    const bool is_bound = &total == &candidates.back() &&
+                          (examples.empty() || is_bound_of_graph(graph, tail, output, total));
     if (form.kind == Kind::probabilities && (is_bound || form.class_axis)) return form;
   }
   return std::nullopt;
 }
 
-OutputForm form_of(const Graph& graph, Value output) {
-  Tail tail = tail_of(graph, output);
-  const OutputForm for_any_weights = form_of_tail(graph, tail, output);
+/// What a value is made of, apart from what has passed a sigmoid or a softmax.
+enum class Makeup : uint8_t {
+  constant,
+  unlearnt,  ///< Inputs and probabilities.
+  weights,
+  scaled,  ///< Those, times weights.
+  any,
+};
+
+Makeup makeup_of(const Graph& graph, const Tail& tail, Value output) {
+  using enum Makeup;
+  std::vector<Makeup> all(graph.nodes.size());
+  for (const auto& [n, source] : tail) {
+    const Node& node = graph.nodes[n];
+    const auto has = [&](Makeup kind) {
+      return std::ranges::any_of(node.inputs, [&](Value x) { return all[x.node] == kind; });
+    };
+    if (source != Source::computed) {
+      all[n] = is<op::Input>(node.op) ? unlearnt : is<op::State>(node.op) ? weights : any;
+    } else if (is<op::Attention>(node.op)) {
+      all[n] = std::max(unlearnt, all[node.inputs[2].node]);
+    } else if (is<op::Softmax>(node.op) || is_map(node.op, ScalarOp::sigmoid)) {
+      all[n] = unlearnt;
+    } else if (!has(any) && has(weights) && (has(unlearnt) || has(scaled))) {
+      const bool scales = is<op::MatMul>(node.op) || is_map(node.op, ScalarOp::multiply) ||
+                          is_map(node.op, ScalarOp::divide);
+      all[n] = scales ? scaled : any;
+    } else {
+      for (const Value x : node.inputs) all[n] = std::max(all[n], all[x.node]);
+    }
+  }
+  return all[output.node];
+}
+
+/// Inputs of either sign make logits of probabilities, as when a gate weighs other models' logits.
+bool is_never_negative(const Graph& graph, const Tail& tail, Value output,
+                       const Tensors& examples) {
+  const auto runs = probe_tail(graph, tail, output, examples, tally);
+  return std::ranges::all_of(runs, [](const auto& run) { return run[Tally::below_zero] == 0; });
+}
+
+OutputForm form_of(const Graph& graph, Tail tail, Value output, const Tensors& examples) {
+  const OutputForm for_any_weights = form_of_tail(graph, tail, output, examples);
   const auto squashes = [&](const auto& entry) {
     const Op& op = graph.nodes[entry.first].op;
-    return is<op::Softmax>(op) || is_map(op, ScalarOp::sigmoid) || is_map(op, ScalarOp::exp);
+    return is<op::Softmax, op::Attention>(op) || is_map(op, ScalarOp::sigmoid) ||
+           is_map(op, ScalarOp::exp);
   };
   if (for_any_weights.kind != Kind::scores || std::ranges::none_of(tail, squashes))
     return for_any_weights;
-  if (const std::optional<OutputForm> multiple = form_of_multiple(graph, tail, output))
+  if (const std::optional<OutputForm> multiple = form_of_multiple(graph, tail, output, examples))
     return *multiple;
+  const Makeup makeup = makeup_of(graph, tail, output);
+  const OutputForm unsettled{.are_independent = !may_normalize(graph, tail), .is_unsettled = true};
+  if (!examples.empty() && makeup == Makeup::unlearnt &&
+      is_never_negative(graph, tail, output, examples))
+    return unsettled;
   // A prior must be positive, and an ordinal model's cutpoints in order. With the weights as they
   // are, staying in range may be chance, but adding up to 1 is not.
   for (auto& [n, source] : tail)
     source = is<op::State>(graph.nodes[n].op) ? Source::computed : source;
-  const OutputForm for_these_weights = form_of_tail(graph, tail, output);
-  return for_these_weights.class_axis ? for_these_weights : for_any_weights;
+  const OutputForm for_these_weights = form_of_tail(graph, tail, output, examples);
+  if (for_these_weights.class_axis) return for_these_weights;
+  const bool is_in_range_for_now =
+      makeup == Makeup::scaled && for_these_weights.kind == Kind::probabilities;
+  return is_in_range_for_now ? unsettled : for_any_weights;
 }
 
 /// Where a value has the output features of the nearest layer before it.
@@ -400,11 +489,12 @@ Tensor before_log(const Tensor& x) {
 
 }  // namespace
 
-std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample) {
+std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample,
+                                          const Tensors& examples) {
   const Untraced now;
   const TrainingMode inference(false);
   TensorTypes types = sample;
-  for (TensorType& type : types) type.shape.insert(type.shape.begin(), 2);
+  for (TensorType& type : types) type.shape.insert(type.shape.begin(), kProbedSamples);
   Graph graph;
   try {
     const RandomKey key(0);
@@ -414,14 +504,58 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
   }
   std::vector<OutputForm> forms;
   for (const Value output : graph.outputs) {
+    const Tail tail = tail_of(graph, output);
+    const bool depends_on_data =
+        graph.type(output).rank() > 0 && std::ranges::any_of(tail, [&](const auto& entry) {
+          return is<op::Input>(graph.nodes[entry.first].op);
+        });
     try {
-      forms.push_back(form_of(graph, output));
+      forms.push_back(form_of(graph, tail, output, depends_on_data ? examples : Tensors()));
     } catch (const OutOfMemoryError&) {
       throw;
     } catch (const Error&) {
       forms.emplace_back();  // Its tail takes a random number for an index.
     }
+    forms.back().depends_on_data = depends_on_data;
     forms.back().features = features_of(graph, output);
+  }
+  return forms;
+}
+
+Setting record_of(const std::vector<OutputForm>& forms, const std::vector<std::string>& names) {
+  if (std::ranges::none_of(forms, &OutputForm::depends_on_data)) return {};
+  std::vector<Setting> entries;
+  for (size_t i = 0; i < forms.size(); ++i) {
+    const OutputForm& form = forms[i];
+    entries.push_back(
+        Setting::map({{"name", i < names.size() ? Setting(names[i]) : Setting()},
+                      {"kind", form.kind == Kind::scores          ? "scores"
+                               : form.kind == Kind::probabilities ? "probabilities"
+                                                                  : "log_probabilities"},
+                      {"class_axis", form.class_axis ? Setting(*form.class_axis) : Setting()},
+                      {"total", form.total}}));
+  }
+  return Setting::list(std::move(entries));
+}
+
+std::vector<OutputForm> as_recorded(std::vector<OutputForm> forms,
+                                    const std::vector<std::string>& names, const Setting& record) {
+  const std::vector<Setting>& entries = record.items();
+  for (size_t i = 0; i < forms.size(); ++i) {
+    const auto is_own = [&](const Setting& entry) {
+      return entries.size() == forms.size() ? &entry == &entries[i]
+                                            : i < names.size() && entry["name"].is(names[i]);
+    };
+    const auto entry = std::ranges::find_if(entries, is_own);
+    if (entry == entries.end()) continue;
+    const Setting& kind = (*entry)["kind"];
+    const Setting& axis = (*entry)["class_axis"];
+    forms[i] = {.kind = kind.is("scores")          ? Kind::scores
+                        : kind.is("probabilities") ? Kind::probabilities
+                                                   : Kind::log_probabilities,
+                .total = (*entry)["total"].real(),
+                .features = forms[i].features};
+    if (!axis.is_null()) forms[i].class_axis = static_cast<int>(axis.integer());
   }
   return forms;
 }
@@ -431,6 +565,18 @@ int usual_class_axis(const OutputForm& form) {
 }
 
 std::optional<std::string> doubt_about(const OutputForm& form, const Setting& loss) {
+  const bool takes_distribution =
+      loss["name"].is("cross_entropy") || loss["name"].is("kl_divergence");
+  // For classes, a multiple of a sigmoid is a capped logit.
+  if (form.is_unsettled &&
+      (loss["name"].is("binary_cross_entropy") || (takes_distribution && !form.are_independent)) &&
+      loss["from_logits"].flag()) {
+    return fmt::format(
+        "the model scales a sigmoid or a softmax by inputs or weights that do not keep it within "
+        "1, so its outputs are neither logits nor probabilities; make them one or the other, or "
+        "give {} 'from_logits: false' to take them for probabilities",
+        loss["name"].text());
+  }
   const Setting* axis = loss.find("class_axis");
   if (axis == nullptr || form.class_axis) return std::nullopt;
   if (axis->is_null() && form.features == OutputForm::Features::unclear) {
@@ -443,9 +589,8 @@ std::optional<std::string> doubt_about(const OutputForm& form, const Setting& lo
     return "the model rearranges its last layer's result, so either axis may hold the classes; set "
            "'class_axis' to 1 for [N, C, T], or to -1 for [N, T, C]";
   }
-  const bool takes_distribution =
-      loss["name"].is("cross_entropy") || loss["name"].is("kl_divergence");
-  if (takes_distribution && loss["from_logits"].flag() && form.are_independent && form.total == 1) {
+  if (takes_distribution && loss["from_logits"].flag() && form.are_independent && form.total == 1 &&
+      !form.is_unsettled) {
     return fmt::format(
         "the model ends in a sigmoid or the like, so its outputs are neither logits nor "
         "probabilities that add up to 1; remove that step, or take binary_cross_entropy with a "

@@ -12,7 +12,15 @@ namespace tutti {
 
 /// The form of each output, given the types of one sample's inputs. It follows from the steps after
 /// the model's last weights, so training does not change it. Empty if the model refuses the inputs.
-std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample);
+/// A form that `depends_on_data` is only a guess without `examples`, a batch of real inputs.
+std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample,
+                                          const Tensors& examples = {});
+
+/// What to keep of the forms, for use without the training set. Null unless one `depends_on_data`.
+Setting record_of(const std::vector<OutputForm>& forms, const std::vector<std::string>& names);
+/// The forms as a record has them, if there is one. The model may have lost outputs since.
+std::vector<OutputForm> as_recorded(std::vector<OutputForm> forms,
+                                    const std::vector<std::string>& names, const Setting& record);
 
 /// The form under a loss whose key `from_logits` may say what the graph does not show.
 OutputForm as_configured(OutputForm found, const Setting& loss);

@@ -275,3 +275,79 @@ def test_sigmoids_are_no_distribution_over_classes_until_a_key_says_so(job):
     assert "ends in a sigmoid" in job.train(status=2).log
     loss = job.train("loss.from_logits=false").summary()["eval"]["loss"]
     assert loss == pytest.approx(-np.log(p[np.arange(48), labels] / p.sum(1)).mean(), 1e-4)
+
+
+# Each makes `output` from logits z [N, 4, classes] and an input m [N, 4, 1] that a layer reads.
+MEAN = "w = Mul(p, m) s = ReduceSum<keepdims=0>(w, axis) n = ReduceSum<keepdims=0>(m, axis)"
+WEIGHED = {
+    "masked mean": (1, "mask", f"p = Sigmoid(z) {MEAN} output = Div(s, n)"),
+    "masked mean of classes": (3, "mask", f"p = Softmax(z) {MEAN} output = Div(s, n)"),
+    "picked": (1, "one-hot", f"p = Sigmoid(z) {MEAN} output = Identity(s)"),
+    "weighted": (3, "fractions", f"p = Softmax(z) {MEAN} output = Identity(s)"),
+}
+
+
+def set_up_weighed(job, outputs, kind, tail):
+    """Gives the labels, and what ONNX Runtime gives."""
+    x, labels = job.samples(48, (4, 8))
+    random = np.random.default_rng(0)
+    m = {
+        "mask": np.arange(4) < random.integers(1, 5, (48, 1)),
+        "one-hot": np.eye(4)[random.integers(4, size=48)],
+        "fractions": random.dirichlet(np.ones(4), 48),
+        "counts": random.integers(1, 9, (48, 4)),
+        "signed": random.normal(size=(48, 4)),
+    }[kind].astype(np.float32)[..., None]
+    body = f"h = Mul(x, m) z = MatMul(h, weight) {tail}"
+    ports = "float[N,4,8] x, float[N,4,1] m", f"float[N,{outputs}] output"
+    model = use(job, make(body, {"axis": [1], "weight": (8, outputs)}, *ports))
+    y = labels if outputs > 1 else np.float32(labels > 0)
+    np.savez(job.folder / "all.npz", x=x, m=m, y=y)
+    source = {"format": "npz", "path": "all.npz", "inputs": ["x", "m"], "targets": "y"}
+    job.config["data"] = {"train": source, "eval": source}
+    job.config["loss"] = "cross_entropy" if outputs > 1 else "binary_cross_entropy"
+    job.config |= {"optimizer": {"name": "sgd", "lr": 0}, "train": {"steps": 1}}
+    return y.astype(int), predict(model, x=x, m=m).astype(np.float64)
+
+
+@pytest.mark.parametrize("way", WEIGHED)
+def test_probabilities_that_an_input_weighs_stay_probabilities(job, way):
+    labels, p = set_up_weighed(job, *WEIGHED[way])
+    p = p if p.shape[1] > 1 else np.hstack([1 - p, p])
+    loss = -np.log(p[np.arange(48), labels]).mean()
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(loss, 1e-4)
+    for model in ("run", "run/model.onnx"):
+        assert json.loads(job.tutti("eval", model).stdout)["loss"] == pytest.approx(loss, 1e-4)
+    lines = job.tutti("predict", "run", "all.npz").stdout.splitlines()
+    assert [json.loads(line)["probability"] for line in lines] == pytest.approx(p.max(1), 1e-4)
+
+
+@pytest.mark.parametrize("way", ["picked", "weighted"])
+def test_probabilities_that_an_input_scales_past_one_are_refused(job, way):
+    outputs, _, tail = WEIGHED[way]
+    set_up_weighed(job, outputs, "counts", tail)
+    assert "neither logits nor probabilities" in job.train(status=2).log
+
+
+def test_sigmoids_under_free_weights_are_refused_unless_a_bias_makes_logits_of_them(job):
+    x, labels = job.samples(48)
+    y = np.eye(3, dtype="f")[labels]
+    for split in ("train", "eval"):
+        job.set_data(split, x, y)
+    job.config |= {"optimizer": {"name": "sgd", "lr": 0}, "train": {"steps": 1}}
+    job.config["loss"] = "binary_cross_entropy"
+    weights = {"w": (8, 3), "scale.weight": np.float32([0.3, 0.5, 0.9])}
+    scaled = 'z = MatMul(input, w) p = Sigmoid(z) q = Mul(p, "scale.weight")'
+    p = predict(use(job, make(f"{scaled} output = Identity(q)", weights)), input=x)
+    assert "neither logits nor probabilities" in job.train(status=2).log
+    result = job.train("loss={name: binary_cross_entropy, from_logits: false}").summary()["eval"]
+    assert result["loss"] == pytest.approx(-np.log(np.where(y, p, 1 - p)).mean(), 1e-4)
+    weights["scale.bias"] = np.zeros(3, "f")
+    z = predict(use(job, make(f'{scaled} output = Add(q, "scale.bias")', weights)), input=x)
+    loss = np.logaddexp(0, np.where(y, -z, z)).mean()
+    assert job.train(output="logits").summary()["eval"]["loss"] == pytest.approx(loss, 1e-4)
+
+
+def test_probabilities_that_weigh_inputs_of_either_sign_give_logits(job):
+    labels, logits = set_up_weighed(job, 3, "signed", WEIGHED["weighted"][2])
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(loss_of(logits, labels), 1e-4)

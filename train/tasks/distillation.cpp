@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
@@ -61,6 +62,7 @@ class Distillation final : public Supervised {
   void check(const Pipeline& data, int64_t samples) const override {
     Supervised::check(data, samples);
     if (!teacher_) return;
+    if (!std::exchange(is_teacher_settled_, true)) settle_forms(forms_, *teacher_, data);
     const TrainingMode training;
     dry_run(0, samples, [](const Assessment&) {});
   }
@@ -115,6 +117,7 @@ class Distillation final : public Supervised {
   std::string meaning_;
   mutable std::unique_ptr<Module> teacher_;
   mutable std::vector<OutputForm> forms_;
+  mutable bool is_teacher_settled_ = false;
 };
 
 }  // namespace

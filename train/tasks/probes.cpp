@@ -250,6 +250,18 @@ Function with_usual_weights(const Module& model, Function function) {
   };
 }
 
+Tensors load_examples(const Pipeline& data, const std::vector<size_t>& fields) {
+  constexpr int64_t kMostBytes = int64_t{1} << 26;
+  int64_t bytes = 1;
+  for (const Field& field : data.fields()) bytes += static_cast<int64_t>(field.type.bytes());
+  const Tensors batch = load_samples(data, std::clamp<int64_t>(kMostBytes / bytes, 2, 64));
+  Tensors chosen;
+  for (const size_t field : fields) {
+    if (!batch.empty()) chosen.push_back(batch[field]);
+  }
+  return chosen;
+}
+
 bool differ(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) return true;
   const auto largest = [](const Tensor& x) { return max(abs(x)).item().real(); };

@@ -13,6 +13,9 @@ namespace tutti {
 /// near zero, and so hide what training will bring out.
 Function with_usual_weights(const Module& model, Function function);
 
+/// The given fields of some samples from all over the set, as a batch. Empty if all are bad.
+Tensors load_examples(const Pipeline& data, const std::vector<size_t>& fields);
+
 /// Whether two results differ by more than rounding can explain.
 bool differ(const Tensor& a, const Tensor& b);
 

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "autograd/model_source.h"
 #include "core/base/error.h"
@@ -87,6 +88,11 @@ Supervised::Supervised(Parts& parts)
   input_fields_ = bind_inputs(has_own_loss);
   is_measured_ = !has_own_loss || !parts.config["eval"]["metrics"].items().empty();
   if (is_measured_) output_forms_ = find_output_forms(model(), Supervised::product().inputs);
+  if (parts.preparation != nullptr && !parts.preparation->output_forms.is_null()) {
+    output_forms_ =
+        as_recorded(output_forms_, model().output_names(), parts.preparation->output_forms);
+    are_forms_settled_ = true;
+  }
   const Setting* check = parts.config["data"]["train"].find("check_padding");
   checks_padding_ = check != nullptr && check->flag();
   const Setting* loss = &parts.config["loss"];
@@ -174,7 +180,19 @@ Task::Product Supervised::product() const {
   return {model(), inputs};
 }
 
+void Supervised::settle_forms(std::vector<OutputForm>& forms, Module& module,
+                              const Pipeline& data) const {
+  if (std::ranges::any_of(forms, &OutputForm::depends_on_data))
+    forms =
+        find_output_forms(module, Supervised::product().inputs, load_examples(data, input_fields_));
+}
+
+Setting Supervised::output_forms() const {
+  return record_of(output_forms_, model().output_names());
+}
+
 void Supervised::check(const Pipeline& data, int64_t samples) const {
+  if (!std::exchange(are_forms_settled_, true)) settle_forms(output_forms_, model(), data);
   Task::check(data, samples);
   const size_t logits = outputs_read(loss_settings_, model().output_names()).front();
   if (!ignored_label_ || data.version() == 1 ||

@@ -17,14 +17,18 @@ class Supervised : public Task {
   Assessment assess(size_t objective, const Tensors& arguments,
                     const Tensors& memory) const override;
   Product product() const override;
-  /// The first data that it checks also decides whether labels are shifted.
+  /// The first data that it checks also decides whether labels are shifted, and any form of an
+  /// output that depends on the data and is not recorded.
   void check(const Pipeline& data, int64_t samples) const override;
+  Setting output_forms() const override;
   /// Refuses a model whose result depends on how much padding a text has.
   std::vector<std::string> probe(const Pipeline& data) const override;
   bool gathers_batch() const override { return loss_->gathers_batch(); }
 
  protected:
   const Loss& loss() const { return *loss_; }
+  /// Replaces the forms that were guessed for a model with those that real samples give.
+  void settle_forms(std::vector<OutputForm>& forms, Module& module, const Pipeline& data) const;
   /// Refuses a model that the loss could read in several ways, or whose `padding_idx` is in doubt.
   void require_one_meaning(const Pipeline& data) const;
   /// What is minimised, given the model's inputs and what it made of them.
@@ -37,7 +41,8 @@ class Supervised : public Task {
   Setting loss_settings_;
   std::unique_ptr<Loss> loss_;
   std::vector<size_t> input_fields_;  ///< For each of the model's inputs.
-  std::vector<OutputForm> output_forms_;
+  mutable std::vector<OutputForm> output_forms_;
+  mutable bool are_forms_settled_ = false;
   bool is_measured_;  ///< A model's own loss has metrics only if the config lists some.
   bool checks_padding_ = false;
   std::optional<int64_t> ignored_label_;       ///< If the loss is on class numbers.

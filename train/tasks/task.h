@@ -97,6 +97,8 @@ class Task {
 
   /// Throws an `InputError` unless the model, the loss and all the data's numbers fit together.
   virtual void check(const Pipeline& data, int64_t samples) const;
+  /// What `check` has found for `Preparation::output_forms`.
+  virtual Setting output_forms() const { return {}; }
   /// Runs the model, still on the CPU, on a sample or two. Throws an `InputError` if training it
   /// would mean nothing, and returns warnings of what is only doubtful.
   virtual std::vector<std::string> probe(const Pipeline& /*data*/) const { return {}; }

@@ -10,17 +10,19 @@ std::string to_json(const Preparation& preparation) {
   std::vector<Setting> spellings;
   for (const auto& [number, text] : preparation.class_spellings)
     spellings.push_back(Setting::list({number, text}));
-  return to_json(Setting::map({{"version", preparation.version},
-                               {"format", preparation.format},
-                               {"image_shape", list_of(preparation.image_shape)},
-                               {"image_bits", preparation.image_bits},
-                               {"ignores_alpha", preparation.ignores_alpha},
-                               {"transforms", preparation.transforms},
-                               {"classes", list_of(preparation.class_names)},
-                               {"class_spellings", Setting::list(std::move(spellings))},
-                               {"target_mean", list_of(preparation.target_scale.means)},
-                               {"target_std", list_of(preparation.target_scale.deviations)},
-                               {"fitted", preparation.fitted}}));
+  Setting stored = Setting::map({{"version", preparation.version},
+                                 {"format", preparation.format},
+                                 {"image_shape", list_of(preparation.image_shape)},
+                                 {"image_bits", preparation.image_bits},
+                                 {"ignores_alpha", preparation.ignores_alpha},
+                                 {"transforms", preparation.transforms},
+                                 {"classes", list_of(preparation.class_names)},
+                                 {"class_spellings", Setting::list(std::move(spellings))},
+                                 {"target_mean", list_of(preparation.target_scale.means)},
+                                 {"target_std", list_of(preparation.target_scale.deviations)},
+                                 {"fitted", preparation.fitted}});
+  if (!preparation.output_forms.is_null()) stored.set("output_forms", preparation.output_forms);
+  return to_json(stored);
 }
 
 Preparation parse_preparation(std::string_view json, const std::string& source) {
@@ -48,6 +50,7 @@ Preparation parse_preparation(std::string_view json, const std::string& source) 
       preparation.class_spellings[pair.items()[0].integer()] = pair.items()[1].text();
     }
   }
+  if (const Setting* forms = stored.find("output_forms")) preparation.output_forms = *forms;
   const Shape& image = preparation.image_shape;
   const Scale& scale = preparation.target_scale;
   if ((!image.empty() && image.size() != 3) || scale.means.size() != scale.deviations.size())

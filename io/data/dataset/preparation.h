@@ -41,6 +41,8 @@ struct Preparation {
   int image_bits = 8;                              ///< Of a level that is decoded: 8 or 16.
   bool ignores_alpha = false;
   int version = kPreparationVersion;
+  /// Whether the model's outputs are probabilities, where only the training set could show that.
+  Setting output_forms;
 };
 
 // The keys of an exported model's metadata that tutti reads back.
