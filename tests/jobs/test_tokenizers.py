@@ -11,6 +11,7 @@ import pytest
 import sentencepiece
 from data_files import PROBE, load, refusal, write
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers.implementations import BertWordPieceTokenizer
 
 HARD = [
     "Héllo, wörld! Ça va? Ångström's naïve café costs 3,50 € — or £2.99…",
@@ -192,6 +193,32 @@ def test_the_files_own_truncation_and_padding(tmp_path, strategy):
         theirs = tokenizer.encode(*row)
         assert ours["input_ids"][i].tolist() == theirs.ids
         assert ours["token_type_ids"][i].tolist() == theirs.type_ids
+
+
+# What transformers' AutoTokenizer gives under each config, with `truncation=True`.
+CONFIGURED = [
+    ({}, [2, 5, 1, 3, 6, 7, 3]),
+    ({"model_max_length": 4}, [2, 5, 1, 3]),
+    ({"model_max_length": 4, "truncation_side": "left"}, [2, 6, 7, 3]),
+    ({"model_max_length": 1e30, "split_special_tokens": True}, [2, 5, 1, 8, 1, 9, 6, 7, 3]),
+    ({"do_lower_case": True}, [2, 5, 6, 3, 6, 7, 3]),
+    ({"do_lower_case": True, "tokenizer_class": "PreTrainedTokenizerFast"}, [2, 5, 1, 3, 6, 7, 3]),
+]
+
+
+def write_configured(folder, keys):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "c", "[", "]"]
+    tokenizer = BertWordPieceTokenizer({word: i for i, word in enumerate(words)}, lowercase=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    usual = {"tokenizer_class": "BertTokenizer", "do_lower_case": False}
+    (folder / "tokenizer_config.json").write_text(json.dumps(usual | keys))
+
+
+@pytest.mark.parametrize(("keys", "ids"), CONFIGURED)
+def test_the_config_beside_a_tokenizer_comes_before_it(tmp_path, keys, ids):
+    write_configured(tmp_path, keys)
+    ours = load(tmp_path, table(tmp_path, [["a B [SEP] b c"]], tokenizer="tokenizer.json"))
+    assert ours["input_ids"][ours["attention_mask"] == 1].tolist() == ids
 
 
 @pytest.mark.parametrize("kind", ["llama 2", "mistral", "unigram"])

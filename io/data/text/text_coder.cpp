@@ -55,7 +55,8 @@ void require_utf8(std::string_view text) {
 
 TextCoder::TextCoder(const Setting& settings, const Opening& opening) {
   const Setting* trained = opening.fitted(settings);
-  fitted_ = trained != nullptr ? (*trained)["text"] : describe_tokenizer(settings);
+  fitted_ =
+      trained != nullptr ? (*trained)["text"] : describe_tokenizer(settings, opening.version > 1);
   tokenizer_ = tokenizer_of(fitted_);
   takes_bytes_ = !fitted_.find("tokenizer_json") && !fitted_.find("sentencepiece");
   if (fitted_.find("buckets") == nullptr) return;

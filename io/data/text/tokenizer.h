@@ -78,8 +78,11 @@ std::unique_ptr<Tokenizer> byte_tokenizer();
 
 // Each throws an `InputError` that leaves naming the file to the caller.
 
-/// Hugging Face's `tokenizer.json`.
-std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json);
+/// Hugging Face's `tokenizer.json`, with the `overriding_keys` of its config.
+std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json,
+                                                std::string_view keys = "{}");
+/// The keys of a `tokenizer_config.json` that transformers puts before `tokenizer.json`, as JSON.
+std::string overriding_keys(std::string_view config);
 std::unique_ptr<Tokenizer> parse_sentencepiece(std::string_view model, bool adds_bos,
                                                bool adds_eos);
 

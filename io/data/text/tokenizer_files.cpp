@@ -22,8 +22,9 @@ std::filesystem::path tokenizer_file(const Setting& tokenizer) {
 }
 
 std::unique_ptr<Tokenizer> parse_description(const Setting& description) {
+  const Setting* keys = description.find("tokenizer_config");
   if (const Setting* json = description.find("tokenizer_json"))
-    return parse_tokenizer_json(json->text());
+    return parse_tokenizer_json(json->text(), keys != nullptr ? keys->text() : "{}");
   const Setting* digits = description.find("sentencepiece");
   if (digits == nullptr) return byte_tokenizer();
   try {
@@ -50,7 +51,7 @@ Options with_tokenizer_options(Options options) {
   return options;
 }
 
-Setting describe_tokenizer(const Setting& settings) {
+Setting describe_tokenizer(const Setting& settings, bool reads_config) {
   Setting description = Setting::map();
   if (const Setting* buckets = settings.find("buckets")) description.set("buckets", *buckets);
   const Setting& file = settings["tokenizer"];
@@ -75,7 +76,11 @@ Setting describe_tokenizer(const Setting& settings) {
   // A SentencePiece model is not text, so it is kept in hexadecimal.
   description.set(is_json ? "tokenizer_json" : "sentencepiece",
                   is_json ? content : boost::algorithm::hex(content));
+  const Setting config = reads_config ? file_beside(file, "tokenizer_config.json") : Setting();
   try {
+    if (const std::string keys = config.is_null() ? "{}" : overriding_keys(config.text());
+        keys != "{}")
+      description.set("tokenizer_config", keys);
     tokenizer_of(description);
   } catch (const InputError& fault) {
     file.reject(fmt::format("{}: {}", path.string(), fault.what()));
@@ -87,7 +92,8 @@ std::shared_ptr<const Tokenizer> tokenizer_of(const Setting& description) {
   static std::mutex mutex;
   static std::pair<uint64_t, std::shared_ptr<const Tokenizer>> latest;
   Checksum key;
-  for (const char* part : {"tokenizer_json", "sentencepiece", "add_bos", "add_eos"}) {
+  for (const char* part :
+       {"tokenizer_json", "tokenizer_config", "sentencepiece", "add_bos", "add_eos"}) {
     if (const Setting* value = description.find(part)) key.add(value->text());
   }
   const std::scoped_lock lock(mutex);

@@ -12,7 +12,8 @@ namespace tutti {
 Options with_tokenizer_options(Options options);
 
 /// Those keys with the content of the file, and any `buckets`. Rejects a file that is no tokenizer.
-Setting describe_tokenizer(const Setting& settings);
+/// `reads_config` adds what the `tokenizer_config.json` beside it overrides.
+Setting describe_tokenizer(const Setting& settings, bool reads_config = true);
 /// Equal descriptions share one tokenizer.
 std::shared_ptr<const Tokenizer> tokenizer_of(const Setting& description);
 

@@ -255,10 +255,31 @@ class AddedTokens {
   std::array<std::vector<Added>, 256> by_first_byte_;
 };
 
+Json parse_shallow(std::string_view text) {
+  return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+    if (depth > kMaxDepth) throw InputError(fmt::format("it may nest at most {} deep", kMaxDepth));
+    return true;
+  });
+}
+
+/// The classes of BERT, GPT-2 and their kin build these two parts from the config.
+Json with_parts_of_config(Json json, const Json& config) {
+  const auto put = [&](const char* part, const char* type, const char* key, const char* given) {
+    if (config.contains(given) && json[part].is_object() && json[part]["type"] == type)
+      json[part][key] = config[given];
+  };
+  put("normalizer", "BertNormalizer", "lowercase", "do_lower_case");
+  put("normalizer", "BertNormalizer", "strip_accents", "strip_accents");
+  put("normalizer", "BertNormalizer", "handle_chinese_chars", "tokenize_chinese_chars");
+  put("pre_tokenizer", "ByteLevel", "add_prefix_space", "add_prefix_space");
+  return json;
+}
+
 class JsonTokenizer final : public Tokenizer {
  public:
-  explicit JsonTokenizer(const Json& json)
-      : normalizers_(normalizers_of(json)),
+  JsonTokenizer(const Json& json, const Json& config)
+      : splits_special_tokens_(member(config, "split_special_tokens", false)),
+        normalizers_(normalizers_of(json)),
         pre_tokenizers_(pre_tokenizers_of(json)),
         cut_word_(model_of(json.at("model"), tokens_)),
         decoding_(decoding_of(json)) {
@@ -284,6 +305,13 @@ class JsonTokenizer final : public Tokenizer {
     }
     if (const Json truncation = member(json, "truncation", Json()); !truncation.is_null())
       vocabulary_.truncation = truncation_of(truncation);
+    if (config.contains("model_max_length"))
+      vocabulary_.truncation.length =
+          std::max<int64_t>(config["model_max_length"].get<int64_t>(), 1);
+    if (config.contains("truncation_side"))
+      vocabulary_.truncation.keeps_end = config["truncation_side"] == "left";
+    if (config.contains("padding_side"))
+      vocabulary_.padding.is_in_front = config["padding_side"] == "left";
   }
 
   std::optional<int64_t> id_of(std::string_view token) const override {
@@ -294,6 +322,7 @@ class JsonTokenizer final : public Tokenizer {
   const Vocabulary& vocabulary() const override { return vocabulary_; }
 
   void tokenize(std::string_view text, TokenIds& ids) const override {
+    if (splits_special_tokens_) return tokenize_quoted(quoted(text), ids);
     cut(text, ids, [](std::string_view segment) { return std::string(segment); });
   }
   void tokenize_quoted(std::string_view text, TokenIds& ids) const override {
@@ -349,6 +378,7 @@ class JsonTokenizer final : public Tokenizer {
     }
   }
 
+  bool splits_special_tokens_;
   Vocabulary vocabulary_;
   TokenTable tokens_;
   AddedTokens raw_tokens_;
@@ -364,15 +394,38 @@ class JsonTokenizer final : public Tokenizer {
 }  // namespace
 }  // namespace tokenizer_json
 
-std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json) {
+std::string overriding_keys(std::string_view config) {
   using namespace tokenizer_json;
-  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t /*event*/,
-                              nlohmann::json& /*parsed*/) {
-    if (depth > kMaxDepth) throw InputError(fmt::format("it may nest at most {} deep", kMaxDepth));
-    return true;
-  };
+  constexpr double kNoLimit = 1e9;  // transformers writes 1e30.
+  nlohmann::json kept = nlohmann::json::object();
   try {
-    return std::make_unique<JsonTokenizer>(nlohmann::json::parse(json, limit_depth));
+    const nlohmann::json given = parse_shallow(config);
+    if (const double length = member(given, "model_max_length", 0.0); length >= 1)
+      kept["model_max_length"] = static_cast<int64_t>(std::min(length, kNoLimit));
+    for (const char* key : {"truncation_side", "padding_side"}) {
+      if (const auto side = member<std::string>(given, key, ""); !side.empty()) kept[key] = side;
+    }
+    if (member(given, "split_special_tokens", false)) kept["split_special_tokens"] = true;
+    // These classes take the file's parts as they are.
+    const auto kind = member<std::string>(given, "tokenizer_class", "");
+    if (kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend") return kept.dump();
+    for (const char* key :
+         {"do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space"}) {
+      if (given.contains(key) && given[key].is_boolean()) kept[key] = given[key];
+    }
+  } catch (const nlohmann::json::exception& fault) {
+    throw InputError(
+        fmt::format("the tokenizer_config.json beside it is damaged ({})", fault.what()));
+  }
+  return kept.dump();
+}
+
+std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json, std::string_view keys) {
+  using namespace tokenizer_json;
+  try {
+    const nlohmann::json config = parse_shallow(keys);
+    return std::make_unique<JsonTokenizer>(with_parts_of_config(parse_shallow(json), config),
+                                           config);
   } catch (const nlohmann::json::exception& fault) {
     throw InputError(fmt::format("this is not a whole tokenizer.json ({})", fault.what()));
   }
