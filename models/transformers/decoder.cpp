@@ -26,6 +26,11 @@ TensorTypes Decoder::cache_types(int64_t sequences, int64_t capacity) const {
   return types;
 }
 
+std::optional<int64_t> Decoder::padding() const {
+  const Setting* own = config().find("pad_token_id");
+  return own != nullptr && !own->is_null() ? own->integer() : padding_of_data_;
+}
+
 std::vector<std::string> Decoder::input_names() const {
   if (classifier()) return {"input_ids", "attention_mask"};
   return Module::input_names();
@@ -57,8 +62,11 @@ Tensors Decoder::forward_all(const Tensors& inputs) {
   begin_pass(inputs);
   Tensor hidden = (*body_)(inputs[0]);
   if (classifier()) {
-    // Padding comes after a text, whose last token has seen all of it.
-    const Tensor last = maximum(sum(cast(inputs.at(1), DType::int64), {1}) - 1, 0);
+    // A text's last token has seen all of it. An EOS that also pads is passed over.
+    Tensor places = iota(inputs[0].size(1)) * cast(inputs.at(1), DType::int64);
+    if (const std::optional<int64_t> token = padding())
+      places = where(equal(cast(inputs[0], DType::int64), *token), 0, places);
+    const Tensor last = max(places, {1});
     hidden = squeeze(gather(hidden, 1, reshape(last, {last.size(0), 1, 1})), 1);
   }
   Tensors outputs = std::exchange(pass_, {}).cache;

@@ -36,6 +36,11 @@ class Decoder : public HfModel {
   /// The weight [vocabulary, width] of the output layer, which may be the embedding.
   Variable output_weight() const { return head_ != nullptr ? head_->parameters()[0] : embedding(); }
 
+  /// A classifier reads the last token that is not this one, as in transformers.
+  std::optional<int64_t> padding() const;
+  /// For a config without a `pad_token_id`.
+  void set_padding_of_data(std::optional<int64_t> token) { padding_of_data_ = token; }
+
   std::vector<std::string> input_names() const override;
   std::optional<int64_t> longest_sequence() const override { return geometry_.context; }
   bool is_causal() const override { return !classifier(); }
@@ -79,6 +84,7 @@ class Decoder : public HfModel {
   Embedding* embedding_ = nullptr;
   Linear* head_ = nullptr;
   Geometry geometry_;
+  std::optional<int64_t> padding_of_data_;
   Pass pass_;
 };
 

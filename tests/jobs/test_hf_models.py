@@ -264,6 +264,24 @@ def test_a_token_that_the_base_never_trained_must_train_under_lora(job, llama, c
     assert np.abs(trained[3] - table[3]).max() > 1e-3
 
 
+def test_a_decoder_classifies_by_the_last_token_that_is_not_its_padding(job):
+    """transformers does so whatever the mask says, as when the EOS that ends a text also pads."""
+    folder = use_model(job, "llama_scores")
+    inputs, _ = use_arrays(job, "llama_scores")
+    np.save(job.folder / "attention_mask.npy", np.ones_like(inputs["attention_mask"]))
+    assert_as_recorded(job.train(), "llama_scores", folder)
+
+
+def test_an_exported_tokenizer_pads_and_cuts_as_its_model_was_trained(job):
+    folder = use_model(job, "llama_scores")
+    edit_json(folder / "tokenizer_config.json", pad_token="<|unused|>", truncation_side="left")
+    (job.folder / "texts.tsv").write_text("0\tabc\n1\tdefg h\n2\tq\n" * 2)
+    job.config["data"]["train"] = {"format": "lines", "path": "texts.tsv", "buckets": [4]}
+    config = json.loads((job.train().path / "model/tokenizer_config.json").read_text())
+    expected = {"pad_token": "</s>", "truncation_side": "left", "model_max_length": 4}
+    assert {key: config[key] for key in expected} == expected
+
+
 def test_a_kept_classifier_follows_the_datas_order_of_classes(job):
     folder = use_model(job, "roberta")
     (job.folder / "texts.tsv").write_text("x\tabc\ny\tdefg h\nz\tq\n" * 2)

@@ -8,6 +8,7 @@
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
 #include "io/checkpoint/safetensors.h"
+#include "io/data/text/tokenizer_files.h"
 #include "models/transformers/decoder.h"
 #include "train/tasks/generation.h"
 #include "train/tasks/hf_base.h"
@@ -92,6 +93,17 @@ HfJson config_to_export(const TrainedModel& trained, const HfModel& model, const
   return config;
 }
 
+/// So that transformers, given `truncation=True`, cuts a text where `tutti predict` does.
+void describe_truncation(const Preparation& preparation, HfJson& config) {
+  const Setting* text = preparation.fitted.find("text");
+  if (text == nullptr || text->find("longest") == nullptr) return;
+  if (const Setting* keys = text->find("tokenizer_config"))
+    config.update(HfJson::parse(keys->text()));
+  const Setting& longest = (*text)["longest"];
+  config["model_max_length"] =
+      longest.is_null() ? std::ranges::max((*text)["buckets"].integers()) : longest.integer();
+}
+
 /// The files that go with the weights, as training had them. Returns the stop tokens.
 TokenIds write_preprocessing(const TrainedModel& trained, const std::filesystem::path& folder) {
   const Setting& settings = trained.task.model_settings();
@@ -113,6 +125,14 @@ TokenIds write_preprocessing(const TrainedModel& trained, const std::filesystem:
   for (const std::string& key : parts["tokens"].keys())
     config.emplace(key, parts["tokens"][key].text());
   config.erase("name_or_path");
+  if (const Decoder* decoder = Decoder::in(trained.task.model());
+      decoder != nullptr && decoder->classifier() && decoder->padding()) {
+    // Any other padding would pass for a text's last token.
+    const auto special = tokenizer_of(parts["text"])->vocabulary().special;
+    if (const auto token = special.find(*decoder->padding()); token != special.end())
+      config["pad_token"] = token->second;
+  }
+  describe_truncation(trained.preparation, config);
   // Each tagged word had a blank before it.
   const Setting* reading = trained.preparation.fitted.find("settings");
   if (reading != nullptr && reading->find("words") != nullptr) config["add_prefix_space"] = true;

@@ -14,7 +14,7 @@
 #include "models/adapters/embeddings.h"
 #include "models/adapters/reference.h"
 #include "models/networks/generative.h"
-#include "models/transformers/hf_model.h"
+#include "models/transformers/decoder.h"
 #include "train/tasks/built_in.h"
 #include "train/tasks/hf_base.h"
 #include "train/tasks/model_factory.h"
@@ -257,6 +257,7 @@ std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
                             config["data"]["train"]["format"].text(), packed_task));
   std::unique_ptr<Module> model = ready_to_fine_tune(models().create(settings, samples), settings,
                                                      samples, fields.front().padding);
+  if (Decoder* decoder = Decoder::in(*model)) decoder->set_padding_of_data(fields.front().padding);
   if (embeddings) {
     if (const Setting* lora = settings.find("lora"); lora != nullptr && !lora->is_null())
       lora->reject("it does not go with a table's embeddings; raise data.train.max_one_hot");
