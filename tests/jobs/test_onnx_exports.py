@@ -294,6 +294,20 @@ def test_tensorflows_erfc_trains_and_is_exported_in_onnxs_own_operators(job, ops
     np.testing.assert_allclose(run.predict(inputs), expected, atol=1e-5)
 
 
+def test_keras_positions_that_tf2onnx_looked_up_train_unless_they_are_sinusoids(job):
+    words, places = "both/embedding/GatherV2/ReadVariableOp:0", "both/embedding_1/GatherV2:0"
+    body = f"""e = Gather("{words}", input) h = Add(e, "{places}") t = Tanh(h)
+               output = ReduceMean<axes=[1], keepdims=0>(t)"""
+    job.set_data("train", np.arange(32 * 16).reshape(32, 16) % 10, job.samples(32)[1])
+    waves = np.sin(np.arange(16)[:, None] / [2, 4, 8], dtype="f")
+    for rows, status in (((16, 3), 0), (waves, 2)):
+        model = make(body, {words: (10, 3), places: rows}, "int64[N,16] input")
+        model.producer_name = "tf2onnx"
+        use(job, model)
+        run = job.train(output=f"status{status}", status=status)
+        assert "or buffers" in run.log if status else changed(model, run) == {words, places}
+
+
 def test_a_keras_lstm_trains_its_one_bias(job):
     body = """t = Transpose<perm=[1,0,2]>(input) y, h = LSTM<hidden_size=3>(t, W0, R0, B0)
               output = Squeeze(h, first)"""

@@ -22,7 +22,9 @@ std::string embedding_behind(const std::string& value, const Restorer& restorer,
   if (maker == nullptr || maker->inputs.size() != 2) return "";
   if (const std::string& table = maker->inputs[0]; maker->is({"Gather"})) {
     const LazyTensor data = restorer.data_of(table);
-    return leaf_of(table) == "weight" && data.defined() && data.rank() == 2 ? table : "";
+    const bool is_weight =
+        leaf_of(table) == "weight" || table.find("ReadVariableOp") != std::string::npos;
+    return is_weight && data.defined() && data.rank() == 2 ? table : "";
   }
   if (depth == 0 || !maker->is({"Add", "Mul"})) return "";
   const std::string first = embedding_behind(maker->inputs[0], restorer, index, depth - 1);
@@ -68,8 +70,9 @@ void find_position_tables(Restorer& restorer) {
   for (const Edge& edge : restorer.stored_edges()) {
     const std::string name = edge.value();
     const LazyTensor data = restorer.data_of(name);
-    if (!is_anonymous(name) || !edge.node.is({"Add"}) || edge.node.inputs.size() != 2 ||
-        data.rank() < 2 || index.readers_of(name).size() > 1)
+    const bool is_lookup_of_keras = name.ends_with("/GatherV2:0");
+    if (!(is_anonymous(name) || is_lookup_of_keras) || !edge.node.is({"Add"}) ||
+        edge.node.inputs.size() != 2 || data.rank() < 2 || index.readers_of(name).size() > 1)
       continue;
     const std::string table = embedding_behind(edge.node.inputs[1 - edge.input], restorer, index);
     if (table.empty() || restorer.data_of(table).shape()[1] != data.shape().back()) continue;
@@ -78,7 +81,7 @@ void find_position_tables(Restorer& restorer) {
         shares_rows(name, rows, restorer))
       continue;
     restorer.result().findings[name] = Finding::parameter;
-    restorer.result().parts["a position embedding"] = name;
+    if (!is_lookup_of_keras) restorer.result().parts["a position embedding"] = name;
   }
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
 // PyTorch's older exporter folds `embedding(arange(n))` at a fixed length into a nameless tensor,
-// as it does a slice of a buffer of sinusoids. Their values tell the two apart.
+// as it does a slice of a buffer of sinusoids, and tf2onnx does likewise. Their values tell the two
+// apart.
 
 #include "io/onnx/import/restore/restorer.h"
 

@@ -9,6 +9,7 @@
 
 #include "core/base/error.h"
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/position_tables.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
@@ -66,6 +67,7 @@ void restore_tensorflow(Restorer& restorer) {
   }
   UseIndex index(restorer.graph());
   refuse_captured_constants(restorer.graph(), index);
+  find_position_tables(restorer);
   Names unbiased;
   for (const Edge& edge : restorer.stored_edges()) {
     const Use use{&edge.node, edge.input};
