@@ -366,6 +366,17 @@ void ImportedModel::require_whole_parameters() const {
         "do_constant_folding=False",
         part, whole));
   }
+  if (restoration_->exporter != Exporter::torchscript) return;
+  for (const Variable& parameter : parameters()) {
+    const std::string& name = parameter.name();
+    const bool is_nameless = !parameter.is_frozen() && name.find("onnx::") != std::string::npos;
+    if (!is_nameless && std::ranges::count(restoration_->guessed, name) == 0) continue;
+    throw InputError(fmt::format(
+        "the exporter folded '{}', and the ONNX file does not tell what the source model calls it, "
+        "so that model could not load these weights; export as .onnx, or train from an export with "
+        "dynamo=True or do_constant_folding=False",
+        name));
+  }
 }
 
 std::vector<std::string> ImportedModel::input_names() const {

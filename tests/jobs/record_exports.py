@@ -320,6 +320,43 @@ def copied_layers():
 
 
 # The model, the shape of a sample (tokens if it has one axis of 3), and its exporters.
+class Attending(nn.Module):
+    """The parts of each input projection are folded, and the last matrix is the embedding."""
+
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(10, 4)
+        self.words.weight.data *= 0.3
+        self.packed = nn.MultiheadAttention(4, 2, batch_first=True)
+        self.narrow = nn.MultiheadAttention(4, 2, kdim=2, vdim=3, batch_first=True)
+
+    def forward(self, x):
+        h = self.words(x)
+        q = h.tanh()
+        h = self.packed(q, q, h)[0]
+        h = self.narrow(h, q[..., :2], q[..., :3])[0]
+        return nn.functional.linear(h, self.words.weight)
+
+
+class Reaching(nn.Module):
+    """The scopes of its layers lack `inner`, which is never called."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = layers(first=nn.Linear(4, 4), second=nn.Linear(4, 4, bias=False))
+
+    def forward(self, x):
+        return self.inner.second(self.inner.first(x))
+
+
+class UnbiasedAttention(nn.MultiheadAttention):
+    def __init__(self):
+        super().__init__(4, 2, bias=False, batch_first=True)
+
+    def forward(self, x):
+        return super().forward(x, x, x)[0]
+
+
 MODELS = {
     "language": (Language, (3,), EXPORTERS),
     "pictures": (Pictures, (2, 2, 2), ["dynamo", "torchscript"]),
@@ -350,6 +387,9 @@ MODELS = {
     "copied": (copied_layers, (3, 4), ["torchscript"]),
     "positioned": (lambda: Positioned(learns=True), (3,), ["torchscript"]),
     "sinusoidal": (lambda: Positioned(learns=False), (3,), ["torchscript"]),
+    "attending": (Attending, (3,), ["torchscript"]),
+    "reaching": (Reaching, (3, 4), ["torchscript"]),
+    "unbiased_attention": (UnbiasedAttention, (3, 4), ["torchscript"]),
     "bare_encoder": (encoder, (3, 4), ["dynamo"]),
     "bare_decoder": (lambda: Decoder(redraws=True), (3, 4), ["dynamo"]),
     "bare_merged": (lambda: Decoder(redraws=False), (3, 4), ["dynamo"]),

@@ -63,6 +63,7 @@ def assert_state_dict(job, expected):
         "weighted_torchscript",
         "unbiased_torchscript",
         "copied_torchscript",
+        "attending_torchscript",
         "bare_encoder_dynamo",
         "bare_decoder_dynamo",
     ],
@@ -98,6 +99,14 @@ def test_a_folded_table_of_positions_trains_unless_it_may_be_a_buffer(job):
 
     start(job, "sinusoidal_torchscript")
     assert "parameters or buffers: 'onnx::Add" in job.train(output="waves", status=2).log
+
+
+@pytest.mark.parametrize("model", ["reaching", "unbiased_attention"])
+def test_weights_whose_names_the_file_has_lost_do_not_pass_for_the_source_models(job, model):
+    start(job, f"{model}_torchscript", train=["*"])
+    job.train()
+    log = job.tutti("export", "run", "-o", "out.safetensors", status=2).stderr
+    assert "does not tell what the source model calls it" in log
 
 
 def test_clones_with_zero_biases_train_apart_beside_an_unused_parameter(job):

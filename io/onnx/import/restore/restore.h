@@ -29,6 +29,8 @@ struct Restoration {
   std::map<std::string, Shape> largest;
   /// For each parameter of which the file has only a rearranged part, the name of that part.
   std::map<std::string, std::string> parts;
+  /// The parameters that were named after a node's scope, which may not be their module's path.
+  Names guessed;
   /// The rows of zeros in each embedding whose `padding_idx` the exporter does not record.
   std::map<std::string, Shape> zero_rows;
   std::vector<Obstacle> obstacles;

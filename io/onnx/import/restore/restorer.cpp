@@ -194,6 +194,23 @@ void Restorer::bind_gathered(const Edge& edge, const std::string& name) {
   rebind(edge, derive("Transpose", {looked_up}, {{"perm", order}}));
 }
 
+void Restorer::bind_stacked(const std::vector<Edge>& edges, const std::string& name) {
+  if (model_.opset < kSliceTakesInputs) return;
+  Tensors parts;
+  for (const Edge& edge : edges) {
+    const LazyTensor data = data_of(edge.value());
+    parts.push_back((data.rank() == 2 ? transpose_of(data) : data).load());
+  }
+  const std::string stored = store(name, concat(parts), Finding::parameter);
+  int64_t first = 0;
+  for (size_t i = 0; i < edges.size(); ++i) {
+    const int64_t end = first + parts[i].size(0);
+    const std::string rows = derive("Slice", {stored, integers({first}), integers({end})});
+    rebind(edges[i], parts[i].rank() == 2 ? derive("Transpose", {rows}) : rows);
+    first = end;
+  }
+}
+
 // ONNX stacks the directions, orders the gates in its own way, and joins the two biases.
 void Restorer::bind_recurrent(const Edge& edge, const std::string& prefix, int layer) {
   const Tensor data = data_of(edge.value()).load();

@@ -49,6 +49,8 @@ class Restorer {
   void bind_expanded(const Edge& edge, const std::string& name);
   /// ... the distinct vectors among those that it consists of, as rows looked up in a table.
   void bind_gathered(const Edge& edge, const std::string& name);
+  /// Makes the inputs' values, transposed, consecutive ranges of one parameter's first axis.
+  void bind_stacked(const std::vector<Edge>& edges, const std::string& name);
   /// Gives an RNN, GRU or LSTM PyTorch's tensors for one layer, such as PREFIXweight_ih_l0.
   void bind_recurrent(const Edge& edge, const std::string& prefix, int layer);
   /// Gives one that has Keras's single bias only that to train. ONNX's second one stays zero.

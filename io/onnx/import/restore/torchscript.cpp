@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/position_tables.h"
@@ -41,6 +42,7 @@ class TorchScriptPass {
       const auto is_part = [&](const OnnxNode* n) { return n == &node || n->is({"Constant"}); };
       if (std::ranges::all_of(modules_[module_of(node)], is_part)) node.passes_at_bound = false;
     }
+    restore_attention();
     for (const Edge& edge : restorer_.stored_edges()) {
       if (!is_anonymous(edge.value()) || !edge.node.name.starts_with('/')) continue;
       const std::string module = module_of(edge.node);
@@ -55,10 +57,13 @@ class TorchScriptPass {
         });
         const std::string prefix = member_of(first_call(module, edge, layer), "");
         if (edge.input == 2) find_twin(edge, fmt::format("{}weight_hh_l{}", prefix, layer), data);
+        if (edge.input == 2 && may_lack_levels(module))
+          restorer_.result().guessed.push_back(fmt::format("{}weight_hh_l{}", prefix, layer));
         restorer_.bind_recurrent(edge, prefix, static_cast<int>(layer));
       } else if (use.is({"PRelu"}) || (use.is({"Mul", "Add"}) && is_group_norm(module))) {
         const std::string name =
             member_of(first_call(module, edge, 0), use.is({"Add"}) ? "bias" : "weight");
+        if (may_lack_levels(module)) restorer_.result().guessed.push_back(name);
         restorer_.bind_reshaped(edge, name, {data.count()});
       }
     }
@@ -110,6 +115,65 @@ class TorchScriptPass {
   std::string path_of(const std::string& scope) const {
     if (const auto known = paths_.find(scope); known != paths_.end()) return known->second;
     return scope.empty() ? "" : member_of(path_of(owner_of(scope)), leaf_of(scope));
+  }
+
+  /// Whether a scope that no tensor's name confirms is in doubt, because the module around it is
+  /// seen to call the layers of one that is not called itself. A list of blocks in a `ModuleDict`
+  /// says nothing of the head beside it.
+  bool may_lack_levels(const std::string& scope) const {
+    const bool is_in_sequence = leaf_of(scope).find_first_not_of("0123456789") == std::string::npos;
+    if (is_from_peft_ || is_in_sequence || paths_.contains(scope) ||
+        paths_.contains(without_number(scope)))
+      return false;
+    const std::string caller = owner_of(scope);
+    return std::ranges::any_of(paths_, [&](const auto& known) {
+      return owner_of(known.first) == caller && !paths_.contains(known.first + ".0") &&
+             owner_of(known.second) != path_of(caller);
+    });
+  }
+
+  bool calls_modules(const std::string& scope) const {
+    const std::string prefix = member_of(scope, "");
+    const auto next = modules_.upper_bound(prefix);
+    return next != modules_.end() && next->first.starts_with(prefix);
+  }
+
+  /// `nn.MultiheadAttention` splits its input projection unless query, key and value are one
+  /// tensor, and the exporter folds the parts. The output projection has kept its name.
+  void restore_attention() {
+    constexpr std::string_view kOutput = "out_proj.weight";
+    std::map<std::string, std::vector<Edge>> weights;
+    std::map<std::string, std::vector<Edge>> biases;
+    for (const Edge& edge : restorer_.stored_edges()) {
+      const std::string scope = module_of(edge.node);
+      const std::string name = edge.value();
+      const LazyTensor data = restorer_.data_of(name);
+      if (is_anonymous(name) && edge.node.is({"MatMul"}) && edge.input == 1 && data.rank() == 2)
+        weights[scope].push_back(edge);
+      if (is_anonymous(name) && edge.node.is({"Add"}) && data.rank() == 1)
+        biases[scope].push_back(edge);
+      if (!edge.node.is({"Gemm"}) || !name.ends_with(kOutput) || data.rank() != 2) continue;
+      restore_projections(name.substr(0, name.size() - kOutput.size()), data.shape()[0],
+                          std::exchange(weights[scope], {}), std::exchange(biases[scope], {}));
+    }
+  }
+
+  void restore_projections(const std::string& prefix, int64_t width,
+                           const std::vector<Edge>& weights, const std::vector<Edge>& biases) {
+    const auto are_whole = [&](const std::vector<Edge>& parts) {
+      int64_t outputs = 0;
+      for (const Edge& part : parts) outputs += restorer_.data_of(part.value()).shape().back();
+      return parts.size() > 1 && outputs == 3 * width;
+    };
+    const auto takes_width = [&](const Edge& part) {
+      return restorer_.data_of(part.value()).shape()[0] == width;
+    };
+    if (are_whole(biases)) restorer_.bind_stacked(biases, prefix + "in_proj_bias");
+    if (!are_whole(weights)) return;
+    if (std::ranges::all_of(weights, takes_width))
+      return restorer_.bind_stacked(weights, prefix + "in_proj_weight");
+    for (size_t i = 0; i < 3 && weights.size() == 3; ++i)
+      restorer_.bind_transposed(weights[i], fmt::format("{}{}_proj_weight", prefix, "qkv"[i]));
   }
 
   /// PEFT keeps a layer's adapters in `ModuleDict`s, so both of LoRA's factors have the adapter's
@@ -164,7 +228,10 @@ class TorchScriptPass {
 
   void restore_linear(const Edge& edge, const std::string& module, const LazyTensor& weight) {
     std::string name = name_beside_bias(edge.node);
-    if (name.empty() && modules_[module].size() == 1) {
+    const bool is_by_scope = name.empty() && modules_[module].size() == 1;
+    // A module that calls others is no `nn.Linear`, though its one op of its own is `F.linear`.
+    const bool is_functional = is_by_scope && calls_modules(module);
+    if (is_by_scope) {
       const std::string adapter = peft_path_of(module, edge.node);
       name = member_of(adapter.empty() ? first_call(module, edge, 0) : adapter, "weight");
     }
@@ -172,10 +239,13 @@ class TorchScriptPass {
       return are_equal(restorer_.data_of(table), weight) && !is_uniform(weight);
     });
     if (tied != tables_.end()) {
-      if (!name.empty() && name != *tied) restorer_.result().aliases[*tied].push_back(name);
+      if (!name.empty() && name != *tied && !is_functional)
+        restorer_.result().aliases[*tied].push_back(name);
       name = *tied;
     } else if (!name.empty()) {
       find_twin(edge, name, weight);
+      if (is_functional || (is_by_scope && may_lack_levels(module)))
+        restorer_.result().guessed.push_back(name);
     }
     if (!name.empty()) restorer_.bind_transposed(edge, name);
   }
