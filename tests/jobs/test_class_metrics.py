@@ -78,6 +78,20 @@ def test_several_classes_under_each_average(job, is_multi_label):
     assert_measured(evaluations, expected)
 
 
+@pytest.mark.parametrize("used", [(1, 2), (2, 4), (1, 2, 3)])
+def test_labels_that_start_above_zero_have_no_empty_class(job, used):
+    labels = np.random.default_rng(2).choice(used, 203)
+    logits, evaluations = evaluate(job, labels, max(used) + 1, [*COUNTED, *RANKED])
+    scores, chosen = softmax(logits.astype(float), 1), logits.argmax(1)
+    measured = used if len(used) > 2 else [1 if 1 in used else max(used)]
+    keys = {"labels": None if len(used) > 2 else measured, "average": "macro", "zero_division": 0}
+    expected = {name: judge(labels, chosen, **keys) for name, judge in COUNTED.items()}
+    for name, judge in RANKED.items():
+        own = [max(used)] if name == "auroc" and len(used) == 2 else measured
+        expected[name] = np.mean([judge(labels == i, scores[:, i]) for i in own])
+    assert_measured(evaluations, expected)
+
+
 @pytest.mark.filterwarnings("ignore:No positive class")
 def test_a_label_that_never_or_always_applies_counts_in_average_precision(job):
     flags = np.random.default_rng(2).random((203, 3)) < [0.5, 0, 1]

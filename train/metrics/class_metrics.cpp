@@ -15,13 +15,28 @@ namespace {
 
 /// The place of the one of two classes that says yes, if their names tell.
 std::optional<size_t> evident_positive(const std::vector<std::string>& names) {
-  if (parse_number(names[0]) && parse_number(names[1])) return 1;
+  if (parse_number(names[0]) && parse_number(names[1])) return parse_number(names[0]) == 1 ? 0 : 1;
   for (size_t i = 0; i < 2; ++i) {
     const auto is_it = [&](const char* word) { return spells(names[i], word); };
     if (std::ranges::any_of(std::array{"yes", "y", "true", "t", "positive", "pos", "spam"}, is_it))
       return i;
   }
   return std::nullopt;
+}
+
+/// Labels such as 1 and 2 are the numbers of outputs, so the classes below them are empty. Gives
+/// the two that have targets, if the data is like that.
+std::optional<std::array<size_t, 2>> two_labels_above_zero(const ClassTally& classes) {
+  const std::vector<std::string>& names = classes.form().names;
+  std::vector<size_t> labels;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (parse_number(names[i]) != static_cast<double>(i)) return std::nullopt;
+    if (classes.outcomes()[i].actual > 0) labels.push_back(i);
+  }
+  if (classes.form().is_multi_label || labels.size() != 2 || labels[0] == 0 ||
+      labels[1] + 1 != names.size())
+    return std::nullopt;
+  return std::array{labels[0], labels[1]};
 }
 
 class ClassMetric final : public Metric {
@@ -54,6 +69,8 @@ class ClassMetric final : public Metric {
     if (!settings_["positive"].is_null() || (average.is("auto") && form.names.size() == 2 &&
                                              !form.is_multi_label && !classes->has_entities()))
       return {{key(), of_class(*classes, positive_class(form.names))}};
+    if (const auto two = two_labels_above_zero(*classes); two && average.is("auto"))
+      return {{key(), of_class(*classes, (*two)[0] == 1 && name() != "auroc" ? 1 : (*two)[1])}};
     if (counts && classes->has_entities() && (average.is("auto") || average.is("entities")))
       return {{key(), of(classes->entities())}};
     if (average.is("micro")) {
@@ -103,8 +120,8 @@ class ClassMetric final : public Metric {
     return classes.outcomes()[i].actual > 0 ? 1 : 0;
   }
 
-  /// Counts leave out the classes that neither occur nor are predicted, and AUROC those without a
-  /// curve.
+  /// Counts leave out the classes that neither occur nor are predicted, and scores those that do
+  /// not occur. Each label of a set counts, except in AUROC if it has no curve.
   double mean_of_classes(const ClassTally& classes) const {
     double total = 0;
     double weights = 0;
@@ -112,7 +129,8 @@ class ClassMetric final : public Metric {
       const Outcomes& own = classes.outcomes()[i];
       if (evidence() == Evidence::scores && classes.scores()[i].has_nan()) return NAN;
       const double value = of_class(classes, i);
-      const bool is_absent = evidence() == Evidence::outcomes && own.actual + own.predicted == 0;
+      const bool is_absent =
+          own.actual == 0 && (evidence() == Evidence::scores || own.predicted == 0);
       if (std::isnan(value) || (is_absent && !classes.form().is_multi_label)) continue;
       const double weight =
           settings_["average"].is("weighted") ? static_cast<double>(own.actual) : 1;
