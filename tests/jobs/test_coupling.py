@@ -166,6 +166,21 @@ def test_a_loss_that_couples_only_rare_samples_is_refused(job):
     assert "couples the samples" in job.train("train.accumulate=2", status=2).log
 
 
+COUNTED_BY_LOSSES = {
+    "above zero": "is = Greater(l, zero) kept = Identity(l)",
+    "nanmean": """nan = Div(zero, zero) d = Where(valid, e, nan) no = IsNaN(d) is = Not(no)
+                  kept = Where(no, zero, d)""",
+}
+
+
+@pytest.mark.parametrize("way", COUNTED_BY_LOSSES)
+def test_a_count_that_is_taken_from_the_losses_is_refused_whatever_the_rows(job, way):
+    body = f"""{ERRORS} {COUNTED_BY_LOSSES[way]} c = Cast<to=1>(is) n = ReduceSum<keepdims=0>(c)
+               s = ReduceSum<keepdims=0>(kept) loss = Div(s, n)"""
+    own_loss(job, body, np.ones((8, 3), np.float32))
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
 def test_a_causal_models_labels_that_equal_its_tokens_are_shifted(job):
     tokens = np.random.default_rng(0).integers(16, size=(32, 8))
     job.config["model"] = {"name": "gpt2", "vocabulary": 16, "width": 8, "depth": 1, "heads": 1}
