@@ -140,3 +140,9 @@ def test_it_overwrites_nothing_and_says_what_it_knows(job):
     assert "exists" in job.tutti("init", ".", "-o", "first.yaml", status=2).stderr
     assert (job.folder / "first.yaml").read_text() == "mine"
     assert "folder of images for each class" in job.tutti("init", "first.yaml", status=2).stderr
+
+
+def test_a_table_whose_only_feature_is_an_identifier_is_refused_by_that_columns_name(job):
+    rows = "".join(f"user{i}@example.org,{i % 2}\n" for i in range(200))
+    (job.folder / "t.csv").write_text("email,y\n" + rows)
+    assert "without 'email'" in job.tutti("init", "t.csv", "--target", "y", status=2).stderr

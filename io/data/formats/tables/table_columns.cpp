@@ -1,6 +1,6 @@
 #include "io/data/formats/tables/table_columns.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
@@ -306,6 +306,12 @@ std::vector<size_t> places_of_features(const Setting& settings, const CsvLayout&
     if (layout.traits_of(place).is_index && !categorical.contains(place)) continue;
     if (!name.empty() && !name.starts_with("Unnamed: ") && !taken.contains(place))
       places.push_back(place);
+  }
+  if (places.empty() && !texts_of(settings["drop"]).empty()) {
+    settings.reject(fmt::format(
+        "no column is left for the model to take without '{}', as identifiers and constants teach "
+        "it nothing; add a column of features, or name one in 'text' or 'categorical'",
+        fmt::join(texts_of(settings["drop"]), "', '")));
   }
   if (places.empty()) {
     settings.reject(
