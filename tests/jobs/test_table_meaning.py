@@ -264,3 +264,15 @@ def test_a_kept_column_comes_back_with_its_blanks(job):
     job.tutti("predict", "run", "new.csv", "--keep", "id", "-o", "out.csv")
     given, kept = (pd.read_csv(job.folder / name)["id"] for name in ("new.csv", "out.csv"))
     assert kept.tolist() == given.tolist()
+
+
+def test_true_and_false_among_several_targets_are_1_and_0(job):
+    job.config["data"] = {"train": {"format": "csv", "path": "t.csv", "target": ["u", "v"]}}
+    job.config["model"]["outputs"] = 2
+    job.config["loss"] = "binary_cross_entropy"
+    runs = []
+    for kind in (int, bool):
+        rows = "".join(f"{i / 40},{i % 2},{kind(i > 9)}\n" for i in range(40))
+        (job.folder / "t.csv").write_text("x,u,v\n" + rows)
+        runs.append(job.train(output=kind.__name__))
+    runs[0].assert_same_weights(runs[1])

@@ -31,6 +31,7 @@ Setting store_columns(const std::vector<TableColumn>& columns) {
     stored.push_back(Setting::map({{"name", column.name}}));
     if (column.fill) stored.back().set("fill", *column.fill);
     if (column.is_timedelta) stored.back().set("timedelta", true);
+    if (column.is_boolean) stored.back().set("boolean", true);
     if (column.kind == Kind::moment) {
       stored.back().set("dates", column.has_dates);
       stored.back().set("times", column.has_times);
@@ -52,6 +53,7 @@ std::vector<TableColumn> parse_columns(const Setting& stored) {
     TableColumn& column = columns.emplace_back(TableColumn{.name = entry["name"].text()});
     if (const Setting* fill = entry.find("fill")) column.fill = fill->real();
     column.is_timedelta = entry.find("timedelta") != nullptr;
+    column.is_boolean = entry.find("boolean") != nullptr;
     if (const Setting* dates = entry.find("dates")) {
       column.kind = Kind::moment;
       column.has_dates = dates->flag();
@@ -183,6 +185,8 @@ std::optional<double> TableColumn::number(std::string_view cell, const Dialect& 
         "column {} has {}, which is not a duration like the others, such as '0 days 00:01:30'",
         excerpt(name), excerpt(cell)));
   }
+  if (is_boolean && spells(cell, "true")) return 1;
+  if (is_boolean && spells(cell, "false")) return 0;
   const std::optional<double> parsed = dialect.number(cell);
   if (parsed || is_missing(cell)) return parsed;
   const char* remedy = "mend it, or list the column in 'categorical', 'text' or 'drop'";
@@ -221,6 +225,8 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
     const ColumnSurvey survey(layout, place);
     TableColumn& column =
         schema.targets.emplace_back(column_of(name, survey, place, !survey.is_mostly_numbers()));
+    if (settings["target"].items().size() > 1 && survey.is_booleans())
+      column = {.name = name, .is_boolean = true};
     if (const Setting& separator = settings["label_separator"]; !separator.is_null()) {
       // Lists in brackets need none, and among them an empty cell is no empty set.
       column = {.name = name,

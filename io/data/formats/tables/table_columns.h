@@ -33,6 +33,7 @@ struct TableColumn {
   /// If its categories have embeddings, the row of the first. Row 0 is for any that is not known.
   std::optional<int64_t> first_embedding;
   bool is_timedelta = false;  ///< Whether its numbers are the seconds of pandas's durations.
+  bool is_boolean = false;    ///< Whether it has true and false for 1 and 0.
   bool has_dates = false;     ///< In the training rows.
   bool has_times = false;
   std::string separator;  ///< Between labels.

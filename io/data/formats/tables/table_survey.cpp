@@ -335,6 +335,13 @@ bool ColumnSurvey::is_timedeltas() const {
          (!is_grades() || std::ranges::any_of(values_, has_time));
 }
 
+bool ColumnSurvey::is_booleans() const {
+  const auto fits = [](std::string_view cell) {
+    return spells(cell, "true") || spells(cell, "false");
+  };
+  return cells_ > 0 && std::ranges::all_of(values_, fits);
+}
+
 bool ColumnSurvey::is_lists() const {
   return !values_.empty() && std::ranges::all_of(values_, is_in_brackets);
 }

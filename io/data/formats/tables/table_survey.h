@@ -62,6 +62,8 @@ class ColumnSurvey {
   /// Whether they are words, or codes such as SI2 or 18-24, and not dates, prices or the like.
   bool is_categories() const;
   bool is_mostly_moments() const;
+  /// Whether they are all true or false.
+  bool is_booleans() const;
   /// Whether they are pandas's timedeltas. A few such as "30 days" may as well be categories.
   bool is_timedeltas() const;
   /// Whether there are any, and all are in brackets.
