@@ -11,6 +11,7 @@
 #include "core/ops/ops.h"
 #include "io/data/dataset/words.h"
 #include "io/data/formats/images/mask_colours.h"
+#include "models/losses/logits.h"
 #include "models/losses/output_form.h"
 
 namespace tutti {

@@ -2,6 +2,7 @@
 
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
+#include "models/losses/logits.h"
 #include "models/losses/output_form.h"
 #include "models/losses/pair_loss.h"
 

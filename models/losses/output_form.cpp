@@ -10,11 +10,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <optional>
 #include <utility>
 
-#include <functional>
 #include "core/base/error.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
@@ -22,6 +22,7 @@
 #include "core/ops/composites/softmax.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
+#include "models/losses/last_layers.h"
 
 namespace tutti {
 namespace {
@@ -40,30 +41,6 @@ using Tail = std::map<int, Source>;
 
 /// The batch size that the model is traced with.
 constexpr int64_t kProbedSamples = 2;
-
-/// Which nodes combine the data with weights. Element-wise steps are no layers, and nor is a sum
-/// under a softmax: those may mix distributions, as an ensemble or a transition matrix does.
-std::vector<bool> find_layers(const Graph& graph) {
-  std::vector<bool> has_input(graph.nodes.size());
-  std::vector<bool> has_state(graph.nodes.size());
-  std::vector<bool> is_layer(graph.nodes.size());
-  const auto is_weight = [&](Value x) { return has_state[x.node] && !has_input[x.node]; };
-  const auto is_softmax = [&](Value x) {
-    return is<op::Softmax>(graph.producer(graph.viewed(x)).op);
-  };
-  for (int n = 0; n < graph.size(); ++n) {
-    const Node& node = graph.nodes[n];
-    const auto any = [&](const std::vector<bool>& has) {
-      return std::ranges::any_of(node.inputs, [&](Value x) -> bool { return has[x.node]; });
-    };
-    has_input[n] = is<op::Input>(node.op) || any(has_input);
-    has_state[n] = is<op::State>(node.op) || any(has_state);
-    is_layer[n] = has_input[n] && !is<op::Map>(node.op) &&
-                  std::ranges::any_of(node.inputs, is_weight) &&
-                  std::ranges::none_of(node.inputs, is_softmax);
-  }
-  return is_layer;
-}
 
 Tail tail_of(const Graph& graph, Value output) {
   const std::vector<bool> is_layer = find_layers(graph);
@@ -127,10 +104,6 @@ Tensor trace_tail(const Graph& graph, const Tail& tail, Value output, const Tens
     }
   }
   return cast(results[output.node][output.result], DType::float32);
-}
-
-bool is_map(const Op& op, ScalarOp scalar) {
-  return is<op::Map>(op) && std::get<op::Map>(op).scalar == scalar;
 }
 
 /// A negated distance is never above 0 either, and yet it is a logit.
@@ -346,147 +319,6 @@ OutputForm form_of(const Graph& graph, Tail tail, Value output, const Tensors& e
   return is_in_range_for_now ? unsettled : for_any_weights;
 }
 
-/// Where a value has the output features of the nearest layer before it.
-struct FeatureAxis {
-  std::optional<int> axis;   ///< None, once a reshape has split it or merged it with another.
-  bool is_channels = false;  ///< Whether that layer is a convolution.
-  /// Of an axis that a reshape has merged: the product of the sizes before it, and its own size.
-  std::optional<std::pair<int64_t, int64_t>> merged;
-};
-
-int64_t count_before(const Shape& shape, int axis) {
-  return element_count(Shape(shape.begin(), shape.begin() + axis));
-}
-
-/// The features move to the axis of their size that has as many elements before it.
-FeatureAxis after_reshape(FeatureAxis features, const Shape& from, const Shape& to) {
-  if (const std::optional<int> axis = std::exchange(features.axis, std::nullopt))
-    features.merged = std::pair(count_before(from, *axis), from[*axis]);
-  for (int axis = 0; axis < std::ssize(to); ++axis) {
-    if (features.merged == std::pair(count_before(to, axis), to[axis]))
-      return {axis, features.is_channels};
-  }
-  return features;
-}
-
-/// The features of a matmul's result, given those of the nodes before it.
-std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& node, bool is_layer,
-                                              const std::vector<bool>& has_input,
-                                              const std::vector<std::optional<FeatureAxis>>& axes) {
-  const int last = node.types[0].rank() - 1;
-  const bool is_data_first = has_input[node.inputs[0].node];
-  const Value data = node.inputs[is_data_first ? 0 : 1];
-  const std::optional<FeatureAxis>& before = axes[data.node];
-  const int mixed = is_data_first ? last : last - 1;
-  const bool keeps_features =
-      before && before->axis && before->axis != mixed && graph.type(data).rank() == last + 1;
-  // A weight in front of a layer's result mixes its places, as an adjacency matrix does.
-  if (is_layer) return !is_data_first && keeps_features ? before : FeatureAxis{mixed};
-  // So does a fixed matrix, such as that of a linear Resize.
-  const bool is_fixed = !has_input[node.inputs[is_data_first ? 1 : 0].node];
-  const bool is_within_rows =
-      is_data_first && before && before->merged && last == 1 &&
-      node.types[0].shape[0] %
-              std::max<int64_t>(before->merged->first * before->merged->second, 1) ==
-          0;
-  return is_fixed && (keeps_features || is_within_rows) ? before : std::nullopt;
-}
-
-OutputForm::Features features_of(const Graph& graph, Value output) {
-  using Features = OutputForm::Features;
-  const Shape& shape = graph.type(output).shape;
-  if (shape.size() != 3) return Features::last;
-  const std::vector<bool> is_layer = find_layers(graph);
-  std::vector<std::optional<FeatureAxis>> axes(graph.nodes.size());
-  std::vector<bool> has_input(graph.nodes.size());
-  for (int n = 0; n <= output.node; ++n) {
-    const Node& node = graph.nodes[n];
-    has_input[n] = is<op::Input>(node.op) || std::ranges::any_of(node.inputs, [&](Value x) -> bool {
-                     return has_input[x.node];
-                   });
-    if (node.types.empty()) continue;
-    const int rank = node.types[0].rank();
-    std::optional<FeatureAxis>& own = axes[n];
-    if (is<op::Conv, op::ConvInputGrad>(node.op)) {
-      own = FeatureAxis{1, true};
-      continue;
-    }
-    if (is<op::MatMul>(node.op)) {
-      own = features_of_matmul(graph, node, is_layer[n], has_input, axes);
-      continue;
-    }
-    // Any other op hands on the axis of its latest operand that has one.
-    std::optional<Value> source;
-    for (const Value input : node.inputs) {
-      const bool fits = graph.type(input).rank() == rank || is<op::Reshape>(node.op);
-      if (fits && axes[input.node] && (!source || input.node > source->node)) source = input;
-    }
-    if (source) own = axes[source->node];
-    if (!source || !own) continue;
-    const Shape& from = graph.type(*source).shape;
-    if (own->axis >= std::ssize(from)) {
-      own.reset();  // It was that of another of the operand's results.
-    } else if (const auto* swap = op_cast<op::Transpose>(node.op)) {
-      own->merged.reset();
-      if (!own->axis) continue;
-      own->axis =
-          static_cast<int>(std::ranges::find(swap->order, *own->axis) - swap->order.begin());
-    } else if (is<op::Reshape>(node.op)) {
-      own = after_reshape(*own, from, node.types[0].shape);
-    }
-  }
-  const std::optional<FeatureAxis> found = axes[output.node];
-  if (!found || found->axis == 2) return Features::last;
-  if (found->axis == 1 && found->is_channels) return Features::second;
-  // A linear layer before a transpose, or a weight in front of the data, may as well mix the places
-  // as give the classes.
-  if (shape[1] == 1) return Features::last;
-  return shape[1] == shape[2] ? Features::unclear : Features::moved;
-}
-
-/// Applies `undo` to the node behind a traced tensor's views and casts, and those to its result.
-/// Undefined if `undo` gives nothing.
-template <typename Undo>
-Tensor through_views(const Tensor& x, const Undo& undo) {
-  if (!x.is_traced()) return {};
-  Trace& trace = *Trace::current();
-  const Node node = trace.graph().producer(trace.value(x));
-  if (node.inputs.size() != 1) return {};
-  const Tensor operand = trace.tensor(node.inputs[0]);
-  const auto* map = std::get_if<op::Map>(&node.op);
-  if (!is_view(node.op) && (map == nullptr || map->scalar != ScalarOp::cast))
-    return undo(node.op, operand);
-  const Tensor inner = through_views(operand, undo);
-  return inner.defined() ? perform(node.op, {inner})[0] : inner;
-}
-
-/// The bound is float32's least normal number, so that a confident mistake costs a finite amount.
-Tensor bounded_log(const Tensor& p) { return log(maximum(p, 1.2e-38)); }
-
-/// Where the last step is known it is undone, so that a confident mistake still has a gradient.
-Tensor logarithm(const Tensor& p) {
-  const Tensor exact = through_views(p, [](const Op& op, const Tensor& x) {
-    if (const auto* softmax = op_cast<op::Softmax>(op)) return log_softmax(x, softmax->axis);
-    if (is_map(op, ScalarOp::sigmoid)) return -softplus(-x);
-    return is_map(op, ScalarOp::exp) ? x : Tensor();
-  });
-  return exact.defined() ? exact : bounded_log(p);
-}
-
-Tensor logit(const Tensor& p) {
-  const Tensor exact = through_views(p, [](const Op& op, const Tensor& x) {
-    return is_map(op, ScalarOp::sigmoid) ? x : Tensor();
-  });
-  return exact.defined() ? exact : logarithm(p) - bounded_log(1 - p);
-}
-
-/// The operand of a logarithm that ends a traced tensor, which may have underflowed to 0.
-Tensor before_log(const Tensor& x) {
-  return through_views(x, [](const Op& op, const Tensor& operand) {
-    return is_map(op, ScalarOp::log) ? operand : Tensor();
-  });
-}
-
 }  // namespace
 
 std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample,
@@ -600,29 +432,11 @@ std::optional<std::string> doubt_about(const OutputForm& form, const Setting& lo
   return std::nullopt;
 }
 
-Tensor as_probabilities(const Tensor& output, const OutputForm& form) {
-  if (form.kind != Kind::probabilities) return before_log(output);
-  return form.total == 1 ? output : output / form.total;
-}
-
 OutputForm as_configured(OutputForm found, const Setting& loss) {
   const Setting* key = loss.find("from_logits");
   if (key != nullptr && !key->flag() && found.kind == Kind::scores)
     found.kind = Kind::probabilities;
   return found;
-}
-
-Tensor class_logits(const Tensor& output, const OutputForm& form) {
-  // A multiple of a sigmoid, such as 30 sigmoid(x), is a usual way to cap the logits of classes.
-  if (form.kind == Kind::scores || (form.total != 1 && !form.class_axis)) return output;
-  const Tensor p = as_probabilities(output, form);
-  return p.defined() ? logarithm(p) : output;
-}
-
-Tensor binary_logits(const Tensor& output, const OutputForm& form) {
-  if (form.kind == Kind::scores) return output;
-  const Tensor p = as_probabilities(output, form);
-  return p.defined() ? logit(p) : output - bounded_log(1 - exp(output));
 }
 
 }  // namespace tutti

@@ -31,11 +31,4 @@ int usual_class_axis(const OutputForm& form);
 /// Why a loss could read such an output in more than one way, with the keys that settle it.
 std::optional<std::string> doubt_about(const OutputForm& form, const Setting& loss);
 
-/// The probabilities that an output is, or undefined if it is not those nor their last logarithm.
-Tensor as_probabilities(const Tensor& output, const OutputForm& form);
-/// Logits: their softmax over the classes gives each one's probability.
-Tensor class_logits(const Tensor& output, const OutputForm& form);
-/// Logits for binary targets: their sigmoids give the probability of the positive class.
-Tensor binary_logits(const Tensor& output, const OutputForm& form);
-
 }  // namespace tutti

@@ -1,0 +1,134 @@
+#include "models/losses/last_layers.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "core/ops/composites/softmax.h"
+
+namespace tutti {
+namespace {
+
+/// Where a value has the output features of the nearest layer before it.
+struct FeatureAxis {
+  std::optional<int> axis;   ///< None, once a reshape has split it or merged it with another.
+  bool is_channels = false;  ///< Whether that layer is a convolution.
+  /// Of an axis that a reshape has merged: the product of the sizes before it, and its own size.
+  std::optional<std::pair<int64_t, int64_t>> merged;
+};
+
+int64_t count_before(const Shape& shape, int axis) {
+  return element_count(Shape(shape.begin(), shape.begin() + axis));
+}
+
+/// The features move to the axis of their size that has as many elements before it.
+FeatureAxis after_reshape(FeatureAxis features, const Shape& from, const Shape& to) {
+  if (const std::optional<int> axis = std::exchange(features.axis, std::nullopt))
+    features.merged = std::pair(count_before(from, *axis), from[*axis]);
+  for (int axis = 0; axis < std::ssize(to); ++axis) {
+    if (features.merged == std::pair(count_before(to, axis), to[axis]))
+      return {axis, features.is_channels};
+  }
+  return features;
+}
+
+/// The features of a matmul's result, given those of the nodes before it.
+std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& node, bool is_layer,
+                                              const std::vector<bool>& has_input,
+                                              const std::vector<std::optional<FeatureAxis>>& axes) {
+  const int last = node.types[0].rank() - 1;
+  const bool is_data_first = has_input[node.inputs[0].node];
+  const Value data = node.inputs[is_data_first ? 0 : 1];
+  const std::optional<FeatureAxis>& before = axes[data.node];
+  const int mixed = is_data_first ? last : last - 1;
+  const bool keeps_features =
+      before && before->axis && before->axis != mixed && graph.type(data).rank() == last + 1;
+  // A weight in front of a layer's result mixes its places, as an adjacency matrix does.
+  if (is_layer) return !is_data_first && keeps_features ? before : FeatureAxis{mixed};
+  // So does a fixed matrix, such as that of a linear Resize.
+  const bool is_fixed = !has_input[node.inputs[is_data_first ? 1 : 0].node];
+  const bool is_within_rows =
+      is_data_first && before && before->merged && last == 1 &&
+      node.types[0].shape[0] %
+              std::max<int64_t>(before->merged->first * before->merged->second, 1) ==
+          0;
+  return is_fixed && (keeps_features || is_within_rows) ? before : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<bool> find_layers(const Graph& graph) {
+  std::vector<bool> has_input(graph.nodes.size());
+  std::vector<bool> has_state(graph.nodes.size());
+  std::vector<bool> is_layer(graph.nodes.size());
+  const auto is_weight = [&](Value x) { return has_state[x.node] && !has_input[x.node]; };
+  const auto is_softmax = [&](Value x) {
+    return is<op::Softmax>(graph.producer(graph.viewed(x)).op);
+  };
+  for (int n = 0; n < graph.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    const auto any = [&](const std::vector<bool>& has) {
+      return std::ranges::any_of(node.inputs, [&](Value x) -> bool { return has[x.node]; });
+    };
+    has_input[n] = is<op::Input>(node.op) || any(has_input);
+    has_state[n] = is<op::State>(node.op) || any(has_state);
+    is_layer[n] = has_input[n] && !is<op::Map>(node.op) &&
+                  std::ranges::any_of(node.inputs, is_weight) &&
+                  std::ranges::none_of(node.inputs, is_softmax);
+  }
+  return is_layer;
+}
+
+OutputForm::Features features_of(const Graph& graph, Value output) {
+  using Features = OutputForm::Features;
+  const Shape& shape = graph.type(output).shape;
+  if (shape.size() != 3) return Features::last;
+  const std::vector<bool> is_layer = find_layers(graph);
+  std::vector<std::optional<FeatureAxis>> axes(graph.nodes.size());
+  std::vector<bool> has_input(graph.nodes.size());
+  for (int n = 0; n <= output.node; ++n) {
+    const Node& node = graph.nodes[n];
+    has_input[n] = is<op::Input>(node.op) || std::ranges::any_of(node.inputs, [&](Value x) -> bool {
+                     return has_input[x.node];
+                   });
+    if (node.types.empty()) continue;
+    const int rank = node.types[0].rank();
+    std::optional<FeatureAxis>& own = axes[n];
+    if (is<op::Conv, op::ConvInputGrad>(node.op)) {
+      own = FeatureAxis{1, true};
+      continue;
+    }
+    if (is<op::MatMul>(node.op)) {
+      own = features_of_matmul(graph, node, is_layer[n], has_input, axes);
+      continue;
+    }
+    // Any other op hands on the axis of its latest operand that has one.
+    std::optional<Value> source;
+    for (const Value input : node.inputs) {
+      const bool fits = graph.type(input).rank() == rank || is<op::Reshape>(node.op);
+      if (fits && axes[input.node] && (!source || input.node > source->node)) source = input;
+    }
+    if (source) own = axes[source->node];
+    if (!source || !own) continue;
+    const Shape& from = graph.type(*source).shape;
+    if (own->axis >= std::ssize(from)) {
+      own.reset();  // It was that of another of the operand's results.
+    } else if (const auto* swap = op_cast<op::Transpose>(node.op)) {
+      own->merged.reset();
+      if (!own->axis) continue;
+      own->axis =
+          static_cast<int>(std::ranges::find(swap->order, *own->axis) - swap->order.begin());
+    } else if (is<op::Reshape>(node.op)) {
+      own = after_reshape(*own, from, node.types[0].shape);
+    }
+  }
+  const std::optional<FeatureAxis> found = axes[output.node];
+  if (!found || found->axis == 2) return Features::last;
+  if (found->axis == 1 && found->is_channels) return Features::second;
+  // A linear layer before a transpose, or a weight in front of the data, may as well mix the places
+  // as give the classes.
+  if (shape[1] == 1) return Features::last;
+  return shape[1] == shape[2] ? Features::unclear : Features::moved;
+}
+
+}  // namespace tutti
