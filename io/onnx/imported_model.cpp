@@ -354,8 +354,7 @@ void ImportedModel::require_whole_parameters() const {
     throw InputError(fmt::format(
         "the exporter had folded batch norm into layers such as '{}', so the source model could "
         "not "
-        "load these weights; export as .onnx, or train from an export with optimize=False, or "
-        "do_constant_folding=False",
+        "load these weights; export as .onnx, or train from an export with optimize=False",
         folded[0]));
   }
   for (const auto& [whole, part] : restoration_->parts) {

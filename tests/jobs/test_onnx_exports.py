@@ -86,19 +86,18 @@ def test_it_ends_with_pytorchs_state_dict(job, name):
     )
 
 
-def test_a_folded_table_of_positions_trains_unless_it_may_be_a_buffer(job):
-    _, last = start(job, "positioned_torchscript")
+def test_a_folded_table_of_positions_is_refused_until_a_key_decides(job):
+    for name in ("sinusoidal", "positioned"):
+        _, last = start(job, f"{name}_torchscript")
+        assert "parameters or buffers: 'onnx::Add" in job.train(status=2).log
+    job.config["model"]["train"] = ["onnx::Add_13"]
     last["places.weight"] = last["places.weight"][:3]
     ours = job.train().tensors()
     (folded,) = ours.keys() - last.keys()
     ours["places.weight"] = ours.pop(folded)
     for name, tensor in last.items():
         np.testing.assert_allclose(ours[name], tensor, 0, 2e-5, err_msg=name)
-    log = job.tutti("export", "run", "-o", "out.safetensors", status=2).stderr
-    assert "do_constant_folding=False" in log
-
-    start(job, "sinusoidal_torchscript")
-    assert "parameters or buffers: 'onnx::Add" in job.train(output="waves", status=2).log
+    job.tutti("export", "run", "-o", "out.safetensors", status=2)
 
 
 @pytest.mark.parametrize("model", ["reaching", "unbiased_attention"])
@@ -303,13 +302,16 @@ def test_tensorflows_erfc_trains_and_is_exported_in_onnxs_own_operators(job, ops
     np.testing.assert_allclose(run.predict(inputs), expected, atol=1e-5)
 
 
-def test_keras_positions_that_tf2onnx_looked_up_train_unless_they_are_sinusoids(job):
-    words, places = "both/embedding/GatherV2/ReadVariableOp:0", "both/embedding_1/GatherV2:0"
-    body = f"""e = Gather("{words}", input) h = Add(e, "{places}") t = Tanh(h)
-               output = ReduceMean<axes=[1], keepdims=0>(t)"""
+def test_keras_positions_train_if_an_embedding_layer_looked_them_up(job):
+    words = "both/embedding/GatherV2/ReadVariableOp:0"
     job.set_data("train", np.arange(32 * 16).reshape(32, 16) % 10, job.samples(32)[1])
     waves = np.sin(np.arange(16)[:, None] / [2, 4, 8], dtype="f")
-    for rows, status in (((16, 3), 0), (waves, 2)):
+    drawn = np.random.default_rng(0).normal(0, 0.02, (16, 3)).astype("f")
+    cases = (("embedding_1", waves, 2), ("shuffle", drawn, 2), ("embedding_1", drawn, 0))
+    for layer, rows, status in cases:
+        places = f"both/{layer}/GatherV2:0"
+        body = f"""e = Gather("{words}", input) h = Add(e, "{places}") t = Tanh(h)
+                   output = ReduceMean<axes=[1], keepdims=0>(t)"""
         model = make(body, {words: (10, 3), places: rows}, "int64[N,16] input")
         model.producer_name = "tf2onnx"
         use(job, model)

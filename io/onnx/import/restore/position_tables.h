@@ -1,14 +1,12 @@
 #pragma once
 
-// PyTorch's older exporter folds `embedding(arange(n))` at a fixed length into a nameless tensor,
-// as it does a slice of a buffer of sinusoids, and tf2onnx does likewise. Their values tell the two
-// apart.
+// tf2onnx folds `Embedding(...)(arange(n))` into a tensor, and names it after the layer's lookup.
 
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
 
-/// Marks as a parameter each folded table of positions that is plainly a learnt one.
+/// Marks as a parameter each such tensor that can stand for its layer's variable.
 void find_position_tables(Restorer& restorer);
 
 }  // namespace tutti::onnx_import

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "core/ops/ops.h"
-#include "io/onnx/import/restore/position_tables.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/uses.h"
 
@@ -337,9 +336,6 @@ class TorchScriptPass {
 
 }  // namespace
 
-void restore_torchscript(Restorer& restorer) {
-  find_position_tables(restorer);
-  TorchScriptPass(restorer).run();
-}
+void restore_torchscript(Restorer& restorer) { TorchScriptPass(restorer).run(); }
 
 }  // namespace tutti::onnx_import
