@@ -203,6 +203,8 @@ CONFIGURED = [
     ({"model_max_length": 1e30, "split_special_tokens": True}, [2, 5, 1, 8, 1, 9, 6, 7, 3]),
     ({"do_lower_case": True}, [2, 5, 6, 3, 6, 7, 3]),
     ({"do_lower_case": True, "tokenizer_class": "PreTrainedTokenizerFast"}, [2, 5, 1, 3, 6, 7, 3]),
+    ({"additional_special_tokens": ["B", "c"]}, [2, 5, 10, 3, 6, 7, 3]),
+    ({"added_tokens_decoder": {"10": {"content": "b c"}}}, [2, 5, 1, 3, 10, 3]),
 ]
 
 
@@ -219,6 +221,16 @@ def test_the_config_beside_a_tokenizer_comes_before_it(tmp_path, keys, ids):
     write_configured(tmp_path, keys)
     ours = load(tmp_path, table(tmp_path, [["a B [SEP] b c"]], tokenizer="tokenizer.json"))
     assert ours["input_ids"][ours["attention_mask"] == 1].tolist() == ids
+
+
+@pytest.mark.parametrize("adds", [False, True])
+def test_the_config_says_whether_metaspace_marks_the_first_word(tmp_path, adds):
+    tokenizer = Tokenizer(models.Unigram([("?", 0), ("a", -1), ("▁a", -1), ("<pad>", 0)], 0))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never" if adds else "always")
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"add_prefix_space": adds}))
+    ours = load(tmp_path, table(tmp_path, [["a a"]], tokenizer="tokenizer.json"))
+    assert ours["input_ids"][ours["attention_mask"] == 1].tolist() == [2 if adds else 1, 2]
 
 
 @pytest.mark.parametrize("kind", ["llama 2", "mistral", "unigram"])

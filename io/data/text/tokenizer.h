@@ -82,7 +82,9 @@ std::unique_ptr<Tokenizer> byte_tokenizer();
 std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json,
                                                 std::string_view keys = "{}");
 /// The keys of a `tokenizer_config.json` that transformers puts before `tokenizer.json`, as JSON.
-std::string overriding_keys(std::string_view config);
+std::string overriding_keys(std::string_view config, std::string_view json);
+/// A `tokenizer.json` that cuts texts by itself as the given one does with those keys.
+std::string with_overriding_keys(std::string_view json, std::string_view keys);
 std::unique_ptr<Tokenizer> parse_sentencepiece(std::string_view model, bool adds_bos,
                                                bool adds_eos);
 

@@ -78,7 +78,7 @@ Setting describe_tokenizer(const Setting& settings, bool reads_config) {
                   is_json ? content : boost::algorithm::hex(content));
   const Setting config = reads_config ? file_beside(file, "tokenizer_config.json") : Setting();
   try {
-    if (const std::string keys = config.is_null() ? "{}" : overriding_keys(config.text());
+    if (const std::string keys = config.is_null() ? "{}" : overriding_keys(config.text(), content);
         keys != "{}")
       description.set("tokenizer_config", keys);
     tokenizer_of(description);

@@ -23,6 +23,14 @@ void refuse(std::string_view part, std::string_view kind) {
                   part, excerpt(kind)));
 }
 
+Json parse_shallow(std::string_view text) {
+  static constexpr int kMaxDepth = 16;
+  return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+    if (depth > kMaxDepth) throw InputError(fmt::format("it may nest at most {} deep", kMaxDepth));
+    return true;
+  });
+}
+
 void for_each_part(const Json& whole, const char* key, const char* list,
                    const std::function<void(const std::string&, const Json&)>& visit) {
   const std::function<void(const Json&)> descend = [&](const Json& part) {
@@ -78,8 +86,6 @@ unicode::Pattern pattern_of(const Json& part) {
 }
 
 namespace {
-
-constexpr int kMaxDepth = 16;
 
 int64_t token_id(const Json& json) {
   const int64_t id = json;
@@ -255,26 +261,6 @@ class AddedTokens {
   std::array<std::vector<Added>, 256> by_first_byte_;
 };
 
-Json parse_shallow(std::string_view text) {
-  return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-    if (depth > kMaxDepth) throw InputError(fmt::format("it may nest at most {} deep", kMaxDepth));
-    return true;
-  });
-}
-
-/// The classes of BERT, GPT-2 and their kin build these two parts from the config.
-Json with_parts_of_config(Json json, const Json& config) {
-  const auto put = [&](const char* part, const char* type, const char* key, const char* given) {
-    if (config.contains(given) && json[part].is_object() && json[part]["type"] == type)
-      json[part][key] = config[given];
-  };
-  put("normalizer", "BertNormalizer", "lowercase", "do_lower_case");
-  put("normalizer", "BertNormalizer", "strip_accents", "strip_accents");
-  put("normalizer", "BertNormalizer", "handle_chinese_chars", "tokenize_chinese_chars");
-  put("pre_tokenizer", "ByteLevel", "add_prefix_space", "add_prefix_space");
-  return json;
-}
-
 class JsonTokenizer final : public Tokenizer {
  public:
   JsonTokenizer(const Json& json, const Json& config)
@@ -393,32 +379,6 @@ class JsonTokenizer final : public Tokenizer {
 
 }  // namespace
 }  // namespace tokenizer_json
-
-std::string overriding_keys(std::string_view config) {
-  using namespace tokenizer_json;
-  constexpr double kNoLimit = 1e9;  // transformers writes 1e30.
-  nlohmann::json kept = nlohmann::json::object();
-  try {
-    const nlohmann::json given = parse_shallow(config);
-    if (const double length = member(given, "model_max_length", 0.0); length >= 1)
-      kept["model_max_length"] = static_cast<int64_t>(std::min(length, kNoLimit));
-    for (const char* key : {"truncation_side", "padding_side"}) {
-      if (const auto side = member<std::string>(given, key, ""); !side.empty()) kept[key] = side;
-    }
-    if (member(given, "split_special_tokens", false)) kept["split_special_tokens"] = true;
-    // These classes take the file's parts as they are.
-    const auto kind = member<std::string>(given, "tokenizer_class", "");
-    if (kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend") return kept.dump();
-    for (const char* key :
-         {"do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space"}) {
-      if (given.contains(key) && given[key].is_boolean()) kept[key] = given[key];
-    }
-  } catch (const nlohmann::json::exception& fault) {
-    throw InputError(
-        fmt::format("the tokenizer_config.json beside it is damaged ({})", fault.what()));
-  }
-  return kept.dump();
-}
 
 std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json, std::string_view keys) {
   using namespace tokenizer_json;

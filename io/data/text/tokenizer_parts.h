@@ -47,4 +47,9 @@ void for_each_part(const Json& whole, const char* key, const char* list,
 /// A part's `pattern`, which is a regular expression or a plain string.
 unicode::Pattern pattern_of(const Json& part);
 
+/// Throws an `InputError` if it nests deeper than any tokenizer does.
+Json parse_shallow(std::string_view text);
+/// The whole file with what the `overriding_keys` change in its parts.
+Json with_parts_of_config(Json json, const Json& config);
+
 }  // namespace tutti::tokenizer_json
