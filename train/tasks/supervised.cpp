@@ -208,9 +208,34 @@ void Supervised::check(const Pipeline& data, int64_t samples) const {
   }
 }
 
+/// A class's number is only its place among the names. Two may be told by one probability.
+void Supervised::refuse_regression_on_classes() const {
+  const auto target = std::ranges::find(fields(), Field::Role::target, &Field::role);
+  if (std::ranges::count(fields(), Field::Role::target, &Field::role) != 1 ||
+      target->class_names.empty())
+    return;
+  const std::vector<std::string>& names = target->class_names;
+  const size_t output = outputs_read(loss_settings_, model().output_names()).front();
+  if (names.size() == 2 && is_integer(target->type.dtype) && output < output_forms_.size() &&
+      output_forms_[output].kind == OutputForm::Kind::probabilities)
+    return;
+  constexpr int64_t kSamples = 2;
+  dry_run(0, kSamples, [&](const Assessment& batch) {
+    if (batch.classification || !batch.regression ||
+        batch.regression->outputs.count() != kSamples * target->type.count())
+      return;
+    const bool is_set = !is_integer(target->type.dtype);
+    loss_settings_.reject(fmt::format(
+        "it compares numbers, but the targets are {0} classes, such as '{1}'; use {2} with {0} "
+        "outputs, or give targets that are numbers and not categorical",
+        names.size(), names.front(), is_set ? "binary_cross_entropy" : "cross_entropy"));
+  });
+}
+
 void Supervised::require_one_meaning(const Pipeline& data) const {
   if (data.version() == 1) return;
   require_one_reading(loss_settings_, model().output_names(), output_forms_);
+  refuse_regression_on_classes();
   // A lone row of zeros is taken for the `padding_idx` only if the data shows it to be padding.
   // Arrays show nothing, and there row 0 is, as in nearly every model that has one.
   std::optional<int64_t> padding;
