@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "io/data/dataset/dataset_views.h"
+#include "io/data/dataset/labels.h"
 #include "io/data/dataset/setting_json.h"
 #include "io/data/dataset/splits.h"
 #include "io/data/dataset/words.h"
@@ -293,7 +294,8 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const Mo
       .image_bits =
           training.source().is_pixels && training.source().type.dtype != DType::uint8 ? 16 : 8,
       .ignores_alpha = training.version() == 1 || (alpha != nullptr && alpha->is("ignore")),
-      .version = training.version()};
+      .version = training.version(),
+      .some_labels = some_labels(whole)};
   to_json(opened.preparation);  // What cannot be stored is refused before any training.
 
   const bool has_own = !data["eval"].is_null();

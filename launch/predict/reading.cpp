@@ -30,8 +30,8 @@ Reading::Reading(Module& model, const TensorTypes& sample, Preparation preparati
   if (loss_.is_null() || loss_["name"].is("contrastive")) preparation_ = {};
   if (const Setting* columns =
           preparation_.fitted.is_null() ? nullptr : preparation_.fitted.find("columns")) {
+    target_columns_ = target_columns(preparation_);
     for (const Setting& target : (*columns)["targets"].items()) {
-      target_columns_.push_back(target["name"].text());
       if (const Setting* own = target.find("separator"); own != nullptr && !own->is(""))
         separator_ = own->text();
     }
@@ -82,7 +82,8 @@ Tensor Reading::finish(const Tensors& outputs) const {
 }
 
 std::string Reading::label_of(int64_t number) const {
-  const std::vector<std::string>& names = preparation_.class_names;
+  const std::vector<std::string>& names =
+      target_columns_.size() > 1 ? target_columns_ : preparation_.class_names;
   if (number < std::ssize(names)) return names[number];
   const auto spelling = preparation_.class_spellings.find(number);
   return spelling == preparation_.class_spellings.end() ? std::to_string(number) : spelling->second;
@@ -106,9 +107,7 @@ std::vector<int64_t> Reading::likeliest(std::span<const float> result) const {
 std::vector<std::string> Reading::likely_labels(std::span<const float> result) const {
   std::vector<std::string> labels;
   for (size_t i = 0; i < result.size(); ++i) {
-    if (result[i] > 0.5)
-      labels.push_back(target_columns_.size() == result.size() ? target_columns_[i]
-                                                               : label_of(static_cast<int64_t>(i)));
+    if (result[i] > 0.5) labels.push_back(label_of(static_cast<int64_t>(i)));
   }
   return labels;
 }
@@ -160,7 +159,7 @@ std::vector<std::string> Reading::headings() const {
   std::vector<std::string> all;
   if (kind_ != Kind::numbers) all.emplace_back("label");
   for (size_t i = 0; i < count; ++i) {
-    const std::string name = has_names ? target_columns_[i] : label_of(static_cast<int64_t>(i));
+    const std::string name = label_of(static_cast<int64_t>(i));
     all.push_back(kind_ != Kind::numbers ? "probability_" + name
                   : count == 1           ? "value"
                                          : "value_" + (has_names ? name : std::to_string(i)));

@@ -78,8 +78,8 @@ def test_several_classes_under_each_average(job, is_multi_label):
     assert_measured(evaluations, expected)
 
 
-@pytest.mark.parametrize("used", [(1, 2), (2, 4), (1, 2, 3)])
-def test_labels_that_start_above_zero_have_no_empty_class(job, used):
+@pytest.mark.parametrize("used", [(1, 2), (2, 4), (0, 4), (1, 2, 3)])
+def test_labels_that_skip_numbers_have_no_empty_class(job, used):
     labels = np.random.default_rng(2).choice(used, 203)
     logits, evaluations = evaluate(job, labels, max(used) + 1, [*COUNTED, *RANKED])
     scores, chosen = softmax(logits.astype(float), 1), logits.argmax(1)
@@ -90,6 +90,17 @@ def test_labels_that_start_above_zero_have_no_empty_class(job, used):
         own = [max(used)] if name == "auroc" and len(used) == 2 else measured
         expected[name] = np.mean([judge(labels == i, scores[:, i]) for i in own])
     assert_measured(evaluations, expected)
+
+
+def test_three_classes_are_averaged_though_the_evaluation_set_lacks_one(job):
+    inputs, labels = job.samples(96)
+    inputs, labels = inputs[labels > 0], labels[labels > 0]
+    job.set_data("eval", inputs, labels)
+    job.config["eval"] = {"metrics": ["f1"]}
+    run = job.train("train.steps=2")
+    expected = metrics.f1_score(labels, run.predict(inputs).argmax(1), average="macro")
+    again = json.loads(job.tutti("eval", "run/model.onnx").stdout)
+    assert_measured([run.summary()["eval"], again], {"f1": expected})
 
 
 @pytest.mark.filterwarnings("ignore:No positive class")

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 from data_files import load, refusal, write
+from sklearn.metrics import f1_score
 
 TABLE = {"format": "csv", "path": "t.csv", "target": "y"}
 NAMES = [a + b for a in string.ascii_lowercase[:6] for b in string.ascii_lowercase[:6]]
@@ -276,3 +277,28 @@ def test_true_and_false_among_several_targets_are_1_and_0(job):
         (job.folder / "t.csv").write_text("x,u,v\n" + rows)
         runs.append(job.train(output=kind.__name__))
     runs[0].assert_same_weights(runs[1])
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "kl_divergence"])
+def test_one_hot_columns_name_the_classes(job, loss):
+    job.config["loss"] = loss
+    fit(job, "x,yes,no\n" + "1.5,1,0\n-1.5,0,1\n" * 8, target=["yes", "no"])
+    assert [row["label"] for row in predict(job, "x\n2\n-2\n")] == ["yes", "no"]
+
+
+def test_of_the_columns_yes_and_no_the_first_is_positive_in_any_order(job):
+    rows = [(1.5, 1)] * 3 + [(-1.5, 0)] * 10 + [(-1.5, 1)] * 3
+    table = "x,yes,no\n" + "".join(f"{x},{y},{1 - y}\n" for x, y in rows)
+    job.config["data"]["eval"] = TABLE | {"target": ["no", "yes"]}
+    job.config["eval"] = {"metrics": ["f1"]}
+    run = fit(job, table, target=["yes", "no"])
+    expected = f1_score([y for _, y in rows], [int(x > 0) for x, _ in rows])
+    assert run.summary()["eval"]["f1"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("names", [["low", "mid", "high"], ["low", "high"]])
+def test_named_classes_are_not_regressed_on(job, names):
+    write(job.folder / "t.csv", "x,y\n" + "".join(f"{i}.5,{y}\n" for i, y in enumerate(names * 6)))
+    job.config["data"]["train"] = TABLE
+    assert "use cross_entropy" in job.train("loss=mse", "model.outputs=1", status=2).log
+    job.train("loss=cross_entropy", f"model.outputs={len(names)}")

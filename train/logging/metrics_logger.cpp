@@ -114,7 +114,7 @@ void MetricsLogger::record_confusion(int64_t step, const Evaluation& evaluation)
   if (log_ != nullptr && evaluation.classes)
     write_class_figures(log_->folder(), figures_of(*evaluation.classes));
   if (log_ == nullptr || evaluation.confusion.empty()) return;
-  Confusion confusion{step, class_names(plan_.data.fields()), evaluation.confusion};
+  Confusion confusion{step, plan_.task.label_names(), evaluation.confusion};
   confusion.classes.resize(confusion.counts.size());
   for (size_t i = 0; i < confusion.classes.size(); ++i) {
     if (confusion.classes[i].empty()) confusion.classes[i] = std::to_string(i);

@@ -24,17 +24,18 @@ std::optional<size_t> evident_positive(const std::vector<std::string>& names) {
   return std::nullopt;
 }
 
-/// Labels such as 1 and 2 are the numbers of outputs, so the classes below them are empty. Gives
-/// the two that have targets, if the data is like that.
-std::optional<std::array<size_t, 2>> two_labels_above_zero(const ClassTally& classes) {
-  const std::vector<std::string>& names = classes.form().names;
-  std::vector<size_t> labels;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (parse_number(names[i]) != static_cast<double>(i)) return std::nullopt;
-    if (classes.outcomes()[i].actual > 0) labels.push_back(i);
+/// Labels such as 1 and 2, or 0 and 4, are the numbers of outputs, so the other classes are empty.
+/// Gives the two, if the training set is like that. The evaluation set stands in for an unknown
+/// one.
+std::optional<std::array<size_t, 2>> two_labels_in_use(const ClassTally& classes) {
+  const ClassTally::Form& form = classes.form();
+  std::vector<size_t> labels = form.training_labels;
+  for (size_t i = 0; i < form.names.size(); ++i) {
+    if (parse_number(form.names[i]) != static_cast<double>(i)) return std::nullopt;
+    if (form.training_labels.empty() && classes.outcomes()[i].actual > 0) labels.push_back(i);
   }
-  if (classes.form().is_multi_label || labels.size() != 2 || labels[0] == 0 ||
-      labels[1] + 1 != names.size())
+  if (form.is_multi_label || labels.size() != 2) return std::nullopt;
+  if (form.training_labels.empty() && (labels[0] == 0 || labels[1] + 1 != form.names.size()))
     return std::nullopt;
   return std::array{labels[0], labels[1]};
 }
@@ -69,7 +70,7 @@ class ClassMetric final : public Metric {
     if (!settings_["positive"].is_null() || (average.is("auto") && form.names.size() == 2 &&
                                              !form.is_multi_label && !classes->has_entities()))
       return {{key(), of_class(*classes, positive_class(form.names))}};
-    if (const auto two = two_labels_above_zero(*classes); two && average.is("auto"))
+    if (const auto two = two_labels_in_use(*classes); two && average.is("auto"))
       return {{key(), of_class(*classes, (*two)[0] == 1 && name() != "auroc" ? 1 : (*two)[1])}};
     if (counts && classes->has_entities() && (average.is("auto") || average.is("entities")))
       return {{key(), of(classes->entities())}};

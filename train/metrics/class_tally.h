@@ -72,6 +72,8 @@ class ClassTally {
     bool is_multi_label = false;
     bool is_sequence = false;  ///< Whether a sample has a row for each of its places.
     bool keeps_scores = false;
+    /// Where labels are numbers, some that training had: all, if they are two. May be unknown.
+    std::vector<size_t> training_labels;
   };
 
   explicit ClassTally(Form form);

@@ -218,10 +218,13 @@ std::optional<ClassTally::Form> tally_form(const Metrics& metrics, const Task& t
         task.fields().front().is_packed || rows.labels.count() > samples * rows.label_count;
     const bool is_cheap = !is_sequence && count <= kMostShown;
     if (needed == Metric::Evidence::none && !is_cheap) return;
-    form = {class_names(task.fields()), rows.label_count > 1, is_sequence,
+    form = {task.label_names(), rows.label_count > 1, is_sequence,
             is_cheap || needed == Metric::Evidence::scores};
     for (auto i = std::ssize(form->names); i < count; ++i) form->names.push_back(std::to_string(i));
     form->names.resize(count);
+    for (const int64_t label : task.some_labels()) {
+      if (label < count) form->training_labels.push_back(label);
+    }
   });
   return form;
 }

@@ -97,10 +97,24 @@ TensorTypes input_types(const Fields& fields) {
   return types;
 }
 
+namespace {
+
+std::vector<std::string> label_names_of(const Fields& fields, const Preparation* preparation) {
+  std::vector<std::string> names = class_names(fields);
+  return names.empty() && preparation != nullptr && preparation->class_names.empty()
+             ? names_of_outputs(*preparation)
+             : names;
+}
+
+}  // namespace
+
 Task::Task(Parts& parts)
     : model_settings_(parts.config["model"]),
       fields_(parts.fields),
-      model_(std::move(parts.model)) {}
+      model_(std::move(parts.model)),
+      label_names_(label_names_of(fields_, parts.preparation)),
+      some_labels_(parts.preparation != nullptr ? parts.preparation->some_labels
+                                                : std::vector<int64_t>()) {}
 
 TensorTypes Task::argument_types(int64_t samples, std::optional<int64_t> length) const {
   TensorTypes types;
@@ -273,7 +287,7 @@ std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
     model = std::move(wrapped);
   }
   model->initialize(config["seed"].integer());
-  load_hf_base(*model, settings, class_names(fields));
+  load_hf_base(*model, settings, label_names_of(fields, preparation));
   if (tuned != nullptr) tuned->copy_weights();
   Task::Parts parts{config, fields, std::move(model), preparation};
   return tasks().create(config["task"], parts);

@@ -67,6 +67,10 @@ class Task {
   /// The config's `model`, to reject.
   const Setting& model_settings() const { return model_settings_; }
   const Fields& fields() const { return fields_; }
+  /// See `names_of_outputs`.
+  const std::vector<std::string>& label_names() const { return label_names_; }
+  /// See `Preparation::some_labels`. Empty if the training set is not known.
+  const std::vector<int64_t>& some_labels() const { return some_labels_; }
   /// A `length` replaces that of the fields that are padded or packed.
   TensorTypes argument_types(int64_t samples, std::optional<int64_t> length = std::nullopt) const;
 
@@ -116,6 +120,8 @@ class Task {
   Setting model_settings_;
   Fields fields_;
   std::unique_ptr<Module> model_;
+  std::vector<std::string> label_names_;
+  std::vector<int64_t> some_labels_;
 };
 
 /// The choices for `task`.

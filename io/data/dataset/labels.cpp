@@ -65,6 +65,34 @@ Classes::Classes(std::vector<std::string> texts, Numerals numerals, bool are_tex
   if (!numbers_.empty()) field_.classes = std::ranges::max(numbers_) + 1;
 }
 
+std::vector<int64_t> some_labels(const Dataset& dataset) {
+  constexpr size_t kEnough = 4;  // Three classes, and one label that the loss ignores.
+  const Fields& fields = dataset.fields();
+  const Field& field = fields.back();
+  if (std::ranges::count(fields, Field::Role::target, &Field::role) != 1 || field.is_packed ||
+      field.type.dtype != DType::int64 || !field.class_names.empty())
+    return {};
+  if (field.classes == 2) return {0, 1};
+  std::set<int64_t> found;
+  const auto note = [&](int64_t label) {
+    if (label >= 0 && found.size() < kEnough) found.insert(label);
+  };
+  if (field.is_encoded) {
+    for (const auto& [label, place] : dataset.mask_labels()) note(label);
+    return {found.begin(), found.end()};
+  }
+  std::vector<int64_t> labels(field.type.count());
+  for (int64_t sample = 0; sample < dataset.size() && found.size() < kEnough; ++sample) {
+    try {
+      dataset.read(sample, fields.size() - 1, reinterpret_cast<std::byte*>(labels.data()));
+    } catch (const BadSample&) {
+      continue;  // Loading it will say what is wrong.
+    }
+    std::ranges::for_each(labels, note);
+  }
+  return {found.begin(), found.end()};
+}
+
 void NumericTargets::add(double target) {
   are_whole_ = are_whole_ && is_class_number(target);
   greatest_ = std::max(greatest_, target);

@@ -55,6 +55,9 @@ class Classes {
   Field field_;
 };
 
+/// For `Preparation::some_labels`.
+std::vector<int64_t> some_labels(const Dataset& dataset);
+
 /// What a format has seen of targets that are numbers, one to a sample.
 class NumericTargets {
  public:

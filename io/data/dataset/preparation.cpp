@@ -6,6 +6,20 @@
 
 namespace tutti {
 
+std::vector<std::string> target_columns(const Preparation& preparation) {
+  std::vector<std::string> names;
+  if (const Setting* columns = preparation.fitted.find("columns")) {
+    for (const Setting& target : (*columns)["targets"].items())
+      names.push_back(target["name"].text());
+  }
+  return names;
+}
+
+std::vector<std::string> names_of_outputs(const Preparation& preparation) {
+  std::vector<std::string> columns = target_columns(preparation);
+  return columns.size() > 1 ? columns : preparation.class_names;
+}
+
 std::string to_json(const Preparation& preparation) {
   std::vector<Setting> spellings;
   for (const auto& [number, text] : preparation.class_spellings)
@@ -22,6 +36,7 @@ std::string to_json(const Preparation& preparation) {
                                  {"target_std", list_of(preparation.target_scale.deviations)},
                                  {"fitted", preparation.fitted}});
   if (!preparation.output_forms.is_null()) stored.set("output_forms", preparation.output_forms);
+  if (!preparation.some_labels.empty()) stored.set("some_labels", list_of(preparation.some_labels));
   return to_json(stored);
 }
 
@@ -51,6 +66,8 @@ Preparation parse_preparation(std::string_view json, const std::string& source) 
     }
   }
   if (const Setting* forms = stored.find("output_forms")) preparation.output_forms = *forms;
+  if (const Setting* labels = stored.find("some_labels"))
+    preparation.some_labels = labels->integers();
   const Shape& image = preparation.image_shape;
   const Scale& scale = preparation.target_scale;
   if ((!image.empty() && image.size() != 3) || scale.means.size() != scale.deviations.size())

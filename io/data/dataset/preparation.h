@@ -43,7 +43,15 @@ struct Preparation {
   int version = kPreparationVersion;
   /// Whether the model's outputs are probabilities, where only the training set could show that.
   Setting output_forms;
+  /// Where labels are class numbers, different ones that training had, in order. Of many it has
+  /// only a few, which is enough to tell two classes from more.
+  std::vector<int64_t> some_labels;
 };
+
+/// The names of a table's targets. Nothing for other data.
+std::vector<std::string> target_columns(const Preparation& preparation);
+/// What a model's outputs stand for: the classes, or else several target columns. May be empty.
+std::vector<std::string> names_of_outputs(const Preparation& preparation);
 
 // The keys of an exported model's metadata that tutti reads back.
 inline constexpr const char* kPreparationKey = "tutti.preparation";

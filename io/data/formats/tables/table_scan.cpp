@@ -149,8 +149,10 @@ class TableScan {
         schema_.drops_missing = false;
       }
       const std::vector<std::string> own = texts_of(settings["target"]);
-      for (size_t i = 0; i < own.size() && own.size() == schema_.targets.size(); ++i)
-        schema_.targets[i].name = own[i];
+      // Other names stand for training's in their order, and the same names for themselves.
+      const bool renames = own.size() == schema_.targets.size() &&
+                           !std::ranges::is_permutation(own, target_columns(*opening.preparation));
+      for (size_t i = 0; renames && i < own.size(); ++i) schema_.targets[i].name = own[i];
     }
     if (trained != nullptr || file > 0) return table.find_layout(schema_.names());
     CsvLayout layout = table.find_layout(columns_named_in(settings));
