@@ -98,6 +98,19 @@ class TrainingSource {
     whole_ = open(source, opening);
   }
 
+  /// Opens the data again, if it must be read otherwise to mean what the model's own did.
+  void follow(const RecordedPreparation& recorded, const Setting& data, Opening opening) {
+    const std::optional<Preparation> wanted =
+        recorded.for_reading(*whole_, data["train"]["format"].text());
+    if (!wanted) return;
+    Setting source = data["train"];
+    source.set_name(source.name() + " as the model records");  // It has an index of its own.
+    opening.preparation = &*wanted;
+    whole_ = with_classes(open(source, opening), wanted->class_names);
+    if (class_names(whole_->fields()) != wanted->class_names)
+      recorded.reject("the data numbers its classes otherwise; give it a new model.head");
+  }
+
   const Dataset& whole() const { return *whole_; }
 
   SharedDataset side(Split side) const {
@@ -157,14 +170,15 @@ void require_two_classes(const Dataset& dataset, const Setting& settings) {
                               label == nullptr ? "row" : "text", *first, remedy));
 }
 
+bool is_standardize(const Setting& step) { return step["name"].is(kStandardize); }
+
 /// A list of transforms, with the numbers of `standardize` from a list that has them.
 Setting with_numbers(const Setting& given, const Setting& fitted) {
   std::vector<Setting> steps = given.items();
   auto next = fitted.items().begin();
   for (Setting& step : steps) {
     if (!step["name"].is(kStandardize)) continue;
-    next = std::find_if(next, fitted.items().end(),
-                        [](const Setting& other) { return other["name"].is(kStandardize); });
+    next = std::find_if(next, fitted.items().end(), is_standardize);
     const Setting* numbers = next == fitted.items().end() ? nullptr : &*next++;
     if (!awaits_fitting(step)) continue;
     if (numbers == nullptr)
@@ -182,8 +196,8 @@ Setting evaluation_steps(const Setting& data, const Setting& fitted) {
 }
 
 /// Fitting reads many samples, so it is done once, as an index is made.
-Setting training_steps(const SharedDataset& dataset, const Setting& data, Indexes* indexes) {
-  const Setting& given = data["transforms"];
+Setting training_steps(const SharedDataset& dataset, const Setting& given, const Setting& data,
+                       Indexes* indexes) {
   if (indexes == nullptr || std::ranges::none_of(given.items(), awaits_fitting)) return given;
   const auto stamp = [&] {
     return checksum(dataset->fingerprint() + to_json(dataset->fitted()) + to_string(given) +
@@ -269,13 +283,20 @@ bool sets_samples_aside(const Setting& data) {
 }
 
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const ModelLimits& limits) {
-  const TrainingSource source(data, opening_of(data, nullptr, indexes, limits));
+  TrainingSource source(data, opening_of(data, nullptr, indexes, limits));
+  Setting steps = data["transforms"];
+  if (limits.recorded) {
+    source.follow(*limits.recorded, data, opening_of(data, nullptr, indexes, limits));
+    limits.recorded->require_normalization(steps);
+    if (std::ranges::any_of(limits.recorded->preparation.transforms.items(), is_standardize))
+      steps = with_numbers(steps, limits.recorded->preparation.transforms);
+  }
   const Dataset& whole = source.whole();
   const SharedDataset kept = source.side(Split::training);
   require_two_classes(*kept, data["train"]);
   const int version = version_of(nullptr, indexes);
-  JobData opened{
-      .training = {kept, training_steps(kept, data, indexes), seed, on_error_of(data), version}};
+  JobData opened{.training = {kept, training_steps(kept, steps, data, indexes), seed,
+                              on_error_of(data), version}};
   if (data["balance"].flag()) {
     opened.training = {balanced(kept, data["balance"]),
                        with_numbers(data["transforms"], opened.training.steps()), seed,

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "io/data/pipeline.h"
+#include "io/data/recorded_preparation.h"
 
 namespace tutti {
 
@@ -22,6 +23,7 @@ bool sets_samples_aside(const Setting& data);
 struct ModelLimits {
   TextLimits text;
   bool takes_embeddings = true;
+  std::optional<RecordedPreparation> recorded;
 };
 
 struct JobData {

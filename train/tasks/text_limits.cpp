@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/checkpoint/hf_folder.h"
+#include "io/data/dataset/setting_json.h"
 #include "io/onnx/import/model.h"
 #include "io/onnx/import/uses.h"
 #include "train/tasks/hf_base.h"
@@ -78,6 +79,25 @@ void use_tokenizer_of(const Setting& model, Setting& source) {
         "data.train.tokenizer");
 }
 
+/// Of a model that tutti trained. A run of the first version's rules did not follow it.
+std::optional<RecordedPreparation> record_of_model(const Setting& model, const Indexes* indexes) {
+  const Setting* file = model.find("onnx");
+  if (file == nullptr || model["refit"].flag() ||
+      std::ranges::count(texts_of(model["reinitialize"]), "*") > 0 ||
+      (indexes != nullptr && indexes->preparation_version() == 1))
+    return std::nullopt;
+  std::map<std::string, std::string> metadata;
+  try {
+    metadata = onnx_import::read_model(file->path()).metadata;
+  } catch (const Error&) {
+    return std::nullopt;  // Building it will say what is wrong.
+  }
+  if (!metadata.contains(kPreparationKey)) return std::nullopt;
+  return RecordedPreparation{parse_preparation(metadata[kPreparationKey], file->path().string()),
+                             *file,
+                             model["head"].is_null() && texts_of(model["reinitialize"]).empty()};
+}
+
 }  // namespace
 
 JobData open_data_for_model(const Setting& config, Indexes* indexes) {
@@ -106,7 +126,8 @@ JobData open_data_for_model(const Setting& config, Indexes* indexes) {
   }
   data.set("train", source);
   return open_data(data, config["seed"].integer(), indexes,
-                   {limits, file == nullptr && config["model"].find("hf") == nullptr});
+                   {limits, file == nullptr && config["model"].find("hf") == nullptr,
+                    record_of_model(config["model"], indexes)});
 }
 
 }  // namespace tutti
