@@ -163,20 +163,34 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
   is_probed_ = purpose == Purpose::train ||
                Packing::end_to_end(task->model().parameters()).length <= kMostProbed;
   collect_warnings(is_probed_ ? task->probe(training) : std::vector<std::string>());
+  choose_export_format();
+  metrics = choose_metrics(config["eval"]["metrics"], *task, sampler.batch_size(0));
+  early_stopping = read_early_stopping_config(config, *task, metrics, *schedule,
+                                              evaluation ? &*evaluation : nullptr);
+  profiled_steps = read_profiled_steps(config, step.steps);
+}
+
+void Job::choose_export_format() {
+  const auto obstacle_to = [&](const char* format) {
+    export_format = format;
+    return exporters().create(format)->obstacle(*task, preparation);
+  };
   if (config["model"]["name"].is("hf")) {
-    export_format = exporters().create("peft")->obstacle(*task) ? "hf" : "peft";
-  } else if (const std::optional<std::string> obstacle =
-                 exporters().create("onnx")->obstacle(*task)) {
+    if (!obstacle_to("peft")) return;
+    const std::optional<std::string> obstacle = obstacle_to("hf");
+    if (!obstacle) return;
+    warnings.push_back(
+        "a folder for transformers would not predict as this model does, so the run will write "
+        "model.onnx instead: " +
+        *obstacle);
+  }
+  if (const std::optional<std::string> obstacle = obstacle_to("onnx")) {
     export_format = "safetensors";
     warnings.push_back(
         "ONNX cannot express the model, so the run will write only its weights, as "
         "model.safetensors: " +
         *obstacle);
   }
-  metrics = choose_metrics(config["eval"]["metrics"], *task, sampler.batch_size(0));
-  early_stopping = read_early_stopping_config(config, *task, metrics, *schedule,
-                                              evaluation ? &*evaluation : nullptr);
-  profiled_steps = read_profiled_steps(config, step.steps);
 }
 
 void Job::collect_warnings(std::vector<std::string> of_model) {

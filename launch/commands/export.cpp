@@ -122,7 +122,8 @@ void export_run(ExportArguments arguments, Reporter& reporter) {
 
   const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
   if (const std::optional<std::string> obstacle =
-          exporter->writes_folder() ? exporter->obstacle(*task) : std::nullopt)
+          exporter->writes_folder() ? exporter->obstacle(*task, trained.checkpoint.preparation)
+                                    : std::nullopt)
     throw InputError(fmt::format("this run cannot be written as {}: {}", format, *obstacle));
   TrainedModel result{*task, trained.config["loss"], trained.checkpoint.preparation, trained.step,
                       *shard_bytes};

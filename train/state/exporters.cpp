@@ -12,10 +12,8 @@ namespace tutti {
 namespace {
 
 std::map<std::string, std::string> metadata_of(const TrainedModel& trained) {
-  const Setting* loss = &trained.loss;
-  while ((*loss)["name"].is("sum")) loss = &(*loss)["terms"].items().front();
   std::map<std::string, std::string> metadata{{kPreparationKey, to_json(trained.preparation)},
-                                              {kLossKey, to_json(*loss)},
+                                              {kLossKey, to_json(first_term(trained.loss))},
                                               {"tutti.step", std::to_string(trained.step)}};
   if (const auto& names = trained.preparation.class_names; !names.empty())
     metadata["tutti.classes"] = fmt::to_string(fmt::join(names, "\n"));
@@ -23,7 +21,8 @@ std::map<std::string, std::string> metadata_of(const TrainedModel& trained) {
 }
 
 class OnnxExporter final : public Exporter {
-  std::optional<std::string> obstacle(const Task& task) const override {
+  std::optional<std::string> obstacle(const Task& task,
+                                      const Preparation& /*preparation*/) const override {
     const Task::Product product = task.product();
     if (product.module.source().is_file()) return std::nullopt;
     try {
@@ -58,6 +57,10 @@ class SafetensorsExporter final : public Exporter {
 };
 
 }  // namespace
+
+const Setting& first_term(const Setting& loss) {
+  return loss["name"].is("sum") ? first_term(loss["terms"].items().front()) : loss;
+}
 
 Registry<Exporter>& exporters() {
   static auto registry = [] {

@@ -17,13 +17,19 @@ struct TrainedModel {
   DType dtype = DType::float32;         ///< Of the weights in a folder.
 };
 
+/// The loss itself, or of a sum the term that tells what the outputs mean.
+const Setting& first_term(const Setting& loss);
+
 /// Writes the model with any adapters merged.
 class Exporter {
  public:
   virtual ~Exporter() = default;
   virtual bool writes_folder() const { return false; }
-  /// Why the format cannot express the task's model, whatever its weights.
-  virtual std::optional<std::string> obstacle(const Task& /*task*/) const { return std::nullopt; }
+  /// Why the format cannot express the task's model and its preparation, whatever its weights.
+  virtual std::optional<std::string> obstacle(const Task& /*task*/,
+                                              const Preparation& /*preparation*/) const {
+    return std::nullopt;
+  }
   virtual void write(const TrainedModel& trained, const std::filesystem::path& path) const = 0;
 };
 

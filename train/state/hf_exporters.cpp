@@ -3,14 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
+#include <nlohmann/json.hpp>
 #include <set>
+
+#include "core/ops/ops.h"
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
 #include "io/checkpoint/safetensors.h"
-#include "io/data/text/tokenizer_files.h"
-#include "models/transformers/decoder.h"
-#include "train/tasks/generation.h"
+#include "io/files/file.h"
+#include "models/transformers/hf_model.h"
+#include "train/state/hf_image_processor.h"
+#include "train/state/hf_tokenizer.h"
 #include "train/tasks/hf_base.h"
 #include "train/tasks/model_factory.h"
 
@@ -51,29 +54,59 @@ HfJson typed(const Setting& setting) {
   return json;
 }
 
-void write_json(const std::filesystem::path& file, const HfJson& json) {
-  write_file_atomically(file, json.dump(2) + "\n");
+/// What `pipeline` goes by to turn logits into scores, as `tutti predict` goes by the loss.
+const char* problem_type(const TrainedModel& trained, int64_t outputs) {
+  const Setting& name = first_term(trained.loss)["name"];
+  const auto on_classes = {"cross_entropy", "binary_cross_entropy", "hinge", "dice",
+                           "kl_divergence"};
+  if (trained.preparation.class_names.empty() &&
+      std::ranges::none_of(on_classes, [&](const char* loss) { return name.is(loss); }))
+    return "regression";
+  return outputs == 1 || name.is("binary_cross_entropy") ? "multi_label_classification"
+                                                         : "single_label_classification";
+}
+
+/// Of each output. Nothing if the data does not name them. A lone output scores class 1.
+std::vector<std::string> labels_of(const TrainedModel& trained, int64_t outputs) {
+  std::vector<std::string> names = names_of_outputs(trained.preparation);
+  if (outputs == 1 && names.size() == 2) names.erase(names.begin());
+  return names;
 }
 
 void describe_classifier(const TrainedModel& trained, int64_t outputs, HfJson& config) {
-  const std::vector<std::string>& names = trained.preparation.class_names;
+  const std::vector<std::string> names = labels_of(trained, outputs);
+  const std::string problem = problem_type(trained, outputs);
   const Setting* head = trained.task.model_settings().find("head");
   if (!names.empty() || (head != nullptr && !head->is_null())) {
     config["id2label"] = config["label2id"] = HfJson::object();
+    const int64_t first = outputs == 1 && problem != "regression" ? 1 : 0;
     for (int64_t i = 0; i < outputs; ++i) {
-      const std::string name = i < std::ssize(names) ? names[i] : fmt::format("LABEL_{}", i);
+      const std::string name =
+          i < std::ssize(names) ? names[i] : fmt::format("LABEL_{}", first + i);
       config["id2label"][std::to_string(i)] = name;
       config["label2id"][name] = i;
     }
-    for (const char* stale : {"num_labels", "_num_labels", "problem_type"}) config.erase(stale);
+    for (const char* stale : {"num_labels", "_num_labels"}) config.erase(stale);
   }
-  if (trained.loss["name"].is("binary_cross_entropy"))
-    config["problem_type"] = "multi_label_classification";
+  config["problem_type"] = problem;
   const Setting* text = trained.preparation.fitted.find("text");
   const Setting* padding = text != nullptr ? text->find("padding") : nullptr;
   // A decoder's classifier finds the last token by it.
   if (padding != nullptr && config["pad_token_id"].is_null())
     config["pad_token_id"] = typed(*padding);
+}
+
+/// So that the last layer gives targets in their own units.
+void fold_target_scale(const HfModel& model, const Scale& scale, LazyTensors& tensors) {
+  if (scale.means.empty()) return;
+  const auto as_tensor = [](const std::vector<double>& values) {
+    return Tensor::from({std::ssize(values)}, std::vector<float>(values.begin(), values.end()));
+  };
+  const Tensor deviations = as_tensor(scale.deviations);
+  LazyTensor& weight = tensors.at(model.names().last_layer + ".weight");
+  LazyTensor& bias = tensors.at(model.names().last_layer + ".bias");
+  weight = weight.cast(DType::float32).load() * unsqueeze(deviations, 1);
+  bias = (bias.cast(DType::float32).load() * deviations) + as_tensor(scale.means);
 }
 
 HfJson config_to_export(const TrainedModel& trained, const HfModel& model, const TokenIds& stops) {
@@ -93,89 +126,49 @@ HfJson config_to_export(const TrainedModel& trained, const HfModel& model, const
   return config;
 }
 
-/// So that transformers, given `truncation=True`, cuts a text where `tutti predict` does.
-void describe_truncation(const Preparation& preparation, HfJson& config) {
-  const Setting* text = preparation.fitted.find("text");
-  if (text == nullptr || text->find("longest") == nullptr) return;
-  if (const Setting* keys = text->find("tokenizer_config"))
-    config.update(HfJson::parse(keys->text()));
-  const Setting& longest = (*text)["longest"];
-  config["model_max_length"] =
-      longest.is_null() ? std::ranges::max((*text)["buckets"].integers()) : longest.integer();
+/// What of a preparation no folder can hold.
+std::optional<std::string> obstacle_in(const Preparation& preparation, const HfModel& model) {
+  const auto trains_last_layer = [&](const Variable& weight) {
+    return weight.name().starts_with(model.names().last_layer + ".") && !weight.is_frozen();
+  };
+  if (!preparation.target_scale.means.empty() &&
+      std::ranges::count_if(model.parameters(), trains_last_layer) != 2)
+    return "standardize_target can only be folded into a last layer that trains and has a bias";
+  return model.names().takes_images ? obstacle_to_image_processor(preparation) : std::nullopt;
 }
 
 /// The files that go with the weights, as training had them. Returns the stop tokens.
 TokenIds write_preprocessing(const TrainedModel& trained, const std::filesystem::path& folder) {
-  const Setting& settings = trained.task.model_settings();
-  const Setting* base = settings.find("hf");
-  const auto copy = [&](const char* name) {
-    if (base != nullptr && exists(base->path() / name))
-      write_file_atomically(folder / name, read_file(base->path() / name));
-  };
-  copy("preprocessor_config.json");
-  const std::optional<ChatTokenizer> tokenizer = tokenizer_of_model(settings, &trained.preparation);
-  if (!tokenizer || tokenizer->description()["text"].find("tokenizer_json") == nullptr) return {};
-  const Setting& parts = tokenizer->description();
-  const auto stored = [&](const char* name) {
-    return parts.find(name) != nullptr ? HfJson::parse(parts[name].text()) : HfJson::object();
-  };
-  write_file_atomically(folder / "tokenizer.json", parts["text"]["tokenizer_json"].text());
-  HfJson config = stored("tokenizer_config.json");
-  config.emplace("tokenizer_class", "PreTrainedTokenizerFast");
-  for (const std::string& key : parts["tokens"].keys())
-    config.emplace(key, parts["tokens"][key].text());
-  config.erase("name_or_path");
-  if (const Decoder* decoder = Decoder::in(trained.task.model());
-      decoder != nullptr && decoder->classifier() && decoder->padding()) {
-    // Any other padding would pass for a text's last token.
-    const auto special = tokenizer_of(parts["text"])->vocabulary().special;
-    if (const auto token = special.find(*decoder->padding()); token != special.end())
-      config["pad_token"] = token->second;
-  }
-  describe_truncation(trained.preparation, config);
-  // Each tagged word had a blank before it.
-  const Setting* reading = trained.preparation.fitted.find("settings");
-  if (reading != nullptr && reading->find("words") != nullptr) config["add_prefix_space"] = true;
-  if (tokenizer->has_template()) {
-    config["chat_template"] = parts["chat_template"].text();
-    write_file_atomically(folder / "chat_template.jinja", parts["chat_template"].text());
-  }
-  write_json(folder / "tokenizer_config.json", config);
-  if (!trained.task.model().is_causal()) return {};
-  const TokenIds stops = tokenizer->stop_tokens();
-  HfJson generation = stored("generation_config.json");
-  generation.erase("_from_model_config");
-  if (!stops.empty())
-    generation["eos_token_id"] = stops.size() == 1 ? HfJson(stops[0]) : HfJson(stops);
-  write_json(folder / "generation_config.json", generation);
-  return stops;
-}
-
-std::optional<std::string> unless_hf_model(const Task& task) {
-  const Setting& settings = task.model_settings();
-  const bool is_cut = models().is_shared(settings, "head") && !settings["head"].is_null();
-  if (HfModel::in(task.model()) != nullptr && !is_cut) return std::nullopt;
-  return "it is for model.hf, and for the networks llama and gpt2 with their own heads";
+  if (HfModel::in(trained.task.model())->names().takes_images)
+    write_image_processor(trained, folder);
+  return write_tokenizer(trained, folder);
 }
 
 class HfExporter final : public Exporter {
   bool writes_folder() const override { return true; }
-  std::optional<std::string> obstacle(const Task& task) const override {
-    return unless_hf_model(task);
+  std::optional<std::string> obstacle(const Task& task,
+                                      const Preparation& preparation) const override {
+    const Setting& settings = task.model_settings();
+    const bool is_cut = models().is_shared(settings, "head") && !settings["head"].is_null();
+    const HfModel* model = HfModel::in(task.model());
+    if (model == nullptr || is_cut)
+      return "it is for model.hf, and for the networks llama and gpt2 with their own heads";
+    return obstacle_in(preparation, *model);
   }
 
   void write(const TrainedModel& trained, const std::filesystem::path& path) const override {
     const HfModel& model = *HfModel::in(trained.task.model());
     LazyTensors tensors = state_dict(trained.task.model());
     for (const auto& [name, alias] : model.tied_names()) tensors.erase(alias);
+    fold_target_scale(model, trained.preparation.target_scale, tensors);
     int64_t bytes = 0;
     for (auto& [name, tensor] : tensors) {
       tensor = tensor.cast(trained.dtype);
       bytes += static_cast<int64_t>(tensor.type().bytes());
     }
     replace_export(path, [&](const std::filesystem::path& folder) {
-      write_json(folder / "config.json",
-                 config_to_export(trained, model, write_preprocessing(trained, folder)));
+      const HfJson config = config_to_export(trained, model, write_preprocessing(trained, folder));
+      write_file_atomically(folder / "config.json", config.dump(2) + "\n");
       if (bytes <= trained.shard_bytes)
         return replace_safetensors(folder / "model.safetensors", tensors);
       replace_sharded_safetensors(folder / "model.safetensors.index.json", tensors,
@@ -187,7 +180,8 @@ class HfExporter final : public Exporter {
 class PeftExporter final : public Exporter {
   bool writes_folder() const override { return true; }
 
-  std::optional<std::string> obstacle(const Task& task) const override {
+  std::optional<std::string> obstacle(const Task& task,
+                                      const Preparation& preparation) const override {
     const Setting& settings = task.model_settings();
     if (settings.find("hf") == nullptr || settings["lora"].is_null())
       return "it is for model.hf with model.lora";
@@ -205,7 +199,7 @@ class PeftExporter final : public Exporter {
     if (const Setting* gated = HfModel::in(task.model())->config().find("use_swiglu_ffn");
         gated != nullptr && gated->flag())
       return "transformers splits the layers of this model's MLP when it loads them";
-    return std::nullopt;
+    return obstacle_in(preparation, *HfModel::in(task.model()));
   }
 
   void write(const TrainedModel& trained, const std::filesystem::path& path) const override {
@@ -231,12 +225,15 @@ class PeftExporter final : public Exporter {
     for (const Variable& weight : trained.task.model().parameters()) {
       if (!weight.is_frozen()) tensors[weight.name()] = weight.lazy();
     }
+    fold_target_scale(model, trained.preparation.target_scale, tensors);
     // PEFT names the classes as the base does.
     reorder_classes(model, tensors, /*to_stored=*/true);
     for (auto& [name, tensor] : tensors) tensor = tensor.cast(trained.dtype);
-    const std::vector<std::string>& classes = trained.preparation.class_names;
-    if (model.classifier() && !classes.empty()) config.labels = Setting::map();
-    for (int64_t i = 0; model.classifier() && i < std::ssize(classes); ++i)
+    const std::vector<std::string> classes = model.classifier()
+                                                 ? labels_of(trained, model.classifier()->outputs)
+                                                 : std::vector<std::string>();
+    if (!classes.empty()) config.labels = Setting::map();
+    for (int64_t i = 0; i < std::ssize(classes); ++i)
       config.labels.set(std::to_string(model.stored_rows().empty() ? i : model.stored_rows()[i]),
                         classes[i]);
     replace_export(path, [&](const std::filesystem::path& folder) {

@@ -66,16 +66,17 @@ Setting stored_labels(const HfModel& model, const Setting& settings) {
     if (Setting own = read_peft_config(weights.path()).labels; !own.is_null()) return own;
   }
   const Setting* labels = model.config().find("id2label");
-  const bool are_names =
-      labels != nullptr && !labels->items().empty() && !labels->items()[0].is("LABEL_0");
+  const bool are_names = labels != nullptr && !labels->items().empty() &&
+                         !labels->items()[0].is("LABEL_0") && !labels->items()[0].is("LABEL_1");
   return are_names ? *labels : Setting();
 }
 
 /// The data numbers its classes in their alphabetical order, and a trained classifier in its own.
-void match_classes(HfModel& model, const std::vector<std::string>& classes,
-                   const Setting& settings) {
+void match_classes(HfModel& model, std::vector<std::string> classes, const Setting& settings) {
   const Setting labels = stored_labels(model, settings);
   if (labels.is_null() || classes.empty()) return;
+  const int64_t outputs = model.classifier().value().outputs;
+  if (outputs == 1 && classes.size() == 2) classes.erase(classes.begin());  // It scores class 1.
   std::vector<int64_t> rows;
   for (const std::string& name : classes) {
     const auto found =
@@ -83,7 +84,6 @@ void match_classes(HfModel& model, const std::vector<std::string>& classes,
     if (found == labels.items().end()) break;
     rows.push_back(Setting(labels.keys()[found - labels.items().begin()]).integer());
   }
-  const int64_t outputs = model.classifier().value().outputs;
   if (std::ssize(classes) == outputs && rows.size() == classes.size() &&
       rows.size() == labels.items().size())
     return model.set_stored_rows(rows);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "io/checkpoint/hf_folder.h"
@@ -105,6 +106,9 @@ Setting image_transforms(const Setting& keys) {
     steps.push_back(Setting::map({{"name", "center_crop"}, {"size", sides(keys["crop_size"])}}));
   if (!is_on("do_rescale", true))
     keys.origin().reject("tutti lacks 'do_rescale: false'; give data.transforms");
+  if (const Setting& factor = given_at(keys, {"rescale_factor"});
+      !factor.is_null() && std::abs((factor.real() * 255) - 1) > 1e-4)
+    keys.origin().reject("tutti lacks a 'rescale_factor' other than 1/255; give data.transforms");
   if (is_on("do_normalize", true))
     steps.push_back(Setting::map(
         {{"name", "normalize"}, {"mean", keys["image_mean"]}, {"std", keys["image_std"]}}));

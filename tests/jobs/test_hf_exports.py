@@ -1,0 +1,113 @@
+"""An exported folder means to transformers what the run means to `tutti predict`."""
+
+import json
+
+import numpy as np
+import pytest
+from hf_jobs import edit_json, tensors_in, use_model
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+
+def use_table(job, name, columns, rows, outputs, loss, **keys):
+    folder = use_model(job, name)
+    (job.folder / "t.csv").write_text(f"text,{columns}\n" + f"abc,{rows[0]}\nde f,{rows[1]}\n" * 4)
+    source = {"format": "csv", "path": "t.csv", "text": "text", "target": columns.split(",")}
+    job.config["data"]["train"] = source | keys
+    job.config["model"]["head"] = {"outputs": outputs}
+    job.config["loss"] = loss
+    return folder
+
+
+def use_images(job, transforms):
+    folder = use_model(job, "vit")
+    keys = {"size": {"height": 8, "width": 8}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(keys))
+    for shade, name in enumerate("abc"):
+        (job.folder / "photos" / name).mkdir(parents=True)
+        Image.new("RGB", (12, 10), (100 * shade, 9, 0)).save(job.folder / f"photos/{name}/0.png")
+    job.config["data"] = {"train": {"format": "image_folder", "path": "photos"}}
+    job.config["data"]["transforms"] = transforms
+
+
+def exported(run, name):
+    return json.loads((run.path / "model" / name).read_text())
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "loss", "labels", "problem"),
+    [
+        ("y", ["good", "bad"], "binary_cross_entropy", ["good"], "multi_label"),
+        ("y", [1, 0], "hinge", ["LABEL_1"], "multi_label"),
+        ("rude,dull", ["1,1", "0,1"], "binary_cross_entropy", ["rude", "dull"], "multi_label"),
+        ("yes,no", ["1,0", "0,1"], "cross_entropy", ["yes", "no"], "single_label"),
+        ("y", [0.5, 2.5], "mse", ["LABEL_0"], "regression"),
+    ],
+)
+def test_the_config_says_what_each_output_means(job, columns, rows, loss, labels, problem):
+    use_table(job, "bert", columns, rows, len(labels), loss)
+    config = exported(job.train(), "config.json")
+    assert list(config["id2label"].values()) == labels
+    assert config["problem_type"].removesuffix("_classification") == problem
+    job.config["model"] = {"hf": "run/model"}
+    assert exported(job.train(output="on"), "config.json")["id2label"] == config["id2label"]
+
+
+def test_a_tokenizer_of_no_class_still_gives_types_and_pads(job):
+    folder = use_table(job, "bert", "y", ["a", "b"], 2, "cross_entropy")
+    (folder / "tokenizer_config.json").write_text('{"padding_side": "left"}')
+    config = exported(job.train(), "tokenizer_config.json")
+    assert config["model_input_names"] == ["input_ids", "attention_mask", "token_type_ids"]
+    assert (config["pad_token"], config["padding_side"]) == ("</s>", "right")
+
+
+def test_the_tokenizer_of_tagged_words_puts_a_blank_before_each(job):
+    folder = use_model(job, "bert_tokens")
+    tokenizer = Tokenizer(models.BPE({"<pad>": 0, "a": 1, "Ġ": 2, "Ġa": 3}, [("Ġ", "a")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text("{}")
+    (job.folder / "t.conll").write_text("a X\na Y\na Z\n\n" * 4)
+    job.config["data"]["train"] = {"format": "tagged", "path": "t.conll"}
+    job.config["model"]["head"] = {"outputs": 3}
+    written = Tokenizer.from_file(str(job.train().path / "model/tokenizer.json"))
+    assert written.encode(["a", "a"], is_pretokenized=True).tokens == ["Ġa", "Ġa"]
+
+
+@pytest.mark.parametrize("result", ["model", "adapter"])
+def test_the_last_layer_gives_targets_in_their_own_units(job, result):
+    use_table(job, "bert", "y", [90.0, 10.0], 1, "mse", standardize_target=True)
+    if result == "adapter":
+        job.config["model"]["lora"] = {"rank": 2}
+    run = job.train()
+    ours = {
+        k.removeprefix("base_model.model."): v for k, v in tensors_in(run.path / result).items()
+    }
+    weight, bias = (run.tensors()[f"classifier.{part}"] for part in ("weight", "bias"))
+    np.testing.assert_allclose(ours["classifier.weight"], weight * 40, 1e-5)
+    np.testing.assert_allclose(ours["classifier.bias"], bias * 40 + 50, 1e-5)
+
+
+def test_the_image_processor_has_the_runs_transforms(job):
+    normalize = {"name": "normalize", "mean": [0.1, 0.2, 0.3], "std": 0.25}
+    crop = {"name": "random_crop", "size": 8}
+    use_images(job, [{"name": "resize", "size": 9}, crop, "horizontal_flip", normalize])
+    keys = exported(job.train(), "preprocessor_config.json")
+    assert (keys["size"], keys["crop_size"]) == ({"shortest_edge": 9}, {"height": 8, "width": 8})
+    assert (keys["image_mean"], keys["image_std"]) == ([0.1, 0.2, 0.3], 0.25)
+    job.config["data"]["transforms"] = [{"name": "resize", "size": [8, 8]}]
+    assert not exported(job.train(output="plain"), "preprocessor_config.json")["do_normalize"]
+
+
+@pytest.mark.parametrize("cause", ["standardize_target", "resize"])
+def test_a_run_that_no_folder_can_hold_writes_onnx(job, cause):
+    if cause == "resize":
+        use_images(job, [{"name": "center_crop", "size": 10}, {"name": "resize", "size": 8}])
+    else:
+        folder = use_table(job, "llama", "y", [90.0, 10.0], 1, "mse", standardize_target=True)
+        edit_json(folder / "config.json", pad_token_id=1)
+    run = job.train()
+    assert cause in run.log
+    assert not (run.path / "model").exists()
+    job.tutti("predict", "run", "photos/a" if cause == "resize" else "t.csv")
+    assert cause in job.tutti("export", "run", "-o", "out", status=2).stderr
