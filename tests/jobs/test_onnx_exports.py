@@ -289,6 +289,18 @@ def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
     assert f"parameters or buffers: '{name}'" in job.train(status=2).log
 
 
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("own/Exp:0", 2), ("own/Sub:0", 2), ("own/Sqrt:0", 0), ("Folding/own/truediv_recip:0", 0)],
+)
+def test_so_does_a_number_that_is_no_mere_scale(job, name, status):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), name: ()}
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert (f"parameters or buffers: '{name}'" in job.train(status=status).log) == (status == 2)
+
+
 @pytest.mark.parametrize("opset", [13, 17])
 def test_tensorflows_erfc_trains_and_is_exported_in_onnxs_own_operators(job, opset):
     name = "dense/MatMul/ReadVariableOp:0"

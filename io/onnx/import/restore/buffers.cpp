@@ -88,13 +88,17 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
 }
 
 /// Whether tf2onnx has folded it from a function of a variable, whose own values are then lost.
+/// A single product or quotient is rather a constant, such as attention's scale.
 bool is_computed_in_tensorflow(const Stored& stored) {
-  static const std::regex op(
-      "(^|/)(transpose|l2_normalize|truediv|mul|add|sub|abs|exp|sign|sigmoid|softmax|softplus|tanh"
-      "|matmul|strided_slice)"
-      "(_[0-9]+)?:0$",
-      std::regex::icase);
-  return std::regex_search(stored.name, op);
+  const auto made_by = [](const std::string& ops) {
+    return std::regex("(^|/)(" + ops + ")(_[0-9]+)?:0$", std::regex::icase);
+  };
+  static const std::regex of_any =
+      made_by("add|sub|neg|abs|square|clip_by_value|exp|sign|sigmoid|softplus|tanh");
+  static const std::regex of_many =
+      made_by("transpose|l2_normalize|truediv|mul|softmax|matmul|strided_slice");
+  return std::regex_search(stored.name, of_any) ||
+         (stored.data().count() > 1 && std::regex_search(stored.name, of_many));
 }
 
 /// TensorFlow names a value after the op that made it, within the scope of its Keras layer.
@@ -111,7 +115,7 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   }
   const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
   if (is_literal) return Finding::constant;
-  if (stored.data().count() > 1 && is_computed_in_tensorflow(stored)) return Finding::undecided;
+  if (is_computed_in_tensorflow(stored)) return Finding::undecided;
   return std::nullopt;
 }
 
