@@ -270,11 +270,12 @@ class LoopWriter {
                  plan_.parts, plan_.parts);
     used_.counters += plan_.blocks() / plan_.parts;
     for (const int i : reductions) kernel_.line("total{} = {};", i, empty_total(i));
+    kernel_.line("#pragma unroll 4");
     kernel_.line("for (Index other = lane; is_live && other < {}; other += {}) {{", plan_.parts,
                  plan_.lanes);
     for (const int i : reductions) {
-      kernel_.line("accumulate<{0}, {1}>(total{2}, load_uncached(partial{2} + other * {3}));",
-                   plan_.kept_width(), joiner(i), i, plan_.kept_packs);
+      kernel_.line("accumulate<{0}, {1}>(total{2}, partial{2}[other * {3}]);", plan_.kept_width(),
+                   joiner(i), i, plan_.kept_packs);
     }
     kernel_.close_to(outside);
     combine_lanes(reductions);

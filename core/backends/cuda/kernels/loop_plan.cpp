@@ -86,7 +86,8 @@ LoopPlan plan_loop(const Call& call) {
 
   const int64_t turns = plan.reduced_packs / plan.lanes;
   if (!has_passes && turns > kMostTurns) {
-    plan.parts = std::min(ceil_div(kBusyBlocks, plan.blocks()), turns / kFewestTurns);
+    // Rounding up could leave a few blocks to run alone, after all the others.
+    plan.parts = std::clamp<int64_t>(kBusyBlocks / plan.blocks(), 1, turns / kFewestTurns);
   }
   return plan;
 }

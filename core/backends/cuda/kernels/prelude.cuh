@@ -96,6 +96,14 @@ T downcast(Wide x) {
 
 template <typename T, typename Wide>
 auto rounded(Wide x) {
+#if __CUDA_ARCH__ >= 800
+  // Converting a pair with a zero as its lower half gives the float in one instruction.
+  if constexpr (kSame<T, BFloat>) {
+    u32 bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(float(x)), "f"(0.0f));
+    return __uint_as_float(bits);
+  }
+#endif
   return upcast(downcast<T>(x));
 }
 
@@ -183,56 +191,59 @@ void accumulate(Pack<T, N>& totals, Pack<T, M> terms) {
   for (int v = 0; v < kWidth; ++v) totals.at[N == 1 ? 0 : v] = kJoin(element(totals, v), element(terms, v));
 }
 
-// What another block of this launch has written.
-template <typename T, int N>
-Pack<T, N> load_uncached(const Pack<T, N>* from) {
-  Pack<T, N> pack;
-#pragma unroll
-  for (int v = 0; v < N; ++v) pack.at[v] = static_cast<const volatile T*>(from->at)[v];
-  return pack;
-}
+__shared__ Pack<u64, 4> scratch[kThreads];
 
-__shared__ u64 scratch[kThreads];
-
-// Reduces the values of kLanes threads that are kStride apart, in a fixed order, and gives each of
-// them the result. Both numbers are powers of two. Every thread of the block must call it.
 template <int kLanes, int kStride, typename T, T (*kJoin)(T, T)>
-T combine(T value) {
-  constexpr int kSpan = kLanes * kStride;
-  constexpr int kStep = kStride > kWarp ? kStride : kWarp;
-#pragma unroll
-  for (int distance = kStride; distance < kSpan && distance < kWarp; distance *= 2) {
-    value = kJoin(value, __shfl_xor_sync(~0U, value, distance));
-  }
-  if constexpr (kSpan > kStep) {
-    T* values = reinterpret_cast<T*>(scratch);
-    values[threadIdx.x] = value;
-    __syncthreads();  // All have written.
-    const T* first = values + threadIdx.x / kSpan * kSpan + threadIdx.x % kStep;
-    value = *first;
-#pragma unroll
-    for (int i = kStep; i < kSpan; i += kStep) value = kJoin(value, first[i]);
-    __syncthreads();  // All have read.
-  }
-  return value;
-}
+T combine(T value);
 
+// Reduces the totals of kLanes threads that are kStride apart, in a fixed order, and gives each of
+// them the result. Both numbers are powers of two. Every thread of the block must call it.
 template <int kLanes, int kStride, auto kJoin, typename T, int N>
 void combine_each(Pack<T, N>& totals) {
+  constexpr int kSpan = kLanes * kStride;
+  constexpr int kStep = kStride > kWarp ? kStride : kWarp;
+  if constexpr (sizeof(totals) > sizeof(scratch[0])) {
 #pragma unroll
-  for (int v = 0; v < N; ++v) totals.at[v] = combine<kLanes, kStride, T, kJoin>(totals.at[v]);
+    for (T& total : totals.at) total = combine<kLanes, kStride, T, kJoin>(total);
+  } else {
+#pragma unroll
+    for (int distance = kStride; distance < kSpan && distance < kWarp; distance *= 2) {
+#pragma unroll
+      for (T& total : totals.at) total = kJoin(total, __shfl_xor_sync(~0U, total, distance));
+    }
+    if constexpr (kSpan > kStep) {
+      Pack<T, N>* all = reinterpret_cast<Pack<T, N>*>(scratch);
+      if (threadIdx.x % kStep < kStride) all[threadIdx.x] = totals;
+      __syncthreads();  // All have written.
+      const Pack<T, N>* first = all + threadIdx.x / kSpan * kSpan + threadIdx.x % kStride;
+      totals = *first;
+#pragma unroll
+      for (int i = kStep; i < kSpan; i += kStep) accumulate<N, kJoin>(totals, first[i]);
+      __syncthreads();  // All have read.
+    }
+  }
+}
+
+template <int kLanes, int kStride, typename T, T (*kJoin)(T, T)>
+T combine(T value) {
+  Pack<T, 1> total = {{value}};
+  combine_each<kLanes, kStride, kJoin>(total);
+  return total.at[0];
 }
 
 // Whether this block is the last of so many to get here, and so sees all that they have written.
 // The counter ends at 0 again. Every thread of the block must call it.
 inline bool arrives_last(u32* counter, u32 blocks) {
-  __threadfence();
-  __syncthreads();  // All have published.
-  if (threadIdx.x == 0) scratch[0] = atomicInc(counter, blocks - 1);
+  u64& earlier = scratch[0].at[0];
+  __syncthreads();  // All have written what the fence publishes.
+  if (threadIdx.x == 0) {
+    __threadfence();
+    earlier = atomicInc(counter, blocks - 1);
+    __threadfence();
+  }
   __syncthreads();  // The count is known.
-  const bool is_last = scratch[0] == blocks - 1;
+  const bool is_last = earlier == blocks - 1;
   __syncthreads();  // All have seen it.
-  __threadfence();
   return is_last;
 }
 
