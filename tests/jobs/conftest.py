@@ -19,6 +19,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 DEADLINE_SECONDS = 480 if has_sanitizers() else 120
+DEVICE = os.environ.get("TUTTI_TEST_DEVICE", "cpu")
 IS_MPICH = "HYDRA" in subprocess.check_output(["mpirun", "--version"], text=True)
 OPEN_MPI_OPTIONS = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 MPIRUN = ["mpirun", *([] if IS_MPICH else OPEN_MPI_OPTIONS)]
@@ -170,7 +171,7 @@ class Job:
         self.processes = []
         self.config = {
             "output": "run",
-            "device": "cpu",
+            "device": DEVICE,
             "model": {"name": "mlp", "hidden": [16], "outputs": 3},
             "data": {},
             "optimizer": {"name": "sgd", "lr": 0.05, "momentum": 0.9},
