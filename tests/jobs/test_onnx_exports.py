@@ -291,7 +291,10 @@ def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
 
 @pytest.mark.parametrize(
     ("name", "status"),
-    [("own/Exp:0", 2), ("own/Sub:0", 2), ("own/Sqrt:0", 0), ("Folding/own/truediv_recip:0", 0)],
+    [
+        *[(f"own/{op}:0", 2) for op in ("Exp", "Sub", "Maximum", "Minimum")],
+        *[(name, 0) for name in ("own/Sqrt:0", "own/Pow:0", "Folding/own/truediv_recip:0")],
+    ],
 )
 def test_so_does_a_number_that_is_no_mere_scale(job, name, status):
     weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), name: ()}

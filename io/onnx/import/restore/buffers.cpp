@@ -88,13 +88,13 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
 }
 
 /// Whether tf2onnx has folded it from a function of a variable, whose own values are then lost.
-/// A single product or quotient is rather a constant, such as attention's scale.
+/// A single product, quotient or power is rather a constant, such as attention's scale.
 bool is_computed_in_tensorflow(const Stored& stored) {
   const auto made_by = [](const std::string& ops) {
     return std::regex("(^|/)(" + ops + ")(_[0-9]+)?:0$", std::regex::icase);
   };
-  static const std::regex of_any =
-      made_by("add|sub|neg|abs|square|clip_by_value|exp|sign|sigmoid|softplus|tanh");
+  static const std::regex of_any = made_by(
+      "add|sub|neg|abs|square|clip_by_value|exp|sign|sigmoid|softplus|tanh|maximum|minimum");
   static const std::regex of_many =
       made_by("transpose|l2_normalize|truediv|mul|softmax|matmul|strided_slice");
   return std::regex_search(stored.name, of_any) ||
