@@ -25,15 +25,15 @@ std::optional<size_t> evident_positive(const std::vector<std::string>& names) {
 }
 
 /// Labels such as 1 and 2, or 0 and 4, are the numbers of outputs, so the other classes are empty.
-/// Gives the two, if the training set is like that. The evaluation set stands in for an unknown
-/// one.
+/// Gives the two, if the training and the evaluation set together have no others.
 std::optional<std::array<size_t, 2>> two_labels_in_use(const ClassTally& classes) {
   const ClassTally::Form& form = classes.form();
   std::vector<size_t> labels = form.training_labels;
   for (size_t i = 0; i < form.names.size(); ++i) {
     if (parse_number(form.names[i]) != static_cast<double>(i)) return std::nullopt;
-    if (form.training_labels.empty() && classes.outcomes()[i].actual > 0) labels.push_back(i);
+    if (classes.outcomes()[i].actual > 0 && std::ranges::count(labels, i) == 0) labels.push_back(i);
   }
+  std::ranges::sort(labels);
   if (form.is_multi_label || labels.size() != 2) return std::nullopt;
   if (form.training_labels.empty() && (labels[0] == 0 || labels[1] + 1 != form.names.size()))
     return std::nullopt;
