@@ -130,8 +130,22 @@ void write_safetensors(const Safetensors& content, const Sink& sink) {
   for (const auto& [name, tensor] : ordered) write_elements(tensor, sink);
 }
 
-void replace_safetensors(const std::filesystem::path& path, const LazyTensors& tensors) {
-  write_file_atomically(path, [&](const Sink& sink) { write_safetensors({tensors}, sink); });
+void replace_safetensors(const std::filesystem::path& path, const LazyTensors& tensors,
+                         const std::map<std::string, std::string>& metadata) {
+  write_file_atomically(path,
+                        [&](const Sink& sink) { write_safetensors({tensors, metadata}, sink); });
+}
+
+std::map<std::string, std::string> read_safetensors_metadata(const std::filesystem::path& path) {
+  if (!has_extension(path, ".json")) return open_safetensors(TensorFile(path)).metadata;
+  const Setting index = parse_setting(read_file(path), path.string());
+  std::map<std::string, std::string> metadata;
+  if (const Setting* stored = index.find("metadata")) {
+    for (const std::string& key : stored->keys()) {
+      if ((*stored)[key].kind() == Setting::Kind::scalar) metadata[key] = (*stored)[key].text();
+    }
+  }
+  return metadata;
 }
 
 LazyTensors open_sharded_safetensors(const std::filesystem::path& index) {
@@ -154,7 +168,8 @@ LazyTensors open_sharded_safetensors(const std::filesystem::path& index) {
 }
 
 void replace_sharded_safetensors(const std::filesystem::path& index, const LazyTensors& tensors,
-                                 int64_t most_bytes) {
+                                 int64_t most_bytes,
+                                 const std::map<std::string, std::string>& metadata) {
   std::vector<LazyTensors> shards(1);
   int64_t filled = 0;
   int64_t total = 0;
@@ -179,6 +194,7 @@ void replace_sharded_safetensors(const std::filesystem::path& index, const LazyT
   std::error_code absent;
   std::filesystem::remove(index, absent);
   SortedJson record{{"metadata", {{"total_size", total}}}};
+  for (const auto& [key, value] : metadata) record["metadata"][key] = value;
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string file =
         fmt::format("{}-{:05}-of-{:05}.safetensors", stem, i + 1, shards.size());

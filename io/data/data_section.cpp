@@ -104,11 +104,13 @@ class TrainingSource {
         recorded.for_reading(*whole_, data["train"]["format"].text());
     if (!wanted) return;
     Setting source = data["train"];
-    source.set_name(source.name() + " as the model records");  // It has an index of its own.
+    // It has an index of its own.
+    source.set_name(source.name() + (recorded.keeps_outputs ? " as the model records"
+                                                            : " with the model's inputs"));
     opening.preparation = &*wanted;
     whole_ = with_classes(open(source, opening), wanted->class_names);
     if (class_names(whole_->fields()) != wanted->class_names)
-      recorded.reject("the data numbers its classes otherwise; give it a new model.head");
+      recorded.reject("the data numbers its classes otherwise; give it a new last layer");
   }
 
   const Dataset& whole() const { return *whole_; }
@@ -287,7 +289,8 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const Mo
   Setting steps = data["transforms"];
   if (limits.recorded) {
     source.follow(*limits.recorded, data, opening_of(data, nullptr, indexes, limits));
-    limits.recorded->require_normalization(steps);
+    limits.recorded->require_normalization(
+        data["eval_transforms"].is_null() ? steps : data["eval_transforms"]);
     if (std::ranges::any_of(limits.recorded->preparation.transforms.items(), is_standardize))
       steps = with_numbers(steps, limits.recorded->preparation.transforms);
   }
@@ -317,6 +320,14 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const Mo
       .ignores_alpha = training.version() == 1 || (alpha != nullptr && alpha->is("ignore")),
       .version = training.version(),
       .some_labels = some_labels(whole)};
+  if (limits.recorded && limits.recorded->keeps_outputs &&
+      !opened.preparation.some_labels.empty()) {
+    // The model knows classes that the new data may lack.
+    std::vector<int64_t> labels;
+    std::ranges::set_union(opened.preparation.some_labels, limits.recorded->preparation.some_labels,
+                           std::back_inserter(labels));
+    opened.preparation.some_labels = std::move(labels);
+  }
   to_json(opened.preparation);  // What cannot be stored is refused before any training.
 
   const bool has_own = !data["eval"].is_null();

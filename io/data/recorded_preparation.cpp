@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "io/data/dataset/setting_json.h"
+#include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
+#include "io/files/checksum.h"
 
 namespace tutti {
 namespace {
@@ -29,17 +32,87 @@ void require_columns(const RecordedPreparation& recorded, const Setting& own, co
                   key, fmt::join(known, ", "), fmt::join(given, ", ")));
 }
 
+std::string checksum_of_tokenizer(const Setting& text) {
+  if (const Setting* known = text.find("checksum")) return known->text();
+  const Setting* json = text.find("tokenizer_json");
+  const Setting* file = json != nullptr ? json : text.find("sentencepiece");
+  return file != nullptr ? fmt::format("{:016x}", checksum(file->text())) : "";
+}
+
 void require_tokenizer(const RecordedPreparation& recorded, const Setting& fitted) {
   const Setting* known = recorded.preparation.fitted.find("text");
   const Setting* given = fitted.find("text");
-  if (known == nullptr || given == nullptr) return;
-  const auto content = [](const Setting& text) {
-    const Setting* json = text.find("tokenizer_json");
-    const Setting* file = json != nullptr ? json : text.find("sentencepiece");
-    return file != nullptr ? file->text() : "";
-  };
-  if (content(*known) != content(*given))
+  if (known == nullptr || given == nullptr || !recorded.checks_tokenizer) return;
+  if (checksum_of_tokenizer(*known) != checksum_of_tokenizer(*given))
     recorded.reject("it was trained with another tokenizer; name that in data.train.tokenizer");
+}
+
+size_t place_of_column(const Setting& columns, const Setting& column) {
+  const std::vector<std::string> names = names_of_columns(columns);
+  return std::ranges::find(names, column["name"].text()) - names.begin();
+}
+
+/// The known columns. One that had nothing to fill its gaps with takes what the new data has.
+Setting with_new_fills(const Setting& known, const Setting& own) {
+  std::vector<Setting> columns = known.items();
+  for (Setting& column : columns) {
+    const Setting* fill = own.items().at(place_of_column(own, column)).find("fill");
+    if (fill != nullptr && column.find("fill") == nullptr) column.set("fill", *fill);
+  }
+  return Setting::list(std::move(columns));
+}
+
+Scale in_order_of(const Setting& known, const Setting& own, const Scale& scale) {
+  if (scale.means.empty()) return scale;
+  Scale ordered;
+  for (const Setting& column : known.items()) {
+    ordered.means.push_back(scale.means.at(place_of_column(own, column)));
+    ordered.deviations.push_back(scale.deviations.at(place_of_column(own, column)));
+  }
+  return ordered;
+}
+
+/// Takes over which of LibSVM's indices is the first feature, and how many there are.
+void follow_indices(const RecordedPreparation& recorded, Setting& fitted) {
+  const Setting& known = recorded.preparation.fitted;
+  if (fitted["first_feature"].integer() < known["first_feature"].integer())
+    recorded.reject("its features count from 1, but the data has an index 0; number them alike");
+  for (const char* key : {"first_feature", "features"}) fitted.set(key, known[key]);
+}
+
+void follow_target_scale(const RecordedPreparation& recorded, Scale& scale) {
+  const Scale& known = recorded.preparation.target_scale;
+  if (known.means.empty() && !scale.means.empty())
+    recorded.reject("it was trained without standardize_target; remove that key");
+  if (known.means.size() != scale.means.size())
+    recorded.reject(
+        "it predicts standardised targets; give data.train those, with standardize_target");
+  scale = known;
+}
+
+/// Either may have one number for all channels.
+bool have_same_numbers(const Setting& first, const Setting& second) {
+  if (first.is_null() || second.is_null()) return false;
+  const std::vector<double> a = first.reals();
+  const std::vector<double> b = second.reals();
+  if (a.size() != b.size() && std::min(a.size(), b.size()) != 1) return false;
+  for (size_t i = 0; i < std::max(a.size(), b.size()); ++i) {
+    const double number = a[i % a.size()];
+    if (std::abs(number - b[i % b.size()]) > 1e-7 * std::abs(number)) return false;
+  }
+  return true;
+}
+
+bool normalizes_alike(const Setting& known, const Setting& given) {
+  if (awaits_fitting(given)) return known["name"].is(kStandardize);  // It gets the known numbers.
+  return have_same_numbers(known["mean"], given["mean"]) &&
+         have_same_numbers(known["std"], given["std"]);
+}
+
+std::vector<Setting> normalizations_in(const Setting& transforms) {
+  std::vector<Setting> steps;
+  std::ranges::copy_if(transforms.items(), std::back_inserter(steps), normalizes);
+  return steps;
 }
 
 /// Takes over the order of the columns, their categories and what fills their gaps.
@@ -54,9 +127,8 @@ void follow_columns(const RecordedPreparation& recorded, Preparation& wanted) {
   const auto is_embedded = [](const Setting& column) {
     return column.find("first_embedding") != nullptr;
   };
-  // An imported model is given no rows of embeddings, so such a one will not fit.
-  if (std::ranges::none_of(known["features"].items(), is_embedded))
-    columns.set("features", known["features"]);
+  if (recorded.takes_embeddings || std::ranges::none_of(known["features"].items(), is_embedded))
+    columns.set("features", with_new_fills(known["features"], columns["features"]));
 
   const std::vector<Setting> own = columns["targets"].items();
   const std::vector<Setting>& targets = known["targets"].items();
@@ -64,9 +136,7 @@ void follow_columns(const RecordedPreparation& recorded, Preparation& wanted) {
     const Preparation& trained = recorded.preparation;
     if (own.size() > 1 || targets.size() > 1) {
       require_columns(recorded, columns, "targets", "target");
-      // The fitted scale is in the data's order of columns.
-      if (to_json(columns["targets"]) != to_json(known["targets"]))
-        wanted.target_scale = trained.target_scale;
+      wanted.target_scale = in_order_of(known["targets"], columns["targets"], wanted.target_scale);
       columns.set("targets", known["targets"]);
     } else if (!trained.class_names.empty()) {
       Setting target = targets[0];
@@ -91,18 +161,19 @@ std::optional<Preparation> RecordedPreparation::for_reading(const Dataset& data,
   require_tokenizer(*this, own.fitted);
   const bool are_tables = is_table_format(format) && is_table_format(preparation.format);
   if (are_tables) follow_columns(*this, wanted);
+  if (format == "libsvm" && preparation.format == format) follow_indices(*this, wanted.fitted);
   if (keeps_outputs && !preparation.class_names.empty() &&
       (!own.class_names.empty() || data.label_text(0)))
     wanted.class_names = preparation.class_names;
-  if (keeps_outputs && !preparation.target_scale.means.empty()) {
-    if (own.target_scale.means.size() != preparation.target_scale.means.size())
-      reject("it predicts standardised targets; give data.train those, with standardize_target");
-    wanted.target_scale = preparation.target_scale;
-  }
+  if (keeps_outputs && !has_own_units) follow_target_scale(*this, wanted.target_scale);
+  if (keeps_outputs && !preparation.some_labels.empty() && !own.class_names.empty())
+    reject(
+        "its classes are numbers, but the data's are names; number those, or give it a new last "
+        "layer");
   for (const std::string& name : own.class_names) {
     if (std::ranges::count(wanted.class_names, name) == 0) {
       reject(
-          fmt::format("it has no class '{}'; for other classes, give it a new model.head", name));
+          fmt::format("it has no class '{}'; for other classes, give it a new last layer", name));
     }
   }
   if (to_json(wanted) == to_json(own)) return std::nullopt;
@@ -110,15 +181,31 @@ std::optional<Preparation> RecordedPreparation::for_reading(const Dataset& data,
 }
 
 void RecordedPreparation::require_normalization(const Setting& transforms) const {
-  const std::vector<Setting>& known = preparation.transforms.items();
-  const auto step = std::ranges::find_if(known, normalizes);
-  if (step == known.end() || std::ranges::any_of(transforms.items(), normalizes)) return;
-  reject(fmt::format("it was trained with '{}'; put that in data.transforms",
-                     (*step)["name"].is(kStandardize) ? kStandardize : to_string(*step)));
+  const std::vector<Setting> known = normalizations_in(preparation.transforms);
+  const std::vector<Setting> given = normalizations_in(transforms);
+  if (std::ranges::equal(known, given, normalizes_alike)) return;
+  if (known.empty()) {
+    reject(fmt::format("it was trained without '{}'; remove that from data.transforms",
+                       given[0]["name"].text()));
+  }
+  std::vector<std::string> steps;
+  steps.reserve(known.size());
+  for (const Setting& step : known)
+    steps.push_back(step["name"].is(kStandardize) ? kStandardize : to_string(step));
+  reject(fmt::format("it was trained with '{}'; put that in data.transforms{}",
+                     fmt::join(steps, ", "),
+                     given.empty() ? "" : " in place of their own normalisation"));
 }
 
 void RecordedPreparation::reject(const std::string& problem) const {
   file.reject(problem + ", or set 'model.refit: true' to read the data without the model's record");
+}
+
+Preparation as_recorded_in_folder(Preparation preparation) {
+  preparation.target_scale = {};
+  if (const Setting* text = preparation.fitted.find("text"))
+    preparation.fitted.set("text", Setting::map({{"checksum", checksum_of_tokenizer(*text)}}));
+  return preparation;
 }
 
 }  // namespace tutti

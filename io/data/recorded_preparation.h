@@ -12,14 +12,23 @@ namespace tutti {
 struct RecordedPreparation {
   Preparation preparation;
   Setting file;               ///< The key that names the model, to reject.
-  bool keeps_outputs = true;  ///< False if it has a new head or other new layers.
+  bool keeps_outputs = true;  ///< False if its last layer is new.
+  /// Whether its last layer gives targets in their own units, and is rescaled to suit the data.
+  bool has_own_units = false;
+  bool takes_embeddings = false;  ///< Of a table's categories. An imported model is given none.
+  bool checks_tokenizer = true;
 
   /// What to read a training set with, given how it reads by itself. Nothing if that is right.
   /// Rejects data that cannot mean the same.
   std::optional<Preparation> for_reading(const Dataset& data, const std::string& format) const;
-  /// Rejects transforms that leave out the model's normalisation.
+  /// Rejects transforms that normalise otherwise than the model's did.
   void require_normalization(const Setting& transforms) const;
   [[noreturn]] void reject(const std::string& problem) const;
 };
+
+/// The file with the record, in a folder for transformers or PEFT.
+inline constexpr const char* kPreparationFile = "tutti_preparation.json";
+/// That record. The folder has the tokenizer, and a last layer with the targets' scale folded in.
+Preparation as_recorded_in_folder(Preparation preparation);
 
 }  // namespace tutti

@@ -27,11 +27,6 @@ Catalog::Entry ImportedModel::entry() {
              "exporter does not record it.",
              either({}, {}, {word("none"), integer()}))
            .defaults_to(Setting::map()),
-       flag("refit",
-            "Fits classes, columns and standardisation to the data, though the file records its "
-            "own.")
-           .defaults_to(false)
-           .operational(),
        name_patterns("reinitialize", "Weights and statistics to start afresh.").defaults_to(none),
        section(
            "head", "Replaces the outputs by a new linear layer.",

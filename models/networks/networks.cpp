@@ -9,7 +9,7 @@
 namespace tutti {
 namespace {
 
-/// train/tasks/model_factory.h and pretrained.h act on these.
+/// train/tasks/model_factory.h, model_record.h and pretrained.h act on these.
 Options fine_tuning_options() {
   return {
       option::path("weights",
@@ -19,6 +19,11 @@ Options fine_tuning_options() {
       name_patterns("skip_weights",
                     "Tensors of the model or of that file to leave out, such as a head.")
           .defaults_to(nullptr),
+      option::flag("refit",
+                   "Fits classes, columns and standardisation to the data, though the model's file "
+                   "records its own.")
+          .defaults_to(false)
+          .operational(),
       name_patterns("freeze", "Parameters not to train.").defaults_to(nullptr),
       name_patterns("train", "Parameters to train, though `freeze` or `lora` would freeze them.")
           .defaults_to(Setting::list()),

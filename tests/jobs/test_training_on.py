@@ -1,27 +1,68 @@
-"""Training on from tutti's own model.onnx keeps what its inputs and outputs mean."""
+"""Training on from any result of tutti keeps what its inputs and outputs mean, or is refused."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from hf_jobs import use_model
+from PIL import Image
+
+FILES = ["onnx", "checkpoint", "safetensors", "shards"]
+FOLDERS = ["model", "adapter"]
+STANDARD_TARGET = "data.train.standardize_target=true"
+NORMALIZE = "data.transforms=[{name: normalize, mean: 1, std: 2}]"
 
 
-@pytest.fixture
-def table(job):
-    """After a first run on it, the job starts from that run's model, and leaves it as it is."""
+def make_table():
     draw = np.random.default_rng(0)
     frame = pd.DataFrame(draw.normal(size=(90, 2)) * [1, 9], columns=["a", "b"])
     frame["kind"] = draw.choice(["p", "q", "r"], 90)
-    frame["y"] = np.array(["ant", "bee", "cat"])[np.digitize(frame.a, [-0.5, 0.5])]
-    frame.to_csv(job.folder / "t.csv", index=False)
-    source = {"format": "csv", "path": "t.csv", "target": "y"}
-    job.config["data"] = {"train": source, "transforms": ["standardize"]}
-    job.train(output="first")
-    job.config["model"] = {"onnx": "first/model.onnx"}
+    frame["k"] = np.digitize(frame.a, [-0.5, 0.5])
+    frame["y"] = np.array(["ant", "bee", "cat"])[frame.k]
+    frame["text"] = np.array(["abc", "de f", "g"])[frame.k]
+    return frame.assign(v=1000 + 50 * frame.a, w=frame.b - 7)
+
+
+TABLE = make_table()
+FEWER = TABLE[(TABLE.y != "ant") & (TABLE.kind != "p")][TABLE.columns[::-1]]
+
+
+def train_first(job, source, *overrides, target="y"):
+    """After this run, the job starts from its result, and leaves that as it is."""
+    TABLE.to_csv(job.folder / "t.csv", index=False)
+    data = {"format": "csv", "path": "t.csv", "target": target}
+    outputs = 3 if target in ("y", "k") else len(target)
+    if target not in ("y", "k"):
+        job.config["loss"] = "mse"
+    if source in FILES:
+        job.config["model"] = {"name": "mlp", "hidden": [8], "outputs": outputs}
+        data["drop"] = [name for name in ("k", "y", "v", "w", "text") if name not in target]
+        job.config["data"] = {"train": data, "transforms": ["standardize"]}
+    else:
+        use_model(job, "bert")
+        job.config["model"]["head"] = {"outputs": outputs}
+        if source == "adapter":
+            job.config["model"]["lora"] = {"rank": 2}
+        data["text"] = "text"
+        job.config["data"]["train"] = data
+    start_from(job, source, job.train(*overrides, output="first"))
+    data["path"] = "new.csv"
+
+
+def start_from(job, source, run):
+    if source == "onnx":
+        job.config["model"] = {"onnx": "first/model.onnx"}
+    elif source in FOLDERS:
+        job.config["model"] = {"hf": f"first/{source}"}
+    elif source == "checkpoint":
+        job.config["model"]["weights"] = str(run.checkpoints()[max(run.checkpoints())])
+    else:
+        name = "w.safetensors" if source == "safetensors" else "w.safetensors.index.json"
+        job.tutti("export", "first", "-o", name)
+        job.config["model"]["weights"] = name
     job.config["optimizer"] = {"name": "sgd", "lr": 0}
-    source["path"] = "new.csv"
-    return frame
 
 
 def train_on(job, frame, *overrides, **keys):
@@ -29,36 +70,134 @@ def train_on(job, frame, *overrides, **keys):
     return job.train(*overrides, **keys)
 
 
-def predictions(job, run):
-    return [json.loads(line) for line in job.tutti("predict", run, "t.csv").stdout.splitlines()]
+def predictions(job, run, file="t.csv"):
+    lines = job.tutti("predict", run, file).stdout.splitlines()
+    return pd.json_normalize([json.loads(line) for line in lines])
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_a_table_of_fewer_classes_and_categories_in_another_order_means_the_same(job, table, ranks):
-    new = table[(table.y != "ant") & (table.kind != "p")][["y", "kind", "b", "a"]]
-    train_on(job, new, "data.eval_fraction=0.2", ranks=ranks)
-    job.train("data.eval_fraction=0.2", "train.epochs=3")
-    assert predictions(job, "run") == predictions(job, "first")
+def assert_same_predictions(job, first="first", file="t.csv"):
+    ours, expected = (predictions(job, run, file) for run in ("run", first))
+    pd.testing.assert_frame_equal(ours, expected, rtol=1e-5, atol=1e-4, check_dtype=False)
+
+
+@pytest.mark.parametrize("source", FILES + FOLDERS)
+@pytest.mark.parametrize(
+    ("target", "first", "then"),
+    [
+        ("y", [], []),
+        ("v", [STANDARD_TARGET], [STANDARD_TARGET]),
+        (["v", "w"], [STANDARD_TARGET], [STANDARD_TARGET, "data.train.target=[w, v]"]),
+    ],
+)
+def test_a_part_of_the_table_in_another_order_means_the_same(job, source, target, first, then):
+    train_first(job, source, *first, target=target)
+    train_on(job, FEWER, *then)
+    assert_same_predictions(job)
+
+
+@pytest.mark.parametrize("source", FOLDERS)
+@pytest.mark.parametrize(("first", "then"), [([STANDARD_TARGET], []), ([], [STANDARD_TARGET])])
+def test_a_folder_trains_on_with_or_without_standardised_targets(job, source, first, then):
+    train_first(job, source, *first, "optimizer.lr=1e-5", target="v")
+    train_on(job, FEWER, *then)
+    assert_same_predictions(job)
+
+
+@pytest.mark.parametrize("source", ["onnx", "checkpoint"])
+@pytest.mark.parametrize(
+    ("target", "first", "then", "cause"),
+    [
+        ("y", [], ["data.transforms=[]"], "trained with 'standardize'"),
+        ("y", [], [NORMALIZE], "trained with 'standardize'"),
+        ("y", [NORMALIZE], [], "in place of their own normalisation"),
+        ("y", [NORMALIZE], [NORMALIZE.replace("2", "3")], "in place of their own normalisation"),
+        ("y", ["data.transforms=[]"], [], "trained without 'standardize'"),
+        ("w", [], [STANDARD_TARGET], "trained without standardize_target"),
+        ("w", [STANDARD_TARGET], [], "predicts standardised targets"),
+        ("k", [], ["data.train.target=y", "data.train.drop=[k, v, w, text]"], "are numbers"),
+        ("y", [], ["data.train.drop=[k, v, b, text]"], "features: [a, b, kind]"),
+    ],
+)
+def test_another_meaning_is_refused_until_a_key_says_so(job, source, target, first, then, cause):
+    train_first(job, source, *first, target=target)
+    assert cause in train_on(job, TABLE, *then, status=2).log
+    train_on(job, TABLE, *then, "model.refit=true")
+
+
+@pytest.mark.parametrize(
+    ("source", "key", "hidden", "last"),
+    [
+        ("onnx", "reinitialize", "1", "3"),
+        ("onnx", "reinitialize", "3.bias", "'*'"),
+        ("checkpoint", "skip_weights", "1.bias", "3"),
+        ("safetensors", "skip_weights", "1", "3"),
+        ("model", "reinitialize", "bert.pooler", "classifier"),
+    ],
+)
+def test_only_a_new_last_layer_takes_new_classes(job, source, key, hidden, last):
+    train_first(job, source)
+    new = TABLE.replace("cat", "dog")
+    assert "no class 'dog'" in train_on(job, new, status=2).log
+    assert "no class 'dog'" in train_on(job, new, f"model.{key}={hidden}", status=2).log
+    train_on(job, new, f"model.{key}={last}")
+    train_on(job, new, "model.refit=true", output="refitted")
+
+
+@pytest.mark.parametrize("source", ["onnx", "checkpoint"])
+def test_the_record_reaches_every_rank_and_outlasts_its_file(job, source):
+    train_first(job, source)
+    job.config["data"]["eval_fraction"] = 0.2
+    train_on(job, FEWER, ranks=2)
+    shutil.rmtree(job.folder / "first/checkpoints")
+    job.train("train.epochs=3")
+    assert_same_predictions(job, "first/model.onnx")
     job.tutti("eval", "run")
 
 
-def test_other_columns_or_another_normalisation_are_refused_until_a_key_says_so(job, table):
-    assert "standardize" in train_on(job, table, "data.transforms=[]", status=2).log
-    renamed = table.rename(columns={"b": "c"})
-    assert "features: [a, b, kind]" in train_on(job, renamed, status=2).log
-    train_on(job, renamed, "model.refit=true")
-
-
-@pytest.mark.parametrize("key", ["model.refit=true", "model.reinitialize=*"])
-def test_a_new_class_needs_a_key(job, table, key):
-    new = table.replace("cat", "dog")
-    assert "no class 'dog'" in train_on(job, new, status=2).log
-    train_on(job, new, key.replace("*", "'*'"))
-
-
-def test_a_new_head_takes_new_classes_and_the_recorded_columns(job, table):
+def test_a_new_head_takes_new_classes_and_the_recorded_columns(job):
+    train_first(job, "onnx")
     job.config["model"]["head"] = {"from": "output", "outputs": 2}
-    table["y"] = np.where(table.b > 0, "up", "down")
+    table = TABLE.assign(y=np.where(TABLE.b > 0, "up", "down"))
     train_on(job, table, output="ordered")
-    train_on(job, table[["kind", "b", "a", "y"]])
-    assert predictions(job, "run") == predictions(job, "ordered")
+    train_on(job, table[table.columns[::-1]])
+    assert_same_predictions(job, "ordered")
+
+
+def test_a_generative_model_takes_images_of_other_classes(job):
+    for name in ("old/a", "old/b", "new/c", "new/d"):
+        (job.folder / name).mkdir(parents=True)
+        Image.new("L", (16, 16), 90).save(job.folder / name / "0.png")
+    job.config["model"] = {"name": "vae"}
+    job.config["data"] = {"train": {"format": "image_folder", "path": "old"}}
+    job.config["train"] = {"steps": 2, "batch_size": 2}
+    start_from(job, "safetensors", job.train(output="first"))
+    job.train("data.train.path=new")
+
+
+def test_gaps_that_only_the_new_data_has_are_filled(job):
+    train_first(job, "onnx")
+    train_on(job, TABLE.assign(b=TABLE.b.mask(TABLE.a > 1)), "data.train.missing=mean")
+    assert_same_predictions(job)
+
+
+@pytest.mark.parametrize(("refit", "evaluated"), [("false", [1, 2]), ("true", [0, 1, 2])])
+def test_a_class_of_the_record_or_of_the_evaluation_set_is_averaged(job, refit, evaluated):
+    train_first(job, "onnx", target="k")
+    TABLE[TABLE.k.isin(evaluated)].to_csv(job.folder / "e.csv", index=False)
+    job.config["data"]["eval"] = {"format": "csv", "path": "e.csv"}
+    job.config["eval"] = {"metrics": ["f1", {"name": "f1", "average": "macro"}]}
+    run = train_on(job, TABLE[TABLE.k > 0], f"model.refit={refit}")
+    lines = (run.path / "metrics.jsonl").read_text().splitlines()
+    scores = json.loads([line for line in lines if "f1_macro" in line][-1])
+    assert scores["f1"] == scores["f1_macro"]
+
+
+@pytest.mark.parametrize("source", ["onnx", "checkpoint"])
+def test_libsvm_keeps_its_first_index_and_its_width(job, source):
+    (job.folder / "t.svm").write_text("0 0:1 1:1\n1 2:1\n2 3:1\n" * 8)
+    (job.folder / "new.svm").write_text("0 1:1\n1 2:1\n" * 12)
+    job.config["model"] = {"name": "mlp", "outputs": 3}
+    job.config["data"] = {"train": {"format": "libsvm", "path": "t.svm"}}
+    start_from(job, source, job.train(output="first"))
+    job.train("data.train.path=new.svm")
+    assert_same_predictions(job, file="t.svm")

@@ -50,9 +50,12 @@ class OnnxExporter final : public Exporter {
 class SafetensorsExporter final : public Exporter {
   void write(const TrainedModel& trained, const std::filesystem::path& path) const override {
     const LazyTensors tensors = state_dict(trained.task.model());
+    // transformers wants to find 'format' in any metadata.
+    const std::map<std::string, std::string> metadata{
+        {"format", "pt"}, {kPreparationKey, to_json(trained.preparation)}};
     if (has_extension(path, ".json"))
-      return replace_sharded_safetensors(path, tensors, trained.shard_bytes);
-    replace_safetensors(path, tensors);
+      return replace_sharded_safetensors(path, tensors, trained.shard_bytes, metadata);
+    replace_safetensors(path, tensors, metadata);
   }
 };
 

@@ -10,6 +10,7 @@
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
 #include "io/checkpoint/safetensors.h"
+#include "io/data/recorded_preparation.h"
 #include "io/files/file.h"
 #include "models/transformers/hf_model.h"
 #include "train/state/hf_image_processor.h"
@@ -141,6 +142,8 @@ std::optional<std::string> obstacle_in(const Preparation& preparation, const HfM
 TokenIds write_preprocessing(const TrainedModel& trained, const std::filesystem::path& folder) {
   if (HfModel::in(trained.task.model())->names().takes_images)
     write_image_processor(trained, folder);
+  write_file_atomically(folder / kPreparationFile,
+                        to_json(as_recorded_in_folder(trained.preparation)));
   return write_tokenizer(trained, folder);
 }
 

@@ -11,6 +11,7 @@
 #include "core/options/structure.h"
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
+#include "io/checkpoint/safetensors.h"
 #include "models/transformers/hf_model.h"
 #include "train/tasks/pretrained.h"
 
@@ -37,6 +38,7 @@ class HfSource final : public ModelSource {
 
   std::string lack;
   std::map<std::string, std::string> tied;
+  Scale target_scale;
 };
 
 /// Names a file's tensors as the model does, and leaves out those of the heads that it lacks.
@@ -87,6 +89,7 @@ void match_classes(HfModel& model, std::vector<std::string> classes, const Setti
   if (std::ssize(classes) == outputs && rows.size() == classes.size() &&
       rows.size() == labels.items().size())
     return model.set_stored_rows(rows);
+  if (settings["refit"].flag()) return;
   const Setting& weights = settings["weights"];
   if (!weights.is_null() && is_peft_adapter(weights.path()) &&
       std::ssize(labels.items()) == outputs &&
@@ -96,7 +99,9 @@ void match_classes(HfModel& model, std::vector<std::string> classes, const Setti
                     "'model.skip_weights: {}' and 'model.head: {{outputs: {}}}'",
                     model.names().last_layer, classes.size()));
   }
-  if (!settings["head"].is_null()) return;
+  if (!settings["head"].is_null() ||
+      matches_any(settings["reinitialize"], model.names().last_layer + ".weight"))
+    return;
   settings["hf"].reject(
       fmt::format("its classifier is for other classes than the data's {0}; give it a new one "
                   "with 'model.head: {{outputs: {0}}}'",
@@ -137,6 +142,40 @@ void reorder_classes(const HfModel& model, LazyTensors& tensors, bool to_stored)
   }
 }
 
+std::string record_in_safetensors(const std::filesystem::path& path) {
+  if (!is_directory(path)) return read_safetensors_metadata(path)[kPreparationKey];
+  if (!has_safetensors(path)) return {};
+  const std::filesystem::path whole = path / "model.safetensors";
+  return record_in_safetensors(exists(whole) ? whole : path / "model.safetensors.index.json");
+}
+
+bool is_in_hf_folder(const std::filesystem::path& path) {
+  if (is_peft_adapter(path)) return true;
+  // Weights that were exported alone may lie beside any config.json.
+  return exists((is_directory(path) ? path : path.parent_path()) / "config.json") &&
+         record_in_safetensors(path).empty();
+}
+
+void unfold_target_scale(const HfModel& model, LazyTensors& tensors) {
+  const auto* source = dynamic_cast<const HfSource*>(&model.source());
+  if (source == nullptr || source->target_scale.means.empty() || !model.classifier()) return;
+  const Scale& scale = source->target_scale;
+  const int64_t targets = std::ssize(scale.means);
+  const auto as_tensor = [&](const std::vector<double>& values) {
+    return Tensor::from({targets}, std::vector<float>(values.begin(), values.end()));
+  };
+  const std::string layer = model.names().last_layer;
+  for (const char* part : {".weight", ".lora_b", ".bias"}) {
+    const auto found = tensors.find(layer + part);
+    if (found == tensors.end() || found->second.rank() == 0 || found->second.shape()[0] != targets)
+      continue;
+    const Tensor stored = found->second.cast(DType::float32).load();
+    found->second = stored.rank() == 1
+                        ? (stored - as_tensor(scale.means)) / as_tensor(scale.deviations)
+                        : stored / unsqueeze(as_tensor(scale.deviations), 1);
+  }
+}
+
 const Setting& tokenizer_folder_of(const Setting& settings) {
   const Setting& weights = settings["weights"];
   const bool is_tuned = !weights.is_null() && is_peft_adapter(weights.path()) &&
@@ -159,12 +198,14 @@ Setting hf_config_of(const Setting& settings) {
   return config;
 }
 
-void load_hf_base(Module& model, const Setting& settings, const std::vector<std::string>& classes) {
+void load_hf_base(Module& model, const Setting& settings, const std::vector<std::string>& classes,
+                  const Scale& scale) {
   if (!settings["name"].is("hf")) return;
   HfModel& base = *HfModel::in(model);
   const std::filesystem::path folder = settings["hf"].path();
   const auto source = std::make_shared<HfSource>();
   source->tied = base.tied_names();
+  source->target_scale = scale;
   base.set_source(source);
   const Variables afresh = matching(settings["reinitialize"], base.state());
   const bool is_replaced =
@@ -191,7 +232,18 @@ void load_hf_base(Module& model, const Setting& settings, const std::vector<std:
   for (const Variable& variable : afresh) skipped.emplace_back(variable.name());
   if (!settings["head"].is_null()) skipped.emplace_back(base.names().last_layer);
   if (base.classifier()) match_classes(base, classes, settings);
-  if (settings["head"].is_null()) reorder_classes(base, tensors);
+  if (settings["head"].is_null()) {
+    reorder_classes(base, tensors);
+    const std::string& layer = base.names().last_layer;
+    if (!scale.means.empty() && !is_replaced && tensors.contains(layer + ".weight") &&
+        !tensors.contains(layer + ".bias") &&
+        !matches_any(settings["reinitialize"], layer + ".weight")) {
+      settings["hf"].reject(
+          "its last layer has no bias, so it cannot predict standardised targets; remove "
+          "data.train.standardize_target, or give it a new model.head");
+    }
+    unfold_target_scale(base, tensors);
+  }
   Setting skip = Setting::list(skipped);
   skip.set_name(settings["reinitialize"].name());
   // Only a new head may lack its weights.

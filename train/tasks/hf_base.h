@@ -14,8 +14,18 @@ namespace tutti {
 void add_hf_model(Registry<Module, const TensorTypes&>& registry);
 
 /// Makes the folder's tensors the sources of an initialised model, if it is from one. A classifier
-/// that is kept gets its rows in the order of the `classes`.
-void load_hf_base(Module& model, const Setting& settings, const std::vector<std::string>& classes);
+/// that is kept gets its rows in the order of the `classes`, and predicts targets that `scale` has
+/// standardised.
+void load_hf_base(Module& model, const Setting& settings, const std::vector<std::string>& classes,
+                  const Scale& scale);
+
+/// The preparation, as JSON, of weights that tutti exported alone, or of their folder. Else empty.
+std::string record_in_safetensors(const std::filesystem::path& path);
+/// Whether a path is a folder for transformers or PEFT, or the weights in one.
+bool is_in_hf_folder(const std::filesystem::path& path);
+/// The last layer in such a folder gives targets in their own units. This makes it give them as the
+/// model's data has them.
+void unfold_target_scale(const HfModel& model, LazyTensors& tensors);
 
 /// Gives the tensors of a stored classifier the model's order of classes, or back again.
 void reorder_classes(const HfModel& model, LazyTensors& tensors, bool to_stored = false);

@@ -41,21 +41,6 @@ void refuse_run_folder(const fs::path& path) {
       run.checkpoints().string()));
 }
 
-LazyTensors open_tensors(const Setting& given) {
-  try {
-    fs::path path = given.path();
-    refuse_run_folder(path);
-    // A checkpoint's own file may lack the frozen weights.
-    if (path.filename() == "model.safetensors" && exists(path.parent_path() / "frozen.safetensors"))
-      path = path.parent_path();
-    if (is_peft_adapter(path)) return open_peft_adapter(path);
-    return is_directory(path) && has_manifest(path) ? open_checkpoint(path).model()
-                                                    : open_hf_weights(path);
-  } catch (const Error& unreadable) {
-    given.reject(unreadable.what());
-  }
-}
-
 /// Hugging Face saves some models without the module that holds all the others, such as GPT-2's
 /// "transformer". If no name fits as it is, this puts that module in front of each.
 LazyTensors with_outer_module(LazyTensors tensors, const Module& model) {
@@ -211,6 +196,21 @@ void require_fit(const Pairing& pairing, const Setting& file, const Setting& ski
 
 }  // namespace
 
+LazyTensors open_weights(const Setting& given) {
+  try {
+    fs::path path = given.path();
+    refuse_run_folder(path);
+    // A checkpoint's own file may lack the frozen weights.
+    if (path.filename() == "model.safetensors" && exists(path.parent_path() / "frozen.safetensors"))
+      path = path.parent_path();
+    if (is_peft_adapter(path)) return open_peft_adapter(path);
+    return is_directory(path) && has_manifest(path) ? open_checkpoint(path).model()
+                                                    : open_hf_weights(path);
+  } catch (const Error& unreadable) {
+    given.reject(unreadable.what());
+  }
+}
+
 void freeze_parameters(const Module& model, const Setting& settings) {
   const Setting& patterns = settings["freeze"];
   if (patterns.is_null()) return;
@@ -255,7 +255,7 @@ std::string fingerprint_of(const LazyTensors& tensors, std::string_view context)
 std::optional<std::string> fingerprint_of_weights(const Setting& settings) {
   if (settings["weights"].is_null()) return std::nullopt;
   try {
-    return fingerprint_of(open_tensors(settings["weights"]), "");
+    return fingerprint_of(open_weights(settings["weights"]), "");
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -272,9 +272,11 @@ void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   Variables optional = is_peft_adapter(file.path()) ? state : model.fresh_state();
   if (has_manifest(file.path()) && !model.source().base_fingerprint().empty())
     std::ranges::copy_if(state, std::back_inserter(optional), &Variable::is_frozen);
-  LazyTensors tensors = with_outer_module(open_tensors(file), model);
-  if (const HfModel* base = HfModel::in(model); base != nullptr && is_peft_adapter(file.path()))
-    reorder_classes(*base, tensors);
+  LazyTensors tensors = with_outer_module(open_weights(file), model);
+  if (const HfModel* base = HfModel::in(model); base != nullptr && is_in_hf_folder(file.path())) {
+    if (is_peft_adapter(file.path())) reorder_classes(*base, tensors);
+    unfold_target_scale(*base, tensors);
+  }
   const Pairing pairing(model, skip, optional, std::move(tensors));
   require_matches(skip, pairing.skipped);
   require_fit(pairing, file, skip);

@@ -17,7 +17,10 @@ void freeze_parameters(const Module& model, const Setting& settings);
 Variables load_tensors(const Module& model, LazyTensors tensors, const Variables& optional,
                        const Setting& file, const Setting& skip);
 
-/// The same with `weights` and `skip_weights`, if the first is given.
+/// The tensors that the key `weights` names.
+LazyTensors open_weights(const Setting& given);
+
+/// `load_tensors` with `weights` and `skip_weights`, if the first is given.
 void load_weights(Module& model, const Setting& settings, Reporter& reporter);
 
 /// It sees each tensor in some places, since it is taken at every start. Training changes all of

@@ -287,7 +287,7 @@ std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
     model = std::move(wrapped);
   }
   model->initialize(config["seed"].integer());
-  load_hf_base(*model, settings, label_names_of(fields, preparation));
+  load_hf_base(*model, settings, label_names_of(fields, preparation), target_scale(fields));
   if (tuned != nullptr) tuned->copy_weights();
   Task::Parts parts{config, fields, std::move(model), preparation};
   return tasks().create(config["task"], parts);

@@ -8,6 +8,7 @@
 #include "io/onnx/import/uses.h"
 #include "train/tasks/hf_base.h"
 #include "train/tasks/model_factory.h"
+#include "train/tasks/model_record.h"
 
 namespace tutti {
 namespace {
@@ -58,10 +59,6 @@ TextLimits limits_of_file(const Setting& file, Setting& source) {
   return {.longest = learnt_positions(graph)};
 }
 
-}  // namespace
-
-namespace {
-
 /// Gives a format that takes a tokenizer that of `model.hf`. Only a model without pretrained
 /// weights may do without.
 void use_tokenizer_of(const Setting& model, Setting& source) {
@@ -77,25 +74,6 @@ void use_tokenizer_of(const Setting& model, Setting& source) {
     folder->reject(
         "it has no tokenizer.json; save its tokenizer there with transformers, or name one in "
         "data.train.tokenizer");
-}
-
-/// Of a model that tutti trained. A run of the first version's rules did not follow it.
-std::optional<RecordedPreparation> record_of_model(const Setting& model, const Indexes* indexes) {
-  const Setting* file = model.find("onnx");
-  if (file == nullptr || model["refit"].flag() ||
-      std::ranges::count(texts_of(model["reinitialize"]), "*") > 0 ||
-      (indexes != nullptr && indexes->preparation_version() == 1))
-    return std::nullopt;
-  std::map<std::string, std::string> metadata;
-  try {
-    metadata = onnx_import::read_model(file->path()).metadata;
-  } catch (const Error&) {
-    return std::nullopt;  // Building it will say what is wrong.
-  }
-  if (!metadata.contains(kPreparationKey)) return std::nullopt;
-  return RecordedPreparation{parse_preparation(metadata[kPreparationKey], file->path().string()),
-                             *file,
-                             model["head"].is_null() && texts_of(model["reinitialize"]).empty()};
 }
 
 }  // namespace
@@ -125,9 +103,10 @@ JobData open_data_for_model(const Setting& config, Indexes* indexes) {
     }
   }
   data.set("train", source);
-  return open_data(data, config["seed"].integer(), indexes,
-                   {limits, file == nullptr && config["model"].find("hf") == nullptr,
-                    record_of_model(config["model"], indexes)});
+  const bool takes_embeddings = file == nullptr && config["model"].find("hf") == nullptr;
+  return open_as_model_records(config, indexes, [&](const auto& recorded) {
+    return open_data(data, config["seed"].integer(), indexes, {limits, takes_embeddings, recorded});
+  });
 }
 
 }  // namespace tutti
