@@ -233,6 +233,36 @@ void require_same_fields(const Setting& blamed, const Pipeline& training,
   }
 }
 
+/// Rejects a preparation that gives the model other numbers for the same pixels than it knows.
+void require_recorded_pixels(const RecordedPreparation& recorded, const Preparation& given,
+                             bool has_alpha_key) {
+  const Preparation& known = recorded.preparation;
+  const bool are_images = has_alpha_key && !given.image_shape.empty();
+  const auto require_step = [&](const char* name, bool was_used, bool is_used) {
+    if (was_used && !is_used)
+      recorded.reject(fmt::format("it was trained with '{}'; put that in data.transforms", name));
+    if (is_used && !was_used) {
+      recorded.reject(
+          fmt::format("it was trained without '{}'; remove that from data.transforms", name));
+    }
+  };
+  if (are_images && known.image_shape.empty())
+    recorded.reject(
+        "it was trained on arrays without 'to_tensor', which images get; give it arrays");
+  // Only pixels have a shape in the record, and all of them pass through `to_tensor`.
+  require_step(kToTensor, !known.image_shape.empty(), !given.image_shape.empty());
+  const auto has_channels_last = [](const Preparation& preparation) {
+    return std::ranges::any_of(preparation.transforms.items(), [](const Setting& step) {
+      return step["name"].is("channels_last");
+    });
+  };
+  require_step("channels_last", has_channels_last(known), has_channels_last(given));
+  if (are_images && known.ignores_alpha != given.ignores_alpha) {
+    recorded.reject(fmt::format("it was trained with 'alpha: {}'; put that in data.train",
+                                known.ignores_alpha ? "ignore" : "blend"));
+  }
+}
+
 }  // namespace
 
 Option data_options() {
@@ -320,6 +350,8 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const Mo
       .ignores_alpha = training.version() == 1 || (alpha != nullptr && alpha->is("ignore")),
       .version = training.version(),
       .some_labels = some_labels(whole)};
+  if (limits.recorded)
+    require_recorded_pixels(*limits.recorded, opened.preparation, alpha != nullptr);
   if (limits.recorded && limits.recorded->keeps_outputs &&
       !opened.preparation.some_labels.empty()) {
     // The model knows classes that the new data may lack.

@@ -43,7 +43,8 @@ std::map<std::string, std::string> Decoder::tied_names() const {
 
 void Decoder::begin_pass(const Tensors& inputs) {
   const int64_t length = inputs[0].size(-1);
-  if (inputs.size() == 3) {
+  // A tokenized text is three inputs too, but its last is token types [N, L].
+  if (inputs.size() == 3 && inputs[2].rank() == 1) {
     pass_ = {.positions = inputs[1], .boundaries = inputs[2]};
   } else if (inputs.size() > 3) {
     pass_ = {.positions = unsqueeze(inputs[1], 1) + iota(length),

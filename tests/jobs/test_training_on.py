@@ -6,8 +6,9 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from hf_jobs import use_model
+from hf_jobs import edit_json, tensors_in, use_model
 from PIL import Image
+from safetensors.numpy import load_file
 
 FILES = ["onnx", "checkpoint", "safetensors", "shards"]
 FOLDERS = ["model", "adapter"]
@@ -201,3 +202,111 @@ def test_libsvm_keeps_its_first_index_and_its_width(job, source):
     start_from(job, source, job.train(output="first"))
     job.train("data.train.path=new.svm")
     assert_same_predictions(job, file="t.svm")
+    (job.folder / "new.svm").write_text("0 1:1\n1 9:1\n" * 12)
+    assert "model.refit" in job.train("data.train.path=new.svm", output="wider").log
+
+
+def use_unsorted_classifier(job):
+    """Its rows are for cat, ant and bee."""
+    folder = use_model(job, "roberta")
+    edit_json(folder / "config.json", id2label={"0": "cat", "1": "ant", "2": "bee"})
+    TABLE.to_csv(job.folder / "t.csv", index=False)
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "y", "text": "text"}
+    job.config["optimizer"] = {"name": "sgd", "lr": 0}
+    return folder
+
+
+@pytest.mark.parametrize("weights", ["roberta", "roberta/model.safetensors", "first/model"])
+def test_the_weights_of_a_folder_have_its_own_order_of_classes(job, weights):
+    folder = use_unsorted_classifier(job)
+    job.train(output="first")
+    run = job.train(f"model.weights={weights}")
+    name = "classifier.out_proj.weight"
+    assert (run.weights()[name] == tensors_in(folder)[name][[1, 2, 0]]).all()
+
+
+def test_weights_for_other_classes_or_in_an_unknown_order_are_refused(job):
+    other = shutil.copytree(use_unsorted_classifier(job), job.folder / "other")
+    job.config["model"]["weights"] = "other/model.safetensors"
+    edit_json(other / "config.json", id2label={"0": "dog", "1": "ant", "2": "bee"})
+    assert "other classes" in job.train(status=2).log
+    job.train("model.skip_weights=classifier.out_proj", output="skipped")
+    (other / "config.json").unlink()
+    assert "alphabetical" in job.train(output="bare", status=2).log
+    job.train("model.refit=true", output="refitted")
+
+
+@pytest.mark.parametrize("source", ["safetensors", "shards", "checkpoint"])
+def test_exported_weights_have_the_bases_order_of_classes_and_train_on(job, source):
+    folder = use_unsorted_classifier(job)
+    start_from(job, source, job.train(output="first"))
+    job.train()
+    assert_same_predictions(job)
+    job.tutti("export", "run", "-o", "again.safetensors")
+    exported = load_file(job.folder / "again.safetensors")
+    for name in ("classifier.out_proj.weight", "classifier.out_proj.bias"):
+        assert (exported[name] == tensors_in(folder)[name]).all()
+
+
+def test_the_weights_of_a_folder_need_its_tokenizer(job):
+    other = shutil.copytree(use_unsorted_classifier(job), job.folder / "other")
+    tokenizer = json.loads((other / "tokenizer.json").read_text())
+    edit_json(
+        other / "tokenizer.json", normalizer=None if tokenizer["normalizer"] else {"type": "NFD"}
+    )
+    job.train("data.train.tokenizer=other", output="first")
+    job.config["model"]["weights"] = "first/model"
+    assert "another tokenizer" in job.train(status=2).log
+    job.train("data.train.tokenizer=first/model")
+    assert_same_predictions(job)
+
+
+@pytest.mark.parametrize(
+    ("form", "key", "cause"),
+    [
+        ("npy", "data.transforms=[to_tensor]", "'to_tensor'"),
+        ("image_folder", "data.transforms=[channels_last]", "'channels_last'"),
+        ("image_folder", "data.train.alpha=ignore", "'alpha: "),
+    ],
+)
+@pytest.mark.parametrize("is_added", [False, True])
+def test_other_numbers_for_the_same_pixels_are_refused(job, form, key, cause, is_added):
+    pixels = np.random.default_rng(0).integers(0, 255, (4, 4, 4, 4), dtype="uint8")
+    np.save(job.folder / "x.npy", pixels)
+    np.save(job.folder / "y.npy", np.arange(4) % 2)
+    for i, image in enumerate(pixels):
+        (job.folder / "photos" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(job.folder / "photos" / "ab"[i % 2] / f"{i}.png")
+    files = {"inputs": "x.npy", "targets": "y.npy"} if form == "npy" else {"path": "photos"}
+    job.config["model"] = {"name": "mlp", "outputs": 2}
+    job.config["data"] = {"train": {"format": form} | files}
+    job.config["train"] = {"steps": 2, "batch_size": 2}
+    job.config["optimizer"] = {"name": "sgd", "lr": 0}
+    first, then = ([], [key]) if is_added else ([key], [])
+    start_from(job, "checkpoint", job.train(*first, output="first"))
+    assert cause in job.train(*then, status=2).log
+    job.train(*first)
+
+
+def test_a_teacher_without_an_onnx_file_names_the_export(job):
+    use_unsorted_classifier(job)
+    job.train(output="first")
+    job.config["task"] = {"name": "distill", "teacher": "first"}
+    assert "tutti export" in job.train(status=2).log
+    job.tutti("export", "first", "-o", "teacher.onnx")
+    job.train("task.teacher=teacher.onnx")
+
+
+@pytest.mark.parametrize(("name", "last"), [("gpt2", "transformer.ln_f"), ("llama", "model.norm")])
+def test_a_decoder_with_a_head_reads_tokenized_texts_whatever_their_padding(job, name, last):
+    use_unsorted_classifier(job)
+    job.config["data"]["train"]["tokenizer"] = "roberta"
+    sizes = {"vocabulary": 1024, "depth": 1, "width": 16, "heads": 2, "context": 64}
+    job.config["model"] = {"name": name, "head": {"from": last, "outputs": 3}} | sizes
+    job.train()
+    (job.folder / "alone.csv").write_text("text\nabc\n")
+    (job.folder / "padded.csv").write_text("text\nabc\n" + "q z " * 10 + "\n")
+    alone, padded = (predictions(job, "run", f) for f in ("alone.csv", "padded.csv"))
+    alone, padded = (frame.select_dtypes("float")[:1] for frame in (alone, padded))
+    assert not alone.empty
+    pd.testing.assert_frame_equal(alone, padded, atol=1e-5)

@@ -7,6 +7,7 @@
 #include "io/files/file.h"
 #include "io/onnx/export.h"
 #include "train/state/hf_exporters.h"
+#include "train/tasks/hf_base.h"
 
 namespace tutti {
 namespace {
@@ -49,10 +50,12 @@ class OnnxExporter final : public Exporter {
 
 class SafetensorsExporter final : public Exporter {
   void write(const TrainedModel& trained, const std::filesystem::path& path) const override {
-    const LazyTensors tensors = state_dict(trained.task.model());
+    LazyTensors tensors = state_dict(trained.task.model());
     // transformers wants to find 'format' in any metadata.
-    const std::map<std::string, std::string> metadata{
-        {"format", "pt"}, {kPreparationKey, to_json(trained.preparation)}};
+    std::map<std::string, std::string> metadata{{"format", "pt"},
+                                                {kPreparationKey, to_json(trained.preparation)}};
+    if (const HfModel* model = HfModel::in(trained.task.model()))
+      store_classes_as_base(*model, tensors, metadata);
     if (has_extension(path, ".json"))
       return replace_sharded_safetensors(path, tensors, trained.shard_bytes, metadata);
     replace_safetensors(path, tensors, metadata);

@@ -43,7 +43,15 @@ class Distillation final : public Supervised {
   Module* teacher() const override {
     if (teacher_) return teacher_.get();
     std::filesystem::path path = settings_["teacher"].path();
-    if (is_directory(path)) path = RunFolder(path).model();
+    if (is_directory(path)) {
+      const RunFolder run(path);
+      if (!exists(run.model()) && exists(run.checkpoints())) {
+        settings_["teacher"].reject(fmt::format(
+            "that run has no model.onnx; run 'tutti export {} -o teacher.onnx' and name that file",
+            path.string()));
+      }
+      path = run.model();
+    }
     onnx_import::OnnxModel file = onnx_import::read_model(path);
     if (file.metadata.contains(kPreparationKey) &&
         meaning_of(parse_preparation(file.metadata[kPreparationKey], path)) != meaning_) {

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
+#include <iterator>
 #include <set>
+#include <sstream>
 #include "core/ops/ops.h"
 #include "core/options/name_pattern.h"
 #include "core/options/structure.h"
+#include "io/checkpoint/checkpoint.h"
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
 #include "io/checkpoint/safetensors.h"
@@ -39,7 +42,11 @@ class HfSource final : public ModelSource {
   std::string lack;
   std::map<std::string, std::string> tied;
   Scale target_scale;
+  std::vector<std::string> classes;
 };
+
+/// In the metadata of weights that were exported alone: each class's row of the last layer.
+constexpr const char* kClassRowsKey = "tutti.class_rows";
 
 /// Names a file's tensors as the model does, and leaves out those of the heads that it lacks.
 LazyTensors as_named_by(const HfModel& model, const LazyTensors& stored) {
@@ -61,34 +68,67 @@ LazyTensors as_named_by(const HfModel& model, const LazyTensors& stored) {
   return tensors;
 }
 
+/// A config's `id2label`, unless that only numbers the classes.
+Setting labels_in(const Setting& config) {
+  const Setting* labels = config.find("id2label");
+  const bool are_names = labels != nullptr && !labels->items().empty() &&
+                         !labels->items()[0].is("LABEL_0") && !labels->items()[0].is("LABEL_1");
+  return are_names ? *labels : Setting();
+}
+
 /// The names of the stored classifier's rows, as `id2label`. An adapter's own come first.
 Setting stored_labels(const HfModel& model, const Setting& settings) {
   const Setting& weights = settings["weights"];
   if (!weights.is_null() && is_peft_adapter(weights.path())) {
     if (Setting own = read_peft_config(weights.path()).labels; !own.is_null()) return own;
   }
-  const Setting* labels = model.config().find("id2label");
-  const bool are_names = labels != nullptr && !labels->items().empty() &&
-                         !labels->items()[0].is("LABEL_0") && !labels->items()[0].is("LABEL_1");
-  return are_names ? *labels : Setting();
+  return labels_in(model.config());
 }
 
-/// The data numbers its classes in their alphabetical order, and a trained classifier in its own.
-void match_classes(HfModel& model, std::vector<std::string> classes, const Setting& settings) {
-  const Setting labels = stored_labels(model, settings);
-  if (labels.is_null() || classes.empty()) return;
-  const int64_t outputs = model.classifier().value().outputs;
-  if (outputs == 1 && classes.size() == 2) classes.erase(classes.begin());  // It scores class 1.
+/// The class that each output scores. A lone output scores class 1.
+std::vector<std::string> scored_classes(const HfModel& model, std::vector<std::string> classes) {
+  if (model.classifier().value().outputs == 1 && classes.size() == 2)
+    classes.erase(classes.begin());
+  return classes;
+}
+
+/// Each class's row in a classifier with these `labels`. Empty if that is for other classes.
+std::vector<int64_t> rows_of_classes(const HfModel& model, const std::vector<std::string>& classes,
+                                     const Setting& labels) {
+  if (labels.is_null() || classes.size() != labels.items().size() ||
+      std::ssize(classes) != model.classifier().value().outputs)
+    return {};
   std::vector<int64_t> rows;
   for (const std::string& name : classes) {
     const auto found =
         std::ranges::find_if(labels.items(), [&](const Setting& label) { return label.is(name); });
-    if (found == labels.items().end()) break;
+    if (found == labels.items().end()) return {};
     rows.push_back(Setting(labels.keys()[found - labels.items().begin()]).integer());
   }
-  if (std::ssize(classes) == outputs && rows.size() == classes.size() &&
-      rows.size() == labels.items().size())
-    return model.set_stored_rows(rows);
+  return rows;
+}
+
+void take_class_rows(const HfModel& model, const std::vector<int64_t>& rows, LazyTensors& tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (!rows.empty() && name.starts_with(model.names().last_layer + ".") &&
+        !name.ends_with(".lora_a") && tensor.shape().at(0) == std::ssize(rows))
+      tensor = take(tensor.cast(DType::float32).load(), 0, Tensor::from({std::ssize(rows)}, rows));
+  }
+}
+
+std::map<std::string, std::string> metadata_of_weights(const std::filesystem::path& path) {
+  if (!is_directory(path)) return read_safetensors_metadata(path);
+  if (!has_safetensors(path)) return {};
+  const std::filesystem::path whole = path / "model.safetensors";
+  return read_safetensors_metadata(exists(whole) ? whole : path / "model.safetensors.index.json");
+}
+
+/// The data numbers its classes in their alphabetical order, and a trained classifier in its own.
+void require_stored_classes(const HfModel& model, const std::vector<std::string>& classes,
+                            const Setting& settings) {
+  const Setting labels = stored_labels(model, settings);
+  if (labels.is_null() || classes.empty() || !model.stored_rows().empty()) return;
+  const int64_t outputs = model.classifier().value().outputs;
   if (settings["refit"].flag()) return;
   const Setting& weights = settings["weights"];
   if (!weights.is_null() && is_peft_adapter(weights.path()) &&
@@ -135,18 +175,54 @@ void reorder_classes(const HfModel& model, LazyTensors& tensors, bool to_stored)
   const std::vector<int64_t>& stored = model.stored_rows();
   std::vector<int64_t> rows = stored;
   for (int64_t i = 0; to_stored && i < std::ssize(rows); ++i) rows.at(stored[i]) = i;
-  for (auto& [name, tensor] : tensors) {
-    if (!rows.empty() && name.starts_with(model.names().last_layer + ".") &&
-        !name.ends_with(".lora_a") && tensor.shape().at(0) == std::ssize(rows))
-      tensor = take(tensor.cast(DType::float32).load(), 0, Tensor::from({std::ssize(rows)}, rows));
+  take_class_rows(model, rows, tensors);
+}
+
+void store_classes_as_base(const HfModel& model, LazyTensors& tensors,
+                           std::map<std::string, std::string>& metadata) {
+  if (std::ranges::is_sorted(model.stored_rows())) return;
+  reorder_classes(model, tensors, /*to_stored=*/true);
+  metadata[kClassRowsKey] = fmt::format("{}", fmt::join(model.stored_rows(), " "));
+}
+
+void reorder_classes_of_weights(const HfModel& model, const Setting& settings,
+                                LazyTensors& tensors) {
+  const Setting& weights = settings["weights"];
+  const std::filesystem::path path = weights.path();
+  if (is_peft_adapter(path)) return reorder_classes(model, tensors);
+  const auto* source = dynamic_cast<const HfSource*>(&model.source());
+  const std::string& layer = model.names().last_layer;
+  const auto stored = tensors.find(layer + ".weight");
+  const std::filesystem::path folder = is_directory(path) ? path : path.parent_path();
+  if (source == nullptr || !model.classifier() || stored == tensors.end() ||
+      stored->second.rank() != 2 || stored->second.shape()[0] != model.classifier()->outputs ||
+      matches_any(settings["skip_weights"], stored->first) || has_manifest(folder))
+    return;
+  if (auto metadata = metadata_of_weights(path); metadata.contains(kPreparationKey)) {
+    std::istringstream listed(metadata[kClassRowsKey]);
+    return take_class_rows(model, {std::istream_iterator<int64_t>(listed), {}}, tensors);
+  }
+  const Setting labels =
+      is_in_hf_folder(path) ? labels_in(read_json_settings(folder / "config.json")) : Setting();
+  const std::vector<int64_t> rows = rows_of_classes(model, source->classes, labels);
+  if (!rows.empty()) return take_class_rows(model, rows, tensors);
+  if (source->classes.empty() || settings["refit"].flag()) return;
+  if (!labels.is_null()) {
+    weights.reject(
+        fmt::format("its classifier is for other classes than the data's; give it a new one with "
+                    "'model.skip_weights: {}'",
+                    layer));
+  }
+  if (!std::ranges::is_sorted(model.stored_rows())) {
+    weights.reject(
+        "it does not say whether its classes are in the order of model.hf or in alphabetical "
+        "order; put a config.json with their id2label beside it, or set 'model.refit: true' for "
+        "the alphabetical one");
   }
 }
 
 std::string record_in_safetensors(const std::filesystem::path& path) {
-  if (!is_directory(path)) return read_safetensors_metadata(path)[kPreparationKey];
-  if (!has_safetensors(path)) return {};
-  const std::filesystem::path whole = path / "model.safetensors";
-  return record_in_safetensors(exists(whole) ? whole : path / "model.safetensors.index.json");
+  return metadata_of_weights(path)[kPreparationKey];
 }
 
 bool is_in_hf_folder(const std::filesystem::path& path) {
@@ -226,12 +302,16 @@ void load_hf_base(Module& model, const Setting& settings, const std::vector<std:
     assume_stored_type(base);
   }
   source->fingerprint = fingerprint_of(tensors, to_string(base.config()));
+  if (base.classifier()) {
+    source->classes = scored_classes(base, classes);
+    base.set_stored_rows(rows_of_classes(base, source->classes, stored_labels(base, settings)));
+  }
   if (tensors.empty()) return;
 
   std::vector<Setting> skipped;
   for (const Variable& variable : afresh) skipped.emplace_back(variable.name());
   if (!settings["head"].is_null()) skipped.emplace_back(base.names().last_layer);
-  if (base.classifier()) match_classes(base, classes, settings);
+  if (base.classifier()) require_stored_classes(base, source->classes, settings);
   if (settings["head"].is_null()) {
     reorder_classes(base, tensors);
     const std::string& layer = base.names().last_layer;

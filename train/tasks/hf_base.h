@@ -29,6 +29,13 @@ void unfold_target_scale(const HfModel& model, LazyTensors& tensors);
 
 /// Gives the tensors of a stored classifier the model's order of classes, or back again.
 void reorder_classes(const HfModel& model, LazyTensors& tensors, bool to_stored = false);
+/// Gives the tensors of `model.weights` the model's order of classes. Rejects a file that is for
+/// other classes, or whose order cannot be told.
+void reorder_classes_of_weights(const HfModel& model, const Setting& settings,
+                                LazyTensors& tensors);
+/// For weights that are exported alone: gives them the base's order, and notes that in `metadata`.
+void store_classes_as_base(const HfModel& model, LazyTensors& tensors,
+                           std::map<std::string, std::string>& metadata);
 
 /// The folder with the tokenizer of a model from `model.hf`. An adapter's folder comes first, since
 /// it has the template and the stop tokens that it was trained with.

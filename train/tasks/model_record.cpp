@@ -89,11 +89,15 @@ bool names_last_layer(const Setting& patterns, const Task& task) {
 }
 
 /// A folder's tokenizer is the run's, though its export may have spelt it otherwise.
-bool uses_tokenizer_of_folder(const Setting& source, const Setting& folder) {
-  const Setting& tokenizer = key_or_null(source, "tokenizer");
+bool uses_tokenizer_of_folder(const Setting& config, const std::filesystem::path& path) {
+  const Setting& model = config["model"];
+  const Setting& given = key_or_null(config["data"]["train"], "tokenizer");
+  const Setting& tokenizer =
+      given.is_null() && model["name"].is("hf") ? tokenizer_folder_of(model) : given;
   std::error_code absent;
-  return tokenizer.is_null() || equivalent(tokenizer.path(), folder.path(), absent) ||
-         equivalent(tokenizer.path(), folder.path() / "tokenizer.json", absent);
+  const std::filesystem::path folder = is_directory(path, absent) ? path : path.parent_path();
+  return !tokenizer.is_null() && (equivalent(tokenizer.path(), folder, absent) ||
+                                  equivalent(tokenizer.path(), folder / "tokenizer.json", absent));
 }
 
 }  // namespace
@@ -121,7 +125,7 @@ JobData open_as_model_records(const Setting& config, Indexes* indexes, const Dat
                                .has_own_units = found->facts["is_folder"].flag(),
                                .takes_embeddings = !model["name"].is("onnx")};
   recorded.checks_tokenizer =
-      !recorded.has_own_units || !uses_tokenizer_of_folder(config["data"]["train"], file);
+      !recorded.has_own_units || !uses_tokenizer_of_folder(config, file.path());
   if (ignores_labels(config)) {
     recorded.keeps_outputs = false;
     return open(recorded);

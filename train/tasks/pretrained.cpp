@@ -273,9 +273,9 @@ void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   if (has_manifest(file.path()) && !model.source().base_fingerprint().empty())
     std::ranges::copy_if(state, std::back_inserter(optional), &Variable::is_frozen);
   LazyTensors tensors = with_outer_module(open_weights(file), model);
-  if (const HfModel* base = HfModel::in(model); base != nullptr && is_in_hf_folder(file.path())) {
-    if (is_peft_adapter(file.path())) reorder_classes(*base, tensors);
-    unfold_target_scale(*base, tensors);
+  if (const HfModel* base = HfModel::in(model); base != nullptr) {
+    reorder_classes_of_weights(*base, settings, tensors);
+    if (is_in_hf_folder(file.path())) unfold_target_scale(*base, tensors);
   }
   const Pairing pairing(model, skip, optional, std::move(tensors));
   require_matches(skip, pairing.skipped);

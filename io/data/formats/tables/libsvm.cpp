@@ -131,6 +131,11 @@ class LibSvm final : public RowDataset {
       first_feature_ = (*trained)["first_feature"].integer();
       features_ = (*trained)["features"].integer();
     }
+    // A training set that follows a model's record has more words in its name.
+    const char* unseen = settings.name().starts_with("data.train ")
+                             ? "rows with a feature that the model lacks, which only 'model.refit: "
+                               "true' with a new first layer would read"
+                             : "rows with a feature that training did not see";
     for (size_t file = 0; file < source().count(); ++file) {
       LineReader lines(source(), file, settings["path"]);
       while (const std::optional<std::string_view> text = lines.next()) {
@@ -145,9 +150,7 @@ class LibSvm final : public RowDataset {
             greatest = std::max(greatest, feature);
             ++count;
           }));
-          if (has_unseen)
-            tally(index.remarks, "rows with a feature that training did not see",
-                  place(file, lines.number()));
+          if (has_unseen) tally(index.remarks, unseen, place(file, lines.number()));
           if (!reads_targets_) continue;
           targets.add(label, first_word(*text));
           are_signs = are_signs && std::abs(label) == 1;
