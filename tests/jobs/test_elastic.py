@@ -231,6 +231,8 @@ def test_a_group_that_is_told_to_stop_leaves_and_the_last_one_saves(job):
 
 @pytest.mark.parametrize("ending", ["stop", "signal to the launcher", "signal to the last group"])
 def test_a_job_that_stops_without_its_writer_still_saves(job, ending):
+    # Over thousands of steps, rounding would at some point put a sample across a ReLU's kink.
+    job.config["model"]["activation"] = "tanh"
     job.config["checkpoint"] = {"every": "1h"}
     launch = Launch(job, ranks=1)
     joiner = launch.join()
