@@ -11,6 +11,10 @@
 
 namespace tutti {
 
+/// The `resample` of a `preprocessor_config.json`.
+inline constexpr int kPillowBilinear = 2;
+inline constexpr int kPillowBicubic = 3;
+
 /// The folder of a repository such as "Qwen/Qwen3-8B" in the hub's cache. The owner may be left out
 /// if only one has a repository of that name there.
 std::optional<std::filesystem::path> find_in_hub_cache(const std::string& repository);

@@ -102,6 +102,16 @@ def test_resize_antialiases_as_pillow_does(tmp_path, size):
     assert np.abs(ours[1] - jpeg).mean() < 2.5
 
 
+@pytest.mark.parametrize("size", [(150, 260), (31, 47), (203, 90), (333, 401)])
+def test_bicubic_resizing_is_pillows(tmp_path, size):
+    soft = np.random.default_rng(0).integers(64, 192, size=(203, 301, 3), dtype=np.uint8)
+    edge = np.where(np.arange(301)[:, None] < 150, np.zeros_like(soft), np.uint8(255))
+    as_folder(tmp_path, [encoded(soft), encoded(edge)])
+    step = {"name": "resize", "size": list(size), "interpolation": "bicubic"}
+    expected = [Image.fromarray(image).resize(size[::-1], Image.BICUBIC) for image in (soft, edge)]
+    np.testing.assert_allclose(levels(load(tmp_path, FOLDER, transforms=[step])), expected, atol=1)
+
+
 def test_classes_are_folders_and_clutter_is_not(tmp_path):
     for level, name in enumerate(
         ["10/a.JPG", "2/deep/er/b.jpeg", "Cat/no_extension", "cat/c.png", "été/d.PNG"]

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "io/checkpoint/hf_folder.h"
 #include "io/data/transforms/built_in.h"
 #include "io/files/file.h"
 
@@ -44,6 +45,8 @@ bool add_step(const Setting& step, ProcessorKeys& keys) {
   if (keys["do_center_crop"] || step.find("size") == nullptr) return false;
   const Setting& name = step["name"];
   const Shape size = step["size"].integers();
+  if (const Setting* filter = step.find("interpolation"))
+    keys["resample"] = filter->is("bicubic") ? kPillowBicubic : kPillowBilinear;
   if (name.is("resize")) {
     keys["size"] = size.size() == 1 ? ProcessorKeys{{"shortest_edge", size[0]}} : sides_of(size);
     return !std::exchange(keys["do_resize"], true);
@@ -68,11 +71,10 @@ bool add_step(const Setting& step, ProcessorKeys& keys) {
 ProcessorKeys image_processor_for(const Preparation& preparation) {
   if (preparation.image_bits != 8)
     throw InputError("transformers' image processors do not read images of 16 bits");
-  constexpr int kBilinear = 2;  // As PIL numbers its filters.
   const Shape& image = preparation.image_shape;
   ProcessorKeys keys{{"do_convert_rgb", !image.empty() && image.back() == 3},
                      {"do_resize", false},
-                     {"resample", kBilinear},
+                     {"resample", kPillowBilinear},
                      {"do_center_crop", false},
                      {"do_rescale", !image.empty()},
                      {"rescale_factor", 1.0 / 255},

@@ -88,6 +88,13 @@ Setting with_folders_found(Setting model) {
   return model;
 }
 
+const char* interpolation_in(const Setting& processor) {
+  const Setting& filter = given_at(processor, {"resample"});
+  if (filter.is_null() || filter.integer() == kPillowBilinear) return "bilinear";
+  if (filter.integer() == kPillowBicubic) return "bicubic";
+  filter.reject("tutti resizes bilinearly (2) or bicubically (3); give data.transforms");
+}
+
 /// The steps of a `preprocessor_config.json`.
 Setting image_transforms(const Setting& keys) {
   const auto is_on = [&](const char* key, bool usual) {
@@ -100,10 +107,13 @@ Setting image_transforms(const Setting& keys) {
   };
   std::vector<Setting> steps;
   if (is_on("do_resize", true))
-    steps.push_back(Setting::map(
-        {{"name", "resize"}, {"size", sides(keys.find("size") != nullptr ? keys["size"] : 224)}}));
+    steps.push_back(
+        Setting::map({{"name", "resize"},
+                      {"size", sides(keys.find("size") != nullptr ? keys["size"] : 224)},
+                      {"interpolation", interpolation_in(keys)}}));
   if (is_on("do_center_crop", false))
-    steps.push_back(Setting::map({{"name", "center_crop"}, {"size", sides(keys["crop_size"])}}));
+    steps.push_back(Setting::map(
+        {{"name", "center_crop"}, {"size", sides(keys["crop_size"])}, {"rounding", "down"}}));
   if (!is_on("do_rescale", true))
     keys.origin().reject("tutti lacks 'do_rescale: false'; give data.transforms");
   if (const Setting& factor = given_at(keys, {"rescale_factor"});

@@ -3,6 +3,7 @@
 
 #include "io/data/image/blend.h"
 
+#include <algorithm>
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
@@ -66,10 +67,17 @@ HWY_INLINE void blend_columns(const float* HWY_RESTRICT in, const Taps& taps, Co
   }
 }
 
+/// A filter with negative weights overshoots at edges.
+template <typename T>
+HWY_INLINE T as_level(float value) {
+  if constexpr (std::is_integral_v<T>)
+    return static_cast<T>(std::clamp(static_cast<int32_t>(value + 0.5F), 0, 255));
+  return static_cast<T>(value);
+}
+
 template <typename T, typename Down, typename Across>
 void blend_plane(const T* in, int64_t stride, int64_t channels, const Taps& down, Down rows,
                  const Taps& across, Across columns, T* out) {
-  constexpr float kRounding = std::is_integral_v<T> ? 0.5 : 0;
   const int64_t wide_length = across.sources * channels;
   const int64_t length = std::ssize(across.firsts) * channels;
   std::vector<float> memory(wide_length + length + 6);
@@ -83,7 +91,7 @@ void blend_plane(const T* in, int64_t stride, int64_t channels, const Taps& down
     blend_rows(hn::CappedTag<float, 1>(), top, stride, weights, rows, done, wide_length, wide);
     blend_columns(wide, across, columns, channels, narrow);
 #pragma omp simd
-    for (int64_t i = 0; i < length; ++i) out[i] = static_cast<T>(narrow[i] + kRounding);
+    for (int64_t i = 0; i < length; ++i) out[i] = as_level<T>(narrow[i]);
     weights += rows;
     out += length;
   }

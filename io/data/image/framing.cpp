@@ -25,7 +25,8 @@ void cut(Axis& axis, int64_t first, int64_t size) {
                   std::min(axis.visible.high, std::max(axis.start, end_of(axis)))};
 }
 
-void scale(Axis& axis, int64_t size) {
+void scale(Axis& axis, int64_t size, Filter filter) {
+  if (size != axis.size) axis.filter = filter;
   axis.step *= static_cast<double>(axis.size) / static_cast<double>(size);
   axis.size = size;
   axis.blended = axis.visible;
@@ -49,10 +50,10 @@ void Framing::crop(const Region& region, int64_t mask_fill) {
   cut(columns_, region.left, region.width);
 }
 
-void Framing::resize(int64_t height, int64_t width) {
+void Framing::resize(int64_t height, int64_t width, Filter filter) {
   if (height != rows_.size || width != columns_.size) ++scalings_;
-  scale(rows_, height);
-  scale(columns_, width);
+  scale(rows_, height, filter);
+  scale(columns_, width, filter);
 }
 
 void Framing::flip_horizontally() { mirror(columns_); }

@@ -16,6 +16,9 @@ struct Region {
   int64_t width = 0;
 };
 
+/// How a change of size blends pixels, as Pillow's filters of these names do.
+enum class Filter : uint8_t { bilinear, bicubic };
+
 /// Which part of a stored image is shown, at what size and which way round. Crops, flips and
 /// changes of size only edit this, so together they cost one pass over the pixels that remain.
 class Framing {
@@ -32,6 +35,7 @@ class Framing {
     double step;    ///< From one pixel to the next. It is negative in a mirror image.
     Range visible;  ///< A pixel whose centre is outside is padding.
     Range blended;  ///< What a filter may draw on.
+    Filter filter = Filter::bilinear;
 
     double centre(int64_t pixel) const {
       return start + ((static_cast<double>(pixel) + 0.5) * step);
@@ -47,7 +51,7 @@ class Framing {
 
   /// What of the region lies outside is padding: 0 in an image, and `mask_fill` in a mask.
   void crop(const Region& region, int64_t mask_fill = 0);
-  void resize(int64_t height, int64_t width);
+  void resize(int64_t height, int64_t width, Filter filter = Filter::bilinear);
   void flip_horizontally();
   void flip_vertically();
   void transpose();

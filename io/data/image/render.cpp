@@ -17,8 +17,17 @@ struct Interval {
   int64_t size;
 };
 
+/// How far from a pixel's centre its filter reaches, in the source's pixels.
 double reach_of(const Axis& axis, int shrink) {
-  return std::max(std::abs(axis.step) / shrink, 1.0);
+  return std::max(std::abs(axis.step) / shrink, 1.0) * (axis.filter == Filter::bicubic ? 2 : 1);
+}
+
+/// A source's weight, given its distance as a fraction of the reach.
+double weight_of(Filter filter, double fraction) {
+  if (fraction >= 1) return 0;
+  if (filter == Filter::bilinear) return 1 - fraction;
+  const double x = 2 * fraction;  // Keys's cubic, with a = -0.5.
+  return x < 1 ? (((1.5 * x) - 2.5) * x * x) + 1 : -0.5 * (x - 1) * (x - 2) * (x - 2);
 }
 
 Interval needed(const Axis& axis, int shrink) {
@@ -87,7 +96,7 @@ int64_t plan_taps(const Axis& axis, int shrink, Taps& taps) {
     float total = 0;
     for (int64_t k = 0; k < count; ++k) {
       const double distance = std::abs(static_cast<double>(first + k) - centre);
-      total += own[k] = static_cast<float>(std::max(0.0, 1 - (distance / reach)));
+      total += own[k] = static_cast<float>(weight_of(axis.filter, distance / reach));
     }
     for (int64_t k = 0; k < count && total > 0; ++k) own[k] /= total;
   }

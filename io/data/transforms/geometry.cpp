@@ -31,17 +31,22 @@ void require_blendable(const Setting& settings, const Field& input) {
                               to_string(input.type)));
 }
 
+Filter filter_in(const Setting& settings) {
+  return settings["interpolation"].is("bicubic") ? Filter::bicubic : Filter::bilinear;
+}
+
 class Resize final : public Reframing {
  public:
   Resize(const Setting& settings, const Field& input)
       : Reframing(settings, input, scaled(settings["size"].integers(), size_of(settings, input))),
-        size_(settings["size"].integers()) {
+        size_(settings["size"].integers()),
+        filter_(filter_in(settings)) {
     require_blendable(settings, input);
   }
 
   void reframe(Framing& framing, const Random& /*random*/) const override {
     const auto [height, width] = scaled(size_, {framing.height(), framing.width()});
-    framing.resize(height, width);
+    framing.resize(height, width, filter_);
   }
 
  private:
@@ -53,6 +58,7 @@ class Resize final : public Reframing {
   }
 
   Shape size_;
+  Filter filter_;
 };
 
 class CenterCrop final : public Reframing {
@@ -60,11 +66,12 @@ class CenterCrop final : public Reframing {
   CenterCrop(const Setting& settings, const Field& input)
       : Reframing(settings, input, size_in(settings)),
         size_(size_in(settings)),
+        rounds_down_(settings["rounding"].is("down")),
         mask_fill_(settings["mask_fill"].integer()) {}
 
   void reframe(Framing& framing, const Random& /*random*/) const override {
-    const auto start = [](int64_t slack) {
-      return slack < 0 ? slack / 2 : std::llrint(static_cast<double>(slack) / 2);
+    const auto start = [&](int64_t slack) {
+      return slack < 0 || rounds_down_ ? slack / 2 : std::llrint(static_cast<double>(slack) / 2);
     };
     const auto [height, width] = size_;
     framing.crop({start(framing.height() - height), start(framing.width() - width), height, width},
@@ -73,6 +80,7 @@ class CenterCrop final : public Reframing {
 
  private:
   Size size_;
+  bool rounds_down_;
   int64_t mask_fill_;
 };
 
@@ -122,7 +130,8 @@ class RandomResizedCrop final : public Reframing {
         size_(size_in(settings)),
         scale_(settings["scale"].reals()),
         ratio_(settings["ratio"].reals()),
-        eval_fraction_(settings["eval_share"].real()) {
+        eval_fraction_(settings["eval_share"].real()),
+        filter_(filter_in(settings)) {
     require_blendable(settings, input);
   }
 
@@ -130,7 +139,7 @@ class RandomResizedCrop final : public Reframing {
     const auto [height, width] = size_;
     framing.crop(random ? drawn(framing, Drawing(*random))
                         : centre(framing, aspect(height, width), eval_fraction_));
-    framing.resize(height, width);
+    framing.resize(height, width, filter_);
   }
 
  private:
@@ -157,6 +166,7 @@ class RandomResizedCrop final : public Reframing {
   std::vector<double> scale_;
   std::vector<double> ratio_;
   double eval_fraction_;
+  Filter filter_;
 };
 
 template <void (Framing::*kFlip)()>
@@ -184,14 +194,24 @@ void add_geometric_transforms(Transforms& registry) {
   };
   const Option square = size("The side, or [height, width].");
   const Option mask_fill = mask_fill_option();
+  const Option interpolation =
+      choice("interpolation", "Pillow's filter of that name.", {"bilinear", "bicubic"})
+          .defaults_to("bilinear");
 
-  registry.add({"resize",
-                "Scales, with antialiasing.",
-                {size("The shorter side, keeping the proportions, or [height, width].")}},
-               construct<Resize>);
+  registry.add(
+      {"resize",
+       "Scales, with antialiasing.",
+       {size("The shorter side, keeping the proportions, or [height, width]."), interpolation}},
+      construct<Resize>);
   registry.add({"center_crop",
                 "Crops the centre, and pads a smaller image with zeros.",
-                {square, mask_fill}},
+                {square,
+                 choice("rounding",
+                        "Of a margin of half a pixel: to `even` as in torchvision, or `down` as in "
+                        "transformers.",
+                        {"even", "down"})
+                     .defaults_to("even"),
+                 mask_fill}},
                construct<CenterCrop>);
   registry.add({"random_crop",
                 "Pads with zeros and crops at a random place. Evaluation crops the centre.",
@@ -210,7 +230,8 @@ void add_geometric_transforms(Transforms& registry) {
         real("eval_share", "The fraction of the shorter side that evaluation keeps.")
             .defaults_to(0.875)
             .above(0)
-            .at_most(1)}},
+            .at_most(1),
+        interpolation}},
       construct<RandomResizedCrop>);
   registry.add({"horizontal_flip",
                 "Mirrors left and right at random. Evaluation never does.",
