@@ -257,7 +257,8 @@ void require_recorded_pixels(const RecordedPreparation& recorded, const Preparat
     });
   };
   require_step("channels_last", has_channels_last(known), has_channels_last(given));
-  if (are_images && known.ignores_alpha != given.ignores_alpha) {
+  // The first version had no such key.
+  if (are_images && known.version > 1 && known.ignores_alpha != given.ignores_alpha) {
     recorded.reject(fmt::format("it was trained with 'alpha: {}'; put that in data.train",
                                 known.ignores_alpha ? "ignore" : "blend"));
   }

@@ -7,8 +7,8 @@
 
 #include "io/data/dataset/setting_json.h"
 #include "io/data/standardization.h"
+#include "io/data/text/tokenizer_files.h"
 #include "io/data/transforms/built_in.h"
-#include "io/files/checksum.h"
 
 namespace tutti {
 namespace {
@@ -32,19 +32,38 @@ void require_columns(const RecordedPreparation& recorded, const Setting& own, co
                   key, fmt::join(known, ", "), fmt::join(given, ", ")));
 }
 
-std::string checksum_of_tokenizer(const Setting& text) {
-  if (const Setting* known = text.find("checksum")) return known->text();
-  const Setting* json = text.find("tokenizer_json");
-  const Setting* file = json != nullptr ? json : text.find("sentencepiece");
-  return file != nullptr ? fmt::format("{:016x}", checksum(file->text())) : "";
+/// What a model has learnt to expect of its tokenizer, without the tokenizer.
+Setting summary_of_tokenizer(const Setting& text) {
+  if (text.find("checksum") != nullptr) return text;
+  const Tokenizer::Truncation own = tokenizer_of(text)->vocabulary().truncation;
+  const Setting* longest = text.find("longest");
+  return Setting::map({{"checksum", fmt::format("{:016x}", checksum_of_tokenizer(text))},
+                       {"truncation_side", own.keeps_end ? "left" : "right"},
+                       {"model_max_length", own.length.value_or(INT32_MAX)},
+                       {"longest", longest != nullptr ? *longest : Setting()}});
 }
 
 void require_tokenizer(const RecordedPreparation& recorded, const Setting& fitted) {
-  const Setting* known = recorded.preparation.fitted.find("text");
-  const Setting* given = fitted.find("text");
-  if (known == nullptr || given == nullptr || !recorded.checks_tokenizer) return;
-  if (checksum_of_tokenizer(*known) != checksum_of_tokenizer(*given))
-    recorded.reject("it was trained with another tokenizer; name that in data.train.tokenizer");
+  const Setting* texts = recorded.preparation.fitted.find("text");
+  if (texts == nullptr || fitted.find("text") == nullptr || !recorded.checks_tokenizer) return;
+  const Setting known = summary_of_tokenizer(*texts);
+  const Setting given = summary_of_tokenizer(fitted["text"]);
+  const auto reject = [&](const std::string& difference, const char* other_remedy = "") {
+    recorded.reject(fmt::format("it was trained with {}; name that in data.train.tokenizer{}",
+                                difference, other_remedy));
+  };
+  if (!given["checksum"].is(known["checksum"].text()))
+    reject("another tokenizer, or other settings of it");
+  if (const std::string& side = known["truncation_side"].text(); !given["truncation_side"].is(side))
+    reject("a tokenizer that truncates on the " + side);
+  // A job that has buckets of its own chose its lengths.
+  if (known["longest"].is_null() || given["longest"].is_null()) return;
+  if (known["model_max_length"].integer() < given["longest"].integer() ||
+      given["model_max_length"].integer() < known["longest"].integer()) {
+    reject(fmt::format("a tokenizer that keeps {} tokens, and this keeps {}",
+                       known["longest"].integer(), given["longest"].integer()),
+           ", or choose the lengths with data.train.buckets");
+  }
 }
 
 size_t place_of_column(const Setting& columns, const Setting& column) {
@@ -204,7 +223,7 @@ void RecordedPreparation::reject(const std::string& problem) const {
 Preparation as_recorded_in_folder(Preparation preparation) {
   preparation.target_scale = {};
   if (const Setting* text = preparation.fitted.find("text"))
-    preparation.fitted.set("text", Setting::map({{"checksum", checksum_of_tokenizer(*text)}}));
+    preparation.fitted.set("text", summary_of_tokenizer(*text));
   return preparation;
 }
 

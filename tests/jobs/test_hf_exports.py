@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hf_jobs import edit_json, tensors_in, use_model
 from PIL import Image
+from sentencepiece import SentencePieceTrainer
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 
@@ -74,6 +75,37 @@ def test_the_tokenizer_of_tagged_words_puts_a_blank_before_each(job):
     assert written.encode(["a", "a"], is_pretokenized=True).tokens == ["Ġa", "Ġa"]
 
 
+def export_decoder(job, **keys):
+    (job.folder / "t.txt").write_text("the cat sat on the mat\n" * 40)
+    sizes = {"vocabulary": 256, "depth": 1, "width": 16, "heads": 2, "context": 8}
+    job.config["model"] = {"name": "llama"} | sizes
+    job.config["data"] = {"train": {"format": "text", "path": "t.txt", "sequence_length": 8} | keys}
+    job.config["train"] = {"steps": 1, "batch_size": 2}
+    job.train()
+    job.tutti("export", "run", "-o", "out", "--format", "hf")
+    return job.folder / "out"
+
+
+def test_bytes_are_exported_as_a_tokenizer(job):
+    written = Tokenizer.from_file(str(export_decoder(job) / "tokenizer.json"))
+    text = "".join(map(chr, range(0x250))) + " 😀"
+    assert written.encode(text).ids == list(text.encode())
+    assert written.decode(list(text.encode()), skip_special_tokens=False) == text
+    assert written.encode("a", "b").ids == list(b"a\nb")
+
+
+def test_a_sentencepiece_model_is_exported_as_it_is(job):
+    with (job.folder / "s.model").open("wb") as file:
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(["the cat sat on the mat"]), model_writer=file, vocab_size=13
+        )
+    folder = export_decoder(job, tokenizer="s.model", add_bos=True)
+    assert (folder / "tokenizer.model").read_bytes() == (job.folder / "s.model").read_bytes()
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    assert config["tokenizer_class"] == "SentencePieceBackend"
+    assert (config["special_tokens_pattern"], config["bos_token"]) == ("bos", "<s>")
+
+
 @pytest.mark.parametrize("result", ["model", "adapter"])
 def test_the_last_layer_gives_targets_in_their_own_units(job, result):
     use_table(job, "bert", "y", [90.0, 10.0], 1, "mse", standardize_target=True)
@@ -97,6 +129,19 @@ def test_the_image_processor_has_the_runs_transforms(job):
     assert (keys["image_mean"], keys["image_std"]) == ([0.1, 0.2, 0.3], 0.25)
     job.config["data"]["transforms"] = [{"name": "resize", "size": [8, 8]}]
     assert not exported(job.train(output="plain"), "preprocessor_config.json")["do_normalize"]
+
+
+def test_the_image_processor_of_the_base_is_followed_and_kept(job):
+    use_images(job, None)
+    del job.config["data"]["transforms"]
+    keys = {"size": {"shortest_edge": 9}, "resample": 3, "do_center_crop": True}
+    edit_json(job.folder / "vit/preprocessor_config.json", crop_size=8, **keys)
+    run = job.train()
+    assert exported(run, "preprocessor_config.json").items() >= keys.items()
+    resize, crop, _ = exported(run, "tutti_preparation.json")["transforms"]
+    assert (resize["interpolation"], crop["rounding"]) == ("bicubic", "down")
+    edit_json(job.folder / "vit/preprocessor_config.json", resample=1)
+    assert "bicubically" in job.train(output="other", status=2).log
 
 
 @pytest.mark.parametrize("cause", ["standardize_target", "resize"])

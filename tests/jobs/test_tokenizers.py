@@ -223,6 +223,21 @@ def test_the_config_beside_a_tokenizer_comes_before_it(tmp_path, keys, ids):
     assert ours["input_ids"][ours["attention_mask"] == 1].tolist() == ids
 
 
+@pytest.mark.parametrize(
+    ("name", "keys", "config", "ids"),
+    [
+        ("added_tokens", {"b c": 10}, {}, [2, 5, 1, 3, 10, 3]),
+        ("added_tokens", {"b c": 10}, {"added_tokens_decoder": {}}, [2, 5, 1, 3, 6, 7, 3]),
+        ("special_tokens_map", {"additional_special_tokens": ["B"]}, {}, [2, 5, 10, 3, 6, 7, 3]),
+    ],
+)
+def test_the_files_of_older_versions_add_their_tokens(tmp_path, name, keys, config, ids):
+    write_configured(tmp_path, config)
+    (tmp_path / f"{name}.json").write_text(json.dumps(keys))
+    ours = load(tmp_path, table(tmp_path, [["a B [SEP] b c"]], tokenizer="tokenizer.json"))
+    assert ours["input_ids"][ours["attention_mask"] == 1].tolist() == ids
+
+
 @pytest.mark.parametrize("adds", [False, True])
 def test_the_config_says_whether_metaspace_marks_the_first_word(tmp_path, adds):
     tokenizer = Tokenizer(models.Unigram([("?", 0), ("a", -1), ("▁a", -1), ("<pad>", 0)], 0))

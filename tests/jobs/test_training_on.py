@@ -261,6 +261,26 @@ def test_the_weights_of_a_folder_need_its_tokenizer(job):
     assert_same_predictions(job)
 
 
+@pytest.mark.parametrize("weights", ["checkpoint", "first/model"])
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"model_max_length": 4}, "keeps 4 tokens"),
+        ({"truncation_side": "left"}, "on the left"),
+        ({"additional_special_tokens": ["de"], "split_special_tokens": True}, "other settings"),
+    ],
+)
+def test_the_settings_of_a_tokenizer_are_part_of_it(job, weights, keys, cause):
+    other = shutil.copytree(use_unsorted_classifier(job), job.folder / "other")
+    edit_json(other / "tokenizer_config.json", **keys)
+    start_from(job, "checkpoint", job.train("data.train.tokenizer=other", output="first"))
+    if weights != "checkpoint":
+        job.config["model"]["weights"] = weights
+    assert cause in job.train(status=2).log
+    job.train("data.train.tokenizer=first/model")
+    assert_same_predictions(job)
+
+
 @pytest.mark.parametrize(
     ("form", "key", "cause"),
     [

@@ -135,7 +135,8 @@ std::optional<std::string> obstacle_in(const Preparation& preparation, const HfM
   if (!preparation.target_scale.means.empty() &&
       std::ranges::count_if(model.parameters(), trains_last_layer) != 2)
     return "standardize_target can only be folded into a last layer that trains and has a bias";
-  return model.names().takes_images ? obstacle_to_image_processor(preparation) : std::nullopt;
+  return model.names().takes_images ? obstacle_to_image_processor(preparation)
+                                    : obstacle_to_tokenizer(preparation);
 }
 
 /// The files that go with the weights, as training had them. Returns the stop tokens.

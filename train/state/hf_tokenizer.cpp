@@ -1,6 +1,9 @@
 #include "train/state/hf_tokenizer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <boost/algorithm/hex.hpp>
 #include <nlohmann/json.hpp>
 
 #include "io/data/text/tokenizer_files.h"
@@ -59,33 +62,69 @@ void describe_batches(const HfModel& model, const Decoder* decoder, const Settin
   }
 }
 
+/// Returns the keys of the config that go with the file.
+TokenizerKeys write_tokenizer_json(const Preparation& preparation, const Setting& text,
+                                   const std::filesystem::path& folder) {
+  TokenizerKeys keys = keys_in(text, "tokenizer_config");
+  // Each tagged word had a blank before it.
+  const Setting* reading = preparation.fitted.find("settings");
+  if (reading != nullptr && reading->find("words") != nullptr) keys["add_prefix_space"] = true;
+  // The generic class takes this file as it is, and the others rebuild it from the config.
+  const Setting* json = text.find("tokenizer_json");
+  const std::string file =
+      json != nullptr ? with_overriding_keys(json->text(), keys.dump()) : byte_tokenizer_json();
+  write_file_atomically(folder / "tokenizer.json", file);
+  keys.erase("added_tokens");
+  describe_normalizer(file, keys);
+  return keys;
+}
+
+/// The same. This class runs SentencePiece itself, where the others convert its model.
+TokenizerKeys write_sentencepiece(const Setting& text, const std::filesystem::path& folder) {
+  write_file_atomically(folder / "tokenizer.model",
+                        boost::algorithm::unhex(text["sentencepiece"].text()));
+  const Tokenizer::Vocabulary vocabulary = tokenizer_of(text)->vocabulary();
+  TokenizerKeys keys{{"tokenizer_class", "SentencePieceBackend"},
+                     {"split_special_tokens", true},
+                     {"token_type_ids_pattern", "all_zeros"}};
+  std::vector<std::string> added;
+  for (const auto& [name, piece] :
+       {std::pair("bos", vocabulary.single.front()), {"eos", vocabulary.single.back()}}) {
+    if (piece.special.empty()) continue;
+    keys[fmt::format("{}_token", name)] = vocabulary.special.at(piece.special[0]);
+    added.emplace_back(name);
+  }
+  keys["special_tokens_pattern"] = added.empty() ? "none" : fmt::to_string(fmt::join(added, "_"));
+  return keys;
+}
+
 }  // namespace
+
+std::optional<std::string> obstacle_to_tokenizer(const Preparation& preparation) {
+  const Setting* text = preparation.fitted.find("text");
+  const Setting* columns = preparation.fitted.find("columns");
+  if (text == nullptr || columns == nullptr || (*columns)["texts"].items().size() < 2 ||
+      !(*text)["add_bos"].flag() || !(*text)["add_eos"].flag())
+    return std::nullopt;
+  return "transformers does not give both texts of a pair add_bos and add_eos";
+}
 
 TokenIds write_tokenizer(const TrainedModel& trained, const std::filesystem::path& folder) {
   const std::optional<ChatTokenizer> tokenizer =
       tokenizer_of_model(trained.task.model_settings(), &trained.preparation);
-  if (!tokenizer || tokenizer->description()["text"].find("tokenizer_json") == nullptr) return {};
+  if (!tokenizer) return {};
   const Setting& parts = tokenizer->description();
   const Setting* used = trained.preparation.fitted.find("text");
   const Setting& text = used != nullptr ? *used : parts["text"];
 
-  TokenizerKeys overriding = keys_in(text, "tokenizer_config");
-  // Each tagged word had a blank before it.
-  const Setting* reading = trained.preparation.fitted.find("settings");
-  if (reading != nullptr && reading->find("words") != nullptr)
-    overriding["add_prefix_space"] = true;
-  // The generic class takes this file as it is, and the others rebuild it from the config.
-  const std::string file = with_overriding_keys(text["tokenizer_json"].text(), overriding.dump());
-  write_file_atomically(folder / "tokenizer.json", file);
-  overriding.erase("added_tokens");
-
   TokenizerKeys config = keys_in(parts, "tokenizer_config.json");
-  config.update(overriding);
+  config.update(text.find("sentencepiece") != nullptr
+                    ? write_sentencepiece(text, folder)
+                    : write_tokenizer_json(trained.preparation, text, folder));
   if (!config["tokenizer_class"].is_string()) config["tokenizer_class"] = "PreTrainedTokenizerFast";
   for (const std::string& key : parts["tokens"].keys())
     config.emplace(key, parts["tokens"][key].text());
   config.erase("name_or_path");
-  describe_normalizer(file, config);
   if (const HfModel& model = *HfModel::in(trained.task.model()); model.classifier())
     describe_batches(model, Decoder::in(trained.task.model()), text, config);
   if (tokenizer->has_template()) {

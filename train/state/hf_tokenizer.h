@@ -8,7 +8,9 @@
 
 namespace tutti {
 
-/// Writes nothing if there is no `tokenizer.json`. Returns a language model's stop tokens.
+/// Why transformers cannot tokenize as the run did, if it cannot.
+std::optional<std::string> obstacle_to_tokenizer(const Preparation& preparation);
+/// Writes nothing if the run read no text. Returns a language model's stop tokens.
 TokenIds write_tokenizer(const TrainedModel& trained, const std::filesystem::path& folder);
 
 }  // namespace tutti

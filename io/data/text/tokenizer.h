@@ -85,6 +85,13 @@ std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json,
 std::string overriding_keys(std::string_view config, std::string_view json);
 /// A `tokenizer.json` that cuts texts by itself as the given one does with those keys.
 std::string with_overriding_keys(std::string_view json, std::string_view keys);
+/// The same for any two that give a text the same tokens, however they spell, pad and truncate.
+std::string canonical_tokenizer_json(std::string_view json, std::string_view keys);
+/// A `tokenizer_config.json` with what older versions of transformers kept in two other files.
+std::string with_legacy_files(std::string_view config, std::string_view special_tokens_map,
+                              std::string_view added_tokens, std::string_view json);
+/// The `tokenizer.json` of `byte_tokenizer`.
+std::string byte_tokenizer_json();
 std::unique_ptr<Tokenizer> parse_sentencepiece(std::string_view model, bool adds_bos,
                                                bool adds_eos);
 

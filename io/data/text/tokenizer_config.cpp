@@ -24,22 +24,39 @@ Json as_added_token(const Json& given, bool is_special) {
   return token;
 }
 
+/// The config's `bos_token` and its kin.
+std::vector<Json> named_special_tokens(const Json& config) {
+  std::vector<Json> tokens;
+  for (const auto& [key, token] : config.items()) {
+    if (key.ends_with("_token") && (token.is_string() || token.contains("content")))
+      tokens.push_back(as_added_token(token, true));
+  }
+  return tokens;
+}
+
+std::vector<Json> other_special_tokens(const Json& config) {
+  std::vector<Json> tokens;
+  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+    for (const Json& token : member(config, key, Json::array()))
+      tokens.push_back(as_added_token(token, true));
+  }
+  return tokens;
+}
+
+bool names_as_special(const Json& config, const std::string& content) {
+  const auto has_it = [&](const Json& token) { return token["content"] == content; };
+  return std::ranges::any_of(named_special_tokens(config), has_it) ||
+         std::ranges::any_of(other_special_tokens(config), has_it);
+}
+
 /// The entries of `added_tokens` that the config has and the file lacks, or has otherwise.
 Json tokens_to_add(const Json& config, std::string_view file) {
   std::map<int64_t, Json> numbered;
   const Json decoder = member(config, "added_tokens_decoder", Json::object());
   for (const auto& [id, token] : decoder.items())
     numbered[Json::parse(id).get<int64_t>()] = as_added_token(token, false);
-  std::vector<Json> special;
-  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const Json& token : member(config, key, Json::array()))
-      special.push_back(as_added_token(token, true));
-  }
-  std::vector<Json> named;
-  for (const auto& [key, token] : config.items()) {
-    if (key.ends_with("_token") && (token.is_string() || token.contains("content")))
-      named.push_back(as_added_token(token, true));
-  }
+  const std::vector<Json> special = other_special_tokens(config);
+  const std::vector<Json> named = named_special_tokens(config);
   Json missing = Json::array();
   if (numbered.empty() && special.empty() && named.empty()) return missing;
 
@@ -154,6 +171,36 @@ std::string with_overriding_keys(std::string_view json, std::string_view keys) {
   const nlohmann::json file = parse_shallow(json);
   const nlohmann::json changed = with_parts_of_config(file, parse_shallow(keys));
   return changed == file ? std::string(json) : changed.dump();
+}
+
+std::string canonical_tokenizer_json(std::string_view json, std::string_view keys) {
+  using namespace tokenizer_json;
+  const nlohmann::json config = parse_shallow(keys);
+  nlohmann::json parts = with_parts_of_config(parse_shallow(json), config);
+  for (const char* key : {"padding", "truncation", "decoder"}) parts.erase(key);
+  parts["split_special_tokens"] = member(config, "split_special_tokens", false);
+  return parts.dump();
+}
+
+std::string with_legacy_files(std::string_view config, std::string_view special_tokens_map,
+                              std::string_view added_tokens, std::string_view json) {
+  using namespace tokenizer_json;
+  try {
+    nlohmann::json keys = parse_shallow(config);
+    if (keys.contains("added_tokens_decoder")) return std::string(config);
+    keys.update(parse_shallow(special_tokens_map));
+    nlohmann::json added = parse_shallow(added_tokens);
+    if (added.empty()) return keys.dump();
+    for (const auto& token : member(parse_shallow(json), "added_tokens", nlohmann::json::array()))
+      added.erase(token.at("content").get<std::string>());
+    for (const auto& [content, id] : added.items()) {
+      keys["added_tokens_decoder"][id.dump()] = {{"content", content},
+                                                 {"special", names_as_special(keys, content)}};
+    }
+    return keys.dump();
+  } catch (const nlohmann::json::exception& fault) {
+    throw InputError(fmt::format("a file of settings beside it is damaged ({})", fault.what()));
+  }
 }
 
 }  // namespace tutti

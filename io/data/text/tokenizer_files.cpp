@@ -35,6 +35,18 @@ std::unique_ptr<Tokenizer> parse_description(const Setting& description) {
   }
 }
 
+/// The `overriding_keys` of the files beside a tokenizer.
+std::string keys_beside(const Setting& tokenizer, std::string_view content) {
+  const auto text_of = [&](const char* name) {
+    const Setting file = file_beside(tokenizer, name);
+    return file.is_null() ? std::string("{}") : file.text();
+  };
+  return overriding_keys(
+      with_legacy_files(text_of("tokenizer_config.json"), text_of("special_tokens_map.json"),
+                        text_of("added_tokens.json"), content),
+      content);
+}
+
 }  // namespace
 
 Options with_tokenizer_options(Options options) {
@@ -76,10 +88,8 @@ Setting describe_tokenizer(const Setting& settings, bool reads_config) {
   // A SentencePiece model is not text, so it is kept in hexadecimal.
   description.set(is_json ? "tokenizer_json" : "sentencepiece",
                   is_json ? content : boost::algorithm::hex(content));
-  const Setting config = reads_config ? file_beside(file, "tokenizer_config.json") : Setting();
   try {
-    if (const std::string keys = config.is_null() ? "{}" : overriding_keys(config.text(), content);
-        keys != "{}")
+    if (const std::string keys = reads_config ? keys_beside(file, content) : "{}"; keys != "{}")
       description.set("tokenizer_config", keys);
     tokenizer_of(description);
   } catch (const InputError& fault) {
@@ -100,6 +110,18 @@ std::shared_ptr<const Tokenizer> tokenizer_of(const Setting& description) {
   if (latest.second == nullptr || latest.first != key.value())
     latest = {key.value(), parse_description(description)};
   return latest.second;
+}
+
+uint64_t checksum_of_tokenizer(const Setting& description) {
+  Checksum sum;
+  if (const Setting* json = description.find("tokenizer_json")) {
+    const Setting* keys = description.find("tokenizer_config");
+    sum.add(canonical_tokenizer_json(json->text(), keys != nullptr ? keys->text() : "{}"));
+  } else if (const Setting* model = description.find("sentencepiece")) {
+    for (const Setting* part : {model, &description["add_bos"], &description["add_eos"]})
+      sum.add(part->text());
+  }
+  return sum.value();
 }
 
 Setting file_beside(const Setting& tokenizer, const char* name) {

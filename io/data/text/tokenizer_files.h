@@ -16,6 +16,8 @@ Options with_tokenizer_options(Options options);
 Setting describe_tokenizer(const Setting& settings, bool reads_config = true);
 /// Equal descriptions share one tokenizer.
 std::shared_ptr<const Tokenizer> tokenizer_of(const Setting& description);
+/// Of all that decides a text's tokens, padding and truncation aside.
+uint64_t checksum_of_tokenizer(const Setting& description);
 
 /// The content of a file beside a `tokenizer.json`, or null.
 Setting file_beside(const Setting& tokenizer, const char* name);

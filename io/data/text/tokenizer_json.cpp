@@ -391,4 +391,30 @@ std::unique_ptr<Tokenizer> parse_tokenizer_json(std::string_view json, std::stri
   }
 }
 
+std::string byte_tokenizer_json() {
+  using tokenizer_json::Json;
+  const std::string zero(1, '\0');
+  Json vocabulary{{zero, 0}};
+  for (int byte = 1; byte < 256; ++byte) {
+    std::string token;
+    unicode::append(token, tokenizer_json::byte_characters()[byte]);
+    vocabulary[token] = byte;
+  }
+  Json file = Json::parse(R"({
+    "added_tokens": [{"id": 0, "content": "\u0000", "special": true, "normalized": false,
+                      "single_word": false, "lstrip": false, "rstrip": false}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false,
+                      "use_regex": false},
+    "post_processor": {
+      "type": "TemplateProcessing",
+      "single": [{"Sequence": {"id": "A", "type_id": 0}}],
+      "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "\n", "type_id": 0}},
+               {"Sequence": {"id": "B", "type_id": 0}}],
+      "special_tokens": {"\n": {"id": "\n", "ids": [10], "tokens": ["\n"]}}},
+    "model": {"type": "BPE", "merges": []}})");
+  file["decoder"] = file["pre_tokenizer"];
+  file["model"]["vocab"] = vocabulary;
+  return file.dump();
+}
+
 }  // namespace tutti
