@@ -14,7 +14,7 @@ tutti_protobuf(index data/dataset/index.proto)
 tutti_protobuf(manifest checkpoint/manifest.proto)
 
 tutti_folder(io
-  EXCEPT "^onnx/|^data/(image|transforms)/|/(parquet|sentencepiece)[.]cpp"
+  EXCEPT "^onnx/|^data/(image|transforms)/|/(parquet(_times)?|sentencepiece)[.]cpp"
   GENERATED ${event} ${index} ${manifest}
   HOT "^files/file[.]|/(array_dataset|calendar|cifar|table_record|csv_rows|dealer|image_pairs|libsvm|loader|sampler|sliding_windows|standardization|subwords|synthetic|token_stream|words).cpp"
   LIBRARIES
@@ -32,12 +32,12 @@ add_dependencies(tutti tutti_sentencepiece)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Arrow.cmake)
 if(TARGET tutti::parquet)
-  add_library(tutti_parquet MODULE data/formats/tables/parquet.cpp)
+  add_library(tutti_parquet MODULE data/formats/tables/parquet.cpp data/formats/tables/parquet_times.cpp)
   tutti_target(tutti_parquet)
   target_link_libraries(tutti_parquet PRIVATE nlohmann_json::nlohmann_json tutti::parquet)
   add_dependencies(tutti tutti_parquet)
 else()
-  tutti_omit(data/formats/tables/parquet.cpp)
+  tutti_omit(data/formats/tables/parquet.cpp data/formats/tables/parquet_times.cpp)
 endif()
 
 add_subdirectory(data/image)

@@ -1,5 +1,6 @@
 """What people pass on holds no samples and no secrets, and what they have hidden stays hidden."""
 
+import base64
 import stat
 import uuid
 from pathlib import Path
@@ -161,3 +162,17 @@ def test_what_a_stack_trace_told_of_no_grad_outlasts_it(job):
     assert SECRET.encode() not in (run.path / "model.onnx").read_bytes()
     log = job.train("model.onnx=run/model.onnx", output="again", status=2).log
     assert "only under torch.no_grad" in log
+
+
+@pytest.mark.parametrize("form", ["{}", "Bearer {}", "eyJhbGciOiJIUzI1NiJ9.{}.x", "sk_live_{}"])
+@pytest.mark.parametrize("encode", [base64.urlsafe_b64encode, base64.b32encode])
+def test_random_tokens_are_no_categories_though_they_repeat(job, form, encode):
+    draw = np.random.default_rng(0)
+    use_column(job, "v", [form.format(encode(draw.bytes(30)).decode()) for _ in range(10)] * 6)
+    assert "holds identifiers" in job.train(status=2).log
+
+
+def test_long_names_of_products_are_categories(job):
+    names = ["SamsungGalaxyS21Ultra5G", "Standard_NC24ads_A100_v4", "ThinkPadX1CarbonGen11"]
+    use_column(job, "v", names * 20)
+    job.train()

@@ -356,6 +356,41 @@ def test_a_timedelta_in_csv_is_its_seconds(tmp_path, unit):
     np.testing.assert_allclose(loaded["target"], spans.dt.total_seconds(), 1e-6)
 
 
+def in_berlin(years):
+    days = [f"{year}-{day} 12:00" for year in years for day in ("03-24", "03-31", "07-01", "10-28")]
+    return pd.to_datetime(days).tz_localize("Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(
+            pd.period_range("1969-12-29", periods=12, freq=frequency)
+            for frequency in ("D", "M", "Q-MAR", "Y", "W", "W-WED", "W-SAT", "h", "15min", "s")
+        ),
+        pd.date_range("1969-12-29", periods=12),
+        pd.date_range("1969-12-29", periods=12, freq="7h"),
+        pd.date_range("2020-03-01", periods=12, freq="50h", tz="America/St_Johns"),
+        pd.date_range("2020-03-01", periods=12, tz="UTC"),
+        in_berlin(range(2036, 2046)),
+        pd.to_timedelta(range(-6, 6), "h"),
+    ],
+    ids=lambda column: str(column.dtype),
+)
+def test_parquet_spells_times_as_a_csv_file_does(tmp_path, column):
+    frame = pd.DataFrame({"x": 0.5, "y": column})
+    frame.to_parquet(tmp_path / "t.parquet")
+    loaded = load(tmp_path, table("t.parquet", "parquet", categorical="y"))
+    labels = np.array(loaded["preparation"]["classes"])[loaded["target"]]
+    assert labels.tolist() == frame.y.to_csv(index=False, header=False).splitlines()
+
+
+def test_a_timedelta_in_json_is_its_seconds(tmp_path):
+    frame = pd.DataFrame({"wait": pd.to_timedelta(["-90s", "1500ms", "3 days"] * 4), "y": 0.5})
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True, date_format="iso")
+    assert load(tmp_path, table("t.jsonl", "jsonl"))["input"][:3, 0].tolist() == [-90, 1.5, 259200]
+
+
 def test_a_few_terms_in_days_stay_categories(tmp_path):
     frame = pd.DataFrame({"term": ["30 days", "60 days"] * 4, "y": 0.5})
     frame.to_csv(tmp_path / "t.csv", index=False)

@@ -18,6 +18,8 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
+#include "io/data/formats/tables/parquet_times.h"
+
 namespace tutti {
 namespace {
 
@@ -75,16 +77,9 @@ CellReader reader_of_lists(const SharedArray& array) {
   };
 }
 
-/// In seconds, whatever the file's unit.
-CellReader reader_of_durations(const SharedArray& array) {
-  // Arrow numbers its units from seconds to nanoseconds.
-  constexpr std::array kPerSecond{1.0, 1e3, 1e6, 1e9};
-  const double per_second =
-      kPerSecond.at(static_cast<const arrow::DurationType&>(*array->type()).unit());
-  return [per_second, spans = std::static_pointer_cast<arrow::DurationArray>(array)](
-             int64_t row, CellVisitor& visitor) {
-    visitor.text(fmt::format("{}", static_cast<double>(spans->Value(row)) / per_second));
-  };
+CellReader reader_of_times(const TimeSpeller& spell) {
+  if (spell == nullptr) return nullptr;
+  return [=](int64_t row, CellVisitor& visitor) { visitor.text(spell(row)); };
 }
 
 CellReader reader_of(const SharedArray& array);
@@ -107,7 +102,8 @@ CellReader reader_of_values(const SharedArray& array) {
     case arrow::Type::FIXED_SIZE_LIST: return reader_of_lists<arrow::FixedSizeListArray>(array);
     case arrow::Type::STRUCT:
       return reader_of_images(static_cast<const arrow::StructArray&>(*array));
-    case arrow::Type::DURATION: return reader_of_durations(array);
+    case arrow::Type::DURATION: return reader_of_times(speller_of_durations(array));
+    case arrow::Type::TIMESTAMP: return reader_of_times(speller_of_timestamps(array));
     case arrow::Type::FIXED_SIZE_BINARY:
     case arrow::Type::EXTENSION: return nullptr;
     case arrow::Type::BOOL:
@@ -127,15 +123,30 @@ CellReader reader_of_values(const SharedArray& array) {
   return [cells](int64_t row, CellVisitor& visitor) { visitor.text(cells->GetView(row)); };
 }
 
-CellReader reader_of(const SharedArray& array) {
-  const CellReader values = reader_of_values(array);
-  const std::string type = array->type()->ToString();
+/// `values` is null if the type cannot be read.
+CellReader with_nulls(const SharedArray& array, const CellReader& values, const std::string& type) {
   return [=](int64_t row, CellVisitor& visitor) {
     if (array->IsNull(row)) return visitor.null();
     if (values) return values(row, visitor);
     visitor.unreadable(
         fmt::format("is of the type {}, which tutti cannot read; list it in 'drop'", type));
   };
+}
+
+CellReader reader_of(const SharedArray& array) {
+  return with_nulls(array, reader_of_values(array), array->type()->ToString());
+}
+
+/// Arrow reads an extension type that it does not know as the type that stores it.
+CellReader reader_of_column(const SharedArray& array, const arrow::Field& field) {
+  const auto extension = [&](const std::string& key) {
+    return field.HasMetadata() ? field.metadata()->Get("ARROW:extension:" + key).ValueOr("") : "";
+  };
+  if (extension("name") != "pandas.period" || array->type_id() != arrow::Type::INT64)
+    return reader_of(array);
+  const std::string frequency = nlohmann::json::parse(extension("metadata")).at("freq");
+  return with_nulls(array, reader_of_times(speller_of_periods(array, frequency)),
+                    fmt::format("period[{}]", frequency));
 }
 
 std::unique_ptr<parquet::arrow::FileReader> open_parquet(const std::string& path) {
@@ -172,7 +183,8 @@ void read_group(parquet::arrow::FileReader& file, int group, int64_t first, Cell
     PARQUET_THROW_NOT_OK(batch->ValidateFull());
     std::vector<CellReader> columns;
     for (int i = 0; i < batch->num_columns(); ++i) {
-      if (!is_row_number(batch->column_name(i))) columns.push_back(reader_of(batch->column(i)));
+      if (!is_row_number(batch->column_name(i)))
+        columns.push_back(reader_of_column(batch->column(i), *batch->schema()->field(i)));
     }
     for (int64_t row = 0; row < batch->num_rows(); ++row) {
       visitor.begin_row(first + count++);

@@ -112,6 +112,50 @@ bool is_personal_number(std::string_view cell) {
   return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
 }
 
+/// As pandas's `to_json` writes one, such as P1DT2H3M4.5S. Only the days have a sign.
+std::optional<double> parse_iso_duration(std::string_view cell) {
+  double seconds = 0;
+  cell.remove_prefix(1);
+  for (const auto& [mark, unit] :
+       {std::pair<std::string_view, int>("DT", 86400), {"H", 3600}, {"M", 60}, {"S", 1}}) {
+    const size_t end = cell.find(mark);
+    const auto number = end == cell.npos ? std::nullopt : parse_number(cell.substr(0, end));
+    if (!number) return std::nullopt;
+    seconds += *number * unit;
+    cell.remove_prefix(end + mark.size());
+  }
+  return cell.empty() ? std::optional(seconds) : std::nullopt;
+}
+
+/// Whether it has a long run of letters and digits that changes between their kinds as often as
+/// random bytes do in base 32 or 64, and as no words do.
+bool has_random_token(std::string_view cell) {
+  constexpr size_t kLeastLetters = 20;
+  const auto kind_of = [](unsigned char c) {
+    return is_digit(static_cast<char>(c)) ? 1
+           : std::isupper(c) != 0         ? 2
+           : std::islower(c) != 0         ? 4
+                                          : 0;
+  };
+  while (!cell.empty()) {
+    const std::string_view run = cell.substr(0, cell.find_first_of(" .,;:=_"));
+    cell.remove_prefix(std::min(run.size() + 1, cell.size()));
+    int kinds = 0;
+    size_t letters = 0;
+    size_t changes = 0;
+    int previous = 0;
+    for (const char letter : run) {
+      const int kind = kind_of(letter);
+      letters += kind != 0 ? 1 : 0;
+      changes += kind != 0 && previous != 0 && kind != previous ? 1 : 0;
+      kinds |= previous = kind;
+    }
+    const bool has_both_cases = (kinds & 6) == 6;
+    if (letters >= kLeastLetters && (has_both_cases ? 2 : 4) * changes >= letters) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool is_missing(std::string_view cell) {
@@ -183,6 +227,7 @@ bool may_be_duration(std::string_view column, std::string_view time) {
 }
 
 std::optional<double> parse_timedelta(std::string_view cell) {
+  if (cell.starts_with('P')) return parse_iso_duration(cell);
   constexpr std::string_view kDays = " days";
   const size_t end = cell.find(kDays);
   if (end == std::string_view::npos) return std::nullopt;
@@ -330,7 +375,7 @@ bool ColumnSurvey::is_mostly_moments() const {
 
 bool ColumnSurvey::is_timedeltas() const {
   const auto fits = [](std::string_view cell) { return parse_timedelta(cell).has_value(); };
-  const auto has_time = [](std::string_view cell) { return cell.find(':') != cell.npos; };
+  const auto has_time = [](std::string_view cell) { return cell.find_first_of(":T") != cell.npos; };
   return cells_ > 0 && std::ranges::all_of(values_, fits) &&
          (!is_grades() || std::ranges::any_of(values_, has_time));
 }
@@ -384,11 +429,12 @@ bool ColumnSurvey::is_initials() const {
 
 bool ColumnSurvey::is_identifying_words() const {
   static const std::regex secret(
-      "(^| )(ssn|iban|passport|password|passwd|pwd|secret|(api|access|auth|secret|private) "
-      "?(key|token))$");
+      "(^| )(ssn|iban|passport|password|passwd|pwd|secret|jwt|cookie|credentials?|"
+      "(api|access|auth|secret|private|session|refresh|bearer|csrf|oauth|reset) ?(key|token))$");
   if (is_mostly_numbers() || is_lists_of_words()) return false;
   const auto identifies = [&](std::string_view cell) { return is_identifier(name_, cell); };
   if (std::ranges::any_of(values_, identifies)) return true;
+  if (3 * std::ranges::count_if(values_, has_random_token) > std::ssize(values_)) return true;
   // Two values are an answer, such as whether a row has one.
   if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
   if (!is_categories()) return false;
