@@ -271,6 +271,35 @@ def test_a_convolution_under_a_max_pool_is_refused_if_it_sees_padding(job, head,
     assert "takes padding for text" in job.train(status=2).log
 
 
+MASKED = """is_word = Greater(input_ids, padding) flags = Cast<to=1>(is_word)
+            mask = Unsqueeze(flags, second) r = Relu(c) kept = Mul(r, mask)"""
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("size", [2, 3, 7])
+def test_a_pool_whose_last_window_padding_completes_is_refused(job, pool, size):
+    use_texts(job, [("a", "the quick brown fox"), ("b", "jumps over it")] * 4)
+    body = f"""{CONVOLVED} {MASKED} p = {pool}<kernel_shape=[{size}], strides=[{size}]>(kept)
+               m = ReduceMax<axes=[2], keepdims=0>(p) output = MatMul(m, head)"""
+    table = np.random.default_rng(1).normal(size=(256, 4)).astype("f")
+    table[0] = 0
+    weights = {"weight": table, "filters": (8, 4, 3), "bias": (8,), "head": (8, 2)}
+    weights |= {"padding": np.int64(0), "second": [1]}
+    use(job, make(body, weights, TOKENS, "float[N,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+
+
+def test_a_sum_that_padding_enters_once_a_bias_turns_positive_is_refused(job):
+    use_texts(job, [("a", "one"), ("b", "another")] * 4)
+    body = """e = Gather(weight, input_ids) p = MatMul(e, w) z = Add(p, b) r = Relu(z)
+              s = ReduceSum<keepdims=0>(r, second) output = MatMul(s, head)"""
+    table = np.random.default_rng(1).normal(size=(256, 4)).astype("f")
+    table[0] = 0
+    weights = {"weight": table, "w": (4, 4), "b": np.full(4, -0.01, "f"), "head": (4, 2)}
+    use(job, make(body, weights | {"second": [1]}, TOKENS, "float[N,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+
+
 def test_a_tagger_whose_last_place_sees_padding_is_refused(job):
     words(job.folder, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
     write(job.folder / "t.conll", "a X\nb Y\n\nb Y\n\n" * 4)

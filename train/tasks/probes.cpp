@@ -280,15 +280,24 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutpu
   if (longest < 2) return std::nullopt;
   const bool pads_in_front = std::ranges::any_of(fields, &Field::pads_in_front);
   const FaintParameters faint = faint_parameters(model);
+  // A ReLU may hide padding until training turns a bias's sign. A wide layer has both signs.
+  const auto is_wide = [](const Variable& weight) {
+    constexpr int64_t kWide = 256;
+    return weight.type().rank() == 1 && weight.type().count() >= kWide;
+  };
+  const int64_t least_draws = std::ranges::any_of(model.parameters(), is_wide) ? 0 : 2;
   // A convolution under a max pool tells some padding from none, but not from more, and only where
   // a window of padding beats all those of the text. So the texts are bare, and as short as the
-  // model allows. Their length is odd, since a stride hides padding that is a multiple of it.
+  // model allows. A stride hides the padding after a multiple of itself, so two lengths are tried,
+  // and neighbours here have no common factor.
+  std::set<int64_t> tried;
   for (const int64_t wanted : {3, 7, 8, 15, 16, 23, 24}) {
     const int64_t tokens = std::min(wanted, longest - 1);
+    if (tried.size() == 2 || tried.contains(tokens)) break;
     const Tensors texts = load_bare_texts(data, kTexts, tokens);
     if (texts.empty()) continue;
     const Tensors longer = padded_to(texts, fields, tokens, longest);
-    const int64_t draws = draws_for_maxima(model, texts, longer, inputs);
+    const int64_t draws = std::max(draws_for_maxima(model, texts, longer, inputs), least_draws);
     const Tensors all_bare = probe_with_draws(output, texts, faint, draws);
     if (all_bare.empty() || all_bare[0].count() == 0) continue;
     const Tensors all_padded = probe_with_draws(output, longer, faint, draws);
@@ -303,7 +312,7 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutpu
       }
       if (differ(bare, padded)) return std::pair(tokens, longest);
     }
-    break;
+    tried.insert(tokens);
   }
   return std::nullopt;
 }
