@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include <nlohmann/json.hpp>
 #include "autograd/model_source.h"
@@ -142,6 +143,8 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
   if (communicator.rank() == 0) fmt::print("{}", to_json_text(result.record()));
   for (const std::string& fault : gather_skipped(communicator, {&*subject.data}))
     invocation.reporter.warn("skipped " + fault);
+  if (!std::isfinite(result.loss))
+    invocation.reporter.warn("the loss is not finite; a sample that gives NaN counts as a miss");
 }
 
 }  // namespace tutti

@@ -113,6 +113,7 @@ std::string Predictor::predict_mask(int64_t sample, int64_t batch_size) {
   for (int64_t step = 0; step < sampler.steps_per_epoch(); ++step) {
     predict_batch(loader.next(), sampler, step,
                   [&](int64_t window, std::span<const float> result, const Shape& shape) {
+                    reading_.require_probabilities(result, {});
                     image.enter(window, reading_.likeliest(result), shape[0], shape[1]);
                   });
   }
@@ -129,16 +130,20 @@ std::vector<std::string> Predictor::run(std::optional<int64_t> batch_size, bool 
   const int64_t own_size = batch_size.value_or(is_light ? 512 : 32);
   const int ranks = communicator.size();
   std::vector<std::string> faults;
+  const auto unless_bad = [&](int64_t sample, const auto& predict) {
+    try {
+      predict();
+    } catch (const BadSample& fault) {
+      faults.push_back(fmt::format("{}: {}", data_.dataset().locate(sample, 0), fault.what()));
+      if (!skips) throw BadSample(faults.back());
+    }
+  };
   if (SlidingWindows::suit(data_) && reading_.kind() == Reading::Kind::mask) {
-    const auto mask_of = [&](int64_t step) -> std::string {
+    const auto mask_of = [&](int64_t step) {
       const int64_t sample = (step * ranks) + communicator.rank();
-      try {
-        return sample < data_.size() ? predict_mask(sample, own_size) : "";
-      } catch (const BadSample& fault) {
-        faults.push_back(fmt::format("{}: {}", data_.dataset().locate(sample, 0), fault.what()));
-        if (!skips) throw BadSample(faults.back());
-        return {};
-      }
+      std::string text;
+      if (sample < data_.size()) unless_bad(sample, [&] { text = predict_mask(sample, own_size); });
+      return text;
     };
     in_order(ceil_div(data_.size(), ranks), communicator, mask_of, sink);
     return faults;
@@ -150,7 +155,7 @@ std::vector<std::string> Predictor::run(std::optional<int64_t> batch_size, bool 
     std::string text;
     predict_batch(loader.next(), sampler, step,
                   [&](int64_t sample, std::span<const float> result, const Shape& shape) {
-                    writer_.append(sample, result, shape, text);
+                    unless_bad(sample, [&] { writer_.append(sample, result, shape, text); });
                   });
     return text;
   };

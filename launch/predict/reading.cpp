@@ -122,6 +122,20 @@ std::string Reading::spelled(std::span<const float> result, size_t i) const {
   return fmt::format("{:.{}g}", (result[i] * deviation) + mean, 7 + added);
 }
 
+void Reading::require_probabilities(std::span<const float> result,
+                                    const std::vector<int64_t>& word_starts) const {
+  const auto is_nan = [](float x) { return std::isnan(x); };
+  const auto word_is_nan = [&](int64_t start) {
+    return start >= 0 &&
+           std::ranges::any_of(result.subspan(start * shape_.back(), shape_.back()), is_nan);
+  };
+  if (kind_ == Kind::numbers || std::ranges::none_of(result, is_nan)) return;
+  if (word_starts.empty() || kind_ != Kind::sequence ||
+      std::ranges::any_of(word_starts, word_is_nan))
+    throw BadSample(
+        "the model gives it NaN, as it may an empty text or an input that is not finite");
+}
+
 void Reading::describe(std::span<const float> result, const std::vector<int64_t>& word_starts,
                        Json& record) const {
   if (kind_ == Kind::sequence) {

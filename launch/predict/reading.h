@@ -33,6 +33,9 @@ class Reading {
   /// Those of a mask's classes, if the training set's masks were in colours.
   std::vector<uint32_t> colours() const;
 
+  /// Throws a `BadSample` if a class would be chosen among numbers that are NaN.
+  void require_probabilities(std::span<const float> result,
+                             const std::vector<int64_t>& word_starts) const;
   /// Adds a result other than a mask to its sample's record. `word_starts` are the dataset's.
   void describe(std::span<const float> result, const std::vector<int64_t>& word_starts,
                 Json& record) const;

@@ -79,6 +79,8 @@ Json RecordWriter::begin_record(int64_t sample) const {
 
 void RecordWriter::append(int64_t sample, std::span<const float> result, const Shape& shape,
                           std::string& text) const {
+  const std::vector<int64_t> word_starts = dataset_.word_starts(sample);
+  reading_.require_probabilities(result, word_starts);
   if (form_.is_csv) {
     for (const Dataset::ColumnReader& cells : kept_) text += field_(cells(sample)) + ',';
     if (const auto label = reading_.label_cell(result)) text += field_(*label) + ',';
@@ -87,7 +89,7 @@ void RecordWriter::append(int64_t sample, std::span<const float> result, const S
   if (reading_.kind() == Reading::Kind::mask)
     return append_mask(sample, reading_.likeliest(result), shape, text);
   Json record = begin_record(sample);
-  reading_.describe(result, dataset_.word_starts(sample), record);
+  reading_.describe(result, word_starts, record);
   describe_substitutions(dataset_.substitutions(sample), record);
   text += to_json_text(record);
 }

@@ -351,3 +351,37 @@ def test_sigmoids_under_free_weights_are_refused_unless_a_bias_makes_logits_of_t
 def test_probabilities_that_weigh_inputs_of_either_sign_give_logits(job):
     labels, logits = set_up_weighed(job, 3, "signed", WEIGHED["weighted"][2])
     assert job.train().summary()["eval"]["loss"] == pytest.approx(loss_of(logits, labels), 1e-4)
+
+
+@pytest.mark.parametrize(("step", "classes"), [("Sigmoid", 1), ("Softmax<axis=1>", 3)])
+def test_probabilities_stay_so_through_a_cubic_resize(job, step, classes):
+    draw = np.random.default_rng(0)
+    body = f'z = Conv(input, filters) p = {step}(z) output = Resize<mode="cubic">(p, , scales)'
+    filters = draw.normal(0, 0.2, (classes, 2, 2, 2)).astype("f")
+    weights = {"filters": filters, "scales": np.array([1, 1, 2, 2], "f")}
+    model = use(job, make(body, weights, "float[N,2,5,5] input", f"float[N,{classes},8,8] output"))
+    x, labels = draw.normal(size=(48, 2, 5, 5)).astype("f"), draw.integers(2, size=(48, 1, 8, 8))
+    p = predict(model, input=x)
+    own = np.where(labels, p, 1 - p) if classes == 1 else np.take_along_axis(p, labels, 1)
+    for split in ("train", "eval"):
+        job.set_data(split, x, labels.astype("f") if classes == 1 else labels[:, 0])
+    job.config |= {"optimizer": {"name": "sgd", "lr": 0}, "train": {"steps": 1}}
+    job.config["loss"] = "binary_cross_entropy" if classes == 1 else "cross_entropy"
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(-np.log(own).mean(), 1e-4)
+
+
+def test_nan_is_no_class(job):
+    labels, p = set_up(job, "output = Softmax(z)", 3, "cross_entropy")
+    job.train()
+    x = np.load(job.folder / "eval_x.npy")
+    x[labels == 0, 0] = np.nan
+    job.set_data("eval", x, labels)
+    assert "gives it NaN" in job.tutti("predict", "run", "eval_x.npy", status=2).stderr
+    skipping = job.tutti("predict", "run", "eval_x.npy", "--on-error", "skip")
+    classes = [json.loads(line)["class"] for line in skipping.stdout.splitlines()]
+    assert classes == p.argmax(1)[labels > 0].tolist()
+    assert skipping.stderr.count("skipped") == (labels == 0).sum()
+    evaluated = job.tutti("eval", "run")
+    hits = (p.argmax(1) == labels) & (labels > 0)
+    assert json.loads(evaluated.stdout)["accuracy"] == pytest.approx(hits.mean())
+    assert "not finite" in evaluated.stderr

@@ -157,7 +157,7 @@ void ClassTally::add(std::span<const float> logits, std::span<const int64_t> lab
 int64_t ClassTally::add_row(std::span<const float> logits, int64_t label) {
   const int64_t best = std::ranges::max_element(logits) - logits.begin();
   ++outcomes_[label].actual;
-  outcomes_[best] += {best == label ? 1 : 0, 1, 0};
+  if (!std::isnan(logits[best])) outcomes_[best] += {best == label ? 1 : 0, 1, 0};
   if (!form_.keeps_scores) return best;
   double others = 0;
   for (int64_t i = 0; i < std::ssize(logits); ++i)

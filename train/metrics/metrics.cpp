@@ -45,11 +45,14 @@ class Mean final : public Metric {
 std::unique_ptr<Metric> accuracy(const Setting& settings) {
   return std::make_unique<Mean>("accuracy", Goal::high, [settings](const Assessment& batch) {
     const Classification& rows = classification_for(settings, batch);
-    return weighted(cast(equal(argmax(rows.logits, 1), rows.labels), DType::float32), rows.weights);
+    const Tensor greatest = max(rows.logits, {1});
+    const Tensor is_hit =
+        logical_and(equal(argmax(rows.logits, 1), rows.labels), equal(greatest, greatest));
+    return weighted(cast(is_hit, DType::float32), rows.weights);
   });
 }
 
-// Of equal logits the first wins, as for accuracy, and a NaN is never right.
+// As for accuracy, the first of equal logits wins, and a NaN is never right.
 std::unique_ptr<Metric> top_k(const Setting& settings) {
   const int64_t k = settings["k"].integer();
   return std::make_unique<Mean>(
