@@ -99,6 +99,16 @@ void follow_indices(const RecordedPreparation& recorded, Setting& fitted) {
   for (const char* key : {"first_feature", "features"}) fitted.set(key, known[key]);
 }
 
+/// Takes over the order of the masks' classes, and the colours of those that the data lacks.
+void follow_colours(const RecordedPreparation& recorded, Setting& fitted) {
+  const Setting* known = recorded.preparation.fitted.find("colors");
+  const Setting* own = fitted.find("colors");
+  if (known == nullptr || own == nullptr) return;
+  Setting colours = *known;
+  for (const std::string& name : own->keys()) colours.set(name, (*own)[name]);
+  fitted.set("colors", colours);
+}
+
 void follow_target_scale(const RecordedPreparation& recorded, Scale& scale) {
   const Scale& known = recorded.preparation.target_scale;
   if (known.means.empty() && !scale.means.empty())
@@ -181,6 +191,7 @@ std::optional<Preparation> RecordedPreparation::for_reading(const Dataset& data,
   const bool are_tables = is_table_format(format) && is_table_format(preparation.format);
   if (are_tables) follow_columns(*this, wanted);
   if (format == "libsvm" && preparation.format == format) follow_indices(*this, wanted.fitted);
+  if (keeps_outputs) follow_colours(*this, wanted.fitted);
   if (keeps_outputs && !preparation.class_names.empty() &&
       (!own.class_names.empty() || data.label_text(0)))
     wanted.class_names = preparation.class_names;

@@ -315,6 +315,29 @@ def test_a_teacher_without_an_onnx_file_names_the_export(job):
     assert "tutti export" in job.train(status=2).log
     job.tutti("export", "first", "-o", "teacher.onnx")
     job.train("task.teacher=teacher.onnx")
+    job.train("task.teacher=teacher.onnx", "model.hf=first/model", output="student")
+
+
+def test_masks_may_lack_a_recorded_colour(job):
+    colours = np.array([[0, 0, 0], [0, 200, 0], [200, 0, 0]], "uint8")
+    for name, classes in {"all": [0, 1, 2, 2], "fewer": [0, 0, 2, 2]}.items():
+        picture = Image.fromarray(colours[np.tile(np.repeat(classes, 2), (8, 1))])
+        for part in ("images", "masks"):
+            (job.folder / name / part).mkdir(parents=True)
+            for i in range(2):
+                picture.save(job.folder / name / part / f"{i}.png")
+
+    def pairs(name):
+        return {"format": "image_pairs", "images": f"{name}/images", "masks": f"{name}/masks"}
+
+    layers = [{"name": "conv", "channels": 3, "size": 1}]
+    job.config["model"] = {"name": "sequential", "layers": layers}
+    job.config["data"] = {"train": pairs("all")}
+    job.config["optimizer"] = {"name": "adam", "lr": 0.1}
+    job.config["train"] = {"steps": 60, "batch_size": 2}
+    start_from(job, "checkpoint", job.train(output="first"))
+    job.config["data"] = {"train": pairs("fewer"), "eval": pairs("fewer")}
+    assert job.train("eval.metrics=[accuracy]").summary()["eval"]["accuracy"] == 1
 
 
 @pytest.mark.parametrize(("name", "last"), [("gpt2", "transformer.ln_f"), ("llama", "model.norm")])

@@ -8,6 +8,7 @@
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/text/tokenizer_files.h"
 #include "io/data/transforms/built_in.h"
 #include "io/onnx/imported_model.h"
 #include "models/losses/output_form.h"
@@ -22,9 +23,11 @@ namespace {
 std::string meaning_of(const Preparation& preparation) {
   std::vector<Setting> parts{list_of(preparation.class_names),
                              list_of(preparation.target_scale.means)};
-  for (const char* key : {"columns", "text"}) {
-    if (const Setting* part = preparation.fitted.is_null() ? nullptr : preparation.fitted.find(key))
-      parts.push_back(*part);
+  if (const Setting* columns = preparation.fitted.find("columns")) parts.push_back(*columns);
+  if (const Setting* text = preparation.fitted.find("text")) {
+    const Setting* padding = text->find("padding");
+    parts.insert(parts.end(), {std::to_string(checksum_of_tokenizer(*text)),
+                               padding != nullptr ? *padding : Setting()});
   }
   for (const Setting& step : preparation.transforms.items()) {
     if (normalizes(step)) parts.insert(parts.end(), {step["mean"], step["std"]});
