@@ -144,6 +144,21 @@ def test_the_image_processor_of_the_base_is_followed_and_kept(job):
     assert "bicubically" in job.train(output="other", status=2).log
 
 
+def test_a_table_of_grey_images_gets_the_processors_steps_too(job):
+    use_images(job, None)
+    Image.new("L", (12, 10), 7).save(job.folder / "grey.png")
+    (job.folder / "t.csv").write_text("file,y\ngrey.png,a\ngrey.png,b\ngrey.png,c\n")
+    job.config["data"] = {"train": {"format": "csv", "path": "t.csv", "image": "file"}}
+    job.config["data"]["train"]["target"] = "y"
+    processor = job.folder / "vit/preprocessor_config.json"
+    keys = {"size": 9, "do_center_crop": True, "crop_size": 8}
+    edit_json(processor, image_processor_type="CLIPImageProcessor", **keys)
+    written = exported(job.train(), "preprocessor_config.json")
+    assert (written["size"], written["image_std"]) == ({"shortest_edge": 9}, [0.5] * 3)
+    edit_json(processor, image_processor_type="ConvNextImageProcessor")
+    assert "ConvNextImageProcessor" in job.train(output="other", status=2).log
+
+
 @pytest.mark.parametrize("cause", ["standardize_target", "resize"])
 def test_a_run_that_no_folder_can_hold_writes_onnx(job, cause):
     if cause == "resize":

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <span>
 
@@ -88,6 +89,20 @@ Setting with_folders_found(Setting model) {
   return model;
 }
 
+/// Whether a size of one number is a square's side, or else the shorter side. Rejects a class of
+/// processor that takes steps of its own.
+bool resizes_to_square(const Setting& processor) {
+  const Setting& newer = given_at(processor, {"image_processor_type"});
+  const Setting& kind = newer.is_null() ? given_at(processor, {"feature_extractor_type"}) : newer;
+  const auto is_kind = [&](const std::string& name) {
+    return kind.text().starts_with(name + "ImageProcessor") || kind.is(name + "FeatureExtractor");
+  };
+  if (kind.is_null() || std::ranges::any_of(std::array{"ViT", "DeiT", "Beit", "Siglip"}, is_kind))
+    return true;
+  if (is_kind("Bit") || is_kind("CLIP")) return false;
+  kind.reject(fmt::format("tutti lacks the steps of a {}; give data.transforms", kind.text()));
+}
+
 const char* interpolation_in(const Setting& processor) {
   const Setting& filter = given_at(processor, {"resample"});
   if (filter.is_null() || filter.integer() == kPillowBilinear) return "bilinear";
@@ -106,11 +121,14 @@ Setting image_transforms(const Setting& keys) {
                                                  : Setting::list({size["height"], size["width"]});
   };
   std::vector<Setting> steps;
+  const Setting size = keys.find("size") != nullptr ? keys["size"] : 224;
+  const bool is_shorter_side = !resizes_to_square(keys) && size.kind() != Setting::Kind::map;
+  if (size.find("longest_edge") != nullptr && !size["longest_edge"].is_null())
+    size.reject("tutti lacks a 'longest_edge'; give data.transforms");
   if (is_on("do_resize", true))
-    steps.push_back(
-        Setting::map({{"name", "resize"},
-                      {"size", sides(keys.find("size") != nullptr ? keys["size"] : 224)},
-                      {"interpolation", interpolation_in(keys)}}));
+    steps.push_back(Setting::map({{"name", "resize"},
+                                  {"size", is_shorter_side ? size : sides(size)},
+                                  {"interpolation", interpolation_in(keys)}}));
   if (is_on("do_center_crop", false))
     steps.push_back(Setting::map(
         {{"name", "center_crop"}, {"size", sides(keys["crop_size"])}, {"rounding", "down"}}));
@@ -132,6 +150,24 @@ void fill_in_task(Setting& config) {
   if (format.is("preferences")) fill_in(config, {"task", "name"}, "dpo");
   if (format.is("chat") || format.is("documents"))
     fill_in(config, {"task", "name"}, "language_model");
+}
+
+/// So that image files become the pixels that the model was trained on.
+void fill_in_images(Setting& config) {
+  const Setting format = given_at(config, {"data", "train", "format"});
+  const bool are_files = format.is("image_folder") || format.is("webdataset") ||
+                         format.is("recordio") ||
+                         !given_at(config, {"data", "train", "image"}).is_null();
+  if (!are_files && !format.is("cifar10") && !format.is("cifar100")) return;
+  const std::filesystem::path folder = config["model"]["hf"].path();
+  std::error_code absent;
+  if (are_files && exists(folder / "config.json", absent)) {
+    const Setting channels = given_at(read_json_settings(folder / "config.json"), {"num_channels"});
+    if (channels.is_null() || channels.is("3")) fill_in(config, {"data", "train", "channels"}, 3);
+  }
+  if (const std::filesystem::path processor = folder / "preprocessor_config.json";
+      exists(processor, absent) && given_at(config, {"data", "transforms"}).is_null())
+    fill_in(config, {"data", "transforms"}, image_transforms(read_json_settings(processor)));
 }
 
 void fill_in_recipe(Setting& config) {
@@ -158,14 +194,7 @@ Setting with_hf_defaults(Setting config) {
   config.set("model", with_folders_found(config["model"]));
   fill_in_recipe(config);
   fill_in_task(config);
-  const std::filesystem::path preprocessor =
-      config["model"]["hf"].path() / "preprocessor_config.json";
-  const Setting& format = given_at(config, {"data", "train", "format"});
-  const auto of_images = {"image_folder", "webdataset", "recordio", "cifar10", "cifar100"};
-  if (std::error_code absent;
-      exists(preprocessor, absent) && given_at(config, {"data", "transforms"}).is_null() &&
-      std::ranges::any_of(of_images, [&](const char* name) { return format.is(name); }))
-    fill_in(config, {"data", "transforms"}, image_transforms(read_json_settings(preprocessor)));
+  fill_in_images(config);
   return config;
 }
 

@@ -147,6 +147,9 @@ void Image::render(const Framing& framing, int64_t channels, float* out) const {
   raster.data = reinterpret_cast<const std::byte*>(values.data());
   raster.dtype = DType::float32;
   tutti::render(raster, framing, reinterpret_cast<std::byte*>(out));
+  // A bicubic filter overshoots.
+  for (float& value : std::span(out, framing.height() * framing.width() * channels))
+    value = std::clamp(value, 0.0F, 1.0F);
 }
 
 Bitmap Image::upright(Bitmap mask) const {

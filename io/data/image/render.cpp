@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "core/base/cubic.h"
 #include "io/data/image/blend.h"
 
 namespace tutti {
@@ -26,8 +27,9 @@ double reach_of(const Axis& axis, int shrink) {
 double weight_of(Filter filter, double fraction) {
   if (fraction >= 1) return 0;
   if (filter == Filter::bilinear) return 1 - fraction;
-  const double x = 2 * fraction;  // Keys's cubic, with a = -0.5.
-  return x < 1 ? (((1.5 * x) - 2.5) * x * x) + 1 : -0.5 * (x - 1) * (x - 2) * (x - 2);
+  constexpr double kSharpness = -0.5;
+  return fraction < 0.5 ? near_cubic(2 * fraction, kSharpness)
+                        : far_cubic(2 * fraction, kSharpness);
 }
 
 Interval needed(const Axis& axis, int shrink) {
