@@ -1,8 +1,26 @@
 #pragma once
 
-// The weights of bicubic interpolation, for `grid_sample` and for ONNX Resize.
+// The weights of bicubic interpolation.
+
+#include <utility>
 
 namespace tutti {
+
+/// While one lives, the thread's cubic filters have no negative weights, so their results stay
+/// within the range of their sources.
+class WithoutOvershoot {
+ public:
+  WithoutOvershoot() : outer_(std::exchange(is_active_, true)) {}
+  ~WithoutOvershoot() { is_active_ = outer_; }
+  WithoutOvershoot(const WithoutOvershoot&) = delete;
+  WithoutOvershoot& operator=(const WithoutOvershoot&) = delete;
+
+  static double sharpness(double wanted) { return is_active_ ? 0 : wanted; }
+
+ private:
+  static inline thread_local bool is_active_ = false;
+  bool outer_;
+};
 
 /// The kernel of cubic convolution, for a number or a tensor of distances up to 1, and from 1 to 2.
 template <typename T>

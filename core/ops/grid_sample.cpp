@@ -44,10 +44,10 @@ Taps taps_along(const Tensor& given, double size, const SampleOptions& options) 
   Tensors places{first};
   Tensors weights{ones(at.type())};
   if (is_cubic) {
-    constexpr double kSharpness = -0.75;
+    const double sharpness = WithoutOvershoot::sharpness(-0.75);
     places = {first - 1, first, first + 1, first + 2};
-    weights = {far_cubic(t + 1, kSharpness), near_cubic(t, kSharpness),
-               near_cubic(1 - t, kSharpness), far_cubic(2 - t, kSharpness)};
+    weights = {far_cubic(t + 1, sharpness), near_cubic(t, sharpness), near_cubic(1 - t, sharpness),
+               far_cubic(2 - t, sharpness)};
   } else if (options.filter == Filter::linear) {
     places = {first, first + 1};
     weights = {1 - t, t};

@@ -15,6 +15,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/base/cubic.h"
 #include "core/base/error.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
@@ -39,8 +40,6 @@ enum class Source : uint8_t {
 /// The nodes from an output back to the last layers, in rising order.
 using Tail = std::map<int, Source>;
 
-/// The sizes of noise, which a probe's runs take in turn.
-constexpr std::array kScales{1e-3, 3.0, 30.0, 3e4};
 /// The batch size that the model is traced with.
 constexpr int64_t kProbedSamples = 2;
 
@@ -144,6 +143,7 @@ std::vector<std::vector<double>> probe_tail(const Graph& graph, const Tail& tail
         return Tensors{measure(trace_tail(graph, tail, output, x[1], {x.begin() + 2, x.end()}))};
       },
       cpu_backend(), {.streams_weights = true});
+  constexpr std::array kScales{1e-3, 3.0, 30.0, 3e4};
   constexpr int64_t kMostElements = int64_t{1} << 22;
   const int64_t count = graph.type(output).count();
   const int64_t samples = examples.empty() ? 0 : examples[0].size(0);
@@ -164,7 +164,7 @@ std::vector<std::vector<double>> probe_tail(const Graph& graph, const Tail& tail
   return rows;
 }
 
-enum Tally : uint8_t { nonzero, below_zero, above_zero, above_one, far_outside, first_axis };
+enum Tally : uint8_t { nonzero, below_zero, above_zero, above_one, first_axis };
 
 /// How many elements are of each kind, then for each axis the fraction of its sums that are not 1.
 Tensor tally(const Tensor& y) {
@@ -173,22 +173,11 @@ Tensor tally(const Tensor& y) {
   const auto count = [&](const Tensor& holds) {
     return sum(cast(logical_and(counts, holds), DType::float32));
   };
-  Tensors numbers{count(counts), count(y < -kSlack), count(y > kSlack), count(y > 1 + kSlack),
-                  count(abs(y - 0.5) > 1)};
+  Tensors numbers{count(counts), count(y < -kSlack), count(y > kSlack), count(y > 1 + kSlack)};
   const Tensor p = where(max(y) > kSlack, y, exp(y));
   for (int axis = 0; axis < y.rank(); ++axis)
     numbers.push_back(mean(cast(abs(sum(p, {axis}) - 1) > 10 * kSlack, DType::float32)));
   return stack(numbers);
-}
-
-/// Whether the runs with the faintest noise gave only numbers within (0, 1].
-bool starts_in_range(const std::vector<std::vector<double>>& runs) {
-  double positive = 0;
-  for (size_t i = 0; i < runs.size(); i += kScales.size()) {
-    if (runs[i][Tally::below_zero] + runs[i][Tally::above_one] > 0) return false;
-    positive += runs[i][Tally::above_zero];
-  }
-  return positive > 0;
 }
 
 /// The form of the output divided by `total`.
@@ -213,10 +202,6 @@ OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, cons
   if (is_rare(Tally::above_zero) && !is_rare(Tally::below_zero) && takes_logarithm(graph, tail))
     form.kind = Kind::log_probabilities;
   if (is_rare(Tally::below_zero) && is_rare(Tally::above_one) && totals[Tally::above_zero] > 0)
-    form.kind = Kind::probabilities;
-  // A cubic filter overshoots on both sides of an edge, by less than a half.
-  if (!is_rare(Tally::below_zero) && is_rare(Tally::far_outside) && starts_in_range(runs) &&
-      total == 1)
     form.kind = Kind::probabilities;
   for (int axis = 1; axis < type.rank() && form.kind != Kind::scores; ++axis) {
     if (type.shape[axis] > 1 &&
@@ -341,6 +326,7 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
                                           const Tensors& examples) {
   const Untraced now;
   const TrainingMode inference(false);
+  const WithoutOvershoot smooth;  // An interpolation of probabilities is meant as probabilities.
   TensorTypes types = sample;
   for (TensorType& type : types) type.shape.insert(type.shape.begin(), kProbedSamples);
   Graph graph;

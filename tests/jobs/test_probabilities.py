@@ -353,15 +353,23 @@ def test_probabilities_that_weigh_inputs_of_either_sign_give_logits(job):
     assert job.train().summary()["eval"]["loss"] == pytest.approx(loss_of(logits, labels), 1e-4)
 
 
-@pytest.mark.parametrize(("step", "classes"), [("Sigmoid", 1), ("Softmax<axis=1>", 3)])
-def test_probabilities_stay_so_through_a_cubic_resize(job, step, classes):
+@pytest.mark.parametrize(
+    ("steps", "classes", "undo"),
+    [
+        ("p = Sigmoid(z)", 1, np.asarray),
+        ("q = Sigmoid(z) p = Log(q)", 1, np.exp),
+        ("p = Softmax<axis=1>(z)", 3, np.asarray),
+        ("q = Softmax<axis=1>(z) p = Add(q, q)", 3, lambda doubled: doubled / 2),
+    ],
+)
+def test_probabilities_stay_so_through_a_cubic_resize(job, steps, classes, undo):
     draw = np.random.default_rng(0)
-    body = f'z = Conv(input, filters) p = {step}(z) output = Resize<mode="cubic">(p, , scales)'
+    body = f'z = Conv(input, filters) {steps} output = Resize<mode="cubic">(p, , scales)'
     filters = draw.normal(0, 0.2, (classes, 2, 2, 2)).astype("f")
     weights = {"filters": filters, "scales": np.array([1, 1, 2, 2], "f")}
     model = use(job, make(body, weights, "float[N,2,5,5] input", f"float[N,{classes},8,8] output"))
     x, labels = draw.normal(size=(48, 2, 5, 5)).astype("f"), draw.integers(2, size=(48, 1, 8, 8))
-    p = predict(model, input=x)
+    p = undo(predict(model, input=x))
     own = np.where(labels, p, 1 - p) if classes == 1 else np.take_along_axis(p, labels, 1)
     for split in ("train", "eval"):
         job.set_data(split, x, labels.astype("f") if classes == 1 else labels[:, 0])

@@ -43,9 +43,10 @@ Tensor confusion_counts(const Assessment& batch) {
   const auto& [logits, labels, weights, label_count] = *batch.classification;
   if (label_count > 1) return zeros({DType::float32, {0}});
   const int64_t classes = logits.size(1);
+  const Tensor greatest = max(logits, {1});  // A NaN is no class.
   return scatter_add(zeros({DType::float32, {classes * classes}}), 0,
                      (cast(labels, DType::int64) * classes) + argmax(logits, 1),
-                     cast(weights > 0, DType::float32));
+                     cast(logical_and(weights > 0, equal(greatest, greatest)), DType::float32));
 }
 
 std::vector<std::vector<int64_t>> as_square(std::span<const double> counts) {

@@ -28,7 +28,7 @@ class Resizer {
                      "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
     rounding_ =
         node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-    sharpness_ = node.real("cubic_coeff_a", sharpness_);
+    sharpness_ = WithoutOvershoot::sharpness(node.real("cubic_coeff_a", sharpness_));
     extrapolation_ = node.real("extrapolation_value", 0);
     excludes_outside_ = node.flag("exclude_outside");
     antialiases_ = node.flag("antialias");
