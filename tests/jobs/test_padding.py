@@ -276,10 +276,10 @@ MASKED = """is_word = Greater(input_ids, padding) flags = Cast<to=1>(is_word)
 
 
 @pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
-@pytest.mark.parametrize("size", [2, 3, 7])
-def test_a_pool_whose_last_window_padding_completes_is_refused(job, pool, size):
+@pytest.mark.parametrize(("size", "stride"), [(2, 2), (3, 3), (3, 2), (7, 7)])
+def test_a_pool_whose_last_window_padding_completes_is_refused(job, pool, size, stride):
     use_texts(job, [("a", "the quick brown fox"), ("b", "jumps over it")] * 4)
-    body = f"""{CONVOLVED} {MASKED} p = {pool}<kernel_shape=[{size}], strides=[{size}]>(kept)
+    body = f"""{CONVOLVED} {MASKED} p = {pool}<kernel_shape=[{size}], strides=[{stride}]>(kept)
                m = ReduceMax<axes=[2], keepdims=0>(p) output = MatMul(m, head)"""
     table = np.random.default_rng(1).normal(size=(256, 4)).astype("f")
     table[0] = 0

@@ -334,6 +334,7 @@ def test_masks_may_lack_a_recorded_colour(job):
     job.config["model"] = {"name": "sequential", "layers": layers}
     job.config["data"] = {"train": pairs("all")}
     job.config["optimizer"] = {"name": "adam", "lr": 0.1}
+    job.config["loss"] = {"name": "cross_entropy", "class_axis": 1}
     job.config["train"] = {"steps": 60, "batch_size": 2}
     start_from(job, "checkpoint", job.train(output="first"))
     job.config["data"] = {"train": pairs("fewer"), "eval": pairs("fewer")}

@@ -10,7 +10,9 @@
 
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
+#include "core/ops/composites/attention.h"
 #include "core/ops/composites/batch_norm.h"
+#include "core/ops/composites/softmax.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 
@@ -184,6 +186,28 @@ Tensor probe_once(const ProbedOutput& output, const Tensors& fields, const Faint
   return outputs.empty() ? Tensor() : outputs[0];
 }
 
+Graph trace_on(Module& model, const Tensors& fields, const std::vector<size_t>& inputs) {
+  TensorTypes types;
+  for (const size_t field : inputs) types.push_back(fields[field].type());
+  return trace(
+      [&](const Tensors& x) {
+        const RandomKey key(0);
+        return model.call(x);
+      },
+      types);
+}
+
+/// Whether padding shows may depend on the remainder of a text's length by a stride. A transformer
+/// is costly to run, and at most joins neighbours.
+int64_t lengths_to_try(const Graph& graph) {
+  constexpr int64_t kLongestStride = 8;
+  const auto attends = [](const Node& node) { return is<op::Attention, op::Softmax>(node.op); };
+  const auto has_windows = [](const Node& node) { return is<op::Conv, op::Pool>(node.op); };
+  return std::ranges::any_of(graph.nodes, attends) && std::ranges::none_of(graph.nodes, has_windows)
+             ? 2
+             : kLongestStride;
+}
+
 /// Whether padding wins a maximum over a text's places depends on weights that training will
 /// change. Among many maxima it wins some. This is how many other weights make up for too few.
 int64_t draws_for_maxima(Module& model, const Tensors& bare, const Tensors& padded,
@@ -192,14 +216,7 @@ int64_t draws_for_maxima(Module& model, const Tensors& bare, const Tensors& padd
   constexpr int64_t kMostDraws = 32;
   // How many values each maximum or minimum takes, and gives.
   const auto extremes_of = [&](const Tensors& fields) {
-    TensorTypes types;
-    for (const size_t field : inputs) types.push_back(fields[field].type());
-    const Graph graph = trace(
-        [&](const Tensors& x) {
-          const RandomKey key(0);
-          return model.call(x);
-        },
-        types);
+    const Graph graph = trace_on(model, fields, inputs);
     std::vector<std::pair<int64_t, int64_t>> extremes;
     for (const Node& node : graph.nodes) {
       const auto* reduce = op_cast<op::Reduce>(node.op);
@@ -288,12 +305,9 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutpu
   const int64_t least_draws = std::ranges::any_of(model.parameters(), is_wide) ? 0 : 2;
   // A convolution under a max pool tells some padding from none, but not from more, and only where
   // a window of padding beats all those of the text. So the texts are bare, and as short as the
-  // model allows. A stride hides the padding after a multiple of itself, so two lengths are tried,
-  // and neighbours here have no common factor.
-  std::set<int64_t> tried;
-  for (const int64_t wanted : {3, 7, 8, 15, 16, 23, 24}) {
-    const int64_t tokens = std::min(wanted, longest - 1);
-    if (tried.size() == 2 || tried.contains(tokens)) break;
+  // model allows.
+  int64_t tries = 0;
+  for (int64_t tokens = std::min<int64_t>(3, longest - 1); tokens < longest; ++tokens) {
     const Tensors texts = load_bare_texts(data, kTexts, tokens);
     if (texts.empty()) continue;
     const Tensors longer = padded_to(texts, fields, tokens, longest);
@@ -312,7 +326,7 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutpu
       }
       if (differ(bare, padded)) return std::pair(tokens, longest);
     }
-    tried.insert(tokens);
+    if (++tries == lengths_to_try(trace_on(model, texts, inputs))) break;
   }
   return std::nullopt;
 }
