@@ -172,7 +172,14 @@ def test_random_tokens_are_no_categories_though_they_repeat(job, form, encode):
     assert "holds identifiers" in job.train(status=2).log
 
 
+@pytest.mark.parametrize(("column", "size"), [("v", 12), ("token", 9)])
+def test_short_random_tokens_are_no_categories_either(job, column, size):
+    draw = np.random.default_rng(0)
+    use_column(job, column, [base64.b64encode(draw.bytes(size)).decode() for _ in range(20)] * 3)
+    assert "holds identifiers" in job.train(status=2).log
+
+
 def test_long_names_of_products_are_categories(job):
     names = ["SamsungGalaxyS21Ultra5G", "Standard_NC24ads_A100_v4", "ThinkPadX1CarbonGen11"]
-    use_column(job, "v", names * 20)
+    use_column(job, "v", [*names, "NoIntentToBuyInTheNextYear", "HasToBeDoneByTheEndOfDay"] * 20)
     job.train()

@@ -369,7 +369,7 @@ def in_berlin(years):
             for frequency in ("D", "M", "Q-MAR", "Y", "W", "W-WED", "W-SAT", "h", "15min", "s")
         ),
         pd.date_range("1969-12-29", periods=12),
-        pd.date_range("1969-12-29", periods=12, freq="7h"),
+        pd.date_range("1969-12-29 01:00", periods=12, freq="7h"),
         pd.date_range("2020-03-01", periods=12, freq="50h", tz="America/St_Johns"),
         pd.date_range("2020-03-01", periods=12, tz="UTC"),
         in_berlin(range(2036, 2046)),
@@ -383,6 +383,25 @@ def test_parquet_spells_times_as_a_csv_file_does(tmp_path, column):
     loaded = load(tmp_path, table("t.parquet", "parquet", categorical="y"))
     labels = np.array(loaded["preparation"]["classes"])[loaded["target"]]
     assert labels.tolist() == frame.y.to_csv(index=False, header=False).splitlines()
+
+
+def test_midnight_is_one_category_in_every_batch_and_format(tmp_path):
+    times = pd.to_datetime(["2020-01-01 00:00"] * 5000 + ["2020-01-01 12:00"] * 9)
+    frame = pd.DataFrame({"v": times, "y": 0.5})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    source = table("t.parquet", "parquet", categorical="v")
+    for side in ("train", "eval"):
+        loaded = load(tmp_path, source, side, eval={"format": "csv", "path": "t.csv"})
+        assert loaded["input"].sum(0).tolist() == [5000, 9]
+
+
+def test_durations_order_a_split_in_time(tmp_path):
+    hours = np.random.default_rng(0).permutation(40)
+    pd.DataFrame({"t": pd.to_timedelta(hours, "h"), "y": hours}).to_parquet(tmp_path / "t.parquet")
+    split = {"split": {"by": "time", "column": "t"}, "eval_fraction": 0.25}
+    held_out = load(tmp_path, table("t.parquet", "parquet"), "eval", **split)["target"]
+    assert sorted(held_out) == list(range(30, 40))
 
 
 def test_a_timedelta_in_json_is_its_seconds(tmp_path):

@@ -150,6 +150,21 @@ std::array<double, 2> on_circle(double turns) {
   return {std::sin(2 * std::numbers::pi * turns), std::cos(2 * std::numbers::pi * turns)};
 }
 
+/// As pandas's `to_json` writes one, such as P1DT2H3M4.5S. Only the days have a sign.
+std::optional<double> parse_iso_duration(std::string_view cell) {
+  double seconds = 0;
+  cell.remove_prefix(1);
+  for (const auto& [mark, unit] :
+       {std::pair<std::string_view, int>("DT", 86400), {"H", 3600}, {"M", 60}, {"S", 1}}) {
+    const size_t end = cell.find(mark);
+    const auto number = end == cell.npos ? std::nullopt : parse_number(cell.substr(0, end));
+    if (!number) return std::nullopt;
+    seconds += *number * unit;
+    cell.remove_prefix(end + mark.size());
+  }
+  return cell.empty() ? std::optional(seconds) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<DateOrder> date_order_named(std::string_view name) {
@@ -202,6 +217,30 @@ bool is_moment(std::string_view text) {
   return std::ranges::any_of(
       std::array{DateOrder::dmy, DateOrder::mdy, DateOrder::ymd},
       [&](DateOrder order) { return parse_moment(text, order).has_value(); });
+}
+
+std::optional<double> parse_timedelta(std::string_view cell) {
+  if (cell.starts_with('P')) return parse_iso_duration(cell);
+  constexpr std::string_view kDays = " days";
+  const size_t end = cell.find(kDays);
+  if (end == std::string_view::npos) return std::nullopt;
+  const std::optional<double> days = parse_number(cell.substr(0, end));
+  if (!days || *days != std::floor(*days)) return std::nullopt;
+  double seconds = *days * 86400;
+  std::string_view time = trimmed(cell.substr(end + kDays.size()));
+  if (time.empty()) return seconds;
+  // The days are rounded down, so the time is never negative.
+  if (time.starts_with('+')) time.remove_prefix(1);
+  if (time.size() < 8 || time[2] != ':' || time[5] != ':' ||
+      time.find_first_not_of("0123456789:.") != std::string_view::npos)
+    return std::nullopt;
+  for (const auto& [part, unit] :
+       {std::pair(time.substr(0, 2), 3600), {time.substr(3, 2), 60}, {time.substr(6), 1}}) {
+    const std::optional<double> number = parse_number(part);
+    if (!number) return std::nullopt;
+    seconds += *number * unit;
+  }
+  return seconds;
 }
 
 void DateOrderFinder::add(std::string_view text) {

@@ -38,6 +38,8 @@ struct Moment {
 std::optional<Moment> parse_moment(std::string_view text, DateOrder order);
 /// In any order.
 bool is_moment(std::string_view text);
+/// The seconds of a duration as pandas writes it: "1 days 02:03:04", or P1DT2H3M4S.
+std::optional<double> parse_timedelta(std::string_view cell);
 
 /// Finds the order in which some dates are all valid.
 class DateOrderFinder {

@@ -148,10 +148,14 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
   const std::optional<DateOrder> given = date_order_named(source["date_order"].text());
   if (!given && !finder.doubt().empty()) column.reject(problem_of_date_order(finder.doubt()));
   std::vector<double> times;
-  const bool are_numbers = parse_number(trimmed(cells(0))).has_value();
+  const auto number_in = [](std::string_view cell) {
+    const std::optional<double> seconds = parse_timedelta(cell);
+    return seconds ? seconds : parse_number(cell);
+  };
+  const bool are_numbers = number_in(trimmed(cells(0))).has_value();
   for (int64_t sample = 0; sample < table.size(); ++sample) {
     const std::string cell = required_cell(table, cells, sample, column);
-    std::optional<double> time = are_numbers ? parse_number(cell) : std::nullopt;
+    std::optional<double> time = are_numbers ? number_in(cell) : std::nullopt;
     if (const auto moment = parse_moment(cell, given.value_or(finder.order()));
         moment && !are_numbers)
       time = moment->instant();

@@ -42,6 +42,8 @@ std::optional<double> parse_number(std::string_view text) {
 
 std::string canonical(std::string_view text) {
   const std::optional<double> number = parse_number(text);
+  if (constexpr std::string_view kMidnight = " 00:00:00"; text.ends_with(kMidnight))
+    text.remove_suffix(kMidnight.size());
   if (!number) return std::string(text);
   if (*number == 0) return "0";
   if (text.find_first_of("eE") != std::string_view::npos) {

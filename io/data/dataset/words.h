@@ -13,8 +13,8 @@ std::string_view trimmed(std::string_view text);
 bool spells(std::string_view text, std::string_view word);
 /// The number that a whole text spells, if it is finite in float32.
 std::optional<double> parse_number(std::string_view text);
-/// One spelling for all texts that spell the same number, as 1, +1, 01, 1.0 and 1e0 do. Any other
-/// text stays as it is.
+/// One spelling for all texts that spell the same number, as 1, +1, 01, 1.0 and 1e0 do, and for a
+/// day with or without its midnight. Any other text stays as it is.
 std::string canonical(std::string_view text);
 /// Whether a text is a list of two or more numbers, such as "0 1 0 1" or "[3, 7]".
 bool lists_numbers(std::string_view text);

@@ -88,16 +88,14 @@ TimeSpeller speller_of_timestamps(const std::shared_ptr<arrow::Array>& array) {
   const int64_t per_second = ticks_of_second(type.unit());
   std::vector<int64_t> offsets;
   if (!type.timezone().empty()) offsets = offsets_of(*times, type.timezone(), per_second);
-  bool are_dates = offsets.empty();
-  for (const std::optional<int64_t> ticks : *times)
-    are_dates = are_dates && ticks.value_or(0) % (kDay * per_second) == 0;
 
   return [=](int64_t row) {
     const int64_t offset = offsets.empty() ? 0 : offsets[row];
     const auto [seconds, fraction] = divided(times->Value(row), per_second);
     const auto [day, second] = divided(seconds + offset, kDay);
     std::string text = spelled_date(day);
-    if (!are_dates) text += " " + spelled_time((second * per_second) + fraction, per_second);
+    if (!offsets.empty() || second != 0 || fraction != 0)
+      text += " " + spelled_time((second * per_second) + fraction, per_second);
     if (!offsets.empty())
       text += (offset < 0 ? "-" : "+") + spelled_time(std::abs(offset), 1).substr(0, 5);
     return text;
@@ -122,6 +120,12 @@ TimeSpeller speller_of_periods(const std::shared_ptr<arrow::Array>& array, std::
     return TimeSpeller([=](int64_t row) { return spell(ordinals->Value(row)); });
   };
   if (unit == "D") return with(spelled_date);
+  if (unit == "B") {
+    return with([](int64_t business_days) {
+      const auto [weeks, weekday] = divided(business_days + 3, 5);  // 1970 began on a Thursday.
+      return spelled_date((7 * weeks) + weekday - 3);
+    });
+  }
   if (unit == "Y" || unit == "A")
     return with([](int64_t years) { return std::to_string(kFirstYear + years); });
   if (unit == "Q" || unit == "M") {

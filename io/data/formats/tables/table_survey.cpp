@@ -112,25 +112,9 @@ bool is_personal_number(std::string_view cell) {
   return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
 }
 
-/// As pandas's `to_json` writes one, such as P1DT2H3M4.5S. Only the days have a sign.
-std::optional<double> parse_iso_duration(std::string_view cell) {
-  double seconds = 0;
-  cell.remove_prefix(1);
-  for (const auto& [mark, unit] :
-       {std::pair<std::string_view, int>("DT", 86400), {"H", 3600}, {"M", 60}, {"S", 1}}) {
-    const size_t end = cell.find(mark);
-    const auto number = end == cell.npos ? std::nullopt : parse_number(cell.substr(0, end));
-    if (!number) return std::nullopt;
-    seconds += *number * unit;
-    cell.remove_prefix(end + mark.size());
-  }
-  return cell.empty() ? std::optional(seconds) : std::nullopt;
-}
-
 /// Whether it has a long run of letters and digits that changes between their kinds as often as
 /// random bytes do in base 32 or 64, and as no words do.
-bool has_random_token(std::string_view cell) {
-  constexpr size_t kLeastLetters = 20;
+bool has_random_token(std::string_view cell, size_t least_letters) {
   const auto kind_of = [](unsigned char c) {
     return is_digit(static_cast<char>(c)) ? 1
            : std::isupper(c) != 0         ? 2
@@ -151,7 +135,9 @@ bool has_random_token(std::string_view cell) {
       kinds |= previous = kind;
     }
     const bool has_both_cases = (kinds & 6) == 6;
-    if (letters >= kLeastLetters && (has_both_cases ? 2 : 4) * changes >= letters) return true;
+    if (letters >= least_letters && (kinds & 1) != 0 &&
+        (has_both_cases ? 2 : 4) * changes >= letters)
+      return true;
   }
   return false;
 }
@@ -224,30 +210,6 @@ bool may_be_duration(std::string_view column, std::string_view time) {
   if (time.find_first_not_of("0123456789:.,") != std::string_view::npos) return false;
   const std::string words = as_words(column);
   return holds(words, span) || (time.find(':') == 1 && !holds(words, clock));
-}
-
-std::optional<double> parse_timedelta(std::string_view cell) {
-  if (cell.starts_with('P')) return parse_iso_duration(cell);
-  constexpr std::string_view kDays = " days";
-  const size_t end = cell.find(kDays);
-  if (end == std::string_view::npos) return std::nullopt;
-  const std::optional<double> days = parse_number(cell.substr(0, end));
-  if (!days || *days != std::floor(*days)) return std::nullopt;
-  double seconds = *days * 86400;
-  std::string_view time = trimmed(cell.substr(end + kDays.size()));
-  if (time.empty()) return seconds;
-  // The days are rounded down, so the time is never negative.
-  if (time.starts_with('+')) time.remove_prefix(1);
-  if (time.size() < 8 || time[2] != ':' || time[5] != ':' ||
-      time.find_first_not_of("0123456789:.") != std::string_view::npos)
-    return std::nullopt;
-  for (const auto& [part, unit] :
-       {std::pair(time.substr(0, 2), 3600), {time.substr(3, 2), 60}, {time.substr(6), 1}}) {
-    const std::optional<double> number = parse_number(part);
-    if (!number) return std::nullopt;
-    seconds += *number * unit;
-  }
-  return seconds;
 }
 
 std::vector<std::string> split_labels(std::string_view cell, std::string_view separator) {
@@ -434,7 +396,11 @@ bool ColumnSurvey::is_identifying_words() const {
   if (is_mostly_numbers() || is_lists_of_words()) return false;
   const auto identifies = [&](std::string_view cell) { return is_identifier(name_, cell); };
   if (std::ranges::any_of(values_, identifies)) return true;
-  if (3 * std::ranges::count_if(values_, has_random_token) > std::ssize(values_)) return true;
+  static const std::regex token("(^| )(token|key|session|nonce)( id)?$");
+  const auto is_random = [least = holds(as_words(name_), token) ? 8 : 16](std::string_view cell) {
+    return has_random_token(cell, least);
+  };
+  if (3 * std::ranges::count_if(values_, is_random) > std::ssize(values_)) return true;
   // Two values are an answer, such as whether a row has one.
   if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
   if (!is_categories()) return false;

@@ -26,8 +26,6 @@ bool is_identifier(std::string_view column, std::string_view cell);
 bool names_people(std::string_view column, const std::set<std::string_view>& values);
 /// Whether a time without a date, such as 1:30, may as well be a duration, a score or a ratio.
 bool may_be_duration(std::string_view column, std::string_view time);
-/// The seconds of a duration as pandas writes one: 3 days, or -1 days +22:00:00.5.
-std::optional<double> parse_timedelta(std::string_view cell);
 
 /// The labels in a list such as ["a", "b"], ['a' 'b'] or [1, 2], or else between separators.
 std::vector<std::string> split_labels(std::string_view cell, std::string_view separator);
