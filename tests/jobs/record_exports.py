@@ -357,7 +357,32 @@ class UnbiasedAttention(nn.MultiheadAttention):
         return super().forward(x, x, x)[0]
 
 
+class Branches(nn.Module):
+    """Both read one tensor. `spare` is never called."""
+
+    def __init__(self, first, second):
+        super().__init__()
+        self.body, self.spare = nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4))
+        self.first, self.second = first, second
+
+    def forward(self, x):
+        h = self.body(x).tanh()
+        return torch.cat([self.first(h), self.second(h)], 1)
+
+
+def twin_heads(start):
+    return Branches(*(nn.Sequential(start(), nn.Dropout(0), nn.Linear(4, 2)) for _ in range(2)))
+
+
+def cloned_heads():
+    head = nn.Sequential(nn.Linear(4, 2), nn.ReLU())
+    return Branches(head, copy.deepcopy(head))
+
+
 MODELS = {
+    "twin_norms": (lambda: twin_heads(lambda: nn.LayerNorm(4)), (4,), ["dynamo", "unoptimised"]),
+    "twin_activations": (lambda: twin_heads(nn.ReLU), (4,), ["dynamo"]),
+    "cloned_heads": (cloned_heads, (4,), ["dynamo"]),
     "language": (Language, (3,), EXPORTERS),
     "pictures": (Pictures, (2, 2, 2), ["dynamo", "torchscript"]),
     "recurrent": (Recurrent, (3, 4), ["dynamo", "torchscript"]),

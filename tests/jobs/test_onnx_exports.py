@@ -205,6 +205,8 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("temperature_dynamo", "from 'factor' and kept only the result"),
         ("unit_scale_dynamo", "optimised the parameter 'factor' away"),
         ("unit_last_dynamo", "optimised the parameter 'factor' away"),
+        ("twin_norms_dynamo", "merged the layer of 'first.0.weight'"),
+        ("cloned_heads_dynamo", "merged the layer of 'first.0.weight'"),
         ("blended_dynamo", "merged 'factor' with a value that was computed"),
         ("equalised_torchscript", "parameters or buffers"),
         ("bare_renamed_dynamo", "dropped the parameter 'second.weight' and 1 more"),
@@ -397,3 +399,11 @@ def test_a_constant_that_tf2onnx_made_an_input_is_named_with_the_remedy(job):
     log = job.train(status=2).log
     assert "the constant 'normalization/Sub/y:0' an input" in log
     assert "--saved-model" in log
+
+
+@pytest.mark.parametrize("name", ["twin_norms_unoptimised", "twin_activations_dynamo"])
+def test_two_heads_train_beside_an_unused_layer_if_no_parameters_were_merged(job, name):
+    _, last = start(job, name)
+    trained = job.train().tensors()
+    for key in last.keys() - {"spare.0.weight", "spare.0.bias"}:
+        np.testing.assert_allclose(trained[key], last[key], 0, 2e-5, err_msg=key)

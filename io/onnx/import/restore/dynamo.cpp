@@ -9,6 +9,7 @@
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/call_arguments.h"
 #include "io/onnx/import/restore/gradient_rules.h"
+#include "io/onnx/import/restore/merged_layers.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/restore/rewritten_layers.h"
 #include "io/onnx/import/uses.h"
@@ -92,7 +93,7 @@ class DynamoPass {
       restore_gradient_rules(restorer_, node, {index_, calls_, survivors_});
       find_label_smoothing(node);
     }
-    find_unplaced_parameters(rewritten);
+    account_for(unplaced_parameters(rewritten), rewritten);
     for (const auto& [name, is_free] : is_read_outside_context_) {
       if (is_free) continue;
       obstruct(name, {name},
@@ -340,23 +341,18 @@ class DynamoPass {
         name_of(*bias), zeros({weight.dtype(), {outputs}}).clone(), Finding::parameter));
   }
 
-  /// The optimiser drops a multiplication by a number that is 1, and a layer that computes what
-  /// another does, even if those are parameters. The node after it still names the lost `value`.
+  /// The optimiser drops a multiplication by a number that is 1, even if that is a parameter. The
+  /// node after it still names the lost `value`.
   void find_lost_parameters(const OnnxNode& node, const std::string& value) {
-    const AtenCall& call = calls_[&node];
-    const std::string op = without_number(value.substr(1));
-    const bool is_arithmetic = is_among(op, {"add", "sub", "mul", "div"});
-    const bool is_layer = op.starts_with("conv") || op.ends_with("_norm") || op == "linear";
     const bool was_folded = std::ranges::any_of(node.inputs, [&](const std::string& input) {
       return provenance_.folded_from.contains(input) && !is_anonymous(input);
     });
-    if (!(is_arithmetic || is_layer) || was_folded || is_batch_norm(call)) return;
+    if (!is_among(without_number(value.substr(1)), {"add", "sub", "mul", "div"}) || was_folded ||
+        is_batch_norm(calls_[&node]))
+      return;
     for (const Attached& tensor : provenance_.signature) {
-      const std::string owner = owner_of(tensor.name);
-      const bool is_layers = is_among(leaf_of(tensor.name), {"weight", "bias"});
-      const bool fits = is_layer ? is_layers && lies_within(call.module, owner_of(owner)) &&
-                                       !owner_of(owner).empty() == !call.module.empty()
-                                 : !is_layers && is_near(node, owner);
+      const bool fits =
+          !is_among(leaf_of(tensor.name), {"weight", "bias"}) && is_near(node, owner_of(tensor.name));
       if (!tensor.is_parameter || !fits || !mentioned_.insert(tensor.name).second) continue;
       obstruct(node.outputs[0], {},
                fmt::format("the exporter has optimised the parameter '{}' away; {}", tensor.name,
@@ -375,9 +371,7 @@ class DynamoPass {
     }
   }
 
-  /// A parameter without a trace is unused, unless a layer without notes may have had it.
-  void find_unplaced_parameters(const RewrittenLayers& rewritten) const {
-    if (rewritten.doubtful == nullptr) return;
+  Names unplaced_parameters(const RewrittenLayers& rewritten) const {
     Names unplaced;
     for (const Attached& tensor : provenance_.signature) {
       const bool is_folded = rewritten.hide_batch_norm &&
@@ -387,7 +381,20 @@ class DynamoPass {
                              restorer_.result().parts.contains(tensor.name);
       if (tensor.is_parameter && !is_folded && !is_placed) unplaced.push_back(tensor.name);
     }
-    if (unplaced.empty()) return;
+    return unplaced;
+  }
+
+  /// A parameter without a trace is unused, unless its layer was merged with another, or a layer
+  /// without notes may have had it.
+  void account_for(const Names& unplaced, const RewrittenLayers& rewritten) const {
+    for (const auto& [result, kept, lost] : find_merged_layers(
+             restorer_.graph(), {index_, calls_, survivors_}, provenance_, unplaced)) {
+      obstruct(result, {},
+               fmt::format("the exporter seems to have merged the layer of '{}' with one that starts "
+                           "equal, since the file lacks parameters such as '{}'; {}",
+                           kept, lost, kExportUnoptimised));
+    }
+    if (unplaced.empty() || rewritten.doubtful == nullptr) return;
     obstruct(
         rewritten.doubtful->outputs[0], {},
         fmt::format("the exporter has dropped the parameter '{}'{}, and the file does not "
