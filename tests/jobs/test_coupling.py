@@ -92,6 +92,14 @@ def test_a_kink_after_the_mean_is_refused_before_training_reaches_it(job, kink):
     assert "couples the samples" in job.train("train.accumulate=2", status=2).log
 
 
+def test_a_division_by_the_longest_length_is_refused_though_most_are_that_long(job):
+    body = f"""{ERRORS} each = ReduceSum(l, axis) lengths = ReduceSum(m, axis)
+               longest = ReduceMax(lengths) c = Max(longest, one) q = Div(each, c)
+               loss = ReduceMean<keepdims=0>(q)"""
+    own_loss(job, body, np.ones((8, 3), np.float32))
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
 SMALL_TERMS = {
     "squared mean": """p = Softmax(z) m = ReduceMean<axes=[0]>(p) s = Mul(m, m)
                        term = ReduceSum<keepdims=0>(s)""",

@@ -135,7 +135,8 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
   };
   if (bends_a_total(marked, marking, task.model().parameters()))
     reject(
-        ": it uses a sum over them nonlinearly, as a correlation or a masked mean for each task "
+        ": it uses a sum or a maximum over them nonlinearly, as a correlation or a masked mean for "
+        "each task "
         "does");
 
   // As many ranks as give the first of them two slices, or one more sample.

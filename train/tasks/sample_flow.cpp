@@ -214,6 +214,7 @@ bool bends_a_total(const Graph& graph, int64_t batch_size, const Variables& para
   const std::vector<bool> is_live = live_nodes(graph);
   std::vector<bool> has_total(graph.nodes.size());    // As a summand, perhaps for each sample.
   std::vector<bool> has_extreme(graph.nodes.size());  // Of the batch, and for all of it at once.
+  std::vector<bool> has_bound(graph.nodes.size());    // The same of the data alone.
   for (int n = 0; n < graph.size(); ++n) {
     const Node& node = graph.nodes[n];
     if (!is_live[n] || !sources[n].data || node.inputs.empty() || multiplies_by_zero(graph, node))
@@ -223,6 +224,8 @@ bool bends_a_total(const Graph& graph, int64_t batch_size, const Variables& para
     const bool is_for_all = std::ranges::none_of(node.types[0].shape, is_marked);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (has_extreme[node.inputs[i].node] && is_for_all) has_extreme[n] = true;
+      if (has_bound[node.inputs[i].node] && is_scalar_op(node, {divide})) return true;
+      if (has_bound[node.inputs[i].node] && (is_for_all || is_view(node.op))) has_bound[n] = true;
       if (!has_total[node.inputs[i].node]) continue;
       if (!is_linear_in(node, i, sources)) return true;
       has_total[n] = true;
@@ -232,8 +235,8 @@ bool bends_a_total(const Graph& graph, int64_t batch_size, const Variables& para
     if (!is_for_all || std::ranges::none_of(graph.type(node.inputs[0]).shape, is_marked)) continue;
     if (adds_up(node) || is<op::MatMul>(node.op)) {
       has_total[n] = true;
-    } else if (is<op::Reduce>(node.op) && sources[n].parameters) {
-      has_extreme[n] = true;
+    } else if (is<op::Reduce>(node.op)) {
+      (sources[n].parameters ? has_extreme : has_bound)[n] = true;
     }
   }
   return false;
