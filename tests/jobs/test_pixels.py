@@ -134,8 +134,19 @@ def test_a_mask_of_sixteen_bits_keeps_its_labels(tmp_path):
         ([SHAPE * np.uint8(1)], {"mask_threshold": 127}, "no pixel of any mask is above it"),
         ([encoded(SHAPE * np.uint8(255), "JPEG")], {}, "JPEG blurs a mask's labels"),
         ([np.uint8(np.dstack([0 * SHAPE, 255 * SHAPE]))], {}, "shape lies in its alpha"),
+        ([encoded(SHAPE * np.uint8(3), "WEBP")], {}, "blurs a mask's labels"),
+        ([encoded(SHAPE * np.uint8(3), "TIFF", compression="jpeg")], {}, "blurs a mask's labels"),
+        (
+            [
+                np.uint8([[0] * 4, [0, 0, 0, 255], [255, 0, 0, 255]])[
+                    np.tile([0, 0, 1, 1, 2, 2, 2, 2], (8, 1))
+                ]
+            ],
+            {},
+            "both black and transparent",
+        ),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_masks_whose_numbers_are_not_their_labels_are_refused(tmp_path, masks, keys, cause):
     as_pairs(tmp_path, masks)

@@ -410,6 +410,18 @@ def test_a_timedelta_in_json_is_its_seconds(tmp_path):
     assert load(tmp_path, table("t.jsonl", "jsonl"))["input"][:3, 0].tolist() == [-90, 1.5, 259200]
 
 
+@pytest.mark.parametrize("name", ["t.csv.tar", "t.csv.tar.gz"])
+def test_a_table_in_a_tar_archive_is_named_as_that(tmp_path, name):
+    pd.DataFrame({"x": [1, 2], "y": 0.5}).to_csv(tmp_path / name, index=False)
+    assert "is a tar archive" in refusal(tmp_path, table(name))
+
+
+def test_sodium_is_not_taken_for_a_missing_label(tmp_path):
+    pd.DataFrame({"x": 0.5, "y": ["Na", "K", "Cl"] * 4}).to_csv(tmp_path / "t.csv", index=False)
+    assert "categorical" in refusal(tmp_path, table("t.csv"))
+    assert len(load(tmp_path, table("t.csv", categorical="y"))["target"]) == 12
+
+
 def test_a_few_terms_in_days_stay_categories(tmp_path):
     frame = pd.DataFrame({"term": ["30 days", "60 days"] * 4, "y": 0.5})
     frame.to_csv(tmp_path / "t.csv", index=False)

@@ -162,14 +162,22 @@ Bitmap Image::upright(Bitmap mask) const {
 
 Bitmap Image::as_mask(const Bitmap& stored) const { return upright(mask_channel(stored)); }
 
-Bitmap Image::colours() const {
+Bitmap Image::colours(bool are_classes) const {
   if (is_jpeg())
     return upright(decode_jpeg(file_, {0, 0, header_.height, header_.width}, 1, 3, decoding_));
   Bitmap bitmap = kind_of(file_).decode(file_, Levels::colours, decoding_);
+  bool has_transparent = false;
+  bool has_black = false;
   for (size_t i = 0; bitmap.channels % 2 == 0 && i < bitmap.pixels.size(); i += bitmap.channels) {
-    if (bitmap.pixels[i + bitmap.channels - 1] == 0)
-      std::fill_n(&bitmap.pixels[i], bitmap.channels, 0);
+    const std::span colour(&bitmap.pixels[i], bitmap.channels - 1);
+    const bool is_visible = bitmap.pixels[i + colour.size()] != 0;
+    if (!is_visible) std::ranges::fill(colour, 0);
+    (is_visible ? has_black : has_transparent) |= std::ranges::max(colour) == 0;
   }
+  if (are_classes && has_transparent && has_black)
+    throw BadSample(
+        "this mask has both black and transparent pixels, which would be one class; give one of "
+        "them another colour");
   return upright(with_channels(without_alpha(std::move(bitmap)), 3));
 }
 

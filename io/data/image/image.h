@@ -49,9 +49,10 @@ class Image {
     int64_t height = 0;  ///< As stored.
     int64_t width = 0;
     bool is_grey = false;
-    int orientation = 1;            ///< As EXIF numbers them, from 1 to 8.
-    int bits = 8;                   ///< Of a stored level, from 1 to 16.
-    bool has_alpha = false;         ///< As a channel of its own.
+    int orientation = 1;     ///< As EXIF numbers them, from 1 to 8.
+    int bits = 8;            ///< Of a stored level, from 1 to 16.
+    bool has_alpha = false;  ///< As a channel of its own.
+    bool is_lossy = false;
     std::vector<uint32_t> palette;  ///< As 0xRRGGBB, if it has one with any colour but grey.
     size_t data_offset = 0;         ///< Where the compressed pixels begin.
   };
@@ -77,8 +78,9 @@ class Image {
   void render(const Framing& framing, int64_t channels, float* out) const;
   /// The image upright, as the numbers that it stores: grey levels, or indices into its palette.
   Bitmap labels() const;
-  /// A file's image upright, in RGB of 8 bits. What is wholly transparent is black.
-  Bitmap colours() const;
+  /// A file's image upright, in RGB of 8 bits. What is wholly transparent is black, which
+  /// `are_classes` refuses if visible pixels are too.
+  Bitmap colours(bool are_classes = false) const;
   /// The image upright, as 1 where it is above a level and 0 elsewhere. White is 255 at any depth,
   /// but a palette of colours, and 16 bits that stay below 256, count as the labels that they are.
   Bitmap above(int64_t level) const;

@@ -41,12 +41,14 @@ class TiffReader {
   Image::Header header() const {
     const std::vector<uint32_t> colours = unless_grey(palette());
     const int orientation = tag<uint16_t>(TIFFTAG_ORIENTATION);
+    const int compression = tag<uint16_t>(TIFFTAG_COMPRESSION);
     return {.height = tag<uint32_t>(TIFFTAG_IMAGELENGTH),
             .width = tag<uint32_t>(TIFFTAG_IMAGEWIDTH),
             .is_grey = bands_ < 3 && colours.empty(),
             .orientation = std::clamp(orientation, 1, 8),
             .bits = bits_,
             .has_alpha = is_plain() && bands_ % 2 == 0,
+            .is_lossy = compression == COMPRESSION_JPEG || compression == COMPRESSION_OJPEG,
             .palette = colours};
   }
 
@@ -109,7 +111,7 @@ class TiffReader {
   bool is_plain() const { return photometric_ <= PHOTOMETRIC_PALETTE; }
 
   void require_one_picture() {
-    constexpr const char* kRemedy = "save the images as a NumPy array";
+    constexpr const char* kRemedy = "save the images as a NumPy array, or masks as PNG";
     if (tag<uint16_t>(TIFFTAG_SAMPLEFORMAT) != SAMPLEFORMAT_UINT || !std::has_single_bit(bits_) ||
         bits_ > 16)
       throw BadSample(fmt::format(

@@ -39,7 +39,8 @@ Image::Header webp_header(std::string_view start) {
   return {.height = features.height,
           .width = features.width,
           .orientation = webp_orientation(start),
-          .has_alpha = features.has_alpha != 0};
+          .has_alpha = features.has_alpha != 0,
+          .is_lossy = features.format == 1};
 }
 
 Bitmap decode_webp(std::string_view file, Levels /*levels*/, const Decoding& decoding) {

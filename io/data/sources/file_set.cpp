@@ -106,6 +106,8 @@ void require_bare(std::string_view start, const fs::path& file, const Setting& p
 int64_t start_of_text(std::string_view start, const fs::path& file, const Setting& paths) {
   require_bare(start, file, paths);
   refuse_any(kWideText, start, file, paths);
+  if (start.size() >= kStartOfText && start.substr(256).starts_with("\0ustar"sv))
+    paths.reject(fmt::format("{} is a tar archive; unpack it", file.string()));
   return start.starts_with("\xEF\xBB\xBF") ? 3 : 0;
 }
 

@@ -29,6 +29,8 @@ std::string change_stamp(const std::filesystem::path& file);
 bool is_compressed(std::string_view start);
 /// Rejects the key if a file begins as one that is compressed does, or as a NumPy array.
 void require_bare(std::string_view start, const std::filesystem::path& file, const Setting& paths);
+/// How much of a file `start_of_text` looks at.
+inline constexpr size_t kStartOfText = 262;
 /// The size of a file's byte-order mark. Rejects the key as `require_bare` does, and for UTF-16.
 int64_t start_of_text(std::string_view start, const std::filesystem::path& file,
                       const Setting& paths);

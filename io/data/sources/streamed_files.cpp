@@ -68,7 +68,8 @@ uint64_t StreamedFiles::checksum() const {
 LineReader::LineReader(const StreamedFiles& files, size_t file, const Setting& paths)
     : files_(files),
       file_(file),
-      position_(files.start(file) + start_of_text(files.head(file, 16), files.path(file), paths)) {}
+      position_(files.start(file) +
+                start_of_text(files.head(file, kStartOfText), files.path(file), paths)) {}
 
 std::optional<std::string_view> LineReader::next() {
   constexpr int64_t kLeastRead = 1 << 18;

@@ -57,16 +57,18 @@ class MaskReader {
 
   Image open(const fs::path& path) const {
     Image mask(read_image_file(path), {is_lenient_, is_lenient_});
-    if (mask.is_jpeg() && settings_["mask_threshold"].is_null() && !is_lenient_)
+    if ((mask.is_jpeg() || mask.header().is_lossy) && settings_["mask_threshold"].is_null() &&
+        !is_lenient_)
       throw BadSample(
-          "JPEG blurs a mask's labels; save it as PNG or, for black and white, set "
+          "lossy compression such as JPEG blurs a mask's labels; save it as PNG or, for black and "
+          "white, set "
           "'mask_threshold: 127'");
     return mask;
   }
 
   Bitmap labels(Image mask, int64_t taken_orientation) const {
     if (taken_orientation > 0) mask.set_orientation(static_cast<int>(taken_orientation));
-    if (!colours_.colours().empty()) return colours_.labels(mask.colours());
+    if (!colours_.colours().empty()) return colours_.labels(mask.colours(/*are_classes=*/true));
     const Setting& threshold = settings_["mask_threshold"];
     return threshold.is_null() ? mask.labels() : mask.above(threshold.integer());
   }

@@ -170,9 +170,9 @@ class TableScan {
     if (record.lacks_a_target()) {
       // Among words, these may be classes as well as gaps.
       const std::string_view label = record.target(0);
-      const bool is_doubtful =
-          schema_.targets[0].kind == Kind::word &&
-          (spells(label, "none") || label == "-" || (label == "NA" && has_initials));
+      const bool is_doubtful = schema_.targets[0].kind == Kind::word &&
+                               (spells(label, "none") || label == "-" || label == "Na" ||
+                                label == "Nan" || (label == "NA" && has_initials));
       if (schema_.drops_missing || (opening.version > 1 && !is_doubtful))
         return "rows left out for lack of a target";
     }
