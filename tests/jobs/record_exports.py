@@ -379,7 +379,69 @@ def cloned_heads():
     return Branches(head, copy.deepcopy(head))
 
 
+class Stacked(Branches):
+    def forward(self, x):
+        h = self.body(x).tanh()
+        return torch.stack([self.first(h), self.second(h)], 1).sum(1)
+
+
+class Taught(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.student = nn.Linear(4, 2)
+        self.teacher = copy.deepcopy(self.student)
+
+    def forward(self, x):
+        return self.teacher(x).detach() * self.student(x)
+
+
+class Repeating(Branches):
+    def forward(self, x):
+        h = self.first(x)
+        return self.body(x * h[:, :1] + x.tanh() * (1 - h[:, :1]))
+
+
+class Gain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(1))
+
+    def forward(self, x):
+        return x * self.weight
+
+
+class Halved(Scaled):
+    """The literal or the parameter comes first."""
+
+    def forward(self, x):
+        first, second = (0.5, self.factor) if self.scale else (self.factor, 0.5)
+        return self.head(x * first).tanh() + (x * second)[:, :2]
+
+
+class Capped(Scaled):
+    def forward(self, x):
+        return self.head(x).clamp(max=self.factor)
+
+
+class Tokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cls_token, self.dist_token = (nn.Parameter(torch.zeros(1, 4)) for _ in range(2))
+
+    def forward(self, x):
+        tokens = [token.expand(x.shape[0], -1) for token in (self.cls_token, self.dist_token)]
+        return torch.cat([*tokens, x], 1)
+
+
 MODELS = {
+    "tokens": (lambda: nn.Sequential(Tokens(), nn.Linear(12, 2)), (4,), ["dynamo"]),
+    "stacked_norms": (lambda: Stacked(nn.LayerNorm(4), nn.LayerNorm(4)), (4,), ["dynamo"]),
+    "taught": (Taught, (4,), ["dynamo"]),
+    "repeating": (lambda: Repeating(nn.Sequential(nn.Linear(4, 4)), None), (4,), ["dynamo"]),
+    "gain": (lambda: layers(a=nn.Linear(4, 4), gain=Gain(), b=nn.Linear(4, 2)), (4,), ["dynamo"]),
+    "literal_first": (lambda: Halved(0.5, True), (4,), ["dynamo"]),
+    "literal_last": (lambda: Halved(0.5, False), (4,), ["dynamo"]),
+    "capped": (lambda: Capped(0.3, None), (4,), ["torchscript"]),
     "twin_norms": (lambda: twin_heads(lambda: nn.LayerNorm(4)), (4,), ["dynamo", "unoptimised"]),
     "twin_activations": (lambda: twin_heads(nn.ReLU), (4,), ["dynamo"]),
     "cloned_heads": (cloned_heads, (4,), ["dynamo"]),

@@ -207,6 +207,13 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("unit_last_dynamo", "optimised the parameter 'factor' away"),
         ("twin_norms_dynamo", "merged the layer of 'first.0.weight'"),
         ("cloned_heads_dynamo", "merged the layer of 'first.0.weight'"),
+        ("stacked_norms_dynamo", "merged the layer of 'first.weight'"),
+        ("taught_dynamo", "merged the layer of 'teacher.weight'"),
+        ("tokens_dynamo", "merged the layer of '0.cls_token'"),
+        ("gain_dynamo", "optimised the parameter 'gain.weight' away"),
+        ("literal_first_dynamo", "optimised the parameter 'factor' away"),
+        ("literal_last_dynamo", "merged 'factor' with a number"),
+        ("capped_torchscript", "parameters or buffers"),
         ("blended_dynamo", "merged 'factor' with a value that was computed"),
         ("equalised_torchscript", "parameters or buffers"),
         ("bare_renamed_dynamo", "dropped the parameter 'second.weight' and 1 more"),
@@ -354,6 +361,62 @@ def test_a_keras_lstm_trains_its_one_bias(job):
     assert "parameters or buffers: 'B0/bias'" in job.train(output="unbiased", status=2).log
 
 
+def losses_from_keras(job, body, weights, output, *signature):
+    model = make(body, weights, *signature)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    return job.train(output=output).metrics("loss")
+
+
+def test_two_keras_lstms_have_a_bias_each_though_they_start_equal(job):
+    body = """t = Transpose<perm=[1,0,2]>(input) y = LSTM<hidden_size=3>(t, W0, R0, B0)
+              s = Squeeze(y, second) z, h = LSTM<hidden_size=3>(s, W1, R1, {})
+              output = Squeeze(h, first)"""
+    bias = np.float32([[0] * 6 + [1] * 3 + [0] * 15])
+    weights = {"W0": (1, 12, 2), "W1": (1, 12, 3), "R0": (1, 12, 3), "R1": (1, 12, 3)}
+    weights |= {"first": [0], "second": [1], "B0": bias}
+    job.set_data("train", *job.samples(32, (4, 2)))
+    given = "float[N,4,2] input"
+    merged = losses_from_keras(job, body.format("B0"), weights, "merged", given)
+    apart = losses_from_keras(job, body.format("B1"), weights | {"B1": bias}, "apart", given)
+    assert merged == pytest.approx(apart, 1e-6)
+
+
+def test_equal_keras_kernels_are_one_only_if_their_biases_are(job):
+    w, v, b, c, last = (f"{layer}/ReadVariableOp:0" for layer in "wvbcl")
+    body = f"""p = MatMul(input, "{w}") q = Add(p, "{b}") t = Tanh(q) r = MatMul(t, "{{}}")
+               s = Add(r, "{{}}") output = MatMul(s, "{last}")"""
+    kernel = np.random.default_rng(0).normal(size=(8, 8)).astype("f")
+    weights = {w: kernel, b: (8,), c: (8,), last: (8, 3), v: kernel}
+    merged = losses_from_keras(job, body.format(w, c), weights, "merged")
+    assert merged == pytest.approx(
+        losses_from_keras(job, body.format(v, c), weights, "apart"), 1e-6
+    )
+    losses_from_keras(job, body.format(w, b), weights, "shared")
+    assert job.run("shared").tensors().keys() == {w, b, last}
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "op"), [("f/Const:0", (3,), "Add"), ("lambda/MatMul/b:0", (3, 3), "MatMul")]
+)
+def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
+    kernel = "dense/MatMul/ReadVariableOp:0"
+    body = f'a = MatMul(input, "{kernel}") output = {op}(a, "{name}")'
+    model = make(body, {kernel: (8, 3), name: shape})
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "f/BiasAdd"
+    assert changed(use(job, model), job.train()) == {kernel}
+
+
+def test_a_keras_norm_that_lost_its_shift_is_named(job):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "norm/mul/ReadVariableOp:0": (3,)}
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "f/layer_normalization_1/mul"
+    use(job, model)
+    assert "such as 'f/layer_normalization_1', have no scale or no shift" in job.train().log
+
+
 def test_a_keras_weight_stays_tied_to_its_folded_transpose(job):
     name = "tied/matmul/ReadVariableOp:0"
     weight = np.random.default_rng(0).normal(size=(8, 3)).astype("f")
@@ -401,8 +464,10 @@ def test_a_constant_that_tf2onnx_made_an_input_is_named_with_the_remedy(job):
     assert "--saved-model" in log
 
 
-@pytest.mark.parametrize("name", ["twin_norms_unoptimised", "twin_activations_dynamo"])
-def test_two_heads_train_beside_an_unused_layer_if_no_parameters_were_merged(job, name):
+@pytest.mark.parametrize(
+    "name", ["twin_norms_unoptimised", "twin_activations_dynamo", "repeating_dynamo"]
+)
+def test_an_unused_layer_does_not_pass_for_a_merged_one(job, name):
     _, last = start(job, name)
     trained = job.train().tensors()
     for key in last.keys() - {"spare.0.weight", "spare.0.bias"}:

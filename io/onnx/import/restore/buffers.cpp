@@ -73,7 +73,9 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
                ? Finding::parameter
                : Finding::undecided;
   }
-  if (std::ranges::all_of(uses, &Use::is_setting)) return Finding::constant;
+  // A clamp's bound may be learnt.
+  const auto is_fixed = [](const Use& use) { return use.is_setting() && !use.is({"Clip"}); };
+  if (std::ranges::all_of(uses, is_fixed)) return Finding::constant;
   // A folded Linear has its name back by now, so what is left of a module's matmul needs a bias.
   const auto is_weight = [&](const Use& use) {
     // These two keep their weights' names, unless those were computed, as pruned ones are.
@@ -101,11 +103,24 @@ bool is_computed_in_tensorflow(const Stored& stored) {
          (stored.data().count() > 1 && std::regex_search(stored.name, of_many));
 }
 
+/// An array that is given to an op is named after that op's argument.
+bool is_literal_in_tensorflow(const std::string& name) {
+  static const std::regex literal(
+      "(^|/"
+      ")(Const(_[0-9]+)?|(Conv[23]D|conv[123]d_transpose|convolution|depthwise|MatMul|BiasAdd|"
+      "GatherV2|"
+      "embedding_lookup|Einsum)(_[0-9]+)?/(filter|filter_in|a|b|bias|params|inputs_[0-9])):0$",
+      std::regex::icase);
+  return std::regex_search(name, literal);
+}
+
 /// TensorFlow names a value after the op that made it, within the scope of its Keras layer.
 std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   const std::string& reader = uses[0].node->name;
   if (mentions("/" + reader, {"/normalization", "/rescaling"})) return Finding::constant;
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
+  // One that is all one number may also stand for a variable that starts so.
+  if (is_literal_in_tensorflow(stored.name) && !is_uniform(stored.data())) return Finding::constant;
   if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
     return Finding::parameter;
   // These layers negate or reshape their variables first, and tf2onnx keeps only the result.

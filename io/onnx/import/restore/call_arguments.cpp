@@ -6,32 +6,31 @@ namespace tutti::onnx_import {
 
 bool is_batch_norm(const AtenCall& call) { return call.op.find("batch_norm") != std::string::npos; }
 
-std::string argument_for(const Edge& edge, const AtenCall& call) {
-  const OnnxNode& node = edge.node;
+std::string argument_for(const OnnxNode& node, size_t input, const AtenCall& call) {
   const auto at = [&](size_t i) { return i < call.arguments.size() ? call.arguments[i] : "None"; };
   if (call.op == "linear" && node.is({"Transpose"})) return at(1);
-  if (call.op == "linear" && node.is({"Add"})) return edge.input == 1 ? at(2) : "";
-  if (call.op == "addmm" && node.is({"Gemm"})) return at((edge.input + 1) % 3);
+  if (call.op == "linear" && node.is({"Add"})) return input == 1 ? at(2) : "";
+  if (call.op == "addmm" && node.is({"Gemm"})) return at((input + 1) % 3);
   if (call.op == "cat" && node.is({"Concat"})) {
     const Names parts = items_of(at(0));
-    return parts.size() == node.inputs.size() ? parts[edge.input] : "";
+    return parts.size() == node.inputs.size() ? parts[input] : "";
   }
   if (is_among(call.op, {"layer_norm", "native_layer_norm", "rms_norm", "group_norm"})) {
-    if (node.is({"InstanceNormalization"})) return edge.input > 0 ? "None" : "";
-    if (node.type.ends_with("Normalization")) return at(edge.input + (edge.input > 0 ? 1 : 0));
-    if (edge.input != 1) return "";
+    if (node.is({"InstanceNormalization"})) return input > 0 ? "None" : "";
+    if (node.type.ends_with("Normalization")) return at(input + (input > 0 ? 1 : 0));
+    if (input != 1) return "";
     if (node.is({"Mul"})) return at(2);
     return node.is({"Add"}) && call.op != "rms_norm" ? at(3) : "";
   }
   if (is_batch_norm(call) || call.op == "instance_norm")
-    return node.type.ends_with("Normalization") ? at(edge.input) : "";
+    return node.type.ends_with("Normalization") ? at(input) : "";
   const bool is_direct =
       node.is({"Conv", "ConvTranspose", "PRelu"}) ||
       (node.is({"MatMul", "Gemm"}) && is_among(call.op, {"linear", "matmul", "mm", "bmm"})) ||
       (node.is({"Gather"}) && call.op == "embedding") ||
       (node.is({"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where"}) &&
        is_among(call.op, {"add", "sub", "mul", "div", "pow", "maximum", "minimum", "where"}));
-  return is_direct ? at(edge.input) : "";
+  return is_direct ? at(input) : "";
 }
 
 Names values_in(const Names& arguments) {

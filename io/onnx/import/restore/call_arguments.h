@@ -12,7 +12,7 @@ inline constexpr std::string_view kExportUnoptimised = "export with optimize=Fal
 bool is_batch_norm(const AtenCall& call);
 
 /// The argument of its call that an input is, as written there. Empty if that is not known.
-std::string argument_for(const Edge& edge, const AtenCall& call);
+std::string argument_for(const OnnxNode& node, size_t input, const AtenCall& call);
 
 /// The values among a call's arguments, those in lists too, each with its '%'.
 Names values_in(const Names& arguments);

@@ -9,7 +9,7 @@
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/call_arguments.h"
 #include "io/onnx/import/restore/gradient_rules.h"
-#include "io/onnx/import/restore/merged_layers.h"
+#include "io/onnx/import/restore/lost_parameters.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/restore/rewritten_layers.h"
 #include "io/onnx/import/uses.h"
@@ -46,10 +46,6 @@ bool changes_values(const std::string& value) {
        "relu", "softmax", "softplus", "clamp", "clamp_min", "sin",    "cos"});
 }
 
-bool lies_within(const std::string& module, const std::string& outer) {
-  return outer.empty() || module == outer || module.starts_with(outer + ".");
-}
-
 class DynamoPass {
  public:
   DynamoPass(Restorer& restorer, const Provenance& provenance)
@@ -66,7 +62,8 @@ class DynamoPass {
     }
     for (const Port& input : restorer.graph().inputs) survivors_.insert("%" + input.name);
     for (const Stored& stored : restorer.graph().initializers) {
-      mention(stored.name);
+      if (attached(stored.name) != nullptr && mentioned_.insert(stored.name).second)
+        only_stored_.insert(stored.name);
       for (const std::string& source : sources_of(stored.name)) mention(source);
     }
   }
@@ -81,19 +78,17 @@ class DynamoPass {
     }
     for (const Stored& stored : restorer_.graph().initializers)
       restorer_.result().findings[stored.name] = first_finding(stored.name);
-    for (OnnxNode& node : restorer_.graph().nodes) {
-      for (const std::string& value : values_in(calls_[&node].arguments)) {
-        if (!survivors_.contains(value)) find_lost_parameters(node, value);
-      }
-    }
-    find_lost_last_calls();
+    const NotedGraph noted{index_, calls_, survivors_};
+    const LostParameters lost(restorer_.graph(), noted, provenance_);
     for (const Edge& edge : restorer_.stored_edges()) restore_input(edge);
     for (OnnxNode& node : restorer_.graph().nodes) {
       restore_bias(node);
-      restore_gradient_rules(restorer_, node, {index_, calls_, survivors_});
+      restore_gradient_rules(restorer_, node, noted);
       find_label_smoothing(node);
     }
-    account_for(unplaced_parameters(rewritten), rewritten);
+    const Names unplaced = unplaced_parameters(rewritten);
+    std::ranges::move(lost.find(unplaced), std::back_inserter(restorer_.result().obstacles));
+    find_doubtful_layers(unplaced, rewritten);
     for (const auto& [name, is_free] : is_read_outside_context_) {
       if (is_free) continue;
       obstruct(name, {name},
@@ -114,7 +109,10 @@ class DynamoPass {
     return tensor != nullptr && tensor->is_parameter ? tensor : nullptr;
   }
   void mention(const std::string& key) {
-    if (const Attached* tensor = attached(key)) mentioned_.insert(tensor->name);
+    const Attached* tensor = attached(key);
+    if (tensor == nullptr) return;
+    mentioned_.insert(tensor->name);
+    only_stored_.erase(tensor->name);
   }
   Names sources_of(const std::string& name) const {
     const auto found = provenance_.folded_from.find(name);
@@ -166,7 +164,7 @@ class DynamoPass {
     if (use.is_recurrent() && edge.input >= 1 && edge.input <= 3)
       return restore_recurrent(edge, call);
 
-    std::string argument = argument_for(edge, call);
+    std::string argument = argument_for(edge.node, edge.input, call);
     // RMS norm multiplies twice, and only the second time by its weight.
     if (argument.empty() || (call.op == "rms_norm" && !restorer_.data_of(stored).rank()))
       argument = likely_argument(edge, call);
@@ -325,7 +323,7 @@ class DynamoPass {
   void restore_bias(OnnxNode& node) {
     if (!node.is({"Conv", "ConvTranspose", "Gemm"}) || node.inputs.size() != 2) return;
     const AtenCall& call = calls_[&node];
-    const Attached* bias = parameter(argument_for({node, 2}, call));
+    const Attached* bias = parameter(argument_for(node, 2, call));
     if (bias == nullptr) return;
     const LazyTensor weight = restorer_.data_of(node.inputs[1]);
     if (!weight.defined() || weight.rank() < 2) {
@@ -341,59 +339,24 @@ class DynamoPass {
         name_of(*bias), zeros({weight.dtype(), {outputs}}).clone(), Finding::parameter));
   }
 
-  /// The optimiser drops a multiplication by a number that is 1, even if that is a parameter. The
-  /// node after it still names the lost `value`.
-  void find_lost_parameters(const OnnxNode& node, const std::string& value) {
-    const bool was_folded = std::ranges::any_of(node.inputs, [&](const std::string& input) {
-      return provenance_.folded_from.contains(input) && !is_anonymous(input);
-    });
-    if (!is_among(without_number(value.substr(1)), {"add", "sub", "mul", "div"}) || was_folded ||
-        is_batch_norm(calls_[&node]))
-      return;
-    for (const Attached& tensor : provenance_.signature) {
-      const bool fits =
-          !is_among(leaf_of(tensor.name), {"weight", "bias"}) && is_near(node, owner_of(tensor.name));
-      if (!tensor.is_parameter || !fits || !mentioned_.insert(tensor.name).second) continue;
-      obstruct(node.outputs[0], {},
-               fmt::format("the exporter has optimised the parameter '{}' away; {}", tensor.name,
-                           kExportUnoptimised));
-    }
-  }
-
-  /// No node comes after the last call, but the signature names its result.
-  void find_lost_last_calls() {
-    const std::vector<Port>& outputs = restorer_.graph().outputs;
-    for (size_t i = 0; i < std::min(outputs.size(), provenance_.results.size()); ++i) {
-      const OnnxNode* maker = index_.maker_of(outputs[i].name);
-      if (maker != nullptr && !calls_[maker].result.empty() &&
-          calls_[maker].result != provenance_.results[i])
-        find_lost_parameters(*maker, "%" + provenance_.results[i]);
-    }
-  }
-
+  /// The parameters that no call takes and nothing was folded from. Of equal tensors the file
+  /// keeps the first, even if only the calls of the others are left.
   Names unplaced_parameters(const RewrittenLayers& rewritten) const {
+    const std::set<std::string> read = restorer_.values_read();
     Names unplaced;
     for (const Attached& tensor : provenance_.signature) {
       const bool is_folded = rewritten.hide_batch_norm &&
                              attached(member_of(owner_of(tensor.name), "running_mean")) != nullptr;
-      const bool is_placed = mentioned_.contains(tensor.name) ||
-                             restorer_.data_of(tensor.name).defined() ||
-                             restorer_.result().parts.contains(tensor.name);
+      const bool is_placed =
+          (mentioned_.contains(tensor.name) && !only_stored_.contains(tensor.name)) ||
+          read.contains(tensor.name) || restorer_.result().parts.contains(tensor.name);
       if (tensor.is_parameter && !is_folded && !is_placed) unplaced.push_back(tensor.name);
     }
     return unplaced;
   }
 
-  /// A parameter without a trace is unused, unless its layer was merged with another, or a layer
-  /// without notes may have had it.
-  void account_for(const Names& unplaced, const RewrittenLayers& rewritten) const {
-    for (const auto& [result, kept, lost] : find_merged_layers(
-             restorer_.graph(), {index_, calls_, survivors_}, provenance_, unplaced)) {
-      obstruct(result, {},
-               fmt::format("the exporter seems to have merged the layer of '{}' with one that starts "
-                           "equal, since the file lacks parameters such as '{}'; {}",
-                           kept, lost, kExportUnoptimised));
-    }
+  /// A layer without notes may have had parameters that seem unused.
+  void find_doubtful_layers(const Names& unplaced, const RewrittenLayers& rewritten) const {
     if (unplaced.empty() || rewritten.doubtful == nullptr) return;
     obstruct(
         rewritten.doubtful->outputs[0], {},
@@ -419,22 +382,14 @@ class DynamoPass {
                     call.arguments[kPlace], node.label()));
   }
 
-  /// Whether a node, or one that it reads, is within a module.
-  bool is_near(const OnnxNode& node, const std::string& module) {
-    return lies_within(calls_[&node].module, module) ||
-           std::ranges::any_of(node.inputs, [&](const std::string& input) {
-             const OnnxNode* maker = index_.maker_of(input);
-             return maker != nullptr && lies_within(calls_[maker].module, module);
-           });
-  }
-
   Restorer& restorer_;
   const Provenance& provenance_;
   UseIndex index_;  ///< Of the graph as it was.
   std::map<const OnnxNode*, AtenCall> calls_;
   std::map<std::string, const Attached*> attached_;
-  std::set<std::string> survivors_;  ///< The values that the graph still has, each with its '%'.
-  std::set<std::string> mentioned_;  ///< The tensors of which the file has any trace.
+  std::set<std::string> survivors_;    ///< The values that the graph still has, each with its '%'.
+  std::set<std::string> mentioned_;    ///< The tensors of which the file has any trace.
+  std::set<std::string> only_stored_;  ///< Those whose only trace is an initialiser.
   std::map<std::string, std::string> first_names_;
   std::map<std::string, bool> is_read_outside_context_;
 };

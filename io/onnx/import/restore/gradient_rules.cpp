@@ -10,12 +10,6 @@
 namespace tutti::onnx_import {
 namespace {
 
-const AtenCall& noted_call(const OnnxNode* node, const NotedGraph& noted) {
-  static const AtenCall none;
-  const auto found = noted.calls.find(node);
-  return found != noted.calls.end() ? found->second : none;
-}
-
 /// Whether a reader takes the node's result in place of that of another call of the same op.
 bool stands_for_two_calls(const OnnxNode& node, const NotedGraph& noted) {
   // A view of a view is also lost if it changes nothing.
@@ -69,7 +63,7 @@ void restore_lost_detach(Restorer& restorer, OnnxNode& node, const NotedGraph& n
   if (lost == values.end()) return;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Edge edge{node, i};
-    const std::string argument = argument_for(edge, call);
+    const std::string argument = argument_for(node, i, call);
     const OnnxNode* maker = noted.index.maker_of(edge.value());
     const bool comes_in = maker != nullptr && noted_call(maker, noted).result != call.result;
     const bool is_unlisted = comes_in && std::ranges::count(values, "%" + edge.value()) == 0;
@@ -88,6 +82,12 @@ void restore_lost_detach(Restorer& restorer, OnnxNode& node, const NotedGraph& n
 }
 
 }  // namespace
+
+const AtenCall& noted_call(const OnnxNode* node, const NotedGraph& noted) {
+  static const AtenCall none;
+  const auto found = noted.calls.find(node);
+  return found != noted.calls.end() ? found->second : none;
+}
 
 void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph& noted) {
   const AtenCall& call = noted_call(&node, noted);

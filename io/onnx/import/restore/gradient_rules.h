@@ -18,6 +18,9 @@ struct NotedGraph {
   const std::set<std::string>& survivors;  ///< The values that it still has, each with its '%'.
 };
 
+/// One without a result if the node is null or has no notes.
+const AtenCall& noted_call(const OnnxNode* node, const NotedGraph& noted);
+
 void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph& noted);
 
 }  // namespace tutti::onnx_import

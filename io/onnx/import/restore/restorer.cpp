@@ -87,6 +87,13 @@ std::vector<Edge> Restorer::stored_edges() const {
   return edges;
 }
 
+std::set<std::string> Restorer::values_read() const {
+  std::set<std::string> names;
+  for (const auto& [name, count] : read_counts(graph())) names.insert(name);
+  for (const OnnxNode& node : added_) names.insert(node.inputs.begin(), node.inputs.end());
+  return names;
+}
+
 std::string Restorer::unused(const std::string& stem) {
   std::string name = stem;
   for (size_t i = 1; !names_.insert(name).second; i = std::max(i + 1, added_.size()))

@@ -28,6 +28,8 @@ class Restorer {
   LazyTensor data_of(const std::string& name) const;
   /// Every input that reads a float initialiser, but for those of `Shape` and the like.
   std::vector<Edge> stored_edges() const;
+  /// What the graph's nodes read by now, with those that are yet to be added.
+  std::set<std::string> values_read() const;
 
   /// The initialiser of that name if it holds this data, or else a new one of about that name.
   std::string store(const std::string& name, const LazyTensor& data,

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <regex>
 
 #include "core/base/error.h"
 #include "core/ops/ops.h"
@@ -28,11 +29,70 @@ bool lacks_bias(const OnnxNode& layer, UseIndex& index) {
   return layer.inputs.size() == 2 && std::ranges::none_of(index.uses_of(layer.outputs[0]), shifts);
 }
 
+bool is_variable(const std::string& name) {
+  return name.find("ReadVariableOp") != std::string::npos;
+}
+
+/// The stored tensors of the layer that an input is a weight of, if that has several.
+Names tensors_of_layer(const Edge& edge, const Restorer& restorer, const UseIndex& index) {
+  const OnnxNode& node = edge.node;
+  const Use use{&node, edge.input};
+  Names names;
+  if (use.is_recurrent() && edge.input >= 1 && edge.input <= 3) {
+    names = {node.inputs.begin() + 1,
+             node.inputs.begin() + std::min<int64_t>(std::ssize(node.inputs), 4)};
+  } else if (use.is_layer() && edge.input == 1) {
+    names = {node.inputs.begin() + 1, node.inputs.end()};
+    for (const Use& next : index.readers_of(node.outputs[0])) {
+      if (names.size() == 1 && next.is({"Add"}) && is_variable(next.node->inputs[1 - next.input]))
+        names.push_back(next.node->inputs[1 - next.input]);
+    }
+  }
+  std::erase_if(names, [&](const std::string& name) { return !restorer.data_of(name).defined(); });
+  return names.size() > 1 ? names : Names();
+}
+
+/// Two layers start with an equal tensor if they share a seed, and any two LSTMs of a width with an
+/// equal bias. Their other tensors tell them from one layer that is called twice.
+void separate_equal_layers(Restorer& restorer) {
+  const UseIndex index(restorer.graph());
+  std::vector<std::pair<Edge, Names>> weights;
+  for (const Edge& edge : restorer.stored_edges()) {
+    if (Names layer = tensors_of_layer(edge, restorer, index); !layer.empty())
+      weights.emplace_back(edge, std::move(layer));
+  }
+  std::map<std::string, std::vector<Names>> layers_of;
+  for (const auto& [edge, layer] : weights) {
+    const std::string name = edge.value();
+    std::vector<Names>& known = layers_of[name];
+    const auto place = std::ranges::find(known, layer) - known.begin();
+    if (place == std::ssize(known)) known.push_back(layer);
+    if (place > 0) restorer.separate(edge, fmt::format("{}/{}", name, place), std::nullopt);
+  }
+}
+
+/// Keras's norms whose scale or shift is gone, by their default names.
+Names stripped_norms(const Restorer& restorer) {
+  static const std::regex scope_of_norm("^(.*/)?(layer|rms)_normalization(_[0-9]+)*/");
+  std::map<std::string, int> lacking;
+  for (const OnnxNode& node : restorer.graph().nodes) {
+    std::smatch scope;
+    if (node.name.size() > 1000 || !std::regex_search(node.name, scope, scope_of_norm)) continue;
+    int& count = lacking.emplace(scope.str(), scope[2] == "layer" ? 2 : 1).first->second;
+    for (const std::string& input : node.inputs) {
+      if (const LazyTensor data = restorer.data_of(input); data.defined() && data.count() > 1)
+        --count;
+    }
+  }
+  Names scopes;
+  for (const auto& [scope, count] : lacking) {
+    if (count > 0) scopes.push_back(scope.substr(0, scope.size() - 1));
+  }
+  return scopes;
+}
+
 /// The variable of which tf2onnx has folded a transpose into this value, as for a tied head.
 std::optional<std::string> transposed_variable(const Restorer& restorer, const std::string& value) {
-  const auto is_variable = [](const std::string& name) {
-    return name.find("ReadVariableOp") != std::string::npos;
-  };
   const LazyTensor data = restorer.data_of(value);
   if (is_variable(value) || data.rank() != 2) return std::nullopt;
   const LazyTensor source = transpose_of(data);
@@ -65,6 +125,7 @@ void restore_tensorflow(Restorer& restorer) {
   for (OnnxNode& node : restorer.graph().nodes) {
     if (node.is({"Max", "Min"})) node.passes_at_bound = true;
   }
+  separate_equal_layers(restorer);
   UseIndex index(restorer.graph());
   refuse_captured_constants(restorer.graph(), index);
   find_position_tables(restorer);
@@ -78,6 +139,12 @@ void restore_tensorflow(Restorer& restorer) {
                is_untrained(restorer.data_of(edge.value()).load())) {
       unbiased.push_back(edge.node.label());
     }
+  }
+  if (const Names norms = stripped_norms(restorer); !norms.empty()) {
+    restorer.result().warnings.push_back(fmt::format(
+        "{} norms, such as '{}', have no scale or no shift in the file; tf2onnx drops ones and "
+        "zeros, so to keep them, train the model for a step before converting it",
+        norms.size(), norms[0]));
   }
   if (unbiased.empty()) return;
   restorer.result().warnings.push_back(
