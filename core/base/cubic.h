@@ -10,15 +10,15 @@ namespace tutti {
 /// within the range of their sources.
 class WithoutOvershoot {
  public:
-  WithoutOvershoot() : outer_(std::exchange(is_active_, true)) {}
-  ~WithoutOvershoot() { is_active_ = outer_; }
+  WithoutOvershoot() : outer_(std::exchange(is_active, true)) {}
+  ~WithoutOvershoot() { is_active = outer_; }
   WithoutOvershoot(const WithoutOvershoot&) = delete;
   WithoutOvershoot& operator=(const WithoutOvershoot&) = delete;
 
-  static double sharpness(double wanted) { return is_active_ ? 0 : wanted; }
+  static double sharpness(double wanted) { return is_active ? 0 : wanted; }
 
  private:
-  static inline thread_local bool is_active_ = false;
+  static inline thread_local bool is_active = false;
   bool outer_;
 };
 

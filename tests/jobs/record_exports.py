@@ -379,7 +379,7 @@ def cloned_heads():
     return Branches(head, copy.deepcopy(head))
 
 
-class Stacked(Branches):
+class StackedBranches(Branches):
     def forward(self, x):
         h = self.body(x).tanh()
         return torch.stack([self.first(h), self.second(h)], 1).sum(1)
@@ -435,7 +435,7 @@ class Tokens(nn.Module):
 
 MODELS = {
     "tokens": (lambda: nn.Sequential(Tokens(), nn.Linear(12, 2)), (4,), ["dynamo"]),
-    "stacked_norms": (lambda: Stacked(nn.LayerNorm(4), nn.LayerNorm(4)), (4,), ["dynamo"]),
+    "stacked_norms": (lambda: StackedBranches(nn.LayerNorm(4), nn.LayerNorm(4)), (4,), ["dynamo"]),
     "taught": (Taught, (4,), ["dynamo"]),
     "repeating": (lambda: Repeating(nn.Sequential(nn.Linear(4, 4)), None), (4,), ["dynamo"]),
     "gain": (lambda: layers(a=nn.Linear(4, 4), gain=Gain(), b=nn.Linear(4, 2)), (4,), ["dynamo"]),

@@ -71,7 +71,7 @@ HWY_INLINE void blend_columns(const float* HWY_RESTRICT in, const Taps& taps, Co
 template <typename T>
 HWY_INLINE T as_level(float value) {
   if constexpr (std::is_integral_v<T>)
-    return static_cast<T>(std::clamp(static_cast<int32_t>(value + 0.5F), 0, 255));
+    return static_cast<T>(std::min(std::max(value + 0.5F, 0.0F), 255.0F));
   return static_cast<T>(value);
 }
 
