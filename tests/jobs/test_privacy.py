@@ -183,3 +183,11 @@ def test_long_names_of_products_are_categories(job):
     names = ["SamsungGalaxyS21Ultra5G", "Standard_NC24ads_A100_v4", "ThinkPadX1CarbonGen11"]
     use_column(job, "v", [*names, "NoIntentToBuyInTheNextYear", "HasToBeDoneByTheEndOfDay"] * 20)
     job.train()
+
+
+@pytest.mark.parametrize(
+    "form", ["Elm Street {}, Leeds", "{} Oak Ave", "Lindenweg {}", "3c:22:fb:1a:00:{}"]
+)
+def test_street_and_device_addresses_are_no_categories(job, form):
+    use_column(job, "location", [form.format(10 + i) for i in range(20)] * 3)
+    assert "holds identifiers" in job.train(status=2).log

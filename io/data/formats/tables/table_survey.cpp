@@ -112,6 +112,14 @@ bool is_personal_number(std::string_view cell) {
   return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
 }
 
+bool is_street_address(std::string_view cell) {
+  static const std::regex street(
+      R"(\b(street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|pl|)"
+      R"(terrace|apt|suite|rue|calle|via|rua)\b|(strasse|straße|str\.|weg|straat|gatan) )",
+      std::regex::icase);
+  return std::ranges::any_of(cell, is_digit) && cell.find(' ') != cell.npos && holds(cell, street);
+}
+
 /// Whether it has a long run of letters and digits that changes between their kinds as often as
 /// random bytes do in base 32 or 64, and as no words do.
 bool has_random_token(std::string_view cell, size_t least_letters) {
@@ -152,6 +160,8 @@ bool is_missing(std::string_view cell) {
 bool is_address(std::string_view cell) {
   static const std::regex pattern(R"(\w@[\w-]+\.\w|://|^[/~][\w.-]*/\w|^[A-Za-z]:\\)");
   static const std::regex host(R"(^\d{1,3}(\.\d{1,3}){3}$)");
+  static const std::regex device(R"(^[\da-f]{2}([:-][\da-f]{2}){5}$)", std::regex::icase);
+  if (cell.size() == 17 && cell[2] == cell[14] && holds(cell, device)) return true;
   return (cell.find_first_of("@/\\") != std::string_view::npos && holds(cell, pattern)) ||
          (std::ranges::count(cell, '.') == 3 && holds(cell, host));
 }
@@ -175,8 +185,9 @@ bool names_people(std::string_view column, const std::set<std::string_view>& val
       "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient)";
   static const std::regex name(fmt::format(
       "(^| )(surname|nickname|(first|last|full|given|family|middle|{}) ?name)$", kRoles));
-  static const std::regex role(
-      fmt::format("(^| )(login|e ?mail|phone|address|{}( ?id)?)$|^name$|ed by$", kRoles));
+  static const std::regex role(fmt::format(
+      "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{}( ?id)?)$|^name$|ed by$",
+      kRoles));
   static const std::regex number(fmt::format(
       "(^| )({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|passport|phone|telephone|tel|mobile|"
       "fax|social security|nhs)( ?(id|no|nr|num|number|#))?$|"
@@ -196,6 +207,7 @@ bool names_people(std::string_view column, const std::set<std::string_view>& val
   if (values.size() > 2 && holds(words, name)) return true;
   if (values.size() >= kFewValues && holds(words, role)) return true;
   if (holds(words, place_or_firm)) return false;
+  if (2 * std::ranges::count_if(values, is_street_address) > std::ssize(values)) return true;
   // No list has every name, and a few places and brands are named as people are.
   const auto known = static_cast<size_t>(std::ranges::count_if(values, is_personal_name));
   return known > 0 && known >= std::min<size_t>(values.size(), 2) && 4 * known >= values.size();
@@ -403,7 +415,8 @@ bool ColumnSurvey::is_identifying_words() const {
   if (3 * std::ranges::count_if(values_, is_random) > std::ssize(values_)) return true;
   // Two values are an answer, such as whether a row has one.
   if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
-  if (!is_categories()) return false;
+  if (!is_categories())
+    return 2 * std::ranges::count_if(values_, is_street_address) > std::ssize(values_);
   return is_mostly_different() || names_people(name_, values_);
 }
 
