@@ -301,6 +301,10 @@ void ImportedModel::require_trainable() const {
     problems.front() +=
         "; what was computed from a parameter trains as its source only if it is exported with "
         "do_constant_folding=False";
+  if (!doubtful.empty() && restoration_->exporter == onnx_import::Exporter::tensorflow)
+    problems.front() +=
+        "; one that tf2onnx computed from a variable, as its name may show, would train free of "
+        "that formula";
   if (problems.empty()) return;
   throw InputError(
       fmt::format("it would not train as its source does:\n  {}\nto train the file as it is, set "

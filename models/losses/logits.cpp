@@ -44,6 +44,17 @@ Tensor logit(const Tensor& p) {
   return exact.defined() ? exact : logarithm(p) - bounded_log(1 - p);
 }
 
+/// The x of a traced -softplus(-x), which is the logarithm of its sigmoid.
+Tensor before_log_sigmoid(const Tensor& y) {
+  const auto undoing = [](ScalarOp scalar) {
+    return [scalar](const Op& op, const Tensor& x) { return is_map(op, scalar) ? x : Tensor(); };
+  };
+  const Tensor negated = through_views(y, undoing(ScalarOp::negate));
+  const Tensor inner =
+      negated.defined() ? through_views(negated, undoing(ScalarOp::softplus)) : negated;
+  return inner.defined() ? -inner : inner;
+}
+
 /// The operand of a logarithm that ends a traced tensor, which may have underflowed to 0.
 Tensor before_log(const Tensor& x) {
   return through_views(x, [](const Op& op, const Tensor& operand) {
@@ -68,7 +79,9 @@ Tensor class_logits(const Tensor& output, const OutputForm& form) {
 Tensor binary_logits(const Tensor& output, const OutputForm& form) {
   if (form.kind == OutputForm::Kind::scores) return output;
   const Tensor p = as_probabilities(output, form);
-  return p.defined() ? logit(p) : output - bounded_log(1 - exp(output));
+  if (p.defined()) return logit(p);
+  const Tensor exact = before_log_sigmoid(output);
+  return exact.defined() ? exact : output - bounded_log(1 - exp(output));
 }
 
 }  // namespace tutti

@@ -433,7 +433,33 @@ class Tokens(nn.Module):
         return torch.cat([*tokens, x], 1)
 
 
+class Tying(nn.Module):
+    """All places start with the same score."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 2)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, x):
+        scores = self.head(x)
+        return scores.max(1).values + scores.min(1, keepdim=True).values[:, 0] * 2 + scores.amax(1)
+
+
+class Saturated(Scaled):
+    def forward(self, x):
+        return nn.functional.logsigmoid(self.head(x) - 200) / 200
+
+
+def saturated():
+    net = Saturated(0.5, None)
+    net.register_parameter("factor", None)
+    return net
+
+
 MODELS = {
+    "tying": (Tying, (3, 4), ["dynamo"]),
+    "saturated": (saturated, (4,), ["dynamo", "torchscript"]),
     "tokens": (lambda: nn.Sequential(Tokens(), nn.Linear(12, 2)), (4,), ["dynamo"]),
     "stacked_norms": (lambda: StackedBranches(nn.LayerNorm(4), nn.LayerNorm(4)), (4,), ["dynamo"]),
     "taught": (Taught, (4,), ["dynamo"]),

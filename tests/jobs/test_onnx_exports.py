@@ -54,6 +54,7 @@ def assert_state_dict(job, expected):
             for exporter in ("dynamo", "torchscript", "unoptimised")
         ),
         "buffered_dynamo",
+        "tying_dynamo",
         "rounded_dynamo",
         "rounded_unoptimised",
         "detached_dynamo",
@@ -290,7 +291,10 @@ def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
     assert changed(use(job, model), job.train()) == weights.keys()
 
 
-@pytest.mark.parametrize("name", ["head/l2_normalize:0", "tied/transpose_1:0", "low/MatMul:0"])
+@pytest.mark.parametrize(
+    "name",
+    ["head/l2_normalize:0", "tied/transpose_1:0", "low/MatMul:0", "fm/Pow_2:0", "own/Relu:0"],
+)
 def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
     model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
     model.producer_name = "tf2onnx"
@@ -301,7 +305,7 @@ def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
 @pytest.mark.parametrize(
     ("name", "status"),
     [
-        *[(f"own/{op}:0", 2) for op in ("Exp", "Sub", "Maximum", "Minimum")],
+        *[(f"own/{op}:0", 2) for op in ("Exp", "Sub", "Maximum", "Minimum", "strided_slice_1")],
         *[(name, 0) for name in ("own/Sqrt:0", "own/Pow:0", "Folding/own/truediv_recip:0")],
     ],
 )
@@ -472,3 +476,10 @@ def test_an_unused_layer_does_not_pass_for_a_merged_one(job, name):
     trained = job.train().tensors()
     for key in last.keys() - {"spare.0.weight", "spare.0.bias"}:
         np.testing.assert_allclose(trained[key], last[key], 0, 2e-5, err_msg=key)
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_a_saturated_logsigmoid_trains_as_in_pytorch(job, exporter):
+    _, last = start(job, f"saturated_{exporter}")
+    job.train()
+    assert_state_dict(job, last)

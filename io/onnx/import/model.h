@@ -45,6 +45,7 @@ struct OnnxNode {
   /// Whether a `Clip`, `Max` or `Min` gives its first input all or none of the gradient where that
   /// equals a bound. Empty if it is not known, or for `maximum`, which gives half.
   std::optional<bool> passes_at_bound;
+  bool picks_first = false;  ///< Whether the first of equal extremes gets all of the gradient.
 
   /// Its name, or else its type and first output.
   std::string label() const;

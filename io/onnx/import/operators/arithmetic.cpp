@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/graph/trace.h"
 #include "io/onnx/import/operators.h"
 
 namespace tutti::onnx_import {
@@ -20,6 +21,16 @@ auto binary(Binary op) {
 
 auto logic(Logic op) {
   return [op](NodeView& node) { return op(node[0], node[1]); };
+}
+
+/// Exporters write `logsigmoid` as a sigmoid and a logarithm, which would underflow.
+Tensor stable_log(const Tensor& x) {
+  if (!x.is_traced()) return log(x);
+  Trace& trace = *Trace::current();
+  const Node maker = trace.graph().producer(trace.value(x));
+  const auto* map = op_cast<op::Map>(maker.op);
+  if (map == nullptr || map->scalar != ScalarOp::sigmoid) return log(x);
+  return -softplus(-trace.tensor(maker.inputs[0]));
 }
 
 auto variadic(Binary op) {
@@ -148,7 +159,7 @@ Operators arithmetic() {
       {"Reciprocal", [](NodeView& node) { return 1 / node[0]; }},
       {"Sqrt", unary(sqrt)},
       {"Exp", unary(exp)},
-      {"Log", unary(log)},
+      {"Log", unary(stable_log)},
       {"Erf", unary(erf)},
       {"Sin", unary(sin)},
       {"Cos", unary(cos)},

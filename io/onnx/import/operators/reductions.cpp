@@ -10,13 +10,26 @@ KeepAxes keep_of(NodeView& node) {
 }
 
 /// The axes became an input in opset `since`. Integers pass through float64 if `is_real`.
-auto reducing(Reduce reduce, bool is_real = false, int since = 18) {
+template <typename Reduction = Reduce>
+auto reducing(Reduction reduce, bool is_real = false, int since = 18) {
   return [=](NodeView& node) {
     const Tensor x = node[0];
     Axes axes = node.axes(node.moved_integers("axes", 1, since).value_or(Shape()), x.rank());
     if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = all_axes(x.rank());
     const bool is_upcast = is_real && !is_floating(x.dtype());
     return cast(reduce(is_upcast ? cast(x, DType::float64) : x, axes, keep_of(node)), x.dtype());
+  };
+}
+
+/// PyTorch's `max(dim)` has the gradient of picking a place.
+auto extreme(Reduce reduce, Tensor (*locate)(const Tensor&, int, KeepAxes)) {
+  return [=](NodeView& node) {
+    if (!node.node().picks_first) return reducing(reduce)(node);
+    return reducing([=](const Tensor& x, const Axes& axes, KeepAxes keep) {
+      if (axes.size() != 1) return reduce(x, axes, keep);
+      const Tensor picked = gather(x, axes[0], locate(x, axes[0], KeepAxes::yes));
+      return keep == KeepAxes::yes ? picked : squeeze(picked, axes[0]);
+    })(node);
   };
 }
 
@@ -90,8 +103,8 @@ Operators reductions() {
       {"ReduceSum", reducing(sum, false, 13)},
       {"ReduceMean", reducing(mean, true)},
       {"ReduceProd", reducing(product)},
-      {"ReduceMax", reducing(max)},
-      {"ReduceMin", reducing(min)},
+      {"ReduceMax", extreme(max, argmax)},
+      {"ReduceMin", extreme(min, argmin)},
       {"ReduceSumSquare", reducing(sum_of_squares)},
       {"ReduceL1", reducing(norm_1)},
       {"ReduceL2", reducing(norm_2, true)},

@@ -89,18 +89,23 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
   return std::ranges::any_of(uses, is_weight) ? Finding::parameter : Finding::undecided;
 }
 
-/// Whether tf2onnx has folded it from a function of a variable, whose own values are then lost.
-/// A single product, quotient or power is rather a constant, such as attention's scale.
+/// Whether tf2onnx may have folded it from a function of a variable, whose own values are then
+/// lost. An array is, unless its last op only rearranges. A single number is rather a constant if
+/// it is a product, quotient or power, such as attention's scale.
 bool is_computed_in_tensorflow(const Stored& stored) {
   const auto made_by = [](const std::string& ops) {
-    return std::regex("(^|/)(" + ops + ")(_[0-9]+)?:0$", std::regex::icase);
+    return std::regex("(^|/)(" + ops + ")(_[0-9]+)?(-folded-[0-9]+)?:0$", std::regex::icase);
   };
-  static const std::regex of_any = made_by(
-      "add|sub|neg|abs|square|clip_by_value|exp|sign|sigmoid|softplus|tanh|maximum|minimum");
-  static const std::regex of_many =
-      made_by("transpose|l2_normalize|truediv|mul|softmax|matmul|strided_slice");
-  return std::regex_search(stored.name, of_any) ||
-         (stored.data().count() > 1 && std::regex_search(stored.name, of_many));
+  static const std::regex function = made_by(
+      "add|sub|neg|abs|square|clip_by_value|exp|log|sign|sigmoid|softplus|tanh|relu|elu|maximum|"
+      "minimum|strided_slice|unstack|gatherv2|selectv2|sum|mean");
+  // The last five name a frozen graph's variables.
+  static const std::regex rearrangement = made_by(
+      "reshape|squeeze|expanddims|cast|identity|split|unstack|concat|stack|merged_input|gatherv2|"
+      "[0-9]+|read|variable|[a-z_]*kernel|embeddings");
+  if (stored.data().count() == 1) return std::regex_search(stored.name, function);
+  return stored.name.ends_with(":0") && !std::regex_search(stored.name, rearrangement) &&
+         !is_named_as_parameter(stored);
 }
 
 /// An array that is given to an op is named after that op's argument.

@@ -99,6 +99,9 @@ void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph
     if (call.op.starts_with("hardtanh") || call.op.starts_with("relu6"))
       node.passes_at_bound = false;
   }
+  // Without an axis, these share a tie's gradient as `amax` does.
+  if (node.is({"ReduceMax", "ReduceMin"}) && is_among(call.op, {"max", "min"}))
+    node.picks_first = call.arguments.size() > 1;
   restore_lost_detach(restorer, node, noted);
 }
 
