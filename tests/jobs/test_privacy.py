@@ -186,8 +186,16 @@ def test_long_names_of_products_are_categories(job):
 
 
 @pytest.mark.parametrize(
-    "form", ["Elm Street {}, Leeds", "{} Oak Ave", "Lindenweg {}", "3c:22:fb:1a:00:{}"]
+    "form",
+    [
+        "Elm Street {}, Leeds",
+        "{} Oak Ave",
+        "Lindenweg {}",
+        "3c:22:fb:1a:00:{}",
+        "User=sa;Password=a{}",
+        "@ann_{}",
+    ],
 )
-def test_street_and_device_addresses_are_no_categories(job, form):
+def test_addresses_and_connection_strings_are_no_categories(job, form):
     use_column(job, "location", [form.format(10 + i) for i in range(20)] * 3)
     assert "holds identifiers" in job.train(status=2).log

@@ -416,6 +416,15 @@ def test_a_table_in_a_tar_archive_is_named_as_that(tmp_path, name):
     assert "is a tar archive" in refusal(tmp_path, table(name))
 
 
+@pytest.mark.parametrize("right", [True, False])
+def test_the_intervals_of_pandas_are_classes(tmp_path, right):
+    frame = pd.DataFrame({"x": 0.5, "y": pd.cut(np.arange(12) - 5.5, 3, right=right)})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    loaded = load(tmp_path, table("t.csv"))
+    labels = np.array(loaded["preparation"]["classes"])[loaded["target"]]
+    assert labels.tolist() == frame.y.astype(str).tolist()
+
+
 def test_sodium_is_not_taken_for_a_missing_label(tmp_path):
     pd.DataFrame({"x": 0.5, "y": ["Na", "K", "Cl"] * 4}).to_csv(tmp_path / "t.csv", index=False)
     assert "categorical" in refusal(tmp_path, table("t.csv"))

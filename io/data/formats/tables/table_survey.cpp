@@ -173,6 +173,10 @@ bool is_identifier(std::string_view column, std::string_view cell) {
       std::regex::icase);
   // The regular expression is slow, and nearly every category fails the tests before it.
   if (is_address(cell)) return !is_version(column, cell);
+  static const std::regex secret_or_handle(
+      R"((password|passwd|pwd|secret|token|api_?key)=\S|^@\w{3})", std::regex::icase);
+  if (cell.find_first_of("=@") != std::string_view::npos && holds(cell, secret_or_handle))
+    return true;
   return is_personal_number(cell) ||
          (cell.size() >= kLeastLetters && std::ranges::count_if(cell, is_digit) >= 4 &&
           holds(cell, digest));
@@ -430,7 +434,12 @@ bool ColumnSurvey::is_identifying_numbers() const {
 bool ColumnSurvey::counts_rows() const { return counts_ && values_.size() >= kFewValues; }
 
 std::string_view ColumnSurvey::list_of_numbers() const {
-  const auto found = std::ranges::find_if(values_, lists_numbers);
+  // pandas's `cut` names a class as (1, 3] or [1, 3).
+  const auto found = std::ranges::find_if(values_, [](std::string_view cell) {
+    const bool is_interval = (cell.starts_with('(') && cell.ends_with(']')) ||
+                             (cell.starts_with('[') && cell.ends_with(')'));
+    return !is_interval && lists_numbers(cell);
+  });
   return found == values_.end() ? std::string_view() : *found;
 }
 
