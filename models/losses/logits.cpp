@@ -1,5 +1,7 @@
 #include "models/losses/logits.h"
 
+#include <cmath>
+
 #include "core/graph/trace.h"
 #include "core/ops/composites/softmax.h"
 #include "core/ops/ops.h"
@@ -55,6 +57,19 @@ Tensor before_log_sigmoid(const Tensor& y) {
   return inner.defined() ? -inner : inner;
 }
 
+/// ONNX has a logarithm to base 2 or 10 as the natural one, divided by that of the base.
+Tensor in_nats(const Tensor& y) {
+  if (!y.is_traced()) return y;
+  Trace& trace = *Trace::current();
+  const Node node = trace.graph().producer(trace.value(y));
+  if (!is_map(node.op, ScalarOp::divide)) return y;
+  const std::optional<Scalar> divisor = trace.graph().uniform_constant(node.inputs[1]);
+  const auto is = [&](double base) {
+    return divisor && std::abs(divisor->real() - std::log(base)) < 1e-6;
+  };
+  return is(2) || is(10) ? trace.tensor(node.inputs[0]) : y;
+}
+
 /// The operand of a logarithm that ends a traced tensor, which may have underflowed to 0.
 Tensor before_log(const Tensor& x) {
   return through_views(x, [](const Op& op, const Tensor& operand) {
@@ -65,7 +80,7 @@ Tensor before_log(const Tensor& x) {
 }  // namespace
 
 Tensor as_probabilities(const Tensor& output, const OutputForm& form) {
-  if (form.kind != OutputForm::Kind::probabilities) return before_log(output);
+  if (form.kind != OutputForm::Kind::probabilities) return before_log(in_nats(output));
   return form.total == 1 ? output : output / form.total;
 }
 
@@ -73,15 +88,16 @@ Tensor class_logits(const Tensor& output, const OutputForm& form) {
   // A multiple of a sigmoid, such as 30 sigmoid(x), is a usual way to cap the logits of classes.
   if (form.kind == OutputForm::Kind::scores || (form.total != 1 && !form.class_axis)) return output;
   const Tensor p = as_probabilities(output, form);
-  return p.defined() ? logarithm(p) : output;
+  return p.defined() ? logarithm(p) : in_nats(output);
 }
 
 Tensor binary_logits(const Tensor& output, const OutputForm& form) {
   if (form.kind == OutputForm::Kind::scores) return output;
   const Tensor p = as_probabilities(output, form);
   if (p.defined()) return logit(p);
-  const Tensor exact = before_log_sigmoid(output);
-  return exact.defined() ? exact : output - bounded_log(1 - exp(output));
+  const Tensor natural = in_nats(output);
+  const Tensor exact = before_log_sigmoid(natural);
+  return exact.defined() ? exact : natural - bounded_log(1 - exp(natural));
 }
 
 }  // namespace tutti

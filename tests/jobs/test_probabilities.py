@@ -88,6 +88,19 @@ def test_the_probability_of_a_yes(job, way):
     assert [row["probabilities"][1] for row in predictions(job)] == pytest.approx(p, abs=1e-5)
 
 
+@pytest.mark.parametrize("base", [2, 10])
+@pytest.mark.parametrize(("step", "outputs"), [("Softmax", 3), ("Sigmoid", 1)])
+def test_a_logarithm_to_another_base(job, base, step, outputs):
+    tail = f"""p = {step}(z) l = Log(p) ln = Constant<value=float {{{np.log(base)}}}>()
+               output = Div(l, ln)"""
+    labels, e = set_up(
+        job, tail, outputs, "cross_entropy" if outputs > 1 else "binary_cross_entropy"
+    )
+    p = e ** np.log(base)
+    own = p[np.arange(48), labels] if outputs > 1 else np.where(labels, p[:, 0], 1 - p[:, 0])
+    assert job.train().summary()["eval"]["loss"] == pytest.approx(-np.log(own).mean(), 1e-4)
+
+
 SUM = "p = {0}(z) h = Mul(z, half) q = {0}(h) output = Add(p, q)"
 
 
