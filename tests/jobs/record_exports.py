@@ -457,7 +457,17 @@ def saturated():
     return net
 
 
+def one_output():
+    return without_bias_values(layers(a=nn.Linear(4, 4), act=nn.Tanh(), head=nn.Linear(4, 1)))
+
+
 MODELS = {
+    "one_output": (one_output, (3, 4), ["dynamo"]),
+    "one_group": (
+        lambda: layers(a=nn.Conv1d(3, 1, 1), norm=nn.GroupNorm(1, 1)),
+        (3, 4),
+        ["dynamo"],
+    ),
     "tying": (Tying, (3, 4), ["dynamo"]),
     "saturated": (saturated, (4,), ["dynamo", "torchscript"]),
     "tokens": (lambda: nn.Sequential(Tokens(), nn.Linear(12, 2)), (4,), ["dynamo"]),

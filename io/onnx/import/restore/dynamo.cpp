@@ -89,6 +89,9 @@ class DynamoPass {
     const Names unplaced = unplaced_parameters(rewritten);
     std::ranges::move(lost.find(unplaced), std::back_inserter(restorer_.result().obstacles));
     find_doubtful_layers(unplaced, rewritten);
+    // Last, since it renames a result.
+    for (OnnxNode& node : restorer_.graph().nodes) restore_lone_bias(node);
+    find_unread_arguments();
     for (const auto& [name, is_free] : is_read_outside_context_) {
       if (is_free) continue;
       obstruct(name, {name},
@@ -337,6 +340,47 @@ class DynamoPass {
         is_flipped ? weight.shape()[1] * node.attribute("group", int64_t{1}) : weight.shape()[0];
     node.inputs.push_back(restorer_.store(
         name_of(*bias), zeros({weight.dtype(), {outputs}}).clone(), Finding::parameter));
+  }
+
+  /// On a sequence, a linear layer is two nodes, and one output's bias of zero takes the second.
+  void restore_lone_bias(OnnxNode& node) {
+    const AtenCall& call = calls_[&node];
+    if (!node.is({"MatMul"}) || call.op != "linear" || call.arguments.size() < 3) return;
+    const Attached* bias = parameter(call.arguments[2]);
+    const auto is_own = [&](const Use& use) { return calls_[use.node].result == call.result; };
+    if (bias == nullptr || std::ranges::any_of(index_.readers_of(node.outputs[0]), is_own)) return;
+    const Attached* matrix = parameter(call.arguments[1]);
+    const LazyTensor weight =
+        matrix != nullptr ? restorer_.data_of(name_of(*matrix)) : LazyTensor();
+    if (!weight.defined() || weight.rank() != 2) return;
+    restorer_.add_to_result(
+        node, restorer_.store(name_of(*bias), zeros({weight.dtype(), {weight.shape()[0]}}).clone(),
+                              Finding::parameter));
+  }
+
+  /// The optimiser also drops the steps of a call that multiply by 1 or add 0.
+  void find_unread_arguments() {
+    std::set<std::string> placed = restorer_.values_read();
+    for (const auto& [name, sources] : provenance_.folded_from)
+      placed.insert(sources.begin(), sources.end());
+    for (const OnnxNode& node : restorer_.graph().nodes) {
+      const AtenCall& call = calls_[&node];
+      // These take only a tensor's type, or have their weights joined or fused.
+      if (call.op.ends_with("_like") || call.op.ends_with("_as") || call.op.starts_with("new_") ||
+          call.op.starts_with("sym_") || is_among(call.op, {"lstm", "gru"}) ||
+          call.op.starts_with("rnn") || is_batch_norm(call))
+        continue;
+      for (const std::string& argument : values_in(call.arguments)) {
+        const Attached* tensor = parameter(argument);
+        if (tensor == nullptr || restorer_.data_of(name_of(*tensor)).defined() ||
+            restorer_.result().parts.contains(name_of(*tensor)) ||
+            !placed.insert(tensor->name).second)
+          continue;
+        obstruct(node.outputs[0], {},
+                 fmt::format("the exporter has optimised the parameter '{}' away; {}", tensor->name,
+                             kExportUnoptimised));
+      }
+    }
   }
 
   /// The parameters that no call takes and nothing was folded from. Of equal tensors the file

@@ -24,7 +24,8 @@ bool are_siblings(const std::string& first, const std::string& second) {
 }
 
 bool is_arithmetic(const std::string& result) {
-  return is_among(without_number(result), {"add", "sub", "mul", "div", "pow"});
+  return is_among(without_number(result),
+                  {"add", "sub", "mul", "div", "pow", "addcmul", "addcdiv"});
 }
 
 /// Whether its name is none of those that unused layers and learnt vectors have.

@@ -268,6 +268,14 @@ void Restorer::bind_single_bias(const Edge& edge) {
                       {{"axis", int64_t{1}}}));
 }
 
+void Restorer::add_to_result(OnnxNode& node, const std::string& stored) {
+  const std::string own = unused("/tutti/" + node.type);
+  added_.push_back({.type = "Add",
+                    .inputs = {own, stored},
+                    .outputs = {std::exchange(node.outputs[0], own)},
+                    .name = unused("/tutti/Add")});
+}
+
 void Restorer::stop_gradient(const Edge& edge) {
   const std::string name = unused("/tutti/detach");
   added_.push_back({.type = "Identity",

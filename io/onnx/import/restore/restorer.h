@@ -58,6 +58,8 @@ class Restorer {
   /// Gives one that has Keras's single bias only that to train. ONNX's second one stays zero.
   void bind_single_bias(const Edge& edge);
 
+  /// Adds a stored tensor to a node's result.
+  void add_to_result(OnnxNode& node, const std::string& stored);
   void stop_gradient(const Edge& edge);
   void finish();
 
