@@ -194,6 +194,7 @@ def test_long_names_of_products_are_categories(job):
         "3c:22:fb:1a:00:{}",
         "User=sa;Password=a{}",
         "@ann_{}",
+        "Lives with her son, has had a fever for {} days",
     ],
 )
 def test_addresses_and_connection_strings_are_no_categories(job, form):

@@ -112,6 +112,17 @@ bool is_personal_number(std::string_view cell) {
   return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
 }
 
+/// Sentences, and more of them than a question has answers.
+bool is_free_text(const std::set<std::string_view>& values) {
+  constexpr size_t kMostAnswers = 12;
+  constexpr int kLeastWords = 8;
+  const auto is_sentence = [](std::string_view cell) {
+    return std::ranges::count(cell, ' ') + 1 >= kLeastWords;
+  };
+  return values.size() > kMostAnswers &&
+         2 * std::ranges::count_if(values, is_sentence) > std::ssize(values);
+}
+
 bool is_street_address(std::string_view cell) {
   static const std::regex street(
       R"(\b(street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|pl|)"
@@ -210,6 +221,7 @@ bool names_people(std::string_view column, const std::set<std::string_view>& val
   // Two values are an answer, such as whether a row has one. A few under a role may be its kinds.
   if (values.size() > 2 && holds(words, name)) return true;
   if (values.size() >= kFewValues && holds(words, role)) return true;
+  if (is_free_text(values)) return true;
   if (holds(words, place_or_firm)) return false;
   if (2 * std::ranges::count_if(values, is_street_address) > std::ssize(values)) return true;
   // No list has every name, and a few places and brands are named as people are.
