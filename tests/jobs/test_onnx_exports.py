@@ -485,3 +485,40 @@ def test_a_saturated_logsigmoid_trains_as_in_pytorch(job, exporter):
     _, last = start(job, f"saturated_{exporter}")
     job.train()
     assert_state_dict(job, last)
+
+
+def use_from_pytorch(job, body, weights, *signature):
+    model = make(body, weights, *signature)
+    model.producer_name = "pytorch"
+    return use(job, model)
+
+
+def test_fake_quantisation_is_refused_unless_all_before_it_is_frozen(job):
+    body = """h = MatMul(input, "a.weight") q = QuantizeLinear(h, step, zero)
+              d = DequantizeLinear(q, step, zero) s = Add(h, d) output = MatMul(s, "b.weight")"""
+    weights = {"a.weight": (8, 8), "b.weight": (8, 3), "step": np.float32(0.1), "zero": np.int8(0)}
+    model = use_from_pytorch(job, body, weights)
+    assert "is fake quantisation" in job.train(status=2).log
+    assert changed(model, job.train("model.freeze=a")) == {"b.weight"}
+
+
+def test_pytorchs_global_max_pool_gives_a_tie_to_the_first_place(job):
+    body = """c = Conv(input, "a.weight") p = GlobalMaxPool(c) output = Flatten(p)"""
+    use_from_pytorch(job, body, {"a.weight": np.zeros((3, 2, 1), "f")}, "float[N,2,4] input")
+    x = job.samples(8, (2, 4))[0]
+    job.set_data("train", x, np.ones((8, 3), "f"))
+    job.config |= {"loss": "mse", "optimizer": {"name": "sgd", "lr": 1.5}}
+    job.config["train"] = {"steps": 1, "batch_size": 8}
+    trained = job.train().tensors()["a.weight"]
+    np.testing.assert_allclose(trained[..., 0], [x[..., 0].mean(0)] * 3, 1e-5)
+
+
+def test_the_logarithm_of_one_less_a_saturated_sigmoid_is_finite(job):
+    body = """z = MatMul(input, "a.weight") big = Constant<value=float {40}>() s = Add(z, big)
+              p = Sigmoid(s) one = Constant<value=float {1}>() q = Sub(one, p) output = Log(q)"""
+    model = use_from_pytorch(job, body, {"a.weight": (8, 3)})
+    x = job.samples(8)[0]
+    job.set_data("train", x, np.zeros((8, 3), "f"))
+    job.config |= {"loss": "mse", "train": {"steps": 1, "batch_size": 8}}
+    logits = x @ onnx.numpy_helper.to_array(model.graph.initializer[0]) + 40
+    assert job.train().metrics("loss")[0] == pytest.approx((logits**2).mean(), 1e-5)

@@ -23,14 +23,23 @@ auto logic(Logic op) {
   return [op](NodeView& node) { return op(node[0], node[1]); };
 }
 
-/// Exporters write `logsigmoid` as a sigmoid and a logarithm, which would underflow.
+/// Exporters write `logsigmoid` and the cross-entropy of logits as the logarithm of a sigmoid, or
+/// of 1 less a sigmoid, which would underflow.
 Tensor stable_log(const Tensor& x) {
   if (!x.is_traced()) return log(x);
   Trace& trace = *Trace::current();
-  const Node maker = trace.graph().producer(trace.value(x));
-  const auto* map = op_cast<op::Map>(maker.op);
-  if (map == nullptr || map->scalar != ScalarOp::sigmoid) return log(x);
-  return -softplus(-trace.tensor(maker.inputs[0]));
+  const auto does = [](const Node& node, ScalarOp scalar) {
+    return is<op::Map>(node.op) && op_cast<op::Map>(node.op)->scalar == scalar;
+  };
+  Node maker = trace.graph().producer(trace.value(x));
+  const auto minuend = does(maker, ScalarOp::subtract)
+                           ? trace.graph().uniform_constant(maker.inputs[0])
+                           : std::nullopt;
+  const bool is_complement = minuend && minuend->real() == 1;
+  if (is_complement) maker = trace.graph().producer(maker.inputs[1]);
+  if (!does(maker, ScalarOp::sigmoid)) return log(x);
+  const Tensor logit = trace.tensor(maker.inputs[0]);
+  return -softplus(is_complement ? logit : -logit);
 }
 
 auto variadic(Binary op) {

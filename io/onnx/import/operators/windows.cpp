@@ -205,6 +205,15 @@ Tensor unpool(NodeView& node) {
       scatter(zeros({x.dtype(), {element_count(shape)}}), 0, flatten(node[1]), flatten(x)), shape);
 }
 
+Tensor global_maxima(NodeView& node) {
+  const Tensor x = node[0];
+  if (!node.node().picks_first || x.rank() < 3) return global_max_pool(x);
+  const Tensor places = flatten(x, 2);
+  Shape shape = x.shape();
+  std::fill(shape.begin() + 2, shape.end(), 1);
+  return reshape(gather(places, 2, argmax(places, 2, KeepAxes::yes)), shape);
+}
+
 Tensor columns_to_image(NodeView& node) {
   const Tensor x = node.ranked(0, 3);
   const Shape image = node.integers(1);
@@ -237,7 +246,7 @@ Operators windows() {
       {"AveragePool", pool_averages, kYes, {}, kAxes},
       {"LpPool", pool_norms, kYes, {}, kAxes},
       {"GlobalAveragePool", [](NodeView& node) { return global_average_pool(node[0]); }},
-      {"GlobalMaxPool", [](NodeView& node) { return global_max_pool(node[0]); }},
+      {"GlobalMaxPool", global_maxima},
       {"GlobalLpPool", global_norm},
       {"MaxUnpool", unpool, kYes, {}, "`output_shape` only where the window implies it"},
       {"Col2Im", columns_to_image},

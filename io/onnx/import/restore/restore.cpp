@@ -70,6 +70,41 @@ void find_still_batch_norms(const OnnxGraph& graph, std::vector<Obstacle>& obsta
   }
 }
 
+/// The stored tensors of the last layer before a node, on each path to it.
+Names weights_before(const OnnxNode& last, const Restorer& restorer, const UseIndex& index) {
+  Names weights;
+  std::set<std::string> seen;
+  for (Names open{last.inputs.at(0)}; !open.empty();) {
+    const std::string value = std::move(open.back());
+    open.pop_back();
+    if (!seen.insert(value).second) continue;
+    if (restorer.data_of(value).defined()) weights.push_back(value);
+    const OnnxNode* maker = index.maker_of(value);
+    if (maker == nullptr || Use{maker, 0}.is_inert()) continue;
+    const bool is_layer = Use{maker, 0}.is_layer();
+    open.insert(open.end(), maker->inputs.begin() + (is_layer ? 1 : 0), maker->inputs.end());
+  }
+  return weights;
+}
+
+/// PyTorch passes the gradient straight through what it exports as these two operators.
+void find_fake_quantization(const Restorer& restorer) {
+  const UseIndex index(restorer.graph());
+  for (const OnnxNode& node : restorer.graph().nodes) {
+    const auto dequantizes = [](const Use& use) { return use.is({"DequantizeLinear"}); };
+    if (!node.is({"QuantizeLinear"}) || node.inputs.empty() ||
+        std::ranges::none_of(index.readers_of(node.outputs[0]), dequantizes))
+      continue;
+    if (Names weights = weights_before(node, restorer, index); !weights.empty()) {
+      restorer.result().obstacles.push_back(
+          {node.outputs[0], std::move(weights),
+           fmt::format("'{}' is fake quantisation, through which tutti passes no gradient; export "
+                       "the model without it",
+                       node.label())});
+    }
+  }
+}
+
 }  // namespace
 
 Restoration restore(OnnxModel& model) {
@@ -90,9 +125,13 @@ Restoration restore(OnnxModel& model) {
   for (OnnxNode& node : model.graph.nodes) {
     if (provenance.has_strict_clamps && (node.is({"Clip"}) || node.passes_at_bound))
       node.passes_at_bound = false;
+    if (provenance.is_from_pytorch() && node.is({"GlobalMaxPool"})) node.picks_first = true;
   }
   restorer.finish();
-  if (provenance.is_from_pytorch()) find_still_batch_norms(model.graph, result.obstacles);
+  if (provenance.is_from_pytorch()) {
+    find_still_batch_norms(model.graph, result.obstacles);
+    find_fake_quantization(restorer);
+  }
   for (const Stored& stored : model.graph.initializers) {
     if (provenance.exporter == Exporter::torchscript && !is_anonymous(stored.name) &&
         !stored.name.starts_with('/')) {
