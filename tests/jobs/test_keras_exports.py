@@ -1,0 +1,195 @@
+"""A model from tf2onnx trains as it does in Keras, or is refused with the cause."""
+
+import math
+
+import numpy as np
+import pytest
+from onnx_models import changed, make, use, weights_of
+
+
+def test_tensorflows_variables_train_and_its_constants_do_not(job):
+    names = ["norm/Sub/y:0", "dense/Cast/ReadVariableOp:0", "ln/mul/ReadVariableOp:0"]
+    body = 'a = Sub(input, "{}") b = MatMul(a, "{}") output = Mul(b, "{}")'.format(*names)
+    model = make(body, dict(zip(names, [(8,), (8, 3), (3,)], strict=True)))
+    model.producer_name = "tf2onnx"
+    assert changed(use(job, model), job.train()) == set(names[1:])
+
+
+@pytest.mark.parametrize("name", ["p_re_lu_1/Neg:0", "group_normalization/Reshape_1:0"])
+def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), name: (3,)}
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = name.partition("/")[0] + "/mul"
+    assert changed(use(job, model), job.train()) == weights.keys()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["head/l2_normalize:0", "tied/transpose_1:0", "low/MatMul:0", "fm/Pow_2:0", "own/Relu:0"],
+)
+def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
+    model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert f"parameters or buffers: '{name}'" in job.train(status=2).log
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [
+        *[(f"own/{op}:0", 2) for op in ("Exp", "Sub", "Maximum", "Minimum", "strided_slice_1")],
+        *[(name, 0) for name in ("own/Sqrt:0", "own/Pow:0", "Folding/own/truediv_recip:0")],
+    ],
+)
+def test_so_does_a_number_that_is_no_mere_scale(job, name, status):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), name: ()}
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert (f"parameters or buffers: '{name}'" in job.train(status=status).log) == (status == 2)
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+def test_tensorflows_erfc_trains_and_is_exported_in_onnxs_own_operators(job, opset):
+    name = "dense/MatMul/ReadVariableOp:0"
+    model = make(f'a = MatMul(input, "{name}") output = Erfc(a)', {name: (8, 3)}, opset=opset)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    run = job.train()
+    assert changed(model, run) == {name}
+    inputs = job.samples(4)[0]
+    expected = np.vectorize(math.erfc)(inputs @ weights_of(run.path / "model.onnx")[name])
+    np.testing.assert_allclose(run.predict(inputs), expected, atol=1e-5)
+
+
+def test_keras_positions_train_if_an_embedding_layer_looked_them_up(job):
+    words = "both/embedding/GatherV2/ReadVariableOp:0"
+    job.set_data("train", np.arange(32 * 16).reshape(32, 16) % 10, job.samples(32)[1])
+    waves = np.sin(np.arange(16)[:, None] / [2, 4, 8], dtype="f")
+    drawn = np.random.default_rng(0).normal(0, 0.02, (16, 3)).astype("f")
+    cases = (("embedding_1", waves, 2), ("shuffle", drawn, 2), ("embedding_1", drawn, 0))
+    for layer, rows, status in cases:
+        places = f"both/{layer}/GatherV2:0"
+        body = f"""e = Gather("{words}", input) h = Add(e, "{places}") t = Tanh(h)
+                   output = ReduceMean<axes=[1], keepdims=0>(t)"""
+        model = make(body, {words: (10, 3), places: rows}, "int64[N,16] input")
+        model.producer_name = "tf2onnx"
+        use(job, model)
+        run = job.train(output=f"status{status}", status=status)
+        assert "or buffers" in run.log if status else changed(model, run) == {words, places}
+
+
+def test_a_keras_lstm_trains_its_one_bias(job):
+    body = """t = Transpose<perm=[1,0,2]>(input) y, h = LSTM<hidden_size=3>(t, W0, R0, B0)
+              output = Squeeze(h, first)"""
+    bias = np.float32([[0.1, 0.2] * 6 + [0] * 12])
+    weights = {"W0": (1, 12, 2), "R0": (1, 12, 3), "B0": bias, "first": [0]}
+    model = make(body, weights, "float[N,4,2] input")
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    job.set_data("train", *job.samples(32, (4, 2)))
+    trained = weights_of(job.train().path / "model.onnx")["B0"]
+    assert (trained != bias)[0].tolist() == [True] * 12 + [False] * 12
+
+    model = make(body, weights | {"B0": 0 * bias}, "float[N,4,2] input")
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert "parameters or buffers: 'B0/bias'" in job.train(output="unbiased", status=2).log
+
+
+def losses_from_keras(job, body, weights, output, *signature):
+    model = make(body, weights, *signature)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    return job.train(output=output).metrics("loss")
+
+
+def test_two_keras_lstms_have_a_bias_each_though_they_start_equal(job):
+    body = """t = Transpose<perm=[1,0,2]>(input) y = LSTM<hidden_size=3>(t, W0, R0, B0)
+              s = Squeeze(y, second) z, h = LSTM<hidden_size=3>(s, W1, R1, {})
+              output = Squeeze(h, first)"""
+    bias = np.float32([[0] * 6 + [1] * 3 + [0] * 15])
+    weights = {"W0": (1, 12, 2), "W1": (1, 12, 3), "R0": (1, 12, 3), "R1": (1, 12, 3)}
+    weights |= {"first": [0], "second": [1], "B0": bias}
+    job.set_data("train", *job.samples(32, (4, 2)))
+    given = "float[N,4,2] input"
+    merged = losses_from_keras(job, body.format("B0"), weights, "merged", given)
+    apart = losses_from_keras(job, body.format("B1"), weights | {"B1": bias}, "apart", given)
+    assert merged == pytest.approx(apart, 1e-6)
+
+
+def test_equal_keras_kernels_are_one_only_if_their_biases_are(job):
+    w, v, b, c, last = (f"{layer}/ReadVariableOp:0" for layer in "wvbcl")
+    body = f"""p = MatMul(input, "{w}") q = Add(p, "{b}") t = Tanh(q) r = MatMul(t, "{{}}")
+               s = Add(r, "{{}}") output = MatMul(s, "{last}")"""
+    kernel = np.random.default_rng(0).normal(size=(8, 8)).astype("f")
+    weights = {w: kernel, b: (8,), c: (8,), last: (8, 3), v: kernel}
+    merged = losses_from_keras(job, body.format(w, c), weights, "merged")
+    assert merged == pytest.approx(
+        losses_from_keras(job, body.format(v, c), weights, "apart"), 1e-6
+    )
+    losses_from_keras(job, body.format(w, b), weights, "shared")
+    assert job.run("shared").tensors().keys() == {w, b, last}
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "op"), [("f/Const:0", (3,), "Add"), ("lambda/MatMul/b:0", (3, 3), "MatMul")]
+)
+def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
+    kernel = "dense/MatMul/ReadVariableOp:0"
+    body = f'a = MatMul(input, "{kernel}") output = {op}(a, "{name}")'
+    model = make(body, {kernel: (8, 3), name: shape})
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "f/BiasAdd"
+    assert changed(use(job, model), job.train()) == {kernel}
+
+
+def test_a_keras_norm_that_lost_its_shift_is_named(job):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "norm/mul/ReadVariableOp:0": (3,)}
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "f/layer_normalization_1/mul"
+    use(job, model)
+    assert "such as 'f/layer_normalization_1', have no scale or no shift" in job.train().log
+
+
+def test_a_keras_weight_stays_tied_to_its_folded_transpose(job):
+    name = "tied/matmul/ReadVariableOp:0"
+    weight = np.random.default_rng(0).normal(size=(8, 3)).astype("f")
+    body = (
+        f'a = MatMul(input, "{name}") b = Tanh(a) c = MatMul(b, back) output = MatMul(c, "{name}")'
+    )
+    model = make(body, {name: weight, "back": weight.T.copy()})
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    trained = weights_of(job.train().path / "model.onnx")
+    assert (trained[name] != weight).all()
+    np.testing.assert_array_equal(trained["back"], trained[name].T)
+
+
+def test_layers_that_tf2onnx_has_stripped_are_named(job):
+    names = {
+        "dense/MatMul/ReadVariableOp:0": np.eye(8, 3, dtype="f") / 2,
+        "bn/batchnorm/mul:0": (3,),
+    }
+    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*names), names)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "bn/batchnorm/mul_1"
+    use(job, model)
+    log = job.train().log
+    assert "have no bias in the file" in log
+    assert "folded batch norm into 1 layers, such as 'bn/batchnorm/mul_1'" in log
+
+
+def test_a_constant_that_tf2onnx_made_an_input_is_named_with_the_remedy(job):
+    model = make(
+        "a = Sub(input, m) output = MatMul(a, w)", {"w": (8, 3)}, "float[N,8] input, float[1,8] m"
+    )
+    model.producer_name = "tf2onnx"
+    model.graph.node[0].name = "normalization/Sub"
+    model.graph.node[0].input[1] = model.graph.input[1].name = "normalization/Sub/y:0"
+    use(job, model)
+    log = job.train(status=2).log
+    assert "the constant 'normalization/Sub/y:0' an input" in log
+    assert "--saved-model" in log
