@@ -36,7 +36,7 @@ void refuse_people(const TableColumn& column) {
   for (const auto& [name, place] : column.categories) {
     if (!is_missing(name)) values.insert(name);
   }
-  if (names_people(column.name, values)) throw InputError(problem_of_identifiers(column.name));
+  if (is_personal_data(column.name, values)) throw InputError(problem_of_identifiers(column.name));
 }
 
 }  // namespace

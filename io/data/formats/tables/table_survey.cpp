@@ -193,7 +193,7 @@ bool is_identifier(std::string_view column, std::string_view cell) {
           holds(cell, digest));
 }
 
-bool names_people(std::string_view column, const std::set<std::string_view>& values) {
+bool is_personal_data(std::string_view column, const std::set<std::string_view>& values) {
   constexpr const char* kRoles =
       "(user|customer|client|patient|employee|person|account|student|teacher|doctor|physician|"
       "nurse|author|owner|manager|driver|member|passenger|player|guest|applicant|candidate|"
@@ -433,7 +433,7 @@ bool ColumnSurvey::is_identifying_words() const {
   if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
   if (!is_categories())
     return 2 * std::ranges::count_if(values_, is_street_address) > std::ssize(values_);
-  return is_mostly_different() || names_people(name_, values_);
+  return is_mostly_different() || is_personal_data(name_, values_);
 }
 
 bool ColumnSurvey::is_identifying_numbers() const {

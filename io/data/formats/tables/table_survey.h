@@ -22,8 +22,8 @@ bool is_address(std::string_view cell);
 /// Whether it is that, a UUID or a digest, or is written as the number of a card, a bank account, a
 /// phone or a social security record is. In a column of versions, 1.2.3.4 is no address.
 bool is_identifier(std::string_view column, std::string_view cell);
-/// Whether a column's different values are people, by its name or by theirs.
-bool names_people(std::string_view column, const std::set<std::string_view>& values);
+/// Whether a column's values are people, their street addresses, or free text.
+bool is_personal_data(std::string_view column, const std::set<std::string_view>& values);
 /// Whether a time without a date, such as 1:30, may as well be a duration, a score or a ratio.
 bool may_be_duration(std::string_view column, std::string_view time);
 
