@@ -91,7 +91,8 @@ def use_column(job, column, cells):
         ("who", ["Dr. Lopez", "Dr. Chen", "Dr. Okafor"] * 20),
         ("who", ["Tamsin Okafor"] * 1100 + PEOPLE),
         ("surname", ["Lopez", "Chen", "Okafor"] * 20),
-        ("approved_by", [letter * 5 for letter in "abcdefghij"] * 6),
+        ("owner", [letter * 5 for letter in "abcdefghij"] * 6),
+        *[(column, ["tokafor", "wchen", "mlopez"] * 20) for column in ("user", "approved_by")],
         ("device", [uuid.uuid5(uuid.NAMESPACE_DNS, name) for name in PEOPLE] * 20),
         ("device", ["unknown"] * 1100 + [uuid.uuid5(uuid.NAMESPACE_DNS, "late")]),
         ("paid_with", [f"4111-1111-{1000 + i}-1234" for i in range(3)] * 20),
@@ -100,7 +101,7 @@ def use_column(job, column, cells):
         ("account_number", [f"AC-{100000 + i}" for i in range(3)] * 20),
         ("PolicyNo", [f"P{70000 + i}" for i in range(3)] * 20),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)

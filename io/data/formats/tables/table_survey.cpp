@@ -199,10 +199,12 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
       "nurse|author|owner|manager|driver|member|passenger|player|guest|applicant|candidate|"
       "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient)";
   static const std::regex name(fmt::format(
-      "(^| )(surname|nickname|(first|last|full|given|family|middle|{}) ?name)$", kRoles));
-  static const std::regex role(fmt::format(
-      "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{}( ?id)?)$|^name$|ed by$",
+      "(^| )(surname|nickname|(first|last|full|given|family|middle|{0}) ?name|{0} ?id)$|"
+      "^(user|login|author|assignee|reviewer|doctor|physician|salesperson|salesman|assigned to|"
+      "(creat|updat|modifi|edit|enter|approv|review|submitt|handl)ed by)$",
       kRoles));
+  static const std::regex role(fmt::format(
+      "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{})$|^name$|ed by$", kRoles));
   static const std::regex number(fmt::format(
       "(^| )({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|passport|phone|telephone|tel|mobile|"
       "fax|social security|nhs)( ?(id|no|nr|num|number|#))?$|"
