@@ -26,7 +26,7 @@ def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["head/l2_normalize:0", "tied/transpose_1:0", "low/MatMul:0", "fm/Pow_2:0", "own/Relu:0"],
+    [f"own/{op}:0" for op in ("l2_normalize", "transpose_1", "MatMul", "Pow_2", "Relu", "BiasAdd")],
 )
 def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
     model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
@@ -103,6 +103,15 @@ def losses_from_keras(job, body, weights, output, *signature):
     model.producer_name = "tf2onnx"
     use(job, model)
     return job.train(output=output).metrics("loss")
+
+
+def test_tensorflows_selu_has_the_slope_of_its_positive_side_at_zero(job):
+    name = "dense/MatMul/ReadVariableOp:0"
+    weights = {name: np.zeros((8, 3), "f"), "gamma": np.float32(1.0507009873554805)}
+    job.config["train"] = {"steps": 1, "batch_size": 8}
+    for output, last in (("selu", "Selu(a)"), ("line", "Mul(a, gamma)")):
+        losses_from_keras(job, f'a = MatMul(input, "{name}") output = {last}', weights, output)
+    job.run("selu").assert_same_weights(job.run("line"), 1e-6)
 
 
 def test_two_keras_lstms_have_a_bias_each_though_they_start_equal(job):

@@ -7,6 +7,7 @@ import pytest
 from onnx_models import (
     MLP,
     assert_export_gives_logged_loss,
+    changed,
     make,
     predict,
     use,
@@ -84,6 +85,15 @@ def test_functions_a_final_softmax_and_an_own_loss_leave_the_steps_the_same(job)
     job.train("loss={name: model, output: loss}", ranks=2, output="own").assert_same_weights(
         plain, 1e-5
     )
+
+
+@pytest.mark.parametrize("square", ["Mul(d, d)", "Pow(d, two)"])
+def test_the_deviation_of_equal_values_has_a_gradient_of_zero(job, square):
+    body = f"""a = MatMul(input, w) m = ReduceMean<axes=[1]>(z) d = Sub(z, m) s = {square}
+               v = ReduceMean<axes=[1]>(s) u = Mul(v, two) r = Sqrt(u) output = Add(a, r)"""
+    weights = {"w": (8, 3), "dead": np.zeros((8, 4), "f"), "two": np.float32(2)}
+    model = use(job, make("z = MatMul(input, dead) " + body, weights))
+    assert changed(model, job.train()) == {"w"}
 
 
 def test_attention_in_steps_runs_as_the_fused_kernel(job):

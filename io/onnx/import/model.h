@@ -43,7 +43,8 @@ struct OnnxNode {
   bool stops_gradient = false;           ///< Of an `Identity` that stands for `detach`.
   std::optional<int64_t> padding_index;  ///< The row to which a `Gather` sends no gradient.
   /// Whether a `Clip`, `Max` or `Min` gives its first input all or none of the gradient where that
-  /// equals a bound. Empty if it is not known, or for `maximum`, which gives half.
+  /// equals a bound. Empty if it is not known, or for `maximum`, which gives half. A `Selu` that
+  /// passes has the slope of its positive side at 0.
   std::optional<bool> passes_at_bound;
   bool picks_first = false;  ///< Whether the first of equal extremes gets all of the gradient.
 

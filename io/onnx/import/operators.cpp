@@ -60,6 +60,10 @@ std::string describe_operators() {
                      table);
 }
 
+Tensor root_of_squares(const Tensor& total) {
+  return where(equal(total, 0), 0, sqrt(where(equal(total, 0), 1, total)));
+}
+
 Tensor positions(int64_t count, int axis, int rank) {
   Shape shape(rank, 1);
   shape.at(axis) = count;

@@ -72,6 +72,8 @@ Axes axes_from(int first, int rank);
 Shape sizes_of(const Tensor& x, int first, int last = kMaxRank);
 Shape joined(Shape head, const Shape& tail);
 
+/// The square root of a sum of squares. Its gradient at 0 is 0, as for PyTorch's norms and `std`.
+Tensor root_of_squares(const Tensor& total);
 /// Reverses the first `lengths[n]` steps of each sequence n.
 Tensor reversed_within(const Tensor& x, int time_axis, int batch_axis, const Tensor& lengths);
 /// The pieces of x along an axis, which their sizes must fill.

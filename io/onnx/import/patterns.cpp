@@ -164,6 +164,15 @@ Tensor whole_norm(const Term& term) {
   return norm ? norm->apply({}, {}) : scaled_norm(term, std::nullopt);
 }
 
+/// The root of a variance, whose gradient is 0 where all values are equal, as in PyTorch's `std`.
+Tensor whole_deviation(const Term& root) {
+  const Term total = unscaled(root[0]).term;
+  if (!total.is("ReduceMean") && !total.is("ReduceSum")) return {};
+  const Term squares = total[0];
+  if (!(squares.is("Mul") || squares.is("Pow")) || !is_power(squares, squares[0], 2)) return {};
+  return root_of_squares(root[0].tensor());
+}
+
 // GELU
 
 bool is_tanh_argument(const Term& term, const Term& x) {
@@ -304,12 +313,11 @@ Tensor whole_attention(const Term& term, ConstantFolder& folder) {
 }  // namespace
 
 Tensor recognise(const OnnxNode& node, const Scope& scope, ConstantFolder& folder) {
-  const bool may_end_one =
-      node.type == "Add" || node.type == "Mul" || node.type == "Div" || node.type == "MatMul";
+  const bool may_end_one = node.is({"Add", "Mul", "Div", "MatMul", "Sqrt"});
   if (!may_end_one || node.outputs.empty() || node.outputs[0].empty()) return {};
   const Term term(node.outputs[0], scope, folder);
   if (!is_floating(term.tensor().dtype()) || !folder.varies(term.tensor())) return {};
-  Tensor whole = whole_attention(term, folder);
+  Tensor whole = term.is("Sqrt") ? whole_deviation(term) : whole_attention(term, folder);
   if (!whole.defined()) whole = whole_norm(term);
   if (!whole.defined()) whole = whole_gelu(term);
   // A constant with more axes than the rest would have broadcast the result.

@@ -30,7 +30,9 @@ Tensor parametric_relu(NodeView& node) {
 }
 
 Tensor scaled_elu(NodeView& node) {
-  return elu(node[0], node.real("alpha", 1.6732632423543772)) *
+  const Tensor x = node[0];
+  const Tensor curve = elu(x, node.real("alpha", 1.6732632423543772));
+  return (node.node().passes_at_bound.value_or(false) ? where(x >= 0, x, curve) : curve) *
          node.real("gamma", 1.0507009873554805);
 }
 

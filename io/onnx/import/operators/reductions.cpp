@@ -41,10 +41,8 @@ Tensor log_of_sum(const Tensor& x, const Axes& axes, KeepAxes keep) {
   return log(sum(x, axes, keep));
 }
 
-/// The norm of zeros has a gradient of zero, as in PyTorch.
 Tensor norm_2(const Tensor& x, const Axes& axes, KeepAxes keep) {
-  const Tensor total = sum_of_squares(x, axes, keep);
-  return where(equal(total, 0), 0, sqrt(where(equal(total, 0), 1, total)));
+  return root_of_squares(sum_of_squares(x, axes, keep));
 }
 
 Tensor log_sum_exp(const Tensor& x, const Axes& axes, KeepAxes keep) {

@@ -104,6 +104,9 @@ bool is_computed_in_tensorflow(const Stored& stored) {
       "reshape|squeeze|expanddims|cast|identity|split|unstack|concat|stack|merged_input|gatherv2|"
       "[0-9]+|read|variable|[a-z_]*kernel|embeddings");
   if (stored.data().count() == 1) return std::regex_search(stored.name, function);
+  // Grappler adds an array to a bias before both are added to the layer's result.
+  static const std::regex bias_and_more = made_by("biasadd");
+  if (std::regex_search(stored.name, bias_and_more)) return true;
   return stored.name.ends_with(":0") && !std::regex_search(stored.name, rearrangement) &&
          !is_named_as_parameter(stored);
 }

@@ -122,8 +122,9 @@ void refuse_captured_constants(const OnnxGraph& graph, const UseIndex& index) {
 
 void restore_tensorflow(Restorer& restorer) {
   // TensorFlow's `maximum` and `minimum`, and so `clip_by_value`, give a tie to the first input.
+  // Its `selu` counts 0 as positive.
   for (OnnxNode& node : restorer.graph().nodes) {
-    if (node.is({"Max", "Min"})) node.passes_at_bound = true;
+    if (node.is({"Max", "Min", "Selu"})) node.passes_at_bound = true;
   }
   separate_equal_layers(restorer);
   UseIndex index(restorer.graph());
