@@ -143,7 +143,7 @@ void Trainer::record_divergence() {
   try {
     step().settle(hosts());
     if (elastic_.roll.has_writer)
-      checkpointer_.record_divergence(logger_->divergence().healthy_step);
+      checkpointer_.record_divergence(logger_->divergence().healthy_step, early_stopping_.state());
   } catch (const RanksLost&) {
     return;  // The job ends in any case.
   }

@@ -47,25 +47,26 @@ void for_each_valid_line(const std::filesystem::path& file, const Read& read) {
   for (std::string_view rest = content; !rest.empty();) if_valid(take_line(rest), read);
 }
 
-std::optional<int64_t> read_step(const std::filesystem::path& file, const char* key) {
-  std::optional<int64_t> step;
-  if_valid(content_of(file),
-           [&](const nlohmann::json& json) { step = json.at(key).get<int64_t>(); });
-  return step;
-}
-
 }  // namespace
 
-void write_divergence(const RunFolder& folder, int64_t healthy_step) {
-  write_file_atomically(folder.divergence(), line_of({{"healthy_step", healthy_step}}));
+void write_divergence(const RunFolder& folder, const Divergence& divergence) {
+  write_file_atomically(folder.divergence(), line_of({{"healthy_step", divergence.healthy_step},
+                                                      {"best", divergence.best}}));
 }
 
-std::optional<int64_t> read_divergence(const RunFolder& folder) {
-  return read_step(folder.divergence(), "healthy_step");
+std::optional<Divergence> read_divergence(const RunFolder& folder) {
+  std::optional<Divergence> divergence;
+  if_valid(content_of(folder.divergence()), [&](const nlohmann::json& json) {
+    divergence = {json.at("healthy_step").get<int64_t>(), json.value("best", "")};
+  });
+  return divergence;
 }
 
 std::optional<int64_t> read_exported_step(const RunFolder& folder) {
-  return read_step(folder.summary(), "exported_step");
+  std::optional<int64_t> step;
+  if_valid(content_of(folder.summary()),
+           [&](const nlohmann::json& json) { step = json.at("exported_step").get<int64_t>(); });
+  return step;
 }
 
 void write_times(const RunFolder& folder, const std::vector<RankTime>& ranks) {

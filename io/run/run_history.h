@@ -39,10 +39,13 @@ struct ClassFigures {
 };
 void write_class_figures(const RunFolder& folder, const std::vector<ClassFigures>& classes);
 
-/// Records that a run has diverged, and how many steps it had taken when it was last healthy.
-void write_divergence(const RunFolder& folder, int64_t healthy_step);
-/// That step, if the run has diverged and saved nothing since.
-std::optional<int64_t> read_divergence(const RunFolder& folder);
+struct Divergence {
+  int64_t healthy_step = 0;  ///< How many steps the run had taken when it was last healthy.
+  std::string best;          ///< The name of the checkpoint with its best weights, if it has any.
+};
+void write_divergence(const RunFolder& folder, const Divergence& divergence);
+/// Nothing, unless the run has diverged and saved nothing since.
+std::optional<Divergence> read_divergence(const RunFolder& folder);
 
 /// The step whose weights a finished run has exported. Release 0.1 did not record it.
 std::optional<int64_t> read_exported_step(const RunFolder& folder);

@@ -77,7 +77,7 @@ Subject subject_of_run(const Setting& config, const TrainedRun& trained, Indexes
                     to_string(data.fields()), to_string(fields)));
   }
   std::unique_ptr<Task> task = trained.make_task(config, data.fields());
-  return {std::move(data), std::move(task), fmt::format("step {}", trained.checkpoint.step)};
+  return {std::move(data), std::move(task), fmt::format("step {}", trained.step)};
 }
 
 Subject subject_of_file(const Setting& config, const std::filesystem::path& file,
@@ -107,6 +107,10 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
   // The config says what to evaluate on, and need not name a model: the file or the run does that.
   if (is_file) arguments.overrides.emplace_back("model.onnx=given");
   Setting config = read_config(invocation, arguments);
+  if (const Setting& choice = config["checkpoint"]["export"];
+      trained && !choice.is("auto") && choice.origin().source != arguments.file.string()) {
+    together(communicator, [&] { trained.emplace(run, invocation.reporter, choice.is("best")); });
+  }
   config.set("model", is_file ? settings_for_onnx(run) : trained->config["model"]);
   if (trained) config.set("task", trained->config["task"]);
   const Process process = prepare_process(invocation, config);
@@ -141,6 +145,8 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
                 std::make_shared<Arena>(process.backend))
           .run();
   if (communicator.rank() == 0) fmt::print("{}", to_json_text(result.record()));
+  for (const Remark& remark : subject.data->dataset().remarks())
+    invocation.reporter.warn("data.eval: " + to_string(remark));
   for (const std::string& fault : gather_skipped(communicator, {&*subject.data}))
     invocation.reporter.warn("skipped " + fault);
   if (!std::isfinite(result.loss))

@@ -14,6 +14,7 @@
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 #include "io/run/run_folder.h"
+#include "io/run/run_history.h"
 #include "launch/config/config_file.h"
 #include "launch/config/config_options.h"
 #include "launch/config/upgrade.h"
@@ -67,6 +68,13 @@ bool names_path(const Setting& setting, const std::filesystem::path& path) {
                                                 .starts_with((path / "").native());
 }
 
+/// The best weights that a run has set aside on diverging. No other checkpoint need have them.
+std::optional<Checkpoint> open_best_of_diverged(const RunFolder& run) {
+  const std::optional<Divergence> divergence = read_divergence(run);
+  if (!divergence || !has_manifest(run.checkpoints() / divergence->best)) return std::nullopt;
+  return open_checkpoint(run.checkpoints() / divergence->best);
+}
+
 Checkpoint open_run(const std::filesystem::path& path, Reporter& reporter) {
   const RunFolder run(path);
   if (has_manifest(path)) return open_checkpoint(path);
@@ -74,6 +82,7 @@ Checkpoint open_run(const std::filesystem::path& path, Reporter& reporter) {
     throw InputError(fmt::format("{} is neither a run folder nor a checkpoint's", path.string()));
   }
   std::optional<Checkpoint> newest = find_checkpoint(run.checkpoints(), reporter);
+  if (!newest) newest = open_best_of_diverged(run);
   if (!newest) throw InputError(fmt::format("the run in {} has no checkpoint yet", path.string()));
   return std::move(*newest);
 }
@@ -145,7 +154,8 @@ Process prepare_process(const Invocation& invocation, const Setting& config,
                       counted(communicator.size(), "rank"), counted(thread_count(), "thread"))};
 }
 
-TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
+TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter,
+                       std::optional<bool> wants_best)
     : checkpoint(open_run(path, reporter)),
       config(read_stored_config(checkpoint.config, {.source = path.string()})),
       step(checkpoint.step) {
@@ -154,11 +164,15 @@ TrainedRun::TrainedRun(const std::filesystem::path& path, Reporter& reporter)
   const RunFolder run(has_manifest(path) ? path / "../.." : path);
   has_kept_base = base != nullptr && !exists(base->path(), absent) && exists(run.hf_model());
   use_kept_model(config, run);
-  if (has_manifest(path) || !checkpoint.groups.contains("best") ||
-      !read_checkpoint_config(config).exports_best)
-    return;
-  group = "best";
-  step = checkpoint.state.early_stopping.best_step.value_or(step);
+  if (has_manifest(path) && !wants_best) return;
+  if (!wants_best.value_or(read_checkpoint_config(config).exports_best)) return;
+  if (std::optional<Checkpoint> kept = open_best_of_diverged(RunFolder(path)))
+    checkpoint = std::move(*kept);
+  if (checkpoint.groups.contains("best")) group = "best";
+  const std::optional<int64_t> best_step = checkpoint.state.early_stopping.best_step;
+  step = group == "best" ? best_step.value_or(checkpoint.step) : checkpoint.step;
+  if (wants_best && step != best_step)
+    throw InputError(fmt::format("{} holds no best weights", path.string()));
 }
 
 std::unique_ptr<Task> TrainedRun::make_task(const Setting& job_config, const Fields& fields) const {

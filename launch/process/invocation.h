@@ -57,8 +57,10 @@ Process prepare_process(const Invocation& invocation, const Setting& config,
 
 /// A checkpoint, with the config that it was trained under.
 struct TrainedRun {
-  /// Takes a run folder, for its newest valid checkpoint, or one checkpoint's folder.
-  TrainedRun(const std::filesystem::path& path, Reporter& reporter);
+  /// Takes a run folder, for its newest valid checkpoint, or one checkpoint's folder. `wants_best`
+  /// chooses between its best weights and its last.
+  TrainedRun(const std::filesystem::path& path, Reporter& reporter,
+             std::optional<bool> wants_best = std::nullopt);
 
   /// The run's task for samples with these fields. Its model has the weights of `step`.
   std::unique_ptr<Task> make_task(const Setting& job_config, const Fields& fields) const;

@@ -33,6 +33,12 @@ def test_early_stopping_exports_the_best(job, held_out):
     assert loss_of(last.path / "model.onnx", *held_out) == pytest.approx(losses[-1], 1e-5)
 
 
+def test_eval_takes_the_choice_of_weights_from_its_command_line(job, held_out):
+    losses = job.train().metrics("loss", "eval")
+    for keys, loss in [([], losses[-1]), (["checkpoint.export=best"], min(losses))]:
+        assert json.loads(job.tutti("eval", "run", *keys).stdout)["loss"] == pytest.approx(loss)
+
+
 def test_finished_run_can_export_its_best_after_all(job, held_out):
     losses = job.train("checkpoint={every: 1, keep: 1}").metrics("loss", "eval")
     for choice, loss in [("auto", losses[-1]), ("best", min(losses)), ("last", losses[-1])]:

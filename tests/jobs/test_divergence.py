@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 SOUND_LOSS = 4  # That of a model that gives zeros.
 
@@ -55,6 +56,29 @@ def test_advice_works_on_the_rerun(job, inputs, diverged, remedy, ranks):
     assert run.metrics("step") == list(range(10, 201, 10))
     assert len(list(run.path.glob("checkpoints/*-diverged"))) == 2
     assert "other settings" in job.train("optimizer.lr=0.2", status=2).log
+
+
+@pytest.mark.parametrize(
+    ("every", "ranks", "sync"), [(500, 1, {}), (20, 2, {}), (500, 2, {"shard_parameters": True})]
+)
+def test_best_weights_that_no_healthy_checkpoint_has_survive(job, inputs, every, ranks, sync):
+    job.set_data("eval", inputs, 2 * inputs)
+    job.config["train"]["steps"] = 200
+    job.config["schedule"] = {"name": "constant", "warmup_steps": 200}
+    job.config |= {"checkpoint": {"every": every, "export": "best"}, "eval": {"every": 1}}
+    job.config["sync"] = sync
+    run = job.train(status=1, ranks=ranks)
+    best = min(loss for loss in run.metrics("loss", "eval") if loss is not None)
+    (kept,) = run.path.glob("checkpoints/*-best")
+    assert f"checkpoints/{kept.name}" in run.log
+
+    def exported_loss(source):
+        job.tutti("export", source, "-o", "best.safetensors")
+        return loss_of(load_file(job.folder / "best.safetensors"), inputs)
+
+    assert exported_loss("run") == pytest.approx(best, 1e-4)
+    job.train("optimizer.lr=1e-6")
+    assert exported_loss(kept) == pytest.approx(best, 1e-4)
 
 
 def test_launch_does_not_retry_a_divergence(job, inputs, diverged):

@@ -100,8 +100,8 @@ void Checkpointer::on_first_rank(const std::function<void()>& work) const {
 void Checkpointer::find_start(const Verifier& verify) {
   resumed_ = find_checkpoint(folder_.checkpoints(), reporter_, INT64_MAX, verify);
   checkpoints_.emplace(folder_.checkpoints(), config_.keep);
-  const std::optional<int64_t> healthy_step = read_divergence(folder_);
-  has_diverged_ = healthy_step.has_value();
+  const std::optional<Divergence> divergence = read_divergence(folder_);
+  has_diverged_ = divergence.has_value();
   // Only rank 0 of a new run needs that file, so a run goes on without it, but not with another.
   if (const auto content = fingerprint_of_weights(plan_.task.model_settings())) {
     run_.identity[kWeightsContent] = *content;
@@ -118,8 +118,8 @@ void Checkpointer::find_start(const Verifier& verify) {
 
   // With the same settings, going back would only repeat the steps that led there.
   goes_back_ = has_diverged_ && identity_before() != run_.identity;
-  if (goes_back_ && resumed_->step > *healthy_step) {
-    resumed_ = find_checkpoint(folder_.checkpoints(), reporter_, *healthy_step, verify);
+  if (goes_back_ && resumed_->step > divergence->healthy_step) {
+    resumed_ = find_checkpoint(folder_.checkpoints(), reporter_, divergence->healthy_step, verify);
     if (!resumed_) return;
   }
   refuse_other_run();
@@ -128,7 +128,7 @@ void Checkpointer::find_start(const Verifier& verify) {
     best_ = group_of_resumed("best");
   frozen_ = group_of_resumed("frozen");
   latest_ = resumed_->path;
-  has_incomparable_best_ = best_.files.empty() && resumed_->groups.contains("best");
+  if (best_.files.empty()) incomparable_best_ = group_of_resumed("best");
 
   const bool has_best = !best_.files.empty();
   const int64_t exported =
@@ -195,31 +195,39 @@ void Checkpointer::report_resumption(int ranks, bool has_averaged) const {
                     planned, plan_.config.steps));
 }
 
-/// The weights were best by another metric or evaluation set, so later checkpoints will not carry
-/// them.
-void Checkpointer::set_best_aside() {
-  Checkpoint best = open_checkpoint(resumed_->path, trust_files);
-  best.step = best.state.early_stopping.best_step.value();
-  best.samples = plan_.sampler.samples_before(best.step);
+/// Gives best weights that later checkpoints will not carry a checkpoint of their own.
+std::filesystem::path Checkpointer::set_best_aside(Checkpoint checkpoint, const Shared& best) {
+  checkpoint.step = checkpoint.state.early_stopping.best_step.value();
+  checkpoint.samples = plan_.sampler.samples_before(checkpoint.step);
   const auto scratch = checkpoints_->make_scratch();
-  const File file(CheckpointFile{"model"}.path_in(*scratch), O_WRONLY | O_CREAT);
-  best.files = frozen_.files;
-  for (const CheckpointFile& frozen : best.files)
-    share_checkpoint_file(frozen, best.path, *scratch);
-  best.files.push_back(write_checkpoint_file(
-      file, "model", [&](const Sink& sink) { write_safetensors({best.groups.at("best")}, sink); }));
-  file.sync();
-  reporter_.say(fmt::format(
-      "the evaluation has changed, so the search for the best weights starts afresh; those of step "
-      "{} are kept in {}",
-      best.step, shown(checkpoints_->commit_aside(*scratch, best, "best"))));
+  checkpoint.files = frozen_.files;
+  link(frozen_, *scratch);
+  link(best, *scratch);
+  for (const CheckpointFile& file : best.files) {
+    CheckpointFile& as_model = checkpoint.files.emplace_back(file);
+    as_model.name.replace(0, file.group().size(), "model");
+    rename(file.path_in(*scratch), as_model.path_in(*scratch));
+  }
+  return checkpoints_->commit_aside(*scratch, checkpoint, "best");
+}
+
+void Checkpointer::link(const Shared& shared, const std::filesystem::path& folder) const {
+  const bool is_new = shared.scratch && exists(*shared.scratch);
+  for (const CheckpointFile& file : shared.files)
+    share_checkpoint_file(file, is_new ? *shared.scratch : latest_, folder);
 }
 
 void Checkpointer::rewind_folder() {
   folder_.require_held();
   data_guard_.emplace(folder_, plan_.data, run_.evaluation, resumed_.has_value());
   folder_.withdraw_summary();
-  if (has_incomparable_best_) set_best_aside();
+  if (!incomparable_best_.files.empty()) {
+    reporter_.say(fmt::format(
+        "the evaluation has changed, so the search for the best weights starts afresh; those of "
+        "step {} are kept in {}",
+        resumed_->state.early_stopping.best_step.value(),
+        shown(set_best_aside(*resumed_, incomparable_best_))));
+  }
   if (goes_back_) {
     checkpoints_->set_aside_after(resumed_ ? resumed_->step : 0, "diverged");
     reporter_.say(fmt::format("the run had diverged, so it goes back to {} with the new settings",
@@ -282,15 +290,8 @@ void Checkpointer::save(int64_t step, RunState progress, const DistributedState&
                         std::back_inserter(own.files));
     });
   });
-  const Checkpoint checkpoint{.step = step,
-                              .samples = plan_.sampler.samples_before(step),
-                              .world_size = communicator_->size(),
-                              .config = run_.config_text,
-                              .settings = run_.identity,
-                              .fields = plan_.data.fields(),
-                              .preparation = run_.preparation,
-                              .state = std::move(progress),
-                              .files = own.files};
+  Checkpoint checkpoint = describe(step, std::move(progress));
+  checkpoint.files = own.files;
   files().flush(
       own.scratch ? *own.scratch : "",
       [this, checkpoint, own, linked = std::array{frozen_, best_}, sync = std::move(sync_logs)] {
@@ -300,14 +301,23 @@ void Checkpointer::save(int64_t step, RunState progress, const DistributedState&
       });
 }
 
+Checkpoint Checkpointer::describe(int64_t step, RunState progress) const {
+  return {.step = step,
+          .samples = plan_.sampler.samples_before(step),
+          .world_size = communicator_->size(),
+          .config = run_.config_text,
+          .settings = run_.identity,
+          .fields = plan_.data.fields(),
+          .preparation = run_.preparation,
+          .state = std::move(progress)};
+}
+
 void Checkpointer::commit(Checkpoint checkpoint, const Shared& own,
                           std::span<const Shared> linked) {
   data_guard_->write_record();
   for (const Shared& shared : linked) {
-    const bool is_new = shared.scratch && exists(*shared.scratch);
-    for (const CheckpointFile& file : shared.files)
-      share_checkpoint_file(checkpoint.files.emplace_back(file), is_new ? *shared.scratch : latest_,
-                            *own.scratch);
+    link(shared, *own.scratch);
+    checkpoint.files.insert(checkpoint.files.end(), shared.files.begin(), shared.files.end());
   }
   checkpoints_->commit(*own.scratch, checkpoint, checkpoint.state.divergence.healthy_step);
   latest_ = checkpoints_->path_for(checkpoint.step);
@@ -366,11 +376,22 @@ void Checkpointer::take_over() {
   data_guard_.emplace(folder_, plan_.data, run_.evaluation, newest.has_value());
 }
 
-void Checkpointer::record_divergence(int64_t healthy_step) {
+void Checkpointer::record_divergence(int64_t healthy_step, const EarlyStoppingState& scores) {
+  wait();
+  // Best and frozen weights that no checkpoint has yet may not be on the disk.
+  const Shared receipts = write_shared({});
+  files().flush(receipts.scratch ? *receipts.scratch : "", [] {});
   wait();
   on_first_rank([&] {
-    folder_.require_held();
-    write_divergence(folder_, healthy_step);
+    Divergence divergence{.healthy_step = healthy_step};
+    if (!best_.files.empty()) {
+      const int64_t step = scores.best_step.value();
+      const std::filesystem::path kept =
+          set_best_aside(describe(step, {.early_stopping = scores}), best_);
+      reporter_.say(fmt::format("the best weights, of step {}, are kept in {}", step, shown(kept)));
+      divergence.best = kept.filename();
+    }
+    write_divergence(folder_, divergence);
   });
 }
 

@@ -87,8 +87,9 @@ class Checkpointer {
   /// Throws the error of a save in the background, if that has failed, or of a lost folder. Each
   /// rank calls this on its own.
   void check_saving();
-  /// Lets a rerun with other optimiser settings go back to the checkpoint of `healthy_step`.
-  void record_divergence(int64_t healthy_step);
+  /// Lets a rerun with other optimiser settings go back to the checkpoint of `healthy_step`, and
+  /// sets the best weights aside, which may be from after that.
+  void record_divergence(int64_t healthy_step, const EarlyStoppingState& scores);
 
   // These are for an elastic job, and each rank calls them on its own.
 
@@ -111,12 +112,14 @@ class Checkpointer {
 
   RankFiles& files();
   Shared write_lasting(const FileContents& contents);
+  Checkpoint describe(int64_t step, RunState progress) const;
   void commit(Checkpoint checkpoint, const Shared& own, std::span<const Shared> linked);
   void find_start(const Verifier& verify);
   Facts identity_before() const;
   void refuse_other_run() const;
   Shared group_of_resumed(const std::string& group) const;
-  void set_best_aside();
+  std::filesystem::path set_best_aside(Checkpoint checkpoint, const Shared& best);
+  void link(const Shared& shared, const std::filesystem::path& folder) const;
   void rewind_folder();
   Shared write_shared(const FileContents& contents);
   void on_first_rank(const std::function<void()>& work) const;
@@ -133,8 +136,8 @@ class Checkpointer {
   // These are rank 0's.
   std::optional<CheckpointWriter> checkpoints_;
   bool has_diverged_ = false;
-  bool goes_back_ = false;
-  bool has_incomparable_best_ = false;  ///< To the checkpoint from before the divergence.
+  bool goes_back_ = false;    ///< To the checkpoint from before the divergence.
+  Shared incomparable_best_;  ///< By another metric or evaluation set.
   std::optional<DataGuard> data_guard_;
   std::filesystem::path latest_;  ///< That is complete. A save in the background changes it.
 
