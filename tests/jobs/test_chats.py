@@ -56,6 +56,15 @@ SYSTEM = {"role": "system", "content": "s"}
             "<s><|turn|>s\ns<|end|>" + ONE_TURN[3:],
         ),
         ({"instruction": "q", "input": "", "output": "r"}, ONE_TURN),
+        ({"instruction": "q", "question": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
+        (
+            {"instruction": "q", "input": "x", "prompt": "q x", "completion": "r"},
+            ONE_TURN.replace("q", "q x"),
+        ),
+        (
+            {"system": "s", "messages": [SYSTEM, *turns("q", "r")]},
+            "<s><|turn|>s\ns<|end|>" + ONE_TURN[3:],
+        ),
         ({"instruction": "q", "input": "x", "output": "r"}, ONE_TURN.replace("q", "q\n\nx")),
         (
             {"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "r"}]},
@@ -143,6 +152,7 @@ def test_a_file_as_it_is_saved_gives_the_clean_files_result(job, form):
             '{"messages": [{"role": "assistant", "tool_calls": [{"name": "w", "arguments": ""}]}]}',
             "does not write its tool calls",
         ),
+        ('{"system": "a", "messages": [{"role": "system", "content": "b"}]}', "and another"),
         ('{"chat": 1}', "this row has 'chat'"),
         ('{"messages": [{"role": "narrator", "content": "x"}]}', "'narrator'"),
         ('{"messages": [{"role": "user"}]}', "no 'content'"),
@@ -201,6 +211,12 @@ def test_what_is_cut_is_counted_and_no_step_trains_on_nothing(job):
         "rows left out for lack of an answer to learn": 1,
     }
     assert re.search(r"fills the 24 tokens: 1, \S+rows.jsonl:1\n", run.log)
+
+
+def test_a_row_whose_completion_is_null_is_left_out_and_counted(job):
+    use_rows(job, [{"prompt": "e", "completion": answer} for answer in ("f", None)])
+    counts = job.train("train.batch_size=1").summary()["data"]["data.train"]
+    assert counts == {"rows left out for lack of an answer to learn": 1}
 
 
 def test_answers_of_1_and_of_200_tokens_count_by_their_tokens(job):

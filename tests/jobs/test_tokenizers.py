@@ -248,6 +248,22 @@ def test_the_config_says_whether_metaspace_marks_the_first_word(tmp_path, adds):
     assert ours["input_ids"][ours["attention_mask"] == 1].tolist() == [2 if adds else 1, 2]
 
 
+@pytest.mark.parametrize("kind", ["llama 2", "mistral"])
+@pytest.mark.parametrize(("keys", "scheme"), [({}, "first"), ({"legacy": True}, "always")])
+def test_llamas_class_marks_words_as_its_legacy_says(tmp_path, kind, keys, scheme):
+    tokenizer = KINDS[kind]()
+    tokenizer.add_special_tokens(["<|end|>"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    config = {"tokenizer_class": "LlamaTokenizer", "pad_token": "<|end|>"} | keys
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    # As transformers 5 builds it.
+    tokenizer.normalizer = normalizers.Sequence([])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace("▁", scheme, False)
+    text = " the cat<|end|>the dog"
+    ours = load(tmp_path, table(tmp_path, [[text]], tokenizer="tokenizer.json"))
+    assert ours["input_ids"][ours["attention_mask"] == 1].tolist() == tokenizer.encode(text).ids
+
+
 @pytest.mark.parametrize("kind", ["llama 2", "mistral", "unigram"])
 @pytest.mark.parametrize("blank", [" . \n", " ", ""], ids=["full stops", "one line", "no blanks"])
 def test_a_long_text_is_tokenized_in_pieces_as_it_would_be_whole(tmp_path, kind, blank):

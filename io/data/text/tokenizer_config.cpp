@@ -111,9 +111,25 @@ void set_first_mark(Json& part, bool is_wanted) {
   part["prepend_scheme"] = is_wanted ? "always" : "never";
 }
 
+/// Llama's class marks words' starts with a Metaspace, though its older files have normalisers do
+/// that. Only a `legacy` one has a mark after each special token.
+void mark_words_as_llama(Json& json, bool is_legacy) {
+  const Json& splitter = json["pre_tokenizer"];
+  const bool has_marks = splitter.is_null()
+                             ? json["normalizer"].dump().find("▁") != std::string::npos
+                             : member<std::string>(splitter, "type", "") == "Metaspace";
+  if (!has_marks) return;
+  json["normalizer"] = nullptr;
+  json["pre_tokenizer"] = {{"type", "Metaspace"},
+                           {"replacement", "▁"},
+                           {"prepend_scheme", is_legacy ? "always" : "first"},
+                           {"split", false}};
+}
+
 }  // namespace
 
 Json with_parts_of_config(Json json, const Json& config) {
+  if (config.contains("legacy")) mark_words_as_llama(json, config["legacy"]);
   // The classes of BERT, GPT-2 and their kin build these parts from the config.
   const auto put = [&](const char* part, const char* type, const char* key, const char* given) {
     if (config.contains(given) && json[part].is_object() && json[part]["type"] == type)
@@ -155,6 +171,8 @@ std::string overriding_keys(std::string_view config, std::string_view json) {
     // These classes take the file's parts as they are.
     const auto kind = member<std::string>(given, "tokenizer_class", "");
     if (kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend") return kept.dump();
+    if (kind == "LlamaTokenizer" || kind == "LlamaTokenizerFast")
+      kept["legacy"] = member(given, "legacy", false);
     for (const char* key :
          {"do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space"}) {
       if (given.contains(key) && given[key].is_boolean()) kept[key] = given[key];

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
+#include <utility>
 
 #include "core/base/error.h"
 #include "io/data/dataset/words.h"
@@ -83,7 +84,8 @@ class ChatBuilder {
     }
     chat_.variables["messages"] = ChatJson::array();
     const ChatJson* system = first_member(row, {"system", "system_prompt", "system_message"});
-    if (system != nullptr && *system != "") add("system", text_in(*system), false);
+    has_own_system_ = system != nullptr && *system != "";
+    if (has_own_system_) add("system", text_in(*system), false);
   }
 
   void add(const std::string& role, const std::string& content, bool trains) {
@@ -109,6 +111,11 @@ class ChatBuilder {
     const std::string role = role_of(message);
     if (content == nullptr && member_of(message, "tool_calls") == nullptr)
       throw BadSample("a message has no 'content'");
+    if (role == "system" && std::exchange(has_own_system_, false) && chat_.is_target.size() == 1) {
+      const std::string own = chat_.variables["messages"][0]["content"];
+      if (content != nullptr && trimmed(text_in(*content)) == trimmed(own)) return;
+      throw BadSample("it has a system prompt, and another among its messages");
+    }
     add(role, content != nullptr ? text_in(*content) : "",
         trains && (weight == nullptr || *weight == 1));
     ChatJson& added = chat_.variables["messages"].back();
@@ -120,9 +127,25 @@ class ChatBuilder {
   }
 
   Chat chat_;
+  bool has_own_system_;  ///< Whether the row has a system prompt, and no message has had one.
 };
 
-/// A question as text is one turn with its `input`, after any `history` of questions and answers.
+/// Every part of a question, in one text. A `prompt` is often written from the other parts, so what
+/// it has already is not added again.
+std::string whole_question(const ChatJson& row) {
+  const ChatJson* prompt = member_of(row, "prompt");
+  const std::string written = prompt != nullptr ? text_in(*prompt) : "";
+  std::vector<std::string> parts;
+  for (const char* key : {"instruction", "prompt", "question", "input", "context"}) {
+    const ChatJson* part = member_of(row, key);
+    const std::string text = part != nullptr ? text_in(*part) : "";
+    if (text.empty() || std::ranges::count(parts, text) > 0) continue;
+    if (part == prompt || written.find(text) == std::string::npos) parts.push_back(text);
+  }
+  return fmt::to_string(fmt::join(parts, "\n\n"));
+}
+
+/// A question as text is one turn, after any `history` of questions and answers.
 void add_prompt(ChatBuilder& builder, const ChatJson& row, const ChatJson& prompt, bool trains) {
   const ChatJson* history = member_of(row, "history");
   for (const ChatJson& pair : history != nullptr ? *history : ChatJson::array()) {
@@ -132,13 +155,7 @@ void add_prompt(ChatBuilder& builder, const ChatJson& row, const ChatJson& promp
     builder.add("assistant", text_in(pair[1]), trains);
   }
   if (prompt.is_structured()) return builder.add_turns(prompt, "user", false);
-  std::string question = text_in(prompt);
-  for (const char* key : {"input", "context"}) {
-    const ChatJson* more = member_of(row, key);
-    if (more != nullptr && more != &prompt && !text_in(*more).empty())
-      question += "\n\n" + text_in(*more);
-  }
-  builder.add("user", question, false);
+  builder.add("user", whole_question(row), false);
 }
 
 Chat answered(const ChatJson& row, const ChatJson* prompt, const ChatJson& answer,
@@ -160,7 +177,7 @@ const ChatJson* messages_in(const ChatJson& row) {
 }
 
 const ChatJson* question_in(const ChatJson& row) {
-  return first_member(row, {"instruction", "prompt", "question", "input"});
+  return first_member(row, {"prompt", "instruction", "question", "input"});
 }
 
 /// Whether whole chats have a prompt among their messages already.
@@ -178,12 +195,16 @@ bool is_repeated(const ChatJson& prompt, const ChatJson& messages) {
 }  // namespace
 
 Chat chat_in(const Chat::Json& row) {
-  const ChatJson* answer = first_member(row, {"completion", "output", "response", "answer"});
+  const auto answers = {"completion", "output", "response", "answer"};
+  const ChatJson* answer = first_member(row, answers);
   const ChatJson* messages = messages_in(row);
   if (messages != nullptr &&
       (answer == nullptr || messages->empty() || role_of(messages->back()) == "assistant"))
     return answered(row, nullptr, *messages, true);
   const ChatJson* prompt = messages != nullptr ? messages : question_in(row);
+  // A missing value, as pandas writes it.
+  const auto is_there = [&](const char* key) { return row.contains(key); };
+  if (answer == nullptr && prompt != nullptr && std::ranges::any_of(answers, is_there)) return {};
   if (answer == nullptr || prompt == nullptr) {
     throw BadSample(
         fmt::format("a chat needs 'messages', or 'conversations', or 'prompt' and 'completion', or "

@@ -93,7 +93,8 @@ class TaggedWords final : public Dataset {
     std::ranges::fill(labels, kNoTarget);
     const std::vector<int64_t> starts = word_starts(sample);
     for (size_t word = 0; word < starts.size(); ++word) {
-      if (starts[word] >= 0) labels[starts[word]] = numbers_[sentence.labels[word]];
+      if (starts[word] >= 0 && sentence.labels[word] != kNoTarget)
+        labels[starts[word]] = numbers_[sentence.labels[word]];
     }
   }
 
@@ -204,7 +205,9 @@ class TaggedWords final : public Dataset {
         tokens + sentence.closing_tokens)
       throw BadSample(
           "its words have other tokens together than apart, so their labels cannot be placed");
-    for (const std::string& label : labels) sentence.labels.push_back(labels_.add(label));
+    for (const std::string& label : labels)
+      sentence.labels.push_back(label == std::to_string(kNoTarget) ? kNoTarget
+                                                                   : labels_.add(label));
     content_.add(fmt::format("{}\t{}\n", sentence.text, fmt::join(labels, " ")));
     sentences_.push_back(std::move(sentence));
   }
