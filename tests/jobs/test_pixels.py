@@ -224,13 +224,17 @@ def test_a_model_that_takes_the_channels_last(job, rescales):
     assert "end data.transforms with channels_last" in job.train(output="other", status=2).log
 
 
-def test_masks_whose_palettes_differ_are_refused(job):
+@pytest.mark.parametrize("colours", [([255, 0, 0], [0, 0, 255]), ([2, 2, 2], [0, 0, 0])])
+def test_masks_whose_palettes_differ_are_refused(job, colours):
+    first, second = colours
     for folder in ("images", "masks"):
         (job.folder / folder).mkdir()
-    for i, palette in enumerate([[255, 0, 0, 0, 0, 255], [0, 0, 255, 255, 0, 0]]):
+    for i, palette in enumerate([first + second, second + first]):
         Image.new("RGB", (8, 8)).save(job.folder / f"images/{i}.png")
         mask = Image.fromarray(np.eye(8, dtype=np.uint8)).convert("P")
         mask.putpalette(palette)
         mask.save(job.folder / f"masks/{i}.png")
     job.config["data"]["train"] = {"format": "image_pairs", "images": "images", "masks": "masks"}
-    assert "#0000ff is the label 1 in 0.png, and 0 in 1.png" in job.train(status=2).log
+    assert (
+        f"#{bytes(second).hex()} is the label 1 in 0.png, and 0 in 1.png" in job.train(status=2).log
+    )

@@ -100,8 +100,21 @@ def use_column(job, column, cells):
         ("contact", [f"555-10{i}-1234" for i in range(3)] * 20),
         ("account_number", [f"AC-{100000 + i}" for i in range(3)] * 20),
         ("PolicyNo", [f"P{70000 + i}" for i in range(3)] * 20),
+        *[(column, [f"C{i}" for i in range(9)] * 6) for column in ("cust_id", "SubjectID")],
+        ("patient_names", ["Okafor", "Nkosi", "Zhou"] * 20),
+        ("passwords", ["hunter", "letmein", "qwerty"] * 20),
+        ("stored", [f"$2b$12${letter * 20}" for letter in "ab"] * 20),
+        ("file", [f"scans/okafor_{i}.dcm" for i in range(3)] * 20),
+        ("site", ["none", "www.example.org/okafor"] * 20),
+        ("from", ["none", "zoë@müller.example"] * 20),
+        ("from", ["fe80::b", "fe80::c"] * 20),
+        ("call", ["+44 7700 900100", "+44 7700 900101"] * 20),
+        (
+            "note",
+            [f"患者{name}昨天因为胸口疼痛住院了" for name in "甲乙丙丁戊己庚辛壬癸子丑寅"] * 4,
+        ),
     ],
-    ids=range(15),
+    ids=range(26),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)
@@ -123,8 +136,10 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
         ("credit_card", ["Visa", "Amex", "Discover"]),
         ("app_version", ["1.2.3.4", "1.2.3.5", "2.0.0.1"]),
         ("aspect_ratio", ["16:9", "4:3", "16:10"]),
+        ("store_id", [f"CA_{i}" for i in range(9)]),
+        ("unit", ["km/h", "m/s", "Yes/No", "w/o"]),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_places_and_kinds_stay_categories(job, column, cells):
     use_column(job, column, cells * 12)

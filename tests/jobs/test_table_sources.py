@@ -410,6 +410,43 @@ def test_a_timedelta_in_json_is_its_seconds(tmp_path):
     assert load(tmp_path, table("t.jsonl", "jsonl"))["input"][:3, 0].tolist() == [-90, 1.5, 259200]
 
 
+def test_many_timedeltas_in_json_are_no_identifiers(tmp_path):
+    seconds = np.arange(-20, 20) * 25200 + 0.125
+    frame = pd.DataFrame({"wait": pd.to_timedelta(seconds, "s"), "y": 0.5})
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True, date_format="iso")
+    np.testing.assert_array_equal(load(tmp_path, table("t.jsonl", "jsonl"))["input"][:, 0], seconds)
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "problem"),
+    [
+        ("America/New_York", "t.jsonl", "were local"),
+        ("Europe/London", "t.jsonl", "were local"),
+        ("UTC", "tokyo.csv", "were in UTC"),
+        ("UTC", "t.jsonl", None),
+        ("Europe/London", "tokyo.csv", None),
+    ],
+)
+def test_times_in_utc_do_not_stand_for_local_ones(tmp_path, trained, later, problem):
+    frame = pd.DataFrame({"at": pd.date_range("2024", periods=40, freq="200h", tz=trained), "y": 1})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True, date_format="iso")
+    frame.assign(at=frame["at"].dt.tz_convert("Asia/Tokyo")).to_csv(tmp_path / "tokyo.csv")
+    sets = table("t.parquet", "parquet"), "eval"
+    other = table(later, later.partition(".")[2])
+    if problem:
+        assert problem in refusal(tmp_path, *sets, eval=other)
+    else:
+        assert len(load(tmp_path, *sets, eval=other)["input"]) == 40
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 2"])
+def test_values_without_a_name_are_not_passed_over(tmp_path, name):
+    pd.DataFrame({"x": [0.5, 2], name: [0.25, 3], "y": 0.5}).to_csv(tmp_path / "t.csv")
+    assert "column 3 has values, but" in refusal(tmp_path, table("t.csv"))
+    assert load(tmp_path, table("t.csv", features="x"))["input"].shape == (2, 1)
+
+
 @pytest.mark.parametrize("name", ["t.csv.tar", "t.csv.tar.gz"])
 def test_a_table_in_a_tar_archive_is_named_as_that(tmp_path, name):
     pd.DataFrame({"x": [1, 2], "y": 0.5}).to_csv(tmp_path / name, index=False)

@@ -116,6 +116,7 @@ bool scan_zone(MomentScanner& text, std::string_view word, Moment& moment) {
   if (!word.empty() && !spells(word, "z") && !spells(word, "utc") && !spells(word, "gmt"))
     return false;
   const char sign = text.take_one_of("+-");
+  if (!word.empty()) moment.zone = Moment::Zone::utc;
   if (sign == 0) return text.is_at_end();
   const std::string_view digits = text.digits();
   const int hours = small_number(digits.substr(0, 2));
@@ -123,6 +124,7 @@ bool scan_zone(MomentScanner& text, std::string_view word, Moment& moment) {
                       : digits.size() == 4       ? small_number(digits.substr(2))
                                                  : 0;
   moment.utc_offset = int64_t{sign == '-' ? -60 : 60} * ((hours * 60) + minutes);
+  moment.zone = moment.utc_offset == 0 ? Moment::Zone::zero_offset : Moment::Zone::other_offset;
   return hours >= 0 && hours <= 14 && minutes >= 0 && minutes < 60 && text.is_at_end();
 }
 

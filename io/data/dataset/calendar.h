@@ -20,9 +20,13 @@ std::optional<DateOrder> date_order_named(std::string_view name);
 
 /// A date, a time of day, or both, as the clock on the wall shows it.
 struct Moment {
+  /// `Z` is UTC, and `+00:00` may also be London's winter.
+  enum class Zone : uint8_t { none, utc, zero_offset, other_offset };
+
   std::optional<int64_t> day;  ///< From 1970-01-01.
   double seconds = 0;          ///< From midnight.
   int64_t utc_offset = 0;      ///< In seconds.
+  Zone zone = Zone::none;
 
   /// Seconds from 1970 in UTC.
   double instant() const;

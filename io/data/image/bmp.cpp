@@ -32,13 +32,12 @@ class BmpReader {
   }
 
   Image::Header header() const {
-    const std::vector<uint32_t> colours = unless_grey(palette_);
     return {.height = std::abs(rows_),
             .width = width_,
-            .is_grey = bits_ <= 8 && colours.empty(),
+            .is_grey = bits_ <= 8 && is_grey_palette(palette_),
             .bits = static_cast<int>(std::min(bits_, 8U)),
             .has_alpha = masks_[3] != 0,
-            .palette = colours};
+            .palette = palette_};
   }
 
   Bitmap decode(Levels levels, const Decoding& decoding) const {

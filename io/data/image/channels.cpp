@@ -59,9 +59,8 @@ Bitmap over_background(Bitmap bitmap) {
   });
 }
 
-std::vector<uint32_t> unless_grey(std::vector<uint32_t> palette) {
-  if (std::ranges::all_of(palette, is_grey_colour)) palette.clear();
-  return palette;
+bool is_grey_palette(std::span<const uint32_t> palette) {
+  return std::ranges::all_of(palette, is_grey_colour);
 }
 
 Bitmap through_palette(const Bitmap& indices, std::span<const uint32_t> palette) {

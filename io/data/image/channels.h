@@ -19,8 +19,8 @@ constexpr uint32_t packed_colour(uint32_t red, uint32_t green, uint32_t blue) {
   return (red << 16) | (green << 8) | blue;
 }
 constexpr bool is_grey_colour(uint32_t colour) { return colour == (colour & 0xFF) * 0x010101; }
-/// A palette, or nothing if all its colours are grey.
-std::vector<uint32_t> unless_grey(std::vector<uint32_t> palette);
+/// Also if it is empty.
+bool is_grey_palette(std::span<const uint32_t> palette);
 /// The colours of indices of 8 bits. Throws a `BadSample` for one that the palette lacks.
 Bitmap through_palette(const Bitmap& indices, std::span<const uint32_t> palette);
 Bitmap without_alpha(Bitmap bitmap);

@@ -190,7 +190,7 @@ Bitmap Image::labels() const {
 
 Bitmap Image::above(int64_t level) const {
   const bool is_as_stored =
-      file_.empty() || is_jpeg() || !header_.palette.empty() || decoding_.is_lenient;
+      file_.empty() || is_jpeg() || !is_grey_palette(header_.palette) || decoding_.is_lenient;
   // A palette's transparency says nothing that its greys do not.
   const Decoding decoding{.ignores_alpha = decoding_.ignores_alpha || !header_.has_alpha};
   const Bitmap greys = is_as_stored

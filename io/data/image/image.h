@@ -53,7 +53,7 @@ class Image {
     int bits = 8;            ///< Of a stored level, from 1 to 16.
     bool has_alpha = false;  ///< As a channel of its own.
     bool is_lossy = false;
-    std::vector<uint32_t> palette;  ///< As 0xRRGGBB, if it has one with any colour but grey.
+    std::vector<uint32_t> palette;  ///< As 0xRRGGBB, if it has one.
     size_t data_offset = 0;         ///< Where the compressed pixels begin.
   };
 

@@ -87,7 +87,7 @@ class PngReader {
     std::vector<uint32_t> palette;
     for (const auto& [red, green, blue] : std::span(colours, count))
       palette.push_back(packed_colour(red, green, blue));
-    return unless_grey(std::move(palette));
+    return palette;
   }
 
   size_t size_;

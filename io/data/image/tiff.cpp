@@ -39,12 +39,12 @@ class TiffReader {
   TiffReader& operator=(const TiffReader&) = delete;
 
   Image::Header header() const {
-    const std::vector<uint32_t> colours = unless_grey(palette());
+    const std::vector<uint32_t> colours = palette();
     const int orientation = tag<uint16_t>(TIFFTAG_ORIENTATION);
     const int compression = tag<uint16_t>(TIFFTAG_COMPRESSION);
     return {.height = tag<uint32_t>(TIFFTAG_IMAGELENGTH),
             .width = tag<uint32_t>(TIFFTAG_IMAGEWIDTH),
-            .is_grey = bands_ < 3 && colours.empty(),
+            .is_grey = bands_ < 3 && is_grey_palette(colours),
             .orientation = std::clamp(orientation, 1, 8),
             .bits = bits_,
             .has_alpha = is_plain() && bands_ % 2 == 0,

@@ -9,6 +9,7 @@
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/images/image_files.h"
 #include "io/data/formats/images/mask_colours.h"
+#include "io/data/image/channels.h"
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 
@@ -255,7 +256,10 @@ class ImagePairs final : public ImageFiles {
       int64_t& turn = index.columns[orientation].emplace_back();
       try {
         Image mask = reader.open(root / own);
-        const Image::Header header = mask.header();
+        Image::Header header = mask.header();
+        // A threshold is on the greys themselves, wherever they are in the palette.
+        if (!settings["mask_threshold"].is_null() && is_grey_palette(header.palette))
+          header.palette.clear();
         turn = reader.orientation_from(images / name, header);
         census.add(reader.labels(std::move(mask), turn), header,
                    std::ssize(index.columns[image_name]), own);

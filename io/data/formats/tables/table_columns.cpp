@@ -19,6 +19,8 @@ namespace {
 
 using Kind = TableColumn::Kind;
 
+constexpr std::array<std::string_view, 4> kZoneNames{"", "utc", "zero_offset", "other_offset"};
+
 std::set<size_t> places_of(const Setting& names, const CsvLayout& layout) {
   std::set<size_t> places;
   for (const std::string& name : texts_of(names)) places.insert(layout.place_of(name));
@@ -35,6 +37,10 @@ Setting store_columns(const std::vector<TableColumn>& columns) {
     if (column.kind == Kind::moment) {
       stored.back().set("dates", column.has_dates);
       stored.back().set("times", column.has_times);
+      std::vector<std::string> zones;
+      for (const Moment::Zone zone : column.zones)
+        zones.emplace_back(kZoneNames.at(static_cast<size_t>(zone)));
+      if (!zones.empty()) stored.back().set("zones", list_of(zones));
     }
     if (column.kind == Kind::number || column.kind == Kind::moment) continue;
     if (column.kind == Kind::labels) stored.back().set("separator", column.separator);
@@ -59,6 +65,10 @@ std::vector<TableColumn> parse_columns(const Setting& stored) {
       column.has_dates = dates->flag();
       column.has_times = entry["times"].flag();
     }
+    if (const Setting* zones = entry.find("zones")) {
+      for (const std::string& name : texts_of(*zones))
+        column.zones.insert(Moment::Zone(std::ranges::find(kZoneNames, name) - kZoneNames.begin()));
+    }
     const Setting* categories = entry.find("categories");
     if (categories == nullptr) continue;
     column.kind = entry["folded"].flag() ? Kind::word : Kind::category;
@@ -77,6 +87,36 @@ std::vector<TableColumn> parse_columns(const Setting& stored) {
       column.categories.emplace(name, std::ssize(column.categories));
   }
   return columns;
+}
+
+/// A spreadsheet's margin, or the row numbers that pandas writes.
+bool is_unnamed(std::string_view column) {
+  return column.empty() || column.starts_with("Unnamed: ");
+}
+
+bool takes_other_columns(const Setting& settings) {
+  return texts_of(settings["features"]).empty() && texts_of(settings["text"]).empty() &&
+         settings["image"].is_null();
+}
+
+/// An index comes before the named columns, and a margin is mostly empty.
+void refuse_unnamed_values(const Setting& settings, const CsvLayout& layout) {
+  if (!takes_other_columns(settings)) return;
+  const std::vector<std::string> named = columns_named_in(settings);
+  bool follows_a_name = false;
+  for (size_t place = 0; place < layout.header.size(); ++place) {
+    const std::string_view name = layout.header[place];
+    follows_a_name = follows_a_name || !is_unnamed(name);
+    if (!follows_a_name || !is_unnamed(name) || name.starts_with("Unnamed: 0") ||
+        std::ranges::count(named, name) > 0)
+      continue;
+    const auto has_value = [&](const Cells& row) { return !is_missing(row[place]); };
+    if (2 * std::ranges::count_if(layout.first_rows, has_value) <= std::ssize(layout.first_rows))
+      continue;
+    settings.reject(fmt::format(
+        "column {} has values, but {}; give it a name, or list the columns to take in 'features'",
+        place + 1, name.empty() ? "no name" : "only the name " + excerpt(name)));
+  }
 }
 
 }  // namespace
@@ -202,6 +242,22 @@ std::optional<double> TableColumn::number(std::string_view cell, const Dialect& 
                               excerpt(cell), remedy));
 }
 
+void TableColumn::require_zone_of_training(std::string_view cell, const Dialect& dialect) const {
+  using enum Moment::Zone;
+  if (zones.empty()) return;
+  const Moment::Zone own = moment(cell, dialect).value_or(Moment()).zone;
+  if (own == none || zones.contains(own)) return;
+  const bool were_local = zones.contains(other_offset);
+  const bool are_both_utc =
+      own != other_offset && (!were_local || (own == zero_offset && zones.contains(utc)));
+  if (are_both_utc) return;
+  throw BadSample(fmt::format(
+      "column {} has {}, but the training rows' times were {}, so its hour and day would mean "
+      "something else; write it in their zone, or without a zone (pandas's to_json writes UTC, and "
+      "its to_csv and to_parquet keep the zone)",
+      excerpt(name), excerpt(cell), were_local ? "local" : "in UTC"));
+}
+
 TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout, int version) {
   const std::set<size_t> categorical = places_of(settings["categorical"], layout);
   const Setting& missing = settings["missing"];
@@ -252,6 +308,7 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
   if ((schema.has_labels() || schema.is_multi_label()) && settings["standardize_target"].flag())
     settings["standardize_target"].reject("the target is a class, not a number");
 
+  if (version > 1) refuse_unnamed_values(settings, layout);
   for (const size_t place : places_of_features(settings, layout)) {
     const ColumnSurvey survey(layout, place);
     if (version > 1 && !categorical.contains(place)) {
@@ -287,8 +344,7 @@ std::vector<std::string> columns_named_in(const Setting& settings) {
 std::string problem_of_identifiers(std::string_view column) {
   return fmt::format(
       "column {} holds identifiers, such as names or addresses, which the model's file would list "
-      "as "
-      "categories; put it in 'drop' or 'text', or in 'categorical' if they may be passed on",
+      "as categories; put it in 'drop' or 'text', or in 'categorical' if they may be passed on",
       excerpt(column));
 }
 
@@ -303,15 +359,12 @@ std::vector<size_t> places_of_features(const Setting& settings, const CsvLayout&
       settings["features"].reject(
           fmt::format("'{}' is also in 'target', 'text', 'image' or 'drop'", name));
   }
-  if (!places.empty() || !texts_of(settings["text"]).empty() || !settings["image"].is_null())
-    return places;
+  if (!takes_other_columns(settings)) return places;
   const std::set<size_t> categorical = places_of(settings["categorical"], layout);
-  // A column without a name is a spreadsheet's margin, or the row numbers that pandas writes.
   for (size_t place = 0; place < layout.header.size(); ++place) {
     const std::string_view name = layout.header[place];
     if (layout.traits_of(place).is_index && !categorical.contains(place)) continue;
-    if (!name.empty() && !name.starts_with("Unnamed: ") && !taken.contains(place))
-      places.push_back(place);
+    if (!is_unnamed(name) && !taken.contains(place)) places.push_back(place);
   }
   if (places.empty() && !texts_of(settings["drop"]).empty()) {
     settings.reject(fmt::format(

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,7 +37,8 @@ struct TableColumn {
   bool is_boolean = false;    ///< Whether it has true and false for 1 and 0.
   bool has_dates = false;     ///< In the training rows.
   bool has_times = false;
-  std::string separator;  ///< Between labels.
+  std::set<Moment::Zone> zones;  ///< Those that the training rows name.
+  std::string separator;         ///< Between labels.
 
   bool is_category() const { return kind == Kind::category || kind == Kind::word; }
   /// How many features it gives.
@@ -47,6 +49,9 @@ struct TableColumn {
   std::vector<std::string> labels(std::string_view cell) const;
   /// Nothing if it is missing. Throws a `BadSample` if the cell is anything else but a moment.
   std::optional<Moment> moment(std::string_view cell, const Dialect& dialect) const;
+  /// Throws a `BadSample` for a time in UTC if training had local ones, and the reverse, since the
+  /// features are those of the clock on the wall.
+  void require_zone_of_training(std::string_view cell, const Dialect& dialect) const;
   /// The category that a cell stands for, or an empty text for none.
   std::string category(std::string_view cell) const;
   /// Nothing if it is missing. Throws a `BadSample` if the cell is anything else but a number.

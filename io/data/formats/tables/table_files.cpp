@@ -117,7 +117,8 @@ void write_json_cell(const nlohmann::ordered_json& value, CopyWriter& writer) {
   if (value.is_boolean()) return writer.text(value.get<bool>() ? "True" : "False");
   if (value.is_object() || std::ranges::any_of(value, &nlohmann::ordered_json::is_structured))
     return writer.unreadable(
-        "holds nested objects or lists, which tutti cannot read; list it in 'drop'");
+        "holds nested objects or lists, which tutti cannot read; list it in 'drop', or if the "
+        "file is from pandas's to_json, write it with orient='records'");
   writer.text(value.dump());
 }
 

@@ -77,6 +77,7 @@ void TableFit::add(const TableRecord& record) {
             excerpt(column.name), excerpt(cell)));
       }
       means_[i].add(moment->trend());
+      if (moment->zone != Moment::Zone::none) column.zones.insert(moment->zone);
       column.has_dates = column.has_dates || moment->day;
       column.has_times = column.has_times || !moment->day || moment->seconds > 0;
     }

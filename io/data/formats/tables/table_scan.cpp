@@ -198,6 +198,8 @@ class TableScan {
       index.text.append(name).push_back('\0');
     }
     record.write_features<float>(nullptr, remedy_for_missing(is_for_prediction_));
+    for (size_t i = 0; i < schema_.features.size(); ++i)
+      schema_.features[i].require_zone_of_training(record.feature(i), record.dialect());
     if (!schema_.texts.empty()) index.columns[kLengthColumn].back() = coder_.length(record.texts());
     if (schema_.has_labels()) {
       const std::string label = schema_.targets[0].is_numeric && !schema_.targets[0].is_text

@@ -107,7 +107,8 @@ bool is_personal_number(std::string_view cell) {
   constexpr int kLeastDigits = 9;
   static const std::regex pattern(
       R"(^(\d{4}([- ]\d{4}){3}|\d{4}[- ]\d{6}[- ]\d{5}|[a-z]{2}\d\d ?[a-z\d]{4}( ?\d{4}){2}[ \d]*|)"
-      R"(\d{3}-\d\d-\d{4}|(\+?1[-. ])?(\d{3}[-.]|\(\d{3}\) ?)\d{3}[-.]\d{4})$)",
+      R"(\d{3}-\d\d-\d{4}|(\+?1[-. ])?(\d{3}[-.]|\(\d{3}\) ?)\d{3}[-.]\d{4}|)"
+      R"(\+\d{1,3}([- ]\(?\d+\)?){0,3}[- ]\d{4,8})$)",
       std::regex::icase);
   return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
 }
@@ -117,7 +118,11 @@ bool is_free_text(const std::set<std::string_view>& values) {
   constexpr size_t kMostAnswers = 12;
   constexpr int kLeastWords = 8;
   const auto is_sentence = [](std::string_view cell) {
-    return std::ranges::count(cell, ' ') + 1 >= kLeastWords;
+    // Chinese and Japanese have no blanks, and about two characters to a word.
+    const auto begins_ideograph = [](unsigned char byte) { return byte >= 0xE3 && byte <= 0xE9; };
+    return std::ranges::count(cell, ' ') + 1 +
+               (std::ranges::count_if(cell, begins_ideograph) / 2) >=
+           kLeastWords;
   };
   return values.size() > kMostAnswers &&
          2 * std::ranges::count_if(values, is_sentence) > std::ssize(values);
@@ -169,11 +174,17 @@ bool is_missing(std::string_view cell) {
 }
 
 bool is_address(std::string_view cell) {
-  static const std::regex pattern(R"(\w@[\w-]+\.\w|://|^[/~][\w.-]*/\w|^[A-Za-z]:\\)");
+  static const std::regex pattern(
+      R"([^\s@]@[^\s@.]+\.[A-Za-z]|://|^www\.|^[/~][\w.-]*/\w|^[A-Za-z]:\\|)"
+      R"(^[\w.-]+[/\\]\S*\w\.[A-Za-z]\w{1,3}$)");
   static const std::regex host(R"(^\d{1,3}(\.\d{1,3}){3}$)");
   static const std::regex device(R"(^[\da-f]{2}([:-][\da-f]{2}){5}$)", std::regex::icase);
   if (cell.size() == 17 && cell[2] == cell[14] && holds(cell, device)) return true;
-  return (cell.find_first_of("@/\\") != std::string_view::npos && holds(cell, pattern)) ||
+  static const std::regex host_6(
+      R"(^([\da-f]{1,4}(:[\da-f]{1,4}){7}|[\da-f]{4}[\da-f:]*::[\da-f:]*)$)", std::regex::icase);
+  if (std::ranges::count(cell, ':') >= 2 && holds(cell, host_6)) return true;
+  return ((cell.find_first_of("@/\\") != std::string_view::npos || cell.starts_with("www.")) &&
+          holds(cell, pattern)) ||
          (std::ranges::count(cell, '.') == 3 && holds(cell, host));
 }
 
@@ -185,8 +196,9 @@ bool is_identifier(std::string_view column, std::string_view cell) {
   // The regular expression is slow, and nearly every category fails the tests before it.
   if (is_address(cell)) return !is_version(column, cell);
   static const std::regex secret_or_handle(
-      R"((password|passwd|pwd|secret|token|api_?key)=\S|^@\w{3})", std::regex::icase);
-  if (cell.find_first_of("=@") != std::string_view::npos && holds(cell, secret_or_handle))
+      R"((password|passwd|pwd|secret|token|api_?key)=\S|^@\w{3}|^\$\w+\$\S{16})",
+      std::regex::icase);
+  if (cell.find_first_of("=@$") != std::string_view::npos && holds(cell, secret_or_handle))
     return true;
   return is_personal_number(cell) ||
          (cell.size() >= kLeastLetters && std::ranges::count_if(cell, is_digit) >= 4 &&
@@ -197,19 +209,21 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   constexpr const char* kRoles =
       "(user|customer|client|patient|employee|person|account|student|teacher|doctor|physician|"
       "nurse|author|owner|manager|driver|member|passenger|player|guest|applicant|candidate|"
-      "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient)";
+      "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient|contact)";
   static const std::regex name(fmt::format(
-      "(^| )(surname|nickname|(first|last|full|given|family|middle|{0}) ?name|{0} ?id)$|"
+      "(^| )(surname|nickname|(first|last|full|given|family|middle|{0}) ?names?|{0} ?id)$|"
       "^(user|login|author|assignee|reviewer|doctor|physician|salesperson|salesman|assigned to|"
       "(creat|updat|modifi|edit|enter|approv|review|submitt|handl)ed by)$",
       kRoles));
   static const std::regex role(fmt::format(
       "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{})$|^name$|ed by$", kRoles));
-  static const std::regex number(fmt::format(
-      "(^| )({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|passport|phone|telephone|tel|mobile|"
-      "fax|social security|nhs)( ?(id|no|nr|num|number|#))?$|"
-      "(^| )(cell|routing|insurance|membership|tax|national) ?(id|no|nr|num|number|#)$",
-      kRoles));
+  static const std::regex number(
+      fmt::format("(^| "
+                  ")({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|vin|imei|serial|passport|"
+                  "phone|telephone|tel|mobile|"
+                  "fax|social security|nhs)( ?(id|no|nr|num|number|#))?$|"
+                  "(^| )(cell|routing|insurance|membership|tax|national) ?(id|no|nr|num|number|#)$",
+                  kRoles));
   static const std::regex place_or_firm(
       "(^| )(origin|destination|dest|airport|airline|carrier|station|port|city|town|county|"
       "district|state|province|region|country|brand|make|manufacturer|company)( (name|code))?$");
@@ -220,6 +234,14 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   };
   if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
     return true;
+  // An id is taken for somebody's, or for that of something of theirs, unless it is plainly not.
+  static const std::regex key("(^| )(id|ids|uid|uuid|guid)$");
+  static const std::regex key_of_thing(
+      "(^| )(product|item|sku|article|store|shop|outlet|branch|warehouse|site|plant|factory|line|"
+      "machine|sensor|station|route|cat|category|class|type|group|segment|dept|department|brand|"
+      "model|version|plan|campaign|channel|region|zone|city|state|country|market|team|course|"
+      "movie|genre|language|currency|status) [a-z]*ids?$");
+  if (values.size() >= kFewValues && holds(words, key) && !holds(words, key_of_thing)) return true;
   // Two values are an answer, such as whether a row has one. A few under a role may be its kinds.
   if (values.size() > 2 && holds(words, name)) return true;
   if (values.size() >= kFewValues && holds(words, role)) return true;
@@ -421,9 +443,13 @@ bool ColumnSurvey::is_initials() const {
 
 bool ColumnSurvey::is_identifying_words() const {
   static const std::regex secret(
-      "(^| )(ssn|iban|passport|password|passwd|pwd|secret|jwt|cookie|credentials?|"
+      "(^| )(ssn|iban|passport|passwords?( hash)?|passwd|pwd|secrets?|jwt|cookie|credentials?|"
       "(api|access|auth|secret|private|session|refresh|bearer|csrf|oauth|reset) ?(key|token))$");
-  if (is_mostly_numbers() || is_lists_of_words()) return false;
+  const auto is_phone = [](std::string_view cell) {
+    return cell[0] == '+' && is_personal_number(cell);
+  };
+  if (is_mostly_numbers()) return std::ranges::any_of(values_, is_phone);
+  if (is_lists_of_words() || is_timedeltas()) return false;
   const auto identifies = [&](std::string_view cell) { return is_identifier(name_, cell); };
   if (std::ranges::any_of(values_, identifies)) return true;
   static const std::regex token("(^| )(token|key|session|nonce)( id)?$");
