@@ -1,6 +1,7 @@
 #include "models/losses/last_layers.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -55,6 +56,16 @@ std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& no
   return is_fixed && (keeps_features || is_within_rows) ? before : std::nullopt;
 }
 
+/// A sigmoid, or something positive that is divided, as by its sum.
+bool gives_fractions(const Graph& graph, const Node& node) {
+  if (!is_map(node.op, ScalarOp::divide)) return is_map(node.op, ScalarOp::sigmoid);
+  const Node& part = graph.producer(graph.viewed(node.inputs[0]));
+  using enum ScalarOp;
+  return std::ranges::any_of(std::array{exp, abs, softplus, sigmoid, maximum, where},
+                             [&](ScalarOp scalar) { return is_map(part.op, scalar); }) ||
+         (is_map(part.op, multiply) && part.inputs[0] == part.inputs[1]);
+}
+
 }  // namespace
 
 std::vector<bool> find_layers(const Graph& graph) {
@@ -62,8 +73,9 @@ std::vector<bool> find_layers(const Graph& graph) {
   std::vector<bool> has_state(graph.nodes.size());
   std::vector<bool> is_layer(graph.nodes.size());
   const auto is_weight = [&](Value x) { return has_state[x.node] && !has_input[x.node]; };
-  const auto is_softmax = [&](Value x) {
-    return is<op::Softmax>(graph.producer(graph.viewed(x)).op);
+  const auto mixes = [&](Value x) {
+    const Node& node = graph.producer(graph.viewed(x));
+    return is<op::Softmax>(node.op) || (is_weight(x) && gives_fractions(graph, node));
   };
   for (int n = 0; n < graph.size(); ++n) {
     const Node& node = graph.nodes[n];
@@ -74,7 +86,7 @@ std::vector<bool> find_layers(const Graph& graph) {
     has_state[n] = is<op::State>(node.op) || any(has_state);
     is_layer[n] = has_input[n] && !is<op::Map>(node.op) &&
                   std::ranges::any_of(node.inputs, is_weight) &&
-                  std::ranges::none_of(node.inputs, is_softmax);
+                  std::ranges::none_of(node.inputs, mixes);
   }
   return is_layer;
 }

@@ -14,7 +14,8 @@ inline bool is_map(const Op& op, ScalarOp scalar) {
 }
 
 /// Which nodes combine the data with weights. Element-wise steps are no layers, and nor is a sum
-/// under a softmax: those may mix distributions, as an ensemble or a transition matrix does.
+/// under a softmax or other fractions: those may mix distributions, as an ensemble or a transition
+/// matrix does.
 std::vector<bool> find_layers(const Graph& graph);
 
 OutputForm::Features features_of(const Graph& graph, Value output);

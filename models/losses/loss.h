@@ -18,6 +18,9 @@ namespace tutti {
 struct WeightedSum {
   Tensor sum;
   Tensor weight;
+  /// As one of several terms, it is divided by max(the batch's weight, `least`) + `epsilon`.
+  double least = 0;
+  double epsilon = 0;
 };
 
 /// A loss is the sum of one or more such means. Where there are several, their weights may depend

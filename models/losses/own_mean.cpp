@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <span>
 
 #include "core/graph/trace.h"
 #include "core/ops/ops.h"
@@ -26,7 +27,8 @@ struct Dependence {
   Kind kind = Dependence::Kind::none;
   int count = -1;
   bool has_input = false;
-  bool has_model = false;  ///< Whether it depends on a weight or a random draw.
+  bool has_model = false;      ///< Whether it depends on a weight or a random draw.
+  bool is_time_first = false;  ///< Whether a transpose has taken the batch away from axis 0.
 
   bool is_constant() const { return !has_input && !has_model; }
 };
@@ -61,7 +63,29 @@ class Analysis {
     total = total.defined() ? total + part : part;
   }
 
+  /// A mean over a count, with the clamp and the epsilon by which the graph guards that.
+  WeightedSum mean_over(int count, const Tensor& total) const {
+    WeightedSum mean{total, sum(cast(trace_.tensor({count}), DType::float32))};
+    const auto divides_by_it = [&](const Node& node) {
+      return scalar_of(node) == ScalarOp::divide && at(node.inputs[1]).count == count &&
+             at(node.inputs[1]).kind == Dependence::Kind::function &&
+             is_proportional(node.inputs[1]);
+    };
+    const auto nodes = std::span(graph().nodes).first(dependences_.size());
+    const auto division = std::ranges::find_if(nodes, divides_by_it);
+    if (division == nodes.end()) return mean;
+    const auto divisor = [&](double number) { return divisor_at(division->inputs[1], number); };
+    const double slope = divisor(2) - divisor(1);
+    mean.epsilon = (divisor(1) / slope) - 1;
+    if (mean.epsilon < kRounding) mean.epsilon = 0;
+    // Not at 0 itself, which `count + (count == 0)` alone moves.
+    const double least = (divisor(1e-30) / slope) - mean.epsilon;
+    if (least > kRounding) mean.least = least;
+    return mean;
+  }
+
  private:
+  static constexpr double kRounding = 5e-7;
   /// A count that no clamp or epsilon changes, and by which floats are divided exactly.
   static constexpr double kLarge = 4096;
 
@@ -77,22 +101,34 @@ class Analysis {
       const Dependence& operand = at(input);
       own.has_input |= operand.has_input;
       own.has_model |= operand.has_model;
+      own.is_time_first |= operand.is_time_first && graph().type(input).rank() > 1;
       is_function &= operand.kind == Dependence::Kind::function || operand.is_constant();
       if (operand.kind == Dependence::Kind::none) continue;
       if (own.count >= 0 && own.count != operand.count) own.kind = Dependence::Kind::other;
       if (operand.kind == Dependence::Kind::other) own.kind = Dependence::Kind::other;
       own.count = operand.count;
     }
+    if (const auto* swap = op_cast<op::Transpose>(node.op); swap != nullptr && swap->order[0] != 0)
+      own.is_time_first = !own.is_time_first;
+    if (is<op::Reshape>(node.op) && node.types[0].rank() < 2) own.is_time_first = false;
     if (own.kind == Dependence::Kind::other) return own;
     if (own.count >= 0) {
       own.kind = is_inverse(node) ? Dependence::Kind::inverse
                  : is_function    ? Dependence::Kind::function
                                   : Dependence::Kind::other;
-    } else if (is_sum(node) && std::get<op::Reduce>(node.op).axes[0] == 0 &&
-               node.types[0].count() == 1 && own.has_input && !own.has_model) {
+    } else if (is_sum(node) && own.has_input && !own.has_model && spans_batch(node)) {
       own = {Dependence::Kind::function, n, true};
     }
     return own;
+  }
+
+  /// Whether a sum is one number for a batch of any size. With one sample, each sample's own is
+  /// too.
+  bool spans_batch(const Node& sum) const {
+    const Axes& axes = std::get<op::Reduce>(sum.op).axes;
+    const size_t needed = at(sum.inputs[0]).is_time_first ? 2 : 1;
+    const bool is_whole = std::ssize(axes) == graph().type(sum.inputs[0]).rank();
+    return axes[0] == 0 && (is_whole || axes.size() >= needed) && sum.types[0].count() == 1;
   }
 
   bool is_inverse(const Node& node) const {
@@ -126,13 +162,13 @@ class Analysis {
 
   /// Whether a function of a count is a multiple of it, for counts from 1 on.
   bool is_proportional(Value divisor) const {
-    divisor = graph().viewed(divisor);
-    if (graph().type(divisor).count() != 1) return false;
-    const auto ratio = [&](double count) {
-      const Untraced now;
-      return with_count(divisor, at(divisor).count, count).item().real() / count;
-    };
-    return std::abs((ratio(1) / ratio(kLarge)) - 1) < 2e-3;
+    if (graph().type(graph().viewed(divisor)).count() != 1) return false;
+    return std::abs((divisor_at(divisor, 1) * kLarge / divisor_at(divisor, kLarge)) - 1) < 2e-3;
+  }
+
+  double divisor_at(Value divisor, double count) const {
+    const Untraced now;
+    return with_count(graph().viewed(divisor), at(divisor).count, count).item().real();
   }
 
   /// Computes a value again, as it would be if the count were the given number.
@@ -213,11 +249,11 @@ LossTerms terms_of_own_mean(const Tensor& loss, const Tensor& samples) {
   Trace& trace = *Trace::current();
   const Value value = trace.value(loss);
   std::map<int, Tensor> parts;
-  Analysis(trace, value.node).split(value, ones(loss.type()), parts);
+  const Analysis analysis(trace, value.node);
+  analysis.split(value, ones(loss.type()), parts);
   LossTerms terms{weighted(parts.contains(-1) ? parts[-1] : zeros(loss.type()), samples)};
   parts.erase(-1);
-  for (const auto& [count, total] : parts)
-    terms.push_back({total, sum(cast(trace.tensor({count}), DType::float32))});
+  for (const auto& [count, total] : parts) terms.push_back(analysis.mean_over(count, total));
   return terms;
 }
 

@@ -22,6 +22,8 @@ MEANS = {
         c = ReduceMean<keepdims=0>(e) loss = Sum(a, b, c)""",
     "each sample's own mean": """s = ReduceSum(l, axis) n = ReduceSum(m, axis) c = Max(n, one)
                                  q = Div(s, c) loss = ReduceMean<keepdims=0>(q)""",
+    "the same, time first": """t = Transpose(l) u = Transpose(m) s = ReduceSum(t, time)
+        n = ReduceSum(u, time) c = Max(n, one) q = Div(s, c) loss = ReduceMean<keepdims=0>(q)""",
 }
 CONTRASTIVE = """a = MatMul(input, w) t = Transpose(target) s = MatMul(a, t) h = Shape(input)
     n = Gather(h, first) d = Range(first, n, step) loss = SoftmaxCrossEntropyLoss(s, d)"""
@@ -37,7 +39,7 @@ def own_loss(job, body, target=None, kind="float[N,3]"):
     x = job.samples(8)[0]
     if target is None:
         target = np.float32([[1, 1, 1], [1, 0, 1], [1, 1, 1], [0, 1, 0], *[[0, 0, 0]] * 4])
-    weights = NUMBERS | {"w": (8, 3), "first": np.int64(0), "step": np.int64(1)}
+    weights = NUMBERS | {"w": (8, 3), "first": np.int64(0), "step": np.int64(1), "time": [0]}
     model = use(job, make(body, weights, f"float[N,8] input, {kind} target", "float loss"))
     job.set_data("train", x, target)
     job.config["data"]["shuffle"] = False
@@ -67,6 +69,24 @@ def test_ignored_labels_count_for_nothing_in_training_and_in_evaluation(job):
     job.config["data"]["eval"] = job.config["data"]["train"]
     run = job.train("optimizer.lr=0", "train.batch_size=3")
     assert run.summary()["eval"]["loss"] == pytest.approx(loss, 1e-5)
+
+
+@pytest.mark.parametrize("guard", ["Clip(count, one)", "Add(count, small)"])
+def test_a_small_sum_of_weights_keeps_its_clamp_or_epsilon(job, guard):
+    weights = """a = MatMul(input, w) e = Mul(a, a) l = Mul(e, target)
+        total = ReduceSum<keepdims=0>(l) count = ReduceSum<keepdims=0>(target)"""
+    body = f"{weights} small = Constant<value_float=0.001>() c = {guard} loss = Div(total, c)"
+    assert_same_when_cut(
+        job, own_loss(job, body, np.linspace(0, 0.03, 24, dtype="f").reshape(8, 3))
+    )
+
+
+def test_a_last_batch_of_one_keeps_each_samples_own_mean(job):
+    own_loss(job, f"{ERRORS} {MEANS['the same, time first']}", np.ones((8, 3), "f"))
+    job.config["optimizer"]["lr"] = 0
+    whole = job.train(output="whole").metrics("loss")[0]
+    most, last = job.train("train.batch_size=7").metrics("loss")[:2]
+    assert (7 * most + last) / 8 == pytest.approx(whole, 1e-5)
 
 
 def test_a_clamped_count_of_zero_leaves_the_loss_as_the_graph_has_it(job):

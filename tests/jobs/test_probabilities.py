@@ -15,6 +15,8 @@ WEIGHTS |= {"prior.weight": np.float32([1, 2, 3]), "cuts.weight": np.float32([-1
 WEIGHTS |= {
     "before": [0, 1, 0, 0],
     "after": [0, 0, 0, 1],
+    "leaf.weight": np.float32([[2]]),
+    "transition.weight": np.eye(3, dtype="f"),
     "transition": np.eye(3, dtype="f") * 0.7 + 0.1,
 }
 MIXTURE = """p = Softmax(z) h = Mul(z, half) q = Softmax(h) b = Sub(one, a) c = Mul(a, p)
@@ -34,6 +36,8 @@ OF_CLASSES = {
     "under a prior": """p = Softmax(z) q = Mul(p, "prior.weight") s = ReduceSum(q, axis)
                         output = Div(q, s)""",
     "by a transition matrix": "p = Softmax(z) output = MatMul(p, transition)",
+    "by rows that are normalised in steps": """p = Softmax(z) e = Exp("transition.weight")
+        s = ReduceSum(e, axis) t = Div(e, s) output = MatMul(p, t)""",
     "ordinal": """m = ReduceSum(z, axis) d = Sub("cuts.weight", m) c = Sigmoid(d)
                   low = Pad(c, before) high = Pad(c, after, one) output = Sub(high, low)""",
     "log": "p = Softmax(z) output = Log(p)",
@@ -44,6 +48,7 @@ OF_YES = {
     "by tanh": "h = Mul(z, half) t = Tanh(h) m = Mul(t, half) output = Add(m, half)",
     "clipped": "p = Sigmoid(z) output = Clip(p, tiny, most)",
     "log": "p = Sigmoid(z) output = Log(p)",
+    "by a leaf's sigmoid": 'p = Sigmoid(z) l = Sigmoid("leaf.weight") output = MatMul(p, l)',
     "log by softplus": "n = Neg(z) s = Softplus(n) output = Neg(s)",
 }
 

@@ -184,13 +184,21 @@ void ObjectiveStep::trace_weighing(const Tensors& arguments, SyncStage stage, bo
 
 /// The terms as one, whose weight is that of the samples.
 WeightedSum ObjectiveStep::joined(const LossTerms& terms, const Tensor& sample_weights) const {
+  if (std::ssize(terms) != (needs_weighing() ? term_weights_.type().count() - 1 : 1)) {
+    throw InputError(
+        "the loss is made of other means in this batch than in one of the full size; choose a "
+        "train.batch_size that leaves no rank or micro-batch with a single sample");
+  }
   if (!needs_weighing()) return terms.at(0);
-  // A term without targets is 0, unless the model itself keeps its divisor from falling below 1.
-  const Tensor factors =
-      select(term_weights_, 0, -1) / where(equal(term_weights_, 0), 1, term_weights_);
   Tensor total = zeros(kNumberType);
-  for (int64_t i = 0; i < std::ssize(terms); ++i)
-    total = total + (terms[i].sum * select(factors, 0, i));
+  for (int64_t i = 0; i < std::ssize(terms); ++i) {
+    Tensor weight = select(term_weights_, 0, i);
+    if (terms[i].least > 0) weight = maximum(weight, terms[i].least);
+    weight = weight + terms[i].epsilon;
+    // A term without targets is 0.
+    total = total +
+            (terms[i].sum * (select(term_weights_, 0, -1) / where(equal(weight, 0), 1, weight)));
+  }
   return {total, sum(sample_weights)};
 }
 

@@ -169,8 +169,10 @@ LossTerms Supervised::loss_terms(const Tensors& /*inputs*/, const Prediction& pr
   own.weights = prediction.weights - partner.weights;
   LossTerms terms = loss_->compute(own);
   const LossTerms others = loss_->compute(partner);
-  for (size_t i = 0; i < terms.size(); ++i)
-    terms[i] = {terms[i].sum + others[i].sum, terms[i].weight + others[i].weight};
+  for (size_t i = 0; i < terms.size(); ++i) {
+    terms[i].sum = terms[i].sum + others[i].sum;
+    terms[i].weight = terms[i].weight + others[i].weight;
+  }
   return terms;
 }
 
