@@ -274,6 +274,12 @@ void ImportedModel::require_trainable() const {
     open.insert(weight.role.name);
     if (weight.role.may_be_buffer) doubtful.push_back(weight.role.name);
   }
+  static constexpr size_t kShown = 8;
+  const auto listed = [](const Names& names) {
+    return fmt::format(
+        "'{}'{}", fmt::join(names | std::views::take(kShown), "', '"),
+        names.size() > kShown ? fmt::format(" and {} more", names.size() - kShown) : "");
+  };
   Names problems;
   const std::map<std::string, int> reads = read_counts(model_.graph);
   for (const auto& [value, tensors, problem] : restoration_->obstacles) {
@@ -282,18 +288,15 @@ void ImportedModel::require_trainable() const {
       continue;
     problems.push_back(tensors.empty()
                            ? problem
-                           : fmt::format("{}; or name '{}' in model.freeze or in model.train",
-                                         problem, fmt::join(tensors, "' and '")));
+                           : fmt::format("{}; or name {} in model.freeze or in model.train",
+                                         problem, listed(tensors)));
   }
-  constexpr size_t kShown = 8;
   if (!doubtful.empty()) {
     problems.insert(
         problems.begin(),
-        fmt::format(
-            "the file does not tell whether these are parameters or buffers: '{}'{}; name "
-            "each buffer in model.freeze, and each parameter in model.train",
-            fmt::join(doubtful | std::views::take(kShown), "', '"),
-            doubtful.size() > kShown ? fmt::format(" and {} more", doubtful.size() - kShown) : ""));
+        fmt::format("the file does not tell whether these are parameters or buffers: {}; name "
+                    "each buffer in model.freeze, and each parameter in model.train",
+                    listed(doubtful)));
   }
   if (std::ranges::any_of(doubtful, [](const std::string& name) {
         return name.find("onnx::") != std::string::npos;

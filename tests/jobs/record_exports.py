@@ -13,6 +13,7 @@ import logging
 import sys
 import warnings
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -461,7 +462,56 @@ def one_output():
     return without_bias_values(layers(a=nn.Linear(4, 4), act=nn.Tanh(), head=nn.Linear(4, 1)))
 
 
+class Formula(nn.Module):
+    """A function of a linear layer's result, a parameter and a buffer."""
+
+    def __init__(self, formula, shape, buffer=None):
+        super().__init__()
+        self.first = nn.Linear(4, 4)
+        self.weight = nn.Parameter(torch.randn(shape) / 4)
+        self.register_buffer("fixed", buffer)
+        self.formula = formula
+
+    def forward(self, x):
+        return self.formula(self.first(x), self.weight, self.fixed)
+
+
+def scaled_without_gradient(h, weight, _):
+    with torch.no_grad():
+        scale = h.abs().amax(1, keepdim=True)
+    return h / scale * weight
+
+
+def chosen_without_gradient(h, weight, _):
+    with torch.no_grad():
+        is_likely = h.softmax(1) > 0.25
+    return h * is_likely + weight
+
+
+def masked_convolution(h, weight, mask):
+    return nn.functional.conv2d(h[:, None, None], weight * mask)
+
+
+def biased_scores(h, table, offsets):
+    return (h @ h.transpose(1, 2))[:, None] / 2 + table[offsets].permute(2, 0, 1)[None]
+
+
+OFFSETS = torch.arange(4)[:, None] - torch.arange(4) + 3
+FORMULAS = {
+    "symmetric": (lambda h, w, _: h @ (w + w.t()), (4, 4)),
+    "extended": (lambda h, w, old: h @ torch.cat([old, w]), (1, 4), torch.eye(3, 4)),
+    "overlapping": (lambda h, w, _: (h * w[1:]).tanh() + h * w[:-1], (5,)),
+    "halves": (lambda h, w, _: (h * w[4:]).tanh() + h * w[:4], (8,)),
+    "repeated": (lambda h, w, _: h * w.repeat(2), (2,)),
+    "toeplitz": (lambda h, w, offsets: h @ w[offsets], (7,), OFFSETS),
+    "masked": (masked_convolution, (2, 1, 1, 3), torch.tensor([1.0, 1, 0])),
+    "one_plus": (lambda h, w, _: h * (1.0 + w), (4,)),
+    "unscaled": (scaled_without_gradient, (4,)),
+    "chosen": (chosen_without_gradient, (4,)),
+}
 MODELS = {
+    **{name: (partial(Formula, *parts), (4,), ["dynamo"]) for name, parts in FORMULAS.items()},
+    "relative": (lambda: Formula(biased_scores, (7, 2), OFFSETS), (4, 4), ["torchscript"]),
     "one_output": (one_output, (3, 4), ["dynamo"]),
     "one_group": (
         lambda: layers(a=nn.Conv1d(3, 1, 1), norm=nn.GroupNorm(1, 1)),
@@ -529,6 +579,7 @@ def export(net, inputs, names, path, options):
     model = onnx.load(path)
     for node in model.graph.node:  # These notes are long, and some hold this machine's paths.
         kept = [note for note in node.metadata_props if note.key.endswith(("fx_node", "scopes"))]
+        kept += [note for note in node.metadata_props if "<eval_with_key>" in note.value[:30]]
         del node.metadata_props[:]
         node.metadata_props.extend(kept)
     onnx.save(model, path)

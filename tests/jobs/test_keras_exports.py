@@ -26,7 +26,8 @@ def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
 
 @pytest.mark.parametrize(
     "name",
-    [f"own/{op}:0" for op in ("l2_normalize", "transpose_1", "MatMul", "Pow_2", "Relu", "BiasAdd")],
+    [f"own/{op}:0" for op in ("l2_normalize", "transpose_1", "MatMul", "Pow_2", "Relu", "BiasAdd")]
+    + ["conv2d/convolution/merged_input:0"],
 )
 def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
     model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
@@ -48,6 +49,16 @@ def test_so_does_a_number_that_is_no_mere_scale(job, name, status):
     model.producer_name = "tf2onnx"
     use(job, model)
     assert (f"parameters or buffers: '{name}'" in job.train(status=status).log) == (status == 2)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(0, 2), (1, 2), (0.5, 0)])
+def test_so_does_a_variable_that_is_joined_to_zeros_or_to_itself(job, factor, status):
+    half = np.random.default_rng(0).normal(size=(4, 3)).astype("f")
+    whole = np.concatenate([half, half * np.float32(factor) ** 0.5])
+    model = make('output = MatMul(input, "own/concat:0")', {"own/concat:0": whole})
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert ("or buffers: 'own/concat:0'" in job.train(status=status).log) == (status == 2)
 
 
 @pytest.mark.parametrize("opset", [13, 17])

@@ -54,6 +54,7 @@ def assert_state_dict(job, expected):
         ),
         "buffered_dynamo",
         "tying_dynamo",
+        "chosen_dynamo",
         "one_output_dynamo",
         "rounded_dynamo",
         "rounded_unoptimised",
@@ -85,6 +86,28 @@ def test_it_ends_with_pytorchs_state_dict(job, name):
     assert error == pytest.approx(
         job.train("train.steps=5", output="e").summary()["eval"]["loss"], 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    "model", ["symmetric", "extended", "overlapping", "repeated", "toeplitz", "masked"]
+)
+def test_a_folded_tensor_that_would_train_free_of_its_formula_is_refused(job, model):
+    start(job, f"{model}_dynamo")
+    assert "from 'weight' and kept only the result" in job.train(status=2).log
+
+
+@pytest.mark.parametrize("name", ["halves_dynamo", "one_plus_dynamo", "relative_torchscript"])
+def test_a_folded_tensor_whose_elements_are_its_parameters_trains_alike(job, name):
+    _, last = start(job, name)
+    ours = job.train().tensors()
+    for key in ("first.weight", "first.bias"):
+        np.testing.assert_allclose(ours[key], last[key], 0, 2e-5, err_msg=key)
+
+
+def test_a_gradient_through_a_block_that_may_be_under_no_grad_is_refused(job):
+    start(job, "unscaled_dynamo")
+    assert "'amax' is computed under torch.no_grad or" in job.train(status=2).log
+    job.train("model.freeze=first")
 
 
 def test_a_folded_table_of_positions_is_refused_until_a_key_decides(job):

@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/copies.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
@@ -81,6 +82,8 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
     // These two keep their weights' names, unless those were computed, as pruned ones are.
     if (use.input == 1 && (use.is({"Gemm"}) || (use.is({"Conv"}) && !has_folded_bias(*use.node))))
       return false;
+    // A bias keeps its name. What is added to attention's scores may be a buffer, as in ALiBi.
+    if (use.is({"Add"})) return false;
     if (!use.is({"MatMul"}) || !use.node->name.starts_with('/')) return index.is_in_layer({use});
     return std::ranges::any_of(index.readers_of(use.node->outputs[0]), [&](const Use& next) {
       return next.is({"Add"}) && index.maker_of(next.node->inputs[1 - next.input]) == nullptr;
@@ -101,12 +104,17 @@ bool is_computed_in_tensorflow(const Stored& stored) {
       "minimum|strided_slice|unstack|gatherv2|selectv2|sum|mean");
   // The last five name a frozen graph's variables.
   static const std::regex rearrangement = made_by(
-      "reshape|squeeze|expanddims|cast|identity|split|unstack|concat|stack|merged_input|gatherv2|"
+      "reshape|squeeze|expanddims|cast|identity|split|unstack|concat|stack|gatherv2|"
       "[0-9]+|read|variable|[a-z_]*kernel|embeddings");
   if (stored.data().count() == 1) return std::regex_search(stored.name, function);
   // Grappler adds an array to a bias before both are added to the layer's result.
   static const std::regex bias_and_more = made_by("biasadd");
   if (std::regex_search(stored.name, bias_and_more)) return true;
+  // A variable may have been joined to itself, or to zeros.
+  static const std::regex join = made_by("concat|stack");
+  if (std::regex_search(stored.name, join) && !is_uniform(stored.data()) &&
+      (has_copies(stored.data()) || min(abs(stored.data().load())).item().real() == 0))
+    return true;
   return stored.name.ends_with(":0") && !std::regex_search(stored.name, rearrangement) &&
          !is_named_as_parameter(stored);
 }

@@ -8,6 +8,7 @@
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/call_arguments.h"
+#include "io/onnx/import/restore/copies.h"
 #include "io/onnx/import/restore/gradient_rules.h"
 #include "io/onnx/import/restore/lost_parameters.h"
 #include "io/onnx/import/restore/restorer.h"
@@ -18,22 +19,32 @@ namespace tutti::onnx_import {
 namespace {
 
 /// ATen ops by what they do to a parameter, in rising order of what is lost by folding them.
-enum class Fold : uint8_t { reshapes, transposes, expands, rearranges, gathers, computes };
+enum class Fold : uint8_t {
+  reshapes,
+  transposes,
+  expands,
+  rearranges,
+  slices,
+  shifts,
+  gathers,
+  computes
+};
 
 Fold fold_by(const std::string& value) {
   const std::string op = without_number(value);
-  if (is_among(op,
-               {"val", "sym_size_int", "view", "reshape", "_unsafe_view", "unsqueeze", "squeeze",
-                "flatten", "clone", "contiguous", "alias", "to", "_to_copy", "type_as"})) {
+  if (is_among(op, {"val", "scalar_tensor_default", "sym_size_int", "view", "reshape",
+                    "_unsafe_view", "unsqueeze", "squeeze", "flatten", "clone", "contiguous",
+                    "alias", "to", "_to_copy", "type_as"})) {
     return Fold::reshapes;
   }
   if (is_among(op, {"t", "transpose", "permute", "numpy_t"})) return Fold::transposes;
   if (is_among(op, {"expand", "repeat"})) return Fold::expands;
-  // A constant that is added leaves the gradient as it is.
-  if (is_among(op, {"slice", "select", "narrow", "split", "split_with_sizes", "chunk", "unbind",
-                    "getitem", "cat", "flip", "roll", "add", "sub", "arange", "zeros"})) {
+  if (is_among(op, {"select", "split", "split_with_sizes", "chunk", "unbind", "getitem", "flip",
+                    "roll", "arange"})) {
     return Fold::rearranges;
   }
+  if (is_among(op, {"slice", "narrow"})) return Fold::slices;
+  if (is_among(op, {"add", "sub"})) return Fold::shifts;
   return is_among(op, {"embedding", "gather", "index", "index_select"}) ? Fold::gathers
                                                                         : Fold::computes;
 }
@@ -160,8 +171,13 @@ class DynamoPass {
 
   void restore_input(const Edge& edge) {
     const AtenCall& call = calls_[&edge.node];
-    if (call.result.empty()) return;
     const std::string stored = edge.value();
+    // A convolution without a bias loses its notes, but its weight is still named after its call.
+    if (call.result.empty()) {
+      if (!is_anonymous(stored) && !parameters_in(stored).empty())
+        restore_folded(edge, call, "%" + stored);
+      return;
+    }
     const Use use{&edge.node, edge.input};
     if (use.is_layer() && is_batch_norm(call)) return restore_fused(edge);
     if (use.is_recurrent() && edge.input >= 1 && edge.input <= 3)
@@ -284,21 +300,44 @@ class DynamoPass {
                                                                   : fold_by(argument.substr(1)));
     const Fold fold = parameters.size() > 1 ? Fold::computes : *folds.rbegin();
     if (fold < Fold::expands && restore_view(edge, call, source, fold)) return;
-    if (fold == Fold::expands && folds.size() <= 2) return restorer_.bind_expanded(edge, source);
+    if (fold == Fold::expands && folds.size() <= 2 && restorer_.bind_expanded(edge, source)) return;
 
     // No tensor of PyTorch's has these values, so the name only tells where they belong.
     const std::string name = source + "." + (is_twin ? argument.substr(1) : stored);
     restorer_.result().parts.emplace(source, name);
     const bool is_tied = restorer_.data_of(parameters[0]).defined() && !is_twin;
-    if (fold == Fold::gathers && !is_tied && !is_uniform(data))
-      return restorer_.bind_gathered(edge, name);
-    const std::string kept = restorer_.store(name, data, Finding::parameter);
-    restorer_.bind(edge, kept);
-    if (fold < Fold::gathers && !is_tied) return;
+    const bool is_table = fold == Fold::gathers && !is_tied && !is_uniform(data);
+    const std::string kept = is_table ? restorer_.bind_gathered(edge, name)
+                                      : restorer_.store(name, data, Finding::parameter);
+    if (!is_table) restorer_.bind(edge, kept);
+    const bool trains_alike = is_table ? !has_copies(restorer_.data_of(kept))
+                                       : fold < Fold::gathers && !is_tied &&
+                                             !folds.contains(Fold::expands) &&
+                                             (fold != Fold::shifts || adds_only_a_number(stored));
+    const bool may_overlap = folds.contains(Fold::slices) || fold == Fold::gathers;
+    if (trains_alike && !(may_overlap && overlaps_other_part(source, kept))) return;
     obstruct(kept, {kept},
              fmt::format("the exporter has computed '{}' from '{}' and kept only the result, which "
                          "would not train as those do; {}",
                          kept, fmt::join(parameters, "', '"), kExportUnoptimised));
+  }
+
+  /// As in the 1 + w of some norms, which leaves the gradient as it is. Another tensor may have
+  /// broadcast the parameter, or may be the parameter again.
+  bool adds_only_a_number(const std::string& stored) const {
+    const auto is_step = [&](const std::string& source) {
+      return !parameter(source) && (attached(source) || fold_by(source) != Fold::reshapes);
+    };
+    return std::ranges::none_of(sources_of(stored), is_step);
+  }
+
+  /// Each use of a parameter is folded apart, as two slices of one table of positions are.
+  bool overlaps_other_part(const std::string& source, const std::string& part) {
+    std::set<std::string>& parts = slices_[source];
+    return parts.insert(part).second && std::ranges::any_of(parts, [&](const std::string& other) {
+             return other != part &&
+                    share_values(restorer_.data_of(part), restorer_.data_of(other));
+           });
   }
 
   /// The signature has no shapes, so a reshape can be undone only where it is plain.
@@ -435,6 +474,7 @@ class DynamoPass {
   std::set<std::string> mentioned_;    ///< The tensors of which the file has any trace.
   std::set<std::string> only_stored_;  ///< Those whose only trace is an initialiser.
   std::map<std::string, std::string> first_names_;
+  std::map<std::string, std::set<std::string>> slices_;  ///< Of each parameter.
   std::map<std::string, bool> is_read_outside_context_;
 };
 

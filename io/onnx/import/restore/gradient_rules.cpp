@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
+#include "io/onnx/import/operators.h"
 #include "io/onnx/import/restore/call_arguments.h"
 
 namespace tutti::onnx_import {
@@ -81,7 +83,62 @@ void restore_lost_detach(Restorer& restorer, OnnxNode& node, const NotedGraph& n
   }
 }
 
+bool passes_gradient(const OnnxNode& node, size_t input) {
+  constexpr std::array<int64_t, 4> kFloats{1, 10, 11, 16};
+  if (node.is({"Cast"}) && std::ranges::count(kFloats, node.attribute("to", int64_t{0})) == 0)
+    return false;
+  return !node.stops_gradient && find_operator(node.type) != nullptr &&
+         !Use{&node, input}.is_inert() && !(node.is({"CastLike"}) && input == 1);
+}
+
+/// The parameters that a value's gradient would reach, but for those that are `seen` already.
+Names parameters_behind(const std::string& last, const Restorer& restorer, const UseIndex& index,
+                        std::set<std::string>& seen) {
+  Names parameters;
+  for (Names open{last}; !open.empty();) {
+    const std::string value = std::move(open.back());
+    open.pop_back();
+    if (!seen.insert(value).second) continue;
+    const auto finding = restorer.result().findings.find(value);
+    if (finding != restorer.result().findings.end() && finding->second == Finding::parameter)
+      parameters.push_back(value);
+    const OnnxNode* maker = index.maker_of(value);
+    if (maker == nullptr || (maker->is({"TopK"}) && value != maker->outputs[0])) continue;
+    for (size_t i = 0; i < maker->inputs.size(); ++i) {
+      if (passes_gradient(*maker, i)) open.push_back(maker->inputs[i]);
+    }
+  }
+  return parameters;
+}
+
 }  // namespace
+
+void find_marked_blocks(const Restorer& restorer) {
+  const UseIndex index(restorer.graph());
+  std::set<std::string> in_blocks;
+  std::set<std::string> seen;
+  for (const OnnxNode& node : restorer.graph().nodes) {
+    const AtenCall call = aten_call_of(node);
+    if (call.is_in_context) in_blocks.insert(node.outputs.begin(), node.outputs.end());
+    for (size_t i = 0; i < node.inputs.size() && !call.is_in_context; ++i) {
+      const std::string& value = node.inputs[i];
+      if (value.empty() || !in_blocks.contains(value) || !passes_gradient(node, i)) continue;
+      // A node that the optimiser has rewritten has no notes, and may belong to the block.
+      if (call.result.empty()) {
+        in_blocks.insert(node.outputs.begin(), node.outputs.end());
+      } else if (Names reached = parameters_behind(value, restorer, index, seen);
+                 !reached.empty()) {
+        restorer.result().obstacles.push_back(
+            {value, std::move(reached),
+             fmt::format(
+                 "'{}' is computed under torch.no_grad or torch.autocast, and the file does "
+                 "not tell whether a gradient passes it; export with tutti.export_torch, or "
+                 "with detach() in place of no_grad. If it is autocast, leave that out",
+                 value)});
+      }
+    }
+  }
+}
 
 const AtenCall& noted_call(const OnnxNode* node, const NotedGraph& noted) {
   static const AtenCall none;

@@ -23,4 +23,8 @@ const AtenCall& noted_call(const OnnxNode* node, const NotedGraph& noted);
 
 void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph& noted);
 
+/// The notes mark a block under `no_grad` as they do one under `autocast`, so a gradient that would
+/// pass through either is an obstacle. The restorer must have finished.
+void find_marked_blocks(const Restorer& restorer);
+
 }  // namespace tutti::onnx_import

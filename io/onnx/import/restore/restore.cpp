@@ -9,6 +9,7 @@
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/interpreter.h"
+#include "io/onnx/import/restore/gradient_rules.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
@@ -128,6 +129,7 @@ Restoration restore(OnnxModel& model) {
     if (provenance.is_from_pytorch() && node.is({"GlobalMaxPool"})) node.picks_first = true;
   }
   restorer.finish();
+  if (provenance.exporter == Exporter::dynamo) find_marked_blocks(restorer);
   if (provenance.is_from_pytorch()) {
     find_still_batch_norms(model.graph, result.obstacles);
     find_fake_quantization(restorer);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/copies.h"
 #include "io/onnx/import/uses.h"
 
 namespace tutti::onnx_import {
@@ -169,15 +170,23 @@ void Restorer::bind_reshaped(const Edge& edge, const std::string& name, const Sh
          derive("Reshape", {store(name, reshape(data, shape), finding), integers(data.shape())}));
 }
 
-void Restorer::bind_expanded(const Edge& edge, const std::string& name) {
+bool Restorer::bind_expanded(const Edge& edge, const std::string& name) {
   const Tensor data = data_of(edge.value()).load();
-  const Tensor first = data.rank() > 1 ? slice(data, 0, 0, 1) : data;
-  if (first.shape() == data.shape() || !are_equal(broadcast_to(first, data.shape()), data))
-    return bind(edge, name);
-  rebind(edge, derive("Expand", {store(name, first, Finding::parameter), integers(data.shape())}));
+  if (data.rank() < 2 && data.count() > 1) return false;
+  const Tensor first = data.rank() > 1 ? slice(data, 0, 0, 1).clone() : data;
+  if (!are_equal(broadcast_to(first, data.shape()), data) ||
+      (!is_uniform(first) && has_copies(first)))
+    return false;
+  if (first.shape() == data.shape()) {
+    bind(edge, name);
+  } else {
+    rebind(edge,
+           derive("Expand", {store(name, first, Finding::parameter), integers(data.shape())}));
+  }
+  return true;
 }
 
-void Restorer::bind_gathered(const Edge& edge, const std::string& name) {
+std::string Restorer::bind_gathered(const Edge& edge, const std::string& name, Finding finding) {
   const Tensor data = data_of(edge.value()).load();
   const auto elements = [&](const Table& table) {
     return std::ssize(table.firsts) * data.size(table.axis);
@@ -188,7 +197,11 @@ void Restorer::bind_gathered(const Edge& edge, const std::string& name) {
     if (Table table = table_along(data, axis); !best || elements(table) < elements(*best))
       best = std::move(table);
   }
-  if (!best || elements(*best) == data.count()) return bind(edge, name);
+  if (!best || elements(*best) == data.count()) {
+    std::string whole = store(name, data, finding);
+    bind(edge, whole, finding);
+    return whole;
+  }
   Shape places = data.shape();
   places.erase(places.begin() + best->axis);
   const Tensor rows = reshape(move_axis(data, best->axis, -1), {-1, data.size(best->axis)});
@@ -196,9 +209,10 @@ void Restorer::bind_gathered(const Edge& edge, const std::string& name) {
   Shape order(places.size());
   std::iota(order.begin(), order.end(), 0);
   order.insert(order.begin() + best->axis, std::ssize(places));
-  const std::string looked_up =
-      derive("Gather", {store(name, table, Finding::parameter), integers(best->indices, places)});
+  std::string stored = store(name, table, finding);
+  const std::string looked_up = derive("Gather", {stored, integers(best->indices, places)});
   rebind(edge, derive("Transpose", {looked_up}, {{"perm", order}}));
+  return stored;
 }
 
 void Restorer::bind_stacked(const std::vector<Edge>& edges, const std::string& name) {

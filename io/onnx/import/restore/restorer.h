@@ -47,10 +47,12 @@ class Restorer {
   /// ... its elements in another shape.
   void bind_reshaped(const Edge& edge, const std::string& name, const Shape& shape,
                      Finding finding = Finding::parameter);
-  /// ... its first entry along axis 0, if all are equal.
-  void bind_expanded(const Edge& edge, const std::string& name);
+  /// ... its first entry along axis 0. Returns false unless that undoes all of its repetition.
+  bool bind_expanded(const Edge& edge, const std::string& name);
   /// ... the distinct vectors among those that it consists of, as rows looked up in a table.
-  void bind_gathered(const Edge& edge, const std::string& name);
+  /// Returns the table's name.
+  std::string bind_gathered(const Edge& edge, const std::string& name,
+                            Finding finding = Finding::parameter);
   /// Makes the inputs' values, transposed, consecutive ranges of one parameter's first axis.
   void bind_stacked(const std::vector<Edge>& edges, const std::string& name);
   /// Gives an RNN, GRU or LSTM PyTorch's tensors for one layer, such as PREFIXweight_ih_l0.

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/copies.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/uses.h"
 
@@ -64,11 +65,25 @@ class TorchScriptPass {
             member_of(first_call(module, edge, 0), use.is({"Add"}) ? "bias" : "weight");
         if (may_lack_levels(module)) restorer_.result().guessed.push_back(name);
         restorer_.bind_reshaped(edge, name, {data.count()});
+      } else if (use.is({"Add"}) && data.rank() > 2 && !is_uniform(data) && has_copies(data)) {
+        restore_position_bias(edge, module);
       }
     }
   }
 
  private:
+  /// Attention's bias for each relative position was looked up in a table. A learnt one looks
+  /// random, where ALiBi's slopes, a prior and a mask do not.
+  void restore_position_bias(const Edge& edge, const std::string& module) {
+    constexpr double kLeastMask = 50;
+    const std::string name =
+        restorer_.bind_gathered(edge, member_of(module, edge.value()), Finding::undecided);
+    const LazyTensor table = restorer_.data_of(name);
+    const auto [least, most] = bounds_of(table);
+    if (table.rank() == 2 && !has_copies(table) && least > -kLeastMask && least < 0 && most > 0)
+      restorer_.result().findings[name] = Finding::parameter;
+  }
+
   /// `padding_idx` is not recorded. That row starts as zeros and stays so, but so may a row that
   /// trains, and the data or a key must tell which it is.
   void find_zero_rows(const Edge& edge, const LazyTensor& rows) {
