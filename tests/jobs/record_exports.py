@@ -505,6 +505,8 @@ FORMULAS = {
     "repeated": (lambda h, w, _: h * w.repeat(2), (2,)),
     "toeplitz": (lambda h, w, offsets: h @ w[offsets], (7,), OFFSETS),
     "masked": (masked_convolution, (2, 1, 1, 3), torch.tensor([1.0, 1, 0])),
+    "recurring": (lambda h, w, _: ((h @ w[0]).tanh() @ w[1]).tanh() @ w[0], (2, 4, 4)),
+    "elements": (lambda h, w, _: h * w[0] + w[1], (2,)),
     "one_plus": (lambda h, w, _: h * (1.0 + w), (4,)),
     "unscaled": (scaled_without_gradient, (4,)),
     "chosen": (chosen_without_gradient, (4,)),

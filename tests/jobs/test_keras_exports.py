@@ -91,6 +91,15 @@ def test_keras_positions_train_if_an_embedding_layer_looked_them_up(job):
         assert "or buffers" in run.log if status else changed(model, run) == {words, places}
 
 
+def test_a_variable_that_is_an_exponent_trains(job):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "gem/pow/ReadVariableOp:0": np.float32(3)}
+    model = make(
+        'a = MatMul(input, "{}") b = Softplus(a) output = Pow(b, "{}")'.format(*weights), weights
+    )
+    model.producer_name = "tf2onnx"
+    assert changed(use(job, model), job.train("optimizer.lr=0.01")) == weights.keys()
+
+
 def test_a_keras_lstm_trains_its_one_bias(job):
     body = """t = Transpose<perm=[1,0,2]>(input) y, h = LSTM<hidden_size=3>(t, W0, R0, B0)
               output = Squeeze(h, first)"""

@@ -89,14 +89,16 @@ def test_it_ends_with_pytorchs_state_dict(job, name):
 
 
 @pytest.mark.parametrize(
-    "model", ["symmetric", "extended", "overlapping", "repeated", "toeplitz", "masked"]
+    "model", ["symmetric", "extended", "overlapping", "repeated", "toeplitz", "masked", "elements"]
 )
 def test_a_folded_tensor_that_would_train_free_of_its_formula_is_refused(job, model):
     start(job, f"{model}_dynamo")
     assert "from 'weight' and kept only the result" in job.train(status=2).log
 
 
-@pytest.mark.parametrize("name", ["halves_dynamo", "one_plus_dynamo", "relative_torchscript"])
+@pytest.mark.parametrize(
+    "name", ["halves_dynamo", "recurring_dynamo", "one_plus_dynamo", "relative_torchscript"]
+)
 def test_a_folded_tensor_whose_elements_are_its_parameters_trains_alike(job, name):
     _, last = start(job, name)
     ours = job.train().tensors()
@@ -108,6 +110,18 @@ def test_a_gradient_through_a_block_that_may_be_under_no_grad_is_refused(job):
     start(job, "unscaled_dynamo")
     assert "'amax' is computed under torch.no_grad or" in job.train(status=2).log
     job.train("model.freeze=first")
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "status"),
+    [("edge_weight", np.eye, 2), ("edge_mask", np.eye, 0), ("attention.bias", np.tri, 0)],
+)
+def test_zeros_and_ones_are_a_mask_only_if_they_are_named_or_shaped_so(job, name, start, status):
+    body = f"""a = Mul("fc.weight", "{name}") output = MatMul(input, a)"""
+    model = make(body, {"fc.weight": (8, 3), name: start(8, 3, dtype="f")})
+    model.producer_name = "pytorch"
+    use(job, model)
+    assert (f"or buffers: '{name}'" in job.train(status=status).log) == (status == 2)
 
 
 def test_a_folded_table_of_positions_is_refused_until_a_key_decides(job):

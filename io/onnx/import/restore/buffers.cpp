@@ -156,11 +156,32 @@ bool has_folded_bias(const OnnxNode& convolution) {
   return convolution.inputs.size() > 2 && convolution.inputs[2].starts_with("onnx::Conv");
 }
 
+bool is_plain_mask(const Stored& stored, Exporter exporter) {
+  const bool was_held =
+      exporter == Exporter::torchscript
+          ? !is_anonymous(stored.name) && !stored.name.starts_with('/')
+          : exporter == Exporter::tensorflow && mentions(stored.name, {"ReadVariableOp"});
+  if (!was_held || mentions(stored.name, {"mask", "Mask"})) return true;
+  // GPT's causal mask is called `bias`.
+  const Tensor data = stored.data().load();
+  const Tensor is_below = reshape(iota(data.size(-2)), {-1, 1}) >= iota(data.size(-1));
+  const auto fills = [&](const Tensor& part) {
+    return are_equal(broadcast_to(cast(part, data.dtype()), data.shape()).clone(), data);
+  };
+  return fills(is_below) || fills(logical_not(is_below));
+}
+
 Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& index,
                       Exporter exporter) {
   if (std::ranges::all_of(uses, &Use::is_inert)) return Finding::constant;
   if (exporter == Exporter::torchscript) return in_torchscript(stored, uses, index);
-  if (std::ranges::all_of(uses, &Use::is_setting)) return Finding::constant;
+  // A variable may be an exponent or a bound.
+  const auto may_learn = [&](const Use& use) {
+    return exporter == Exporter::tensorflow && mentions(stored.name, {"ReadVariableOp"}) &&
+           use.is({"Pow", "Clip"});
+  };
+  if (std::ranges::all_of(uses, &Use::is_setting) && std::ranges::none_of(uses, may_learn))
+    return Finding::constant;
   if (exporter == Exporter::tutti)
     return stored.name.starts_with("/constant") ? Finding::constant : Finding::parameter;
   const LazyTensor& data = stored.data();

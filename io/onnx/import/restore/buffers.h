@@ -17,4 +17,7 @@ Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& in
 /// Whether the TorchScript exporter has made up a convolution's bias, as it does for a batch norm.
 bool has_folded_bias(const OnnxNode& convolution);
 
+/// Whether nothing suggests that a tensor of zeros and ones was a parameter.
+bool is_plain_mask(const Stored& stored, Exporter exporter);
+
 }  // namespace tutti::onnx_import

@@ -8,7 +8,7 @@
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/call_arguments.h"
-#include "io/onnx/import/restore/copies.h"
+#include "io/onnx/import/restore/folded_parameters.h"
 #include "io/onnx/import/restore/gradient_rules.h"
 #include "io/onnx/import/restore/lost_parameters.h"
 #include "io/onnx/import/restore/restorer.h"
@@ -17,37 +17,6 @@
 
 namespace tutti::onnx_import {
 namespace {
-
-/// ATen ops by what they do to a parameter, in rising order of what is lost by folding them.
-enum class Fold : uint8_t {
-  reshapes,
-  transposes,
-  expands,
-  rearranges,
-  slices,
-  shifts,
-  gathers,
-  computes
-};
-
-Fold fold_by(const std::string& value) {
-  const std::string op = without_number(value);
-  if (is_among(op, {"val", "scalar_tensor_default", "sym_size_int", "view", "reshape",
-                    "_unsafe_view", "unsqueeze", "squeeze", "flatten", "clone", "contiguous",
-                    "alias", "to", "_to_copy", "type_as"})) {
-    return Fold::reshapes;
-  }
-  if (is_among(op, {"t", "transpose", "permute", "numpy_t"})) return Fold::transposes;
-  if (is_among(op, {"expand", "repeat"})) return Fold::expands;
-  if (is_among(op, {"select", "split", "split_with_sizes", "chunk", "unbind", "getitem", "flip",
-                    "roll", "arange"})) {
-    return Fold::rearranges;
-  }
-  if (is_among(op, {"slice", "narrow"})) return Fold::slices;
-  if (is_among(op, {"add", "sub"})) return Fold::shifts;
-  return is_among(op, {"embedding", "gather", "index", "index_select"}) ? Fold::gathers
-                                                                        : Fold::computes;
-}
 
 bool changes_values(const std::string& value) {
   return is_among(
@@ -92,6 +61,7 @@ class DynamoPass {
     const NotedGraph noted{index_, calls_, survivors_};
     const LostParameters lost(restorer_.graph(), noted, provenance_);
     for (const Edge& edge : restorer_.stored_edges()) restore_input(edge);
+    folded_.find_parts_of_whole_ones();
     for (OnnxNode& node : restorer_.graph().nodes) {
       restore_bias(node);
       restore_gradient_rules(restorer_, node, noted);
@@ -286,79 +256,20 @@ class DynamoPass {
   /// The input was computed from parameters alone, by calls that are gone.
   void restore_folded(const Edge& edge, const AtenCall& call, const std::string& argument) {
     const std::string stored = edge.value();
-    const LazyTensor data = restorer_.data_of(stored);
-    const Names parameters = parameters_in(stored);
-    const bool is_twin = argument != "%" + stored && index_.readers_of(stored).size() > 1;
-    const std::string source =
-        name_of(*parameter(is_twin ? twin_of(parameters[0], call) : parameters[0]));
-    std::set<Fold> folds;
-    for (const std::string& step : sources_of(stored)) {
-      if (attached(step) == nullptr) folds.insert(fold_by(step));
+    const bool is_own = argument == "%" + stored;
+    const bool is_twin = !is_own && index_.readers_of(stored).size() > 1;
+    Folding folding{.parameters = parameters_in(stored),
+                    .result = is_twin ? argument.substr(1) : stored,
+                    .is_read_transposed = reads_transposed(edge, call)};
+    const std::string& first = folding.parameters[0];
+    folding.source = name_of(*parameter(is_twin ? twin_of(first, call) : first));
+    for (const std::string& value : sources_of(stored)) {
+      if (attached(value) == nullptr) folding.steps.push_back(value);
+      folding.has_buffer |= attached(value) != nullptr && parameter(value) == nullptr;
     }
     // A call that takes the parameter itself has folded steps of its own translation.
-    folds.insert(argument == "%" + stored && is_anonymous(stored) ? Fold::rearranges
-                                                                  : fold_by(argument.substr(1)));
-    const Fold fold = parameters.size() > 1 ? Fold::computes : *folds.rbegin();
-    if (fold < Fold::expands && restore_view(edge, call, source, fold)) return;
-    if (fold == Fold::expands && folds.size() <= 2 && restorer_.bind_expanded(edge, source)) return;
-
-    // No tensor of PyTorch's has these values, so the name only tells where they belong.
-    const std::string name = source + "." + (is_twin ? argument.substr(1) : stored);
-    restorer_.result().parts.emplace(source, name);
-    const bool is_tied = restorer_.data_of(parameters[0]).defined() && !is_twin;
-    const bool is_table = fold == Fold::gathers && !is_tied && !is_uniform(data);
-    const std::string kept = is_table ? restorer_.bind_gathered(edge, name)
-                                      : restorer_.store(name, data, Finding::parameter);
-    if (!is_table) restorer_.bind(edge, kept);
-    const bool trains_alike = is_table ? !has_copies(restorer_.data_of(kept))
-                                       : fold < Fold::gathers && !is_tied &&
-                                             !folds.contains(Fold::expands) &&
-                                             (fold != Fold::shifts || adds_only_a_number(stored));
-    const bool may_overlap = folds.contains(Fold::slices) || fold == Fold::gathers;
-    if (trains_alike && !(may_overlap && overlaps_other_part(source, kept))) return;
-    obstruct(kept, {kept},
-             fmt::format("the exporter has computed '{}' from '{}' and kept only the result, which "
-                         "would not train as those do; {}",
-                         kept, fmt::join(parameters, "', '"), kExportUnoptimised));
-  }
-
-  /// As in the 1 + w of some norms, which leaves the gradient as it is. Another tensor may have
-  /// broadcast the parameter, or may be the parameter again.
-  bool adds_only_a_number(const std::string& stored) const {
-    const auto is_step = [&](const std::string& source) {
-      return !parameter(source) && (attached(source) || fold_by(source) != Fold::reshapes);
-    };
-    return std::ranges::none_of(sources_of(stored), is_step);
-  }
-
-  /// Each use of a parameter is folded apart, as two slices of one table of positions are.
-  bool overlaps_other_part(const std::string& source, const std::string& part) {
-    std::set<std::string>& parts = slices_[source];
-    return parts.insert(part).second && std::ranges::any_of(parts, [&](const std::string& other) {
-             return other != part &&
-                    share_values(restorer_.data_of(part), restorer_.data_of(other));
-           });
-  }
-
-  /// The signature has no shapes, so a reshape can be undone only where it is plain.
-  bool restore_view(const Edge& edge, const AtenCall& call, const std::string& name, Fold fold) {
-    const LazyTensor data = restorer_.data_of(edge.value());
-    const LazyTensor known = restorer_.data_of(name);
-    if ((fold == Fold::transposes) != reads_transposed(edge, call)) {
-      if (data.rank() != 2 || (known.defined() && !are_equal(known, transpose_of(data))))
-        return false;
-      restorer_.bind_transposed(edge, name);
-      return true;
-    }
-    const bool is_vector = std::ranges::count(data.shape(), 1) + 1 >= data.rank();
-    if (!known.defined() && !is_vector) return false;
-    const Shape shape = known.defined() ? known.shape() : Shape{data.count()};
-    if (element_count(shape) != data.count() ||
-        (known.defined() && !are_equal(known, data.part(0, shape)))) {
-      return false;
-    }
-    restorer_.bind_reshaped(edge, name, shape);
-    return true;
+    folding.steps.push_back(is_own && is_anonymous(stored) ? "split" : argument.substr(1));
+    folded_.restore(edge, folding);
   }
 
   /// The optimiser drops a bias that is all zeros.
@@ -468,13 +379,13 @@ class DynamoPass {
   Restorer& restorer_;
   const Provenance& provenance_;
   UseIndex index_;  ///< Of the graph as it was.
+  FoldedParameters folded_{restorer_};
   std::map<const OnnxNode*, AtenCall> calls_;
   std::map<std::string, const Attached*> attached_;
   std::set<std::string> survivors_;    ///< The values that the graph still has, each with its '%'.
   std::set<std::string> mentioned_;    ///< The tensors of which the file has any trace.
   std::set<std::string> only_stored_;  ///< Those whose only trace is an initialiser.
   std::map<std::string, std::string> first_names_;
-  std::map<std::string, std::set<std::string>> slices_;  ///< Of each parameter.
   std::map<std::string, bool> is_read_outside_context_;
 };
 

@@ -55,9 +55,15 @@ void apply_finding(Role& role, const Stored& stored, const Uses& uses, const Use
   const auto recorded = restoration.findings.find(stored.name);
   const bool is_recorded = recorded != restoration.findings.end();
   if (role.kind == Role::Kind::statistic || data.count() == 0) return;
-  if (role.kind == Role::Kind::mask && (!is_recorded || is_additive_mask(data))) return;
-  const Finding finding =
+  const bool looks_like_mask = role.kind == Role::Kind::mask;
+  if (looks_like_mask &&
+      (is_additive_mask(data) || (!is_recorded && is_plain_mask(stored, restoration.exporter))))
+    return;
+  Finding finding =
       is_recorded ? recorded->second : infer_finding(stored, uses, index, restoration.exporter);
+  // An identity or an adjacency matrix may be where a parameter starts, or may be frozen.
+  if (looks_like_mask && !is_recorded && finding == Finding::parameter)
+    finding = Finding::undecided;
   if (finding != Finding::constant && !std::ranges::all_of(uses, &Use::is_inert)) {
     role.kind = Role::Kind::weight;
     role.may_be_buffer = finding == Finding::undecided;
