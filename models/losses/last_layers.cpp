@@ -56,26 +56,27 @@ std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& no
   return is_fixed && (keeps_features || is_within_rows) ? before : std::nullopt;
 }
 
-/// A sigmoid, or something positive that is divided, as by its sum.
-bool gives_fractions(const Graph& graph, const Node& node) {
-  if (!is_map(node.op, ScalarOp::divide)) return is_map(node.op, ScalarOp::sigmoid);
-  const Node& part = graph.producer(graph.viewed(node.inputs[0]));
+/// Whether an op may confine a weight, as an exponential keeps it positive.
+bool may_confine(const Graph& graph, const Node& node) {
   using enum ScalarOp;
-  return std::ranges::any_of(std::array{exp, abs, softplus, sigmoid, maximum, where},
-                             [&](ScalarOp scalar) { return is_map(part.op, scalar); }) ||
-         (is_map(part.op, multiply) && part.inputs[0] == part.inputs[1]);
+  const auto* map = op_cast<op::Map>(node.op);
+  if (map == nullptr) return is<op::Softmax>(node.op);
+  if (map->scalar == multiply) return node.inputs[0] == node.inputs[1];
+  if (map->scalar == divide) return !graph.uniform_constant(node.inputs[1]);
+  return std::ranges::count(std::array{cast, stop_gradient, negate, add, subtract}, map->scalar) ==
+         0;
 }
 
 }  // namespace
 
-std::vector<bool> find_layers(const Graph& graph) {
+std::vector<LayerKind> find_layers(const Graph& graph) {
   std::vector<bool> has_input(graph.nodes.size());
   std::vector<bool> has_state(graph.nodes.size());
-  std::vector<bool> is_layer(graph.nodes.size());
+  std::vector<bool> is_confined(graph.nodes.size());
+  std::vector<LayerKind> kinds(graph.nodes.size());
   const auto is_weight = [&](Value x) { return has_state[x.node] && !has_input[x.node]; };
-  const auto mixes = [&](Value x) {
-    const Node& node = graph.producer(graph.viewed(x));
-    return is<op::Softmax>(node.op) || (is_weight(x) && gives_fractions(graph, node));
+  const auto is_softmax = [&](Value x) {
+    return is<op::Softmax>(graph.producer(graph.viewed(x)).op);
   };
   for (int n = 0; n < graph.size(); ++n) {
     const Node& node = graph.nodes[n];
@@ -84,18 +85,22 @@ std::vector<bool> find_layers(const Graph& graph) {
     };
     has_input[n] = is<op::Input>(node.op) || any(has_input);
     has_state[n] = is<op::State>(node.op) || any(has_state);
-    is_layer[n] = has_input[n] && !is<op::Map>(node.op) &&
-                  std::ranges::any_of(node.inputs, is_weight) &&
-                  std::ranges::none_of(node.inputs, mixes);
+    is_confined[n] = is_weight({n}) && (any(is_confined) || may_confine(graph, node));
+    if (!has_input[n] || is<op::Map>(node.op) || std::ranges::none_of(node.inputs, is_weight) ||
+        std::ranges::any_of(node.inputs, is_softmax))
+      continue;
+    kinds[n] = any(is_confined)          ? LayerKind::confined
+               : is<op::Gather>(node.op) ? LayerKind::lookup
+                                         : LayerKind::free;
   }
-  return is_layer;
+  return kinds;
 }
 
 OutputForm::Features features_of(const Graph& graph, Value output) {
   using Features = OutputForm::Features;
   const Shape& shape = graph.type(output).shape;
   if (shape.size() != 3) return Features::last;
-  const std::vector<bool> is_layer = find_layers(graph);
+  const std::vector<LayerKind> kinds = find_layers(graph);
   std::vector<std::optional<FeatureAxis>> axes(graph.nodes.size());
   std::vector<bool> has_input(graph.nodes.size());
   for (int n = 0; n <= output.node; ++n) {
@@ -111,7 +116,7 @@ OutputForm::Features features_of(const Graph& graph, Value output) {
       continue;
     }
     if (is<op::MatMul>(node.op)) {
-      own = features_of_matmul(graph, node, is_layer[n], has_input, axes);
+      own = features_of_matmul(graph, node, kinds[n] != LayerKind::none, has_input, axes);
       continue;
     }
     // Any other op hands on the axis of its latest operand that has one.

@@ -13,10 +13,17 @@ inline bool is_map(const Op& op, ScalarOp scalar) {
   return is<op::Map>(op) && std::get<op::Map>(op).scalar == scalar;
 }
 
+enum class LayerKind : uint8_t {
+  none,
+  free,
+  lookup,    ///< Of a free table's rows.
+  confined,  ///< Its weight has passed a function, such as a sigmoid, so its results may be
+             ///< bounded.
+};
+
 /// Which nodes combine the data with weights. Element-wise steps are no layers, and nor is a sum
-/// under a softmax or other fractions: those may mix distributions, as an ensemble or a transition
-/// matrix does.
-std::vector<bool> find_layers(const Graph& graph);
+/// under a softmax: those may mix distributions, as an ensemble or a transition matrix does.
+std::vector<LayerKind> find_layers(const Graph& graph);
 
 OutputForm::Features features_of(const Graph& graph, Value output);
 

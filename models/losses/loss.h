@@ -13,14 +13,20 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
+/// How a model keeps a count from being zero: it divides by max(count, `least`) + `epsilon`.
+struct CountGuard {
+  double least = 0;
+  double epsilon = 0;
+  bool skips_zero = false;  ///< Whether the mean is 0 for a count of 0 all the same.
+  auto operator<=>(const CountGuard&) const = default;
+};
+
 /// A mean that is not divided yet, so that it can be added up over micro-batches and ranks first.
 /// Both are float32 scalars.
 struct WeightedSum {
   Tensor sum;
   Tensor weight;
-  /// As one of several terms, it is divided by max(the batch's weight, `least`) + `epsilon`.
-  double least = 0;
-  double epsilon = 0;
+  CountGuard guard;  ///< For the global batch's weight, if this is one of several terms.
 };
 
 /// A loss is the sum of one or more such means. Where there are several, their weights may depend

@@ -43,8 +43,26 @@ using Tail = std::map<int, Source>;
 /// The batch size that the model is traced with.
 constexpr int64_t kProbedSamples = 2;
 
-Tail tail_of(const Graph& graph, Value output) {
-  const std::vector<bool> is_layer = find_layers(graph);
+/// The layers at which a tail ends. It takes in the last few whose weights are confined, and with
+/// `looks_up` the embeddings that follow all others.
+std::vector<bool> ends_of_tail(const Graph& graph, bool looks_up) {
+  constexpr int kMostConfined = 2;
+  const std::vector<LayerKind> kinds = find_layers(graph);
+  std::vector<int> layers_after(graph.nodes.size());
+  std::vector<bool> is_end(graph.nodes.size());
+  for (int n = graph.size() - 1; n >= 0; --n) {
+    is_end[n] = kinds[n] == LayerKind::confined ? layers_after[n] >= kMostConfined
+                : kinds[n] == LayerKind::lookup ? !looks_up || layers_after[n] > 0
+                                                : kinds[n] == LayerKind::free;
+    const int after = layers_after[n] + (kinds[n] != LayerKind::none ? 1 : 0);
+    for (const Value x : graph.nodes[n].inputs)
+      layers_after[x.node] = std::max(layers_after[x.node], after);
+  }
+  return is_end;
+}
+
+Tail tail_of(const Graph& graph, Value output, bool looks_up = false) {
+  const std::vector<bool> is_layer = ends_of_tail(graph, looks_up);
   std::vector<bool> feeds_layer(graph.nodes.size());
   std::vector<int> reads(graph.nodes.size());
   for (int n = graph.size() - 1; n >= 0; --n) {
@@ -252,38 +270,35 @@ std::optional<OutputForm> form_of_multiple(const Graph& graph, const Tail& tail,
   return std::nullopt;
 }
 
-/// What a value is made of, apart from what has passed a sigmoid or a softmax.
-enum class Makeup : uint8_t {
-  constant,
-  unlearnt,  ///< Inputs and probabilities.
-  weights,
-  scaled,  ///< Those, times weights.
-  any,
-};
-
-Makeup makeup_of(const Graph& graph, const Tail& tail, Value output) {
-  using enum Makeup;
-  std::vector<Makeup> all(graph.nodes.size());
+/// Whether no weight or layer reaches the output but through a sigmoid or a softmax.
+bool is_of_inputs_and_probabilities(const Graph& graph, const Tail& tail, Value output) {
+  std::vector<bool> is_learnt(graph.nodes.size());
   for (const auto& [n, source] : tail) {
     const Node& node = graph.nodes[n];
-    const auto has = [&](Makeup kind) {
-      return std::ranges::any_of(node.inputs, [&](Value x) { return all[x.node] == kind; });
-    };
     if (source != Source::computed) {
-      all[n] = is<op::Input>(node.op) ? unlearnt : is<op::State>(node.op) ? weights : any;
+      is_learnt[n] = !is<op::Input>(node.op);
     } else if (is<op::Attention>(node.op)) {
-      all[n] = std::max(unlearnt, all[node.inputs[2].node]);
-    } else if (is<op::Softmax>(node.op) || is_map(node.op, ScalarOp::sigmoid)) {
-      all[n] = unlearnt;
-    } else if (!has(any) && has(weights) && (has(unlearnt) || has(scaled))) {
-      const bool scales = is<op::MatMul>(node.op) || is_map(node.op, ScalarOp::multiply) ||
-                          is_map(node.op, ScalarOp::divide);
-      all[n] = scales ? scaled : any;
-    } else {
-      for (const Value x : node.inputs) all[n] = std::max(all[n], all[x.node]);
+      is_learnt[n] = is_learnt[node.inputs[2].node];
+    } else if (!is<op::Softmax>(node.op) && !is_map(node.op, ScalarOp::sigmoid)) {
+      for (const Value x : node.inputs) is_learnt[n] = is_learnt[n] || is_learnt[x.node];
     }
   }
-  return all[output.node];
+  return !is_learnt[output.node];
+}
+
+/// A weight that is added last, and is good for nothing else, makes logits of anything.
+bool ends_in_bias(const Graph& graph, Value output) {
+  const Node& last = graph.producer(graph.viewed(output));
+  const auto is_bias = [&](Value operand) {
+    const Value weight = graph.viewed(operand);
+    const auto computes_with_it = [&](const Node& node) {
+      return !is_view(node.op) &&
+             std::ranges::any_of(node.inputs, [&](Value x) { return graph.viewed(x) == weight; });
+    };
+    return is<op::State>(graph.producer(weight).op) &&
+           std::ranges::count_if(graph.nodes, computes_with_it) == 1;
+  };
+  return is_map(last.op, ScalarOp::add) && std::ranges::any_of(last.inputs, is_bias);
 }
 
 /// Inputs of either sign make logits of probabilities, as when a gate weighs other models' logits.
@@ -304,20 +319,19 @@ OutputForm form_of(const Graph& graph, Tail tail, Value output, const Tensors& e
     return for_any_weights;
   if (const std::optional<OutputForm> multiple = form_of_multiple(graph, tail, output, examples))
     return *multiple;
-  const Makeup makeup = makeup_of(graph, tail, output);
   const OutputForm unsettled{.are_independent = !may_normalize(graph, tail), .is_unsettled = true};
-  if (!examples.empty() && makeup == Makeup::unlearnt &&
+  if (!examples.empty() && is_of_inputs_and_probabilities(graph, tail, output) &&
       is_never_negative(graph, tail, output, examples))
     return unsettled;
   // A prior must be positive, and an ordinal model's cutpoints in order. With the weights as they
   // are, staying in range may be chance, but adding up to 1 is not.
+  tail = tail_of(graph, output, /*looks_up=*/true);
   for (auto& [n, source] : tail)
     source = is<op::State>(graph.nodes[n].op) ? Source::computed : source;
   const OutputForm for_these_weights = form_of_tail(graph, tail, output, examples);
   if (for_these_weights.class_axis) return for_these_weights;
-  const bool is_in_range_for_now =
-      makeup == Makeup::scaled && for_these_weights.kind == Kind::probabilities;
-  return is_in_range_for_now ? unsettled : for_any_weights;
+  const bool is_in_range_for_now = for_these_weights.kind == Kind::probabilities;
+  return is_in_range_for_now && !ends_in_bias(graph, output) ? unsettled : for_any_weights;
 }
 
 }  // namespace
@@ -406,8 +420,9 @@ std::optional<std::string> doubt_about(const OutputForm& form, const Setting& lo
       (loss["name"].is("binary_cross_entropy") || (takes_distribution && !form.are_independent)) &&
       loss["from_logits"].flag()) {
     return fmt::format(
-        "the model scales a sigmoid or a softmax by inputs or weights that do not keep it within "
-        "1, so its outputs are neither logits nor probabilities; make them one or the other, or "
+        "the model combines a sigmoid or a softmax with inputs or weights that do not keep it "
+        "within 1, so its outputs are neither logits nor probabilities; make them one or the "
+        "other, or "
         "give {} 'from_logits: false' to take them for probabilities",
         loss["name"].text());
   }

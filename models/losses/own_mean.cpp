@@ -7,7 +7,8 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <span>
+#include <optional>
+#include <set>
 
 #include "core/graph/trace.h"
 #include "core/ops/ops.h"
@@ -26,6 +27,7 @@ struct Dependence {
 
   Kind kind = Dependence::Kind::none;
   int count = -1;
+  CountGuard guard;  ///< Of what is inversely proportional.
   bool has_input = false;
   bool has_model = false;      ///< Whether it depends on a weight or a random draw.
   bool is_time_first = false;  ///< Whether a transpose has taken the batch away from axis 0.
@@ -43,14 +45,17 @@ bool is_sum(const Node& node) {
   return reduce != nullptr && reduce->reduction == Reduction::sum;
 }
 
+/// Sums, by the node of the count that divides each and its guard. The node is -1 for the rest.
+using Parts = std::map<std::pair<int, CountGuard>, Tensor>;
+
 class Analysis {
  public:
   Analysis(Trace& trace, int last) : trace_(trace) {
     for (int n = 0; n <= last; ++n) dependences_.push_back(dependence_of(n));
   }
 
-  /// Adds `factor` times a value to the parts, which are by their count, or -1 for the rest.
-  void split(Value value, const Tensor& factor, std::map<int, Tensor>& parts) const {
+  /// Adds `factor` times a value to the parts.
+  void split(Value value, const Tensor& factor, Parts& parts) const {
     const Node node = graph().producer(value);
     const Dependence& own = dependences_[value.node];
     if (own.kind == Dependence::Kind::other && node.types[0].count() == 1 &&
@@ -59,33 +64,11 @@ class Analysis {
     const bool is_mean = own.kind == Dependence::Kind::inverse;
     const Tensor term = is_mean ? with_count(value, own.count, kLarge) : trace_.tensor(value);
     const Tensor part = sum(cast(term, DType::float32)) * (is_mean ? factor * kLarge : factor);
-    Tensor& total = parts[is_mean ? own.count : -1];
+    Tensor& total = parts[is_mean ? std::pair(own.count, own.guard) : std::pair(-1, CountGuard())];
     total = total.defined() ? total + part : part;
   }
 
-  /// A mean over a count, with the clamp and the epsilon by which the graph guards that.
-  WeightedSum mean_over(int count, const Tensor& total) const {
-    WeightedSum mean{total, sum(cast(trace_.tensor({count}), DType::float32))};
-    const auto divides_by_it = [&](const Node& node) {
-      return scalar_of(node) == ScalarOp::divide && at(node.inputs[1]).count == count &&
-             at(node.inputs[1]).kind == Dependence::Kind::function &&
-             is_proportional(node.inputs[1]);
-    };
-    const auto nodes = std::span(graph().nodes).first(dependences_.size());
-    const auto division = std::ranges::find_if(nodes, divides_by_it);
-    if (division == nodes.end()) return mean;
-    const auto divisor = [&](double number) { return divisor_at(division->inputs[1], number); };
-    const double slope = divisor(2) - divisor(1);
-    mean.epsilon = (divisor(1) / slope) - 1;
-    if (mean.epsilon < kRounding) mean.epsilon = 0;
-    // Not at 0 itself, which `count + (count == 0)` alone moves.
-    const double least = (divisor(1e-30) / slope) - mean.epsilon;
-    if (least > kRounding) mean.least = least;
-    return mean;
-  }
-
  private:
-  static constexpr double kRounding = 5e-7;
   /// A count that no clamp or epsilon changes, and by which floats are divided exactly.
   static constexpr double kLarge = 4096;
 
@@ -116,8 +99,12 @@ class Analysis {
       own.kind = is_inverse(node) ? Dependence::Kind::inverse
                  : is_function    ? Dependence::Kind::function
                                   : Dependence::Kind::other;
+      if (own.kind != Dependence::Kind::inverse) return own;
+      const std::optional<CountGuard> guard = guard_of(node);
+      own.guard = guard.value_or(CountGuard());
+      if (!guard) own.kind = Dependence::Kind::other;
     } else if (is_sum(node) && own.has_input && !own.has_model && spans_batch(node)) {
-      own = {Dependence::Kind::function, n, true};
+      own = {.kind = Dependence::Kind::function, .count = n, .has_input = true};
     }
     return own;
   }
@@ -160,15 +147,48 @@ class Analysis {
     }
   }
 
+  /// Of a node that is inversely proportional to a count. Nothing, if its operands' differ.
+  std::optional<CountGuard> guard_of(const Node& node) const {
+    std::set<CountGuard> guards;
+    for (const Value x : node.inputs) {
+      if (at(x).kind == Dependence::Kind::inverse) guards.insert(at(x).guard);
+    }
+    if (guards.empty()) return guard_in(node.inputs[1]);
+    if (guards.size() > 1) return std::nullopt;
+    CountGuard guard = *guards.begin();
+    const Value choice = node.inputs[0];
+    if (scalar_of(node) != ScalarOp::where || at(choice).kind != Dependence::Kind::function)
+      return guard;
+    // Only a test for an empty batch can be put off until the global count is known.
+    if (graph().type(graph().viewed(choice)).count() != 1 ||
+        value_at(choice, 1) != value_at(choice, kLarge))
+      return std::nullopt;
+    guard.skips_zero |= value_at(choice, 0) != value_at(choice, 1);
+    return guard;
+  }
+
+  CountGuard guard_in(Value divisor) const {
+    constexpr double kRounding = 5e-7;
+    const double slope = value_at(divisor, 2) - value_at(divisor, 1);
+    const double excess = (value_at(divisor, 1) / slope) - 1;
+    // Not at 0 itself, which `count + (count == 0)` alone moves.
+    const double lowest = value_at(divisor, 1e-30) / slope;
+    // Beside 1, a small epsilon is lost in rounding.
+    if (lowest < 1e-29) return {};
+    if (std::abs(lowest - excess) < kRounding) return {.epsilon = lowest};
+    const double epsilon = excess < kRounding ? 0 : excess;
+    return {.least = lowest - epsilon, .epsilon = epsilon};
+  }
+
   /// Whether a function of a count is a multiple of it, for counts from 1 on.
   bool is_proportional(Value divisor) const {
     if (graph().type(graph().viewed(divisor)).count() != 1) return false;
-    return std::abs((divisor_at(divisor, 1) * kLarge / divisor_at(divisor, kLarge)) - 1) < 2e-3;
+    return std::abs((value_at(divisor, 1) * kLarge / value_at(divisor, kLarge)) - 1) < 2e-3;
   }
 
-  double divisor_at(Value divisor, double count) const {
+  double value_at(Value function, double count) const {
     const Untraced now;
-    return with_count(graph().viewed(divisor), at(divisor).count, count).item().real();
+    return with_count(graph().viewed(function), at(function).count, count).item().real();
   }
 
   /// Computes a value again, as it would be if the count were the given number.
@@ -199,7 +219,7 @@ class Analysis {
   }
 
   /// Splits a sum of parts, or a multiple of one. Returns false for anything else.
-  bool split_node(const Node& node, const Tensor& factor, std::map<int, Tensor>& parts) const {
+  bool split_node(const Node& node, const Tensor& factor, Parts& parts) const {
     const Values& x = node.inputs;
     const auto number = [&](size_t i) { return sum(cast(trace_.tensor(x[i]), DType::float32)); };
     if (is_sum(node) || is<op::Reshape, op::Transpose>(node.op)) {
@@ -248,12 +268,14 @@ LossTerms terms_of_own_mean(const Tensor& loss, const Tensor& samples) {
   if (!loss.is_traced()) return {weighted(loss, samples)};
   Trace& trace = *Trace::current();
   const Value value = trace.value(loss);
-  std::map<int, Tensor> parts;
-  const Analysis analysis(trace, value.node);
-  analysis.split(value, ones(loss.type()), parts);
-  LossTerms terms{weighted(parts.contains(-1) ? parts[-1] : zeros(loss.type()), samples)};
-  parts.erase(-1);
-  for (const auto& [count, total] : parts) terms.push_back(analysis.mean_over(count, total));
+  Parts parts;
+  Analysis(trace, value.node).split(value, ones(loss.type()), parts);
+  const auto rest = parts.extract({-1, {}});
+  LossTerms terms{weighted(rest ? rest.mapped() : zeros(loss.type()), samples)};
+  for (const auto& [divisor, total] : parts) {
+    const auto& [count, guard] = divisor;
+    terms.push_back({total, sum(cast(trace.tensor({count}), DType::float32)), guard});
+  }
   return terms;
 }
 

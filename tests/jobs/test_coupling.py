@@ -81,6 +81,31 @@ def test_a_small_sum_of_weights_keeps_its_clamp_or_epsilon(job, guard):
     )
 
 
+@pytest.mark.parametrize("share", [0, 0.03])
+@pytest.mark.parametrize(
+    "means",
+    [
+        "n = Add(count, tiny) q = Div(total, n) loss = Add(q, clamped)",
+        "some = Greater(count, zero) loss = Where(some, clamped, zero)",
+    ],
+)
+def test_each_mean_keeps_its_own_guard(job, means, share):
+    body = f"""a = MatMul(input, w) e = Mul(a, a) l = Mul(e, target) s = ReduceSum<keepdims=0>(e)
+        total = ReduceSum<keepdims=0>(l) count = ReduceSum<keepdims=0>(target)
+        c = Max(count, one) clamped = Div(s, c) {means}"""
+    assert_same_when_cut(job, own_loss(job, body, np.full((8, 3), share, "f")))
+
+
+def test_a_loss_for_each_sample_that_reads_the_batchs_size_couples_them(job):
+    body = """z = MatMul(input, w) e = Mul(z, z) s = ReduceSum<keepdims=0>(e, axis) h = Shape(input)
+        n = Gather(h, first) f = Cast<to=1>(n) r = Reciprocal(f) loss = Add(s, r)"""
+    weights = NUMBERS | {"w": (8, 3), "first": np.int64(0)}
+    use(job, make(body, weights, "float[N,8] input, int64[N] target", "float[N] loss"))
+    job.config["loss"] = "model"
+    job.train("optimizer.lr=0.01", output="whole")
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
 def test_a_last_batch_of_one_keeps_each_samples_own_mean(job):
     own_loss(job, f"{ERRORS} {MEANS['the same, time first']}", np.ones((8, 3), "f"))
     job.config["optimizer"]["lr"] = 0

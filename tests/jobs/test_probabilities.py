@@ -38,6 +38,8 @@ OF_CLASSES = {
     "by a transition matrix": "p = Softmax(z) output = MatMul(p, transition)",
     "by rows that are normalised in steps": """p = Softmax(z) e = Exp("transition.weight")
         s = ReduceSum(e, axis) t = Div(e, s) output = MatMul(p, t)""",
+    "by smoothed rows": """p = Softmax(z) s = Softmax("transition.weight") h = Mul(s, half)
+        u = Constant<value_float=0.16666667>() t = Add(h, u) output = MatMul(p, t)""",
     "ordinal": """m = ReduceSum(z, axis) d = Sub("cuts.weight", m) c = Sigmoid(d)
                   low = Pad(c, before) high = Pad(c, after, one) output = Sub(high, low)""",
     "log": "p = Softmax(z) output = Log(p)",
@@ -49,6 +51,8 @@ OF_YES = {
     "clipped": "p = Sigmoid(z) output = Clip(p, tiny, most)",
     "log": "p = Sigmoid(z) output = Log(p)",
     "by a leaf's sigmoid": 'p = Sigmoid(z) l = Sigmoid("leaf.weight") output = MatMul(p, l)',
+    "by a hazard": """h = Softplus(z) e = Exp("leaf.weight") m = Mul(e, half) r = MatMul(h, m)
+        n = Neg(r) s = Exp(n) output = Sub(one, s)""",
     "log by softplus": "n = Neg(z) s = Softplus(n) output = Neg(s)",
 }
 
@@ -345,6 +349,11 @@ def test_probabilities_that_an_input_scales_past_one_are_refused(job, way):
     outputs, _, tail = WEIGHED[way]
     set_up_weighed(job, outputs, "counts", tail)
     assert "neither logits nor probabilities" in job.train(status=2).log
+
+
+def test_probabilities_with_a_free_shape_are_not_taken_for_logits(job):
+    set_up(job, 'p = Sigmoid(z) output = Pow(p, "mixing.weight")', 1, "binary_cross_entropy")
+    assert "neither logits nor probabilities" in job.train("model.train=mixing", status=2).log
 
 
 def test_sigmoids_under_free_weights_are_refused_unless_a_bias_makes_logits_of_them(job):

@@ -192,12 +192,12 @@ WeightedSum ObjectiveStep::joined(const LossTerms& terms, const Tensor& sample_w
   if (!needs_weighing()) return terms.at(0);
   Tensor total = zeros(kNumberType);
   for (int64_t i = 0; i < std::ssize(terms); ++i) {
-    Tensor weight = select(term_weights_, 0, i);
-    if (terms[i].least > 0) weight = maximum(weight, terms[i].least);
-    weight = weight + terms[i].epsilon;
-    // A term without targets is 0.
-    total = total +
-            (terms[i].sum * (select(term_weights_, 0, -1) / where(equal(weight, 0), 1, weight)));
+    const CountGuard& guard = terms[i].guard;
+    const Tensor count = select(term_weights_, 0, i);
+    const Tensor divisor = (guard.least > 0 ? maximum(count, guard.least) : count) + guard.epsilon;
+    // A term without targets is 0, unless the model itself keeps its divisor from that.
+    const Tensor is_empty = equal(guard.skips_zero ? count : divisor, 0);
+    total = total + (terms[i].sum * where(is_empty, 0, select(term_weights_, 0, -1) / divisor));
   }
   return {total, sum(sample_weights)};
 }

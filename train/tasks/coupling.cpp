@@ -122,9 +122,10 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
     return trace_terms(task, x);
   };
   if (half == 0) return;
-  const int64_t marking = marking_batch_size(trace(terms, task.argument_types(2)));
+  const Graph small = trace(terms, task.argument_types(2));
+  const int64_t marking = marking_batch_size(small);
   const Graph marked = trace(terms, task.argument_types(marking));
-  if (!may_couple(marked, marking)) return;
+  if (!may_couple(marked, marking) && !reads_batch_size(small, marked)) return;
   const auto reject = [&](std::string_view how) {
     blamed.reject(fmt::format(
         "the model or its loss couples the samples of a batch{}, so ranks and micro-batches would "
@@ -136,8 +137,7 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
   if (bends_a_total(marked, marking, task.model().parameters()))
     reject(
         ": it uses a sum or a maximum over them nonlinearly, as a correlation or a masked mean for "
-        "each task "
-        "does");
+        "each task does");
 
   // As many ranks as give the first of them two slices, or one more sample.
   const auto ranks = static_cast<int>(sampler.batch_size(0) / (2 * half));

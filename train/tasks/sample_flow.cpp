@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <set>
 
 #include "core/compile/rewrite.h"
@@ -174,6 +175,25 @@ int64_t marking_batch_size(const Graph& graph) {
   };
   constexpr std::array<int64_t, 6> kPrimes{29, 31, 37, 41, 43, 47};
   return *std::find_if(kPrimes.begin(), kPrimes.end() - 1, is_unused);
+}
+
+bool reads_batch_size(const Graph& one, const Graph& other) {
+  const auto literals_of = [](const Graph& graph) {
+    const std::vector<bool> is_live = live_nodes(graph);
+    std::multiset<double> literals;
+    for (int n = 0; n < graph.size(); ++n) {
+      if (!is_live[n] || !is<op::Constant, op::Iota>(graph.nodes[n].op)) continue;
+      literals.insert(static_cast<double>(graph.type({n}).count()));
+      const auto* constant = op_cast<op::Constant>(graph.nodes[n].op);
+      // A shape is one such constant.
+      if (constant == nullptr || constant->data.count() > kMaxRank) continue;
+      for (const double number : constant->data.values()) {
+        if (!std::isnan(number)) literals.insert(number);
+      }
+    }
+    return literals;
+  };
+  return literals_of(one) != literals_of(other);
 }
 
 bool may_couple(const Graph& graph, int64_t batch_size) {

@@ -13,6 +13,9 @@ namespace tutti {
 /// A batch size that no other size of the graph is a multiple of, so that its axes can be told.
 int64_t marking_batch_size(const Graph& graph);
 
+/// Whether a number in a graph follows the batch's size, by its traces at two sizes.
+bool reads_batch_size(const Graph& one, const Graph& other);
+
 // These two take a graph that was traced with such a batch size.
 
 /// Whether samples meet anywhere but in the sums that end a loss. If not, nothing need be run.
