@@ -190,9 +190,10 @@ void replace_sharded_safetensors(const std::filesystem::path& index, const LazyT
                     "as the output",
                     whole.string()));
   }
-  // An earlier index would pass a mixture of old and new files for a model.
+  // An earlier index would pass a mixture of old and new files for a model. An empty one keeps its
+  // permissions.
   std::error_code absent;
-  std::filesystem::remove(index, absent);
+  if (exists(index, absent)) write_file_atomically(index, "");
   SortedJson record{{"metadata", {{"total_size", total}}}};
   for (const auto& [key, value] : metadata) record["metadata"][key] = value;
   for (size_t i = 0; i < shards.size(); ++i) {

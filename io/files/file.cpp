@@ -37,7 +37,8 @@ void copy_permissions(const fs::path& from, const struct stat& old, const File& 
     keeps_group &= ::getxattr(from.c_str(), kAcl, acl.data(), acl.size()) == std::ssize(acl) &&
                    ::fsetxattr(to.descriptor(), kAcl, acl.data(), acl.size(), 0) == 0;
   }
-  ::fchmod(to.descriptor(), old.st_mode & (keeps_group ? 0777 : 0707));
+  const mode_t kept = S_ISDIR(old.st_mode) ? 07777 : 0777;
+  ::fchmod(to.descriptor(), old.st_mode & (keeps_group ? kept : kept & 0707));
 }
 
 }  // namespace
@@ -170,6 +171,11 @@ void write_file(const fs::path& path, std::span<const std::string_view> pieces, 
   const File file(path, O_WRONLY | O_CREAT | O_TRUNC, access);
   for (const std::string_view piece : pieces) file.write(piece);
   file.sync();
+}
+
+void keep_permissions(const fs::path& from, const fs::path& to) {
+  if (struct stat old{}; ::stat(from.c_str(), &old) == 0)
+    copy_permissions(from, old, File(to, O_RDONLY));
 }
 
 void write_file_atomically(const fs::path& path, std::string_view content, Access access) {

@@ -93,6 +93,10 @@ using Content = std::function<void(const Sink&)>;
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                 Access access = Access::usual);
 
+/// Gives a file or folder the owner, mode and access control list of one that it is to replace, if
+/// that exists.
+void keep_permissions(const std::filesystem::path& from, const std::filesystem::path& to);
+
 /// Creates or replaces a file so that a reader, a crash or a full disk finds either the old
 /// content or the whole new one. A file that is replaced keeps its permissions.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content,

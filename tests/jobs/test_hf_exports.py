@@ -54,6 +54,22 @@ def test_the_config_says_what_each_output_means(job, columns, rows, loss, labels
     assert exported(job.train(output="on"), "config.json")["id2label"] == config["id2label"]
 
 
+@pytest.mark.parametrize("kind", ["hf", "safetensors"])
+def test_a_folder_that_is_written_again_keeps_its_permissions(job, kind):
+    use_table(job, "bert", "y", ["a", "b"], 2, "cross_entropy")
+    run = job.train()
+    export = ("export", "run", "--format", kind, "-o", "out")
+    job.tutti(*export)
+    folders = [run.path / "model", job.folder / "out"]
+    modes = dict.fromkeys(folders, 488)
+    modes |= {file: 0o640 for folder in folders for file in folder.iterdir()}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    job.train("train.steps=9")
+    job.tutti(*export)
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+
+
 def test_a_tokenizer_of_no_class_still_gives_types_and_pads(job):
     folder = use_table(job, "bert", "y", ["a", "b"], 2, "cross_entropy")
     (folder / "tokenizer_config.json").write_text('{"padding_side": "left"}')
