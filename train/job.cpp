@@ -11,6 +11,7 @@
 #include "io/files/checksum.h"
 #include "io/onnx/import/model.h"
 #include "train/job_options.h"
+#include "train/state/data_guard.h"
 #include "train/state/exporters.h"
 #include "train/tasks/coupling.h"
 #include "train/tasks/model_factory.h"

@@ -58,8 +58,7 @@ struct Job {
   bool is_probed_ = true;
 };
 
-// The keys of the fingerprints in a job's `identity`.
-inline constexpr const char* kTrainingContent = "the content of data.train";
+// The keys of the model's fingerprints in a job's `identity`.
 inline constexpr const char* kImportedContent = "the content of the file in model.onnx";
 inline constexpr const char* kBaseContent = "the content of the folder in model.hf";
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string.hpp>
 
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/formats/images/image_dataset.h"
@@ -21,10 +22,28 @@ bool takes_one_text(const Preparation& preparation) {
   return columns["features"].items().empty() && columns["texts"].items().size() == 1;
 }
 
+/// Whether a file begins with a header that names the model's one text.
+bool has_header(const Preparation& preparation, const std::filesystem::path& file) {
+  constexpr size_t kLongestHeader = 1 << 16;
+  std::error_code absent;
+  const std::string start = is_regular_file(file, absent) ? read_file(file, kLongestHeader) : "";
+  std::string_view rest = start;
+  std::vector<std::string> cells;
+  boost::algorithm::split(cells, take_line(rest), boost::algorithm::is_any_of("\t,;|\""));
+  return std::ranges::count(cells, preparation.fitted["columns"]["texts"].items()[0].text()) > 0;
+}
+
 std::string format_of(const Preparation& preparation, const std::filesystem::path& file) {
   if (has_extension(file, ".npy")) return "npy";
+  if (preparation.format == "lines" && table_format_of(file) && !has_extension(file, ".tsv")) {
+    throw InputError(
+        fmt::format("{} is a table, and the model was trained on lines; give a .txt file with a "
+                    "text on each line",
+                    file.string()));
+  }
   if (!is_table_format(preparation.format)) return preparation.format;
-  if (takes_one_text(preparation) && has_extension(file, ".txt")) return "lines";
+  if (takes_one_text(preparation) && has_extension(file, ".txt"))
+    return has_header(preparation, file) ? "csv" : "lines";
   return table_format_of(file).value_or(preparation.format);
 }
 

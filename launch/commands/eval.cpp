@@ -14,6 +14,7 @@
 #include "train/eval/evaluator.h"
 #include "train/job.h"
 #include "train/logging/skipped_samples.h"
+#include "train/state/data_guard.h"
 #include "train/state/exporters.h"
 #include "train/tasks/model_factory.h"
 

@@ -76,5 +76,11 @@ def test_a_table_that_is_rewritten_under_a_job_is_named(job, split):
     assert f"{split}.csv has other content" in disturbed(job, lambda: write_table(split, "-"))
 
 
+def test_an_array_that_has_changed_is_named_on_resuming(job):
+    job.train()
+    np.save(job.folder / "train_x.npy", np.load(job.folder / "train_x.npy") + 1)
+    assert "train_x.npy" in job.train("train.epochs=9", status=2).log
+
+
 def test_an_array_that_is_emptied_under_a_job_is_named(job):
     assert "train_x.npy" in disturbed(job, lambda: os.truncate(job.folder / "train_x.npy", 0))

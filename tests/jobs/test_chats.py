@@ -56,6 +56,9 @@ SYSTEM = {"role": "system", "content": "s"}
             "<s><|turn|>s\ns<|end|>" + ONE_TURN[3:],
         ),
         ({"instruction": "q", "input": "", "output": "r"}, ONE_TURN),
+        ({"prompt": "q x", "input": "x", "output": "r"}, ONE_TURN.replace("q", "q x\n\nx")),
+        ({"question": "q", "passage": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
+        ({"context": "q", "messages": turns("q", "r")}, ONE_TURN),
         ({"instruction": "q", "question": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
         (
             {"instruction": "q", "input": "x", "prompt": "q x", "completion": "r"},
@@ -153,6 +156,8 @@ def test_a_file_as_it_is_saved_gives_the_clean_files_result(job, form):
             "does not write its tool calls",
         ),
         ('{"system": "a", "messages": [{"role": "system", "content": "b"}]}', "and another"),
+        ('{"context": "a", "messages": [{"role": "user", "content": "b"}]}', "its 'context' would"),
+        ('{"question": "a", "choices": ["b", "c"], "answer": 0}', "its 'choices' would not"),
         ('{"chat": 1}', "this row has 'chat'"),
         ('{"messages": [{"role": "narrator", "content": "x"}]}', "'narrator'"),
         ('{"messages": [{"role": "user"}]}', "no 'content'"),
@@ -214,7 +219,7 @@ def test_what_is_cut_is_counted_and_no_step_trains_on_nothing(job):
 
 
 def test_a_row_whose_completion_is_null_is_left_out_and_counted(job):
-    use_rows(job, [{"prompt": "e", "completion": answer} for answer in ("f", None)])
+    use_rows(job, [{"prompt": "e", "Completion": answer} for answer in ("f", None)])
     counts = job.train("train.batch_size=1").summary()["data"]["data.train"]
     assert counts == {"rows left out for lack of an answer to learn": 1}
 

@@ -318,6 +318,16 @@ def test_a_word_whose_tag_is_minus_100_has_no_target(tmp_path):
     assert load(tmp_path, source)["labels"][0, :3].tolist() == [1, -100, 0]
 
 
+def test_sentences_without_words_or_tags_are_counted(tmp_path):
+    words(tmp_path, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
+    rows = [(["a", "b"], [1, 0]), (["a"], None), ([], [])]
+    write(tmp_path / "t.jsonl", "\n".join(json.dumps({"tokens": w, "tags": t}) for w, t in rows))
+    source = {"format": "tagged", "path": "t.jsonl", "tokenizer": "tokenizer.json"}
+    remarks = load(tmp_path, source)["remarks"]
+    assert "lack of a target: 1" in remarks
+    assert "lack of words: 1" in remarks
+
+
 def test_tags_that_json_stores_as_text_differ_though_they_spell_one_number(tmp_path):
     words(tmp_path, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
     write(tmp_path / "t.jsonl", '{"tokens": ["a", "b"], "tags": ["3.10", "3.1"]}')

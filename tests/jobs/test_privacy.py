@@ -100,7 +100,7 @@ def use_column(job, column, cells):
         ("contact", [f"555-10{i}-1234" for i in range(3)] * 20),
         ("account_number", [f"AC-{100000 + i}" for i in range(3)] * 20),
         ("PolicyNo", [f"P{70000 + i}" for i in range(3)] * 20),
-        *[(column, [f"C{i}" for i in range(9)] * 6) for column in ("cust_id", "SubjectID")],
+        *[(column, [f"CQZ{i}" for i in range(9)] * 6) for column in ("cust_id", "SubjectID")],
         ("patient_names", ["Okafor", "Nkosi", "Zhou"] * 20),
         ("passwords", ["hunter", "letmein", "qwerty"] * 20),
         ("stored", [f"$2b$12${letter * 20}" for letter in "ab"] * 20),
@@ -113,8 +113,11 @@ def use_column(job, column, cells):
             "note",
             [f"患者{name}昨天因为胸口疼痛住院了" for name in "甲乙丙丁戊己庚辛壬癸子丑寅"] * 4,
         ),
+        ("customer_id_x", ["KQZ17", "KQZ18", "KQZ19"] * 20),
+        ("password_1", ["hunter", "letmein", "qwerty"] * 20),
+        ("booked", [f"{name} ({i})" for i, name in enumerate(PEOPLE)] * 20),
     ],
-    ids=range(26),
+    ids=range(29),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)

@@ -177,6 +177,40 @@ def test_a_launched_job_reads_a_table_without_a_header_and_predicts_on_one(job):
     assert 0.6 < hits.mean() == pytest.approx(accuracy)
 
 
+def test_columns_without_a_header_may_not_shift(job):
+    inputs, labels = job.samples(32)
+    np.savetxt(job.folder / "t.csv", np.column_stack([labels, inputs]), "%.4f", ",")
+    np.savetxt(job.folder / "new.csv", inputs, "%.4f", ",")
+    source = {"format": "csv", "path": "t.csv", "header": False, "target": 1, "drop": 9}
+    job.config["data"] = {"train": source}
+    job.train()
+    assert (
+        "has 8 columns, and the training" in job.tutti("predict", "run", "new.csv", status=2).stderr
+    )
+
+
+@pytest.mark.parametrize("form", ["csv", "lines"])
+def test_a_file_of_texts_is_read_as_it_is_laid_out(job, form):
+    texts = ["good film", "text", "bad film"] * 4
+    rows = "".join(f"{'ab'[len(text) % 2]}\t{text}\n" for text in texts)
+    (job.folder / "t.txt").write_text("y\ttext\n" * (form == "csv") + rows)
+    keys = {"text": "text", "target": "y"} if form == "csv" else {}
+    job.config["data"] = {"train": {"format": form, "path": "t.txt", **keys}}
+    job.config["model"] = {"name": "text_cnn", "outputs": 2}
+    job.train()
+    (job.folder / "bare.txt").write_text("\n".join(texts))
+    (job.folder / "one.csv").write_text("\n".join(["text", *texts]))
+
+    def probabilities(file):
+        return [row["probability"] for row in predict(job, file)]
+
+    assert probabilities("t.txt") == probabilities("bare.txt")
+    if form == "csv":
+        assert probabilities("one.csv") == probabilities("bare.txt")
+    else:
+        assert "is a table" in predict(job, "one.csv", status=2)
+
+
 def test_the_export_carries_its_tokenizer(job):
     words = ["[PAD]", "[UNK]", "[CLS]", "good", "bad", "film", "a", "very"]
     tokenizer = Tokenizer(models.WordPiece({word: i for i, word in enumerate(words)}))

@@ -440,6 +440,12 @@ def test_times_in_utc_do_not_stand_for_local_ones(tmp_path, trained, later, prob
         assert len(load(tmp_path, *sets, eval=other)["input"]) == 40
 
 
+def test_a_label_that_is_stored_as_text_is_not_taken_for_missing(tmp_path):
+    pd.DataFrame({"x": 0.5, "y": [".", "?", None] * 4}).to_parquet(tmp_path / "t.parquet")
+    assert "the target 'y' is '?'" in refusal(tmp_path, table("t.parquet", "parquet"))
+    assert len(load(tmp_path, table("t.parquet", "parquet", categorical="y"))["target"]) == 8
+
+
 @pytest.mark.parametrize("name", ["", "Unnamed: 2"])
 def test_values_without_a_name_are_not_passed_over(tmp_path, name):
     pd.DataFrame({"x": [0.5, 2], name: [0.25, 3], "y": 0.5}).to_csv(tmp_path / "t.csv")

@@ -199,6 +199,7 @@ def test_the_files_own_truncation_and_padding(tmp_path, strategy):
 CONFIGURED = [
     ({}, [2, 5, 1, 3, 6, 7, 3]),
     ({"model_max_length": 4}, [2, 5, 1, 3]),
+    ({"max_len": 4}, [2, 5, 1, 3]),
     ({"model_max_length": 4, "truncation_side": "left"}, [2, 6, 7, 3]),
     ({"model_max_length": 1e30, "split_special_tokens": True}, [2, 5, 1, 8, 1, 9, 6, 7, 3]),
     ({"do_lower_case": True}, [2, 5, 6, 3, 6, 7, 3]),

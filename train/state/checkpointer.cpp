@@ -165,6 +165,9 @@ void Checkpointer::refuse_other_run() const {
   const std::string place = folder_.path().string();
   const std::string changes = differences(before, "before", now, "now");
   if (!changes.empty()) {
+    // If only the data differs, the record of its files can name the one that has changed.
+    before[kTrainingContent] = now[kTrainingContent];
+    if (before == now) std::ignore = DataGuard(folder_, plan_.data, nullptr, /*resumes=*/true);
     throw InputError(
         fmt::format("{} holds a run that was trained with other settings. Change them back to "
                     "resume it, or add --restart, or set another 'output':{}",

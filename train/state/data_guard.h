@@ -8,6 +8,9 @@
 
 namespace tutti {
 
+/// The key of the training set's fingerprint in a job's identity.
+inline constexpr const char* kTrainingContent = "the content of data.train";
+
 class DataGuard {
  public:
   /// If the run `resumes`, this throws an `InputError` for a file of the training set that is not

@@ -139,4 +139,9 @@ void write_target(const Field& field, double target, std::byte* out) {
   }
 }
 
+bool may_be_label(const std::vector<std::string>& class_names, std::string_view word) {
+  return class_names.empty() ? as_class_number(word).has_value()
+                             : std::ranges::count(class_names, word) > 0;
+}
+
 }  // namespace tutti

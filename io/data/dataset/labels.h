@@ -79,4 +79,7 @@ Field numeric_target(const Setting& classes, const Setting& spellings = {});
 /// Throws a `BadSample`, which leaves the place to the caller, if the field cannot hold it.
 void write_target(const Field& field, double target, std::byte* out);
 
+/// Whether a word is one of a training set's classes. Those without names are whole numbers.
+bool may_be_label(const std::vector<std::string>& class_names, std::string_view word);
+
 }  // namespace tutti

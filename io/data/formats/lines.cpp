@@ -22,6 +22,7 @@ class Lines final : public Dataset {
         files_(map_files(settings["path"])),
         coder_(settings, opening),
         has_labels_(opening.reads_targets) {
+    if (opening.preparation != nullptr) trained_ = opening.preparation->class_names;
     if (separator_.empty()) settings["separator"].reject("it may not be empty");
     for (size_t file = 0; file < files_.size(); ++file) read_file(file);
     if (records_.empty()) settings["path"].reject("these files hold no text");
@@ -110,6 +111,18 @@ class Lines final : public Dataset {
     }
   }
 
+  /// A file to predict on may be laid out as the training set was.
+  std::string_view without_label(std::string_view text, size_t file, int64_t line) const {
+    const size_t first = text.find('\t');
+    if (first == std::string_view::npos) return text;
+    if (may_be_label(trained_, trimmed(text.substr(0, first)))) return trimmed(text.substr(first));
+    const size_t last = text.rfind('\t');
+    if (may_be_label(trained_, trimmed(text.substr(last)))) return trimmed(text.substr(0, last));
+    if (!has_extension(files_[file].path, ".tsv")) return text;
+    throw InputError(place(file, line) +
+                     ": it has columns other than a text and its label; keep only the text");
+  }
+
   void add(std::string_view text, size_t file, int64_t line) {
     if (trimmed(text).empty() || trimmed(text) == separator_) return;
     std::string label = files_[file].path.stem();
@@ -128,7 +141,7 @@ class Lines final : public Dataset {
       text = parts.second;
       if (label.empty()) throw InputError(place(file, line) + ": the label is empty");
     }
-    text = trimmed(text);
+    text = has_labels_ ? trimmed(text) : without_label(trimmed(text), file, line);
     try {
       lengths_.push_back(coder_.length(std::array{text}));
     } catch (const BadSample& fault) {
@@ -162,6 +175,7 @@ class Lines final : public Dataset {
   TextCoder coder_;
   Fields fields_;
   bool has_labels_;
+  std::vector<std::string> trained_;  ///< The names of the training set's classes.
   std::string texts_;
   LabelCollector labels_;
   Classes classes_;

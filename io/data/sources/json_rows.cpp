@@ -40,6 +40,14 @@ const nlohmann::ordered_json* member_of(const nlohmann::ordered_json& object,
   return nullptr;
 }
 
+bool has_null(const nlohmann::ordered_json& object, std::string_view key) {
+  if (!object.is_object() || member_of(object, key) != nullptr) return false;
+  for (auto entry = object.begin(); entry != object.end(); ++entry) {
+    if (boost::algorithm::iequals(entry.key(), key)) return true;
+  }
+  return false;
+}
+
 std::string keys_of(const nlohmann::ordered_json& object) {
   constexpr size_t kMostShown = 12;
   std::vector<std::string> keys;

@@ -19,6 +19,8 @@ struct JsonRow {
 
 /// The member of an object whose key is `key` in any letter case. Null if it is absent or null.
 const nlohmann::ordered_json* member_of(const nlohmann::ordered_json& object, std::string_view key);
+/// Whether it has the key with null under it, as pandas writes a missing value.
+bool has_null(const nlohmann::ordered_json& object, std::string_view key);
 /// "'a', 'b'", for a message.
 std::string keys_of(const nlohmann::ordered_json& object);
 

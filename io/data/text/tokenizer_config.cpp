@@ -160,7 +160,8 @@ std::string overriding_keys(std::string_view config, std::string_view json) {
   nlohmann::json kept = nlohmann::json::object();
   try {
     const nlohmann::json given = parse_shallow(config);
-    if (const double length = member(given, "model_max_length", 0.0); length >= 1)
+    if (const double length = member(given, "model_max_length", member(given, "max_len", 0.0));
+        length >= 1)
       kept["model_max_length"] = static_cast<int64_t>(std::min(length, kNoLimit));
     for (const char* key : {"truncation_side", "padding_side"}) {
       if (const auto side = member<std::string>(given, key, ""); !side.empty()) kept[key] = side;

@@ -27,7 +27,7 @@ std::string role_of(const ChatJson& message) {
       {"system", "system"}, {"developer", "system"},    {"user", "user"},
       {"human", "user"},    {"assistant", "assistant"}, {"gpt", "assistant"},
       {"bot", "assistant"}, {"model", "assistant"},     {"tool", "tool"},
-      {"function", "tool"}, {"ipython", "tool"}};
+      {"function", "tool"}, {"ipython", "tool"},        {"observation", "tool"}};
   const ChatJson* role = first_member(message, {"role", "from"});
   if (role == nullptr || !role->is_string()) throw BadSample("a message has no 'role'");
   const auto found = known.find(boost::algorithm::to_lower_copy(role->get<std::string>()));
@@ -106,6 +106,7 @@ class ChatBuilder {
   void add_message(const ChatJson& message, bool trains) {
     const ChatJson* content = first_member(message, {"content", "value"});
     const ChatJson* weight = member_of(message, "weight");
+    const ChatJson* flag = first_member(message, {"train", "training"});
     if (weight != nullptr && *weight != 0 && *weight != 1)
       throw BadSample("a message's weight must be 0 or 1");
     const std::string role = role_of(message);
@@ -117,7 +118,7 @@ class ChatBuilder {
       throw BadSample("it has a system prompt, and another among its messages");
     }
     add(role, content != nullptr ? text_in(*content) : "",
-        trains && (weight == nullptr || *weight == 1));
+        trains && (weight == nullptr || *weight == 1) && (flag == nullptr || *flag != false));
     ChatJson& added = chat_.variables["messages"].back();
     for (const auto& [key, value] : message.items()) {
       if (!value.is_null() && !(value.is_array() && value.empty()))
@@ -131,18 +132,48 @@ class ChatBuilder {
 };
 
 /// Every part of a question, in one text. A `prompt` is often written from the other parts, so what
-/// it has already is not added again.
+/// it has already is not added again. A short `input` may be in it by chance.
 std::string whole_question(const ChatJson& row) {
+  constexpr size_t kLongestByChance = 16;
   const ChatJson* prompt = member_of(row, "prompt");
   const std::string written = prompt != nullptr ? text_in(*prompt) : "";
   std::vector<std::string> parts;
-  for (const char* key : {"instruction", "prompt", "question", "input", "context"}) {
+  bool is_written_from_parts = false;
+  for (const char* key : {"instruction", "prompt", "question", "input", "context", "passage"}) {
     const ChatJson* part = member_of(row, key);
     const std::string text = part != nullptr ? text_in(*part) : "";
     if (text.empty() || std::ranges::count(parts, text) > 0) continue;
-    if (part == prompt || written.find(text) == std::string::npos) parts.push_back(text);
+    const bool is_telling =
+        is_written_from_parts || text.size() > kLongestByChance || std::string_view(key) != "input";
+    if (part != prompt && is_telling && written.find(text) != std::string::npos) {
+      is_written_from_parts = true;
+    } else {
+      parts.push_back(text);
+    }
   }
   return fmt::to_string(fmt::join(parts, "\n\n"));
+}
+
+bool is_within(const ChatJson& part, const ChatJson& messages) {
+  if (part.is_structured())
+    return std::ranges::all_of(part, [&](const ChatJson& own) { return is_within(own, messages); });
+  if (!part.is_string()) return true;
+  const std::string_view text = trimmed(part.get_ref<const std::string&>());
+  return std::ranges::any_of(messages, [&](const ChatJson& message) {
+    return message["content"].get_ref<const std::string&>().find(text) != std::string::npos;
+  });
+}
+
+/// Where such a part would go among messages, or how choices would be listed, is not known.
+void require_all_parts(const ChatJson& row, const Chat& chat) {
+  for (const char* key : {"instruction", "context", "passage", "history", "choices", "options"}) {
+    const ChatJson* part = member_of(row, key);
+    if (part == nullptr || is_within(*part, chat.variables["messages"])) continue;
+    throw BadSample(
+        fmt::format("its '{}' would not reach the model; write that into the prompt or the "
+                    "messages, or remove the key",
+                    key));
+  }
 }
 
 /// A question as text is one turn, after any `history` of questions and answers.
@@ -164,6 +195,7 @@ Chat answered(const ChatJson& row, const ChatJson* prompt, const ChatJson& answe
   if (prompt != nullptr) add_prompt(builder, row, *prompt, trains_history);
   builder.add_turns(answer, "assistant", true);
   Chat chat = builder.chat();
+  require_all_parts(row, chat);
   chat.may_be_plain =
       prompt != nullptr && prompt->is_string() && answer.is_string() && chat.is_target.size() == 2;
   return chat;
@@ -202,9 +234,8 @@ Chat chat_in(const Chat::Json& row) {
       (answer == nullptr || messages->empty() || role_of(messages->back()) == "assistant"))
     return answered(row, nullptr, *messages, true);
   const ChatJson* prompt = messages != nullptr ? messages : question_in(row);
-  // A missing value, as pandas writes it.
-  const auto is_there = [&](const char* key) { return row.contains(key); };
-  if (answer == nullptr && prompt != nullptr && std::ranges::any_of(answers, is_there)) return {};
+  const auto is_null = [&](const char* key) { return has_null(row, key); };
+  if (answer == nullptr && prompt != nullptr && std::ranges::any_of(answers, is_null)) return {};
   if (answer == nullptr || prompt == nullptr) {
     throw BadSample(
         fmt::format("a chat needs 'messages', or 'conversations', or 'prompt' and 'completion', or "
@@ -218,6 +249,7 @@ std::array<Chat, 2> preference_in(const Chat::Json& row) {
   const ChatJson* chosen = member_of(row, "chosen");
   const ChatJson* rejected = member_of(row, "rejected");
   const ChatJson* prompt = question_in(row) != nullptr ? question_in(row) : messages_in(row);
+  if (has_null(row, "chosen") || has_null(row, "rejected")) return {};
   // Each answer may come with the whole chat before it.
   const bool is_whole = chosen != nullptr && chosen->is_array() && !chosen->empty() &&
                         role_of(chosen->front()) != "assistant";

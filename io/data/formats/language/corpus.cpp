@@ -60,6 +60,7 @@ class RowEncoder {
   EncodedRow document(const Chat::Json& row) const {
     const std::string& key = settings_["text"].text();
     const Chat::Json* text = member_of(row, key);
+    if (has_null(row, key)) return {.remarks = {"empty documents left out"}};
     if (text == nullptr || !text->is_string())
       throw BadSample(fmt::format("it has no text under '{}', but {}; name the key in 'text'", key,
                                   keys_of(row)));

@@ -31,6 +31,7 @@ class TaggedWords final : public Dataset {
         files_(list_files(settings["path"])),
         coder_(settings, opening),
         has_labels_(opening.reads_targets) {
+    if (opening.preparation != nullptr) trained_ = opening.preparation->class_names;
     const Tokenizer::Vocabulary& vocabulary = coder_.tokenizer().vocabulary();
     if (vocabulary.truncation.keeps_end || vocabulary.padding.is_in_front)
       settings.reject("its tokenizer cuts or pads texts at the front, which would move the labels");
@@ -58,7 +59,11 @@ class TaggedWords final : public Dataset {
   int64_t token_count(int64_t sample) const override {
     return std::min(lengths_[sample], padded_length(sample));
   }
-  Remarks remarks() const override { return coder_.remarks(); }
+  Remarks remarks() const override {
+    Remarks all = left_out_;
+    std::ranges::copy(coder_.remarks(), std::back_inserter(all));
+    return all;
+  }
   Setting fitted() const override {
     return Setting::map(
         {{"text", coder_.fitted()}, {"settings", Setting::map({{"words", settings_["words"]}})}});
@@ -67,7 +72,7 @@ class TaggedWords final : public Dataset {
     return fmt::format("{} sentences, {:016x}", size(), content_.value());
   }
   std::string locate(int64_t sample, size_t /*field*/) const override {
-    return fmt::format("{}:{}", files_[sentences_[sample].file].string(), sentences_[sample].line);
+    return place(sentences_[sample].file, sentences_[sample].line);
   }
 
   std::vector<int64_t> word_starts(int64_t sample) const override {
@@ -110,6 +115,10 @@ class TaggedWords final : public Dataset {
     int64_t line;
   };
 
+  std::string place(size_t file, int64_t line) const {
+    return fmt::format("{}:{}", files_[file].string(), line);
+  }
+
   void read_file(size_t file) {
     const std::string name = boost::algorithm::to_lower_copy(files_[file].filename().string());
     int64_t line = 0;
@@ -122,12 +131,19 @@ class TaggedWords final : public Dataset {
       while (const std::optional<JsonRow> row = rows.next()) {
         line = row->line;
         const auto parsed = row->parse();
-        add(list_in(parsed, "words", {"tokens", "words"}),
-            has_labels_ ? list_in(parsed, "labels", {"ner_tags", "tags", "labels"}) : Strings(),
-            file, line);
+        const Strings words = list_in(parsed, "words", {"tokens", "words"});
+        const Strings labels =
+            has_labels_ ? list_in(parsed, "labels", {"ner_tags", "tags", "labels"}) : Strings();
+        if (words.empty() && labels.empty()) {
+          tally(left_out_, "rows left out for lack of words", place(file, line));
+        } else if (has_labels_ && labels.empty()) {
+          tally(left_out_, "rows left out for lack of a target", place(file, line));
+        } else {
+          add(words, labels, file, line);
+        }
       }
     } catch (const BadSample& fault) {
-      throw InputError(fmt::format("{}:{}: {}", files_[file].string(), line, fault.what()));
+      throw InputError(fmt::format("{}: {}", place(file, line), fault.what()));
     }
   }
 
@@ -145,6 +161,8 @@ class TaggedWords final : public Dataset {
       }
       return texts;
     }
+    if (std::ranges::any_of(keys, [&](const std::string& key) { return has_null(row, key); }))
+      return {};
     throw BadSample(fmt::format("it has no list '{}', but {}; name the key in '{}'", keys[0],
                                 keys_of(row), setting));
   }
@@ -172,7 +190,14 @@ class TaggedWords final : public Dataset {
         throw BadSample(
             "its first column numbers the words; put the word first and its label last");
       words.push_back(cells.front());
-      if (!has_labels_) continue;
+      if (!has_labels_) {
+        if (cells.size() > 1 && text.find('\t') == text.npos &&
+            !may_be_label(trained_, cells.back()))
+          throw BadSample(
+              "it has several words; give each word a line, with an empty line after each "
+              "sentence");
+        continue;
+      }
       if (cells.size() == 1) throw BadSample("a line needs a word and then its label");
       if (columns == 0) columns = cells.size();
       if (cells.size() != columns)
@@ -228,6 +253,8 @@ class TaggedWords final : public Dataset {
   std::vector<std::filesystem::path> files_;
   TextCoder coder_;
   bool has_labels_;
+  Strings trained_;  ///< The names of the training set's labels.
+  Remarks left_out_;
   bool are_labels_text_ = true;  ///< Whether all are JSON's strings.
   Fields fields_;
   std::vector<Sentence> sentences_;

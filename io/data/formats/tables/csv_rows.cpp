@@ -281,8 +281,8 @@ void CsvFile::for_each_row(const CsvLayout& layout,
     }
     if (state != State::ended) {
       cells.clear();
-    } else if (cells.size() == 0 ||
-               (cells.repeat(layout.own_header) && settings_["header"].flag())) {
+    } else if (cells.size() == 0 || (cells.size() > 1 && cells.repeat(layout.own_header) &&
+                                     settings_["header"].flag())) {
       continue;
     }
     add_keys(layout.dialect, cells);

@@ -119,6 +119,19 @@ void refuse_unnamed_values(const Setting& settings, const CsvLayout& layout) {
   }
 }
 
+/// Leaving out any other column would move those after it.
+std::vector<int64_t> widths_of(const TableSchema& schema, const CsvLayout& layout) {
+  const auto all = static_cast<int64_t>(layout.header.size());
+  std::set<size_t> targets;
+  for (const TableColumn& target : schema.targets) targets.insert(layout.place_of(target.name));
+  const auto follows_a_target = [&](const std::string& name) {
+    const size_t place = layout.place_of(name);
+    return !targets.empty() && !targets.contains(place) && place > *targets.begin();
+  };
+  if (std::ranges::any_of(schema.names(), follows_a_target)) return {all};
+  return {all, all - std::ssize(targets)};
+}
+
 }  // namespace
 
 Options table_options() {
@@ -331,6 +344,9 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
     if (column.kind == Kind::moment) column.fill = 0;
     if (column.kind == Kind::number) column.fill = missing.is("mean") ? 0 : missing.real();
   }
+  if (const Setting* header = settings.find("header");
+      version > 1 && header != nullptr && !header->flag())
+    schema.widths = widths_of(schema, layout);
   return schema;
 }
 
@@ -384,6 +400,7 @@ TableSchema TableSchema::parse(const Setting& stored) {
   TableSchema schema{parse_columns(stored["features"]), texts_of(stored["texts"]),
                      parse_columns(stored["targets"]), stored["drops_missing"].flag()};
   if (const Setting* image = stored.find("image")) schema.image = image->text();
+  if (const Setting* widths = stored.find("widths")) schema.widths = widths->integers();
   if (const Setting* order = stored.find("date_order"))
     schema.date_order = date_order_named(order->text());
   return schema;
@@ -395,6 +412,7 @@ Setting TableSchema::store() const {
                                  {"targets", store_columns(targets)},
                                  {"drops_missing", drops_missing}});
   if (image) stored.set("image", *image);
+  if (!widths.empty()) stored.set("widths", list_of(widths));
   if (date_order)
     stored.set("date_order", std::string(kDateOrderNames.at(static_cast<size_t>(*date_order))));
   return stored;

@@ -76,6 +76,8 @@ struct TableSchema {
   bool drops_missing = false;
   std::optional<std::string> image;
   std::optional<DateOrder> date_order;  ///< If the training set showed one.
+  /// Without a header, how many columns a file may have: all, or all but targets after the inputs.
+  std::vector<int64_t> widths;
 
   /// From the format's settings and the first file, with nothing fitted yet.
   static TableSchema choose(const Setting& settings, const CsvLayout& layout, int version);

@@ -8,6 +8,7 @@
 
 #include "core/base/error.h"
 #include "io/data/dataset/words.h"
+#include "io/data/formats/tables/identifiers.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {

@@ -170,9 +170,10 @@ class TableScan {
     if (record.lacks_a_target()) {
       // Among words, these may be classes as well as gaps.
       const std::string_view label = record.target(0);
-      const bool is_doubtful = schema_.targets[0].kind == Kind::word &&
-                               (spells(label, "none") || label == "-" || label == "Na" ||
-                                label == "Nan" || (label == "NA" && has_initials));
+      const bool is_doubtful =
+          schema_.targets[0].kind == Kind::word &&
+          ((schema_.targets[0].is_text && !label.empty()) || spells(label, "none") ||
+           label == "-" || label == "Na" || label == "Nan" || (label == "NA" && has_initials));
       if (schema_.drops_missing || (opening.version > 1 && !is_doubtful))
         return "rows left out for lack of a target";
     }
@@ -233,6 +234,13 @@ class TableScan {
                  Findings& found) {
     const CsvFile table = tables_[file];
     CsvLayout layout = begin_file(table, file, settings, opening);
+    if (!schema_.widths.empty() && std::ranges::count(schema_.widths, layout.header.size()) == 0) {
+      throw InputError(
+          fmt::format("{} has {} columns, and the training set {}; without a header they go by "
+                      "their places, so "
+                      "keep them all, even if the target's is empty",
+                      rows_.source().path(file).string(), layout.header.size(), schema_.widths[0]));
+    }
     const std::string marks =
         table.find_number_format(layout, schema_.names_of(Kind::number), found.number_marks);
     if (found.number_marks.empty() && opening.version > 1) found.number_marks = marks;

@@ -1,7 +1,5 @@
 #include "io/data/formats/tables/table_survey.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cmath>
@@ -10,25 +8,14 @@
 
 #include "io/data/dataset/setting_json.h"
 #include "io/data/dataset/words.h"
-#include "io/data/formats/tables/personal_names.h"
+#include "io/data/formats/tables/cell_patterns.h"
+#include "io/data/formats/tables/identifiers.h"
 #include "io/data/formats/tables/table_columns.h"
 #include "io/data/formats/tables/table_files.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {
 namespace {
-
-/// Fewer different values than this say nothing by being different.
-constexpr size_t kFewValues = 8;
-
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-
-/// Only a cell's start is looked at, since `std::regex` recurses for each character.
-bool holds(std::string_view cell, const std::regex& pattern) {
-  constexpr size_t kMostLetters = 100;
-  cell = cell.substr(0, kMostLetters);
-  return std::regex_search(cell.begin(), cell.end(), pattern);
-}
 
 /// A date, a time, a price, a percentage, or a number with separators.
 bool is_measurement(std::string_view cell) {
@@ -82,175 +69,11 @@ std::vector<std::string> items_of_list(std::string_view rest) {
   }
 }
 
-/// "passenger id", for PassengerId or passenger_id.
-std::string as_words(std::string_view name) {
-  std::string words;
-  bool follows_small = false;
-  for (const unsigned char letter : name) {
-    if (follows_small && std::isupper(letter) != 0) words += ' ';
-    follows_small = std::islower(letter) != 0;
-    words += letter == '_' || letter == '-' || letter == '.'
-                 ? ' '
-                 : static_cast<char>(std::tolower(letter));
-  }
-  return std::string(trimmed(words));
-}
-
-bool is_version(std::string_view column, std::string_view cell) {
-  static const std::regex name("(^| )(version|ver|firmware)( (no|number|name|string))?$");
-  static const std::regex dotted(R"(^v?\d+(\.\d+){2,}([-+]?[a-z][a-z\d.]*)?$)", std::regex::icase);
-  return std::ranges::count(cell, '.') >= 2 && holds(cell, dotted) && holds(as_words(column), name);
-}
-
-/// A card's number, an IBAN, a social security number or a phone number, by its groups of digits.
-bool is_personal_number(std::string_view cell) {
-  constexpr int kLeastDigits = 9;
-  static const std::regex pattern(
-      R"(^(\d{4}([- ]\d{4}){3}|\d{4}[- ]\d{6}[- ]\d{5}|[a-z]{2}\d\d ?[a-z\d]{4}( ?\d{4}){2}[ \d]*|)"
-      R"(\d{3}-\d\d-\d{4}|(\+?1[-. ])?(\d{3}[-.]|\(\d{3}\) ?)\d{3}[-.]\d{4}|)"
-      R"(\+\d{1,3}([- ]\(?\d+\)?){0,3}[- ]\d{4,8})$)",
-      std::regex::icase);
-  return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
-}
-
-/// Sentences, and more of them than a question has answers.
-bool is_free_text(const std::set<std::string_view>& values) {
-  constexpr size_t kMostAnswers = 12;
-  constexpr int kLeastWords = 8;
-  const auto is_sentence = [](std::string_view cell) {
-    // Chinese and Japanese have no blanks, and about two characters to a word.
-    const auto begins_ideograph = [](unsigned char byte) { return byte >= 0xE3 && byte <= 0xE9; };
-    return std::ranges::count(cell, ' ') + 1 +
-               (std::ranges::count_if(cell, begins_ideograph) / 2) >=
-           kLeastWords;
-  };
-  return values.size() > kMostAnswers &&
-         2 * std::ranges::count_if(values, is_sentence) > std::ssize(values);
-}
-
-bool is_street_address(std::string_view cell) {
-  static const std::regex street(
-      R"(\b(street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|pl|)"
-      R"(terrace|apt|suite|rue|calle|via|rua)\b|(strasse|straße|str\.|weg|straat|gatan) )",
-      std::regex::icase);
-  return std::ranges::any_of(cell, is_digit) && cell.find(' ') != cell.npos && holds(cell, street);
-}
-
-/// Whether it has a long run of letters and digits that changes between their kinds as often as
-/// random bytes do in base 32 or 64, and as no words do.
-bool has_random_token(std::string_view cell, size_t least_letters) {
-  const auto kind_of = [](unsigned char c) {
-    return is_digit(static_cast<char>(c)) ? 1
-           : std::isupper(c) != 0         ? 2
-           : std::islower(c) != 0         ? 4
-                                          : 0;
-  };
-  while (!cell.empty()) {
-    const std::string_view run = cell.substr(0, cell.find_first_of(" .,;:=_"));
-    cell.remove_prefix(std::min(run.size() + 1, cell.size()));
-    int kinds = 0;
-    size_t letters = 0;
-    size_t changes = 0;
-    int previous = 0;
-    for (const char letter : run) {
-      const int kind = kind_of(letter);
-      letters += kind != 0 ? 1 : 0;
-      changes += kind != 0 && previous != 0 && kind != previous ? 1 : 0;
-      kinds |= previous = kind;
-    }
-    const bool has_both_cases = (kinds & 6) == 6;
-    if (letters >= least_letters && (kinds & 1) != 0 &&
-        (has_both_cases ? 2 : 4) * changes >= letters)
-      return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 bool is_missing(std::string_view cell) {
   const auto markers = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?", "-"};
   return std::ranges::any_of(markers, [&](const char* marker) { return spells(cell, marker); });
-}
-
-bool is_address(std::string_view cell) {
-  static const std::regex pattern(
-      R"([^\s@]@[^\s@.]+\.[A-Za-z]|://|^www\.|^[/~][\w.-]*/\w|^[A-Za-z]:\\|)"
-      R"(^[\w.-]+[/\\]\S*\w\.[A-Za-z]\w{1,3}$)");
-  static const std::regex host(R"(^\d{1,3}(\.\d{1,3}){3}$)");
-  static const std::regex device(R"(^[\da-f]{2}([:-][\da-f]{2}){5}$)", std::regex::icase);
-  if (cell.size() == 17 && cell[2] == cell[14] && holds(cell, device)) return true;
-  static const std::regex host_6(
-      R"(^([\da-f]{1,4}(:[\da-f]{1,4}){7}|[\da-f]{4}[\da-f:]*::[\da-f:]*)$)", std::regex::icase);
-  if (std::ranges::count(cell, ':') >= 2 && holds(cell, host_6)) return true;
-  return ((cell.find_first_of("@/\\") != std::string_view::npos || cell.starts_with("www.")) &&
-          holds(cell, pattern)) ||
-         (std::ranges::count(cell, '.') == 3 && holds(cell, host));
-}
-
-bool is_identifier(std::string_view column, std::string_view cell) {
-  constexpr size_t kLeastLetters = 16;
-  static const std::regex digest(
-      R"([\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{16})",
-      std::regex::icase);
-  // The regular expression is slow, and nearly every category fails the tests before it.
-  if (is_address(cell)) return !is_version(column, cell);
-  static const std::regex secret_or_handle(
-      R"((password|passwd|pwd|secret|token|api_?key)=\S|^@\w{3}|^\$\w+\$\S{16})",
-      std::regex::icase);
-  if (cell.find_first_of("=@$") != std::string_view::npos && holds(cell, secret_or_handle))
-    return true;
-  return is_personal_number(cell) ||
-         (cell.size() >= kLeastLetters && std::ranges::count_if(cell, is_digit) >= 4 &&
-          holds(cell, digest));
-}
-
-bool is_personal_data(std::string_view column, const std::set<std::string_view>& values) {
-  constexpr const char* kRoles =
-      "(user|customer|client|patient|employee|person|account|student|teacher|doctor|physician|"
-      "nurse|author|owner|manager|driver|member|passenger|player|guest|applicant|candidate|"
-      "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient|contact)";
-  static const std::regex name(fmt::format(
-      "(^| )(surname|nickname|(first|last|full|given|family|middle|{0}) ?names?|{0} ?id)$|"
-      "^(user|login|author|assignee|reviewer|doctor|physician|salesperson|salesman|assigned to|"
-      "(creat|updat|modifi|edit|enter|approv|review|submitt|handl)ed by)$",
-      kRoles));
-  static const std::regex role(fmt::format(
-      "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{})$|^name$|ed by$", kRoles));
-  static const std::regex number(
-      fmt::format("(^| "
-                  ")({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|vin|imei|serial|passport|"
-                  "phone|telephone|tel|mobile|"
-                  "fax|social security|nhs)( ?(id|no|nr|num|number|#))?$|"
-                  "(^| )(cell|routing|insurance|membership|tax|national) ?(id|no|nr|num|number|#)$",
-                  kRoles));
-  static const std::regex place_or_firm(
-      "(^| )(origin|destination|dest|airport|airline|carrier|station|port|city|town|county|"
-      "district|state|province|region|country|brand|make|manufacturer|company)( (name|code))?$");
-  const std::string words = as_words(column);
-  // Under 'credit_card', Visa and Amex are kinds. A code with many digits is somebody's own.
-  const auto is_code = [](std::string_view value) {
-    return std::ranges::count_if(value, is_digit) >= 4 && !is_moment(value);
-  };
-  if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
-    return true;
-  // An id is taken for somebody's, or for that of something of theirs, unless it is plainly not.
-  static const std::regex key("(^| )(id|ids|uid|uuid|guid)$");
-  static const std::regex key_of_thing(
-      "(^| )(product|item|sku|article|store|shop|outlet|branch|warehouse|site|plant|factory|line|"
-      "machine|sensor|station|route|cat|category|class|type|group|segment|dept|department|brand|"
-      "model|version|plan|campaign|channel|region|zone|city|state|country|market|team|course|"
-      "movie|genre|language|currency|status) [a-z]*ids?$");
-  if (values.size() >= kFewValues && holds(words, key) && !holds(words, key_of_thing)) return true;
-  // Two values are an answer, such as whether a row has one. A few under a role may be its kinds.
-  if (values.size() > 2 && holds(words, name)) return true;
-  if (values.size() >= kFewValues && holds(words, role)) return true;
-  if (is_free_text(values)) return true;
-  if (holds(words, place_or_firm)) return false;
-  if (2 * std::ranges::count_if(values, is_street_address) > std::ssize(values)) return true;
-  // No list has every name, and a few places and brands are named as people are.
-  const auto known = static_cast<size_t>(std::ranges::count_if(values, is_personal_name));
-  return known > 0 && known >= std::min<size_t>(values.size(), 2) && 4 * known >= values.size();
 }
 
 bool may_be_duration(std::string_view column, std::string_view time) {
@@ -442,26 +265,11 @@ bool ColumnSurvey::is_initials() const {
 }
 
 bool ColumnSurvey::is_identifying_words() const {
-  static const std::regex secret(
-      "(^| )(ssn|iban|passport|passwords?( hash)?|passwd|pwd|secrets?|jwt|cookie|credentials?|"
-      "(api|access|auth|secret|private|session|refresh|bearer|csrf|oauth|reset) ?(key|token))$");
-  const auto is_phone = [](std::string_view cell) {
-    return cell[0] == '+' && is_personal_number(cell);
-  };
-  if (is_mostly_numbers()) return std::ranges::any_of(values_, is_phone);
+  if (is_mostly_numbers()) return std::ranges::any_of(values_, is_international_phone);
   if (is_lists_of_words() || is_timedeltas()) return false;
-  const auto identifies = [&](std::string_view cell) { return is_identifier(name_, cell); };
-  if (std::ranges::any_of(values_, identifies)) return true;
-  static const std::regex token("(^| )(token|key|session|nonce)( id)?$");
-  const auto is_random = [least = holds(as_words(name_), token) ? 8 : 16](std::string_view cell) {
-    return has_random_token(cell, least);
-  };
-  if (3 * std::ranges::count_if(values_, is_random) > std::ssize(values_)) return true;
-  // Two values are an answer, such as whether a row has one.
-  if (values_.size() > 2 && holds(as_words(name_), secret)) return true;
-  if (!is_categories())
-    return 2 * std::ranges::count_if(values_, is_street_address) > std::ssize(values_);
-  return is_mostly_different() || is_personal_data(name_, values_);
+  if (has_identifiers(name_, values_)) return true;
+  return is_categories() ? is_mostly_different() || is_personal_data(name_, values_)
+                         : are_street_addresses(values_);
 }
 
 bool ColumnSurvey::is_identifying_numbers() const {

@@ -16,14 +16,6 @@ class TableFiles;
 
 /// Whether a cell is empty, or says so: NA, N/A, #N/A, NaN, <NA>, null, None, ? or -.
 bool is_missing(std::string_view cell);
-/// Whether a cell is an e-mail or IP address, a URL or a file's path.
-bool is_address(std::string_view cell);
-
-/// Whether it is that, a UUID or a digest, or is written as the number of a card, a bank account, a
-/// phone or a social security record is. In a column of versions, 1.2.3.4 is no address.
-bool is_identifier(std::string_view column, std::string_view cell);
-/// Whether a column's values are people, their street addresses, or free text.
-bool is_personal_data(std::string_view column, const std::set<std::string_view>& values);
 /// Whether a time without a date, such as 1:30, may as well be a duration, a score or a ratio.
 bool may_be_duration(std::string_view column, std::string_view time);
 
