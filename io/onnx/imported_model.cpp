@@ -291,6 +291,7 @@ void ImportedModel::require_trainable() const {
                            : fmt::format("{}; or name {} in model.freeze or in model.train",
                                          problem, listed(tensors)));
   }
+  problems.erase(std::ranges::unique(problems).begin(), problems.end());
   if (!doubtful.empty()) {
     problems.insert(
         problems.begin(),

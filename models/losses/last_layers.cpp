@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/ops/composites/recurrence.h"
 #include "core/ops/composites/softmax.h"
 
 namespace tutti {
@@ -89,9 +90,9 @@ std::vector<LayerKind> find_layers(const Graph& graph) {
     if (!has_input[n] || is<op::Map>(node.op) || std::ranges::none_of(node.inputs, is_weight) ||
         std::ranges::any_of(node.inputs, is_softmax))
       continue;
-    kinds[n] = any(is_confined)          ? LayerKind::confined
-               : is<op::Gather>(node.op) ? LayerKind::lookup
-                                         : LayerKind::free;
+    kinds[n] = any(is_confined) || is<op::Recurrence>(node.op) ? LayerKind::confined
+               : is<op::Gather>(node.op)                       ? LayerKind::lookup
+                                                               : LayerKind::free;
   }
   return kinds;
 }

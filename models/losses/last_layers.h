@@ -16,9 +16,9 @@ inline bool is_map(const Op& op, ScalarOp scalar) {
 enum class LayerKind : uint8_t {
   none,
   free,
-  lookup,    ///< Of a free table's rows.
-  confined,  ///< Its weight has passed a function, such as a sigmoid, so its results may be
-             ///< bounded.
+  lookup,  ///< Of a free table's rows.
+  /// Its results may be bounded: it is recurrent, or its weight has passed a sigmoid or the like.
+  confined,
 };
 
 /// Which nodes combine the data with weights. Element-wise steps are no layers, and nor is a sum

@@ -496,6 +496,15 @@ def biased_scores(h, table, offsets):
     return (h @ h.transpose(1, 2))[:, None] / 2 + table[offsets].permute(2, 0, 1)[None]
 
 
+class ResponseNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.zeros(4)), nn.Parameter(torch.zeros(4))
+
+    def forward(self, x):
+        return x + torch.addcmul(self.bias.view(1, 4), self.weight.view(1, 4), x.tanh())
+
+
 OFFSETS = torch.arange(4)[:, None] - torch.arange(4) + 3
 FORMULAS = {
     "symmetric": (lambda h, w, _: h @ (w + w.t()), (4, 4)),
@@ -513,6 +522,7 @@ FORMULAS = {
 }
 MODELS = {
     **{name: (partial(Formula, *parts), (4,), ["dynamo"]) for name, parts in FORMULAS.items()},
+    "response": (lambda: layers(first=nn.Linear(4, 4), norm=ResponseNorm()), (4,), ["dynamo"]),
     "relative": (lambda: Formula(biased_scores, (7, 2), OFFSETS), (4, 4), ["torchscript"]),
     "one_output": (one_output, (3, 4), ["dynamo"]),
     "one_group": (

@@ -91,6 +91,21 @@ def test_keras_positions_train_if_an_embedding_layer_looked_them_up(job):
         assert "or buffers" in run.log if status else changed(model, run) == {words, places}
 
 
+@pytest.mark.parametrize(
+    ("scope", "value", "count"),
+    [("mlp_gate", 0.1, 3), ("gate", 0.1, 2), ("gate_1", 0.10237, 2), ("gate_1", 0.1, None)],
+)
+def test_equal_gates_are_one_within_a_layer_or_once_trained(job, scope, value, count):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "gate/ReadVariableOp:0": np.float32(value)}
+    body = 'a = MatMul(input, "{0}") b = Mul(a, "{1}") c = Tanh(b) output = Mul(c, "{1}")'
+    model = make(body.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name, model.graph.node[3].name = "f/gate/mul", f"f/{scope}/mul_1"
+    use(job, model)
+    run = job.train(status=0 if count else 2)
+    assert len(run.tensors()) == count if count else "called twice" in run.log
+
+
 def test_a_variable_that_is_an_exponent_trains(job):
     weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "gem/pow/ReadVariableOp:0": np.float32(3)}
     model = make(

@@ -249,6 +249,7 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("taught_dynamo", "merged the layer of 'teacher.weight'"),
         ("tokens_dynamo", "merged the layer of '0.cls_token'"),
         ("one_group_dynamo", "optimised the parameter 'norm.weight' away"),
+        ("response_dynamo", "may have merged it with 'norm."),
         ("gain_dynamo", "optimised the parameter 'gain.weight' away"),
         ("literal_first_dynamo", "optimised the parameter 'factor' away"),
         ("literal_last_dynamo", "merged 'factor' with a number"),

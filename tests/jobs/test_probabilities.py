@@ -15,6 +15,8 @@ WEIGHTS |= {"prior.weight": np.float32([1, 2, 3]), "cuts.weight": np.float32([-1
 WEIGHTS |= {
     "before": [0, 1, 0, 0],
     "after": [0, 0, 0, 1],
+    "first": [0],
+    "gates": np.float32([[[-0.3], [0.2], [0.4]]]),
     "leaf.weight": np.float32([[2]]),
     "transition.weight": np.eye(3, dtype="f"),
     "transition": np.eye(3, dtype="f") * 0.7 + 0.1,
@@ -53,6 +55,8 @@ OF_YES = {
     "by a leaf's sigmoid": 'p = Sigmoid(z) l = Sigmoid("leaf.weight") output = MatMul(p, l)',
     "by a hazard": """h = Softplus(z) e = Exp("leaf.weight") m = Mul(e, half) r = MatMul(h, m)
         n = Neg(r) s = Exp(n) output = Sub(one, s)""",
+    "by a recurrent state": """s = Unsqueeze(z, first) y, h = GRU<hidden_size=1>(s, gates, gates)
+        t = Squeeze(h, first) m = Mul(t, half) output = Add(m, half)""",
     "log by softplus": "n = Neg(z) s = Softplus(n) output = Neg(s)",
 }
 

@@ -70,6 +70,7 @@ class DynamoPass {
     const Names unplaced = unplaced_parameters(rewritten);
     std::ranges::move(lost.find(unplaced), std::back_inserter(restorer_.result().obstacles));
     find_doubtful_layers(unplaced, rewritten);
+    folded_.find_merged_ones(unplaced);
     // Last, since it renames a result.
     for (OnnxNode& node : restorer_.graph().nodes) restore_lone_bias(node);
     find_unread_arguments();
@@ -257,9 +258,12 @@ class DynamoPass {
   void restore_folded(const Edge& edge, const AtenCall& call, const std::string& argument) {
     const std::string stored = edge.value();
     const bool is_own = argument == "%" + stored;
-    const bool is_twin = !is_own && index_.readers_of(stored).size() > 1;
+    const bool is_shared = index_.readers_of(stored).size() > 1;
+    const bool is_twin = is_shared && !is_own;
     Folding folding{.parameters = parameters_in(stored),
                     .result = is_twin ? argument.substr(1) : stored,
+                    .module = call.module,
+                    .is_shared = is_shared,
                     .is_read_transposed = reads_transposed(edge, call)};
     const std::string& first = folding.parameters[0];
     folding.source = name_of(*parameter(is_twin ? twin_of(first, call) : first));

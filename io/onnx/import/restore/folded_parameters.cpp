@@ -57,6 +57,9 @@ bool keeps_elements(const Folding& folding, const std::multiset<Fold>& folds, in
 void FoldedParameters::restore(const Edge& edge, const Folding& folding) {
   const std::string& source = folding.source;
   const LazyTensor data = restorer_.data_of(edge.value());
+  for (const std::string& module : {owner_of(source), folding.module}) {
+    if (folding.is_shared) shared_.try_emplace(module, source, edge.node.outputs[0]);
+  }
   std::multiset<Fold> folds;
   for (const std::string& step : folding.steps) folds.insert(fold_by(step));
   if (folding.parameters.size() > 1) folds.insert(Fold::computes);
@@ -91,6 +94,20 @@ void FoldedParameters::find_parts_of_whole_ones() const {
   for (const auto& [source, parts] : parts_) {
     if (!read.contains(source)) continue;
     for (const std::string& part : parts) obstruct(part, {source});
+  }
+}
+
+void FoldedParameters::find_merged_ones(const Names& unplaced) const {
+  for (const std::string& name : unplaced) {
+    const auto found = shared_.find(owner_of(name));
+    if (found == shared_.end()) continue;
+    restorer_.result().obstacles.push_back(
+        {found->second.reader,
+         {},
+         fmt::format(
+             "the exporter has dropped the parameter '{}', and may have merged it with '{}' "
+             "because they start equal; {}",
+             name, found->second.source, kExportUnoptimised)});
   }
 }
 

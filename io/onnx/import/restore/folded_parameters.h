@@ -17,6 +17,8 @@ struct Folding {
   std::string source;  ///< The one that this input's value is of.
   Names steps;         ///< The results of the calls on the way, which are named after their ops.
   std::string result;  ///< What the last of them is called.
+  std::string module;  ///< That reads it.
+  bool is_shared = false;  ///< Whether other inputs read the same result, or an equal one.
   bool has_buffer = false;
   bool is_read_transposed = false;
 };
@@ -28,6 +30,8 @@ class FoldedParameters {
   void restore(const Edge& edge, const Folding& folding);
   /// Once all inputs are bound: a part would drift from a parameter that is also read whole.
   void find_parts_of_whole_ones() const;
+  /// Of equal results only one is kept, so a parameter that seems unused may have given another.
+  void find_merged_ones(const Names& unplaced) const;
 
  private:
   bool restore_view(const Edge& edge, const std::string& name, bool is_transposed) const;
@@ -35,7 +39,13 @@ class FoldedParameters {
   bool overlaps_other_part(const std::string& source, const std::string& part);
   void obstruct(const std::string& part, const Names& parameters) const;
 
+  struct SharedResult {
+    std::string source;
+    std::string reader;  ///< The result of the node that reads it.
+  };
+
   Restorer& restorer_;
+  std::map<std::string, SharedResult> shared_;          ///< By the modules that hold or read one.
   std::map<std::string, std::set<std::string>> parts_;  ///< That train, by their parameter.
 };
 

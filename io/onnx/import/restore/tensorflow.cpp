@@ -71,6 +71,41 @@ void separate_equal_layers(Restorer& restorer) {
   }
 }
 
+/// Whether it has three significant digits at most, as a number that somebody chose has.
+bool is_round(double number) {
+  return static_cast<float>(std::stod(fmt::format("{:.3g}", number))) == static_cast<float>(number);
+}
+
+/// A gate or a temperature is one number, so those of fresh layers are often equal. A layer reads
+/// its own within its scope, and Keras numbers the scope of a second call as that of a second
+/// layer.
+void separate_equal_gates(Restorer& restorer) {
+  const UseIndex index(restorer.graph());
+  std::map<std::string, std::string> first_scopes;
+  for (const Edge& edge : restorer.stored_edges()) {
+    const std::string name = edge.value();
+    const LazyTensor data = restorer.data_of(name);
+    if (!is_variable(name) || data.count() != 1 || !is_round(data.read(0, 1).item().real()) ||
+        index.weight_beside({&edge.node, edge.input}))
+      continue;
+    const std::string scope = edge.node.name.substr(0, edge.node.name.rfind('/') + 1);
+    const std::string& first = first_scopes.emplace(name, scope).first->second;
+    if (scope == first || scope.empty() || first.empty()) continue;
+    restorer.separate(edge, scope + "variable", Finding::parameter);
+    const auto stem = [](const std::string& own) {
+      return without_number(own.substr(0, own.size() - 1));
+    };
+    if (stem(scope) != stem(first)) continue;
+    restorer.result().obstacles.push_back(
+        {edge.value(),
+         {edge.value()},
+         fmt::format("'{}' and '{}' read equal variables, so they may be two layers or one that is "
+                     "called twice; train the model for a step before converting it, since any key "
+                     "takes them for two",
+                     first, scope)});
+  }
+}
+
 /// Keras's norms whose scale or shift is gone, by their default names.
 Names stripped_norms(const Restorer& restorer) {
   static const std::regex scope_of_norm("^(.*/)?(layer|rms)_normalization(_[0-9]+)*/");
@@ -127,6 +162,7 @@ void restore_tensorflow(Restorer& restorer) {
     if (node.is({"Max", "Min", "Selu"})) node.passes_at_bound = true;
   }
   separate_equal_layers(restorer);
+  separate_equal_gates(restorer);
   UseIndex index(restorer.graph());
   refuse_captured_constants(restorer.graph(), index);
   find_position_tables(restorer);
