@@ -83,10 +83,9 @@ void replace_folder(const std::filesystem::path& folder,
   for (const std::filesystem::path& litter : {fresh, old}) remove_all(litter, error);
   if (create_directory(fresh, error); error) throw_io_error("write", folder, error);
   try {
-    keep_permissions(folder, fresh);
+    keep_permissions(folder, fresh);  // Nobody else gets in while it is written.
     write(fresh);
-    for (const std::filesystem::path& file : std::filesystem::directory_iterator(fresh))
-      keep_permissions(folder / file.filename(), file);
+    keep_permissions(folder, fresh);
   } catch (...) {
     remove_all(fresh, error);
     throw;

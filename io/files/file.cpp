@@ -174,8 +174,12 @@ void write_file(const fs::path& path, std::span<const std::string_view> pieces, 
 }
 
 void keep_permissions(const fs::path& from, const fs::path& to) {
-  if (struct stat old{}; ::stat(from.c_str(), &old) == 0)
-    copy_permissions(from, old, File(to, O_RDONLY));
+  struct stat old{};
+  if (::stat(from.c_str(), &old) != 0) return;
+  copy_permissions(from, old, File(to, O_RDONLY));
+  if (!fs::is_directory(to)) return;
+  for (const fs::path& file : fs::directory_iterator(to))
+    keep_permissions(from / file.filename(), file);
 }
 
 void write_file_atomically(const fs::path& path, std::string_view content, Access access) {

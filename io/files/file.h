@@ -94,7 +94,7 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
                 Access access = Access::usual);
 
 /// Gives a file or folder the owner, mode and access control list of one that it is to replace, if
-/// that exists.
+/// that exists. So it does for the files that both folders have.
 void keep_permissions(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// Creates or replaces a file so that a reader, a crash or a full disk finds either the old

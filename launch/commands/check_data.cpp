@@ -210,6 +210,12 @@ void write_preview(const StepPlan& plan, const std::filesystem::path& file) {
     throw InputError(fmt::format(
         "--preview shows images of floats [C, H, W], but the samples are ({})", to_string(fields)));
   }
+  const FileList images = plan.data.dataset().files();
+  std::error_code absent;
+  for (int64_t i = 0; i < images.count && exists(file, absent); ++i) {
+    if (equivalent(file, images.path(i), absent))
+      throw InputError(file.string() + " is part of the training set; name another file");
+  }
   try {
     write_file_atomically(file, preview_png(plan, kMostImages));
   } catch (const IoError& fault) {

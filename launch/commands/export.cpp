@@ -8,6 +8,7 @@
 #include "core/base/bytes.h"
 #include "dist/agreement.h"
 #include "io/files/file.h"
+#include "io/run/run_folder.h"
 #include "launch/commands/commands.h"
 #include "launch/config/upgrade.h"
 #include "train/state/hf_exporters.h"
@@ -85,6 +86,18 @@ void require_replaceable(const std::filesystem::path& folder, const Setting& mod
         "{} exists, and is not just an earlier export; name another folder", folder.string()));
 }
 
+/// Its checkpoints may be gone, so that this is all that is left of it.
+void refuse_result_of_other_run(const std::filesystem::path& output, const std::string& format,
+                                const Checkpoint& checkpoint) {
+  const RunFolder other(absolute(output).parent_path());
+  std::error_code absent;
+  if (!exists(other.summary(), absent) || !equivalent(output, other.result_as(format), absent) ||
+      equivalent(checkpoint.path.parent_path(), other.checkpoints(), absent))
+    return;
+  throw InputError(
+      fmt::format("{} is the result of another run; name another place", output.string()));
+}
+
 void require_writable_file(const std::filesystem::path& output) {
   if (!is_directory(absolute(output).parent_path()) || is_directory(output))
     throw InputError(
@@ -119,6 +132,7 @@ void export_run(ExportArguments arguments, Reporter& reporter) {
       throw InputError("--shard-size is for safetensors in a folder; name one as the output");
     if (arguments.dtype) throw InputError("--dtype is for the formats hf and peft");
   }
+  refuse_result_of_other_run(output, format, trained.checkpoint);
 
   const auto task = trained.make_task(trained.config, trained.checkpoint.fields);
   if (const std::optional<std::string> obstacle =

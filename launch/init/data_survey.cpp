@@ -19,6 +19,7 @@ using Paths = std::vector<fs::path>;
 constexpr const char* kTraining = "@(train|training)";
 constexpr const char* kValidation = "@(val|valid|validation|dev|eval|evaluation)";
 constexpr const char* kTest = "@(test|testing|t10k|hold?([-_])out|held?([-_])out)";
+constexpr const char* kTables = "*.@(csv|tsv|parquet|pq|jsonl|ndjson)?(.*)";
 
 struct FileFormat {
   const char* pattern;
@@ -97,8 +98,7 @@ class Surveyor {
       if (held_out.empty()) held_out = named(folders, kTest);
       return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
     }
-    const Paths tables =
-        matching(partitioned_files(folders), "*.@(csv|tsv|parquet|pq|jsonl|ndjson)?(.*)");
+    const Paths tables = matching(partitioned_files(folders), kTables);
     if (const Setting parts = source_among(tables); !parts.is_null() && !has_own_table)
       return {parts};
     DataSources sources = of_files(files);
@@ -109,8 +109,7 @@ class Surveyor {
     throw InputError(fmt::format(
         "cannot tell what data {} is. Give a folder with a folder of images for each class, one "
         "with images/ and masks/, or one of .csv, .tsv, .parquet, .jsonl, .tar, .rec, .svm, .txt, "
-        "IDX, CIFAR-10 or "
-        "x.npy and y.npy files",
+        "IDX, CIFAR-10 or x.npy and y.npy files",
         path.string()));
   }
 
@@ -147,17 +146,25 @@ class Surveyor {
     const Setting named_so = source_among(named(rest, kTraining));
     DataSources sources{named_so.is_null() ? source_among(rest) : named_so, source_among(held_out)};
     for (const fs::path& file : templates) sources.left_out.push_back(file.filename());
-    if (!named_so.is_null()) {
-      const std::string extension = named(rest, kTraining)[0].extension();
-      for (const fs::path& file : matching(rest, "*" + extension)) {
-        if (named({file}, kTraining).empty()) sources.left_out.push_back(file.filename());
-      }
-    }
     const auto format = [](const Setting& source) {
       return source.is_null() ? "" : source["format"].text();
     };
     if (format(sources.eval) != format(sources.train)) sources.eval = {};
+    std::ranges::copy(held_out, std::back_inserter(rest));
+    const std::string alike =
+        named_so.is_null() ? "" : "*" + named(rest, kTraining)[0].extension().string();
+    for (const fs::path& file : matching(rest, fmt::format("@({}|{})", kTables, alike))) {
+      if (!is_among(sources.train, file) && !is_among(sources.eval, file))
+        sources.left_out.push_back(file.filename());
+    }
     return sources;
+  }
+
+  bool is_among(const Setting& source, const fs::path& file) const {
+    if (source.kind() == Setting::Kind::scalar)
+      return source.text() == path_from(base_, file).text();
+    return std::ranges::any_of(source.items(),
+                               [&](const Setting& part) { return is_among(part, file); });
   }
 
   Setting source_among(const Paths& files) const {

@@ -158,6 +158,7 @@ def test_a_file_as_it_is_saved_gives_the_clean_files_result(job, form):
         ('{"system": "a", "messages": [{"role": "system", "content": "b"}]}', "and another"),
         ('{"context": "a", "messages": [{"role": "user", "content": "b"}]}', "its 'context' would"),
         ('{"question": "a", "choices": ["b", "c"], "answer": 0}', "its 'choices' would not"),
+        ('{"messages": [{"role": "gpt", "content": "", "function_call": {}}]}', "'function_call'"),
         ('{"chat": 1}', "this row has 'chat'"),
         ('{"messages": [{"role": "narrator", "content": "x"}]}', "'narrator'"),
         ('{"messages": [{"role": "user"}]}', "no 'content'"),
@@ -334,6 +335,14 @@ def test_a_preference_keeps_a_prompt_that_its_chats_lack_and_needs_one_question(
     assert rendered(job, row, kind="preferences").count("<|turn|>s\ns") == 2
     use_rows(job, [row | {"rejected": turns("x", "z")}], "preferences")
     assert "same prompt" in check(job, status=2).stderr
+
+
+@pytest.mark.parametrize("messages", [turns("p", "o", "q"), turns("p", "o", "q", "r")])
+def test_a_preferences_messages_are_its_prompt_without_the_chosen_answer(job, messages):
+    answers = {"chosen": "r", "rejected": "s"}
+    expected = rendered(job, {"prompt": turns("p", "o", "q")} | answers, kind="preferences")
+    row = {"prompt": "q", "messages": messages} | answers
+    assert rendered(job, row, kind="preferences") == expected
 
 
 def test_a_document_is_not_split_between_training_and_evaluation(job):

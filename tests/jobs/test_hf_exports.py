@@ -65,9 +65,18 @@ def test_a_folder_that_is_written_again_keeps_its_permissions(job, kind):
     modes |= {file: 0o640 for folder in folders for file in folder.iterdir()}
     for path, mode in modes.items():
         path.chmod(mode)
+    if kind == "hf":  # Then the old folder is moved aside.
+        (run.path / "model/README.md").write_text("mine")
     job.train("train.steps=9")
     job.tutti(*export)
     assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+
+
+def test_an_export_does_not_replace_the_result_of_another_run(job):
+    job.train()
+    job.train(output="other")
+    job.tutti("export", "run", "-o", "run/model.onnx")
+    assert "another run" in job.tutti("export", "run", "-o", "other/model.onnx", status=2).stderr
 
 
 def test_a_tokenizer_of_no_class_still_gives_types_and_pads(job):

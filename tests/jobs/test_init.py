@@ -32,6 +32,23 @@ def test_photos_and_a_pretrained_model_get_a_new_head(job):
     assert [json.loads(line)["label"] for line in lines] == ["dog"] * 20
 
 
+def test_a_table_of_another_format_is_named_as_left_out(job):
+    (job.folder / "d").mkdir()
+    (job.folder / "d/a.csv").write_text("x,y\n" + "0.5,0\n1.5,1\n" * 20)
+    (job.folder / "d/b.jsonl").write_text('{"x": 0.5, "y": 0}\n')
+    done = job.tutti("init", "d", "--target", "y")
+    assert "b.jsonl" in done.stdout + done.stderr
+
+
+def test_a_preview_does_not_replace_a_training_image(job):
+    save_photos(job.folder / "photos")
+    job.tutti("init", "photos", "-o", "first.yaml")
+    photo = next((job.folder / "photos").rglob("*.*"))
+    photo = photo.rename(photo.with_suffix(".png"))
+    refusal = job.tutti("check", "first.yaml", "--preview", photo, status=2).stderr
+    assert "part of the training set" in refusal
+
+
 def test_a_model_alone_names_the_arrays_that_it_needs(job):
     save_classifier(job.folder / "net.onnx")
     inputs, labels = job.samples(40, (3, 16, 16))

@@ -116,8 +116,9 @@ def use_column(job, column, cells):
         ("customer_id_x", ["KQZ17", "KQZ18", "KQZ19"] * 20),
         ("password_1", ["hunter", "letmein", "qwerty"] * 20),
         ("booked", [f"{name} ({i})" for i, name in enumerate(PEOPLE)] * 20),
+        *[(name, [f"cool_cat{i}" for i in range(9)] * 6) for name in ("lname", "host", "subject")],
     ],
-    ids=range(29),
+    ids=range(32),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)
@@ -141,8 +142,9 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
         ("aspect_ratio", ["16:9", "4:3", "16:10"]),
         ("store_id", [f"CA_{i}" for i in range(9)]),
         ("unit", ["km/h", "m/s", "Yes/No", "w/o"]),
+        ("product_name", [letter * 5 for letter in "abcdefghi"]),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_places_and_kinds_stay_categories(job, column, cells):
     use_column(job, column, cells * 12)

@@ -446,6 +446,13 @@ def test_a_label_that_is_stored_as_text_is_not_taken_for_missing(tmp_path):
     assert len(load(tmp_path, table("t.parquet", "parquet", categorical="y"))["target"]) == 8
 
 
+def test_a_column_that_only_a_later_file_has_is_counted(tmp_path):
+    frame = pd.DataFrame({"x": [0.5, 2], "income": [0.25, 3], "y": 0.5})
+    frame.drop(columns="income").to_csv(tmp_path / "1.csv")
+    frame.to_csv(tmp_path / "2.csv", index=False)
+    assert "columns that the first lacks" in load(tmp_path, table("?.csv"))["remarks"]
+
+
 @pytest.mark.parametrize("name", ["", "Unnamed: 2"])
 def test_values_without_a_name_are_not_passed_over(tmp_path, name):
     pd.DataFrame({"x": [0.5, 2], name: [0.25, 3], "y": 0.5}).to_csv(tmp_path / "t.csv")

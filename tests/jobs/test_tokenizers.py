@@ -225,6 +225,20 @@ def test_the_config_beside_a_tokenizer_comes_before_it(tmp_path, keys, ids):
 
 
 @pytest.mark.parametrize(
+    ("keys", "types"),
+    [
+        ({}, 1),
+        ({"model_input_names": ["input_ids"]}, 0),
+        ({"tokenizer_class": "TokenizersBackend"}, 0),
+    ],
+)
+def test_a_pair_has_types_only_if_the_config_gives_those(tmp_path, keys, types):
+    write_configured(tmp_path, keys)
+    ours = load(tmp_path, table(tmp_path, [["a", "b"]], tokenizer="tokenizer.json"))
+    assert ours["token_type_ids"].max() == types
+
+
+@pytest.mark.parametrize(
     ("name", "keys", "config", "ids"),
     [
         ("added_tokens", {"b c": 10}, {}, [2, 5, 1, 3, 10, 3]),

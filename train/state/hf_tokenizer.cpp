@@ -38,7 +38,8 @@ void describe_batches(const HfModel& model, const Decoder* decoder, const Settin
                       TokenizerKeys& config) {
   const std::shared_ptr<const Tokenizer> tokenizer = tokenizer_of(text);
   const std::map<int64_t, std::string>& special = tokenizer->vocabulary().special;
-  config["model_input_names"] = model.input_names();
+  config["model_input_names"] = keys_in(text, "tokenizer_config")
+                                    .value("model_input_names", TokenizerKeys(model.input_names()));
   config["padding_side"] = "right";
   const Setting* fitted = text.find("padding");
   std::optional<int64_t> padding = tokenizer->vocabulary().padding.id;

@@ -171,6 +171,12 @@ std::string overriding_keys(std::string_view config, std::string_view json) {
       kept["added_tokens"] = added;
     // These classes take the file's parts as they are.
     const auto kind = member<std::string>(given, "tokenizer_class", "");
+    // Without types, a model takes both texts of a pair for the first.
+    const nlohmann::json no_types = {"input_ids", "attention_mask"};
+    const nlohmann::json inputs = member(given, "model_input_names",
+                                         kind == "TokenizersBackend" ? no_types : nlohmann::json());
+    if (inputs.is_array() && std::count(inputs.begin(), inputs.end(), "token_type_ids") == 0)
+      kept["model_input_names"] = no_types;
     if (kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend") return kept.dump();
     if (kind == "LlamaTokenizer" || kind == "LlamaTokenizerFast")
       kept["legacy"] = member(given, "legacy", false);

@@ -291,6 +291,9 @@ class JsonTokenizer final : public Tokenizer {
     }
     if (const Json truncation = member(json, "truncation", Json()); !truncation.is_null())
       vocabulary_.truncation = truncation_of(truncation);
+    if (config.contains("model_input_names")) {
+      for (Piece& piece : vocabulary_.pair) piece.type = 0;
+    }
     if (config.contains("model_max_length"))
       vocabulary_.truncation.length =
           std::max<int64_t>(config["model_max_length"].get<int64_t>(), 1);

@@ -110,6 +110,8 @@ class ChatBuilder {
     if (weight != nullptr && *weight != 0 && *weight != 1)
       throw BadSample("a message's weight must be 0 or 1");
     const std::string role = role_of(message);
+    if (member_of(message, "function_call") != nullptr)
+      throw BadSample("a message has a 'function_call'; write it as one of 'tool_calls'");
     if (content == nullptr && member_of(message, "tool_calls") == nullptr)
       throw BadSample("a message has no 'content'");
     if (role == "system" && std::exchange(has_own_system_, false) && chat_.is_target.size() == 1) {
@@ -166,7 +168,8 @@ bool is_within(const ChatJson& part, const ChatJson& messages) {
 
 /// Where such a part would go among messages, or how choices would be listed, is not known.
 void require_all_parts(const ChatJson& row, const Chat& chat) {
-  for (const char* key : {"instruction", "context", "passage", "history", "choices", "options"}) {
+  for (const char* key : {"instruction", "input", "context", "contexts", "passage", "history",
+                          "choices", "options", "A"}) {
     const ChatJson* part = member_of(row, key);
     if (part == nullptr || is_within(*part, chat.variables["messages"])) continue;
     throw BadSample(
@@ -224,6 +227,21 @@ bool is_repeated(const ChatJson& prompt, const ChatJson& messages) {
   throw BadSample("'chosen' is a whole chat, but one without the row's prompt");
 }
 
+/// A preference's `messages` often end in its chosen answer.
+ChatJson without_answer(ChatJson messages, const ChatJson* chosen) {
+  if (messages.empty() || chosen == nullptr || role_of(messages.back()) != "assistant")
+    return messages;
+  const auto content_of = [](const ChatJson& turn) {
+    const ChatJson* content = first_member(turn, {"content", "value"});
+    return content != nullptr ? *content : turn;
+  };
+  const ChatJson& answer = chosen->is_array() && !chosen->empty() ? chosen->back() : *chosen;
+  if (content_of(messages.back()) != content_of(answer))
+    throw BadSample("its messages end in an answer other than the chosen one");
+  messages.erase(messages.size() - 1);
+  return messages;
+}
+
 }  // namespace
 
 Chat chat_in(const Chat::Json& row) {
@@ -248,11 +266,15 @@ Chat chat_in(const Chat::Json& row) {
 std::array<Chat, 2> preference_in(const Chat::Json& row) {
   const ChatJson* chosen = member_of(row, "chosen");
   const ChatJson* rejected = member_of(row, "rejected");
-  const ChatJson* prompt = question_in(row) != nullptr ? question_in(row) : messages_in(row);
+  const ChatJson* prompt = question_in(row);
   if (has_null(row, "chosen") || has_null(row, "rejected")) return {};
   // Each answer may come with the whole chat before it.
   const bool is_whole = chosen != nullptr && chosen->is_array() && !chosen->empty() &&
                         role_of(chosen->front()) != "assistant";
+  ChatJson before;
+  if (const ChatJson* messages = messages_in(row);
+      messages != nullptr && (prompt == nullptr || (!is_whole && !prompt->is_structured())))
+    prompt = &(before = without_answer(*messages, chosen));
   if (chosen == nullptr || rejected == nullptr || (prompt == nullptr && !is_whole))
     throw BadSample("a preference needs 'prompt', 'chosen' and 'rejected', but this row has " +
                     keys_of(row));

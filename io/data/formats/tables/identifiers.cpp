@@ -158,14 +158,23 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   };
   if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
     return true;
-  // An id is taken for somebody's, or for that of something of theirs, unless it is plainly not.
-  static const std::regex key("(^| )(id|ids|uid|uuid|guid)$");
+  // An id or a name is taken for somebody's, or for that of something of theirs, unless it is
+  // plainly not.
+  static const std::regex key("(^| )(ids?|uid|uuid|guid|host)$|names?$");
   static const std::regex key_of_thing(
       "(^| )(product|item|sku|article|store|shop|outlet|branch|warehouse|site|plant|factory|line|"
       "machine|sensor|station|route|cat|category|class|type|group|segment|dept|department|brand|"
       "model|version|plan|campaign|channel|region|zone|city|state|country|market|team|course|"
-      "movie|genre|language|currency|status) [a-z]*ids?$");
-  if (values.size() >= kFewValues && holds(words, key) && !holds(words, key_of_thing)) return true;
+      "movie|genre|language|currency|status|day|weekday|month|colou?r|species|event|job|drug|"
+      "browser|os|app) ?[a-z]* ?(id|name)s?$");
+  if (values.size() >= kFewValues && holds(words, key) && !holds(words, key_of_thing) &&
+      !holds(words, place_or_firm))
+    return true;
+  static const std::regex studied("^(subject|participant|respondent|case)$");
+  const auto is_numbered = [](std::string_view value) { return is_digit(value.back()); };
+  if (values.size() >= kFewValues && holds(words, studied) &&
+      std::ranges::all_of(values, is_numbered))
+    return true;
   // Two values are an answer, such as whether a row has one. A few under a role may be its kinds.
   if (values.size() > 2 && holds(words, name)) return true;
   if (values.size() >= kFewValues && holds(words, role)) return true;

@@ -89,11 +89,6 @@ std::vector<TableColumn> parse_columns(const Setting& stored) {
   return columns;
 }
 
-/// A spreadsheet's margin, or the row numbers that pandas writes.
-bool is_unnamed(std::string_view column) {
-  return column.empty() || column.starts_with("Unnamed: ");
-}
-
 bool takes_other_columns(const Setting& settings) {
   return texts_of(settings["features"]).empty() && texts_of(settings["text"]).empty() &&
          settings["image"].is_null();
@@ -348,6 +343,10 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
       version > 1 && header != nullptr && !header->flag())
     schema.widths = widths_of(schema, layout);
   return schema;
+}
+
+bool is_unnamed(std::string_view column) {
+  return column.empty() || column.starts_with("Unnamed: ");
 }
 
 std::vector<std::string> columns_named_in(const Setting& settings) {

@@ -61,6 +61,8 @@ struct TableColumn {
 /// The keys of the formats `csv`, `parquet` and `jsonl`.
 Options table_options();
 
+/// As a spreadsheet's margin is, and the row numbers that pandas writes.
+bool is_unnamed(std::string_view column);
 /// The columns that the format's resolved settings name.
 std::vector<std::string> columns_named_in(const Setting& settings);
 /// The places of those that the model takes as features.

@@ -42,6 +42,13 @@ void refuse_respelt(const std::vector<std::string>& labels, const Preparation& t
   }
 }
 
+bool has_columns_beyond(const CsvLayout& layout, const ColumnNames& known) {
+  for (size_t place = 0; place < layout.header.size(); ++place) {
+    if (!is_unnamed(layout.header[place]) && known.find(layout.header[place]).empty()) return true;
+  }
+  return false;
+}
+
 class TableScan {
  public:
   TableScan(const RowDataset& rows, const TableFiles& tables, const TextCoder& coder,
@@ -254,7 +261,8 @@ class TableScan {
     TableBinding& binding = bindings_.emplace_back(
         TableBinding::find(schema_, layout, rows_.source().path(file), opening.version));
     binding.is_converted = table.first_column() > 0;
-    if (file > 0 && binding.width > bindings_[0].width) {
+    if (file == 0) first_names_ = layout.names;
+    if (has_columns_beyond(layout, first_names_)) {
       tally(index.remarks, "files with columns that the first lacks, which are left out",
             rows_.source().path(file).native());
     }
@@ -343,6 +351,7 @@ class TableScan {
   std::optional<std::filesystem::path> given_root_;  ///< Of the images.
   bool is_for_prediction_;
   TableSchema schema_;
+  ColumnNames first_names_;             ///< Those of the first file.
   std::vector<TableBinding> bindings_;  ///< Of each file.
 };
 
