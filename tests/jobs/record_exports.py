@@ -492,6 +492,15 @@ def masked_convolution(h, weight, mask):
     return nn.functional.conv2d(h[:, None, None], weight * mask)
 
 
+def standardised_convolution(h, weight, _):
+    rows = nn.functional.batch_norm(weight.reshape(1, 2, -1), None, None, training=True)
+    return nn.functional.conv2d(h[:, None, None], rows.reshape_as(weight))
+
+
+def scaled_transposed_convolution(h, weight, _):
+    return nn.functional.conv_transpose1d(h[:, None], weight * 0.2)
+
+
 def biased_scores(h, table, offsets):
     return (h @ h.transpose(1, 2))[:, None] / 2 + table[offsets].permute(2, 0, 1)[None]
 
@@ -516,6 +525,7 @@ FORMULAS = {
     "masked": (masked_convolution, (2, 1, 1, 3), torch.tensor([1.0, 1, 0])),
     "recurring": (lambda h, w, _: ((h @ w[0]).tanh() @ w[1]).tanh() @ w[0], (2, 4, 4)),
     "elements": (lambda h, w, _: h * w[0] + w[1], (2,)),
+    "standardised": (standardised_convolution, (2, 1, 1, 3)),
     "one_plus": (lambda h, w, _: h * (1.0 + w), (4,)),
     "unscaled": (scaled_without_gradient, (4,)),
     "chosen": (chosen_without_gradient, (4,)),
@@ -523,6 +533,11 @@ FORMULAS = {
 MODELS = {
     **{name: (partial(Formula, *parts), (4,), ["dynamo"]) for name, parts in FORMULAS.items()},
     "response": (lambda: layers(first=nn.Linear(4, 4), norm=ResponseNorm()), (4,), ["dynamo"]),
+    "transposed": (
+        partial(Formula, scaled_transposed_convolution, (1, 2, 3)),
+        (4,),
+        ["torchscript"],
+    ),
     "relative": (lambda: Formula(biased_scores, (7, 2), OFFSETS), (4, 4), ["torchscript"]),
     "one_output": (one_output, (3, 4), ["dynamo"]),
     "one_group": (

@@ -27,7 +27,7 @@ def test_a_keras_layer_that_rearranges_its_variable_needs_no_key(job, name):
 @pytest.mark.parametrize(
     "name",
     [f"own/{op}:0" for op in ("l2_normalize", "transpose_1", "MatMul", "Pow_2", "Relu", "BiasAdd")]
-    + ["conv2d/convolution/merged_input:0"],
+    + ["conv2d/convolution/merged_input:0", "lambda/linear_to_mel_weight_matrix:0"],
 )
 def test_a_matrix_that_tf2onnx_computed_from_a_variable_needs_a_key(job, name):
     model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
@@ -104,6 +104,24 @@ def test_equal_gates_are_one_within_a_layer_or_once_trained(job, scope, value, c
     use(job, model)
     run = job.train(status=0 if count else 2)
     assert len(run.tensors()) == count if count else "called twice" in run.log
+
+
+def test_a_layer_whose_name_only_begins_as_a_preprocessing_layers_trains(job):
+    name = "rescaling_head/Cast/ReadVariableOp:0"
+    model = make(f'output = MatMul(input, "{name}")', {name: (8, 3)})
+    model.producer_name = "tf2onnx"
+    model.graph.node[0].name = "rescaling_head/MatMul"
+    assert changed(use(job, model), job.train()) == {name}
+
+
+def test_a_quotient_beside_a_layers_own_number_needs_a_key(job):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "gem/pow/ReadVariableOp:0": np.float32(3)}
+    weights["gem/truediv:0"] = np.float32(1 / 3)
+    body = 'a = MatMul(input, "{}") b = Softplus(a) c = Pow(b, "{}") output = Pow(c, "{}")'
+    model = make(body.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert "or buffers: 'gem/truediv:0'" in job.train(status=2).log
 
 
 def test_a_variable_that_is_an_exponent_trains(job):

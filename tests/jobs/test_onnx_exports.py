@@ -89,16 +89,25 @@ def test_it_ends_with_pytorchs_state_dict(job, name):
 
 
 @pytest.mark.parametrize(
-    "model", ["symmetric", "extended", "overlapping", "repeated", "toeplitz", "masked", "elements"]
+    "model",
+    [
+        "symmetric",
+        "extended",
+        "overlapping",
+        "repeated",
+        "toeplitz",
+        "masked",
+        "elements",
+        "one_plus",
+        "standardised",
+    ],
 )
 def test_a_folded_tensor_that_would_train_free_of_its_formula_is_refused(job, model):
     start(job, f"{model}_dynamo")
     assert "from 'weight' and kept only the result" in job.train(status=2).log
 
 
-@pytest.mark.parametrize(
-    "name", ["halves_dynamo", "recurring_dynamo", "one_plus_dynamo", "relative_torchscript"]
-)
+@pytest.mark.parametrize("name", ["halves_dynamo", "recurring_dynamo", "relative_torchscript"])
 def test_a_folded_tensor_whose_elements_are_its_parameters_trains_alike(job, name):
     _, last = start(job, name)
     ours = job.train().tensors()
@@ -250,6 +259,7 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("tokens_dynamo", "merged the layer of '0.cls_token'"),
         ("one_group_dynamo", "optimised the parameter 'norm.weight' away"),
         ("response_dynamo", "may have merged it with 'norm."),
+        ("transposed_torchscript", "parameters or buffers: 'onnx::ConvTranspose"),
         ("gain_dynamo", "optimised the parameter 'gain.weight' away"),
         ("literal_first_dynamo", "optimised the parameter 'factor' away"),
         ("literal_last_dynamo", "merged 'factor' with a number"),

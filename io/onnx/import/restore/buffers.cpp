@@ -79,9 +79,10 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
   if (std::ranges::all_of(uses, is_fixed)) return Finding::constant;
   // A folded Linear has its name back by now, so what is left of a module's matmul needs a bias.
   const auto is_weight = [&](const Use& use) {
-    // These two keep their weights' names, unless those were computed, as pruned ones are.
-    if (use.input == 1 && (use.is({"Gemm"}) || (use.is({"Conv"}) && !has_folded_bias(*use.node))))
-      return false;
+    // These keep their tensors' names, unless those were computed, as pruned ones are.
+    if (use.is({"Gemm", "ConvTranspose"}) && use.input > 0) return false;
+    if (use.is({"Conv"}) && use.input > 0)
+      return has_folded_bias(*use.node) && is_anonymous(use.node->inputs[1]);
     // A bias keeps its name. What is added to attention's scores may be a buffer, as in ALiBi.
     if (use.is({"Add"})) return false;
     if (!use.is({"MatMul"}) || !use.node->name.starts_with('/')) return index.is_in_layer({use});
@@ -107,9 +108,9 @@ bool is_computed_in_tensorflow(const Stored& stored) {
       "reshape|squeeze|expanddims|cast|identity|split|unstack|concat|stack|gatherv2|"
       "[0-9]+|read|variable|[a-z_]*kernel|embeddings");
   if (stored.data().count() == 1) return std::regex_search(stored.name, function);
-  // Grappler adds an array to a bias before both are added to the layer's result.
-  static const std::regex bias_and_more = made_by("biasadd");
-  if (std::regex_search(stored.name, bias_and_more)) return true;
+  // These only sound like parameters. Grappler adds an array to a bias before the layer's result.
+  static const std::regex misnamed = made_by("biasadd|[a-z_]*(weight|bias)[a-z]*_[a-z_]*[a-z]");
+  if (std::regex_search(stored.name, misnamed)) return true;
   // A variable may have been joined to itself, or to zeros.
   static const std::regex join = made_by("concat|stack");
   if (std::regex_search(stored.name, join) && !is_uniform(stored.data()) &&
@@ -133,7 +134,8 @@ bool is_literal_in_tensorflow(const std::string& name) {
 /// TensorFlow names a value after the op that made it, within the scope of its Keras layer.
 std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   const std::string& reader = uses[0].node->name;
-  if (mentions("/" + reader, {"/normalization", "/rescaling"})) return Finding::constant;
+  static const std::regex preprocessing("(^|/)(normalization|rescaling)(_[0-9]+)*/");
+  if (std::regex_search(reader, preprocessing)) return Finding::constant;
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
   // One that is all one number may also stand for a variable that starts so.
   if (is_literal_in_tensorflow(stored.name) && !is_uniform(stored.data())) return Finding::constant;

@@ -269,7 +269,6 @@ class DynamoPass {
     folding.source = name_of(*parameter(is_twin ? twin_of(first, call) : first));
     for (const std::string& value : sources_of(stored)) {
       if (attached(value) == nullptr) folding.steps.push_back(value);
-      folding.has_buffer |= attached(value) != nullptr && parameter(value) == nullptr;
     }
     // A call that takes the parameter itself has folded steps of its own translation.
     folding.steps.push_back(is_own && is_anonymous(stored) ? "split" : argument.substr(1));

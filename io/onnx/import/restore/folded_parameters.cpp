@@ -12,44 +12,29 @@ namespace tutti::onnx_import {
 namespace {
 
 /// ATen ops by what they do to a parameter, in rising order of what is lost by folding them.
-enum class Fold : uint8_t {
-  reshapes,
-  transposes,
-  expands,
-  splits,
-  slices,
-  shifts,
-  gathers,
-  computes
-};
+enum class Fold : uint8_t { reshapes, transposes, expands, splits, slices, gathers, computes };
 
 Fold fold_by(const std::string& value) {
   const std::string op = without_number(value);
-  if (is_among(op, {"val", "scalar_tensor_default", "sym_size_int", "view", "reshape",
-                    "_unsafe_view", "unsqueeze", "squeeze", "flatten", "clone", "contiguous",
-                    "alias", "to", "_to_copy", "type_as"})) {
+  if (is_among(op,
+               {"val", "sym_size_int", "view", "reshape", "_unsafe_view", "unsqueeze", "squeeze",
+                "flatten", "clone", "contiguous", "alias", "to", "_to_copy", "type_as"})) {
     return Fold::reshapes;
   }
   if (is_among(op, {"t", "transpose", "permute", "numpy_t"})) return Fold::transposes;
   if (is_among(op, {"expand", "repeat"})) return Fold::expands;
-  if (is_among(op, {"split", "split_with_sizes", "chunk", "unbind", "getitem", "arange"}))
-    return Fold::splits;
+  if (is_among(op, {"split", "split_with_sizes", "chunk", "unbind", "arange"})) return Fold::splits;
   if (is_among(op, {"slice", "narrow", "select", "flip", "roll"})) return Fold::slices;
-  if (is_among(op, {"add", "sub"})) return Fold::shifts;
   return is_among(op, {"embedding", "gather", "index", "index_select"}) ? Fold::gathers
                                                                         : Fold::computes;
 }
 
 bool is_level(const LazyTensor& data) { return data.count() == 1 || is_uniform(data); }
 
-/// Whether each element of the result is an element of the parameter, plus a number at most.
-bool keeps_elements(const Folding& folding, const std::multiset<Fold>& folds, int64_t count) {
-  const Fold worst = *folds.rbegin();
-  // As in the 1 + w of some norms. Any other tensor may have broadcast the parameter, or be it.
-  if (worst == Fold::shifts)
-    return !folding.has_buffer && folds.count(Fold::reshapes) + 1 == folds.size();
-  // Where single elements are taken, those that start at 1 or 0 are gone without a trace.
-  return worst < Fold::shifts && !folds.contains(Fold::expands) && count > 1;
+/// Whether each element of the result is an element of the parameter. Even 1 + w is not, to weight
+/// decay. Where single elements are taken, those that start at 1 or 0 are gone without a trace.
+bool keeps_elements(const std::set<Fold>& folds, int64_t count) {
+  return *folds.rbegin() < Fold::gathers && !folds.contains(Fold::expands) && count > 1;
 }
 
 }  // namespace
@@ -60,7 +45,7 @@ void FoldedParameters::restore(const Edge& edge, const Folding& folding) {
   for (const std::string& module : {owner_of(source), folding.module}) {
     if (folding.is_shared) shared_.try_emplace(module, source, edge.node.outputs[0]);
   }
-  std::multiset<Fold> folds;
+  std::set<Fold> folds;
   for (const std::string& step : folding.steps) folds.insert(fold_by(step));
   if (folding.parameters.size() > 1) folds.insert(Fold::computes);
   const Fold fold = *folds.rbegin();
@@ -78,8 +63,8 @@ void FoldedParameters::restore(const Edge& edge, const Folding& folding) {
   const std::string kept = is_table ? restorer_.bind_gathered(edge, name)
                                     : restorer_.store(name, data, Finding::parameter);
   if (!is_table) restorer_.bind(edge, kept);
-  const bool trains_alike = is_table ? !has_copies(restorer_.data_of(kept))
-                                     : keeps_elements(folding, folds, data.count());
+  const bool trains_alike =
+      is_table ? !has_copies(restorer_.data_of(kept)) : keeps_elements(folds, data.count());
   // The pieces of a split are apart, even if all are zeros.
   const bool may_overlap = fold != Fold::splits || !is_level(data);
   if (!trains_alike || (may_overlap && overlaps_other_part(source, kept))) {

@@ -19,7 +19,6 @@ struct Folding {
   std::string result;  ///< What the last of them is called.
   std::string module;  ///< That reads it.
   bool is_shared = false;  ///< Whether other inputs read the same result, or an equal one.
-  bool has_buffer = false;
   bool is_read_transposed = false;
 };
 

@@ -106,6 +106,28 @@ void separate_equal_gates(Restorer& restorer) {
   }
 }
 
+/// A quotient or a power is rather a constant, but not in a layer that has a number to learn, as
+/// the 1 / p of GeM pooling is not.
+void find_functions_of_gates(Restorer& restorer) {
+  std::set<std::string> scopes;
+  const auto scope_of = [](const std::string& name) { return name.substr(0, name.rfind('/')); };
+  const auto is_number = [&](const std::string& name) {
+    return restorer.data_of(name).defined() && restorer.data_of(name).count() == 1;
+  };
+  for (const Stored& stored : restorer.graph().initializers) {
+    if (is_variable(stored.name) && is_number(stored.name))
+      scopes.insert(scope_of(scope_of(stored.name)));
+  }
+  for (const Stored& stored : restorer.graph().initializers) {
+    const std::string scope = scope_of(stored.name);
+    if (!scopes.contains(scope) || !is_number(stored.name) || scope == stored.name) continue;
+    const std::string op =
+        stored.name.substr(scope.size() + 1, stored.name.rfind(':') - scope.size() - 1);
+    if (is_among(without_number(op), {"truediv", "Reciprocal", "mul", "Mul", "pow", "Pow", "Sqrt"}))
+      restorer.result().findings[stored.name] = Finding::undecided;
+  }
+}
+
 /// Keras's norms whose scale or shift is gone, by their default names.
 Names stripped_norms(const Restorer& restorer) {
   static const std::regex scope_of_norm("^(.*/)?(layer|rms)_normalization(_[0-9]+)*/");
@@ -162,6 +184,7 @@ void restore_tensorflow(Restorer& restorer) {
     if (node.is({"Max", "Min", "Selu"})) node.passes_at_bound = true;
   }
   separate_equal_layers(restorer);
+  find_functions_of_gates(restorer);
   separate_equal_gates(restorer);
   UseIndex index(restorer.graph());
   refuse_captured_constants(restorer.graph(), index);
