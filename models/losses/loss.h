@@ -43,8 +43,9 @@ struct OutputForm {
   double total = 1;
   /// Whether nothing makes the probabilities add up to 1, as with a sigmoid.
   bool are_independent = false;
-  /// Whether inputs, such as a mask, enter after the last layer, so that their values matter.
-  bool depends_on_data = false;
+  /// Whether the values of weights or of inputs, such as a mask, have decided it. A run then keeps
+  /// it.
+  bool may_change = false;
   /// Whether it is probabilities that inputs or weights may scale past 1, so no usual logits
   /// either.
   bool is_unsettled = false;

@@ -328,10 +328,11 @@ OutputForm form_of(const Graph& graph, Tail tail, Value output, const Tensors& e
   tail = tail_of(graph, output, /*looks_up=*/true);
   for (auto& [n, source] : tail)
     source = is<op::State>(graph.nodes[n].op) ? Source::computed : source;
-  const OutputForm for_these_weights = form_of_tail(graph, tail, output, examples);
-  if (for_these_weights.class_axis) return for_these_weights;
-  const bool is_in_range_for_now = for_these_weights.kind == Kind::probabilities;
-  return is_in_range_for_now && !ends_in_bias(graph, output) ? unsettled : for_any_weights;
+  OutputForm form = form_of_tail(graph, tail, output, examples);
+  const bool is_in_range_for_now = form.kind == Kind::probabilities && !ends_in_bias(graph, output);
+  if (!form.class_axis) form = is_in_range_for_now ? unsettled : for_any_weights;
+  form.may_change = true;
+  return form;
 }
 
 }  // namespace
@@ -364,14 +365,14 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
     } catch (const Error&) {
       forms.emplace_back();  // Its tail takes a random number for an index.
     }
-    forms.back().depends_on_data = depends_on_data;
+    forms.back().may_change |= depends_on_data;
     forms.back().features = features_of(graph, output);
   }
   return forms;
 }
 
 Setting record_of(const std::vector<OutputForm>& forms, const std::vector<std::string>& names) {
-  if (std::ranges::none_of(forms, &OutputForm::depends_on_data)) return {};
+  if (std::ranges::none_of(forms, &OutputForm::may_change)) return {};
   std::vector<Setting> entries;
   for (size_t i = 0; i < forms.size(); ++i) {
     const OutputForm& form = forms[i];

@@ -355,6 +355,12 @@ def test_probabilities_that_an_input_scales_past_one_are_refused(job, way):
     assert "neither logits nor probabilities" in job.train(status=2).log
 
 
+def test_what_the_first_weights_made_probabilities_stays_so_once_they_have_trained(job):
+    set_up(job, OF_CLASSES["by a transition matrix"], 3, "cross_entropy")
+    loss = job.train("optimizer.lr=0.05", "train.steps=20").summary()["eval"]["loss"]
+    assert json.loads(job.tutti("eval", "run/model.onnx").stdout)["loss"] == pytest.approx(loss)
+
+
 def test_probabilities_with_a_free_shape_are_not_taken_for_logits(job):
     set_up(job, 'p = Sigmoid(z) output = Pow(p, "mixing.weight")', 1, "binary_cross_entropy")
     assert "neither logits nor probabilities" in job.train("model.train=mixing", status=2).log

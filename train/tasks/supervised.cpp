@@ -184,7 +184,7 @@ Task::Product Supervised::product() const {
 
 void Supervised::settle_forms(std::vector<OutputForm>& forms, Module& module,
                               const Pipeline& data) const {
-  if (std::ranges::any_of(forms, &OutputForm::depends_on_data))
+  if (std::ranges::any_of(forms, &OutputForm::may_change))
     forms =
         find_output_forms(module, Supervised::product().inputs, load_examples(data, input_fields_));
 }
