@@ -102,6 +102,15 @@ def test_a_shards_label_may_be_a_field_of_json(tmp_path):
     assert "has no field 'class'" in refusal(tmp_path, source | {"label_field": "class"})
 
 
+def test_a_nan_in_a_shard_is_no_class(tmp_path):
+    records = {i: json.dumps({"label": i % 2, "note": 'a " NaN', "age": np.nan}) for i in range(4)}
+    write(tmp_path / "a.tar", tar(members(records, "json")))
+    assert load(tmp_path, SHARD | {"target": "json"})["target"].tolist() == [0, 1, 0, 1]
+    for gap, problem in ((np.nan, "with a label"), (None, "numbers but for 'None'")):
+        write(tmp_path / "a.tar", tar(members({"a": "0", "b": "1", "c": str(gap)})))
+        assert problem in refusal(tmp_path, SHARD)
+
+
 def test_a_shards_numbers_keep_their_order(tmp_path):
     write(tmp_path / "a.tar", tar(members({f"s{k + 1}": k for k in range(-1, 12)})))
     loaded = load(tmp_path, SHARD)

@@ -313,7 +313,7 @@ def test_a_tagger_whose_last_place_sees_padding_is_refused(job):
 
 def test_a_word_whose_tag_is_minus_100_has_no_target(tmp_path):
     words(tmp_path, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
-    write(tmp_path / "t.jsonl", '{"tokens": ["a", "b", "a"], "tags": [1, -100, 0]}')
+    write(tmp_path / "t.jsonl", '{"tokens": ["a", "b", "a"], "tags": [1, -100.0, 0]}')
     source = {"format": "tagged", "path": "t.jsonl", "tokenizer": "tokenizer.json"}
     assert load(tmp_path, source)["labels"][0, :3].tolist() == [1, -100, 0]
 

@@ -117,8 +117,9 @@ def use_column(job, column, cells):
         ("password_1", ["hunter", "letmein", "qwerty"] * 20),
         ("booked", [f"{name} ({i})" for i, name in enumerate(PEOPLE)] * 20),
         *[(name, [f"cool_cat{i}" for i in range(9)] * 6) for name in ("lname", "host", "subject")],
+        ("home", [f"POINT 51.50123{i};-0.141234" for i in range(3)] * 20),
     ],
-    ids=range(32),
+    ids=range(33),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)

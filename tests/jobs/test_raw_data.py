@@ -211,6 +211,37 @@ def test_a_file_of_texts_is_read_as_it_is_laid_out(job, form):
         assert "is a table" in predict(job, "one.csv", status=2)
 
 
+@pytest.mark.parametrize(
+    ("row", "keys"),
+    [
+        ("{text},{label}", {"label": "last", "separator": ",", "skip_lines": 1}),
+        ("__label__{label} {text}", {"separator": " "}),
+        ("{label}.0\t{text}", {}),
+        ("{label}\t{text}\n%", {"divider": "%"}),
+    ],
+)
+def test_labelled_lines_are_predicted_on_as_their_bare_texts_are(job, row, keys):
+    texts = ["good film", "dull, long", "bad film"] * 4
+    rows = [row.format(text=text, label=len(text) % 2) for text in texts]
+    (job.folder / "t.txt").write_text("\n".join(["text,y"] * keys.get("skip_lines", 0) + rows))
+    (job.folder / "bare.txt").write_text("\n".join(texts))
+    job.config["data"] = {"train": {"format": "lines", "path": "t.txt", **keys}}
+    job.config["model"] = {"name": "text_cnn", "outputs": 2}
+    job.train()
+    labelled, bare = (
+        [one["probability"] for one in predict(job, f)] for f in ("t.txt", "bare.txt")
+    )
+    assert labelled == bare
+    assert len(bare) == len(texts)
+
+
+def test_a_line_whose_label_is_nan_is_left_out_and_counted(job):
+    (job.folder / "t.txt").write_text("0.0\tgood\n1.0\tbad\nnan\tso so\n" * 8)
+    job.config["data"] = {"train": {"format": "lines", "path": "t.txt"}}
+    job.config["model"] = {"name": "text_cnn", "outputs": 2}
+    assert job.train().summary()["data"]["data.train"] == {"rows left out for lack of a target": 8}
+
+
 def test_the_export_carries_its_tokenizer(job):
     words = ["[PAD]", "[UNK]", "[CLS]", "good", "bad", "film", "a", "very"]
     tokenizer = Tokenizer(models.WordPiece({word: i for i, word in enumerate(words)}))

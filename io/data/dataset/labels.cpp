@@ -139,8 +139,23 @@ void write_target(const Field& field, double target, std::byte* out) {
   }
 }
 
+bool spells_nan(std::string_view label) {
+  return label == "nan" || label == "NaN" || label == "<NA>";
+}
+
+void refuse_gap_among_numbers(const std::vector<std::string>& labels, const Setting& blamed) {
+  const auto is_word = [](const std::string& label) { return !parse_number(label); };
+  if (labels.size() < 2 || std::ranges::count_if(labels, is_word) != 1) return;
+  const std::string& word = *std::ranges::find_if(labels, is_word);
+  if (!spells(word, "none") && !spells(word, "null") && !spells(word, "na")) return;
+  blamed.reject(
+      fmt::format("the labels are numbers but for '{}'; leave its samples out, or if it is a class "
+                  "give it a number",
+                  word));
+}
+
 bool may_be_label(const std::vector<std::string>& class_names, std::string_view word) {
-  return class_names.empty() ? as_class_number(word).has_value()
+  return class_names.empty() ? as_class_number(canonical(word)).has_value()
                              : std::ranges::count(class_names, word) > 0;
 }
 

@@ -79,6 +79,12 @@ Field numeric_target(const Setting& classes, const Setting& spellings = {});
 /// Throws a `BadSample`, which leaves the place to the caller, if the field cannot hold it.
 void write_target(const Field& field, double target, std::byte* out);
 
+/// Whether a label is what Python writes for a number that is missing.
+bool spells_nan(std::string_view label);
+/// Throws an `InputError` if the labels are numbers but for one such as None, which is then a gap
+/// or a class.
+void refuse_gap_among_numbers(const std::vector<std::string>& labels, const Setting& blamed);
+
 /// Whether a word is one of a training set's classes. Those without names are whole numbers.
 bool may_be_label(const std::vector<std::string>& class_names, std::string_view word);
 

@@ -14,6 +14,13 @@
 namespace tutti {
 namespace {
 
+bool has_line(std::string_view text, const Setting& line) {
+  while (!line.is_null() && !text.empty()) {
+    if (trimmed(take_line(text)) == line.text()) return true;
+  }
+  return false;
+}
+
 class Lines final : public Dataset {
  public:
   Lines(const Setting& settings, const Opening& opening)
@@ -21,7 +28,8 @@ class Lines final : public Dataset {
         separator_(settings["separator"].is_null() ? "\t" : settings["separator"].text()),
         files_(map_files(settings["path"])),
         coder_(settings, opening),
-        has_labels_(opening.reads_targets) {
+        has_labels_(opening.reads_targets),
+        knows_gaps_(opening.version > 1) {
     if (opening.preparation != nullptr) trained_ = opening.preparation->class_names;
     if (separator_.empty()) settings["separator"].reject("it may not be empty");
     for (size_t file = 0; file < files_.size(); ++file) read_file(file);
@@ -30,6 +38,7 @@ class Lines final : public Dataset {
     fields_ = coder_.fields();
     if (!has_labels_) return;
     refuse_header();
+    if (knows_gaps_) refuse_gap_among_numbers(labels_.texts(), settings["path"]);
     classes_ = Classes(labels_.texts(), Classes::numerals(opening));
     fields_.push_back(classes_.field());
   }
@@ -43,7 +52,11 @@ class Lines final : public Dataset {
   int64_t token_count(int64_t sample) const override {
     return std::min(lengths_[sample], padded_length(sample));
   }
-  Remarks remarks() const override { return coder_.remarks(); }
+  Remarks remarks() const override {
+    Remarks all = left_out_;
+    std::ranges::copy(coder_.remarks(), std::back_inserter(all));
+    return all;
+  }
 
   void read(int64_t sample, size_t field, std::byte* out) const override {
     std::vector<std::byte*> addresses(fields_.size());
@@ -60,7 +73,13 @@ class Lines final : public Dataset {
     if (!has_labels_) return std::nullopt;
     return classes_.text(records_[sample].label);
   }
-  Setting fitted() const override { return Setting::map({{"text", coder_.fitted()}}); }
+  Setting fitted() const override {
+    Setting layout = Setting::map();
+    for (const char* key : {"label", "separator", "skip_lines", "divider"}) {
+      if (!settings_[key].is_null()) layout.set(key, settings_[key]);
+    }
+    return Setting::map({{"text", coder_.fitted()}, {"settings", layout}});
+  }
 
   std::string fingerprint() const override {
     std::vector<std::string_view> pieces;
@@ -89,59 +108,86 @@ class Lines final : public Dataset {
     return fmt::format("{}:{}", files_[file].path.string(), line);
   }
 
-  void read_file(size_t file) {
-    std::string_view rest = plain_text(files_[file], settings_["path"]).view();
+  /// Calls `visit` with each text that is not blank, and its first line.
+  void for_each_record(size_t file, bool skips_lines, const auto& visit) const {
+    const SharedBytes content = plain_text(files_[file], settings_["path"]);
+    std::string_view rest = content.view();
     if (rest.find('\0') != std::string_view::npos) {
       settings_["path"].reject(fmt::format(
           "{} holds zero bytes, so it is not UTF-8 text; save it as that, or leave it out",
           files_[file].path.string()));
     }
     const Setting& skipped = settings_["skip_lines"];
-    const Setting& divider = settings_["divider"];
+    const Setting& given = settings_["divider"];
+    const Setting divider = has_labels_ || has_line(rest, given) ? given : Setting();
     std::string record;
     int64_t first_line = 1;
     for (int64_t number = 1; !rest.empty(); ++number) {
       const std::string_view line = take_line(rest);
-      if (!skipped.is_null() && number <= skipped.integer()) continue;
+      if (skips_lines && !skipped.is_null() && number <= skipped.integer()) continue;
       const bool divides = !divider.is_null() && trimmed(line) == divider.text();
       if (record.empty()) first_line = number;
       if (!divides) record.append(line).push_back('\n');
-      if (divides || divider.is_null() || rest.empty())
-        add(std::exchange(record, {}), file, first_line);
+      if (!divides && !divider.is_null() && !rest.empty()) continue;
+      if (!trimmed(record).empty() && trimmed(record) != separator_) visit(record, first_line);
+      record.clear();
     }
   }
 
-  /// A file to predict on may be laid out as the training set was.
-  std::string_view without_label(std::string_view text, size_t file, int64_t line) const {
-    const size_t first = text.find('\t');
-    if (first == std::string_view::npos) return text;
-    if (may_be_label(trained_, trimmed(text.substr(0, first)))) return trimmed(text.substr(first));
-    const size_t last = text.rfind('\t');
-    if (may_be_label(trained_, trimmed(text.substr(last)))) return trimmed(text.substr(0, last));
-    if (!has_extension(files_[file].path, ".tsv")) return text;
-    throw InputError(place(file, line) +
-                     ": it has columns other than a text and its label; keep only the text");
+  void read_file(size_t file) {
+    const bool is_labelled = has_labels_ || is_laid_out_as_in_training(file);
+    for_each_record(file, is_labelled, [&](std::string_view text, int64_t line) {
+      add(text, is_labelled && !settings_["label"].is("file"), file, line);
+    });
   }
 
-  void add(std::string_view text, size_t file, int64_t line) {
-    if (trimmed(text).empty() || trimmed(text) == separator_) return;
+  /// The label and the text, if there is a separator.
+  std::optional<std::pair<std::string_view, std::string_view>> split(
+      std::string_view record) const {
+    const bool is_first = !settings_["label"].is("last");
+    const size_t cut = is_first ? record.find(separator_) : record.rfind(separator_);
+    if (cut == std::string_view::npos) return std::nullopt;
+    const std::string_view before = trimmed(record.substr(0, cut));
+    const std::string_view after = trimmed(record.substr(cut + separator_.size()));
+    return is_first ? std::pair(before, after) : std::pair(after, before);
+  }
+
+  /// A file to predict on may have labels and a header too, or only the texts.
+  bool is_laid_out_as_in_training(size_t file) const {
+    if (settings_["label"].is("file")) return true;
+    int64_t all = 0;
+    int64_t separated = 0;
+    int64_t known = 0;
+    for_each_record(file, /*skips_lines=*/true, [&](std::string_view record, int64_t /*line*/) {
+      const auto parts = split(record);
+      ++all;
+      separated += parts ? 1 : 0;
+      known += parts && may_be_label(trained_, parts->first) ? 1 : 0;
+    });
+    if (separated == all && 2 * known > all) return true;
+    // Any text may have a blank or a comma, but a tab in each is no chance.
+    if (all == 0 || separated < all || separator_ != "\t") return false;
+    throw InputError(files_[file].path.string() +
+                     " has a column that is not the training set's labels; keep only the texts");
+  }
+
+  void add(std::string_view text, bool has_label, size_t file, int64_t line) {
     std::string label = files_[file].path.stem();
-    if (has_labels_ && !settings_["label"].is("file")) {
-      const bool is_first = settings_["label"].is("first");
-      const size_t cut = is_first ? text.find(separator_) : text.rfind(separator_);
-      if (cut == std::string_view::npos) {
+    if (has_label) {
+      const auto parts = split(text);
+      if (!parts) {
         throw InputError(fmt::format(
             "{}: no {} parts a label from a text; set 'separator', or 'skip_lines' for a title, or "
             "'label: file' if each file is a class",
             place(file, line), separator_ == "\t" ? "tab" : "'" + separator_ + "'"));
       }
-      std::pair parts(text.substr(0, cut), text.substr(cut + separator_.size()));
-      if (!is_first) std::swap(parts.first, parts.second);
-      label = trimmed(parts.first);
-      text = parts.second;
-      if (label.empty()) throw InputError(place(file, line) + ": the label is empty");
+      std::tie(label, text) = *parts;
+      if (has_labels_ && label.empty())
+        throw InputError(place(file, line) + ": the label is empty");
+      if (has_labels_ && knows_gaps_ && spells_nan(label))
+        return tally(left_out_, "rows left out for lack of a target", place(file, line));
     }
-    text = has_labels_ ? trimmed(text) : without_label(trimmed(text), file, line);
+    text = trimmed(text);
     try {
       lengths_.push_back(coder_.length(std::array{text}));
     } catch (const BadSample& fault) {
@@ -163,8 +209,7 @@ class Lines final : public Dataset {
         settings_["skip_lines"].is_null() && !settings_["label"].is("file")) {
       throw InputError(fmt::format(
           "{}: no later line has the label '{}', so this may be a header; set 'skip_lines' to {} "
-          "if it "
-          "is, and to {} if not",
+          "if it is, and to {} if not",
           place(first.file, first.line), labels_.texts()[first.label], first.line, first.line - 1));
     }
   }
@@ -175,6 +220,8 @@ class Lines final : public Dataset {
   TextCoder coder_;
   Fields fields_;
   bool has_labels_;
+  bool knows_gaps_;
+  Remarks left_out_;
   std::vector<std::string> trained_;  ///< The names of the training set's classes.
   std::string texts_;
   LabelCollector labels_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "io/data/dataset/labels.h"
@@ -48,6 +49,26 @@ ShardLabel label_in_json(const nlohmann::json& record, const std::string& field,
   return {value->is_string() ? value->get<std::string>() : value->dump(), value->is_string()};
 }
 
+/// Python's `json.dumps` writes NaN and Infinity, which JSON lacks.
+std::string with_null_for_nan(std::string_view json) {
+  std::string valid;
+  for (bool is_quoted = false; !json.empty();) {
+    const auto words = {"NaN", "Infinity", "-Infinity"};
+    const auto* word =
+        std::ranges::find_if(words, [&](const char* one) { return json.starts_with(one); });
+    if (!is_quoted && word != words.end()) {
+      valid += "null";
+      json.remove_prefix(std::strlen(*word));
+      continue;
+    }
+    if (json[0] == '"') is_quoted = !is_quoted;
+    const std::string_view next = json.substr(0, json[0] == '\\' ? 2 : 1);
+    valid += next;
+    json.remove_prefix(next.size());
+  }
+  return valid;
+}
+
 /// A sample whose parts are not all there has a size or a label of -1.
 enum Column : uint8_t { position, bytes, label, name, label_is_string, column_count };
 
@@ -57,7 +78,7 @@ class WebDataset final : public ImageDataset {
       : settings_(settings),
         shards_(settings["path"], unpacked),
         index_(opening.index(
-            settings, [&] { return shards_.stamp() + "typed labels"; },
+            settings, [&] { return shards_.stamp() + "typed labels, with gaps"; },
             [&] { return scan(opening); })),
         classes_(texts_of(index_->facts), Classes::numerals(opening),
                  std::ranges::count(index_->columns[label_is_string], 0) == 0) {
@@ -133,7 +154,10 @@ class WebDataset final : public ImageDataset {
     if (index.text.empty()) settings_["path"].reject("these shards hold no samples");
     index.facts = list_of(labels.texts());
     const int64_t samples = std::ssize(index.columns[position]);
-    if (opening.version > 1) refuse_quantities(labels.texts(), samples);
+    if (opening.version > 1) {
+      refuse_quantities(labels.texts(), samples);
+      refuse_gap_among_numbers(labels.texts(), settings_["target"]);
+    }
     for (int64_t sample = 0; sample < samples; ++sample) {
       try {
         require_whole(index, sample);
@@ -151,7 +175,12 @@ class WebDataset final : public ImageDataset {
     std::string text(trimmed(shards_.read(sample.label->position, sample.label->size)));
     if (version == 1) return {text};
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    if (spells_nan(text)) return {};
+    if (text.starts_with('{')) text = with_null_for_nan(text);
     const bool is_json = text.find_first_of("{[\"") == 0 && nlohmann::json::accept(text);
+    if (!is_json && text.starts_with('{'))
+      throw InputError(
+          fmt::format("the label of {} begins as a JSON object, but is none", sample.key));
     const ShardLabel found = is_json ? label_in_json(nlohmann::json::parse(text),
                                                      settings_["label_field"].text(), sample.key)
                                      : ShardLabel{text};

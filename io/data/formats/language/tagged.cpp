@@ -21,7 +21,10 @@ namespace {
 
 /// Such as "# sent_id = 1" and "# newdoc". A "#" may also be a word.
 bool is_comment(std::string_view line) {
-  return line.starts_with("# new") || (line.starts_with('#') && line.find('=') != line.npos);
+  const bool has_label = !line.starts_with("# ") && line.find_first_of(" \t") != line.npos &&
+                         line.find_first_of(" \t") > line.find('=');
+  return line.starts_with("# new") ||
+         (line.starts_with('#') && line.find('=') != line.npos && !has_label);
 }
 
 class TaggedWords final : public Dataset {
@@ -231,8 +234,7 @@ class TaggedWords final : public Dataset {
       throw BadSample(
           "its words have other tokens together than apart, so their labels cannot be placed");
     for (const std::string& label : labels)
-      sentence.labels.push_back(label == std::to_string(kNoTarget) ? kNoTarget
-                                                                   : labels_.add(label));
+      sentence.labels.push_back(parse_number(label) == kNoTarget ? kNoTarget : labels_.add(label));
     content_.add(fmt::format("{}\t{}\n", sentence.text, fmt::join(labels, " ")));
     sentences_.push_back(std::move(sentence));
   }

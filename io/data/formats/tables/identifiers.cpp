@@ -122,6 +122,8 @@ bool is_identifier(std::string_view column, std::string_view cell) {
       std::regex::icase);
   if (cell.find_first_of("=@$") != std::string_view::npos && holds(cell, secret_or_handle))
     return true;
+  static const std::regex coordinates(R"(\d\.\d{4,}[,;] ?-?\d{1,3}\.\d{4})");
+  if (std::ranges::count(cell, '.') == 2 && holds(cell, coordinates)) return true;
   return is_personal_number(cell) ||
          (cell.size() >= kLeastLetters && std::ranges::count_if(cell, is_digit) >= 4 &&
           holds(cell, digest));

@@ -152,6 +152,10 @@ class LibSvm final : public RowDataset {
           }));
           if (has_unseen) tally(index.remarks, unseen, place(file, lines.number()));
           if (!reads_targets_) continue;
+          if (trained != nullptr && (*trained)["signs"].flag() && std::abs(label) != 1 &&
+              label != 0)
+            throw BadSample(
+                fmt::format("its label is {}, and the training set's were -1 and 1", label));
           targets.add(label, first_word(*text));
           are_signs = are_signs && std::abs(label) == 1;
           if (are_signs) signs[label > 0 ? 1 : 0] = first_word(*text);
