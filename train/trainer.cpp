@@ -314,7 +314,7 @@ void Trainer::finish() {
   const char* group = exported == done_ ? "model" : "best";
   const std::optional<Checkpoint> last = checkpointer_.open_latest();
   with_result([&] {
-    logger_->check_result(done_, stored_of(step().trained()), exported == done_);
+    logger_->check_result(done_, stored_of(step().trained()));
     // A run that was killed after its last checkpoint has logged this evaluation already.
     if (job_.evaluation && !evaluation_) {
       evaluation_ = engine_.evaluator().run();

@@ -124,20 +124,6 @@ def test_run_that_ends_diverged_exports_nothing(job, inputs, steps, rate, messag
     )
 
 
-def test_run_that_loses_all_that_it_had_learnt_fails_unless_it_exports_its_best(job, inputs):
-    """The second half of the samples has the opposite targets, and too low a rate to learn them."""
-    x = np.tile(inputs, (4, 1))
-    job.set_data("train", x, np.concatenate([2 * x[:1024], -2 * x[1024:]]))
-    job.set_data("eval", inputs, 2 * inputs)
-    job.config["data"]["shuffle"] = False
-    job.config |= {"optimizer": {"name": "sgd", "lr": 0.02}, "eval": {"every": 32}}
-    job.config["schedule"] = {"name": "step", "milestone_epochs": [0.5], "gamma": 1e-3}
-    job.config["train"] = {"steps": 128, "batch_size": 16}
-    assert "and is back at about" in job.train(status=1).log
-    run = job.train("checkpoint.export=best", output="best")
-    assert np.mean((run.predict(inputs) - 2 * inputs) ** 2) < SOUND_LOSS / 4
-
-
 def test_bad_samples_at_the_end_are_no_divergence(job):
     inputs, labels = job.samples(160)
     inputs[-48::16] = np.nan

@@ -63,7 +63,6 @@ void DivergenceDetector::follow_loss(const StepOutcome& outcome) {
   if (!std::isfinite(loss)) return;  // No target counted.
   if (!state_.first_loss) state_.first_loss = state_.smoothed_loss = state_.least_loss = loss;
   const double first = *state_.first_loss;
-  last_loss_ = loss;
   state_.smoothed_loss = std::lerp(loss, state_.smoothed_loss, kSmoothing);
   state_.least_loss = std::min(state_.least_loss, state_.smoothed_loss);
   const double margin = std::max((first - state_.least_loss) / 4, std::abs(state_.least_loss) / 2);
@@ -71,19 +70,6 @@ void DivergenceDetector::follow_loss(const StepOutcome& outcome) {
     state_.healthy_step = outcome.step;
   const bool has_exploded = loss > kExplosion * std::max(std::abs(first), 1.0);
   state_.exploded_in_a_row = has_exploded ? state_.exploded_in_a_row + 1 : 0;
-}
-
-// Dead units give a finite loss, about that of the first step, and never recover.
-std::optional<std::string> DivergenceDetector::judge_collapse(int64_t steps) const {
-  constexpr int64_t kCollapsedSteps = 50;
-  const double first = state_.first_loss.value_or(0);
-  const bool had_learnt = state_.least_loss >= 0 && state_.least_loss < first / 4;
-  const double latest = std::min(state_.smoothed_loss, last_loss_.value_or(state_.smoothed_loss));
-  if (!had_learnt || latest < 0.9 * first || steps - state_.healthy_step < kCollapsedSteps)
-    return std::nullopt;
-  return fmt::format(
-      "the run has diverged: its loss fell from {:.3g} to {:.3g}, and is back at about {:.3g}; {}",
-      first, state_.least_loss, state_.smoothed_loss, kDivergenceAdvice);
 }
 
 std::string DivergenceDetector::cause_of_skips() const {

@@ -28,8 +28,6 @@ class DivergenceDetector {
   std::optional<std::string> observe(const StepOutcome& outcome);
   /// Why the weights that a run ends with are of no use, if they are not.
   std::optional<std::string> judge_result(int64_t steps, const Variables& weights) const;
-  /// The same, if they are sound numbers but have lost all that the run had learnt.
-  std::optional<std::string> judge_collapse(int64_t steps) const;
 
   const DivergenceState& state() const { return state_; }
   void set_state(const DivergenceState& state) { state_ = state; }
@@ -40,7 +38,6 @@ class DivergenceDetector {
 
   const StepPlan& plan_;
   std::optional<StepOutcome> last_skipped_;
-  std::optional<double> last_loss_;
 
   DivergenceState state_;
 };

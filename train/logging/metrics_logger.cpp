@@ -175,9 +175,8 @@ void MetricsLogger::throw_any_failure() const {
   }
 }
 
-void MetricsLogger::check_result(int64_t steps, const Variables& weights, bool are_exported) {
+void MetricsLogger::check_result(int64_t steps, const Variables& weights) {
   if (leads_replica_ || has_shards(weights)) failure_ = detector_.judge_result(steps, weights);
-  if (leads_replica_ && are_exported && !failure_) failure_ = detector_.judge_collapse(steps);
   throw_any_failure();
 }
 

@@ -45,7 +45,7 @@ class MetricsLogger {
   const RunTotals& reduced_totals();
   const DivergenceState& divergence() const { return detector_.state(); }
   /// Throws a `DivergenceError` unless the weights that the run ends with are fit to export.
-  void check_result(int64_t steps, const Variables& weights, bool are_exported);
+  void check_result(int64_t steps, const Variables& weights);
   /// What the summary says of the steps.
   Json summary(int64_t steps) const;
 
