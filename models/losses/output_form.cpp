@@ -134,15 +134,16 @@ bool takes_logarithm(const Graph& graph, const Tail& tail) {
   });
 }
 
-/// Whether it has a softmax, or a sum and a division by something other than a number. Under a mask
-/// that may hide every class, the results alone do not show that.
-bool may_normalize(const Graph& graph, const Tail& tail) {
+/// Whether it has a softmax, or a sum (of so many `terms` in all) and a division by something other
+/// than a number. Under a mask that may hide every class, the results alone do not show that.
+bool may_normalize(const Graph& graph, const Tail& tail, std::optional<int64_t> terms = {}) {
   bool sums = false;
   bool divides = false;
   for (const auto& [n, source] : tail) {
     const Node& node = graph.nodes[n];
     if (is<op::Softmax, op::Attention>(node.op)) return true;
-    sums = sums || is<op::Reduce>(node.op);
+    sums = sums ||
+           (is<op::Reduce>(node.op) && (!terms || graph.type(node.inputs[0]).count() == terms));
     divides =
         divides || (is_map(node.op, ScalarOp::divide) && !graph.uniform_constant(node.inputs[1]));
   }
@@ -226,8 +227,8 @@ OutputForm form_of_tail(const Graph& graph, const Tail& tail, Value output, cons
         totals[Tally::first_axis + axis] < 0.1 * static_cast<double>(runs.size()))
       form.class_axis = axis;
   }
-  form.are_independent =
-      form.kind == Kind::probabilities && !form.class_axis && !may_normalize(graph, tail);
+  form.are_independent = form.kind == Kind::probabilities && !form.class_axis &&
+                         !may_normalize(graph, tail, type.count());
   return form;
 }
 

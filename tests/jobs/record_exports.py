@@ -505,6 +505,20 @@ def biased_scores(h, table, offsets):
     return (h @ h.transpose(1, 2))[:, None] / 2 + table[offsets].permute(2, 0, 1)[None]
 
 
+class SharedBias(nn.Module):
+    """A bias beside a layer that has none, or that takes this one as BERT's decoder does."""
+
+    def __init__(self, is_tied):
+        super().__init__()
+        self.decoder = nn.Linear(4, 4, bias=False)
+        self.bias = nn.Parameter(torch.randn(4))
+        if is_tied:
+            self.decoder.bias = self.bias
+
+    def forward(self, x):
+        return self.decoder(x) + self.bias if self.decoder.bias is None else self.decoder(x)
+
+
 class ResponseNorm(nn.Module):
     def __init__(self):
         super().__init__()
@@ -539,6 +553,13 @@ MODELS = {
         ["torchscript"],
     ),
     "relative": (lambda: Formula(biased_scores, (7, 2), OFFSETS), (4, 4), ["torchscript"]),
+    "outer_bias": (lambda: layers(head=SharedBias(False)), (3, 4), ["torchscript"]),
+    "tied_bias": (lambda: layers(head=SharedBias(True)), (3, 4), ["torchscript"]),
+    "exponent": (
+        lambda: Formula(lambda h, w, _: h.sigmoid() ** (w + 2), (1,)),
+        (4,),
+        ["torchscript"],
+    ),
     "one_output": (one_output, (3, 4), ["dynamo"]),
     "one_group": (
         lambda: layers(a=nn.Conv1d(3, 1, 1), norm=nn.GroupNorm(1, 1)),

@@ -124,6 +124,15 @@ def test_a_quotient_beside_a_layers_own_number_needs_a_key(job):
     assert "or buffers: 'gem/truediv:0'" in job.train(status=2).log
 
 
+def test_an_exponent_that_was_computed_from_a_variable_needs_a_key(job):
+    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "decay/Neg:0": np.float32(-2)}
+    body = 'a = MatMul(input, "{}") b = Softplus(a) output = Pow(b, "{}")'
+    model = make(body.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    assert "or buffers: 'decay/Neg:0'" in job.train(status=2).log
+
+
 def test_a_variable_that_is_an_exponent_trains(job):
     weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "gem/pow/ReadVariableOp:0": np.float32(3)}
     model = make(

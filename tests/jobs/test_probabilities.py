@@ -133,6 +133,13 @@ def test_a_sum_of_sigmoids_is_a_probability_of_a_yes_but_capped_logits_of_classe
     assert result["loss"] == pytest.approx(loss_of(logits, labels), 1e-4)
 
 
+def test_the_lengths_of_capsules_are_no_distribution(job):
+    tail = """two = Constant<value_ints=[2]>() u = Unsqueeze(z, two) v = Concat<axis=2>(u, u)
+        s = ReduceSumSquare<axes=[2], keepdims=0>(v) d = Add(s, one) output = Div(s, d)"""
+    set_up(job, tail, 3, "cross_entropy")
+    assert "neither logits nor probabilities" in job.train(status=2).log
+
+
 def test_one_hot_targets_are_classes_and_no_other_vectors_are(job):
     labels, p = set_up(job, OF_CLASSES["softmax"], 3, "cross_entropy")
     x, targets = job.samples(48)[0], np.eye(3, dtype="f")[labels]

@@ -74,8 +74,8 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
                ? Finding::parameter
                : Finding::undecided;
   }
-  // A clamp's bound may be learnt.
-  const auto is_fixed = [](const Use& use) { return use.is_setting() && !use.is({"Clip"}); };
+  // An exponent or a clamp's bound may be learnt.
+  const auto is_fixed = [](const Use& use) { return use.is_setting() && !use.is({"Pow", "Clip"}); };
   if (std::ranges::all_of(uses, is_fixed)) return Finding::constant;
   // A folded Linear has its name back by now, so what is left of a module's matmul needs a bias.
   const auto is_weight = [&](const Use& use) {
@@ -179,8 +179,8 @@ Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& in
   if (exporter == Exporter::torchscript) return in_torchscript(stored, uses, index);
   // A variable may be an exponent or a bound.
   const auto may_learn = [&](const Use& use) {
-    return exporter == Exporter::tensorflow && mentions(stored.name, {"ReadVariableOp"}) &&
-           use.is({"Pow", "Clip"});
+    return exporter == Exporter::tensorflow && use.is({"Pow", "Clip"}) &&
+           (mentions(stored.name, {"ReadVariableOp"}) || is_computed_in_tensorflow(stored));
   };
   if (std::ranges::all_of(uses, &Use::is_setting) && std::ranges::none_of(uses, may_learn))
     return Finding::constant;

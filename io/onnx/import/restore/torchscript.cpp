@@ -229,19 +229,36 @@ class TorchScriptPass {
     return path_of(module);
   }
 
-  /// A bias keeps its name, and so tells the weight's: "in_proj_weight" for "in_proj_bias".
-  std::string name_beside_bias(const OnnxNode& matmul) const {
+  /// The bias that the same module adds to a matmul's result, if it has kept its name.
+  std::string bias_of(const OnnxNode& matmul) const {
     for (const Use& next : index_.readers_of(matmul.outputs[0])) {
-      if (!next.is({"Add"}) || next.node->inputs.size() != 2) continue;
+      if (!next.is({"Add"}) || next.node->inputs.size() != 2 ||
+          module_of(*next.node) != module_of(matmul))
+        continue;
       const std::string& bias = next.node->inputs[1 - next.input];
-      if (bias.ends_with("bias") && restorer_.data_of(bias).defined())
-        return bias.substr(0, bias.size() - 4) + "weight";
+      if (bias.ends_with("bias") && restorer_.data_of(bias).defined()) return bias;
     }
     return "";
   }
 
+  /// A bias tells the weight's name: "in_proj_weight" for "in_proj_bias". One that is tied to a
+  /// bias of the module around, as that of BERT's decoder is, has that one's name.
+  std::string name_beside_bias(const Edge& edge, const std::string& module) {
+    const std::string bias = bias_of(edge.node);
+    if (bias.empty()) return "";
+    const bool is_tied = modules_[module].size() == 2 && !module.empty() &&
+                         !calls_modules(module) && !paths_.contains(module) &&
+                         bias == member_of(path_of(owner_of(module)), "bias");
+    if (!is_tied) return bias.substr(0, bias.size() - 4) + "weight";
+    const std::string layer = first_call(module, edge, 0);
+    Names& aliases = restorer_.result().aliases[bias];
+    if (std::ranges::count(aliases, member_of(layer, "bias")) == 0)
+      aliases.push_back(member_of(layer, "bias"));
+    return member_of(layer, "weight");
+  }
+
   void restore_linear(const Edge& edge, const std::string& module, const LazyTensor& weight) {
-    std::string name = name_beside_bias(edge.node);
+    std::string name = name_beside_bias(edge, module);
     const bool is_by_scope = name.empty() && modules_[module].size() == 1;
     // A module that calls others is no `nn.Linear`, though its one op of its own is `F.linear`.
     const bool is_functional = is_by_scope && calls_modules(module);
@@ -300,11 +317,11 @@ class TorchScriptPass {
   /// A copy of a layer has its bias too.
   bool have_different_biases(const std::string& a, const std::string& b) const {
     if (!a.ends_with("weight") || !b.ends_with("weight")) return false;
-    const auto bias_of = [&](const std::string& weight) {
+    const auto bias_beside = [&](const std::string& weight) {
       return restorer_.data_of(weight.substr(0, weight.size() - 6) + "bias");
     };
-    const LazyTensor first = bias_of(a);
-    const LazyTensor second = bias_of(b);
+    const LazyTensor first = bias_beside(a);
+    const LazyTensor second = bias_beside(b);
     return first.defined() && second.defined() && !are_equal(first, second);
   }
 
