@@ -92,7 +92,7 @@ void refuse_result_of_other_run(const std::filesystem::path& output, const std::
   const RunFolder other(absolute(output).parent_path());
   std::error_code absent;
   if (!exists(other.summary(), absent) || !equivalent(output, other.result_as(format), absent) ||
-      equivalent(checkpoint.path.parent_path(), other.checkpoints(), absent))
+      equivalent(checkpoint.path / "..", other.checkpoints(), absent))
     return;
   throw InputError(
       fmt::format("{} is the result of another run; name another place", output.string()));

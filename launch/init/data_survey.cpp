@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <set>
 
 #include "core/base/error.h"
 
@@ -75,6 +76,12 @@ Paths partitioned_files(const Paths& folders) {
     std::ranges::copy(partitioned_files(inner), std::back_inserter(all));
   }
   return all;
+}
+
+/// Adds every text in a source's settings, and so the path of each of its files.
+void collect_texts(const Setting& source, std::set<std::string>& texts) {
+  if (source.kind() == Setting::Kind::scalar) texts.insert(source.text());
+  for (const Setting& part : source.items()) collect_texts(part, texts);
 }
 
 class Surveyor {
@@ -150,21 +157,17 @@ class Surveyor {
       return source.is_null() ? "" : source["format"].text();
     };
     if (format(sources.eval) != format(sources.train)) sources.eval = {};
-    std::ranges::copy(held_out, std::back_inserter(rest));
+    std::set<std::string> used;
+    collect_texts(sources.train, used);
+    collect_texts(sources.eval, used);
+    std::ranges::set_union(validation, test, std::back_inserter(rest));
     const std::string alike =
         named_so.is_null() ? "" : "*" + named(rest, kTraining)[0].extension().string();
     for (const fs::path& file : matching(rest, fmt::format("@({}|{})", kTables, alike))) {
-      if (!is_among(sources.train, file) && !is_among(sources.eval, file))
+      if (!used.contains(path_from(base_, file).text()))
         sources.left_out.push_back(file.filename());
     }
     return sources;
-  }
-
-  bool is_among(const Setting& source, const fs::path& file) const {
-    if (source.kind() == Setting::Kind::scalar)
-      return source.text() == path_from(base_, file).text();
-    return std::ranges::any_of(source.items(),
-                               [&](const Setting& part) { return is_among(part, file); });
   }
 
   Setting source_among(const Paths& files) const {

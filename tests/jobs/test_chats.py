@@ -58,7 +58,12 @@ SYSTEM = {"role": "system", "content": "s"}
         ({"instruction": "q", "input": "", "output": "r"}, ONE_TURN),
         ({"prompt": "q x", "input": "x", "output": "r"}, ONE_TURN.replace("q", "q x\n\nx")),
         ({"question": "q", "passage": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
-        ({"context": "q", "messages": turns("q", "r")}, ONE_TURN),
+        ({"context": "q ", "input": "<noinput>", "messages": turns("q", "r")}, ONE_TURN),
+        ({"instruction": "q", "output": "r", "prompt": "Task: q\nAnswer:\nr</s>"}, ONE_TURN),
+        (
+            {"instruction": "q", "output": "r", "prompt": "q x or r"},
+            ONE_TURN.replace("q", "q x or r"),
+        ),
         ({"instruction": "q", "question": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
         (
             {"instruction": "q", "input": "x", "prompt": "q x", "completion": "r"},
@@ -337,7 +342,7 @@ def test_a_preference_keeps_a_prompt_that_its_chats_lack_and_needs_one_question(
     assert "same prompt" in check(job, status=2).stderr
 
 
-@pytest.mark.parametrize("messages", [turns("p", "o", "q"), turns("p", "o", "q", "r")])
+@pytest.mark.parametrize("messages", [turns("p", "o", "q"), turns("p", "o", "q", "r ")])
 def test_a_preferences_messages_are_its_prompt_without_the_chosen_answer(job, messages):
     answers = {"chosen": "r", "rejected": "s"}
     expected = rendered(job, {"prompt": turns("p", "o", "q")} | answers, kind="preferences")

@@ -76,6 +76,8 @@ def test_an_export_does_not_replace_the_result_of_another_run(job):
     job.train()
     job.train(output="other")
     job.tutti("export", "run", "-o", "run/model.onnx")
+    own = max((job.folder / "run/checkpoints").glob("step-*"))
+    job.tutti("export", f"{own}/", "-o", "run/model.onnx")
     assert "another run" in job.tutti("export", "run", "-o", "other/model.onnx", status=2).stderr
 
 

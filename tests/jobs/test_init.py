@@ -36,8 +36,10 @@ def test_a_table_of_another_format_is_named_as_left_out(job):
     (job.folder / "d").mkdir()
     (job.folder / "d/a.csv").write_text("x,y\n" + "0.5,0\n1.5,1\n" * 20)
     (job.folder / "d/b.jsonl").write_text('{"x": 0.5, "y": 0}\n')
+    for name in ("valid.csv", "test.csv"):
+        (job.folder / "d" / name).write_text("x,y\n0.5,0\n")
     done = job.tutti("init", "d", "--target", "y")
-    assert "b.jsonl" in done.stdout + done.stderr
+    assert "b.jsonl, test.csv" in done.stdout + done.stderr
 
 
 def test_a_preview_does_not_replace_a_training_image(job):

@@ -311,6 +311,27 @@ def test_a_tagger_whose_last_place_sees_padding_is_refused(job):
     assert "takes padding for text" in job.train(status=2).log
 
 
+def test_columns_of_words_to_predict_on_need_no_known_tags_but_are_no_sentences(job):
+    words(job.folder, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
+    write(job.folder / "t.conll", "a X\nb Y\n\nb Y\n\n" * 4)
+    source = {"format": "tagged", "path": "t.conll", "tokenizer": "tokenizer.json"}
+    job.config["data"] = {"train": source}
+    use(
+        job,
+        make(
+            "output = Gather(weight, input_ids)", {"weight": (4, 2)}, TOKENS, "float[N,T,2] output"
+        ),
+    )
+    job.train()
+    write(job.folder / "new.conll", "a DT\nb NN\n\nb NN\n\n" * 4)
+    labelled, other = (
+        job.tutti("predict", "run", name).stdout for name in ("t.conll", "new.conll")
+    )
+    assert other.replace("new.conll", "t.conll") == labelled
+    write(job.folder / "new.conll", "a b a\nb a\n")
+    assert "several words" in job.tutti("predict", "run", "new.conll", status=2).stderr
+
+
 def test_a_word_whose_tag_is_minus_100_has_no_target(tmp_path):
     words(tmp_path, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
     write(tmp_path / "t.jsonl", '{"tokens": ["a", "b", "a"], "tags": [1, -100.0, 0]}')

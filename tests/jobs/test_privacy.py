@@ -143,9 +143,9 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
         ("aspect_ratio", ["16:9", "4:3", "16:10"]),
         ("store_id", [f"CA_{i}" for i in range(9)]),
         ("unit", ["km/h", "m/s", "Yes/No", "w/o"]),
-        ("product_name", [letter * 5 for letter in "abcdefghi"]),
+        *[(name, [c * 5 for c in "abcdefghi"]) for name in ("product_name", "crop_name")],
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_places_and_kinds_stay_categories(job, column, cells):
     use_column(job, column, cells * 12)

@@ -235,6 +235,36 @@ def test_labelled_lines_are_predicted_on_as_their_bare_texts_are(job, row, keys)
     assert len(bare) == len(texts)
 
 
+def test_texts_to_predict_on_lose_neither_a_first_number_nor_a_first_line(job):
+    texts = ["10 good", "20 good", "30 good"]
+    (job.folder / "new.txt").write_text("\n".join(texts))
+    (job.folder / "t.txt").write_text("0 10 good\n1 20 bad\n" * 8)
+    job.config["data"] = {"train": {"format": "lines", "path": "t.txt", "separator": " "}}
+    job.config["model"] = {"name": "text_cnn", "outputs": 2}
+    job.train()
+    assert len({row["probability"] for row in predict(job, "new.txt")}) == len(texts)
+
+    for name in "ab":
+        (job.folder / f"{name}.txt").write_text("title\n" + f"{name} text\n" * 8)
+    source = {"format": "lines", "path": ["a.txt", "b.txt"], "label": "file", "skip_lines": 1}
+    job.config["data"] = {"train": source}
+    job.train("--restart")
+    assert len(predict(job, "new.txt")) == len(texts)
+
+
+def test_labels_to_predict_on_may_be_unknown_but_not_lack_in_one_line(job):
+    (job.folder / "t.txt").write_text("y\ttext\n" + "a\tgood\nb\tbad\n" * 8)
+    job.config["data"] = {"train": {"format": "lines", "path": "t.txt", "skip_lines": 1}}
+    job.config["model"] = {"name": "text_cnn", "outputs": 2}
+    job.train()
+    (job.folder / "new.txt").write_text("y\ttext\n?\tgood\n\tbad\n")
+    assert [row["probability"] for row in predict(job, "new.txt")] == pytest.approx(
+        [row["probability"] for row in predict(job, "t.txt")[:2]]
+    )
+    (job.folder / "new.txt").write_text("y\ttext\na\tgood\nb\tbad\nso so\n")
+    assert "new.txt:4: no tab" in predict(job, "new.txt", status=2)
+
+
 def test_a_line_whose_label_is_nan_is_left_out_and_counted(job):
     (job.folder / "t.txt").write_text("0.0\tgood\n1.0\tbad\nnan\tso so\n" * 8)
     job.config["data"] = {"train": {"format": "lines", "path": "t.txt"}}

@@ -30,7 +30,11 @@ class Lines final : public Dataset {
         coder_(settings, opening),
         has_labels_(opening.reads_targets),
         knows_gaps_(opening.version > 1) {
-    if (opening.preparation != nullptr) trained_ = opening.preparation->class_names;
+    if (opening.preparation != nullptr) {
+      trained_ = opening.preparation->class_names;
+      if (const Setting* bound = opening.preparation->fitted.find("classes"))
+        classes_bound_ = bound->real();
+    }
     if (separator_.empty()) settings["separator"].reject("it may not be empty");
     for (size_t file = 0; file < files_.size(); ++file) read_file(file);
     if (records_.empty()) settings["path"].reject("these files hold no text");
@@ -78,7 +82,11 @@ class Lines final : public Dataset {
     for (const char* key : {"label", "separator", "skip_lines", "divider"}) {
       if (!settings_[key].is_null()) layout.set(key, settings_[key]);
     }
-    return Setting::map({{"text", coder_.fitted()}, {"settings", layout}});
+    Setting fitted = Setting::map({{"text", coder_.fitted()}, {"settings", layout}});
+    if (const Field& labels = classes_.field();
+        knows_gaps_ && labels.class_names.empty() && labels.classes)
+      fitted.set("classes", *labels.classes);
+    return fitted;
   }
 
   std::string fingerprint() const override {
@@ -152,9 +160,15 @@ class Lines final : public Dataset {
     return is_first ? std::pair(before, after) : std::pair(after, before);
   }
 
+  /// Whether the training set had such a label, or it stands for one that is not known yet.
+  bool is_label(std::string_view word) const {
+    if (word.empty() || word == "?" || word == "-1" || spells_nan(word)) return true;
+    return may_be_label(trained_, word) && (!classes_bound_ || parse_number(word) < classes_bound_);
+  }
+
   /// A file to predict on may have labels and a header too, or only the texts.
   bool is_laid_out_as_in_training(size_t file) const {
-    if (settings_["label"].is("file")) return true;
+    if (settings_["label"].is("file")) return false;
     int64_t all = 0;
     int64_t separated = 0;
     int64_t known = 0;
@@ -162,11 +176,11 @@ class Lines final : public Dataset {
       const auto parts = split(record);
       ++all;
       separated += parts ? 1 : 0;
-      known += parts && may_be_label(trained_, parts->first) ? 1 : 0;
+      known += parts && is_label(parts->first) ? 1 : 0;
     });
-    if (separated == all && 2 * known > all) return true;
-    // Any text may have a blank or a comma, but a tab in each is no chance.
-    if (all == 0 || separated < all || separator_ != "\t") return false;
+    // Any text may have a blank or a comma, but a tab in most is no chance.
+    if (2 * known > all && (separated == all || separator_ == "\t")) return true;
+    if (2 * separated <= all || separator_ != "\t") return false;
     throw InputError(files_[file].path.string() +
                      " has a column that is not the training set's labels; keep only the texts");
   }
@@ -222,7 +236,8 @@ class Lines final : public Dataset {
   bool has_labels_;
   bool knows_gaps_;
   Remarks left_out_;
-  std::vector<std::string> trained_;  ///< The names of the training set's classes.
+  std::vector<std::string> trained_;     ///< The names of the training set's classes.
+  std::optional<double> classes_bound_;  ///< If they are numbers instead, how many it had.
   std::string texts_;
   LabelCollector labels_;
   Classes classes_;

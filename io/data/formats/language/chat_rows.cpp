@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/classification.hpp>
 #include <utility>
 
 #include "core/base/error.h"
@@ -133,18 +134,40 @@ class ChatBuilder {
   bool has_own_system_;  ///< Whether the row has a system prompt, and no message has had one.
 };
 
+/// A text this short may be in a prompt by chance.
+constexpr size_t kLongestByChance = 16;
+constexpr auto kAnswerKeys = {"completion", "output", "response", "answer"};
+
+/// Whether a prompt that was written from the row's other parts goes on to the answer, and so is
+/// the whole example.
+bool ends_in_answer(std::string_view prompt, const ChatJson& row) {
+  const ChatJson* answer = first_member(row, kAnswerKeys);
+  if (answer == nullptr || answer->is_structured()) return false;
+  const std::string text(trimmed(text_in(*answer)));
+  const size_t start = prompt.rfind(text);
+  if (text.empty() || start == std::string_view::npos) return false;
+  const std::string_view before = trimmed(prompt.substr(0, start));
+  const std::string_view after = trimmed(prompt.substr(start + text.size()));
+  const bool is_last = after.empty() || after == "### End" ||
+                       (after.starts_with('<') && after.find('>') == after.size() - 1);
+  const bool is_introduced =
+      before.ends_with(':') || before.ends_with(']') || before.ends_with('>');
+  return is_last && (is_introduced || text.size() > kLongestByChance);
+}
+
 /// Every part of a question, in one text. A `prompt` is often written from the other parts, so what
-/// it has already is not added again. A short `input` may be in it by chance.
+/// it has already is not added again.
 std::string whole_question(const ChatJson& row) {
-  constexpr size_t kLongestByChance = 16;
   const ChatJson* prompt = member_of(row, "prompt");
   const std::string written = prompt != nullptr ? text_in(*prompt) : "";
+  std::vector<std::string> others;
   std::vector<std::string> parts;
   bool is_written_from_parts = false;
   for (const char* key : {"instruction", "prompt", "question", "input", "context", "passage"}) {
     const ChatJson* part = member_of(row, key);
     const std::string text = part != nullptr ? text_in(*part) : "";
     if (text.empty() || std::ranges::count(parts, text) > 0) continue;
+    if (part != prompt && std::ranges::count(others, text) == 0) others.push_back(text);
     const bool is_telling =
         is_written_from_parts || text.size() > kLongestByChance || std::string_view(key) != "input";
     if (part != prompt && is_telling && written.find(text) != std::string::npos) {
@@ -153,16 +176,24 @@ std::string whole_question(const ChatJson& row) {
       parts.push_back(text);
     }
   }
-  return fmt::to_string(fmt::join(parts, "\n\n"));
+  const bool is_whole_example = is_written_from_parts && ends_in_answer(written, row);
+  return fmt::to_string(fmt::join(is_whole_example ? others : parts, "\n\n"));
+}
+
+/// Without its white space, which is often tidied when a part is written into a message.
+std::string squeezed(std::string text) {
+  std::erase_if(text, boost::algorithm::is_space());
+  return text;
 }
 
 bool is_within(const ChatJson& part, const ChatJson& messages) {
   if (part.is_structured())
     return std::ranges::all_of(part, [&](const ChatJson& own) { return is_within(own, messages); });
   if (!part.is_string()) return true;
-  const std::string_view text = trimmed(part.get_ref<const std::string&>());
+  const std::string text = squeezed(part);
+  if (spells(text, "<noinput>")) return true;  // As in Alpaca.
   return std::ranges::any_of(messages, [&](const ChatJson& message) {
-    return message["content"].get_ref<const std::string&>().find(text) != std::string::npos;
+    return squeezed(message["content"]).find(text) != std::string::npos;
   });
 }
 
@@ -233,7 +264,8 @@ ChatJson without_answer(ChatJson messages, const ChatJson* chosen) {
     return messages;
   const auto content_of = [](const ChatJson& turn) {
     const ChatJson* content = first_member(turn, {"content", "value"});
-    return content != nullptr ? *content : turn;
+    const ChatJson& own = content != nullptr ? *content : turn;
+    return own.is_string() ? ChatJson(trimmed(own.get_ref<const std::string&>())) : own;
   };
   const ChatJson& answer = chosen->is_array() && !chosen->empty() ? chosen->back() : *chosen;
   if (content_of(messages.back()) != content_of(answer))
@@ -245,15 +277,15 @@ ChatJson without_answer(ChatJson messages, const ChatJson* chosen) {
 }  // namespace
 
 Chat chat_in(const Chat::Json& row) {
-  const auto answers = {"completion", "output", "response", "answer"};
-  const ChatJson* answer = first_member(row, answers);
+  const ChatJson* answer = first_member(row, kAnswerKeys);
   const ChatJson* messages = messages_in(row);
   if (messages != nullptr &&
       (answer == nullptr || messages->empty() || role_of(messages->back()) == "assistant"))
     return answered(row, nullptr, *messages, true);
   const ChatJson* prompt = messages != nullptr ? messages : question_in(row);
   const auto is_null = [&](const char* key) { return has_null(row, key); };
-  if (answer == nullptr && prompt != nullptr && std::ranges::any_of(answers, is_null)) return {};
+  if (answer == nullptr && prompt != nullptr && std::ranges::any_of(kAnswerKeys, is_null))
+    return {};
   if (answer == nullptr || prompt == nullptr) {
     throw BadSample(
         fmt::format("a chat needs 'messages', or 'conversations', or 'prompt' and 'completion', or "

@@ -27,6 +27,27 @@ bool is_comment(std::string_view line) {
          (line.starts_with('#') && line.find('=') != line.npos && !has_label);
 }
 
+std::vector<std::string> cells_of(std::string_view line) {
+  std::vector<std::string> cells;
+  boost::algorithm::split(cells, line, boost::algorithm::is_any_of(" \t"),
+                          boost::algorithm::token_compress_on);
+  return cells;
+}
+
+/// Whether there are too many lines of one width for them to be sentences.
+bool is_in_columns(std::string_view text) {
+  size_t lines = 0;
+  size_t width = 0;
+  while (!text.empty()) {
+    const std::string_view line = trimmed(take_line(text));
+    if (line.empty() || line.starts_with("-DOCSTART-") || line.starts_with('#')) continue;
+    const size_t own = cells_of(line).size();
+    if (lines++ > 0 && own != width) return false;
+    width = own;
+  }
+  return lines > width;
+}
+
 class TaggedWords final : public Dataset {
  public:
   TaggedWords(const Setting& settings, const Opening& opening)
@@ -173,6 +194,7 @@ class TaggedWords final : public Dataset {
   /// CoNLL's layout: a word to a line with its label last, and an empty line after each sentence.
   void read_columns(size_t file, int64_t& line) {
     const SharedBytes content = plain_text(map_data_file(files_[file]), settings_["path"]);
+    const bool has_columns = !has_labels_ && is_in_columns(content.view());
     Strings words;
     Strings labels;
     int64_t first_line = 0;
@@ -186,15 +208,13 @@ class TaggedWords final : public Dataset {
         continue;
       }
       if (words.empty()) first_line = line;
-      Strings cells;
-      boost::algorithm::split(cells, text, boost::algorithm::is_any_of(" \t"),
-                              boost::algorithm::token_compress_on);
+      const Strings cells = cells_of(text);
       if (cells.size() > 2 && cells[0] == "2" && words == Strings{"1"})
         throw BadSample(
             "its first column numbers the words; put the word first and its label last");
       words.push_back(cells.front());
       if (!has_labels_) {
-        if (cells.size() > 1 && text.find('\t') == text.npos &&
+        if (cells.size() > 1 && text.find('\t') == text.npos && !has_columns &&
             !may_be_label(trained_, cells.back()))
           throw BadSample(
               "it has several words; give each word a line, with an empty line after each "

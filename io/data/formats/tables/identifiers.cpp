@@ -144,10 +144,9 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
       "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{}s?)$|^name$|ed by$",
       kRoles));
   static const std::regex number(
-      fmt::format("(^| "
-                  ")({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|vin|imei|serial|passport|"
-                  "phone|telephone|tel|mobile|"
-                  "fax|social security|nhs)( ?(id|no|nr|num|number|code|#))?$|"
+      fmt::format("(^| )({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|vin|imei|serial|passport|"
+                  "phone|telephone|tel|mobile|fax|social security|nhs)"
+                  "( ?(id|no|nr|num|number|code|#))?$|"
                   "(^| )(cell|routing|insurance|membership|tax|national) ?(id|no|nr|num|number|#)$",
                   kRoles));
   static const std::regex place_or_firm(
@@ -160,15 +159,19 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   };
   if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
     return true;
-  // An id or a name is taken for somebody's, or for that of something of theirs, unless it is
-  // plainly not.
-  static const std::regex key("(^| )(ids?|uid|uuid|guid|host)$|names?$");
+  // An id is taken for somebody's, or for that of something of theirs, unless it is plainly not.
+  // Most things have a name, so that must be plainly somebody's.
+  static const std::regex key(
+      "(^| )(ids?|uid|uuid|guid|host|([flm]|host|computer|file|screen|display|login|real|legal|"
+      "maiden|cust|emp|(card|policy)? ?holder|parent|mother|father|spouse|child|guardian|tenant|"
+      "landlord|agent|officer|staff|borrower|donor|resident|participant|respondent|beneficiary|"
+      "payee|payer|supervisor|worker|subscriber) ?names?)$");
   static const std::regex key_of_thing(
       "(^| )(product|item|sku|article|store|shop|outlet|branch|warehouse|site|plant|factory|line|"
       "machine|sensor|station|route|cat|category|class|type|group|segment|dept|department|brand|"
       "model|version|plan|campaign|channel|region|zone|city|state|country|market|team|course|"
       "movie|genre|language|currency|status|day|weekday|month|colou?r|species|event|job|drug|"
-      "browser|os|app) ?[a-z]* ?(id|name)s?$");
+      "browser|os|app) ?[a-z]* ?ids?$");
   if (values.size() >= kFewValues && holds(words, key) && !holds(words, key_of_thing) &&
       !holds(words, place_or_firm))
     return true;
