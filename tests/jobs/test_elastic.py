@@ -68,6 +68,9 @@ def test_without_failures_it_is_the_plain_job(job, name):
 def test_every_mode_and_codec_trains_through_the_loss_of_groups(job, name):
     job.config["sync"], ranks = SETTINGS[name]
     job.config["optimizer"]["lr"] = 0.02
+    if name in ("diloco-sparseloco", "diloco-topk"):
+        # On top of error feedback it makes the loss swing for hundreds of steps, failures or not.
+        job.config["sync"] = job.config["sync"] | {"outer": {"momentum": 0}}
     launch = Launch(job, ranks=ranks, groups=ranks // job.config["sync"].get("group", 1))
     for group in (1, 0):
         launch.kill(group)
