@@ -14,6 +14,8 @@
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/operators.h"
+#include "io/onnx/import/restore/adapters.h"
+#include "io/onnx/import/restore/batch_norms.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -165,7 +167,10 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
   const Names head = edit(settings, samples);
   roles_ = blaming(settings["onnx"],
                    [&] { return roles_of(model_, restoration_ ? &*restoration_ : nullptr); });
-  if (restoration_) warnings_ = restoration_->warnings;
+  if (restoration_) {
+    freeze_base_of_adapters(model_.graph, roles_, *restoration_);
+    warnings_ = restoration_->warnings;
+  }
   if (const Names folded = folded_batch_norms(model_); !folded.empty()) {
     const bool is_from_pytorch = provenance_of(model_).is_from_pytorch();
     warnings_.push_back(fmt::format(

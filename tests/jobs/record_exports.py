@@ -200,6 +200,28 @@ def normed():
     return layers(first=nn.Linear(4, 4), norm=nn.BatchNorm1d(4), head=nn.Linear(4, 2))
 
 
+def convolved():
+    return layers(
+        first=nn.Conv1d(3, 4, 2),
+        norm=nn.BatchNorm1d(4),
+        bend=nn.Tanh(),
+        second=nn.Conv1d(4, 2, 2, bias=False),
+        last=nn.BatchNorm1d(2),
+    )
+
+
+def seasoned():
+    """Its batch norms have seen data."""
+    net = convolved()
+    for _ in range(20):
+        net(torch.randn(8, 3, 4) + 2)
+    return net
+
+
+def slowly_normed():
+    return layers(first=nn.Conv1d(3, 2, 2, bias=False), norm=nn.BatchNorm1d(2, 0.1, 0.3))
+
+
 def rounded():
     return layers(first=nn.Linear(4, 4), rounded=StraightThrough(), head=nn.Linear(4, 2))
 
@@ -598,6 +620,15 @@ MODELS = {
     "blended": (lambda: Blended(0.5, None), (4,), ["dynamo", "unoptimised"]),
     "equalised": (lambda: Equalised(0.5, None), (4,), ["torchscript"]),
     "weighted": (WeighsClasses, (4,), ["torchscript"]),
+    "convolved": (convolved, (3, 4), ["dynamo", "torchscript"]),
+    "seasoned": (seasoned, (3, 4), ["dynamo", "torchscript"]),
+    "slowly_normed": (slowly_normed, (3, 4), ["dynamo"]),
+    "low_rank": (lambda: layers(base=adapted(), head=nn.LazyLinear(2)), (3, 4), ["dynamo"]),
+    "counted": (
+        lambda: Formula(lambda h, w, _: (h * w).square().sum() / len(h), (4,)),
+        (4,),
+        ["torchscript"],
+    ),
     "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
     "clamped": (Clamped, (4,), EXPORTERS),

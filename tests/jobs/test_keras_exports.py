@@ -1,10 +1,11 @@
 """A model from tf2onnx trains as it does in Keras, or is refused with the cause."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx_models import changed, make, use, weights_of
+from onnx_models import changed, make, predict, use, weights_of
 
 
 def test_tensorflows_variables_train_and_its_constants_do_not(job):
@@ -216,13 +217,18 @@ def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
     assert changed(use(job, model), job.train()) == {kernel}
 
 
-def test_a_keras_norm_that_lost_its_shift_is_named(job):
-    weights = {"dense/MatMul/ReadVariableOp:0": (8, 3), "norm/mul/ReadVariableOp:0": (3,)}
-    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*weights), weights)
-    model.producer_name = "tf2onnx"
-    model.graph.node[1].name = "f/layer_normalization_1/mul"
-    use(job, model)
-    assert "such as 'f/layer_normalization_1', have no scale or no shift" in job.train().log
+def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job):
+    """record_keras.py wrote these files."""
+    path = Path(__file__).parent / "exports/fresh_keras.onnx"
+    keras = np.load(path.with_suffix(".npz"))
+    job.set_data("train", keras["x"], keras["y"])
+    job.config |= {"model": {"onnx": str(path)}, "loss": "mse", "log": {"every": 1}}
+    job.config |= {"optimizer": {"name": "sgd", "lr": 0.1}, "train": {"steps": 5, "batch_size": 16}}
+    run = job.train()
+    assert run.metrics("loss") == pytest.approx(keras["losses"], 1e-4)
+    # Keras's running variance is the biased one.
+    outputs = predict(run.path / "model.onnx", x=keras["x"])
+    np.testing.assert_allclose(outputs, keras["outputs"], atol=5e-3)
 
 
 def test_a_keras_weight_stays_tied_to_its_folded_transpose(job):
@@ -244,12 +250,13 @@ def test_layers_that_tf2onnx_has_stripped_are_named(job):
         "dense/MatMul/ReadVariableOp:0": np.eye(8, 3, dtype="f") / 2,
         "bn/batchnorm/mul:0": (3,),
     }
-    model = make('a = MatMul(input, "{}") output = Mul(a, "{}")'.format(*names), names)
+    body = 'a = MatMul(input, "{}") b = Tanh(a) output = Mul(b, "{}")'
+    model = make(body.format(*names), names)
     model.producer_name = "tf2onnx"
-    model.graph.node[1].name = "bn/batchnorm/mul_1"
+    model.graph.node[2].name = "bn/batchnorm/mul_1"
     use(job, model)
     log = job.train().log
-    assert "have no bias in the file" in log
+    assert "may have been dropped by tf2onnx" in log
     assert "folded batch norm into 1 layers, such as 'bn/batchnorm/mul_1'" in log
 
 

@@ -64,6 +64,13 @@ UNFREEABLE = {
         "float[2,8] input",
         "float output",
     ),
+    "a small sum beside a mean": make(
+        """m = ReduceMean<keepdims=0>(input) s = ReduceSum<keepdims=0>(input) t = Mul(s, n)
+           output = Add(m, t)""",
+        {"n": np.float32(1e-5)},
+        "float[2,8] input",
+        "float output",
+    ),
     "baked indices": make(
         "output = Gather(input, k)", {"k": [0, 1]}, "float[2,8] input", "float[2,8] output"
     ),

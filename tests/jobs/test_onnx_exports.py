@@ -64,6 +64,13 @@ def assert_state_dict(job, expected):
         "blended_unoptimised",
         "weighted_torchscript",
         "unbiased_torchscript",
+        "normed_dynamo",
+        "bare_normed_dynamo",
+        "bare_normed_last_dynamo",
+        "convolved_dynamo",
+        "slowly_normed_dynamo",
+        "adapted_torchscript",
+        "low_rank_dynamo",
         "outer_bias_torchscript",
         "tied_bias_torchscript",
         "copied_torchscript",
@@ -183,10 +190,17 @@ def test_a_module_is_frozen_by_its_name(job, exporter):
         assert np.array_equal(tensor, first[name]) == name.startswith("encoder."), name
 
 
-def test_the_adapters_of_a_peft_model_have_pefts_names(job):
-    _, last = start(job, "adapted_torchscript", freeze="*", train="*.lora_[AB]")
-    job.train()
-    assert_state_dict(job, last)
+def test_a_sum_that_was_divided_by_a_traced_length_is_refused(job):
+    log = job.tutti("check", EXPORTS / "counted_torchscript.onnx", status=2).stderr
+    assert "divided by 2, which is how this exporter writes len(x)" in log
+
+
+def test_adapters_outside_pefts_wrapper_need_a_key_for_the_other_weights(job):
+    names = {"fc.base_layer.weight": (8, 3), "fc.lora_A.a.weight": (8, 3), "head.weight": (3, 3)}
+    body = 'a = MatMul(input, "{}") b = MatMul(input, "{}") c = Add(a, b) output = MatMul(c, "{}")'
+    model = use(job, make(body.format(*names), names))
+    assert "name 'head.weight' in model.freeze or" in job.train(status=2).log
+    assert changed(model, job.train("model.train=head")) == {"fc.lora_A.a.weight", "head.weight"}
 
 
 def with_rows_of_zeros(job, rows, name="words.weight"):
@@ -285,10 +299,21 @@ def test_what_cannot_train_as_in_pytorch_is_refused_unless_taken_verbatim(job, n
     job.train("model.verbatim=true")
 
 
-@pytest.mark.parametrize("model", ["normed", "bare_normed", "bare_normed_last"])
-def test_weights_with_a_batch_norm_folded_in_do_not_pass_for_the_source_models(job, model):
-    start(job, f"{model}_dynamo")
-    assert "folded batch norm into 1 layers" in job.train().log
+def test_a_fresh_batch_norm_whose_name_is_lost_trains_alike(job):
+    _, last = start(job, "convolved_torchscript")
+    run = job.train()
+    assert "put back with PyTorch's default eps" in run.log
+    ours = run.tensors()
+    for name, tensor in last.items():
+        own = name.replace("norm.", "first.batch_norm.").replace("last.", "second.batch_norm.")
+        np.testing.assert_allclose(ours[own], tensor, 0, 2e-5, err_msg=name)
+    assert "could not load" in job.tutti("export", "run", "-o", "a.safetensors", status=2).stderr
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_weights_with_a_trained_batch_norm_folded_in_do_not_pass_for_the_sources(job, exporter):
+    start(job, f"seasoned_{exporter}")
+    assert "folded batch norm into 2 layers" in job.train().log
     assert "could not load" in job.tutti("export", "run", "-o", "a.safetensors", status=2).stderr
 
 

@@ -366,6 +366,7 @@ void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
         static_cast<int>(std::ranges::mismatch(shape, expected[i].shape()).in1 - shape.begin());
     Tensor same = actual[i];
     bool leaks = false;
+    double tolerance = 1e-3;
     if (shape == expected[i].shape()) {
       if (shape.size() > 1 && shape[0] == types[0].shape[0] - 1 && same.count() > 1) {
         throw InputError(
@@ -373,6 +374,7 @@ void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
       }
       if (twice.empty()) twice = run_doubled();
       same = twice[i];
+      tolerance = 2e-5;  // A term that is a sum may be small beside the rest of a loss.
     } else if (actual[i].rank() == expected[i].rank()) {
       const auto rest = [&](const Tensor& all) {
         return slice(all, axis, shape[axis] - expected[i].size(axis), INT64_MAX);
@@ -381,7 +383,7 @@ void require_same_outputs(const OnnxModel& baked, const OnnxModel& freed,
       // These two ran on the same kernels, so even a faint leak stands out from rounding.
       leaks = !are_close(rest(other[i]), same, 1e-7);
     }
-    if (leaks || !are_close(same, expected[i], is_half(same.dtype()) ? 2e-2 : 1e-3)) {
+    if (leaks || !are_close(same, expected[i], is_half(same.dtype()) ? 2e-2 : tolerance)) {
       throw InputError(fmt::format("the output '{}' changes with it", baked.graph.outputs[i].name));
     }
   }

@@ -32,7 +32,7 @@ void describe(const Port& port, onnx::ValueInfoProto& proto) {
   }
 }
 
-/// Edits remove attributes, and add integers, lists of them and tensors.
+/// Edits remove attributes, and add numbers, texts, lists of integers and tensors.
 void describe(const OnnxNode& node, onnx::NodeProto& proto) {
   reparse(node.source, proto);
   proto.set_op_type(node.type);
@@ -53,6 +53,14 @@ void describe(const OnnxNode& node, onnx::NodeProto& proto) {
     std::visit(Overloaded{[&](int64_t number) {
                             attribute.set_type(onnx::AttributeProto::INT);
                             attribute.set_i(number);
+                          },
+                          [&](double number) {
+                            attribute.set_type(onnx::AttributeProto::FLOAT);
+                            attribute.set_f(static_cast<float>(number));
+                          },
+                          [&](const std::string& text) {
+                            attribute.set_type(onnx::AttributeProto::STRING);
+                            attribute.set_s(text);
                           },
                           [&](const Shape& numbers) {
                             attribute.set_type(onnx::AttributeProto::INTS);

@@ -217,7 +217,7 @@ class DynamoPass {
     restorer_.bind_reshaped(edge, name, {restorer_.data_of(edge.value()).count()}, finding);
   }
 
-  /// Batch norm cannot be taken out of a convolution again, but each of those has its own weights.
+  /// Each layer that a batch norm was folded into has its own weights.
   void restore_fused(const Edge& edge) {
     if (edge.input == 0) return;
     if (index_.readers_of(edge.value()).size() > 1) {
@@ -287,10 +287,7 @@ class DynamoPass {
                       fmt::format("the exporter has dropped the bias '{}'; {}", bias->name,
                                   kExportUnoptimised));
     }
-    const bool is_flipped = node.is({"ConvTranspose"}) ||
-                            (node.is({"Gemm"}) && node.attribute("transB", int64_t{0}) == 0);
-    const int64_t outputs =
-        is_flipped ? weight.shape()[1] * node.attribute("group", int64_t{1}) : weight.shape()[0];
+    const int64_t outputs = outputs_of(node, weight.shape());
     node.inputs.push_back(restorer_.store(
         name_of(*bias), zeros({weight.dtype(), {outputs}}).clone(), Finding::parameter));
   }
@@ -306,9 +303,8 @@ class DynamoPass {
     const LazyTensor weight =
         matrix != nullptr ? restorer_.data_of(name_of(*matrix)) : LazyTensor();
     if (!weight.defined() || weight.rank() != 2) return;
-    restorer_.add_to_result(
-        node, restorer_.store(name_of(*bias), zeros({weight.dtype(), {weight.shape()[0]}}).clone(),
-                              Finding::parameter));
+    const Tensor lost = zeros({weight.dtype(), {weight.shape()[0]}}).clone();
+    restorer_.append(node, "Add", {restorer_.store(name_of(*bias), lost, Finding::parameter)});
   }
 
   /// The optimiser also drops the steps of a call that multiply by 1 or add 0.

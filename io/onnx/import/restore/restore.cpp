@@ -9,8 +9,10 @@
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/interpreter.h"
+#include "io/onnx/import/restore/batch_norms.h"
 #include "io/onnx/import/restore/gradient_rules.h"
 #include "io/onnx/import/restore/restorer.h"
+#include "io/onnx/import/restore/traced_lengths.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -128,12 +130,16 @@ Restoration restore(OnnxModel& model) {
       node.passes_at_bound = false;
     if (provenance.is_from_pytorch() && node.is({"GlobalMaxPool"})) node.picks_first = true;
   }
+  if (provenance.exporter != Exporter::tutti && provenance.exporter != Exporter::export_torch)
+    unfold_fresh_batch_norms(restorer, provenance);
   restorer.finish();
   if (provenance.exporter == Exporter::dynamo) find_marked_blocks(restorer);
   if (provenance.is_from_pytorch()) {
     find_still_batch_norms(model.graph, result.obstacles);
     find_fake_quantization(restorer);
   }
+  if (provenance.exporter == Exporter::torchscript)
+    find_traced_lengths(model.graph, result.obstacles);
   for (const Stored& stored : model.graph.initializers) {
     if (provenance.exporter == Exporter::torchscript && !is_anonymous(stored.name) &&
         !stored.name.starts_with('/')) {

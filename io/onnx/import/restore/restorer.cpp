@@ -43,6 +43,12 @@ Shape gate_order(const OnnxNode& node) {
 
 }  // namespace
 
+int64_t outputs_of(const OnnxNode& layer, const Shape& weight) {
+  const bool is_flipped = layer.is({"ConvTranspose"}) ||
+                          (layer.is({"Gemm"}) && layer.attribute("transB", int64_t{0}) == 0);
+  return is_flipped ? weight[1] * layer.attribute("group", int64_t{1}) : weight[0];
+}
+
 std::string owner_of(const std::string& name) {
   const size_t dot = name.rfind('.');
   return dot == std::string::npos ? "" : name.substr(0, dot);
@@ -282,12 +288,30 @@ void Restorer::bind_single_bias(const Edge& edge) {
                       {{"axis", int64_t{1}}}));
 }
 
-void Restorer::add_to_result(OnnxNode& node, const std::string& stored) {
+void Restorer::replace(const Edge& edge, const std::string& name, const LazyTensor& data) {
+  if (name == edge.value()) {
+    std::ranges::find(graph().initializers, name, &Stored::name)->content = data_[name] = data;
+    result_.findings[name] = Finding::parameter;
+    return;
+  }
+  dropped_.insert(edge.value());
+  edge.node.inputs[edge.input] = store(name, data, Finding::parameter);
+}
+
+void Restorer::drop(const Edge& edge) {
+  dropped_.insert(edge.value());
+  edge.node.inputs.resize(edge.input);
+}
+
+void Restorer::append(OnnxNode& node, const std::string& type, Names inputs,
+                      decltype(OnnxNode::attributes) attributes) {
   const std::string own = unused("/tutti/" + node.type);
-  added_.push_back({.type = "Add",
-                    .inputs = {own, stored},
+  inputs.insert(inputs.begin(), own);
+  added_.push_back({.type = type,
+                    .inputs = std::move(inputs),
                     .outputs = {std::exchange(node.outputs[0], own)},
-                    .name = unused("/tutti/Add")});
+                    .attributes = std::move(attributes),
+                    .name = unused("/tutti/" + type)});
 }
 
 void Restorer::stop_gradient(const Edge& edge) {
@@ -305,7 +329,8 @@ void Restorer::finish() {
   std::ranges::move(added_, std::back_inserter(graph().nodes));
   const std::map<std::string, int> reads = read_counts(graph());
   std::map<std::string, std::string> renamed;
-  std::set<std::string> gone;
+  std::set<std::string> gone = dropped_;
+  std::erase_if(gone, [&](const std::string& name) { return reads.contains(name); });
   for (const auto& [initializer, value] : replaced_) {
     if (reads.contains(initializer)) continue;
     gone.insert(initializer);

@@ -60,29 +60,40 @@ class Restorer {
   /// Gives one that has Keras's single bias only that to train. ONNX's second one stays zero.
   void bind_single_bias(const Edge& edge);
 
-  /// Adds a stored tensor to a node's result.
-  void add_to_result(OnnxNode& node, const std::string& stored);
-  void stop_gradient(const Edge& edge);
-  void finish();
+  /// Gives the input a parameter with other values, which may have the old one's name.
+  void replace(const Edge& edge, const std::string& name, const LazyTensor& data);
+  /// Takes a node's last input away.
+  void drop(const Edge& edge);
 
- private:
-  std::string unused(const std::string& stem);
+  /// Puts a node straight after another, to take its result and these further inputs.
+  void append(OnnxNode& node, const std::string& type, Names inputs,
+              decltype(OnnxNode::attributes) attributes = {});
+  void stop_gradient(const Edge& edge);
   std::string integers(const Shape& values, const Shape& shape);
   std::string integers(const Shape& values) { return integers(values, {std::ssize(values)}); }
   /// The result of such a node, which is added unless it is there already.
   std::string derive(const std::string& type, Names inputs,
                      decltype(OnnxNode::attributes) attributes = {});
+
+  void finish();
+
+ private:
+  std::string unused(const std::string& stem);
   void rebind(const Edge& edge, const std::string& value);
 
   OnnxModel& model_;
   Restoration& result_;
   std::map<std::string, LazyTensor> data_;
   std::set<std::string> names_;
+  std::set<std::string> dropped_;  ///< The initialisers that go, unless something still reads them.
   std::vector<OnnxNode> added_;
   std::map<std::string, std::string> derived_;   ///< By what was asked of `derive`.
   std::map<std::string, std::string> replaced_;  ///< The first stand-in for each initialiser.
   std::map<std::string, std::map<std::string, std::string>> copies_;  ///< By initialiser and key.
 };
+
+/// How many output channels a `Conv`, `ConvTranspose` or `Gemm` with such a weight has.
+int64_t outputs_of(const OnnxNode& layer, const Shape& weight);
 
 /// "a.b" and "c" for "a.b.c"
 std::string owner_of(const std::string& name);

@@ -8,7 +8,6 @@
 
 #include "core/base/error.h"
 #include "core/ops/ops.h"
-#include "io/onnx/import/restore/rewritten_layers.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -136,28 +135,6 @@ std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoratio
     if (names.insert(module + "." + leaf).second) role.name = module + "." + leaf;
   }
   return roles;
-}
-
-Names folded_batch_norms(const OnnxModel& model) {
-  const OnnxGraph& graph = model.graph;
-  const Provenance provenance = provenance_of(model);
-  Names labels;
-  for (const OnnxNode& node : graph.nodes) {
-    if (node.inputs.size() < 2) continue;
-    const std::string& weight = node.inputs[1];
-    // PyTorch's newer exporter gives the layer the call of the batch norm, or only its result's
-    // name.
-    const bool is_convolution = node.is({"Conv", "ConvTranspose"});
-    const bool is_in_layer =
-        (node.is({"Gemm"}) && aten_call_of(node).op.find("batch_norm") != std::string::npos) ||
-        (is_convolution && (has_folded_bias(node) || weight.ends_with("_fused_bn") ||
-                            node.outputs[0].starts_with("getitem")));
-    const bool is_scale = node.is({"Mul"}) && weight.ends_with("/batchnorm/mul:0") &&
-                          std::ranges::count(graph.initializers, weight, &Stored::name) > 0;
-    if (is_in_layer || is_scale || hides_batch_norm(node, graph, provenance))
-      labels.push_back(node.label());
-  }
-  return labels;
 }
 
 }  // namespace tutti::onnx_import

@@ -24,7 +24,4 @@ struct Role {
 /// taken verbatim: whatever looks like a weight is one, unless it is marked as a buffer.
 std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoration);
 
-/// The nodes that an exporter has folded a batch norm into.
-Names folded_batch_norms(const OnnxModel& model);
-
 }  // namespace tutti::onnx_import

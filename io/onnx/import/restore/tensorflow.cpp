@@ -4,30 +4,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <optional>
-#include <regex>
 
 #include "core/base/error.h"
-#include "core/ops/ops.h"
+#include "io/onnx/import/restore/keras_biases.h"
 #include "io/onnx/import/restore/position_tables.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {
 namespace {
-
-/// Whether a weight lies within the bounds of Glorot's initialisation, which Keras starts from.
-bool is_untrained(const Tensor& weight) {
-  if (weight.rank() < 2) return false;
-  const int64_t window = weight.count() / weight.size(0) / weight.size(1);
-  const auto fans = static_cast<double>((weight.size(0) + weight.size(1)) * window);
-  return max(abs(weight)).item().real() <= std::sqrt(6 / fans);
-}
-
-bool lacks_bias(const OnnxNode& layer, UseIndex& index) {
-  const auto shifts = [](const Use& next) { return next.is({"Add", "BatchNormalization"}); };
-  return layer.inputs.size() == 2 && std::ranges::none_of(index.uses_of(layer.outputs[0]), shifts);
-}
 
 bool is_variable(const std::string& name) {
   return name.find("ReadVariableOp") != std::string::npos;
@@ -128,26 +113,6 @@ void find_functions_of_gates(Restorer& restorer) {
   }
 }
 
-/// Keras's norms whose scale or shift is gone, by their default names.
-Names stripped_norms(const Restorer& restorer) {
-  static const std::regex scope_of_norm("^(.*/)?(layer|rms)_normalization(_[0-9]+)*/");
-  std::map<std::string, int> lacking;
-  for (const OnnxNode& node : restorer.graph().nodes) {
-    std::smatch scope;
-    if (node.name.size() > 1000 || !std::regex_search(node.name, scope, scope_of_norm)) continue;
-    int& count = lacking.emplace(scope.str(), scope[2] == "layer" ? 2 : 1).first->second;
-    for (const std::string& input : node.inputs) {
-      if (const LazyTensor data = restorer.data_of(input); data.defined() && data.count() > 1)
-        --count;
-    }
-  }
-  Names scopes;
-  for (const auto& [scope, count] : lacking) {
-    if (count > 0) scopes.push_back(scope.substr(0, scope.size() - 1));
-  }
-  return scopes;
-}
-
 /// The variable of which tf2onnx has folded a transpose into this value, as for a tied head.
 std::optional<std::string> transposed_variable(const Restorer& restorer, const std::string& value) {
   const LazyTensor data = restorer.data_of(value);
@@ -186,31 +151,17 @@ void restore_tensorflow(Restorer& restorer) {
   separate_equal_layers(restorer);
   find_functions_of_gates(restorer);
   separate_equal_gates(restorer);
-  UseIndex index(restorer.graph());
+  const UseIndex index(restorer.graph());
   refuse_captured_constants(restorer.graph(), index);
   find_position_tables(restorer);
-  Names unbiased;
   for (const Edge& edge : restorer.stored_edges()) {
     const Use use{&edge.node, edge.input};
     if (use.is_recurrent() && edge.input == 3) restorer.bind_single_bias(edge);
     if (const std::optional<std::string> variable = transposed_variable(restorer, edge.value())) {
       restorer.bind_transposed(edge, *variable);
-    } else if (use.is_layer() && edge.input == 1 && lacks_bias(edge.node, index) &&
-               is_untrained(restorer.data_of(edge.value()).load())) {
-      unbiased.push_back(edge.node.label());
     }
   }
-  if (const Names norms = stripped_norms(restorer); !norms.empty()) {
-    restorer.result().warnings.push_back(fmt::format(
-        "{} norms, such as '{}', have no scale or no shift in the file; tf2onnx drops ones and "
-        "zeros, so to keep them, train the model for a step before converting it",
-        norms.size(), norms[0]));
-  }
-  if (unbiased.empty()) return;
-  restorer.result().warnings.push_back(
-      fmt::format("{} untrained layers, such as '{}', have no bias in the file; tf2onnx drops a "
-                  "bias of zeros, so to keep it, build them with bias_initializer='random_normal'",
-                  unbiased.size(), unbiased[0]));
+  restore_keras_biases(restorer);
 }
 
 }  // namespace tutti::onnx_import

@@ -1,0 +1,51 @@
+#include "io/onnx/import/restore/adapters.h"
+
+#include <algorithm>
+#include <regex>
+#include <set>
+
+namespace tutti::onnx_import {
+namespace {
+
+bool is_adapter(const std::string& name) {
+  static const std::regex part(
+      R"(\.(lora_(embedding_)?[AB]|lora_magnitude_vector|ia3_l|lokr_\w+|hada_\w+)\.)");
+  return std::regex_search(name, part);
+}
+
+}  // namespace
+
+void freeze_base_of_adapters(const OnnxGraph& graph, const std::vector<Role>& roles,
+                             Restoration& restoration) {
+  const auto has = [](const Role& role, std::string_view part) {
+    return role.name.find(part) != std::string::npos;
+  };
+  const auto adapter = std::ranges::find_if(roles, is_adapter, &Role::name);
+  if (restoration.exporter == Exporter::export_torch || adapter == roles.end() ||
+      std::ranges::none_of(roles, [&](const Role& role) { return has(role, "base_layer."); }))
+    return;
+  std::set<std::string> wrappers;  // The modules that `get_peft_model` gave, each with its dot.
+  for (const Role& role : roles) {
+    const size_t end = role.name.find("base_model.model.");
+    if (end != std::string::npos && is_adapter(role.name))
+      wrappers.insert(role.name.substr(0, end));
+  }
+  Names open;
+  for (const Role& role : roles) {
+    if (role.kind != Role::Kind::weight || is_adapter(role.name) || has(role, "modules_to_save."))
+      continue;
+    const auto holds = [&](const std::string& wrapper) { return role.name.starts_with(wrapper); };
+    if (has(role, "base_layer.") || std::ranges::any_of(wrappers, holds)) {
+      restoration.frozen.push_back(role.name);
+    } else if (wrappers.empty()) {
+      open.push_back(role.name);
+    }
+  }
+  if (open.empty()) return;
+  restoration.obstacles.push_back(
+      {graph.initializers[adapter->initializer].name, std::move(open),
+       "it has PEFT's adapters, and the file does not tell which other weights were frozen; export "
+       "it with tutti.export_torch"});
+}
+
+}  // namespace tutti::onnx_import

@@ -1,0 +1,231 @@
+#include "io/onnx/import/restore/batch_norms.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/ops/ops.h"
+#include "io/onnx/import/restore/call_arguments.h"
+#include "io/onnx/import/restore/rewritten_layers.h"
+
+namespace tutti::onnx_import {
+namespace {
+
+constexpr std::string_view kKerasScope = "/batchnorm/";
+
+/// A batch norm that starts as the identity. The defaults are PyTorch's.
+struct FreshNorm {
+  std::string prefix;  ///< Of its tensors' names.
+  double epsilon = 1e-5;
+  double momentum = 0.9;  ///< ONNX's and Keras's, which is 1 less PyTorch's.
+  bool is_affine = true;
+};
+
+FreshNorm keras_norm(const OnnxNode& node) {
+  return {node.name.substr(0, node.name.rfind(kKerasScope) + 1), 1e-3, 0.99};
+}
+
+/// Keras's batch norm is a multiplication and an addition, where no convolution takes it in.
+bool is_folded_scale(const OnnxNode& node, const OnnxGraph& graph) {
+  return node.is({"Mul"}) && node.inputs.size() == 2 &&
+         node.inputs[1].ends_with("/batchnorm/mul:0") &&
+         std::ranges::count(graph.initializers, node.inputs[1], &Stored::name) > 0;
+}
+
+bool is_folded_layer(const OnnxNode& node, const OnnxGraph& graph, const Provenance& provenance) {
+  if (!node.is({"Conv", "ConvTranspose", "Gemm"}) || node.inputs.size() < 2) return false;
+  // PyTorch's newer exporter gives the layer the call of the batch norm, or only its result's name.
+  if (is_batch_norm(aten_call_of(node)) || hides_batch_norm(node, graph, provenance)) return true;
+  return !node.is({"Gemm"}) && (has_folded_bias(node) || node.inputs[1].ends_with("_fused_bn") ||
+                                node.name.find(kKerasScope) != std::string::npos ||
+                                node.outputs[0].starts_with("getitem"));
+}
+
+double largest_of(const LazyTensor& data) {
+  const auto [least, most] = bounds_of(data);
+  return std::max(-least, most);
+}
+
+class Unfolder {
+ public:
+  Unfolder(Restorer& restorer, const Provenance& provenance)
+      : restorer_(restorer), provenance_(provenance), index_(restorer.graph()) {}
+
+  void run() {
+    std::vector<OnnxNode*> layers;
+    for (OnnxNode& node : restorer_.graph().nodes) {
+      if (is_folded_scale(node, restorer_.graph())) unfold_scale(node);
+      if (is_folded_layer(node, restorer_.graph(), provenance_) && weight_of(node).defined())
+        layers.push_back(&node);
+    }
+    // Each call of one layer is folded by itself, and then looks like a clone.
+    std::vector<OnnxNode*> fresh;
+    std::ranges::copy_if(layers, std::back_inserter(fresh), [&](const OnnxNode* layer) {
+      return is_fresh(*layer) && std::ranges::none_of(layers, [&](const OnnxNode* other) {
+               return other != layer && are_equal(weight_of(*other), weight_of(*layer));
+             });
+    });
+    for (OnnxNode* layer : fresh) {
+      if (const std::optional<FreshNorm> norm = norm_after(*layer)) unfold_layer(*layer, *norm);
+    }
+    if (unrecorded_.empty()) return;
+    restorer_.result().warnings.push_back(fmt::format(
+        "{} folded batch norms, such as that of '{}', are put back with PyTorch's default eps and "
+        "momentum; if yours differ, export with optimize=False, or do_constant_folding=False",
+        unrecorded_.size(), unrecorded_[0]));
+  }
+
+ private:
+  LazyTensor weight_of(const OnnxNode& layer) const { return restorer_.data_of(layer.inputs[1]); }
+  LazyTensor bias_of(const OnnxNode& layer) const {
+    return layer.inputs.size() > 2 ? restorer_.data_of(layer.inputs[2]) : LazyTensor();
+  }
+
+  bool is_shifted(const OnnxNode& node) const {
+    return std::ranges::any_of(index_.readers_of(node.outputs[0]), [](const Use& next) {
+      return next.is({"Add"}) && next.node->name.find(kKerasScope) != std::string::npos;
+    });
+  }
+
+  /// A norm that has seen any data leaves a bias. So the layer has none, or has the weight and the
+  /// bias that PyTorch draws, which are uniform within one bound.
+  bool is_fresh(const OnnxNode& layer) const {
+    const LazyTensor weight = weight_of(layer);
+    const LazyTensor bias = bias_of(layer);
+    // A scale that starts at zero has wiped the weight out.
+    if (weight.rank() < 2 || largest_of(weight) == 0 || is_shifted(layer)) return false;
+    if (layer.inputs.size() == 2) return true;
+    if (!bias.defined()) return false;
+    if (largest_of(bias) == 0) return true;
+    const auto count = static_cast<double>(weight.count());
+    const double bound = std::sqrt(static_cast<double>(weight.shape()[0]) / count);
+    const double filled = largest_of(weight) / bound;
+    return provenance_.is_from_pytorch() && largest_of(bias) <= bound && filled <= 1 &&
+           filled > 0.999 - (10 / count);
+  }
+
+  std::optional<FreshNorm> norm_after(const OnnxNode& layer) {
+    if (layer.name.find(kKerasScope) != std::string::npos) return keras_norm(layer);
+    if (provenance_.exporter == Exporter::dynamo) return noted_norm(layer);
+    if (provenance_.exporter != Exporter::torchscript || !layer.name.starts_with('/')) return {};
+    FreshNorm norm{member_of(module_of(layer), "batch_norm.")};
+    restorer_.result().guessed.push_back(norm.prefix + "weight");
+    return norm;
+  }
+
+  std::optional<FreshNorm> noted_norm(const OnnxNode& layer) const {
+    const std::vector<Attached>& all = provenance_.signature;
+    const auto weight = std::ranges::find(all, layer.inputs[1], &Attached::name);
+    if (weight == all.end()) return {};
+    // Its arguments are the input, the weight, the bias, the mean, the variance, the momentum and
+    // the epsilon.
+    if (const AtenCall call = aten_call_of(layer); !call.result.empty()) {
+      if (call.arguments.size() != 7) return {};
+      const auto mean = std::ranges::find(all, call.arguments[3].substr(1), &Attached::placeholder);
+      if (mean == all.end()) return {};
+      return FreshNorm{
+          member_of(owner_of(mean->name), ""), std::strtod(call.arguments[6].c_str(), nullptr),
+          1 - std::strtod(call.arguments[5].c_str(), nullptr), call.arguments[1] != "None"};
+    }
+    // Without notes it is the module that was made next, if that is a batch norm that is gone.
+    const auto next = std::find_if(weight, all.end(), [&](const Attached& other) {
+      return owner_of(other.name) != owner_of(weight->name);
+    });
+    if (next == all.end() || !next->is_parameter) return {};
+    const std::string prefix = member_of(owner_of(next->name), "");
+    if (!is_held(prefix + "running_mean") || restorer_.data_of(prefix + "running_mean").defined())
+      return {};
+    return FreshNorm{prefix};
+  }
+
+  bool is_held(const std::string& name) const {
+    return std::ranges::count(provenance_.signature, name, &Attached::name) > 0;
+  }
+
+  void unfold_layer(OnnxNode& layer, const FreshNorm& norm) {
+    const LazyTensor weight = weight_of(layer);
+    const int64_t channels = outputs_of(layer, weight.shape());
+    const std::string bias = member_of(owner_of(layer.inputs[1]), "bias");
+    if (layer.inputs.size() == 2 && is_held(bias))
+      layer.inputs.push_back(
+          restorer_.store(bias, zeros({weight.dtype(), {channels}}).clone(), {}));
+    const double deviation = std::sqrt(1 + norm.epsilon);
+    for (size_t input = 1; input < layer.inputs.size(); ++input) {
+      const Edge edge{layer, input};
+      const std::string name = provenance_.exporter == Exporter::torchscript
+                                   ? member_of(module_of(layer), input == 1 ? "weight" : "bias")
+                                   : edge.value();
+      restorer_.replace(edge, name,
+                        restorer_.data_of(edge.value())
+                            .map(weight.dtype(), [deviation](int64_t /*first*/, const Tensor& x) {
+                              return x * deviation;
+                            }));
+    }
+    if (provenance_.is_from_pytorch() && aten_call_of(layer).result.empty())
+      unrecorded_.push_back(layer.inputs[1]);
+    if (layer.name.find(kKerasScope) != std::string::npos) layer.name.clear();
+    layer.source.clear();  // Its notes are those of the norm.
+    append_norm(layer, norm, {weight.dtype(), {channels}});
+  }
+
+  /// A fresh norm multiplies by 1 / sqrt(1 + epsilon), and adds nothing.
+  void unfold_scale(OnnxNode& node) {
+    const LazyTensor scale = weight_of(node);
+    const auto [least, most] = bounds_of(scale);
+    const int64_t channels = scale.count();
+    const bool is_last = scale.rank() > 0 && scale.shape().back() == channels;
+    if (least != most || least < 0.9 || most >= 1 || is_shifted(node) ||
+        node.name.find(kKerasScope) == std::string::npos ||
+        !(is_last || (scale.rank() > 2 && scale.shape()[1] == channels)))
+      return;
+    FreshNorm norm = keras_norm(node);
+    if (const double epsilon = (1 / (most * most)) - 1; std::abs(epsilon - norm.epsilon) > 1e-6)
+      norm.epsilon = epsilon;
+    restorer_.drop({node, 1});
+    node.source.clear();
+    node.type = is_last ? "Reshape" : "Identity";
+    if (is_last) {
+      node.inputs.push_back(restorer_.integers({-1, channels}));
+      restorer_.append(node, "Reshape", {restorer_.derive("Shape", {node.inputs[0]})});
+    }
+    append_norm(node, norm, {scale.dtype(), {channels}});
+  }
+
+  void append_norm(OnnxNode& node, const FreshNorm& norm, const TensorType& type) {
+    const bool is_keras = provenance_.exporter == Exporter::tensorflow;
+    const auto filled = [&](const char* torch, const char* keras, double value, Finding finding) {
+      return restorer_.store(norm.prefix + (is_keras ? keras : torch), full(type, value).clone(),
+                             finding);
+    };
+    const Finding affine = norm.is_affine ? Finding::parameter : Finding::constant;
+    restorer_.append(node, "BatchNormalization",
+                     {filled("weight", "gamma", 1, affine), filled("bias", "beta", 0, affine),
+                      filled("running_mean", "moving_mean", 0, Finding::constant),
+                      filled("running_var", "moving_variance", 1, Finding::constant)},
+                     {{"epsilon", norm.epsilon}, {"momentum", norm.momentum}});
+  }
+
+  Restorer& restorer_;
+  const Provenance& provenance_;
+  UseIndex index_;
+  Names unrecorded_;  ///< The weights of the layers whose norms' settings the file lacks.
+};
+
+}  // namespace
+
+Names folded_batch_norms(const OnnxModel& model) {
+  const Provenance provenance = provenance_of(model);
+  Names labels;
+  for (const OnnxNode& node : model.graph.nodes) {
+    if (is_folded_scale(node, model.graph) || is_folded_layer(node, model.graph, provenance))
+      labels.push_back(node.label());
+  }
+  return labels;
+}
+
+void unfold_fresh_batch_norms(Restorer& restorer, const Provenance& provenance) {
+  Unfolder(restorer, provenance).run();
+}
+
+}  // namespace tutti::onnx_import

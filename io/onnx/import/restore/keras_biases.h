@@ -1,0 +1,14 @@
+#pragma once
+
+// tf2onnx drops an addition of zeros and leaves no trace of it, so a Keras layer that was never
+// trained looks like one without a bias. Keras's layers have one by default.
+
+#include "io/onnx/import/restore/restorer.h"
+
+namespace tutti::onnx_import {
+
+/// Puts back the biases and shifts of untrained layers that have Keras's default names. Warns of
+/// those, and of the ones that it cannot put back.
+void restore_keras_biases(Restorer& restorer);
+
+}  // namespace tutti::onnx_import
