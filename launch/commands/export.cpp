@@ -41,10 +41,12 @@ void refuse_to_overwrite(const std::filesystem::path& output, const std::string&
   if (exists(canonical(output).parent_path() / "manifest.pb")) {
     throw InputError(fmt::format("{} is part of a checkpoint; name another file", output.string()));
   }
-  for (const char* key : {"onnx", "weights"}) {
+  for (const char* key : {"onnx", "weights", "hf"}) {
     const Setting* source = model.find(key);
     std::error_code absent;
-    if (source != nullptr && !source->is_null() && equivalent(source->path(), output, absent))
+    if (source != nullptr && !source->is_null() &&
+        (equivalent(source->path(), output, absent) ||
+         equivalent(source->path(), absolute(output).parent_path(), absent)))
       throw InputError(fmt::format("the run started from {}; name another file", output.string()));
   }
   if (!has_extension(output, ("." + format).c_str()) && !output.string().ends_with(".index.json")) {

@@ -33,13 +33,13 @@ void init_command(const Invocation& invocation, const InitArguments& arguments) 
     if (!starter.hf.is_null() && (starter.data.empty() || !starter.onnx.empty()))
       throw InputError(
           "give a Hugging Face model with its data, as in 'tutti init FOLDER chats.jsonl'");
-    if (file.empty()) return fmt::print("{}", starter_config(starter, "."));
+    if (file.empty()) return fmt::print("{}", starter_config(starter, ".", invocation.reporter));
     if (exists(file))
       throw InputError(fmt::format("{} exists; remove it, or give another name", file.string()));
     const std::filesystem::path folder = absolute(file).parent_path();
     if (!is_directory(folder))
       throw InputError(fmt::format("there is no folder {}", folder.string()));
-    write_file_atomically(file, starter_config(starter, folder));
+    write_file_atomically(file, starter_config(starter, folder, invocation.reporter));
     invocation.reporter.say(fmt::format("wrote {}", file.string()));
   });
 }

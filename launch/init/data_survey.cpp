@@ -78,6 +78,14 @@ Paths partitioned_files(const Paths& folders) {
   return all;
 }
 
+bool holds_tables(const fs::path& folder) {
+  std::error_code unreadable;
+  return std::ranges::any_of(
+      fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied,
+                                       unreadable),
+      [](const fs::path& file) { return !matching({file}, kTables).empty(); });
+}
+
 /// Adds every text in a source's settings, and so the path of each of its files.
 void collect_texts(const Setting& source, std::set<std::string>& texts) {
   if (source.kind() == Setting::Kind::scalar) texts.insert(source.text());
@@ -112,6 +120,9 @@ class Surveyor {
     const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
                              (wants_table_ || !matching(files, "*train*").empty());
     if (!folders.empty() && !names_a_set) return {of_folders(path, folders)};
+    for (const fs::path& folder : folders) {
+      if (holds_tables(folder)) sources.left_out.push_back(folder.filename() / "");
+    }
     if (!sources.train.is_null()) return sources;
     throw InputError(fmt::format(
         "cannot tell what data {} is. Give a folder with a folder of images for each class, one "

@@ -102,6 +102,8 @@ class StarterWriter {
     shares_ = class_shares(*data_);
   }
 
+  const std::vector<std::string>& left_out() const { return sources_.left_out; }
+
   std::string yaml() const {
     return kStarterHeading + (graph_ ? imported_model() : own_model()) +
            (data_ ? data() : data_to_come()) + recipe();
@@ -112,9 +114,13 @@ class StarterWriter {
     try {
       data_ = data_formats().create(sources_.train, {.may_embed = !is_pretrained()});
     } catch (const InputError& fault) {
-      if (!is_table_format(sources_.train["format"].text())) throw;
-      throw InputError(fmt::format("{}\n('--set KEY=VALUE' gives init such a key)",
-                                   fmt::join(doubts_about(sources_.train, fault.what()), "\n")));
+      const bool has_columns = is_table_format(sources_.train["format"].text());
+      if (!has_columns && !sources_.train["format"].is("image_pairs")) throw;
+      const std::vector<std::string> doubts = has_columns
+                                                  ? doubts_about(sources_.train, fault.what())
+                                                  : std::vector<std::string>{fault.what()};
+      throw InputError(
+          fmt::format("{}\n('--set KEY=VALUE' gives init such a key)", fmt::join(doubts, "\n")));
     }
     const auto& [dtype, shape] = input().type;
     const bool is_image = shape.size() == 2 || (shape.size() == 3 && shape[2] <= 4);
@@ -392,10 +398,13 @@ class StarterWriter {
 
 }  // namespace
 
-std::string starter_config(const Starter& starter, const fs::path& folder) {
+std::string starter_config(const Starter& starter, const fs::path& folder, Reporter& reporter) {
   if (starter.target.empty() && is_language_data(starter.data))
     return language_starter_config(starter, folder);
-  return StarterWriter(starter, folder).yaml();
+  const StarterWriter writer(starter, folder);
+  if (!writer.left_out().empty())
+    reporter.warn("the config leaves out " + to_yaml_line(list_of(writer.left_out())));
+  return writer.yaml();
 }
 
 }  // namespace tutti

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/options/setting.h"
+#include "io/run/reporter.h"
 
 namespace tutti {
 
@@ -29,6 +30,7 @@ inline constexpr const char* kStarterHeading =
 
 /// YAML with comments, for a file in `folder`. It opens the data and the model to learn their
 /// sizes, and throws an `InputError` if it cannot tell what they are.
-std::string starter_config(const Starter& starter, const std::filesystem::path& folder);
+std::string starter_config(const Starter& starter, const std::filesystem::path& folder,
+                           Reporter& reporter);
 
 }  // namespace tutti

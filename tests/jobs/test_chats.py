@@ -59,6 +59,7 @@ SYSTEM = {"role": "system", "content": "s"}
         ({"prompt": "q x", "input": "x", "output": "r"}, ONE_TURN.replace("q", "q x\n\nx")),
         ({"question": "q", "passage": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
         ({"context": "q ", "input": "<noinput>", "messages": turns("q", "r")}, ONE_TURN),
+        ({"instruction": "q", "output": "r", "text": "### Task: q\n### Answer: r"}, ONE_TURN),
         ({"instruction": "q", "output": "r", "prompt": "Task: q\nAnswer:\nr</s>"}, ONE_TURN),
         (
             {"instruction": "q", "output": "r", "prompt": "q x or r"},
@@ -162,6 +163,8 @@ def test_a_file_as_it_is_saved_gives_the_clean_files_result(job, form):
         ),
         ('{"system": "a", "messages": [{"role": "system", "content": "b"}]}', "and another"),
         ('{"context": "a", "messages": [{"role": "user", "content": "b"}]}', "its 'context' would"),
+        ('{"instruction": "Sum up", "text": "b", "output": "c"}', "its 'text' would not"),
+        ('{"messages": [{"role": "gpt", "content": "", "loss": "maybe"}]}', "true or false"),
         ('{"question": "a", "choices": ["b", "c"], "answer": 0}', "its 'choices' would not"),
         ('{"messages": [{"role": "gpt", "content": "", "function_call": {}}]}', "'function_call'"),
         ('{"chat": 1}', "this row has 'chat'"),

@@ -81,6 +81,13 @@ def test_an_export_does_not_replace_the_result_of_another_run(job):
     assert "another run" in job.tutti("export", "run", "-o", "other/model.onnx", status=2).stderr
 
 
+def test_an_export_does_not_replace_the_weights_of_the_base_model(job):
+    folder = use_table(job, "bert", "y", ["a", "b"], 2, "cross_entropy")
+    job.train()
+    log = job.tutti("export", "run", "-o", folder / "model.safetensors", status=2).stderr
+    assert "the run started from" in log
+
+
 def test_a_tokenizer_of_no_class_still_gives_types_and_pads(job):
     folder = use_table(job, "bert", "y", ["a", "b"], 2, "cross_entropy")
     (folder / "tokenizer_config.json").write_text('{"padding_side": "left"}')

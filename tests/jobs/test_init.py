@@ -32,14 +32,16 @@ def test_photos_and_a_pretrained_model_get_a_new_head(job):
     assert [json.loads(line)["label"] for line in lines] == ["dog"] * 20
 
 
-def test_a_table_of_another_format_is_named_as_left_out(job):
+def test_tables_in_neither_set_are_named_as_left_out(job):
     (job.folder / "d").mkdir()
     (job.folder / "d/a.csv").write_text("x,y\n" + "0.5,0\n1.5,1\n" * 20)
     (job.folder / "d/b.jsonl").write_text('{"x": 0.5, "y": 0}\n')
     for name in ("valid.csv", "test.csv"):
         (job.folder / "d" / name).write_text("x,y\n0.5,0\n")
-    done = job.tutti("init", "d", "--target", "y")
-    assert "b.jsonl, test.csv" in done.stdout + done.stderr
+    (job.folder / "d/old").mkdir()
+    (job.folder / "d/old/c.csv").write_text("x,y\n0.5,0\n")
+    done = job.tutti("init", "d", "--target", "y", "-o", "first.yaml")
+    assert "leaves out [b.jsonl, test.csv, old/]" in done.stderr
 
 
 def test_a_preview_does_not_replace_a_training_image(job):

@@ -328,7 +328,7 @@ def test_columns_of_words_to_predict_on_need_no_known_tags_but_are_no_sentences(
         job.tutti("predict", "run", name).stdout for name in ("t.conll", "new.conll")
     )
     assert other.replace("new.conll", "t.conll") == labelled
-    write(job.folder / "new.conll", "a b a\nb a\n")
+    write(job.folder / "new.conll", "a b a\n" * 4)
     assert "several words" in job.tutti("predict", "run", "new.conll", status=2).stderr
 
 

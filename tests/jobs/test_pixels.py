@@ -15,6 +15,7 @@ from PIL import Image
 FOLDER = {"format": "image_folder", "path": "photos"}
 PAIRS = {"format": "image_pairs", "images": "images", "masks": "masks"}
 SHAPE = np.tril(np.ones((8, 8), bool))
+SMOOTHED = np.array(Image.fromarray(np.tril(np.full((32, 32), 255, np.uint8))).resize((8, 8)))
 
 
 def as_folder(folder, images):
@@ -131,6 +132,8 @@ def test_a_mask_of_sixteen_bits_keeps_its_labels(tmp_path):
     ("masks", "keys", "cause"),
     [
         ([SHAPE, SHAPE * np.uint8(255)], {}, "white would be both the label 1 and 255"),
+        ([SHAPE * np.uint8(1), SHAPE * np.uint8(255)], {}, "but none has both"),
+        ([SHAPE * np.uint8(255)] * 3 + [SMOOTHED], {}, "lie only along edges"),
         ([SHAPE * np.uint8(1)], {"mask_threshold": 127}, "no pixel of any mask is above it"),
         ([encoded(SHAPE * np.uint8(255), "JPEG")], {}, "JPEG blurs a mask's labels"),
         ([np.uint8(np.dstack([0 * SHAPE, 255 * SHAPE]))], {}, "shape lies in its alpha"),
@@ -146,7 +149,7 @@ def test_a_mask_of_sixteen_bits_keeps_its_labels(tmp_path):
             "both black and transparent",
         ),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_masks_whose_numbers_are_not_their_labels_are_refused(tmp_path, masks, keys, cause):
     as_pairs(tmp_path, masks)

@@ -8,6 +8,7 @@
 
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/images/image_files.h"
+#include "io/data/formats/images/label_census.h"
 #include "io/data/formats/images/mask_colours.h"
 #include "io/data/image/channels.h"
 #include "io/files/checksum.h"
@@ -62,8 +63,7 @@ class MaskReader {
         !is_lenient_)
       throw BadSample(
           "lossy compression such as JPEG blurs a mask's labels; save it as PNG or, for black and "
-          "white, set "
-          "'mask_threshold: 127'");
+          "white, set 'mask_threshold: 127'");
     return mask;
   }
 
@@ -131,71 +131,6 @@ Setting colours_of_masks(const Setting& settings, const Opening& opening,
   });
   return census.finish().store();
 }
-
-/// The labels in all the masks.
-class LabelCensus {
- public:
-  void add(const Bitmap& mask, const Image::Header& header, int64_t sample,
-           const std::string& name) {
-    // A palette's indices are labels, however few bits they take.
-    const int stored_bits = header.is_grey ? header.bits : std::max(header.bits, 8);
-    std::vector<uint8_t> occurs(size_t{1} << mask.bits);
-    mask.visit([&](auto levels) {
-      for (const auto level : levels) occurs[level] = 1;
-    });
-    for (int64_t own = 0; own < std::ssize(occurs); ++own) {
-      if (occurs[own] == 0) continue;
-      firsts_.try_emplace(own, sample);
-      if (own > 0) (own == (1 << stored_bits) - 1 ? whites_ : greys_).insert(own);
-      if (own < std::ssize(header.palette)) see_colour(own, header.palette[own], name);
-    }
-  }
-
-  /// Refuses masks that cannot mean what their numbers would say.
-  void check(const Setting& settings) const {
-    const Setting& threshold = settings["mask_threshold"];
-    if (!conflict_.empty()) {
-      settings["masks"].reject(
-          fmt::format("{}; a label is a place in the palette, so save all the masks with one "
-                      "palette, or list the classes' colours in 'mask_colors'",
-                      conflict_));
-    }
-    if (threshold.is_null() && greys_.empty() && whites_.size() > 1) {
-      threshold.reject(
-          fmt::format("the masks are black and white at different bit depths, so white would be "
-                      "both the label {} and {}; set it to 127",
-                      *whites_.begin(), *whites_.rbegin()));
-    }
-    if (!threshold.is_null() && threshold.integer() > 0 && !firsts_.empty() && !firsts_.contains(1))
-      threshold.reject(
-          "no pixel of any mask is above it; set it to 0 if the masks hold small labels");
-  }
-
-  const std::map<int64_t, int64_t>& first_samples() const { return firsts_; }
-
- private:
-  /// An editor that makes a palette for each file gives a colour several labels, or the reverse.
-  void see_colour(int64_t own, uint32_t colour, const std::string& name) {
-    const auto& [label, label_file] = labels_.try_emplace(colour, own, name).first->second;
-    const auto& [shown, shown_file] = colours_.try_emplace(own, colour, name).first->second;
-    if (!conflict_.empty()) return;
-    if (label != own && label_file != name) {
-      conflict_ = fmt::format("the colour #{:06x} is the label {} in {}, and {} in {}", colour,
-                              label, label_file, own, name);
-    } else if (shown != colour) {
-      conflict_ = fmt::format("the label {} is the colour #{:06x} in {}, and #{:06x} in {}", own,
-                              shown, shown_file, colour, name);
-    }
-  }
-
-  // The first of each, with its file.
-  std::map<uint32_t, std::pair<int64_t, std::string>> labels_;
-  std::map<int64_t, std::pair<uint32_t, std::string>> colours_;
-  std::string conflict_;
-  std::map<int64_t, int64_t> firsts_;
-  std::set<int64_t> whites_;  ///< The labels that were the greatest that their files could hold.
-  std::set<int64_t> greys_;
-};
 
 class ImagePairs final : public ImageFiles {
  public:

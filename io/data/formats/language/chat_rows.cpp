@@ -67,6 +67,13 @@ void parse_arguments(ChatJson& calls) {
   }
 }
 
+bool is_on(const ChatJson& flag) {
+  const std::string text = flag.is_string() ? flag.get<std::string>() : flag.dump();
+  if (spells(text, "true") || parse_number(text) == 1) return true;
+  if (spells(text, "false") || parse_number(text) == 0) return false;
+  throw BadSample("whether a message trains must be true or false, not " + excerpt(text));
+}
+
 class ChatBuilder {
  public:
   explicit ChatBuilder(const ChatJson& row) {
@@ -107,7 +114,7 @@ class ChatBuilder {
   void add_message(const ChatJson& message, bool trains) {
     const ChatJson* content = first_member(message, {"content", "value"});
     const ChatJson* weight = member_of(message, "weight");
-    const ChatJson* flag = first_member(message, {"train", "training"});
+    const ChatJson* flag = first_member(message, {"train", "training", "loss"});
     if (weight != nullptr && *weight != 0 && *weight != 1)
       throw BadSample("a message's weight must be 0 or 1");
     const std::string role = role_of(message);
@@ -121,7 +128,7 @@ class ChatBuilder {
       throw BadSample("it has a system prompt, and another among its messages");
     }
     add(role, content != nullptr ? text_in(*content) : "",
-        trains && (weight == nullptr || *weight == 1) && (flag == nullptr || *flag != false));
+        trains && (weight == nullptr || *weight == 1) && (flag == nullptr || is_on(*flag)));
     ChatJson& added = chat_.variables["messages"].back();
     for (const auto& [key, value] : message.items()) {
       if (!value.is_null() && !(value.is_array() && value.empty()))
@@ -197,12 +204,27 @@ bool is_within(const ChatJson& part, const ChatJson& messages) {
   });
 }
 
+/// Whether a text is the same chat in some template, which shows in its having the first question.
+bool is_rendering(const ChatJson& text, const ChatJson& messages) {
+  constexpr size_t kOpening = 16;
+  const auto first = std::ranges::find_if(
+      messages, [](const ChatJson& message) { return message["role"] == "user"; });
+  if (!text.is_string() || first == messages.end()) return true;
+  const std::string question = (*first)["content"];
+  return squeezed(text).find(
+             squeezed(question.substr(0, question.find('\n'))).substr(0, kOpening)) !=
+         std::string::npos;
+}
+
 /// Where such a part would go among messages, or how choices would be listed, is not known.
 void require_all_parts(const ChatJson& row, const Chat& chat) {
-  for (const char* key : {"instruction", "input", "context", "contexts", "passage", "history",
-                          "choices", "options", "A"}) {
+  const ChatJson& messages = chat.variables["messages"];
+  for (const char* key :
+       {"instruction", "input", "context", "contexts", "passage", "article", "document", "schema",
+        "table", "text", "history", "choices", "options", "A"}) {
     const ChatJson* part = member_of(row, key);
-    if (part == nullptr || is_within(*part, chat.variables["messages"])) continue;
+    if (part == nullptr || is_within(*part, messages)) continue;
+    if (std::string_view(key) == "text" && is_rendering(*part, messages)) continue;
     throw BadSample(
         fmt::format("its '{}' would not reach the model; write that into the prompt or the "
                     "messages, or remove the key",

@@ -34,16 +34,23 @@ std::vector<std::string> cells_of(std::string_view line) {
   return cells;
 }
 
-/// Whether there are too many lines of one width for them to be sentences.
+/// Whether it is written as NN, B-person and _ are, and as words are not.
+bool looks_like_tag(std::string_view cell) {
+  return std::ranges::all_of(cell.substr(0, 2), [](unsigned char letter) {
+    return letter < 0x80 && std::islower(letter) == 0;
+  });
+}
+
+/// Whether all lines are of one width, and end in a tag.
 bool is_in_columns(std::string_view text) {
   size_t lines = 0;
   size_t width = 0;
   while (!text.empty()) {
     const std::string_view line = trimmed(take_line(text));
     if (line.empty() || line.starts_with("-DOCSTART-") || line.starts_with('#')) continue;
-    const size_t own = cells_of(line).size();
-    if (lines++ > 0 && own != width) return false;
-    width = own;
+    const std::vector<std::string> cells = cells_of(line);
+    if ((lines++ > 0 && cells.size() != width) || !looks_like_tag(cells.back())) return false;
+    width = cells.size();
   }
   return lines > width;
 }
