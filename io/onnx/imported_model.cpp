@@ -168,7 +168,7 @@ ImportedModel::ImportedModel(OnnxModel original, const Setting& settings,
   roles_ = blaming(settings["onnx"],
                    [&] { return roles_of(model_, restoration_ ? &*restoration_ : nullptr); });
   if (restoration_) {
-    freeze_base_of_adapters(model_.graph, roles_, *restoration_);
+    freeze_base_of_adapters(model_.graph, roles_, head, *restoration_);
     warnings_ = restoration_->warnings;
   }
   if (const Names folded = folded_batch_norms(model_); !folded.empty()) {

@@ -17,6 +17,7 @@ keras.utils.set_random_seed(0)
 net = keras.Sequential(
     [
         keras.Input((4, 4, 2)),
+        layers.BatchNormalization(),
         layers.Conv2D(3, 2),
         layers.BatchNormalization(),
         layers.Activation("tanh"),
@@ -24,6 +25,8 @@ net = keras.Sequential(
         layers.BatchNormalization(),
         layers.Flatten(),
         layers.Dense(5, activation="tanh", kernel_initializer="he_normal"),
+        layers.BatchNormalization(epsilon=0.05),
+        layers.Dense(5, activation="tanh"),
         layers.BatchNormalization(epsilon=0.05),
         layers.LayerNormalization(),
         layers.Dense(2),

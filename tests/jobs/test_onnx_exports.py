@@ -302,7 +302,7 @@ def test_what_cannot_train_as_in_pytorch_is_refused_unless_taken_verbatim(job, n
 def test_a_fresh_batch_norm_whose_name_is_lost_trains_alike(job):
     _, last = start(job, "convolved_torchscript")
     run = job.train()
-    assert "put back with PyTorch's default eps" in run.log
+    assert "put back with default settings" in run.log
     ours = run.tensors()
     for name, tensor in last.items():
         own = name.replace("norm.", "first.batch_norm.").replace("last.", "second.batch_norm.")

@@ -7,16 +7,17 @@
 namespace tutti::onnx_import {
 namespace {
 
+/// PEFT keeps what trains under the adapter's name, which is "default" unless one is given.
 bool is_adapter(const std::string& name) {
   static const std::regex part(
-      R"(\.(lora_(embedding_)?[AB]|lora_magnitude_vector|ia3_l|lokr_\w+|hada_\w+)\.)");
-  return std::regex_search(name, part);
+      R"(\.(default|modules_to_save|(lora|ia3|lokr|hada|vera|trainable_tokens)_\w+)(\.|$))");
+  return std::regex_search(name, part) && name.find(".ranknum.") == std::string::npos;
 }
 
 }  // namespace
 
 void freeze_base_of_adapters(const OnnxGraph& graph, const std::vector<Role>& roles,
-                             Restoration& restoration) {
+                             const Names& head, Restoration& restoration) {
   const auto has = [](const Role& role, std::string_view part) {
     return role.name.find(part) != std::string::npos;
   };
@@ -30,14 +31,21 @@ void freeze_base_of_adapters(const OnnxGraph& graph, const std::vector<Role>& ro
     if (end != std::string::npos && is_adapter(role.name))
       wrappers.insert(role.name.substr(0, end));
   }
+  const std::set<std::string> held(restoration.held.begin(), restoration.held.end());
   Names open;
   for (const Role& role : roles) {
-    if (role.kind != Role::Kind::weight || is_adapter(role.name) || has(role, "modules_to_save."))
+    if (role.kind != Role::Kind::weight || is_adapter(role.name) ||
+        std::ranges::count(head, role.name) > 0)
       continue;
     const auto holds = [&](const std::string& wrapper) { return role.name.starts_with(wrapper); };
-    if (has(role, "base_layer.") || std::ranges::any_of(wrappers, holds)) {
+    // What the exporter has computed may come from an adapter.
+    const bool is_own = held.contains(role.name) || restoration.exporter == Exporter::other ||
+                        std::ranges::any_of(restoration.parts, [&](const auto& part) {
+                          return part.second == role.name && !is_adapter(part.first);
+                        });
+    if (is_own && (has(role, "base_layer.") || std::ranges::any_of(wrappers, holds))) {
       restoration.frozen.push_back(role.name);
-    } else if (wrappers.empty()) {
+    } else if (wrappers.empty() || !is_own) {
       open.push_back(role.name);
     }
   }

@@ -8,7 +8,8 @@
 namespace tutti::onnx_import {
 
 /// Adds PEFT's base model to what is frozen, or to the obstacles if its extent is not known.
+/// `head` has the weights that the job has added.
 void freeze_base_of_adapters(const OnnxGraph& graph, const std::vector<Role>& roles,
-                             Restoration& restoration);
+                             const Names& head, Restoration& restoration);
 
 }  // namespace tutti::onnx_import

@@ -29,7 +29,8 @@ FreshNorm keras_norm(const OnnxNode& node) {
 /// Keras's batch norm is a multiplication and an addition, where no convolution takes it in.
 bool is_folded_scale(const OnnxNode& node, const OnnxGraph& graph) {
   return node.is({"Mul"}) && node.inputs.size() == 2 &&
-         node.inputs[1].ends_with("/batchnorm/mul:0") &&
+         (node.name.ends_with("/batchnorm/mul_1") ||
+          node.inputs[1].ends_with("/batchnorm/mul:0")) &&
          std::ranges::count(graph.initializers, node.inputs[1], &Stored::name) > 0;
 }
 
@@ -69,11 +70,13 @@ class Unfolder {
     for (OnnxNode* layer : fresh) {
       if (const std::optional<FreshNorm> norm = norm_after(*layer)) unfold_layer(*layer, *norm);
     }
-    if (unrecorded_.empty()) return;
+    if (restored_.empty()) return;
     restorer_.result().warnings.push_back(fmt::format(
-        "{} folded batch norms, such as that of '{}', are put back with PyTorch's default eps and "
-        "momentum; if yours differ, export with optimize=False, or do_constant_folding=False",
-        unrecorded_.size(), unrecorded_[0]));
+        "{} untrained batch norms that the exporter folded, such as '{}', are put back with {}{}",
+        restored_.size(), restored_[0], lacks_settings_ ? "default settings" : "a scale of 1",
+        provenance_.is_from_pytorch()
+            ? "; if yours differ, export with optimize=False, or do_constant_folding=False"
+            : ""));
   }
 
  private:
@@ -82,10 +85,26 @@ class Unfolder {
     return layer.inputs.size() > 2 ? restorer_.data_of(layer.inputs[2]) : LazyTensor();
   }
 
+  /// The addition that ends a Keras norm, unless tf2onnx has dropped it.
+  OnnxNode* shift_after(const OnnxNode& node) const {
+    for (const Use& next : index_.readers_of(node.outputs[0])) {
+      if (next.is({"Add"}) && next.input == 0 &&
+          next.node->name.find(kKerasScope) != std::string::npos)
+        return &restorer_.graph().nodes[next.node - restorer_.graph().nodes.data()];
+    }
+    return nullptr;
+  }
+
   bool is_shifted(const OnnxNode& node) const {
-    return std::ranges::any_of(index_.readers_of(node.outputs[0]), [](const Use& next) {
-      return next.is({"Add"}) && next.node->name.find(kKerasScope) != std::string::npos;
-    });
+    const OnnxNode* shift = shift_after(node);
+    return shift != nullptr && (!weight_of(*shift).defined() || largest_of(weight_of(*shift)) != 0);
+  }
+
+  void remove_shift_after(const OnnxNode& node) {
+    OnnxNode* shift = shift_after(node);
+    if (shift == nullptr) return;
+    restorer_.drop({*shift, 1});
+    shift->type = "Identity";
   }
 
   /// A norm that has seen any data leaves a bias. So the layer has none, or has the weight and the
@@ -146,6 +165,7 @@ class Unfolder {
   void unfold_layer(OnnxNode& layer, const FreshNorm& norm) {
     const LazyTensor weight = weight_of(layer);
     const int64_t channels = outputs_of(layer, weight.shape());
+    remove_shift_after(layer);
     const std::string bias = member_of(owner_of(layer.inputs[1]), "bias");
     if (layer.inputs.size() == 2 && is_held(bias))
       layer.inputs.push_back(
@@ -162,8 +182,7 @@ class Unfolder {
                               return x * deviation;
                             }));
     }
-    if (provenance_.is_from_pytorch() && aten_call_of(layer).result.empty())
-      unrecorded_.push_back(layer.inputs[1]);
+    lacks_settings_ = lacks_settings_ || aten_call_of(layer).result.empty();
     if (layer.name.find(kKerasScope) != std::string::npos) layer.name.clear();
     layer.source.clear();  // Its notes are those of the norm.
     append_norm(layer, norm, {weight.dtype(), {channels}});
@@ -179,9 +198,11 @@ class Unfolder {
         node.name.find(kKerasScope) == std::string::npos ||
         !(is_last || (scale.rank() > 2 && scale.shape()[1] == channels)))
       return;
+    lacks_settings_ = true;
     FreshNorm norm = keras_norm(node);
     if (const double epsilon = (1 / (most * most)) - 1; std::abs(epsilon - norm.epsilon) > 1e-6)
       norm.epsilon = epsilon;
+    remove_shift_after(node);
     restorer_.drop({node, 1});
     node.source.clear();
     node.type = is_last ? "Reshape" : "Identity";
@@ -193,6 +214,7 @@ class Unfolder {
   }
 
   void append_norm(OnnxNode& node, const FreshNorm& norm, const TensorType& type) {
+    restored_.push_back(norm.prefix.substr(0, norm.prefix.size() - 1));
     const bool is_keras = provenance_.exporter == Exporter::tensorflow;
     const auto filled = [&](const char* torch, const char* keras, double value, Finding finding) {
       return restorer_.store(norm.prefix + (is_keras ? keras : torch), full(type, value).clone(),
@@ -209,7 +231,8 @@ class Unfolder {
   Restorer& restorer_;
   const Provenance& provenance_;
   UseIndex index_;
-  Names unrecorded_;  ///< The weights of the layers whose norms' settings the file lacks.
+  Names restored_;
+  bool lacks_settings_ = false;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/copies.h"

@@ -16,9 +16,11 @@ std::optional<double> literal_of(const std::string& value, const UseIndex& index
   return data.defined() && data.count() == 1 ? std::optional(data.values()[0]) : std::nullopt;
 }
 
-bool sums_all(const OnnxNode& node) {
+bool sums_batch(const OnnxNode& node, const UseIndex& index) {
   if (node.type.ends_with("Loss")) return node.attribute("reduction", std::string()) == "sum";
-  return node.is({"ReduceSum"}) && node.inputs.size() == 1 && !node.attributes.contains("axes");
+  if (!node.is({"ReduceSum"})) return false;
+  return node.inputs.size() > 1 ? literal_of(node.inputs[1], index) == 0
+                                : node.attribute("axes", Shape{0}) == Shape{0};
 }
 
 }  // namespace
@@ -39,8 +41,10 @@ void find_traced_lengths(const OnnxGraph& graph, std::vector<Obstacle>& obstacle
     const auto is_batched = [&](const std::string& name) { return batched.contains(name); };
     if (std::ranges::none_of(node.inputs, is_batched)) continue;
     batched.insert(node.outputs.begin(), node.outputs.end());
-    if (sums_all(node)) totals[node.outputs[0]];
-    if (!node.is({"Add", "Sub", "Neg", "Mul", "Div"})) continue;
+    const OnnxNode* before = index.maker_of(node.inputs[0]);
+    if (sums_batch(node, index) && (before == nullptr || !before->is({"Concat"})))
+      totals[node.outputs[0]];
+    if (!node.is({"Add", "Sub", "Neg", "Sqrt", "Mul", "Div"})) continue;
     if (node.is({"Mul", "Div"}) && std::ranges::all_of(node.inputs, is_batched)) continue;
     for (const std::string& input : node.inputs) {
       const auto total = totals.find(input);
@@ -53,7 +57,12 @@ void find_traced_lengths(const OnnxGraph& graph, std::vector<Obstacle>& obstacle
   }
   for (const Port& output : graph.outputs) {
     const auto total = totals.find(output.name);
-    if (total == totals.end() || !total->second) continue;
+    // A sum along the first axis may also be that of a stack, such as an ensemble's.
+    const bool is_number =
+        !output.shape || std::ranges::all_of(*output.shape, [](const auto& size) {
+          return size == Port::Dimension(int64_t{1});
+        });
+    if (total == totals.end() || !total->second || !is_number) continue;
     obstacles.push_back(
         {output.name,
          {},
