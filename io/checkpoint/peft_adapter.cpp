@@ -17,6 +17,7 @@ namespace {
 constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr const char* kAdapterLabels = "id2label.json";
 constexpr const char* kAdapterWeights = "adapter_model.safetensors";
+constexpr const char* kBaseKey = "tutti.base";
 constexpr std::string_view kWrapperPrefix = "base_model.model.";
 /// The endings of the two factors' names, ours and PEFT's.
 constexpr std::array<std::pair<const char*, const char*>, 2> kFactorEndings{
@@ -94,7 +95,10 @@ PeftConfig read_peft_config(const std::filesystem::path& folder) {
           .alpha = keys["lora_alpha"].real() * (is_set("use_rslora") ? std::sqrt(rank) : 1),
           .task_type = is_set("task_type") ? keys["task_type"].text() : "",
           .labels = exists(folder / kAdapterLabels) ? read_json_settings(folder / kAdapterLabels)
-                                                    : Setting()};
+                                                    : Setting(),
+          .base_fingerprint = exists(folder / kAdapterWeights)
+                                  ? read_safetensors_metadata(folder / kAdapterWeights)[kBaseKey]
+                                  : ""};
 }
 
 LazyTensors open_peft_adapter(const std::filesystem::path& folder) {
@@ -140,7 +144,7 @@ void write_peft_adapter(const std::filesystem::path& folder, const PeftConfig& c
     }
     renamed[std::string(kWrapperPrefix) + name] = tensor.part(0, shape);
   }
-  replace_safetensors(folder / kAdapterWeights, renamed);
+  replace_safetensors(folder / kAdapterWeights, renamed, {{kBaseKey, config.base_fingerprint}});
   const auto or_null = [](const auto& value) {
     return value.empty() ? nlohmann::json() : nlohmann::json(value);
   };

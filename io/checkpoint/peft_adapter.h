@@ -22,6 +22,8 @@ struct PeftConfig {
   bool has_inputs_first = false;  ///< Whether the weights are [inputs, outputs], as GPT-2's.
   /// A classifier's `id2label`, or null. PEFT has no place for it, so it has a file of its own.
   Setting labels;
+  /// Of the weights that it was trained on, if tutti wrote it. It is in the tensors' metadata.
+  std::string base_fingerprint;
 };
 
 // These throw an `InputError` that names any variant of LoRA which tutti lacks.

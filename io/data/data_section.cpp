@@ -79,6 +79,16 @@ SharedDataset open(const Setting& source, const Opening& opening) {
                                opening);
 }
 
+void require_whole_and_apart(const Setting& data) {
+  const Setting* training = data["train"].find("path");
+  const Setting* evaluation = data["eval"].is_null() ? nullptr : data["eval"].find("path");
+  if (training != nullptr) require_all_shards(*training);
+  if (evaluation != nullptr) require_all_shards(*evaluation);
+  if (training != nullptr && evaluation != nullptr &&
+      data["train"]["format"].is(data["eval"]["format"].text()))
+    require_apart(*training, *evaluation);
+}
+
 /// `data.train`, and its two sides if some of it is set aside.
 class TrainingSource {
  public:
@@ -316,6 +326,7 @@ bool sets_samples_aside(const Setting& data) {
 }
 
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const ModelLimits& limits) {
+  if (version_of(nullptr, indexes) > 1) require_whole_and_apart(data);
   TrainingSource source(data, opening_of(data, nullptr, indexes, limits));
   Setting steps = data["transforms"];
   if (limits.recorded) {

@@ -9,6 +9,8 @@
 #include <set>
 
 #include "core/base/error.h"
+#include "io/data/dataset/setting_json.h"
+#include "io/data/sources/file_set.h"
 
 namespace tutti {
 namespace {
@@ -46,8 +48,9 @@ Paths matching(Paths paths, const std::string& pattern) {
 
 /// Those with one of the words in their names, as seg_train and train2017.csv have "train".
 Paths named(const Paths& paths, const char* words) {
-  return matching(paths,
-                  fmt::format("?(*[-_. ]|@(split|set|subset)=){}?(set)?([-_. 0-9]*)", words));
+  return matching(
+      paths, fmt::format("?(*[-_. ]|@(split|set|subset)=){}?(set|data|dataset|images)?([-_. 0-9]*)",
+                         words));
 }
 
 /// The files and the folders that are not hidden. A file stands for itself.
@@ -78,12 +81,17 @@ Paths partitioned_files(const Paths& folders) {
   return all;
 }
 
-bool holds_tables(const fs::path& folder) {
-  std::error_code unreadable;
-  return std::ranges::any_of(
-      fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied,
-                                       unreadable),
-      [](const fs::path& file) { return !matching({file}, kTables).empty(); });
+/// The files at any depth, but for hidden ones.
+Paths files_below(const fs::path& path, const std::string& pattern) {
+  const auto [files, folders] = contents_of(path);
+  Paths found = matching(files, pattern);
+  for (const fs::path& folder : folders) {
+    if (std::error_code unreadable;
+        !is_symlink(folder) &&
+        fs::directory_iterator(folder, unreadable) != fs::directory_iterator())
+      std::ranges::move(files_below(folder, pattern), std::back_inserter(found));
+  }
+  return found;
 }
 
 /// Adds every text in a source's settings, and so the path of each of its files.
@@ -96,7 +104,8 @@ class Surveyor {
  public:
   Surveyor(const fs::path& base, bool wants_table) : base_(base), wants_table_(wants_table) {}
 
-  DataSources survey(const fs::path& path) const {
+  /// `is_part` says that the path is all one set, for training or for evaluation.
+  DataSources survey(const fs::path& path, bool is_part = false) const {
     const auto [files, folders] = contents_of(path);
     // Without folders or data files of its own, a folder named "train" is the class of railway
     // trains.
@@ -111,7 +120,8 @@ class Surveyor {
       }
       Paths held_out = named(folders, kValidation);
       if (held_out.empty()) held_out = named(folders, kTest);
-      return {survey(train[0]).train, held_out.empty() ? Setting() : survey(held_out[0]).train};
+      return {survey(train[0], true).train,
+              held_out.empty() ? Setting() : survey(held_out[0], true).train};
     }
     const Paths tables = matching(partitioned_files(folders), kTables);
     if (const Setting parts = source_among(tables); !parts.is_null() && !has_own_table)
@@ -119,9 +129,13 @@ class Surveyor {
     DataSources sources = of_files(files);
     const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
                              (wants_table_ || !matching(files, "*train*").empty());
-    if (!folders.empty() && !names_a_set) return {of_folders(path, folders)};
-    for (const fs::path& folder : folders) {
-      if (holds_tables(folder)) sources.left_out.push_back(folder.filename() / "");
+    if (!folders.empty() && !names_a_set) {
+      // An archive of a folder is often unpacked into one of the same name.
+      if (folders.size() == 1 && folders[0].filename() == path.filename() && is_a_set(folders[0]))
+        return survey(folders[0], is_part);
+      const Paths nested = wants_table_ && is_part ? files_below(path, kTables) : Paths();
+      const Setting source = source_among(nested);
+      return {source.is_null() ? of_folders(path, folders) : source};
     }
     if (!sources.train.is_null()) return sources;
     throw InputError(fmt::format(
@@ -163,21 +177,10 @@ class Surveyor {
     // Beside train.csv, a file such as stores.csv is no part of the set.
     const Setting named_so = source_among(named(rest, kTraining));
     DataSources sources{named_so.is_null() ? source_among(rest) : named_so, source_among(held_out)};
-    for (const fs::path& file : templates) sources.left_out.push_back(file.filename());
     const auto format = [](const Setting& source) {
       return source.is_null() ? "" : source["format"].text();
     };
     if (format(sources.eval) != format(sources.train)) sources.eval = {};
-    std::set<std::string> used;
-    collect_texts(sources.train, used);
-    collect_texts(sources.eval, used);
-    std::ranges::set_union(validation, test, std::back_inserter(rest));
-    const std::string alike =
-        named_so.is_null() ? "" : "*" + named(rest, kTraining)[0].extension().string();
-    for (const fs::path& file : matching(rest, fmt::format("@({}|{})", kTables, alike))) {
-      if (!used.contains(path_from(base_, file).text()))
-        sources.left_out.push_back(file.filename());
-    }
     return sources;
   }
 
@@ -215,7 +218,30 @@ class Surveyor {
 }  // namespace
 
 DataSources survey_data(const fs::path& path, const fs::path& base, bool wants_table) {
-  return Surveyor(base, wants_table).survey(path);
+  DataSources sources = Surveyor(base, wants_table).survey(path);
+  std::set<std::string> used;
+  collect_texts(sources.train, used);
+  collect_texts(sources.eval, used);
+  const Setting* own = sources.train.find("path");
+  const fs::path first = own == nullptr ? "" : texts_of(*own).at(0);
+  const std::string alike = is_regular_file(base / first) ? "*" + first.extension().string() : "";
+  Paths taken;
+  for (const fs::path& file : files_below(path, fmt::format("@({}|{})", kTables, alike))) {
+    if (used.contains(path_from(base, file).text())) {
+      taken.push_back(file);
+    } else {
+      sources.left_out.push_back(file.lexically_relative(path));
+    }
+  }
+  constexpr size_t kMostNamed = 10;
+  if (const size_t count = sources.left_out.size(); count > kMostNamed) {
+    sources.left_out.resize(kMostNamed);
+    sources.left_out.push_back(fmt::format("{} more", count - kMostNamed));
+  }
+  if (const std::optional<fs::path> absent =
+          is_directory(path) ? absent_shard(taken) : std::nullopt)
+    sources.left_out.push_back("the missing shard " + absent->filename().string());
+  return sources;
 }
 
 Setting path_from(const fs::path& base, const fs::path& path) {

@@ -12,7 +12,7 @@ namespace tutti {
 struct DataSources {
   Setting train;
   Setting eval;
-  std::vector<std::string> left_out;  ///< The files and folders of such data in neither.
+  std::vector<std::string> left_out;  ///< The files of such data that are in neither.
 };
 
 /// Tells the format from the names in a folder, or from a file's. Paths in the result are relative

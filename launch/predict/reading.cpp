@@ -90,9 +90,12 @@ std::string Reading::label_of(int64_t number) const {
 }
 
 std::vector<uint32_t> Reading::colours() const {
-  const Setting* listed =
-      preparation_.fitted.is_null() ? nullptr : preparation_.fitted.find("colors");
-  return listed != nullptr ? MaskColours(*listed).colours() : std::vector<uint32_t>();
+  if (preparation_.fitted.is_null()) return {};
+  if (const Setting* listed = preparation_.fitted.find("colors"))
+    return MaskColours(*listed).colours();
+  const Setting* palette = preparation_.fitted.find("palette");
+  const std::vector<int64_t> colours = palette != nullptr ? palette->integers() : Shape();
+  return {colours.begin(), colours.end()};
 }
 
 std::vector<int64_t> Reading::likeliest(std::span<const float> result) const {

@@ -62,8 +62,8 @@ SYSTEM = {"role": "system", "content": "s"}
         ({"instruction": "q", "output": "r", "text": "### Task: q\n### Answer: r"}, ONE_TURN),
         ({"instruction": "q", "output": "r", "prompt": "Task: q\nAnswer:\nr</s>"}, ONE_TURN),
         (
-            {"instruction": "q", "output": "r", "prompt": "q x or r"},
-            ONE_TURN.replace("q", "q x or r"),
+            {"input": "x" * 20, "output": "x" * 20, "prompt": "q " + "x" * 20},
+            ONE_TURN.replace("q", "q " + "x" * 20).replace("[r", "[" + "x" * 20),
         ),
         ({"instruction": "q", "question": "x", "answer": "r"}, ONE_TURN.replace("q", "q\n\nx")),
         (
@@ -282,12 +282,12 @@ def test_ranks_share_the_tokenising_and_the_cache_follows_the_file(job):
 
 def test_a_tuned_model_stops_though_its_end_token_pads(job):
     use_rows(job, [{"prompt": q, "completion": a} for q, a in [("e?", "yes."), ("f?", "no.")] * 4])
-    job.config["task"] |= {"sample_length": 30, "temperature": 0}
+    job.config["task"] |= {"sample_length": 30, "temperature": 0, "prompt": "e?"}
     job.config["data"]["eval"] = job.config["data"]["train"]
     run = job.train("optimizer={name: adamw, lr: 0.02}", "train.steps=60", "eval.every=60", ranks=2)
     assert generate(job, "run", "--chat", prompts=["e?", "f?"]) == ["yes.", "no."]
     assert generate(job, "run/model", "--chat", prompts=["f?"]) == ["no."]
-    assert (run.path / "samples/step-000060.txt").read_text() == "yes.\n"
+    assert (run.path / "samples/step-000060.txt").read_text().endswith("yes.\n")
     summary = run.summary()
     assert json.loads(job.tutti("eval", "run").stdout) == pytest.approx(summary["eval"], abs=1e-4)
     assert summary["eval"]["perplexity"] == pytest.approx(np.exp(summary["eval"]["loss"]))
@@ -364,6 +364,16 @@ def test_the_evaluation_set_has_a_length_of_its_own(job):
     use_rows(job, [{"text": "q" * 40}] * 4, "documents", max_length=16)
     job.config["data"]["eval"] = job.config["data"]["train"] | {"max_length": 48}
     assert "eval: 4 samples" in check(job).stdout
+
+
+def test_an_adapter_refuses_a_base_that_has_changed(job, llama):
+    job.train("train.steps=1", output="base")
+    lora = ["model.lora={rank: 2}", "model.allow_untrained_tokens=true", "train.steps=1"]
+    job.train(*lora, "model.hf=base/model")
+    job.train("train.steps=2", output="base")
+    log = job.tutti("generate", "run/adapter", "--prompt", "e", status=2).stderr
+    assert "has changed since the adapter was trained" in log
+    job.train(*lora[1:], "model.hf=base/model", "model.weights=run/adapter", output="moved")
 
 
 def test_an_adapter_hands_on_its_template_and_never_stands_for_another_config(job, llama):

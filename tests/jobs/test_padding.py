@@ -332,6 +332,15 @@ def test_columns_of_words_to_predict_on_need_no_known_tags_but_are_no_sentences(
     assert "several words" in job.tutti("predict", "run", "new.conll", status=2).stderr
 
 
+def test_a_word_between_tabs_may_have_blanks_and_those_past_the_cut_are_counted(tmp_path):
+    words(tmp_path, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
+    write(tmp_path / "t.conll", "a\tX\na b\tY\nb\tX\nb\tY\na\tX\n")
+    source = {"format": "tagged", "path": "t.conll", "tokenizer": "tokenizer.json", "buckets": [4]}
+    loaded = load(tmp_path, source)
+    assert loaded["labels"][0].tolist() == [0, 1, -100, 0]
+    assert "count in no metric: 2" in loaded["remarks"]
+
+
 def test_a_word_whose_tag_is_minus_100_has_no_target(tmp_path):
     words(tmp_path, ["<pad>", "[UNK]", "a", "b"], pad_token="<pad>")
     write(tmp_path / "t.jsonl", '{"tokens": ["a", "b", "a"], "tags": [1, -100.0, 0]}')

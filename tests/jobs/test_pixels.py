@@ -122,6 +122,20 @@ def test_a_threshold_takes_white_for_white_at_any_depth(tmp_path):
     assert (load(tmp_path, PAIRS | {"mask_threshold": 127})["target"] == SHAPE).all()
 
 
+def test_a_predicted_mask_has_the_palette_of_the_training_masks(job):
+    palette = [0, 0, 0, 10, 200, 30]
+    as_pairs(job.folder, [with_palette(SHAPE, palette)] * 2)
+    job.config["data"] = {"train": PAIRS}
+    job.config |= {
+        "model": {"name": "unet", "outputs": 2, "channels": [4]},
+        "train": {"steps": 1, "batch_size": 2},
+    }
+    job.config["loss"] = {"name": "cross_entropy", "class_axis": 1}
+    job.train()
+    row = job.tutti("predict", "run", PAIRS["images"], "-o", "out").stdout.splitlines()[0]
+    assert Image.open(job.folder / json.loads(row)["mask"]).getpalette()[:6] == palette
+
+
 def test_a_mask_of_sixteen_bits_keeps_its_labels(tmp_path):
     labels = np.arange(64, dtype=np.uint16).reshape(8, 8) * 40
     as_pairs(tmp_path, [labels, turned(labels[::-1, ::-1].copy(), 3)])

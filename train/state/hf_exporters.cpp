@@ -213,7 +213,8 @@ class PeftExporter final : public Exporter {
     PeftConfig config{.base = hub_name_of(settings["hf"].path()),
                       .rank = lora["rank"].integer(),
                       .alpha = lora[lora["alpha"].is_null() ? "rank" : "alpha"].real(),
-                      .task_type = task_type_of(model)};
+                      .task_type = task_type_of(model),
+                      .base_fingerprint = fingerprint_of_folder(settings["hf"].path())};
     std::map<std::string, Shape> shapes;
     for (const Variable& weight : model.parameters()) {
       shapes[weight.name()] = weight.type().shape;

@@ -252,6 +252,10 @@ void unfold_target_scale(const HfModel& model, LazyTensors& tensors) {
   }
 }
 
+std::string fingerprint_of_folder(const std::filesystem::path& folder) {
+  return has_safetensors(folder) ? fingerprint_of(open_hf_weights(folder), "") : "";
+}
+
 const Setting& tokenizer_folder_of(const Setting& settings) {
   const Setting& weights = settings["weights"];
   const bool is_tuned = !weights.is_null() && is_peft_adapter(weights.path()) &&

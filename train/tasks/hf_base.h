@@ -44,4 +44,7 @@ const Setting& tokenizer_folder_of(const Setting& settings);
 /// The folder's `config.json`, under `model.config`.
 Setting hf_config_of(const Setting& settings);
 
+/// Of a model's stored weights. Empty if it has none.
+std::string fingerprint_of_folder(const std::filesystem::path& folder);
+
 }  // namespace tutti

@@ -10,6 +10,7 @@
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
 #include "models/adapters/lora.h"
+#include "train/tasks/hf_base.h"
 
 namespace tutti {
 namespace {
@@ -76,10 +77,18 @@ Setting with_folders_found(Setting model) {
   const std::filesystem::path folder = model["hf"].path();
   if (is_peft_adapter(folder) && !has_safetensors(folder) &&
       given_at(model, {"weights"}).is_null()) {
-    Setting base(read_peft_config(folder).base);
+    const PeftConfig adapter = read_peft_config(folder);
+    Setting base(adapter.base);
     base.set_origin({.source = (folder / "adapter_config.json").string()});
     model.set("weights", model["hf"]);
     model.set("hf", folder_named(base));
+    const std::string now = fingerprint_of_folder(model["hf"].path());
+    if (!adapter.base_fingerprint.empty() && !now.empty() && now != adapter.base_fingerprint) {
+      model["weights"].reject(
+          fmt::format("its base, {}, has changed since the adapter was trained; put that back, or "
+                      "name a base in model.hf and the adapter in model.weights",
+                      adapter.base));
+    }
   }
   const Setting& weights = given_at(model, {"weights"});
   if (weights.kind() == Setting::Kind::scalar && is_peft_adapter(weights.path()))

@@ -144,8 +144,8 @@ void add_language_model_task(Registry<Task, Task::Parts&>& registry) {
     return Options{
         std::move(own),
         either("prompt",
-               "What a sample starts with: text, or token numbers. By default the first chat's "
-               "question, "
+               "What a sample starts with: text, or token numbers. By default `Hello!` in a "
+               "chat, "
                "or else a line end or token 0.",
                {text(), list({}, {}, integer().at_least(0)).at_least(1)})
             .defaults_to(nullptr)

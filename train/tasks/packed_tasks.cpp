@@ -35,11 +35,10 @@ class PackedTask : public Task {
     dry_run(0, samples, [](const Assessment&) {});
   }
 
-  std::vector<std::string> probe(const Pipeline& data) const override {
+  std::vector<std::string> probe(const Pipeline& /*data*/) const override {
     const Setting* allows = model_settings().find("allow_untrained_tokens");
     if (allows != nullptr && !allows->flag())
       require_trained_tokens(decoder(), tokenizer_.value(), model_settings());
-    if (borrows_prompt()) find_prompt(data);
     return {};
   }
 
@@ -48,10 +47,7 @@ class PackedTask : public Task {
   Sample make_sample(int64_t seed, Backend& backend) const override {
     const Tokenizer& tokenizer = tokenizer_.value().tokenizer();
     std::string text;
-    // A prompt from the training data stays out of the files that people pass on.
-    if (!borrows_prompt()) {
-      for (const int64_t id : prompt_) text += tokenizer.spelling(id);
-    }
+    for (const int64_t id : prompt_) text += tokenizer.spelling(id);
     text = unicode::mended(text);
     Detokenizer reader(tokenizer, /*begins_text=*/false);
     generate(model(), {prompt_},
@@ -67,7 +63,6 @@ class PackedTask : public Task {
   PackedTask(const Setting& settings, Parts& parts)
       : Task(parts),
         settings_(settings),
-        is_chat_(!parts.config["data"]["train"]["format"].is("documents")),
         tokenizer_(tokenizer_of_model(model_settings(), parts.preparation)) {
     if (Decoder::in(model()) == nullptr || !model().is_causal()) {
       model_settings().reject(fmt::format(
@@ -81,9 +76,13 @@ class PackedTask : public Task {
     if (prompt.kind() == Setting::Kind::list) {
       prompt_ = prompt.integers();
     } else if (tokenizer_ && makes_samples()) {
-      prompt_ =
-          tokenizer_->encode_prompt(prompt.is_null() ? "" : prompt.text(),
-                                    is_chat_ && !prompt.is_null() && tokenizer_->has_template());
+      const bool is_chat =
+          !parts.config["data"]["train"]["format"].is("documents") && tokenizer_->has_template();
+      // A question from the training data would bring its answer into reports.
+      const char* usual = is_chat ? "Hello!" : "";
+      prompt_ = tokenizer_->encode_prompt(prompt.is_null() ? usual : prompt.text(), is_chat);
+      if (prompt.is_null() && std::ssize(prompt_) >= context())
+        prompt_ = tokenizer_->encode_prompt("", /*is_chat=*/false);
     }
     if (std::ssize(prompt_) >= context() ||
         std::ranges::any_of(prompt_, [&](int64_t id) { return id >= decoder().vocabulary(); }))
@@ -111,24 +110,9 @@ class PackedTask : public Task {
   const Decoder& decoder() const { return *Decoder::in(model()); }
   int64_t context() const { return model().longest_sequence().value(); }
 
-  bool borrows_prompt() const { return is_chat_ && settings_["prompt"].is_null(); }
-
-  /// Takes the first chat up to its first answer.
-  void find_prompt(const Pipeline& data) const {
-    int64_t sample = 0;
-    while (data.dataset().token_count(sample) == 0) ++sample;
-    TokenIds labels(data.dataset().token_count(sample));
-    prompt_.resize(labels.size());
-    data.dataset().read(sample, packed_tokens, reinterpret_cast<std::byte*>(prompt_.data()));
-    data.dataset().read(sample, packed_labels, reinterpret_cast<std::byte*>(labels.data()));
-    prompt_.resize(std::ranges::find_if(labels, [](int64_t label) { return label != kNoTarget; }) -
-                   labels.begin() + 1);
-  }
-
   Setting settings_;
-  bool is_chat_;
   std::optional<ChatTokenizer> tokenizer_;
-  mutable TokenIds prompt_;
+  TokenIds prompt_;
 };
 
 class PackedLanguageModel final : public PackedTask {

@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
+#include <regex>
+#include <set>
 #include <span>
 
 #include "core/base/error.h"
@@ -56,6 +59,20 @@ void refuse_any(std::span<const Signature> signatures, std::string_view start, c
   }
 }
 
+std::vector<Setting> patterns_in(const Setting& paths) {
+  return paths.kind() == Setting::Kind::list ? paths.items() : std::vector{paths};
+}
+
+std::vector<fs::path> matches_of_wildcards(const Setting& paths) {
+  std::vector<fs::path> files;
+  for (const Setting& pattern : patterns_in(paths)) {
+    std::error_code absent;
+    if (pattern.text().find_first_of("*?") != std::string::npos && !exists(pattern.path(), absent))
+      std::ranges::move(match_files(pattern, kPreparationVersion), std::back_inserter(files));
+  }
+  return files;
+}
+
 }  // namespace
 
 Option file_set_option() {
@@ -68,10 +85,8 @@ Option file_set_option() {
 
 std::vector<fs::path> list_files(const Setting& paths, int version) {
   std::vector<fs::path> files;
-  for (const Setting& pattern :
-       paths.kind() == Setting::Kind::list ? paths.items() : std::vector{paths}) {
+  for (const Setting& pattern : patterns_in(paths))
     std::ranges::move(match_files(pattern, version), std::back_inserter(files));
-  }
   return files;
 }
 
@@ -85,6 +100,66 @@ std::vector<MappedFile> map_files(const Setting& paths) {
     }
   }
   return files;
+}
+
+// Shards count from 0 or from 1, and some writers end each name in a hash of its own.
+std::optional<fs::path> absent_shard(const std::vector<fs::path>& files) {
+  static const std::regex shard(R"(^(.*\D|)(\d{1,6})([-_]of[-_](\d{1,6}))(?!\d))");
+  std::set<fs::path> folders;
+  std::map<std::pair<fs::path, std::string>, std::set<int>> sets;  // By stem and by total.
+  const auto parse = [](const fs::path& file, const auto& visit) {
+    const std::string name = file.filename();
+    if (std::smatch parts; std::regex_search(name, parts, shard))
+      visit(std::pair(file.parent_path() / parts.str(1), parts.str(3)), std::stoi(parts[2]));
+  };
+  for (const fs::path& file : files) {
+    parse(absolute(file), [&](const auto& set, int /*number*/) {
+      sets[set];
+      folders.insert(absolute(file).parent_path());
+    });
+  }
+  for (const fs::path& folder : folders) {
+    std::error_code unreadable;
+    for (const fs::path& file : fs::directory_iterator(folder, unreadable)) {
+      parse(file, [&](const auto& set, int number) {
+        if (sets.contains(set)) sets[set].insert(number);
+      });
+    }
+  }
+  for (const auto& [set, numbers] : sets) {
+    const std::string total = set.second.substr(4);
+    if (numbers.empty() || std::ssize(numbers) >= std::stoi(total)) continue;
+    int number = numbers.contains(std::stoi(total)) ? 1 : 0;
+    while (numbers.contains(number)) ++number;
+    return fmt::format("{}{:0{}}{}", set.first.string(), number, total.size(), set.second);
+  }
+  return std::nullopt;
+}
+
+void require_all_shards(const Setting& paths) {
+  if (const std::optional<fs::path> absent = absent_shard(matches_of_wildcards(paths))) {
+    paths.reject(fmt::format(
+        "the shard {} is missing; fetch it, or name the ones to take with a list or a range",
+        absent->string()));
+  }
+}
+
+void require_apart(const Setting& training, const Setting& evaluation) {
+  const auto resolved = [](const std::vector<fs::path>& files) {
+    std::set<fs::path> all;
+    for (const fs::path& file : files) all.insert(absolute(file).lexically_normal());
+    return all;
+  };
+  const std::set<fs::path> matched = resolved(matches_of_wildcards(training));
+  if (matched.empty()) return;
+  const std::set<fs::path> held_out = resolved(list_files(evaluation));
+  const auto shared =
+      std::ranges::find_if(held_out, [&](const fs::path& file) { return matched.contains(file); });
+  if (shared == held_out.end() || held_out == resolved(list_files(training))) return;
+  training.reject(
+      fmt::format("it also matches {}, which is to be evaluated on; narrow the pattern, or if both "
+                  "sets are to have that file, evaluate on a copy",
+                  shared->string()));
 }
 
 std::string change_stamp(const std::filesystem::path& file) {

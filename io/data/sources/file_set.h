@@ -3,6 +3,7 @@
 // Expands a data format's `path` into files, and checks and fingerprints their content.
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "core/options/option.h"
@@ -20,6 +21,14 @@ std::vector<std::filesystem::path> list_files(const Setting& paths,
                                               int version = kPreparationVersion);
 /// Also rejects it if a file cannot be read.
 std::vector<MappedFile> map_files(const Setting& paths);
+
+/// A shard that is not on disk, though one of these names it by its own, as part-0-of-2 does
+/// part-1.
+std::optional<std::filesystem::path> absent_shard(const std::vector<std::filesystem::path>& files);
+// These two reject a key only for what its wildcards match. A file that is named is meant.
+void require_all_shards(const Setting& paths);
+/// `evaluation` may be the same key, which is no slip either.
+void require_apart(const Setting& training, const Setting& evaluation);
 
 /// A file's size and the time of its last change which, unlike that of its last write, cannot be
 /// set back.

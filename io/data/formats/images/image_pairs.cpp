@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "io/data/dataset/setting_json.h"
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/images/image_files.h"
 #include "io/data/formats/images/label_census.h"
@@ -20,8 +21,16 @@ namespace {
 namespace fs = std::filesystem;
 
 /// After the names, the EXIF orientation that each mask takes from its image, or 0. Then each label
-/// that occurs, and the first sample that has it.
-enum Column : uint8_t { image_name, mask_name, orientation, label, first_sample, column_count };
+/// that occurs, the first sample that has it, and its colour if all masks have a palette.
+enum Column : uint8_t {
+  image_name,
+  mask_name,
+  orientation,
+  label,
+  first_sample,
+  colour,
+  column_count
+};
 
 /// The names in a folder by their stems, without a suffix.
 std::map<std::string, std::string> by_stem(const Setting& folder, std::string_view suffix,
@@ -105,7 +114,8 @@ class MaskReader {
 Setting colours_of_masks(const Setting& settings, const Opening& opening,
                          const std::map<std::string, std::string>& masks) {
   const Setting* trained = opening.fitted(settings);
-  if (trained != nullptr && !trained->is_null()) return (*trained)["colors"];
+  if (trained != nullptr && !trained->is_null() && trained->find("colors") != nullptr)
+    return (*trained)["colors"];
   if (!settings["mask_colors"].is_null()) return MaskColours(settings["mask_colors"]).store();
   if (trained != nullptr || opening.version == 1 || !settings["mask_threshold"].is_null())
     return {};
@@ -156,7 +166,13 @@ class ImagePairs final : public ImageFiles {
   }
 
   Setting fitted() const override {
-    return index().facts.is_null() ? Setting() : Setting::map({{"colors", index().facts}});
+    if (!index().facts.is_null()) return Setting::map({{"colors", index().facts}});
+    // An index of the first version has no such column.
+    if (index().columns.size() <= colour || index().columns[colour].empty()) return {};
+    std::vector<int64_t> palette(index().columns[label].back() + 1);
+    for (size_t i = 0; i < index().columns[colour].size(); ++i)
+      palette[index().columns[label][i]] = index().columns[colour][i];
+    return Setting::map({{"palette", list_of(palette)}});
   }
 
   std::map<int64_t, std::string> mask_labels() const override {
@@ -213,6 +229,8 @@ class ImagePairs final : public ImageFiles {
       index.columns[label].push_back(own);
       index.columns[first_sample].push_back(sample);
     }
+    if (opening.version > 1 && settings["mask_threshold"].is_null())
+      index.columns[colour] = census.colours();
     return index;
   }
 

@@ -31,6 +31,13 @@ void LabelCensus::add(const Bitmap& mask, const Image::Header& header, int64_t s
   }
 }
 
+std::vector<int64_t> LabelCensus::colours() const {
+  std::vector<int64_t> shown;
+  if (colours_.size() != firsts_.size()) return shown;
+  for (const auto& [label, first] : colours_) shown.push_back(first.first);
+  return shown;
+}
+
 // An editor that makes a palette for each file gives a colour several labels, or the reverse.
 void LabelCensus::see_colour(int64_t own, uint32_t colour, const std::string& name) {
   const auto& [label, label_file] = labels_.try_emplace(colour, own, name).first->second;

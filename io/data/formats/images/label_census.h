@@ -21,6 +21,8 @@ class LabelCensus {
 
   /// For each label, the first sample that has it.
   const std::map<int64_t, int64_t>& first_samples() const { return firsts_; }
+  /// Of those labels in their order, if a palette shows each.
+  std::vector<int64_t> colours() const;
 
  private:
   struct Extent {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/classification.hpp>
+#include <regex>
 #include <utility>
 
 #include "core/base/error.h"
@@ -141,8 +142,6 @@ class ChatBuilder {
   bool has_own_system_;  ///< Whether the row has a system prompt, and no message has had one.
 };
 
-/// A text this short may be in a prompt by chance.
-constexpr size_t kLongestByChance = 16;
 constexpr auto kAnswerKeys = {"completion", "output", "response", "answer"};
 
 /// Whether a prompt that was written from the row's other parts goes on to the answer, and so is
@@ -153,18 +152,23 @@ bool ends_in_answer(std::string_view prompt, const ChatJson& row) {
   const std::string text(trimmed(text_in(*answer)));
   const size_t start = prompt.rfind(text);
   if (text.empty() || start == std::string_view::npos) return false;
-  const std::string_view before = trimmed(prompt.substr(0, start));
+  // A choice, or an input that needs no mending, may come last and be the answer too.
+  static const std::regex cue(
+      R"((answer|response|output|completion|solution|assistant|model|/inst)(\W|end_header_id)*$)",
+      std::regex::icase);
+  constexpr size_t kLongestCue = 48;
+  const std::string_view before =
+      prompt.substr(0, start).substr(start - std::min(start, kLongestCue));
   const std::string_view after = trimmed(prompt.substr(start + text.size()));
   const bool is_last = after.empty() || after == "### End" ||
                        (after.starts_with('<') && after.find('>') == after.size() - 1);
-  const bool is_introduced =
-      before.ends_with(':') || before.ends_with(']') || before.ends_with('>');
-  return is_last && (is_introduced || text.size() > kLongestByChance);
+  return is_last && std::regex_search(before.begin(), before.end(), cue);
 }
 
 /// Every part of a question, in one text. A `prompt` is often written from the other parts, so what
 /// it has already is not added again.
 std::string whole_question(const ChatJson& row) {
+  constexpr size_t kLongestByChance = 16;  // Of an `input` that the prompt has.
   const ChatJson* prompt = member_of(row, "prompt");
   const std::string written = prompt != nullptr ? text_in(*prompt) : "";
   std::vector<std::string> others;

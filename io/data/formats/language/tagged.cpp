@@ -27,9 +27,9 @@ bool is_comment(std::string_view line) {
          (line.starts_with('#') && line.find('=') != line.npos && !has_label);
 }
 
-std::vector<std::string> cells_of(std::string_view line) {
+std::vector<std::string> cells_of(std::string_view line, const char* separators = " \t") {
   std::vector<std::string> cells;
-  boost::algorithm::split(cells, line, boost::algorithm::is_any_of(" \t"),
+  boost::algorithm::split(cells, line, boost::algorithm::is_any_of(separators),
                           boost::algorithm::token_compress_on);
   return cells;
 }
@@ -70,6 +70,7 @@ class TaggedWords final : public Dataset {
     if (sentences_.empty()) settings["path"].reject("these files hold no sentence");
     coder_.fit(lengths_, [this](int64_t sample) { return locate(sample, 0); });
     fields_ = coder_.fields();
+    count_words_past_cut();
     if (!has_labels_) return;
     const Classes own(labels_.texts(), Classes::numerals(opening), are_labels_text_);
     Field field = own.field();
@@ -150,6 +151,18 @@ class TaggedWords final : public Dataset {
     return fmt::format("{}:{}", files_[file].string(), line);
   }
 
+  void count_words_past_cut() {
+    for (int64_t sample = 0; sample < size(); ++sample) {
+      if (token_count(sample) == lengths_[sample]) continue;
+      const std::vector<int64_t> kept = word_starts(sample);
+      for (size_t word = 0; word < kept.size(); ++word) {
+        if (kept[word] != sentences_[sample].starts[word])
+          tally(left_out_, "words past the cut, which get no label and count in no metric",
+                locate(sample, 0));
+      }
+    }
+  }
+
   void read_file(size_t file) {
     const std::string name = boost::algorithm::to_lower_copy(files_[file].filename().string());
     int64_t line = 0;
@@ -215,7 +228,11 @@ class TaggedWords final : public Dataset {
         continue;
       }
       if (words.empty()) first_line = line;
-      const Strings cells = cells_of(text);
+      Strings cells = cells_of(text);
+      // Between tabs, a word may have blanks.
+      if (Strings wide = cells_of(text, "\t"); columns > 1 && wide.size() == columns)
+        cells = std::move(wide);
+      if (columns == 0) columns = cells.size();
       if (cells.size() > 2 && cells[0] == "2" && words == Strings{"1"})
         throw BadSample(
             "its first column numbers the words; put the word first and its label last");
@@ -229,7 +246,6 @@ class TaggedWords final : public Dataset {
         continue;
       }
       if (cells.size() == 1) throw BadSample("a line needs a word and then its label");
-      if (columns == 0) columns = cells.size();
       if (cells.size() != columns)
         throw BadSample(
             fmt::format("it has {} columns, and the first line {}", cells.size(), columns));
