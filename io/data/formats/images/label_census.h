@@ -4,6 +4,7 @@
 // numbers would say.
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
