@@ -62,6 +62,26 @@ def test_a_graphs_own_mean_is_over_the_global_batch(job, way):
     assert_same_when_cut(job, own_loss(job, f"{ERRORS} {MEANS[way]}"))
 
 
+def test_a_graphs_own_binary_cross_entropy_has_a_gradient_where_it_is_certain(job):
+    body = """a = MatMul(input, w) big = Constant<value_float=1000.0>() z = Mul(a, big)
+        p = Sigmoid(z) l = Log(p) least = Constant<value_float=-100.0>() b = Max(l, least)
+        e = Mul(b, target) m = ReduceMean<keepdims=0>(e) loss = Neg(m)"""
+    loss = own_loss(job, body, np.zeros((8, 3), "f"))
+    run = job.train()
+    assert run.metrics("loss") == [loss] * 3
+    assert run.metrics("gradient_norm") == [0] * 3
+
+
+def test_a_term_that_couples_only_rare_positives_is_refused(job):
+    body = """z = MatMul(input, w) e = Mul(z, z) m = ReduceMean<keepdims=0>(e) r = Mul(e, target)
+        s = ReduceSum<keepdims=0>(r) loss = Add(m, s)"""
+    own_loss(job, body)
+    target = np.zeros((4000, 3), "f")
+    target[1234] = 1
+    job.set_data("train", job.samples(4000)[0], target)
+    assert "couples the samples" in job.train("train.accumulate=2", status=2).log
+
+
 def test_ignored_labels_count_for_nothing_in_training_and_in_evaluation(job):
     body = "z = MatMul(input, w) loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(z, target)"
     loss = own_loss(job, body, np.array([0, 1, 2, 0, 1, -100, -100, -100]), "int64[N]")

@@ -111,6 +111,21 @@ Tensors first_samples(const Batch& loaded, int64_t count, int64_t repeats) {
   return batch;
 }
 
+/// A term may be zero but for a class that is too rare to be among the samples. So where all of
+/// them have a 0, or all a 1, every third gets the other.
+Tensor with_rare_labels(const Tensor& target) {
+  if (target.dtype() == DType::boolean)
+    return cast(with_rare_labels(cast(target, DType::int64)), DType::boolean);
+  Shape column(target.rank(), 1);
+  column[0] = target.size(0);
+  Shape chosen(target.size(0));
+  for (size_t i = 0; i < chosen.size(); i += 3) chosen[i] = 1;
+  const Tensor least = min(target, {0});
+  const Tensor is_one_label =
+      logical_and(equal(least, max(target, {0})), logical_or(equal(least, 0), equal(least, 1)));
+  return where(logical_and(is_one_label, Tensor::from(column, chosen) > 0), 1 - target, target);
+}
+
 }  // namespace
 
 void require_separable(const Task& task, const Pipeline& data, const Sampler& sampler,
@@ -153,6 +168,10 @@ void require_separable(const Task& task, const Pipeline& data, const Sampler& sa
     for (Tensor& field : std::span(batch).first(trial == 2 ? batch.size() : 0)) {
       if (is_integer(field.dtype()) && field.count() == 2 * half)
         field = concat(Tensors(2, slice(field, 0, 0, half)), 0);
+    }
+    if (trial % 2 == 1) {
+      for (Tensor& target : std::span(batch).subspan(loaded.inputs.size(), loaded.targets.size()))
+        target = with_rare_labels(target);
     }
     const std::vector<TermMeans> whole = at_once(batch);
     const std::vector<TermMeans> cut = in_halves(batch);

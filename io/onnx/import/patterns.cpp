@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "core/graph/context.h"
@@ -310,16 +311,27 @@ Tensor whole_attention(const Term& term, ConstantFolder& folder) {
   return rank == 3 ? squeeze(y, 1) : y;
 }
 
+/// PyTorch's binary cross-entropy has max(log p, -100). In steps its gradient is 0 / 0 at p = 0.
+Tensor whole_bounded_log(const Term& term) {
+  if (!term.is("Max") || term.maker().inputs.size() != 2 || !term[0].is("Log")) return {};
+  const Tensor p = term[0][0].tensor();
+  const Tensor is_positive = p >= std::numeric_limits<float>::min();
+  const Tensor logarithm =
+      where(is_positive, log(where(is_positive, p, 1)), stop_gradient(term[0].tensor()));
+  return maximum(logarithm, term[1].tensor());
+}
+
 }  // namespace
 
 Tensor recognise(const OnnxNode& node, const Scope& scope, ConstantFolder& folder) {
-  const bool may_end_one = node.is({"Add", "Mul", "Div", "MatMul", "Sqrt"});
+  const bool may_end_one = node.is({"Add", "Mul", "Div", "MatMul", "Sqrt", "Max"});
   if (!may_end_one || node.outputs.empty() || node.outputs[0].empty()) return {};
   const Term term(node.outputs[0], scope, folder);
   if (!is_floating(term.tensor().dtype()) || !folder.varies(term.tensor())) return {};
   Tensor whole = term.is("Sqrt") ? whole_deviation(term) : whole_attention(term, folder);
   if (!whole.defined()) whole = whole_norm(term);
   if (!whole.defined()) whole = whole_gelu(term);
+  if (!whole.defined()) whole = whole_bounded_log(term);
   // A constant with more axes than the rest would have broadcast the result.
   return whole.defined() && whole.type() == term.tensor().type() ? whole : Tensor();
 }

@@ -30,7 +30,10 @@ bool is_named_as_parameter(const Stored& stored) {
   std::string leaf = stored.name.substr(stored.name.find_last_of("./") + 1);
   std::ranges::transform(leaf, leaf.begin(), [](unsigned char c) { return std::tolower(c); });
   // As in the weights of a loss, or DDPM's `betas`.
-  if (mentions(leaf, {"class_weight", "pos_weight", "loss_weight", "betas", "mask"})) return false;
+  if (mentions(leaf, {"class_weight", "pos_weight", "loss_weight", "_weights", "betas", "mask"}))
+    return false;
+  // What another model has made of the classes' names, for a zero-shot head.
+  if (mentions(leaf, {"text_emb", "label_emb", "class_embeddings", "class_embeds"})) return false;
   const bool is_letter = !leaf.empty() &&
                          (leaf[0] == 'w' || (leaf[0] == 'b' && stored.data().rank() < 2)) &&
                          (leaf.size() == 1 || std::isalpha(static_cast<uint8_t>(leaf[1])) == 0);

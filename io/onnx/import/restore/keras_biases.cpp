@@ -49,12 +49,10 @@ class BiasRestorer {
       has_biases = true;
       has_stepped = has_stepped || has_fresh_kernel(edge);
     }
-    // Where no layer is trained, one with another initialiser is as fresh as the rest.
-    const auto is_fresh = [&](const Edge& edge) { return has_fresh_kernel(edge); };
-    const bool is_all_fresh = !has_biases && std::ranges::any_of(unbiased, is_fresh);
+    // Where no layer has a bias, all are taken to be fresh, whatever their initialisers.
     for (const Edge& edge : unbiased) {
-      if (!is_all_fresh && !is_fresh(edge)) continue;
-      if (has_stepped || !restore_bias(edge)) lacking_.push_back(edge.node.label());
+      const bool is_fresh = !has_biases || (!has_stepped && has_fresh_kernel(edge));
+      if (!is_fresh || !restore_bias(edge)) lacking_.push_back(edge.node.label());
     }
     restore_shifts();
     warn(
@@ -62,7 +60,7 @@ class BiasRestorer {
         "were given Keras's default of zeros, which tf2onnx drops; name in model.freeze those that "
         "the model had not");
     warn(lacking_,
-         "may have been dropped by tf2onnx, as zeros and ones are; to keep them, train the model "
+         "may have been dropped by tf2onnx, as zeros and ones are; if the model has them, train it "
          "for a step before converting it");
   }
 
@@ -151,9 +149,8 @@ class BiasRestorer {
 
   void warn(const Names& names, std::string_view what) const {
     if (names.empty()) return;
-    restorer_.result().warnings.push_back(
-        fmt::format("the biases or scales of {} untrained layers, such as '{}', {}", names.size(),
-                    names[0], what));
+    restorer_.result().warnings.push_back(fmt::format(
+        "the biases or scales of {} layers, such as '{}', {}", names.size(), names[0], what));
   }
 
   Restorer& restorer_;

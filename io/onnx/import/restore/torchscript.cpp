@@ -278,7 +278,10 @@ class TorchScriptPass {
       if (is_functional || (is_by_scope && may_lack_levels(module)))
         restorer_.result().guessed.push_back(name);
     }
-    if (!name.empty()) restorer_.bind_transposed(edge, name);
+    // What `F.linear` is given may as well be a buffer.
+    const bool is_in_doubt = is_functional && tied == tables_.end();
+    if (!name.empty())
+      restorer_.bind_transposed(edge, name, is_in_doubt ? Finding::undecided : Finding::parameter);
   }
 
   /// The exporter folds each use of a weight by itself, so a tied one looks like a copy.
