@@ -333,6 +333,13 @@ void Trainer::finish() {
   // The summary comes last, since its presence marks the run as finished.
   const Json record = summary(exported);
   on_first_rank([&] { folder().write_summary(record); });
+  if (const EarlyStoppingState& best = early_stopping_.state();
+      best.best_step && best.best_step != exported && best.best_metrics.contains(best.metric)) {
+    reporter_.say(
+        fmt::format("the best {} was {:.4g}, at step {}; run it again with checkpoint.export=best "
+                    "for that model",
+                    best.metric, best.best_metrics.at(best.metric), *best.best_step));
+  }
   reporter_.say(fmt::format("done: {} steps; the model{} is {}", done_,
                             exported == done_ ? "" : fmt::format(" of step {}", exported),
                             shown(folder().result_as(job_.export_format))));

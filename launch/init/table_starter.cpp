@@ -116,8 +116,10 @@ std::string describe_columns(Setting& source) {
       targets.size() == 1 && settings["label_separator"].is_null() &&
       std::ranges::count(texts_of(settings["categorical"]), targets[0]) == 0) {
     const ColumnSurvey survey(top.layout, top.layout.place_of(targets[0]));
-    if (const std::optional<char> separator =
-            survey.is_lists_of_words() ? std::nullopt : survey.label_separator()) {
+    if (survey.is_padded_codes()) {
+      add_columns(source, "categorical", targets);
+    } else if (const std::optional<char> separator =
+                   survey.is_lists_of_words() ? std::nullopt : survey.label_separator()) {
       source.set("label_separator", std::string(1, *separator));
       comments +=
           "  # The target seems to be a set of labels. If each cell is one class, run init with "

@@ -25,6 +25,14 @@ def loss_of(model, inputs, labels):
     return np.mean(np.logaddexp.reduce(logits, 1) - logits[np.arange(len(labels)), labels])
 
 
+def test_a_run_that_ends_past_its_best_says_how_to_get_that(job, held_out):
+    run = job.train()
+    least = min(run.metrics("loss", "eval"))
+    assert f"the best loss was {least:.4g}" in run.log
+    again = job.train("checkpoint.export=best")
+    assert loss_of(again.path / "model.onnx", *held_out) == pytest.approx(least, 1e-5)
+
+
 def test_early_stopping_exports_the_best(job, held_out):
     run = job.train("eval.patience=3")
     losses = run.metrics("loss", "eval")

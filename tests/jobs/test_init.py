@@ -53,6 +53,14 @@ def test_sets_in_folders_take_nested_tables_and_name_a_missing_shard(job):
     assert 'leaves out [extra/s.csv, "the missing shard p-1-of-2"]' in done.stderr
 
 
+def test_a_target_of_codes_with_zeros_in_front_is_classes(job):
+    (job.folder / "t.csv").write_text("x,y\n" + "0.5,007\n1.5,012\n2.5,100\n" * 20)
+    job.tutti("init", "t.csv", "--target", "y", "-o", "first.yaml")
+    job.tutti("train", "first.yaml", "train.epochs=1")
+    rows = job.tutti("predict", "runs/first", "t.csv").stdout.splitlines()
+    assert {json.loads(row)["label"] for row in rows} <= {"007", "012", "100"}
+
+
 def test_a_preview_does_not_replace_a_training_image(job):
     save_photos(job.folder / "photos")
     job.tutti("init", "photos", "-o", "first.yaml")

@@ -148,6 +148,7 @@ def test_a_mask_of_sixteen_bits_keeps_its_labels(tmp_path):
         ([SHAPE, SHAPE * np.uint8(255)], {}, "white would be both the label 1 and 255"),
         ([SHAPE * np.uint8(1), SHAPE * np.uint8(255)], {}, "but none has both"),
         ([SHAPE * np.uint8(255)] * 3 + [SMOOTHED], {}, "lie only along edges"),
+        ([np.uint8(SHAPE), np.uint8(SHAPE[..., None] * [200, 0, 0])], {}, "save all in one way"),
         ([SHAPE * np.uint8(1)], {"mask_threshold": 127}, "no pixel of any mask is above it"),
         ([encoded(SHAPE * np.uint8(255), "JPEG")], {}, "JPEG blurs a mask's labels"),
         ([np.uint8(np.dstack([0 * SHAPE, 255 * SHAPE]))], {}, "shape lies in its alpha"),
@@ -163,7 +164,7 @@ def test_a_mask_of_sixteen_bits_keeps_its_labels(tmp_path):
             "both black and transparent",
         ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_masks_whose_numbers_are_not_their_labels_are_refused(tmp_path, masks, keys, cause):
     as_pairs(tmp_path, masks)

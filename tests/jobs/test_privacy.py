@@ -102,6 +102,8 @@ def use_column(job, column, cells):
         ("PolicyNo", [f"P{70000 + i}" for i in range(3)] * 20),
         *[(column, [f"CQZ{i}" for i in range(9)] * 6) for column in ("cust_id", "SubjectID")],
         ("patient_names", ["Okafor", "Nkosi", "Zhou"] * 20),
+        ("plate", [f"AB1{i} CDE" for i in range(9)] * 6),
+        ("名前", [f"{name}田" for name in "甲乙丙丁戊己庚辛壬"] * 6),
         ("passwords", ["hunter", "letmein", "qwerty"] * 20),
         ("stored", [f"$2b$12${letter * 20}" for letter in "ab"] * 20),
         ("file", [f"scans/okafor_{i}.dcm" for i in range(3)] * 20),
@@ -119,7 +121,7 @@ def use_column(job, column, cells):
         *[(name, [f"cool_cat{i}" for i in range(9)] * 6) for name in ("lname", "host", "subject")],
         ("home", [f"POINT 51.50123{i};-0.141234" for i in range(3)] * 20),
     ],
-    ids=range(33),
+    ids=range(35),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)

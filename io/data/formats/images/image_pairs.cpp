@@ -110,6 +110,14 @@ class MaskReader {
   MaskColours colours_;
 };
 
+/// Whether it is grey, and has objects that are too dark to be meant as colours.
+bool holds_class_numbers(const Image& mask) {
+  constexpr int kDarkestColour = 32;
+  if (!mask.is_grey()) return false;
+  const uint8_t most = std::ranges::max(mask.colours().pixels);
+  return most > 0 && most < kDarkestColour;
+}
+
 /// Those of the training set, or the listed ones, or those of masks in RGB. Otherwise null.
 Setting colours_of_masks(const Setting& settings, const Opening& opening,
                          const std::map<std::string, std::string>& masks) {
@@ -136,6 +144,12 @@ Setting colours_of_masks(const Setting& settings, const Opening& opening,
   if (!any_mask(is_in_colours)) return {};
   ColourCensus census;
   any_mask([&](const Image& mask, const fs::path& file) {
+    if (holds_class_numbers(mask)) {
+      settings["masks"].reject(
+          fmt::format("{} holds the numbers of classes, and other masks their colours; save all in "
+                      "one way",
+                      file.string()));
+    }
     census.add(mask.colours(), file);
     return false;
   });

@@ -303,6 +303,12 @@ ChatJson without_answer(ChatJson messages, const ChatJson* chosen) {
 }  // namespace
 
 Chat chat_in(const Chat::Json& row) {
+  // So are the answers marked that KTO is to steer away from.
+  if (const ChatJson* label = member_of(row, "label"); label != nullptr && *label == false) {
+    throw BadSample(
+        "its 'label' is false, so its answer may be one to avoid; leave such rows out, or remove "
+        "the key");
+  }
   const ChatJson* answer = first_member(row, kAnswerKeys);
   const ChatJson* messages = messages_in(row);
   if (messages != nullptr &&

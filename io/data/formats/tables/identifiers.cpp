@@ -141,7 +141,8 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
       "(creat|updat|modifi|edit|enter|approv|review|submitt|handl)ed by)$",
       kRoles));
   static const std::regex role(fmt::format(
-      "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{}s?)$|^name$|ed by$",
+      "(^| )(login|e ?mail|phone|address|addr|(ship|bill|deliver) to|{}s?)$|ed by$|"
+      "^(name|vorname|nachname|nom|prénom|nombre|apellido|nome|naam|имя|名前|氏名|姓名|이름)$",
       kRoles));
   static const std::regex number(
       fmt::format("(^| )({}|acct|card|cc|pan|mrn|policy|licen[cs]e|plate|vin|imei|serial|passport|"
@@ -158,6 +159,12 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
     return std::ranges::count_if(value, is_digit) >= 4 && !is_moment(value);
   };
   if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
+    return true;
+  static const std::regex plate("(^| )(plate|vin)( ?(no|nr|num|number))?$");
+  const auto has_digit = [](std::string_view value) {
+    return std::ranges::any_of(value, is_digit);
+  };
+  if (values.size() >= kFewValues && holds(words, plate) && std::ranges::all_of(values, has_digit))
     return true;
   // An id is taken for somebody's, or for that of something of theirs, unless it is plainly not.
   // Most things have a name, so that must be plainly somebody's.

@@ -257,6 +257,13 @@ std::optional<char> ColumnSurvey::label_separator() const {
   return std::nullopt;
 }
 
+bool ColumnSurvey::is_padded_codes() const {
+  const auto is_whole = [](std::string_view value) { return std::ranges::all_of(value, is_digit); };
+  const auto is_padded = [](std::string_view value) { return value.size() > 2 && value[0] == '0'; };
+  return repeats() && std::ranges::all_of(values_, is_whole) &&
+         std::ranges::any_of(values_, is_padded);
+}
+
 bool ColumnSurvey::is_initials() const {
   return cells_ > 0 && std::ranges::all_of(values_, [](std::string_view cell) {
            return cell.size() == 2 &&

@@ -62,6 +62,8 @@ class ColumnSurvey {
   bool is_lists_of_words() const;
   /// The character that joins labels into these cells, if they are sets of a few labels.
   std::optional<char> label_separator() const;
+  /// Whether they are whole numbers that repeat, and some have a zero in front, as codes do.
+  bool is_padded_codes() const;
   /// Whether they are codes of two capitals, among which NA may be North America.
   bool is_initials() const;
   /// Whether they are words that stand for a person or a row, such as names or addresses.
