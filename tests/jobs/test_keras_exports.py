@@ -231,6 +231,17 @@ def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job):
     np.testing.assert_allclose(outputs, keras["outputs"], atol=5e-3)
 
 
+def test_the_equal_biases_of_layers_whose_results_are_added_train_apart(job):
+    first, second, bias = (f"{name}/ReadVariableOp:0" for name in ("a/Cast", "b/Cast", "a/BiasAdd"))
+    body = f"""p = MatMul(input, "{first}") q = Add(p, "{bias}") r = MatMul(input, "{second}")
+        s = Add(r, "{bias}") output = Add(q, s)"""
+    model = make(body, {first: (8, 3), second: (8, 3), bias: (3,)})
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name, model.graph.node[3].name = "a/BiasAdd", "b/BiasAdd"
+    use(job, model)
+    assert job.train().tensors().keys() == {first, second, bias, f"{second}/bias"}
+
+
 def test_a_keras_weight_stays_tied_to_its_folded_transpose(job):
     name = "tied/matmul/ReadVariableOp:0"
     weight = np.random.default_rng(0).normal(size=(8, 3)).astype("f")

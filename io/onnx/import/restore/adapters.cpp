@@ -22,8 +22,11 @@ void freeze_base_of_adapters(const OnnxGraph& graph, const std::vector<Role>& ro
     return role.name.find(part) != std::string::npos;
   };
   const auto adapter = std::ranges::find_if(roles, is_adapter, &Role::name);
+  const auto is_from_peft = [&](const Role& role) {
+    return has(role, "base_layer.") || has(role, "base_model.model.");
+  };
   if (restoration.exporter == Exporter::export_torch || adapter == roles.end() ||
-      std::ranges::none_of(roles, [&](const Role& role) { return has(role, "base_layer."); }))
+      std::ranges::none_of(roles, is_from_peft))
     return;
   std::set<std::string> wrappers;  // The modules that `get_peft_model` gave, each with its dot.
   for (const Role& role : roles) {

@@ -19,7 +19,8 @@ struct FreshNorm {
   std::string prefix;  ///< Of its tensors' names.
   double epsilon = 1e-5;
   double momentum = 0.9;  ///< ONNX's and Keras's, which is 1 less PyTorch's.
-  bool is_affine = true;
+  bool has_scale = true;
+  bool has_shift = true;
 };
 
 FreshNorm keras_norm(const OnnxNode& node) {
@@ -29,7 +30,7 @@ FreshNorm keras_norm(const OnnxNode& node) {
 /// Keras's batch norm is a multiplication and an addition, where no convolution takes it in.
 bool is_folded_scale(const OnnxNode& node, const OnnxGraph& graph) {
   return node.is({"Mul"}) && node.inputs.size() == 2 &&
-         (node.name.ends_with("/batchnorm/mul_1") ||
+         (node.name.find(kKerasScope) != std::string::npos ||
           node.inputs[1].ends_with("/batchnorm/mul:0")) &&
          std::ranges::count(graph.initializers, node.inputs[1], &Stored::name) > 0;
 }
@@ -143,9 +144,10 @@ class Unfolder {
       if (call.arguments.size() != 7) return {};
       const auto mean = std::ranges::find(all, call.arguments[3].substr(1), &Attached::placeholder);
       if (mean == all.end()) return {};
-      return FreshNorm{
-          member_of(owner_of(mean->name), ""), std::strtod(call.arguments[6].c_str(), nullptr),
-          1 - std::strtod(call.arguments[5].c_str(), nullptr), call.arguments[1] != "None"};
+      return FreshNorm{member_of(owner_of(mean->name), ""),
+                       std::strtod(call.arguments[6].c_str(), nullptr),
+                       1 - std::strtod(call.arguments[5].c_str(), nullptr),
+                       call.arguments[1] != "None", call.arguments[2] != "None"};
     }
     // Without notes it is the module that was made next, if that is a batch norm that is gone.
     const auto next = std::find_if(weight, all.end(), [&](const Attached& other) {
@@ -200,6 +202,7 @@ class Unfolder {
       return;
     lacks_settings_ = true;
     FreshNorm norm = keras_norm(node);
+    norm.has_scale = !node.inputs[1].ends_with("/Rsqrt:0");
     if (const double epsilon = (1 / (most * most)) - 1; std::abs(epsilon - norm.epsilon) > 1e-6)
       norm.epsilon = epsilon;
     remove_shift_after(node);
@@ -220,9 +223,12 @@ class Unfolder {
       return restorer_.store(norm.prefix + (is_keras ? keras : torch), full(type, value).clone(),
                              finding);
     };
-    const Finding affine = norm.is_affine ? Finding::parameter : Finding::constant;
+    const auto learnt_if = [](bool is_there) {
+      return is_there ? Finding::parameter : Finding::constant;
+    };
     restorer_.append(node, "BatchNormalization",
-                     {filled("weight", "gamma", 1, affine), filled("bias", "beta", 0, affine),
+                     {filled("weight", "gamma", 1, learnt_if(norm.has_scale)),
+                      filled("bias", "beta", 0, learnt_if(norm.has_shift)),
                       filled("running_mean", "moving_mean", 0, Finding::constant),
                       filled("running_var", "moving_variance", 1, Finding::constant)},
                      {{"epsilon", norm.epsilon}, {"momentum", norm.momentum}});

@@ -138,7 +138,9 @@ bool is_literal_in_tensorflow(const std::string& name) {
 std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   const std::string& reader = uses[0].node->name;
   static const std::regex preprocessing("(^|/)(normalization|rescaling)(_[0-9]+)*/");
-  if (std::regex_search(reader, preprocessing)) return Finding::constant;
+  // A convolution that has taken in such a layer's factor has its name too.
+  if (std::regex_search(reader, preprocessing))
+    return uses[0].is_layer() ? Finding::undecided : Finding::constant;
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
   // One that is all one number may also stand for a variable that starts so.
   if (is_literal_in_tensorflow(stored.name) && !is_uniform(stored.data())) return Finding::constant;

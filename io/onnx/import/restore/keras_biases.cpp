@@ -86,7 +86,8 @@ class BiasRestorer {
     }
     std::vector<LazyTensor> biases;
     for (const std::string& name : operands) {
-      if (restorer_.data_of(name).defined()) biases.push_back(restorer_.data_of(name));
+      const LazyTensor data = restorer_.data_of(name);
+      if (data.defined() && data.rank() > 0) biases.push_back(data);
     }
     return biases;
   }
@@ -119,7 +120,7 @@ class BiasRestorer {
 
   /// A norm's scale of ones is read in its scope, and its shift is added to the scope's result.
   void restore_shifts() {
-    static const std::regex norm("(^|/)(layer|rms)_normalization(_[0-9]+)*/");
+    static const std::regex norm("(^|/)(layer|group|rms)_normalization(_[0-9]+)*/");
     struct Parts {
       std::vector<LazyTensor> weights;
       OnnxNode* last_product = nullptr;
@@ -136,7 +137,7 @@ class BiasRestorer {
       }
     }
     for (const auto& [scope, own] : norms) {
-      const bool has_shift = scope.find("layer_normalization") != std::string::npos;
+      const bool has_shift = scope.find("rms_normalization") == std::string::npos;
       if (own.weights.empty()) {
         lacking_.push_back(scope.substr(0, scope.size() - 1));
       } else if (has_shift && own.weights.size() == 1 && is_uniform(own.weights[0]) &&

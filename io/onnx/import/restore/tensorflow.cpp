@@ -56,6 +56,21 @@ void separate_equal_layers(Restorer& restorer) {
   }
 }
 
+/// Two layers whose results are added get equal gradients, so their biases stay equal.
+void separate_equal_biases(Restorer& restorer) {
+  const UseIndex index(restorer.graph());
+  std::map<std::string, std::string> first_weights;
+  for (const Edge& edge : restorer.stored_edges()) {
+    const Use use{&edge.node, edge.input};
+    const std::optional<Use> layer = index.weight_beside(use);
+    if (!layer || (use.is({"Add"}) && edge.node.name.find("BiasAdd") == std::string::npos))
+      continue;
+    const std::string& weight = layer->node->inputs[layer->input];
+    if (first_weights.emplace(edge.value(), weight).first->second != weight)
+      restorer.separate(edge, weight + "/bias", Finding::parameter);
+  }
+}
+
 /// Whether it has three significant digits at most, as a number that somebody chose has.
 bool is_round(double number) {
   return static_cast<float>(std::stod(fmt::format("{:.3g}", number))) == static_cast<float>(number);
@@ -149,6 +164,7 @@ void restore_tensorflow(Restorer& restorer) {
     if (node.is({"Max", "Min", "Selu"})) node.passes_at_bound = true;
   }
   separate_equal_layers(restorer);
+  separate_equal_biases(restorer);
   find_functions_of_gates(restorer);
   separate_equal_gates(restorer);
   const UseIndex index(restorer.graph());
