@@ -82,11 +82,11 @@ SharedDataset open(const Setting& source, const Opening& opening) {
 void require_whole_and_apart(const Setting& data) {
   const Setting* training = data["train"].find("path");
   const Setting* evaluation = data["eval"].is_null() ? nullptr : data["eval"].find("path");
-  if (training != nullptr) require_all_shards(*training);
-  if (evaluation != nullptr) require_all_shards(*evaluation);
-  if (training != nullptr && evaluation != nullptr &&
-      data["train"]["format"].is(data["eval"]["format"].text()))
-    require_apart(*training, *evaluation);
+  const bool are_alike = training != nullptr && evaluation != nullptr &&
+                         data["train"]["format"].is(data["eval"]["format"].text());
+  if (training != nullptr) require_all_shards(*training, are_alike ? *evaluation : Setting());
+  if (evaluation != nullptr) require_all_shards(*evaluation, are_alike ? *training : Setting());
+  if (are_alike) require_apart(*training, *evaluation);
 }
 
 /// `data.train`, and its two sides if some of it is set aside.

@@ -46,7 +46,8 @@ void refuse_to_overwrite(const std::filesystem::path& output, const std::string&
     std::error_code absent;
     if (source != nullptr && !source->is_null() &&
         (equivalent(source->path(), output, absent) ||
-         equivalent(source->path(), absolute(output).parent_path(), absent)))
+         (format == "safetensors" &&
+          equivalent(source->path(), absolute(output).parent_path(), absent))))
       throw InputError(fmt::format("the run started from {}; name another file", output.string()));
   }
   if (!has_extension(output, ("." + format).c_str()) && !output.string().ends_with(".index.json")) {

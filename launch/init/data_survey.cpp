@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <fnmatch.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -81,16 +82,19 @@ Paths partitioned_files(const Paths& folders) {
   return all;
 }
 
-/// The files at any depth, but for hidden ones.
+/// The files at any depth and in order, but for hidden ones. A link is followed once.
 Paths files_below(const fs::path& path, const std::string& pattern) {
-  const auto [files, folders] = contents_of(path);
-  Paths found = matching(files, pattern);
-  for (const fs::path& folder : folders) {
-    if (std::error_code unreadable;
-        !is_symlink(folder) &&
-        fs::directory_iterator(folder, unreadable) != fs::directory_iterator())
-      std::ranges::move(files_below(folder, pattern), std::back_inserter(found));
+  Paths found;
+  std::set<fs::path> seen;
+  for (Paths open{path}; !open.empty();) {
+    const fs::path next = std::move(open.back());
+    open.pop_back();
+    if (access(next.c_str(), R_OK) != 0 || !seen.insert(weakly_canonical(next)).second) continue;
+    const auto [files, folders] = contents_of(next);
+    std::ranges::move(matching(files, pattern), std::back_inserter(found));
+    std::ranges::copy(folders, std::back_inserter(open));
   }
+  std::ranges::sort(found);
   return found;
 }
 
@@ -131,10 +135,11 @@ class Surveyor {
                              (wants_table_ || !matching(files, "*train*").empty());
     if (!folders.empty() && !names_a_set) {
       // An archive of a folder is often unpacked into one of the same name.
-      if (folders.size() == 1 && folders[0].filename() == path.filename() && is_a_set(folders[0]))
+      if (folders.size() == 1 && folders[0].filename() == weakly_canonical(path).filename() &&
+          is_a_set(folders[0]))
         return survey(folders[0], is_part);
       const Paths nested = wants_table_ && is_part ? files_below(path, kTables) : Paths();
-      const Setting source = source_among(nested);
+      const Setting source = of_files(nested).train;
       return {source.is_null() ? of_folders(path, folders) : source};
     }
     if (!sources.train.is_null()) return sources;

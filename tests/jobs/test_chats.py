@@ -166,6 +166,7 @@ def test_a_file_as_it_is_saved_gives_the_clean_files_result(job, form):
         ('{"instruction": "Sum up", "text": "b", "output": "c"}', "its 'text' would not"),
         ('{"messages": [{"role": "gpt", "content": "", "loss": "maybe"}]}', "true or false"),
         ('{"prompt": "a", "completion": "b", "label": false}', "may be one to avoid"),
+        ('{"question": "a", "prompt": "a SQL: b", "answer": "b"}', "ends in its answer"),
         ('{"question": "a", "choices": ["b", "c"], "answer": 0}', "its 'choices' would not"),
         ('{"messages": [{"role": "gpt", "content": "", "function_call": {}}]}', "'function_call'"),
         ('{"chat": 1}', "this row has 'chat'"),

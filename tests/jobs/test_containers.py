@@ -202,8 +202,11 @@ def test_a_pattern_may_neither_lack_a_shard_nor_take_in_the_evaluation_set(job):
         (job.folder / f"{name}.csv").write_text("x,y\n" + "0.5,0\n1.5,1\n" * 10)
     job.config["data"] = {"train": {"format": "csv", "path": "*.csv", "target": "y"}}
     job.config["data"]["eval"] = {"format": "csv", "path": "val.csv"}
-    assert "t-01-of-03 is missing" in job.train(status=2).log
+    assert "t-01-of-03 are missing" in job.train(status=2).log
     job.train("data.train.path=[t-00-of-03.csv, t-02-of-03.csv]", output="some")
     (job.folder / "t-01-of-03.csv").write_text("x,y\n0.5,0\n")
     assert "val.csv, which is to be evaluated on" in job.train(status=2).log
     job.train("data.train.path=t-*.csv")
+    (job.folder / "held").mkdir()
+    (job.folder / "t-02-of-03.csv").rename(job.folder / "held/t-02-of-03.csv")
+    job.train("data.train.path=t-*.csv", "data.eval.path=held/*.csv", output="moved")

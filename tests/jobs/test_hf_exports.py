@@ -88,6 +88,17 @@ def test_an_export_does_not_replace_the_weights_of_the_base_model(job):
     assert "the run started from" in log
 
 
+def test_numbered_labels_are_refused_where_the_outputs_are_named_by_other_numbers(job):
+    use_table(job, "bert", "y", [0, 1], 2, "cross_entropy")
+    config = json.loads((job.train().path / "model/config.json").read_text())
+    config |= {"id2label": {"0": "-1", "1": "0"}, "label2id": {"-1": 0, "0": 1}}
+    folder = job.folder / "run/model"
+    (folder / "config.json").write_text(json.dumps(config))
+    job.config["model"] = {"hf": str(folder)}
+    assert "calls the output 0 '-1'" in job.train(output="on", status=2).log
+    job.train("model.refit=true", output="on")
+
+
 def test_a_tokenizer_of_no_class_still_gives_types_and_pads(job):
     folder = use_table(job, "bert", "y", ["a", "b"], 2, "cross_entropy")
     (folder / "tokenizer_config.json").write_text('{"padding_side": "left"}')

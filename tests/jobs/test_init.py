@@ -41,13 +41,14 @@ def test_tables_in_neither_set_are_named_as_left_out(job):
     (job.folder / "d/old").mkdir()
     (job.folder / "d/old/c.csv").write_text("x,y\n0.5,0\n")
     done = job.tutti("init", "d", "--target", "y", "-o", "first.yaml")
-    assert "leaves out [b.jsonl, test.csv, old/c.csv]" in done.stderr
+    assert "leaves out [b.jsonl, old/c.csv, test.csv]" in done.stderr
 
 
 def test_sets_in_folders_take_nested_tables_and_name_a_missing_shard(job):
-    for name in ("TrainData/a/p-0-of-2.csv", "TrainData/b/q.csv", "val/r.csv", "extra/s.csv"):
+    for name in ("TrainData/a/p-0-of-2.csv", "../far/q.csv", "val/r.csv", "extra/s.csv"):
         (job.folder / "d" / name).parent.mkdir(parents=True)
         (job.folder / "d" / name).write_text("x,y\n" + "0.5,0\n1.5,1\n" * 10)
+    (job.folder / "d/TrainData/b").symlink_to(job.folder / "far")
     done = job.tutti("init", "d", "--target", "y")
     assert "# 40 samples" in done.stdout
     assert 'leaves out [extra/s.csv, "the missing shard p-1-of-2"]' in done.stderr

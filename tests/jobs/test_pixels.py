@@ -135,6 +135,10 @@ def test_a_predicted_mask_has_the_palette_of_the_training_masks(job):
     row = job.tutti("predict", "run", PAIRS["images"], "-o", "out").stdout.splitlines()[0]
     assert Image.open(job.folder / json.loads(row)["mask"]).getpalette()[:6] == palette
 
+    as_pairs(job.folder, [with_palette(~SHAPE, palette[3:] + palette[:3])] * 2)
+    log = job.tutti("eval", "run", f"data.eval={json.dumps(PAIRS)}", status=2).stderr
+    assert "is the label 0 here, and was 1 in training" in log
+
 
 def test_a_mask_of_sixteen_bits_keeps_its_labels(tmp_path):
     labels = np.arange(64, dtype=np.uint16).reshape(8, 8) * 40

@@ -144,10 +144,11 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
         ("app_version", ["1.2.3.4", "1.2.3.5", "2.0.0.1"]),
         ("aspect_ratio", ["16:9", "4:3", "16:10"]),
         ("store_id", [f"CA_{i}" for i in range(9)]),
+        ("plate", [f"P{i}" for i in range(24)]),
         ("unit", ["km/h", "m/s", "Yes/No", "w/o"]),
         *[(name, [c * 5 for c in "abcdefghi"]) for name in ("product_name", "crop_name")],
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_places_and_kinds_stay_categories(job, column, cells):
     use_column(job, column, cells * 12)

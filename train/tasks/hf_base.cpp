@@ -15,6 +15,7 @@
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
 #include "io/checkpoint/safetensors.h"
+#include "io/data/dataset/words.h"
 #include "models/transformers/hf_model.h"
 #include "train/tasks/pretrained.h"
 
@@ -146,6 +147,28 @@ void require_stored_classes(const HfModel& model, const std::vector<std::string>
       fmt::format("its classifier is for other classes than the data's {0}; give it a new one "
                   "with 'model.head: {{outputs: {0}}}'",
                   classes.size()));
+}
+
+/// Labels that are whole numbers stand for rows. Where the rows are named by other numbers, they
+/// may as well be those names.
+void require_plain_numbers(const HfModel& model, const Setting& settings) {
+  const Setting labels = stored_labels(model, settings);
+  if (labels.is_null() || labels.items().size() < 2 || settings["refit"].flag() ||
+      !settings["head"].is_null())
+    return;
+  const auto number_of = [&](const std::string& row) { return parse_number(labels[row].text()); };
+  const std::vector<std::string>& rows = labels.keys();
+  const auto other = std::ranges::find_if(
+      rows, [&](const std::string& row) { return number_of(row) != parse_number(row); });
+  if (other == rows.end() || !std::ranges::all_of(rows, [&](const std::string& row) {
+        return number_of(row).has_value();
+      }))
+    return;
+  settings["hf"].reject(
+      fmt::format("its id2label calls the output {} '{}', so the data's labels may be either; give "
+                  "the outputs' "
+                  "numbers, from 0, and set 'model.refit: true', or give it a new model.head",
+                  *other, labels[*other].text()));
 }
 
 /// So that a plan holds the frozen weights as the absent file would give them.
@@ -316,6 +339,7 @@ void load_hf_base(Module& model, const Setting& settings, const std::vector<std:
   for (const Variable& variable : afresh) skipped.emplace_back(variable.name());
   if (!settings["head"].is_null()) skipped.emplace_back(base.names().last_layer);
   if (base.classifier()) require_stored_classes(base, source->classes, settings);
+  if (base.classifier() && classes.empty()) require_plain_numbers(base, settings);
   if (settings["head"].is_null()) {
     reorder_classes(base, tensors);
     const std::string& layer = base.names().last_layer;

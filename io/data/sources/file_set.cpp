@@ -106,11 +106,11 @@ std::vector<MappedFile> map_files(const Setting& paths) {
 std::optional<fs::path> absent_shard(const std::vector<fs::path>& files) {
   static const std::regex shard(R"(^(.*\D|)(\d{1,6})([-_]of[-_](\d{1,6}))(?!\d))");
   std::set<fs::path> folders;
-  std::map<std::pair<fs::path, std::string>, std::set<int>> sets;  // By stem and by total.
+  std::map<std::pair<std::string, std::string>, std::set<int>> sets;  // By stem and by total.
   const auto parse = [](const fs::path& file, const auto& visit) {
     const std::string name = file.filename();
     if (std::smatch parts; std::regex_search(name, parts, shard))
-      visit(std::pair(file.parent_path() / parts.str(1), parts.str(3)), std::stoi(parts[2]));
+      visit(std::pair(parts.str(1), parts.str(3)), std::stoi(parts[2]));
   };
   for (const fs::path& file : files) {
     parse(absolute(file), [&](const auto& set, int /*number*/) {
@@ -131,15 +131,18 @@ std::optional<fs::path> absent_shard(const std::vector<fs::path>& files) {
     if (numbers.empty() || std::ssize(numbers) >= std::stoi(total)) continue;
     int number = numbers.contains(std::stoi(total)) ? 1 : 0;
     while (numbers.contains(number)) ++number;
-    return fmt::format("{}{:0{}}{}", set.first.string(), number, total.size(), set.second);
+    return fmt::format("{}{:0{}}{}", set.first, number, total.size(), set.second);
   }
   return std::nullopt;
 }
 
-void require_all_shards(const Setting& paths) {
-  if (const std::optional<fs::path> absent = absent_shard(matches_of_wildcards(paths))) {
+void require_all_shards(const Setting& paths, const Setting& other) {
+  std::vector<fs::path> files = matches_of_wildcards(paths);
+  if (!absent_shard(files)) return;
+  if (!other.is_null()) std::ranges::move(list_files(other), std::back_inserter(files));
+  if (const std::optional<fs::path> absent = absent_shard(files)) {
     paths.reject(fmt::format(
-        "the shard {} is missing; fetch it, or name the ones to take with a list or a range",
+        "shards such as {} are missing; fetch them, or name the ones to take in a list or a range",
         absent->string()));
   }
 }

@@ -22,11 +22,12 @@ std::vector<std::filesystem::path> list_files(const Setting& paths,
 /// Also rejects it if a file cannot be read.
 std::vector<MappedFile> map_files(const Setting& paths);
 
-/// A shard that is not on disk, though one of these names it by its own, as part-0-of-2 does
-/// part-1.
+/// A shard that one of these files implies, as part-0-of-2 does part-1-of-2, and that is not beside
+/// any of them.
 std::optional<std::filesystem::path> absent_shard(const std::vector<std::filesystem::path>& files);
 // These two reject a key only for what its wildcards match. A file that is named is meant.
-void require_all_shards(const Setting& paths);
+/// Some of the shards may have been moved to the `other` set, which may be null.
+void require_all_shards(const Setting& paths, const Setting& other);
 /// `evaluation` may be the same key, which is no slip either.
 void require_apart(const Setting& training, const Setting& evaluation);
 

@@ -164,6 +164,9 @@ class ImagePairs final : public ImageFiles {
             [&] { return stamp_of(settings); }, [&] { return list(settings, opening); }),
         masks_(settings, opening.version, index().facts) {
     describe_images(settings, opening);
+    if (const Setting* trained = opening.fitted(settings);
+        trained != nullptr && !trained->is_null())
+      require_palette(trained->find("palette"), settings["masks"]);
     const Shape& image = fields().front().type.shape;
     add_target({.name = "target",
                 .role = Field::Role::target,
@@ -197,6 +200,25 @@ class ImagePairs final : public ImageFiles {
   }
 
  private:
+  /// Black also stands for the labels that training did not have.
+  void require_palette(const Setting* trained, const Setting& blamed) const {
+    if (trained == nullptr || index().columns.size() <= colour) return;
+    const std::vector<int64_t> known = trained->integers();
+    for (size_t i = 0; i < index().columns[colour].size(); ++i) {
+      const int64_t shown = index().columns[colour][i];
+      const int64_t own = index().columns[label][i];
+      const int64_t place = std::ranges::find(known, shown) - known.begin();
+      if (shown == 0 || place == std::ssize(known) ||
+          (own < std::ssize(known) && known[own] == shown))
+        continue;
+      blamed.reject(
+          fmt::format("the colour #{:06x} is the label {} here, and was {} in training; save all "
+                      "the masks with "
+                      "one palette",
+                      shown, own, place));
+    }
+  }
+
   static Index list(const Setting& settings, const Opening& opening) {
     const Setting& suffix = settings["mask_suffix"];
     const fs::path images = settings["images"].path();

@@ -142,17 +142,18 @@ class ChatBuilder {
   bool has_own_system_;  ///< Whether the row has a system prompt, and no message has had one.
 };
 
+/// A text this short may be in a prompt by chance.
+constexpr size_t kLongestByChance = 16;
 constexpr auto kAnswerKeys = {"completion", "output", "response", "answer"};
 
 /// Whether a prompt that was written from the row's other parts goes on to the answer, and so is
 /// the whole example.
-bool ends_in_answer(std::string_view prompt, const ChatJson& row) {
+bool ends_in_answer(std::string_view prompt, const ChatJson& row, std::string_view parts) {
   const ChatJson* answer = first_member(row, kAnswerKeys);
   if (answer == nullptr || answer->is_structured()) return false;
   const std::string text(trimmed(text_in(*answer)));
   const size_t start = prompt.rfind(text);
   if (text.empty() || start == std::string_view::npos) return false;
-  // A choice, or an input that needs no mending, may come last and be the answer too.
   static const std::regex cue(
       R"((answer|response|output|completion|solution|assistant|model|/inst)(\W|end_header_id)*$)",
       std::regex::icase);
@@ -162,13 +163,18 @@ bool ends_in_answer(std::string_view prompt, const ChatJson& row) {
   const std::string_view after = trimmed(prompt.substr(start + text.size()));
   const bool is_last = after.empty() || after == "### End" ||
                        (after.starts_with('<') && after.find('>') == after.size() - 1);
-  return is_last && std::regex_search(before.begin(), before.end(), cue);
+  if (!is_last || std::regex_search(before.begin(), before.end(), cue)) return is_last;
+  // An input that needs no mending is its own answer, and "yes or no" ends in one by chance.
+  const bool is_introduced = trimmed(before).ends_with(':') || trimmed(before).ends_with('>');
+  if (parts.ends_with(text) || (!is_introduced && text.size() <= kLongestByChance)) return false;
+  throw BadSample(
+      "its 'prompt' ends in its answer; remove that key if it is the whole example, or the keys "
+      "that it was written from if it only lists choices");
 }
 
 /// Every part of a question, in one text. A `prompt` is often written from the other parts, so what
 /// it has already is not added again.
 std::string whole_question(const ChatJson& row) {
-  constexpr size_t kLongestByChance = 16;  // Of an `input` that the prompt has.
   const ChatJson* prompt = member_of(row, "prompt");
   const std::string written = prompt != nullptr ? text_in(*prompt) : "";
   std::vector<std::string> others;
@@ -187,8 +193,10 @@ std::string whole_question(const ChatJson& row) {
       parts.push_back(text);
     }
   }
-  const bool is_whole_example = is_written_from_parts && ends_in_answer(written, row);
-  return fmt::to_string(fmt::join(is_whole_example ? others : parts, "\n\n"));
+  std::string without_prompt = fmt::to_string(fmt::join(others, "\n\n"));
+  if (is_written_from_parts && ends_in_answer(written, row, trimmed(without_prompt)))
+    return without_prompt;
+  return fmt::to_string(fmt::join(parts, "\n\n"));
 }
 
 /// Without its white space, which is often tidied when a part is written into a message.

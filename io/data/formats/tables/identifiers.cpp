@@ -161,10 +161,14 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
     return true;
   static const std::regex plate("(^| )(plate|vin)( ?(no|nr|num|number))?$");
-  const auto has_digit = [](std::string_view value) {
-    return std::ranges::any_of(value, is_digit);
+  // A laboratory's plates are P1 to P24.
+  const auto is_registration = [](std::string_view value) {
+    constexpr size_t kLeastLetters = 6;
+    return value.size() >= kLeastLetters && std::ranges::any_of(value, is_digit) &&
+           std::ranges::none_of(value, [](unsigned char c) { return std::islower(c) != 0; });
   };
-  if (values.size() >= kFewValues && holds(words, plate) && std::ranges::all_of(values, has_digit))
+  if (values.size() >= kFewValues && holds(words, plate) &&
+      std::ranges::all_of(values, is_registration))
     return true;
   // An id is taken for somebody's, or for that of something of theirs, unless it is plainly not.
   // Most things have a name, so that must be plainly somebody's.
