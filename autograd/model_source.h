@@ -35,6 +35,9 @@ class ModelSource {
   /// Throws an `InputError` if that model could not load this one's tensors by name.
   virtual void require_whole_parameters() const {}
 
+  /// Whether it begins by dividing its first input by about 255.
+  virtual bool rescales_levels() const { return false; }
+
   /// For each embedding that trains and whose `padding_idx` neither the file nor a key gives, the
   /// rows that are all zeros, if only some are. A lone one gets no gradient.
   virtual std::map<std::string, std::vector<int64_t>> zero_rows() const { return {}; }

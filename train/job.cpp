@@ -15,6 +15,7 @@
 #include "train/state/exporters.h"
 #include "train/tasks/coupling.h"
 #include "train/tasks/model_factory.h"
+#include "train/tasks/probes.h"
 #include "train/tasks/text_limits.h"
 
 namespace tutti {
@@ -158,6 +159,7 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
   }
   if (purpose == Purpose::train) task->model().source().require_weights();
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
+  require_one_rescaling(task->model(), training, config["data"]["transforms"]);
   preparation.output_forms = task->output_forms();
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
   constexpr int64_t kMostProbed = int64_t{1} << 30;

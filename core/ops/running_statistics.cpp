@@ -53,7 +53,7 @@ Moments RunningStatistics::follow(const Tensor& x, const Tensor& mask) const {
     average.assign(where(has_spread, (average * (1 - momentum)) + (latest * momentum), average));
   };
   move(mean, batch.mean);
-  move(variance, batch.variance * (count / (count - 1)));
+  move(variance, is_unbiased ? batch.variance * (count / (count - 1)) : batch.variance);
   return batch;
 }
 

@@ -12,7 +12,8 @@ namespace tutti {
 struct RunningStatistics {
   Variable mean;
   Variable variance;
-  double momentum;  ///< The weight of the latest batch.
+  double momentum;          ///< The weight of the latest batch.
+  bool is_unbiased = true;  ///< Whether `variance` has Bessel's correction, as PyTorch's has.
 
   /// Each channel's moments in x [N, C, ...], or in the `GlobalBatch`. The running averages move
   /// towards them. Given a mask [N, 1, ...], they are of the places where that is true.

@@ -13,6 +13,7 @@
 #include "io/files/checksum.h"
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
+#include "io/onnx/import/input_scale.h"
 #include "io/onnx/import/operators.h"
 #include "io/onnx/import/restore/adapters.h"
 #include "io/onnx/import/restore/batch_norms.h"
@@ -319,6 +320,10 @@ void ImportedModel::require_trainable() const {
       fmt::format("it would not train as its source does:\n  {}\nto train the file as it is, set "
                   "model.verbatim",
                   fmt::join(problems | std::views::take(kShown), "\n  ")));
+}
+
+bool ImportedModel::rescales_levels() const {
+  return onnx_import::rescales_levels(original_.graph);
 }
 
 std::map<std::string, Shape> ImportedModel::zero_rows() const {

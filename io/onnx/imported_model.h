@@ -33,6 +33,7 @@ class ImportedModel final : public Module, public ModelSource {
   Names warnings() const override { return warnings_; }
   void require_trainable() const override;
   void require_whole_parameters() const override;
+  bool rescales_levels() const override;
   std::map<std::string, Shape> zero_rows() const override;
   Names aliases_of(const std::string& name) const override;
   std::map<std::string, Tensor> constants() const override;

@@ -17,6 +17,7 @@
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
 #include "train/tasks/model_factory.h"
+#include "train/tasks/probes.h"
 
 namespace tutti {
 namespace {
@@ -91,6 +92,7 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
   Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes);
   std::unique_ptr<Task> task =
       make_task(config, data.fields(), preparation ? &*preparation : nullptr);
+  require_one_rescaling(task->model(), data, config["data"]["transforms"]);
   std::string version = task->model().source().fingerprint();
   return {std::move(data), std::move(task), std::move(version)};
 }

@@ -62,18 +62,29 @@ Author author_in_folder(const std::string& name) {
 
 /// As in transformers, the model's own settings of sampling count only if it asks for sampling.
 void choose_sampling(const GenerateArguments& arguments, const ChatTokenizer& tokenizer,
-                     GenerationConfig& config) {
+                     GenerationConfig& config, Reporter& reporter) {
   const Setting* file = tokenizer.description().find("generation_config.json");
   const Setting keys =
       file != nullptr ? parse_setting(file->text(), "generation_config.json") : Setting();
   const auto usual = [&](const char* key, double otherwise) {
     return keys.find(key) != nullptr && !keys[key].is_null() ? keys[key].real() : otherwise;
   };
-  const bool samples = (keys.find("do_sample") != nullptr && keys["do_sample"].is("true")) ||
-                       arguments.top_p || arguments.top_k;
+  const bool asks_for_sampling = keys.find("do_sample") != nullptr && keys["do_sample"].is("true");
+  const bool samples = asks_for_sampling || arguments.top_p || arguments.top_k;
+  for (const char* key : {"num_beams", "no_repeat_ngram_size", "suppress_tokens", "bad_words_ids",
+                          "min_p", "typical_p", "min_length", "min_new_tokens"}) {
+    const Setting* value = keys.find(key);
+    if (value == nullptr || value->is_null()) continue;
+    const double neutral =
+        std::string_view(key) == "num_beams" || std::string_view(key) == "typical_p" ? 1 : 0;
+    if (value->kind() == Setting::Kind::list ? !value->items().empty() : value->real() != neutral)
+      reporter.warn(fmt::format("generation_config.json has '{}', which tutti lacks", key));
+  }
+  constexpr double kTopKOfTransformers = 50;
   config.max_tokens = arguments.max_tokens;
   config.temperature = arguments.temperature.value_or(samples ? usual("temperature", 1) : 0);
-  config.top_k = arguments.top_k.value_or(std::llround(usual("top_k", 0)));
+  config.top_k = arguments.top_k.value_or(
+      std::llround(usual("top_k", asks_for_sampling ? kTopKOfTransformers : 0)));
   config.top_p = arguments.top_p.value_or(usual("top_p", 1));
   config.repetition_penalty = usual("repetition_penalty", 1);
   config.seed = arguments.seed;
@@ -90,7 +101,7 @@ void write_texts(const GenerateArguments& arguments, Backend& backend, Reporter&
   if (!author.tokenizer)
     throw InputError(
         fmt::format("{} has no tokenizer, so its tokens are no text", arguments.model));
-  choose_sampling(arguments, *author.tokenizer, author.config);
+  choose_sampling(arguments, *author.tokenizer, author.config, reporter);
   std::vector<TokenIds> prompts;
   std::vector<Detokenizer> readers;
   for (const std::string& prompt : arguments.prompts) {

@@ -9,6 +9,7 @@
 #include "io/data/dataset/dataset.h"
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/onnx/import/input_scale.h"
 #include "io/onnx/import/model.h"
 #include "launch/config/yaml.h"
 #include "launch/init/data_survey.h"
@@ -35,27 +36,6 @@ bool has_channels_last(const Port& port) {
     return size_or(port, axis, 0) == 1 || size_or(port, axis, 0) == 3;
   };
   return port.shape && port.shape->size() == 4 && is_channels(3) && !is_channels(1);
-}
-
-/// Whether a graph begins by scaling levels of 0 to 255 down, as Keras's `Rescaling` does.
-bool rescales_levels(const OnnxGraph& graph) {
-  std::string name = graph.inputs.at(0).name;
-  for (const onnx_import::OnnxNode& node : graph.nodes) {
-    if (std::ranges::count(node.inputs, name) == 0) continue;
-    if (node.type == "Transpose" || node.type == "Cast" || node.type == "Identity") {
-      name = node.outputs.at(0);
-      continue;
-    }
-    if (node.type != "Mul" && node.type != "Div") return false;
-    const auto factor =
-        std::ranges::find(graph.initializers, node.inputs.at(node.inputs[0] == name ? 1 : 0),
-                          &onnx_import::Stored::name);
-    if (factor == graph.initializers.end() || factor->data().count() != 1) return false;
-    const double value = factor->tensor().values()[0];
-    const double divisor = node.type == "Div" ? value : 1 / value;
-    return divisor > 127 && divisor < 257;
-  }
-  return false;
 }
 
 /// What the last linear layer reads, or the output itself if that is not such a layer's.
@@ -329,7 +309,7 @@ class StarterWriter {
         "the centre.\n"
         "    - horizontal_flip  # Remove it if a mirror changes the answer.\n",
         side(2), side(3));
-    if (graph_ && rescales_levels(*graph_)) {
+    if (graph_ && onnx_import::rescales_levels(*graph_)) {
       return text + fmt::format(
                         "    - {{name: normalize, mean: 0, std: {}}}  # The model takes levels of "
                         "0 to 255.\n",

@@ -308,8 +308,10 @@ def test_sampling_follows_its_seed_and_its_limits(job, llama):
     assert greedy != sampled("--seed=1") == sampled("--seed=1") != sampled("--seed=2")
     assert sampled("--top-p=0.001") == sampled("--top-k=1") == greedy
     edit_json(llama / "generation_config.json", do_sample=True, temperature=3)
-    assert generate(job, "llama", "--seed=1") == sampled("--seed=1")
+    assert generate(job, "llama", "--seed=1") == sampled("--seed=1", "--top-k=50")
     assert generate(job, "llama", "--temperature=0") == greedy
+    edit_json(llama / "generation_config.json", num_beams=4)
+    assert "'num_beams', which tutti lacks" in job.tutti("generate", "llama", "--prompt=e").stderr
 
 
 def test_generation_ends_with_the_context(job):

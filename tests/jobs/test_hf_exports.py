@@ -99,6 +99,15 @@ def test_numbered_labels_are_refused_where_the_outputs_are_named_by_other_number
     job.train("model.refit=true", output="on")
 
 
+def test_a_regression_model_trains_on_with_its_own_loss(job):
+    use_table(job, "bert", "y", [0.0, 1.0], 1, "mse")
+    expected = job.train("optimizer.lr=0").metrics("loss")
+    job.config["model"] = {"hf": "run/model"}
+    del job.config["loss"]
+    run = job.train("optimizer.lr=0", output="on")
+    assert run.metrics("loss") == pytest.approx(expected, 1e-5)
+
+
 def test_a_tokenizer_of_no_class_still_gives_types_and_pads(job):
     folder = use_table(job, "bert", "y", ["a", "b"], 2, "cross_entropy")
     (folder / "tokenizer_config.json").write_text('{"padding_side": "left"}')

@@ -226,9 +226,8 @@ def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job):
     job.config |= {"optimizer": {"name": "sgd", "lr": 0.1}, "train": {"steps": 5, "batch_size": 16}}
     run = job.train()
     assert run.metrics("loss") == pytest.approx(keras["losses"], 1e-4)
-    # Keras's running variance is the biased one.
     outputs = predict(run.path / "model.onnx", x=keras["x"])
-    np.testing.assert_allclose(outputs, keras["outputs"], atol=5e-3)
+    np.testing.assert_allclose(outputs, keras["outputs"], atol=5e-5)
 
 
 def test_the_equal_biases_of_layers_whose_results_are_added_train_apart(job):

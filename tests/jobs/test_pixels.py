@@ -224,7 +224,8 @@ def test_a_predicted_mask_covers_its_whole_image(job, steps, share):
 
 @pytest.mark.parametrize("rescales", [False, True])
 def test_a_model_that_takes_the_channels_last(job, rescales):
-    body = f"""s = {"Mul(input, scale)" if rescales else "Identity(input)"}
+    first = "r = Sub(input, scale) s = Mul(r, scale)" if rescales else "s = Identity(input)"
+    body = f"""{first}
         t = Transpose<perm=[0,3,1,2]>(s) c = Conv(t, filters)
         p = GlobalAveragePool(c) output = Flatten(p)"""
     weights = {"filters": (2, 3, 3, 3), "scale": np.float32(1 / 255)}
@@ -244,6 +245,9 @@ def test_a_model_that_takes_the_channels_last(job, rescales):
         "data": data | {"transforms": data["transforms"][:-1]},
     }
     assert "end data.transforms with channels_last" in job.train(output="other", status=2).log
+    job.config["data"]["transforms"] = [data["transforms"][0], "channels_last"]
+    log = job.train(output="plain", status=2 if rescales else 0).log
+    assert ("scaled down already" in log) == rescales
 
 
 @pytest.mark.parametrize("colours", [([255, 0, 0], [0, 0, 255]), ([2, 2, 2], [0, 0, 0])])

@@ -179,6 +179,17 @@ void fill_in_images(Setting& config) {
     fill_in(config, {"data", "transforms"}, image_transforms(read_json_settings(processor)));
 }
 
+/// So that a model's own classifier goes on with the loss that transformers gives it.
+void fill_in_loss(Setting& config) {
+  const std::filesystem::path file = config["model"]["hf"].path() / "config.json";
+  if (std::error_code absent; !exists(file, absent) || !given_at(config, {"loss"}).is_null() ||
+                              !given_at(config, {"model", "head"}).is_null())
+    return;
+  const Setting problem = given_at(read_json_settings(file), {"problem_type"});
+  if (problem.is("regression")) config.set("loss", "mse");
+  if (problem.is("multi_label_classification")) config.set("loss", "binary_cross_entropy");
+}
+
 void fill_in_recipe(Setting& config) {
   const Setting& optimizer = given_at(config, {"optimizer"});
   if (optimizer.kind() == Setting::Kind::scalar)
@@ -203,6 +214,7 @@ Setting with_hf_defaults(Setting config) {
   config.set("model", with_folders_found(config["model"]));
   fill_in_recipe(config);
   fill_in_task(config);
+  fill_in_loss(config);
   fill_in_images(config);
   return config;
 }

@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "autograd/model_source.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
 #include "core/ops/composites/attention.h"
@@ -15,6 +16,7 @@
 #include "core/ops/composites/softmax.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
+#include "io/data/transforms/built_in.h"
 
 namespace tutti {
 namespace {
@@ -453,6 +455,24 @@ bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int6
   if (!before.defined() || before.rank() != 3) return false;
   const int axis = before.size(1) == target.type.shape[0] ? 1 : 2;
   return !differ(select(before, axis, 0), select(after, axis, 0));
+}
+
+void require_one_rescaling(const Module& model, const Pipeline& data, const Setting& blamed) {
+  const auto scales = [](const Setting& step) { return step["name"].is(kToTensor); };
+  if (data.version() == 1 || std::ranges::none_of(data.steps().items(), scales) ||
+      !model.source().rescales_levels())
+    return;
+  const auto states_scale = [](const Setting& step) {
+    if (!step["name"].is("normalize")) return false;
+    const Setting& given = step["std"];
+    const double deviation = (given.items().empty() ? given : given.items()[0]).real();
+    return deviation < 0.02 || deviation == 1;
+  };
+  if (std::ranges::any_of(data.steps().items(), states_scale)) return;
+  blamed.reject(
+      "the model divides its input by about 255, and would be given pixels that are scaled down "
+      "already; normalise them with {name: normalize, mean: 0, std: 0.00392157} for levels of 0 to "
+      "255, or with a std of 1 to keep 0 to 1");
 }
 
 }  // namespace tutti

@@ -43,4 +43,7 @@ bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int6
 /// look for the data's padding. That finds the fault in a model which takes only one length.
 std::optional<int64_t> other_padding_token(const ProbedOutput& output, const Pipeline& data);
 
+/// Rejects the transforms if they give pixels of 0 to 1 to a model that scales them down again.
+void require_one_rescaling(const Module& model, const Pipeline& data, const Setting& blamed);
+
 }  // namespace tutti

@@ -39,7 +39,7 @@ struct OnnxNode {
   Names captures;      ///< What its subgraphs read from around them.
   std::string source;  ///< Its protobuf, which keeps all that is not understood here.
 
-  // ONNX has no way to say these, since they concern only the gradient.
+  // ONNX has no way to say these, since they concern only training.
   bool stops_gradient = false;           ///< Of an `Identity` that stands for `detach`.
   std::optional<int64_t> padding_index;  ///< The row to which a `Gather` sends no gradient.
   /// Whether a `Clip`, `Max` or `Min` gives its first input all or none of the gradient where that
@@ -47,6 +47,7 @@ struct OnnxNode {
   /// passes has the slope of its positive side at 0.
   std::optional<bool> passes_at_bound;
   bool picks_first = false;  ///< Whether the first of equal extremes gets all of the gradient.
+  bool is_unbiased = true;   ///< Whether the running variance of a `BatchNormalization` is.
 
   /// Its name, or else its type and first output.
   std::string label() const;

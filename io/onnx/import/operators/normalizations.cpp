@@ -36,7 +36,8 @@ Tensors normalize_batch(NodeView& node) {
     return {batch_norm(x, scale, bias, batch.mean, batch.variance, epsilon),
             follow(node[3], batch.mean), follow(node[4], batch.variance)};
   }
-  const RunningStatistics running{node.variable(3), node.variable(4), 1 - kept};
+  const RunningStatistics running{node.variable(3), node.variable(4), 1 - kept,
+                                  node.node().is_unbiased};
   const auto is_frozen = [&](size_t input) {
     return node.variable(input).defined() && node.variable(input).is_frozen();
   };

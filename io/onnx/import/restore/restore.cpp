@@ -133,6 +133,11 @@ Restoration restore(OnnxModel& model) {
   if (provenance.exporter != Exporter::tutti && provenance.exporter != Exporter::export_torch)
     unfold_fresh_batch_norms(restorer, provenance);
   restorer.finish();
+  // Only TensorFlow's fused kernel, which tf2onnx keeps as one node, corrects the variance.
+  for (OnnxNode& node : model.graph.nodes) {
+    if (provenance.exporter == Exporter::tensorflow && node.name.starts_with("/tutti/"))
+      node.is_unbiased = false;
+  }
   if (provenance.exporter == Exporter::dynamo) find_marked_blocks(restorer);
   if (provenance.is_from_pytorch()) {
     find_still_batch_norms(model.graph, result.obstacles);
