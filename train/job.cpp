@@ -160,6 +160,8 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
   if (purpose == Purpose::train) task->model().source().require_weights();
   advising_on_channels(config, training, [&] { task->check(training, sampler.batch_size(0)); });
   require_one_rescaling(task->model(), training, config["data"]["transforms"]);
+  if (const Module* teacher = task->teacher())
+    require_one_rescaling(*teacher, training, config["task"]["teacher"]);
   preparation.output_forms = task->output_forms();
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
   constexpr int64_t kMostProbed = int64_t{1} << 30;

@@ -10,6 +10,7 @@
 #include "core/base/error.h"
 #include "core/options/name_pattern.h"
 #include "core/runtime/program.h"
+#include "io/data/dataset/preparation.h"
 #include "io/files/checksum.h"
 #include "io/onnx/import/edits.h"
 #include "io/onnx/import/infer.h"
@@ -322,8 +323,10 @@ void ImportedModel::require_trainable() const {
                   fmt::join(problems | std::views::take(kShown), "\n  ")));
 }
 
+// A model that tutti has trained is used to what its record says.
 bool ImportedModel::rescales_levels() const {
-  return onnx_import::rescales_levels(original_.graph);
+  return !original_.metadata.contains(kPreparationKey) &&
+         onnx_import::rescales_levels(original_.graph);
 }
 
 std::map<std::string, Shape> ImportedModel::zero_rows() const {

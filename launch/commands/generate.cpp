@@ -71,8 +71,9 @@ void choose_sampling(const GenerateArguments& arguments, const ChatTokenizer& to
   };
   const bool asks_for_sampling = keys.find("do_sample") != nullptr && keys["do_sample"].is("true");
   const bool samples = asks_for_sampling || arguments.top_p || arguments.top_k;
-  for (const char* key : {"num_beams", "no_repeat_ngram_size", "suppress_tokens", "bad_words_ids",
-                          "min_p", "typical_p", "min_length", "min_new_tokens"}) {
+  for (const char* key :
+       {"num_beams", "no_repeat_ngram_size", "suppress_tokens", "begin_suppress_tokens",
+        "bad_words_ids", "min_p", "typical_p", "min_length", "min_new_tokens"}) {
     const Setting* value = keys.find(key);
     if (value == nullptr || value->is_null()) continue;
     const double neutral =

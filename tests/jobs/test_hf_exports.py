@@ -106,6 +106,9 @@ def test_a_regression_model_trains_on_with_its_own_loss(job):
     del job.config["loss"]
     run = job.train("optimizer.lr=0", output="on")
     assert run.metrics("loss") == pytest.approx(expected, 1e-5)
+    job.train("optimizer.lr=0", "model.lora={rank: 2}", output="lora")
+    run = job.train("optimizer.lr=0", "model.hf=lora/adapter", output="again")
+    assert run.metrics("loss") == pytest.approx(expected, 1e-5)
 
 
 def test_a_tokenizer_of_no_class_still_gives_types_and_pads(job):

@@ -233,10 +233,10 @@ def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job):
 def test_the_equal_biases_of_layers_whose_results_are_added_train_apart(job):
     first, second, bias = (f"{name}/ReadVariableOp:0" for name in ("a/Cast", "b/Cast", "a/BiasAdd"))
     body = f"""p = MatMul(input, "{first}") q = Add(p, "{bias}") r = MatMul(input, "{second}")
-        s = Add(r, "{bias}") output = Add(q, s)"""
-    model = make(body, {first: (8, 3), second: (8, 3), bias: (3,)})
+        t = Reshape(r, rows) s = Add(t, "{bias}") output = Add(q, s)"""
+    model = make(body, {first: (8, 3), second: (8, 3), bias: (3,), "rows": [-1, 3]})
     model.producer_name = "tf2onnx"
-    model.graph.node[1].name, model.graph.node[3].name = "a/BiasAdd", "b/BiasAdd"
+    model.graph.node[1].name, model.graph.node[4].name = "a/BiasAdd", "b/BiasAdd"
     use(job, model)
     assert job.train().tensors().keys() == {first, second, bias, f"{second}/bias"}
 

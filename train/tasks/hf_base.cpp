@@ -154,7 +154,8 @@ void require_stored_classes(const HfModel& model, const std::vector<std::string>
 void require_plain_numbers(const HfModel& model, const Setting& settings) {
   const Setting labels = stored_labels(model, settings);
   if (labels.is_null() || labels.items().size() < 2 || settings["refit"].flag() ||
-      !settings["head"].is_null())
+      !settings["head"].is_null() ||
+      matches_any(settings["reinitialize"], model.names().last_layer + ".weight"))
     return;
   const auto number_of = [&](const std::string& row) { return parse_number(labels[row].text()); };
   const std::vector<std::string>& rows = labels.keys();

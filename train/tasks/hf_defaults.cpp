@@ -179,13 +179,29 @@ void fill_in_images(Setting& config) {
     fill_in(config, {"data", "transforms"}, image_transforms(read_json_settings(processor)));
 }
 
+/// The `problem_type` of the classifier that a model starts with, or null.
+Setting problem_of(const Setting& model) {
+  if (const Setting& given = given_at(model, {"config", "problem_type"}); !given.is_null())
+    return given;
+  const Setting& weights = given_at(model, {"weights"});
+  const bool has_weights = weights.kind() == Setting::Kind::scalar;
+  const bool has_adapter = has_weights && is_peft_adapter(weights.path());
+  const std::filesystem::path file =
+      (has_weights && !has_adapter ? weights : model["hf"]).path() / "config.json";
+  if (std::error_code absent; !exists(file, absent)) return {};
+  const Setting keys = read_json_settings(file);
+  // An adapter brings a head, which is the base's own if it has that one's size.
+  const Setting& outputs = given_at(model, {"head", "outputs"});
+  const bool keeps_head =
+      given_at(model, {"head"}).is_null() ||
+      (has_adapter && outputs.is(std::to_string(given_at(keys, {"id2label"}).items().size())));
+  return keeps_head ? given_at(keys, {"problem_type"}) : Setting();
+}
+
 /// So that a model's own classifier goes on with the loss that transformers gives it.
 void fill_in_loss(Setting& config) {
-  const std::filesystem::path file = config["model"]["hf"].path() / "config.json";
-  if (std::error_code absent; !exists(file, absent) || !given_at(config, {"loss"}).is_null() ||
-                              !given_at(config, {"model", "head"}).is_null())
-    return;
-  const Setting problem = given_at(read_json_settings(file), {"problem_type"});
+  if (!given_at(config, {"loss"}).is_null()) return;
+  const Setting problem = problem_of(config["model"]);
   if (problem.is("regression")) config.set("loss", "mse");
   if (problem.is("multi_label_classification")) config.set("loss", "binary_cross_entropy");
 }

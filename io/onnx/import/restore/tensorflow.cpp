@@ -61,11 +61,16 @@ void separate_equal_biases(Restorer& restorer) {
   const UseIndex index(restorer.graph());
   std::map<std::string, std::string> first_weights;
   for (const Edge& edge : restorer.stored_edges()) {
-    const Use use{&edge.node, edge.input};
-    const std::optional<Use> layer = index.weight_beside(use);
-    if (!layer || (use.is({"Add"}) && edge.node.name.find("BiasAdd") == std::string::npos))
+    const OnnxNode* layer = edge.input == 2 ? &edge.node : nullptr;
+    if (edge.node.is({"Add"}) && edge.input == 1 &&
+        edge.node.name.find("BiasAdd") != std::string::npos)
+      layer = index.maker_of(edge.node.inputs[0]);
+    while (layer != nullptr && layer->is({"Reshape", "Squeeze", "Transpose"}))
+      layer = index.maker_of(layer->inputs.at(0));
+    if (layer == nullptr || !Use{layer, 1}.is_layer() || layer->inputs.size() < 2 ||
+        !restorer.data_of(layer->inputs[1]).defined())
       continue;
-    const std::string& weight = layer->node->inputs[layer->input];
+    const std::string& weight = layer->inputs[1];
     if (first_weights.emplace(edge.value(), weight).first->second != weight)
       restorer.separate(edge, weight + "/bias", Finding::parameter);
   }
