@@ -150,6 +150,19 @@ std::string fingerprint_of(const OnnxModel& model) {
   return fmt::format("{:016x}", fingerprint(model.graph) ^ recorded);
 }
 
+/// PyTorch's newer exporter may take the losses of `reduction="none"` for one number, and then
+/// drops their sum.
+void require_sums(const OnnxGraph& graph, const Tensors& outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Port& port = graph.outputs[i];
+    if (!port.shape || !port.shape->empty() || outputs[i].rank() == 0) continue;
+    throw InputError(fmt::format(
+        "the output '{}' is declared as one number but is {}, so the exporter has dropped a sum; "
+        "multiply the losses by a mask or by ones_like(target) before summing them",
+        port.name, to_string(outputs[i].type())));
+  }
+}
+
 Names names_of(const std::vector<Port>& ports) {
   Names names;
   for (const Port& port : ports) names.push_back(port.name);
@@ -430,7 +443,9 @@ Tensors ImportedModel::run(const Tensors& inputs, DType float_type) const {
     scope.bind(graph.initializers[weight.role.initializer].name,
                {.value = cast(weight.variable, float_type), .variable = weight.variable});
   }
-  return output_tensors(graph, interpreter.finish(graph, scope));
+  Tensors outputs = output_tensors(graph, interpreter.finish(graph, scope));
+  if (restoration_ && restoration_->exporter == Exporter::dynamo) require_sums(graph, outputs);
+  return outputs;
 }
 
 void ImportedModel::save_trained(const std::map<std::string, std::string>& metadata,

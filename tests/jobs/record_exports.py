@@ -218,6 +218,27 @@ def seasoned():
     return net
 
 
+class Siamese(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layers = nn.Conv1d(3, 4, 2), nn.BatchNorm1d(4), nn.Tanh(), nn.GroupNorm(2, 4)
+        self.tower = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return self.tower(x) - self.tower(x.flip(2)) / 2
+
+
+class Summing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, x):
+        labels = (x[:, 0] > 0).long()
+        losses = nn.functional.cross_entropy(self.head(x), labels, reduction="none")
+        return losses.sum() / labels.float().sum().clamp(min=1)
+
+
 def slowly_normed():
     return layers(first=nn.Conv1d(3, 2, 2, bias=False), norm=nn.BatchNorm1d(2, 0.1, 0.3))
 
@@ -622,6 +643,8 @@ MODELS = {
     "weighted": (WeighsClasses, (4,), ["torchscript"]),
     "convolved": (convolved, (3, 4), ["dynamo", "torchscript"]),
     "seasoned": (seasoned, (3, 4), ["dynamo", "torchscript"]),
+    "siamese": (Siamese, (3, 4), ["torchscript"]),
+    "summing": (Summing, (4,), ["dynamo"]),
     "slowly_normed": (slowly_normed, (3, 4), ["dynamo"]),
     "low_rank": (lambda: layers(base=adapted(), head=nn.LazyLinear(2)), (3, 4), ["dynamo"]),
     "counted": (

@@ -190,6 +190,22 @@ def test_a_module_is_frozen_by_its_name(job, exporter):
         assert np.array_equal(tensor, first[name]) == name.startswith("encoder."), name
 
 
+def test_a_folded_tower_that_is_called_twice_stays_one(job):
+    _, last = start(job, "siamese_torchscript")
+    ours = job.train().tensors()
+    assert len(ours) == len(last)
+    for name, tensor in last.items():
+        own = name.replace("tower.1.", "tower.0.batch_norm.")
+        np.testing.assert_allclose(ours[own], tensor, 0, 2e-5, err_msg=name)
+
+
+def test_a_loss_whose_sum_the_exporter_dropped_is_refused(job):
+    job.set_data("train", *job.samples(16, (4,)))
+    job.config["data"]["train"] = {"format": "npy", "inputs": {"x": "train_x.npy"}}
+    job.config |= {"model": {"onnx": str(EXPORTS / "summing_dynamo.onnx")}, "loss": "model"}
+    assert "has dropped a sum" in job.train(status=2).log
+
+
 def test_a_sum_that_was_divided_by_a_traced_length_is_refused(job):
     log = job.tutti("check", EXPORTS / "counted_torchscript.onnx", status=2).stderr
     assert "divided by 2, which is how this exporter writes len(x)" in log

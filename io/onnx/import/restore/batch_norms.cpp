@@ -61,15 +61,13 @@ class Unfolder {
       if (is_folded_layer(node, restorer_.graph(), provenance_) && weight_of(node).defined())
         layers.push_back(&node);
     }
-    // Each call of one layer is folded by itself, and then looks like a clone.
-    std::vector<OnnxNode*> fresh;
-    std::ranges::copy_if(layers, std::back_inserter(fresh), [&](const OnnxNode* layer) {
-      return is_fresh(*layer) && std::ranges::none_of(layers, [&](const OnnxNode* other) {
-               return other != layer && are_equal(weight_of(*other), weight_of(*layer));
-             });
-    });
-    for (OnnxNode* layer : fresh) {
-      if (const std::optional<FreshNorm> norm = norm_after(*layer)) unfold_layer(*layer, *norm);
+    std::map<std::string, std::vector<OnnxNode*>> calls;  // By their weight.
+    for (OnnxNode* layer : layers) calls[layer->inputs[1]].push_back(layer);
+    for (OnnxNode* layer : layers) {
+      const auto own = calls.extract(layer->inputs[1]);
+      if (own.empty() || !is_fresh(*layer)) continue;
+      if (const std::optional<FreshNorm> norm = norm_after(*layer))
+        unfold_layer(own.mapped(), *norm);
     }
     if (restored_.empty()) return;
     restorer_.result().warnings.push_back(fmt::format(
@@ -164,10 +162,10 @@ class Unfolder {
     return std::ranges::count(provenance_.signature, name, &Attached::name) > 0;
   }
 
-  void unfold_layer(OnnxNode& layer, const FreshNorm& norm) {
+  void unfold_layer(const std::vector<OnnxNode*>& calls, const FreshNorm& norm) {
+    OnnxNode& layer = *calls.front();
     const LazyTensor weight = weight_of(layer);
     const int64_t channels = outputs_of(layer, weight.shape());
-    remove_shift_after(layer);
     const std::string bias = member_of(owner_of(layer.inputs[1]), "bias");
     if (layer.inputs.size() == 2 && is_held(bias))
       layer.inputs.push_back(
@@ -185,9 +183,15 @@ class Unfolder {
                             }));
     }
     lacks_settings_ = lacks_settings_ || aten_call_of(layer).result.empty();
-    if (layer.name.find(kKerasScope) != std::string::npos) layer.name.clear();
-    layer.source.clear();  // Its notes are those of the norm.
-    append_norm(layer, norm, {weight.dtype(), {channels}});
+    const Names weights(layer.inputs.begin() + 1, layer.inputs.end());
+    for (OnnxNode* call : calls) {
+      remove_shift_after(*call);
+      call->inputs.resize(1);
+      call->inputs.insert(call->inputs.end(), weights.begin(), weights.end());
+      if (call->name.find(kKerasScope) != std::string::npos) call->name.clear();
+      call->source.clear();  // Its notes are those of the norm.
+      append_norm(*call, norm, {weight.dtype(), {channels}});
+    }
   }
 
   /// A fresh norm multiplies by 1 / sqrt(1 + epsilon), and adds nothing.

@@ -18,10 +18,16 @@ namespace tutti::onnx_import {
 namespace {
 
 /// What tells one layer's use of a tensor from another's, or nothing if the file does not.
-std::string layer_of(const Edge& edge, const UseIndex& index) {
+std::string layer_of(const Edge& edge, const Restorer& restorer, const UseIndex& index) {
   const Use use{&edge.node, edge.input};
   if (const std::optional<Use> weight = index.weight_beside(use))
     return weight->node->inputs[weight->input] + "/bias";
+  // Each call of a Keras GRU is a loop of its own, over the same kernels.
+  for (const std::string& input : use.is({"Loop"}) ? edge.node.inputs : Names()) {
+    const LazyTensor data = restorer.data_of(input);
+    if (data.defined() && data.rank() == 2 && !is_uniform(data))
+      return fmt::format("{}/{}", input, edge.input);
+  }
   if (use.is_norm() || use.is({"PRelu"}) || edge.node.name.find('/') != std::string::npos)
     return fmt::format("{}/{}", edge.node.label(), edge.input);
   return "";
@@ -35,7 +41,7 @@ void separate_uniform_weights(Restorer& restorer) {
   for (const Edge& edge : restorer.stored_edges()) {
     const LazyTensor data = restorer.data_of(edge.value());
     if (index.readers_of(edge.value()).size() < 2) continue;
-    const std::string layer = layer_of(edge, index);
+    const std::string layer = layer_of(edge, restorer, index);
     const bool is_lone_bias = data.count() == 1 && data.rank() > 0 && layer.ends_with("/bias");
     if (first_layers.emplace(edge.value(), layer).first->second == layer ||
         !(is_lone_bias || is_uniform(data))) {

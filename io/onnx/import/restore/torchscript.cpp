@@ -50,6 +50,8 @@ class TorchScriptPass {
       const Use use{&edge.node, edge.input};
       if (use.is({"MatMul"}) && edge.input == 1 && data.rank() == 2) {
         restore_linear(edge, module, transpose_of(data));
+      } else if (use.is({"Conv"}) && edge.input == 1 && has_folded_bias(edge.node)) {
+        join_calls(edge, module);
       } else if (use.is_recurrent() && edge.input >= 1 && edge.input <= 3) {
         const auto earlier = std::ranges::find(modules_[module], &edge.node);
         const auto layer = std::count_if(modules_[module].begin(), earlier, [&](const OnnxNode* n) {
@@ -72,6 +74,16 @@ class TorchScriptPass {
   }
 
  private:
+  /// Each call of a convolution is folded with its batch norm by itself, as in a Siamese network.
+  void join_calls(const Edge& edge, const std::string& module) {
+    const OnnxNode& first =
+        *convolutions_.emplace(first_call(module, edge, 0), &edge.node).first->second;
+    if (&first == &edge.node) return;
+    restorer_.drop({edge.node, 2});
+    restorer_.drop({edge.node, 1});
+    edge.node.inputs.insert(edge.node.inputs.end(), first.inputs.begin() + 1, first.inputs.end());
+  }
+
   /// Attention's bias for each relative position was looked up in a table. A learnt one looks
   /// random, where ALiBi's slopes, a prior and a mask do not.
   void restore_position_bias(const Edge& edge, const std::string& module) {
@@ -222,8 +234,11 @@ class TorchScriptPass {
       return std::tuple(name, edge.node.type, edge.input, layer);
     };
     const auto first = seen_.find(key(without_number(module)));
-    const bool is_repeat =
-        first != seen_.end() && !is_uniform(data) && are_equal(first->second, data);
+    // Fresh norms are all equal, but no child of a `Sequential` is called "1_1".
+    const bool is_numbered_twice =
+        leaf_of(without_number(module)).find_first_not_of("0123456789") == std::string::npos;
+    const bool is_repeat = first != seen_.end() && (!is_uniform(data) || is_numbered_twice) &&
+                           are_equal(first->second, data);
     if (is_repeat) return path_of(without_number(module));
     seen_[key(module)] = data;
     return path_of(module);
@@ -361,7 +376,8 @@ class TorchScriptPass {
   Restorer& restorer_;
   UseIndex index_;
   std::map<std::string, std::vector<const OnnxNode*>> modules_;
-  std::map<std::string, std::string> paths_;  ///< Of the modules that scopes stand for.
+  std::map<std::string, std::string> paths_;             ///< Of the modules that scopes stand for.
+  std::map<std::string, const OnnxNode*> convolutions_;  ///< The first call of each folded one.
   bool is_from_peft_ = false;
   Names tables_;                  ///< Of embeddings, to which an output layer may be tied.
   std::vector<Matrix> matrices_;  ///< Of the layers so far.
