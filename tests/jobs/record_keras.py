@@ -1,4 +1,4 @@
-"""Writes exports/fresh_keras.*: a model that was never trained, and how Keras trains it.
+"""Writes exports/*_keras.*: models that were never trained, and how Keras trains each.
 
 Run it where TensorFlow and tf2onnx are installed. The tests need neither.
 """
@@ -13,10 +13,16 @@ from keras import layers
 
 FOLDER = Path(__file__).parent / "exports"
 
-keras.utils.set_random_seed(0)
-net = keras.Sequential(
-    [
-        keras.Input((4, 4, 2)),
+
+def chain(x, *all_layers):
+    for layer in all_layers:
+        x = layer(x)
+    return x
+
+
+def fresh(x):
+    return chain(
+        x,
         layers.BatchNormalization(),
         layers.Conv2D(3, 2),
         layers.BatchNormalization(),
@@ -31,14 +37,43 @@ net = keras.Sequential(
         layers.BatchNormalization(epsilon=0.05),
         layers.LayerNormalization(),
         layers.Dense(2),
-    ]
-)
-model = keras.Model(net.inputs[0], net.outputs[0])
-signature = [tf.TensorSpec((None, 4, 4, 2), name="x")]
-tf2onnx.convert.from_keras(model, signature, output_path=str(FOLDER / "fresh_keras.onnx"))
+    )
 
-random = np.random.default_rng(0)
-x, y = random.normal(size=(16, 4, 4, 2)).astype("f"), random.normal(2, size=(16, 2)).astype("f")
-model.compile(keras.optimizers.SGD(0.1), "mse")
-losses = model.fit(x, y, 16, epochs=5, shuffle=False, verbose=0).history["loss"]
-np.savez_compressed(FOLDER / "fresh_keras.npz", x=x, y=y, losses=losses, outputs=model(x))
+
+def named(x):
+    h = chain(
+        x,
+        layers.Conv2D(3, 2, activation="tanh", name="stem"),
+        layers.DepthwiseConv2D(1, name="each"),
+        layers.Reshape((3, 9)),
+        layers.TimeDistributed(layers.Dense(4), name="steps"),
+        layers.LayerNormalization(name="norm"),
+    )
+    return chain(
+        layers.MultiHeadAttention(2, 2, name="attend")(h, h),
+        layers.GRU(3, unroll=True, return_sequences=True),
+        layers.RNN([layers.LSTMCell(3), layers.LSTMCell(3)]),
+        layers.RMSNormalization(),
+        layers.Dense(2, name="predictions"),
+    )
+
+
+def shared(x):
+    parts = [layers.Dense(5, activation="tanh"), layers.BatchNormalization()]
+    tower = keras.Sequential([layers.Flatten(), *parts, layers.LayerNormalization()])
+    return layers.Dense(2)(tower(x[:, :2]) * tower(x[:, 2:]))
+
+
+for make in (fresh, named, shared):
+    keras.backend.clear_session()
+    keras.utils.set_random_seed(0)
+    given = keras.Input((4, 4, 2))
+    model, path = keras.Model(given, make(given)), FOLDER / f"{make.__name__}_keras.onnx"
+    signature = [tf.TensorSpec((None, 4, 4, 2), name="x")]
+    tf2onnx.convert.from_keras(model, signature, output_path=str(path))
+
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(16, 4, 4, 2)).astype("f"), random.normal(2, size=(16, 2)).astype("f")
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    losses = model.fit(x, y, 16, epochs=5, shuffle=False, verbose=0).history["loss"]
+    np.savez_compressed(path.with_suffix(".npz"), x=x, y=y, losses=losses, outputs=model(x))

@@ -217,9 +217,10 @@ def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
     assert changed(use(job, model), job.train()) == {kernel}
 
 
-def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job):
+@pytest.mark.parametrize("name", ["fresh_keras", "named_keras", "shared_keras"])
+def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job, name):
     """record_keras.py wrote these files."""
-    path = Path(__file__).parent / "exports/fresh_keras.onnx"
+    path = Path(__file__).parent / f"exports/{name}.onnx"
     keras = np.load(path.with_suffix(".npz"))
     job.set_data("train", keras["x"], keras["y"])
     job.config |= {"model": {"onnx": str(path)}, "loss": "mse", "log": {"every": 1}}
@@ -255,7 +256,7 @@ def test_a_keras_weight_stays_tied_to_its_folded_transpose(job):
     np.testing.assert_array_equal(trained["back"], trained[name].T)
 
 
-def test_layers_that_tf2onnx_has_stripped_are_named(job):
+def test_a_trained_batch_norm_that_tf2onnx_folded_is_named(job):
     names = {
         "dense/MatMul/ReadVariableOp:0": np.eye(8, 3, dtype="f") / 2,
         "bn/batchnorm/mul:0": (3,),
@@ -265,9 +266,17 @@ def test_layers_that_tf2onnx_has_stripped_are_named(job):
     model.producer_name = "tf2onnx"
     model.graph.node[2].name = "bn/batchnorm/mul_1"
     use(job, model)
-    log = job.train().log
-    assert "may have been dropped by tf2onnx" in log
-    assert "folded batch norm into 1 layers, such as 'bn/batchnorm/mul_1'" in log
+    assert "folded batch norm into 1 layers, such as 'bn/batchnorm/mul_1'" in job.train().log
+
+
+def test_an_untrained_layer_of_the_users_own_needs_a_key(job):
+    name = "own/matmul/ReadVariableOp:0"
+    model = make(f'output = MatMul(input, "{name}")', {name: np.eye(8, 3, dtype="f") * 0.73})
+    model.producer_name = "tf2onnx"
+    model.graph.node[0].name = "own/matmul"
+    use(job, model)
+    assert "'own/' seems never to have been trained" in job.train(status=2).log
+    assert changed(use(job, model, train=name), job.train()) == {name}
 
 
 def test_a_constant_that_tf2onnx_made_an_input_is_named_with_the_remedy(job):

@@ -7,6 +7,7 @@
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/call_arguments.h"
+#include "io/onnx/import/restore/call_scopes.h"
 #include "io/onnx/import/restore/rewritten_layers.h"
 
 namespace tutti::onnx_import {
@@ -22,10 +23,6 @@ struct FreshNorm {
   bool has_scale = true;
   bool has_shift = true;
 };
-
-FreshNorm keras_norm(const OnnxNode& node) {
-  return {node.name.substr(0, node.name.rfind(kKerasScope) + 1), 1e-3, 0.99};
-}
 
 /// Keras's batch norm is a multiplication and an addition, where no convolution takes it in.
 bool is_folded_scale(const OnnxNode& node, const OnnxGraph& graph) {
@@ -52,7 +49,7 @@ double largest_of(const LazyTensor& data) {
 class Unfolder {
  public:
   Unfolder(Restorer& restorer, const Provenance& provenance)
-      : restorer_(restorer), provenance_(provenance), index_(restorer.graph()) {}
+      : restorer_(restorer), provenance_(provenance), index_(restorer.graph()), scopes_(restorer) {}
 
   void run() {
     std::vector<OnnxNode*> layers;
@@ -82,6 +79,11 @@ class Unfolder {
   LazyTensor weight_of(const OnnxNode& layer) const { return restorer_.data_of(layer.inputs[1]); }
   LazyTensor bias_of(const OnnxNode& layer) const {
     return layer.inputs.size() > 2 ? restorer_.data_of(layer.inputs[2]) : LazyTensor();
+  }
+
+  FreshNorm keras_norm(const OnnxNode& node) const {
+    return {scopes_.in_first_call(node.name.substr(0, node.name.rfind(kKerasScope) + 1)), 1e-3,
+            0.99};
   }
 
   /// The addition that ends a Keras norm, unless tf2onnx has dropped it.
@@ -241,6 +243,7 @@ class Unfolder {
   Restorer& restorer_;
   const Provenance& provenance_;
   UseIndex index_;
+  CallScopes scopes_;
   Names restored_;
   bool lacks_settings_ = false;
 };

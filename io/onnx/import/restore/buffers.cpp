@@ -60,9 +60,16 @@ bool is_layer_weight(const Uses& uses, const UseIndex& index) {
 bool is_in_module_of_buffers(const Stored& stored, const UseIndex& index) {
   const std::string owner = owner_of(stored.name);
   const Uses& of_mean = index.readers_of(member_of(owner, "running_mean"));
-  return (!of_mean.empty() && std::ranges::none_of(of_mean, &Use::is_norm)) ||
-         (leaf_of(stored.name) == "weight" && stored.data().rank() == 1 &&
-          mentions(leaf_of(owner), {"crit", "loss", "bce"}));
+  if (!of_mean.empty() && std::ranges::none_of(of_mean, &Use::is_norm)) return true;
+  // It is looked up by a label, or multiplies a negated logarithm.
+  const auto weighs_losses = [&](const Use& use) {
+    const OnnxNode* other =
+        use.is({"Mul"}) ? index.maker_of(use.node->inputs.at(1 - use.input)) : nullptr;
+    return use.is({"Gather"}) || (other != nullptr && other->is({"Neg"}));
+  };
+  return leaf_of(stored.name) == "weight" && stored.data().rank() == 1 &&
+         (mentions(leaf_of(owner), {"crit", "loss", "bce"}) ||
+          std::ranges::any_of(index.readers_of(stored.name), weighs_losses));
 }
 
 /// This exporter writes constants as nodes, so an initialiser is a parameter or a buffer, or was

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <regex>
+#include <set>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/call_scopes.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -18,6 +20,36 @@ std::string scope_of(const OnnxNode& node, const std::regex& layer) {
   if (node.name.size() > kLongestName || !std::regex_search(node.name, found, layer)) return "";
   return found.prefix().str() + found.str();
 }
+
+/// The scope of a node's layer, without those that TensorFlow's own functions open within it.
+std::string own_scope(const OnnxNode& node) {
+  static const std::regex inner(
+      "/(Tensordot|moments|batchnorm|separable_conv2d|convolution|conv_transpose|Conv1D|einsum)(_["
+      "0-9]+)?/");
+  std::string name = scope_of(node, inner);
+  if (name.empty()) name = node.name;
+  if (name.ends_with('/')) name.pop_back();
+  return name.substr(0, name.rfind('/') + 1);
+}
+
+bool is_simple_cell(const OnnxNode& node) {
+  static const std::regex cell("(^|/)simple_rnn_cell(_[0-9]+)*/");
+  return !scope_of(node, cell).empty();
+}
+
+/// Whether it is an unrolled cell's product with its state.
+bool is_recurrent_half(const OnnxNode& node) {
+  static const std::regex second("_cell(_[0-9]+)*/MatMul_1$");
+  return !scope_of(node, second).empty();
+}
+
+/// Of a layer's two products, only one may have a bias. An LSTM's is never zeros, and so is kept.
+bool has_no_bias_of_its_own(const OnnxNode& node) {
+  static const std::regex half("separable_conv2d(_[0-9]+)?/depthwise$|(^|/)lstm_cell(_[0-9]+)*/");
+  return !scope_of(node, half).empty() || (is_simple_cell(node) && is_recurrent_half(node));
+}
+
+bool is_learnt(const LazyTensor& vector) { return vector.count() > 1 && !is_uniform(vector); }
 
 /// Whether a weight just fills the bounds of Glorot's initialisation, which Keras starts from.
 bool is_untrained(const LazyTensor& weight) {
@@ -32,39 +64,52 @@ bool is_untrained(const LazyTensor& weight) {
 
 class BiasRestorer {
  public:
-  explicit BiasRestorer(Restorer& restorer) : restorer_(restorer), index_(restorer.graph()) {}
+  explicit BiasRestorer(Restorer& restorer)
+      : restorer_(restorer), index_(restorer.graph()), calls_(restorer) {}
 
   void run() {
     std::vector<Edge> unbiased;
-    bool has_biases = false;
+    bool has_learnt = false;
     bool has_stepped = false;  // Its kernels have hardly moved, but its biases are no longer zeros.
     for (const Edge& edge : restorer_.stored_edges()) {
+      if (restorer_.data_of(edge.value()).count() > 1)
+        weights_[own_scope(edge.node)].insert(edge.value());
       if (!Use{&edge.node, edge.input}.is_layer() || edge.input != 1) continue;
       const std::vector<LazyTensor> biases = biases_of(edge.node);
-      // A separable convolution is two, and the second has the bias.
-      const bool is_first_half = edge.node.name.ends_with("separable_conv2d/depthwise");
-      if (biases.empty() && !is_normalized(edge.node) && !is_first_half) unbiased.push_back(edge);
-      const auto is_learnt = [](const LazyTensor& x) { return x.count() > 1 && !is_uniform(x); };
+      if (biases.empty() && !is_normalized(edge.node)) unbiased.push_back(edge);
       if (std::ranges::none_of(biases, is_learnt)) continue;
-      has_biases = true;
+      has_learnt = true;
       has_stepped = has_stepped || has_fresh_kernel(edge);
     }
-    // Where no layer has a bias, all are taken to be fresh, whatever their initialisers.
+    const std::map<std::string, NormCall> norms = find_norms();
+    for (const auto& [scope, norm] : norms)
+      has_learnt = has_learnt || std::ranges::any_of(norm.weights, is_learnt);
+    // Where no bias or scale has moved, all layers are fresh, whatever their initialisers.
     for (const Edge& edge : unbiased) {
-      const bool is_fresh = !has_biases || (!has_stepped && has_fresh_kernel(edge));
-      if (!is_fresh || !restore_bias(edge)) lacking_.push_back(edge.node.label());
+      const bool is_fresh = !has_stepped && has_fresh_kernel(edge);
+      if ((has_learnt && !is_fresh) || has_no_bias_of_its_own(edge.node)) continue;
+      if (is_keras_layer(edge.node)) {
+        restore_bias(edge);
+      } else if (is_fresh && !own_scope(edge.node).empty()) {
+        refuse(edge.node, edge.value());
+      }
     }
-    restore_shifts();
-    warn(
-        restored_,
-        "were given Keras's default of zeros, which tf2onnx drops; name in model.freeze those that "
-        "the model had not");
-    warn(lacking_,
-         "may have been dropped by tf2onnx, as zeros and ones are; if the model has them, train it "
-         "for a step before converting it");
+    for (const auto& [scope, norm] : norms) restore_norm(scope, norm, !has_learnt);
+    if (restored_.empty()) return;
+    restorer_.result().warnings.push_back(fmt::format(
+        "the biases or scales of {} untrained layers, such as '{}', were given Keras's defaults, "
+        "which tf2onnx drops; name in model.freeze those that the model had not",
+        restored_.size(), restored_[0]));
   }
 
  private:
+  /// The nodes of one call of a layer norm, a group norm or an RMS norm.
+  struct NormCall {
+    bool is_centred = false;
+    std::vector<LazyTensor> weights;
+    OnnxNode* last_product = nullptr;
+  };
+
   bool has_fresh_kernel(const Edge& edge) const {
     return is_untrained(restorer_.data_of(edge.value()));
   }
@@ -92,73 +137,108 @@ class BiasRestorer {
     return biases;
   }
 
-  std::string store_zeros(const std::string& name, const TensorType& type) {
-    return restored_.emplace_back(restorer_.store(name, zeros(type).clone(), Finding::parameter));
+  /// Each of Keras's layers has one kernel, but for a separable convolution and a GRU's cell.
+  bool is_keras_layer(const OnnxNode& node) {
+    static const std::regex with_two("(^|/)gru_cell(_[0-9]+)*/MatMul|/separable_conv2d(_[0-9]+)?$");
+    static const std::regex with_one(
+        "/(MatMul|Einsum|convolution|Conv[123]D|depthwise|conv([123]d)?_transpose)(_[0-9]+)?$");
+    return !scope_of(node, with_two).empty() || is_simple_cell(node) ||
+           (!scope_of(node, with_one).empty() && weights_[own_scope(node)].size() == 1);
   }
 
-  /// Returns false for a layer that is not known to be one of Keras's own.
-  bool restore_bias(const Edge& edge) {
-    static const std::regex layer(
-        "(^|/)(dense|(separable_|depthwise_)?conv[123]d(_transpose)?|"
-        "multi_head_attention(_[0-9]+)*/(query|key|value|attention_output))(_[0-9]+)*/");
+  std::string store_filled(const std::string& scope, const char* leaf, const TensorType& type,
+                           double value) {
+    return restorer_.store(calls_.in_first_call(scope) + leaf, full(type, value).clone(),
+                           Finding::parameter);
+  }
+
+  void restore_bias(const Edge& edge) {
     OnnxNode& node = edge.node;
-    const std::string scope = scope_of(node, layer);
-    if (scope.empty()) return false;
     const LazyTensor weight = restorer_.data_of(edge.value());
     const int64_t outputs =
         node.is({"MatMul"}) ? weight.shape().back() : outputs_of(node, weight.shape());
     // Each call of a layer has a scope of its own, but reads the one weight.
     std::string& bias = biases_[edge.value()];
-    if (bias.empty()) bias = store_zeros(scope + "bias", {weight.dtype(), {outputs}});
+    if (bias.empty()) {
+      bias = store_filled(own_scope(node), is_recurrent_half(node) ? "recurrent_bias" : "bias",
+                          {weight.dtype(), {outputs}}, 0);
+      restored_.push_back(bias);
+    }
     if (node.is({"MatMul"})) {
       restorer_.append(node, "Add", {bias});
     } else {
       node.inputs.push_back(bias);
     }
-    return true;
   }
 
-  /// A norm's scale of ones is read in its scope, and its shift is added to the scope's result.
-  void restore_shifts() {
-    static const std::regex norm("(^|/)(layer|group|rms)_normalization(_[0-9]+)*/");
-    struct Parts {
-      std::vector<LazyTensor> weights;
-      OnnxNode* last_product = nullptr;
-    };
-    std::map<std::string, Parts> norms;
+  void refuse(const OnnxNode& node, const std::string& weight) {
+    if (!biases_.emplace(weight, "").second) return;
+    restorer_.result().obstacles.push_back(
+        {node.outputs[0],
+         {weight},
+         fmt::format("'{}' seems never to have been trained, so tf2onnx may have dropped its "
+                     "biases of zeros and scales of ones; if it has any, train the model for a "
+                     "step before converting it",
+                     own_scope(node))});
+  }
+
+  /// By scope. A norm is known by the root that it divides by.
+  std::map<std::string, NormCall> find_norms() const {
+    static const std::regex root("/Rsqrt$");
+    std::map<std::string, NormCall> norms;
+    for (const OnnxNode& node : restorer_.graph().nodes) {
+      if (!scope_of(node, root).empty() && node.name.find("/batchnorm/") == std::string::npos)
+        norms[own_scope(node)];
+    }
     for (OnnxNode& node : restorer_.graph().nodes) {
-      const std::string scope = scope_of(node, norm);
-      if (scope.empty()) continue;
-      Parts& own = norms[scope];
+      const auto found = norms.find(own_scope(node));
+      if (found == norms.end()) continue;
+      NormCall& own = found->second;
+      own.is_centred = own.is_centred || node.name.find("/moments/") != std::string::npos;
       if (node.is({"Mul", "Add"})) own.last_product = &node;
       for (const std::string& input : node.inputs) {
         if (const LazyTensor data = restorer_.data_of(input); data.defined() && data.count() > 1)
           own.weights.push_back(data);
       }
     }
-    for (const auto& [scope, own] : norms) {
-      const bool has_shift = scope.find("rms_normalization") == std::string::npos;
-      if (own.weights.empty()) {
-        lacking_.push_back(scope.substr(0, scope.size() - 1));
-      } else if (has_shift && own.weights.size() == 1 && is_uniform(own.weights[0]) &&
-                 own.last_product != nullptr) {
-        restorer_.append(*own.last_product, "Add",
-                         {store_zeros(scope + "beta", own.weights[0].type())});
-      }
-    }
+    return norms;
   }
 
-  void warn(const Names& names, std::string_view what) const {
-    if (names.empty()) return;
-    restorer_.result().warnings.push_back(fmt::format(
-        "the biases or scales of {} layers, such as '{}', {}", names.size(), names[0], what));
+  /// A centred norm keeps its scale of ones and loses its shift. An RMS norm loses its scale.
+  void restore_norm(const std::string& scope, const NormCall& norm, bool is_model_fresh) {
+    if (norm.last_product == nullptr) return;
+    if (norm.is_centred && norm.weights.size() == 1 && is_uniform(norm.weights[0])) {
+      restored_.push_back(store_filled(scope, "beta", norm.weights[0].type(), 0));
+      restorer_.append(*norm.last_product, "Add", {restored_.back()});
+    }
+    if (norm.is_centred || !norm.weights.empty() || !is_model_fresh ||
+        !norm.last_product->name.ends_with("/Mul"))
+      return;
+    const Uses next = index_.uses_of(norm.last_product->outputs[0]);
+    const auto is_dense = [&](const Use& use) {
+      return use.is({"MatMul"}) && restorer_.data_of(use.node->inputs[1]).defined();
+    };
+    const auto dense = std::ranges::find_if(next, is_dense);
+    if (dense == next.end()) {
+      restorer_.result().obstacles.push_back(
+          {norm.last_product->outputs[0],
+           {},
+           fmt::format("tf2onnx has dropped the untrained scale of '{}'; train the model for a "
+                       "step before converting it",
+                       scope)});
+      return;
+    }
+    const LazyTensor kernel = restorer_.data_of(dense->node->inputs[1]);
+    restored_.push_back(store_filled(scope, "scale", {kernel.dtype(), {kernel.shape()[0]}}, 1));
+    restorer_.append(*norm.last_product, "Mul", {restored_.back()});
   }
 
   Restorer& restorer_;
   UseIndex index_;
-  std::map<std::string, std::string> biases_;  ///< By their weights.
+  CallScopes calls_;
+  std::map<std::string, std::set<std::string>> weights_;  ///< That each layer's scope reads.
+  std::map<std::string, std::string> biases_;             ///< By their weights.
   Names restored_;
-  Names lacking_;
 };
 
 }  // namespace

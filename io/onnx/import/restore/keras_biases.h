@@ -7,8 +7,8 @@
 
 namespace tutti::onnx_import {
 
-/// Puts back the biases and shifts of untrained layers that have Keras's default names. Warns of
-/// those, and of the ones that it cannot put back.
+/// Puts back the biases, shifts and scales of untrained layers of Keras's own, and says so. An
+/// untrained layer of any other kind is an obstacle.
 void restore_keras_biases(Restorer& restorer);
 
 }  // namespace tutti::onnx_import

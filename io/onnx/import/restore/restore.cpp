@@ -10,6 +10,7 @@
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/interpreter.h"
 #include "io/onnx/import/restore/batch_norms.h"
+#include "io/onnx/import/restore/call_scopes.h"
 #include "io/onnx/import/restore/gradient_rules.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/restore/traced_lengths.h"
@@ -37,17 +38,20 @@ std::string layer_of(const Edge& edge, const Restorer& restorer, const UseIndex&
 /// that is all one number is equal to another by chance, so each layer gets its own of those.
 void separate_uniform_weights(Restorer& restorer) {
   const UseIndex index(restorer.graph());
+  const CallScopes calls(restorer);
   std::map<std::string, std::string> first_layers;
   for (const Edge& edge : restorer.stored_edges()) {
     const LazyTensor data = restorer.data_of(edge.value());
     if (index.readers_of(edge.value()).size() < 2) continue;
-    const std::string layer = layer_of(edge, restorer, index);
+    const std::string layer = calls.in_first_call(layer_of(edge, restorer, index));
     const bool is_lone_bias = data.count() == 1 && data.rank() > 0 && layer.ends_with("/bias");
+    const bool is_variable = edge.value().find("ReadVariableOp") != std::string::npos;
+    // That of a Keras LSTM starts with ones for the forget gate.
+    const bool is_cell_bias = is_variable && data.rank() == 1 && edge.node.is({"Loop"});
     if (first_layers.emplace(edge.value(), layer).first->second == layer ||
-        !(is_lone_bias || is_uniform(data))) {
+        !(is_lone_bias || is_cell_bias || is_uniform(data))) {
       continue;
     }
-    const bool is_variable = edge.value().find("ReadVariableOp") != std::string::npos;
     restorer.separate(edge, layer.empty() ? edge.value() : layer,
                       is_variable ? std::optional(Finding::parameter) : std::nullopt);
   }

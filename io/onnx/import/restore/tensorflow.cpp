@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/base/error.h"
+#include "io/onnx/import/restore/call_scopes.h"
 #include "io/onnx/import/restore/keras_biases.h"
 #include "io/onnx/import/restore/position_tables.h"
 #include "io/onnx/import/restore/restorer.h"
@@ -65,7 +66,8 @@ void separate_equal_biases(Restorer& restorer) {
     if (edge.node.is({"Add"}) && edge.input == 1 &&
         edge.node.name.find("BiasAdd") != std::string::npos)
       layer = index.maker_of(edge.node.inputs[0]);
-    while (layer != nullptr && layer->is({"Reshape", "Squeeze", "Transpose"}))
+    // An unrolled recurrent cell adds its bias to the sum of two products.
+    while (layer != nullptr && layer->is({"Reshape", "Squeeze", "Transpose", "Add"}))
       layer = index.maker_of(layer->inputs.at(0));
     if (layer == nullptr || !Use{layer, 1}.is_layer() || layer->inputs.size() < 2 ||
         !restorer.data_of(layer->inputs[1]).defined())
@@ -86,6 +88,7 @@ bool is_round(double number) {
 /// layer.
 void separate_equal_gates(Restorer& restorer) {
   const UseIndex index(restorer.graph());
+  const CallScopes calls(restorer);
   std::map<std::string, std::string> first_scopes;
   for (const Edge& edge : restorer.stored_edges()) {
     const std::string name = edge.value();
@@ -93,7 +96,8 @@ void separate_equal_gates(Restorer& restorer) {
     if (!is_variable(name) || data.count() != 1 || !is_round(data.read(0, 1).item().real()) ||
         index.weight_beside({&edge.node, edge.input}))
       continue;
-    const std::string scope = edge.node.name.substr(0, edge.node.name.rfind('/') + 1);
+    const std::string scope =
+        calls.in_first_call(edge.node.name.substr(0, edge.node.name.rfind('/') + 1));
     const std::string& first = first_scopes.emplace(name, scope).first->second;
     if (scope == first || scope.empty() || first.empty()) continue;
     restorer.separate(edge, scope + "variable", Finding::parameter);
