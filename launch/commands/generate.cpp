@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "autograd/model_source.h"
@@ -60,38 +62,86 @@ Author author_in_folder(const std::string& name) {
   return author;
 }
 
-/// As in transformers, the model's own settings of sampling count only if it asks for sampling.
-void choose_sampling(const GenerateArguments& arguments, const ChatTokenizer& tokenizer,
-                     GenerationConfig& config, Reporter& reporter) {
+/// The keys that a model's generation_config.json gives a value.
+Setting generation_keys(const ChatTokenizer& tokenizer) {
+  Setting keys = Setting::map({});
   const Setting* file = tokenizer.description().find("generation_config.json");
-  const Setting keys =
-      file != nullptr ? parse_setting(file->text(), "generation_config.json") : Setting();
+  if (file == nullptr) return keys;
+  const Setting all = parse_setting(file->text(), "generation_config.json");
+  for (const std::string& key : all.keys()) {
+    if (!all[key].is_null()) keys.set(key, all[key]);
+  }
+  return keys;
+}
+
+void refuse_other_searches(const Setting& keys) {
+  // Each with the value at which it changes nothing.
+  constexpr std::array<std::pair<std::string_view, double>, 11> kLacking{
+      {{"num_beams", 1},
+       {"typical_p", 1},
+       {"epsilon_cutoff", 0},
+       {"eta_cutoff", 0},
+       {"top_h", 0},
+       {"penalty_alpha", 0},
+       {"guidance_scale", 1},
+       {"sequence_bias", 0},
+       {"stop_strings", 0},
+       {"forced_eos_token_id", -1},
+       {"exponential_decay_length_penalty", 0}}};
+  for (const auto& [key, neutral] : kLacking) {
+    const Setting* value = keys.find(key);
+    if (value == nullptr || value->is(fmt::format("{}", neutral)) ||
+        value->is(fmt::format("{:.1f}", neutral)))
+      continue;
+    throw InputError(
+        fmt::format("generation_config.json has '{}', which tutti lacks; to go on without it, give "
+                    "--temperature, which is 0 for the likeliest tokens",
+                    key));
+  }
+}
+
+void read_banned_tokens(const Setting& keys, TokenSampling& sampling) {
+  if (const Setting* first = keys.find("begin_suppress_tokens"))
+    sampling.bad_first_tokens = first->integers();
+  if (const Setting* tokens = keys.find("suppress_tokens")) {
+    for (const int64_t token : tokens->integers()) sampling.bad_words.push_back({token});
+  }
+  if (const Setting* words = keys.find("bad_words_ids")) {
+    for (const Setting& word : words->items()) {
+      TokenIds run = word.integers();
+      // transformers lets a text end whatever this list says.
+      if (run.size() != 1 || std::ranges::count(sampling.stop_tokens, run[0]) == 0)
+        sampling.bad_words.push_back(std::move(run));
+    }
+  }
+}
+
+/// As in transformers, the model's own settings of sampling count only if it asks for sampling.
+TokenSampling sampling_for(const GenerateArguments& arguments, const ChatTokenizer& tokenizer) {
+  const Setting keys = generation_keys(tokenizer);
+  if (!arguments.temperature) refuse_other_searches(keys);
   const auto usual = [&](const char* key, double otherwise) {
-    return keys.find(key) != nullptr && !keys[key].is_null() ? keys[key].real() : otherwise;
+    return keys.find(key) != nullptr ? keys[key].real() : otherwise;
   };
   const bool asks_for_sampling = keys.find("do_sample") != nullptr && keys["do_sample"].is("true");
   const bool samples = asks_for_sampling || arguments.top_p || arguments.top_k;
-  for (const char* key :
-       {"num_beams", "no_repeat_ngram_size", "suppress_tokens", "begin_suppress_tokens",
-        "bad_words_ids", "min_p", "typical_p", "min_length", "min_new_tokens"}) {
-    const Setting* value = keys.find(key);
-    if (value == nullptr || value->is_null()) continue;
-    const double neutral =
-        std::string_view(key) == "num_beams" || std::string_view(key) == "typical_p" ? 1 : 0;
-    if (value->kind() == Setting::Kind::list ? !value->items().empty() : value->real() != neutral)
-      reporter.warn(fmt::format("generation_config.json has '{}', which tutti lacks", key));
-  }
   constexpr double kTopKOfTransformers = 50;
-  config.max_tokens = arguments.max_tokens;
-  config.temperature = arguments.temperature.value_or(samples ? usual("temperature", 1) : 0);
-  config.top_k = arguments.top_k.value_or(
-      std::llround(usual("top_k", asks_for_sampling ? kTopKOfTransformers : 0)));
-  config.top_p = arguments.top_p.value_or(usual("top_p", 1));
-  config.repetition_penalty = usual("repetition_penalty", 1);
-  config.seed = arguments.seed;
-  config.stop_tokens = tokenizer.stop_tokens();
-  if (std::isnan(config.temperature + config.top_p))
+  TokenSampling sampling{
+      .temperature = arguments.temperature.value_or(samples ? usual("temperature", 1) : 0),
+      .top_k = arguments.top_k.value_or(
+          std::llround(usual("top_k", asks_for_sampling ? kTopKOfTransformers : 0))),
+      .top_p = arguments.top_p.value_or(usual("top_p", 1)),
+      .min_p = usual("min_p", 0),
+      .repetition_penalty = usual("repetition_penalty", 1),
+      .no_repeat_ngram_size = std::llround(usual("no_repeat_ngram_size", 0)),
+      .stop_tokens = tokenizer.stop_tokens(),
+      .min_length =
+          keys.find("min_new_tokens") != nullptr ? 0 : std::llround(usual("min_length", 0)),
+      .min_new_tokens = std::llround(usual("min_new_tokens", 0))};
+  read_banned_tokens(keys, sampling);
+  if (std::isnan(sampling.temperature + sampling.top_p))
     throw InputError("--temperature and --top-p must be numbers");
+  return sampling;
 }
 
 void write_texts(const GenerateArguments& arguments, Backend& backend, Reporter& reporter) {
@@ -102,7 +152,9 @@ void write_texts(const GenerateArguments& arguments, Backend& backend, Reporter&
   if (!author.tokenizer)
     throw InputError(
         fmt::format("{} has no tokenizer, so its tokens are no text", arguments.model));
-  choose_sampling(arguments, *author.tokenizer, author.config, reporter);
+  author.config.max_tokens = arguments.max_tokens;
+  author.config.sampling = sampling_for(arguments, *author.tokenizer);
+  author.config.seed = arguments.seed;
   std::vector<TokenIds> prompts;
   std::vector<Detokenizer> readers;
   for (const std::string& prompt : arguments.prompts) {

@@ -16,6 +16,14 @@ TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}<|turn|>a\n{% endif %}"
 )
 PROMPTS = ["a", "what is the longest prompt of them all?"]
+# Of generation_config.json. The llama soon repeats the token 35 for ever.
+CONSTRAINTS = {
+    "suppressed": {"suppress_tokens": [35], "begin_suppress_tokens": [7, 29]},
+    "bad words": {"bad_words_ids": [[35, 35], [18]]},
+    "n-grams": {"no_repeat_ngram_size": 2},
+    "new tokens": {"eos_token_id": [1, 3, 35], "min_new_tokens": 5},
+    "length": {"eos_token_id": [1, 3, 35], "min_length": 8},
+}
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 SMALL |= {"intermediate_size": 12, "initializer_range": 0.3}

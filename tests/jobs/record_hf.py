@@ -95,11 +95,14 @@ def train(model, start, loss_of):
     return {"losses": losses, "changes": {name: round(x, 6) for name, x in moved.items()}}
 
 
-def greedy(model):
+def greedy(model, eos_token_id=(1, 3), **keys):
+    keys |= {"max_new_tokens": 24, "do_sample": False, "eos_token_id": list(eos_token_id)}
+
     def answer(prompt):
         ids = TOKENIZER(prompt, return_tensors="pt").input_ids
-        tokens = model.generate(ids, max_new_tokens=24, do_sample=False, eos_token_id=[1, 3])
-        return TOKENIZER.decode(tokens[0, ids.shape[1] :], skip_special_tokens=True)
+        new = model.generate(ids, **keys)[0, ids.shape[1] :].tolist()
+        text = [token for token in new if token not in eos_token_id]
+        return TOKENIZER.decode(text, skip_special_tokens=True)
 
     return [answer(prompt) for prompt in cases.PROMPTS]
 
@@ -118,6 +121,7 @@ def on_documents(model, part):
 def record_llama(values):
     base = transformers.AutoModelForCausalLM.from_pretrained(FOLDER / "llama")
     base.name_or_path = "llama"
+    values["constrained"] = {name: greedy(base, **keys) for name, keys in cases.CONSTRAINTS.items()}
     lora = peft.LoraConfig(r=2, lora_alpha=4, target_modules="all-linear", init_lora_weights=False)
     adapted = peft.get_peft_model(copy.deepcopy(base), lora)
     adapter = save(adapted, FOLDER / "adapter", save_embedding_layers=False)

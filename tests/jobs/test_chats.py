@@ -311,7 +311,17 @@ def test_sampling_follows_its_seed_and_its_limits(job, llama):
     assert generate(job, "llama", "--seed=1") == sampled("--seed=1", "--top-k=50")
     assert generate(job, "llama", "--temperature=0") == greedy
     edit_json(llama / "generation_config.json", num_beams=4)
-    assert "'num_beams', which tutti lacks" in job.tutti("generate", "llama", "--prompt=e").stderr
+    refusal = job.tutti("generate", "llama", "--prompt=e", status=2).stderr
+    assert "'num_beams', which tutti lacks" in refusal
+    assert generate(job, "llama", "--temperature=0") == greedy
+    edit_json(llama / "generation_config.json", num_beams=1, min_p=1)
+    assert sampled() == greedy
+
+
+@pytest.mark.parametrize("name", cases.CONSTRAINTS)
+def test_a_generation_config_bans_the_tokens_that_it_does_in_transformers(job, llama, name):
+    edit_json(llama / "generation_config.json", **cases.CONSTRAINTS[name])
+    assert generate(job, "llama") == VALUES["constrained"][name] != VALUES["llama"]["texts"]
 
 
 def test_generation_ends_with_the_context(job):

@@ -3,9 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
-#include <set>
 
 #include "core/base/philox.h"
 #include "core/graph/storage.h"
@@ -17,34 +14,6 @@
 
 namespace tutti {
 namespace {
-
-/// Leaves the `top_k` likeliest, and of those the fewest that make up `top_p` (nucleus sampling).
-void keep_likeliest(std::vector<double>& odds, const GenerationConfig& config) {
-  if (config.top_k == 0 && config.top_p >= 1) return;
-  std::vector<double> falling = odds;
-  const int64_t most =
-      config.top_k > 0 ? std::min(config.top_k, std::ssize(odds)) : std::ssize(odds);
-  std::ranges::partial_sort(falling, falling.begin() + most, std::greater());
-  double left = config.top_p * std::reduce(falling.begin(), falling.begin() + most);
-  int64_t last = 0;
-  while (last + 1 < most && (left -= falling[last]) > 0) ++last;
-  std::ranges::replace_if(odds, [&](double own) { return own < falling[last]; }, 0);
-}
-
-/// Picks a token by its logit, given a uniform number in [0, 1).
-int64_t draw_token(std::vector<double> logits, const TokenIds& earlier,
-                   const GenerationConfig& config, double uniform) {
-  for (const int64_t seen : std::set(earlier.begin(), earlier.end()))
-    logits.at(seen) *= logits[seen] < 0 ? config.repetition_penalty : 1 / config.repetition_penalty;
-  const auto likeliest = std::ranges::max_element(logits);
-  const double peak = *likeliest;
-  if (config.temperature == 0 || !std::isfinite(peak)) return likeliest - logits.begin();
-  for (double& logit : logits) logit = std::exp((logit - peak) / config.temperature);
-  keep_likeliest(logits, config);
-  std::partial_sum(logits.begin(), logits.end(), logits.begin());
-  const auto found = std::ranges::upper_bound(logits, uniform * logits.back()) - logits.begin();
-  return std::min(found, std::ssize(logits) - 1);
-}
 
 int64_t longest_of(const std::vector<TokenIds>& texts) {
   return std::ssize(*std::ranges::max_element(texts, {}, &TokenIds::size));
@@ -166,9 +135,10 @@ void generate(Module& model, const std::vector<TokenIds>& prompts, const Generat
     for (size_t i = 0; i < texts.size(); ++i) {
       if (!is_open[i]) continue;
       const RandomStream random{config.seed, random_site("task.sample"), i};
-      const int64_t token = draw_token(select(logits, 0, static_cast<int64_t>(i)).values(),
-                                       texts[i], config, random.word(texts[i].size()) * 0x1p-32);
-      const bool stops = std::ranges::count(config.stop_tokens, token) > 0;
+      const int64_t token =
+          draw_token(select(logits, 0, static_cast<int64_t>(i)).values(), texts[i], step,
+                     config.sampling, random.word(texts[i].size()) * 0x1p-32);
+      const bool stops = std::ranges::count(config.sampling.stop_tokens, token) > 0;
       if (!stops) sink(i, texts[i].emplace_back(token));
       is_open[i] = !stops && (config.window || std::ssize(texts[i]) < context);
     }

@@ -6,17 +6,14 @@
 #include "core/graph/backend.h"
 #include "io/data/dataset/preparation.h"
 #include "io/data/text/chat_tokenizer.h"
+#include "train/tasks/token_sampling.h"
 
 namespace tutti {
 
 struct GenerationConfig {
   int64_t max_tokens = 0;
-  double temperature = 0;  ///< At 0 the likeliest token wins.
-  int64_t top_k = 0;       ///< 0: all.
-  double top_p = 1;
-  double repetition_penalty = 1;
+  TokenSampling sampling;
   uint64_t seed = 0;
-  TokenIds stop_tokens;
   /// The model's training length, if it is to go on beyond that from the latest tokens. Otherwise
   /// generation ends with the model's context.
   std::optional<int64_t> window;

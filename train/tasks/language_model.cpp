@@ -93,7 +93,7 @@ class LanguageModel final : public Supervised {
     TokenIds tokens = prompt_;
     generate(model(), {prompt_},
              {.max_tokens = settings_["sample_length"].integer(),
-              .temperature = settings_["temperature"].real(),
+              .sampling = {.temperature = settings_["temperature"].real()},
               .seed = static_cast<uint64_t>(seed),
               .window = input.shape[0],
               .token_type = input.dtype},

@@ -52,9 +52,9 @@ class PackedTask : public Task {
     Detokenizer reader(tokenizer, /*begins_text=*/false);
     generate(model(), {prompt_},
              {.max_tokens = settings_["sample_length"].integer(),
-              .temperature = settings_["temperature"].real(),
-              .seed = static_cast<uint64_t>(seed),
-              .stop_tokens = tokenizer_.value().stop_tokens()},
+              .sampling = {.temperature = settings_["temperature"].real(),
+                           .stop_tokens = tokenizer_.value().stop_tokens()},
+              .seed = static_cast<uint64_t>(seed)},
              backend, [&](size_t /*prompt*/, int64_t token) { text += reader.add(token); });
     return {".txt", text + reader.finish() + "\n"};
   }

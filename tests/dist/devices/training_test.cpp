@@ -125,8 +125,9 @@ TEST(TwoGpus, TrainAndRunDecodersOnPackedChatsAsCpusDo) {
               "");
     const auto written = [](const Job& trained, Backend& backend) {
       TokenIds tokens;
-      generate(trained.task->model(), {{1, 2, 3}, {4}}, {.max_tokens = 4, .temperature = 1},
-               backend, [&](size_t /*prompt*/, int64_t token) { tokens.push_back(token); });
+      generate(trained.task->model(), {{1, 2, 3}, {4}},
+               {.max_tokens = 4, .sampling = {.temperature = 1}}, backend,
+               [&](size_t /*prompt*/, int64_t token) { tokens.push_back(token); });
       return tokens;
     };
     EXPECT_EQ(written(on_gpu, gpu.backend), written(on_cpu, cpu_backend()));
