@@ -236,6 +236,48 @@ def test_a_dict_goes_in_and_the_models_own_loss_comes_out():
     assert run.metrics["loss"][0] == pytest.approx(module(x, y, 0.2)["loss"].item(), 1e-5)
 
 
+LOSSES = {
+    "selected": lambda z, y: functional.cross_entropy(z[y >= 0], y[y >= 0]),
+    "weighted and smoothed": lambda z, y: functional.cross_entropy(
+        z, y, torch.tensor([1, 2, 0.5, 3]), label_smoothing=0.2
+    ),
+    "probabilities": lambda z, y: functional.cross_entropy(
+        z, (y[:, None].clamp(min=0) * torch.arange(4.0)).softmax(1), label_smoothing=0.1
+    ),
+    "masked_select": lambda z, y: z.square().masked_select((y >= 0)[:, None]).mean(),
+    "distribution": lambda z, y: (
+        -torch.distributions.Normal(z[:, 0], z[:, 1].exp()).log_prob(y.clamp(min=0).float()).mean()
+    ),
+    "small numbers": lambda z, y: 1e7 * ((1e-7 * z * z).log1p() + (1e-7 * z).expm1()).mean(),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_that_pytorchs_exporter_cannot_write_trains_as_in_pytorch(name):
+    class Model(nn.Linear):
+        def forward(self, features, labels):
+            return LOSSES[name](super().forward(features), labels)
+
+    module = Model(3, 4)
+    x, y = torch.randn(BATCH, 3), torch.tensor([0, 1, 3, -100, 2, -100])
+    tutti.export_torch(module, (x, y), "net.onnx")
+    keys = {"data.train.inputs": {"features": "x.npy"}, "data.train.targets": {"labels": "y.npy"}}
+    run = train(x, y, ranks=2, loss="model", **keys)
+    optimizer = torch.optim.SGD(module.parameters(), RATE, weight_decay=0.01)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        module(x, y).backward()
+        optimizer.step()
+    torch.testing.assert_close(run.state_dict(), dict(module.state_dict()), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["mean", "sum", "max"])
+def test_an_embedding_bag_leaves_its_padding_out(mode):
+    x = torch.randint(3, (BATCH, 4))
+    x[0] = 0
+    assert_trains_alike(nn.EmbeddingBag(3, 2, mode=mode, padding_idx=0), x, x)
+
+
 def test_the_module_and_the_random_state_are_left_as_they_were():
     module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout()).bfloat16().eval()
     before, x = copy.deepcopy(module.state_dict()), torch.randn(4, 3).bfloat16()

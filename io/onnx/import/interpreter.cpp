@@ -8,6 +8,7 @@
 #include "core/graph/context.h"
 #include "io/onnx/import/operators.h"
 #include "io/onnx/import/patterns.h"
+#include "io/onnx/import/selections.h"
 
 namespace tutti::onnx_import {
 namespace {
@@ -32,6 +33,12 @@ void require_modest(const Graph& graph, int first) {
           fmt::format("it needs a tensor {}, and the limit is 2^34 elements", to_string(type)));
     }
   }
+}
+
+OnnxValues lower_plainly(const Operator& row, NodeView node) {
+  const OnnxValues results = row.lower(node).values;
+  node.require_all_used(results.size());
+  return results;
 }
 
 void collect_unsupported(const OnnxGraph& graph, std::map<std::string, Names>& found) {
@@ -111,16 +118,16 @@ void Interpreter::run(const OnnxNode& node, Scope& scope) {
     spend(1);
     const Operator* row = find_operator(node.type);
     if (row == nullptr || !node.domain.empty()) refuse(node.type, "it is not supported");
-    NodeView view(node, scope, *this);
-    const OnnxValues results = row->lower(view).values;
-    view.require_all_used(results.size());
+    const bool selects = meets_selection(node, scope, folder_);
+    const OnnxValues results = selects ? lower_selected(*row, node, scope, *this)
+                                       : lower_plainly(*row, NodeView(node, scope, *this));
     require_modest(graph, first);
     for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
       if (!node.outputs[i].empty()) scope.bind(node.outputs[i], {results[i], &node});
     }
-    if (const Tensor whole = recognise(node, scope, folder_); whole.defined()) {
+    // A pattern would be traced again from rows that no mask has been put over.
+    if (const Tensor whole = selects ? Tensor() : recognise(node, scope, folder_); whole.defined())
       scope.bind(node.outputs[0], {whole, &node});
-    }
   } catch (const Error& error) {
     const std::string_view message = error.what();
     if (message.find(" in '") != std::string_view::npos) throw InputError(error.what());
@@ -131,7 +138,13 @@ void Interpreter::run(const OnnxNode& node, Scope& scope) {
 OnnxValues Interpreter::finish(const OnnxGraph& graph, Scope& scope) {
   for (const OnnxNode& node : graph.nodes) run(node, scope);
   OnnxValues outputs;
-  for (const Port& output : graph.outputs) outputs.push_back(scope[output.name].value);
+  for (const Port& output : graph.outputs) {
+    if (!outputs.emplace_back(scope[output.name].value).selection) continue;
+    throw InputError(fmt::format(
+        "the size of the output '{}' depends on the data, as that of x[mask] does, and training "
+        "needs it to follow from shapes and constants alone",
+        output.name));
+  }
   return outputs;
 }
 

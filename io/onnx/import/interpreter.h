@@ -11,6 +11,8 @@
 
 namespace tutti::onnx_import {
 
+struct Selection;
+
 /// A tensor, a sequence of them, or nothing.
 struct OnnxValue {
   OnnxValue() = default;
@@ -21,6 +23,7 @@ struct OnnxValue {
 
   Tensor tensor;
   std::shared_ptr<const Tensors> sequence;
+  std::shared_ptr<const Selection> selection;  ///< If only some of the tensor's rows count.
 };
 using OnnxValues = std::vector<OnnxValue>;
 

@@ -74,6 +74,10 @@ Shape joined(Shape head, const Shape& tail);
 
 /// The square root of a sum of squares. Its gradient at 0 is 0, as for PyTorch's norms and `std`.
 Tensor root_of_squares(const Tensor& total);
+/// The coordinates [rank, count] in x of row-major positions.
+Tensor coordinates_of(const Tensor& positions, const Tensor& x);
+/// Either of ONNX's losses, over the targets for which a mask that broadcasts to them is true.
+Tensor classification_loss(NodeView& node, const Tensor& is_counted);
 /// Reverses the first `lengths[n]` steps of each sequence n.
 Tensor reversed_within(const Tensor& x, int time_axis, int batch_axis, const Tensor& lengths);
 /// The pieces of x along an axis, which their sizes must fill.

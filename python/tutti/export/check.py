@@ -64,7 +64,10 @@ class Check:
             f"the output '{name}'": torch.from_numpy(numpy.load(results / f"output_{i}.npy"))
             for i, name in enumerate(names)
         }
-        hint = "a branch on `self.training` does that, since only its training side is exported"
+        hint = (
+            "a branch on `self.training` would do that, since only its training side is exported;"
+            " if there is none, ONNX's form of some call differs from PyTorch's"
+        )
         self._compare(ours, reference, "in evaluation", hint)
 
     def training_step(self, inputs: Tensors, hint: str) -> None:

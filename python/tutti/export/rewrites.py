@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
@@ -23,6 +24,8 @@ from tutti.errors import Error
 from tutti.export import ops
 
 SELU_SATURATION = -1.7580993408473766
+# Below this, three terms of a series are closer than float32's rounding of 1 + x.
+SMALL = 0.02
 # Where each of ONNX's gates is among PyTorch's.
 GATES = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn_tanh": (0,), "rnn_relu": (0,)}
 
@@ -130,16 +133,67 @@ def _embedding(
     return torch.where((indices == padding_idx % len(weight)).unsqueeze(-1), _detach(rows), rows)
 
 
+def _embedding_bag(
+    indices: Tensor, weight: Tensor, *, padding_idx: int | None = None, **keys: Any
+) -> Any:
+    """PyTorch's exporter writes a loop that skips the padding, and so depends on the data."""
+    if padding_idx is None or indices.dim() != 2:
+        return NotImplemented
+    rows = _embedding(indices, weight, None, keys["max_norm"], 2, keys["scale_grad_by_freq"])
+    is_real = (indices != padding_idx % len(weight)).unsqueeze(-1)
+    if keys["mode"] == "max":
+        return torch.where(is_real.any(1), torch.where(is_real, rows, -torch.inf).amax(1), 0)
+    if keys["per_sample_weights"] is not None:
+        rows = rows * keys["per_sample_weights"].unsqueeze(-1)
+    total = torch.where(is_real, rows, 0).sum(1)
+    return total if keys["mode"] == "sum" else total / is_real.sum(1).clamp(min=1)
+
+
 def _cross_entropy(
     logits: Tensor, target: Tensor, *, label_smoothing: float = 0.0, **keys: Any
 ) -> Any:
-    """PyTorch's exporter would leave the label smoothing out."""
-    if label_smoothing == 0 or target.is_floating_point() or keys["weight"] is not None:
+    """PyTorch's exporter would leave the label smoothing out, and fails on `logits[mask]`."""
+    if logits.dim() < 2 or keys["size_average"] is not None or keys["reduce"] is not None:
         return NotImplemented
-    log_probabilities = logits.log_softmax(1)
-    uniform = log_probabilities.mean(1, keepdim=True)
-    mixed = (1 - label_smoothing) * log_probabilities + label_smoothing * uniform
-    return functional.nll_loss(mixed, target, **keys)
+    if label_smoothing == 0 and not (
+        target.is_floating_point() or has_free_unbacked_symbols(logits)
+    ):
+        return NotImplemented
+    scores, weight = -logits.log_softmax(1), keys["weight"]
+    if weight is not None:
+        scores = scores * weight.view(-1, *[1] * (logits.dim() - 2))
+    if target.is_floating_point():
+        losses, counts = (scores * target).sum(1), None
+    else:
+        counts = target != keys["ignore_index"]
+        labels = target * counts
+        losses = scores.gather(1, labels.unsqueeze(1)).squeeze(1)
+    if label_smoothing != 0:
+        losses = (1 - label_smoothing) * losses + label_smoothing * scores.mean(1)
+    if counts is not None:
+        losses = torch.where(counts, losses, 0)
+        counts = counts if weight is None else weight[labels] * counts
+    if keys["reduction"] != "mean":
+        return losses.sum() if keys["reduction"] == "sum" else losses
+    return losses.mean() if counts is None else losses.sum() / counts.sum()
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x[mask]
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """ONNX has only log(1 + x), which loses a small x. Its series does not."""
+    is_small = x.abs() < SMALL
+    small = torch.where(is_small, x, 0)
+    return torch.where(is_small, small * (1 - small * (1 / 2 - small / 3)), torch.log(1 + x))
+
+
+def _expm1(x: Tensor) -> Tensor:
+    is_small = x.abs() < SMALL
+    small = torch.where(is_small, x, 0)
+    return torch.where(is_small, small * (1 + small * (1 / 2 + small / 6)), x.exp() - 1)
 
 
 def _recurrent(cell: str, x: Tensor, state: Any, weights: Sequence[Tensor], *flags: Any) -> Any:
@@ -193,7 +247,17 @@ RULES: dict[Any, Callable[..., Any]] = {
     vars(torch._C.TensorBase)["data"].__get__: _detach,
     functional.batch_norm: _batch_norm,
     functional.embedding: _embedding,
+    functional.embedding_bag: _embedding_bag,
     functional.cross_entropy: _cross_entropy,
+    torch.masked_select: _masked_select,
+    Tensor.masked_select: _masked_select,
+    torch.log1p: _log1p,
+    Tensor.log1p: _log1p,
+    torch.expm1: _expm1,
+    Tensor.expm1: _expm1,
+    # A distribution's check of its arguments, which the module's own run has passed.
+    torch._is_all_true: torch.all,
+    torch._assert_async: lambda *_: None,
     **{getattr(torch, cell): partial(_recurrent, cell) for cell in GATES},
 }
 

@@ -162,11 +162,7 @@ Tensor nonzero(NodeView& node) {
   const Tensor x = node[0];
   const Tensor flat = nonzero_positions(node, 0);
   if (x.rank() == 0) return zeros({DType::int64, {0, flat.count()}});
-  Tensors coordinates;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    coordinates.push_back(fmod(flat / element_count(sizes_of(x, axis + 1)), x.size(axis)));
-  }
-  return stack(coordinates);
+  return coordinates_of(flat, x);
 }
 
 Tensor one_hot(NodeView& node) {
@@ -189,6 +185,13 @@ Tensor reverse_sequences(NodeView& node) {
 
 }  // namespace
 
+Tensor coordinates_of(const Tensor& positions, const Tensor& x) {
+  Tensors coordinates;
+  for (int axis = 0; axis < x.rank(); ++axis)
+    coordinates.push_back(fmod(positions / element_count(sizes_of(x, axis + 1)), x.size(axis)));
+  return stack(coordinates);
+}
+
 Tensor reversed_within(const Tensor& x, int time_axis, int batch_axis, const Tensor& lengths) {
   Shape shape(x.rank(), 1);
   shape[batch_axis] = x.size(batch_axis);
@@ -199,7 +202,7 @@ Tensor reversed_within(const Tensor& x, int time_axis, int batch_axis, const Ten
 
 Operators indexing() {
   constexpr std::string_view kSized =
-      "in training, what decides the result's size must not depend on data";
+      "in training, what a mask from the data selects must end in a sum, a mean or a loss";
   return {
       {"Gather", gather_slices},
       {"GatherElements", gather_elements},
