@@ -71,7 +71,8 @@ Opening opening_of(const Setting& data, const Preparation* preparation, Indexes*
           .wants_float64 = version > 1 && begins_by_normalizing(data["transforms"]),
           .version = version,
           .text_limits = limits.text,
-          .may_embed = limits.takes_embeddings};
+          .may_embed = limits.takes_embeddings,
+          .takes_nan_targets = limits.takes_nan_targets};
 }
 
 SharedDataset open(const Setting& source, const Opening& opening) {

@@ -24,6 +24,7 @@ struct ModelLimits {
   TextLimits text;
   bool takes_embeddings = true;
   std::optional<RecordedPreparation> recorded;
+  bool takes_nan_targets = false;
 };
 
 struct JobData {

@@ -34,9 +34,11 @@ struct TableTop {
     const auto is_image = [&](const Cells& row) {
       if (holds_bytes(row[place])) return Image::recognizes(tables.bytes_of(0, row[place]));
       const Setting& given = settings["image_root"];
-      const auto root = given.is_null() ? find_image_root(files.path(0), row[place]) : given.path();
+      const auto root =
+          given.is_null() ? find_image_folder(files.path(0), row[place]) : given.path();
       try {
-        return root && has_image_extension(find_image(*root, row[place]));
+        return root &&
+               has_image_extension(find_image(files.path(0).parent_path() / *root, row[place]));
       } catch (const BadSample&) {
         return false;
       }

@@ -302,3 +302,12 @@ def test_named_classes_are_not_regressed_on(job, names):
     job.config["data"]["train"] = TABLE
     assert "use cross_entropy" in job.train("loss=mse", "model.outputs=1", status=2).log
     job.train("loss=cross_entropy", f"model.outputs={len(names)}")
+
+
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [("notes", [f"asked for {name}" for name in NAMES[:9]]), ("a", ["ring 555-123-4567 first"])],
+)
+def test_a_few_notes_among_stock_phrases_are_no_categories(tmp_path, name, own):
+    column(tmp_path, ["no remarks", "fine", "all well"] * 70 + own, name)
+    assert "holds identifiers" in refusal(tmp_path, TABLE)

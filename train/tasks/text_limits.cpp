@@ -104,8 +104,10 @@ JobData open_data_for_model(const Setting& config, Indexes* indexes) {
   }
   data.set("train", source);
   const bool takes_embeddings = file == nullptr && config["model"].find("hf") == nullptr;
+  const bool has_own_loss = config["loss"]["name"].is("model");
   return open_as_model_records(config, indexes, [&](const auto& recorded) {
-    return open_data(data, config["seed"].integer(), indexes, {limits, takes_embeddings, recorded});
+    return open_data(data, config["seed"].integer(), indexes,
+                     {limits, takes_embeddings, recorded, has_own_loss});
   });
 }
 

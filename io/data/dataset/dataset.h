@@ -177,7 +177,8 @@ struct Opening {
   bool wants_float64 = false;
   int version = kPreparationVersion;  ///< Of the rules to read by.
   TextLimits text_limits;
-  bool may_embed = true;  ///< Whether the model can be given a `kCategoriesField`.
+  bool may_embed = true;           ///< Whether the model can be given a `kCategoriesField`.
+  bool takes_nan_targets = false;  ///< Whether it computes its own loss, which may mask them.
 
   /// The training set's `Dataset::fitted`, or null if this is it, or is of another format.
   const Setting* fitted(const Setting& settings) const;

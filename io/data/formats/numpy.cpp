@@ -67,24 +67,52 @@ void for_each_field(const Setting& key, const Field& lone,
   }
 }
 
-std::unique_ptr<Dataset> open_npy(const Setting& settings, const Opening& /*opening*/) {
-  auto dataset = std::make_unique<ArrayDataset>();
-  const auto add = [&](const Field& field, const Setting& file) {
-    dataset->add(field, file, read_npy);
-  };
-  for_each_field(settings["inputs"], {.name = "input"}, add);
-  for_each_field(settings["targets"], {.name = "target", .role = Field::Role::target}, add);
-  return dataset;
-}
+class NumpyArrays : public ArrayDataset {
+ public:
+  Setting fitted() const override { return fitted_; }
 
-class Npz final : public ArrayDataset {
+ protected:
+  /// A model that computes its own loss gets the rows without a target too, and so does any other
+  /// data for it.
+  void settle_unlabelled(const Setting& settings, const Opening& opening) {
+    if (opening.version == 1 || !opening.reads_targets) return;
+    const std::vector<int64_t> rows = unlabelled_rows();
+    const Setting* trained = opening.fitted(settings);
+    const bool keeps_them = opening.takes_nan_targets ||
+                            (trained != nullptr && trained->find("keeps_unlabelled") != nullptr);
+    if (!keeps_them) leave_out_unlabelled(rows);
+    if (keeps_them && !rows.empty()) record("keeps_unlabelled", true);
+  }
+
+  void record(std::string key, Setting value) {
+    if (fitted_.is_null()) fitted_ = Setting::map();
+    fitted_.set(std::move(key), std::move(value));
+  }
+
+ private:
+  Setting fitted_;
+};
+
+class Npy final : public NumpyArrays {
+ public:
+  Npy(const Setting& settings, const Opening& opening) {
+    const auto add_file = [&](const Field& field, const Setting& file) {
+      add(field, file, read_npy);
+    };
+    for_each_field(settings["inputs"], {.name = "input"}, add_file);
+    for_each_field(settings["targets"], {.name = "target", .role = Field::Role::target}, add_file);
+    settle_unlabelled(settings, opening);
+  }
+};
+
+class Npz final : public NumpyArrays {
  public:
   Npz(const Setting& settings, const Opening& opening) {
     const Setting* trained = opening.fitted(settings);
     const Setting& names = trained != nullptr && settings["inputs"].is_null() ? *trained : settings;
     if (names["inputs"].is_null())
       settings.reject("say which array the model takes, as in 'inputs: x'");
-    fitted_ = Setting::map({{"inputs", names["inputs"]}, {"targets", names["targets"]}});
+    for (const char* key : {"inputs", "targets"}) record(key, names[key]);
     const auto add_member = [&](const Field& field, const Setting& name) {
       add(field, settings["path"],
           [&](const std::filesystem::path& path) { return read_member(path, name.text()); });
@@ -92,12 +120,8 @@ class Npz final : public ArrayDataset {
     for_each_field(names["inputs"], {.name = "input"}, add_member);
     if (opening.reads_targets)
       for_each_field(names["targets"], {.name = "target", .role = Field::Role::target}, add_member);
+    settle_unlabelled(settings, opening);
   }
-
-  Setting fitted() const override { return fitted_; }
-
- private:
-  Setting fitted_;
 };
 
 }  // namespace
@@ -112,7 +136,7 @@ void add_numpy_formats(DataFormats& formats) {
        "NumPy arrays whose first axis counts the samples. They reach the model as they are stored.",
        {files("inputs", "One array, or one for each input's name."),
         files("targets", "One array, or one for each target's name.").defaults_to(nullptr)}},
-      open_npy);
+      construct<Npy>);
   const auto members = [](std::string name) {
     return either(std::move(name), "An array's name, a list of them, or one for each field's name.",
                   {text(), list({}, {}, text()).at_least(1), named({}, {}, text()).at_least(1)})

@@ -135,6 +135,31 @@ size_t count_filled(const Cells& cells) {
   return filled;
 }
 
+bool has_number(const Cells& cells) {
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (number_in_any_dialect(cells[i])) return true;
+  }
+  return false;
+}
+
+bool is_whole_numbers(const Cells& cells) {
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i].find_first_not_of("-0123456789") != std::string_view::npos) return false;
+  }
+  return true;
+}
+
+/// Whether what was taken for the header is rather a title above this row. A title has a cell or
+/// two, even if a spreadsheet has padded it with empty ones. A row of data must not win over a
+/// header that leaves a column unnamed, as pandas does its index, though a cell may spell a name.
+bool is_title_above(const Cells& header, const Cells& row, bool has_names_to_go_by) {
+  const size_t filled = count_filled(header);
+  const bool lies_under = row.used() <= header.used();
+  if (lies_under && has_number(row)) return false;
+  const bool may_be_data = !has_names_to_go_by || lies_under || has_number(row);
+  return count_filled(row) > (may_be_data && filled > 1 ? 2 * filled : filled);
+}
+
 /// A row that is empty, too short or too long stays so.
 void add_keys(const Dialect& dialect, Cells& cells) {
   if (!dialect.keys.empty() && cells.size() >= dialect.own_cells && cells.used() > 0)
@@ -142,16 +167,6 @@ void add_keys(const Dialect& dialect, Cells& cells) {
 }
 
 }  // namespace
-
-void TotalsWatch::see(const CsvRow& row) {
-  size_t first = 0;
-  while (first < row.cells.size() && row.cells[first].empty()) ++first;
-  const std::string_view cell = row.cells[first];
-  const auto words = {"total", "totals", "total:", "grand total", "sum", "all"};
-  const bool is_total = std::ranges::any_of(words, [&](auto word) { return spells(cell, word); });
-  count_ += is_total ? 1 : 0;
-  latest_ = is_total ? std::optional(row.line) : std::nullopt;
-}
 
 void throw_stray_quote() {
   throw BadSample(
@@ -282,7 +297,7 @@ void CsvFile::for_each_row(const CsvLayout& layout,
     if (state != State::ended) {
       cells.clear();
     } else if (cells.size() == 0 || (cells.size() > 1 && cells.repeat(layout.own_header) &&
-                                     settings_["header"].flag())) {
+                                     settings_["header"].flag() && !layout.may_equal_header)) {
       continue;
     }
     add_keys(layout.dialect, cells);
@@ -298,18 +313,14 @@ std::optional<CsvLayout> CsvFile::find_header(const Dialect& dialect,
   const int64_t last_line = layout.lines_before + kMaxTitleLines;
   std::optional<CsvLayout> found;
   for_each_row(layout, [&](const CsvRow& row) {
-    if (row.is_empty()) return true;
+    if (row.is_empty() || (row.cells.size() == 0 && settings_["header"].flag())) return true;
     if (!settings_["header"].flag()) {
       found = layout;
       for (size_t i = 1; i <= row.cells.size(); ++i) found->header.add(std::to_string(i));
       found->names = ColumnNames(found->header);
       return false;
     }
-    // A title has a cell or two, even if a spreadsheet has padded it with empty ones. Without names
-    // to go by, a row of data must not win over a header for a margin that has none.
-    const size_t filled = found ? count_filled(found->header) : 0;
-    const size_t own = count_filled(row.cells);
-    if (own > (wanted.empty() && filled > 1 ? 2 * filled : filled)) {
+    if (!found || is_title_above(found->header, row.cells, !wanted.empty())) {
       CsvLayout candidate{.dialect = dialect,
                           .header = row.cells,
                           .lines_before = row.line,
@@ -339,9 +350,11 @@ std::string CsvFile::find_number_format(CsvLayout& layout, const std::vector<std
   int64_t commas = 0;
   std::string marks;
   std::string doubtful;
-  for (const std::string& name : columns) {
-    const size_t i = layout.place_of(name);
-    for (const Cells& row : layout.first_rows) {
+  std::vector<size_t> places;
+  for (const std::string& name : columns) places.push_back(layout.place_of(name));
+  const auto look_at = [&](const Cells& row) {
+    for (const size_t i : places) {
+      if (row[i].find_first_of(".,") == std::string_view::npos) continue;
       const std::optional<double> with_point = Dialect{.has_thousands = true}.number(row[i]);
       const std::optional<double> with_comma =
           Dialect{.has_decimal_comma = true, .has_thousands = true}.number(row[i]);
@@ -355,6 +368,14 @@ std::string CsvFile::find_number_format(CsvLayout& layout, const std::vector<std
         doubtful = row[i];
       }
     }
+  };
+  std::ranges::for_each(layout.first_rows, look_at);
+  // A sorted file may begin with small whole numbers, and have 1.234 only much later.
+  if (marks.empty() && doubts_points && !places.empty() && version_ > 1) {
+    for_each_row(layout, [&](const CsvRow& row) {
+      look_at(row.cells);
+      return points == commas;
+    });
   }
   if (points == commas && !doubtful.empty()) {
     // A mark means what it did in the other file, if that had it.
@@ -447,6 +468,8 @@ CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
     layout->first_rows.push_back(row.cells);
     return layout->first_rows.size() < kFirstRows && row.end - files_.start(file_) < kFirstBytes;
   });
+  layout->may_equal_header = version_ > 1 && is_whole_numbers(layout->own_header) &&
+                             std::ranges::all_of(layout->first_rows, is_whole_numbers);
   return *layout;
 }
 

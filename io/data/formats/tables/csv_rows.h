@@ -91,7 +91,9 @@ struct CsvLayout {
   int64_t lines_before = 0;  ///< Those of the title and the header.
   std::vector<Cells> first_rows;
   ColumnNames names;
-  Cells own_header;    ///< As the file has it, without the partition's keys.
+  Cells own_header;  ///< As the file has it, without the partition's keys.
+  /// Whether a row that equals the header is a sample, as among whole numbers under 0,1,2.
+  bool may_equal_header = false;
   std::string traits;  ///< A converted file's first line, with a digit for each column.
 
   ColumnTraits traits_of(size_t place) const;
@@ -117,12 +119,13 @@ class CsvFile {
   /// A converted file begins each row with its number in the source, which stands for its line.
   /// The partition's keys become the last columns, unless the file has them.
   CsvFile(const StreamedFiles& files, size_t file, const Setting& settings, bool is_converted,
-          Partition partition)
+          Partition partition, int version)
       : files_(files),
         file_(file),
         settings_(settings),
         is_converted_(is_converted),
-        partition_(std::move(partition)) {}
+        partition_(std::move(partition)),
+        version_(version) {}
 
   /// The place of the first of the source's own columns.
   size_t first_column() const { return is_converted_ ? 1 : 0; }
@@ -152,18 +155,7 @@ class CsvFile {
   const Setting& settings_;
   bool is_converted_;
   Partition partition_;
-};
-
-/// Looks out for a spreadsheet's row of totals, which would pass for a sample.
-class TotalsWatch {
- public:
-  void see(const CsvRow& row);
-  /// That of the last row, if it alone begins with a word such as "Total".
-  std::optional<int64_t> line() const { return count_ == 1 ? latest_ : std::nullopt; }
-
- private:
-  int64_t count_ = 0;
-  std::optional<int64_t> latest_;
+  int version_;  ///< Of the rules to read by.
 };
 
 /// Throws the `BadSample` for a row with a stray quote.

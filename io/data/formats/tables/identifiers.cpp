@@ -37,7 +37,10 @@ bool is_personal_number(std::string_view cell) {
       R"(\d{3}-\d\d-\d{4}|(\+?1[-. ])?(\d{3}[-.]|\(\d{3}\) ?)\d{3}[-.]\d{4}|)"
       R"(\+\d{1,3}([- ]\(?\d+\)?){0,3}[- ]\d{4,8})$)",
       std::regex::icase);
-  return std::ranges::count_if(cell, is_digit) >= kLeastDigits && holds(cell, pattern);
+  static const std::regex among_words(
+      R"([a-z:,] (\d{3}-\d\d|\d{3}[-.]\d{3}|\(\d{3}\) ?\d{3})[-.]\d{4}([ .,]|$))");
+  return std::ranges::count_if(cell, is_digit) >= kLeastDigits &&
+         (holds(cell, pattern) || holds(cell, among_words));
 }
 
 /// Sentences, and more of them than a question has answers.
@@ -195,6 +198,12 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   if (values.size() > 2 && holds(words, name)) return true;
   if (values.size() >= kFewValues && holds(words, role)) return true;
   if (is_free_text(values)) return true;
+  // Most rows may have a stock phrase, and the rest a few words of somebody's own.
+  static const std::regex notes("(^| )(notes?|comments?|remarks?|memos?|feedback|messages?)$");
+  const auto has_words = [](std::string_view value) { return value.find(' ') != value.npos; };
+  if (values.size() >= kFewValues && holds(words, notes) &&
+      2 * std::ranges::count_if(values, has_words) > std::ssize(values))
+    return true;
   if (holds(words, place_or_firm)) return false;
   if (are_street_addresses(values)) return true;
   // No list has every name, and a few places and brands are named as people are.

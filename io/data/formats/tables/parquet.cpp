@@ -15,8 +15,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "io/data/formats/tables/parquet_times.h"
 
@@ -171,7 +173,30 @@ nlohmann::json index_columns(const parquet::FileMetaData& file) {
   return pandas.contains("index_columns") ? pandas["index_columns"] : nlohmann::json::array();
 }
 
-void read_group(parquet::arrow::FileReader& file, int group, int64_t first, CellVisitor& visitor) {
+/// Evenly spaced numbers, which pandas stores as no column but as a range in the metadata.
+struct RangeIndex {
+  std::string name;
+  int64_t start;
+  int64_t step;
+};
+
+/// Nothing unless it has a name of its own, and is still that of the file's rows.
+std::optional<RangeIndex> named_range(const nlohmann::json& index, int64_t rows,
+                                      const arrow::Schema& schema) {
+  if (!index.is_array() || index.size() != 1 || !index[0].contains("name") ||
+      !index[0]["name"].is_string())
+    return std::nullopt;
+  RangeIndex range{index[0]["name"], index[0].value("start", int64_t{0}),
+                   index[0].value("step", int64_t{1})};
+  const double span = index[0].value("stop", 0.0) - static_cast<double>(range.start);
+  if (std::ceil(span / static_cast<double>(range.step)) != static_cast<double>(rows) ||
+      !schema.GetAllFieldIndices(range.name).empty())
+    return std::nullopt;
+  return range;
+}
+
+void read_group(parquet::arrow::FileReader& file, int group, int64_t first,
+                const std::optional<RangeIndex>& range, CellVisitor& visitor) {
   constexpr int64_t kBatchBytes = int64_t{4} << 20;
   constexpr int64_t kMostRows = 4096;
   const auto facts = file.parquet_reader()->metadata()->RowGroup(group);
@@ -187,8 +212,10 @@ void read_group(parquet::arrow::FileReader& file, int group, int64_t first, Cell
         columns.push_back(reader_of_column(batch->column(i), *batch->schema()->field(i)));
     }
     for (int64_t row = 0; row < batch->num_rows(); ++row) {
-      visitor.begin_row(first + count++);
+      const int64_t number = first + count++;
+      visitor.begin_row(number);
       for (const CellReader& column : columns) column(row, visitor);
+      if (range) visitor.text(std::to_string(range->start + ((number - 1) * range->step)));
     }
   }
   if (count != facts->num_rows()) throw std::runtime_error("some of them are missing");
@@ -213,13 +240,19 @@ extern "C" void tutti_read_parquet(const std::string& path, CellVisitor& visitor
           {.is_index = std::find(index.begin(), index.end(), field->name()) != index.end(),
            .has_texts = holds_texts(*field->type())});
     }
+    const std::optional<RangeIndex> range =
+        named_range(index, file->parquet_reader()->metadata()->num_rows(), *schema);
+    if (range) {
+      names.push_back(range->name);
+      traits.push_back({.is_index = true});
+    }
     visitor.header(names, traits);
     for (int64_t group = 0, first = 1; group < file->num_row_groups(); ++group) {
       const int64_t rows =
           file->parquet_reader()->metadata()->RowGroup(static_cast<int>(group))->num_rows();
       place = fmt::format("rows {} to {}, its row group {}, cannot be read", first,
                           first + rows - 1, group);
-      read_group(*file, static_cast<int>(group), first, visitor);
+      read_group(*file, static_cast<int>(group), first, range, visitor);
       first += rows;
     }
   } catch (const std::exception& error) {

@@ -236,7 +236,7 @@ Partition partition_of(const std::filesystem::path& file) {
 StreamedFiles::Converter table_converter(const Setting& settings, const std::string& sets) {
   return [&settings, sets](const std::filesystem::path& file) {
     const Partition partition = partition_of(file);
-    std::string recipe = "traits and rows";
+    std::string recipe = "traits, index and rows";
     for (const auto& [name, value] : partition) recipe += fmt::format(" {}={}", name, value);
     if (!sets.empty()) recipe += " with sets in " + sets;
     if (is_parquet(file, settings))
@@ -254,7 +254,7 @@ TableFiles::TableFiles(const StreamedFiles& files, const Setting& settings, int 
     : files_(files),
       settings_(settings),
       of_copies_(settings),
-      reads_csv_keys_(version > 1),
+      version_(version),
       byte_files_(files.count()) {
   for (size_t file = 0; file < files.count(); ++file)
     is_parquet_.push_back(is_parquet(files.path(file), settings));
@@ -268,8 +268,13 @@ TableFiles::TableFiles(const StreamedFiles& files, const Setting& settings, int 
 
 CsvFile TableFiles::operator[](size_t file) const {
   const bool is_converted = is_parquet_[file] || settings_["format"].is("jsonl");
-  return {files_, file, is_converted ? of_copies_ : settings_, is_converted,
-          !is_converted && reads_csv_keys_ ? partition_of(files_.path(file)) : Partition()};
+  // Release 0.1 read CSV files without their partitions.
+  return {files_,
+          file,
+          is_converted ? of_copies_ : settings_,
+          is_converted,
+          !is_converted && version_ > 1 ? partition_of(files_.path(file)) : Partition(),
+          version_};
 }
 
 std::string TableFiles::place(size_t file, int64_t number) const {

@@ -42,8 +42,8 @@ class TableFiles {
  private:
   const StreamedFiles& files_;
   Setting settings_;
-  Setting of_copies_;    ///< The same, for the dialect that conversion writes.
-  bool reads_csv_keys_;  ///< Release 0.1 read CSV files without their partitions.
+  Setting of_copies_;  ///< The same, for the dialect that conversion writes.
+  int version_;
   std::vector<bool> is_parquet_;
   mutable std::mutex mutex_;
   mutable std::vector<std::filesystem::path> byte_files_;  ///< Made when first needed.

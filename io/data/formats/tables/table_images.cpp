@@ -27,6 +27,17 @@ std::vector<std::filesystem::path> images_named(const std::filesystem::path& roo
   return found;
 }
 
+/// The names of the folders among a folder's first entries.
+std::vector<std::filesystem::path> first_folders(const std::filesystem::path& parent, int entries) {
+  std::vector<std::filesystem::path> names;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(parent, unreadable)) {
+    if (entries-- == 0) break;
+    if (entry.is_directory(unreadable)) names.push_back(entry.path().filename());
+  }
+  return names;
+}
+
 }  // namespace
 
 std::filesystem::path find_image(const std::filesystem::path& root, std::string_view cell) {
@@ -39,32 +50,36 @@ std::filesystem::path find_image(const std::filesystem::path& root, std::string_
                               found[0].string(), found[1].string(), root.string()));
 }
 
-std::optional<std::filesystem::path> find_image_root(const std::filesystem::path& table,
-                                                     std::string_view cell) {
+std::optional<std::filesystem::path> find_image_folder(const std::filesystem::path& table,
+                                                       std::string_view cell) {
   const std::string name = table.filename();
   const std::string stem = name.substr(0, name.find('.'));
-  const auto has_it = [&](const std::filesystem::path& root) {
-    return !images_named(root, std::string(cell)).empty();
-  };
   const std::filesystem::path parent = table.parent_path();
-  for (const std::string& folder : {stem, stem + "_images", std::string()}) {
-    if (has_it(parent / folder)) return parent / folder;
+  const auto has_it = [&](const std::filesystem::path& folder) {
+    return !images_named(parent / folder, std::string(cell)).empty();
+  };
+  for (const std::string& folder : {stem, stem + "_images"}) {
+    if (has_it(folder)) return folder;
+    // An archive that was unpacked into a folder of its own name.
+    if (const auto inner = std::filesystem::path(folder) / folder; has_it(inner)) return inner;
   }
+  if (has_it({})) return std::filesystem::path();
   // Images for training and for testing are often numbered alike, so no folder is preferred.
-  constexpr int kMostEntries = 256;
-  std::set<std::filesystem::path> roots;
-  if (has_it(parent / "images")) roots.insert(parent / "images");
-  std::error_code unreadable;
-  int entries = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(parent, unreadable)) {
-    if (++entries > kMostEntries) break;
-    if (entry.is_directory(unreadable) && has_it(entry.path())) roots.insert(entry.path());
+  constexpr int kMostBeside = 256;
+  constexpr int kMostWithin = 4;
+  std::set<std::filesystem::path> found;
+  if (has_it("images")) found.insert("images");
+  for (const std::filesystem::path& folder : first_folders(parent, kMostBeside)) {
+    if (has_it(folder)) found.insert(folder);
+    for (const std::filesystem::path& inner : first_folders(parent / folder, kMostWithin)) {
+      if (has_it(folder / inner)) found.insert(folder / inner);
+    }
   }
-  if (roots.empty()) return std::nullopt;
-  if (roots.size() == 1) return *roots.begin();
+  if (found.empty()) return std::nullopt;
+  if (found.size() == 1) return *found.begin();
   throw InputError(fmt::format("{}: both {} and {} have the image {}; set 'image_root' to one",
-                               table.string(), roots.begin()->string(), roots.rbegin()->string(),
-                               excerpt(cell)));
+                               table.string(), (parent / *found.begin()).string(),
+                               (parent / *found.rbegin()).string(), excerpt(cell)));
 }
 
 }  // namespace tutti

@@ -13,10 +13,11 @@ namespace tutti {
 /// none.
 std::filesystem::path find_image(const std::filesystem::path& root, std::string_view cell);
 
-/// The folder beside a table in which a cell names an image: for train.csv that is train/,
-/// train_images/, its own folder, or else any other. Throws an `InputError` if two others have it.
-std::optional<std::filesystem::path> find_image_root(const std::filesystem::path& table,
-                                                     std::string_view cell);
+/// The folder, from a table's own, in which a cell names an image: for train.csv that is train/,
+/// train_images/, its own folder, or else any other up to two deep. Throws an `InputError` if two
+/// others have it.
+std::optional<std::filesystem::path> find_image_folder(const std::filesystem::path& table,
+                                                       std::string_view cell);
 
 /// Surveys and decodes them as the formats of images do.
 class TableImages final : public ImageDataset {

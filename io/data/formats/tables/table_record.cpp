@@ -38,11 +38,16 @@ TableBinding TableBinding::find(const TableSchema& schema, const CsvLayout& layo
   TableBinding binding{layout.dialect, layout.header.used(), {}, version > 1};
   for (size_t i = 0; i < layout.header.size(); ++i)
     binding.keeps_blanks = binding.keeps_blanks && layout.header.with_blanks(i) == layout.header[i];
+  std::map<size_t, std::string> names;  // Case is ignored, so t might serve for T as well.
   for (const std::string& name : schema.names()) {
     const std::span<const size_t> found = layout.names.find(layout.header[layout.place_of(name)]);
     if (found.size() > 1) {
       throw InputError(fmt::format("{} has {} columns named {}; rename them", file, found.size(),
                                    excerpt(name)));
+    }
+    if (const auto first = names.emplace(found.front(), name).first; first->second != name) {
+      throw InputError(fmt::format("{} has one column for both {} and {}; it needs each of them",
+                                   file, excerpt(first->second), excerpt(name)));
     }
     binding.places.push_back(static_cast<int64_t>(found.front()));
   }

@@ -8,6 +8,7 @@
 #include "io/data/dataset/words.h"
 #include "io/data/formats/tables/table_fit.h"
 #include "io/data/formats/tables/table_images.h"
+#include "io/data/formats/tables/totals_watch.h"
 #include "io/data/text/unicode.h"
 
 namespace tutti {
@@ -228,11 +229,10 @@ class TableScan {
       found.numbers.add(record.target_number(i), record.target(i));
   }
 
-  std::string find_image_folder(size_t file, const CsvLayout& layout) const {
+  std::string image_folder_of(size_t file, const CsvLayout& layout) const {
     for (size_t i = 0; schema_.image && !given_root_ && i < layout.first_rows.size(); ++i) {
       const std::string_view cell = layout.first_rows[i][layout.place_of(*schema_.image)];
-      if (const auto root = find_image_root(rows_.source().path(file), cell))
-        return root->filename();
+      if (const auto folder = find_image_folder(rows_.source().path(file), cell)) return *folder;
     }
     return {};
   }
@@ -257,7 +257,7 @@ class TableScan {
     const std::optional<DateOrder> order = table.find_date_order(layout, dates, schema_.date_order);
     layout.dialect.date_order = order.value_or(DateOrder::dmy);
     if (!schema_.date_order && opening.preparation == nullptr) schema_.date_order = order;
-    found.image_folders.push_back(find_image_folder(file, layout));
+    found.image_folders.push_back(image_folder_of(file, layout));
     TableBinding& binding = bindings_.emplace_back(
         TableBinding::find(schema_, layout, rows_.source().path(file), opening.version));
     binding.is_converted = table.first_column() > 0;
@@ -276,7 +276,7 @@ class TableScan {
     const bool keeps_empty_rows = takes_empty_rows();
     const bool is_fitted = opening.fitted(settings) != nullptr;
     bool is_first = true;
-    TotalsWatch totals;
+    TotalsWatch totals(layout.dialect, opening.version);
     table.for_each_row(layout, [&](const CsvRow& row) {
       const TableRecord record(schema_, binding, row.cells);
       const auto where = [&] { return tables_.place(file, row.line); };
