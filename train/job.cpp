@@ -13,6 +13,7 @@
 #include "train/job_options.h"
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
+#include "train/step/train_step.h"
 #include "train/tasks/coupling.h"
 #include "train/tasks/model_factory.h"
 #include "train/tasks/probes.h"
@@ -242,6 +243,17 @@ void Job::require_separable(const StepPlan& chosen, const std::vector<int>& labe
                              chosen.micro_batch_size(static_cast<int>(labels.size())),
                              config["loss"]);
   }
+}
+
+void Job::require_batch_statistics(const TrainStep& built) const {
+  const bool is_pooled =
+      sync.has_global_batch_norm && sampler.batch_size(0) > built.plan().config.micro_batches;
+  if (is_pooled || preparation.version == 1 ||
+      std::ranges::none_of(built.objective_steps(), &ObjectiveStep::normalizes_lone_values))
+    return;
+  config["train"]["batch_size"].reject(
+      "a batch norm would see one value for each channel, and so give only its bias; raise it, use "
+      "fewer ranks or micro-batches, or on several ranks set sync.batch_norm");
 }
 
 Facts Job::identity() const {

@@ -9,6 +9,8 @@
 
 namespace tutti {
 
+class TrainStep;
+
 /// Building it writes nothing and sends nothing, and every fault in the config or the data is an
 /// `InputError`.
 struct Job {
@@ -25,6 +27,8 @@ struct Job {
   std::vector<int> group_labels(const std::vector<int>& hosts) const;
   /// Throws an `InputError` if cutting the batch so would change the loss.
   void require_separable(const StepPlan& chosen, const std::vector<int>& labels) const;
+  /// Throws one if it leaves a batch norm nothing to take statistics of.
+  void require_batch_statistics(const TrainStep& built) const;
 
   /// What a resumed run must have in common with its checkpoint: the settings that are not
   /// operational, and the training data's fingerprint.

@@ -60,6 +60,14 @@ class RunningTrial {
     if (status == static_cast<int>(ExitStatus::stopped) || is_stopping_)
       return reporter.say(name_ + " has stopped");
     const std::string cause = cause_of_failure(status);
+    if (const std::optional<RunStatus> earlier = RunStatus::read(run_);
+        status == static_cast<int>(ExitStatus::bad_input) && earlier &&
+        earlier->state == "finished") {
+      throw InputError(fmt::format(
+          "{} finished earlier, and is now refused, so new trials could not be compared with it; "
+          "give the sweep another 'output'. The cause: {}",
+          name_, cause));
+    }
     reporter.warn(
         fmt::format("{} has failed: {}; its log is {}", name_, cause, log_path_.string()));
     // A trial that was refused has written nothing.

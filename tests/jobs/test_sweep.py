@@ -127,3 +127,13 @@ def test_a_wrong_sweep_is_refused_before_any_trial(job, settings, message):
     job.config["sweep"] = settings
     assert message in sweep(job, status=2).stderr
     assert not list(job.folder.glob("run/trial-*"))
+
+
+def test_new_trials_are_not_ranked_against_those_of_other_data(job, evaluation):
+    job.config["sweep"] = {"grid": {"optimizer.lr": [0.1]}}
+    sweep(job)
+    x, y = job.samples(96)
+    job.set_data("train", -x, y)
+    job.config["sweep"] = {"grid": {"optimizer.lr": [0.1, 0.2]}}
+    assert "trial-0 finished earlier, and is now refused" in sweep(job, status=2).stderr
+    assert not (job.folder / "run/trial-1").exists()

@@ -116,9 +116,12 @@ void ObjectiveStep::survey(const Variables& candidates, Backend& backend) {
   std::ranges::copy_if(
       plan_.task.model().parameters(), std::back_inserter(assigned_),
       [&](const Variable& own) { return own.is_frozen() && trace.has_written(own); });
-  uses_batch_statistics_ = std::ranges::any_of(trace.graph().nodes, [&](const Node& node) {
-    return is<op::BatchNorm>(node.op) && !is_stored(trace.graph().producer(node.inputs[3]).op);
-  });
+  for (const Node& node : trace.graph().nodes) {
+    if (!is<op::BatchNorm>(node.op) || is_stored(trace.graph().producer(node.inputs[3]).op))
+      continue;
+    uses_batch_statistics_ = true;
+    normalizes_lone_values_ |= node.types[0].count() == node.types[0].shape[1];
+  }
   if (terms.size() > 1)
     term_weights_ = Variable("loss.weights", {DType::float32, {std::ssize(terms) + 1}}, backend);
 }

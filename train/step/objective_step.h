@@ -34,6 +34,8 @@ class ObjectiveStep {
   /// The frozen parameters that the model assigns itself, as it might a moving average.
   const Variables& assigned() const { return assigned_; }
   bool uses_batch_statistics() const { return uses_batch_statistics_; }
+  /// Whether a micro-batch gives any batch norm only one value for each channel.
+  bool normalizes_lone_values() const { return normalizes_lone_values_; }
   /// What holds the sums over micro-batches during a step.
   Variables accumulators() const;
   SavedStates state() const;
@@ -66,6 +68,7 @@ class ObjectiveStep {
   Variables assigned_;
   Variables buffers_;  ///< All else that a step may assign.
   bool uses_batch_statistics_ = false;
+  bool normalizes_lone_values_ = false;
   std::optional<Updater> updater_;
   std::optional<LossScale> loss_scale_;
 
