@@ -269,13 +269,31 @@ def test_a_trained_batch_norm_that_tf2onnx_folded_is_named(job):
     assert "folded batch norm into 1 layers, such as 'bn/batchnorm/mul_1'" in job.train().log
 
 
+@pytest.mark.parametrize(
+    ("bound", "is_fresh"), [((6 / 64) ** 0.5, True), (0.04, True), (0.9, False)]
+)
+def test_a_head_on_a_trained_layer_gets_its_bias_if_an_initialiser_drew_it(job, bound, is_fresh):
+    """The bounds are those of he_uniform and TruncatedNormal(0.02), and one of no initialiser."""
+    first, bias, head = (f"net/{n}/ReadVariableOp:0" for n in ("a/Cast", "a/BiasAdd", "out/Cast"))
+    kernel = np.random.default_rng(0).uniform(-bound, bound, (64, 3)).astype("f")
+    body = f'p = MatMul(input, "{first}") q = Add(p, "{bias}") output = MatMul(q, "{head}")'
+    model = make(body, {first: (8, 64), bias: (64,), head: kernel})
+    model.producer_name = "tf2onnx"
+    for node, name in zip(model.graph.node, ["a/MatMul", "a/BiasAdd", "out/MatMul"], strict=True):
+        node.name = f"net/{name}"
+    use(job, model)
+    run = job.train()
+    assert ("net/out/bias" in run.tensors()) == is_fresh
+    assert ("train without a bias" in run.log) != is_fresh
+
+
 def test_an_untrained_layer_of_the_users_own_needs_a_key(job):
-    name = "own/matmul/ReadVariableOp:0"
+    name = "net/own/matmul/ReadVariableOp:0"
     model = make(f'output = MatMul(input, "{name}")', {name: np.eye(8, 3, dtype="f") * 0.73})
     model.producer_name = "tf2onnx"
-    model.graph.node[0].name = "own/matmul"
+    model.graph.node[0].name = "net/own/matmul"
     use(job, model)
-    assert "'own/' seems never to have been trained" in job.train(status=2).log
+    assert "'net/own/' seems never to have been trained" in job.train(status=2).log
     assert changed(use(job, model, train=name), job.train()) == {name}
 
 

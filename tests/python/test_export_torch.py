@@ -244,6 +244,7 @@ LOSSES = {
     "probabilities": lambda z, y: functional.cross_entropy(
         z, (y[:, None].clamp(min=0) * torch.arange(4.0)).softmax(1), label_smoothing=0.1
     ),
+    "clamped": lambda z, y: z[y >= 0].clamp(min=0).mean(),
     "masked_select": lambda z, y: z.square().masked_select((y >= 0)[:, None]).mean(),
     "distribution": lambda z, y: (
         -torch.distributions.Normal(z[:, 0], z[:, 1].exp()).log_prob(y.clamp(min=0).float()).mean()

@@ -60,19 +60,7 @@ class SelectedNode {
  public:
   SelectedNode(const OnnxNode& node, const Scope& scope, Interpreter& interpreter)
       : scope_(scope), plain_(&scope), view_(node, plain_, interpreter) {
-    for (const std::string& name : node.inputs) {
-      if (name.empty()) continue;
-      const OnnxValue& input = scope[name].value;
-      if (input.selection) note(*input.selection);
-      has_weight_ = has_weight_ || (!input.selection && input.tensor.defined() &&
-                                    is_floating(input.tensor.dtype()) &&
-                                    interpreter.folder().varies(input.tensor));
-    }
-    for (const std::string& name : node.inputs) {
-      if (name.empty() || !scope[name].value.selection) continue;
-      const Tensor& x = scope[name].value.tensor;
-      plain_.bind(name, {has_weight_ && is_floating(x.dtype()) ? made_harmless(x, rows_.kept) : x});
-    }
+    bind_rows();
     if (const OnnxValue* model = shaped_after(node, scope)) {
       note(*model->selection);
       plain_.bind(node.inputs.back(),
@@ -95,8 +83,8 @@ class SelectedNode {
   }
   void require(bool holds) const {
     view_.require(holds,
-                  "rows that a mask has selected can only be taken one by one, and then summed or "
-                  "averaged; multiply by the mask instead");
+                  "how many rows a mask selects depends on the data, so they can only be taken one "
+                  "by one, and then summed or averaged; multiply by the mask instead");
   }
 
   void note(const Selection& own) {
@@ -105,6 +93,25 @@ class SelectedNode {
     view_.require(are_same(trace.graph(), trace.value(rows_.kept), trace.value(own.kept)),
                   "its inputs were selected by different masks; use one mask for both");
     require(own.axis == rows_.axis);
+  }
+
+  void bind_rows() {
+    // Of its second input, `CastLike` takes only the type.
+    const size_t operands = node().is({"CastLike"}) ? 1 : view_.input_count();
+    for (size_t i = 0; i < operands; ++i) {
+      const OnnxValue input = view_.has(i) ? scope_[node().inputs[i]].value : OnnxValue();
+      if (input.selection) {
+        note(*input.selection);
+      } else if (input.tensor.defined() && is_floating(input.tensor.dtype())) {
+        has_weight_ = has_weight_ || !view_.is_constant(input.tensor);
+      }
+    }
+    for (size_t i = 0; i < operands; ++i) {
+      if (!is_selected(i)) continue;
+      const Tensor& x = scope_[node().inputs[i]].value.tensor;
+      plain_.bind(node().inputs[i],
+                  {has_weight_ && is_floating(x.dtype()) ? made_harmless(x, rows_.kept) : x});
+    }
   }
 
   /// A shape that was joined from the count of rows and constants gets a size that leaves the rows
@@ -240,6 +247,8 @@ class SelectedNode {
       return is_only_first_selected && spares_rows(view_.opset() < 13 ? 1 : -1);
     if (node().is({"ArgMax", "ArgMin", "Gather", "Split"}))
       return is_only_first_selected && spares_rows(0);
+    if (node().is({"OneHot"}))
+      return is_only_first_selected && node().attribute("axis", int64_t{-1}) == -1;
     if (node().is({"Concat", "GatherElements"})) return are_all_selected && spares_rows(0);
     if (node().is({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})) return is_only_first_selected;
     if (node().is({"Transpose"})) return node().attribute("perm", Shape{1}).at(0) == 0;
@@ -282,6 +291,7 @@ bool meets_selection(const OnnxNode& node, const Scope& scope, ConstantFolder& f
   const auto is_selected = [&](const std::string& name) {
     return !name.empty() && scope[name].value.selection != nullptr;
   };
+  if (node.is({"CastLike"})) return !node.inputs.empty() && is_selected(node.inputs[0]);
   if (std::ranges::any_of(node.inputs, is_selected) || shaped_after(node, scope) != nullptr)
     return true;
   if (!node.is({"NonZero", "Compress"}) || node.inputs.empty() || node.inputs.back().empty())

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <regex>
 #include <set>
@@ -21,11 +22,14 @@ std::string scope_of(const OnnxNode& node, const std::regex& layer) {
   return found.prefix().str() + found.str();
 }
 
+bool is_named(const OnnxNode& node, const std::regex& pattern) {
+  return !scope_of(node, pattern).empty();
+}
+
 /// The scope of a node's layer, without those that TensorFlow's own functions open within it.
 std::string own_scope(const OnnxNode& node) {
   static const std::regex inner(
-      "/(Tensordot|moments|batchnorm|separable_conv2d|convolution|conv_transpose|Conv1D|einsum)(_["
-      "0-9]+)?/");
+      "/(Tensordot|moments|batchnorm|convolution|conv_transpose|Conv1D|einsum)(_[0-9]+)?/");
   std::string name = scope_of(node, inner);
   if (name.empty()) name = node.name;
   if (name.ends_with('/')) name.pop_back();
@@ -34,32 +38,68 @@ std::string own_scope(const OnnxNode& node) {
 
 bool is_simple_cell(const OnnxNode& node) {
   static const std::regex cell("(^|/)simple_rnn_cell(_[0-9]+)*/");
-  return !scope_of(node, cell).empty();
+  return is_named(node, cell);
 }
 
 /// Whether it is an unrolled cell's product with its state.
 bool is_recurrent_half(const OnnxNode& node) {
   static const std::regex second("_cell(_[0-9]+)*/MatMul_1$");
-  return !scope_of(node, second).empty();
+  return is_named(node, second);
 }
 
 /// Of a layer's two products, only one may have a bias. An LSTM's is never zeros, and so is kept.
 bool has_no_bias_of_its_own(const OnnxNode& node) {
   static const std::regex half("separable_conv2d(_[0-9]+)?/depthwise$|(^|/)lstm_cell(_[0-9]+)*/");
-  return !scope_of(node, half).empty() || (is_simple_cell(node) && is_recurrent_half(node));
+  return is_named(node, half) || (is_simple_cell(node) && is_recurrent_half(node));
 }
 
-bool is_learnt(const LazyTensor& vector) { return vector.count() > 1 && !is_uniform(vector); }
+/// An op that the model calls itself, or within a `Lambda`, has no variables.
+bool is_layers_scope(const std::string& scope) {
+  static const std::regex lambda("(^|/)lambda(_[0-9]+)*/$");
+  return std::ranges::count(scope, '/') > 1 && !is_named({.name = scope}, lambda);
+}
 
-/// Whether a weight just fills the bounds of Glorot's initialisation, which Keras starts from.
-bool is_untrained(const LazyTensor& weight) {
-  if (weight.rank() < 2) return false;
-  const Shape& shape = weight.shape();
-  const int64_t window = weight.count() / shape[0] / shape[1];
-  const auto [least, most] = bounds_of(weight);
-  const double filled =
-      std::max(-least, most) / std::sqrt(6 / static_cast<double>((shape[0] + shape[1]) * window));
-  return filled <= 1 && filled > 0.999 - (10 / static_cast<double>(weight.count()));
+bool is_learnt(const LazyTensor& vector) {
+  return vector.count() > 1 ? !is_uniform(vector) : bounds_of(vector).first != 0;
+}
+
+/// Of a kernel whose elements were drawn up to a bound, the largest lies this close below it.
+bool just_fills(const LazyTensor& kernel, double bound, double thinness = 1) {
+  const auto [least, most] = bounds_of(kernel);
+  const double filled = std::max(-least, most) / bound;
+  const double gap = std::min(0.001 + (10 * thinness / static_cast<double>(kernel.count())), 0.5);
+  return filled <= 1 && filled > 1 - gap;
+}
+
+/// Whether a kernel is as Glorot's uniform initialiser, which is Keras's default, leaves one.
+bool is_glorot(const LazyTensor& kernel) {
+  if (kernel.rank() < 2) return false;
+  const Shape& shape = kernel.shape();
+  const int64_t window = kernel.count() / shape[0] / shape[1];
+  return just_fills(kernel, std::sqrt(6 / static_cast<double>((shape[0] + shape[1]) * window)));
+}
+
+/// The same, for any of the usual initialisers that have a bound.
+bool is_untrained(const LazyTensor& kernel, const OnnxNode& layer) {
+  if (kernel.rank() < 2) return false;
+  const Shape& shape = kernel.shape();
+  const int64_t outputs = layer.is({"MatMul"}) ? shape.back() : outputs_of(layer, shape);
+  const auto fan_in = static_cast<double>(kernel.count()) / static_cast<double>(outputs);
+  const auto fans =
+      static_cast<double>((shape[0] + shape[1]) * (kernel.count() / shape[0] / shape[1]));
+  // A normal is cut at two deviations, where it is thinner than a uniform is. Variance scaling
+  // makes up for the cut.
+  constexpr double kThinness = 4.5;
+  constexpr double kCutDeviation = 0.8796256610342398;
+  const auto fills_normal = [&](double deviation) {
+    return just_fills(kernel, 2 * deviation, kThinness);
+  };
+  const auto fills_scaled = [&](double variance) {
+    return just_fills(kernel, std::sqrt(3 * variance)) ||
+           fills_normal(std::sqrt(variance) / kCutDeviation);
+  };
+  return std::ranges::any_of(std::array{2 / fans, 2 / fan_in, 1 / fan_in}, fills_scaled) ||
+         std::ranges::any_of(std::array{0.02, 0.05}, fills_normal);
 }
 
 class BiasRestorer {
@@ -68,38 +108,28 @@ class BiasRestorer {
       : restorer_(restorer), index_(restorer.graph()), calls_(restorer) {}
 
   void run() {
-    std::vector<Edge> unbiased;
-    bool has_learnt = false;
-    bool has_stepped = false;  // Its kernels have hardly moved, but its biases are no longer zeros.
-    for (const Edge& edge : restorer_.stored_edges()) {
-      if (restorer_.data_of(edge.value()).count() > 1)
-        weights_[own_scope(edge.node)].insert(edge.value());
-      if (!Use{&edge.node, edge.input}.is_layer() || edge.input != 1) continue;
-      const std::vector<LazyTensor> biases = biases_of(edge.node);
-      if (biases.empty() && !is_normalized(edge.node)) unbiased.push_back(edge);
-      if (std::ranges::none_of(biases, is_learnt)) continue;
-      has_learnt = true;
-      has_stepped = has_stepped || has_fresh_kernel(edge);
-    }
     const std::map<std::string, NormCall> norms = find_norms();
-    for (const auto& [scope, norm] : norms)
-      has_learnt = has_learnt || std::ranges::any_of(norm.weights, is_learnt);
-    // Where no bias or scale has moved, all layers are fresh, whatever their initialisers.
-    for (const Edge& edge : unbiased) {
-      const bool is_fresh = !has_stepped && has_fresh_kernel(edge);
-      if ((has_learnt && !is_fresh) || has_no_bias_of_its_own(edge.node)) continue;
-      if (is_keras_layer(edge.node)) {
+    const Survey found = survey(norms);
+    // Where nothing shows training and one kernel shows none, all layers are fresh.
+    const bool is_all_fresh = !found.has_learnt && found.has_untrained;
+    Names doubtful;
+    for (const Edge& edge : found.unbiased) {
+      const LazyTensor kernel = restorer_.data_of(edge.value());
+      if (!is_keras_layer(edge.node)) {
+        if (!found.has_stepped && is_glorot(kernel)) refuse(edge.node, edge.value());
+      } else if (is_all_fresh || (!found.has_stepped && is_untrained(kernel, edge.node))) {
         restore_bias(edge);
-      } else if (is_fresh && !own_scope(edge.node).empty()) {
-        refuse(edge.node, edge.value());
+      } else {
+        doubtful.push_back(own_scope(edge.node));
       }
     }
-    for (const auto& [scope, norm] : norms) restore_norm(scope, norm, !has_learnt);
-    if (restored_.empty()) return;
-    restorer_.result().warnings.push_back(fmt::format(
-        "the biases or scales of {} untrained layers, such as '{}', were given Keras's defaults, "
-        "which tf2onnx drops; name in model.freeze those that the model had not",
-        restored_.size(), restored_[0]));
+    for (const auto& [scope, norm] : norms) restore_norm(scope, norm, is_all_fresh);
+    warn(restored_,
+         "were given Keras's default biases or scales, which tf2onnx drops from an untrained "
+         "layer; name in model.freeze those that the model had not");
+    warn(doubtful,
+         "train without a bias; if the model has one of zeros there, which tf2onnx drops, train it "
+         "for a step before converting it");
   }
 
  private:
@@ -110,8 +140,38 @@ class BiasRestorer {
     OnnxNode* last_product = nullptr;
   };
 
-  bool has_fresh_kernel(const Edge& edge) const {
-    return is_untrained(restorer_.data_of(edge.value()));
+  struct Survey {
+    std::vector<Edge> unbiased;  ///< The kernels of layers that may have lost a bias.
+    bool has_learnt = false;     ///< Whether any bias or scale has moved.
+    bool has_untrained = false;
+    bool has_stepped = false;  ///< Whether a bias has moved, though its kernel hardly has.
+  };
+
+  Survey survey(const std::map<std::string, NormCall>& norms) {
+    Survey found;
+    for (const Edge& edge : restorer_.stored_edges()) {
+      const LazyTensor data = restorer_.data_of(edge.value());
+      const std::string scope = own_scope(edge.node);
+      if (data.count() > 1) weights_[scope].insert(edge.value());
+      if (!Use{&edge.node, edge.input}.is_layer() || edge.input != 1) continue;
+      const std::vector<LazyTensor> biases = biases_of(edge.node);
+      if (biases.empty() && is_layers_scope(scope) && !is_normalized(edge.node) &&
+          !has_no_bias_of_its_own(edge.node))
+        found.unbiased.push_back(edge);
+      found.has_untrained = found.has_untrained || is_untrained(data, edge.node);
+      if (std::ranges::none_of(biases, is_learnt)) continue;
+      found.has_learnt = true;
+      found.has_stepped = found.has_stepped || is_glorot(data);
+    }
+    for (const auto& [scope, norm] : norms)
+      found.has_learnt = found.has_learnt || std::ranges::any_of(norm.weights, is_learnt);
+    return found;
+  }
+
+  void warn(const Names& names, std::string_view what) const {
+    if (names.empty()) return;
+    restorer_.result().warnings.push_back(
+        fmt::format("{} layers, such as '{}', {}", names.size(), names[0], what));
   }
 
   /// A batch norm takes any bias away again.
@@ -142,8 +202,8 @@ class BiasRestorer {
     static const std::regex with_two("(^|/)gru_cell(_[0-9]+)*/MatMul|/separable_conv2d(_[0-9]+)?$");
     static const std::regex with_one(
         "/(MatMul|Einsum|convolution|Conv[123]D|depthwise|conv([123]d)?_transpose)(_[0-9]+)?$");
-    return !scope_of(node, with_two).empty() || is_simple_cell(node) ||
-           (!scope_of(node, with_one).empty() && weights_[own_scope(node)].size() == 1);
+    return is_named(node, with_two) || is_simple_cell(node) ||
+           (is_named(node, with_one) && weights_[own_scope(node)].size() == 1);
   }
 
   std::string store_filled(const std::string& scope, const char* leaf, const TensorType& type,
@@ -172,7 +232,7 @@ class BiasRestorer {
   }
 
   void refuse(const OnnxNode& node, const std::string& weight) {
-    if (!biases_.emplace(weight, "").second) return;
+    if (!refused_.insert(weight).second) return;
     restorer_.result().obstacles.push_back(
         {node.outputs[0],
          {weight},
@@ -187,7 +247,7 @@ class BiasRestorer {
     static const std::regex root("/Rsqrt$");
     std::map<std::string, NormCall> norms;
     for (const OnnxNode& node : restorer_.graph().nodes) {
-      if (!scope_of(node, root).empty() && node.name.find("/batchnorm/") == std::string::npos)
+      if (is_named(node, root) && node.name.find("/batchnorm/") == std::string::npos)
         norms[own_scope(node)];
     }
     for (OnnxNode& node : restorer_.graph().nodes) {
@@ -206,12 +266,13 @@ class BiasRestorer {
 
   /// A centred norm keeps its scale of ones and loses its shift. An RMS norm loses its scale.
   void restore_norm(const std::string& scope, const NormCall& norm, bool is_model_fresh) {
-    if (norm.last_product == nullptr) return;
+    if (norm.last_product == nullptr || !is_layers_scope(scope)) return;
     if (norm.is_centred && norm.weights.size() == 1 && is_uniform(norm.weights[0])) {
       restored_.push_back(store_filled(scope, "beta", norm.weights[0].type(), 0));
       restorer_.append(*norm.last_product, "Add", {restored_.back()});
     }
-    if (norm.is_centred || !norm.weights.empty() || !is_model_fresh ||
+    const bool is_keras_own = scope.find("/rms_normalization") != std::string::npos;
+    if (norm.is_centred || !norm.weights.empty() || !(is_model_fresh || is_keras_own) ||
         !norm.last_product->name.ends_with("/Mul"))
       return;
     const Uses next = index_.uses_of(norm.last_product->outputs[0]);
@@ -238,6 +299,7 @@ class BiasRestorer {
   CallScopes calls_;
   std::map<std::string, std::set<std::string>> weights_;  ///< That each layer's scope reads.
   std::map<std::string, std::string> biases_;             ///< By their weights.
+  std::set<std::string> refused_;
   Names restored_;
 };
 
