@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "autograd/model_source.h"
@@ -74,30 +73,23 @@ Setting generation_keys(const ChatTokenizer& tokenizer) {
   return keys;
 }
 
-void refuse_other_searches(const Setting& keys) {
-  // Each with the value at which it changes nothing.
-  constexpr std::array<std::pair<std::string_view, double>, 11> kLacking{
-      {{"num_beams", 1},
-       {"typical_p", 1},
-       {"epsilon_cutoff", 0},
-       {"eta_cutoff", 0},
-       {"top_h", 0},
-       {"penalty_alpha", 0},
-       {"guidance_scale", 1},
-       {"sequence_bias", 0},
-       {"stop_strings", 0},
-       {"forced_eos_token_id", -1},
-       {"exponential_decay_length_penalty", 0}}};
-  for (const auto& [key, neutral] : kLacking) {
-    const Setting* value = keys.find(key);
-    if (value == nullptr || value->is(fmt::format("{}", neutral)) ||
-        value->is(fmt::format("{:.1f}", neutral)))
-      continue;
+void refuse_other_methods(const Setting& keys, bool samples) {
+  const auto refuse_unless = [&](const char* key, std::optional<double> neutral) {
+    if (keys.find(key) == nullptr || (neutral && keys[key].real() == *neutral)) return;
     throw InputError(
         fmt::format("generation_config.json has '{}', which tutti lacks; to go on without it, give "
                     "--temperature, which is 0 for the likeliest tokens",
                     key));
-  }
+  };
+  for (const char* key : {"num_beams", "guidance_scale", "encoder_repetition_penalty"})
+    refuse_unless(key, 1);
+  for (const char* key : {"penalty_alpha", "encoder_no_repeat_ngram_size"}) refuse_unless(key, 0);
+  for (const char* key : {"sequence_bias", "stop_strings", "forced_bos_token_id",
+                          "forced_eos_token_id", "exponential_decay_length_penalty"})
+    refuse_unless(key, std::nullopt);
+  if (!samples) return;
+  refuse_unless("typical_p", 1);
+  for (const char* key : {"epsilon_cutoff", "eta_cutoff", "top_h"}) refuse_unless(key, 0);
 }
 
 void read_banned_tokens(const Setting& keys, TokenSampling& sampling) {
@@ -119,12 +111,12 @@ void read_banned_tokens(const Setting& keys, TokenSampling& sampling) {
 /// As in transformers, the model's own settings of sampling count only if it asks for sampling.
 TokenSampling sampling_for(const GenerateArguments& arguments, const ChatTokenizer& tokenizer) {
   const Setting keys = generation_keys(tokenizer);
-  if (!arguments.temperature) refuse_other_searches(keys);
   const auto usual = [&](const char* key, double otherwise) {
     return keys.find(key) != nullptr ? keys[key].real() : otherwise;
   };
   const bool asks_for_sampling = keys.find("do_sample") != nullptr && keys["do_sample"].is("true");
   const bool samples = asks_for_sampling || arguments.top_p || arguments.top_k;
+  if (!arguments.temperature) refuse_other_methods(keys, samples);
   constexpr double kTopKOfTransformers = 50;
   TokenSampling sampling{
       .temperature = arguments.temperature.value_or(samples ? usual("temperature", 1) : 0),

@@ -400,3 +400,21 @@ def test_an_adapter_hands_on_its_template_and_never_stands_for_another_config(jo
     assert (run.path / "adapter/chat_template.jinja").read_text() == template
     other = job.train(*lora, "model.config={rms_norm_eps: 0.1}", output="other")
     assert json.loads((other.path / "model/config.json").read_text())["rms_norm_eps"] == 0.1
+
+
+def test_a_document_keeps_its_special_tokens_only_if_the_template_wrote_it(job):
+    chat = "<s><|turn|>u\nq<|end|>\n<|turn|>a\nr<|end|>\n"
+    use_rows(job, [{"text": chat}], "documents")
+    assert token_count(job) == 14  # Five special tokens, eight letters, and the end.
+    use_rows(job, [{"text": "x" + chat}], "documents")
+    assert token_count(job) == len(chat) + 3
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("documents", [{"text": "the code"}]), ("tools", [{"function": {"name": "the code"}}])],
+)
+def test_context_that_the_template_leaves_out_is_refused(job, key, value):
+    use_rows(job, [{"messages": turns("q", "r"), key: value}])
+    assert f"does not write its '{key}'" in check(job, status=2).stderr
+    assert "see the code" in rendered(job, {"messages": turns("see the code", "r"), key: value})

@@ -228,3 +228,12 @@ def test_a_run_that_no_folder_can_hold_writes_onnx(job, cause):
     assert not (run.path / "model").exists()
     job.tutti("predict", "run", "photos/a" if cause == "resize" else "t.csv")
     assert cause in job.tutti("export", "run", "-o", "out", status=2).stderr
+
+
+def test_a_lone_output_without_a_problem_type_is_a_number(job):
+    use_table(job, "bert", "y", [0.5, 2.5], 1, "mse")
+    config = job.train().path / "model/config.json"
+    edit_json(config, problem_type=None)
+    job.config["model"] = {"hf": "run/model"}
+    del job.config["loss"]
+    assert exported(job.train(output="on"), "config.json")["problem_type"] == "regression"

@@ -195,7 +195,10 @@ Setting problem_of(const Setting& model) {
   const bool keeps_head =
       given_at(model, {"head"}).is_null() ||
       (has_adapter && outputs.is(std::to_string(given_at(keys, {"id2label"}).items().size())));
-  return keeps_head ? given_at(keys, {"problem_type"}) : Setting();
+  if (!keeps_head) return {};
+  // Without that key, transformers takes a lone output for a number.
+  const Setting& named = given_at(keys, {"problem_type"});
+  return named.is_null() && given_at(keys, {"id2label"}).items().size() == 1 ? "regression" : named;
 }
 
 /// So that a model's own classifier goes on with the loss that transformers gives it.

@@ -88,6 +88,22 @@ void require_tool_calls(const Chat& chat, const jinja::Rendering& rendering) {
   }
 }
 
+/// Whether the messages have each tool's name, or each document's opening, already.
+bool is_mentioned(const Chat::Json& items, const Chat::Json& messages) {
+  constexpr size_t kOpening = 32;
+  return std::ranges::all_of(items, [&](const Chat::Json& item) {
+    const Chat::Json* telling = item.contains("function") ? &item["function"] : &item;
+    for (const char* key : {"text", "content", "name"}) {
+      if (telling->contains(key)) telling = &(*telling)[key];
+    }
+    if (!telling->is_string()) return false;
+    const std::string opening = telling->get<std::string>().substr(0, kOpening);
+    return std::ranges::any_of(messages, [&](const Chat::Json& message) {
+      return message["content"].get_ref<const std::string&>().find(opening) != std::string::npos;
+    });
+  });
+}
+
 size_t common_length(const auto& a, const auto& b) {
   return std::ranges::mismatch(a, b).in1 - a.begin();
 }
@@ -262,8 +278,24 @@ TokenIds ChatTokenizer::begun(std::string_view text) const {
   return ids;
 }
 
+bool ChatTokenizer::is_rendered_chat(std::string_view text) const {
+  const auto begins_it = [&](const auto& token) { return text.starts_with(token.second); };
+  const auto& special = tokenizer_->vocabulary().special;
+  if (!dialect_ || !dialect_->end_of_turn || std::ranges::none_of(special, begins_it)) return false;
+  const size_t answer = text.find(dialect_->opening);
+  return text.find(special.at(*dialect_->end_of_turn), answer) != std::string_view::npos;
+}
+
 TokenIds ChatTokenizer::encode_document(std::string_view text) const {
-  TokenIds ids = begun(text);
+  TokenIds ids;
+  if (is_rendered_chat(text)) {
+    tokenizer_->tokenize_quoted(text, ids);
+    if (common_length(start_tokens_, ids) < start_tokens_.size())
+      ids.insert(ids.begin(), start_tokens_.begin(), start_tokens_.end());
+    if (ids.back() == end_token()) return ids;
+  } else {
+    ids = begun(text);
+  }
   ids.push_back(end_token());
   return ids;
 }
@@ -279,12 +311,30 @@ TokenIds ChatTokenizer::encode_prompt(std::string_view text, bool is_chat) const
 }
 
 Sequence ChatTokenizer::encode_plain(const Chat& chat) const {
+  require_context(chat, {});
   const Chat::Json& messages = chat.variables["messages"];
   const std::string prompt = messages[0]["content"];
-  Sequence sequence{encode_document(prompt + messages[1]["content"].get<std::string>())};
+  Sequence sequence{begun(prompt + messages[1]["content"].get<std::string>())};
+  sequence.ids.push_back(end_token());
   sequence.is_target.resize(common_length(sequence.ids, begun(prompt)), false);
   sequence.is_target.resize(sequence.ids.size(), true);
   return sequence;
+}
+
+/// A template that has no place for them leaves them out without a word.
+void ChatTokenizer::require_context(const Chat& chat, std::string_view rendered) const {
+  for (const char* key : {"tools", "documents"}) {
+    if (!chat.variables.contains(key) ||
+        is_mentioned(chat.variables[key], chat.variables["messages"]))
+      continue;
+    Chat::Json without = chat.variables;
+    without.erase(key);
+    if (dialect_ && render(dialect_->chat_template, without, false).text != rendered) continue;
+    throw InputError(fmt::format(
+        "the chat template does not write its '{}'; give one that does, write them into the "
+        "messages, or remove the key",
+        key));
+  }
 }
 
 Sequence ChatTokenizer::encode(const Chat& chat) const {
@@ -293,6 +343,7 @@ Sequence ChatTokenizer::encode(const Chat& chat) const {
   const Dialect& dialect = dialect_.value();
   const jinja::Rendering rendering = render(dialect.chat_template, chat.variables, false);
   require_tool_calls(chat, rendering);
+  require_context(chat, rendering.text);
   const Offsets offsets(*tokenizer_, rendering.text);
   Sequence sequence{offsets.ids, std::vector<bool>(offsets.ids.size())};
   const TokenIds stops = stop_tokens();

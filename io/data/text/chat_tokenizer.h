@@ -63,6 +63,9 @@ class ChatTokenizer {
   jinja::Rendering render(const jinja::Template& chat_template, Chat::Json variables,
                           bool prompts) const;
   Dialect study_template() const;
+  void require_context(const Chat& chat, std::string_view rendered) const;
+  /// Whether the template wrote it, so that its special tokens are meant as such.
+  bool is_rendered_chat(std::string_view text) const;
   TokenIds begun(std::string_view text) const;
   Sequence encode_plain(const Chat& chat) const;
   int64_t end_token() const;
