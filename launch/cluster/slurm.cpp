@@ -172,6 +172,8 @@ export SLURM_EXPORT_ENV=ALL
 
 {log}cd {folder} || exit 1
 {setup}
+# The setup may have set these, and commands below are meant to fail.
+set +eu +o pipefail
 {task}
 train=({program} {command} "$config")
 statuses=$output/.statuses-$job

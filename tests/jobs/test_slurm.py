@@ -124,6 +124,7 @@ def test_cancelled_job_saves_on_a_slow_disk_with_only_what_its_setup_exports(job
         "options": ["--export=NONE"],
         "setup": [f"export {name}='{value}'" for name, value in exports.items()],
     }
+    job.config["slurm"]["setup"].append("set -euo pipefail")
     number = slurm(*job.command("submit"), cwd=job.folder).stdout.split()[-1]
     run = job.run()
     until((run.path / "times.json").exists)
