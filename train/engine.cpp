@@ -55,7 +55,7 @@ void Engine::prepare(const std::function<void()>& load_resumed) {
   together(*hosts_, [&] {
     job_.require_separable(plan_, groups);
     build_step(fit, extras);
-    job_.require_batch_statistics(step());
+    job_.require_batch_statistics(step(), step().topology().world().size());
     if (job_.evaluation) evaluator();
   });
   spread_state(topology);

@@ -11,9 +11,9 @@
 #include "io/files/checksum.h"
 #include "io/onnx/import/model.h"
 #include "train/job_options.h"
+#include "train/planning/plan_report.h"
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
-#include "train/step/train_step.h"
 #include "train/tasks/coupling.h"
 #include "train/tasks/model_factory.h"
 #include "train/tasks/probes.h"
@@ -245,11 +245,12 @@ void Job::require_separable(const StepPlan& chosen, const std::vector<int>& labe
   }
 }
 
-void Job::require_batch_statistics(const TrainStep& built) const {
-  const bool is_pooled =
-      sync.has_global_batch_norm && sampler.batch_size(0) > built.plan().config.micro_batches;
-  if (is_pooled || preparation.version == 1 ||
-      std::ranges::none_of(built.objective_steps(), &ObjectiveStep::normalizes_lone_values))
+void Job::require_batch_statistics(const TrainStep& built, int ranks) const {
+  const auto has_one_a_sample = [&](const ObjectiveStep& objective) {
+    return objective.batch_norm_values() == built.plan().micro_batch_size(ranks);
+  };
+  if (preparation.version == 1 || samples_of_batch_norm(built.plan(), ranks) > 1 ||
+      std::ranges::none_of(built.objective_steps(), has_one_a_sample))
     return;
   config["train"]["batch_size"].reject(
       "a batch norm would see one value for each channel, and so give only its bias; raise it, use "

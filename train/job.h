@@ -28,7 +28,7 @@ struct Job {
   /// Throws an `InputError` if cutting the batch so would change the loss.
   void require_separable(const StepPlan& chosen, const std::vector<int>& labels) const;
   /// Throws one if it leaves a batch norm nothing to take statistics of.
-  void require_batch_statistics(const TrainStep& built) const;
+  void require_batch_statistics(const TrainStep& built, int ranks) const;
 
   /// What a resumed run must have in common with its checkpoint: the settings that are not
   /// operational, and the training data's fingerprint.

@@ -153,7 +153,7 @@ StepEstimate print_plan(const Job& job, const StepPlan& plan, const Cluster& clu
   const auto arena = std::make_shared<Arena>(backend);
   TrainStep step(plan, topology, arena);
   StepEstimate estimate = estimate_step(step, *arena, extras);
-  job.require_batch_statistics(step);
+  job.require_batch_statistics(step, cluster.ranks);
   report_plan(step, cluster.ranks, job.warnings, reporter);
   if (!options.is_json) {
     print_parameters(job.task->model(), job.config["model"]["name"].text(), &job.groups);

@@ -64,8 +64,8 @@ class RunningTrial {
         status == static_cast<int>(ExitStatus::bad_input) && earlier &&
         earlier->state == "finished") {
       throw InputError(fmt::format(
-          "{} finished earlier, and is now refused, so new trials could not be compared with it; "
-          "give the sweep another 'output'. The cause: {}",
+          "{} finished earlier, and is now refused: {}\nNew trials could not be compared with it; "
+          "undo the change, or give the sweep another 'output'",
           name_, cause));
     }
     reporter.warn(

@@ -63,7 +63,8 @@ bool is_language_data(const std::filesystem::path& file) {
 std::string language_starter_config(const Starter& starter, const std::filesystem::path& folder) {
   if (starter.hf.is_null())
     throw InputError(
-        fmt::format("name the Hugging Face model to tune too, as in 'tutti init FOLDER {}'",
+        fmt::format("name the Hugging Face model to tune too, as in 'tutti init FOLDER {}', or if "
+                    "this is a table, its column with --target",
                     starter.data.string()));
   Setting source = Setting::map({{"format", format_of_rows(starter.data, starter)},
                                  {"path", path_from(folder, starter.data)}});

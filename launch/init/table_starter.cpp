@@ -64,7 +64,10 @@ struct TableTop {
                                 features.size() > 1 && survey.counts_rows();
       const auto is_it = [&](const std::string& name) { return layout.place_of(name) == place; };
       return std::ranges::any_of(texts_of(settings["categorical"]), is_it) ||
-             !(numbers_rows || survey.is_identifying_numbers() || survey.is_identifying_words());
+             !(numbers_rows ||
+               (layout.traits_of(place).is_category && survey.is_all_numbers() &&
+                survey.is_identifying_codes()) ||
+               survey.is_identifying_numbers() || survey.is_identifying_words());
     });
     return names_of(places);
   }

@@ -148,10 +148,25 @@ def test_what_a_folder_has_besides_its_classes_is_counted(tmp_path):
     assert "files passed over as not images: 1" in remarks
 
 
-def test_the_folders_of_a_split_are_no_classes(tmp_path):
-    for name in ("train/cat/a.png", "val/cat/a.png"):
-        write(tmp_path / "photos" / name, flat(0))
+@pytest.mark.parametrize("names", ["train val", "seg_train seg_test", "Train eval models"])
+def test_the_folders_of_a_split_are_no_classes(tmp_path, names):
+    for name in names.split():
+        write(tmp_path / "photos" / name / "cat/a.png", flat(0))
     assert "taken for classes" in refusal(tmp_path, {"format": "image_folder", "path": "photos"})
+
+
+def test_a_classifier_is_refused_a_folder_that_is_one_level_too_high(job):
+    for name in ("cat", "dog"):
+        write(job.folder / "photos/pets" / name / "a.png", flat(0))
+    job.config["data"] = {"train": {"format": "image_folder", "path": "photos"}}
+    job.config["train"]["batch_size"] = 2
+    assert "every sample has the class 'pets'" in job.train(status=2).log
+
+
+def test_token_ids_that_are_written_as_text_are_refused(tmp_path):
+    np.savetxt(tmp_path / "ids.txt", np.arange(1000, 1100), fmt="%d")
+    source = {"format": "tokens", "path": "ids.txt", "sequence_length": 4}
+    assert "written out as text" in refusal(tmp_path, source)
 
 
 def test_init_does_not_choose_among_arrays(job):

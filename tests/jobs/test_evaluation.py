@@ -165,7 +165,7 @@ def test_another_test_starts_the_search_for_the_best_afresh(job, change):
     [
         ("binary_cross_entropy", 2),
         ("binary_cross_entropy", -1),
-        ("binary_cross_entropy", np.nan),
+        ("binary_cross_entropy", np.inf),
         ("hinge", 2),
         ("dice", 255),
         ("{name: sum, terms: [hinge, dice]}", -1),

@@ -266,3 +266,16 @@ def test_cifar(tmp_path):
         np.testing.assert_array_equal(levels(loaded), planes.transpose(0, 2, 3, 1))
         assert loaded["target"].tolist() == [first, first + 1, first + 2]
     assert "not whole records" in refusal(tmp_path, {"format": "cifar10", "path": "100.bin"})
+
+
+@pytest.mark.parametrize("ignored", [-100, 255])
+def test_white_in_a_mask_is_neither_a_class_nor_ignored_until_a_key_says(job, ignored):
+    write(job.folder / "images/a.png", encoded(photo(4, 4)))
+    for name in ("a_mask", "a_mask_1"):
+        write(job.folder / f"masks/{name}.png", encoded(np.tri(4, dtype=np.uint8) * 255))
+    job.config["model"] = {"name": "unet", "channels": [2, 2], "outputs": 2, "batch_norm": False}
+    job.config["data"] = {"train": PAIRS | {"mask_suffix": "_mask"}}
+    job.config["loss"] = {"name": "cross_entropy", "ignore_index": ignored, "class_axis": 1}
+    job.config["train"]["batch_size"] = 1
+    assert "set 'mask_threshold: 127' to make it the label 1\n" in job.train(status=2).log
+    assert "names lack 'mask_suffix': 1" in job.train("data.train.mask_threshold=127").log

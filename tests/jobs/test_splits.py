@@ -86,3 +86,11 @@ def test_balancing_repeats_rare_classes_in_training_alone(tmp_path, frame):
 )
 def test_a_split_that_cannot_be_made_is_refused(tmp_path, frame, split, problem):
     assert problem in refusal(tmp_path, SOURCE, split=split)
+
+
+@pytest.mark.parametrize("positives", [slice(0, 5), slice(-5, None)])
+def test_a_split_in_time_needs_both_classes_on_each_side(tmp_path, positives):
+    y = np.zeros(100, int)
+    y[positives] = 1
+    pd.DataFrame({"row": range(100), "y": y}).to_csv(tmp_path / "t.csv", index=False)
+    assert "fall on one side" in refusal(tmp_path, SOURCE, split={"by": "time"})

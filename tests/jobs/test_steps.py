@@ -85,7 +85,7 @@ def test_batch_norm_on_few_samples_gets_a_warning(job):
 
 def test_batch_norm_of_one_value_is_refused_until_the_ranks_pool_theirs(job):
     job.config["model"]["batch_norm"] = True
-    job.config["train"] = {"steps": 3, "batch_size": 2}
+    job.config["train"] = {"steps": 3, "batch_size": 3}
     assert "one value for each channel" in job.train(ranks=2, status=2).log
     pooled = job.train("sync.batch_norm=true", ranks=2)
     assert pooled.metrics("loss") == pytest.approx(job.train(output="one").metrics("loss"), 1e-3)

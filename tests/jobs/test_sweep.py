@@ -59,7 +59,7 @@ def test_other_settings_for_trained_trials_are_refused_before_anything_is_writte
     sweep(job)
     assert "train.batch_size" in sweep(job, "train.batch_size=8", status=2).stderr
     assert config_of(job, 0)["train"]["batch_size"] == 16
-    assert "every trial has failed" in sweep(job, "train.epochs=1", status=1).stderr
+    assert "more than the 6 asked for" in sweep(job, "train.epochs=1", status=2).stderr
 
 
 def test_a_stopped_sweep_goes_on_where_it_was(job):

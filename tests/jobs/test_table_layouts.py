@@ -59,6 +59,16 @@ def test_a_last_row_of_sums_needs_no_word_to_be_refused(tmp_path):
     assert len(load(tmp_path, TABLE)["input"]) == 41
 
 
+def test_a_last_row_called_average_is_refused_only_if_it_is_one(tmp_path):
+    frame = pd.DataFrame({"grade": ["Good", "Poor"] * 20, "x": abs(X[:, 0]), "y": 0})
+    frame.loc[40] = ["Average", 0.1, 0]
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert len(load(tmp_path, TABLE)["input"]) == 41
+    frame.loc[40, "x"] = frame.x[:40].mean()
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert "a row of totals" in refusal(tmp_path, TABLE)
+
+
 def test_one_column_does_not_serve_for_two_whose_names_differ_in_case(tmp_path):
     write(tmp_path / "t.csv", "t,T,y\n1,2,0\n")
     write(tmp_path / "e.csv", "t,y\n1,0\n")
@@ -82,6 +92,8 @@ def test_images_that_lie_a_folder_deeper_are_not_taken_from_the_training_set(tmp
         write(tmp_path / name, "file,y\n0.png,0\n")
     assert levels(load(tmp_path, source | {"path": "test.csv"})).min() == 200
     assert "set 'image_root' to one" in refusal(tmp_path, source)
+    (tmp_path / "train").rename(tmp_path / "images")
+    assert levels(load(tmp_path, source)).max() == 10
 
 
 @pytest.mark.parametrize("kind", ["npy", "npz"])
@@ -97,3 +109,14 @@ def test_arrays_leave_out_the_samples_without_any_target(tmp_path, kind):
     loaded = load(tmp_path, source)
     np.testing.assert_array_equal(loaded["input"], X[~np.isnan(y).all(1)])
     assert "rows left out for lack of a target: 4" in loaded["remarks"]
+
+
+@pytest.mark.parametrize("codes", [[10115, 20095, 1067], ["10115", "20095", "1067"]])
+def test_numbers_that_pandas_has_as_a_category_are_one_hot(tmp_path, codes):
+    source = TABLE | {"format": "parquet", "path": "t.parquet"}
+    pd.DataFrame({"zone": pd.Categorical(codes * 4), "y": 0}).to_parquet(tmp_path / "t.parquet")
+    loaded = load(tmp_path, source)["input"]
+    np.testing.assert_array_equal(loaded @ loaded.T, np.tile(np.eye(3), (4, 4)))
+    people = pd.DataFrame({"user_id": pd.Categorical(codes * 4), "y": 0})
+    people.to_parquet(tmp_path / "t.parquet")
+    assert "holds identifiers" in refusal(tmp_path, source)

@@ -6,6 +6,16 @@
 
 namespace tutti {
 
+int64_t samples_of_batch_norm(const StepPlan& plan, int ranks) {
+  const int64_t batch = plan.sampler.batch_size(0);
+  const BatchShard last = plan.shard(ranks - 1, ranks);
+  if (!plan.sync.has_global_batch_norm)
+    return micro_batch_slice(batch, last, last.micro_batches - 1).size;
+  // A node's ranks are not known here, so such a group counts as the whole job.
+  const int group = plan.sync.has_local_steps() ? plan.sync.group_size.value_or(ranks) : ranks;
+  return batch * group / ranks / last.micro_batches;
+}
+
 void report_plan(const TrainStep& step, int ranks, const std::vector<std::string>& warnings,
                  Reporter& reporter) {
   const StepPlan& plan = step.plan();
@@ -22,12 +32,7 @@ void report_plan(const TrainStep& step, int ranks, const std::vector<std::string
 
   constexpr int64_t kLeastForBatchNorm = 8;
   const bool is_full = !plan.sync.has_local_steps();
-  int64_t seen = smallest;
-  if (plan.sync.has_global_batch_norm) {
-    // A node's ranks are not known here, so such a group counts as the whole job.
-    const int group = is_full ? ranks : plan.sync.group_size.value_or(ranks);
-    seen = batch * group / ranks / last.micro_batches;
-  }
+  const int64_t seen = samples_of_batch_norm(plan, ranks);
   if (std::ranges::any_of(step.objective_steps(), &ObjectiveStep::uses_batch_statistics) &&
       seen < kLeastForBatchNorm) {
     reporter.warn(

@@ -119,8 +119,8 @@ void ObjectiveStep::survey(const Variables& candidates, Backend& backend) {
   for (const Node& node : trace.graph().nodes) {
     if (!is<op::BatchNorm>(node.op) || is_stored(trace.graph().producer(node.inputs[3]).op))
       continue;
-    uses_batch_statistics_ = true;
-    normalizes_lone_values_ |= node.types[0].count() == node.types[0].shape[1];
+    const int64_t values = node.types[0].count() / node.types[0].shape[1];
+    batch_norm_values_ = std::min(values, batch_norm_values_.value_or(values));
   }
   if (terms.size() > 1)
     term_weights_ = Variable("loss.weights", {DType::float32, {std::ssize(terms) + 1}}, backend);

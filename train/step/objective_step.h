@@ -33,9 +33,9 @@ class ObjectiveStep {
   const Variables& unreached() const { return unreached_; }
   /// The frozen parameters that the model assigns itself, as it might a moving average.
   const Variables& assigned() const { return assigned_; }
-  bool uses_batch_statistics() const { return uses_batch_statistics_; }
-  /// Whether a micro-batch gives any batch norm only one value for each channel.
-  bool normalizes_lone_values() const { return normalizes_lone_values_; }
+  bool uses_batch_statistics() const { return batch_norm_values_.has_value(); }
+  /// The fewest values for each channel that any such batch norm gets from a full micro-batch.
+  std::optional<int64_t> batch_norm_values() const { return batch_norm_values_; }
   /// What holds the sums over micro-batches during a step.
   Variables accumulators() const;
   SavedStates state() const;
@@ -67,8 +67,7 @@ class ObjectiveStep {
   Variables unreached_;
   Variables assigned_;
   Variables buffers_;  ///< All else that a step may assign.
-  bool uses_batch_statistics_ = false;
-  bool normalizes_lone_values_ = false;
+  std::optional<int64_t> batch_norm_values_;
   std::optional<Updater> updater_;
   std::optional<LossScale> loss_scale_;
 

@@ -211,12 +211,21 @@ void Task::check_buckets(const Pipeline& data, size_t objective, int64_t samples
 
 void Task::check_targets(const TargetRange& range, const Pipeline& data) const {
   const size_t field = input_types(fields_).size() + range.target;
+  // Images without labels are often kept in a folder of one class, which only a teacher can use.
+  if (const Field& labels = data.dataset().fields()[field];
+      labels.class_names.size() == 1 && labels.type.rank() == 0 && teacher() == nullptr) {
+    throw InputError(fmt::format(
+        "data.train: every sample has the class '{}', so there is nothing to learn; if that is a "
+        "folder with a folder for each class, name it as 'path'",
+        labels.class_names[0]));
+  }
   if (range.is_one_hot) return check_one_hot(data.dataset(), field);
   if (!range.classes) return check_unit_range(data.dataset(), field, range.least, range.ignored);
   try {
     check_labels(data.dataset(), field, *range.classes, range.ignored);
   } catch (const InputError& stray) {
-    const bool has_key = model_settings_.find("outputs") != nullptr;
+    const bool has_key = model_settings_.find("outputs") != nullptr &&
+                         std::string_view(stray.what()).ends_with("classes");
     model_settings_.reject(
         fmt::format("{}{}", stray.what(), has_key ? ", with 'model.outputs'" : ""));
   }

@@ -147,7 +147,15 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
   if (labels.classes && *labels.classes <= classes) return;
   const LabelRule rule{classes, ignored, numbering, labels.classes};
   if (labels.is_encoded) {
-    for (const auto& [label, place] : dataset.mask_labels()) {
+    const std::map<int64_t, std::string> found = dataset.mask_labels();
+    if (found.size() == 2 && found.contains(0) && found.contains(255) &&
+        (ignored == 255 || classes <= 255)) {
+      throw InputError(fmt::format(
+          "{}: the masks are black and white, and white is the label 255, which {}; set "
+          "'mask_threshold: 127' to make it the label 1",
+          found.at(255), ignored == 255 ? "the loss ignores" : "the model has no class for"));
+    }
+    for (const auto& [label, place] : found) {
       if (!rule.admits(label)) rule.refuse(place, label);
     }
     return;

@@ -205,10 +205,11 @@ void require_both_classes(const std::vector<int64_t>& strata, const std::vector<
   for (size_t sample = 0; sample < parts.size(); ++sample)
     sides[strata[sample]].insert(parts[sample]);
   for (const auto& [stratum, own] : sides) {
-    if (sides.size() != 2 || own.size() == 2) continue;
+    if (sides.size() != 2 || (own.contains(Part::training) && own.contains(Part::evaluation)))
+      continue;
     split.reject(fmt::format(
-        "all {} samples of one of the two classes fall on one side; take fewer folds, or a larger "
-        "data.eval_fraction",
+        "all {} samples of one of the two classes fall on one side; take fewer folds, a larger "
+        "data.eval_fraction, or another kind of split",
         std::ranges::count(strata, stratum)));
   }
 }
@@ -262,6 +263,8 @@ std::vector<Part> assign_parts(const Dataset& whole, const Setting& data) {
   std::vector<Part> parts;
   if (split["by"].is("time")) {
     parts = parts_in_time(whole, data, fraction);
+    if (const std::vector<int64_t> strata = strata_of(whole); !strata.empty())
+      require_both_classes(strata, parts, split);
   } else {
     std::vector<int64_t> strata =
         split["by"].is("random") ? std::vector<int64_t>() : strata_of(whole);

@@ -67,6 +67,13 @@ TokenLayout find_token_layout(const MappedFile& file, const Setting& settings) {
   const TokenLayout stated = stated_token_layout(settings);
   const std::string_view tokens =
       file.bytes.view().substr(std::min(stated.header_bytes, file.bytes.size));
+  constexpr size_t kProbedBytes = 256;
+  if (stated.token_bytes > 1 && tokens.size() >= kProbedBytes &&
+      tokens.substr(0, kProbedBytes).find_first_not_of("0123456789,[] \t\r\n") == tokens.npos) {
+    settings["path"].reject(fmt::format(
+        "{} has its tokens written out as text; save them in binary, as with NumPy's tofile",
+        file.path.string()));
+  }
   size_t width = stated.token_bytes;
   while (width < sizeof(int64_t) && are_halves(tokens, width)) width *= 2;
   if (width == stated.token_bytes) return stated;

@@ -50,8 +50,8 @@ class ArrayDataset : public Dataset {
   bool lacks_target(int64_t row) const;
 
   int64_t stored_ = 0;
-  std::vector<int64_t>
-      kept_before_gaps_;  ///< For each row that is left out, the samples before it.
+  /// For each row that is left out, how many samples come before it.
+  std::vector<int64_t> kept_before_gaps_;
   Remarks remarks_;
   Fields fields_;
   std::vector<Column> columns_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <regex>
 
 #include "io/data/dataset/labels.h"
 #include "io/data/dataset/setting_json.h"
@@ -47,11 +48,21 @@ std::string new_stamp() {
 }
 
 void refuse_splits_as_classes(const std::vector<std::string>& names, const Setting& path) {
-  const auto is_split = [](const std::string& name) {
-    const auto words = {"train", "training", "val", "valid", "validation", "test", "testing"};
-    return std::ranges::any_of(words, [&](const char* word) { return spells(name, word); });
+  static const std::regex training("(.*[-_ ])?train(ing)?([-_ ]?(set|data|images))?",
+                                   std::regex::icase);
+  static const std::regex held_out(
+      "(.*[-_ ])?(val(id(ation)?)?|test(ing)?|eval|dev)([-_ ]?(set|data|images))?",
+      std::regex::icase);
+  const auto count_of = [&](const std::regex& pattern) {
+    return std::ranges::count_if(
+        names, [&](const std::string& name) { return std::regex_match(name, pattern); });
   };
-  if (names.size() < 2 || !std::ranges::all_of(names, is_split)) return;
+  // Among many classes, a train and a test may be things.
+  constexpr int64_t kMostOthers = 2;
+  const int64_t splits = count_of(training) + count_of(held_out);
+  const int64_t others = std::ssize(names) - splits;
+  if (count_of(held_out) == 0 || splits < 2 || others > (count_of(training) > 0 ? kMostOthers : 0))
+    return;
   path.reject(
       fmt::format("its folders {} would be taken for classes; name the one to train on, and give "
                   "another to 'eval'",

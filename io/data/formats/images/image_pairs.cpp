@@ -38,7 +38,9 @@ std::map<std::string, std::string> by_stem(const Setting& folder, std::string_vi
   std::map<std::string, std::string> names;
   walk_images(folder.path(), "", remarks, [&](const std::string& name) {
     std::string stem = fs::path(name).replace_extension();
-    if (!stem.ends_with(suffix)) return;
+    if (!stem.ends_with(suffix))
+      return tally(remarks, "files among the masks whose names lack 'mask_suffix'",
+                   (folder.path() / name).native());
     stem.resize(stem.size() - suffix.size());
     if (const auto [earlier, is_new] = names.emplace(stem, name); !is_new)
       folder.reject(fmt::format("{} and {} have one stem; remove one", earlier->second, name));

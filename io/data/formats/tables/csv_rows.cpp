@@ -142,9 +142,17 @@ bool has_number(const Cells& cells) {
   return false;
 }
 
-bool is_whole_numbers(const Cells& cells) {
+bool has_no_fraction(const Cells& cells) {
   for (size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i].find_first_not_of("-0123456789") != std::string_view::npos) return false;
+    if (cells[i].find_first_of(".,") != std::string_view::npos) return false;
+  }
+  return true;
+}
+
+/// As pandas names the columns of an array.
+bool counts_from_zero(const Cells& header) {
+  for (size_t i = 0; i < header.size(); ++i) {
+    if (header[i] != std::to_string(i)) return false;
   }
   return true;
 }
@@ -269,13 +277,15 @@ std::span<const size_t> ColumnNames::find(std::string_view name) const {
 
 char digit_of(const ColumnTraits& traits) {
   return static_cast<char>('0' + (traits.is_index ? 1 : 0) + (traits.has_texts ? 2 : 0) +
-                           (traits.has_numbers ? 4 : 0));
+                           (traits.has_numbers ? 4 : 0) + (traits.is_category ? 8 : 0));
 }
 
 ColumnTraits CsvLayout::traits_of(size_t place) const {
   const int bits = place < traits.size() ? traits[place] - '0' : 0;
-  return {
-      .is_index = (bits & 1) != 0, .has_texts = (bits & 2) != 0, .has_numbers = (bits & 4) != 0};
+  return {.is_index = (bits & 1) != 0,
+          .has_texts = (bits & 2) != 0,
+          .has_numbers = (bits & 4) != 0,
+          .is_category = (bits & 8) != 0};
 }
 
 void CsvFile::for_each_row(const CsvLayout& layout,
@@ -468,8 +478,8 @@ CsvLayout CsvFile::find_layout(const std::vector<std::string>& wanted) const {
     layout->first_rows.push_back(row.cells);
     return layout->first_rows.size() < kFirstRows && row.end - files_.start(file_) < kFirstBytes;
   });
-  layout->may_equal_header = version_ > 1 && is_whole_numbers(layout->own_header) &&
-                             std::ranges::all_of(layout->first_rows, is_whole_numbers);
+  layout->may_equal_header = version_ > 1 && counts_from_zero(layout->own_header) &&
+                             std::ranges::all_of(layout->first_rows, has_no_fraction);
   return *layout;
 }
 

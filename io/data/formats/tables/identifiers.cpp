@@ -199,7 +199,7 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   if (values.size() >= kFewValues && holds(words, role)) return true;
   if (is_free_text(values)) return true;
   // Most rows may have a stock phrase, and the rest a few words of somebody's own.
-  static const std::regex notes("(^| )(notes?|comments?|remarks?|memos?|feedback|messages?)$");
+  static const std::regex notes("(^| )(notes?|comments?|remarks?|memos?|feedback)$");
   const auto has_words = [](std::string_view value) { return value.find(' ') != value.npos; };
   if (values.size() >= kFewValues && holds(words, notes) &&
       2 * std::ranges::count_if(values, has_words) > std::ssize(values))

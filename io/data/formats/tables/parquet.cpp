@@ -19,6 +19,7 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 
 #include "io/data/formats/tables/parquet_times.h"
 
@@ -165,12 +166,21 @@ std::unique_ptr<parquet::arrow::FileReader> open_parquet(const std::string& path
 /// A level of pandas's index that has no name, in a CSV file either.
 bool is_row_number(const std::string& column) { return column.starts_with("__index_level_"); }
 
-/// The columns in which pandas has stored a DataFrame's index.
-nlohmann::json index_columns(const parquet::FileMetaData& file) {
+/// A list in what pandas says of its DataFrame, such as the columns in which it stored the index.
+nlohmann::json pandas_list(const parquet::FileMetaData& file, const char* key) {
   const auto& metadata = file.key_value_metadata();
   const auto pandas = nlohmann::json::parse(metadata ? metadata->Get("pandas").ValueOr("") : "",
                                             nullptr, /*allow_exceptions=*/false);
-  return pandas.contains("index_columns") ? pandas["index_columns"] : nlohmann::json::array();
+  return pandas.contains(key) ? pandas[key] : nlohmann::json::array();
+}
+
+std::set<std::string> category_columns(const parquet::FileMetaData& file) {
+  std::set<std::string> names;
+  for (const nlohmann::json& column : pandas_list(file, "columns")) {
+    if (column.is_object() && column.value("pandas_type", "") == "categorical")
+      names.insert(column.value("field_name", ""));
+  }
+  return names;
 }
 
 /// Evenly spaced numbers, which pandas stores as no column but as a range in the metadata.
@@ -230,7 +240,8 @@ extern "C" void tutti_read_parquet(const std::string& path, CellVisitor& visitor
     const auto file = open_parquet(path);
     std::shared_ptr<arrow::Schema> schema;
     PARQUET_THROW_NOT_OK(file->GetSchema(&schema));
-    const nlohmann::json index = index_columns(*file->parquet_reader()->metadata());
+    const nlohmann::json index = pandas_list(*file->parquet_reader()->metadata(), "index_columns");
+    const std::set<std::string> categories = category_columns(*file->parquet_reader()->metadata());
     std::vector<std::string> names;
     std::vector<ColumnTraits> traits;
     for (const auto& field : schema->fields()) {
@@ -238,7 +249,8 @@ extern "C" void tutti_read_parquet(const std::string& path, CellVisitor& visitor
       names.push_back(field->name());
       traits.push_back(
           {.is_index = std::find(index.begin(), index.end(), field->name()) != index.end(),
-           .has_texts = holds_texts(*field->type())});
+           .has_texts = holds_texts(*field->type()),
+           .is_category = categories.contains(field->name())});
     }
     const std::optional<RangeIndex> range =
         named_range(index, file->parquet_reader()->metadata()->num_rows(), *schema);

@@ -14,6 +14,7 @@ struct ColumnTraits {
   bool is_index = false;   ///< Of a pandas DataFrame.
   bool has_texts = false;  ///< Whether it stores text, alone or in lists, that may spell numbers.
   bool has_numbers = false;
+  bool is_category = false;  ///< Whether pandas has it as such, though it may spell numbers.
 
   /// Whether 3.1 and 3.10 differ in it.
   bool is_text() const { return has_texts && !has_numbers; }

@@ -267,7 +267,7 @@ void TableColumn::require_zone_of_training(std::string_view cell, const Dialect&
 }
 
 TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout, int version) {
-  const std::set<size_t> categorical = places_of(settings["categorical"], layout);
+  std::set<size_t> categorical = places_of(settings["categorical"], layout);
   const Setting& missing = settings["missing"];
   const auto column_of = [&](std::string name, const ColumnSurvey& survey, size_t place,
                              bool is_words) {
@@ -328,6 +328,11 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
       }
       if (survey.is_identifying_words())
         settings.reject(problem_of_identifiers(layout.header[place]));
+      if (layout.traits_of(place).is_category && survey.is_all_numbers()) {
+        if (survey.is_identifying_codes())
+          settings.reject(problem_of_identifiers(layout.header[place]));
+        categorical.insert(place);
+      }
     }
     TableColumn& column = schema.features.emplace_back(
         column_of(std::string(layout.header[place]), survey, place,

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "io/data/dataset/words.h"
@@ -28,12 +29,15 @@ std::vector<std::filesystem::path> images_named(const std::filesystem::path& roo
 }
 
 /// The names of the folders among a folder's first entries.
-std::vector<std::filesystem::path> first_folders(const std::filesystem::path& parent, int entries) {
+std::vector<std::filesystem::path> first_folders(const std::filesystem::path& parent) {
+  constexpr int kMostEntries = 256;
   std::vector<std::filesystem::path> names;
   std::error_code unreadable;
+  int entries = 0;
   for (const auto& entry : std::filesystem::directory_iterator(parent, unreadable)) {
-    if (entries-- == 0) break;
-    if (entry.is_directory(unreadable)) names.push_back(entry.path().filename());
+    if (++entries > kMostEntries) break;
+    const std::string name = entry.path().filename();
+    if (!name.starts_with('.') && entry.is_directory(unreadable)) names.emplace_back(name);
   }
   return names;
 }
@@ -65,14 +69,18 @@ std::optional<std::filesystem::path> find_image_folder(const std::filesystem::pa
   }
   if (has_it({})) return std::filesystem::path();
   // Images for training and for testing are often numbered alike, so no folder is preferred.
-  constexpr int kMostBeside = 256;
-  constexpr int kMostWithin = 4;
   std::set<std::filesystem::path> found;
   if (has_it("images")) found.insert("images");
-  for (const std::filesystem::path& folder : first_folders(parent, kMostBeside)) {
-    if (has_it(folder)) found.insert(folder);
-    for (const std::filesystem::path& inner : first_folders(parent / folder, kMostWithin)) {
-      if (has_it(folder / inner)) found.insert(folder / inner);
+  const std::vector<std::filesystem::path> beside = first_folders(parent);
+  std::ranges::copy_if(beside, std::inserter(found, found.end()), has_it);
+  // The table's own may lie deeper, unless a folder has them that is not plainly for training.
+  constexpr size_t kMostSearched = 16;
+  if (beside.size() <= kMostSearched &&
+      (found.empty() || found.begin()->string().starts_with("train"))) {
+    for (const std::filesystem::path& folder : beside) {
+      for (const std::filesystem::path& inner : first_folders(parent / folder)) {
+        if (has_it(folder / inner)) found.insert(folder / inner);
+      }
     }
   }
   if (found.empty()) return std::nullopt;

@@ -286,6 +286,10 @@ bool ColumnSurvey::is_identifying_numbers() const {
   return whole_numbers_ == cells_ && is_mostly_different() && holds(as_words(name_), key);
 }
 
+bool ColumnSurvey::is_identifying_codes() const {
+  return is_mostly_different() || is_personal_data(name_, values_);
+}
+
 bool ColumnSurvey::counts_rows() const { return counts_ && values_.size() >= kFewValues; }
 
 std::string_view ColumnSurvey::list_of_numbers() const {

@@ -70,6 +70,8 @@ class ColumnSurvey {
   bool is_identifying_words() const;
   /// Whether they are whole numbers that only tell the rows apart, by their column's name.
   bool is_identifying_numbers() const;
+  /// The same, of numbers that are to be listed as categories.
+  bool is_identifying_codes() const;
   /// Whether they are 0, 1, 2, ... or 1, 2, 3, ...
   bool counts_rows() const;
   /// A cell that is a list of numbers, or an empty text.

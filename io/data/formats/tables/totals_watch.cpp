@@ -8,10 +8,15 @@
 namespace tutti {
 
 void TotalsWatch::see(const CsvRow& row) {
+  size_t first = 0;
+  while (first < row.cells.size() && row.cells[first].empty()) ++first;
+  const auto begins_with = [&](std::initializer_list<const char*> words) {
+    return std::ranges::any_of(words, [&](auto word) { return spells(row.cells[first], word); });
+  };
   last_line_ = row.line;
-  is_last_called_total_ = is_called_total(row.cells);
+  is_last_called_total_ = begins_with({"total", "totals", "total:", "grand total", "sum", "all"});
   called_total_ += is_last_called_total_ ? 1 : 0;
-  has_last_the_sums_ = version_ > 1 && add_up(row.cells);
+  has_last_the_sums_ = version_ > 1 && add_up(row.cells, begins_with({"average", "mean"}));
 }
 
 std::optional<int64_t> TotalsWatch::line() const {
@@ -19,32 +24,26 @@ std::optional<int64_t> TotalsWatch::line() const {
   return is_totals ? std::optional(last_line_) : std::nullopt;
 }
 
-bool TotalsWatch::is_called_total(const Cells& cells) const {
-  size_t first = 0;
-  while (first < cells.size() && cells[first].empty()) ++first;
-  const auto is_any = [&](std::initializer_list<const char*> words) {
-    return std::ranges::any_of(words, [&](const char* word) { return spells(cells[first], word); });
-  };
-  return is_any({"total", "totals", "total:", "grand total", "sum", "all"}) ||
-         (version_ > 1 && is_any({"average", "mean", "gesamt", "summe", "totale", "totaal"}));
-}
-
-/// Returns whether any cell is the sum of those above it, and far larger than each.
-bool TotalsWatch::add_up(const Cells& cells) {
+/// Returns whether any cell is the sum of those above it and far larger than each, or their mean.
+bool TotalsWatch::add_up(const Cells& cells, bool is_called_mean) {
   constexpr int64_t kLeastTerms = 10;
-  constexpr double kRounding = 1e-5;
-  bool has_sum = false;
+  bool sums_up = false;
   const size_t skipped = cells.size() - std::min(cells.size(), sums_.size());
   for (size_t i = 0; i + skipped < cells.size(); ++i) {
     const double number =
-        dialect_.number(cells[2 * i < sums_.size() ? i : i + skipped]).value_or(0);
-    if (number == 0 || !std::isfinite(number)) continue;
+        dialect_.number(cells[2 * i < sums_.size() ? i : i + skipped]).value_or(NAN);
+    if (!std::isfinite(number)) continue;
     Sum& above = sums_[i];
-    has_sum = has_sum || (above.terms >= kLeastTerms && std::abs(number) > 3 * above.largest &&
-                          std::abs(number - above.total) <= kRounding * std::abs(number));
-    above = {above.total + number, std::max(above.largest, std::abs(number)), above.terms + 1};
+    const double size = std::abs(number);
+    const bool is_sum = size > 3 * above.largest && std::abs(number - above.total) <= 1e-5 * size;
+    const bool is_mean =
+        is_called_mean && number != std::round(number) &&
+        std::abs(number - (above.total / static_cast<double>(above.terms))) <= 1e-3 * size;
+    sums_up = sums_up || (above.terms - above.zeros >= kLeastTerms && (is_sum || is_mean));
+    above = {above.total + number, std::max(above.largest, size), above.terms + 1,
+             above.zeros + (number == 0 ? 1 : 0)};
   }
-  return has_sum;
+  return sums_up;
 }
 
 }  // namespace tutti

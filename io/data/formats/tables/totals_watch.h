@@ -14,19 +14,19 @@ class TotalsWatch {
   TotalsWatch(const Dialect& dialect, int version) : dialect_(dialect), version_(version) {}
 
   void see(const CsvRow& row);
-  /// That of the last row, if it alone begins with a word such as "Total", or if it has the sums of
-  /// the numbers above it.
+  /// That of the last row, if it alone begins with a word such as "Total", has the sums of the
+  /// numbers above it, or has their means under a word such as "Average".
   std::optional<int64_t> line() const;
 
  private:
   struct Sum {
     double total = 0;
     double largest = 0;
-    int64_t terms = 0;  ///< That are not zero.
+    int64_t terms = 0;
+    int64_t zeros = 0;
   };
 
-  bool is_called_total(const Cells& cells) const;
-  bool add_up(const Cells& cells);
+  bool add_up(const Cells& cells, bool is_called_mean);
 
   const Dialect& dialect_;
   int version_;
