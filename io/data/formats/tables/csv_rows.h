@@ -1,6 +1,6 @@
 #pragma once
 
-// A CSV file as rows of cells, however it was saved.
+// A CSV file as rows of cells, however it was saved: finds its dialect, its header and its rows.
 
 #include <functional>
 #include <map>
@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "io/data/dataset/calendar.h"
+#include "io/data/formats/tables/csv_cells.h"
 #include "io/data/formats/tables/parquet.h"
 #include "io/data/sources/streamed_files.h"
 
@@ -19,51 +19,6 @@ namespace tutti {
 /// The names and values of the columns that Hive keeps in the folders around a file, as in
 /// year=2024/month=3/part.csv. The outermost is first.
 using Partition = std::vector<std::pair<std::string, std::string>>;
-
-struct Dialect {
-  char separator = ',';
-  bool has_quotes = true;
-  bool has_decimal_comma = false;
-  /// Whether the decimal separator is so certain that any other one separates thousands.
-  bool has_thousands = false;
-  DateOrder date_order = DateOrder::dmy;
-  /// Whether CR and CR LF within a cell stay as they are, as in pandas, or become LF.
-  bool keeps_line_ends = false;
-  /// The values of the file's partition, which each row gets after its `own_cells`.
-  std::vector<std::string> keys;
-  size_t own_cells = 0;
-
-  /// The number that a cell spells.
-  std::optional<double> number(std::string_view cell) const;
-};
-
-/// The number that a cell spells in any dialect.
-std::optional<double> number_in_any_dialect(std::string_view cell);
-/// A cell that spells a number with a decimal comma, with a point. Any other stays as it is.
-std::string with_decimal_point(std::string_view cell);
-
-/// One row's cells, without their quotes.
-class Cells {
- public:
-  size_t size() const { return ends_.size(); }
-  /// Without the blanks around it. One past the last is empty.
-  std::string_view operator[](size_t cell) const;
-  std::string_view with_blanks(size_t cell) const;
-  /// How many there are up to the last that is not empty.
-  size_t used() const;
-  void add(std::string_view cell);
-  void insert(size_t place, std::span<const std::string> cells);
-  void clear();
-  /// Whether they are a header again, which has LF for each line end in a name.
-  bool repeat(const Cells& header) const;
-
- private:
-  std::string text_;
-  std::vector<uint32_t> ends_;
-};
-
-/// Throws a `BadSample` if the text is not one row.
-void parse_cells(std::string_view row, const Dialect& dialect, Cells& cells);
 
 /// Finds columns by their names.
 class ColumnNames {
@@ -157,8 +112,5 @@ class CsvFile {
   Partition partition_;
   int version_;  ///< Of the rules to read by.
 };
-
-/// Throws the `BadSample` for a row with a stray quote.
-[[noreturn]] void throw_stray_quote();
 
 }  // namespace tutti
