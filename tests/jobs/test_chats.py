@@ -417,4 +417,5 @@ def test_a_document_keeps_its_special_tokens_only_if_the_template_wrote_it(job):
 def test_context_that_the_template_leaves_out_is_refused(job, key, value):
     use_rows(job, [{"messages": turns("q", "r"), key: value}])
     assert f"does not write its '{key}'" in check(job, status=2).stderr
-    assert "see the code" in rendered(job, {"messages": turns("see the code", "r"), key: value})
+    use_rows(job, [{"messages": turns('see "the code"', "r"), key: value}])
+    assert "bad samples: 0" in check(job).stdout

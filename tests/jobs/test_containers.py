@@ -148,11 +148,21 @@ def test_what_a_folder_has_besides_its_classes_is_counted(tmp_path):
     assert "files passed over as not images: 1" in remarks
 
 
-@pytest.mark.parametrize("names", ["train val", "seg_train seg_test", "Train eval models"])
+@pytest.mark.parametrize(
+    "names", ["train val", "seg_train seg_test", "Train eval models", "train2017 val2017"]
+)
 def test_the_folders_of_a_split_are_no_classes(tmp_path, names):
     for name in names.split():
         write(tmp_path / "photos" / name / "cat/a.png", flat(0))
     assert "taken for classes" in refusal(tmp_path, {"format": "image_folder", "path": "photos"})
+
+
+@pytest.mark.parametrize("names", ["valid not_valid", "bus car ship train"])
+def test_classes_may_sound_like_splits(tmp_path, names):
+    for name in names.split():
+        write(tmp_path / "photos" / name / "a.png", flat(0))
+    loaded = load(tmp_path, {"format": "image_folder", "path": "photos"})
+    assert loaded["target"].tolist() == list(range(len(names.split())))
 
 
 def test_a_classifier_is_refused_a_folder_that_is_one_level_too_high(job):

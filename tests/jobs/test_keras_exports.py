@@ -280,10 +280,10 @@ def test_a_head_on_a_trained_layer_gets_its_bias_if_an_initialiser_drew_it(job, 
     model = make(body, {first: (8, 64), bias: (64,), head: kernel})
     model.producer_name = "tf2onnx"
     for node, name in zip(model.graph.node, ["a/MatMul", "a/BiasAdd", "out/MatMul"], strict=True):
-        node.name = f"net/{name}"
+        node.name = name
     use(job, model)
     run = job.train()
-    assert ("net/out/bias" in run.tensors()) == is_fresh
+    assert ("out/bias" in run.tensors()) == is_fresh
     assert ("train without a bias" in run.log) != is_fresh
 
 

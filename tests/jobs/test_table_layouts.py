@@ -67,6 +67,8 @@ def test_a_last_row_called_average_is_refused_only_if_it_is_one(tmp_path):
     frame.loc[40, "x"] = frame.x[:40].mean()
     frame.to_csv(tmp_path / "t.csv", index=False)
     assert "a row of totals" in refusal(tmp_path, TABLE)
+    write(tmp_path / "t.csv", "shop,x,y\na,1,0\nb,2,0\nTotal,3,0\nAverage,1.5,0\n")
+    assert "t.csv:4: this looks like a row of totals" in refusal(tmp_path, TABLE)
 
 
 def test_one_column_does_not_serve_for_two_whose_names_differ_in_case(tmp_path):

@@ -7,6 +7,7 @@
 
 #include "core/base/error.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/dataset/words.h"
 #include "io/data/text/unicode.h"
 #include "io/files/file.h"
 
@@ -88,18 +89,25 @@ void require_tool_calls(const Chat& chat, const jinja::Rendering& rendering) {
   }
 }
 
-/// Whether the messages have each tool's name, or each document's opening, already.
-bool is_mentioned(const Chat::Json& items, const Chat::Json& messages) {
+/// What shows that a message has an item: a tool's name in quotes, or the opening of a document's
+/// longest text.
+std::string telling_part(const Chat::Json& item) {
   constexpr size_t kOpening = 32;
+  if (item.contains("function")) return telling_part(item["function"]);
+  if (item.contains("name") && !item.contains("text")) return item["name"].dump();
+  std::string longest;
+  for (const Chat::Json& part : item) {
+    if (part.is_string() && part.get_ref<const std::string&>().size() > longest.size())
+      longest = part;
+  }
+  return longest.substr(0, kOpening);
+}
+
+bool is_mentioned(const Chat::Json& items, const Chat::Json& messages) {
   return std::ranges::all_of(items, [&](const Chat::Json& item) {
-    const Chat::Json* telling = item.contains("function") ? &item["function"] : &item;
-    for (const char* key : {"text", "content", "name"}) {
-      if (telling->contains(key)) telling = &(*telling)[key];
-    }
-    if (!telling->is_string()) return false;
-    const std::string opening = telling->get<std::string>().substr(0, kOpening);
-    return std::ranges::any_of(messages, [&](const Chat::Json& message) {
-      return message["content"].get_ref<const std::string&>().find(opening) != std::string::npos;
+    const std::string part = telling_part(item);
+    return !part.empty() && std::ranges::any_of(messages, [&](const Chat::Json& message) {
+      return message["content"].get_ref<const std::string&>().find(part) != std::string::npos;
     });
   });
 }
@@ -218,6 +226,7 @@ jinja::Rendering ChatTokenizer::render(const jinja::Template& chat_template, Cha
 
 ChatTokenizer::Dialect ChatTokenizer::study_template() const {
   Dialect dialect{jinja::Template(description_["chat_template"].text())};
+  constexpr std::string_view kQuestion = "Question";
   constexpr std::string_view kAnswer = "Answer";
   const auto answer_in = [&](const jinja::Rendering& chat) {
     const auto turn = std::ranges::find(chat.turns, 1, &jinja::Rendering::Turn::message);
@@ -227,17 +236,23 @@ ChatTokenizer::Dialect ChatTokenizer::study_template() const {
           "cannot be told");
     return *turn;
   };
-  const jinja::Rendering prompt = render(dialect.chat_template, chat_of({"Question"}), true);
+  const jinja::Rendering prompt = render(dialect.chat_template, chat_of({kQuestion}), true);
   const jinja::Rendering chat =
-      render(dialect.chat_template, chat_of({"Question", kAnswer, "More"}), false);
+      render(dialect.chat_template, chat_of({kQuestion, kAnswer, "More"}), false);
   const jinja::Rendering::Turn turn = answer_in(chat);
   // Some templates move the system prompt to the last question.
   const bool agree = common_length(prompt.text, chat.text) >= turn.begin || prompt.turns.empty();
   dialect.opening = prompt.text.substr(
       std::min(agree ? turn.begin : prompt.turns.back().end, prompt.text.size()));
 
+  const size_t answer = chat.text.find(kAnswer, turn.begin);
+  const size_t question = std::min(chat.text.rfind(kQuestion, answer), answer);
+  dialect.start = chat.text.substr(0, 2);
+  dialect.handover =
+      chat.text.substr(0, answer).substr(std::min(question + kQuestion.size(), answer));
+
   const Offsets offsets(*tokenizer_, chat.text);
-  const size_t first = offsets.token_at(chat.text.find(kAnswer, turn.begin));
+  const size_t first = offsets.token_at(answer);
   const size_t end = offsets.token_at(turn.end);
   for (size_t i = first; i <= end && i < offsets.ids.size(); ++i) {
     const int64_t id = offsets.ids[i];
@@ -281,9 +296,10 @@ TokenIds ChatTokenizer::begun(std::string_view text) const {
 bool ChatTokenizer::is_rendered_chat(std::string_view text) const {
   const auto begins_it = [&](const auto& token) { return text.starts_with(token.second); };
   const auto& special = tokenizer_->vocabulary().special;
-  if (!dialect_ || !dialect_->end_of_turn || std::ranges::none_of(special, begins_it)) return false;
-  const size_t answer = text.find(dialect_->opening);
-  return text.find(special.at(*dialect_->end_of_turn), answer) != std::string_view::npos;
+  return dialect_ &&
+         (text.starts_with(dialect_->start) || std::ranges::any_of(special, begins_it)) &&
+         !trimmed(dialect_->handover).empty() &&
+         text.find(dialect_->handover) != std::string_view::npos;
 }
 
 TokenIds ChatTokenizer::encode_document(std::string_view text) const {

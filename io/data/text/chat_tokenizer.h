@@ -57,6 +57,8 @@ class ChatTokenizer {
     jinja::Template chat_template;
     std::string opening;  ///< What the template writes to prompt an answer.
     std::optional<int64_t> end_of_turn;
+    std::string start;     ///< The first bytes of a chat.
+    std::string handover;  ///< What stands between a question and its answer.
   };
   class Offsets;
 

@@ -48,21 +48,23 @@ std::string new_stamp() {
 }
 
 void refuse_splits_as_classes(const std::vector<std::string>& names, const Setting& path) {
-  static const std::regex training("(.*[-_ ])?train(ing)?([-_ ]?(set|data|images))?",
-                                   std::regex::icase);
-  static const std::regex held_out(
-      "(.*[-_ ])?(val(id(ation)?)?|test(ing)?|eval|dev)([-_ ]?(set|data|images))?",
-      std::regex::icase);
-  const auto count_of = [&](const std::regex& pattern) {
+  const auto count_of = [&](const std::string& pattern) {
+    const std::regex whole(pattern, std::regex::icase);
     return std::ranges::count_if(
-        names, [&](const std::string& name) { return std::regex_match(name, pattern); });
+        names, [&](const std::string& name) { return std::regex_match(name, whole); });
   };
+  const auto within_a_name = [](const std::string& word) {
+    return "(.*[-_ ])?(" + word + ")([-_ ]?(set|data|images|[0-9]+))?";
+  };
+  const std::string held_out = "val|valid|validation|test|testing|eval|dev";
+  const int64_t trained = count_of(within_a_name("train|training"));
+  const int64_t others = std::ssize(names) - trained - count_of(within_a_name(held_out));
   // Among many classes, a train and a test may be things.
   constexpr int64_t kMostOthers = 2;
-  const int64_t splits = count_of(training) + count_of(held_out);
-  const int64_t others = std::ssize(names) - splits;
-  if (count_of(held_out) == 0 || splits < 2 || others > (count_of(training) > 0 ? kMostOthers : 0))
-    return;
+  const bool are_splits = trained > 0
+                              ? others <= kMostOthers && trained + others < std::ssize(names)
+                              : names.size() > 1 && count_of(held_out) == std::ssize(names);
+  if (!are_splits) return;
   path.reject(
       fmt::format("its folders {} would be taken for classes; name the one to train on, and give "
                   "another to 'eval'",

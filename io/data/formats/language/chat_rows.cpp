@@ -86,7 +86,7 @@ class ChatBuilder {
       if (list == nullptr || list->empty() || *list == "") continue;
       // Datasets that went through Arrow often hold these as JSON in a text.
       chat_.variables[key] =
-          list->is_string()
+          list->is_string() && list->get_ref<const std::string&>().find_first_of("[{") <= 1
               ? JsonRow{fmt::format(R"({{"{}": {}}})", key, list->get<std::string>()), 0}
                     .parse()[key]
               : *list;

@@ -177,8 +177,9 @@ nlohmann::json pandas_list(const parquet::FileMetaData& file, const char* key) {
 std::set<std::string> category_columns(const parquet::FileMetaData& file) {
   std::set<std::string> names;
   for (const nlohmann::json& column : pandas_list(file, "columns")) {
-    if (column.is_object() && column.value("pandas_type", "") == "categorical")
-      names.insert(column.value("field_name", ""));
+    if (column.contains("pandas_type") && column["pandas_type"] == "categorical" &&
+        column.contains("field_name") && column["field_name"].is_string())
+      names.insert(column["field_name"]);
   }
   return names;
 }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <iterator>
 #include <set>
 
@@ -65,7 +66,7 @@ std::optional<std::filesystem::path> find_image_folder(const std::filesystem::pa
   for (const std::string& folder : {stem, stem + "_images"}) {
     if (has_it(folder)) return folder;
     // An archive that was unpacked into a folder of its own name.
-    if (const auto inner = std::filesystem::path(folder) / folder; has_it(inner)) return inner;
+    if (auto inner = std::filesystem::path(folder) / folder; has_it(inner)) return inner;
   }
   if (has_it({})) return std::filesystem::path();
   // Images for training and for testing are often numbered alike, so no folder is preferred.
@@ -76,7 +77,7 @@ std::optional<std::filesystem::path> find_image_folder(const std::filesystem::pa
   // The table's own may lie deeper, unless a folder has them that is not plainly for training.
   constexpr size_t kMostSearched = 16;
   if (beside.size() <= kMostSearched &&
-      (found.empty() || found.begin()->string().starts_with("train"))) {
+      (found.empty() || boost::algorithm::icontains(found.begin()->string(), "train"))) {
     for (const std::filesystem::path& folder : beside) {
       for (const std::filesystem::path& inner : first_folders(parent / folder)) {
         if (has_it(folder / inner)) found.insert(folder / inner);

@@ -13,10 +13,12 @@ void TotalsWatch::see(const CsvRow& row) {
   const auto begins_with = [&](std::initializer_list<const char*> words) {
     return std::ranges::any_of(words, [&](auto word) { return spells(row.cells[first], word); });
   };
+  const bool is_called_mean = begins_with({"average", "mean"});
+  if (is_called_mean && version_ > 1 && line()) return;  // The totals are still the last row.
   last_line_ = row.line;
   is_last_called_total_ = begins_with({"total", "totals", "total:", "grand total", "sum", "all"});
   called_total_ += is_last_called_total_ ? 1 : 0;
-  has_last_the_sums_ = version_ > 1 && add_up(row.cells, begins_with({"average", "mean"}));
+  has_last_the_sums_ = version_ > 1 && add_up(row.cells, is_called_mean);
 }
 
 std::optional<int64_t> TotalsWatch::line() const {

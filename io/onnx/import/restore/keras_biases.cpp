@@ -53,15 +53,16 @@ bool has_no_bias_of_its_own(const OnnxNode& node) {
   return is_named(node, half) || (is_simple_cell(node) && is_recurrent_half(node));
 }
 
-/// An op that the model calls itself, or within a `Lambda`, has no variables.
-bool is_layers_scope(const std::string& scope) {
+/// An op that the model calls itself, or within a `Lambda`, has no variables. Layers that no model
+/// encloses have scopes as short, so there `hint` must show one.
+bool is_layers_scope(const std::string& scope, const std::string& hint) {
   static const std::regex lambda("(^|/)lambda(_[0-9]+)*/$");
-  return std::ranges::count(scope, '/') > 1 && !is_named({.name = scope}, lambda);
+  static const std::regex variable("ReadVariableOp|conv[123]d|_normalization");
+  return std::ranges::count(scope, '/') > 1 ? !is_named({.name = scope}, lambda)
+                                            : is_named({.name = hint}, variable) && !scope.empty();
 }
 
-bool is_learnt(const LazyTensor& vector) {
-  return vector.count() > 1 ? !is_uniform(vector) : bounds_of(vector).first != 0;
-}
+bool is_learnt(const LazyTensor& vector) { return vector.count() > 1 && !is_uniform(vector); }
 
 /// Of a kernel whose elements were drawn up to a bound, the largest lies this close below it.
 bool just_fills(const LazyTensor& kernel, double bound, double thinness = 1) {
@@ -71,22 +72,26 @@ bool just_fills(const LazyTensor& kernel, double bound, double thinness = 1) {
   return filled <= 1 && filled > 1 - gap;
 }
 
-/// Whether a kernel is as Glorot's uniform initialiser, which is Keras's default, leaves one.
-bool is_glorot(const LazyTensor& kernel) {
-  if (kernel.rank() < 2) return false;
+/// The sum of a kernel's fan-in and fan-out.
+double fans_of(const LazyTensor& kernel) {
   const Shape& shape = kernel.shape();
   const int64_t window = kernel.count() / shape[0] / shape[1];
-  return just_fills(kernel, std::sqrt(6 / static_cast<double>((shape[0] + shape[1]) * window)));
+  return static_cast<double>((shape[0] + shape[1]) * window);
+}
+
+/// Whether a kernel is as Glorot's uniform initialiser, which is Keras's default, leaves one.
+bool is_glorot(const LazyTensor& kernel) {
+  return kernel.rank() > 1 && just_fills(kernel, std::sqrt(6 / fans_of(kernel)));
 }
 
 /// The same, for any of the usual initialisers that have a bound.
 bool is_untrained(const LazyTensor& kernel, const OnnxNode& layer) {
-  if (kernel.rank() < 2) return false;
+  // Among so many bounds, a small kernel would fill one by chance.
+  constexpr int64_t kLeastTelling = 128;
+  if (kernel.rank() < 2 || kernel.count() < kLeastTelling) return is_glorot(kernel);
   const Shape& shape = kernel.shape();
   const int64_t outputs = layer.is({"MatMul"}) ? shape.back() : outputs_of(layer, shape);
   const auto fan_in = static_cast<double>(kernel.count()) / static_cast<double>(outputs);
-  const auto fans =
-      static_cast<double>((shape[0] + shape[1]) * (kernel.count() / shape[0] / shape[1]));
   // A normal is cut at two deviations, where it is thinner than a uniform is. Variance scaling
   // makes up for the cut.
   constexpr double kThinness = 4.5;
@@ -98,8 +103,9 @@ bool is_untrained(const LazyTensor& kernel, const OnnxNode& layer) {
     return just_fills(kernel, std::sqrt(3 * variance)) ||
            fills_normal(std::sqrt(variance) / kCutDeviation);
   };
-  return std::ranges::any_of(std::array{2 / fans, 2 / fan_in, 1 / fan_in}, fills_scaled) ||
-         std::ranges::any_of(std::array{0.02, 0.05}, fills_normal);
+  return std::ranges::any_of(std::array{2 / fans_of(kernel), 2 / fan_in, 1 / fan_in},
+                             fills_scaled) ||
+         std::ranges::any_of(std::array{0.02, 0.05}, fills_normal) || just_fills(kernel, 0.05);
 }
 
 class BiasRestorer {
@@ -155,11 +161,15 @@ class BiasRestorer {
       if (data.count() > 1) weights_[scope].insert(edge.value());
       if (!Use{&edge.node, edge.input}.is_layer() || edge.input != 1) continue;
       const std::vector<LazyTensor> biases = biases_of(edge.node);
-      if (biases.empty() && is_layers_scope(scope) && !is_normalized(edge.node) &&
+      if (biases.empty() && is_layers_scope(scope, edge.value()) && !is_normalized(edge.node) &&
           !has_no_bias_of_its_own(edge.node))
         found.unbiased.push_back(edge);
       found.has_untrained = found.has_untrained || is_untrained(data, edge.node);
-      if (std::ranges::none_of(biases, is_learnt)) continue;
+      // A lone bias may have been set to the classes' prior.
+      const bool has_lone_bias = biases.size() == 1 && biases[0].count() == 1;
+      if (std::ranges::none_of(biases, is_learnt) &&
+          (!has_lone_bias || is_untrained(data, edge.node)))
+        continue;
       found.has_learnt = true;
       found.has_stepped = found.has_stepped || is_glorot(data);
     }
@@ -266,12 +276,12 @@ class BiasRestorer {
 
   /// A centred norm keeps its scale of ones and loses its shift. An RMS norm loses its scale.
   void restore_norm(const std::string& scope, const NormCall& norm, bool is_model_fresh) {
-    if (norm.last_product == nullptr || !is_layers_scope(scope)) return;
+    if (norm.last_product == nullptr || !is_layers_scope(scope, scope)) return;
     if (norm.is_centred && norm.weights.size() == 1 && is_uniform(norm.weights[0])) {
       restored_.push_back(store_filled(scope, "beta", norm.weights[0].type(), 0));
       restorer_.append(*norm.last_product, "Add", {restored_.back()});
     }
-    const bool is_keras_own = scope.find("/rms_normalization") != std::string::npos;
+    const bool is_keras_own = scope.find("rms_normalization") != std::string::npos;
     if (norm.is_centred || !norm.weights.empty() || !(is_model_fresh || is_keras_own) ||
         !norm.last_product->name.ends_with("/Mul"))
       return;
