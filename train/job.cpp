@@ -15,6 +15,7 @@
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
 #include "train/tasks/coupling.h"
+#include "train/tasks/label_meaning.h"
 #include "train/tasks/model_factory.h"
 #include "train/tasks/probes.h"
 #include "train/tasks/text_limits.h"
@@ -164,6 +165,10 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
   if (const Module* teacher = task->teacher())
     require_one_rescaling(*teacher, training, config["task"]["teacher"]);
   preparation.output_forms = task->output_forms();
+  if (preparation.version > 1) {
+    settle_labels();
+    preparation.split_checksum = split_checksum(config["data"], training.dataset().fingerprint());
+  }
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
   constexpr int64_t kMostProbed = int64_t{1} << 30;
   is_probed_ = purpose == Purpose::train ||
@@ -230,6 +235,15 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
                     sampler.batch_size(0), hosts.size()));
   }
   return sync.group_labels(hosts);
+}
+
+void Job::settle_labels() {
+  const Dataset& dataset = training.dataset();
+  for (const TargetRange& range : task->target_ranges()) {
+    const size_t field = input_types(dataset.fields()).size() + range.target;
+    require_meaningful_labels(dataset, field, range, task->teacher() != nullptr);
+    if (spells_no_as_minus_one(dataset, field, range)) preparation.class_spellings[0] = "-1";
+  }
 }
 
 void Job::require_separable(const StepPlan& chosen, const std::vector<int>& labels) const {

@@ -57,6 +57,7 @@ struct Job {
  private:
   Job(const Setting& resolved, JobData data, Purpose purpose);
   void choose_export_format();
+  void settle_labels();
   void collect_warnings(std::vector<std::string> of_model);
 
   bool is_probed_ = true;

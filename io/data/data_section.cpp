@@ -398,6 +398,12 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparati
       preparation);
 }
 
+std::string split_checksum(const Setting& data, const std::string& fingerprint) {
+  const std::string choice =
+      data["eval"].is_null() ? to_string(data["eval_fraction"]) + to_string(data["split"]) : "";
+  return fmt::format("#{:016x}", checksum(choice + fingerprint));
+}
+
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,
                                  Indexes* indexes) {
   return TrainingSource(data, opening_of(data, &preparation, indexes))

@@ -46,5 +46,7 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data,
 /// The fingerprint of the part of `train` that is trained on.
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,
                                  Indexes* indexes = nullptr);
+/// Of that fingerprint, with the settings that chose the part.
+std::string split_checksum(const Setting& data, const std::string& fingerprint);
 
 }  // namespace tutti

@@ -66,6 +66,15 @@ void require_split_of_run(const Setting& data, const TrainedRun& trained, Indexe
   }
 }
 
+void require_split_of_file(const Setting& data, const Preparation& trained, Indexes& indexes) {
+  if (!data["eval"].is_null() || !sets_samples_aside(data) || trained.split_checksum.empty() ||
+      split_checksum(data, training_fingerprint(data, trained, &indexes)) == trained.split_checksum)
+    return;
+  data["train"].reject(
+      "the model's training did not set these samples aside, so it may have trained on them; give "
+      "its own data, fraction and split, or samples that it has not seen as data.eval");
+}
+
 Subject subject_of_run(const Setting& config, const TrainedRun& trained, Indexes& indexes) {
   require_split_of_run(config["data"], trained, indexes);
   const Fields& fields = trained.checkpoint.fields;
@@ -89,6 +98,7 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
   std::optional<Preparation> preparation;
   if (metadata.contains(kPreparationKey))
     preparation = parse_preparation(metadata[kPreparationKey], file.string());
+  if (preparation) require_split_of_file(config["data"], *preparation, indexes);
   Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes);
   std::unique_ptr<Task> task =
       make_task(config, data.fields(), preparation ? &*preparation : nullptr);

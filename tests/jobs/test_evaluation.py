@@ -186,6 +186,22 @@ def test_hinge_takes_minus_one_for_no(job):
     usual = job.train("loss=hinge", "model.outputs=1", output="usual")
     job.set_data("train", inputs, np.where(labels == 0, 1, -1))
     job.train("loss=hinge", "model.outputs=1").assert_same_weights(usual)
+    for run, no in [("usual", "0"), ("run", "-1")]:
+        lines = job.tutti("predict", run, "train_x.npy").stdout.splitlines()
+        assert {json.loads(line)["label"] for line in lines} - {"1"} == {no}
+
+
+@pytest.mark.parametrize("ignored", [-1, 0])
+def test_ignore_index_is_refused_for_a_label_that_is_numbered_anew(job, ignored):
+    (job.folder / "t.csv").write_text("a,y\n" + "1,-1\n2,0\n3,1\n" * 6)
+    job.config["data"]["train"] = {
+        "format": "csv",
+        "path": "t.csv",
+        "target": "y",
+        "categorical": "y",
+    }
+    log = job.train(f"loss={{name: cross_entropy, ignore_index: {ignored}}}", status=2).log
+    assert f"the label {ignored} has become the class {ignored + 1}" in log
 
 
 def test_check_shows_the_rule_of_each_parameter(job):
@@ -225,8 +241,12 @@ def test_only_the_runs_own_split_is_evaluated_on(job):
     assert json.loads(job.tutti("eval", "run").stdout)["loss"] == pytest.approx(loss, 1e-6)
     refusal = job.tutti("eval", "run", "data.eval_fraction=0.5", status=2).stderr
     assert "may have trained on them" in refusal
+    file = ("eval", "run/model.onnx")
+    assert json.loads(job.tutti(*file).stdout)["loss"] == pytest.approx(loss, 1e-6)
+    assert "may have trained" in job.tutti(*file, "data.eval_fraction=0.5", status=2).stderr
     job.set_data("train", *job.samples(100))
     assert "not what the run was trained on" in job.tutti("eval", "run", status=2).stderr
+    assert "may have trained on them" in job.tutti(*file, status=2).stderr
 
 
 def test_errors_are_exact_beside_a_large_mean(job):

@@ -189,6 +189,7 @@ void Task::check(const Pipeline& data, int64_t samples) const {
     dry_run(objective, samples, [&](const Assessment& assessment) {
       check_tokens(Trace::current()->graph(), data);
       for (const TargetRange& range : assessment.target_ranges) check_targets(range, data);
+      if (objective == 0) target_ranges_ = assessment.target_ranges;
     });
     check_buckets(data, objective, samples);
   }
@@ -211,14 +212,6 @@ void Task::check_buckets(const Pipeline& data, size_t objective, int64_t samples
 
 void Task::check_targets(const TargetRange& range, const Pipeline& data) const {
   const size_t field = input_types(fields_).size() + range.target;
-  // Images without labels are often kept in a folder of one class, which only a teacher can use.
-  if (const Field& labels = data.dataset().fields()[field];
-      labels.class_names.size() == 1 && labels.type.rank() == 0 && teacher() == nullptr) {
-    throw InputError(fmt::format(
-        "data.train: every sample has the class '{}', so there is nothing to learn; if that is a "
-        "folder with a folder for each class, name it as 'path'",
-        labels.class_names[0]));
-  }
   if (range.is_one_hot) return check_one_hot(data.dataset(), field);
   if (!range.classes) return check_unit_range(data.dataset(), field, range.least, range.ignored);
   try {

@@ -101,6 +101,8 @@ class Task {
 
   /// Throws an `InputError` unless the model, the loss and all the data's numbers fit together.
   virtual void check(const Pipeline& data, int64_t samples) const;
+  /// What `check` has found that the loss takes.
+  const std::vector<TargetRange>& target_ranges() const { return target_ranges_; }
   /// What `check` has found for `Preparation::output_forms`.
   virtual Setting output_forms() const { return {}; }
   /// Runs the model, still on the CPU, on a sample or two. Throws an `InputError` if training it
@@ -117,6 +119,7 @@ class Task {
   void check_targets(const TargetRange& range, const Pipeline& data) const;
   void check_tokens(const Graph& graph, const Pipeline& data) const;
 
+  mutable std::vector<TargetRange> target_ranges_;
   Setting model_settings_;
   Fields fields_;
   std::unique_ptr<Module> model_;

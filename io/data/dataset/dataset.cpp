@@ -16,16 +16,6 @@
 namespace tutti {
 namespace {
 
-/// A bad sample is left to `data.on_error`, for when it is loaded.
-bool read_if_valid(const Dataset& dataset, int64_t sample, size_t field, std::byte* out) {
-  try {
-    dataset.read(sample, field, out);
-    return true;
-  } catch (const BadSample&) {
-    return false;
-  }
-}
-
 struct LabelRule {
   int64_t classes;
   std::optional<int64_t> ignored;
@@ -37,6 +27,12 @@ struct LabelRule {
            (ignored && std::cmp_equal(value, *ignored));
   }
   [[noreturn]] void refuse(const std::string& place, auto value) const {
+    if (ignored && std::cmp_equal(value, -100)) {
+      throw InputError(fmt::format(
+          "{}: -100 marks a place without a label, as in padding; leave loss.ignore_index at that, "
+          "and not {}",
+          place, *ignored));
+    }
     throw InputError(fmt::format(
         fmt::runtime(numbering == Numbering::classes
                          ? "{}: the label {} is outside the model's {} classes, 0 to {}; mend the "
@@ -141,6 +137,23 @@ void Opening::tolerate(const std::string& place, const BadSample& fault) const {
   if (!skips_bad_samples) throw BadSample(fmt::format("{}: {}", place, fault.what()));
 }
 
+bool read_if_valid(const Dataset& dataset, int64_t sample, size_t field, std::byte* out) {
+  try {
+    dataset.read(sample, field, out);
+    return true;
+  } catch (const BadSample&) {
+    return false;
+  }
+}
+
+void refuse_black_and_white(const std::map<int64_t, std::string>& labels, std::string_view fate) {
+  if (labels.size() != 2 || !labels.contains(0) || !labels.contains(255)) return;
+  throw InputError(
+      fmt::format("{}: the masks are black and white, and white is the label 255, which {}; set "
+                  "'mask_threshold: 127' to make it the label 1",
+                  labels.at(255), fate));
+}
+
 void check_labels(const Dataset& dataset, size_t field, int64_t classes,
                   std::optional<int64_t> ignored, Numbering numbering) {
   const Field& labels = dataset.fields().at(field);
@@ -148,13 +161,7 @@ void check_labels(const Dataset& dataset, size_t field, int64_t classes,
   const LabelRule rule{classes, ignored, numbering, labels.classes};
   if (labels.is_encoded) {
     const std::map<int64_t, std::string> found = dataset.mask_labels();
-    if (found.size() == 2 && found.contains(0) && found.contains(255) &&
-        (ignored == 255 || classes <= 255)) {
-      throw InputError(fmt::format(
-          "{}: the masks are black and white, and white is the label 255, which {}; set "
-          "'mask_threshold: 127' to make it the label 1",
-          found.at(255), ignored == 255 ? "the loss ignores" : "the model has no class for"));
-    }
+    if (!rule.admits(255)) refuse_black_and_white(found, "the model has no class for");
     for (const auto& [label, place] : found) {
       if (!rule.admits(label)) rule.refuse(place, label);
     }

@@ -210,6 +210,11 @@ DataFormats& data_formats();
 /// Whether the format of that name, which may be unknown, `is_table`.
 bool is_table_format(const std::string& name);
 
+/// As `Dataset::read`, but returns false for a bad sample, which is left to `data.on_error`.
+bool read_if_valid(const Dataset& dataset, int64_t sample, size_t field, std::byte* out);
+/// Throws an `InputError` that tells white's `fate`, if `mask_labels` are only 0 and 255.
+void refuse_black_and_white(const std::map<int64_t, std::string>& labels, std::string_view fate);
+
 /// What a field's numbers stand for, in a message.
 enum class Numbering : bool { classes, tokens };
 

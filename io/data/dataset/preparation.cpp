@@ -37,6 +37,7 @@ std::string to_json(const Preparation& preparation) {
                                  {"fitted", preparation.fitted}});
   if (!preparation.output_forms.is_null()) stored.set("output_forms", preparation.output_forms);
   if (!preparation.some_labels.empty()) stored.set("some_labels", list_of(preparation.some_labels));
+  if (!preparation.split_checksum.empty()) stored.set("split_checksum", preparation.split_checksum);
   return to_json(stored);
 }
 
@@ -68,6 +69,8 @@ Preparation parse_preparation(std::string_view json, const std::string& source) 
   if (const Setting* forms = stored.find("output_forms")) preparation.output_forms = *forms;
   if (const Setting* labels = stored.find("some_labels"))
     preparation.some_labels = labels->integers();
+  if (const Setting* split = stored.find("split_checksum"))
+    preparation.split_checksum = split->text();
   const Shape& image = preparation.image_shape;
   const Scale& scale = preparation.target_scale;
   if ((!image.empty() && image.size() != 3) || scale.means.size() != scale.deviations.size())

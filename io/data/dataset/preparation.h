@@ -46,6 +46,8 @@ struct Preparation {
   /// Where labels are class numbers, different ones that training had, in order. Of many it has
   /// only a few, which is enough to tell two classes from more.
   std::vector<int64_t> some_labels;
+  std::string
+      split_checksum;  ///< Tells whether a config sets aside what training did. May be empty.
 };
 
 /// The names of a table's targets. Nothing for other data.
