@@ -399,8 +399,7 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparati
 }
 
 std::string split_checksum(const Setting& data, const std::string& fingerprint) {
-  const std::string choice =
-      data["eval"].is_null() ? to_string(data["eval_fraction"]) + to_string(data["split"]) : "";
+  const std::string choice = to_string(data["eval_fraction"]) + to_string(data["split"]);
   return fmt::format("#{:016x}", checksum(choice + fingerprint));
 }
 

@@ -179,13 +179,6 @@ def adapted():
     return peft.get_peft_model(Unbiased(), peft.LoraConfig(r=2, target_modules=["mix"]))
 
 
-def redrawn():
-    """The convolution has He's weights, and the bias that PyTorch draws."""
-    convolution = nn.Conv1d(4, 8, 3)
-    nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
-    return nn.Sequential(convolution, nn.BatchNorm1d(8), nn.Tanh())
-
-
 def normed():
     return layers(first=nn.Linear(4, 4), norm=nn.BatchNorm1d(4), head=nn.Linear(4, 2))
 
@@ -642,7 +635,6 @@ MODELS = {
         (4,),
         ["torchscript"],
     ),
-    "redrawn": (redrawn, (4, 5), ["dynamo"]),
     "normed": (normed, (4,), ["dynamo"]),
     "smoothed": (lambda: Smoothed(0.5, None), (4,), ["dynamo"]),
     "clamped": (Clamped, (4,), EXPORTERS),

@@ -65,7 +65,6 @@ def assert_state_dict(job, expected):
         "weighted_torchscript",
         "unbiased_torchscript",
         "normed_dynamo",
-        "redrawn_dynamo",
         "bare_normed_dynamo",
         "bare_normed_last_dynamo",
         "convolved_dynamo",

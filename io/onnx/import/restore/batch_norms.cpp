@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/ops/ops.h"
@@ -45,20 +44,6 @@ bool is_folded_layer(const OnnxNode& node, const OnnxGraph& graph, const Provena
 double largest_of(const LazyTensor& data) {
   const auto [least, most] = bounds_of(data);
   return std::max(-least, most);
-}
-
-/// Whether a weight has the variance that He's or Glorot's initialiser gives, within chance. A norm
-/// that has seen data scales it.
-bool has_usual_variance(const LazyTensor& weight) {
-  constexpr int64_t kLeastTelling = 64;
-  if (weight.count() < kLeastTelling) return false;
-  const auto count = static_cast<double>(weight.count());
-  const double fan_in = count / static_cast<double>(weight.shape()[0]);
-  const double fan_out = count / static_cast<double>(weight.shape()[1]);
-  const double variance = mean(square(weight.cast(DType::float32).load())).item().real();
-  return std::ranges::any_of(std::array{fan_in, fan_out, fan_in + fan_out}, [&](double fan) {
-    return std::abs((variance * fan / 2) - 1) < 3 * std::sqrt(2 / count);
-  });
 }
 
 class Unfolder {
@@ -124,8 +109,8 @@ class Unfolder {
   }
 
   /// A norm that has seen any data leaves a bias. So the layer has none, or has the weight and the
-  /// bias that PyTorch draws, which are uniform within one bound, or that bias and a weight that
-  /// was drawn anew.
+  /// bias that PyTorch draws, which are uniform within one bound. He's or Glorot's variance would
+  /// show nothing, since a trained norm scales a weight to about the same.
   bool is_fresh(const OnnxNode& layer) const {
     const LazyTensor weight = weight_of(layer);
     const LazyTensor bias = bias_of(layer);
@@ -137,8 +122,8 @@ class Unfolder {
     const auto count = static_cast<double>(weight.count());
     const double bound = std::sqrt(static_cast<double>(weight.shape()[0]) / count);
     const double filled = largest_of(weight) / bound;
-    return provenance_.is_from_pytorch() && largest_of(bias) <= bound &&
-           ((filled <= 1 && filled > 0.999 - (10 / count)) || has_usual_variance(weight));
+    return provenance_.is_from_pytorch() && largest_of(bias) <= bound && filled <= 1 &&
+           filled > 0.999 - (10 / count);
   }
 
   std::optional<FreshNorm> norm_after(const OnnxNode& layer) {
