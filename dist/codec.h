@@ -33,6 +33,10 @@ class Codec {
   /// Whether it delays some entries so long that momentum is better applied before it (momentum
   /// correction).
   virtual bool wants_momentum_first() const { return false; }
+  /// Whether it sends so few entries, `kSparseRatio` or less, that an adaptive optimiser must run
+  /// before it.
+  virtual bool is_sparse() const { return false; }
+  static constexpr double kSparseRatio = 0.1;
   /// What the length of a message must be a multiple of.
   virtual int64_t length_multiple(int /*ranks*/) const { return 1; }
   /// What it keeps between messages of one packing, named after the pieces and equal on all ranks.

@@ -18,6 +18,7 @@ class Sparse final : public Codec {
 
   bool is_lossy() const override { return true; }
   bool wants_momentum_first() const override { return !threshold_; }
+  bool is_sparse() const override { return ratio_ <= kSparseRatio; }
 
   Delivery exchange(Communicator& communicator, const Message& message) const override {
     const Tensor& x = message.flat;

@@ -77,6 +77,7 @@ class SparseLoco final : public Codec {
   SparseLoco(double ratio, double decay) : ratio_(ratio), decay_(decay) {}
 
   bool is_lossy() const override { return true; }
+  bool is_sparse() const override { return ratio_ <= kSparseRatio; }
 
   Delivery exchange(Communicator& communicator, const Message& message) const override {
     const Tensor& x = message.flat;

@@ -124,13 +124,34 @@ class Fragment:
             self.lands_at = None
 
 
+class Optimizer:
+    """SGD with momentum, or Adam. Its state has a row for each replica."""
+
+    def __init__(self, settings):
+        self.settings = settings
+        self.is_adam = settings["name"] == "adam"
+        self.mean = self.mean_square = self.steps = 0
+
+    def direction(self, gradients):
+        if not self.is_adam:
+            self.mean = self.settings["momentum"] * self.mean + gradients
+            return self.mean
+        self.steps += 1
+        self.mean = 0.9 * self.mean + 0.1 * gradients
+        self.mean_square = 0.999 * self.mean_square + 0.001 * gradients**2
+        size = np.sqrt(self.mean_square / (1 - 0.999**self.steps)) + self.settings["eps"]
+        return self.mean / (1 - 0.9**self.steps) / size
+
+    def runs_before(self, codec):
+        return codec.get("ratio", 1) <= 0.1 if self.is_adam else codec["name"] == "topk"
+
+
 def train(config, replicas, x, labels, initial, factors):
-    """Returns the mean of the replicas' weights after SGD with momentum, in file order."""
+    """Returns the mean of the replicas' weights, in file order."""
     sync, batch = config["sync"], config["train"]["batch_size"]
-    rate, momentum = config["optimizer"]["lr"], config["optimizer"]["momentum"]
+    rate, optimizer = config["optimizer"]["lr"], Optimizer(config["optimizer"])
     network = Network(initial)
     weights = np.tile(network.flat(initial), (replicas, 1))
-    velocity = np.zeros_like(weights)
     parts, warmup = sync.get("parts", 1), sync.get("warmup_steps", 0)
     cuts = [weights.shape[1] * part // parts for part in range(parts + 1)]
     fragments = [
@@ -145,16 +166,16 @@ def train(config, replicas, x, labels, initial, factors):
         shares = zip(weights, np.split(rows, replicas), strict=True)
         gradients = np.array([network.gradient(w, x[own], labels[own]) for w, own in shares])
         averages = sync["mode"] == "full" and step >= warmup
-        momentum_first = averages and sync["compression"]["name"] == "topk"
+        optimizer_first = averages and optimizer.runs_before(sync["compression"])
         if step < warmup:
             gradients = gradients.mean(0)
-        elif averages and not momentum_first:
+        elif averages and not optimizer_first:
             gradients = fragments[0].codec.mean(gradients)
         if step == warmup:
             for fragment in fragments:
                 fragment.anchor = weights[0, fragment.place].copy()
-        velocity = momentum * velocity + gradients
-        weights -= rate * (fragments[0].codec.mean(velocity) if momentum_first else velocity)
+        steps = optimizer.direction(np.broadcast_to(gradients, weights.shape))
+        weights -= rate * (fragments[0].codec.mean(steps) if optimizer_first else steps)
 
         done = step + 1 - warmup
         for part, fragment in enumerate(fragments if sync["mode"] != "full" and done > 0 else []):

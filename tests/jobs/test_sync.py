@@ -80,6 +80,23 @@ def test_matches_numpy_and_resumes_between_exchanges(job, mode, codec):
     assert_resumes_bit_for_bit(job, run, 3)
 
 
+@pytest.mark.parametrize(
+    ("codec", "ranks", "more"),
+    [
+        ("topk", 3, {"warmup_steps": 2}),
+        ("topk", 4, {"group": 2}),
+        ("sparseloco", 2, {}),
+        ("threshold", 2, {}),  # Its ratio is too large for that.
+    ],
+)
+def test_adam_runs_before_a_sparse_codec(job, codec, ranks, more):
+    choose(job, "full", codec, **more)
+    job.config["optimizer"] = {"name": "adam", "lr": 0.02, "eps": 0.01}
+    run = job.train(ranks=ranks)
+    assert_matches_model(job, run, ranks // more.get("group", 1))
+    assert_resumes_bit_for_bit(job, run, ranks)
+
+
 @pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 2), ("adam", 3)])
 def test_sparseloco_is_local_sgd_with_its_codec_and_a_rate_for_the_optimizer(job, optimizer, rate):
     job.config["optimizer"] = {"name": optimizer, "lr": 0.01}

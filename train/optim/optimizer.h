@@ -32,7 +32,7 @@ class Optimizer {
   /// For a weight that this rule does not suit, the settings of the optimiser that is to take it.
   virtual std::optional<Setting> stand_in(const Shape& /*weight*/) const { return std::nullopt; }
   /// Whether `update` is `weight - learning_rate * direction(...)`, and that is linear in the
-  /// gradient and the slots. Each rank can then apply it before the exchange.
+  /// gradient and the slots. The ranks' own directions then add up to that of their sum.
   virtual bool is_linear() const { return false; }
   /// Replaces the slots as `update` does. Only a linear optimiser need offer it.
   virtual Tensor direction(const Tensor& weight, const Tensor& gradient, Tensors& slots) const;

@@ -8,6 +8,12 @@
 namespace tutti {
 namespace {
 
+bool are_linear(const Variables& parameters, const Strategy& strategy) {
+  return std::ranges::all_of(parameters, [&](const Variable& parameter) {
+    return strategy.setup().groups.rule_for(parameter).optimizer->is_linear();
+  });
+}
+
 /// Under a lossy codec each replica sends its own mean gradient, so that thresholds and residuals
 /// mean the same whatever the batch, the loss scale and the number of ranks.
 class LossyUpdate : public AllReduceUpdate {
@@ -16,7 +22,7 @@ class LossyUpdate : public AllReduceUpdate {
 
   ReducedGradients reduce(const Tensors& of_rank, const UpdateContext& context) const final {
     if (context.stage == SyncStage::warm_up) return AllReduceUpdate::reduce(of_rank, context);
-    const Tensors gradients = clips_first(context) ? group_means(of_rank) : of_rank;
+    const Tensors gradients = needs_whole_gradient(context) ? group_means(of_rank) : of_rank;
     const GradientNorm own =
         strategy().norm_of(gradients).times(context.to_mean * ranks()) + context.sparse_norm;
     Tensors messages;
@@ -35,8 +41,8 @@ class LossyUpdate : public AllReduceUpdate {
   double replicas() const { return topology().replicas(); }
 
  private:
-  /// Whether a replica clips its own gradient, of which each rank of a group then needs the whole.
-  virtual bool clips_first(const UpdateContext& /*context*/) const { return false; }
+  /// Whether a message is not linear in the gradient, so that a group must average that first.
+  virtual bool needs_whole_gradient(const UpdateContext& /*context*/) const { return false; }
 
   Tensors group_means(Tensors gradients) const {
     Communicator& group = topology().group();
@@ -57,22 +63,26 @@ class LossyUpdate : public AllReduceUpdate {
   }
 };
 
-/// Momentum correction, as in Deep Gradient Compression: each rank clips its gradient and applies
-/// momentum and weight decay before the codec, so what is sent is the direction of the step.
-class MomentumCorrectedUpdate final : public LossyUpdate {
+/// Each replica clips its gradient and runs the optimiser before the codec, so what is sent is the
+/// direction of the step. With SGD that is Deep Gradient Compression's momentum correction. Adam
+/// needs it more: an entry that waits for T steps arrives as one spike, which Adam would normalise
+/// to 1 / sqrt(T) of the distance.
+class OptimizerFirstUpdate final : public LossyUpdate {
  public:
   using LossyUpdate::LossyUpdate;
 
   void apply(const ReducedGradients& directions, const UpdateContext& context) const override {
     if (context.stage == SyncStage::warm_up) return AllReduceUpdate::apply(directions, context);
     const Tensor rate = context.progress.learning_rate / replicas();
-    for (size_t i = 0; i < parameters().size(); ++i)
-      parameters()[i].assign(parameters()[i] - (directions.sums[i] * (rate * rule(i).rate_factor)));
+    for (size_t i = 0; i < parameters().size(); ++i) {
+      const double factor = rule(i).optimizer->is_linear() ? rule(i).rate_factor : 1;
+      parameters()[i].assign(parameters()[i] - (directions.sums[i] * (rate * factor)));
+    }
   }
 
  private:
-  bool clips_first(const UpdateContext& context) const override {
-    return context.clip_norm.has_value();
+  bool needs_whole_gradient(const UpdateContext& context) const override {
+    return context.clip_norm.has_value() || !are_linear(parameters(), strategy());
   }
 
   Tensor message(size_t parameter, const Tensor& gradient, const GradientNorm& own,
@@ -80,7 +90,12 @@ class MomentumCorrectedUpdate final : public LossyUpdate {
     const Tensor clipped =
         gradient * (context.to_mean * ranks() * own.clip_factor(context.clip_norm));
     const auto direction = [&](Tensors& values) {
-      return rule(parameter).optimizer->direction(parameters()[parameter], clipped, values);
+      const Variable& weight = parameters()[parameter];
+      const Optimizer& optimizer = *rule(parameter).optimizer;
+      if (optimizer.is_linear()) return optimizer.direction(weight, clipped, values);
+      const Optimizer::Progress at_unit_rate{Tensor::scalar(1, DType::float32),
+                                             context.progress.update_number};
+      return weight - strategy().updated(weight, weight, clipped, values, at_unit_rate);
     };
     return slots(parameter).with_values(direction) * (replicas() / ranks());
   }
@@ -98,12 +113,9 @@ class ReplicatedStrategy final : public Strategy {
     const Codec* codec = setup().plan.codec.get();
     if (!codec->is_lossy())
       return std::make_unique<AllReduceUpdate>(std::move(parameters), *this, codec, sharing());
-    const auto is_linear = [this](const Variable& parameter) {
-      return setup().groups.rule_for(parameter).optimizer->is_linear();
-    };
-    if (codec->wants_momentum_first() && std::ranges::all_of(parameters, is_linear))
-      return std::make_unique<MomentumCorrectedUpdate>(std::move(parameters), *this, codec,
-                                                       Sharing::averaged);
+    if (are_linear(parameters, *this) ? codec->wants_momentum_first() : codec->is_sparse())
+      return std::make_unique<OptimizerFirstUpdate>(std::move(parameters), *this, codec,
+                                                    Sharing::averaged);
     return std::make_unique<LossyUpdate>(std::move(parameters), *this, codec, sharing());
   }
 };

@@ -92,6 +92,14 @@ LazyTensors means_over_ranks(const LazyTensors& own, const std::vector<HeldRange
   return means;
 }
 
+/// What the ranks had in common may be each one's own now, as Adam's moments are under a sparse
+/// codec since release 0.1.
+void add_copies(LazyTensors& own, const LazyTensors& common, int ranks) {
+  for (const auto& [name, tensor] : common) {
+    for (int rank = 0; rank < ranks; ++rank) own.try_emplace(name_of_copy(name, rank), tensor);
+  }
+}
+
 }  // namespace
 
 void load_model(const Checkpoint& checkpoint, const std::string& group, const Module& model) {
@@ -287,6 +295,7 @@ bool DistributedState::restore(const std::optional<Checkpoint>& checkpoint) cons
     if (!checkpoint->groups.contains("ranks")) return;
     LazyTensors own = checkpoint->groups.at("ranks");
     roles_then = own.at(kSeats).load().values() == roles_.values() ? "same" : "other";
+    if (roles_then == "same") add_copies(own, checkpoint->groups.at("training"), world().size());
     tensors->merge(roles_then == "same" ? own : means_over_ranks(own, ranges));
   });
   roles_then = broadcast(world(), roles_then);
