@@ -165,10 +165,7 @@ Job::Job(const Setting& resolved, JobData data, Purpose purpose)
   if (const Module* teacher = task->teacher())
     require_one_rescaling(*teacher, training, config["task"]["teacher"]);
   preparation.output_forms = task->output_forms();
-  if (preparation.version > 1) {
-    settle_labels();
-    preparation.split_checksum = split_checksum(config["data"], training.dataset().fingerprint());
-  }
+  if (preparation.version > 1) settle_labels();
   if (evaluation) task->check(*evaluation, sampler.batch_size(0));
   constexpr int64_t kMostProbed = int64_t{1} << 30;
   is_probed_ = purpose == Purpose::train ||

@@ -244,6 +244,38 @@ void require_same_fields(const Setting& blamed, const Pipeline& training,
   }
 }
 
+std::string checksum_text(const std::string& text) {
+  return fmt::format("#{:016x}", checksum(text));
+}
+
+void record_checksums(Preparation& preparation, const Setting& data, const Dataset& whole) {
+  preparation.content_checksum = checksum_text(whole.fingerprint());
+  if (const FileList files = whole.files(); files.count > 0)
+    preparation.path_checksum = checksum_text(weakly_canonical(files.path(0)).string());
+  preparation.split_checksum = split_checksum(data, whole.fingerprint());
+}
+
+/// Rejects a split that may evaluate a model on samples that it was trained on before this job.
+void require_unseen_split(const Setting& data, const Dataset& whole, const Preparation& known,
+                          const Preparation& given) {
+  if (known.split_checksum == given.split_checksum) return;
+  const Setting& blamed = data[data["split"].is_null() ? "eval_fraction" : "split"];
+  if (known.content_checksum == given.content_checksum) {
+    blamed.reject(
+        "the model was trained on this data, and on samples that this would set aside; give its "
+        "own fraction and split, or samples that it has not seen as data.eval");
+  }
+  // What is set aside from the end of a file that has grown is new.
+  const bool takes_end =
+      whole.is_stream() || (!data["split"].is_null() && data["split"]["by"].is("time"));
+  if (takes_end || known.path_checksum.empty() || known.path_checksum != given.path_checksum)
+    return;
+  blamed.reject(
+      "the model was trained on an earlier version of this data, so this may set aside samples "
+      "that it knows; give samples that it has not seen as data.eval or, if all are new, give "
+      "their file another name");
+}
+
 /// Rejects a preparation that gives the model other numbers for the same pixels than it knows.
 void require_recorded_pixels(const RecordedPreparation& recorded, const Preparation& given,
                              bool has_alpha_key) {
@@ -373,10 +405,13 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const Mo
                            std::back_inserter(labels));
     opened.preparation.some_labels = std::move(labels);
   }
+  if (version > 1) record_checksums(opened.preparation, data, whole);
   to_json(opened.preparation);  // What cannot be stored is refused before any training.
 
   const bool has_own = !data["eval"].is_null();
   if (!has_own && !sets_samples_aside(data)) return opened;
+  if (!has_own && limits.recorded && limits.recorded->keeps_outputs)
+    require_unseen_split(data, whole, limits.recorded->preparation, opened.preparation);
   Pipeline evaluation =
       for_evaluation(has_own ? open(data["eval"], opening_of(data, &opened.preparation, indexes))
                              : source.side(Split::evaluation),
@@ -399,8 +434,7 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparati
 }
 
 std::string split_checksum(const Setting& data, const std::string& fingerprint) {
-  const std::string choice = to_string(data["eval_fraction"]) + to_string(data["split"]);
-  return fmt::format("#{:016x}", checksum(choice + fingerprint));
+  return checksum_text(to_string(data["eval_fraction"]) + to_string(data["split"]) + fingerprint);
 }
 
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,

@@ -125,6 +125,19 @@ def test_another_meaning_is_refused_until_a_key_says_so(job, source, target, fir
     train_on(job, TABLE, *then, "model.refit=true")
 
 
+@pytest.mark.parametrize("source", ["onnx", "checkpoint", "model"])
+@pytest.mark.parametrize("more", ["data.balance=true", "data.split.by=stratified"])
+def test_samples_that_the_model_knows_are_not_set_aside(job, source, more):
+    split = ("data.eval_fraction=0.2", more)
+    train_first(job, source, *split)
+    assert "would set aside" in train_on(job, TABLE, "data.eval_fraction=0.3", status=2).log
+    train_on(job, TABLE, *split, output="same")
+    train_on(job, FEWER, *split, output="elsewhere")
+    TABLE[5:].to_csv(job.folder / "t.csv", index=False)
+    assert "an earlier version" in job.train(*split, "data.train.path=t.csv", status=2).log
+    job.train("data.train.path=t.csv", "data.eval={format: csv, path: new.csv}")
+
+
 @pytest.mark.parametrize(
     ("source", "key", "hidden", "last"),
     [

@@ -2,9 +2,19 @@
 
 #include <fmt/core.h>
 
+#include <array>
+#include <utility>
+
 #include "io/data/dataset/setting_json.h"
 
 namespace tutti {
+namespace {
+
+constexpr std::array kChecksumMembers{std::pair("content_checksum", &Preparation::content_checksum),
+                                      std::pair("path_checksum", &Preparation::path_checksum),
+                                      std::pair("split_checksum", &Preparation::split_checksum)};
+
+}  // namespace
 
 std::vector<std::string> target_columns(const Preparation& preparation) {
   std::vector<std::string> names;
@@ -37,7 +47,9 @@ std::string to_json(const Preparation& preparation) {
                                  {"fitted", preparation.fitted}});
   if (!preparation.output_forms.is_null()) stored.set("output_forms", preparation.output_forms);
   if (!preparation.some_labels.empty()) stored.set("some_labels", list_of(preparation.some_labels));
-  if (!preparation.split_checksum.empty()) stored.set("split_checksum", preparation.split_checksum);
+  for (const auto& [key, member] : kChecksumMembers) {
+    if (!(preparation.*member).empty()) stored.set(key, preparation.*member);
+  }
   return to_json(stored);
 }
 
@@ -69,8 +81,9 @@ Preparation parse_preparation(std::string_view json, const std::string& source) 
   if (const Setting* forms = stored.find("output_forms")) preparation.output_forms = *forms;
   if (const Setting* labels = stored.find("some_labels"))
     preparation.some_labels = labels->integers();
-  if (const Setting* split = stored.find("split_checksum"))
-    preparation.split_checksum = split->text();
+  for (const auto& [key, member] : kChecksumMembers) {
+    if (const Setting* text = stored.find(key)) preparation.*member = text->text();
+  }
   const Shape& image = preparation.image_shape;
   const Scale& scale = preparation.target_scale;
   if ((!image.empty() && image.size() != 3) || scale.means.size() != scale.deviations.size())

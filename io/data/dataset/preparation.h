@@ -46,8 +46,11 @@ struct Preparation {
   /// Where labels are class numbers, different ones that training had, in order. Of many it has
   /// only a few, which is enough to tell two classes from more.
   std::vector<int64_t> some_labels;
-  std::string
-      split_checksum;  ///< Tells whether a config sets aside what training did. May be empty.
+  // Checksums that tell whether a config sets aside samples which were trained on. They may be
+  // empty.
+  std::string content_checksum;  ///< Of the training set.
+  std::string path_checksum;     ///< Of where its first file was.
+  std::string split_checksum;    ///< Of its content, and of how some was set aside.
 };
 
 /// The names of a table's targets. Nothing for other data.
