@@ -64,9 +64,14 @@ def test_a_last_row_called_average_is_refused_only_if_it_is_one(tmp_path):
     frame.loc[40] = ["Average", 0.1, 0]
     frame.to_csv(tmp_path / "t.csv", index=False)
     assert len(load(tmp_path, TABLE)["input"]) == 41
-    frame.loc[40, "x"] = frame.x[:40].mean()
+    for scale, decimals in (1, 9), (1, 1), (100, 0):
+        frame["x"] *= scale
+        frame.loc[40, "x"] = frame.x[:40].mean().round(decimals)
+        frame.to_csv(tmp_path / "t.csv", index=False)
+        assert "a row of totals" in refusal(tmp_path, TABLE)
+    frame.loc[0, "grade"] = "Average"
     frame.to_csv(tmp_path / "t.csv", index=False)
-    assert "a row of totals" in refusal(tmp_path, TABLE)
+    assert len(load(tmp_path, TABLE)["input"]) == 41
     write(tmp_path / "t.csv", "shop,x,y\na,1,0\nb,2,0\nTotal,3,0\nAverage,1.5,0\n")
     assert "t.csv:4: this looks like a row of totals" in refusal(tmp_path, TABLE)
 

@@ -6,6 +6,19 @@
 #include "io/data/dataset/words.h"
 
 namespace tutti {
+namespace {
+
+/// Whether a number is another one, rounded to one of its own last digits.
+bool is_rounded(double number, double exact) {
+  constexpr double kLeastWhole = 10;  // A smaller whole number is too often near by chance.
+  for (int decimals = std::abs(number) < kLeastWhole ? 1 : 0; decimals <= 3; ++decimals) {
+    const double scale = std::pow(10, decimals);
+    if (std::abs(std::round(exact * scale) - (number * scale)) < 1e-6) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 void TotalsWatch::see(const CsvRow& row) {
   size_t first = 0;
@@ -18,6 +31,7 @@ void TotalsWatch::see(const CsvRow& row) {
   last_line_ = row.line;
   is_last_called_total_ = begins_with({"total", "totals", "total:", "grand total", "sum", "all"});
   called_total_ += is_last_called_total_ ? 1 : 0;
+  called_mean_ += is_called_mean ? 1 : 0;
   has_last_the_sums_ = version_ > 1 && add_up(row.cells, is_called_mean);
 }
 
@@ -38,9 +52,12 @@ bool TotalsWatch::add_up(const Cells& cells, bool is_called_mean) {
     Sum& above = sums_[i];
     const double size = std::abs(number);
     const bool is_sum = size > 3 * above.largest && std::abs(number - above.total) <= 1e-5 * size;
+    const double mean = above.total / static_cast<double>(above.terms);
+    const bool is_exact = number != std::round(number) && std::abs(number - mean) <= 1e-3 * size;
+    // Where the word is also a category, a sample may well be near the mean.
     const bool is_mean =
-        is_called_mean && number != std::round(number) &&
-        std::abs(number - (above.total / static_cast<double>(above.terms))) <= 1e-3 * size;
+        is_called_mean &&
+        (is_exact || (called_mean_ == 1 && size != above.largest && is_rounded(number, mean)));
     sums_up = sums_up || (above.terms - above.zeros >= kLeastTerms && (is_sum || is_mean));
     above = {above.total + number, std::max(above.largest, size), above.terms + 1,
              above.zeros + (number == 0 ? 1 : 0)};

@@ -32,6 +32,7 @@ class TotalsWatch {
   int version_;
   std::array<Sum, 8> sums_;  ///< Of the first and the last columns, which keeps a wide row cheap.
   int64_t called_total_ = 0;
+  int64_t called_mean_ = 0;
   int64_t last_line_ = 0;
   bool is_last_called_total_ = false;
   bool has_last_the_sums_ = false;
