@@ -22,6 +22,7 @@ struct Dependence {
     none,
     function,  ///< It follows from one count and constants.
     inverse,   ///< It is inversely proportional to one count.
+    nan_test,  ///< It tells where such a value is NaN, as a count of 0 makes it.
     other,
   };
 
@@ -96,9 +97,10 @@ class Analysis {
     if (is<op::Reshape>(node.op) && node.types[0].rank() < 2) own.is_time_first = false;
     if (own.kind == Dependence::Kind::other) return own;
     if (own.count >= 0) {
-      own.kind = is_inverse(node) ? Dependence::Kind::inverse
-                 : is_function    ? Dependence::Kind::function
-                                  : Dependence::Kind::other;
+      own.kind = is_inverse(node)    ? Dependence::Kind::inverse
+                 : is_nan_test(node) ? Dependence::Kind::nan_test
+                 : is_function       ? Dependence::Kind::function
+                                     : Dependence::Kind::other;
       if (own.kind != Dependence::Kind::inverse) return own;
       const std::optional<CountGuard> guard = guard_of(node);
       own.guard = guard.value_or(CountGuard());
@@ -118,11 +120,25 @@ class Analysis {
     return axes[0] == 0 && (is_whole || axes.size() >= needed) && sum.types[0].count() == 1;
   }
 
+  bool is_zero(Value value) const {
+    const Node& maker = graph().producer(graph().viewed(value));
+    if (scalar_of(maker) == ScalarOp::cast) return is_zero(maker.inputs[0]);
+    const std::optional<Scalar> number = graph().uniform_constant(value);
+    return number && number->real() == 0;
+  }
+
+  bool is_nan_test(const Node& node) const {
+    const Values& x = node.inputs;
+    if (at(x[0]).kind == Dependence::Kind::nan_test)
+      return is_view(node.op) || scalar_of(node) == ScalarOp::logical_not;
+    return scalar_of(node) == ScalarOp::equal && x[0] == x[1] &&
+           at(x[0]).kind == Dependence::Kind::inverse;
+  }
+
   bool is_inverse(const Node& node) const {
     const auto kind = [&](size_t i) { return at(node.inputs[i]).kind; };
     const auto vanishes = [&](Value x) {
-      const std::optional<Scalar> number = graph().uniform_constant(x);
-      return at(x).kind == Dependence::Kind::inverse || (number && number->real() == 0);
+      return at(x).kind == Dependence::Kind::inverse || is_zero(x);
     };
     if (is_view(node.op) || is_sum(node) || is<op::Concat>(node.op))
       return std::ranges::all_of(node.inputs, vanishes);
@@ -157,8 +173,9 @@ class Analysis {
     if (guards.size() > 1) return std::nullopt;
     CountGuard guard = *guards.begin();
     const Value choice = node.inputs[0];
-    if (scalar_of(node) != ScalarOp::where || at(choice).kind != Dependence::Kind::function)
-      return guard;
+    if (scalar_of(node) != ScalarOp::where) return guard;
+    guard.skips_zero |= at(choice).kind == Dependence::Kind::nan_test;
+    if (at(choice).kind != Dependence::Kind::function) return guard;
     // Only a test for an empty batch can be put off until the global count is known.
     if (graph().type(graph().viewed(choice)).count() != 1 ||
         value_at(choice, 1) != value_at(choice, kLarge))

@@ -15,6 +15,9 @@ MEANS = {
     "mean over mean": """a = ReduceMean<keepdims=0>(l) b = ReduceMean<keepdims=0>(m)
                          loss = Div(a, b)""",
     "normalised mask": "n = Div(m, count) p = Mul(e, n) loss = ReduceSum<keepdims=0>(p)",
+    "zeros for NaN, as in DCRNN": """b = ReduceMean<keepdims=0>(m) n = Div(m, b) u = IsNaN(n)
+        k = Where(u, zero, n) p = Mul(e, k) v = IsNaN(p) q = Where(v, zero, p)
+        loss = ReduceMean<keepdims=0>(q)""",
     "all errors over the count": """s = ReduceSum<keepdims=0>(e) c = Max(count, one)
                                     loss = Div(s, c)""",
     "two counts and a plain mean": """o = Sub(one, m) k = Mul(e, o) s = ReduceSum<keepdims=0>(k)
@@ -134,8 +137,9 @@ def test_a_last_batch_of_one_keeps_each_samples_own_mean(job):
     assert (7 * most + last) / 8 == pytest.approx(whole, 1e-5)
 
 
-def test_a_clamped_count_of_zero_leaves_the_loss_as_the_graph_has_it(job):
-    body = f"{ERRORS} {MEANS['all errors over the count']}"
+@pytest.mark.parametrize("way", ["all errors over the count", "zeros for NaN, as in DCRNN"])
+def test_a_guarded_count_of_zero_leaves_the_loss_as_the_graph_has_it(job, way):
+    body = f"{ERRORS} {MEANS[way]}"
     assert_same_when_cut(job, own_loss(job, body, np.zeros((8, 3), np.float32)))
 
 
