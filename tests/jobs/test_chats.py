@@ -265,6 +265,13 @@ def test_a_preference_may_hold_whole_chats(job):
     ]
 
 
+def test_a_preference_may_be_two_transcripts(job):
+    start = "\n\nHuman: p\n\nAssistant: o\n\nHuman: q\n\nAssistant: "
+    texts = {"chosen": start + "r", "rejected": start + "s"}
+    chats = {"chosen": turns("p", "o", "q", "r"), "rejected": turns("p", "o", "q", "s")}
+    assert rendered(job, texts, kind="preferences") == rendered(job, chats, kind="preferences")
+
+
 def test_ranks_share_the_tokenising_and_the_cache_follows_the_file(job):
     rows = [{"text": "efgh " * 20 + "e" * (i % 7)} for i in range(30_000)]
     use_rows(job, rows, "documents")

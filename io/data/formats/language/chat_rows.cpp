@@ -308,6 +308,25 @@ ChatJson without_answer(ChatJson messages, const ChatJson* chosen) {
   return messages;
 }
 
+/// The messages of a whole chat in one text, as HH-RLHF writes it. Null for anything else.
+ChatJson messages_of_transcript(const ChatJson* transcript) {
+  constexpr std::string_view kUser = "\n\nHuman:";
+  constexpr std::string_view kAssistant = "\n\nAssistant:";
+  ChatJson messages;
+  if (transcript == nullptr || !transcript->is_string()) return messages;
+  const std::string text = "\n\n" + std::string(trimmed(transcript->get_ref<const std::string&>()));
+  if (!text.starts_with(kUser)) return messages;
+  // The sides take turns, so a cue that comes out of turn is only text.
+  for (std::string_view rest = text; !rest.empty();) {
+    const bool is_user = messages.size() % 2 == 0;
+    rest.remove_prefix((is_user ? kUser : kAssistant).size());
+    const std::string_view content = rest.substr(0, rest.find(is_user ? kAssistant : kUser));
+    messages.push_back({{"role", is_user ? "user" : "assistant"}, {"content", trimmed(content)}});
+    rest.remove_prefix(content.size());
+  }
+  return messages;
+}
+
 }  // namespace
 
 Chat chat_in(const Chat::Json& row) {
@@ -340,6 +359,11 @@ std::array<Chat, 2> preference_in(const Chat::Json& row) {
   const ChatJson* rejected = member_of(row, "rejected");
   const ChatJson* prompt = question_in(row);
   if (has_null(row, "chosen") || has_null(row, "rejected")) return {};
+  const std::array transcripts{messages_of_transcript(chosen), messages_of_transcript(rejected)};
+  if (prompt == nullptr && std::ranges::all_of(transcripts, &ChatJson::is_array)) {
+    chosen = &transcripts.front();
+    rejected = &transcripts.back();
+  }
   // Each answer may come with the whole chat before it.
   const bool is_whole = chosen != nullptr && chosen->is_array() && !chosen->empty() &&
                         role_of(chosen->front()) != "assistant";
