@@ -45,6 +45,7 @@ def named(x):
         x,
         layers.Conv2D(3, 2, activation="tanh", name="stem"),
         layers.DepthwiseConv2D(1, name="each"),
+        layers.GroupNormalization(1, name="groups"),
         layers.Reshape((3, 9)),
         layers.TimeDistributed(layers.Dense(4), name="steps"),
         layers.LayerNormalization(name="norm"),

@@ -142,7 +142,8 @@ bool is_literal_in_tensorflow(const std::string& name) {
 }
 
 /// TensorFlow names a value after the op that made it, within the scope of its Keras layer.
-std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
+std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
+                                     const UseIndex& index) {
   const std::string& reader = uses[0].node->name;
   static const std::regex preprocessing("(^|/)(normalization|rescaling)(_[0-9]+)*/");
   // A convolution that has taken in such a layer's factor has its name too.
@@ -153,9 +154,13 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses) {
   if (is_literal_in_tensorflow(stored.name) && !is_uniform(stored.data())) return Finding::constant;
   if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
     return Finding::parameter;
+  // A group norm with a name of its own is known by its statistics.
+  const std::string scope = reader.substr(0, reader.rfind('/') + 1);
+  const bool is_group_norm = stored.name.starts_with(scope + "Reshape") &&
+                             index.maker_of(scope + "moments/mean:0") != nullptr;
   // These layers negate or reshape their variables first, and tf2onnx keeps only the result.
   if (stored.data().rank() > 0 && uses[0].is({"Mul", "Add"}) &&
-      mentions("/" + reader, {"/p_re_lu", "/group_normalization"})) {
+      (is_group_norm || mentions("/" + reader, {"/p_re_lu", "/group_normalization"}))) {
     return Finding::parameter;
   }
   const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
@@ -200,7 +205,7 @@ Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& in
     return stored.name.starts_with("/constant") ? Finding::constant : Finding::parameter;
   const LazyTensor& data = stored.data();
   if (exporter == Exporter::tensorflow) {
-    if (const std::optional<Finding> told = in_tensorflow(stored, uses)) return *told;
+    if (const std::optional<Finding> told = in_tensorflow(stored, uses, index)) return *told;
   }
   // A layer with one output has a bias of one element. Other single numbers are literals.
   if (data.rank() > 0 && is_layer_weight(uses, index)) return Finding::parameter;
