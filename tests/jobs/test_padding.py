@@ -161,6 +161,16 @@ def test_a_model_that_takes_padding_for_text_is_refused(job):
     job.train("data.train.buckets=[8]", "data.train.check_padding=false")
 
 
+def test_a_padding_row_of_zeros_must_stay_so(job):
+    use_texts(job, [("a", "one"), ("b", "another")] * 4)
+    table = np.random.default_rng(0).normal(size=(256, 2)).astype("f")
+    table[0] = 0
+    body = "e = Gather(weight, input_ids) output = ReduceSum<keepdims=0>(e, axis)"
+    use(job, make(body, {"weight": table, "axis": [1]}, TOKENS, "float[N,2] output"))
+    assert "takes padding for text" in job.train(status=2).log
+    assert not job.train("model.padding_idx={weight: 0}").tensors()["weight"][0].any()
+
+
 def test_small_weights_do_not_hide_that_a_model_takes_padding_for_text(job):
     use_texts(job, [("a", "one"), ("b", "another")] * 4)
     random = np.random.default_rng(0)

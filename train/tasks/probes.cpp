@@ -130,6 +130,31 @@ FaintParameters faint_parameters(const Module& model) {
   return found;
 }
 
+/// The tables whose row for padding is zeros, but will not stay so, for want of a `padding_idx`.
+std::set<Variable> tables_that_train_padding(const Graph& graph, int64_t row) {
+  std::set<Variable> tables;
+  std::set<Variable> guarded;
+  const auto table_of = [&](Value rows) -> const op::State* {
+    const Node& lookup = graph.producer(graph.viewed(rows));
+    return is<op::Gather>(lookup.op) ? op_cast<op::State>(graph.producer(lookup.inputs[0]).op)
+                                     : nullptr;
+  };
+  for (int n = 0; n < graph.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    const auto* map = op_cast<op::Map>(node.op);
+    const bool stops = map != nullptr && map->scalar == ScalarOp::stop_gradient;
+    if (const op::State* table = table_of(stops ? node.inputs[0] : Value{n}))
+      (stops ? guarded : tables).insert(table->variable);
+  }
+  std::erase_if(tables, [&](const Variable& table) {
+    const Shape& shape = table.type().shape;
+    return guarded.contains(table) || table.is_frozen() || !is_floating(table.type().dtype) ||
+           shape.size() != 2 || row >= shape[0] ||
+           max(abs(table.lazy().read(row * shape[1], shape[1]))).item().real() != 0;
+  });
+  return tables;
+}
+
 /// Gives faint parameters values of a usual size, as training will. A `draw` above 0 also changes
 /// signs of those that train, which leaves a row of zeros for padding as it is.
 class StandInValues final : public TraceHook {
@@ -146,11 +171,11 @@ class StandInValues final : public TraceHook {
 
  private:
   Tensor of_usual_size(const Variable& variable, const Tensor& value) const {
-    if (const auto gain = faint_.gains.find(variable); gain != faint_.gains.end())
-      return value * gain->second;
-    if (!faint_.zeros.contains(variable)) return value;
+    const auto gain = faint_.gains.find(variable);
+    Tensor scaled = gain != faint_.gains.end() ? value * gain->second : value;
+    if (!faint_.zeros.contains(variable)) return scaled;
     const Tensor wave = sin(cast(iota(value.count()), DType::float32) + 1) * 0.05;
-    return value + cast(reshape(wave, value.shape()), value.dtype());
+    return scaled + cast(reshape(wave, value.shape()), value.dtype());
   }
 
   const FaintParameters& faint_;
@@ -197,6 +222,17 @@ Graph trace_on(Module& model, const Tensors& fields, const std::vector<size_t>& 
         return model.call(x);
       },
       types);
+}
+
+void add_padding_rows(FaintParameters& faint, Module& model, const Tensors& texts,
+                      const Fields& fields, const std::vector<size_t>& inputs) {
+  const auto ids = std::ranges::find(fields, true, &Field::is_padded);
+  try {
+    faint.zeros.merge(
+        tables_that_train_padding(trace_on(model, texts, inputs), ids->padding.value_or(0)));
+  } catch (const Error&) {
+    return;  // It does not take this length.
+  }
 }
 
 /// Whether padding shows may depend on the remainder of a text's length by a stride. A transformer
@@ -298,7 +334,7 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutpu
   const int64_t longest = std::min(data.buckets_in_use().front(), kShort);
   if (longest < 2) return std::nullopt;
   const bool pads_in_front = std::ranges::any_of(fields, &Field::pads_in_front);
-  const FaintParameters faint = faint_parameters(model);
+  FaintParameters faint = faint_parameters(model);
   // A ReLU may hide padding until training turns a bias's sign. A wide layer has both signs.
   const auto is_wide = [](const Variable& weight) {
     constexpr int64_t kWide = 256;
@@ -313,6 +349,7 @@ std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutpu
     const Tensors texts = load_bare_texts(data, kTexts, tokens);
     if (texts.empty()) continue;
     const Tensors longer = padded_to(texts, fields, tokens, longest);
+    if (tries == 0) add_padding_rows(faint, model, longer, fields, inputs);
     const int64_t draws = std::max(draws_for_maxima(model, texts, longer, inputs), least_draws);
     const Tensors all_bare = probe_with_draws(output, texts, faint, draws);
     if (all_bare.empty() || all_bare[0].count() == 0) continue;
