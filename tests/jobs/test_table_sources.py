@@ -417,6 +417,15 @@ def test_many_timedeltas_in_json_are_no_identifiers(tmp_path):
     np.testing.assert_array_equal(load(tmp_path, table("t.jsonl", "jsonl"))["input"][:, 0], seconds)
 
 
+def test_int96_timestamps_keep_the_zone_that_pandas_records(tmp_path):
+    times = pd.date_range("2024", periods=40, freq="200h", tz="America/New_York")
+    frame = pd.DataFrame({"at": times, "y": 0.5})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
+    ours, expected = (load(tmp_path, table(f"t.{kind}", kind)) for kind in ("parquet", "csv"))
+    np.testing.assert_array_equal(ours["input"], expected["input"])
+
+
 @pytest.mark.parametrize(
     ("trained", "later", "problem"),
     [

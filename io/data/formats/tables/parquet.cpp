@@ -17,6 +17,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
@@ -184,6 +185,26 @@ std::set<std::string> category_columns(const parquet::FileMetaData& file) {
   return names;
 }
 
+/// By column. An INT96 timestamp's type has no zone, so only pandas's record tells it.
+using Zones = std::map<std::string, std::string>;
+
+Zones zones_of(const parquet::FileMetaData& file) {
+  const nlohmann::json::json_pointer zone("/metadata/timezone");
+  Zones zones;
+  for (const nlohmann::json& column : pandas_list(file, "columns")) {
+    if (column.contains(zone) && column[zone].is_string() && column.contains("field_name") &&
+        column["field_name"].is_string())
+      zones[column["field_name"]] = column[zone];
+  }
+  return zones;
+}
+
+SharedArray in_zone(const SharedArray& array, const std::string& column, const Zones& zones) {
+  if (array->type_id() != arrow::Type::TIMESTAMP || !zones.contains(column)) return array;
+  const auto& type = static_cast<const arrow::TimestampType&>(*array->type());
+  return checked(array->View(arrow::timestamp(type.unit(), zones.at(column))));
+}
+
 /// Evenly spaced numbers, which pandas stores as no column but as a range in the metadata.
 struct RangeIndex {
   std::string name;
@@ -207,7 +228,7 @@ std::optional<RangeIndex> named_range(const nlohmann::json& index, int64_t rows,
 }
 
 void read_group(parquet::arrow::FileReader& file, int group, int64_t first,
-                const std::optional<RangeIndex>& range, CellVisitor& visitor) {
+                const std::optional<RangeIndex>& range, const Zones& zones, CellVisitor& visitor) {
   constexpr int64_t kBatchBytes = int64_t{4} << 20;
   constexpr int64_t kMostRows = 4096;
   const auto facts = file.parquet_reader()->metadata()->RowGroup(group);
@@ -219,8 +240,10 @@ void read_group(parquet::arrow::FileReader& file, int group, int64_t first,
     PARQUET_THROW_NOT_OK(batch->ValidateFull());
     std::vector<CellReader> columns;
     for (int i = 0; i < batch->num_columns(); ++i) {
-      if (!is_row_number(batch->column_name(i)))
-        columns.push_back(reader_of_column(batch->column(i), *batch->schema()->field(i)));
+      const std::string& name = batch->column_name(i);
+      if (!is_row_number(name))
+        columns.push_back(
+            reader_of_column(in_zone(batch->column(i), name, zones), *batch->schema()->field(i)));
     }
     for (int64_t row = 0; row < batch->num_rows(); ++row) {
       const int64_t number = first + count++;
@@ -259,13 +282,14 @@ extern "C" void tutti_read_parquet(const std::string& path, CellVisitor& visitor
       names.push_back(range->name);
       traits.push_back({.is_index = true});
     }
+    const Zones zones = zones_of(*file->parquet_reader()->metadata());
     visitor.header(names, traits);
     for (int64_t group = 0, first = 1; group < file->num_row_groups(); ++group) {
       const int64_t rows =
           file->parquet_reader()->metadata()->RowGroup(static_cast<int>(group))->num_rows();
       place = fmt::format("rows {} to {}, its row group {}, cannot be read", first,
                           first + rows - 1, group);
-      read_group(*file, static_cast<int>(group), first, range, visitor);
+      read_group(*file, static_cast<int>(group), first, range, zones, visitor);
       first += rows;
     }
   } catch (const std::exception& error) {
