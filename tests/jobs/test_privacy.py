@@ -120,8 +120,11 @@ def use_column(job, column, cells):
         ("booked", [f"{name} ({i})" for i, name in enumerate(PEOPLE)] * 20),
         *[(name, [f"cool_cat{i}" for i in range(9)] * 6) for name in ("lname", "host", "subject")],
         ("home", [f"POINT 51.50123{i};-0.141234" for i in range(3)] * 20),
+        ("nameDest", [f"C123100681{i}" for i in range(9)] * 6),
+        ("nino", [f"QQ12345{i}C" for i in range(9)] * 6),
+        ("area", [f"SW1A {i}AA" for i in range(9)] * 6),
     ],
-    ids=range(35),
+    ids=range(38),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)
@@ -135,6 +138,7 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
     ("column", "cells"),
     [
         ("city", ["New York", "San Jose", "Charlotte", "Santa Maria", "Victoria"]),
+        ("product", [f"P1000000{i}" for i in range(9)]),
         ("owner", ["First Owner", "Second Owner", "Third Owner"]),
         ("title", ["Mr", "Mrs", "Miss", "Dr"]),
         ("origin", ["MIA", "JFK", "ANA", "EVA"]),
@@ -148,7 +152,7 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
         ("unit", ["km/h", "m/s", "Yes/No", "w/o"]),
         *[(name, [c * 5 for c in "abcdefghi"]) for name in ("product_name", "crop_name")],
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_places_and_kinds_stay_categories(job, column, cells):
     use_column(job, column, cells * 12)
