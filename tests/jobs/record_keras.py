@@ -1,14 +1,17 @@
 """Writes exports/*_keras.*: models that were never trained, and how Keras trains each.
 
-Run it where TensorFlow and tf2onnx are installed. The tests need neither.
+Run it where TensorFlow, tf_keras and tf2onnx are installed. The tests need none of them.
+Arguments name the models to write.
 """
 
+import sys
 from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 import tf2onnx
+import tf_keras
 from keras import layers
 
 FOLDER = Path(__file__).parent / "exports"
@@ -65,16 +68,43 @@ def shared(x):
     return layers.Dense(2)(tower(x[:, :2]) * tower(x[:, 2:]))
 
 
-for make in (fresh, named, shared):
-    keras.backend.clear_session()
-    keras.utils.set_random_seed(0)
-    given = keras.Input((4, 4, 2))
-    model, path = keras.Model(given, make(given)), FOLDER / f"{make.__name__}_keras.onnx"
+def older(x):
+    """For Keras 2, whose norms and attention are other graphs."""
+    old = tf_keras.layers
+    h = chain(
+        x,
+        old.Conv2D(4, 2),
+        old.BatchNormalization(),
+        old.Activation("tanh"),
+        old.Conv2D(4, 2),
+        old.GroupNormalization(2),
+        old.Reshape((4, 4)),
+        old.Dense(6),
+        old.LayerNormalization(name="fused"),
+    )
+    h = old.LayerNormalization(epsilon=1e-6)(h + old.MultiHeadAttention(2, 5)(h, h))
+    return chain(h, old.Flatten(), old.Dense(2))
+
+
+def record(make):
+    library = tf_keras if make is older else keras
+    library.backend.clear_session()
+    library.utils.set_random_seed(0)
+    given = library.Input((4, 4, 2))
+    model, path = library.Model(given, make(given)), FOLDER / f"{make.__name__}_keras.onnx"
     signature = [tf.TensorSpec((None, 4, 4, 2), name="x")]
-    tf2onnx.convert.from_keras(model, signature, output_path=str(path))
+    if make is older:
+        tf2onnx.convert.from_function(tf.function(model), signature, output_path=str(path))
+    else:
+        tf2onnx.convert.from_keras(model, signature, output_path=str(path))
 
     random = np.random.default_rng(0)
     x, y = random.normal(size=(16, 4, 4, 2)).astype("f"), random.normal(2, size=(16, 2)).astype("f")
-    model.compile(keras.optimizers.SGD(0.1), "mse")
+    model.compile(library.optimizers.SGD(0.1), "mse")
     losses = model.fit(x, y, 16, epochs=5, shuffle=False, verbose=0).history["loss"]
     np.savez_compressed(path.with_suffix(".npz"), x=x, y=y, losses=losses, outputs=model(x))
+
+
+for make in (fresh, named, shared, older):
+    if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
+        record(make)

@@ -217,7 +217,7 @@ def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
     assert changed(use(job, model), job.train()) == {kernel}
 
 
-@pytest.mark.parametrize("name", ["fresh_keras", "named_keras", "shared_keras"])
+@pytest.mark.parametrize("name", ["fresh_keras", "named_keras", "shared_keras", "older_keras"])
 def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job, name):
     """record_keras.py wrote these files."""
     path = Path(__file__).parent / f"exports/{name}.onnx"

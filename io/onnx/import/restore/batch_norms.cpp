@@ -14,6 +14,7 @@ namespace tutti::onnx_import {
 namespace {
 
 constexpr std::string_view kKerasScope = "/batchnorm/";
+constexpr std::string_view kFusedSuffix = "_fused_bn";  ///< Of tensors that tf2onnx has folded.
 
 /// A batch norm that starts as the identity. The defaults are PyTorch's.
 struct FreshNorm {
@@ -25,8 +26,10 @@ struct FreshNorm {
 };
 
 /// Keras's batch norm is a multiplication and an addition, where no convolution takes it in.
+/// Keras 2's layer norm has the same scope, but multiplies its scale by a root that it computes.
 bool is_folded_scale(const OnnxNode& node, const OnnxGraph& graph) {
   return node.is({"Mul"}) && node.inputs.size() == 2 &&
+         node.inputs[0].find("/batchnorm/Rsqrt") == std::string::npos &&
          (node.name.find(kKerasScope) != std::string::npos ||
           node.inputs[1].ends_with("/batchnorm/mul:0")) &&
          std::ranges::count(graph.initializers, node.inputs[1], &Stored::name) > 0;
@@ -36,7 +39,7 @@ bool is_folded_layer(const OnnxNode& node, const OnnxGraph& graph, const Provena
   if (!node.is({"Conv", "ConvTranspose", "Gemm"}) || node.inputs.size() < 2) return false;
   // PyTorch's newer exporter gives the layer the call of the batch norm, or only its result's name.
   if (is_batch_norm(aten_call_of(node)) || hides_batch_norm(node, graph, provenance)) return true;
-  return !node.is({"Gemm"}) && (has_folded_bias(node) || node.inputs[1].ends_with("_fused_bn") ||
+  return !node.is({"Gemm"}) && (has_folded_bias(node) || node.inputs[1].ends_with(kFusedSuffix) ||
                                 node.name.find(kKerasScope) != std::string::npos ||
                                 node.outputs[0].starts_with("getitem"));
 }
@@ -82,8 +85,10 @@ class Unfolder {
   }
 
   FreshNorm keras_norm(const OnnxNode& node) const {
-    return {scopes_.in_first_call(node.name.substr(0, node.name.rfind(kKerasScope) + 1)), 1e-3,
-            0.99};
+    return keras_norm_in(node.name.substr(0, node.name.rfind(kKerasScope) + 1));
+  }
+  FreshNorm keras_norm_in(const std::string& scope) const {
+    return {scopes_.in_first_call(scope), 1e-3, 0.99};
   }
 
   /// The addition that ends a Keras norm, unless tf2onnx has dropped it.
@@ -132,6 +137,12 @@ class Unfolder {
       // With a scale, the first product is that of the scale, and the input's is the second.
       norm.has_scale = !layer.name.ends_with("/batchnorm/mul");
       return norm;
+    }
+    // Keras 2 has one op for it, whose name the result may have kept.
+    if (layer.inputs[1].ends_with(kFusedSuffix)) {
+      const size_t op = layer.outputs[0].rfind("/FusedBatchNorm");
+      return keras_norm_in(op != std::string::npos ? layer.outputs[0].substr(0, op + 1)
+                                                   : layer.name + "/batch_norm/");
     }
     if (provenance_.exporter == Exporter::dynamo) return noted_norm(layer);
     if (provenance_.exporter != Exporter::torchscript || !layer.name.starts_with('/')) return {};
@@ -183,7 +194,7 @@ class Unfolder {
       const Edge edge{layer, input};
       const std::string name = provenance_.exporter == Exporter::torchscript
                                    ? member_of(module_of(layer), input == 1 ? "weight" : "bias")
-                                   : edge.value();
+                                   : edge.value().substr(0, edge.value().rfind(kFusedSuffix));
       restorer_.replace(edge, name,
                         restorer_.data_of(edge.value())
                             .map(weight.dtype(), [deviation](int64_t /*first*/, const Tensor& x) {

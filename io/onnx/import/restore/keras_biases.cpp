@@ -29,7 +29,8 @@ bool is_named(const OnnxNode& node, const std::regex& pattern) {
 /// The scope of a node's layer, without those that TensorFlow's own functions open within it.
 std::string own_scope(const OnnxNode& node) {
   static const std::regex inner(
-      "/(Tensordot|moments|batchnorm|convolution|conv_transpose|Conv1D|einsum)(_[0-9]+)?/");
+      "/(Tensordot|(weighted_)?moments|batchnorm|convolution|conv_transpose|Conv1D|einsum)(_[0-9]+)"
+      "?/");
   std::string name = scope_of(node, inner);
   if (name.empty()) name = node.name;
   if (name.ends_with('/')) name.pop_back();
@@ -111,11 +112,10 @@ bool is_untrained(const LazyTensor& kernel, const OnnxNode& layer) {
 class BiasRestorer {
  public:
   explicit BiasRestorer(Restorer& restorer)
-      : restorer_(restorer), index_(restorer.graph()), calls_(restorer) {}
+      : restorer_(restorer), index_(restorer.graph()), calls_(restorer), norms_(find_norms()) {}
 
   void run() {
-    const std::map<std::string, NormCall> norms = find_norms();
-    const Survey found = survey(norms);
+    const Survey found = survey();
     // Where nothing shows training and one kernel shows none, all layers are fresh.
     const bool is_all_fresh = !found.has_learnt && found.has_untrained;
     Names doubtful;
@@ -129,7 +129,8 @@ class BiasRestorer {
         doubtful.push_back(own_scope(edge.node));
       }
     }
-    for (const auto& [scope, norm] : norms) restore_norm(scope, norm, is_all_fresh);
+    if (is_all_fresh) restore_einsum_biases();
+    for (const auto& [scope, norm] : norms_) restore_norm(scope, norm, is_all_fresh);
     warn(restored_,
          "were given Keras's default biases or scales, which tf2onnx drops from an untrained "
          "layer; name in model.freeze those that the model had not");
@@ -144,6 +145,7 @@ class BiasRestorer {
     bool is_centred = false;
     std::vector<LazyTensor> weights;
     OnnxNode* last_product = nullptr;
+    OnnxNode* fused = nullptr;  ///< Keras 2's layer norm is a batch norm of [1, rows, features, 1].
   };
 
   struct Survey {
@@ -153,7 +155,7 @@ class BiasRestorer {
     bool has_stepped = false;  ///< Whether a bias has moved, though its kernel hardly has.
   };
 
-  Survey survey(const std::map<std::string, NormCall>& norms) {
+  Survey survey() {
     Survey found;
     for (const Edge& edge : restorer_.stored_edges()) {
       const LazyTensor data = restorer_.data_of(edge.value());
@@ -173,7 +175,7 @@ class BiasRestorer {
       found.has_learnt = true;
       found.has_stepped = found.has_stepped || is_glorot(data);
     }
-    for (const auto& [scope, norm] : norms)
+    for (const auto& [scope, norm] : norms_)
       found.has_learnt = found.has_learnt || std::ranges::any_of(norm.weights, is_learnt);
     return found;
   }
@@ -186,9 +188,10 @@ class BiasRestorer {
 
   /// A batch norm takes any bias away again.
   bool is_normalized(const OnnxNode& layer) {
-    const auto normalizes = [](const Use& use) {
-      return use.is({"BatchNormalization"}) ||
-             use.node->name.find("/batchnorm/") != std::string::npos;
+    const auto normalizes = [this](const Use& use) {
+      return (use.is({"BatchNormalization"}) ||
+              use.node->name.find("/batchnorm/") != std::string::npos) &&
+             !norms_.contains(own_scope(*use.node));
     };
     return normalizes({&layer, 0}) ||
            std::ranges::any_of(index_.uses_of(layer.outputs[0]), normalizes);
@@ -222,22 +225,48 @@ class BiasRestorer {
                            Finding::parameter);
   }
 
+  /// Each call of a layer has a scope of its own, but reads the one weight.
+  std::string bias_for(const std::string& weight, const std::string& scope, const char* leaf,
+                       const TensorType& type) {
+    std::string& bias = biases_[weight];
+    if (bias.empty()) restored_.push_back(bias = store_filled(scope, leaf, type, 0));
+    return bias;
+  }
+
   void restore_bias(const Edge& edge) {
     OnnxNode& node = edge.node;
     const LazyTensor weight = restorer_.data_of(edge.value());
     const int64_t outputs =
         node.is({"MatMul"}) ? weight.shape().back() : outputs_of(node, weight.shape());
-    // Each call of a layer has a scope of its own, but reads the one weight.
-    std::string& bias = biases_[edge.value()];
-    if (bias.empty()) {
-      bias = store_filled(own_scope(node), is_recurrent_half(node) ? "recurrent_bias" : "bias",
-                          {weight.dtype(), {outputs}}, 0);
-      restored_.push_back(bias);
-    }
+    const std::string bias =
+        bias_for(edge.value(), own_scope(node), is_recurrent_half(node) ? "recurrent_bias" : "bias",
+                 {weight.dtype(), {outputs}});
     if (node.is({"MatMul"})) {
       restorer_.append(node, "Add", {bias});
     } else {
       node.inputs.push_back(bias);
+    }
+  }
+
+  /// Keras 2's attention projects by einsums, which tf2onnx rewrites as products without a scope.
+  /// Where they sum over two axes, the kernel is left as [1, 1, outputs, heads, size].
+  void restore_einsum_biases() {
+    const auto is_of_einsum = [](const Stored& stored) {
+      return stored.name.starts_with("einsum");
+    };
+    if (std::ranges::none_of(restorer_.graph().initializers, is_of_einsum)) return;
+    for (OnnxNode& node : restorer_.graph().nodes) {
+      if (!node.name.starts_with("Gemm__") || node.inputs.size() != 2 || !biases_of(node).empty())
+        continue;
+      const OnnxNode* view = index_.maker_of(node.inputs[1]);
+      const std::string name =
+          view != nullptr && view->is({"Reshape"}) ? view->inputs[0] : node.inputs[1];
+      const LazyTensor kernel = restorer_.data_of(name);
+      if (!kernel.defined() || (kernel.rank() != 2 && kernel.rank() != 5)) continue;
+      const int64_t outputs =
+          kernel.rank() == 2 ? outputs_of(node, kernel.shape()) : kernel.shape()[2];
+      restorer_.append(node, "Add",
+                       {bias_for(name, name + "/", "bias", {kernel.dtype(), {outputs}})});
     }
   }
 
@@ -252,19 +281,22 @@ class BiasRestorer {
                      own_scope(node))});
   }
 
-  /// By scope. A norm is known by the root that it divides by.
+  /// By scope. A norm is known by the root that it divides by, or by statistics that it computes.
   std::map<std::string, NormCall> find_norms() const {
     static const std::regex root("/Rsqrt$");
+    static const std::regex statistics("[/_]moments/");
     std::map<std::string, NormCall> norms;
     for (const OnnxNode& node : restorer_.graph().nodes) {
-      if (is_named(node, root) && node.name.find("/batchnorm/") == std::string::npos)
+      if ((is_named(node, root) && node.name.find("/batchnorm/") == std::string::npos) ||
+          is_named(node, statistics) || is_fused_layer_norm(node))
         norms[own_scope(node)];
     }
     for (OnnxNode& node : restorer_.graph().nodes) {
       const auto found = norms.find(own_scope(node));
       if (found == norms.end()) continue;
       NormCall& own = found->second;
-      own.is_centred = own.is_centred || node.name.find("/moments/") != std::string::npos;
+      own.is_centred = own.is_centred || is_named(node, statistics);
+      if (is_fused_layer_norm(node)) own.fused = &node;
       if (node.is({"Mul", "Add"})) own.last_product = &node;
       for (const std::string& input : node.inputs) {
         if (const LazyTensor data = restorer_.data_of(input); data.defined() && data.count() > 1)
@@ -274,8 +306,40 @@ class BiasRestorer {
     return norms;
   }
 
+  static bool is_fused_layer_norm(const OnnxNode& node) {
+    return node.is({"BatchNormalization"}) && node.inputs.size() > 1 &&
+           node.inputs[1].ends_with("/ones:0");
+  }
+
+  void restore_fused_norm(const std::string& scope, OnnxNode& node) {
+    const OnnxNode* reshape = index_.maker_of(node.inputs[0]);
+    const auto& stored = restorer_.graph().initializers;
+    const auto shape = reshape != nullptr && reshape->is({"Reshape"})
+                           ? std::ranges::find(stored, reshape->inputs.at(1), &Stored::name)
+                           : stored.end();
+    const std::vector<double> sizes =
+        shape != stored.end() ? shape->data().load().values() : std::vector<double>();
+    if (sizes.size() != 4 || sizes[2] < 1) return refuse_norm(scope, node);
+    const TensorType type{DType::float32, {static_cast<int64_t>(sizes[2]), 1}};
+    // Each goes straight after the node, so the last comes first.
+    restored_.push_back(store_filled(scope, "beta", type, 0));
+    restorer_.append(node, "Add", {restored_.back()});
+    restorer_.append(node, "Mul", {store_filled(scope, "gamma", type, 1)});
+  }
+
+  void refuse_norm(const std::string& scope, const OnnxNode& node) {
+    restorer_.result().obstacles.push_back(
+        {node.outputs[0],
+         {},
+         fmt::format("tf2onnx has dropped the untrained scale of '{}'; train the model for a "
+                     "step before converting it",
+                     scope)});
+  }
+
   /// A centred norm keeps its scale of ones and loses its shift. An RMS norm loses its scale.
   void restore_norm(const std::string& scope, const NormCall& norm, bool is_model_fresh) {
+    if (norm.fused != nullptr && norm.last_product == nullptr)
+      restore_fused_norm(scope, *norm.fused);
     if (norm.last_product == nullptr || !is_layers_scope(scope, scope)) return;
     if (norm.is_centred && norm.weights.size() == 1 && is_uniform(norm.weights[0])) {
       restored_.push_back(store_filled(scope, "beta", norm.weights[0].type(), 0));
@@ -290,15 +354,7 @@ class BiasRestorer {
       return use.is({"MatMul"}) && restorer_.data_of(use.node->inputs[1]).defined();
     };
     const auto dense = std::ranges::find_if(next, is_dense);
-    if (dense == next.end()) {
-      restorer_.result().obstacles.push_back(
-          {norm.last_product->outputs[0],
-           {},
-           fmt::format("tf2onnx has dropped the untrained scale of '{}'; train the model for a "
-                       "step before converting it",
-                       scope)});
-      return;
-    }
+    if (dense == next.end()) return refuse_norm(scope, *norm.last_product);
     const LazyTensor kernel = restorer_.data_of(dense->node->inputs[1]);
     restored_.push_back(store_filled(scope, "scale", {kernel.dtype(), {kernel.shape()[0]}}, 1));
     restorer_.append(*norm.last_product, "Mul", {restored_.back()});
@@ -307,6 +363,7 @@ class BiasRestorer {
   Restorer& restorer_;
   UseIndex index_;
   CallScopes calls_;
+  std::map<std::string, NormCall> norms_;
   std::map<std::string, std::set<std::string>> weights_;  ///< That each layer's scope reads.
   std::map<std::string, std::string> biases_;             ///< By their weights.
   std::set<std::string> refused_;

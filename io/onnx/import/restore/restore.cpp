@@ -143,10 +143,10 @@ Restoration restore(OnnxModel& model) {
   if (provenance.exporter != Exporter::tutti && provenance.exporter != Exporter::export_torch)
     unfold_fresh_batch_norms(restorer, provenance);
   restorer.finish();
-  // Only TensorFlow's fused kernel, which tf2onnx keeps as one node, corrects the variance.
+  // Only TensorFlow's fused kernel corrects the variance.
   for (OnnxNode& node : model.graph.nodes) {
     if (provenance.exporter == Exporter::tensorflow && node.name.starts_with("/tutti/"))
-      node.is_unbiased = false;
+      node.is_unbiased = (node.name + node.outputs[0]).find("FusedBatchNorm") != std::string::npos;
   }
   if (provenance.exporter == Exporter::dynamo) find_marked_blocks(restorer);
   if (provenance.is_from_pytorch()) {
