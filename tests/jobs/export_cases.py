@@ -101,6 +101,26 @@ class Detached(nn.Module):
         return self.head(h.detach()) * (self.head(h) if self.again else h)
 
 
+class Quantised(nn.Module):
+    """A VQ-VAE's straight-through step and its two losses, which all begin with `q - z`."""
+
+    def __init__(self, distance, losses_first):
+        super().__init__()
+        self.encoder, self.codes = nn.Linear(4, 4), nn.Linear(4, 4)
+        self.distance, self.losses_first = distance, losses_first
+
+    def forward(self, x):
+        z, q = self.encoder(x), self.codes(x)
+        if self.losses_first:
+            return self.losses(z, q) + z + (q - z).detach()
+        return z + (q - z).detach() + self.losses(z, q)
+
+    def losses(self, z, q):
+        if self.distance is not None:
+            return self.distance(q, z.detach()) + 0.25 * self.distance(z, q.detach())
+        return ((q.detach() - z) ** 2).mean() + 0.25 * ((q - z.detach()) ** 2).mean()
+
+
 class FrozenNorm(nn.Module):
     """As torchvision's FrozenBatchNorm2d, whose weight and bias are buffers."""
 
@@ -615,6 +635,10 @@ MODELS = {
     "rounded": (rounded, (4,), ["dynamo", "unoptimised"]),
     "detached": (lambda: Detached(again=False), (4,), ["dynamo"]),
     "detached_twin": (lambda: Detached(again=True), (4,), ["dynamo", "unoptimised"]),
+    "vq_means_first": (lambda: Quantised(None, True), (4,), ["dynamo"]),
+    "vq_means_last": (lambda: Quantised(None, False), (4,), ["dynamo", "unoptimised"]),
+    "vq_mse_first": (lambda: Quantised(nn.functional.mse_loss, True), (4,), ["dynamo"]),
+    "vq_mse_last": (lambda: Quantised(nn.functional.mse_loss, False), (4,), ["dynamo"]),
     "frozen": (lambda: layers(first=nn.Linear(4, 4), norm=FrozenNorm()), (4,), ["torchscript"]),
     "cumulative": (cumulative, (4,), ["unoptimised"]),
     "instances": (instances, (2, 2, 2), ["unoptimised"]),

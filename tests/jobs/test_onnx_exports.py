@@ -60,6 +60,8 @@ def assert_state_dict(job, expected):
         "rounded_unoptimised",
         "detached_dynamo",
         "detached_twin_unoptimised",
+        "vq_means_last_unoptimised",
+        "vq_mse_first_dynamo",
         "temperature_unoptimised",
         "blended_unoptimised",
         "weighted_torchscript",
@@ -301,7 +303,10 @@ def test_a_buffer_that_differs_in_the_file_of_weights_is_refused(job):
         ("equalised_torchscript", "parameters or buffers"),
         ("bare_renamed_dynamo", "dropped the parameter 'second.weight' and 1 more"),
         ("bare_merged_dynamo", "dropped the parameter 'decoder.layers.1.multihead_attn.in_proj_w"),
-        ("detached_twin_dynamo", "which comes after a detach()"),
+        ("detached_twin_dynamo", "a detach() may have made their gradients differ"),
+        ("vq_means_first_dynamo", "a detach() may have made their gradients differ"),
+        ("vq_means_last_dynamo", "a detach() may have made their gradients differ"),
+        ("vq_mse_last_dynamo", "a detach() may have made their gradients differ"),
         ("frozen_torchscript", "parameters or buffers"),
         ("tied_torchscript", "whether they are tied or are copies"),
         ("tied_unbiased_torchscript", "'first.weight' and 'second.weight' are equal"),
@@ -359,12 +364,19 @@ def test_equal_tensors_that_any_exporter_merged_train_apart(job):
     assert merged.metrics("loss") == pytest.approx(job.train().metrics("loss"), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["B", "projection"])
+@pytest.mark.parametrize("name", ["B", "projection", "attn_bias"])
 def test_a_matrix_with_a_name_that_buffers_have_too_needs_a_key(job, name):
     model = make(f"output = MatMul(input, {name})", {name: (8, 3)})
     model.producer_name = "pytorch"
     use(job, model)
     assert f"parameters or buffers: '{name}'" in job.train(status=2).log
+
+
+def test_the_final_logits_bias_of_transformers_is_a_buffer(job):
+    body = 'z = MatMul(input, "fc.weight") output = Add(z, "m.final_logits_bias")'
+    model = make(body, {"fc.weight": (8, 3), "m.final_logits_bias": (1, 3)})
+    model.producer_name = "pytorch"
+    assert changed(use(job, model), job.train()) == {"fc.weight"}
 
 
 def test_weights_are_exported_as_safetensors_and_other_formats_are_refused(job):

@@ -32,6 +32,10 @@ bool is_named_as_parameter(const Stored& stored) {
   // As in the weights of a loss, or DDPM's `betas`.
   if (mentions(leaf, {"class_weight", "pos_weight", "loss_weight", "_weights", "betas", "mask"}))
     return false;
+  // These are as often fixed, as ALiBi's are, or a prior over classes.
+  if (leaf.ends_with("attn_bias") || leaf == "attention_bias" || leaf.starts_with("alibi") ||
+      leaf.starts_with("prior"))
+    return false;
   // What another model has made of the classes' names, for a zero-shot head.
   if (mentions(leaf, {"text_emb", "label_emb", "class_embeddings", "class_embeds"})) return false;
   const bool is_letter = !leaf.empty() &&
@@ -79,6 +83,7 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
     return use.is({"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"}) && use.input == 2;
   };
   if (std::ranges::all_of(uses, weighs_classes)) return Finding::constant;
+  if (leaf_of(stored.name) == "final_logits_bias") return Finding::constant;  // In transformers.
   if (!is_anonymous(stored.name)) {
     return is_named_as_parameter(stored) && !is_in_module_of_buffers(stored, index)
                ? Finding::parameter

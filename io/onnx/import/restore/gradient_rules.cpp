@@ -25,6 +25,32 @@ bool stands_for_two_calls(const OnnxNode& node, const NotedGraph& noted) {
   });
 }
 
+bool is_lost_detach(const std::string& value, const NotedGraph& noted) {
+  return value.starts_with("%detach") && !noted.survivors.contains(value);
+}
+
+/// `torch.tensor` detaches each literal in place, and those have no gradient to lose.
+bool follows_own_detach(const OnnxNode& node, const NotedGraph& noted) {
+  return std::ranges::any_of(
+      values_in(noted_call(&node, noted).arguments), [&](const std::string& value) {
+        return is_lost_detach(value, noted) && without_number(value) == "%detach";
+      });
+}
+
+/// Whether the source gave the node this input through a `detach` that the file lacks.
+bool is_detached(const Use& use, const NotedGraph& noted) {
+  const AtenCall& call = noted_call(use.node, noted);
+  const Names values = values_in(call.arguments);
+  if (std::ranges::none_of(values, [&](const std::string& x) { return is_lost_detach(x, noted); }))
+    return false;
+  const std::string argument = argument_for(*use.node, use.input, call);
+  if (!argument.empty()) return is_lost_detach(argument, noted);
+  const std::string& value = use.node->inputs[use.input];
+  const OnnxNode* maker = noted.index.maker_of(value);
+  return maker != nullptr && noted_call(maker, noted).result != call.result &&
+         std::ranges::count(values, "%" + value) == 0;
+}
+
 /// Without the `detach`, f(x.detach()) equals f(x), and the optimiser keeps only the first. Finds
 /// the end of such an f: a node that all paths from `first` lead through, and that is two calls.
 const OnnxNode* end_of_merged_calls(const OnnxNode& first, const NotedGraph& noted) {
@@ -34,7 +60,7 @@ const OnnxNode* end_of_merged_calls(const OnnxNode& first, const NotedGraph& not
     if (open.empty() && stands_for_two_calls(*node, noted)) return node;
     for (const std::string& output : node->outputs) {
       for (const Use& use : noted.index.readers_of(output)) {
-        if (!output.empty() && !use.is_inert()) open.insert(use.node);
+        if (!output.empty() && !use.is_inert() && !is_detached(use, noted)) open.insert(use.node);
       }
     }
   }
@@ -55,32 +81,62 @@ void restore_padding_index(Restorer& restorer, OnnxNode& node, const AtenCall& c
   }
 }
 
-void restore_lost_detach(Restorer& restorer, OnnxNode& node, const NotedGraph& noted) {
-  const AtenCall& call = noted_call(&node, noted);
-  const auto is_lost_detach = [&](const std::string& value) {
-    return value.starts_with("%detach") && !noted.survivors.contains(value);
+/// The values that a call was given, and that the graph still has under their names.
+std::set<std::string> surviving_arguments(const OnnxNode& node, const NotedGraph& noted) {
+  std::set<std::string> kept;
+  for (const std::string& value : values_in(noted_call(&node, noted).arguments)) {
+    if (noted.survivors.contains(value)) kept.insert(value.substr(1));
+  }
+  return kept;
+}
+
+/// The node of an earlier call that does the first step of this node's call too, as `a - b` does
+/// that of `mse_loss(a, b)`. It reads an argument that the call's own nodes do not.
+const OnnxNode* borrowed_step(const OnnxNode& node, const NotedGraph& noted) {
+  const auto is_own = [&](const Use& use) {
+    return noted_call(use.node, noted).result == noted_call(&node, noted).result;
   };
-  const Names values = values_in(call.arguments);
-  const auto lost = std::ranges::find_if(values, is_lost_detach);
-  if (lost == values.end()) return;
+  const std::set<std::string> arguments = surviving_arguments(node, noted);
+  for (const std::string& argument : arguments) {
+    const Uses& readers = noted.index.readers_of(argument);
+    if (std::ranges::any_of(readers, is_own)) continue;
+    for (const Use& use : readers) {
+      const std::string& result = use.node->outputs[0];
+      if (!use.is_inert() && std::ranges::count(node.inputs, result) > 0 &&
+          !arguments.contains(result))
+        return use.node;
+    }
+  }
+  return nullptr;
+}
+
+void refuse_merged(Restorer& restorer, const OnnxNode& merged) {
+  if (std::ranges::count(restorer.result().obstacles, merged.outputs[0], &Obstacle::value) > 0)
+    return;
+  restorer.result().obstacles.push_back(
+      {merged.outputs[0],
+       {},
+       fmt::format("the exporter has merged '{}' with another call, and a detach() may have made "
+                   "their gradients differ; {}",
+                   merged.label(), kExportUnoptimised)});
+}
+
+void restore_lost_detach(Restorer& restorer, OnnxNode& node, const NotedGraph& noted) {
+  const bool is_marked = follows_own_detach(node, noted);
+  const OnnxNode* step = borrowed_step(node, noted);
+  if (step != nullptr && (is_marked || follows_own_detach(*step, noted)) &&
+      surviving_arguments(node, noted) != surviving_arguments(*step, noted))
+    refuse_merged(restorer, *step);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Edge edge{node, i};
-    const std::string argument = argument_for(node, i, call);
-    const OnnxNode* maker = noted.index.maker_of(edge.value());
-    const bool comes_in = maker != nullptr && noted_call(maker, noted).result != call.result;
-    const bool is_unlisted = comes_in && std::ranges::count(values, "%" + edge.value()) == 0;
-    if (argument.empty() ? is_unlisted : is_lost_detach(argument)) restorer.stop_gradient(edge);
+    const OnnxNode* maker = noted.index.maker_of(node.inputs[i]);
+    if (!is_detached({&node, i}, noted) || (step != nullptr && maker == step)) continue;
+    // Where `(a - b).detach()` is followed by `a.detach() - b`, only the first leaves a note.
+    if (is_marked && maker != nullptr && stands_for_two_calls(*maker, noted))
+      refuse_merged(restorer, *maker);
+    restorer.stop_gradient({node, i});
   }
-  // `torch.tensor` detaches each literal in place, and those have no gradient to lose.
-  if (without_number(*lost) != "%detach") return;
-  if (const OnnxNode* end = end_of_merged_calls(node, noted)) {
-    restorer.result().obstacles.push_back(
-        {end->outputs[0],
-         {},
-         fmt::format("the exporter has merged '{}', which comes after a detach(), with another "
-                     "call that may not; {}",
-                     end->label(), kExportUnoptimised)});
-  }
+  if (const OnnxNode* end = is_marked ? end_of_merged_calls(node, noted) : nullptr)
+    refuse_merged(restorer, *end);
 }
 
 bool passes_gradient(const OnnxNode& node, size_t input) {
