@@ -121,6 +121,17 @@ class Quantised(nn.Module):
         return ((q.detach() - z) ** 2).mean() + 0.25 * ((q - z.detach()) ** 2).mean()
 
 
+class Indexed(nn.Module):
+    """Looks its input up in a bare parameter."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(10, 4))
+
+    def forward(self, x):
+        return self.table[x].sum(1)
+
+
 class FrozenNorm(nn.Module):
     """As torchvision's FrozenBatchNorm2d, whose weight and bias are buffers."""
 
@@ -639,6 +650,7 @@ MODELS = {
     "vq_means_last": (lambda: Quantised(None, False), (4,), ["dynamo", "unoptimised"]),
     "vq_mse_first": (lambda: Quantised(nn.functional.mse_loss, True), (4,), ["dynamo"]),
     "vq_mse_last": (lambda: Quantised(nn.functional.mse_loss, False), (4,), ["dynamo"]),
+    "indexed": (Indexed, (3,), ["dynamo"]),
     "frozen": (lambda: layers(first=nn.Linear(4, 4), norm=FrozenNorm()), (4,), ["torchscript"]),
     "cumulative": (cumulative, (4,), ["unoptimised"]),
     "instances": (instances, (2, 2, 2), ["unoptimised"]),

@@ -62,6 +62,7 @@ def assert_state_dict(job, expected):
         "detached_twin_unoptimised",
         "vq_means_last_unoptimised",
         "vq_mse_first_dynamo",
+        "indexed_dynamo",
         "temperature_unoptimised",
         "blended_unoptimised",
         "weighted_torchscript",

@@ -11,6 +11,10 @@ std::string argument_for(const OnnxNode& node, size_t input, const AtenCall& cal
   if (call.op == "linear" && node.is({"Transpose"})) return at(1);
   if (call.op == "linear" && node.is({"Add"})) return input == 1 ? at(2) : "";
   if (call.op == "addmm" && node.is({"Gemm"})) return at((input + 1) % 3);
+  // The indexed axes are moved to the front, where they are already unless one is skipped.
+  if (call.op == "index" && node.is({"GatherND"}) && input == 0 &&
+      at(1).find("None") == std::string::npos)
+    return at(0);
   if (call.op == "cat" && node.is({"Concat"})) {
     const Names parts = items_of(at(0));
     return parts.size() == node.inputs.size() ? parts[input] : "";
