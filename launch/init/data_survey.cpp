@@ -54,6 +54,12 @@ Paths named(const Paths& paths, const char* words) {
                          words));
 }
 
+/// Settings that are chosen on the test set would spoil it, so that comes last.
+Paths held_out_among(const Paths& paths) {
+  const Paths validation = named(paths, kValidation);
+  return validation.empty() ? named(paths, kTest) : validation;
+}
+
 /// The files and the folders that are not hidden. A file stands for itself.
 std::pair<Paths, Paths> contents_of(const fs::path& path) {
   Paths files;
@@ -111,6 +117,8 @@ class Surveyor {
   /// `is_part` says that the path is all one set, for training or for evaluation.
   DataSources survey(const fs::path& path, bool is_part = false) const {
     const auto [files, folders] = contents_of(path);
+    if (const DataSources pairs = of_pairs(folders); !pairs.train.is_null() && !wants_table_)
+      return pairs;
     // Without folders or data files of its own, a folder named "train" is the class of railway
     // trains.
     const bool has_own_table = wants_table_ && !source_among(files).is_null();
@@ -122,8 +130,7 @@ class Surveyor {
                         "one of them",
                         train[0].string(), train[1].string()));
       }
-      Paths held_out = named(folders, kValidation);
-      if (held_out.empty()) held_out = named(folders, kTest);
+      const Paths held_out = held_out_among(folders);
       return {survey(train[0], true).train,
               held_out.empty() ? Setting() : survey(held_out[0], true).train};
     }
@@ -140,7 +147,7 @@ class Surveyor {
         return survey(folders[0], is_part);
       const Paths nested = wants_table_ && is_part ? files_below(path, kTables) : Paths();
       const Setting source = of_files(nested).train;
-      return {source.is_null() ? of_folders(path, folders) : source};
+      return {source.is_null() ? of_classes(path, folders) : source};
     }
     if (!sources.train.is_null()) return sources;
     throw InputError(fmt::format(
@@ -156,21 +163,43 @@ class Surveyor {
     return !folders.empty() || !source_among(files).is_null();
   }
 
-  Setting of_folders(const fs::path& path, const Paths& folders) const {
-    const Paths images = matching(folders, "@(images|imgs|JPEGImages)");
-    const Paths masks = matching(folders, "@(masks|labels|annotations|SegmentationClass)");
-    if (images.empty() || masks.empty())
-      return Setting::map({{"format", "image_folder"}, {"path", path_from(base_, path)}});
-    return Setting::map({{"format", "image_pairs"},
-                         {"images", path_from(base_, images[0])},
-                         {"masks", path_from(base_, masks[0])}});
+  /// Folders of images and of masks. Each set may have its own, beside or within those.
+  DataSources of_pairs(const Paths& folders) const {
+    const auto sets_of = [&](const char* kind) -> std::array<fs::path, 2> {
+      const std::string set = fmt::format("@({}|{}|{})", kTraining, kValidation, kTest);
+      Paths found = matching(folders, fmt::format("?({0}[-_ ]){1}?([-_ ]{0})", set, kind));
+      if (found.size() == 1 && !named(contents_of(found[0]).second, kTraining).empty())
+        found = contents_of(found[0]).second;
+      const Paths train = named(found, kTraining);
+      if (train.empty()) return {found.empty() ? "" : found[0], ""};
+      const Paths held_out = held_out_among(found);
+      return {train[0], held_out.empty() ? "" : held_out[0]};
+    };
+    const auto images = sets_of("@(image?(s)|img?(s)|JPEGImages)");
+    const auto masks = sets_of("@(mask?(s)|label?(s)|annotation?(s)|SegmentationClass)");
+    const auto source = [&](size_t set) {
+      if (images.at(set).empty() || masks.at(set).empty()) return Setting();
+      return Setting::map({{"format", "image_pairs"},
+                           {"images", path_from(base_, images.at(set))},
+                           {"masks", path_from(base_, masks.at(set))}});
+    };
+    return {source(0), source(1)};
+  }
+
+  Setting of_classes(const fs::path& path, const Paths& folders) const {
+    const Paths inner = contents_of(folders.front()).second;
+    if (!named(inner, kTraining).empty() && !held_out_among(inner).empty()) {
+      throw InputError(
+          fmt::format("the class {} has a folder for each set, and all would be trained on; put "
+                      "the sets outside the classes, as in train/{}",
+                      folders.front().string(), folders.front().filename().string()));
+    }
+    return Setting::map({{"format", "image_folder"}, {"path", path_from(base_, path)}});
   }
 
   DataSources of_files(const Paths& files) const {
     const Paths validation = named(files, kValidation);
     const Paths test = named(files, kTest);
-    // Settings that are chosen on the test set would spoil it.
-    const Paths& held_out = validation.empty() ? test : validation;
     Paths rest = files;
     std::erase_if(rest, [&](const fs::path& file) {
       return std::ranges::binary_search(validation, file) || std::ranges::binary_search(test, file);
@@ -181,7 +210,8 @@ class Surveyor {
     if (rest.empty()) return {source_among(files)};
     // Beside train.csv, a file such as stores.csv is no part of the set.
     const Setting named_so = source_among(named(rest, kTraining));
-    DataSources sources{named_so.is_null() ? source_among(rest) : named_so, source_among(held_out)};
+    DataSources sources{named_so.is_null() ? source_among(rest) : named_so,
+                        source_among(held_out_among(files))};
     const auto format = [](const Setting& source) {
       return source.is_null() ? "" : source["format"].text();
     };

@@ -9,11 +9,13 @@
 #include "io/data/dataset/dataset.h"
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/transforms/built_in.h"
 #include "io/onnx/import/input_scale.h"
 #include "io/onnx/import/model.h"
 #include "launch/config/yaml.h"
 #include "launch/init/data_survey.h"
 #include "launch/init/language_starter.h"
+#include "launch/init/model_survey.h"
 #include "launch/init/table_starter.h"
 #include "launch/init/target_survey.h"
 
@@ -24,41 +26,11 @@ namespace fs = std::filesystem;
 using onnx_import::OnnxGraph;
 using onnx_import::Port;
 
-int64_t size_or(const Port& port, size_t axis, int64_t otherwise) {
-  if (!port.shape || axis >= port.shape->size()) return otherwise;
-  const auto* size = std::get_if<int64_t>(&(*port.shape)[axis]);
-  return size != nullptr && *size > 0 ? *size : otherwise;
-}
-
-/// Whether an input is [N, H, W, C], as a Keras model's is.
-bool has_channels_last(const Port& port) {
-  const auto is_channels = [&](size_t axis) {
-    return size_or(port, axis, 0) == 1 || size_or(port, axis, 0) == 3;
-  };
-  return port.shape && port.shape->size() == 4 && is_channels(3) && !is_channels(1);
-}
-
-/// What the last linear layer reads, or the output itself if that is not such a layer's.
-std::string features_of(const OnnxGraph& graph) {
-  std::string name = graph.outputs.at(0).name;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->outputs.empty() || node->outputs[0] != name) continue;
-    if (node->type == "Gemm" || node->type == "MatMul") return node->inputs.at(0);
-    if (node->type != "Add" && node->type != "Softmax" && node->type != "LogSoftmax" &&
-        node->type != "Identity")
-      break;
-    const bool is_bias_first =
-        std::ranges::count(graph.initializers, node->inputs.at(0), &onnx_import::Stored::name) > 0;
-    name = is_bias_first ? node->inputs.back() : node->inputs[0];
-  }
-  return graph.outputs[0].name;
-}
-
 class StarterWriter {
  public:
   StarterWriter(const Starter& starter, const fs::path& folder)
       : starter_(starter), folder_(folder) {
-    if (!starter.onnx.empty()) graph_ = onnx_import::read_model(starter.onnx).graph;
+    if (!starter.onnx.empty()) read_model();
     if (starter.data.empty()) return;
     sources_ = survey_data(starter.data, folder, !starter.target.empty());
     complete(sources_.train);
@@ -90,6 +62,17 @@ class StarterWriter {
   }
 
  private:
+  void read_model() {
+    onnx_import::OnnxModel model = onnx_import::read_model(starter_.onnx);
+    graph_ = std::move(model.graph);
+    if (!model.metadata.contains(kPreparationKey)) return;
+    const Preparation record =
+        parse_preparation(model.metadata[kPreparationKey], starter_.onnx.string());
+    was_standardized_ = std::ranges::any_of(record.transforms.items(), [](const Setting& step) {
+      return step["name"].is(kStandardize);
+    });
+  }
+
   void open() {
     try {
       data_ = data_formats().create(sources_.train, {.may_embed = !is_pretrained()});
@@ -182,6 +165,12 @@ class StarterWriter {
     return input().is_pixels && shape[0] > 0 && std::max(shape[0], shape[1]) <= 64;
   }
 
+  /// Whether the model tells the data's two classes apart by one output.
+  bool has_one_score() const {
+    return graph_ && data_ && !is_text() && !is_regression() && !is_multi_label() &&
+           outputs_of(*graph_) == 1 && outputs_for(*data_) == 2;
+  }
+
   bool is_pretrained() const { return graph_ || !starter_.hf.is_null(); }
 
   std::string own_model() const {
@@ -201,8 +190,9 @@ class StarterWriter {
   std::string imported_model() const {
     std::string text =
         fmt::format("model:\n  onnx: {}\n", to_yaml_line(path_from(folder_, starter_.onnx)));
-    const int64_t own = size_or(graph_->outputs.at(0), 1, 0);
-    const int64_t wanted = data_ && !is_text() && !is_segmentation() ? outputs_for(*data_) : own;
+    const int64_t own = outputs_of(*graph_);
+    const int64_t wanted =
+        data_ && !is_text() && !is_segmentation() && !has_one_score() ? outputs_for(*data_) : own;
     text += fmt::format(
         "  {}head: {{from: {}, outputs: {}}}  # A new last layer, for classes of your own.\n",
         wanted == own ? "# " : "", to_yaml_line(features_of(*graph_)), wanted == own ? 10 : wanted);
@@ -236,7 +226,8 @@ class StarterWriter {
       return text + "  transforms:\n" + image_transforms() +
              (takes_channels_last() ? "    - channels_last\n" : "");
     const bool has_features = is_floating(input().type.dtype) && input().type.rank() == 1;
-    return text + (has_features && !graph_ ? "  transforms: [standardize]\n" : "");
+    return text +
+           (has_features && (!graph_ || was_standardized_) ? "  transforms: [standardize]\n" : "");
   }
 
   std::string evaluation_data() const {
@@ -315,7 +306,8 @@ class StarterWriter {
                         "0 to 255.\n",
                         1.0F / 255);
     }
-    if (!graph_ || input().type.shape.back() != 3) return text + conversion + "    - standardize\n";
+    if (!graph_ || was_standardized_ || input().type.shape.back() != 3)
+      return text + conversion + "    - standardize\n";
     if (takes_channels_last()) {
       return text +
              "    # From -1 to 1, as most Keras models take. It must be what the model was trained "
@@ -328,13 +320,13 @@ class StarterWriter {
   }
 
   std::string loss() const {
+    if (is_multi_label() || has_one_score()) return "binary_cross_entropy";
     if (is_segmentation()) {
       const int64_t white = white_of(*data_);
       return fmt::format("{{name: cross_entropy, class_axis: {}{}}}",
                          takes_channels_last() ? -1 : 1,
                          ignores_white(*data_) ? fmt::format(", ignore_index: {}", white) : "");
     }
-    if (is_multi_label()) return "binary_cross_entropy";
     if (!is_table())
       return is_regression() ? "mse  # If the targets are classes, save them as integers."
                              : "cross_entropy";
@@ -370,6 +362,7 @@ class StarterWriter {
   const Starter& starter_;
   const fs::path& folder_;
   std::optional<OnnxGraph> graph_;
+  bool was_standardized_ = false;  ///< Whether tutti trained that model so.
   DataSources sources_;
   std::string comments_;  ///< On a table's columns.
   std::optional<ClassShares> shares_;

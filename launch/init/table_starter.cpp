@@ -120,8 +120,10 @@ std::string describe_columns(Setting& source) {
   if (const std::vector<std::string> targets = texts_of(settings["target"]);
       targets.size() == 1 && settings["label_separator"].is_null() &&
       std::ranges::count(texts_of(settings["categorical"]), targets[0]) == 0) {
-    const ColumnSurvey survey(top.layout, top.layout.place_of(targets[0]));
-    if (survey.is_padded_codes()) {
+    const size_t place = top.layout.place_of(targets[0]);
+    const ColumnSurvey survey(top.layout, place);
+    if (survey.is_padded_codes() ||
+        (top.layout.traits_of(place).is_category && survey.is_all_numbers())) {
       add_columns(source, "categorical", targets);
     } else if (const std::optional<char> separator =
                    survey.is_lists_of_words() ? std::nullopt : survey.label_separator()) {

@@ -3,9 +3,12 @@
 import json
 
 import numpy as np
+import onnx
+import pandas as pd
 import pytest
 import yaml
 from first_files import save_classifier, save_photos
+from onnx_models import make
 from PIL import Image
 
 
@@ -30,6 +33,59 @@ def test_photos_and_a_pretrained_model_get_a_new_head(job):
     assert config["model"]["head"] == {"from": "/features: 1", "outputs": 2}
     lines = job.tutti("predict", "run/model.onnx", "photos/dog").stdout.splitlines()
     assert [json.loads(line)["label"] for line in lines] == ["dog"] * 20
+
+
+@pytest.mark.parametrize(
+    ("end", "classes", "head"),
+    [("Sigmoid(z)", 2, None), ("Sigmoid(z)", 3, "h"), ("Squeeze(z, axis)", 3, "h")],
+)
+def test_a_new_head_replaces_the_last_layer_unless_one_score_will_do(job, end, classes, head):
+    x = np.linspace(-1, 1, 120)
+    labels = np.array(["a", "b", "c"])[np.arange(120) * classes // 120]
+    pd.DataFrame({"x": x, "y": labels}).to_csv(job.folder / "t.csv", index=False)
+    body = f"a = MatMul(input, w) h = Tanh(a) z = MatMul(h, v) output = {end}"
+    output = "float[N] output" if "axis" in end else "float[N,1] output"
+    model = make(body, {"w": (1, 8), "v": (8, 1), "axis": [1]}, "float[N,1] input", output)
+    onnx.save(model, job.folder / "net.onnx")
+    settings = ["optimizer.lr=0.1"]
+    config, summary = start(job, "t.csv", "net.onnx", "--target", "y", settings=settings)
+    assert config["model"].get("head", {}).get("from") == head
+    assert summary["eval"]["accuracy"] > 0.9
+
+
+def test_a_model_that_tutti_trained_keeps_its_standardisation(job):
+    frame = pd.DataFrame({"x": np.arange(40.0) % 7, "y": pd.Categorical([10, 20] * 20)})
+    frame.to_parquet(job.folder / "t.parquet")
+    config, _ = start(job, "t.parquet", "--target", "y")
+    assert config["loss"] == "cross_entropy"
+    job.tutti("init", "t.parquet", "run/model.onnx", "--target", "y", "-o", "then.yaml")
+    job.tutti("check", "then.yaml")
+    assert "transforms: [standardize]" in (job.folder / "then.yaml").read_text()
+
+
+@pytest.mark.parametrize("layout", ["{kind}s/{set}", "{set}_{kind}s", "{set}/{kind}"])
+def test_each_set_has_its_own_images_and_masks(job, layout):
+    for name, count in ("training", 6), ("validation", 4):
+        for kind in "image", "mask":
+            folder = job.folder / "scenes" / layout.format(set=name, kind=kind)
+            folder.mkdir(parents=True)
+            for i in range(count):
+                pixels = np.random.default_rng(i + count).choice([0, 255], (16, 16))
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{i}.png")
+    body = "output = Conv(input, w)"
+    model = make(body, {"w": (1, 1, 1, 1)}, "float[N,1,16,16] input", "float[N,1,16,16] output")
+    onnx.save(model, job.folder / "net.onnx")
+    config, summary = start(job, "scenes", "net.onnx", settings=["train.steps=1"])
+    assert (config["loss"], summary["eval"]["count"]) == ("binary_cross_entropy", 4)
+
+
+def test_sets_within_the_classes_are_not_joined(job):
+    for name in "train", "val":
+        save_photos(job.folder / name)
+        for kind in "cat", "dog":
+            (job.folder / "pets" / kind).mkdir(parents=True, exist_ok=True)
+            (job.folder / name / kind).rename(job.folder / "pets" / kind / name)
+    assert "has a folder for each set" in job.tutti("init", "pets", status=2).stderr
 
 
 def test_tables_in_neither_set_are_named_as_left_out(job):

@@ -1,0 +1,52 @@
+#include "launch/init/model_survey.h"
+
+#include <algorithm>
+
+#include "io/onnx/import/uses.h"
+
+namespace tutti {
+
+int64_t size_or(const onnx_import::Port& port, size_t axis, int64_t otherwise) {
+  if (!port.shape || axis >= port.shape->size()) return otherwise;
+  const auto* size = std::get_if<int64_t>(&(*port.shape)[axis]);
+  return size != nullptr && *size > 0 ? *size : otherwise;
+}
+
+bool has_channels_last(const onnx_import::Port& port) {
+  const auto is_channels = [&](size_t axis) {
+    return size_or(port, axis, 0) == 1 || size_or(port, axis, 0) == 3;
+  };
+  return port.shape && port.shape->size() == 4 && is_channels(3) && !is_channels(1);
+}
+
+int64_t outputs_of(const onnx_import::OnnxGraph& graph) {
+  const onnx_import::Port& output = graph.outputs.at(0);
+  const size_t rank = output.shape ? output.shape->size() : 0;
+  if (rank == 1) return 1;
+  const bool is_last = rank == 4 && !graph.inputs.empty() && has_channels_last(graph.inputs[0]);
+  return size_or(output, is_last ? 3 : 1, 0);
+}
+
+std::string features_of(const onnx_import::OnnxGraph& graph) {
+  const onnx_import::UseIndex index(graph);
+  const auto is_stored = [&](const std::string& name) {
+    return std::ranges::count(graph.initializers, name, &onnx_import::Stored::name) > 0;
+  };
+  std::string logits = graph.outputs.at(0).name;
+  for (const onnx_import::OnnxNode* node = index.maker_of(logits); node != nullptr;) {
+    const onnx_import::Names& inputs = node->inputs;
+    const bool adds_bias = node->is({"Add"}) && std::ranges::any_of(inputs, is_stored);
+    // A convolution is the last layer only where nothing pools its result.
+    if (node->is({"Gemm", "MatMul", "Conv"})) return inputs.at(0);
+    if (node->is({"Softmax", "LogSoftmax", "Sigmoid"})) {
+      logits = inputs.at(0);
+    } else if (!adds_bias &&
+               !node->is({"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Transpose"})) {
+      break;
+    }
+    node = index.maker_of(is_stored(inputs.at(0)) ? inputs.back() : inputs[0]);
+  }
+  return logits;
+}
+
+}  // namespace tutti
