@@ -222,6 +222,16 @@ def test_a_predicted_mask_covers_its_whole_image(job, steps, share):
     assert (mask == bright).mean() >= share
 
 
+def test_a_model_that_subtracts_a_mean_of_levels_is_given_levels(job):
+    body = "s = Sub(input, mean) c = Conv(s, w) p = GlobalAveragePool(c) output = Flatten(p)"
+    weights = {"w": (2, 3, 3, 3), "mean": np.float32([124, 116, 104]).reshape(3, 1, 1)}
+    model = onnx_models.make(body, weights, "float[N,3,10,12] input", "float[N,2] output")
+    onnx.save(model, job.folder / "net.onnx")
+    save_photos(job.folder / "photos")
+    data = yaml.safe_load(job.tutti("init", "photos", "net.onnx").stdout)["data"]
+    assert load(job.folder, **data)["input"][0, 0].mean() == pytest.approx(200, rel=0.1)
+
+
 @pytest.mark.parametrize("rescales", [False, True])
 def test_a_model_that_takes_the_channels_last(job, rescales):
     first = "r = Sub(input, scale) s = Mul(r, scale)" if rescales else "s = Identity(input)"

@@ -1,22 +1,25 @@
 #include "io/onnx/import/input_scale.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "io/onnx/import/uses.h"
 
 namespace tutti::onnx_import {
 namespace {
 
-/// The one element of an initialiser or of a `Constant` node.
+/// The first element of an initialiser or of a `Constant` node that has at most one a channel.
 std::optional<double> number_in(const OnnxGraph& graph, const UseIndex& index,
                                 const std::string& name) {
+  constexpr int64_t kMostChannels = 4;
   const auto stored = std::ranges::find(graph.initializers, name, &Stored::name);
-  if (stored != graph.initializers.end())
-    return stored->data().count() == 1 ? std::optional(stored->tensor().values()[0]) : std::nullopt;
   const OnnxNode* maker = index.maker_of(name);
-  const Tensor value =
-      maker != nullptr && maker->is({"Constant"}) ? maker->attribute("value", Tensor()) : Tensor();
-  return value.defined() && value.count() == 1 ? std::optional(value.values()[0]) : std::nullopt;
+  Tensor value;
+  if (stored != graph.initializers.end() && stored->data().count() <= kMostChannels)
+    value = stored->tensor();
+  if (maker != nullptr && maker->is({"Constant"})) value = maker->attribute("value", Tensor());
+  if (!value.defined() || value.count() == 0 || value.count() > kMostChannels) return std::nullopt;
+  return value.values()[0];
 }
 
 }  // namespace
@@ -35,8 +38,15 @@ bool rescales_levels(const OnnxGraph& graph) {
       const double divisor = use->is({"Div"}) ? factor : 1 / factor;
       return divisor > 127 && divisor < 257;
     }
-    if (!use->is({"Transpose", "Cast", "Identity", "Resize", "Reshape", "Flatten", "Slice", "Pad",
-                  "Add", "Sub"}))
+    if (use->is({"Add", "Sub"})) {
+      // No mean of pixels from 0 to 1 is near this.
+      constexpr double kLeastMeanLevel = 16;
+      const double mean =
+          std::abs(number_in(graph, index, use->node->inputs.at(1 - use->input)).value_or(0));
+      if (mean > kLeastMeanLevel && mean < 256) return true;
+    }
+    if (!use->is({"Transpose", "Cast", "Identity", "Resize", "Reshape", "Flatten", "Slice",
+                  "Gather", "Concat", "Pad", "Add", "Sub"}))
       return false;
     name = use->node->outputs.at(0);
   }

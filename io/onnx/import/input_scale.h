@@ -6,7 +6,8 @@
 
 namespace tutti::onnx_import {
 
-/// Whether a graph begins by scaling levels of 0 to 255 down, as Keras's `Rescaling` does.
+/// Whether a graph begins by scaling levels of 0 to 255 down, as Keras's `Rescaling` does, or by
+/// subtracting their mean.
 bool rescales_levels(const OnnxGraph& graph);
 
 }  // namespace tutti::onnx_import
