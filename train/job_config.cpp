@@ -40,13 +40,25 @@ Goal goal_of(const Setting& monitor, const Task& task, const Metrics& metrics) {
   return goals[monitor.text()];
 }
 
-uint32_t hash_of_eval_set(const Setting& config, const Pipeline& data) {
+/// Those that the monitored metric's key does not show, such as the positive class.
+std::string settings_of_monitor(const Setting& eval, const Metrics& metrics) {
+  const std::vector<Setting>& listed = eval["metrics"].items();
+  for (size_t i = 0; i < listed.size(); ++i) {
+    if (eval["monitor"].is(metrics.at(i)->key()) &&
+        metrics[i]->evidence() != Metric::Evidence::none)
+      return to_string(listed[i]);
+  }
+  return "";
+}
+
+uint32_t hash_of_eval_set(const Setting& config, const Pipeline& data, const Metrics& metrics) {
   const Setting& limit = config["eval"]["max_samples"];
   const Setting& own = config["data"]["eval_transforms"];
   return static_cast<uint32_t>(
-      checksum(fmt::format("{} {} {}", data.dataset().fingerprint(),
+      checksum(fmt::format("{} {} {}{}", data.dataset().fingerprint(),
                            limit.is_null() ? data.size() : std::min(limit.integer(), data.size()),
-                           to_string(own.is_null() ? config["data"]["transforms"] : own))));
+                           to_string(own.is_null() ? config["data"]["transforms"] : own),
+                           settings_of_monitor(config["eval"], metrics))));
 }
 
 }  // namespace
@@ -114,7 +126,7 @@ EarlyStoppingConfig read_early_stopping_config(const Setting& config, const Task
   }
   return {.metric = eval["monitor"].text(),
           .goal = goal_of(eval["monitor"], task, metrics),
-          .eval_set = evaluation != nullptr ? hash_of_eval_set(config, *evaluation) : 0,
+          .eval_set = evaluation != nullptr ? hash_of_eval_set(config, *evaluation, metrics) : 0,
           .patience = integer_if_set(eval["patience"]),
           .min_delta = eval["min_delta"].real(),
           .plateau = schedule.plateau()};

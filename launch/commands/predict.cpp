@@ -24,8 +24,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A run of a Hugging Face model keeps no ONNX file, so this one is written for as long as it
-/// lives.
+/// For a run that keeps no ONNX file, as that of a Hugging Face model, or only an old one. The file
+/// lasts as long as this does.
 class TemporaryExport {
  public:
   TemporaryExport(const fs::path& run, Reporter& reporter) {
@@ -59,7 +59,7 @@ class ModelFile {
     const RunFolder folder(given);
     path = is_directory(given) ? folder.model() : given;
     const std::string name = path.string();
-    if (!exists(path) && (exists(folder.hf_model()) || exists(folder.adapter())))
+    if (exists(path) ? folder.has_gone_on() : exists(folder.hf_model()) || exists(folder.adapter()))
       path = exported_.emplace(given, reporter).path();
     if (!exists(path) && exists(folder.weights())) {
       throw InputError(

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 
 import numpy as np
 import onnx
@@ -87,3 +88,27 @@ def test_report_and_confusion_are_of_the_exported_model(job, held_out, ranks):
     np.add.at(counts, (labels, run.predict(inputs).argmax(1)), 1)
     confusion = json.loads((run.path / "confusion.json").read_text())
     assert (confusion["step"], confusion["counts"]) == (int(row["exported_step"]), counts.tolist())
+
+
+def test_the_search_starts_afresh_for_another_positive_class(job):
+    x, labels = job.samples(40)
+    job.set_data("train", x, labels % 2)
+    job.config["data"]["eval"] = job.config["data"]["train"]
+    job.config["model"]["outputs"] = 2
+    for steps, positive in enumerate([0, 0, 1], 1):
+        metrics = f"eval={{metrics: [{{name: recall, positive: {positive}}}], monitor: recall}}"
+        log = job.train(metrics, f"train.steps={steps}").log
+        assert ("starts afresh" in log) == (positive == 1)
+
+
+def test_a_run_that_has_gone_on_predicts_with_its_last_checkpoint(job):
+    run = job.train("train.steps=1")
+    np.save(job.folder / "new.npy", job.samples(4)[0])
+    before = job.tutti("predict", "run", "new.npy").stdout
+    process = job.start(job.command("train", "train.steps=1000000", "checkpoint.every=20"))
+    process.wait_until(lambda: len(run.checkpoints()) > 1)
+    process.popen.send_signal(signal.SIGTERM)
+    process.finish(75)
+    job.tutti("export", "run", "-o", "now.onnx")
+    now = job.tutti("predict", "now.onnx", "new.npy").stdout
+    assert before != now == job.tutti("predict", "run", "new.npy").stdout

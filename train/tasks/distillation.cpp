@@ -48,10 +48,11 @@ class Distillation final : public Supervised {
     std::filesystem::path path = settings_["teacher"].path();
     if (is_directory(path)) {
       const RunFolder run(path);
-      if (!exists(run.model()) && exists(run.checkpoints())) {
-        settings_["teacher"].reject(fmt::format(
-            "that run has no model.onnx; run 'tutti export {} -o teacher.onnx' and name that file",
-            path.string()));
+      if ((!exists(run.model()) || run.has_gone_on()) && exists(run.checkpoints())) {
+        settings_["teacher"].reject(
+            fmt::format("that run has no model.onnx of its last step; run 'tutti export {} -o "
+                        "teacher.onnx' and name that file",
+                        path.string()));
       }
       path = run.model();
     }
