@@ -1,8 +1,9 @@
 #include "io/data/data_section.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "io/data/dataset/dataset_views.h"
@@ -248,32 +249,61 @@ std::string checksum_text(const std::string& text) {
   return fmt::format("#{:016x}", checksum(text));
 }
 
-void record_checksums(Preparation& preparation, const Setting& data, const Dataset& whole) {
-  preparation.content_checksum = checksum_text(whole.fingerprint());
-  if (const FileList files = whole.files(); files.count > 0)
-    preparation.path_checksum = checksum_text(weakly_canonical(files.path(0)).string());
-  preparation.split_checksum = split_checksum(data, whole.fingerprint());
+/// From the config's folder, so that a job gives the same model wherever that is.
+std::string path_of(const Setting& source, const Dataset& dataset) {
+  if (const Setting* given = source.find("path")) {
+    const Setting& first = given->items().empty() ? *given : given->items().front();
+    return first.path().lexically_proximate(absolute(first.origin().folder / "."));
+  }
+  const FileList files = dataset.files();
+  return files.count > 0 ? files.path(0).filename().string() : "";
+}
+
+bool have_same_targets(const Preparation& a, const Preparation& b) {
+  const auto targets = [](const Preparation& own) {
+    return std::tuple(target_columns(own), own.class_names, own.some_labels);
+  };
+  return targets(a) == targets(b) && targets(a) != targets({});
 }
 
 /// Rejects a split that may evaluate a model on samples that it was trained on before this job.
-void require_unseen_split(const Setting& data, const Dataset& whole, const Preparation& known,
-                          const Preparation& given) {
-  if (known.split_checksum == given.split_checksum) return;
+void require_unseen_split(const Setting& data, const Dataset& whole, const SplitRecord& known,
+                          const SplitRecord& given) {
   const Setting& blamed = data[data["split"].is_null() ? "eval_fraction" : "split"];
-  if (known.content_checksum == given.content_checksum) {
+  if (known.content == given.content) {
+    if (known.choice == given.choice) return;
     blamed.reject(
-        "the model was trained on this data, and on samples that this would set aside; give its "
-        "own fraction and split, or samples that it has not seen as data.eval");
+        "the model was trained on this data with another split or none, so this may set aside "
+        "samples that it knows; keep "
+        "its own fraction and split, or give samples that it has not seen as data.eval");
   }
-  // What is set aside from the end of a file that has grown is new.
+  // What the same split takes from the end of a file that has grown was never trained on.
   const bool takes_end =
       whole.is_stream() || (!data["split"].is_null() && data["split"]["by"].is("time"));
-  if (takes_end || known.path_checksum.empty() || known.path_checksum != given.path_checksum)
+  if ((takes_end && known.choice == given.choice) || known.path.empty() || known.path != given.path)
     return;
   blamed.reject(
       "the model was trained on an earlier version of this data, so this may set aside samples "
       "that it knows; give samples that it has not seen as data.eval or, if all are new, give "
       "their file another name");
+}
+
+/// Those of the jobs that trained the model for these targets before, and then this one's.
+std::vector<SplitRecord> checked_splits(const Setting& data, const Dataset& whole,
+                                        const Preparation& given,
+                                        const std::optional<RecordedPreparation>& recorded) {
+  SplitRecord own = record_of_split(data, whole.fingerprint());
+  if (const std::string path = path_of(data["train"], whole); !path.empty())
+    own.path = checksum_text(path);
+  std::vector<SplitRecord> splits;
+  if (recorded && (recorded->keeps_outputs || have_same_targets(recorded->preparation, given)))
+    splits = recorded->preparation.splits;
+  if (data["eval"].is_null() && sets_samples_aside(data)) {
+    for (const SplitRecord& known : splits) require_unseen_split(data, whole, known, own);
+  }
+  std::erase(splits, own);
+  splits.push_back(std::move(own));
+  return splits;
 }
 
 /// Rejects a preparation that gives the model other numbers for the same pixels than it knows.
@@ -405,13 +435,12 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const Mo
                            std::back_inserter(labels));
     opened.preparation.some_labels = std::move(labels);
   }
-  if (version > 1) record_checksums(opened.preparation, data, whole);
+  if (version > 1)
+    opened.preparation.splits = checked_splits(data, whole, opened.preparation, limits.recorded);
   to_json(opened.preparation);  // What cannot be stored is refused before any training.
 
   const bool has_own = !data["eval"].is_null();
   if (!has_own && !sets_samples_aside(data)) return opened;
-  if (!has_own && limits.recorded && limits.recorded->keeps_outputs)
-    require_unseen_split(data, whole, limits.recorded->preparation, opened.preparation);
   Pipeline evaluation =
       for_evaluation(has_own ? open(data["eval"], opening_of(data, &opened.preparation, indexes))
                              : source.side(Split::evaluation),
@@ -433,8 +462,9 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparati
       preparation);
 }
 
-std::string split_checksum(const Setting& data, const std::string& fingerprint) {
-  return checksum_text(to_string(data["eval_fraction"]) + to_string(data["split"]) + fingerprint);
+SplitRecord record_of_split(const Setting& data, const std::string& fingerprint) {
+  return {.content = checksum_text(fingerprint),
+          .choice = checksum_text(to_string(data["eval_fraction"]) + to_string(data["split"]))};
 }
 
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,

@@ -67,9 +67,10 @@ void require_split_of_run(const Setting& data, const TrainedRun& trained, Indexe
 }
 
 void require_split_of_file(const Setting& data, const Preparation& trained, Indexes& indexes) {
-  if (!data["eval"].is_null() || !sets_samples_aside(data) || trained.split_checksum.empty() ||
-      split_checksum(data, training_fingerprint(data, trained, &indexes)) == trained.split_checksum)
-    return;
+  if (!data["eval"].is_null() || !sets_samples_aside(data) || trained.splits.empty()) return;
+  const SplitRecord given = record_of_split(data, training_fingerprint(data, trained, &indexes));
+  const SplitRecord& known = trained.splits.back();
+  if (given.content == known.content && given.choice == known.choice) return;
   data["train"].reject(
       "the model's training did not set these samples aside, so it may have trained on them; give "
       "its own data, fraction and split, or samples that it has not seen as data.eval");

@@ -130,12 +130,24 @@ def test_another_meaning_is_refused_until_a_key_says_so(job, source, target, fir
 def test_samples_that_the_model_knows_are_not_set_aside(job, source, more):
     split = ("data.eval_fraction=0.2", more)
     train_first(job, source, *split)
-    assert "would set aside" in train_on(job, TABLE, "data.eval_fraction=0.3", status=2).log
+    assert "another split or none" in train_on(job, TABLE, "data.eval_fraction=0.3", status=2).log
     train_on(job, TABLE, *split, output="same")
     train_on(job, FEWER, *split, output="elsewhere")
+    again = "model={onnx: elsewhere/model.onnx}", "data.eval_fraction=0.3"
+    assert source != "onnx" or "another split" in train_on(job, TABLE, *again, status=2).log
     TABLE[5:].to_csv(job.folder / "t.csv", index=False)
     assert "an earlier version" in job.train(*split, "data.train.path=t.csv", status=2).log
     job.train("data.train.path=t.csv", "data.eval={format: csv, path: new.csv}")
+
+
+@pytest.mark.parametrize(("first", "status"), [("time", 0), ("random", 2)])
+def test_the_end_of_a_grown_set_is_new_only_after_a_split_by_time(job, first, status):
+    (job.folder / "parts").mkdir()
+    TABLE[:80].to_csv(job.folder / "parts/feb.csv", index=False)
+    parts = "data.train.path=parts/*.csv"
+    train_first(job, "onnx", parts, f"data.split.by={first}")
+    TABLE[80:].to_csv(job.folder / "parts/mar.csv", index=False)
+    job.train(parts, "data.split.by=time", "model.reinitialize=3", status=status)
 
 
 @pytest.mark.parametrize(

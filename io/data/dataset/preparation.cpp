@@ -2,19 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <array>
-#include <utility>
-
 #include "io/data/dataset/setting_json.h"
 
 namespace tutti {
-namespace {
-
-constexpr std::array kChecksumMembers{std::pair("content_checksum", &Preparation::content_checksum),
-                                      std::pair("path_checksum", &Preparation::path_checksum),
-                                      std::pair("split_checksum", &Preparation::split_checksum)};
-
-}  // namespace
 
 std::vector<std::string> target_columns(const Preparation& preparation) {
   std::vector<std::string> names;
@@ -47,9 +37,10 @@ std::string to_json(const Preparation& preparation) {
                                  {"fitted", preparation.fitted}});
   if (!preparation.output_forms.is_null()) stored.set("output_forms", preparation.output_forms);
   if (!preparation.some_labels.empty()) stored.set("some_labels", list_of(preparation.some_labels));
-  for (const auto& [key, member] : kChecksumMembers) {
-    if (!(preparation.*member).empty()) stored.set(key, preparation.*member);
-  }
+  std::vector<Setting> splits;
+  for (const auto& [content, choice, path] : preparation.splits)
+    splits.push_back(Setting::map({{"content", content}, {"choice", choice}, {"path", path}}));
+  if (!splits.empty()) stored.set("splits", Setting::list(std::move(splits)));
   return to_json(stored);
 }
 
@@ -81,8 +72,10 @@ Preparation parse_preparation(std::string_view json, const std::string& source) 
   if (const Setting* forms = stored.find("output_forms")) preparation.output_forms = *forms;
   if (const Setting* labels = stored.find("some_labels"))
     preparation.some_labels = labels->integers();
-  for (const auto& [key, member] : kChecksumMembers) {
-    if (const Setting* text = stored.find(key)) preparation.*member = text->text();
+  if (const Setting* splits = stored.find("splits")) {
+    for (const Setting& split : splits->items())
+      preparation.splits.push_back(
+          {split["content"].text(), split["choice"].text(), split["path"].text()});
   }
   const Shape& image = preparation.image_shape;
   const Scale& scale = preparation.target_scale;

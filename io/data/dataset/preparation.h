@@ -23,6 +23,15 @@ struct Scale {
   bool operator==(const Scale&) const = default;
 };
 
+/// Checksums that tell whether a config sets aside samples which a model was trained on.
+struct SplitRecord {
+  std::string content;  ///< Of the training set.
+  std::string choice;   ///< Of the settings that set some of it aside.
+  std::string path;     ///< Empty for data without files.
+
+  bool operator==(const SplitRecord&) const = default;
+};
+
 /// It goes up with any change to what the same files and settings give a model. A stored run or
 /// model keeps its own version, so its data is always read by the rules that it was trained under.
 inline constexpr int kPreparationVersion = 2;
@@ -46,11 +55,8 @@ struct Preparation {
   /// Where labels are class numbers, different ones that training had, in order. Of many it has
   /// only a few, which is enough to tell two classes from more.
   std::vector<int64_t> some_labels;
-  // Checksums that tell whether a config sets aside samples which were trained on. They may be
-  // empty.
-  std::string content_checksum;  ///< Of the training set.
-  std::string path_checksum;     ///< Of where its first file was.
-  std::string split_checksum;    ///< Of its content, and of how some was set aside.
+  std::vector<SplitRecord>
+      splits;  ///< Of each job that has trained the model. Its own is the last.
 };
 
 /// The names of a table's targets. Nothing for other data.
