@@ -265,9 +265,19 @@ def test_a_preference_may_hold_whole_chats(job):
     ]
 
 
-def test_a_preference_may_be_two_transcripts(job):
-    start = "\n\nHuman: p\n\nAssistant: o\n\nHuman: q\n\nAssistant: "
-    texts = {"chosen": start + "r", "rejected": start + "s"}
+TRANSCRIPT = "\n\nHuman: p\n\nAssistant: o\n\nHuman: q\n\nAssistant: "
+
+
+@pytest.mark.parametrize(
+    ("start", "more"),
+    [
+        *[(TRANSCRIPT, more) for more in ({}, {"prompt": "q"}, {"prompt": TRANSCRIPT})],
+        ("", {"prompt": TRANSCRIPT}),
+    ],
+    ids=range(4),
+)
+def test_a_preference_may_be_transcripts(job, start, more):
+    texts = {"chosen": start + "r", "rejected": start + "s"} | more
     chats = {"chosen": turns("p", "o", "q", "r"), "rejected": turns("p", "o", "q", "s")}
     assert rendered(job, texts, kind="preferences") == rendered(job, chats, kind="preferences")
 

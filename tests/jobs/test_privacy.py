@@ -138,7 +138,7 @@ def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cell
     ("column", "cells"),
     [
         ("city", ["New York", "San Jose", "Charlotte", "Santa Maria", "Victoria"]),
-        ("product", [f"P1000000{i}" for i in range(9)]),
+        ("station", [f"USW0009470{i}" for i in range(9)]),
         ("owner", ["First Owner", "Second Owner", "Third Owner"]),
         ("title", ["Mr", "Mrs", "Miss", "Dr"]),
         ("origin", ["MIA", "JFK", "ANA", "EVA"]),

@@ -324,6 +324,8 @@ ChatJson messages_of_transcript(const ChatJson* transcript) {
     messages.push_back({{"role", is_user ? "user" : "assistant"}, {"content", trimmed(content)}});
     rest.remove_prefix(content.size());
   }
+  // A prompt ends in the cue for its answer.
+  if (messages.size() % 2 == 0 && text.ends_with(kAssistant)) messages.erase(messages.size() - 1);
   return messages;
 }
 
@@ -359,10 +361,11 @@ std::array<Chat, 2> preference_in(const Chat::Json& row) {
   const ChatJson* rejected = member_of(row, "rejected");
   const ChatJson* prompt = question_in(row);
   if (has_null(row, "chosen") || has_null(row, "rejected")) return {};
-  const std::array transcripts{messages_of_transcript(chosen), messages_of_transcript(rejected)};
-  if (prompt == nullptr && std::ranges::all_of(transcripts, &ChatJson::is_array)) {
-    chosen = &transcripts.front();
-    rejected = &transcripts.back();
+  std::array<ChatJson, 3> transcripts;
+  size_t read = 0;
+  for (const ChatJson** part : {&chosen, &rejected, &prompt}) {
+    ChatJson& messages = transcripts.at(read++) = messages_of_transcript(*part);
+    if (messages.is_array()) *part = &messages;
   }
   // Each answer may come with the whole chat before it.
   const bool is_whole = chosen != nullptr && chosen->is_array() && !chosen->empty() &&

@@ -156,22 +156,23 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   static const std::regex place_or_firm(
       "(^| )(origin|destination|dest|airport|airline|carrier|station|port|city|town|county|"
       "district|state|province|region|country|brand|make|manufacturer|company)( (name|code))?$");
-  static const std::regex thing(
-      "(^| )(product|item|sku|article|asin|part|model|gene|protein|isin)s?( |$)");
   const std::string words = subject_of(column);
   // Under 'credit_card', Visa and Amex are kinds. A code with many digits is somebody's own.
   const auto is_code = [](std::string_view value) {
     return std::ranges::count_if(value, is_digit) >= 4 && !is_moment(value);
   };
-  if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
+  static const std::regex party(
+      "^(name( (dest|from|to))?|payee|payer|counterparty|receiver|beneficiary|wallet|merchant)$");
+  if ((holds(words, number) || holds(words, party)) &&
+      2 * std::ranges::count_if(values, is_code) > std::ssize(values))
     return true;
-  // Under any name: an account's number with its letters, a National Insurance number, or a full
-  // British or Canadian postcode, which is a few houses.
+  // Under any name: a National Insurance number, or a full British or Canadian postcode, which is a
+  // few houses.
   static const std::regex own_code(
-      R"(^([a-z]{1,4}[-_]?\d{8,}|[a-z]{2}( ?\d\d){3} ?[a-d]|[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}|[a-z]\d[a-z] \d[a-z]\d)$)",
+      R"(^([a-z]{2}( ?\d\d){3} ?[a-d]|[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}|[a-z]\d[a-z] \d[a-z]\d)$)",
       std::regex::icase);
   const auto is_own_code = [](std::string_view value) { return holds(value, own_code); };
-  if (values.size() >= kFewValues && !holds(words, thing) &&
+  if (values.size() >= kFewValues &&
       2 * std::ranges::count_if(values, is_own_code) > std::ssize(values))
     return true;
   static const std::regex plate("(^| )(plate|vin)( ?(no|nr|num|number))?$");

@@ -26,7 +26,8 @@ void TotalsWatch::see(const CsvRow& row) {
   const auto begins_with = [&](std::initializer_list<const char*> words) {
     return std::ranges::any_of(words, [&](auto word) { return spells(row.cells[first], word); });
   };
-  const bool is_called_mean = begins_with({"average", "mean"});
+  const bool is_called_mean =
+      begins_with({"average", "averages", "average:", "avg", "avg.", "mean", "means", "mean:"});
   if (is_called_mean && version_ > 1 && line()) return;  // The totals are still the last row.
   last_line_ = row.line;
   is_last_called_total_ = begins_with({"total", "totals", "total:", "grand total", "sum", "all"});
