@@ -169,6 +169,10 @@ def test_a_padding_row_of_zeros_must_stay_so(job):
     use(job, make(body, {"weight": table, "axis": [1]}, TOKENS, "float[N,2] output"))
     assert "takes padding for text" in job.train(status=2).log
     assert not job.train("model.padding_idx={weight: 0}").tensors()["weight"][0].any()
+    tied = body.replace("output", "h") + " output = Gemm<transB=1>(h, weight)"
+    use(job, make(tied, {"weight": table, "axis": [1]}, TOKENS, "float[N,256] output"))
+    log = job.train("model.padding_idx={weight: 0}", status=2, output="tied").log
+    assert "takes padding for text" in log
 
 
 def test_small_weights_do_not_hide_that_a_model_takes_padding_for_text(job):

@@ -92,8 +92,8 @@ LazyTensors means_over_ranks(const LazyTensors& own, const std::vector<HeldRange
   return means;
 }
 
-/// What the ranks had in common may be each one's own now, as Adam's moments are under a sparse
-/// codec since release 0.1.
+/// What a checkpoint has once may be each rank's own. Release 0.1 kept one copy of Adam's moments
+/// under a sparse codec.
 void add_copies(LazyTensors& own, const LazyTensors& common, int ranks) {
   for (const auto& [name, tensor] : common) {
     for (int rank = 0; rank < ranks; ++rank) own.try_emplace(name_of_copy(name, rank), tensor);

@@ -134,6 +134,7 @@ FaintParameters faint_parameters(const Module& model) {
 std::set<Variable> tables_that_train_padding(const Graph& graph, int64_t row) {
   std::set<Variable> tables;
   std::set<Variable> guarded;
+  std::set<Variable> tied;  // Every row of an output layer trains.
   const auto table_of = [&](Value rows) -> const op::State* {
     const Node& lookup = graph.producer(graph.viewed(rows));
     return is<op::Gather>(lookup.op) ? op_cast<op::State>(graph.producer(lookup.inputs[0]).op)
@@ -141,6 +142,10 @@ std::set<Variable> tables_that_train_padding(const Graph& graph, int64_t row) {
   };
   for (int n = 0; n < graph.size(); ++n) {
     const Node& node = graph.nodes[n];
+    if (is<op::MatMul>(node.op)) {
+      const auto* weight = op_cast<op::State>(graph.producer(graph.viewed(node.inputs[1])).op);
+      if (weight != nullptr) tied.insert(weight->variable);
+    }
     const auto* map = op_cast<op::Map>(node.op);
     const bool stops = map != nullptr && map->scalar == ScalarOp::stop_gradient;
     if (const op::State* table = table_of(stops ? node.inputs[0] : Value{n}))
@@ -148,8 +153,8 @@ std::set<Variable> tables_that_train_padding(const Graph& graph, int64_t row) {
   }
   std::erase_if(tables, [&](const Variable& table) {
     const Shape& shape = table.type().shape;
-    return guarded.contains(table) || table.is_frozen() || !is_floating(table.type().dtype) ||
-           shape.size() != 2 || row >= shape[0] ||
+    return (guarded.contains(table) && !tied.contains(table)) || table.is_frozen() ||
+           !is_floating(table.type().dtype) || shape.size() != 2 || row >= shape[0] ||
            max(abs(table.lazy().read(row * shape[1], shape[1]))).item().real() != 0;
   });
   return tables;
@@ -507,8 +512,9 @@ void require_one_rescaling(const Module& model, const Pipeline& data, const Sett
   };
   if (std::ranges::any_of(data.steps().items(), states_scale)) return;
   blamed.reject(
-      "the model divides its input by about 255, and would be given pixels that are scaled down "
-      "already; normalise them with {name: normalize, mean: 0, std: 0.00392157} for levels of 0 to "
+      "the model divides its input by about 255 or subtracts a mean of such levels, and would be "
+      "given pixels that are scaled down already; normalise them with {name: normalize, mean: 0, "
+      "std: 0.00392157} for levels of 0 to "
       "255, or with a std of 1 to keep 0 to 1");
 }
 

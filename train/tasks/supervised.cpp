@@ -279,9 +279,9 @@ std::vector<std::string> Supervised::probe(const Pipeline& data) const {
     if (!lengths) continue;
     model_settings().reject(fmt::format(
         "it takes padding for text: one text gives different results when padded to {} and to {}; "
-        "check data.train.pad_token, and let the model mask its padding, or give a sum of "
-        "embeddings "
-        "a padding_idx; or else give data.train one bucket and 'check_padding: false'",
+        "check data.train.pad_token, and let the model mask its padding or, for a sum of "
+        "embeddings, give them a padding_idx; or else give data.train one bucket and "
+        "'check_padding: false'",
         lengths->first, lengths->second));
   }
   // Evaluation does not show this, and ONNX's batch norm has no mask.
