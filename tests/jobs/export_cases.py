@@ -121,6 +121,19 @@ class Quantised(nn.Module):
         return ((q.detach() - z) ** 2).mean() + 0.25 * ((q - z.detach()) ** 2).mean()
 
 
+class ActorCritic(nn.Module):
+    """The advantage repeats the critic's difference, with a `detach()`."""
+
+    def __init__(self):
+        super().__init__()
+        self.actor, self.critic = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x):
+        value = self.critic(x)
+        error = nn.functional.mse_loss(x, value)
+        return error - self.actor(x) * (x - value.detach())
+
+
 class Indexed(nn.Module):
     """Looks its input up in a bare parameter."""
 
@@ -650,6 +663,7 @@ MODELS = {
     "vq_means_last": (lambda: Quantised(None, False), (4,), ["dynamo", "unoptimised"]),
     "vq_mse_first": (lambda: Quantised(nn.functional.mse_loss, True), (4,), ["dynamo"]),
     "vq_mse_last": (lambda: Quantised(nn.functional.mse_loss, False), (4,), ["dynamo"]),
+    "advantage": (ActorCritic, (4,), ["dynamo", "unoptimised"]),
     "indexed": (Indexed, (3,), ["dynamo"]),
     "frozen": (lambda: layers(first=nn.Linear(4, 4), norm=FrozenNorm()), (4,), ["torchscript"]),
     "cumulative": (cumulative, (4,), ["unoptimised"]),

@@ -31,6 +31,11 @@ def export(net, inputs, names, path, options):
     for node in model.graph.node:  # These notes are long, and some hold this machine's paths.
         kept = [note for note in node.metadata_props if note.key.endswith(("fx_node", "scopes"))]
         kept += [note for note in node.metadata_props if "<eval_with_key>" in note.value[:30]]
+        for note in node.metadata_props:
+            lines = [line for line in note.value.splitlines() if ".detach()" in line]
+            if note.key.endswith("stack_trace") and lines:
+                note.value = 'File "export_cases.py", in forward\n' + lines[0]
+                kept.append(note)
         del node.metadata_props[:]
         node.metadata_props.extend(kept)
     onnx.save(model, path)

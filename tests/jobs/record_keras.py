@@ -77,13 +77,17 @@ def older(x):
         old.BatchNormalization(),
         old.Activation("tanh"),
         old.Conv2D(4, 2),
+        old.LayerNormalization(),
+        old.Conv2D(4, 1, activation="tanh"),
+        old.BatchNormalization(),
+        old.Conv2D(4, 1),
         old.GroupNormalization(2),
         old.Reshape((4, 4)),
         old.Dense(6),
         old.LayerNormalization(name="fused"),
     )
     h = old.LayerNormalization(epsilon=1e-6)(h + old.MultiHeadAttention(2, 5)(h, h))
-    return chain(h, old.Flatten(), old.Dense(2))
+    return chain(h, old.Activation("sigmoid"), old.GlobalAveragePooling1D(), old.Dense(2))
 
 
 def record(make):

@@ -242,6 +242,15 @@ def test_the_equal_biases_of_layers_whose_results_are_added_train_apart(job):
     assert job.train().tensors().keys() == {first, second, bias, f"{second}/bias"}
 
 
+def test_the_means_that_preprocess_input_subtracts_do_not_train(job):
+    kernel, means = "m/dense/Cast/ReadVariableOp:0", "m/Squeeze:0"
+    body = f'a = Add(input, "{means}") output = MatMul(a, "{kernel}")'
+    model = make(body, {kernel: (8, 3), means: (8,)})
+    model.producer_name = "tf2onnx"
+    model.graph.node[0].name = "m/BiasAdd"
+    assert changed(use(job, model), job.train()) == {kernel}
+
+
 def test_a_keras_weight_stays_tied_to_its_folded_transpose(job):
     name = "tied/matmul/ReadVariableOp:0"
     weight = np.random.default_rng(0).normal(size=(8, 3)).astype("f")

@@ -1,6 +1,8 @@
 #include "io/onnx/import/provenance.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/finder.hpp>
+#include <boost/algorithm/string/iter_find.hpp>
 #include <charconv>
 #include <set>
 #include <sstream>
@@ -158,11 +160,15 @@ AtenCall aten_call_of(const OnnxNode& node) {
   Notes notes = notes_on(proto, kNodeNotes);
   const std::string& text = notes["pkg.torch.onnx.fx_node"];
   const Names scopes = quoted_in(notes["pkg.torch.onnx.name_scopes"]);
+  const std::string& stack = notes[kStackTrace];
+  Names frames;
   return {.result = std::string(between(text, "%", " ")),
           .op = std::string(between(text, "torch.ops.aten.", ".")),
           .arguments = items_of(between(text, "(args = ", ", kwargs")),
           .module = scopes.size() > 1 ? scopes.end()[-2] : "",
-          .is_in_context = notes.contains(kInContext) || shows_context(notes[kStackTrace])};
+          .is_in_context = notes.contains(kInContext) || shows_context(stack),
+          .frames = boost::algorithm::iter_split(frames, stack,
+                                                 boost::algorithm::first_finder("File \""))};
 }
 
 std::string module_of(const OnnxNode& node) {

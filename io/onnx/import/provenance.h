@@ -56,6 +56,7 @@ struct AtenCall {
   std::string module;  ///< The innermost one, such as "blocks.0.fc".
   /// Whether it was under `no_grad` or `autocast`. The exporter does not record which.
   bool is_in_context = false;
+  Names frames;  ///< Of its stack trace, each with the source's line. Only a `forward` has one.
 };
 
 AtenCall aten_call_of(const OnnxNode& node);

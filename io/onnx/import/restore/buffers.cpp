@@ -33,8 +33,8 @@ bool is_named_as_parameter(const Stored& stored) {
   if (mentions(leaf, {"class_weight", "pos_weight", "loss_weight", "_weights", "betas", "mask"}))
     return false;
   // These are as often fixed, as ALiBi's are, or a prior over classes.
-  if (leaf.ends_with("attn_bias") || leaf == "attention_bias" || leaf.starts_with("alibi") ||
-      leaf.starts_with("prior"))
+  if (leaf.ends_with("attn_bias") || mentions(leaf, {"causal", "correction_bias"}) ||
+      leaf == "attention_bias" || leaf.starts_with("alibi") || leaf.starts_with("prior"))
     return false;
   // What another model has made of the classes' names, for a zero-shot head.
   if (mentions(leaf, {"text_emb", "label_emb", "class_embeddings", "class_embeds"})) return false;
@@ -157,6 +157,12 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
   // One that is all one number may also stand for a variable that starts so.
   if (is_literal_in_tensorflow(stored.name) && !is_uniform(stored.data())) return Finding::constant;
+  // `preprocess_input` subtracts the channels' means so, with no layer before.
+  if (mentions(reader, {"BiasAdd"}) && mentions(stored.name, {"/Squeeze", "/Neg"})) {
+    const OnnxNode* before = index.maker_of(uses[0].node->inputs[0]);
+    if (before == nullptr || before->is({"Concat", "Slice", "Div", "Mul"}))
+      return Finding::constant;
+  }
   if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
     return Finding::parameter;
   // A group norm with a name of its own is known by its statistics.

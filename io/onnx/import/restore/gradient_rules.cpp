@@ -81,11 +81,11 @@ void restore_padding_index(Restorer& restorer, OnnxNode& node, const AtenCall& c
   }
 }
 
-/// The values that a call was given, and that the graph still has under their names.
+/// The results that a call was given, and that the graph still has under their names.
 std::set<std::string> surviving_arguments(const OnnxNode& node, const NotedGraph& noted) {
   std::set<std::string> kept;
   for (const std::string& value : values_in(noted_call(&node, noted).arguments)) {
-    if (noted.survivors.contains(value)) kept.insert(value.substr(1));
+    if (noted.index.maker_of(value.substr(1)) != nullptr) kept.insert(value.substr(1));
   }
   return kept;
 }
@@ -167,7 +167,67 @@ Names parameters_behind(const std::string& last, const Restorer& restorer, const
   return parameters;
 }
 
+int64_t detaches_in(std::string_view line) {
+  constexpr std::string_view kCall = ".detach()";
+  line = line.substr(0, line.find('#'));
+  int64_t count = 0;
+  for (size_t at = 0; (at = line.find(kCall, at)) != line.npos; at += kCall.size()) ++count;
+  return count;
+}
+
+/// Whether it is a tensor that a call made, and no parameter, buffer, constant or size.
+bool is_result_name(const std::string& value) {
+  return std::ranges::none_of(std::array{"%p_", "%b_", "%c_", "%sym_size"},
+                              [&](const char* start) { return value.starts_with(start); });
+}
+
 }  // namespace
+
+void find_unnoted_detaches(const Restorer& restorer) {
+  std::vector<std::pair<const OnnxNode*, AtenCall>> suspects;
+  std::set<std::string> results;
+  std::set<std::string> noted;
+  std::map<std::string, int64_t> written;  // By file and line.
+  for (const OnnxNode& node : restorer.graph().nodes) {
+    const AtenCall call = aten_call_of(node);
+    results.insert("%" + call.result);
+    if (call.op == "detach") noted.insert("%" + call.result);
+    for (const std::string& value : values_in(call.arguments)) {
+      if (without_number(value) == "%detach") noted.insert(value);
+    }
+    for (const std::string& frame : call.frames) {
+      if (detaches_in(frame) == 0) continue;
+      written[frame.substr(0, frame.find('\n'))] = detaches_in(frame);
+      suspects.emplace_back(&node, call);
+    }
+  }
+  int64_t unnoted = -std::ssize(noted);
+  for (const auto& [line, count] : written) unnoted += count;
+  if (unnoted <= 0) return;
+
+  const UseIndex index(restorer.graph());
+  const auto is_gone = [&](const std::string& value) {
+    return !results.contains(value) && !noted.contains(value) && is_result_name(value) &&
+           index.readers_of(value.substr(1)).empty();
+  };
+  for (const auto& [node, call] : suspects) {
+    std::set<std::string> seen;
+    const auto is_trained_result = [&](const std::string& value) {
+      return index.maker_of(value) != nullptr &&
+             !parameters_behind(value, restorer, index, seen).empty();
+    };
+    if (std::ranges::none_of(values_in(call.arguments), is_gone) ||
+        std::ranges::none_of(node->inputs, is_trained_result))
+      continue;
+    restorer.result().obstacles.push_back(
+        {node->outputs[0],
+         {},
+         fmt::format("the exporter seems to have dropped a detach() from the line that calls '{}', "
+                     "with the step after it; {}",
+                     node->label(), kExportUnoptimised)});
+    return;
+  }
+}
 
 void find_marked_blocks(const Restorer& restorer) {
   const UseIndex index(restorer.graph());

@@ -129,8 +129,15 @@ class BiasRestorer {
         doubtful.push_back(own_scope(edge.node));
       }
     }
-    if (is_all_fresh) restore_einsum_biases();
-    for (const auto& [scope, norm] : norms_) restore_norm(scope, norm, is_all_fresh);
+    const bool is_some_fresh = is_all_fresh || (found.has_untrained && !found.has_stepped);
+    if (is_some_fresh) restore_einsum_biases();
+    for (const auto& [scope, norm] : norms_) {
+      if (norm.last_product != nullptr) {
+        restore_norm(scope, norm, is_all_fresh);
+      } else if (norm.fused != nullptr && is_some_fresh) {
+        restore_fused_norm(scope, *norm.fused);
+      }
+    }
     warn(restored_,
          "were given Keras's default biases or scales, which tf2onnx drops from an untrained "
          "layer; name in model.freeze those that the model had not");
@@ -295,7 +302,7 @@ class BiasRestorer {
       const auto found = norms.find(own_scope(node));
       if (found == norms.end()) continue;
       NormCall& own = found->second;
-      own.is_centred = own.is_centred || is_named(node, statistics);
+      own.is_centred = own.is_centred || is_named(node, statistics) || is_fused_layer_norm(node);
       if (is_fused_layer_norm(node)) own.fused = &node;
       if (node.is({"Mul", "Add"})) own.last_product = &node;
       for (const std::string& input : node.inputs) {
@@ -311,16 +318,28 @@ class BiasRestorer {
            node.inputs[1].ends_with("/ones:0");
   }
 
-  void restore_fused_norm(const std::string& scope, OnnxNode& node) {
-    const OnnxNode* reshape = index_.maker_of(node.inputs[0]);
+  /// By the shape that its input is given, or else by the convolution that makes that.
+  std::optional<int64_t> features_of_fused_norm(const OnnxNode& norm) const {
+    const OnnxNode* maker = index_.maker_of(norm.inputs[0]);
+    if (maker == nullptr || !maker->is({"Reshape"})) return std::nullopt;
     const auto& stored = restorer_.graph().initializers;
-    const auto shape = reshape != nullptr && reshape->is({"Reshape"})
-                           ? std::ranges::find(stored, reshape->inputs.at(1), &Stored::name)
-                           : stored.end();
-    const std::vector<double> sizes =
-        shape != stored.end() ? shape->data().load().values() : std::vector<double>();
-    if (sizes.size() != 4 || sizes[2] < 1) return refuse_norm(scope, node);
-    const TensorType type{DType::float32, {static_cast<int64_t>(sizes[2]), 1}};
+    if (const auto shape = std::ranges::find(stored, maker->inputs.at(1), &Stored::name);
+        shape != stored.end()) {
+      const std::vector<double> sizes = shape->data().load().values();
+      if (sizes.size() == 4 && sizes[2] >= 1) return static_cast<int64_t>(sizes[2]);
+    }
+    maker = index_.maker_of(maker->inputs[0]);
+    while (maker != nullptr && maker->is({"Transpose", "Relu", "Tanh", "Add"}))
+      maker = index_.maker_of(maker->inputs.at(0));
+    if (maker == nullptr || !maker->is({"Conv"})) return std::nullopt;
+    const LazyTensor kernel = restorer_.data_of(maker->inputs.at(1));
+    return kernel.defined() ? std::optional(outputs_of(*maker, kernel.shape())) : std::nullopt;
+  }
+
+  void restore_fused_norm(const std::string& scope, OnnxNode& node) {
+    const std::optional<int64_t> features = features_of_fused_norm(node);
+    if (!features) return refuse_norm(scope, node);
+    const TensorType type{DType::float32, {*features, 1}};
     // Each goes straight after the node, so the last comes first.
     restored_.push_back(store_filled(scope, "beta", type, 0));
     restorer_.append(node, "Add", {restored_.back()});
@@ -338,9 +357,7 @@ class BiasRestorer {
 
   /// A centred norm keeps its scale of ones and loses its shift. An RMS norm loses its scale.
   void restore_norm(const std::string& scope, const NormCall& norm, bool is_model_fresh) {
-    if (norm.fused != nullptr && norm.last_product == nullptr)
-      restore_fused_norm(scope, *norm.fused);
-    if (norm.last_product == nullptr || !is_layers_scope(scope, scope)) return;
+    if (!is_layers_scope(scope, scope)) return;
     if (norm.is_centred && norm.weights.size() == 1 && is_uniform(norm.weights[0])) {
       restored_.push_back(store_filled(scope, "beta", norm.weights[0].type(), 0));
       restorer_.append(*norm.last_product, "Add", {restored_.back()});

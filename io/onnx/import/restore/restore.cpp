@@ -148,7 +148,10 @@ Restoration restore(OnnxModel& model) {
     if (provenance.exporter == Exporter::tensorflow && node.name.starts_with("/tutti/"))
       node.is_unbiased = (node.name + node.outputs[0]).find("FusedBatchNorm") != std::string::npos;
   }
-  if (provenance.exporter == Exporter::dynamo) find_marked_blocks(restorer);
+  if (provenance.exporter == Exporter::dynamo) {
+    find_marked_blocks(restorer);
+    find_unnoted_detaches(restorer);
+  }
   if (provenance.is_from_pytorch()) {
     find_still_batch_norms(model.graph, result.obstacles);
     find_fake_quantization(restorer);

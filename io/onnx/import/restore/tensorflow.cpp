@@ -171,6 +171,8 @@ void restore_tensorflow(Restorer& restorer) {
   // Its `selu` counts 0 as positive.
   for (OnnxNode& node : restorer.graph().nodes) {
     if (node.is({"Max", "Min", "Selu"})) node.passes_at_bound = true;
+    // tf2onnx leaves out the momentum, so it is taken to be Keras's default.
+    if (node.is({"BatchNormalization"})) node.attributes.emplace("momentum", 0.99);
   }
   separate_equal_layers(restorer);
   separate_equal_biases(restorer);
