@@ -12,12 +12,12 @@
 #include "io/onnx/import/model.h"
 #include "train/job_options.h"
 #include "train/planning/plan_report.h"
+#include "train/probes/probes.h"
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
 #include "train/tasks/coupling.h"
 #include "train/tasks/label_meaning.h"
 #include "train/tasks/model_factory.h"
-#include "train/tasks/probes.h"
 #include "train/tasks/text_limits.h"
 
 namespace tutti {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "io/data/dataset/dataset_views.h"
@@ -12,6 +11,7 @@
 #include "io/data/dataset/splits.h"
 #include "io/data/dataset/words.h"
 #include "io/data/sources/file_set.h"
+#include "io/data/split_records.h"
 #include "io/data/standardization.h"
 #include "io/data/transforms/built_in.h"
 #include "io/files/checksum.h"
@@ -245,67 +245,6 @@ void require_same_fields(const Setting& blamed, const Pipeline& training,
   }
 }
 
-std::string checksum_text(const std::string& text) {
-  return fmt::format("#{:016x}", checksum(text));
-}
-
-/// From the config's folder, so that a job gives the same model wherever that is.
-std::string path_of(const Setting& source, const Dataset& dataset) {
-  if (const Setting* given = source.find("path")) {
-    const Setting& first = given->items().empty() ? *given : given->items().front();
-    return first.path().lexically_proximate(absolute(first.origin().folder / "."));
-  }
-  const FileList files = dataset.files();
-  return files.count > 0 ? files.path(0).filename().string() : "";
-}
-
-bool have_same_targets(const Preparation& a, const Preparation& b) {
-  const auto targets = [](const Preparation& own) {
-    return std::tuple(target_columns(own), own.class_names, own.some_labels);
-  };
-  return targets(a) == targets(b) && targets(a) != targets({});
-}
-
-/// Rejects a split that may evaluate a model on samples that it was trained on before this job.
-void require_unseen_split(const Setting& data, const Dataset& whole, const SplitRecord& known,
-                          const SplitRecord& given) {
-  const Setting& blamed = data[data["split"].is_null() ? "eval_fraction" : "split"];
-  if (known.content == given.content) {
-    if (known.choice == given.choice) return;
-    blamed.reject(
-        "the model was trained on this data with another split or none, so this may set aside "
-        "samples that it knows; keep "
-        "its own fraction and split, or give samples that it has not seen as data.eval");
-  }
-  // What the same split takes from the end of a file that has grown was never trained on.
-  const bool takes_end =
-      whole.is_stream() || (!data["split"].is_null() && data["split"]["by"].is("time"));
-  if ((takes_end && known.choice == given.choice) || known.path.empty() || known.path != given.path)
-    return;
-  blamed.reject(
-      "the model was trained on an earlier version of this data, so this may set aside samples "
-      "that it knows; give samples that it has not seen as data.eval or, if all are new, give "
-      "their file another name");
-}
-
-/// Those of the jobs that trained the model for these targets before, and then this one's.
-std::vector<SplitRecord> checked_splits(const Setting& data, const Dataset& whole,
-                                        const Preparation& given,
-                                        const std::optional<RecordedPreparation>& recorded) {
-  SplitRecord own = record_of_split(data, whole.fingerprint());
-  if (const std::string path = path_of(data["train"], whole); !path.empty())
-    own.path = checksum_text(path);
-  std::vector<SplitRecord> splits;
-  if (recorded && (recorded->keeps_outputs || have_same_targets(recorded->preparation, given)))
-    splits = recorded->preparation.splits;
-  if (data["eval"].is_null() && sets_samples_aside(data)) {
-    for (const SplitRecord& known : splits) require_unseen_split(data, whole, known, own);
-  }
-  std::erase(splits, own);
-  splits.push_back(std::move(own));
-  return splits;
-}
-
 /// Rejects a preparation that gives the model other numbers for the same pixels than it knows.
 void require_recorded_pixels(const RecordedPreparation& recorded, const Preparation& given,
                              bool has_alpha_key) {
@@ -460,11 +399,6 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparati
   return for_evaluation(
       TrainingSource(data, opening_of(data, preparation, indexes)).side(Split::evaluation), data,
       preparation);
-}
-
-SplitRecord record_of_split(const Setting& data, const std::string& fingerprint) {
-  return {.content = checksum_text(fingerprint),
-          .choice = checksum_text(to_string(data["eval_fraction"]) + to_string(data["split"]))};
 }
 
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,

@@ -46,7 +46,5 @@ std::optional<Pipeline> evaluation_pipeline(const Setting& data,
 /// The fingerprint of the part of `train` that is trained on.
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,
                                  Indexes* indexes = nullptr);
-/// For a set with that fingerprint, but without its path.
-SplitRecord record_of_split(const Setting& data, const std::string& fingerprint);
 
 }  // namespace tutti

@@ -7,6 +7,7 @@
 #include "autograd/model_source.h"
 #include "dist/agreement.h"
 #include "dist/sharding.h"
+#include "io/data/split_records.h"
 #include "io/onnx/import/model.h"
 #include "io/run/run_folder.h"
 #include "launch/commands/commands.h"
@@ -14,10 +15,10 @@
 #include "train/eval/evaluator.h"
 #include "train/job.h"
 #include "train/logging/skipped_samples.h"
+#include "train/probes/probes.h"
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
 #include "train/tasks/model_factory.h"
-#include "train/tasks/probes.h"
 
 namespace tutti {
 namespace {

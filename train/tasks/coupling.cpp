@@ -10,7 +10,7 @@
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 #include "io/data/loader.h"
-#include "train/tasks/probes.h"
+#include "train/probes/probes.h"
 #include "train/tasks/sample_flow.h"
 
 namespace tutti {

@@ -10,10 +10,10 @@
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 #include "io/data/pipeline.h"
+#include "train/probes/probes.h"
 #include "train/tasks/built_in.h"
 #include "train/tasks/generation.h"
 #include "train/tasks/packed_tasks.h"
-#include "train/tasks/probes.h"
 #include "train/tasks/supervised.h"
 
 namespace tutti {

@@ -15,8 +15,8 @@
 #include "io/data/pipeline.h"
 #include "models/losses/output_form.h"
 #include "models/networks/generative.h"
+#include "train/probes/padding_probes.h"
 #include "train/tasks/built_in.h"
-#include "train/tasks/probes.h"
 
 namespace tutti {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/call_arguments.h"
+#include "io/onnx/import/restore/detaches.h"
 #include "io/onnx/import/restore/folded_parameters.h"
-#include "io/onnx/import/restore/gradient_rules.h"
 #include "io/onnx/import/restore/lost_parameters.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/restore/rewritten_layers.h"
@@ -65,6 +65,7 @@ class DynamoPass {
     for (OnnxNode& node : restorer_.graph().nodes) {
       restore_bias(node);
       restore_gradient_rules(restorer_, node, noted);
+      restore_lost_detach(restorer_, node, noted);
       find_label_smoothing(node);
     }
     const Names unplaced = unplaced_parameters(rewritten);

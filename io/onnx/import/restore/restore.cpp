@@ -11,7 +11,7 @@
 #include "io/onnx/import/interpreter.h"
 #include "io/onnx/import/restore/batch_norms.h"
 #include "io/onnx/import/restore/call_scopes.h"
-#include "io/onnx/import/restore/gradient_rules.h"
+#include "io/onnx/import/restore/detaches.h"
 #include "io/onnx/import/restore/restorer.h"
 #include "io/onnx/import/restore/traced_lengths.h"
 

@@ -8,8 +8,8 @@
 
 #include "core/base/error.h"
 #include "io/onnx/import/restore/call_scopes.h"
-#include "io/onnx/import/restore/keras_biases.h"
-#include "io/onnx/import/restore/position_tables.h"
+#include "io/onnx/import/restore/keras/keras_biases.h"
+#include "io/onnx/import/restore/keras/position_tables.h"
 #include "io/onnx/import/restore/restorer.h"
 
 namespace tutti::onnx_import {

@@ -1,4 +1,4 @@
-#include "io/onnx/import/restore/keras_biases.h"
+#include "io/onnx/import/restore/keras/keras_biases.h"
 
 #include <fmt/core.h>
 
@@ -9,33 +9,11 @@
 #include <set>
 
 #include "core/ops/ops.h"
-#include "io/onnx/import/restore/call_scopes.h"
+#include "io/onnx/import/restore/keras/keras_layers.h"
+#include "io/onnx/import/restore/keras/keras_norms.h"
 
 namespace tutti::onnx_import {
 namespace {
-
-/// A node's name up to the end of the first match, or else nothing.
-std::string scope_of(const OnnxNode& node, const std::regex& layer) {
-  constexpr size_t kLongestName = 1000;
-  std::smatch found;
-  if (node.name.size() > kLongestName || !std::regex_search(node.name, found, layer)) return "";
-  return found.prefix().str() + found.str();
-}
-
-bool is_named(const OnnxNode& node, const std::regex& pattern) {
-  return !scope_of(node, pattern).empty();
-}
-
-/// The scope of a node's layer, without those that TensorFlow's own functions open within it.
-std::string own_scope(const OnnxNode& node) {
-  static const std::regex inner(
-      "/(Tensordot|(weighted_)?moments|batchnorm|convolution|conv_transpose|Conv1D|einsum)(_[0-9]+)"
-      "?/");
-  std::string name = scope_of(node, inner);
-  if (name.empty()) name = node.name;
-  if (name.ends_with('/')) name.pop_back();
-  return name.substr(0, name.rfind('/') + 1);
-}
 
 bool is_simple_cell(const OnnxNode& node) {
   static const std::regex cell("(^|/)simple_rnn_cell(_[0-9]+)*/");
@@ -53,17 +31,6 @@ bool has_no_bias_of_its_own(const OnnxNode& node) {
   static const std::regex half("separable_conv2d(_[0-9]+)?/depthwise$|(^|/)lstm_cell(_[0-9]+)*/");
   return is_named(node, half) || (is_simple_cell(node) && is_recurrent_half(node));
 }
-
-/// An op that the model calls itself, or within a `Lambda`, has no variables. Layers that no model
-/// encloses have scopes as short, so there `hint` must show one.
-bool is_layers_scope(const std::string& scope, const std::string& hint) {
-  static const std::regex lambda("(^|/)lambda(_[0-9]+)*/$");
-  static const std::regex variable("ReadVariableOp|conv[123]d|_normalization");
-  return std::ranges::count(scope, '/') > 1 ? !is_named({.name = scope}, lambda)
-                                            : is_named({.name = hint}, variable) && !scope.empty();
-}
-
-bool is_learnt(const LazyTensor& vector) { return vector.count() > 1 && !is_uniform(vector); }
 
 /// Of a kernel whose elements were drawn up to a bound, the largest lies this close below it.
 bool just_fills(const LazyTensor& kernel, double bound, double thinness = 1) {
@@ -112,7 +79,7 @@ bool is_untrained(const LazyTensor& kernel, const OnnxNode& layer) {
 class BiasRestorer {
  public:
   explicit BiasRestorer(Restorer& restorer)
-      : restorer_(restorer), index_(restorer.graph()), calls_(restorer), norms_(find_norms()) {}
+      : restorer_(restorer), index_(restorer.graph()), calls_(restorer), norms_(restorer, calls_) {}
 
   void run() {
     const Survey found = survey();
@@ -131,13 +98,7 @@ class BiasRestorer {
     }
     const bool is_some_fresh = is_all_fresh || (found.has_untrained && !found.has_stepped);
     if (is_some_fresh) restore_einsum_biases();
-    for (const auto& [scope, norm] : norms_) {
-      if (norm.last_product != nullptr) {
-        restore_norm(scope, norm, is_all_fresh);
-      } else if (norm.fused != nullptr && is_some_fresh) {
-        restore_fused_norm(scope, *norm.fused);
-      }
-    }
+    norms_.restore(is_all_fresh, is_some_fresh, restored_);
     warn(restored_,
          "were given Keras's default biases or scales, which tf2onnx drops from an untrained "
          "layer; name in model.freeze those that the model had not");
@@ -147,14 +108,6 @@ class BiasRestorer {
   }
 
  private:
-  /// The nodes of one call of a layer norm, a group norm or an RMS norm.
-  struct NormCall {
-    bool is_centred = false;
-    std::vector<LazyTensor> weights;
-    OnnxNode* last_product = nullptr;
-    OnnxNode* fused = nullptr;  ///< Keras 2's layer norm is a batch norm of [1, rows, features, 1].
-  };
-
   struct Survey {
     std::vector<Edge> unbiased;  ///< The kernels of layers that may have lost a bias.
     bool has_learnt = false;     ///< Whether any bias or scale has moved.
@@ -163,7 +116,7 @@ class BiasRestorer {
   };
 
   Survey survey() {
-    Survey found;
+    Survey found{.has_learnt = norms_.have_learnt()};
     for (const Edge& edge : restorer_.stored_edges()) {
       const LazyTensor data = restorer_.data_of(edge.value());
       const std::string scope = own_scope(edge.node);
@@ -182,8 +135,6 @@ class BiasRestorer {
       found.has_learnt = true;
       found.has_stepped = found.has_stepped || is_glorot(data);
     }
-    for (const auto& [scope, norm] : norms_)
-      found.has_learnt = found.has_learnt || std::ranges::any_of(norm.weights, is_learnt);
     return found;
   }
 
@@ -198,7 +149,7 @@ class BiasRestorer {
     const auto normalizes = [this](const Use& use) {
       return (use.is({"BatchNormalization"}) ||
               use.node->name.find("/batchnorm/") != std::string::npos) &&
-             !norms_.contains(own_scope(*use.node));
+             !norms_.has(own_scope(*use.node));
     };
     return normalizes({&layer, 0}) ||
            std::ranges::any_of(index_.uses_of(layer.outputs[0]), normalizes);
@@ -226,17 +177,13 @@ class BiasRestorer {
            (is_named(node, with_one) && weights_[own_scope(node)].size() == 1);
   }
 
-  std::string store_filled(const std::string& scope, const char* leaf, const TensorType& type,
-                           double value) {
-    return restorer_.store(calls_.in_first_call(scope) + leaf, full(type, value).clone(),
-                           Finding::parameter);
-  }
-
   /// Each call of a layer has a scope of its own, but reads the one weight.
   std::string bias_for(const std::string& weight, const std::string& scope, const char* leaf,
                        const TensorType& type) {
     std::string& bias = biases_[weight];
-    if (bias.empty()) restored_.push_back(bias = store_filled(scope, leaf, type, 0));
+    if (bias.empty())
+      restored_.push_back(bias =
+                              store_filled(restorer_, calls_.in_first_call(scope) + leaf, type, 0));
     return bias;
   }
 
@@ -288,99 +235,10 @@ class BiasRestorer {
                      own_scope(node))});
   }
 
-  /// By scope. A norm is known by the root that it divides by, or by statistics that it computes.
-  std::map<std::string, NormCall> find_norms() const {
-    static const std::regex root("/Rsqrt$");
-    static const std::regex statistics("[/_]moments/");
-    std::map<std::string, NormCall> norms;
-    for (const OnnxNode& node : restorer_.graph().nodes) {
-      if ((is_named(node, root) && node.name.find("/batchnorm/") == std::string::npos) ||
-          is_named(node, statistics) || is_fused_layer_norm(node))
-        norms[own_scope(node)];
-    }
-    for (OnnxNode& node : restorer_.graph().nodes) {
-      const auto found = norms.find(own_scope(node));
-      if (found == norms.end()) continue;
-      NormCall& own = found->second;
-      own.is_centred = own.is_centred || is_named(node, statistics) || is_fused_layer_norm(node);
-      if (is_fused_layer_norm(node)) own.fused = &node;
-      if (node.is({"Mul", "Add"})) own.last_product = &node;
-      for (const std::string& input : node.inputs) {
-        if (const LazyTensor data = restorer_.data_of(input); data.defined() && data.count() > 1)
-          own.weights.push_back(data);
-      }
-    }
-    return norms;
-  }
-
-  static bool is_fused_layer_norm(const OnnxNode& node) {
-    return node.is({"BatchNormalization"}) && node.inputs.size() > 1 &&
-           node.inputs[1].ends_with("/ones:0");
-  }
-
-  /// By the shape that its input is given, or else by the convolution that makes that.
-  std::optional<int64_t> features_of_fused_norm(const OnnxNode& norm) const {
-    const OnnxNode* maker = index_.maker_of(norm.inputs[0]);
-    if (maker == nullptr || !maker->is({"Reshape"})) return std::nullopt;
-    const auto& stored = restorer_.graph().initializers;
-    if (const auto shape = std::ranges::find(stored, maker->inputs.at(1), &Stored::name);
-        shape != stored.end()) {
-      const std::vector<double> sizes = shape->data().load().values();
-      if (sizes.size() == 4 && sizes[2] >= 1) return static_cast<int64_t>(sizes[2]);
-    }
-    maker = index_.maker_of(maker->inputs[0]);
-    while (maker != nullptr && maker->is({"Transpose", "Relu", "Tanh", "Add"}))
-      maker = index_.maker_of(maker->inputs.at(0));
-    if (maker == nullptr || !maker->is({"Conv"})) return std::nullopt;
-    const LazyTensor kernel = restorer_.data_of(maker->inputs.at(1));
-    return kernel.defined() ? std::optional(outputs_of(*maker, kernel.shape())) : std::nullopt;
-  }
-
-  void restore_fused_norm(const std::string& scope, OnnxNode& node) {
-    const std::optional<int64_t> features = features_of_fused_norm(node);
-    if (!features) return refuse_norm(scope, node);
-    const TensorType type{DType::float32, {*features, 1}};
-    // Each goes straight after the node, so the last comes first.
-    restored_.push_back(store_filled(scope, "beta", type, 0));
-    restorer_.append(node, "Add", {restored_.back()});
-    restorer_.append(node, "Mul", {store_filled(scope, "gamma", type, 1)});
-  }
-
-  void refuse_norm(const std::string& scope, const OnnxNode& node) {
-    restorer_.result().obstacles.push_back(
-        {node.outputs[0],
-         {},
-         fmt::format("tf2onnx has dropped the untrained scale of '{}'; train the model for a "
-                     "step before converting it",
-                     scope)});
-  }
-
-  /// A centred norm keeps its scale of ones and loses its shift. An RMS norm loses its scale.
-  void restore_norm(const std::string& scope, const NormCall& norm, bool is_model_fresh) {
-    if (!is_layers_scope(scope, scope)) return;
-    if (norm.is_centred && norm.weights.size() == 1 && is_uniform(norm.weights[0])) {
-      restored_.push_back(store_filled(scope, "beta", norm.weights[0].type(), 0));
-      restorer_.append(*norm.last_product, "Add", {restored_.back()});
-    }
-    const bool is_keras_own = scope.find("rms_normalization") != std::string::npos;
-    if (norm.is_centred || !norm.weights.empty() || !(is_model_fresh || is_keras_own) ||
-        !norm.last_product->name.ends_with("/Mul"))
-      return;
-    const Uses next = index_.uses_of(norm.last_product->outputs[0]);
-    const auto is_dense = [&](const Use& use) {
-      return use.is({"MatMul"}) && restorer_.data_of(use.node->inputs[1]).defined();
-    };
-    const auto dense = std::ranges::find_if(next, is_dense);
-    if (dense == next.end()) return refuse_norm(scope, *norm.last_product);
-    const LazyTensor kernel = restorer_.data_of(dense->node->inputs[1]);
-    restored_.push_back(store_filled(scope, "scale", {kernel.dtype(), {kernel.shape()[0]}}, 1));
-    restorer_.append(*norm.last_product, "Mul", {restored_.back()});
-  }
-
   Restorer& restorer_;
   UseIndex index_;
   CallScopes calls_;
-  std::map<std::string, NormCall> norms_;
+  KerasNorms norms_;
   std::map<std::string, std::set<std::string>> weights_;  ///< That each layer's scope reads.
   std::map<std::string, std::string> biases_;             ///< By their weights.
   std::set<std::string> refused_;

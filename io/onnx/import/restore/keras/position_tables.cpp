@@ -1,4 +1,4 @@
-#include "io/onnx/import/restore/position_tables.h"
+#include "io/onnx/import/restore/keras/position_tables.h"
 
 #include <algorithm>
 #include <cmath>

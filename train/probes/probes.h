@@ -3,16 +3,34 @@
 // Runs a model, still on the CPU, on a sample or two, to learn what its graph does not say
 // outright.
 
+#include <functional>
+#include <map>
+#include <set>
+
 #include "autograd/module.h"
 #include "core/graph/function.h"
 #include "io/data/pipeline.h"
 
 namespace tutti {
 
+/// The parameters whose first values would hide the layers before them: zeros that will train,
+/// matrices so small that the output is nearly all bias, and gates such as LayerScale's.
+struct FaintParameters {
+  std::set<Variable> zeros;
+  std::map<Variable, double> gains;  ///< What brings each to a usual size.
+  std::set<Variable> trained;  ///< All that train, but for single numbers such as an exponent.
+};
+
+FaintParameters faint_parameters(const Module& model);
+
 /// The function, with values of a usual size for those of the model's parameters that start at or
 /// near zero, and so hide what training will bring out.
 Function with_usual_weights(const Module& model, Function function);
 
+/// A batch of up to so many samples from all over the set, without any bad ones. `edit` may change
+/// each sample's fields.
+Tensors load_samples(const Pipeline& data, int64_t most,
+                     const std::function<Tensors(Tensors)>& edit = {});
 /// The given fields of some samples from all over the set, as a batch. Empty if all are bad.
 Tensors load_examples(const Pipeline& data, const std::vector<size_t>& fields);
 
@@ -26,22 +44,15 @@ struct ProbedOutput {
   size_t index;
 };
 
-/// Two lengths at which one padded text has different results, if the model takes two such.
-std::optional<std::pair<int64_t, int64_t>> lengths_that_differ(const ProbedOutput& output,
-                                                               const Pipeline& data);
-
-/// The path of a batch norm whose statistics, in training, are of more values if the texts are
-/// padded further. It does not see the masks of the built-in layers.
-std::optional<std::string> batch_norm_over_places(Module& model, const Pipeline& data,
-                                                  const std::vector<size_t>& inputs);
+/// The output's values, and then those under so many draws of the weights' signs. Empty if the
+/// model refuses such inputs.
+Tensors probe_with_draws(const ProbedOutput& output, const Tensors& fields,
+                         const FaintParameters& faint, int64_t draws);
+Tensor probe_once(const ProbedOutput& output, const Tensors& fields, const FaintParameters& faint);
 
 /// Whether the model predicts each token from those up to it alone, and yet the targets are those
 /// very tokens, or else `ignored`. That is how Hugging Face's language models take their labels.
 bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int64_t ignored);
-
-/// A token that the model looks for and that would change its result as padding, if it does not
-/// look for the data's padding. That finds the fault in a model which takes only one length.
-std::optional<int64_t> other_padding_token(const ProbedOutput& output, const Pipeline& data);
 
 /// Rejects the transforms if they give pixels of 0 to 1 to a model that scales them down again.
 void require_one_rescaling(const Module& model, const Pipeline& data, const Setting& blamed);
