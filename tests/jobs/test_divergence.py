@@ -163,12 +163,3 @@ def test_bad_sample_of_another_replica_is_named(job):
     log = job.train("sync.mode=local", "data.shuffle=false", "log.every=1000", ranks=2).log
     assert "step 3 skipped by rank 1's replica" in log
     assert "train_x.npy, sample 43" in log
-
-
-def test_a_run_that_gives_back_its_progress_says_so(job, inputs):
-    job.config["data"]["shuffle"] = False
-    job.config |= {"optimizer": {"name": "sgd", "lr": 0.03}, "train": {"batch_size": 8}}
-    noise = np.random.default_rng(1).normal(size=(112, 3)).astype(np.float32)
-    job.set_data("train", inputs, 2 * np.concatenate([inputs[:400], noise]))
-    assert "may have lost" not in job.train("train.steps=50").log
-    assert "may have lost what it learnt" in job.train("train.steps=64").log

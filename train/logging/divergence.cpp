@@ -78,19 +78,6 @@ std::string DivergenceDetector::cause_of_skips() const {
              : fmt::format("the loss or a gradient was not finite; {}", kDivergenceAdvice);
 }
 
-std::optional<std::string> DivergenceDetector::describe_collapse() const {
-  const double first = state_.first_loss.value_or(0);
-  const double least = state_.least_loss;
-  // Adversaries' losses rise and fall in any run.
-  if (plan_.task.objectives().size() > 1 || first <= 0 || least > first / 2 ||
-      state_.smoothed_loss < std::lerp(least, first, 0.75))
-    return std::nullopt;
-  return fmt::format(
-      "the loss fell from {:.3g} to {:.3g}, but ended at {:.3g}, so the model may have lost what "
-      "it learnt; if so, lower optimizer.lr or set train.clip_norm, and add --restart",
-      first, least, state_.smoothed_loss);
-}
-
 std::optional<std::string> DivergenceDetector::judge_result(int64_t steps,
                                                             const Variables& weights) const {
   if (2 * state_.skipped > steps)

@@ -29,9 +29,6 @@ class DivergenceDetector {
   /// Why the weights that a run ends with are of no use, if they are not.
   std::optional<std::string> judge_result(int64_t steps, const Variables& weights) const;
 
-  /// A warning, if the loss once fell far and has ended about where it began.
-  std::optional<std::string> describe_collapse() const;
-
   const DivergenceState& state() const { return state_; }
   void set_state(const DivergenceState& state) { state_ = state; }
 

@@ -178,8 +178,6 @@ void MetricsLogger::throw_any_failure() const {
 void MetricsLogger::check_result(int64_t steps, const Variables& weights) {
   if (leads_replica_ || has_shards(weights)) failure_ = detector_.judge_result(steps, weights);
   throw_any_failure();
-  if (const std::optional<std::string> collapse = detector_.describe_collapse())
-    reporter_.warn(*collapse);
 }
 
 const RunTotals& MetricsLogger::reduced_totals() {
