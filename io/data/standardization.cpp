@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <iterator>
+#include <span>
 
 #include "io/data/dataset/running_moments.h"
 #include "io/data/dataset/setting_json.h"
@@ -14,18 +15,69 @@ namespace {
 constexpr int64_t kEnoughElements = int64_t{1} << 26;
 constexpr int64_t kLeastSamples = 1000;
 
+/// The numbers at each place along one axis of the samples.
+class AxisMoments {
+ public:
+  explicit AxisMoments(int64_t places) : moments_(places), is_binary_(places, 1) {}
+
+  void add(int64_t place, double value) {
+    if (std::isfinite(value)) moments_[place].add(value);
+    if (value != 0 && value != 1) is_binary_[place] = 0;
+  }
+
+  Scale scale() const {
+    Scale scale;
+    for (size_t i = 0; i < moments_.size(); ++i) {
+      scale.means.push_back(is_binary_[i] != 0 ? 0 : moments_[i].mean());
+      scale.deviations.push_back(is_binary_[i] != 0 ? 1 : moments_[i].deviation());
+    }
+    return scale;
+  }
+
+  /// The deviation of all the numbers, over the least of any place.
+  double unevenness() const {
+    RunningMoments means;
+    double variance = 0;
+    for (const RunningMoments& own : moments_) {
+      means.add(own.mean());
+      variance += own.variance() / static_cast<double>(moments_.size());
+    }
+    double least = HUGE_VAL;
+    for (const RunningMoments& own : moments_)
+      least = own.variance() > 0 ? std::min(least, own.variance()) : least;
+    return std::sqrt((variance + means.variance()) / least);
+  }
+
+ private:
+  std::vector<RunningMoments> moments_;
+  std::vector<uint8_t> is_binary_;
+};
+
+Scale repeated(const Scale& once, int64_t times) {
+  Scale all;
+  for (int64_t i = 0; i < times; ++i) {
+    std::ranges::copy(once.means, std::back_inserter(all.means));
+    std::ranges::copy(once.deviations, std::back_inserter(all.deviations));
+  }
+  return all;
+}
+
 template <typename Real>
 Scale measure(const Pipeline& data) {
-  const TensorType& type = data.fields().front().type;
+  const Field& field = data.fields().front();
+  const TensorType& type = field.type;
   const int64_t channels = type.rank() == 0 ? 1 : type.shape.front();
   const int64_t area = type.count() / channels;
+  const bool may_be_steps =
+      data.version() > 1 && !data.source().is_pixels && type.rank() > 1 && channels > 1;
+  const int64_t features = may_be_steps ? type.shape.back() : 0;
   std::vector<Real> values(type.count());
   std::vector<std::byte*> out(data.fields().size());
   out.front() = reinterpret_cast<std::byte*>(values.data());
   Pipeline::Scratch scratch = data.make_scratch();
 
-  std::vector<RunningMoments> moments(channels);
-  std::vector<uint8_t> is_binary(channels, 1);
+  AxisMoments first(channels);
+  AxisMoments last(features);
   const int64_t samples =
       std::min(data.size(), std::max(kEnoughElements / type.count(), kLeastSamples));
   for (int64_t i = 0; i < samples; ++i) {
@@ -34,18 +86,22 @@ Scale measure(const Pipeline& data) {
     } catch (const BadSample&) {
       continue;  // Training will report it when it loads the sample.
     }
-    const Real* value = values.data();
     for (int64_t c = 0; c < channels; ++c) {
-      for (const Real* end = value + area; value != end; ++value) {
-        if (std::isfinite(*value)) moments[c].add(*value);
-        if (*value != 0 && *value != 1) is_binary[c] = 0;
-      }
+      for (const Real value : std::span(values).subspan(c * area, area)) first.add(c, value);
+    }
+    for (int64_t row = 0; may_be_steps && row < type.count(); row += features) {
+      for (int64_t f = 0; f < features; ++f) last.add(f, values[row + f]);
     }
   }
-  Scale scale;
-  for (int64_t c = 0; c < channels; ++c) {
-    scale.means.push_back(is_binary[c] != 0 ? 0 : moments[c].mean());
-    scale.deviations.push_back(is_binary[c] != 0 ? 1 : moments[c].deviation());
+  // Steps of time are all alike, and features in different units are not.
+  constexpr double kAlike = 1.5;
+  constexpr double kUnlike = 5;
+  if (may_be_steps && first.unevenness() < kAlike && last.unevenness() > kUnlike)
+    return features == channels ? repeated(last.scale(), type.count() / features) : last.scale();
+  Scale scale = first.scale();
+  for (const int64_t column : field.periodic) {
+    scale.means.at(column) = 0;
+    scale.deviations.at(column) = 1;
   }
   return scale;
 }

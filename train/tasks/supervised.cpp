@@ -238,6 +238,13 @@ void Supervised::require_one_meaning(const Pipeline& data) const {
   if (data.version() == 1) return;
   require_one_reading(loss_settings_, model().output_names(), output_forms_);
   refuse_regression_on_classes();
+  if (const size_t output = outputs_read(loss_settings_, model().output_names()).front();
+      !target_scale(fields()).means.empty() && output < output_forms_.size() &&
+      output_forms_[output].kind == OutputForm::Kind::probabilities) {
+    model_settings().reject(
+        "its output is never negative, but a standardised target below the mean is; remove "
+        "data.train.standardize_target");
+  }
   // A lone row of zeros is taken for the `padding_idx` only if the data shows it to be padding.
   // Arrays show nothing, and there row 0 is, as in nearly every model that has one.
   std::optional<int64_t> padding;

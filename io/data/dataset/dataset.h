@@ -61,6 +61,8 @@ struct Field {
   /// Whether a sample has only `Dataset::token_count` elements, and a batch has its samples end to
   /// end in one row. See dealer.h.
   bool is_packed = false;
+  /// The columns that are sines and cosines. They have a fit scale, however little they vary.
+  std::vector<int64_t> periodic;
 
   bool operator==(const Field&) const = default;
 };

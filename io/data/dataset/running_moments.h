@@ -18,9 +18,10 @@ class RunningMoments {
   }
   int64_t count() const { return count_; }
   double mean() const { return mean_; }
+  double variance() const { return squares_ > 0 ? squares_ / static_cast<double>(count_) : 0; }
   /// Over all the numbers, as scikit-learn takes it, and 1 if they are all the same.
   double deviation() const {
-    const double spread = squares_ > 0 ? std::sqrt(squares_ / static_cast<double>(count_)) : 0;
+    const double spread = std::sqrt(variance());
     // Dividing by the gap between 0.3 and 0.1 + 0.2 would make a feature of rounding errors.
     constexpr double kRounding = 10 * std::numeric_limits<double>::epsilon();
     return spread > kRounding * std::abs(mean_) ? spread : 1;

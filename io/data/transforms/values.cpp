@@ -98,18 +98,38 @@ class Normalize final : public Transform {
     if (input.is_pixels)
       settings.reject(
           "it needs the channels first; put it after to_tensor, and before channels_last");
-    const int64_t channels = input.type.rank() == 0 ? 1 : input.type.shape.front();
-    means_ = per_channel(settings.find("mean"), channels, 0);
-    deviations_ = per_channel(settings.find("std"), channels, 1);
-    area_ = input.type.count() / channels;
+    const Shape& shape = input.type.shape;
+    const auto count_of = [&](const char* key) {
+      const Setting* given = settings.find(key);
+      return given != nullptr && !given->is_null() ? std::ssize(given->reals()) : 1;
+    };
+    // Numbers that do not fit the first axis may be for the last, or for each element.
+    const int64_t given = std::max(count_of("mean"), count_of("std"));
+    const int64_t channels = shape.empty() ? 1 : shape.front();
+    const bool is_each = given > 1 && given != channels && !shape.empty() &&
+                         (given == shape.back() || given == input.type.count());
+    means_ = per_channel(settings.find("mean"), is_each ? given : channels, 0);
+    deviations_ = per_channel(settings.find("std"), is_each ? given : channels, 1);
+    area_ = is_each ? 1 : input.type.count() / channels;
+    rows_ = is_each ? input.type.count() / given : 1;
   }
 
   void apply(const std::byte* in, std::byte* out, const Random& /*random*/) const override {
-    if (output().type.dtype == DType::float32) {
-      normalize(reinterpret_cast<const float*>(in), area_, reinterpret_cast<float*>(out));
-    } else {
-      normalize(reinterpret_cast<const double*>(in), area_, reinterpret_cast<double*>(out));
+    for (int64_t row = 0; row < rows_; ++row) {
+      const int64_t first = row * std::ssize(means_);
+      if (output().type.dtype == DType::float32) {
+        normalize(reinterpret_cast<const float*>(in) + first, area_,
+                  reinterpret_cast<float*>(out) + first);
+      } else {
+        normalize(reinterpret_cast<const double*>(in) + first, area_,
+                  reinterpret_cast<double*>(out) + first);
+      }
     }
+  }
+
+  /// Whether each channel has one mean and deviation.
+  bool is_by_channel() const {
+    return rows_ == 1 && std::ssize(means_) == output().type.shape.at(0);
   }
 
   template <typename Real>
@@ -139,6 +159,7 @@ class Normalize final : public Transform {
   std::vector<double> means_;
   std::vector<double> deviations_;
   int64_t area_;
+  int64_t rows_;  ///< How often the numbers repeat within a sample.
 };
 
 class Downcast final : public Transform {
@@ -174,7 +195,9 @@ std::shared_ptr<const Transform> downcast(const Field& input) {
 std::shared_ptr<const Transform> fused(const Transform& first, const Transform& second) {
   const auto* converter = dynamic_cast<const ToTensor*>(&first);
   const auto* normalizer = dynamic_cast<const Normalize*>(&second);
-  if (converter == nullptr || !converter->takes_levels() || normalizer == nullptr) return nullptr;
+  if (converter == nullptr || !converter->takes_levels() || normalizer == nullptr ||
+      !normalizer->is_by_channel())
+    return nullptr;
   auto both = std::make_shared<ToTensor>(*converter);
   normalizer->normalize(both->levels(), kLevels, both->levels());
   return both;
@@ -194,7 +217,8 @@ void add_value_transforms(Transforms& registry) {
        "Turns [C, H, W] into [H, W, C], for a model from Keras. It goes after `normalize`."},
       construct<ChannelsLast>);
   registry.add({"normalize",
-                "Computes (x - mean) / std along a sample's first axis, the channels.",
+                "Computes (x - mean) / std along a sample's first axis, the channels, or its last "
+                "if the numbers fit only that.",
                 {one_or_list("mean", "For all channels, or for each.", real()),
                  one_or_list("std", "For all channels, or for each.", real().above(0))}},
                construct<Normalize>);

@@ -135,16 +135,23 @@ class Table final : public RowDataset {
 
   void add_feature_fields(const Opening& opening) {
     int64_t width = 0;
+    std::vector<int64_t> periodic;
     Field rows{.name = kCategoriesField, .type = {DType::int64, {0}}};
     for (const TableColumn& column : schema_.features) {
-      width += column.width();
+      const int64_t first = std::exchange(width, width + column.width());
+      // A date begins with its trend.
+      for (int64_t i = first + (column.has_dates ? 1 : 0);
+           (column.has_dates || column.has_times) && i < width; ++i)
+        periodic.push_back(i);
       if (!column.first_embedding) continue;
       ++rows.type.shape[0];
       rows.classes = *column.first_embedding + std::ssize(column.categories);
     }
     const bool is_alone = schema_.texts.empty() && !schema_.image;
-    if (!schema_.features.empty())
+    if (!schema_.features.empty()) {
       fields_.push_back(dense_field(is_alone ? "input" : "features", width, opening));
+      if (opening.version > 1) fields_.back().periodic = std::move(periodic);
+    }
     if (rows.classes) fields_.push_back(rows);
   }
 

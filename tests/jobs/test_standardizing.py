@@ -1,0 +1,43 @@
+"""What `standardize` takes for a channel, and what it leaves alone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from data_files import load
+from onnx_models import make, use
+
+
+@pytest.mark.parametrize(("steps", "axis"), [(12, 2), (3, 2), (12, 1), (3, 1)])
+def test_features_are_scaled_apart_along_either_axis(tmp_path, steps, axis):
+    x = np.random.default_rng(0).normal([15, 1013, 0.5], [8, 10, 0.1], (200, steps, 3))
+    x = x.astype(np.float32)
+    expected = (x - x.mean((0, 1), np.float64)) / x.std((0, 1), np.float64)
+    np.save(tmp_path / "x.npy", np.ascontiguousarray(np.moveaxis(x, 2, axis)))
+    np.save(tmp_path / "y.npy", x[:, 0, 0])
+    arrays = {"format": "npy", "inputs": "x.npy", "targets": "y.npy"}
+    inputs = load(tmp_path, arrays, transforms=["standardize"])["input"]
+    np.testing.assert_allclose(inputs, np.moveaxis(expected, 2, axis), atol=1e-4)
+
+
+@pytest.mark.parametrize(("start", "period"), [("2020 06:00", "12h"), ("1990", "YE")])
+def test_a_date_off_the_training_grid_stays_small(tmp_path, start, period):
+    dates = pd.date_range(start.replace(" ", "-01-01 "), periods=30, freq=period)
+    pd.DataFrame({"at": dates, "y": 0.5}).to_csv(tmp_path / "t.csv", index=False)
+    later = dates + (dates[1] - dates[0]) / 3
+    later = later.floor("D") if period == "YE" else later
+    pd.DataFrame({"at": later, "y": 0.5}).to_csv(tmp_path / "e.csv", index=False)
+    sets = [{"format": "csv", "path": f"{name}.csv", "target": "y"} for name in "te"]
+    inputs = load(tmp_path, sets[0], "eval", eval=sets[1], transforms=["standardize"])["input"]
+    assert abs(inputs).max() < 2
+
+
+def test_a_sigmoid_cannot_give_standardised_targets(job):
+    pd.DataFrame({"x": np.arange(16.0), "y": np.arange(16) / 20}).to_csv(
+        job.folder / "t.csv", index=False
+    )
+    body = "z = MatMul(input, w) output = Sigmoid(z)"
+    use(job, make(body, {"w": (1, 1)}, "float[N,1] input", "float[N,1] output"))
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "y"}
+    job.config["loss"] = "mse"
+    assert "never negative" in job.train("data.train.standardize_target=true", status=2).log
+    assert "standardize" not in job.tutti("init", "t.csv", "net.onnx", "--target", "y").stdout
