@@ -34,10 +34,22 @@ Goal usual_goal(const Setting& metric, const std::vector<Setting>& trials) {
                             metric.text(), option::suggestion(metric.text(), known)));
 }
 
+void require_one_loss(const Setting& metric, const std::vector<Setting>& trials) {
+  const auto differs = [&](const Setting& trial) {
+    return to_string(trial["loss"]) != to_string(trials.front()["loss"]);
+  };
+  if (metric.is("loss") && std::ranges::any_of(trials, differs)) {
+    metric.reject(
+        "the trials have different losses, whose values cannot be compared; set sweep.metric to "
+        "one of eval.metrics, such as accuracy or rmse");
+  }
+}
+
 }  // namespace
 
 void write_sweep(const SweepFolder& folder, const Setting& sweep,
                  const std::vector<Setting>& trials) {
+  require_one_loss(sweep["metric"], trials);
   const Goal usual = usual_goal(sweep["metric"], trials);
   const bool is_high =
       sweep["goal"].is("auto") ? usual == Goal::high : sweep["goal"].text().starts_with("max");

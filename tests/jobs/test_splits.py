@@ -94,3 +94,16 @@ def test_a_split_in_time_needs_both_classes_on_each_side(tmp_path, positives):
     y[positives] = 1
     pd.DataFrame({"row": range(100), "y": y}).to_csv(tmp_path / "t.csv", index=False)
     assert "fall on one side" in refusal(tmp_path, SOURCE, split={"by": "time"})
+
+
+@pytest.mark.parametrize(("form", "is_sound"), [("%m.%Y", 0), ("%d%m%Y", 0), ("%Y%m%d", 1)])
+def test_dates_that_spell_numbers_must_begin_with_the_year(tmp_path, form, is_sound):
+    dates = pd.date_range("2019", periods=40, freq="ME").strftime(form)
+    table = pd.DataFrame({"at": dates, "x": np.arange(40.0), "y": np.arange(40) / 7})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    source = {"format": "csv", "path": "t.csv", "target": "y", "drop": "at"}
+    split = {"by": "time", "column": "at"}
+    if is_sound:
+        assert load(tmp_path, source, "eval", split=split)["input"].min() == 36
+    else:
+        assert "seem to end in a year" in refusal(tmp_path, source, split=split)

@@ -62,6 +62,13 @@ def test_other_settings_for_trained_trials_are_refused_before_anything_is_writte
     assert "more than the 6 asked for" in sweep(job, "train.epochs=1", status=2).stderr
 
 
+def test_different_losses_are_not_compared(job):
+    job.config["data"]["eval_fraction"] = 0.25
+    job.config["sweep"] = {"grid": {"loss.label_smoothing": [0, 0.2]}}
+    assert "cannot be compared" in sweep(job, status=2).stderr
+    sweep(job, "sweep.metric=accuracy")
+
+
 def test_a_stopped_sweep_goes_on_where_it_was(job):
     job.config["sweep"] = {"grid": {"train.steps": [5, 3000, 7]}}
     process = job.start(job.command("sweep", "-n", "2"))

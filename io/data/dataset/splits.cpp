@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <regex>
 #include <set>
 #include <unordered_map>
 #include <utility>
@@ -141,6 +142,12 @@ std::vector<size_t> deal(const std::vector<int64_t>& groups, const std::vector<i
   return folds;
 }
 
+/// As 06.2022 and 27062022 do, and 20220627 does not.
+bool ends_in_year(std::string_view cell) {
+  static const std::regex date(R"(((0?[1-9]|1[0-2])\.|[0-3]?\d[0-3]\d)(19|20)\d\d)");
+  return cell.size() <= 8 && std::regex_match(cell.begin(), cell.end(), date);
+}
+
 std::vector<double> times_of(const Dataset& table, const Setting& column, const Setting& source) {
   const Dataset::ColumnReader cells = table.column(column.text());
   DateOrderFinder finder;
@@ -153,8 +160,10 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
     return seconds ? seconds : parse_number(cell);
   };
   const bool are_numbers = number_in(trimmed(cells(0))).has_value();
+  bool are_dates = are_numbers;
   for (int64_t sample = 0; sample < table.size(); ++sample) {
     const std::string cell = required_cell(table, cells, sample, column);
+    are_dates = are_dates && ends_in_year(cell);
     std::optional<double> time = are_numbers ? number_in(cell) : std::nullopt;
     if (const auto moment = parse_moment(cell, given.value_or(finder.order()));
         moment && !are_numbers)
@@ -163,6 +172,12 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
       column.reject(fmt::format("{} has {}, which is not a {}", table.locate(sample, 0),
                                 excerpt(cell), are_numbers ? "number" : "date"));
     times.push_back(*time);
+  }
+  if (are_dates) {
+    column.reject(
+        fmt::format("its numbers, such as {}, seem to end in a year, so their order is not that of "
+                    "time; write them as in 2022-06-27",
+                    excerpt(cells(0))));
   }
   return times;
 }
