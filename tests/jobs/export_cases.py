@@ -131,7 +131,10 @@ class ActorCritic(nn.Module):
     def forward(self, x):
         value = self.critic(x)
         error = nn.functional.mse_loss(x, value)
-        return error - self.actor(x) * (x - value.detach())
+        policy = self.actor(x)
+        weights = policy.detach()
+        error = error + weights
+        return error - policy * (x - value.detach())
 
 
 class Indexed(nn.Module):

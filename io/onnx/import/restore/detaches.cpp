@@ -135,7 +135,7 @@ Names parameters_behind(const std::string& last, const Restorer& restorer, const
 }
 
 int64_t detaches_in(std::string_view line) {
-  constexpr std::string_view kCall = ".detach()";
+  constexpr std::string_view kCall = ".detach(";
   line = line.substr(0, line.find('#'));
   int64_t count = 0;
   for (size_t at = 0; (at = line.find(kCall, at)) != line.npos; at += kCall.size()) ++count;
@@ -146,6 +146,32 @@ int64_t detaches_in(std::string_view line) {
 bool is_result_name(const std::string& value) {
   return std::ranges::none_of(std::array{"%p_", "%b_", "%c_", "%sym_size"},
                               [&](const char* start) { return value.starts_with(start); });
+}
+
+/// Its file and number.
+std::string line_of(const std::string& frame) { return frame.substr(0, frame.find('\n')); }
+
+/// Each `detach()` that the notes show, under the lines that use it and those that make its input.
+std::map<std::string, std::set<std::string>> detaches_by_line(
+    const std::map<const OnnxNode*, AtenCall>& calls, const UseIndex& index) {
+  std::map<std::string, std::set<std::string>> noted;
+  for (const auto& [node, call] : calls) {
+    Names values = values_in(call.arguments);
+    values.push_back("%" + call.result);
+    std::erase_if(values,
+                  [](const std::string& value) { return without_number(value) != "%detach"; });
+    if (values.empty()) continue;
+    Names frames = call.frames;
+    for (const std::string& input : node->inputs) {
+      const OnnxNode* stop = index.maker_of(input);
+      if (stop != nullptr && stop->stops_gradient)
+        std::ranges::copy(calls.at(index.maker_of(stop->inputs[0])).frames,
+                          std::back_inserter(frames));
+    }
+    for (const std::string& frame : frames)
+      noted[line_of(frame)].insert(values.begin(), values.end());
+  }
+  return noted;
 }
 
 }  // namespace
@@ -169,47 +195,40 @@ void restore_lost_detach(Restorer& restorer, OnnxNode& node, const NotedGraph& n
 }
 
 void find_unnoted_detaches(const Restorer& restorer) {
-  std::vector<std::pair<const OnnxNode*, AtenCall>> suspects;
-  std::set<std::string> results;
-  std::set<std::string> noted;
-  std::map<std::string, int64_t> written;  // By file and line.
-  for (const OnnxNode& node : restorer.graph().nodes) {
-    const AtenCall call = aten_call_of(node);
-    results.insert("%" + call.result);
-    if (call.op == "detach") noted.insert("%" + call.result);
-    for (const std::string& value : values_in(call.arguments)) {
-      if (without_number(value) == "%detach") noted.insert(value);
-    }
-    for (const std::string& frame : call.frames) {
-      if (detaches_in(frame) == 0) continue;
-      written[frame.substr(0, frame.find('\n'))] = detaches_in(frame);
-      suspects.emplace_back(&node, call);
-    }
-  }
-  int64_t unnoted = -std::ssize(noted);
-  for (const auto& [line, count] : written) unnoted += count;
-  if (unnoted <= 0) return;
-
   const UseIndex index(restorer.graph());
-  const auto is_gone = [&](const std::string& value) {
-    return !results.contains(value) && !noted.contains(value) && is_result_name(value) &&
-           index.readers_of(value.substr(1)).empty();
+  std::map<const OnnxNode*, AtenCall> calls{{nullptr, {}}};
+  std::set<std::string> results;
+  for (const OnnxNode& node : restorer.graph().nodes)
+    results.insert("%" + (calls[&node] = aten_call_of(node)).result);
+  const std::map<std::string, std::set<std::string>> noted = detaches_by_line(calls, index);
+
+  const auto has_unnoted = [&](const std::string& frame) {
+    const auto own = noted.find(line_of(frame));
+    return detaches_in(frame) > (own != noted.end() ? std::ssize(own->second) : 0);
   };
-  for (const auto& [node, call] : suspects) {
-    std::set<std::string> seen;
-    const auto is_trained_result = [&](const std::string& value) {
-      return index.maker_of(value) != nullptr &&
-             !parameters_behind(value, restorer, index, seen).empty();
-    };
-    if (std::ranges::none_of(values_in(call.arguments), is_gone) ||
-        std::ranges::none_of(node->inputs, is_trained_result))
+  const auto is_gone = [&](const std::string& value) {
+    return !results.contains(value) && without_number(value) != "%detach" &&
+           is_result_name(value) && index.readers_of(value.substr(1)).empty();
+  };
+  for (const OnnxNode& node : restorer.graph().nodes) {
+    const AtenCall& call = calls[&node];
+    const Names values = values_in(call.arguments);
+    if (std::ranges::none_of(call.frames, has_unnoted) || std::ranges::none_of(values, is_gone))
       continue;
+    const auto is_trained_stand_in = [&](const std::string& input) {
+      const OnnxNode* maker = index.maker_of(input);
+      std::set<std::string> seen;
+      return maker != nullptr && calls[maker].result != call.result &&
+             std::ranges::count(values, "%" + input) == 0 &&
+             !parameters_behind(input, restorer, index, seen).empty();
+    };
+    if (std::ranges::none_of(node.inputs, is_trained_stand_in)) continue;
     restorer.result().obstacles.push_back(
-        {node->outputs[0],
+        {node.outputs[0],
          {},
          fmt::format("the exporter seems to have dropped a detach() from the line that calls '{}', "
                      "with the step after it; {}",
-                     node->label(), kExportUnoptimised)});
+                     node.label(), kExportUnoptimised)});
     return;
   }
 }
