@@ -282,6 +282,11 @@ def test_a_preference_may_be_transcripts(job, start, more):
     assert rendered(job, texts, kind="preferences") == rendered(job, chats, kind="preferences")
 
 
+def test_an_answer_may_be_a_dialogue(job):
+    row = {"prompt": "Write", "chosen": "Human: e", "rejected": "Human: f"}
+    assert "uman e<|end|>]" in rendered(job, row, kind="preferences")
+
+
 def test_ranks_share_the_tokenising_and_the_cache_follows_the_file(job):
     rows = [{"text": "efgh " * 20 + "e" * (i % 7)} for i in range(30_000)]
     use_rows(job, rows, "documents")

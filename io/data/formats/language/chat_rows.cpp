@@ -280,15 +280,19 @@ const ChatJson* question_in(const ChatJson& row) {
   return first_member(row, {"prompt", "instruction", "question", "input"});
 }
 
-/// Whether whole chats have a prompt among their messages already.
-bool is_repeated(const ChatJson& prompt, const ChatJson& messages) {
+bool has_prompt(const ChatJson& messages, const ChatJson& prompt) {
   if (prompt.is_array()) return prompt.empty() || prompt.front() == messages.front();
   const std::string question(trimmed(text_in(prompt)));
-  const auto holds = [&](const ChatJson& message) {
+  return std::ranges::any_of(messages, [&](const ChatJson& message) {
     const ChatJson* content = first_member(message, {"content", "value"});
     return content != nullptr && text_in(*content).find(question) != std::string::npos;
-  };
-  if (std::ranges::any_of(messages, holds)) return true;
+  });
+}
+
+/// Whether whole chats have a prompt among their messages already.
+bool is_repeated(const ChatJson& prompt, const ChatJson& messages) {
+  if (has_prompt(messages, prompt)) return true;
+  if (prompt.is_array()) return false;
   throw BadSample("'chosen' is a whole chat, but one without the row's prompt");
 }
 
@@ -361,11 +365,17 @@ std::array<Chat, 2> preference_in(const Chat::Json& row) {
   const ChatJson* rejected = member_of(row, "rejected");
   const ChatJson* prompt = question_in(row);
   if (has_null(row, "chosen") || has_null(row, "rejected")) return {};
-  std::array<ChatJson, 3> transcripts;
-  size_t read = 0;
-  for (const ChatJson** part : {&chosen, &rejected, &prompt}) {
-    ChatJson& messages = transcripts.at(read++) = messages_of_transcript(*part);
-    if (messages.is_array()) *part = &messages;
+  const std::array transcripts{messages_of_transcript(prompt), messages_of_transcript(chosen),
+                               messages_of_transcript(rejected)};
+  if (transcripts[0].is_array()) prompt = transcripts.data();
+  // An answer may also be a dialogue that the prompt asks for.
+  if (transcripts[1].is_array() && transcripts[2].is_array() &&
+      (prompt == nullptr || has_prompt(transcripts[1], *prompt))) {
+    chosen = &transcripts[1];
+    rejected = &transcripts[2];
+  } else if (transcripts[0].is_array() && role_of(prompt->back()) == "assistant") {
+    throw BadSample(
+        "its prompt ends within an answer; move those words to 'chosen' and 'rejected'");
   }
   // Each answer may come with the whole chat before it.
   const bool is_whole = chosen != nullptr && chosen->is_array() && !chosen->empty() &&
