@@ -125,6 +125,11 @@ class TrainingSource {
       recorded.reject("the data numbers its classes otherwise; give it a new last layer");
   }
 
+  void order_classes(const RecordedPreparation& recorded) {
+    const std::vector<std::string> order = recorded.order_of(class_names(whole_->fields()));
+    if (recorded.keeps_outputs && !order.empty()) whole_ = with_classes(whole_, order);
+  }
+
   const Dataset& whole() const { return *whole_; }
 
   SharedDataset side(Split side) const {
@@ -327,10 +332,14 @@ bool sets_samples_aside(const Setting& data) {
   return !data["eval_fraction"].is_null() || !data["split"].is_null();
 }
 
-JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, const ModelLimits& limits) {
+JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, ModelLimits limits) {
   if (version_of(nullptr, indexes) > 1) require_whole_and_apart(data);
   TrainingSource source(data, opening_of(data, nullptr, indexes, limits));
   Setting steps = data["transforms"];
+  if (limits.recorded && limits.recorded->has_only_classes) {
+    source.order_classes(*limits.recorded);
+    limits.recorded.reset();
+  }
   if (limits.recorded) {
     source.follow(*limits.recorded, data, opening_of(data, nullptr, indexes, limits));
     limits.recorded->require_normalization(

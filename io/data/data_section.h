@@ -37,7 +37,7 @@ struct JobData {
 
 /// Opens a resolved `data` section, under the indexes' version of the rules if they have one.
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr,
-                  const ModelLimits& limits = {});
+                  ModelLimits limits = {});
 /// Opens its evaluation set alone, for a model that was trained with a preparation, if that is
 /// known.
 std::optional<Pipeline> evaluation_pipeline(const Setting& data,

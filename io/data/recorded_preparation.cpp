@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <cmath>
 
 #include "io/data/dataset/setting_json.h"
@@ -153,11 +154,7 @@ void follow_columns(const RecordedPreparation& recorded, Preparation& wanted) {
     require_columns(recorded, columns, "texts", "text");
     columns.set("texts", known["texts"]);
   }
-  const auto is_embedded = [](const Setting& column) {
-    return column.find("first_embedding") != nullptr;
-  };
-  if (recorded.takes_embeddings || std::ranges::none_of(known["features"].items(), is_embedded))
-    columns.set("features", with_new_fills(known["features"], columns["features"]));
+  columns.set("features", with_new_fills(known["features"], columns["features"]));
 
   const std::vector<Setting> own = columns["targets"].items();
   const std::vector<Setting>& targets = known["targets"].items();
@@ -208,6 +205,18 @@ std::optional<Preparation> RecordedPreparation::for_reading(const Dataset& data,
   }
   if (to_json(wanted) == to_json(own)) return std::nullopt;
   return wanted;
+}
+
+std::vector<std::string> RecordedPreparation::order_of(
+    const std::vector<std::string>& classes) const {
+  std::vector<std::string> order = preparation.class_names;
+  for (const std::string& name : classes) {
+    const auto known = std::ranges::find_if(
+        order, [&](const std::string& own) { return boost::algorithm::iequals(own, name); });
+    if (known == order.end()) return {};
+    *known = name;
+  }
+  return classes.empty() ? classes : order;
 }
 
 void RecordedPreparation::require_normalization(const Setting& transforms) const {

@@ -15,12 +15,15 @@ struct RecordedPreparation {
   bool keeps_outputs = true;  ///< False if its last layer is new.
   /// Whether its last layer gives targets in their own units, and is rescaled to suit the data.
   bool has_own_units = false;
-  bool takes_embeddings = false;  ///< Of a table's categories. An imported model is given none.
   bool checks_tokenizer = true;
+  /// Whether the model is from elsewhere, and only the order of its classes is known.
+  bool has_only_classes = false;
 
   /// What to read a training set with, given how it reads by itself. Nothing if that is right.
   /// Rejects data that cannot mean the same.
   std::optional<Preparation> for_reading(const Dataset& data, const std::string& format) const;
+  /// The known classes, as the data spells them. Empty unless all of the data's are among them.
+  std::vector<std::string> order_of(const std::vector<std::string>& classes) const;
   /// Rejects transforms that normalise otherwise than the model's did.
   void require_normalization(const Setting& transforms) const;
   [[noreturn]] void reject(const std::string& problem) const;

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <tuple>
-
 #include "io/data/data_section.h"
 #include "io/files/checksum.h"
 
@@ -14,21 +12,19 @@ std::string checksum_text(const std::string& text) {
   return fmt::format("#{:016x}", checksum(text));
 }
 
-/// From the config's folder, so that a job gives the same model wherever that is.
+/// A folder or a pattern stands for its files, since those may come and go.
 std::string path_of(const Setting& source, const Dataset& dataset) {
-  if (const Setting* given = source.find("path")) {
-    const Setting& first = given->items().empty() ? *given : given->items().front();
-    return first.path().lexically_proximate(absolute(first.origin().folder / "."));
+  for (const char* key : {"path", "images"}) {
+    if (const Setting* given = source.find(key); given != nullptr && !given->is_null())
+      return weakly_canonical((given->items().empty() ? *given : given->items().front()).path());
   }
   const FileList files = dataset.files();
-  return files.count > 0 ? files.path(0).filename().string() : "";
+  return files.count > 0 ? weakly_canonical(files.path(0)).string() : "";
 }
 
 bool have_same_targets(const Preparation& a, const Preparation& b) {
-  const auto targets = [](const Preparation& own) {
-    return std::tuple(target_columns(own), own.class_names, own.some_labels);
-  };
-  return targets(a) == targets(b) && targets(a) != targets({});
+  return target_columns(a) == target_columns(b) && a.class_names == b.class_names &&
+         a.some_labels == b.some_labels;
 }
 
 /// Rejects a split that may evaluate a model on samples that it was trained on before this job.

@@ -115,8 +115,12 @@ class RunFolder {
   void write_summary(const Json& record) const;
   /// Marks the run as unfinished. The next summary gets the permissions of this one.
   void withdraw_summary() const;
-  /// Whether the run has gone on since it was finished, so that its export is out of date.
-  bool has_gone_on() const { return !exists(summary()) && exists(withdrawn_summary()); }
+  /// Whether the run has gone on since it was finished, and not diverged, so that its export is out
+  /// of date.
+  bool has_gone_on() const {
+    return !exists(summary()) && exists(withdrawn_summary()) && !exists(divergence()) &&
+           exists(checkpoints());
+  }
 
  private:
   std::filesystem::path lock_file() const { return root_ / ".lock"; }

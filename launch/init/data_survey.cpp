@@ -23,6 +23,8 @@ using Paths = std::vector<fs::path>;
 constexpr const char* kTraining = "@(train|training)";
 constexpr const char* kValidation = "@(val|valid|validation|dev|eval|evaluation)";
 constexpr const char* kTest = "@(test|testing|t10k|hold?([-_])out|held?([-_])out)";
+constexpr const char* kImages = "@(image?(s)|img?(s)|JPEGImages)";
+constexpr const char* kMasks = "@(mask?(s)|label?(s)|annotation?(s)|SegmentationClass)";
 constexpr const char* kTables = "*.@(csv|tsv|parquet|pq|jsonl|ndjson)?(.*)";
 
 struct FileFormat {
@@ -117,8 +119,6 @@ class Surveyor {
   /// `is_part` says that the path is all one set, for training or for evaluation.
   DataSources survey(const fs::path& path, bool is_part = false) const {
     const auto [files, folders] = contents_of(path);
-    if (const DataSources pairs = of_pairs(folders); !pairs.train.is_null() && !wants_table_)
-      return pairs;
     // Without folders or data files of its own, a folder named "train" is the class of railway
     // trains.
     const bool has_own_table = wants_table_ && !source_among(files).is_null();
@@ -134,6 +134,8 @@ class Surveyor {
       return {survey(train[0], true).train,
               held_out.empty() ? Setting() : survey(held_out[0], true).train};
     }
+    if (const DataSources pairs = of_pairs(folders); !pairs.train.is_null() && !wants_table_)
+      return pairs;
     const Paths tables = matching(partitioned_files(folders), kTables);
     if (const Setting parts = source_among(tables); !parts.is_null() && !has_own_table)
       return {parts};
@@ -141,10 +143,10 @@ class Surveyor {
     const bool names_a_set = !sources.train.is_null() && !sources.train["format"].is("text") &&
                              (wants_table_ || !matching(files, "*train*").empty());
     if (!folders.empty() && !names_a_set) {
-      // An archive of a folder is often unpacked into one of the same name.
-      if (folders.size() == 1 && folders[0].filename() == weakly_canonical(path).filename() &&
-          is_a_set(folders[0]))
-        return survey(folders[0], is_part);
+      // An archive is often unpacked into a folder of the same name, or has one around its sets.
+      const bool wraps = folders[0].filename() == weakly_canonical(path).filename() ||
+                         !named(contents_of(folders[0]).second, kTraining).empty();
+      if (folders.size() == 1 && wraps && is_a_set(folders[0])) return survey(folders[0], is_part);
       const Paths nested = wants_table_ && is_part ? files_below(path, kTables) : Paths();
       const Setting source = of_files(nested).train;
       return {source.is_null() ? of_classes(path, folders) : source};
@@ -165,25 +167,28 @@ class Surveyor {
 
   /// Folders of images and of masks. Each set may have its own, beside or within those.
   DataSources of_pairs(const Paths& folders) const {
-    const auto sets_of = [&](const char* kind) -> std::array<fs::path, 2> {
+    const auto all_of_kind = [&](const char* kind) {
       const std::string set = fmt::format("@({}|{}|{})", kTraining, kValidation, kTest);
-      Paths found = matching(folders, fmt::format("?({0}[-_ ]){1}?([-_ ]{0})", set, kind));
-      if (found.size() == 1 && !named(contents_of(found[0]).second, kTraining).empty())
-        found = contents_of(found[0]).second;
-      const Paths train = named(found, kTraining);
-      if (train.empty()) return {found.empty() ? "" : found[0], ""};
-      const Paths held_out = held_out_among(found);
-      return {train[0], held_out.empty() ? "" : held_out[0]};
+      const Paths found = matching(folders, fmt::format("?({0}[-_ ]){1}?([-_ ]{0})", set, kind));
+      const Paths inner = found.size() == 1 ? contents_of(found[0]).second : Paths();
+      return named(inner, kTraining).empty() ? found : inner;
     };
-    const auto images = sets_of("@(image?(s)|img?(s)|JPEGImages)");
-    const auto masks = sets_of("@(mask?(s)|label?(s)|annotation?(s)|SegmentationClass)");
-    const auto source = [&](size_t set) {
-      if (images.at(set).empty() || masks.at(set).empty()) return Setting();
-      return Setting::map({{"format", "image_pairs"},
-                           {"images", path_from(base_, images.at(set))},
-                           {"masks", path_from(base_, masks.at(set))}});
+    const Paths images = all_of_kind(kImages);
+    const Paths masks = all_of_kind(kMasks);
+    const auto first_pair = [&](std::initializer_list<std::pair<Paths, Paths>> choices) {
+      for (const auto& [own_images, own_masks] : choices) {
+        if (own_images.empty() || own_masks.empty()) continue;
+        return Setting::map({{"format", "image_pairs"},
+                             {"images", path_from(base_, own_images[0])},
+                             {"masks", path_from(base_, own_masks[0])}});
+      }
+      return Setting();
     };
-    return {source(0), source(1)};
+    const auto of_set = [&](const char* words) {
+      return std::pair(named(images, words), named(masks, words));
+    };
+    return {first_pair({of_set(kTraining), {matching(images, kImages), matching(masks, kMasks)}}),
+            first_pair({of_set(kValidation), of_set(kTest)})};
   }
 
   Setting of_classes(const fs::path& path, const Paths& folders) const {

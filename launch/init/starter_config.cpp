@@ -9,6 +9,7 @@
 #include "io/data/dataset/dataset.h"
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/recorded_preparation.h"
 #include "io/data/transforms/built_in.h"
 #include "io/onnx/import/input_scale.h"
 #include "io/onnx/import/model.h"
@@ -18,6 +19,7 @@
 #include "launch/init/model_survey.h"
 #include "launch/init/table_starter.h"
 #include "launch/init/target_survey.h"
+#include "train/tasks/hf_base.h"
 
 namespace tutti {
 namespace {
@@ -43,14 +45,21 @@ class StarterWriter {
     if (data_->fields().back().class_names.size() == 1)
       throw InputError(fmt::format("{} has only one class, so there is nothing to learn",
                                    starter.data.string()));
-    if (format() == "npy" && !graph_) require_class_numbers(*data_, starter.data);
+    if (format() == "npy") {
+      require_class_numbers(*data_, starter.data, graph_ ? outputs_of(*graph_) : 0);
+      flags_ = flags_in(*data_);
+    }
     if (is_table() && has_signs(*data_)) {
       add_columns(sources_.train, "categorical", {starter.target});
       open();
     }
-    if (is_table() && is_quantity(*data_)) suggest("standardize_target", true);
+    // A last layer that is kept has its own units.
+    if (is_table() && is_quantity(*data_) &&
+        (!graph_ || outputs_of(*graph_) != 1 || (record_ && !record_->target_scale.means.empty())))
+      suggest("standardize_target", true);
     if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, white_of(*data_)})
       suggest("mask_threshold", UINT8_MAX / 2);
+    if (graph_ && is_segmentation()) require_outputs_for_masks();
     shares_ = class_shares(*data_);
   }
 
@@ -65,17 +74,29 @@ class StarterWriter {
   void read_model() {
     onnx_import::OnnxModel model = onnx_import::read_model(starter_.onnx);
     graph_ = std::move(model.graph);
-    if (!model.metadata.contains(kPreparationKey)) return;
-    const Preparation record =
-        parse_preparation(model.metadata[kPreparationKey], starter_.onnx.string());
-    was_standardized_ = std::ranges::any_of(record.transforms.items(), [](const Setting& step) {
-      return step["name"].is(kStandardize);
-    });
+    if (model.metadata.contains(kPreparationKey))
+      record_ = parse_preparation(model.metadata[kPreparationKey], starter_.onnx.string());
+  }
+
+  std::vector<Setting> recorded_normalization() const {
+    std::vector<Setting> steps;
+    if (!record_) return steps;
+    for (const Setting& step : record_->transforms.items()) {
+      if (normalizes(step)) steps.push_back(step["name"].is(kStandardize) ? kStandardize : step);
+    }
+    return steps;
+  }
+
+  /// Whether the model has an output for each of the data's classes, if for others too.
+  bool knows_classes() const {
+    const RecordedPreparation known{
+        .preparation = record_.value_or(Preparation{.class_names = classes_beside(starter_.onnx)})};
+    return !known.order_of(class_names(data_->fields())).empty();
   }
 
   void open() {
     try {
-      data_ = data_formats().create(sources_.train, {.may_embed = !is_pretrained()});
+      data_ = data_formats().create(sources_.train, {.may_embed = !is_pretrained() || record_});
     } catch (const InputError& fault) {
       const bool has_columns = is_table_format(sources_.train["format"].text());
       if (!has_columns && !sources_.train["format"].is("image_pairs")) throw;
@@ -88,6 +109,16 @@ class StarterWriter {
     const auto& [dtype, shape] = input().type;
     const bool is_image = shape.size() == 2 || (shape.size() == 3 && shape[2] <= 4);
     if (format() == "npy" && !graph_ && dtype == DType::uint8 && is_image) data_ = as_pixels(data_);
+  }
+
+  void require_outputs_for_masks() const {
+    const int64_t own = outputs_of(*graph_);
+    if (own == 0 || own >= outputs_for(*data_) || (has_one_score() && !ignores_white(*data_)))
+      return;
+    throw InputError(
+        fmt::format("the masks need {} outputs for each pixel, and the model has {}; export it "
+                    "with a last layer of that size",
+                    outputs_for(*data_), own));
   }
 
   /// Sets a key of both sets, unless the user has.
@@ -109,7 +140,7 @@ class StarterWriter {
   }
 
   void complete(Setting& source) const {
-    if (source["format"].is("text")) source.set("sequence_length", 128);
+    if (source["format"].is("text")) complete_text(source);
     const Options& keys = data_formats().find(source["format"])->options;
     if (graph_ && !graph_->inputs.empty() &&
         graph_->inputs[0].shape.value_or(std::vector<Port::Dimension>()).size() == 4 &&
@@ -130,6 +161,19 @@ class StarterWriter {
     }
   }
 
+  Setting tokenizer_of_model() const {
+    return path_from(folder_, starter_.onnx.parent_path() / "tokenizer.json");
+  }
+
+  void complete_text(Setting& source) const {
+    constexpr int64_t kUsualLength = 128;
+    constexpr int64_t kBytes = 256;
+    source.set("sequence_length",
+               graph_ ? size_or(graph_->inputs.at(0), 1, kUsualLength) : kUsualLength);
+    if (graph_ && size_or(graph_->outputs.at(0), 2, 0) != kBytes)
+      source.set("tokenizer", tokenizer_of_model());
+  }
+
   void complete_table(Setting& source) const {
     if (starter_.target.empty())
       throw InputError("say which column of the table is to be predicted, with --target COLUMN");
@@ -139,8 +183,7 @@ class StarterWriter {
       return;
     }
     source.set("text", starter_.text);
-    if (graph_)
-      source.set("tokenizer", path_from(folder_, starter_.onnx.parent_path() / "tokenizer.json"));
+    if (graph_) source.set("tokenizer", tokenizer_of_model());
   }
 
   std::string format() const { return data_ ? sources_.train["format"].text() : ""; }
@@ -150,14 +193,16 @@ class StarterWriter {
   }
   bool is_table() const { return is_table_format(format()); }
   bool is_multi_label() const {
-    return data_ && is_floating(data_->fields().back().type.dtype) &&
-           !data_->fields().back().class_names.empty();
+    return flags_ == Flags::independent ||
+           (data_ && is_floating(data_->fields().back().type.dtype) &&
+            !data_->fields().back().class_names.empty());
   }
   bool is_imbalanced() const { return shares_ && shares_->imbalance > 3; }
   bool is_text() const { return format() == "text"; }
   bool is_segmentation() const { return data_ && data_->fields().back().is_mask; }
   bool is_regression() const {
-    return data_ && is_floating(data_->fields().back().type.dtype) && !is_multi_label();
+    return data_ && is_floating(data_->fields().back().type.dtype) && !is_multi_label() &&
+           flags_ == Flags::none;
   }
   /// Whether the images all have one size, and one small enough to be taken as it is.
   bool has_small_images() const {
@@ -192,7 +237,9 @@ class StarterWriter {
         fmt::format("model:\n  onnx: {}\n", to_yaml_line(path_from(folder_, starter_.onnx)));
     const int64_t own = outputs_of(*graph_);
     const int64_t wanted =
-        data_ && !is_text() && !is_segmentation() && !has_one_score() ? outputs_for(*data_) : own;
+        data_ && !is_text() && !is_segmentation() && !has_one_score() && !knows_classes()
+            ? outputs_for(*data_)
+            : own;
     text += fmt::format(
         "  {}head: {{from: {}, outputs: {}}}  # A new last layer, for classes of your own.\n",
         wanted == own ? "# " : "", to_yaml_line(features_of(*graph_)), wanted == own ? 10 : wanted);
@@ -226,8 +273,9 @@ class StarterWriter {
       return text + "  transforms:\n" + image_transforms() +
              (takes_channels_last() ? "    - channels_last\n" : "");
     const bool has_features = is_floating(input().type.dtype) && input().type.rank() == 1;
-    return text +
-           (has_features && (!graph_ || was_standardized_) ? "  transforms: [standardize]\n" : "");
+    if (const std::vector<Setting> steps = recorded_normalization(); !steps.empty())
+      return text + fmt::format("  transforms: {}\n", to_yaml_line(Setting::list(steps)));
+    return text + (has_features && !graph_ ? "  transforms: [standardize]\n" : "");
   }
 
   std::string evaluation_data() const {
@@ -295,19 +343,23 @@ class StarterWriter {
       return graph_ ? size_or(graph_->inputs.at(0), takes_channels_last() ? axis - 1 : axis, usual)
                     : usual;
     };
-    const std::string text = fmt::format(
+    std::string text = fmt::format(
         "    - {{name: random_resized_crop, size: [{}, {}], scale: [0.5, 1]}}  # Evaluation takes "
         "the centre.\n"
         "    - horizontal_flip  # Remove it if a mirror changes the answer.\n",
         side(2), side(3));
+    if (record_) {
+      for (const Setting& step : recorded_normalization())
+        text += fmt::format("    - {}\n", to_yaml_line(step));
+      return text;
+    }
     if (graph_ && onnx_import::rescales_levels(*graph_)) {
       return text + fmt::format(
                         "    - {{name: normalize, mean: 0, std: {}}}  # The model takes levels of "
                         "0 to 255.\n",
                         1.0F / 255);
     }
-    if (!graph_ || was_standardized_ || input().type.shape.back() != 3)
-      return text + conversion + "    - standardize\n";
+    if (!graph_ || input().type.shape.back() != 3) return text + conversion + "    - standardize\n";
     if (takes_channels_last()) {
       return text +
              "    # From -1 to 1, as most Keras models take. It must be what the model was trained "
@@ -362,7 +414,8 @@ class StarterWriter {
   const Starter& starter_;
   const fs::path& folder_;
   std::optional<OnnxGraph> graph_;
-  bool was_standardized_ = false;  ///< Whether tutti trained that model so.
+  std::optional<Preparation> record_;  ///< If tutti trained that model.
+  Flags flags_ = Flags::none;
   DataSources sources_;
   std::string comments_;  ///< On a table's columns.
   std::optional<ClassShares> shares_;

@@ -46,16 +46,36 @@ bool is_quantity(const Dataset& table) {
          (*labels.rbegin() > std::ssize(labels) || 2 * std::ssize(labels) > table.size());
 }
 
-void require_class_numbers(const Dataset& data, const std::filesystem::path& path) {
+void require_class_numbers(const Dataset& data, const std::filesystem::path& path,
+                           int64_t known_classes) {
   const TensorType& type = data.fields().back().type;
   if (!is_integer(type.dtype) || type.count() != 1) return;
   std::set<int64_t> labels = labels_in(data);
   labels.erase(-100);  // The loss's `ignore_index`.
-  if (labels.empty() || (*labels.begin() >= 0 && *labels.rbegin() < 2 * std::ssize(labels))) return;
+  if (labels.empty()) return;
+  const bool are_dense = *labels.begin() <= 1 && *labels.rbegin() < 2 * std::ssize(labels);
+  if (*labels.begin() >= 0 && (are_dense || *labels.rbegin() < known_classes)) return;
   throw InputError(fmt::format(
       "the targets in {} are {} different whole numbers from {} to {}; number classes from 0, or "
       "save a quantity as floats",
       path.string(), labels.size(), *labels.begin(), *labels.rbegin()));
+}
+
+Flags flags_in(const Dataset& data) {
+  const Field& field = data.fields().back();
+  if (field.type.rank() > 1 || field.is_padded ||
+      (is_integer(field.type.dtype) && field.type.count() == 1))
+    return Flags::none;
+  const Tensor target = Tensor::empty(field.type);
+  bool is_one_hot = field.type.count() > 1;
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    data.read(sample, data.fields().size() - 1, target.data());
+    const std::vector<double> values = target.values();
+    const int64_t ones = std::ranges::count(values, 1);
+    if (ones + std::ranges::count(values, 0) != std::ssize(values)) return Flags::none;
+    is_one_hot = is_one_hot && ones == 1;
+  }
+  return is_one_hot ? Flags::one_hot : Flags::independent;
 }
 
 bool has_signs(const Dataset& table) {
@@ -72,7 +92,7 @@ bool has_signs(const Dataset& table) {
 int64_t outputs_for(const Dataset& data) {
   const Field& target = data.fields().back();
   if (!target.class_names.empty()) return std::ssize(target.class_names);
-  if (is_floating(target.type.dtype)) return target.type.count();
+  if (is_floating(target.type.dtype) || flags_in(data) != Flags::none) return target.type.count();
   if (target.classes) return *target.classes;
   std::set<int64_t> labels = labels_in(data);
   if (target.is_mask && ignores_white(data)) labels.erase(white_of(data));

@@ -19,8 +19,13 @@ std::set<int64_t> labels_in(const Dataset& data);
 /// Whether a table's target is a quantity. Whole numbers are classes only if they run from 0 or 1
 /// without a gap, and repeat; prices and ages do not.
 bool is_quantity(const Dataset& table);
-/// An array of whole numbers that do not run from 0 may be classes or a quantity.
-void require_class_numbers(const Dataset& data, const std::filesystem::path& path);
+/// An array of whole numbers that do not run from 0 may be classes or a quantity, unless a model
+/// has an output for each.
+void require_class_numbers(const Dataset& data, const std::filesystem::path& path,
+                           int64_t known_classes);
+/// How targets that are all 0 or 1, and no class numbers, stand for classes.
+enum class Flags : uint8_t { none, one_hot, independent };
+Flags flags_in(const Dataset& data);
 /// Whether a table's target is -1 and 1, and perhaps 0, which are classes.
 bool has_signs(const Dataset& table);
 /// The classes or the numbers that a model must give.

@@ -10,6 +10,7 @@ import yaml
 from first_files import save_classifier, save_photos
 from onnx_models import make
 from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 
 def start(job, *words, settings=()):
@@ -63,11 +64,13 @@ def test_a_model_that_tutti_trained_keeps_its_standardisation(job):
     assert "transforms: [standardize]" in (job.folder / "then.yaml").read_text()
 
 
-@pytest.mark.parametrize("layout", ["{kind}s/{set}", "{set}_{kind}s", "{set}/{kind}"])
+@pytest.mark.parametrize(
+    "layout", ["{kind}s/{set}", "{set}_{kind}s", "a/{set}/{kind}", "{held}{kind}s"]
+)
 def test_each_set_has_its_own_images_and_masks(job, layout):
-    for name, count in ("training", 6), ("validation", 4):
+    for name, held, count in ("training", "", 6), ("validation", "dev_", 4):
         for kind in "image", "mask":
-            folder = job.folder / "scenes" / layout.format(set=name, kind=kind)
+            folder = job.folder / "scenes" / layout.format(set=name, kind=kind, held=held)
             folder.mkdir(parents=True)
             for i in range(count):
                 pixels = np.random.default_rng(i + count).choice([0, 255], (16, 16))
@@ -77,6 +80,38 @@ def test_each_set_has_its_own_images_and_masks(job, layout):
     onnx.save(model, job.folder / "net.onnx")
     config, summary = start(job, "scenes", "net.onnx", settings=["train.steps=1"])
     assert (config["loss"], summary["eval"]["count"]) == ("binary_cross_entropy", 4)
+
+
+@pytest.mark.parametrize(
+    ("columns", "kind", "loss"),
+    [
+        (1, "float32", "binary_cross_entropy"),
+        ([0, 1, 1], "int64", "binary_cross_entropy"),
+        ([0, 1], "float32", "cross_entropy"),
+        ([0, 1], "int64", "cross_entropy"),
+    ],
+)
+def test_arrays_of_zeros_and_ones_are_classes(job, columns, kind, loss):
+    x = np.linspace(-1, 1, 100, dtype="f")[:, None]
+    (job.folder / "d").mkdir()
+    np.save(job.folder / "d/x.npy", x)
+    np.save(job.folder / "d/y.npy", np.hstack([x < 0, x > 0])[:, columns].astype(kind, "C"))
+    config, summary = start(job, "d")
+    assert config["loss"] == loss
+    assert summary["eval"]["loss"] < 0.3
+
+
+@pytest.mark.parametrize(("tokens", "tokenizer"), [(256, None), (300, "tokenizer.json")])
+def test_text_goes_through_a_language_models_tokenizer(job, tokens, tokenizer):
+    (job.folder / "a.txt").write_text("a b " * 200)
+    words = Tokenizer(models.WordLevel({"a": 0, "b": 1}, "a"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.save(str(job.folder / "tokenizer.json"))
+    ports = "int64[N,16] input", f"float[N,16,{tokens}] output"
+    model = make("output = Gather(w, input)", {"w": (tokens, tokens)}, *ports)
+    onnx.save(model, job.folder / "net.onnx")
+    source = yaml.safe_load(job.tutti("init", "a.txt", "net.onnx").stdout)["data"]["train"]
+    assert (source.get("tokenizer"), source["sequence_length"]) == (tokenizer, 16)
 
 
 def test_sets_within_the_classes_are_not_joined(job):

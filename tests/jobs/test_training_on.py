@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hf_jobs import edit_json, tensors_in, use_model
+from onnx_models import make, use
 from PIL import Image
 from safetensors.numpy import load_file
 
@@ -379,3 +380,26 @@ def test_a_decoder_with_a_head_reads_tokenized_texts_whatever_their_padding(job,
     alone, padded = (frame.select_dtypes("float")[:1] for frame in (alone, padded))
     assert not alone.empty
     pd.testing.assert_frame_equal(alone, padded, atol=1e-5)
+
+
+def test_its_own_onnx_file_keeps_its_embeddings(job):
+    train_first(job, "onnx", "data.train.max_one_hot=2", "data.eval_fraction=0.2")
+    loss = json.loads(job.tutti("eval", "first/model.onnx").stdout)["loss"]
+    assert loss == pytest.approx(job.run("first").summary()["eval"]["loss"], 1e-5)
+    train_on(job, FEWER)
+    assert_same_predictions(job)
+    job.tutti("init", "new.csv", "first/model.onnx", "--target", "y", "-o", "then.yaml")
+    assert "  # head:" in (job.folder / "then.yaml").read_text()
+
+
+def test_an_onnx_classifier_keeps_the_order_of_the_config_beside_it(job):
+    names = ["sadness", "joy", "anger"]
+    labels = {str(i): name.upper() for i, name in enumerate(names)}
+    (job.folder / "config.json").write_text(json.dumps({"id2label": labels}))
+    table = pd.DataFrame(np.eye(3)[[0, 2] * 8], columns=list("abc"))
+    table.assign(y=names[::2] * 8).to_csv(job.folder / "t.csv", index=False)
+    use(job, make("output = MatMul(input, w)", {"w": 5 * np.eye(3, dtype="f")}, "float[N,3] input"))
+    source = {"format": "csv", "path": "t.csv", "target": "y"}
+    job.config["data"] = {"train": source, "eval": source}
+    assert job.train("optimizer.lr=0").summary()["eval"]["accuracy"] == 1
+    assert list(predictions(job, "run").label) == names[::2] * 8

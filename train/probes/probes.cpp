@@ -226,8 +226,7 @@ void require_one_rescaling(const Module& model, const Pipeline& data, const Sett
   blamed.reject(
       "the model divides its input by about 255 or subtracts a mean of such levels, and would be "
       "given pixels that are scaled down already; normalise them with {name: normalize, mean: 0, "
-      "std: 0.00392157} for levels of 0 to "
-      "255, or with a std of 1 to keep 0 to 1");
+      "std: 0.00392157} for levels of 0 to 255, or with a std of 1 to keep 0 to 1");
 }
 
 }  // namespace tutti

@@ -249,6 +249,18 @@ std::string record_in_safetensors(const std::filesystem::path& path) {
   return metadata_of_weights(path)[kPreparationKey];
 }
 
+std::vector<std::string> classes_beside(const std::filesystem::path& file) {
+  std::filesystem::path folder = file.parent_path();
+  // The Hub keeps a model's ONNX files in a folder of their own.
+  if (folder.filename() == "onnx" && !exists(folder / "config.json")) folder = folder.parent_path();
+  if (!exists(folder / "config.json")) return {};
+  const Setting labels = labels_in(read_json_settings(folder / "config.json"));
+  std::vector<std::string> classes;
+  while (const Setting* name = labels.find(std::to_string(classes.size())))
+    classes.push_back(name->text());
+  return classes;
+}
+
 bool is_in_hf_folder(const std::filesystem::path& path) {
   if (is_peft_adapter(path)) return true;
   // Weights that were exported alone may lie beside any config.json.

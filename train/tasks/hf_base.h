@@ -47,4 +47,7 @@ Setting hf_config_of(const Setting& settings);
 /// Of a model's stored weights. Empty if it has none.
 std::string fingerprint_of_folder(const std::filesystem::path& folder);
 
+/// By the `id2label` of the `config.json` that comes with a file, or else none.
+std::vector<std::string> classes_beside(const std::filesystem::path& file);
+
 }  // namespace tutti

@@ -43,9 +43,15 @@ Index find_record(const Setting& model) {
     const Setting& file = key_or_null(model, key);
     if (file.is_null()) continue;
     Index found;
+    bool has_only_classes = false;
     std::vector<std::string> heads;
     try {
       found.text = stored_record(model, key);
+      if (found.text.empty() && key == std::string_view("onnx")) {
+        const std::vector<std::string> classes = classes_beside(file.path());
+        has_only_classes = !classes.empty();
+        if (has_only_classes) found.text = to_json(Preparation{.class_names = classes});
+      }
       if (!found.text.empty() && key == std::string_view("weights")) {
         const LazyTensors tensors = open_weights(file);
         for (const char* name : kHeadWeights) {
@@ -56,8 +62,9 @@ Index find_record(const Setting& model) {
       return {};  // Loading it will say what is wrong.
     }
     if (found.text.empty()) continue;
-    found.facts = Setting::map(
-        {{"key", key}, {"heads", list_of(heads)}, {"is_folder", is_in_hf_folder(file.path())}});
+    const bool is_folder = key != std::string_view("onnx") && is_in_hf_folder(file.path());
+    found.facts = Setting::map({{"key", key}, {"heads", list_of(heads)}, {"is_folder", is_folder}});
+    if (has_only_classes) found.facts.set("has_only_classes", true);
     return found;
   }
   return {};
@@ -122,8 +129,8 @@ JobData open_as_model_records(const Setting& config, Indexes* indexes, const Dat
   if (file.is_null()) return open(std::nullopt);  // Resuming will refuse the changed config.
   RecordedPreparation recorded{.preparation = parse_preparation(found->text, file.path().string()),
                                .file = file,
-                               .has_own_units = found->facts["is_folder"].flag(),
-                               .takes_embeddings = !model["name"].is("onnx")};
+                               .has_own_units = found->facts["is_folder"].flag()};
+  recorded.has_only_classes = found->facts.find("has_only_classes") != nullptr;
   recorded.checks_tokenizer =
       !recorded.has_own_units || !uses_tokenizer_of_folder(config, file.path());
   if (ignores_labels(config)) {

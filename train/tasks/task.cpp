@@ -263,7 +263,9 @@ std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
                                 const Preparation* preparation) {
   const Setting settings = with_facts_of_data(config["model"], fields);
   TensorTypes samples = input_types(fields);
-  const std::optional<CategoryEmbeddings> embeddings = embeddings_for(fields);
+  // An ONNX file that is given categories is tutti's own, and has its table already.
+  const std::optional<CategoryEmbeddings> embeddings =
+      settings["name"].is("onnx") ? std::nullopt : embeddings_for(fields);
   if (embeddings) samples = {embeddings->joined(samples[0])};
   const char* packed_task =
       data_formats().traits_of<FormatTraits>(config["data"]["train"]).packed_task;
