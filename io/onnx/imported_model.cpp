@@ -85,7 +85,8 @@ Head head_of(const Setting& head, const OnnxGraph& graph) {
                       : pool.is("first") ? Head::Pool::first
                                          : Head::Pool::none,
               .marks_padding = !head["padding"].is_null(),
-              .outputs = head["outputs"].integer()};
+              .outputs = head["outputs"].integer(),
+              .finds_channels = head["find_channels"].flag()};
   if (result.marks_padding && !head["mask"].is_null() && !head["mask"].is("auto"))
     head["padding"].reject("give either this or 'mask'");
   if (!pool.is("mean")) return result;

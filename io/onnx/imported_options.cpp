@@ -31,9 +31,13 @@ Catalog::Entry ImportedModel::entry() {
        section(
            "head", "Replaces the outputs by a new linear layer.",
            {text("from", "The tensor to cut the model at."),
-            choice("pool", "How tokens [N, T, C] or images [N, C, ...] become one vector a sample.",
+            choice("pool", "How tokens or pixels become one vector a sample.",
                    {"mean", "first", "none"})
                 .defaults_to("mean"),
+            flag("find_channels",
+                 "Follows the last layer's channels through the graph. Without it, four axes or "
+                 "more are [N, C, ...].")
+                .defaults_to(true),
             text("mask",
                  "The input that is 0 for tokens to leave out of the mean; `auto` takes "
                  "`attention_mask`, or a `mask` or `input_mask` of numbers.")

@@ -185,6 +185,24 @@ def test_a_head_averages_a_convolution_over_its_length(job):
     assert_export_gives_logged_loss(job, run)
 
 
+@pytest.mark.parametrize(
+    ("end", "otherwise"),
+    [
+        ("h = Transpose<perm=[0,2,3,1]>(c)", 2),
+        ("t = Transpose<perm=[0,2,3,1]>(c) h = MatMul(t, v)", 2),
+        ("h = Reshape(c, line)", 4),
+        ("p = GlobalAveragePool(c) h = Reshape(p, line)", 1),
+    ],
+)
+def test_a_head_keeps_the_channels_wherever_they_are(job, end, otherwise):
+    body = f"x = Reshape(input, shape) c = Conv(x, w) {end} output = Flatten(h)"
+    weights = {"shape": [0, 2, 2, 2], "w": (5, 2, 1, 1), "v": (5, 5), "line": [0, 5, -1]}
+    use(job, make(body, weights, outputs="float[N,K] output"), head={"from": "h", "outputs": 3})
+    assert job.train().tensors()["head.weight"].shape == (3, 5)
+    run = job.train("model.head.find_channels=false", output="by_rank")
+    assert run.tensors()["head.weight"].shape == (3, otherwise)
+
+
 def test_each_target_of_lora_must_get_an_adapter(job):
     use(job, make(MLP), lora={"targets": ["w1", "b2"]})
     assert "'b2' gets no adapter" in job.train(status=2).log

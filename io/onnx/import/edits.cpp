@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <set>
 
+#include "autograd/layer_axes.h"
 #include "core/base/error.h"
 #include "io/onnx/format/builder.h"
 #include "io/onnx/import/operators.h"
@@ -53,7 +55,8 @@ bool has_channels_first(const OnnxGraph& graph, const std::string& name) {
   return false;
 }
 
-std::string pooled(OnnxModel& model, const Head& head, const TensorType& features) {
+std::string pooled(OnnxModel& model, const Head& head, const TensorType& features,
+                   std::optional<FeatureAxis> found) {
   GraphEditor editor(model.graph);
   const auto reduce = [&](const std::string& type, int since, const std::string& x,
                           const Shape& axes) {
@@ -61,7 +64,9 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
       return editor.add(type, {x}, {{"axes", axes}, {"keepdims", int64_t{0}}});
     return editor.add(type, {x, editor.integers(axes)}, {{"keepdims", int64_t{0}}});
   };
-  const bool is_signal = features.rank() == 3 && has_channels_first(model.graph, head.from);
+  const bool is_signal =
+      features.rank() == 3 &&
+      (found ? found->axis == 1 && found->is_channels : has_channels_first(model.graph, head.from));
   if (is_signal && (head.pool != Head::Pool::mean || !head.mask.empty())) {
     throw InputError(
         fmt::format("'{}' comes from a convolution or a pool, so it is [N, C, L] and not tokens; "
@@ -74,6 +79,11 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
       throw InputError(
           fmt::format("'{}' is {}, and only tokens [N, T, C] have a first; use 'pool: mean'",
                       head.from, to_string(features)));
+    }
+    if (found && found->axis == features.rank() - 1) {
+      Shape places(features.rank() - 2);
+      std::iota(places.begin(), places.end(), 1);
+      return reduce("ReduceMean", 18, head.from, places);
     }
     return editor.add("Flatten", {editor.add("GlobalAveragePool", {head.from})});
   }
@@ -93,10 +103,9 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
   return editor.add("Div", {total, editor.add("Max", {count, one})});
 }
 
-TensorType output_type(const OnnxModel& model, const TensorTypes& samples) {
-  const Graph graph = trace([&](const Tensors& x) { return trace_model(model, x, {}); },
-                            probe_types(model.graph, samples, 2));
-  return graph.type(graph.outputs[0]);
+Graph graph_of_probe(const OnnxModel& model, const TensorTypes& samples) {
+  return trace([&](const Tensors& x) { return trace_model(model, x, {}); },
+               probe_types(model.graph, samples, 2));
 }
 
 }  // namespace
@@ -187,13 +196,18 @@ void cut_at(OnnxGraph& graph, const std::string& name) {
 
 Names add_head(OnnxModel& model, const Head& head, const TensorTypes& samples) {
   OnnxGraph& graph = model.graph;
-  const TensorType features = output_type(model, samples);
+  const Graph body = graph_of_probe(model, samples);
+  const TensorType features = body.type(body.outputs[0]);
   if (!is_floating(features.dtype) || features.rank() < 2) {
     throw InputError(fmt::format("'{}' is {}, and a head needs floats for each sample", head.from,
                                  to_string(features)));
   }
-  graph.outputs = {{.name = pooled(model, head, features)}};
-  const TensorType input = output_type(model, samples);
+  std::optional<FeatureAxis> found =
+      feature_axis_of(body, body.outputs[0], Constants::may_be_weights);
+  if (!head.finds_channels || (found && !found->axis)) found.reset();
+  graph.outputs = {{.name = pooled(model, head, features, found)}};
+  const Graph with_pool = graph_of_probe(model, samples);
+  const TensorType input = with_pool.type(with_pool.outputs[0]);
   GraphEditor editor(graph);
   const auto zeroed = [&](const Shape& shape) { return zeros({input.dtype, shape}).clone(); };
   Names layer{editor.store("head.weight", zeroed({head.outputs, input.shape.back()})),

@@ -39,6 +39,7 @@ struct Head {
   std::string mask;  ///< An input [N, T] that tells the mean which tokens to leave out, or empty.
   bool marks_padding = false;  ///< Whether those are where the mask is not 0, rather than 0.
   int64_t outputs;
+  bool finds_channels = true;
 };
 
 /// Makes a tensor the only output, and drops all that it does not need.
