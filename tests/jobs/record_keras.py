@@ -68,6 +68,18 @@ def shared(x):
     return layers.Dense(2)(tower(x[:, :2]) * tower(x[:, 2:]))
 
 
+def repeated(x):
+    h = chain(x, layers.Flatten(), layers.Dense(12), layers.Reshape((3, 4)))
+    return chain(
+        h,
+        layers.BatchNormalization(),
+        layers.TimeDistributed(layers.Dense(3, activation="tanh")),
+        layers.TimeDistributed(layers.BatchNormalization()),
+        layers.GlobalAveragePooling1D(),
+        layers.Dense(2),
+    )
+
+
 def older(x):
     """For Keras 2, whose norms and attention are other graphs."""
     old = tf_keras.layers
@@ -109,6 +121,6 @@ def record(make):
     np.savez_compressed(path.with_suffix(".npz"), x=x, y=y, losses=losses, outputs=model(x))
 
 
-for make in (fresh, named, shared, older):
+for make in (fresh, named, shared, repeated, older):
     if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
         record(make)

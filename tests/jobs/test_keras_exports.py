@@ -217,7 +217,9 @@ def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
     assert changed(use(job, model), job.train()) == {kernel}
 
 
-@pytest.mark.parametrize("name", ["fresh_keras", "named_keras", "shared_keras", "older_keras"])
+@pytest.mark.parametrize(
+    "name", [f"{name}_keras" for name in ("fresh", "named", "shared", "repeated", "older")]
+)
 def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job, name):
     """record_keras.py wrote these files."""
     path = Path(__file__).parent / f"exports/{name}.onnx"
@@ -228,7 +230,9 @@ def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job, name):
     run = job.train()
     assert run.metrics("loss") == pytest.approx(keras["losses"], 1e-4)
     outputs = predict(run.path / "model.onnx", x=keras["x"])
-    np.testing.assert_allclose(outputs, keras["outputs"], atol=5e-5)
+    # tf2onnx reorders a norm's calls, and the running statistics weigh the last a little more.
+    tolerance = 5e-4 if name == "repeated_keras" else 5e-5
+    np.testing.assert_allclose(outputs, keras["outputs"], atol=tolerance)
 
 
 def test_the_equal_biases_of_layers_whose_results_are_added_train_apart(job):

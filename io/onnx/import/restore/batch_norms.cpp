@@ -13,8 +13,18 @@
 namespace tutti::onnx_import {
 namespace {
 
-constexpr std::string_view kKerasScope = "/batchnorm/";
 constexpr std::string_view kFusedSuffix = "_fused_bn";  ///< Of tensors that tf2onnx has folded.
+
+/// Where a name has the scope of Keras's arithmetic, which later calls of a norm number.
+size_t keras_scope_in(const std::string& name) {
+  const size_t start = name.rfind("/batchnorm");
+  const size_t end = start == name.npos ? start : name.find('/', start + 1);
+  return end != name.npos && without_number(name.substr(start, end - start)) == "/batchnorm"
+             ? start
+             : name.npos;
+}
+
+bool is_in_keras_norm(const std::string& name) { return keras_scope_in(name) != name.npos; }
 
 /// A batch norm that starts as the identity. The defaults are PyTorch's.
 struct FreshNorm {
@@ -29,9 +39,10 @@ struct FreshNorm {
 /// Keras 2's layer norm has the same scope, but multiplies its scale by a root that it computes.
 bool is_folded_scale(const OnnxNode& node, const OnnxGraph& graph) {
   return node.is({"Mul"}) && node.inputs.size() == 2 &&
-         node.inputs[0].find("/batchnorm/Rsqrt") == std::string::npos &&
-         (node.name.find(kKerasScope) != std::string::npos ||
-          node.inputs[1].ends_with("/batchnorm/mul:0")) &&
+         !(is_in_keras_norm(node.inputs[0]) &&
+           node.inputs[0].find("/Rsqrt") != std::string::npos) &&
+         (is_in_keras_norm(node.name) ||
+          (is_in_keras_norm(node.inputs[1]) && node.inputs[1].ends_with("/mul:0"))) &&
          std::ranges::count(graph.initializers, node.inputs[1], &Stored::name) > 0;
 }
 
@@ -39,9 +50,9 @@ bool is_folded_layer(const OnnxNode& node, const OnnxGraph& graph, const Provena
   if (!node.is({"Conv", "ConvTranspose", "Gemm"}) || node.inputs.size() < 2) return false;
   // PyTorch's newer exporter gives the layer the call of the batch norm, or only its result's name.
   if (is_batch_norm(aten_call_of(node)) || hides_batch_norm(node, graph, provenance)) return true;
-  return !node.is({"Gemm"}) && (has_folded_bias(node) || node.inputs[1].ends_with(kFusedSuffix) ||
-                                node.name.find(kKerasScope) != std::string::npos ||
-                                node.outputs[0].starts_with("getitem"));
+  return !node.is({"Gemm"}) &&
+         (has_folded_bias(node) || node.inputs[1].ends_with(kFusedSuffix) ||
+          is_in_keras_norm(node.name) || node.outputs[0].starts_with("getitem"));
 }
 
 double largest_of(const LazyTensor& data) {
@@ -85,7 +96,7 @@ class Unfolder {
   }
 
   FreshNorm keras_norm(const OnnxNode& node) const {
-    return keras_norm_in(node.name.substr(0, node.name.rfind(kKerasScope) + 1));
+    return keras_norm_in(node.name.substr(0, keras_scope_in(node.name) + 1));
   }
   FreshNorm keras_norm_in(const std::string& scope) const {
     return {scopes_.in_first_call(scope), 1e-3, 0.99};
@@ -94,8 +105,7 @@ class Unfolder {
   /// The addition that ends a Keras norm, unless tf2onnx has dropped it.
   OnnxNode* shift_after(const OnnxNode& node) const {
     for (const Use& next : index_.readers_of(node.outputs[0])) {
-      if (next.is({"Add"}) && next.input == 0 &&
-          next.node->name.find(kKerasScope) != std::string::npos)
+      if (next.is({"Add"}) && next.input == 0 && is_in_keras_norm(next.node->name))
         return &restorer_.graph().nodes[next.node - restorer_.graph().nodes.data()];
     }
     return nullptr;
@@ -132,10 +142,10 @@ class Unfolder {
   }
 
   std::optional<FreshNorm> norm_after(const OnnxNode& layer) {
-    if (layer.name.find(kKerasScope) != std::string::npos) {
+    if (is_in_keras_norm(layer.name)) {
       FreshNorm norm = keras_norm(layer);
       // With a scale, the first product is that of the scale, and the input's is the second.
-      norm.has_scale = !layer.name.ends_with("/batchnorm/mul");
+      norm.has_scale = !layer.name.ends_with("/mul");
       return norm;
     }
     // Keras 2 has one op for it, whose name the result may have kept.
@@ -207,7 +217,7 @@ class Unfolder {
       remove_shift_after(*call);
       call->inputs.resize(1);
       call->inputs.insert(call->inputs.end(), weights.begin(), weights.end());
-      if (call->name.find(kKerasScope) != std::string::npos) call->name.clear();
+      if (is_in_keras_norm(call->name)) call->name.clear();
       call->source.clear();  // Its notes are those of the norm.
       append_norm(*call, norm, {weight.dtype(), {channels}});
     }
@@ -220,7 +230,7 @@ class Unfolder {
     const int64_t channels = scale.count();
     const bool is_last = scale.rank() > 0 && scale.shape().back() == channels;
     if (least != most || least < 0.9 || most >= 1 || is_shifted(node) ||
-        node.name.find(kKerasScope) == std::string::npos ||
+        !is_in_keras_norm(node.name) ||
         !(is_last || (scale.rank() > 2 && scale.shape()[1] == channels)))
       return;
     lacks_settings_ = true;

@@ -32,6 +32,10 @@ bool has_no_bias_of_its_own(const OnnxNode& node) {
   return is_named(node, half) || (is_simple_cell(node) && is_recurrent_half(node));
 }
 
+int64_t channels_of(const OnnxNode& layer, const LazyTensor& kernel) {
+  return layer.is({"MatMul"}) ? kernel.shape().back() : outputs_of(layer, kernel.shape());
+}
+
 /// Of a kernel whose elements were drawn up to a bound, the largest lies this close below it.
 bool just_fills(const LazyTensor& kernel, double bound, double thinness = 1) {
   const auto [least, most] = bounds_of(kernel);
@@ -57,8 +61,7 @@ bool is_untrained(const LazyTensor& kernel, const OnnxNode& layer) {
   // Among so many bounds, a small kernel would fill one by chance.
   constexpr int64_t kLeastTelling = 128;
   if (kernel.rank() < 2 || kernel.count() < kLeastTelling) return is_glorot(kernel);
-  const Shape& shape = kernel.shape();
-  const int64_t outputs = layer.is({"MatMul"}) ? shape.back() : outputs_of(layer, shape);
+  const int64_t outputs = channels_of(layer, kernel);
   const auto fan_in = static_cast<double>(kernel.count()) / static_cast<double>(outputs);
   // A normal is cut at two deviations, where it is thinner than a uniform is. Variance scaling
   // makes up for the cut.
@@ -123,8 +126,8 @@ class BiasRestorer {
       if (data.count() > 1) weights_[scope].insert(edge.value());
       if (!Use{&edge.node, edge.input}.is_layer() || edge.input != 1) continue;
       const std::vector<LazyTensor> biases = biases_of(edge.node);
-      if (biases.empty() && is_layers_scope(scope, edge.value()) && !is_normalized(edge.node) &&
-          !has_no_bias_of_its_own(edge.node))
+      if (biases.empty() && is_layers_scope(scope, edge.value()) &&
+          !is_normalized(edge.node, data) && !has_no_bias_of_its_own(edge.node))
         found.unbiased.push_back(edge);
       found.has_untrained = found.has_untrained || is_untrained(data, edge.node);
       // A lone bias may have been set to the classes' prior.
@@ -144,15 +147,21 @@ class BiasRestorer {
         fmt::format("{} layers, such as '{}', {}", names.size(), names[0], what));
   }
 
-  /// A batch norm takes any bias away again.
-  bool is_normalized(const OnnxNode& layer) {
-    const auto normalizes = [this](const Use& use) {
-      return (use.is({"BatchNormalization"}) ||
-              use.node->name.find("/batchnorm/") != std::string::npos) &&
-             !norms_.has(own_scope(*use.node));
+  /// A batch norm takes any bias away again, if it has the layer's channels.
+  bool is_normalized(const OnnxNode& layer, const LazyTensor& kernel) {
+    static const std::regex arithmetic("/batchnorm(_[0-9]+)?/");
+    const auto is_batch_norm = [this](const OnnxNode& node) {
+      return (node.is({"BatchNormalization"}) || is_named(node, arithmetic)) &&
+             !norms_.has(own_scope(node));
     };
-    return normalizes({&layer, 0}) ||
-           std::ranges::any_of(index_.uses_of(layer.outputs[0]), normalizes);
+    const auto has_channels = [&](const std::string& name) {
+      const LazyTensor data = restorer_.data_of(name);
+      return data.defined() && data.count() == channels_of(layer, kernel);
+    };
+    return is_batch_norm(layer) ||
+           std::ranges::any_of(index_.uses_of(layer.outputs[0]), [&](const Use& use) {
+             return is_batch_norm(*use.node) && std::ranges::any_of(use.node->inputs, has_channels);
+           });
   }
 
   std::vector<LazyTensor> biases_of(const OnnxNode& layer) {
@@ -190,8 +199,7 @@ class BiasRestorer {
   void restore_bias(const Edge& edge) {
     OnnxNode& node = edge.node;
     const LazyTensor weight = restorer_.data_of(edge.value());
-    const int64_t outputs =
-        node.is({"MatMul"}) ? weight.shape().back() : outputs_of(node, weight.shape());
+    const int64_t outputs = channels_of(node, weight);
     const std::string bias =
         bias_for(edge.value(), own_scope(node), is_recurrent_half(node) ? "recurrent_bias" : "bias",
                  {weight.dtype(), {outputs}});

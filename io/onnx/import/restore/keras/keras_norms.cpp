@@ -22,7 +22,7 @@ KerasNorms::KerasNorms(Restorer& restorer, const CallScopes& calls)
   static const std::regex root("/Rsqrt$");
   static const std::regex statistics("[/_]moments/");
   for (const OnnxNode& node : restorer_.graph().nodes) {
-    if ((is_named(node, root) && node.name.find("/batchnorm/") == std::string::npos) ||
+    if ((is_named(node, root) && node.name.find("/batchnorm") == std::string::npos) ||
         is_named(node, statistics) || is_fused_layer_norm(node))
       norms_[own_scope(node)];
   }
@@ -32,6 +32,7 @@ KerasNorms::KerasNorms(Restorer& restorer, const CallScopes& calls)
     NormCall& own = found->second;
     own.is_centred = own.is_centred || is_named(node, statistics) || is_fused_layer_norm(node);
     if (is_fused_layer_norm(node)) own.fused = &node;
+    if (node.is({"Sqrt"})) ++own.calls;
     if (node.is({"Mul", "Add"})) own.last_product = &node;
     for (const std::string& input : node.inputs) {
       if (const LazyTensor data = restorer_.data_of(input); data.defined() && data.count() > 1)
@@ -92,15 +93,19 @@ void KerasNorms::refuse_norm(const std::string& scope, const OnnxNode& node) {
   restorer_.result().obstacles.push_back(
       {node.outputs[0],
        {},
-       fmt::format("tf2onnx has dropped the untrained scale of '{}'; train the model for a "
-                   "step before converting it",
-                   scope)});
+       fmt::format(
+           "tf2onnx has dropped the untrained scale or shift of '{}'; train the model for a "
+           "step before converting it",
+           scope)});
 }
 
 // A centred norm keeps its scale of ones and loses its shift. An RMS norm loses its scale.
 void KerasNorms::restore_norm(const std::string& scope, const NormCall& norm, bool is_model_fresh,
                               Names& restored) {
   if (!is_layers_scope(scope, scope)) return;
+  // `TimeDistributed` calls a norm many times within one scope.
+  if (norm.calls > 1 && !norm.weights.empty() && std::ranges::all_of(norm.weights, is_uniform))
+    return refuse_norm(scope, *norm.last_product);
   if (norm.is_centred && norm.weights.size() == 1 && is_uniform(norm.weights[0])) {
     restored.push_back(add(scope, "beta", norm.weights[0].type(), 0));
     restorer_.append(*norm.last_product, "Add", {restored.back()});

@@ -24,9 +24,10 @@ class KerasNorms {
   void restore(bool is_all_fresh, bool is_some_fresh, Names& restored);
 
  private:
-  /// The nodes of one call of a layer norm, a group norm or an RMS norm.
+  /// The nodes in the scope of a layer norm, a group norm or an RMS norm.
   struct NormCall {
     bool is_centred = false;
+    int calls = 0;
     std::vector<LazyTensor> weights;
     OnnxNode* last_product = nullptr;
     OnnxNode* fused = nullptr;  ///< Keras 2's layer norm is a batch norm of [1, rows, features, 1].
