@@ -151,25 +151,22 @@ bool is_result_name(const std::string& value) {
 /// Its file and number.
 std::string line_of(const std::string& frame) { return frame.substr(0, frame.find('\n')); }
 
-/// Each `detach()` that the notes show, under the lines that use it and those that make its input.
-std::map<std::string, std::set<std::string>> detaches_by_line(
-    const std::map<const OnnxNode*, AtenCall>& calls, const UseIndex& index) {
-  std::map<std::string, std::set<std::string>> noted;
+/// For each `detach()` that the notes show, the frames that use it and those that make its input.
+std::map<std::string, Names> frames_of_detaches(const std::map<const OnnxNode*, AtenCall>& calls,
+                                                const UseIndex& index) {
+  std::map<std::string, Names> noted;
   for (const auto& [node, call] : calls) {
     Names values = values_in(call.arguments);
     values.push_back("%" + call.result);
-    std::erase_if(values,
-                  [](const std::string& value) { return without_number(value) != "%detach"; });
-    if (values.empty()) continue;
-    Names frames = call.frames;
-    for (const std::string& input : node->inputs) {
-      const OnnxNode* stop = index.maker_of(input);
-      if (stop != nullptr && stop->stops_gradient)
-        std::ranges::copy(calls.at(index.maker_of(stop->inputs[0])).frames,
-                          std::back_inserter(frames));
+    for (const std::string& value : values) {
+      if (without_number(value) != "%detach") continue;
+      std::ranges::copy(call.frames, std::back_inserter(noted[value]));
+      for (const std::string& input : node->inputs) {
+        if (const OnnxNode* stop = index.maker_of(input); stop != nullptr && stop->stops_gradient)
+          std::ranges::copy(calls.at(index.maker_of(stop->inputs[0])).frames,
+                            std::back_inserter(noted[value]));
+      }
     }
-    for (const std::string& frame : frames)
-      noted[line_of(frame)].insert(values.begin(), values.end());
   }
   return noted;
 }
@@ -200,36 +197,47 @@ void find_unnoted_detaches(const Restorer& restorer) {
   std::set<std::string> results;
   for (const OnnxNode& node : restorer.graph().nodes)
     results.insert("%" + (calls[&node] = aten_call_of(node)).result);
-  const std::map<std::string, std::set<std::string>> noted = detaches_by_line(calls, index);
 
-  const auto has_unnoted = [&](const std::string& frame) {
-    const auto own = noted.find(line_of(frame));
-    return detaches_in(frame) > (own != noted.end() ? std::ssize(own->second) : 0);
-  };
   const auto is_gone = [&](const std::string& value) {
     return !results.contains(value) && without_number(value) != "%detach" &&
            is_result_name(value) && index.readers_of(value.substr(1)).empty();
   };
-  for (const OnnxNode& node : restorer.graph().nodes) {
-    const AtenCall& call = calls[&node];
-    const Names values = values_in(call.arguments);
-    if (std::ranges::none_of(call.frames, has_unnoted) || std::ranges::none_of(values, is_gone))
-      continue;
-    const auto is_trained_stand_in = [&](const std::string& input) {
+  const auto reads_stand_in = [&](const OnnxNode& node) {
+    const Names values = values_in(calls[&node].arguments);
+    const auto is_trained = [&](const std::string& input) {
       const OnnxNode* maker = index.maker_of(input);
       std::set<std::string> seen;
-      return maker != nullptr && calls[maker].result != call.result &&
+      return maker != nullptr && calls[maker].result != calls[&node].result &&
              std::ranges::count(values, "%" + input) == 0 &&
              !parameters_behind(input, restorer, index, seen).empty();
     };
-    if (std::ranges::none_of(node.inputs, is_trained_stand_in)) continue;
+    return std::ranges::any_of(values, is_gone) && std::ranges::any_of(node.inputs, is_trained);
+  };
+  std::map<std::string, int64_t> unnoted;
+  std::map<std::string, const OnnxNode*> suspects;
+  for (const OnnxNode& node : restorer.graph().nodes) {
+    for (const std::string& frame : calls[&node].frames) {
+      if (detaches_in(frame) == 0) continue;
+      unnoted[line_of(frame)] = detaches_in(frame);
+      if (reads_stand_in(node)) suspects.emplace(line_of(frame), &node);
+    }
+  }
+  // Each that is noted accounts for one that is written, and first on a line that lacks nothing.
+  for (auto& [name, frames] : frames_of_detaches(calls, index)) {
+    std::ranges::stable_partition(
+        frames, [&](const std::string& own) { return !suspects.contains(line_of(own)); });
+    const auto written = std::ranges::find_if(
+        frames, [&](const std::string& own) { return unnoted[line_of(own)] > 0; });
+    if (written != frames.end()) --unnoted[line_of(*written)];
+  }
+  for (const auto& [line, node] : suspects) {
+    if (unnoted[line] == 0) continue;
     restorer.result().obstacles.push_back(
-        {node.outputs[0],
+        {node->outputs[0],
          {},
          fmt::format("the exporter seems to have dropped a detach() from the line that calls '{}', "
                      "with the step after it; {}",
-                     node.label(), kExportUnoptimised)});
-    return;
+                     node->label(), kExportUnoptimised)});
   }
 }
 
