@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <numeric>
 #include <span>
 
 #include "io/data/dataset/running_moments.h"
@@ -34,18 +35,18 @@ class AxisMoments {
     return scale;
   }
 
-  /// The deviation of all the numbers, over the least of any place.
-  double unevenness() const {
-    RunningMoments means;
-    double variance = 0;
-    for (const RunningMoments& own : moments_) {
-      means.add(own.mean());
-      variance += own.variance() / static_cast<double>(moments_.size());
+  /// The most by which two neighbouring places together spread more than the narrower alone.
+  double roughness() const {
+    double most = 1;
+    for (size_t i = 1; i < moments_.size(); ++i) {
+      const RunningMoments& a = moments_[i - 1];
+      const RunningMoments& b = moments_[i];
+      const double narrower = std::min(a.variance(), b.variance());
+      const double both =
+          std::midpoint(a.variance(), b.variance()) + std::pow((a.mean() - b.mean()) / 2, 2);
+      if (narrower > 0) most = std::max(most, std::sqrt(both / narrower));
     }
-    double least = HUGE_VAL;
-    for (const RunningMoments& own : moments_)
-      least = own.variance() > 0 ? std::min(least, own.variance()) : least;
-    return std::sqrt((variance + means.variance()) / least);
+    return most;
   }
 
  private:
@@ -68,8 +69,7 @@ Scale measure(const Pipeline& data) {
   const TensorType& type = field.type;
   const int64_t channels = type.rank() == 0 ? 1 : type.shape.front();
   const int64_t area = type.count() / channels;
-  const bool may_be_steps =
-      data.version() > 1 && !data.source().is_pixels && type.rank() > 1 && channels > 1;
+  const bool may_be_steps = data.version() > 1 && type.rank() == 2;
   const int64_t features = may_be_steps ? type.shape.back() : 0;
   std::vector<Real> values(type.count());
   std::vector<std::byte*> out(data.fields().size());
@@ -93,10 +93,9 @@ Scale measure(const Pipeline& data) {
       for (int64_t f = 0; f < features; ++f) last.add(f, values[row + f]);
     }
   }
-  // Steps of time are all alike, and features in different units are not.
-  constexpr double kAlike = 1.5;
+  // A step of time is much like the next, and features in different units are not.
   constexpr double kUnlike = 5;
-  if (may_be_steps && first.unevenness() < kAlike && last.unevenness() > kUnlike)
+  if (may_be_steps && last.roughness() > kUnlike * first.roughness())
     return features == channels ? repeated(last.scale(), type.count() / features) : last.scale();
   Scale scale = first.scale();
   for (const int64_t column : field.periodic) {

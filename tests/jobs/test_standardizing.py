@@ -7,7 +7,7 @@ from data_files import load
 from onnx_models import make, use
 
 
-@pytest.mark.parametrize(("steps", "axis"), [(12, 2), (3, 2), (12, 1), (3, 1)])
+@pytest.mark.parametrize(("steps", "axis"), [(12, 2), (3, 2), (1, 2), (12, 1), (3, 1)])
 def test_features_are_scaled_apart_along_either_axis(tmp_path, steps, axis):
     x = np.random.default_rng(0).normal([15, 1013, 0.5], [8, 10, 0.1], (200, steps, 3))
     x = x.astype(np.float32)
@@ -17,6 +17,15 @@ def test_features_are_scaled_apart_along_either_axis(tmp_path, steps, axis):
     arrays = {"format": "npy", "inputs": "x.npy", "targets": "y.npy"}
     inputs = load(tmp_path, arrays, transforms=["standardize"])["input"]
     np.testing.assert_allclose(inputs, np.moveaxis(expected, 2, axis), atol=1e-4)
+
+
+def test_signals_that_die_away_keep_their_channels(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 2, 64)) * np.geomspace(1, 0.001, 64)
+    np.save(tmp_path / "x.npy", x.astype("f"))
+    np.save(tmp_path / "y.npy", x[:, 0, 0].astype("f"))
+    arrays = {"format": "npy", "inputs": "x.npy", "targets": "y.npy"}
+    (step,) = load(tmp_path, arrays, transforms=["standardize"])["preparation"]["transforms"]
+    assert len(step["std"]) == 2
 
 
 @pytest.mark.parametrize(("start", "period"), [("2020 06:00", "12h"), ("1990", "YE")])
@@ -31,11 +40,12 @@ def test_a_date_off_the_training_grid_stays_small(tmp_path, start, period):
     assert abs(inputs).max() < 2
 
 
-def test_a_sigmoid_cannot_give_standardised_targets(job):
+@pytest.mark.parametrize("end", ["Sigmoid", "Relu", "Softplus", "Exp"])
+def test_a_positive_output_cannot_give_standardised_targets(job, end):
     pd.DataFrame({"x": np.arange(16.0), "y": np.arange(16) / 20}).to_csv(
         job.folder / "t.csv", index=False
     )
-    body = "z = MatMul(input, w) output = Sigmoid(z)"
+    body = f"z = MatMul(input, w) output = {end}(z)"
     use(job, make(body, {"w": (1, 1)}, "float[N,1] input", "float[N,1] output"))
     job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "y"}
     job.config["loss"] = "mse"

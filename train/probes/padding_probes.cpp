@@ -71,17 +71,6 @@ std::set<Variable> tables_that_train_padding(const Graph& graph, int64_t row) {
   return tables;
 }
 
-Graph trace_on(Module& model, const Tensors& fields, const std::vector<size_t>& inputs) {
-  TensorTypes types;
-  for (const size_t field : inputs) types.push_back(fields[field].type());
-  return trace(
-      [&](const Tensors& x) {
-        const RandomKey key(0);
-        return model.call(x);
-      },
-      types);
-}
-
 void add_padding_rows(FaintParameters& faint, Module& model, const Tensors& texts,
                       const Fields& fields, const std::vector<size_t>& inputs) {
   const auto ids = std::ranges::find(fields, true, &Field::is_padded);

@@ -1,6 +1,7 @@
 #include "train/probes/probes.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -149,6 +150,28 @@ Function with_usual_weights(const Module& model, Function function) {
     const StandInValues stand_ins(faint, Tensor());
     return function(x);
   };
+}
+
+Graph trace_on(Module& model, const Tensors& fields, const std::vector<size_t>& inputs) {
+  TensorTypes types;
+  for (const size_t field : inputs) types.push_back(fields[field].type());
+  return trace(
+      [&](const Tensors& x) {
+        const RandomKey key(0);
+        return model.call(x);
+      },
+      types);
+}
+
+bool ends_in_positive_op(const ProbedOutput& output, const Pipeline& data) {
+  const Tensors fields = load_samples(data, 2);
+  if (fields.empty()) return false;
+  const Graph graph = trace_on(output.model, fields, output.inputs);
+  const auto* last =
+      op_cast<op::Map>(graph.producer(graph.viewed(graph.outputs.at(output.index))).op);
+  using enum ScalarOp;
+  return last != nullptr &&
+         std::ranges::count(std::array{relu, softplus, exp, abs}, last->scalar) > 0;
 }
 
 Tensors load_examples(const Pipeline& data, const std::vector<size_t>& fields) {

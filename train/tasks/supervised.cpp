@@ -238,9 +238,11 @@ void Supervised::require_one_meaning(const Pipeline& data) const {
   if (data.version() == 1) return;
   require_one_reading(loss_settings_, model().output_names(), output_forms_);
   refuse_regression_on_classes();
-  if (const size_t output = outputs_read(loss_settings_, model().output_names()).front();
-      !target_scale(fields()).means.empty() && output < output_forms_.size() &&
-      output_forms_[output].kind == OutputForm::Kind::probabilities) {
+  const size_t output = outputs_read(loss_settings_, model().output_names()).front();
+  const bool is_probability = output < output_forms_.size() &&
+                              output_forms_[output].kind == OutputForm::Kind::probabilities;
+  if (!target_scale(fields()).means.empty() && !loss_settings_["name"].is("model") &&
+      (is_probability || ends_in_positive_op({model(), input_fields_, output}, data))) {
     model_settings().reject(
         "its output is never negative, but a standardised target below the mean is; remove "
         "data.train.standardize_target");

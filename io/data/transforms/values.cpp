@@ -218,7 +218,7 @@ void add_value_transforms(Transforms& registry) {
       construct<ChannelsLast>);
   registry.add({"normalize",
                 "Computes (x - mean) / std along a sample's first axis, the channels, or its last "
-                "if the numbers fit only that.",
+                "or each element if the numbers fit only that.",
                 {one_or_list("mean", "For all channels, or for each.", real()),
                  one_or_list("std", "For all channels, or for each.", real().above(0))}},
                construct<Normalize>);
