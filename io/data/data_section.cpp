@@ -126,8 +126,7 @@ class TrainingSource {
   }
 
   void order_classes(const RecordedPreparation& recorded) {
-    const std::vector<std::string> order = recorded.order_of(class_names(whole_->fields()));
-    if (recorded.keeps_outputs && !order.empty()) whole_ = with_classes(whole_, order);
+    if (recorded.keeps_outputs) whole_ = with_known_order(whole_, recorded.preparation.class_names);
   }
 
   const Dataset& whole() const { return *whole_; }
@@ -400,14 +399,14 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, ModelLim
 }
 
 std::optional<Pipeline> evaluation_pipeline(const Setting& data, const Preparation* preparation,
-                                            Indexes* indexes) {
-  if (!data["eval"].is_null())
-    return for_evaluation(open(data["eval"], opening_of(data, preparation, indexes)), data,
-                          preparation);
-  if (!sets_samples_aside(data)) return std::nullopt;
-  return for_evaluation(
-      TrainingSource(data, opening_of(data, preparation, indexes)).side(Split::evaluation), data,
-      preparation);
+                                            Indexes* indexes,
+                                            const std::vector<std::string>& known_classes) {
+  if (data["eval"].is_null() && !sets_samples_aside(data)) return std::nullopt;
+  const Opening opening = opening_of(data, preparation, indexes);
+  const SharedDataset samples = data["eval"].is_null()
+                                    ? TrainingSource(data, opening).side(Split::evaluation)
+                                    : open(data["eval"], opening);
+  return for_evaluation(with_known_order(samples, known_classes), data, preparation);
 }
 
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,

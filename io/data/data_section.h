@@ -42,7 +42,8 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes = nullptr
 /// known.
 std::optional<Pipeline> evaluation_pipeline(const Setting& data,
                                             const Preparation* preparation = nullptr,
-                                            Indexes* indexes = nullptr);
+                                            Indexes* indexes = nullptr,
+                                            const std::vector<std::string>& known_classes = {});
 /// The fingerprint of the part of `train` that is trained on.
 std::string training_fingerprint(const Setting& data, const Preparation& preparation,
                                  Indexes* indexes = nullptr);

@@ -6,6 +6,7 @@
 #include <boost/algorithm/string/predicate.hpp>
 #include <cmath>
 
+#include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
 #include "io/data/standardization.h"
 #include "io/data/text/tokenizer_files.h"
@@ -207,18 +208,6 @@ std::optional<Preparation> RecordedPreparation::for_reading(const Dataset& data,
   return wanted;
 }
 
-std::vector<std::string> RecordedPreparation::order_of(
-    const std::vector<std::string>& classes) const {
-  std::vector<std::string> order = preparation.class_names;
-  for (const std::string& name : classes) {
-    const auto known = std::ranges::find_if(
-        order, [&](const std::string& own) { return boost::algorithm::iequals(own, name); });
-    if (known == order.end()) return {};
-    *known = name;
-  }
-  return classes.empty() ? classes : order;
-}
-
 void RecordedPreparation::require_normalization(const Setting& transforms) const {
   const std::vector<Setting> known = normalizations_in(preparation.transforms);
   const std::vector<Setting> given = normalizations_in(transforms);
@@ -238,6 +227,29 @@ void RecordedPreparation::require_normalization(const Setting& transforms) const
 
 void RecordedPreparation::reject(const std::string& problem) const {
   file.reject(problem + ", or set 'model.refit: true' to read the data without the model's record");
+}
+
+std::vector<std::string> in_known_order(std::vector<std::string> known,
+                                        const std::vector<std::string>& classes) {
+  for (const std::string& name : classes) {
+    const auto found = std::ranges::find_if(
+        known, [&](const std::string& own) { return boost::algorithm::iequals(own, name); });
+    if (found == known.end()) return {};
+    *found = name;
+  }
+  return classes.empty() ? classes : known;
+}
+
+std::shared_ptr<const Dataset> with_known_order(std::shared_ptr<const Dataset> data,
+                                                const std::vector<std::string>& known) {
+  const std::vector<std::string> own = class_names(data->fields());
+  const std::vector<std::string> order = in_known_order(known, own);
+  if (order.empty() || order == own) return data;
+  if (data->label_text(0)) return with_classes(std::move(data), order);
+  throw InputError(
+      fmt::format("the config.json beside the model orders its labels otherwise than the data; "
+                  "give each a column of 0 and 1, and set 'target: [{}]'",
+                  fmt::join(order, ", ")));
 }
 
 Preparation as_recorded_in_folder(Preparation preparation) {

@@ -22,12 +22,18 @@ struct RecordedPreparation {
   /// What to read a training set with, given how it reads by itself. Nothing if that is right.
   /// Rejects data that cannot mean the same.
   std::optional<Preparation> for_reading(const Dataset& data, const std::string& format) const;
-  /// The known classes, as the data spells them. Empty unless all of the data's are among them.
-  std::vector<std::string> order_of(const std::vector<std::string>& classes) const;
   /// Rejects transforms that normalise otherwise than the model's did.
   void require_normalization(const Setting& transforms) const;
   [[noreturn]] void reject(const std::string& problem) const;
 };
+
+/// A model's `known` classes, as the data spells them. Empty unless all of the data's are among
+/// them.
+std::vector<std::string> in_known_order(std::vector<std::string> known,
+                                        const std::vector<std::string>& classes);
+/// The data with its classes in that order, if there is one.
+std::shared_ptr<const Dataset> with_known_order(std::shared_ptr<const Dataset> data,
+                                                const std::vector<std::string>& known);
 
 /// The file with the record, in a folder for transformers or PEFT.
 inline constexpr const char* kPreparationFile = "tutti_preparation.json";

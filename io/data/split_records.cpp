@@ -22,9 +22,13 @@ std::string path_of(const Setting& source, const Dataset& dataset) {
   return files.count > 0 ? weakly_canonical(files.path(0)).string() : "";
 }
 
+bool names_targets(const Preparation& own) {
+  return !target_columns(own).empty() || !own.class_names.empty() || !own.some_labels.empty();
+}
+
 bool have_same_targets(const Preparation& a, const Preparation& b) {
-  return target_columns(a) == target_columns(b) && a.class_names == b.class_names &&
-         a.some_labels == b.some_labels;
+  return names_targets(a) && target_columns(a) == target_columns(b) &&
+         a.class_names == b.class_names && a.some_labels == b.some_labels;
 }
 
 /// Rejects a split that may evaluate a model on samples that it was trained on before this job.
@@ -63,8 +67,12 @@ std::vector<SplitRecord> checked_splits(const Setting& data, const Dataset& whol
   if (const std::string path = path_of(data["train"], whole); !path.empty())
     own.path = checksum_text(path);
   std::vector<SplitRecord> splits;
-  if (recorded && (recorded->keeps_outputs || have_same_targets(recorded->preparation, given)))
-    splits = recorded->preparation.splits;
+  if (recorded) splits = recorded->preparation.splits;
+  // Arrays' targets have no names, so only the same content shows that they are the same.
+  if (recorded && !recorded->keeps_outputs && !have_same_targets(recorded->preparation, given))
+    std::erase_if(splits, [&](const SplitRecord& known) {
+      return names_targets(given) || known.content != own.content;
+    });
   if (data["eval"].is_null() && sets_samples_aside(data)) {
     for (const SplitRecord& known : splits) require_unseen_split(data, whole, known, own);
   }

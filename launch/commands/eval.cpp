@@ -18,6 +18,7 @@
 #include "train/probes/probes.h"
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
+#include "train/tasks/hf_base.h"
 #include "train/tasks/model_factory.h"
 
 namespace tutti {
@@ -43,8 +44,10 @@ struct Subject {
   std::string version;  ///< Of the weights.
 };
 
-Pipeline required_data(const Setting& config, const Preparation* preparation, Indexes& indexes) {
-  std::optional<Pipeline> data = evaluation_pipeline(config["data"], preparation, &indexes);
+Pipeline required_data(const Setting& config, const Preparation* preparation, Indexes& indexes,
+                       const std::vector<std::string>& known_classes = {}) {
+  std::optional<Pipeline> data =
+      evaluation_pipeline(config["data"], preparation, &indexes, known_classes);
   if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
   return std::move(*data);
 }
@@ -101,7 +104,8 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
   if (metadata.contains(kPreparationKey))
     preparation = parse_preparation(metadata[kPreparationKey], file.string());
   if (preparation) require_split_of_file(config["data"], *preparation, indexes);
-  Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes);
+  Pipeline data = preparation ? required_data(config, &*preparation, indexes)
+                              : required_data(config, nullptr, indexes, classes_beside(file));
   std::unique_ptr<Task> task =
       make_task(config, data.fields(), preparation ? &*preparation : nullptr);
   require_one_rescaling(task->model(), data, config["data"]["transforms"]);

@@ -35,8 +35,12 @@ Goal usual_goal(const Setting& metric, const std::vector<Setting>& trials) {
 }
 
 void require_one_loss(const Setting& metric, const std::vector<Setting>& trials) {
+  const auto loss_of = [](const Setting& trial) {
+    const Setting* units = trial["data"]["train"].find("standardize_target");
+    return to_string(trial["loss"]) + (units != nullptr ? units->text() : "");
+  };
   const auto differs = [&](const Setting& trial) {
-    return to_string(trial["loss"]) != to_string(trials.front()["loss"]);
+    return loss_of(trial) != loss_of(trials.front());
   };
   if (metric.is("loss") && std::ranges::any_of(trials, differs)) {
     metric.reject(

@@ -131,8 +131,13 @@ class Surveyor {
                         train[0].string(), train[1].string()));
       }
       const Paths held_out = held_out_among(folders);
-      return {survey(train[0], true).train,
-              held_out.empty() ? Setting() : survey(held_out[0], true).train};
+      DataSources sets{survey(train[0], true).train,
+                       held_out.empty() ? Setting() : survey(held_out[0], true).train};
+      // Images without masks are there to be predicted on.
+      if (sets.train["format"].is("image_pairs") && !sets.eval.is_null() &&
+          !sets.eval["format"].is("image_pairs"))
+        sets.eval = {};
+      return sets;
     }
     if (const DataSources pairs = of_pairs(folders); !pairs.train.is_null() && !wants_table_)
       return pairs;
@@ -187,7 +192,11 @@ class Surveyor {
     const auto of_set = [&](const char* words) {
       return std::pair(named(images, words), named(masks, words));
     };
-    return {first_pair({of_set(kTraining), {matching(images, kImages), matching(masks, kMasks)}}),
+    // One folder of masks may serve all the sets.
+    const auto of_training = [](const Paths& all, const char* kind) {
+      return named(all, kTraining).empty() ? matching(all, kind) : named(all, kTraining);
+    };
+    return {first_pair({{of_training(images, kImages), of_training(masks, kMasks)}}),
             first_pair({of_set(kValidation), of_set(kTest)})};
   }
 

@@ -47,7 +47,8 @@ class StarterWriter {
                                    starter.data.string()));
     if (format() == "npy") {
       require_class_numbers(*data_, starter.data, graph_ ? outputs_of(*graph_) : 0);
-      flags_ = flags_in(*data_);
+      // A tagger's labels may be 0 and 1 too.
+      if (!graph_ || size_or(graph_->outputs.at(0), 2, 1) == 1) flags_ = flags_in(*data_);
     }
     if (is_table() && has_signs(*data_)) {
       add_columns(sources_.train, "categorical", {starter.target});
@@ -89,9 +90,10 @@ class StarterWriter {
 
   /// Whether the model has an output for each of the data's classes, if for others too.
   bool knows_classes() const {
-    const RecordedPreparation known{
-        .preparation = record_.value_or(Preparation{.class_names = classes_beside(starter_.onnx)})};
-    return !known.order_of(class_names(data_->fields())).empty();
+    const std::vector<std::string> known =
+        record_ ? record_->class_names : classes_beside(starter_.onnx);
+    const std::vector<std::string> order = in_known_order(known, class_names(data_->fields()));
+    return std::ssize(order) == outputs_of(*graph_) && (!record_ || order == known);
   }
 
   void open() {
@@ -107,8 +109,10 @@ class StarterWriter {
           fmt::format("{}\n('--set KEY=VALUE' gives init such a key)", fmt::join(doubts, "\n")));
     }
     const auto& [dtype, shape] = input().type;
+    const bool takes_pixels = !graph_ || (record_ && !record_->image_shape.empty());
     const bool is_image = shape.size() == 2 || (shape.size() == 3 && shape[2] <= 4);
-    if (format() == "npy" && !graph_ && dtype == DType::uint8 && is_image) data_ = as_pixels(data_);
+    if (format() == "npy" && takes_pixels && dtype == DType::uint8 && is_image)
+      data_ = as_pixels(data_);
   }
 
   void require_outputs_for_masks() const {
@@ -162,7 +166,7 @@ class StarterWriter {
   }
 
   Setting tokenizer_of_model() const {
-    return path_from(folder_, starter_.onnx.parent_path() / "tokenizer.json");
+    return path_from(folder_, companion_of(starter_.onnx, "tokenizer.json"));
   }
 
   void complete_text(Setting& source) const {
@@ -349,6 +353,7 @@ class StarterWriter {
         "    - horizontal_flip  # Remove it if a mirror changes the answer.\n",
         side(2), side(3));
     if (record_) {
+      text += conversion;
       for (const Setting& step : recorded_normalization())
         text += fmt::format("    - {}\n", to_yaml_line(step));
       return text;

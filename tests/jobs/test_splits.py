@@ -96,7 +96,9 @@ def test_a_split_in_time_needs_both_classes_on_each_side(tmp_path, positives):
     assert "fall on one side" in refusal(tmp_path, SOURCE, split={"by": "time"})
 
 
-@pytest.mark.parametrize(("form", "is_sound"), [("%m.%Y", 0), ("%d%m%Y", 0), ("%Y%m%d", 1)])
+@pytest.mark.parametrize(
+    ("form", "is_sound"), [("%m.%Y", 0), ("%m%Y", 0), ("%d%m%Y", 0), ("%Y%m", 1), ("%Y%m%d", 1)]
+)
 def test_dates_that_spell_numbers_must_begin_with_the_year(tmp_path, form, is_sound):
     dates = pd.date_range("2019", periods=40, freq="ME").strftime(form)
     table = pd.DataFrame({"at": dates, "x": np.arange(40.0), "y": np.arange(40) / 7})

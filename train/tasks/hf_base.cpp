@@ -249,12 +249,17 @@ std::string record_in_safetensors(const std::filesystem::path& path) {
   return metadata_of_weights(path)[kPreparationKey];
 }
 
+std::filesystem::path companion_of(const std::filesystem::path& file, const char* name) {
+  const std::filesystem::path folder = file.parent_path();
+  const bool is_above = folder.filename() == "onnx" && !exists(folder / name);
+  return (is_above ? folder.parent_path() : folder) / name;
+}
+
 std::vector<std::string> classes_beside(const std::filesystem::path& file) {
-  std::filesystem::path folder = file.parent_path();
-  // The Hub keeps a model's ONNX files in a folder of their own.
-  if (folder.filename() == "onnx" && !exists(folder / "config.json")) folder = folder.parent_path();
-  if (!exists(folder / "config.json")) return {};
-  const Setting labels = labels_in(read_json_settings(folder / "config.json"));
+  const std::filesystem::path config = companion_of(file, "config.json");
+  // It may be any program's.
+  if (!exists(config) || read_file(config).find("\"id2label\"") == std::string::npos) return {};
+  const Setting labels = labels_in(read_json_settings(config));
   std::vector<std::string> classes;
   while (const Setting* name = labels.find(std::to_string(classes.size())))
     classes.push_back(name->text());

@@ -47,6 +47,9 @@ Setting hf_config_of(const Setting& settings);
 /// Of a model's stored weights. Empty if it has none.
 std::string fingerprint_of_folder(const std::filesystem::path& folder);
 
+/// The file of that name beside an ONNX file, or above the folder `onnx` in which the Hub keeps
+/// those.
+std::filesystem::path companion_of(const std::filesystem::path& file, const char* name);
 /// By the `id2label` of the `config.json` that comes with a file, or else none.
 std::vector<std::string> classes_beside(const std::filesystem::path& file);
 

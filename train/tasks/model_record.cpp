@@ -43,15 +43,9 @@ Index find_record(const Setting& model) {
     const Setting& file = key_or_null(model, key);
     if (file.is_null()) continue;
     Index found;
-    bool has_only_classes = false;
     std::vector<std::string> heads;
     try {
       found.text = stored_record(model, key);
-      if (found.text.empty() && key == std::string_view("onnx")) {
-        const std::vector<std::string> classes = classes_beside(file.path());
-        has_only_classes = !classes.empty();
-        if (has_only_classes) found.text = to_json(Preparation{.class_names = classes});
-      }
       if (!found.text.empty() && key == std::string_view("weights")) {
         const LazyTensors tensors = open_weights(file);
         for (const char* name : kHeadWeights) {
@@ -61,8 +55,13 @@ Index find_record(const Setting& model) {
     } catch (const Error&) {
       return {};  // Loading it will say what is wrong.
     }
+    const bool is_onnx = key == std::string_view("onnx");
+    const bool has_only_classes =
+        is_onnx && found.text.empty() && !classes_beside(file.path()).empty();
+    if (has_only_classes)
+      found.text = to_json(Preparation{.class_names = classes_beside(file.path())});
     if (found.text.empty()) continue;
-    const bool is_folder = key != std::string_view("onnx") && is_in_hf_folder(file.path());
+    const bool is_folder = !is_onnx && is_in_hf_folder(file.path());
     found.facts = Setting::map({{"key", key}, {"heads", list_of(heads)}, {"is_folder", is_folder}});
     if (has_only_classes) found.facts.set("has_only_classes", true);
     return found;

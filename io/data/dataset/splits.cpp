@@ -144,7 +144,8 @@ std::vector<size_t> deal(const std::vector<int64_t>& groups, const std::vector<i
 
 /// As 06.2022 and 27062022 do, and 20220627 does not.
 bool ends_in_year(std::string_view cell) {
-  static const std::regex date(R"(((0?[1-9]|1[0-2])\.|[0-3]?\d[0-3]\d)(19|20)\d\d)");
+  static const std::regex date(
+      R"((0?[1-9]|1[0-2])\.(19|20)\d{0,2}|(0?[1-9]|1[0-2]|[0-3]?\d[0-3]\d)(19|20)\d\d)");
   return cell.size() <= 8 && std::regex_match(cell.begin(), cell.end(), date);
 }
 

@@ -370,7 +370,7 @@ std::array<Chat, 2> preference_in(const Chat::Json& row) {
   if (transcripts[0].is_array()) prompt = transcripts.data();
   // An answer may also be a dialogue that the prompt asks for.
   if (transcripts[1].is_array() && transcripts[2].is_array() &&
-      (prompt == nullptr || has_prompt(transcripts[1], *prompt))) {
+      (prompt != nullptr ? has_prompt(transcripts[1], *prompt) : messages_in(row) == nullptr)) {
     chosen = &transcripts[1];
     rejected = &transcripts[2];
   } else if (transcripts[0].is_array() && role_of(prompt->back()) == "assistant") {

@@ -161,17 +161,20 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   const auto is_code = [](std::string_view value) {
     return std::ranges::count_if(value, is_digit) >= 4 && !is_moment(value);
   };
-  if (holds(words, number) && 2 * std::ranges::count_if(values, is_code) > std::ssize(values))
-    return true;
-  // A product's name may have a few digits too.
   static const std::regex party(
-      "^(name|from|to)\\b|(^| )(payee|payer|counterparty|debtor|creditor|originator|receiver|"
-      "beneficiary|wallet|merchant|customer ref)( |$)");
+      "(^| "
+      ")(payee|payer|counterparty|debtor|creditor|originator|beneficiary|wallet|merchant|customer "
+      "ref)( |$)");
+  if ((holds(words, number) || holds(words, party)) &&
+      2 * std::ranges::count_if(values, is_code) > std::ssize(values))
+    return true;
+  // These may head products too, whose names have a few digits.
+  static const std::regex side("^(name|from|to|receiver)\\b");
   const auto is_long_code = [&](std::string_view value) {
     constexpr int kLeastDigits = 8;
     return std::ranges::count_if(value, is_digit) >= kLeastDigits && is_code(value);
   };
-  if (holds(words, party) && 2 * std::ranges::count_if(values, is_long_code) > std::ssize(values))
+  if (holds(words, side) && 2 * std::ranges::count_if(values, is_long_code) > std::ssize(values))
     return true;
   // Under any name: a National Insurance number, or a full British or Canadian postcode, which is a
   // few houses.
