@@ -15,6 +15,8 @@ namespace {
 
 constexpr int64_t kEnoughElements = int64_t{1} << 26;
 constexpr int64_t kLeastSamples = 1000;
+/// Along an axis of so few places, all are neighbours.
+constexpr int64_t kShortAxis = 16;
 
 /// The numbers at each place along one axis of the samples.
 class AxisMoments {
@@ -38,13 +40,15 @@ class AxisMoments {
   /// The most by which two neighbouring places together spread more than the narrower alone.
   double roughness() const {
     double most = 1;
-    for (size_t i = 1; i < moments_.size(); ++i) {
-      const RunningMoments& a = moments_[i - 1];
-      const RunningMoments& b = moments_[i];
-      const double narrower = std::min(a.variance(), b.variance());
-      const double both =
-          std::midpoint(a.variance(), b.variance()) + std::pow((a.mean() - b.mean()) / 2, 2);
-      if (narrower > 0) most = std::max(most, std::sqrt(both / narrower));
+    const int64_t reach = std::ssize(moments_) <= kShortAxis ? kShortAxis : 1;
+    for (int64_t i = 1; i < std::ssize(moments_); ++i) {
+      const RunningMoments& a = moments_[i];
+      for (const RunningMoments& b : std::span(moments_).first(i).last(std::min(i, reach))) {
+        const double narrower = std::min(a.variance(), b.variance());
+        const double both =
+            std::midpoint(a.variance(), b.variance()) + std::pow((a.mean() - b.mean()) / 2, 2);
+        if (narrower > 0) most = std::max(most, std::sqrt(both / narrower));
+      }
     }
     return most;
   }
@@ -69,7 +73,10 @@ Scale measure(const Pipeline& data) {
   const TensorType& type = field.type;
   const int64_t channels = type.rank() == 0 ? 1 : type.shape.front();
   const int64_t area = type.count() / channels;
-  const bool may_be_steps = data.version() > 1 && type.rank() == 2;
+  const bool may_be_steps =
+      data.version() > 1 &&
+      (type.rank() == 2 || (type.rank() > 2 && channels > 1 && type.shape.back() <= kShortAxis &&
+                            !data.source().is_pixels));
   const int64_t features = may_be_steps ? type.shape.back() : 0;
   std::vector<Real> values(type.count());
   std::vector<std::byte*> out(data.fields().size());

@@ -104,8 +104,9 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
   if (metadata.contains(kPreparationKey))
     preparation = parse_preparation(metadata[kPreparationKey], file.string());
   if (preparation) require_split_of_file(config["data"], *preparation, indexes);
-  Pipeline data = preparation ? required_data(config, &*preparation, indexes)
-                              : required_data(config, nullptr, indexes, classes_beside(file));
+  const bool follows_labels = !preparation && !config["model"]["refit"].flag();
+  Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes,
+                                follows_labels ? classes_beside(file) : std::vector<std::string>());
   std::unique_ptr<Task> task =
       make_task(config, data.fields(), preparation ? &*preparation : nullptr);
   require_one_rescaling(task->model(), data, config["data"]["transforms"]);
@@ -130,7 +131,9 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
       trained && !choice.is("auto") && choice.origin().source != arguments.file.string()) {
     together(communicator, [&] { trained.emplace(run, invocation.reporter, choice.is("best")); });
   }
-  config.set("model", is_file ? settings_for_onnx(run) : trained->config["model"]);
+  Setting model = is_file ? settings_for_onnx(run) : trained->config["model"];
+  if (is_file) model.set("refit", config["model"]["refit"]);
+  config.set("model", model);
   if (trained) config.set("task", trained->config["task"]);
   const Process process = prepare_process(invocation, config);
 
@@ -142,9 +145,9 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
     const int64_t samples = config["train"]["batch_size"].integer();
     subject.task->check(*subject.data, samples);
     metrics = choose_metrics(config["eval"]["metrics"], *subject.task, samples);
-    const Module& model = subject.task->model();
-    model.move_to(process.backend);
-    encode_weights(model, choose_weight_formats(model, config["model"]["frozen_type"]));
+    const Module& built = subject.task->model();
+    built.move_to(process.backend);
+    encode_weights(built, choose_weight_formats(built, config["model"]["frozen_type"]));
   });
   std::optional<DeviceLink> link;
   const bool shards = config["sync"]["shard_parameters"].flag() && communicator.size() > 1;

@@ -61,6 +61,8 @@ class StarterWriter {
     if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, white_of(*data_)})
       suggest("mask_threshold", UINT8_MAX / 2);
     if (graph_ && is_segmentation()) require_outputs_for_masks();
+    if (graph_ && !record_ && knows_classes())
+      data_ = with_known_order(data_, classes_beside(starter.onnx));
     shares_ = class_shares(*data_);
   }
 

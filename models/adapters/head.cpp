@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 #include <algorithm>
 #include <set>
-#include "autograd/layer_axes.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
+#include "core/ops/composites/batch_norm.h"
 #include "core/ops/ops.h"
 #include "core/options/wording.h"
 #include "models/adapters/adapter.h"
@@ -24,11 +24,17 @@ Module& module_named(const Setting& name, Module& model) {
                           option::suggestion(name.text(), paths)));
 }
 
-/// Whether features are [N, C, ...], as a convolution gives them, and not tokens [N, T, C].
+/// Whether features are [N, C, ...], as a convolution gives them, and not tokens [N, T, C]. With
+/// three axes, the nearest op before them that is particular to either kind tells.
 bool has_channels_first(const Graph& graph, Value features) {
-  const int rank = graph.type(features).rank();
-  const FeatureAxis found = feature_axis_of(graph, features).value_or(FeatureAxis());
-  return rank > 3 ? found.axis != rank - 1 : rank == 3 && found.axis == 1 && found.is_channels;
+  if (graph.type(features).rank() != 3) return graph.type(features).rank() > 3;
+  for (std::set<int> open{features.node}; !open.empty();) {
+    const Node& node = graph.nodes[open.extract(std::prev(open.end())).value()];
+    if (is<op::Conv, op::ConvInputGrad, op::Pool, op::BatchNorm>(node.op)) return true;
+    if (is<op::MatMul, op::Transpose>(node.op)) return false;
+    for (const Value input : node.inputs) open.insert(input.node);
+  }
+  return false;
 }
 
 class NewHead final : public Adapter {

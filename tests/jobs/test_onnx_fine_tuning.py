@@ -191,12 +191,18 @@ def test_a_head_averages_a_convolution_over_its_length(job):
         ("h = Transpose<perm=[0,2,3,1]>(c)", 2),
         ("t = Transpose<perm=[0,2,3,1]>(c) h = MatMul(t, v)", 2),
         ("h = Reshape(c, line)", 4),
+        (
+            """p = GlobalAveragePool(c) f = Flatten(p) g = MatMul(f, v) u = Unsqueeze(g, two)
+            h = Mul(c, u)""",
+            5,
+        ),
         ("p = GlobalAveragePool(c) h = Reshape(p, line)", 1),
     ],
 )
 def test_a_head_keeps_the_channels_wherever_they_are(job, end, otherwise):
     body = f"x = Reshape(input, shape) c = Conv(x, w) {end} output = Flatten(h)"
     weights = {"shape": [0, 2, 2, 2], "w": (5, 2, 1, 1), "v": (5, 5), "line": [0, 5, -1]}
+    weights["two"] = [2, 3]
     use(job, make(body, weights, outputs="float[N,K] output"), head={"from": "h", "outputs": 3})
     assert job.train().tensors()["head.weight"].shape == (3, 5)
     run = job.train("model.head.find_channels=false", output="by_rank")

@@ -19,6 +19,17 @@ def test_features_are_scaled_apart_along_either_axis(tmp_path, steps, axis):
     np.testing.assert_allclose(inputs, np.moveaxis(expected, 2, axis), atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(12, 5), (12, 4, 5)])
+def test_features_whose_scales_rise_gradually_are_scaled_apart(tmp_path, shape):
+    scales = np.geomspace(1, 100, 5)
+    x = np.random.default_rng(0).normal(scales, scales, (200, *shape)).astype("f")
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "y.npy", np.arange(200, dtype="f"))
+    arrays = {"format": "npy", "inputs": "x.npy", "targets": "y.npy"}
+    inputs = load(tmp_path, arrays, transforms=["standardize"])["input"]
+    np.testing.assert_allclose(inputs.reshape(-1, 5).std(0), 1, 1e-3)
+
+
 def test_signals_that_die_away_keep_their_channels(tmp_path):
     x = np.random.default_rng(0).normal(size=(200, 2, 64)) * np.geomspace(1, 0.001, 64)
     np.save(tmp_path / "x.npy", x.astype("f"))

@@ -404,5 +404,7 @@ def test_an_onnx_classifier_keeps_the_order_of_the_config_beside_it(job):
     assert job.train("optimizer.lr=0").summary()["eval"]["accuracy"] == 1
     assert list(predictions(job, "run").label) == names[::2] * 8
     assert json.loads(job.tutti("eval", "net.onnx", "job.yaml").stdout)["accuracy"] == 1
+    refitted = job.tutti("eval", "net.onnx", "job.yaml", "model.refit=true").stdout
+    assert json.loads(refitted)["accuracy"] == 0
     sets = "data.train.label_separator=;", "loss=binary_cross_entropy"
     assert "target: [sadness, JOY, anger]" in job.train(*sets, status=2, output="sets").log

@@ -64,9 +64,9 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
       return editor.add(type, {x}, {{"axes", axes}, {"keepdims", int64_t{0}}});
     return editor.add(type, {x, editor.integers(axes)}, {{"keepdims", int64_t{0}}});
   };
-  const bool is_signal =
-      features.rank() == 3 &&
-      (found ? found->axis == 1 && found->is_channels : has_channels_first(model.graph, head.from));
+  const bool is_first = has_channels_first(model.graph, head.from) ||
+                        (found && found->axis == 1 && found->is_channels);
+  const bool is_signal = features.rank() == 3 && is_first;
   if (is_signal && (head.pool != Head::Pool::mean || !head.mask.empty())) {
     throw InputError(
         fmt::format("'{}' comes from a convolution or a pool, so it is [N, C, L] and not tokens; "
@@ -80,7 +80,7 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
           fmt::format("'{}' is {}, and only tokens [N, T, C] have a first; use 'pool: mean'",
                       head.from, to_string(features)));
     }
-    if (found && found->axis == features.rank() - 1) {
+    if (!is_first && found && found->axis == features.rank() - 1) {
       Shape places(features.rank() - 2);
       std::iota(places.begin(), places.end(), 1);
       return reduce("ReduceMean", 18, head.from, places);
@@ -204,7 +204,7 @@ Names add_head(OnnxModel& model, const Head& head, const TensorTypes& samples) {
   }
   std::optional<FeatureAxis> found =
       feature_axis_of(body, body.outputs[0], Constants::may_be_weights);
-  if (!head.finds_channels || (found && !found->axis)) found.reset();
+  if (!head.finds_channels) found.reset();
   graph.outputs = {{.name = pooled(model, head, features, found)}};
   const Graph with_pool = graph_of_probe(model, samples);
   const TensorType input = with_pool.type(with_pool.outputs[0]);

@@ -162,14 +162,13 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
     return std::ranges::count_if(value, is_digit) >= 4 && !is_moment(value);
   };
   static const std::regex party(
-      "(^| "
-      ")(payee|payer|counterparty|debtor|creditor|originator|beneficiary|wallet|merchant|customer "
-      "ref)( |$)");
+      "(^| )(payee|payer|counterparty|debtor|creditor|originator|beneficiary|wallet|merchant|"
+      "customer ref)( (id|no|number|code|ref))?$");
   if ((holds(words, number) || holds(words, party)) &&
       2 * std::ranges::count_if(values, is_code) > std::ssize(values))
     return true;
   // These may head products too, whose names have a few digits.
-  static const std::regex side("^(name|from|to|receiver)\\b");
+  static const std::regex side("^(name|from|to)\\b|(^| )receiver$");
   const auto is_long_code = [&](std::string_view value) {
     constexpr int kLeastDigits = 8;
     return std::ranges::count_if(value, is_digit) >= kLeastDigits && is_code(value);

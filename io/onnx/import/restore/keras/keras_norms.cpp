@@ -31,7 +31,7 @@ KerasNorms::KerasNorms(Restorer& restorer, const CallScopes& calls)
     if (found == norms_.end()) continue;
     NormCall& own = found->second;
     own.is_centred = own.is_centred || is_named(node, statistics) || is_fused_layer_norm(node);
-    if (is_fused_layer_norm(node)) own.fused = &node;
+    if (is_fused_layer_norm(node)) own.fused.push_back(&node);
     if (node.is({"Sqrt"})) ++own.calls;
     if (node.is({"Mul", "Add"})) own.last_product = &node;
     for (const std::string& input : node.inputs) {
@@ -50,8 +50,8 @@ void KerasNorms::restore(bool is_all_fresh, bool is_some_fresh, Names& restored)
   for (const auto& [scope, norm] : norms_) {
     if (norm.last_product != nullptr) {
       restore_norm(scope, norm, is_all_fresh, restored);
-    } else if (norm.fused != nullptr && is_some_fresh) {
-      restore_fused_norm(scope, *norm.fused, restored);
+    } else if (is_some_fresh) {
+      for (OnnxNode* call : norm.fused) restore_fused_norm(scope, *call, restored);
     }
   }
 }

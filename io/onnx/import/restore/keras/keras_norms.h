@@ -30,7 +30,8 @@ class KerasNorms {
     int calls = 0;
     std::vector<LazyTensor> weights;
     OnnxNode* last_product = nullptr;
-    OnnxNode* fused = nullptr;  ///< Keras 2's layer norm is a batch norm of [1, rows, features, 1].
+    /// Keras 2's layer norm is a batch norm of [1, rows, features, 1], for each call.
+    std::vector<OnnxNode*> fused;
   };
 
   std::string add(const std::string& scope, const char* leaf, const TensorType& type, double value);
