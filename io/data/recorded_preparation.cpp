@@ -8,6 +8,7 @@
 
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/dataset/words.h"
 #include "io/data/standardization.h"
 #include "io/data/text/tokenizer_files.h"
 #include "io/data/transforms/built_in.h"
@@ -240,10 +241,24 @@ std::vector<std::string> in_known_order(std::vector<std::string> known,
   return classes.empty() ? classes : known;
 }
 
+bool are_other_classes(const std::vector<std::string>& known,
+                       const std::vector<std::string>& classes) {
+  const auto is_number = [](const std::string& name) { return parse_number(name).has_value(); };
+  return !known.empty() && !std::ranges::all_of(classes, is_number) &&
+         in_known_order(known, classes).empty();
+}
+
 std::shared_ptr<const Dataset> with_known_order(std::shared_ptr<const Dataset> data,
                                                 const std::vector<std::string>& known) {
   const std::vector<std::string> own = class_names(data->fields());
   const std::vector<std::string> order = in_known_order(known, own);
+  if (known.size() == own.size() && are_other_classes(known, own)) {
+    throw InputError(fmt::format(
+        "the config.json beside the model names its classes {}, and the data has {}; spell them "
+        "alike, give it a new model.head, or set 'model.refit: true' to take the data's order",
+        excerpt(fmt::format("{}", fmt::join(known, ", "))),
+        excerpt(fmt::format("{}", fmt::join(own, ", ")))));
+  }
   if (order.empty() || order == own) return data;
   if (data->label_text(0)) return with_classes(std::move(data), order);
   throw InputError(

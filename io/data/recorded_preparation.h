@@ -31,7 +31,11 @@ struct RecordedPreparation {
 /// them.
 std::vector<std::string> in_known_order(std::vector<std::string> known,
                                         const std::vector<std::string>& classes);
-/// The data with its classes in that order, if there is one.
+/// Whether the data names a class that the model does not. Numbers may stand for any.
+bool are_other_classes(const std::vector<std::string>& known,
+                       const std::vector<std::string>& classes);
+/// The data with its classes in that order. Throws an `InputError` if it has as many under other
+/// names.
 std::shared_ptr<const Dataset> with_known_order(std::shared_ptr<const Dataset> data,
                                                 const std::vector<std::string>& known);
 

@@ -37,7 +37,8 @@ std::string features_of(const onnx_import::OnnxGraph& graph) {
     const onnx_import::Names& inputs = node->inputs;
     const bool adds_bias = node->is({"Add"}) && std::ranges::any_of(inputs, is_stored);
     // A convolution is the last layer only where nothing pools its result.
-    if (node->is({"Gemm", "MatMul", "Conv"})) return inputs.at(0);
+    if (node->is({"Gemm", "MatMul", "Conv"}))
+      return index.maker_of(inputs.at(0)) != nullptr ? inputs[0] : logits;
     if (node->is({"Softmax", "LogSoftmax", "Sigmoid"})) {
       logits = inputs.at(0);
     } else if (!adds_bias &&

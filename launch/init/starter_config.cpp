@@ -10,16 +10,16 @@
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/dataset/setting_json.h"
 #include "io/data/recorded_preparation.h"
-#include "io/data/transforms/built_in.h"
-#include "io/onnx/import/input_scale.h"
 #include "io/onnx/import/model.h"
 #include "launch/config/yaml.h"
 #include "launch/init/data_survey.h"
+#include "launch/init/image_starter.h"
 #include "launch/init/language_starter.h"
 #include "launch/init/model_survey.h"
 #include "launch/init/table_starter.h"
 #include "launch/init/target_survey.h"
 #include "train/tasks/hf_base.h"
+#include "train/tasks/hf_defaults.h"
 
 namespace tutti {
 namespace {
@@ -54,6 +54,11 @@ class StarterWriter {
       add_columns(sources_.train, "categorical", {starter.target});
       open();
     }
+    if (is_table() && counts_from_one()) {
+      throw InputError(
+          "the labels count from 1, and the model's outputs from 0; subtract 1 from them, so that "
+          "its last layer can stay");
+    }
     // A last layer that is kept has its own units.
     if (is_table() && is_quantity(*data_) &&
         (!graph_ || outputs_of(*graph_) != 1 || (record_ && !record_->target_scale.means.empty())))
@@ -81,20 +86,21 @@ class StarterWriter {
       record_ = parse_preparation(model.metadata[kPreparationKey], starter_.onnx.string());
   }
 
-  std::vector<Setting> recorded_normalization() const {
-    std::vector<Setting> steps;
-    if (!record_) return steps;
-    for (const Setting& step : record_->transforms.items()) {
-      if (normalizes(step)) steps.push_back(step["name"].is(kStandardize) ? kStandardize : step);
-    }
-    return steps;
+  /// The names of its outputs' classes, if the model has any.
+  std::vector<std::string> known_classes() const {
+    if (record_) return record_->class_names;
+    if (graph_) return classes_beside(starter_.onnx);
+    const Setting config =
+        with_hf_defaults(Setting::map({{"model", Setting::map({{"hf", starter_.hf}})}}));
+    return classes_beside(config["model"]["hf"].path() / "config.json");
   }
 
   /// Whether the model has an output for each of the data's classes, if for others too.
   bool knows_classes() const {
-    const std::vector<std::string> known =
-        record_ ? record_->class_names : classes_beside(starter_.onnx);
-    const std::vector<std::string> order = in_known_order(known, class_names(data_->fields()));
+    const std::vector<std::string> known = known_classes();
+    const std::vector<std::string> own = class_names(data_->fields());
+    if (!graph_) return !own.empty() && std::ranges::is_permutation(known, own);
+    const std::vector<std::string> order = in_known_order(known, own);
     return std::ssize(order) == outputs_of(*graph_) && (!record_ || order == known);
   }
 
@@ -210,11 +216,6 @@ class StarterWriter {
     return data_ && is_floating(data_->fields().back().type.dtype) && !is_multi_label() &&
            flags_ == Flags::none;
   }
-  /// Whether the images all have one size, and one small enough to be taken as it is.
-  bool has_small_images() const {
-    const Shape& shape = input().type.shape;
-    return input().is_pixels && shape[0] > 0 && std::max(shape[0], shape[1]) <= 64;
-  }
 
   /// Whether the model tells the data's two classes apart by one output.
   bool has_one_score() const {
@@ -227,28 +228,41 @@ class StarterWriter {
   std::string own_model() const {
     if (!starter_.hf.is_null()) {
       return fmt::format("model:\n  hf: {}\n", to_yaml_line(starter_.hf)) +
-             (is_text() ? "" : fmt::format("  head: {{outputs: {}}}\n", outputs_for(*data_)));
+             (is_text() || knows_classes()
+                  ? ""
+                  : fmt::format("  head: {{outputs: {}}}\n", outputs_for(*data_)));
     }
     if (is_text()) return "model: {name: gpt2, context: 128, width: 256, depth: 4, heads: 4}\n";
-    const char* name = is_segmentation()        ? "unet"
-                       : has_small_images()     ? "cnn"
-                       : input().is_pixels      ? "resnet"
-                       : !starter_.text.empty() ? "text_cnn"
-                                                : "mlp";
+    const char* name = is_segmentation()           ? "unet"
+                       : are_small_images(input()) ? "cnn"
+                       : input().is_pixels         ? "resnet"
+                       : !starter_.text.empty()    ? "text_cnn"
+                                                   : "mlp";
     return fmt::format("model: {{name: {}, outputs: {}}}\n", name, outputs_for(*data_));
+  }
+
+  bool needs_new_head() const {
+    if (!data_ || is_text() || is_segmentation() || has_one_score() || knows_classes())
+      return false;
+    return outputs_for(*data_) != outputs_of(*graph_) ||
+           are_other_classes(known_classes(), class_names(data_->fields()));
+  }
+
+  /// Whether the labels count from 1, and the model has no output for a 0.
+  bool counts_from_one() const {
+    if (!graph_ || record_ || !class_names(data_->fields()).empty() || is_quantity(*data_))
+      return false;
+    const std::set<int64_t> labels = labels_in(*data_);
+    return !labels.contains(0) && std::ssize(labels) == std::max<int64_t>(outputs_of(*graph_), 2);
   }
 
   std::string imported_model() const {
     std::string text =
         fmt::format("model:\n  onnx: {}\n", to_yaml_line(path_from(folder_, starter_.onnx)));
-    const int64_t own = outputs_of(*graph_);
-    const int64_t wanted =
-        data_ && !is_text() && !is_segmentation() && !has_one_score() && !knows_classes()
-            ? outputs_for(*data_)
-            : own;
+    const bool is_new = needs_new_head();
     text += fmt::format(
         "  {}head: {{from: {}, outputs: {}}}  # A new last layer, for classes of your own.\n",
-        wanted == own ? "# " : "", to_yaml_line(features_of(*graph_)), wanted == own ? 10 : wanted);
+        is_new ? "" : "# ", to_yaml_line(features_of(*graph_)), is_new ? outputs_for(*data_) : 10);
     return text +
            "  # freeze: [PATTERN]  # Weights to keep as they are. 'tutti check MODEL.onnx' lists "
            "their names.\n";
@@ -274,14 +288,8 @@ class StarterWriter {
     for (const Remark& remark : data_->remarks())
       text += fmt::format("  # {}: {}\n", remark.what, remark.count);
     text += evaluation_data();
-    if (!starter_.hf.is_null()) return text;  // Its folder says how to prepare the samples.
-    if (input().is_pixels)
-      return text + "  transforms:\n" + image_transforms() +
-             (takes_channels_last() ? "    - channels_last\n" : "");
-    const bool has_features = is_floating(input().type.dtype) && input().type.rank() == 1;
-    if (const std::vector<Setting> steps = recorded_normalization(); !steps.empty())
-      return text + fmt::format("  transforms: {}\n", to_yaml_line(Setting::list(steps)));
-    return text + (has_features && !graph_ ? "  transforms: [standardize]\n" : "");
+    // A folder says how to prepare the samples.
+    return starter_.hf.is_null() ? text + transforms() : text;
   }
 
   std::string evaluation_data() const {
@@ -336,46 +344,18 @@ class StarterWriter {
         metric};
   }
 
-  std::string image_transforms() const {
-    const std::string conversion = format() == "npy" ? "    - to_tensor\n" : "";
-    if (!graph_ && has_small_images()) {
-      return fmt::format(
-          "    - {{name: resize, size: [{}, {}]}}  # So that it can predict on any image.\n{}    - "
-          "standardize\n",
-          input().type.shape[0], input().type.shape[1], conversion);
-    }
-    const int64_t usual = graph_ ? 224 : 128;
-    const auto side = [&](size_t axis) {
-      return graph_ ? size_or(graph_->inputs.at(0), takes_channels_last() ? axis - 1 : axis, usual)
-                    : usual;
-    };
-    std::string text = fmt::format(
-        "    - {{name: random_resized_crop, size: [{}, {}], scale: [0.5, 1]}}  # Evaluation takes "
-        "the centre.\n"
-        "    - horizontal_flip  # Remove it if a mirror changes the answer.\n",
-        side(2), side(3));
+  std::string transforms() const {
+    const bool has_features = is_floating(input().type.dtype) && input().type.rank() == 1;
+    std::string lines;
     if (record_) {
-      text += conversion;
-      for (const Setting& step : recorded_normalization())
-        text += fmt::format("    - {}\n", to_yaml_line(step));
-      return text;
+      lines = transforms_as_recorded(*record_);
+    } else if (input().is_pixels) {
+      lines = graph_ ? transforms_for_file(input(), *graph_, starter_.onnx)
+                     : transforms_for_own_model(input(), format() == "npy");
+    } else if (has_features && !graph_) {
+      return "  transforms: [standardize]\n";
     }
-    if (graph_ && onnx_import::rescales_levels(*graph_)) {
-      return text + fmt::format(
-                        "    - {{name: normalize, mean: 0, std: {}}}  # The model takes levels of "
-                        "0 to 255.\n",
-                        1.0F / 255);
-    }
-    if (!graph_ || input().type.shape.back() != 3) return text + conversion + "    - standardize\n";
-    if (takes_channels_last()) {
-      return text +
-             "    # From -1 to 1, as most Keras models take. It must be what the model was trained "
-             "with.\n"
-             "    - {name: normalize, mean: 0.5, std: 0.5}\n";
-    }
-    return text +
-           "    # ImageNet's numbers. They must be those that the model was trained with.\n"
-           "    - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}\n";
+    return lines.empty() ? "" : "  transforms:\n" + lines;
   }
 
   std::string loss() const {

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 from first_files import save_classifier, save_photos
+from hf_jobs import use_model
 from onnx_models import make
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -61,7 +62,8 @@ def test_a_model_that_tutti_trained_keeps_its_standardisation(job):
     assert config["loss"] == "cross_entropy"
     job.tutti("init", "t.parquet", "run/model.onnx", "--target", "y", "-o", "then.yaml")
     job.tutti("check", "then.yaml")
-    assert "transforms: [standardize]" in (job.folder / "then.yaml").read_text()
+    then = yaml.safe_load((job.folder / "then.yaml").read_text())
+    assert then["data"]["transforms"] == ["standardize"]
 
 
 @pytest.mark.parametrize(
@@ -112,6 +114,69 @@ def test_text_goes_through_a_language_models_tokenizer(job, tokens, tokenizer):
     onnx.save(model, job.folder / "net.onnx")
     source = yaml.safe_load(job.tutti("init", "a.txt", "net.onnx").stdout)["data"]["train"]
     assert (source.get("tokenizer"), source["sequence_length"]) == (tokenizer, 16)
+
+
+@pytest.mark.parametrize(
+    ("first", "processor", "last"),
+    [
+        ("Identity(input)", None, "normalize"),
+        ("Sub(input, half)", None, "to_tensor"),
+        ("Identity(input)", {"size": 8, "image_mean": [0.25] * 3, "image_std": [1] * 3}, 0.25),
+    ],
+)
+def test_images_are_normalised_once_and_as_the_model_says(job, first, processor, last):
+    body = f"s = {first} c = Conv(s, w) p = GlobalAveragePool(c) output = Flatten(p)"
+    weights = {"w": (2, 3, 3, 3), "half": np.float32(0.5)}
+    model = make(body, weights, "float[N,3,8,8] input", "float[N,2] output")
+    onnx.save(model, job.folder / "net.onnx")
+    if processor:
+        (job.folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    save_photos(job.folder / "photos")
+    config, _ = start(job, "photos", "net.onnx", settings=["train.steps=1"])
+    step = config["data"]["transforms"][-1]
+    assert last == (
+        step if isinstance(step, str) else step["mean"][0] if processor else step["name"]
+    )
+
+
+def test_its_own_model_keeps_its_framing(job):
+    save_photos(job.folder / "photos")
+    start(job, "photos", settings=["train.steps=1"])
+    then = yaml.safe_load(job.tutti("init", "photos", "run/model.onnx").stdout)
+    resize, standardize = then["data"]["transforms"]
+    assert (resize["name"], standardize) == ("resize", "standardize")
+
+
+@pytest.mark.parametrize(
+    ("labels", "known", "has_head"),
+    [([0, 1, 2], None, False), (list("cab"), "abc", False), (list("abd"), "abc", True)],
+)
+def test_a_last_layer_stays_for_its_own_classes_alone(job, labels, known, has_head):
+    table = pd.DataFrame({"x": np.linspace(0, 1, 30), "y": labels * 10})
+    table.to_csv(job.folder / "t.csv", index=False)
+    model = make("output = MatMul(input, w)", {"w": (1, 3)}, "float[N,1] input")
+    onnx.save(model, job.folder / "net.onnx")
+    if known:
+        (job.folder / "config.json").write_text(json.dumps({"id2label": dict(enumerate(known))}))
+    config, _ = start(job, "t.csv", "net.onnx", "--target", "y", settings=["train.steps=1"])
+    assert ("head" in config["model"]) == has_head
+    if has_head:
+        refusal = job.tutti("check", "first.yaml", "model.head=null", status=2).stderr
+        assert "spell them alike" in refusal
+    elif not known:
+        table.assign(y=table.y + 1).to_csv(job.folder / "t.csv", index=False)
+        refusal = job.tutti("init", "t.csv", "net.onnx", "--target", "y", status=2).stderr
+        assert "count from 1" in refusal
+
+
+def test_a_hugging_face_classifier_keeps_the_layer_for_its_classes(job):
+    use_model(job, "bert")
+    job.config["model"]["head"] = {"outputs": 2}
+    (job.folder / "t.csv").write_text("t,y\n" + "a b,up\nc d,down\n" * 10)
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "text": "t", "target": "y"}
+    job.train("train.steps=1")
+    written = job.tutti("init", "t.csv", "run/model", "--text", "t", "--target", "y").stdout
+    assert yaml.safe_load(written)["model"] == {"hf": "run/model"}
 
 
 def test_sets_within_the_classes_are_not_joined(job):

@@ -119,39 +119,6 @@ const char* interpolation_in(const Setting& processor) {
   filter.reject("tutti resizes bilinearly (2) or bicubically (3); give data.transforms");
 }
 
-/// The steps of a `preprocessor_config.json`.
-Setting image_transforms(const Setting& keys) {
-  const auto is_on = [&](const char* key, bool usual) {
-    return given_at(keys, {key}).is_null() ? usual : keys[key].flag();
-  };
-  const auto sides = [](const Setting& size) {
-    if (size.kind() != Setting::Kind::map) return Setting::list({size, size});
-    return size.find("shortest_edge") != nullptr ? size["shortest_edge"]
-                                                 : Setting::list({size["height"], size["width"]});
-  };
-  std::vector<Setting> steps;
-  const Setting size = keys.find("size") != nullptr ? keys["size"] : 224;
-  const bool is_shorter_side = !resizes_to_square(keys) && size.kind() != Setting::Kind::map;
-  if (size.find("longest_edge") != nullptr && !size["longest_edge"].is_null())
-    size.reject("tutti lacks a 'longest_edge'; give data.transforms");
-  if (is_on("do_resize", true))
-    steps.push_back(Setting::map({{"name", "resize"},
-                                  {"size", is_shorter_side ? size : sides(size)},
-                                  {"interpolation", interpolation_in(keys)}}));
-  if (is_on("do_center_crop", false))
-    steps.push_back(Setting::map(
-        {{"name", "center_crop"}, {"size", sides(keys["crop_size"])}, {"rounding", "down"}}));
-  if (!is_on("do_rescale", true))
-    keys.origin().reject("tutti lacks 'do_rescale: false'; give data.transforms");
-  if (const Setting& factor = given_at(keys, {"rescale_factor"});
-      !factor.is_null() && std::abs((factor.real() * 255) - 1) > 1e-4)
-    keys.origin().reject("tutti lacks a 'rescale_factor' other than 1/255; give data.transforms");
-  if (is_on("do_normalize", true))
-    steps.push_back(Setting::map(
-        {{"name", "normalize"}, {"mean", keys["image_mean"]}, {"std", keys["image_std"]}}));
-  return Setting::list(steps);
-}
-
 /// So that a task's keys need not come with its name.
 void fill_in_task(Setting& config) {
   const Setting& format = given_at(config, {"data", "train", "format"});
@@ -227,6 +194,38 @@ void fill_in_recipe(Setting& config) {
 }
 
 }  // namespace
+
+Setting image_transforms(const Setting& keys) {
+  const auto is_on = [&](const char* key, bool usual) {
+    return given_at(keys, {key}).is_null() ? usual : keys[key].flag();
+  };
+  const auto sides = [](const Setting& size) {
+    if (size.kind() != Setting::Kind::map) return Setting::list({size, size});
+    return size.find("shortest_edge") != nullptr ? size["shortest_edge"]
+                                                 : Setting::list({size["height"], size["width"]});
+  };
+  std::vector<Setting> steps;
+  const Setting size = keys.find("size") != nullptr ? keys["size"] : 224;
+  const bool is_shorter_side = !resizes_to_square(keys) && size.kind() != Setting::Kind::map;
+  if (size.find("longest_edge") != nullptr && !size["longest_edge"].is_null())
+    size.reject("tutti lacks a 'longest_edge'; give data.transforms");
+  if (is_on("do_resize", true))
+    steps.push_back(Setting::map({{"name", "resize"},
+                                  {"size", is_shorter_side ? size : sides(size)},
+                                  {"interpolation", interpolation_in(keys)}}));
+  if (is_on("do_center_crop", false))
+    steps.push_back(Setting::map(
+        {{"name", "center_crop"}, {"size", sides(keys["crop_size"])}, {"rounding", "down"}}));
+  if (!is_on("do_rescale", true))
+    keys.origin().reject("tutti lacks 'do_rescale: false'; give data.transforms");
+  if (const Setting& factor = given_at(keys, {"rescale_factor"});
+      !factor.is_null() && std::abs((factor.real() * 255) - 1) > 1e-4)
+    keys.origin().reject("tutti lacks a 'rescale_factor' other than 1/255; give data.transforms");
+  if (is_on("do_normalize", true))
+    steps.push_back(Setting::map(
+        {{"name", "normalize"}, {"mean", keys["image_mean"]}, {"std", keys["image_std"]}}));
+  return Setting::list(steps);
+}
 
 Setting with_hf_defaults(Setting config) {
   if (given_at(config, {"model", "hf"}).kind() != Setting::Kind::scalar) return config;

@@ -11,4 +11,7 @@ namespace tutti {
 /// adapter's settings, and fills in the keys that are left out with those that suit fine-tuning.
 Setting with_hf_defaults(Setting config);
 
+/// The steps of a `preprocessor_config.json`.
+Setting image_transforms(const Setting& keys);
+
 }  // namespace tutti

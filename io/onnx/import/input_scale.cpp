@@ -22,11 +22,12 @@ std::optional<double> number_in(const OnnxGraph& graph, const UseIndex& index,
   return value.values()[0];
 }
 
+bool takes_values(const Use& use) { return !use.is({"Shape", "Size"}); }
+
 }  // namespace
 
 bool rescales_levels(const OnnxGraph& graph) {
   const UseIndex index(graph);
-  const auto takes_values = [](const Use& use) { return !use.is({"Shape", "Size"}); };
   std::string name = graph.inputs.at(0).name;
   for (size_t step = 0; step < graph.nodes.size(); ++step) {
     const Uses& readers = index.readers_of(name);
@@ -51,6 +52,19 @@ bool rescales_levels(const OnnxGraph& graph) {
     name = use->node->outputs.at(0);
   }
   return false;
+}
+
+bool begins_by_normalizing(const OnnxGraph& graph) {
+  const UseIndex index(graph);
+  for (std::string name = graph.inputs.at(0).name;;) {
+    const Uses& readers = index.readers_of(name);
+    const auto use = std::ranges::find_if(readers, takes_values);
+    if (use == readers.end()) return false;
+    if (use->is({"Add", "Sub", "Mul", "Div"}))
+      return number_in(graph, index, use->node->inputs.at(1 - use->input)).has_value();
+    if (!use->is({"Transpose", "Cast", "Identity", "Resize"})) return false;
+    name = use->node->outputs.at(0);
+  }
 }
 
 }  // namespace tutti::onnx_import

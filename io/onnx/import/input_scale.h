@@ -9,5 +9,7 @@ namespace tutti::onnx_import {
 /// Whether a graph begins by scaling levels of 0 to 255 down, as Keras's `Rescaling` does, or by
 /// subtracting their mean.
 bool rescales_levels(const OnnxGraph& graph);
+/// Whether its first step with an image's values shifts or scales each channel.
+bool begins_by_normalizing(const OnnxGraph& graph);
 
 }  // namespace tutti::onnx_import

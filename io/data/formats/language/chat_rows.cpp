@@ -231,9 +231,10 @@ bool is_rendering(const ChatJson& text, const ChatJson& messages) {
 /// Where such a part would go among messages, or how choices would be listed, is not known.
 void require_all_parts(const ChatJson& row, const Chat& chat) {
   const ChatJson& messages = chat.variables["messages"];
-  for (const char* key : {"instruction", "input", "context", "contexts", "passage", "article",
-                          "document", "schema", "table", "text", "history", "choices", "options",
-                          "A", "image", "images", "video", "audio"}) {
+  for (const char* key :
+       {"instruction", "input",      "context", "contexts", "passage", "article", "document",
+        "dialogue",    "transcript", "inputs",  "schema",   "table",   "text",    "history",
+        "choices",     "options",    "A",       "image",    "images",  "video",   "audio"}) {
     const ChatJson* part = member_of(row, key);
     if (part == nullptr || is_within(*part, messages)) continue;
     if (std::string_view(key) == "text" && is_rendering(*part, messages)) continue;
