@@ -176,6 +176,26 @@ void follow_columns(const RecordedPreparation& recorded, Preparation& wanted) {
   wanted.fitted.set("columns", columns);
 }
 
+std::vector<std::string> numbers_of_outputs(size_t count) {
+  std::vector<std::string> numbers;
+  for (size_t i = 0; i < count; ++i) numbers.push_back(std::to_string(i));
+  return numbers;
+}
+
+bool are_all_numbers(const std::vector<std::string>& names) {
+  return std::ranges::all_of(
+      names, [](const std::string& name) { return parse_number(name).has_value(); });
+}
+
+/// Labels that are whole numbers stand for outputs, but may as well be such names of theirs.
+void require_own_numbers(const std::vector<std::string>& known) {
+  if (!are_all_numbers(known) || known == numbers_of_outputs(known.size())) return;
+  throw InputError(
+      "the config.json beside the model names its outputs by other numbers than their own, so the "
+      "labels may be either; give the outputs' numbers and set 'model.refit: true', or give it a "
+      "new model.head");
+}
+
 }  // namespace
 
 std::optional<Preparation> RecordedPreparation::for_reading(const Dataset& data,
@@ -243,15 +263,16 @@ std::vector<std::string> in_known_order(std::vector<std::string> known,
 
 bool are_other_classes(const std::vector<std::string>& known,
                        const std::vector<std::string>& classes) {
-  const auto is_number = [](const std::string& name) { return parse_number(name).has_value(); };
-  return !known.empty() && !std::ranges::all_of(classes, is_number) &&
-         in_known_order(known, classes).empty();
+  return !known.empty() && !are_all_numbers(classes) && in_known_order(known, classes).empty();
 }
 
 std::shared_ptr<const Dataset> with_known_order(std::shared_ptr<const Dataset> data,
                                                 const std::vector<std::string>& known) {
   const std::vector<std::string> own = class_names(data->fields());
-  const std::vector<std::string> order = in_known_order(known, own);
+  std::vector<std::string> order = in_known_order(known, own);
+  if (own.empty() && is_integer(data->fields().back().type.dtype)) require_own_numbers(known);
+  // Folders that are named by the outputs' numbers come in the order of text.
+  if (order.empty()) order = in_known_order(numbers_of_outputs(known.size()), own);
   if (known.size() == own.size() && are_other_classes(known, own)) {
     throw InputError(fmt::format(
         "the config.json beside the model names its classes {}, and the data has {}; spell them "

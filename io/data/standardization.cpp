@@ -73,10 +73,11 @@ Scale measure(const Pipeline& data) {
   const TensorType& type = field.type;
   const int64_t channels = type.rank() == 0 ? 1 : type.shape.front();
   const int64_t area = type.count() / channels;
-  const bool may_be_steps =
-      data.version() > 1 &&
-      (type.rank() == 2 || (type.rank() > 2 && channels > 1 && type.shape.back() <= kShortAxis &&
-                            !data.source().is_pixels));
+  const Shape& shape = type.shape;
+  // Small images have a short last axis too, but are mostly square.
+  const bool is_grid = shape.size() > 2 && channels > 1 && shape.back() <= kShortAxis &&
+                       shape.back() != shape.end()[-2] && !data.source().is_pixels;
+  const bool may_be_steps = data.version() > 1 && (shape.size() == 2 || is_grid);
   const int64_t features = may_be_steps ? type.shape.back() : 0;
   std::vector<Real> values(type.count());
   std::vector<std::byte*> out(data.fields().size());

@@ -15,6 +15,8 @@
 namespace tutti {
 namespace {
 
+constexpr int64_t kSmallSide = 64;
+
 std::string lines_of_steps(const Setting& steps) {
   std::string text;
   for (const Setting& step : steps.items()) {
@@ -23,6 +25,22 @@ std::string lines_of_steps(const Setting& steps) {
                         step["name"].is(kStandardize) ? kStandardize : to_yaml_line(step));
   }
   return text;
+}
+
+/// None if there is no such file, or if tutti lacks one of its steps.
+std::vector<Setting> steps_of_processor(const std::filesystem::path& file) {
+  try {
+    return exists(file) ? image_transforms(read_json_settings(file)).items()
+                        : std::vector<Setting>();
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+std::string resizing(int64_t height, int64_t width) {
+  return fmt::format(
+      "    - {{name: resize, size: [{}, {}]}}  # So that it can predict on any image.\n", height,
+      width);
 }
 
 std::string augmentation(int64_t height, int64_t width) {
@@ -56,17 +74,14 @@ std::string normalization_for(const Field& pixels, const onnx_import::OnnxGraph&
 
 bool are_small_images(const Field& input) {
   const Shape& shape = input.type.shape;
-  return input.is_pixels && shape[0] > 0 && std::max(shape[0], shape[1]) <= 64;
+  return input.is_pixels && shape[0] > 0 && std::max(shape[0], shape[1]) <= kSmallSide;
 }
 
 std::string transforms_for_own_model(const Field& pixels, bool is_array) {
   constexpr int64_t kUsualSide = 128;
-  const std::string framing =
-      are_small_images(pixels)
-          ? fmt::format(
-                "    - {{name: resize, size: [{}, {}]}}  # So that it can predict on any image.\n",
-                pixels.type.shape[0], pixels.type.shape[1])
-          : augmentation(kUsualSide, kUsualSide);
+  const Shape& shape = pixels.type.shape;
+  const std::string framing = are_small_images(pixels) ? resizing(shape[0], shape[1])
+                                                       : augmentation(kUsualSide, kUsualSide);
   return framing + (is_array ? "    - to_tensor\n" : "") + "    - standardize\n";
 }
 
@@ -75,13 +90,16 @@ std::string transforms_for_file(const Field& pixels, const onnx_import::OnnxGrap
   constexpr int64_t kUsualSide = 224;
   const onnx_import::Port& input = graph.inputs.at(0);
   const bool is_last = has_channels_last(input);
-  const std::filesystem::path processor = companion_of(file, "preprocessor_config.json");
-  const size_t height = is_last ? 1 : 2;
-  const std::string text = exists(processor)
-                               ? lines_of_steps(image_transforms(read_json_settings(processor)))
-                               : augmentation(size_or(input, height, kUsualSide),
-                                              size_or(input, height + 1, kUsualSide)) +
-                                     normalization_for(pixels, graph, is_last);
+  const int64_t height = size_or(input, is_last ? 1 : 2, kUsualSide);
+  const int64_t width = size_or(input, is_last ? 2 : 3, kUsualSide);
+  std::vector<Setting> steps = steps_of_processor(companion_of(file, "preprocessor_config.json"));
+  const bool scales_itself =
+      onnx_import::rescales_levels(graph) || onnx_import::begins_by_normalizing(graph);
+  if (scales_itself) std::erase_if(steps, normalizes);
+  std::string text = !steps.empty()                          ? lines_of_steps(Setting::list(steps))
+                     : std::max(height, width) <= kSmallSide ? resizing(height, width)
+                                                             : augmentation(height, width);
+  if (steps.empty() || scales_itself) text += normalization_for(pixels, graph, is_last);
   return text + (is_last ? "    - channels_last\n" : "");
 }
 

@@ -60,7 +60,7 @@ class StarterWriter {
           "its last layer can stay");
     }
     // A last layer that is kept has its own units.
-    if (is_table() && is_quantity(*data_) &&
+    if (is_table() && is_quantity(*data_) && !has_recorded_numbers() &&
         (!graph_ || outputs_of(*graph_) != 1 || (record_ && !record_->target_scale.means.empty())))
       suggest("standardize_target", true);
     if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, white_of(*data_)})
@@ -95,13 +95,25 @@ class StarterWriter {
     return classes_beside(config["model"]["hf"].path() / "config.json");
   }
 
+  /// Whether tutti trained the model on class numbers, and the labels are among its outputs.
+  bool has_recorded_numbers() const {
+    const Field& target = data_->fields().back();
+    if (!record_ || record_->some_labels.empty() || !target.class_names.empty() ||
+        !is_integer(target.type.dtype))
+      return false;
+    return outputs_for(*data_) <= outputs_of(*graph_);
+  }
+
   /// Whether the model has an output for each of the data's classes, if for others too.
   bool knows_classes() const {
     const std::vector<std::string> known = known_classes();
     const std::vector<std::string> own = class_names(data_->fields());
-    if (!graph_) return !own.empty() && std::ranges::is_permutation(known, own);
     const std::vector<std::string> order = in_known_order(known, own);
-    return std::ssize(order) == outputs_of(*graph_) && (!record_ || order == known);
+    if (!graph_)
+      return own.empty() ? shares_ && std::ssize(known) == outputs_for(*data_)
+                         : order.size() == own.size();
+    return has_recorded_numbers() ||
+           (std::ssize(order) == outputs_of(*graph_) && (!record_ || order == known));
   }
 
   void open() {
@@ -230,7 +242,9 @@ class StarterWriter {
       return fmt::format("model:\n  hf: {}\n", to_yaml_line(starter_.hf)) +
              (is_text() || knows_classes()
                   ? ""
-                  : fmt::format("  head: {{outputs: {}}}\n", outputs_for(*data_)));
+                  : fmt::format("  head: {{outputs: {}}}  # A new last layer. Remove it to keep a "
+                                "classifier's own.\n",
+                                outputs_for(*data_)));
     }
     if (is_text()) return "model: {name: gpt2, context: 128, width: 256, depth: 4, heads: 4}\n";
     const char* name = is_segmentation()           ? "unet"

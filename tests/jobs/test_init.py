@@ -175,8 +175,25 @@ def test_a_hugging_face_classifier_keeps_the_layer_for_its_classes(job):
     (job.folder / "t.csv").write_text("t,y\n" + "a b,up\nc d,down\n" * 10)
     job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "text": "t", "target": "y"}
     job.train("train.steps=1")
-    written = job.tutti("init", "t.csv", "run/model", "--text", "t", "--target", "y").stdout
-    assert yaml.safe_load(written)["model"] == {"hf": "run/model"}
+    (job.folder / "run/model/tutti_preparation.json").unlink()  # As if transformers had saved it.
+    for labels in ("up", "down"), ("UP", "Down"), (1, 0):
+        (job.folder / "new.csv").write_text("t,y\n" + "b a,{}\nc d,{}\n".format(*labels) * 10)
+        words = "new.csv", "run/model", "--text", "t", "--target", "y", "-o", f"{labels[1]}.yaml"
+        job.tutti("init", *words)
+        assert yaml.safe_load((job.folder / words[-1]).read_text())["model"] == {"hf": "run/model"}
+        job.tutti("check", words[-1])
+
+
+def test_its_own_classifier_stays_one_where_class_numbers_are_missing(job):
+    table = pd.DataFrame({"x": np.linspace(0, 1, 40), "y": [0, 1, 2, 3] * 10})
+    table.to_csv(job.folder / "t.csv", index=False)
+    start(job, "t.csv", "--target", "y", settings=["train.steps=1"])
+    for absent in 1, 3:
+        table[table.y != absent].to_csv(job.folder / "new.csv", index=False)
+        then = yaml.safe_load(
+            job.tutti("init", "new.csv", "run/model.onnx", "--target", "y").stdout
+        )
+        assert (then["loss"], "head" in then["model"]) == ("cross_entropy", False)
 
 
 def test_sets_within_the_classes_are_not_joined(job):

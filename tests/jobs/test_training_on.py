@@ -408,3 +408,22 @@ def test_an_onnx_classifier_keeps_the_order_of_the_config_beside_it(job):
     assert json.loads(refitted)["accuracy"] == 0
     sets = "data.train.label_separator=;", "loss=binary_cross_entropy"
     assert "target: [sadness, JOY, anger]" in job.train(*sets, status=2, output="sets").log
+
+
+def test_numbers_stand_for_the_outputs_of_an_onnx_classifier(job):
+    def name_outputs(names):
+        (job.folder / "config.json").write_text(json.dumps({"id2label": dict(enumerate(names))}))
+
+    for i, image in enumerate(np.eye(12, dtype=np.uint8) * 255):
+        (job.folder / f"d/{i}").mkdir(parents=True)
+        Image.fromarray(image.reshape(3, 4)).save(job.folder / f"d/{i}/0.png")
+    body = "f = Flatten(input) output = MatMul(f, w)"
+    use(job, make(body, {"w": np.eye(12, dtype="f")}, "float[N,1,3,4] input", "float[N,12] output"))
+    name_outputs("abcdefghijkl")
+    source = {"format": "image_folder", "path": "d", "channels": 1}
+    job.config["data"] = {"train": source, "eval": source}
+    assert job.train("optimizer.lr=0").summary()["eval"]["accuracy"] == 1
+    name_outputs(sorted(map(str, range(12))))
+    job.config["data"] = {}
+    job.set_data("train", np.eye(12, dtype="f").reshape(12, 1, 3, 4), np.arange(12))
+    assert "may be either" in job.train(status=2, output="numbers").log

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <boost/algorithm/string/replace.hpp>
 
 #include <iterator>
@@ -101,8 +102,9 @@ std::vector<int64_t> rows_of_classes(const HfModel& model, const std::vector<std
     return {};
   std::vector<int64_t> rows;
   for (const std::string& name : classes) {
-    const auto found =
-        std::ranges::find_if(labels.items(), [&](const Setting& label) { return label.is(name); });
+    const auto found = std::ranges::find_if(labels.items(), [&](const Setting& label) {
+      return boost::algorithm::iequals(label.text(), name);
+    });
     if (found == labels.items().end()) return {};
     rows.push_back(Setting(labels.keys()[found - labels.items().begin()]).integer());
   }

@@ -41,7 +41,7 @@ bool rescales_levels(const OnnxGraph& graph) {
     }
     if (use->is({"Add", "Sub"})) {
       // No mean of pixels from 0 to 1 is near this.
-      constexpr double kLeastMeanLevel = 16;
+      constexpr double kLeastMeanLevel = 2;
       const double mean =
           std::abs(number_in(graph, index, use->node->inputs.at(1 - use->input)).value_or(0));
       if (mean > kLeastMeanLevel && mean < 256) return true;
