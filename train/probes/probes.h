@@ -9,6 +9,7 @@
 
 #include "autograd/module.h"
 #include "core/graph/function.h"
+#include "core/graph/graph.h"
 #include "io/data/pipeline.h"
 
 namespace tutti {

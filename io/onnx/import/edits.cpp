@@ -197,7 +197,7 @@ void cut_at(OnnxGraph& graph, const std::string& name) {
 Names add_head(OnnxModel& model, const Head& head, const TensorTypes& samples) {
   OnnxGraph& graph = model.graph;
   const Graph body = graph_of_probe(model, samples);
-  const TensorType features = body.type(body.outputs[0]);
+  const TensorType& features = body.type(body.outputs[0]);
   if (!is_floating(features.dtype) || features.rank() < 2) {
     throw InputError(fmt::format("'{}' is {}, and a head needs floats for each sample", head.from,
                                  to_string(features)));
@@ -207,7 +207,7 @@ Names add_head(OnnxModel& model, const Head& head, const TensorTypes& samples) {
   if (!head.finds_channels) found.reset();
   graph.outputs = {{.name = pooled(model, head, features, found)}};
   const Graph with_pool = graph_of_probe(model, samples);
-  const TensorType input = with_pool.type(with_pool.outputs[0]);
+  const TensorType& input = with_pool.type(with_pool.outputs[0]);
   GraphEditor editor(graph);
   const auto zeroed = [&](const Shape& shape) { return zeros({input.dtype, shape}).clone(); };
   Names layer{editor.store("head.weight", zeroed({head.outputs, input.shape.back()})),
