@@ -340,7 +340,7 @@ void ImportedModel::require_trainable() const {
 // A model that tutti has trained is used to what its record says.
 bool ImportedModel::rescales_levels() const {
   return !original_.metadata.contains(kPreparationKey) &&
-         onnx_import::rescales_levels(original_.graph);
+         input_scale_of(original_) == InputScale::levels;
 }
 
 std::map<std::string, Shape> ImportedModel::zero_rows() const {

@@ -9,6 +9,7 @@
 #include "io/onnx/import/input_scale.h"
 #include "launch/config/yaml.h"
 #include "launch/init/model_survey.h"
+#include "launch/init/normalization_trial.h"
 #include "train/tasks/hf_base.h"
 #include "train/tasks/hf_defaults.h"
 
@@ -51,23 +52,24 @@ std::string augmentation(int64_t height, int64_t width) {
       height, width);
 }
 
-std::string normalization_for(const Field& pixels, const onnx_import::OnnxGraph& graph,
-                              bool is_keras) {
-  if (onnx_import::rescales_levels(graph)) {
-    return fmt::format(
-        "    - {{name: normalize, mean: 0, std: {}}}  # The model takes levels of 0 to 255.\n",
-        1.0F / 255);
-  }
-  if (onnx_import::begins_by_normalizing(graph))
-    return "    - to_tensor  # The model normalises 0 to 1 itself.\n";
-  const std::string caution = "    # It must be what the model was trained with.\n";
-  if (pixels.type.shape.back() != 3) {
-    return caution + "    - to_tensor  # From 0 to 1. Add 'normalize' if the model had that.\n";
-  }
-  return caution + (is_keras ? "    - {name: normalize, mean: 0.5, std: 0.5}  # From -1 to 1, as "
-                               "most Keras models take.\n"
-                             : "    - {name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, "
-                               "0.224, 0.225]}  # ImageNet's.\n");
+constexpr const char* kUnitRange = "to_tensor";
+constexpr const char* kLevels = "{name: normalize, mean: 0, std: 0.003921569}";
+constexpr const char* kSignedRange = "{name: normalize, mean: 0.5, std: 0.5}";
+constexpr const char* kImageNet =
+    "{name: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}";
+
+/// The likeliest comes first.
+std::vector<std::string> usual_normalizations(const Field& pixels, bool is_keras) {
+  if (pixels.type.rank() < 3 || pixels.type.shape.back() != 3)
+    return {kUnitRange, kSignedRange, kStandardize, kLevels};
+  if (is_keras) return {kSignedRange, kUnitRange, kImageNet, kStandardize, kLevels};
+  return {kImageNet, kUnitRange, kSignedRange, kStandardize, kLevels};
+}
+
+/// An array is taken for pixels only where `to_tensor` is listed.
+std::string normalizing(const std::string& step, bool is_array, const char* comment) {
+  return fmt::format("{}    - {}  # {}\n",
+                     is_array && step != kUnitRange ? "    - to_tensor\n" : "", step, comment);
 }
 
 }  // namespace
@@ -77,30 +79,54 @@ bool are_small_images(const Field& input) {
   return input.is_pixels && shape[0] > 0 && std::max(shape[0], shape[1]) <= kSmallSide;
 }
 
-std::string transforms_for_own_model(const Field& pixels, bool is_array) {
+std::string transforms_for_own_model(const Images& images) {
   constexpr int64_t kUsualSide = 128;
+  const Field& pixels = images.data->fields().front();
   const Shape& shape = pixels.type.shape;
   const std::string framing = are_small_images(pixels) ? resizing(shape[0], shape[1])
                                                        : augmentation(kUsualSide, kUsualSide);
-  return framing + (is_array ? "    - to_tensor\n" : "") + "    - standardize\n";
+  return framing + (images.are_arrays ? "    - to_tensor\n" : "") + "    - standardize\n";
 }
 
-std::string transforms_for_file(const Field& pixels, const onnx_import::OnnxGraph& graph,
+std::string transforms_for_file(const Images& images, const onnx_import::OnnxModel& model,
                                 const std::filesystem::path& file) {
+  using onnx_import::InputScale;
   constexpr int64_t kUsualSide = 224;
-  const onnx_import::Port& input = graph.inputs.at(0);
+  const onnx_import::Port& input = model.graph.inputs.at(0);
   const bool is_last = has_channels_last(input);
-  const int64_t height = size_or(input, is_last ? 1 : 2, kUsualSide);
-  const int64_t width = size_or(input, is_last ? 2 : 3, kUsualSide);
+  const Field& pixels = images.data->fields().front();
+  const auto side = [&](size_t axis) {
+    const int64_t own = pixels.type.shape[axis];
+    return size_or(input, axis + (is_last ? 1 : 2), images.are_arrays ? own : kUsualSide);
+  };
+  const InputScale scale = input_scale_of(model);
   std::vector<Setting> steps = steps_of_processor(companion_of(file, "preprocessor_config.json"));
-  const bool scales_itself =
-      onnx_import::rescales_levels(graph) || onnx_import::begins_by_normalizing(graph);
-  if (scales_itself) std::erase_if(steps, normalizes);
-  std::string text = !steps.empty()                          ? lines_of_steps(Setting::list(steps))
-                     : std::max(height, width) <= kSmallSide ? resizing(height, width)
-                                                             : augmentation(height, width);
-  if (steps.empty() || scales_itself) text += normalization_for(pixels, graph, is_last);
-  return text + (is_last ? "    - channels_last\n" : "");
+  const bool is_processed = !steps.empty();
+  std::string stated = kUnitRange;
+  if (const auto step = std::ranges::find_if(steps, normalizes); step != steps.end())
+    stated = to_yaml_line(*step);
+  std::erase_if(steps, normalizes);
+  const std::string framing = is_processed ? lines_of_steps(Setting::list(steps))
+                              : std::max(side(0), side(1)) <= kSmallSide
+                                  ? resizing(side(0), side(1))
+                                  : augmentation(side(0), side(1));
+  const auto lines_with = [&](const std::string& step, const char* comment) {
+    return framing + normalizing(step, images.are_arrays, comment) +
+           (is_last ? "    - channels_last\n" : "");
+  };
+  if (scale == InputScale::levels) return lines_with(kLevels, "The model takes 0 to 255.");
+  if (scale == InputScale::unit) return lines_with(kUnitRange, "The model normalises 0 to 1.");
+  if (is_processed) return lines_with(stated, "As preprocessor_config.json says.");
+
+  const std::vector<std::string> usual = usual_normalizations(pixels, is_last);
+  std::vector<Setting> lists;
+  lists.reserve(usual.size());
+  for (const std::string& step : usual) lists.push_back(parse_yaml(lines_with(step, ""), {}));
+  const std::optional<size_t> best =
+      images.have_models_classes ? best_transforms(model, file, images.data, lists) : std::nullopt;
+  return lines_with(usual[best.value_or(0)],
+                    best ? "The model does best with this, of the usual ones."
+                         : "A guess. It must be what the model was trained with.");
 }
 
 std::string transforms_as_recorded(const Preparation& record) {

@@ -19,7 +19,6 @@
 #include "launch/init/table_starter.h"
 #include "launch/init/target_survey.h"
 #include "train/tasks/hf_base.h"
-#include "train/tasks/hf_defaults.h"
 
 namespace tutti {
 namespace {
@@ -33,6 +32,7 @@ class StarterWriter {
   StarterWriter(const Starter& starter, const fs::path& folder)
       : starter_(starter), folder_(folder) {
     if (!starter.onnx.empty()) read_model();
+    if (!starter.hf.is_null()) last_ = last_layer_of_hf(starter.hf);
     if (starter.data.empty()) return;
     sources_ = survey_data(starter.data, folder, !starter.target.empty());
     complete(sources_.train);
@@ -45,30 +45,14 @@ class StarterWriter {
     if (data_->fields().back().class_names.size() == 1)
       throw InputError(fmt::format("{} has only one class, so there is nothing to learn",
                                    starter.data.string()));
-    if (format() == "npy") {
-      require_class_numbers(*data_, starter.data, graph_ ? outputs_of(*graph_) : 0);
-      // A tagger's labels may be 0 and 1 too.
-      if (!graph_ || size_or(graph_->outputs.at(0), 2, 1) == 1) flags_ = flags_in(*data_);
-    }
-    if (is_table() && has_signs(*data_)) {
-      add_columns(sources_.train, "categorical", {starter.target});
-      open();
-    }
-    if (is_table() && counts_from_one()) {
-      throw InputError(
-          "the labels count from 1, and the model's outputs from 0; subtract 1 from them, so that "
-          "its last layer can stay");
-    }
-    // A last layer that is kept has its own units.
-    if (is_table() && is_quantity(*data_) && !has_recorded_numbers() &&
-        (!graph_ || outputs_of(*graph_) != 1 || (record_ && !record_->target_scale.means.empty())))
-      suggest("standardize_target", true);
+    is_rating_ = regresses_on_whole_numbers();
+    if (format() == "npy") settle_array_targets();
+    if (is_table()) settle_table_targets();
     if (is_segmentation() && labels_in(*data_) == std::set{int64_t{0}, white_of(*data_)})
       suggest("mask_threshold", UINT8_MAX / 2);
     if (graph_ && is_segmentation()) require_outputs_for_masks();
-    if (graph_ && !record_ && knows_classes())
-      data_ = with_known_order(data_, classes_beside(starter.onnx));
-    shares_ = class_shares(*data_);
+    if (graph_ && !record_ && knows_classes()) data_ = with_known_order(data_, last_.classes);
+    if (!is_regression()) shares_ = class_shares(*data_);
   }
 
   const std::vector<std::string>& left_out() const { return sources_.left_out; }
@@ -80,19 +64,54 @@ class StarterWriter {
 
  private:
   void read_model() {
-    onnx_import::OnnxModel model = onnx_import::read_model(starter_.onnx);
-    graph_ = std::move(model.graph);
-    if (model.metadata.contains(kPreparationKey))
-      record_ = parse_preparation(model.metadata[kPreparationKey], starter_.onnx.string());
+    model_ = onnx_import::read_model(starter_.onnx);
+    graph_ = &model_.graph;
+    last_ = last_layer_of(*graph_, starter_.onnx);
+    if (!model_.metadata.contains(kPreparationKey)) return;
+    record_ = parse_preparation(model_.metadata[kPreparationKey], starter_.onnx.string());
+    last_.classes = record_->class_names;
   }
 
-  /// The names of its outputs' classes, if the model has any.
-  std::vector<std::string> known_classes() const {
-    if (record_) return record_->class_names;
-    if (graph_) return classes_beside(starter_.onnx);
-    const Setting config =
-        with_hf_defaults(Setting::map({{"model", Setting::map({{"hf", starter_.hf}})}}));
-    return classes_beside(config["model"]["hf"].path() / "config.json");
+  void settle_array_targets() {
+    if (is_rating_) return;
+    require_class_numbers(*data_, starter_.data, last_.outputs);
+    // A tagger's labels may be 0 and 1 too.
+    if (!graph_ || size_or(graph_->outputs.at(0), 2, 1) == 1) flags_ = flags_in(*data_);
+    if (flags_ == Flags::independent && outputs_for(*data_) == 1 && last_.outputs == 2) {
+      throw InputError(
+          "the model has two outputs, and the labels are 0 and 1 as floats; save them as "
+          "integers, so that its last layer can stay");
+    }
+  }
+
+  void settle_table_targets() {
+    if (has_signs(*data_) && !is_rating_) {
+      add_columns(sources_.train, "categorical", {starter_.target});
+      open();
+    }
+    if (counts_from_one()) {
+      throw InputError(
+          "the labels count from 1, and the model's outputs from 0; subtract 1 from them, so that "
+          "its last layer can stay");
+    }
+    // A last layer that is kept has its own units.
+    const bool is_standard = record_ && !record_->target_scale.means.empty();
+    if (is_quantity(*data_) ? !has_recorded_numbers() && (last_.outputs != 1 || is_standard)
+                            : is_standard && is_rating_)
+      suggest("standardize_target", true);
+  }
+
+  /// Whether the model gives one number of any size, and the target has more than two values, such
+  /// as ratings.
+  bool regresses_on_whole_numbers() const {
+    const Field& target = data_->fields().back();
+    if (last_.outputs != 1 || last_.is_squashed || last_.classes.size() > 1 ||
+        (record_ && !record_->some_labels.empty()) || !target.class_names.empty() ||
+        target.type.count() != 1 || target.is_mask || data_->label_text(0))
+      return false;
+    std::set<int64_t> labels = labels_in(*data_);
+    labels.erase(kIgnoredLabel);
+    return labels.size() > 2;
   }
 
   /// Whether tutti trained the model on class numbers, and the labels are among its outputs.
@@ -101,19 +120,17 @@ class StarterWriter {
     if (!record_ || record_->some_labels.empty() || !target.class_names.empty() ||
         !is_integer(target.type.dtype))
       return false;
-    return outputs_for(*data_) <= outputs_of(*graph_);
+    return outputs_for(*data_) <= last_.outputs;
   }
 
   /// Whether the model has an output for each of the data's classes, if for others too.
   bool knows_classes() const {
-    const std::vector<std::string> known = known_classes();
-    const std::vector<std::string> own = class_names(data_->fields());
-    const std::vector<std::string> order = in_known_order(known, own);
-    if (!graph_)
-      return own.empty() ? shares_ && std::ssize(known) == outputs_for(*data_)
-                         : order.size() == own.size();
-    return has_recorded_numbers() ||
-           (std::ssize(order) == outputs_of(*graph_) && (!record_ || order == known));
+    const std::vector<std::string> order =
+        in_known_order(last_.classes, class_names(data_->fields()));
+    // Another's Hugging Face classifier takes only data that has all of its classes.
+    if (!graph_ && order.size() != class_names(data_->fields()).size()) return false;
+    return has_recorded_numbers() || (!order.empty() && std::ssize(order) == last_.outputs &&
+                                      (!record_ || order == last_.classes));
   }
 
   void open() {
@@ -129,14 +146,15 @@ class StarterWriter {
           fmt::format("{}\n('--set KEY=VALUE' gives init such a key)", fmt::join(doubts, "\n")));
     }
     const auto& [dtype, shape] = input().type;
-    const bool takes_pixels = !graph_ || (record_ && !record_->image_shape.empty());
+    const bool takes_pixels =
+        !graph_ || (record_ ? !record_->image_shape.empty() : takes_images_of_floats(*graph_));
     const bool is_image = shape.size() == 2 || (shape.size() == 3 && shape[2] <= 4);
     if (format() == "npy" && takes_pixels && dtype == DType::uint8 && is_image)
       data_ = as_pixels(data_);
   }
 
   void require_outputs_for_masks() const {
-    const int64_t own = outputs_of(*graph_);
+    const int64_t own = last_.outputs;
     if (own == 0 || own >= outputs_for(*data_) || (has_one_score() && !ignores_white(*data_)))
       return;
     throw InputError(
@@ -225,22 +243,22 @@ class StarterWriter {
   bool is_text() const { return format() == "text"; }
   bool is_segmentation() const { return data_ && data_->fields().back().is_mask; }
   bool is_regression() const {
-    return data_ && is_floating(data_->fields().back().type.dtype) && !is_multi_label() &&
-           flags_ == Flags::none;
+    if (!data_ || is_multi_label() || flags_ != Flags::none) return false;
+    return is_floating(data_->fields().back().type.dtype) || is_rating_;
   }
 
   /// Whether the model tells the data's two classes apart by one output.
   bool has_one_score() const {
-    return graph_ && data_ && !is_text() && !is_regression() && !is_multi_label() &&
-           outputs_of(*graph_) == 1 && outputs_for(*data_) == 2;
+    return data_ && !is_text() && !is_regression() && !is_multi_label() && last_.outputs == 1 &&
+           outputs_for(*data_) == 2;
   }
 
-  bool is_pretrained() const { return graph_ || !starter_.hf.is_null(); }
+  bool is_pretrained() const { return graph_ != nullptr || !starter_.hf.is_null(); }
 
   std::string own_model() const {
     if (!starter_.hf.is_null()) {
       return fmt::format("model:\n  hf: {}\n", to_yaml_line(starter_.hf)) +
-             (is_text() || knows_classes()
+             (!needs_new_head()
                   ? ""
                   : fmt::format("  head: {{outputs: {}}}  # A new last layer. Remove it to keep a "
                                 "classifier's own.\n",
@@ -256,18 +274,20 @@ class StarterWriter {
   }
 
   bool needs_new_head() const {
-    if (!data_ || is_text() || is_segmentation() || has_one_score() || knows_classes())
+    if (!data_ || is_text() || is_segmentation() || has_one_score() || is_rating_ ||
+        knows_classes())
       return false;
-    return outputs_for(*data_) != outputs_of(*graph_) ||
-           are_other_classes(known_classes(), class_names(data_->fields()));
+    return outputs_for(*data_) != last_.outputs ||
+           are_other_classes(last_.classes, class_names(data_->fields()));
   }
 
   /// Whether the labels count from 1, and the model has no output for a 0.
   bool counts_from_one() const {
-    if (!graph_ || record_ || !class_names(data_->fields()).empty() || is_quantity(*data_))
+    if (last_.outputs == 0 || record_ || is_rating_ || !class_names(data_->fields()).empty() ||
+        is_quantity(*data_))
       return false;
     const std::set<int64_t> labels = labels_in(*data_);
-    return !labels.contains(0) && std::ssize(labels) == std::max<int64_t>(outputs_of(*graph_), 2);
+    return !labels.contains(0) && std::ssize(labels) == std::max<int64_t>(last_.outputs, 2);
   }
 
   std::string imported_model() const {
@@ -276,7 +296,7 @@ class StarterWriter {
     const bool is_new = needs_new_head();
     text += fmt::format(
         "  {}head: {{from: {}, outputs: {}}}  # A new last layer, for classes of your own.\n",
-        is_new ? "" : "# ", to_yaml_line(features_of(*graph_)), is_new ? outputs_for(*data_) : 10);
+        is_new ? "" : "# ", to_yaml_line(last_.input), is_new ? outputs_for(*data_) : 10);
     return text +
            "  # freeze: [PATTERN]  # Weights to keep as they are. 'tutti check MODEL.onnx' lists "
            "their names.\n";
@@ -364,8 +384,11 @@ class StarterWriter {
     if (record_) {
       lines = transforms_as_recorded(*record_);
     } else if (input().is_pixels) {
-      lines = graph_ ? transforms_for_file(input(), *graph_, starter_.onnx)
-                     : transforms_for_own_model(input(), format() == "npy");
+      const Images images{.data = data_,
+                          .are_arrays = format() == "npy",
+                          .have_models_classes = shares_ && !needs_new_head()};
+      lines = graph_ ? transforms_for_file(images, model_, starter_.onnx)
+                     : transforms_for_own_model(images);
     } else if (has_features && !graph_) {
       return "  transforms: [standardize]\n";
     }
@@ -381,8 +404,9 @@ class StarterWriter {
                          ignores_white(*data_) ? fmt::format(", ignore_index: {}", white) : "");
     }
     if (!is_table())
-      return is_regression() ? "mse  # If the targets are classes, save them as integers."
-                             : "cross_entropy";
+      return is_rating_        ? "mse  # Since the model has one output."
+             : is_regression() ? "mse  # If the targets are classes, save them as integers."
+                               : "cross_entropy";
     return is_regression()
                ? "mse  # If the target is a class, run init with --set categorical=COLUMN."
                : "cross_entropy  # If the target is a quantity, run init with --set "
@@ -414,9 +438,12 @@ class StarterWriter {
 
   const Starter& starter_;
   const fs::path& folder_;
-  std::optional<OnnxGraph> graph_;
+  onnx_import::OnnxModel model_;
+  const OnnxGraph* graph_ = nullptr;  ///< Its graph, if there is such a model.
+  LastLayer last_;
   std::optional<Preparation> record_;  ///< If tutti trained that model.
   Flags flags_ = Flags::none;
+  bool is_rating_ = false;
   DataSources sources_;
   std::string comments_;  ///< On a table's columns.
   std::optional<ClassShares> shares_;

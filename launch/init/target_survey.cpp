@@ -51,7 +51,7 @@ void require_class_numbers(const Dataset& data, const std::filesystem::path& pat
   const TensorType& type = data.fields().back().type;
   if (!is_integer(type.dtype) || type.count() != 1) return;
   std::set<int64_t> labels = labels_in(data);
-  labels.erase(-100);  // The loss's `ignore_index`.
+  labels.erase(kIgnoredLabel);
   if (labels.empty()) return;
   const bool are_dense = *labels.begin() <= 1 && *labels.rbegin() < 2 * std::ssize(labels);
   if (*labels.begin() >= 0 && (are_dense || *labels.rbegin() < known_classes)) return;

@@ -9,6 +9,9 @@
 
 namespace tutti {
 
+/// The default of a loss's `ignore_index`.
+inline constexpr int64_t kIgnoredLabel = -100;
+
 /// The greatest level of a mask: 255, or 65535 if it is of 16 bits and has that.
 int64_t white_of(const Dataset& data);
 /// Whether white marks pixels without a label, as in Pascal VOC. Among shades that are spread out

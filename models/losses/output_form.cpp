@@ -336,6 +336,17 @@ OutputForm form_of(const Graph& graph, Tail tail, Value output, const Tensors& e
   return form;
 }
 
+/// Empty if the model refuses such inputs.
+Graph graph_to_probe(Module& model, TensorTypes types) {
+  for (TensorType& type : types) type.shape.insert(type.shape.begin(), kProbedSamples);
+  try {
+    const RandomKey key(0);
+    return trace([&](const Tensors& x) { return model.call(x); }, types);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 }  // namespace
 
 std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample,
@@ -343,15 +354,7 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
   const Untraced now;
   const TrainingMode inference(false);
   const WithoutOvershoot smooth;  // An interpolation of probabilities is meant as probabilities.
-  TensorTypes types = sample;
-  for (TensorType& type : types) type.shape.insert(type.shape.begin(), kProbedSamples);
-  Graph graph;
-  try {
-    const RandomKey key(0);
-    graph = trace([&](const Tensors& x) { return model.call(x); }, types);
-  } catch (const Error&) {
-    return {};
-  }
+  const Graph graph = graph_to_probe(model, sample);
   std::vector<OutputForm> forms;
   for (const Value output : graph.outputs) {
     const Tail tail = tail_of(graph, output);
@@ -370,6 +373,28 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
     forms.back().features = features_of(graph, output);
   }
   return forms;
+}
+
+std::optional<OutputRange> find_output_range(Module& model, const TensorTypes& sample,
+                                             size_t index) {
+  const Untraced now;
+  const TrainingMode inference(false);
+  const Graph graph = graph_to_probe(model, sample);
+  if (index >= graph.outputs.size()) return std::nullopt;
+  const Value output = graph.outputs[index];
+  const auto extremes = [](const Tensor& y) {
+    const Tensor numbers = where(equal(y, y), y, 0);
+    return stack({min(numbers), max(numbers)});
+  };
+  try {
+    const auto runs = probe_tail(graph, tail_of(graph, output), output, {}, extremes);
+    return OutputRange{std::ranges::min(runs)[0],
+                       std::ranges::max(runs, {}, [](const auto& run) { return run[1]; })[1]};
+  } catch (const OutOfMemoryError&) {
+    throw;
+  } catch (const Error&) {
+    return std::nullopt;  // Its tail takes a random number for an index.
+  }
 }
 
 Setting record_of(const std::vector<OutputForm>& forms, const std::vector<std::string>& names) {

@@ -16,6 +16,15 @@ namespace tutti {
 std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& sample,
                                           const Tensors& examples = {});
 
+struct OutputRange {
+  double least = 0;
+  double greatest = 0;
+};
+/// How far an output can go, whatever the last weights are. One without a bound goes into the
+/// thousands. Nothing if that cannot be told.
+std::optional<OutputRange> find_output_range(Module& model, const TensorTypes& sample,
+                                             size_t index);
+
 /// What to keep of the forms, for use without the training set. Null unless one `depends_on_data`.
 Setting record_of(const std::vector<OutputForm>& forms, const std::vector<std::string>& names);
 /// The forms as a record has them, if there is one. The model may have lost outputs since.

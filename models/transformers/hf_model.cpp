@@ -26,15 +26,6 @@ const std::map<std::string, Architecture>& architectures() {
   return known;
 }
 
-std::optional<Classifier> own_classifier(HfConfig& config) {
-  const std::vector<Setting>& classes = config.get("architectures").items();
-  const Setting& labels = config.get("id2label");
-  const int64_t outputs =
-      config.size("num_labels", labels.is_null() ? 2 : std::ssize(labels.items()));
-  if (classes.empty() || !classes[0].text().ends_with("Classification")) return std::nullopt;
-  return Classifier{outputs, classes[0].text().ends_with("ForTokenClassification")};
-}
-
 /// The keys that any config may have: of storage, of generation, and of transformers' own outputs.
 void ignore_usual_keys(HfConfig& config) {
   config.ignore({"dtype",
@@ -102,6 +93,15 @@ Variables HfModel::fresh_state() const {
                            variable.name().starts_with(names_.body + ".pooler."));
   });
   return fresh;
+}
+
+std::optional<Classifier> own_classifier(HfConfig& config) {
+  const std::vector<Setting>& classes = config.get("architectures").items();
+  const Setting& labels = config.get("id2label");
+  const int64_t outputs =
+      config.size("num_labels", labels.is_null() ? 2 : std::ssize(labels.items()));
+  if (classes.empty() || !classes[0].text().ends_with("Classification")) return std::nullopt;
+  return Classifier{outputs, classes[0].text().ends_with("ForTokenClassification")};
 }
 
 std::unique_ptr<HfModel> build_hf_model(const Setting& keys, std::optional<Classifier> classifier,

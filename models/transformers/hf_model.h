@@ -67,7 +67,10 @@ class HfModel : public Module {
   std::shared_ptr<const ModelSource> source_;
 };
 
-/// Without a `classifier`, the model has the head that the config's `architectures` names.
+/// The one that a config's `architectures` names, if any.
+std::optional<Classifier> own_classifier(HfConfig& config);
+
+/// Without a `classifier`, the model has its own head.
 std::unique_ptr<HfModel> build_hf_model(const Setting& keys, std::optional<Classifier> classifier,
                                         const TensorTypes& samples);
 

@@ -2,8 +2,16 @@
 
 import numpy as np
 import onnx
+import yaml
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
+
+
+def start(job, *words, settings=()):
+    """Trains what `init` writes. Returns that, and the run's summary."""
+    job.tutti("init", *words, "-o", "first.yaml")
+    job.tutti("train", "first.yaml", "output=run", *settings)
+    return yaml.safe_load((job.folder / "first.yaml").read_text()), job.run().summary()
 
 
 def save_photos(folder, sides=(12, 12)):

@@ -7,17 +7,11 @@ import onnx
 import pandas as pd
 import pytest
 import yaml
-from first_files import save_classifier, save_photos
+from first_files import save_classifier, save_photos, start
 from hf_jobs import use_model
 from onnx_models import make
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
-
-
-def start(job, *words, settings=()):
-    job.tutti("init", *words, "-o", "first.yaml")
-    job.tutti("train", "first.yaml", "output=run", *settings)
-    return yaml.safe_load((job.folder / "first.yaml").read_text()), job.run().summary()
 
 
 def test_folders_for_training_and_validation(job):
@@ -26,44 +20,6 @@ def test_folders_for_training_and_validation(job):
     config, summary = start(job, "my #1 ${set}")
     assert config["model"] == {"name": "cnn", "outputs": 2}
     assert (summary["eval"]["count"], summary["eval"]["accuracy"]) == (40, 1)
-
-
-def test_photos_and_a_pretrained_model_get_a_new_head(job):
-    save_photos(job.folder / "photos", sides=(30, 45))
-    save_classifier(job.folder / "net.onnx")
-    config, _ = start(job, "photos", "net.onnx", settings=["optimizer.lr=0.03"])
-    assert config["model"]["head"] == {"from": "/features: 1", "outputs": 2}
-    lines = job.tutti("predict", "run/model.onnx", "photos/dog").stdout.splitlines()
-    assert [json.loads(line)["label"] for line in lines] == ["dog"] * 20
-
-
-@pytest.mark.parametrize(
-    ("end", "classes", "head"),
-    [("Sigmoid(z)", 2, None), ("Sigmoid(z)", 3, "h"), ("Squeeze(z, axis)", 3, "h")],
-)
-def test_a_new_head_replaces_the_last_layer_unless_one_score_will_do(job, end, classes, head):
-    x = np.linspace(-1, 1, 120)
-    labels = np.array(["a", "b", "c"])[np.arange(120) * classes // 120]
-    pd.DataFrame({"x": x, "y": labels}).to_csv(job.folder / "t.csv", index=False)
-    body = f"a = MatMul(input, w) h = Tanh(a) z = MatMul(h, v) output = {end}"
-    output = "float[N] output" if "axis" in end else "float[N,1] output"
-    model = make(body, {"w": (1, 8), "v": (8, 1), "axis": [1]}, "float[N,1] input", output)
-    onnx.save(model, job.folder / "net.onnx")
-    settings = ["optimizer.lr=0.1"]
-    config, summary = start(job, "t.csv", "net.onnx", "--target", "y", settings=settings)
-    assert config["model"].get("head", {}).get("from") == head
-    assert summary["eval"]["accuracy"] > 0.9
-
-
-def test_a_model_that_tutti_trained_keeps_its_standardisation(job):
-    frame = pd.DataFrame({"x": np.arange(40.0) % 7, "y": pd.Categorical([10, 20] * 20)})
-    frame.to_parquet(job.folder / "t.parquet")
-    config, _ = start(job, "t.parquet", "--target", "y")
-    assert config["loss"] == "cross_entropy"
-    job.tutti("init", "t.parquet", "run/model.onnx", "--target", "y", "-o", "then.yaml")
-    job.tutti("check", "then.yaml")
-    then = yaml.safe_load((job.folder / "then.yaml").read_text())
-    assert then["data"]["transforms"] == ["standardize"]
 
 
 @pytest.mark.parametrize(
@@ -101,99 +57,6 @@ def test_arrays_of_zeros_and_ones_are_classes(job, columns, kind, loss):
     config, summary = start(job, "d")
     assert config["loss"] == loss
     assert summary["eval"]["loss"] < 0.3
-
-
-@pytest.mark.parametrize(("tokens", "tokenizer"), [(256, None), (300, "tokenizer.json")])
-def test_text_goes_through_a_language_models_tokenizer(job, tokens, tokenizer):
-    (job.folder / "a.txt").write_text("a b " * 200)
-    words = Tokenizer(models.WordLevel({"a": 0, "b": 1}, "a"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    words.save(str(job.folder / "tokenizer.json"))
-    ports = "int64[N,16] input", f"float[N,16,{tokens}] output"
-    model = make("output = Gather(w, input)", {"w": (tokens, tokens)}, *ports)
-    onnx.save(model, job.folder / "net.onnx")
-    source = yaml.safe_load(job.tutti("init", "a.txt", "net.onnx").stdout)["data"]["train"]
-    assert (source.get("tokenizer"), source["sequence_length"]) == (tokenizer, 16)
-
-
-@pytest.mark.parametrize(
-    ("first", "processor", "last"),
-    [
-        ("Identity(input)", None, "normalize"),
-        ("Sub(input, half)", None, "to_tensor"),
-        ("Identity(input)", {"size": 8, "image_mean": [0.25] * 3, "image_std": [1] * 3}, 0.25),
-    ],
-)
-def test_images_are_normalised_once_and_as_the_model_says(job, first, processor, last):
-    body = f"s = {first} c = Conv(s, w) p = GlobalAveragePool(c) output = Flatten(p)"
-    weights = {"w": (2, 3, 3, 3), "half": np.float32(0.5)}
-    model = make(body, weights, "float[N,3,8,8] input", "float[N,2] output")
-    onnx.save(model, job.folder / "net.onnx")
-    if processor:
-        (job.folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    save_photos(job.folder / "photos")
-    config, _ = start(job, "photos", "net.onnx", settings=["train.steps=1"])
-    step = config["data"]["transforms"][-1]
-    assert last == (
-        step if isinstance(step, str) else step["mean"][0] if processor else step["name"]
-    )
-
-
-def test_its_own_model_keeps_its_framing(job):
-    save_photos(job.folder / "photos")
-    start(job, "photos", settings=["train.steps=1"])
-    then = yaml.safe_load(job.tutti("init", "photos", "run/model.onnx").stdout)
-    resize, standardize = then["data"]["transforms"]
-    assert (resize["name"], standardize) == ("resize", "standardize")
-
-
-@pytest.mark.parametrize(
-    ("labels", "known", "has_head"),
-    [([0, 1, 2], None, False), (list("cab"), "abc", False), (list("abd"), "abc", True)],
-)
-def test_a_last_layer_stays_for_its_own_classes_alone(job, labels, known, has_head):
-    table = pd.DataFrame({"x": np.linspace(0, 1, 30), "y": labels * 10})
-    table.to_csv(job.folder / "t.csv", index=False)
-    model = make("output = MatMul(input, w)", {"w": (1, 3)}, "float[N,1] input")
-    onnx.save(model, job.folder / "net.onnx")
-    if known:
-        (job.folder / "config.json").write_text(json.dumps({"id2label": dict(enumerate(known))}))
-    config, _ = start(job, "t.csv", "net.onnx", "--target", "y", settings=["train.steps=1"])
-    assert ("head" in config["model"]) == has_head
-    if has_head:
-        refusal = job.tutti("check", "first.yaml", "model.head=null", status=2).stderr
-        assert "spell them alike" in refusal
-    elif not known:
-        table.assign(y=table.y + 1).to_csv(job.folder / "t.csv", index=False)
-        refusal = job.tutti("init", "t.csv", "net.onnx", "--target", "y", status=2).stderr
-        assert "count from 1" in refusal
-
-
-def test_a_hugging_face_classifier_keeps_the_layer_for_its_classes(job):
-    use_model(job, "bert")
-    job.config["model"]["head"] = {"outputs": 2}
-    (job.folder / "t.csv").write_text("t,y\n" + "a b,up\nc d,down\n" * 10)
-    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "text": "t", "target": "y"}
-    job.train("train.steps=1")
-    (job.folder / "run/model/tutti_preparation.json").unlink()  # As if transformers had saved it.
-    for labels in ("up", "down"), ("UP", "Down"), (1, 0):
-        (job.folder / "new.csv").write_text("t,y\n" + "b a,{}\nc d,{}\n".format(*labels) * 10)
-        words = "new.csv", "run/model", "--text", "t", "--target", "y", "-o", f"{labels[1]}.yaml"
-        job.tutti("init", *words)
-        assert yaml.safe_load((job.folder / words[-1]).read_text())["model"] == {"hf": "run/model"}
-        job.tutti("check", words[-1])
-
-
-def test_its_own_classifier_stays_one_where_class_numbers_are_missing(job):
-    table = pd.DataFrame({"x": np.linspace(0, 1, 40), "y": [0, 1, 2, 3] * 10})
-    table.to_csv(job.folder / "t.csv", index=False)
-    start(job, "t.csv", "--target", "y", settings=["train.steps=1"])
-    for absent in 1, 3:
-        table[table.y != absent].to_csv(job.folder / "new.csv", index=False)
-        then = yaml.safe_load(
-            job.tutti("init", "new.csv", "run/model.onnx", "--target", "y").stdout
-        )
-        assert (then["loss"], "head" in then["model"]) == ("cross_entropy", False)
 
 
 def test_sets_within_the_classes_are_not_joined(job):
@@ -242,14 +105,6 @@ def test_a_preview_does_not_replace_a_training_image(job):
     photo = photo.rename(photo.with_suffix(".png"))
     refusal = job.tutti("check", "first.yaml", "--preview", photo, status=2).stderr
     assert "part of the training set" in refusal
-
-
-def test_a_model_alone_names_the_arrays_that_it_needs(job):
-    save_classifier(job.folder / "net.onnx")
-    inputs, labels = job.samples(40, (3, 16, 16))
-    np.save(job.folder / "x.npy", inputs)
-    np.save(job.folder / "y.npy", labels)
-    assert start(job, "net.onnx")[1]["eval"]["count"] == 4
 
 
 @pytest.mark.parametrize(("target", "metric"), [("kind", "accuracy"), ("price", "rmse")])

@@ -51,14 +51,19 @@ def test_a_date_off_the_training_grid_stays_small(tmp_path, start, period):
     assert abs(inputs).max() < 2
 
 
-@pytest.mark.parametrize("end", ["Sigmoid", "Relu", "Softplus", "Exp"])
-def test_a_positive_output_cannot_give_standardised_targets(job, end):
+@pytest.mark.parametrize(
+    "end", ["Sigmoid(z)", "Relu(z)", "Exp(z)", "Tanh(z)", "Clip(z, one)", "Add(s, one)"]
+)
+def test_a_bounded_output_cannot_give_standardised_targets(job, end):
     pd.DataFrame({"x": np.arange(16.0), "y": np.arange(16) / 20}).to_csv(
         job.folder / "t.csv", index=False
     )
-    body = f"z = MatMul(input, w) output = {end}(z)"
-    use(job, make(body, {"w": (1, 1)}, "float[N,1] input", "float[N,1] output"))
+    body = f"z = MatMul(input, w) s = Softplus(z) output = {end}"
+    use(
+        job,
+        make(body, {"w": (1, 1), "one": np.float32(1)}, "float[N,1] input", "float[N,1] output"),
+    )
     job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "y"}
     job.config["loss"] = "mse"
-    assert "never negative" in job.train("data.train.standardize_target=true", status=2).log
+    assert "never below" in job.train("data.train.standardize_target=true", status=2).log
     assert "standardize" not in job.tutti("init", "t.csv", "net.onnx", "--target", "y").stdout

@@ -1,7 +1,6 @@
 #include "train/probes/probes.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -163,17 +162,6 @@ Graph trace_on(Module& model, const Tensors& fields, const std::vector<size_t>& 
       types);
 }
 
-bool ends_in_positive_op(const ProbedOutput& output, const Pipeline& data) {
-  const Tensors fields = load_samples(data, 2);
-  if (fields.empty()) return false;
-  const Graph graph = trace_on(output.model, fields, output.inputs);
-  const auto* last =
-      op_cast<op::Map>(graph.producer(graph.viewed(graph.outputs.at(output.index))).op);
-  using enum ScalarOp;
-  return last != nullptr &&
-         std::ranges::count(std::array{relu, softplus, exp, abs}, last->scalar) > 0;
-}
-
 Tensors load_examples(const Pipeline& data, const std::vector<size_t>& fields) {
   constexpr int64_t kMostBytes = int64_t{1} << 26;
   int64_t bytes = 1;
@@ -247,7 +235,7 @@ void require_one_rescaling(const Module& model, const Pipeline& data, const Sett
   };
   if (std::ranges::any_of(data.steps().items(), states_scale)) return;
   blamed.reject(
-      "the model divides its input by about 255 or subtracts a mean of such levels, and would be "
+      "the model scales levels of 0 to 255 down or subtracts their mean, and would be "
       "given pixels that are scaled down already; normalise them with {name: normalize, mean: 0, "
       "std: 0.00392157} for levels of 0 to 255, or with a std of 1 to keep 0 to 1");
 }

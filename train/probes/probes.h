@@ -53,9 +53,6 @@ Tensor probe_once(const ProbedOutput& output, const Tensors& fields, const Faint
 
 Graph trace_on(Module& model, const Tensors& fields, const std::vector<size_t>& inputs);
 
-/// Whether its last step, such as a ReLU or a softplus, gives nothing negative.
-bool ends_in_positive_op(const ProbedOutput& output, const Pipeline& data);
-
 /// Whether the model predicts each token from those up to it alone, and yet the targets are those
 /// very tokens, or else `ignored`. That is how Hugging Face's language models take their labels.
 bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int64_t ignored);

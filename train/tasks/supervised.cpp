@@ -234,19 +234,24 @@ void Supervised::refuse_regression_on_classes() const {
   });
 }
 
+void Supervised::require_unbounded_output() const {
+  constexpr double kDeviations = 2;
+  const size_t output = outputs_read(loss_settings_, model().output_names()).front();
+  const auto range = find_output_range(model(), Supervised::product().inputs, output);
+  if (!range || (range->least < -kDeviations && range->greatest > kDeviations)) return;
+  const bool has_floor = range->least >= -kDeviations;
+  model_settings().reject(
+      fmt::format("its output is never {} {:.3g}, but a standardised target may be; remove "
+                  "data.train.standardize_target",
+                  has_floor ? "below" : "above", has_floor ? range->least + 0.0 : range->greatest));
+}
+
 void Supervised::require_one_meaning(const Pipeline& data) const {
   if (data.version() == 1) return;
   require_one_reading(loss_settings_, model().output_names(), output_forms_);
   refuse_regression_on_classes();
-  const size_t output = outputs_read(loss_settings_, model().output_names()).front();
-  const bool is_probability = output < output_forms_.size() &&
-                              output_forms_[output].kind == OutputForm::Kind::probabilities;
-  if (!target_scale(fields()).means.empty() && !loss_settings_["name"].is("model") &&
-      (is_probability || ends_in_positive_op({model(), input_fields_, output}, data))) {
-    model_settings().reject(
-        "its output is never negative, but a standardised target below the mean is; remove "
-        "data.train.standardize_target");
-  }
+  if (!target_scale(fields()).means.empty() && !loss_settings_["name"].is("model"))
+    require_unbounded_output();
   // A lone row of zeros is taken for the `padding_idx` only if the data shows it to be padding.
   // Arrays show nothing, and there row 0 is, as in nearly every model that has one.
   std::optional<int64_t> padding;

@@ -31,6 +31,7 @@ class Supervised : public Task {
   void settle_forms(std::vector<OutputForm>& forms, Module& module, const Pipeline& data) const;
   /// Refuses a model that the loss could read in several ways, or whose `padding_idx` is in doubt.
   void refuse_regression_on_classes() const;
+  void require_unbounded_output() const;
   void require_one_meaning(const Pipeline& data) const;
   /// What is minimised, given the model's inputs and what it made of them.
   virtual LossTerms loss_terms(const Tensors& inputs, const Prediction& prediction,

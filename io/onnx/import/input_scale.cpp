@@ -1,69 +1,86 @@
+// The steps before the first layer may crop, resize, reorder the colours or make them grey, in any
+// order. So they are not matched, but run: on an image of zeros, and on one of ones.
+
 #include "io/onnx/import/input_scale.h"
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
-#include "io/onnx/import/uses.h"
+#include "core/base/error.h"
+#include "core/graph/trace.h"
+#include "core/ops/ops.h"
+#include "core/runtime/program.h"
+#include "io/onnx/import/edits.h"
+#include "io/onnx/import/infer.h"
 
 namespace tutti::onnx_import {
 namespace {
 
-/// The first element of an initialiser or of a `Constant` node that has at most one a channel.
-std::optional<double> number_in(const OnnxGraph& graph, const UseIndex& index,
-                                const std::string& name) {
+/// Whether it computes with weights, rather than with at most one stored number for each channel.
+bool is_layer(const OnnxGraph& graph, const OnnxNode& node) {
   constexpr int64_t kMostChannels = 4;
-  const auto stored = std::ranges::find(graph.initializers, name, &Stored::name);
-  const OnnxNode* maker = index.maker_of(name);
-  Tensor value;
-  if (stored != graph.initializers.end() && stored->data().count() <= kMostChannels)
-    value = stored->tensor();
-  if (maker != nullptr && maker->is({"Constant"})) value = maker->attribute("value", Tensor());
-  if (!value.defined() || value.count() == 0 || value.count() > kMostChannels) return std::nullopt;
-  return value.values()[0];
+  int64_t stored = 0;
+  for (const Stored& tensor : graph.initializers) {
+    if (std::ranges::count(node.inputs, tensor.name) > 0) stored += tensor.data().count();
+  }
+  if (node.is({"Add", "Sub", "Mul", "Div"})) return stored > kMostChannels;
+  if (node.is({"MatMul", "Einsum"})) return stored != 3;  // With those it makes colours grey.
+  return node.type.ends_with("Normalization") ||
+         node.is({"Conv", "ConvTranspose", "Gemm", "RNN", "GRU", "LSTM"});
 }
 
-bool takes_values(const Use& use) { return !use.is({"Shape", "Size"}); }
+/// The name under which the first layer reads the first input's values. Empty if none does.
+std::string input_of_first_layer(const OnnxGraph& graph) {
+  std::set<std::string> pixels{graph.inputs.at(0).name};
+  const auto holds_pixels = [&](const std::string& name) { return pixels.contains(name); };
+  for (const OnnxNode& node : graph.nodes) {
+    const auto read = std::ranges::find_if(node.inputs, holds_pixels);
+    if (read != node.inputs.end() && is_layer(graph, node)) return *read;
+    if ((read != node.inputs.end() || std::ranges::any_of(node.captures, holds_pixels)) &&
+        !node.is({"Shape", "Size"}))
+      pixels.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return {};
+}
+
+/// What a model gives if every pixel has this value.
+Tensor response_to(const OnnxModel& model, double pixel) {
+  Tensors inputs;
+  for (const TensorType& type : probe_types(model.graph, {}, 1))
+    inputs.push_back(full(type, inputs.empty() ? pixel : 1));
+  return cast(infer(model, inputs, cpu_backend()).at(0), DType::float32);
+}
+
+InputScale scale_of_prefix(const OnnxModel& prefix) {
+  const Tensor black = response_to(prefix, 0);
+  const Tensor change = abs(response_to(prefix, 1) - black);
+  const double slope = max(change).item().real();
+  // What does not change is padding, or a channel that the model has added.
+  const double offset = max(where(change > 0, abs(black), 0)).item().real();
+  // Pixels from 0 to 1 have no deviation above 1/2, and no mean above 1.
+  constexpr double kMostSlope = 0.25;
+  constexpr double kLeastMeanLevel = 2;
+  if (slope > 0 && (slope < kMostSlope || offset > kLeastMeanLevel * slope))
+    return InputScale::levels;
+  constexpr double kRounding = 1e-2;
+  return std::abs(slope - 1) < kRounding && offset < kRounding ? InputScale::unknown
+                                                               : InputScale::unit;
+}
 
 }  // namespace
 
-bool rescales_levels(const OnnxGraph& graph) {
-  const UseIndex index(graph);
-  std::string name = graph.inputs.at(0).name;
-  for (size_t step = 0; step < graph.nodes.size(); ++step) {
-    const Uses& readers = index.readers_of(name);
-    const auto use = std::ranges::find_if(readers, takes_values);
-    if (use == readers.end()) return false;
-    if (use->is({"Mul"}) || (use->is({"Div"}) && use->input == 0)) {
-      const double factor =
-          number_in(graph, index, use->node->inputs.at(1 - use->input)).value_or(1);
-      const double divisor = use->is({"Div"}) ? factor : 1 / factor;
-      return divisor > 127 && divisor < 257;
-    }
-    if (use->is({"Add", "Sub"})) {
-      // No mean of pixels from 0 to 1 is near this.
-      constexpr double kLeastMeanLevel = 2;
-      const double mean =
-          std::abs(number_in(graph, index, use->node->inputs.at(1 - use->input)).value_or(0));
-      if (mean > kLeastMeanLevel && mean < 256) return true;
-    }
-    if (!use->is({"Transpose", "Cast", "Identity", "Resize", "Reshape", "Flatten", "Slice",
-                  "Gather", "Concat", "Pad", "Add", "Sub"}))
-      return false;
-    name = use->node->outputs.at(0);
-  }
-  return false;
-}
-
-bool begins_by_normalizing(const OnnxGraph& graph) {
-  const UseIndex index(graph);
-  for (std::string name = graph.inputs.at(0).name;;) {
-    const Uses& readers = index.readers_of(name);
-    const auto use = std::ranges::find_if(readers, takes_values);
-    if (use == readers.end()) return false;
-    if (use->is({"Add", "Sub", "Mul", "Div"}))
-      return number_in(graph, index, use->node->inputs.at(1 - use->input)).has_value();
-    if (!use->is({"Transpose", "Cast", "Identity", "Resize"})) return false;
-    name = use->node->outputs.at(0);
+InputScale input_scale_of(const OnnxModel& model) {
+  const Untraced now;
+  try {
+    const Port& input = model.graph.inputs.at(0);
+    const std::string end = input_of_first_layer(model.graph);
+    if (end.empty() || end == input.name || !is_floating(input.dtype())) return InputScale::unknown;
+    OnnxModel prefix = model;
+    cut_at(prefix.graph, end);
+    return scale_of_prefix(prefix);
+  } catch (const InputError&) {
+    return InputScale::unknown;  // The import says what is wrong, unless only this size is.
   }
 }
 

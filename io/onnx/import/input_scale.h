@@ -1,15 +1,17 @@
 #pragma once
 
-// Tells a model that takes an image's levels as they are stored from one that takes 0 to 1.
+// Finds out what range of pixels a model takes, from what it does to them before its first layer.
 
 #include "io/onnx/import/model.h"
 
 namespace tutti::onnx_import {
 
-/// Whether a graph begins by scaling levels of 0 to 255 down, as Keras's `Rescaling` does, or by
-/// subtracting their mean.
-bool rescales_levels(const OnnxGraph& graph);
-/// Whether its first step with an image's values shifts or scales each channel.
-bool begins_by_normalizing(const OnnxGraph& graph);
+enum class InputScale : uint8_t {
+  unknown,  ///< Its first layer gets the values as they are.
+  unit,     ///< It normalises 0 to 1 itself.
+  levels,   ///< It scales 0 to 255 down, as Keras's `Rescaling` does, or subtracts their mean.
+};
+
+InputScale input_scale_of(const OnnxModel& model);
 
 }  // namespace tutti::onnx_import
