@@ -235,6 +235,13 @@ def test_a_row_whose_completion_is_null_is_left_out_and_counted(job):
     assert counts == {"rows left out for lack of an answer to learn": 1}
 
 
+def test_words_that_do_not_reach_the_model_are_counted(job):
+    row = {"question": "e f", "answer": "g h", "id": "a-1", "title": "e f", "story": "h g f"}
+    use_rows(job, [row] * 2)
+    counts = job.train("train.batch_size=1").summary()["data"]["data.train"]
+    assert counts == {"rows whose 'story' is not read": 2}
+
+
 def test_answers_of_1_and_of_200_tokens_count_by_their_tokens(job):
     lengths = [0, 200, 0, 0, 90, 0]
     rows = [{"prompt": "q", "completion": "efgh"[i % 4] * n} for i, n in enumerate(lengths)]

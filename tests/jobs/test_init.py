@@ -4,14 +4,11 @@ import json
 
 import numpy as np
 import onnx
-import pandas as pd
 import pytest
 import yaml
-from first_files import save_classifier, save_photos, start
-from hf_jobs import use_model
+from first_files import save_photos, start
 from onnx_models import make
 from PIL import Image
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 
 def test_folders_for_training_and_validation(job):

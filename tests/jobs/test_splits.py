@@ -97,10 +97,12 @@ def test_a_split_in_time_needs_both_classes_on_each_side(tmp_path, positives):
 
 
 @pytest.mark.parametrize(
-    ("form", "is_sound"), [("%m.%Y", 0), ("%m%Y", 0), ("%d%m%Y", 0), ("%Y%m", 1), ("%Y%m%d", 1)]
+    ("form", "is_sound"),
+    [(form, False) for form in ("%m.%Y", "%m%Y", "%d%m%Y", "%d%m%y", "%m%d%y")]
+    + [(form, True) for form in ("%Y%m", "%Y%m%d", "%y%m%d")],
 )
 def test_dates_that_spell_numbers_must_begin_with_the_year(tmp_path, form, is_sound):
-    dates = pd.date_range("2019", periods=40, freq="ME").strftime(form)
+    dates = pd.date_range("2019", periods=40, freq="29D" if "d" in form else "ME").strftime(form)
     table = pd.DataFrame({"at": dates, "x": np.arange(40.0), "y": np.arange(40) / 7})
     table.to_csv(tmp_path / "t.csv", index=False)
     source = {"format": "csv", "path": "t.csv", "target": "y", "drop": "at"}

@@ -149,6 +149,22 @@ bool ends_in_year(std::string_view cell) {
   return cell.size() <= 8 && std::regex_match(cell.begin(), cell.end(), date);
 }
 
+/// Whether the cells are dates such as 270622. A year is told from a day or a month, as in 220627
+/// and 201206, by taking fewer values than what comes first, or none that a month could.
+bool end_in_short_year(const Dataset::ColumnReader& cells, int64_t count) {
+  static const std::regex date(
+      R"((([0-2]?\d|3[01])(0\d|1[0-2])|(0?\d|1[0-2])([0-2]\d|3[01]))\d\d)");
+  std::set<int> firsts;
+  std::set<int> lasts;
+  for (int64_t sample = 0; sample < count; ++sample) {
+    const std::string cell(trimmed(cells(sample)));
+    if (cell.size() > 6 || !std::regex_match(cell, date)) return false;
+    firsts.insert(std::stoi(cell) / 10'000);
+    lasts.insert(std::stoi(cell) % 100);
+  }
+  return *lasts.rbegin() > 0 && (firsts.size() > lasts.size() || *lasts.begin() > 12);
+}
+
 std::vector<double> times_of(const Dataset& table, const Setting& column, const Setting& source) {
   const Dataset::ColumnReader cells = table.column(column.text());
   DateOrderFinder finder;
@@ -174,7 +190,7 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
                                 excerpt(cell), are_numbers ? "number" : "date"));
     times.push_back(*time);
   }
-  if (are_dates) {
+  if (are_dates || end_in_short_year(cells, table.size())) {
     column.reject(
         fmt::format("its numbers, such as {}, seem to end in a year, so their order is not that of "
                     "time; write them as in 2022-06-27",

@@ -361,6 +361,23 @@ Chat chat_in(const Chat::Json& row) {
   return answered(row, prompt, *answer, true);
 }
 
+std::vector<std::string> unread_keys(const Chat::Json& row, std::span<const Chat> chats) {
+  // These are read, or checked, in another form than they have in the messages.
+  constexpr std::array kRewritten{"prompt", "chosen", "rejected", "text", "tools", "documents"};
+  std::vector<std::string> keys;
+  for (auto member = row.begin(); member != row.end(); ++member) {
+    const auto is_key = [&](const char* name) { return spells(member.key(), name); };
+    const auto has_it = [&](const Chat& chat) {
+      return is_within(*member, chat.variables["messages"]);
+    };
+    if (member->is_string() &&
+        trimmed(member->get_ref<const std::string&>()).find(' ') != std::string_view::npos &&
+        std::ranges::none_of(kRewritten, is_key) && std::ranges::none_of(chats, has_it))
+      keys.push_back(member.key());
+  }
+  return keys;
+}
+
 std::array<Chat, 2> preference_in(const Chat::Json& row) {
   const ChatJson* chosen = member_of(row, "chosen");
   const ChatJson* rejected = member_of(row, "rejected");

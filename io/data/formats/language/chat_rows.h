@@ -14,4 +14,7 @@ Chat chat_in(const Chat::Json& row);
 /// The chosen answer and the rejected one, each after the prompt.
 std::array<Chat, 2> preference_in(const Chat::Json& row);
 
+/// The keys with several words that none of a row's chats has.
+std::vector<std::string> unread_keys(const Chat::Json& row, std::span<const Chat> chats);
+
 }  // namespace tutti

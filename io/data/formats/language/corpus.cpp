@@ -25,12 +25,12 @@ class RowEncoder {
 
   EncodedRow operator()(const Chat::Json& row) const {
     if (settings_["format"].is("documents")) return document(row);
-    if (settings_["format"].is("chat")) return chats(std::array{chat_in(row)});
-    return chats(preference_in(row));
+    if (settings_["format"].is("chat")) return chats(row, std::array{chat_in(row)});
+    return chats(row, preference_in(row));
   }
 
  private:
-  EncodedRow chats(std::span<const Chat> alternatives) const {
+  EncodedRow chats(const Chat::Json& row, std::span<const Chat> alternatives) const {
     const auto has_target = [](const Sequence& own) {
       return own.ids.size() > 1 &&
              std::find(own.is_target.begin() + 1, own.is_target.end(), true) != own.is_target.end();
@@ -52,6 +52,8 @@ class RowEncoder {
     }
     EncodedRow encoded{.samples = {std::move(sequences)}};
     if (is_cut) encoded.remarks.push_back(fmt::format("rows cut to {} tokens", limit_));
+    for (const std::string& key : unread_keys(row, alternatives))
+      encoded.remarks.push_back(fmt::format("rows whose {} is not read", excerpt(key)));
     return encoded;
   }
 
