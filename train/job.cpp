@@ -8,6 +8,7 @@
 #include "dist/collectives.h"
 #include "io/checkpoint/checkpoint.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/length_grouping.h"
 #include "io/files/checksum.h"
 #include "io/onnx/import/model.h"
 #include "train/job_options.h"
@@ -22,6 +23,13 @@
 
 namespace tutti {
 namespace {
+
+bool groups_by_length(const Setting& choice, const Pipeline& data, int64_t batch_size) {
+  constexpr double kMostDesignEffect = 2;
+  if (!choice.is("auto")) return choice.flag();
+  return std::ranges::any_of(data.fields(), &Field::is_padded) &&
+         design_effect_of_lengths(data.dataset(), batch_size) <= kMostDesignEffect;
+}
 
 Sampler make_sampler(const Setting& config, const Pipeline& data, const Task& task) {
   const int64_t samples = data.size();
@@ -46,13 +54,15 @@ Sampler make_sampler(const Setting& config, const Pipeline& data, const Task& ta
                     "tokens are, with at least a batch of {} samples",
                     batch_size));
   }
-  return Sampler({.samples = samples,
-                  .batch_size = batch_size,
-                  .seed = static_cast<uint64_t>(config["seed"].integer()),
-                  .shuffle = config["data"]["shuffle"].flag(),
-                  .drop_last = in_streams || train["drop_last"].flag(),
-                  .in_streams = in_streams},
-                 data.padded_lengths());
+  return Sampler(
+      {.samples = samples,
+       .batch_size = batch_size,
+       .seed = static_cast<uint64_t>(config["seed"].integer()),
+       .shuffle = config["data"]["shuffle"].flag(),
+       .drop_last = in_streams || train["drop_last"].flag(),
+       .in_streams = in_streams,
+       .groups_by_length = groups_by_length(config["data"]["group_by_length"], data, batch_size)},
+      data.padded_lengths());
 }
 
 /// A run that resumes keeps its indexes, and the rules that its data was read by.

@@ -35,14 +35,14 @@ TrainResult Trainer::run() {
   } else {
     // A new folder is claimed only once the job is known to be able to run.
     const bool resumes = !clear_folder_ && has_checkpoint();
-    if (resumes && !claim_folder()) return {done_, true};
+    if (resumes && !claim_folder()) return {done_, true, has_stale_scores()};
     {
       const ActivityScope activity(Activity::compiling);
       const auto load = [this] { load_model(checkpointer_.resumed().value(), "model", model()); };
       engine_.prepare(done_ > 0 ? load : std::function<void()>());
     }
     if (clear_folder_) on_first_rank(clear_folder_);
-    if (!resumes && !claim_folder()) return {done_, true};
+    if (!resumes && !claim_folder()) return {done_, true, has_stale_scores()};
     start();
   }
   train();
@@ -66,7 +66,14 @@ bool Trainer::claim_folder() {
   reporter_.say(fmt::format("the run in {} is finished, after {} steps; to go on, raise {}",
                             checkpoints_.folder.string(), done_,
                             done_ < steps() ? "eval.patience" : "train.epochs or train.steps"));
+  if (has_stale_scores())
+    reporter_.warn("its scores are of other evaluation data; 'tutti eval' gives those of this");
   return false;
+}
+
+bool Trainer::has_stale_scores() const {
+  return job_.evaluation && job_.preparation.version > 1 &&
+         checkpointer_.start().state.early_stopping.eval_set != job_.early_stopping.eval_set;
 }
 
 /// Gives every rank the state to start from, and opens the run's files.

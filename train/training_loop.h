@@ -23,6 +23,7 @@ class Trainer {
   // Starting.
   bool has_checkpoint() const;
   bool claim_folder();
+  bool has_stale_scores() const;
   void start();
   void forget_best();
   RunDescription description() const;

@@ -280,42 +280,74 @@ void require_recorded_pixels(const RecordedPreparation& recorded, const Preparat
   }
 }
 
+/// An evaluation set of the training set's format is read alike, unless it says otherwise.
+Setting with_keys_of_training(Setting data) {
+  const auto format_of = [&](const char* key) -> std::string {
+    const Setting* source = data.find(key);
+    const Setting* format = source != nullptr ? source->find("format") : nullptr;
+    return format != nullptr && format->kind() == Setting::Kind::scalar ? format->text() : "";
+  };
+  const std::string format = format_of("train");
+  if (format != format_of("eval") || std::ranges::count(data_formats().names(), format) == 0)
+    return data;
+  Setting evaluation = data["eval"];
+  for (const char* key : data_formats().traits_of<FormatTraits>(evaluation).inherited_keys) {
+    const Setting* given = data["train"].find(key);
+    if (given != nullptr && evaluation.find(key) == nullptr) evaluation.set(key, *given);
+  }
+  data.set("eval", evaluation);
+  return data;
+}
+
 }  // namespace
 
 Option data_options() {
   using namespace option;  // Every line here is a declaration.
   const Option transform = component({}, {}, transforms());
   return section(
-      "data", "What to train and evaluate on.",
-      {component("train", "The training set.", data_formats()),
-       component("eval", "The evaluation set.", data_formats()).defaults_to(nullptr).operational(),
-       real("eval_fraction",
-            "Without `eval`, the fraction of `train` that is set aside to evaluate on.")
-           .defaults_to(nullptr)
-           .above(0)
-           .below(1),
-       split_options(),
-       flag("balance",
-            "Balanced sampling: an epoch repeats the samples of each class until it has as many as "
-            "the largest.")
-           .defaults_to(false),
-       flag("shuffle", "A new order each epoch, or else the order of the file.").defaults_to(true),
-       list("transforms", "Applied in order to each sample's first input.", transform)
-           .defaults_to(Setting::list()),
-       list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
-           .defaults_to(nullptr)
-           .operational(),
-       choice("on_error", "Whether a sample that cannot be read ends the job, or is skipped.",
-              {"stop", "skip"})
-           .defaults_to("stop")
-           .operational(),
-       either("workers",
-              "Data loader threads on each rank, which prefetch batches. With 0, training does the "
-              "loading. `auto` is "
-              "0 for arrays, and 2 for what has to be decoded or parsed.",
-              {word("auto"), integer().at_least(0).at_most(256)})
-           .defaults_to("auto")
-           .operational()});
+             "data", "What to train and evaluate on.",
+             {component("train", "The training set.", data_formats()),
+              component("eval", "The evaluation set.", data_formats())
+                  .defaults_to(nullptr)
+                  .operational(),
+              real("eval_fraction",
+                   "Without `eval`, the fraction of `train` that is set aside to evaluate on.")
+                  .defaults_to(nullptr)
+                  .above(0)
+                  .below(1),
+              split_options(),
+              flag("balance",
+                   "Balanced sampling: an epoch repeats the samples of each class until it has as "
+                   "many as "
+                   "the largest.")
+                  .defaults_to(false),
+              flag("shuffle", "A new order each epoch, or else the order of the file.")
+                  .defaults_to(true),
+              either("group_by_length",
+                     "Whether a shuffled batch has texts of like length, which saves padding. "
+                     "`auto` does "
+                     "that unless their length tells of their target.",
+                     {word("auto"), flag({}, {})})
+                  .defaults_to("auto"),
+              list("transforms", "Applied in order to each sample's first input.", transform)
+                  .defaults_to(Setting::list()),
+              list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
+                  .defaults_to(nullptr)
+                  .operational(),
+              choice("on_error",
+                     "Whether a sample that cannot be read ends the job, or is skipped.",
+                     {"stop", "skip"})
+                  .defaults_to("stop")
+                  .operational(),
+              either("workers",
+                     "Data loader threads on each rank, which prefetch batches. With 0, training "
+                     "does the "
+                     "loading. `auto` is "
+                     "0 for arrays, and 2 for what has to be decoded or parsed.",
+                     {word("auto"), integer().at_least(0).at_most(256)})
+                  .defaults_to("auto")
+                  .operational()})
+      .with_implications(with_keys_of_training);
 }
 
 bool parses_samples(const Setting& source) {

@@ -97,17 +97,15 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   const std::shared_ptr<const Transform> transform = transforms().create(settings, fields_.front());
   const Stage stage{transform, random_site("data.transforms", position),
                     dynamic_cast<const Reframing*>(transform.get())};
-  const bool has_mask = std::ranges::any_of(fields_, &Field::is_mask);
   if (stage.reframing == nullptr) {
     require_one_size(settings);
     steps_on_values_.push_back(settings);
   }
-  if (dynamic_cast<const Mixing*>(transform.get()) != nullptr) {
-    if (has_mask) settings.reject("it mixes labels of whole samples, not masks; remove it");
-    mixings_.push_back(stage);
-    return;
-  }
+  if (dynamic_cast<const Mixing*>(transform.get()) != nullptr) return add_mixing(settings, stage);
   if (!mixings_.empty()) settings.reject("mixup and cutmix come last; move this before them");
+  const bool moves_pixels =
+      stage.reframing != nullptr || dynamic_cast<const Warping*>(transform.get()) != nullptr;
+  if (moves_pixels && version_ > 1) aligned_ = AlignedField::among(dataset_->fields(), settings);
   if (stage.reframing != nullptr && reframings_ == stages_.size()) ++reframings_;
   if (auto both = stages_.empty() ? nullptr : fused(*stages_.back().transform, *transform)) {
     stages_.back().transform = std::move(both);
@@ -120,6 +118,20 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   for (Field& field : fields_) {
     if (field.is_mask) field.type.shape = {size.height, size.width};
   }
+  for (const AlignedField& field : aligned_) field.resize(fields_[field.index()].type.shape, size);
+}
+
+void Pipeline::add_mixing(const Setting& settings, const Stage& stage) {
+  const Fields& own = dataset_->fields();
+  if (std::ranges::any_of(own, &Field::is_mask) || (version_ > 1 && settings["name"].is("cutmix") &&
+                                                    !AlignedField::among(own, settings).empty()))
+    settings.reject("it mixes labels of whole samples, not masks; remove it");
+  if (version_ > 1 && own.size() > 1 && own[1].role == Field::Role::input) {
+    settings.reject(fmt::format(
+        "it would mix the targets and '{}', but not '{}'; remove it{}", own[0].name, own[1].name,
+        own[1].name == kCategoriesField ? ", or raise data.train.max_one_hot" : ""));
+  }
+  mixings_.push_back(stage);
 }
 
 Tensor Pipeline::stop_at_bytes() {
@@ -266,6 +278,29 @@ void Pipeline::load_mask(int64_t sample, int64_t epoch, size_t field, const Regi
     dataset_->read(sample, field, scratch.stored.data());
     mask = raster_of(stored, scratch.stored.data());
   }
+  move_labels(mask, sample, epoch, reinterpret_cast<int64_t*>(out), scratch);
+}
+
+/// Writes each aligned field whose address is not null, and then clears that.
+void Pipeline::load_aligned(int64_t sample, int64_t epoch, std::span<std::byte*> out,
+                            Scratch& scratch) const {
+  if (aligned_.empty()) return;
+  const Region before = raster_of(source_).region;
+  const std::vector<int64_t> numbers = AlignedField::numbered_pixels(before);
+  std::vector<int64_t> moved(aligned_.front().pixels_in(fields_[aligned_.front().index()].type));
+  move_labels({reinterpret_cast<const std::byte*>(numbers.data()), before, DType::int64}, sample,
+              epoch, moved.data(), scratch);
+  for (const AlignedField& field : aligned_) {
+    if (out[field.index()] == nullptr) continue;
+    scratch.stored.resize(dataset_->fields()[field.index()].type.bytes());
+    dataset_->read(sample, field.index(), scratch.stored.data());
+    field.gather(scratch.stored.data(), moved, std::exchange(out[field.index()], nullptr));
+  }
+}
+
+/// Takes labels through every stage that moves pixels.
+void Pipeline::move_labels(Raster mask, int64_t sample, int64_t epoch, int64_t* out,
+                           Scratch& scratch) const {
   Framing framing(mask.region.height, mask.region.width);
   int64_t* rendered = nullptr;
   const auto render_pass = [&](const Framing& pass) {
@@ -283,7 +318,7 @@ void Pipeline::load_mask(int64_t sample, int64_t epoch, size_t field, const Regi
     warping->move_labels(rendered, *random);
     framing = Framing(framing.height(), framing.width());
   }
-  render_labels(mask, framing, reinterpret_cast<int64_t*>(out));
+  render_labels(mask, framing, out);
 }
 
 void Pipeline::load_alone(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
@@ -301,6 +336,7 @@ void Pipeline::load_alone(int64_t sample, int64_t epoch, std::span<std::byte* co
     if (fields_[field].is_mask && plain[field] != nullptr)
       load_mask(sample, epoch, field, image, std::exchange(plain[field], nullptr), scratch);
   }
+  load_aligned(sample, epoch, plain, scratch);
   dataset_->read_fields(sample, plain);
   for (size_t i = reframings_; i < stages_.size(); ++i) {
     stages_[i].transform->apply(before_stage(i), before_stage(i + 1),

@@ -13,7 +13,9 @@
 
 #include "core/graph/tensor.h"
 #include "core/options/option.h"
+#include "io/data/aligned_fields.h"
 #include "io/data/dataset/dataset.h"
+#include "io/data/image/render.h"
 #include "io/data/transforms/transform.h"
 
 namespace tutti {
@@ -86,6 +88,7 @@ class Pipeline {
   struct Skipped;
 
   void add_stage(const Setting& settings, size_t position);
+  void add_mixing(const Setting& settings, const Stage& stage);
   void end_float64();
   void require_one_size(const Setting& blamed) const;
   std::optional<RandomStream> random_for(const Stage& stage, int64_t sample, int64_t epoch) const;
@@ -94,6 +97,10 @@ class Pipeline {
   Region load_reframed(int64_t sample, int64_t epoch, std::byte* out, Scratch& scratch) const;
   void load_mask(int64_t sample, int64_t epoch, size_t field, const Region& image, std::byte* out,
                  Scratch& scratch) const;
+  void move_labels(Raster mask, int64_t sample, int64_t epoch, int64_t* out,
+                   Scratch& scratch) const;
+  void load_aligned(int64_t sample, int64_t epoch, std::span<std::byte*> out,
+                    Scratch& scratch) const;
   bool load_or_skip(int64_t sample, int64_t epoch, std::span<std::byte* const> out,
                     Scratch& scratch) const;
   void mix(int64_t sample, int64_t epoch, std::span<std::byte* const> out, Scratch& scratch) const;
@@ -108,7 +115,8 @@ class Pipeline {
   std::vector<Stage> stages_;
   size_t reframings_ = 0;  ///< At the front, which are rendered together.
   std::vector<Stage> mixings_;
-  std::shared_ptr<Skipped> skipped_;  ///< Null if a bad sample stops the job.
+  std::vector<AlignedField> aligned_;  ///< None unless a stage moves pixels.
+  std::shared_ptr<Skipped> skipped_;   ///< Null if a bad sample stops the job.
 };
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "dist/agreement.h"
+#include "io/run/sweep_folder.h"
 #include "launch/cluster/rank_monitor.h"
 #include "launch/commands/commands.h"
 #include "launch/config/secrets.h"
@@ -27,7 +28,13 @@ TrainResult open_and_train(const Invocation& invocation, const Setting& config, 
   monitor.set_environment(survey_environment(communicator, process.backend));
   RankContext rank{communicator, link.communicator(), process.backend, process.memory_bytes};
   if (restarts) rank.clear_folder = [&] { move_run_aside(config, invocation.reporter); };
-  return train(*job, text, rank, invocation.reporter, monitor);
+  const TrainResult result = train(*job, text, rank, invocation.reporter, monitor);
+  together(communicator, [&] {
+    if (result.has_stale_scores &&
+        exists(SweepFolder(config["output"].path().parent_path()).record()))
+      throw InputError("its evaluation data has changed since, and a sweep ranks by its scores");
+  });
+  return result;
 }
 
 }  // namespace

@@ -21,11 +21,10 @@ struct Change {
 };
 
 const std::vector<Change>& changes() {
-  static const std::vector<Change> all{{{"model", "verbatim"}, true},
-                                       {{"model", "head", "find_channels"}, false},
-                                       {{"sync", "local_loss"}, true},
-                                       {{"sync", "compression", "threshold"}, nullptr},
-                                       {{"data", "train", "buckets"}, nullptr}};
+  static const std::vector<Change> all{
+      {{"model", "verbatim"}, true},       {{"model", "head", "find_channels"}, false},
+      {{"sync", "local_loss"}, true},      {{"sync", "compression", "threshold"}, nullptr},
+      {{"data", "group_by_length"}, true}, {{"data", "train", "buckets"}, nullptr}};
   return all;
 }
 

@@ -21,6 +21,15 @@
 namespace tutti {
 namespace {
 
+/// An error may quote a sample, and the page is passed on.
+std::string without_quotations(std::string message) {
+  const size_t first = message.find(" '");
+  const size_t last = message.rfind('\'');
+  if (first != std::string::npos && last > first + 1)
+    message.replace(first + 2, last - first - 2, "...");
+  return message;
+}
+
 namespace fs = std::filesystem;
 using Runs = std::vector<RunView>;
 
@@ -89,7 +98,8 @@ std::string comparison_table(const Runs& runs) {
   html += "</tbody></table></div>\n";
   for (const RunView& run : runs) {
     if (run.state == "failed")
-      html += fmt::format("<p>{} failed:{}</p>\n", escaped_html(run.name), note(run.message));
+      html += fmt::format("<p>{} failed:{}</p>\n", escaped_html(run.name),
+                          note(without_quotations(run.message)));
   }
   return html;
 }

@@ -124,5 +124,18 @@ TEST(Slices, TileTheBatchInOrderAndAreBalanced) {
   }
 }
 
+TEST(Sampler, DropsSamplesOfAnyLength) {
+  std::vector<int32_t> lengths(25, 8);
+  std::fill(lengths.end() - 5, lengths.end(), 16);
+  const Sampler sampler({.samples = 25, .batch_size = 10, .shuffle = true, .drop_last = true},
+                        lengths);
+  std::set<int64_t> seen;
+  for (int64_t step = 0; step < 40; ++step) {
+    for (int64_t position = 0; position < 10; ++position)
+      seen.insert(sampler.sample(step, position));
+  }
+  EXPECT_EQ(seen.size(), 25);
+}
+
 }  // namespace
 }  // namespace tutti

@@ -242,6 +242,11 @@ def test_words_that_do_not_reach_the_model_are_counted(job):
     assert counts == {"rows whose 'story' is not read": 2}
 
 
+def test_a_prompt_that_is_in_the_template_already_is_refused(job):
+    use_rows(job, [{"prompt": "<s><|turn|>u\nq<|end|>\n<|turn|>a\n", "completion": "r<|end|>"}])
+    assert "in the chat template already" in check(job, status=2).stderr
+
+
 def test_answers_of_1_and_of_200_tokens_count_by_their_tokens(job):
     lengths = [0, 200, 0, 0, 90, 0]
     rows = [{"prompt": "q", "completion": "efgh"[i % 4] * n} for i, n in enumerate(lengths)]

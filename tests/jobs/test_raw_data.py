@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from build_folder import has_sanitizers
-from data_files import encoded, fashion_mnist, photo, write, write_in_every_format
+from data_files import encoded, fashion_mnist, photo, refusal, write, write_in_every_format
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
@@ -328,3 +328,9 @@ def test_memory_does_not_grow_with_streamed_data(job, name):
         run = job.train("train.batch_size=4", "optimizer.lr=1e-5", output=f"run{copies}")
         peaks.append(run.summary()["peak_rss_bytes"])
     assert peaks[1] < 1.1 * peaks[0]
+
+
+def test_lines_with_several_of_fasttexts_labels_are_refused(tmp_path):
+    write(tmp_path / "t.txt", "__label__a how\n__label__b __label__c why\n")
+    source = {"format": "lines", "path": "t.txt", "separator": " "}
+    assert "t.txt:2: it has several labels" in refusal(tmp_path, source)

@@ -144,3 +144,13 @@ def test_a_run_that_diverged_draws_no_nan(job, evaluation):
 
 def test_what_is_not_a_run_is_refused(job):
     assert "neither a run nor a sweep" in job.tutti("report", ".", status=2).stderr
+
+
+def test_the_cause_of_a_failure_quotes_no_sample(job):
+    (job.folder / "t.csv").write_text("a,y\n" + "1.5,0\n2.5,1\n" * 50 + "someone@example.org,1\n")
+    job.config["data"] = {"train": {"format": "csv", "path": "t.csv", "target": "y"}}
+    job.config["sweep"] = {"grid": {"seed": [1]}}
+    assert "example.org" in job.start(job.command("sweep")).finish(1).stderr
+    text = " ".join(page_of(job, "run").texts)
+    assert "t.csv:102" in text
+    assert "example.org" not in text

@@ -136,11 +136,12 @@ def test_a_wrong_sweep_is_refused_before_any_trial(job, settings, message):
     assert not list(job.folder.glob("run/trial-*"))
 
 
-def test_new_trials_are_not_ranked_against_those_of_other_data(job, evaluation):
+@pytest.mark.parametrize("changed", ["train", "eval"])
+def test_new_trials_are_not_ranked_against_those_of_other_data(job, evaluation, changed):
     job.config["sweep"] = {"grid": {"optimizer.lr": [0.1]}}
     sweep(job)
     x, y = job.samples(96)
-    job.set_data("train", -x, y)
+    job.set_data(changed, -x, y)
     job.config["sweep"] = {"grid": {"optimizer.lr": [0.1, 0.2]}}
     assert "trial-0 finished earlier, and is now refused" in sweep(job, status=2).stderr
     assert not (job.folder / "run/trial-1").exists()

@@ -204,6 +204,9 @@ struct FormatTraits {
   const char* packed_task = nullptr;
   /// Whether it has the keys of `csv`, and so reads what any such format has fitted.
   bool is_table = false;
+  /// What `data.eval` takes from `data.train`: the keys that nothing fitted stands for, and without
+  /// which its files would still be read, but otherwise.
+  std::vector<const char*> inherited_keys;
 };
 
 using DataFormats = Registry<Dataset, const Opening&>;

@@ -53,7 +53,9 @@ Slice cut(Slice whole, int64_t parts, int64_t part) {
 }  // namespace
 
 Sampler::Sampler(const Sampling& sampling, const std::vector<int32_t>& lengths)
-    : sampling_(sampling), population_(sampling.samples), groups_by_length_(sampling.shuffle) {
+    : sampling_(sampling),
+      population_(sampling.samples),
+      groups_by_length_(sampling.shuffle && sampling.groups_by_length) {
   const auto [samples, batch_size] = std::pair(sampling.samples, sampling.batch_size);
   if (samples < 1 || batch_size < 1) {
     throw InputError(fmt::format("{} samples make no batches of {}", samples, batch_size));
@@ -123,13 +125,20 @@ int64_t Sampler::shuffled(int64_t index, int64_t count, int64_t step, uint64_t p
 }
 
 // The samples are sorted by length, shuffled among their equals, and are cut into batches. The
-// whole batches are shuffled in turn, so that only an epoch's last can be short, as ever.
+// whole batches are shuffled in turn, so that only an epoch's last can be short, as ever. That one
+// is cut from another place in each epoch, since it may be dropped.
 int64_t Sampler::sample_by_length(int64_t step, int64_t position) const {
-  const int64_t whole_batches = sampling_.samples / sampling_.batch_size;
-  int64_t batch = step % steps_per_epoch_;
-  if (batch < whole_batches) batch = shuffled(batch, whole_batches, step, 0);
+  constexpr uint64_t kPlaceOfShortBatch = uint64_t{1} << 32;  // No length is as great.
+  const int64_t size = sampling_.batch_size;
+  const int64_t whole_batches = sampling_.samples / size;
+  const int64_t before_short = shuffled(whole_batches, whole_batches + 1, step, kPlaceOfShortBatch);
+  int64_t first = before_short * size;
+  if (int64_t batch = step % steps_per_epoch_; batch < whole_batches) {
+    batch = shuffled(batch, whole_batches, step, 0);
+    first = (batch * size) + (batch < before_short ? 0 : sampling_.samples % size);
+  }
   const std::vector<int64_t>& rising = lengths_->rising;
-  const auto own = rising.begin() + (batch * sampling_.batch_size) + position;
+  const auto own = rising.begin() + first + position;
   const auto length_of = [this](int64_t sample) { return lengths_->of_sample[sample]; };
   const auto equals = std::ranges::equal_range(rising, length_of(*own), {}, length_of);
   return equals[shuffled(own - equals.begin(), std::ssize(equals), step, length_of(*own))];

@@ -19,6 +19,8 @@ struct Sampling {
   /// Cuts the samples into one contiguous stream for each position of the batch, so that every step
   /// goes on where the one before ended. It takes the place of shuffling, and needs `drop_last`.
   bool in_streams = false;
+  /// Whether a shuffled batch has samples of like length, if they have lengths.
+  bool groups_by_length = true;
 };
 
 /// Which samples form each step's global batch. Steps and epochs count from 0 and have no end. It
@@ -26,7 +28,7 @@ struct Sampling {
 class Sampler {
  public:
   /// Throws an `InputError` if an epoch would have no step.
-  /// Given each sample's padded length, a shuffled batch has samples of like length.
+  /// `lengths` has each sample's padded length, or is empty.
   explicit Sampler(const Sampling& sampling, const std::vector<int32_t>& lengths = {});
   /// An epoch has each sample once, or each of `max_samples` spread over the set: in file order, or
   /// by length.

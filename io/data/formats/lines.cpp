@@ -196,6 +196,11 @@ class Lines final : public Dataset {
             place(file, line), separator_ == "\t" ? "tab" : "'" + separator_ + "'"));
       }
       std::tie(label, text) = *parts;
+      if (knows_gaps_ && label.starts_with("__label__") && text.starts_with("__label__")) {
+        throw InputError(place(file, line) +
+                         ": it has several labels; for sets of labels use a table with "
+                         "'label_separator'");
+      }
       if (has_labels_ && label.empty())
         throw InputError(place(file, line) + ": the label is empty");
       if (has_labels_ && knows_gaps_ && spells_nan(label))
@@ -250,7 +255,7 @@ class Lines final : public Dataset {
 void add_lines_format(DataFormats& formats) {
   using namespace option;  // Every line here is a declaration.
   formats.add(
-      {"lines", "Labelled texts, one to a line. Batches are of texts of similar length.",
+      {"lines", "Labelled texts, one to a line.",
        with_text_options(
            {file_set_option(),
             choice("label",
@@ -263,7 +268,8 @@ void add_lines_format(DataFormats& formats) {
             text("divider", "If texts span lines, the line that ends each.").defaults_to(nullptr),
             integer("skip_lines", "Lines of title and header at the top of each file.")
                 .defaults_to(nullptr)
-                .at_least(0)})},
+                .at_least(0)}),
+       FormatTraits{.inherited_keys = {"label", "separator", "divider"}}},
       construct<Lines>);
 }
 

@@ -184,7 +184,7 @@ Fields next_token_fields(int64_t length, std::optional<int64_t> vocabulary) {
 void add_token_stream_formats(DataFormats& formats) {
   formats.add({"text", "Plain text for a language model.",
                with_tokenizer_options({file_set_option(), sequence_length_option()}),
-               FormatTraits{.is_token_stream = true}},
+               FormatTraits{.is_token_stream = true, .inherited_keys = {"sequence_length"}}},
               open_text);
   formats.add(
       {"tokens",
@@ -197,7 +197,8 @@ void add_token_stream_formats(DataFormats& formats) {
         option::integer("header_bytes", "What to skip at the start of each file.")
             .defaults_to(0)
             .at_least(0)},
-       FormatTraits{.is_token_stream = true}},
+       FormatTraits{.is_token_stream = true,
+                    .inherited_keys = {"sequence_length", "dtype", "header_bytes"}}},
       open_tokens);
 }
 

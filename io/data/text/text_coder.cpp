@@ -50,7 +50,9 @@ Options with_text_options(Options options) {
 
 void require_utf8(std::string_view text) {
   if (!unicode::is_valid(text))
-    throw BadSample("this is not UTF-8; save the file as UTF-8, or set a table's 'encoding'");
+    throw BadSample(
+        "this is not UTF-8; save the file as UTF-8, or set a table's 'encoding', which "
+        "init and predict take as --set encoding=NAME");
 }
 
 TextCoder::TextCoder(const Setting& settings, const Opening& opening) {
@@ -59,6 +61,7 @@ TextCoder::TextCoder(const Setting& settings, const Opening& opening) {
       trained != nullptr ? (*trained)["text"] : describe_tokenizer(settings, opening.version > 1);
   tokenizer_ = tokenizer_of(fitted_);
   takes_bytes_ = !fitted_.find("tokenizer_json") && !fitted_.find("sentencepiece");
+  needs_utf8_ = !takes_bytes_ || (opening.version > 1 && settings.find("encoding") != nullptr);
   if (fitted_.find("buckets") == nullptr) return;
   if (trained == nullptr && opening.version > 1) choose_padding(settings, opening.text_limits);
 
@@ -99,7 +102,7 @@ void TextCoder::choose_padding(const Setting& settings, const TextLimits& limits
 }
 
 int64_t TextCoder::length(std::span<const std::string_view> texts) const {
-  if (!takes_bytes_) std::ranges::for_each(texts, require_utf8);
+  if (needs_utf8_) std::ranges::for_each(texts, require_utf8);
   return std::ssize(tokenizer_->encode(texts, {}).ids);
 }
 
@@ -152,7 +155,7 @@ int64_t TextCoder::padded_length(int64_t length) const {
 void TextCoder::write(std::span<const std::string_view> texts,
                       std::span<std::byte* const> out) const {
   if (std::ranges::count(out, nullptr) == std::ssize(out)) return;
-  if (!takes_bytes_) std::ranges::for_each(texts, require_utf8);
+  if (needs_utf8_) std::ranges::for_each(texts, require_utf8);
   const Tokenizer::Encoding encoding = tokenizer_->encode(texts, truncation_);
   const auto put = [&](std::byte* address, const TokenIds& values, int64_t padding) {
     if (address == nullptr) return;

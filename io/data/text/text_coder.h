@@ -25,7 +25,8 @@ class TextCoder {
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   bool takes_bytes() const { return takes_bytes_; }
 
-  // Where there is a tokenizer's file, these two throw a `BadSample` for text that is not UTF-8.
+  // For a table or with a tokenizer's file, these two throw a `BadSample` for text that is not
+  // UTF-8.
 
   /// How many tokens the texts have before any is cut.
   int64_t length(std::span<const std::string_view> texts) const;
@@ -46,6 +47,7 @@ class TextCoder {
   Setting fitted_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   bool takes_bytes_ = false;
+  bool needs_utf8_ = true;
   std::vector<int64_t> buckets_;
   int64_t longest_ = 0;  ///< Up to which the buckets grow, for texts that need it.
   Tokenizer::Padding padding_;

@@ -104,7 +104,8 @@ void add_cifar_formats(DataFormats& formats) {
       {"cifar100",
        "The binary version of CIFAR-100.",
        {file_set_option(),
-        option::choice("label", "100 classes, or 20.", {"fine", "coarse"}).defaults_to("fine")}},
+        option::choice("label", "100 classes, or 20.", {"fine", "coarse"}).defaults_to("fine")},
+       FormatTraits{.inherited_keys = {"label"}}},
       construct<Cifar>);
 }
 

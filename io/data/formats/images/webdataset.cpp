@@ -227,7 +227,7 @@ void add_webdataset_format(DataFormats& formats) {
             option::text("label_field",
                          "Where that file holds a JSON object, its field with the label.")
                 .defaults_to("label")}),
-       FormatTraits{.parses_samples = true}},
+       FormatTraits{.parses_samples = true, .inherited_keys = {"input", "target", "label_field"}}},
       construct<WebDataset>);
 }
 

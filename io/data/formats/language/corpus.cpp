@@ -259,7 +259,7 @@ void add_corpus_formats(DataFormats& formats) {
                corpus_options(option::text("text", "The key of a row's text.").defaults_to("text"),
                               "A longer document goes on in further samples. By default the "
                               "model's context, up to 2048."),
-               FormatTraits{.packed_task = "language_model"}},
+               FormatTraits{.packed_task = "language_model", .inherited_keys = {"text"}}},
               construct<Corpus>);
 }
 

@@ -322,7 +322,8 @@ void add_tagged_format(DataFormats& formats) {
             text("words", "The key of a row's words. By default `tokens` or `words`.")
                 .defaults_to(nullptr),
             text("labels", "That of their labels. By default `ner_tags`, `tags` or `labels`.")
-                .defaults_to(nullptr)})},
+                .defaults_to(nullptr)}),
+       FormatTraits{.inherited_keys = {"words", "labels"}}},
       construct<TaggedWords>);
 }
 

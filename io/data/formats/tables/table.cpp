@@ -252,7 +252,8 @@ class Table final : public RowDataset {
 }  // namespace
 
 void add_table_formats(DataFormats& formats) {
-  const FormatTraits traits{.parses_samples = true, .is_table = true};
+  const FormatTraits traits{
+      .parses_samples = true, .is_table = true, .inherited_keys = {"header", "quotes", "decimal"}};
   for (const auto& [name, help] :
        {std::pair(
             "csv",
