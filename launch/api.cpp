@@ -2,8 +2,8 @@
 
 #include "launch/commands/commands.h"
 #include "launch/process/console.h"
-#include "train/tasks/model_factory.h"
-#include "train/tasks/pretrained.h"
+#include "train/loading/model_factory.h"
+#include "train/loading/pretrained.h"
 #include "train/trainer.h"
 
 namespace tutti {

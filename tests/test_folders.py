@@ -28,7 +28,7 @@ ORDER = {
              data/transforms data/formats data/formats/images data/formats/tables
              data/formats/language data checkpoint run onnx/format onnx/export onnx/import
              onnx/import/operators onnx/import/restore onnx/import/restore/keras onnx""",
-    "train": "optim probes tasks metrics parallel step eval state logging planning .",
+    "train": "optim probes loading tasks metrics parallel step eval state logging planning .",
     "launch": "config process init predict cluster experiments commands .",
 }
 MOST_MODULES = 20

@@ -12,13 +12,14 @@
 #include "io/files/checksum.h"
 #include "io/onnx/import/model.h"
 #include "train/job_options.h"
+#include "train/loading/model_factory.h"
+#include "train/loading/pretrained.h"
 #include "train/planning/plan_report.h"
 #include "train/probes/probes.h"
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
 #include "train/tasks/coupling.h"
 #include "train/tasks/label_meaning.h"
-#include "train/tasks/model_factory.h"
 #include "train/tasks/text_limits.h"
 
 namespace tutti {
@@ -217,11 +218,11 @@ void Job::collect_warnings(std::vector<std::string> of_model) {
     for (const Remark& remark : remarks)
       warnings.push_back(fmt::format("{}: {}", key, to_string(remark)));
   }
-  if (step.ema_decay && (1 - *step.ema_decay) * static_cast<double>(step.steps) < 1 - 1e-9) {
+  if (!step.has_settled_average(step.steps)) {
     warnings.push_back(
         fmt::format("train.ema averages over about {:.0f} steps, but the run has {}, so its result "
                     "stays near the first weights; lower train.ema",
-                    1 / (1 - *step.ema_decay), step.steps));
+                    1 / (1 - step.ema_decay.value_or(0)), step.steps));
   }
   std::ranges::copy(task->model().source().warnings(), std::back_inserter(warnings));
 }

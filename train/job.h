@@ -65,7 +65,6 @@ struct Job {
 
 // The keys of the model's fingerprints in a job's `identity`.
 inline constexpr const char* kImportedContent = "the content of the file in model.onnx";
-inline constexpr const char* kBaseContent = "the content of the folder in model.hf";
 
 /// Calls `open` on every rank, but has rank 0 alone list and index the data. It starts from the
 /// indexes in a run folder, if that has something to resume from. All ranks call this together.

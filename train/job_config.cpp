@@ -124,6 +124,14 @@ EarlyStoppingConfig read_early_stopping_config(const Setting& config, const Task
     if (schedule.plateau()) config["schedule"].reject(kRemedy);
     if (config["checkpoint"]["export"].is("best")) config["checkpoint"]["export"].reject(kRemedy);
   }
+  const bool goes_by_it = !eval["patience"].is_null() || schedule.plateau() ||
+                          config["checkpoint"]["export"].is("best");
+  if (goes_by_it && evaluation != nullptr && task.has_opposed_objectives() &&
+      eval["monitor"].origin().source.empty() && evaluation->version() > 1) {
+    eval["monitor"].reject(
+        "a GAN's losses oppose each other, and the least of their sum marks no best model; train "
+        "for a fixed length, or name here the one to go by");
+  }
   return {.metric = eval["monitor"].text(),
           .goal = goal_of(eval["monitor"], task, metrics),
           .eval_set = evaluation != nullptr ? hash_of_eval_set(config, *evaluation, metrics) : 0,

@@ -2,12 +2,12 @@
 
 #include "io/data/data_section.h"
 #include "models/losses/loss.h"
+#include "train/loading/hf_defaults.h"
+#include "train/loading/model_factory.h"
 #include "train/metrics/metrics.h"
 #include "train/optim/optimizer.h"
 #include "train/optim/schedule.h"
 #include "train/parallel/sync_plan.h"
-#include "train/tasks/hf_defaults.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {

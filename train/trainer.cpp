@@ -65,7 +65,9 @@ bool Trainer::claim_folder() {
   if (!start.has_results || start.has_other_export || !is_over()) return true;
   reporter_.say(fmt::format("the run in {} is finished, after {} steps; to go on, raise {}",
                             checkpoints_.folder.string(), done_,
-                            done_ < steps() ? "eval.patience" : "train.epochs or train.steps"));
+                            done_ < steps()                           ? "eval.patience"
+                            : job_.config["train"]["steps"].is_null() ? "train.epochs"
+                                                                      : "train.steps"));
   if (has_stale_scores())
     reporter_.warn("its scores are of other evaluation data; 'tutti eval' gives those of this");
   return false;
@@ -279,8 +281,9 @@ void Trainer::evaluate() {
   with_result([&] {
     if (job_.evaluation) {
       evaluation_ = engine_.evaluator().run();
-      if (observed.observe(done_, *evaluation_, ends_evaluation_period()))
-        checkpointer_.keep_best(engine_.state());
+      // An average that is still mostly the first weights says nothing of how training goes.
+      const bool counts = ends_evaluation_period() && job_.step.has_settled_average(done_);
+      if (observed.observe(done_, *evaluation_, counts)) checkpointer_.keep_best(engine_.state());
     }
     if (job_.task->makes_samples()) write_sample();
   });
@@ -341,7 +344,8 @@ void Trainer::finish() {
   const Json record = summary(exported);
   on_first_rank([&] { folder().write_summary(record); });
   if (const EarlyStoppingState& best = early_stopping_.state();
-      best.best_step && best.best_step != exported && best.best_metrics.contains(best.metric)) {
+      best.best_step && best.best_step != exported && !job_.task->has_opposed_objectives() &&
+      best.best_metrics.contains(best.metric)) {
     reporter_.say(
         fmt::format("the best {} was {:.4g}, at step {}; run it again with checkpoint.export=best "
                     "for that model",

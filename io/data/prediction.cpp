@@ -9,6 +9,7 @@
 #include "io/data/dataset/dataset_views.h"
 #include "io/data/formats/images/image_dataset.h"
 #include "io/data/formats/tables/table_files.h"
+#include "io/data/recorded_preparation.h"
 #include "io/data/transforms/built_in.h"
 #include "io/files/file.h"
 
@@ -90,9 +91,7 @@ Pipeline prediction_pipeline(const Preparation& preparation,
                              const std::vector<std::filesystem::path>& files, const Setting& given,
                              OnError on_error, Indexes* indexes) {
   require_keys_of_a_table(given, format_of(preparation, files.front()));
-  const Setting steps =
-      resolve(option::list("its transforms", {}, option::component({}, {}, transforms())),
-              preparation.transforms);
+  const Setting steps = recorded_transforms(preparation);
   const bool is_array =
       has_extension(files.front(), ".npy") || has_extension(files.front(), ".npz");
   const bool is_table = is_table_format(preparation.format) && table_format_of(files.front());

@@ -250,6 +250,11 @@ void RecordedPreparation::reject(const std::string& problem) const {
   file.reject(problem + ", or set 'model.refit: true' to read the data without the model's record");
 }
 
+Setting recorded_transforms(const Preparation& preparation) {
+  return resolve(option::list("its transforms", {}, option::component({}, {}, transforms())),
+                 preparation.transforms);
+}
+
 std::vector<std::string> in_known_order(std::vector<std::string> known,
                                         const std::vector<std::string>& classes) {
   for (const std::string& name : classes) {
@@ -261,6 +266,13 @@ std::vector<std::string> in_known_order(std::vector<std::string> known,
   return classes.empty() ? classes : known;
 }
 
+// Folders that are named by the outputs' numbers come in the order of text.
+std::vector<std::string> order_of_outputs(const std::vector<std::string>& known,
+                                          const std::vector<std::string>& classes) {
+  const std::vector<std::string> order = in_known_order(known, classes);
+  return order.empty() ? in_known_order(numbers_of_outputs(known.size()), classes) : order;
+}
+
 bool are_other_classes(const std::vector<std::string>& known,
                        const std::vector<std::string>& classes) {
   return !known.empty() && !are_all_numbers(classes) && in_known_order(known, classes).empty();
@@ -269,10 +281,8 @@ bool are_other_classes(const std::vector<std::string>& known,
 std::shared_ptr<const Dataset> with_known_order(std::shared_ptr<const Dataset> data,
                                                 const std::vector<std::string>& known) {
   const std::vector<std::string> own = class_names(data->fields());
-  std::vector<std::string> order = in_known_order(known, own);
+  const std::vector<std::string> order = order_of_outputs(known, own);
   if (own.empty() && is_integer(data->fields().back().type.dtype)) require_own_numbers(known);
-  // Folders that are named by the outputs' numbers come in the order of text.
-  if (order.empty()) order = in_known_order(numbers_of_outputs(known.size()), own);
   if (known.size() == own.size() && are_other_classes(known, own)) {
     throw InputError(fmt::format(
         "the config.json beside the model names its classes {}, and the data has {}; spell them "

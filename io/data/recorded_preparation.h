@@ -27,10 +27,16 @@ struct RecordedPreparation {
   [[noreturn]] void reject(const std::string& problem) const;
 };
 
+/// Those of its evaluation, resolved.
+Setting recorded_transforms(const Preparation& preparation);
+
 /// A model's `known` classes, as the data spells them. Empty unless all of the data's are among
 /// them.
 std::vector<std::string> in_known_order(std::vector<std::string> known,
                                         const std::vector<std::string>& classes);
+/// The same, or else the outputs' numbers if the data's classes are named by those.
+std::vector<std::string> order_of_outputs(const std::vector<std::string>& known,
+                                          const std::vector<std::string>& classes);
 /// Whether the data names a class that the model does not. Numbers may stand for any.
 bool are_other_classes(const std::vector<std::string>& known,
                        const std::vector<std::string>& classes);

@@ -31,33 +31,38 @@ bool have_same_targets(const Preparation& a, const Preparation& b) {
          a.class_names == b.class_names && a.some_labels == b.some_labels;
 }
 
-/// Rejects a split that may evaluate a model on samples that it was trained on before this job.
-void require_unseen_split(const Setting& data, const Dataset& whole, const SplitRecord& known,
-                          const SplitRecord& given) {
-  const Setting& blamed = data[data["split"].is_null() ? "eval_fraction" : "split"];
-  if (known.content == given.content) {
-    if (known.choice == given.choice) return;
-    blamed.reject(
-        "the model was trained on this data with another split or none, so this may set aside "
-        "samples that it knows; keep its own fraction and split, or give samples that it has not "
-        "seen as data.eval");
-  }
-  // What the same split takes from the end of a file that has grown was never trained on.
-  const bool takes_end =
-      whole.is_stream() || (!data["split"].is_null() && data["split"]["by"].is("time"));
-  if ((takes_end && known.choice == given.choice) || known.path.empty() || known.path != given.path)
-    return;
-  blamed.reject(
-      "the model was trained on an earlier version of this data, so this may set aside samples "
-      "that it knows; give samples that it has not seen as data.eval or, if all are new, give "
-      "their file another name");
-}
-
 }  // namespace
 
 SplitRecord record_of_split(const Setting& data, const std::string& fingerprint) {
   return {.content = checksum_text(fingerprint),
           .choice = checksum_text(to_string(data["eval_fraction"]) + to_string(data["split"]))};
+}
+
+void require_unseen_split(const Setting& data, const SplitRecord& given,
+                          const std::vector<SplitRecord>& earlier, std::string_view model) {
+  if (!data["eval"].is_null() || !sets_samples_aside(data)) return;
+  const Setting& blamed = data[data["split"].is_null() ? "eval_fraction" : "split"];
+  // What the same split takes from the end of a file that has grown was never trained on.
+  const bool takes_end = data_formats().traits_of<FormatTraits>(data["train"]).is_token_stream ||
+                         (!data["split"].is_null() && data["split"]["by"].is("time"));
+  for (const SplitRecord& known : earlier) {
+    const bool has_same_choice = known.choice == given.choice;
+    if (known.content == given.content && !has_same_choice) {
+      blamed.reject(fmt::format(
+          "{} was trained on this data with another split or none, so this may set aside samples "
+          "that it knows; keep its own fraction and split, or give samples that it has not seen as "
+          "data.eval",
+          model));
+    }
+    if (known.content == given.content || (takes_end && has_same_choice) || known.path.empty() ||
+        known.path != given.path)
+      continue;
+    blamed.reject(fmt::format(
+        "{} was trained on an earlier version of this data, so this may set aside samples that it "
+        "knows; give samples that it has not seen as data.eval or, if all are new, give their file "
+        "another name",
+        model));
+  }
 }
 
 std::vector<SplitRecord> checked_splits(const Setting& data, const Dataset& whole,
@@ -73,9 +78,7 @@ std::vector<SplitRecord> checked_splits(const Setting& data, const Dataset& whol
     std::erase_if(splits, [&](const SplitRecord& known) {
       return names_targets(given) || known.content != own.content;
     });
-  if (data["eval"].is_null() && sets_samples_aside(data)) {
-    for (const SplitRecord& known : splits) require_unseen_split(data, whole, known, own);
-  }
+  require_unseen_split(data, own, splits, "the model");
   std::erase(splits, own);
   splits.push_back(std::move(own));
   return splits;

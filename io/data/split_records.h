@@ -12,6 +12,11 @@ namespace tutti {
 /// Of a resolved `data` section whose training set has that fingerprint, but without its path.
 SplitRecord record_of_split(const Setting& data, const std::string& fingerprint);
 
+/// Rejects a split, whose record is `given`, that may set aside samples which the `earlier` jobs
+/// trained a `model` on.
+void require_unseen_split(const Setting& data, const SplitRecord& given,
+                          const std::vector<SplitRecord>& earlier, std::string_view model);
+
 /// Those of the jobs that trained the model for these targets before, and then this one's. Rejects
 /// a split that may set aside samples which one of them trained on.
 std::vector<SplitRecord> checked_splits(const Setting& data, const Dataset& whole,

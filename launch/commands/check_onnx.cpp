@@ -13,7 +13,7 @@
 #include "io/onnx/imported_model.h"
 #include "launch/commands/commands.h"
 #include "launch/config/config_file.h"
-#include "train/tasks/model_factory.h"
+#include "train/loading/model_factory.h"
 
 namespace tutti {
 namespace {

@@ -11,15 +11,17 @@
 #include "io/onnx/import/model.h"
 #include "io/run/run_folder.h"
 #include "launch/commands/commands.h"
+#include "launch/config/config_file.h"
+#include "launch/config/config_options.h"
 #include "models/adapters/frozen_weights.h"
 #include "train/eval/evaluator.h"
 #include "train/job.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/model_factory.h"
 #include "train/logging/skipped_samples.h"
 #include "train/probes/probes.h"
 #include "train/state/data_guard.h"
 #include "train/state/exporters.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {
@@ -44,10 +46,24 @@ struct Subject {
   std::string version;  ///< Of the weights.
 };
 
+/// A config without transforms takes the model's. One with some must normalise as those do.
+Setting with_transforms_of(const Preparation& trained, Setting data, bool refits) {
+  const Setting given = data[data["eval_transforms"].is_null() ? "transforms" : "eval_transforms"];
+  if (refits) return data;
+  if (given.items().empty() && data["eval_transforms"].is_null()) {
+    data.set("eval_transforms", recorded_transforms(trained));
+  } else {
+    RecordedPreparation{.preparation = trained, .file = given}.require_normalization(given);
+  }
+  return data;
+}
+
 Pipeline required_data(const Setting& config, const Preparation* preparation, Indexes& indexes,
-                       const std::vector<std::string>& known_classes = {}) {
-  std::optional<Pipeline> data =
-      evaluation_pipeline(config["data"], preparation, &indexes, known_classes);
+                       bool refits, const std::vector<std::string>& known_classes = {}) {
+  std::optional<Pipeline> data = evaluation_pipeline(
+      preparation != nullptr ? with_transforms_of(*preparation, config["data"], refits)
+                             : config["data"],
+      preparation, &indexes, known_classes);
   if (!data) config["data"].reject("there is nothing to evaluate on; add 'eval'");
   return std::move(*data);
 }
@@ -80,10 +96,11 @@ void require_split_of_file(const Setting& data, const Preparation& trained, Inde
       "its own data, fraction and split, or samples that it has not seen as data.eval");
 }
 
-Subject subject_of_run(const Setting& config, const TrainedRun& trained, Indexes& indexes) {
+Subject subject_of_run(const Setting& config, const TrainedRun& trained, bool refits,
+                       Indexes& indexes) {
   require_split_of_run(config["data"], trained, indexes);
   const Fields& fields = trained.checkpoint.fields;
-  Pipeline data = required_data(config, &trained.checkpoint.preparation, indexes);
+  Pipeline data = required_data(config, &trained.checkpoint.preparation, indexes, refits);
   const size_t inputs = input_types(fields).size();
   if (input_types(data.fields()).size() != inputs ||
       !std::equal(fields.begin(), fields.begin() + static_cast<int>(inputs), data.fields().begin(),
@@ -104,8 +121,9 @@ Subject subject_of_file(const Setting& config, const std::filesystem::path& file
   if (metadata.contains(kPreparationKey))
     preparation = parse_preparation(metadata[kPreparationKey], file.string());
   if (preparation) require_split_of_file(config["data"], *preparation, indexes);
-  const bool follows_labels = !preparation && !config["model"]["refit"].flag();
-  Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes,
+  const bool refits = config["model"]["refit"].flag();
+  const bool follows_labels = !preparation && !refits;
+  Pipeline data = required_data(config, preparation ? &*preparation : nullptr, indexes, refits,
                                 follows_labels ? classes_beside(file) : std::vector<std::string>());
   std::unique_ptr<Task> task =
       make_task(config, data.fields(), preparation ? &*preparation : nullptr);
@@ -126,13 +144,18 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
                             is_file ? std::filesystem::absolute(run).parent_path() : run);
   // The config says what to evaluate on, and need not name a model: the file or the run does that.
   if (is_file) arguments.overrides.emplace_back("model.onnx=given");
+  if (trained && read_settings(config_options(), arguments.file, {}).find("model") == nullptr)
+    arguments.overrides.insert(arguments.overrides.begin(), "model.name=mlp");
   Setting config = read_config(invocation, arguments);
+  const bool refits = config["model"]["refit"].flag();
   if (const Setting& choice = config["checkpoint"]["export"];
-      trained && !choice.is("auto") && choice.origin().source != arguments.file.string()) {
+      trained && !choice.is("auto") &&
+      (choice.origin().source != arguments.file.string() ||
+       !choice.is(trained->config["checkpoint"]["export"].text()))) {
     together(communicator, [&] { trained.emplace(run, invocation.reporter, choice.is("best")); });
   }
   Setting model = is_file ? settings_for_onnx(run) : trained->config["model"];
-  if (is_file) model.set("refit", config["model"]["refit"]);
+  if (is_file) model.set("refit", refits);
   config.set("model", model);
   if (trained) config.set("task", trained->config["task"]);
   const Process process = prepare_process(invocation, config);
@@ -140,8 +163,8 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
   Subject subject;
   Metrics metrics;
   with_shared_indexes(communicator, {}, [&](Indexes& indexes) {
-    subject =
-        is_file ? subject_of_file(config, run, indexes) : subject_of_run(config, *trained, indexes);
+    subject = is_file ? subject_of_file(config, run, indexes)
+                      : subject_of_run(config, *trained, refits, indexes);
     const int64_t samples = config["train"]["batch_size"].integer();
     subject.task->check(*subject.data, samples);
     metrics = choose_metrics(config["eval"]["metrics"], *subject.task, samples);

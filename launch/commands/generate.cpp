@@ -13,8 +13,8 @@
 #include "launch/commands/commands.h"
 #include "models/adapters/frozen_weights.h"
 #include "train/job_options.h"
+#include "train/loading/pretrained.h"
 #include "train/tasks/generation.h"
-#include "train/tasks/pretrained.h"
 
 namespace tutti {
 namespace {

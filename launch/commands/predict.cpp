@@ -16,8 +16,8 @@
 #include "launch/predict/predictor.h"
 #include "launch/process/processors.h"
 #include "train/job.h"
+#include "train/loading/model_factory.h"
 #include "train/state/exporters.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {

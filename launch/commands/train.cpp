@@ -10,8 +10,8 @@
 #include "launch/process/environment.h"
 #include "launch/process/signals.h"
 #include "train/job.h"
+#include "train/loading/model_factory.h"
 #include "train/planning/lockstep.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {

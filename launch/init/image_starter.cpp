@@ -10,8 +10,8 @@
 #include "launch/config/yaml.h"
 #include "launch/init/model_survey.h"
 #include "launch/init/normalization_trial.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/hf_defaults.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/hf_defaults.h"
 
 namespace tutti {
 namespace {

@@ -5,8 +5,8 @@
 #include "io/checkpoint/hf_folder.h"
 #include "io/onnx/import/uses.h"
 #include "models/transformers/hf_model.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/hf_defaults.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/hf_defaults.h"
 
 namespace tutti {
 namespace {

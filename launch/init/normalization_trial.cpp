@@ -7,8 +7,8 @@
 #include "io/data/dataset/dataset_views.h"
 #include "io/onnx/imported_model.h"
 #include "models/losses/output_form.h"
+#include "train/loading/model_factory.h"
 #include "train/probes/probes.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {

@@ -18,7 +18,7 @@
 #include "launch/init/model_survey.h"
 #include "launch/init/table_starter.h"
 #include "launch/init/target_survey.h"
-#include "train/tasks/hf_base.h"
+#include "train/loading/hf_base.h"
 
 namespace tutti {
 namespace {

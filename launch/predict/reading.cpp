@@ -27,7 +27,8 @@ Reading::Reading(Module& model, const TensorTypes& sample, Preparation preparati
         as_recorded(find_output_forms(model, sample), names, preparation_.output_forms);
     form_ = as_configured(forms.empty() ? OutputForm() : forms.at(output_), loss_);
   }
-  if (loss_.is_null() || loss_["name"].is("contrastive")) preparation_ = {};
+  if (loss_.is_null() || loss_["name"].is("contrastive") || loss_["name"].is("none"))
+    preparation_ = {};
   if (const Setting* columns =
           preparation_.fitted.is_null() ? nullptr : preparation_.fitted.find("columns")) {
     target_columns_ = target_columns(preparation_);

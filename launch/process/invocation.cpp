@@ -21,9 +21,10 @@
 #include "launch/config/yaml.h"
 #include "launch/process/processors.h"
 #include "train/job.h"
+#include "train/loading/model_factory.h"
+#include "train/loading/pretrained.h"
 #include "train/state/checkpointer.h"
 #include "train/state/distributed_state.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {

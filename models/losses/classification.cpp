@@ -181,16 +181,20 @@ void add_classification_losses(Registry<Loss>& registry) {
                 .defaults_to(0)
                 .at_least(0)
                 .at_most(1),
-            list("class_weights", "How much a target of each class counts.", real().at_least(0))
+            either("class_weights",
+                   "How much a target of each class counts: in the order of the outputs, or by "
+                   "name, where the others count 1.",
+                   {list({}, {}, real().at_least(0)), named({}, {}, real().at_least(0))})
                 .defaults_to(nullptr)})},
       make<CrossEntropy>);
   registry.add({"binary_cross_entropy", "Each output against a target from 0 to 1.",
-                PairLoss::options(
-                    {from_logits_option(),
-                     either("pos_weight",
-                            "The weight of a positive target: one number, or one for each output.",
-                            {real().at_least(0), list({}, {}, real().at_least(0))})
-                         .defaults_to(1)})},
+                PairLoss::options({from_logits_option(),
+                                   either("pos_weight",
+                                          "The weight of a positive target: one number, or one for "
+                                          "each output, in a list or by name.",
+                                          {real().at_least(0), list({}, {}, real().at_least(0)),
+                                           named({}, {}, real().at_least(0))})
+                                       .defaults_to(1)})},
                make<BinaryCrossEntropy>);
   registry.add(
       {"hinge", "PyTorch's `MultiMarginLoss` on class numbers; for one output, an SVM's hinge.",

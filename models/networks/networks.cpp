@@ -9,7 +9,7 @@
 namespace tutti {
 namespace {
 
-/// train/tasks/model_factory.h, model_record.h and pretrained.h act on these.
+/// train/loading/model_factory.h, model_record.h and pretrained.h act on these.
 Options fine_tuning_options() {
   return {
       option::path("weights",

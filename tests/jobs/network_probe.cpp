@@ -19,7 +19,7 @@
 #include "io/files/file.h"
 #include "launch/config/yaml.h"
 #include "models/networks/networks.h"
-#include "train/tasks/pretrained.h"
+#include "train/loading/pretrained.h"
 
 namespace tutti {
 namespace {

@@ -160,3 +160,11 @@ def test_a_generative_model_takes_neither(job):
     job.set_data("train", *job.samples(16, (1, 8, 8)))
     job.config["model"] = {"name": "vae", "lora": {"rank": 2}}
     assert "two networks" in job.train(status=2).log
+
+
+def test_a_checkpoints_adapters_keep_their_scale(job):
+    job.config["model"]["lora"] = {"rank": 2, "alpha": 4}
+    (checkpoint,) = job.train("train.steps=1", output="first").checkpoints().values()
+    job.config["model"] |= {"weights": str(checkpoint), "lora": {"rank": 2}}
+    assert "have 'alpha: 4'" in job.train(status=2).log
+    job.train("model.lora.alpha=4")

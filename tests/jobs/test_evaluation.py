@@ -258,3 +258,30 @@ def test_errors_are_exact_beside_a_large_mean(job):
     job.config["model"]["outputs"] = 1
     result = job.train("optimizer.lr=0").summary()["eval"]
     assert result["rmse"] == pytest.approx(np.sqrt(result["loss"]) * seconds.std(), 1e-4)
+
+
+def test_another_config_takes_the_runs_normalisation_and_model(job, evaluation):
+    own = job.train("data.transforms=[{name: normalize, mean: 3, std: 9}]").summary()["eval"]
+    (job.folder / "test.yaml").write_text(json.dumps({"data": job.config["data"]}))
+    for model in "run", "run/model.onnx":
+        assert json.loads(job.tutti("eval", model, "test.yaml").stdout) == pytest.approx(own)
+    other = "eval", "run", "test.yaml", "data.transforms=[{name: normalize, mean: 0, std: 1}]"
+    assert "it was trained with" in job.tutti(*other, status=2).stderr
+    assert json.loads(job.tutti(*other, "model.refit=true").stdout)["loss"] != own["loss"]
+
+
+def test_a_config_file_may_ask_for_the_best_weights(job):
+    inputs, labels = job.samples(24, seed=1)
+    job.set_data("eval", inputs, (labels + 1) % 3)
+    summary = job.train("train.steps=18").summary()
+    config = job.config | {"checkpoint": {"export": "best"}}
+    (job.folder / "best.yaml").write_text(json.dumps(config))
+    loss = json.loads(job.tutti("eval", "run", "best.yaml").stdout)["loss"]
+    assert loss == pytest.approx(summary["best"]["loss"])
+    assert loss < summary["eval"]["loss"]
+
+
+def test_patience_waits_for_the_average_of_the_weights(job, evaluation):
+    job.config["eval"] = {"every": 1, "patience": 2, "min_delta": 100}
+    assert job.train("train.steps=40", output="plain").summary()["steps"] == 3
+    assert job.train("train.steps=40", "train.ema=0.95").summary()["steps"] == 22

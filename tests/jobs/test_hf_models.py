@@ -1,5 +1,6 @@
 """`model.hf`, against what transformers and PEFT computed from the same folders."""
 
+import csv
 import json
 import re
 import shutil
@@ -293,6 +294,29 @@ def test_a_kept_classifier_follows_the_datas_order_of_classes(job):
     assert json.loads((run.path / "model/config.json").read_text())["id2label"]["2"] == "z"
     edit_json(folder / "config.json", id2label={"0": "a", "1": "x", "2": "y"})
     assert "model.head" in job.train(output="other", status=2).log
+
+
+def test_class_weights_go_by_name_where_the_classes_have_two_orders(job):
+    folder = use_model(job, "roberta")
+    (job.folder / "texts.tsv").write_text("x\tabc\ny\tdefg h\nz\tq\n")
+    job.config["data"]["train"] = {"format": "lines", "path": "texts.tsv"}
+    edit_json(folder / "config.json", id2label={"0": "z", "1": "x", "2": "y"})
+    assert "by name" in job.train("loss.class_weights=[1, 0, 0]", status=2).log
+    assert "no such class" in job.train("loss.class_weights={w: 2}", status=2).log
+    job.config["data"]["eval"] = job.config["data"]["train"]
+    scores = job.train("loss.class_weights={x: 0, y: 0}", "optimizer.lr=0").summary()
+    table = job.tutti("predict", "run", "texts.tsv", "--format", "csv").stdout
+    odds = float(list(csv.DictReader(table.splitlines()))[2]["probability_z"])
+    assert scores["eval"]["loss"] == pytest.approx(-np.log(odds), rel=1e-4)
+
+
+def test_a_later_stage_may_train_what_a_checkpoint_left_to_its_base(job):
+    folder = use_model(job, "llama")
+    use_rows(job, cases.chats())
+    first = job.train("model.freeze='*.mlp'", "train.steps=1", output="first")
+    run = job.train(f"model.weights={first.checkpoints()[1]}", "optimizer.lr=0")
+    for name, tensor in run.weights().items():
+        assert (tensor == (tensors_in(folder) if ".mlp." in name else first.weights())[name]).all()
 
 
 def test_a_classifiers_adapter_keeps_the_bases_order_of_classes(job):

@@ -1,5 +1,6 @@
 """Tasks that are more than one loss go through the same loop, checkpoints and synchronisation."""
 
+import json
 import struct
 import zlib
 
@@ -245,3 +246,18 @@ def test_a_language_model_may_not_see_the_future(job, layers, status):
     job.config["model"] = listed(*layers, outputs=256, padding=0)
     log = job.start(job.command("check")).finish(status).stderr
     assert ("sees the tokens that it is to predict" in log) == (status == 2)
+
+
+def test_a_vae_predicts_its_reconstruction(job):
+    use_images(job, VAE)
+    run = job.train("train.steps=2")
+    row = json.loads(job.tutti("predict", "run", "images.npy").stdout.splitlines()[0])
+    expected = run.predict(np.load(job.folder / "images.npy"))[0]
+    assert np.ravel(row["values"]) == pytest.approx(expected.ravel(), abs=1e-5)
+
+
+def test_a_gan_stops_early_only_by_a_metric_that_is_named(job):
+    use_images(job, GAN)
+    keys = "data.eval_fraction=0.2", "eval.patience=2", "train.steps=2"
+    assert "marks no best model" in job.train(*keys, status=2).log
+    job.train(*keys, "eval.monitor=generator_loss")

@@ -1,7 +1,12 @@
 """Distillation, the contrastive loss and layer-wise decay, against NumPy."""
 
+import json
+
 import numpy as np
+import onnx
+import pandas as pd
 import pytest
+from first_files import save_photos
 from onnx_models import make, use, weights_of
 from scipy.special import log_softmax
 
@@ -29,6 +34,54 @@ def test_distillation_mixes_the_teachers_softened_probabilities_with_the_labels(
     )
     teacher.path.rename(job.folder / "gone")
     job.tutti("export", "run", "-o", "student.onnx")
+
+
+def use_table(job, target, weights, **keys):
+    """With a linear teacher from elsewhere. Returns the features."""
+    x = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
+    pd.DataFrame(x, columns=list("abc")).assign(y=target(x)).to_csv(
+        job.folder / "t.csv", index=False
+    )
+    ports = "float[N,3] input", f"float[N,{weights.shape[1]}] output"
+    teacher = make("output = MatMul(input, w)", {"w": np.float32(weights)}, *ports)
+    onnx.save(teacher, job.folder / "teacher.onnx")
+    job.config["data"] = {"train": {"format": "csv", "path": "t.csv", "target": "y"} | keys}
+    job.config["task"] = {"name": "distill", "teacher": "teacher.onnx", "weight": 1}
+    job.config["train"] = {"steps": 100, "batch_size": 64}
+    return x
+
+
+def test_a_teachers_classes_are_matched_by_name(job):
+    names = np.array(["low", "mid", "high"])
+    x = use_table(job, lambda x: names[x.argmax(1)], 8 * np.eye(3))
+    assert "hardly better than a guess" in job.train("train.steps=1", output="blind").log
+    (job.folder / "config.json").write_text(json.dumps({"id2label": dict(enumerate(names))}))
+    run = job.train()
+    assert "guess" not in run.log
+    assert np.mean(np.sort(names)[run.predict(x).argmax(1)] == names[x.argmax(1)]) > 0.9
+    (job.folder / "config.json").write_text(json.dumps({"id2label": dict(enumerate("xyz"))}))
+    assert "spell them alike" in job.train(output="other", status=2).log
+
+
+def test_a_teacher_gives_targets_in_their_own_units(job):
+    x = use_table(job, lambda x: 100 * x[:, 0], 100 * np.eye(3, 1), standardize_target=True)
+    job.config |= {"loss": "mse", "model": {"name": "mlp", "outputs": 1, "hidden": []}}
+    standard = (x[:, 0] - x[:, 0].mean()) / x[:, 0].std()
+    assert job.train().predict(x).ravel() == pytest.approx(standard, abs=0.02)
+
+
+def test_a_teacher_must_share_the_framing_and_the_split(job):
+    save_photos(job.folder / "photos")
+    resize = {"name": "resize", "size": 8}
+    source = {"format": "image_folder", "path": "photos"}
+    job.config["data"] = {"train": source, "eval_fraction": 0.2, "transforms": [resize]}
+    job.train(output="teacher")
+    job.config["task"] = {"name": "distill", "teacher": "teacher"}
+    assert "the teacher was trained on" in job.train("data.eval_fraction=0.3", status=2).log
+    job.config["data"]["transforms"] = [resize | {"name": "center_crop"}]
+    assert "crop and resize them alike" in job.train(status=2).log
+    job.config["data"]["transforms"] = [resize, resize | {"name": "random_crop", "padding": 1}]
+    job.train()
 
 
 def test_a_contrastive_loss_has_the_negatives_of_all_ranks(job, evaluation):

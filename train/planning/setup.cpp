@@ -8,7 +8,7 @@
 #include "dist/collectives.h"
 #include "io/files/file.h"
 #include "models/adapters/frozen_weights.h"
-#include "train/tasks/pretrained.h"
+#include "train/loading/pretrained.h"
 
 namespace tutti {
 namespace {

@@ -8,7 +8,7 @@
 #include "autograd/model_source.h"
 #include "dist/collectives.h"
 #include "io/run/run_history.h"
-#include "train/tasks/pretrained.h"
+#include "train/loading/pretrained.h"
 
 namespace tutti {
 namespace {

@@ -6,17 +6,19 @@
 #include "io/data/dataset/setting_json.h"
 #include "io/files/file.h"
 #include "io/onnx/export.h"
+#include "train/loading/hf_base.h"
 #include "train/state/hf_exporters.h"
-#include "train/tasks/hf_base.h"
 
 namespace tutti {
 namespace {
 
 std::map<std::string, std::string> metadata_of(const TrainedModel& trained) {
+  const bool follows_loss = trained.task.follows_loss();
+  const Setting loss = follows_loss ? first_term(trained.loss) : Setting::map({{"name", "none"}});
   std::map<std::string, std::string> metadata{{kPreparationKey, to_json(trained.preparation)},
-                                              {kLossKey, to_json(first_term(trained.loss))},
+                                              {kLossKey, to_json(loss)},
                                               {"tutti.step", std::to_string(trained.step)}};
-  if (const auto& names = trained.preparation.class_names; !names.empty())
+  if (const auto& names = trained.preparation.class_names; follows_loss && !names.empty())
     metadata["tutti.classes"] = fmt::to_string(fmt::join(names, "\n"));
   return metadata;
 }

@@ -13,10 +13,10 @@
 #include "io/data/recorded_preparation.h"
 #include "io/files/file.h"
 #include "models/transformers/hf_model.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/model_factory.h"
 #include "train/state/hf_image_processor.h"
 #include "train/state/hf_tokenizer.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {

@@ -27,6 +27,11 @@ struct StepConfig {
   int64_t max_skipped_steps = 0;
   bool detects_nan = false;
   bool autotunes = false;
+
+  /// Whether any EMA has seen as many steps as it averages over.
+  bool has_settled_average(int64_t done) const {
+    return (1 - ema_decay.value_or(0)) * static_cast<double>(done) >= 1 - 1e-9;
+  }
 };
 
 /// It is cheap to copy, so a planner can try another `sync` or `config`.

@@ -3,36 +3,35 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
-#include "io/data/dataset/setting_json.h"
-#include "io/data/text/tokenizer_files.h"
-#include "io/data/transforms/built_in.h"
-#include "io/onnx/imported_model.h"
-#include "models/losses/output_form.h"
+#include "core/runtime/program.h"
+#include "train/probes/probes.h"
 #include "train/tasks/built_in.h"
-#include "train/tasks/model_factory.h"
 #include "train/tasks/supervised.h"
+#include "train/tasks/teacher.h"
 
 namespace tutti {
 namespace {
 
-/// All of a preparation that gives the numbers of a sample, and of its classes, their meaning.
-std::string meaning_of(const Preparation& preparation) {
-  std::vector<Setting> parts{list_of(preparation.class_names),
-                             list_of(preparation.target_scale.means)};
-  if (const Setting* columns = preparation.fitted.find("columns")) parts.push_back(*columns);
-  if (const Setting* text = preparation.fitted.find("text")) {
-    const Setting* padding = text->find("padding");
-    parts.insert(parts.end(), {std::to_string(checksum_of_tokenizer(*text)),
-                               padding != nullptr ? *padding : Setting()});
+/// Whether the classes' recalls add up to hardly more than 1, which is what any guess gives.
+bool is_guessing(const Tensor& predicted, const Tensor& labels, const Tensor& weights) {
+  constexpr double kLeastSum = 1.2;
+  const std::vector<double> given = predicted.values();
+  const std::vector<double> wanted = labels.values();
+  const std::vector<double> counts = weights.values();
+  std::map<double, std::pair<double, double>> hits_and_counts;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (counts[i] == 0) continue;
+    hits_and_counts[wanted[i]].first += given[i] == wanted[i] ? 1 : 0;
+    hits_and_counts[wanted[i]].second += 1;
   }
-  for (const Setting& step : preparation.transforms.items()) {
-    if (normalizes(step)) parts.insert(parts.end(), {step["mean"], step["std"]});
-  }
-  return to_json(Setting::list(std::move(parts)));
+  double recalls = 0;
+  for (const auto& [label, own] : hits_and_counts) recalls += own.first / own.second;
+  return hits_and_counts.size() > 1 && recalls < kLeastSum;
 }
 
 class Distillation final : public Supervised {
@@ -40,46 +39,60 @@ class Distillation final : public Supervised {
   Distillation(Setting settings, Parts& parts)
       : Supervised(parts),
         settings_(std::move(settings)),
-        meaning_(parts.preparation != nullptr ? meaning_of(*parts.preparation) : "") {}
+        data_(parts.config["data"]),
+        preparation_(parts.preparation != nullptr ? *parts.preparation : Preparation()) {}
 
   /// It is read only now, so that a run can be evaluated and exported without it.
   Module* teacher() const override {
-    if (teacher_) return teacher_.get();
-    std::filesystem::path path = settings_["teacher"].path();
-    if (is_directory(path)) {
-      const RunFolder run(path);
-      if ((!exists(run.model()) || run.has_gone_on()) && exists(run.checkpoints())) {
-        settings_["teacher"].reject(
-            fmt::format("that run has no model.onnx of its last step; run 'tutti export {} -o "
-                        "teacher.onnx' and name that file",
-                        path.string()));
-      }
-      path = run.model();
-    }
-    onnx_import::OnnxModel file = onnx_import::read_model(path);
-    if (file.metadata.contains(kPreparationKey) &&
-        meaning_of(parse_preparation(file.metadata[kPreparationKey], path)) != meaning_) {
-      settings_["teacher"].reject(
-          "it was trained with other classes, columns, tokens or normalisation than this job has, "
-          "and it is given the same "
-          "inputs; use the same data, split and 'standardize' or 'normalize' for both");
-    }
-    const TensorTypes inputs = product().inputs;
-    teacher_ = std::make_unique<onnx_import::ImportedModel>(std::move(file),
-                                                            settings_for_onnx(path), inputs);
-    forms_ = find_output_forms(*teacher_, inputs);
-    return teacher_.get();
+    if (!teacher_) teacher_.emplace(settings_["teacher"], product().inputs, preparation_, data_);
+    return &teacher_->model();
   }
 
   void check(const Pipeline& data, int64_t samples) const override {
     Supervised::check(data, samples);
     if (!teacher_) return;
-    if (!std::exchange(is_teacher_settled_, true)) settle_forms(forms_, *teacher_, data);
+    if (!std::exchange(is_teacher_settled_, true))
+      settle_forms(teacher_->forms(), teacher_->model(), data);
     const TrainingMode training;
     dry_run(0, samples, [](const Assessment&) {});
   }
 
+  std::vector<std::string> probe(const Pipeline& data) const override {
+    std::vector<std::string> warnings = Supervised::probe(data);
+    if (is_teacher_lost(data)) {
+      warnings.emplace_back(
+          "task.teacher: on a few samples it does hardly better than a guess; check that it takes "
+          "the inputs as this job prepares them, and has the data's classes or units");
+    }
+    return warnings;
+  }
+
  private:
+  Prediction teach(const Tensors& inputs, const Prediction& student) const {
+    teacher();
+    return teacher_.value().predict(inputs, student, loss_settings().find("class_axis"));
+  }
+
+  bool is_teacher_lost(const Pipeline& data) const {
+    constexpr int64_t kSamples = 32;
+    Tensors batch = load_samples(data, kSamples);
+    if (batch.empty() || batch[0].size(0) < kSamples / 2) return false;
+    batch.push_back(ones({DType::float32, {batch[0].size(0)}}));
+    const auto measure = [this](const Tensors& x) -> Tensors {
+      const RandomKey key(0);
+      const Prediction taught = teach(inputs_among(x), prediction_of({}, x));
+      if (const std::optional<Classification> own = loss().classification(taught))
+        return {argmax(own->logits, 1), own->labels, own->weights};
+      const Regression numbers = loss().regression(taught).value();
+      return {mean(square(numbers.outputs - numbers.targets)) >
+              mean(square(numbers.targets - mean(numbers.targets, {0})))};
+    };
+    Compiled run(measure, cpu_backend(), {.streams_weights = true});
+    const Tensors found = run(batch);
+    return found.size() == 1 ? found[0].values()[0] != 0
+                             : is_guessing(found[0], found[1], found[2]);
+  }
+
   /// Evaluation has the plain loss.
   LossTerms loss_terms(const Tensors& inputs, const Prediction& prediction,
                        const Tensors& arguments) const override {
@@ -88,18 +101,9 @@ class Distillation final : public Supervised {
       terms.push_back({zeros({DType::float32, {}}), gap_between(prediction, prediction).weight});
       return terms;
     }
-    Prediction taught = prediction;
-    {
-      const TrainingMode inference(false);
-      const ModulePath path("teacher");
-      taught.outputs = teacher()->call(inputs);
-    }
-    std::ranges::transform(taught.outputs, taught.outputs.begin(), stop_gradient);
-    taught.output_names = teacher_->output_names();
-    taught.output_forms = forms_;
     const double weight = settings_["weight"].real();
     for (WeightedSum& term : terms) term.sum = term.sum * (1 - weight);
-    const WeightedSum gap = gap_between(prediction, taught);
+    const WeightedSum gap = gap_between(prediction, teach(inputs, prediction));
     terms.push_back({gap.sum * weight, gap.weight});
     return terms;
   }
@@ -126,9 +130,9 @@ class Distillation final : public Supervised {
   }
 
   Setting settings_;
-  std::string meaning_;
-  mutable std::unique_ptr<Module> teacher_;
-  mutable std::vector<OutputForm> forms_;
+  Setting data_;
+  Preparation preparation_;
+  mutable std::optional<Teacher> teacher_;
   mutable bool is_teacher_settled_ = false;
 };
 

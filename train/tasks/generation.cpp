@@ -10,7 +10,7 @@
 #include "core/runtime/program.h"
 #include "dist/sharding.h"
 #include "models/transformers/decoder.h"
-#include "train/tasks/hf_base.h"
+#include "train/loading/hf_base.h"
 
 namespace tutti {
 namespace {

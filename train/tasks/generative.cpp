@@ -18,6 +18,7 @@ namespace {
 template <typename Model>
 class Generative : public Task {
  public:
+  bool follows_loss() const override { return false; }
   bool makes_samples() const override { return settings_["samples"].integer() > 0; }
 
   // The noise is the same at every evaluation, so that the grids show what training has changed.
@@ -82,6 +83,7 @@ class GanTask final : public Generative<GanModel> {
  public:
   GanTask(const Setting& settings, Parts& parts) : Generative(settings, parts, "dcgan") {}
 
+  bool has_opposed_objectives() const override { return true; }
   std::vector<Objective> objectives() const override {
     return {{"discriminator", network().discriminator().parameters()},
             {"generator", network().generator().parameters()}};

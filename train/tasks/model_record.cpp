@@ -8,8 +8,8 @@
 #include "io/data/dataset/setting_json.h"
 #include "io/files/file.h"
 #include "io/onnx/import/model.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/pretrained.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/pretrained.h"
 #include "train/tasks/task.h"
 
 namespace tutti {

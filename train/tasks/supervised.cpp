@@ -17,6 +17,7 @@
 #include "models/networks/generative.h"
 #include "train/probes/padding_probes.h"
 #include "train/tasks/built_in.h"
+#include "train/tasks/class_weights.h"
 
 namespace tutti {
 namespace {
@@ -73,11 +74,14 @@ std::vector<size_t> outputs_read(const Setting& loss, const std::vector<std::str
 }  // namespace
 
 Supervised::Supervised(Parts& parts)
-    : Task(parts), loss_settings_(parts.config["loss"]), loss_(losses().create(loss_settings_)) {
+    : Task(parts),
+      loss_settings_(with_class_weights_listed(parts.config["loss"], *this)),
+      loss_(losses().create(loss_settings_)) {
   if (dynamic_cast<GanModel*>(&model()) != nullptr) {
     parts.config["task"].reject(
         "the model is a generator and a discriminator, with no output to compare; set 'task: gan'");
   }
+  require_one_order_of_weights(parts.config["loss"], model());
   const bool has_own_loss = parts.config["loss"]["name"].is("model");
   if ((has_own_loss || loss_->gathers_batch()) && fields().back().role == Field::Role::mixture)
     parts.config["loss"].reject(
@@ -125,15 +129,14 @@ std::vector<size_t> Supervised::bind_inputs(bool takes_targets) const {
   return bound;
 }
 
-Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
-                              const Tensors& memory) const {
+Tensors Supervised::inputs_among(const Tensors& arguments) const {
   Tensors inputs;
   for (const size_t field : input_fields_) inputs.push_back(arguments[field]);
-  inputs.insert(inputs.end(), memory.begin(), memory.end());
-  const Tensors results = model().call(inputs);
-  const auto remembered = results.end() - std::ssize(memory);
+  return inputs;
+}
 
-  Prediction prediction{.outputs = {results.begin(), remembered},
+Prediction Supervised::prediction_of(Tensors outputs, const Tensors& arguments) const {
+  Prediction prediction{.outputs = std::move(outputs),
                         .weights = sample_weights(arguments),
                         .output_names = model().output_names(),
                         .output_forms = output_forms_};
@@ -146,6 +149,17 @@ Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
     Tensor& labels = prediction.targets.back();
     labels = pad(slice(cast(labels, DType::int64), 1, 1, INT64_MAX), 1, 0, 1, *ignored_label_);
   }
+  return prediction;
+}
+
+Assessment Supervised::assess(size_t /*objective*/, const Tensors& arguments,
+                              const Tensors& memory) const {
+  Tensors inputs = inputs_among(arguments);
+  inputs.insert(inputs.end(), memory.begin(), memory.end());
+  const Tensors results = model().call(inputs);
+  const auto remembered = results.end() - std::ssize(memory);
+
+  const Prediction prediction = prediction_of({results.begin(), remembered}, arguments);
   Assessment batch{.loss = loss_terms(inputs, prediction, arguments),
                    .memory = {remembered, results.end()}};
   if (!is_measured_) return batch;

@@ -27,6 +27,9 @@ class Supervised : public Task {
 
  protected:
   const Loss& loss() const { return *loss_; }
+  const Setting& loss_settings() const { return loss_settings_; }
+  Tensors inputs_among(const Tensors& arguments) const;
+  Prediction prediction_of(Tensors outputs, const Tensors& arguments) const;
   /// Replaces the forms that were guessed for a model with those that real samples give.
   void settle_forms(std::vector<OutputForm>& forms, Module& module, const Pipeline& data) const;
   /// Refuses a model that the loss could read in several ways, or whose `padding_idx` is in doubt.

@@ -15,9 +15,9 @@
 #include "models/adapters/reference.h"
 #include "models/networks/generative.h"
 #include "models/transformers/decoder.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/model_factory.h"
 #include "train/tasks/built_in.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/model_factory.h"
 
 namespace tutti {
 namespace {

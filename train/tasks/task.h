@@ -75,6 +75,10 @@ class Task {
   TensorTypes argument_types(int64_t samples, std::optional<int64_t> length = std::nullopt) const;
 
   virtual std::vector<Objective> objectives() const { return {{"", model().parameters()}}; }
+  /// Whether one objective's gain is another's loss, so that their sum measures no progress.
+  virtual bool has_opposed_objectives() const { return false; }
+  /// Whether the config's `loss` tells what the product's outputs mean.
+  virtual bool follows_loss() const { return true; }
   /// The types, for one sample, of what each position of the batch hands on to the next step.
   virtual TensorTypes memory_types() const { return {}; }
   /// Without `memory`, every sample starts afresh.

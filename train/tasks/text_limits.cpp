@@ -6,8 +6,8 @@
 #include "io/data/dataset/setting_json.h"
 #include "io/onnx/import/model.h"
 #include "io/onnx/import/uses.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/model_factory.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/model_factory.h"
 #include "train/tasks/model_record.h"
 
 namespace tutti {

@@ -7,7 +7,7 @@
 #include "core/ops/ops.h"
 #include "io/onnx/import/edits.h"
 #include "io/onnx/imported_model.h"
-#include "train/tasks/model_factory.h"
+#include "train/loading/model_factory.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

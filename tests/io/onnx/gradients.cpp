@@ -11,7 +11,7 @@
 #include "core/runtime/program.h"
 #include "io/data/sources/npy.h"
 #include "io/onnx/imported_model.h"
-#include "train/tasks/model_factory.h"
+#include "train/loading/model_factory.h"
 
 namespace {
 

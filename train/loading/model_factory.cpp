@@ -1,4 +1,4 @@
-#include "train/tasks/model_factory.h"
+#include "train/loading/model_factory.h"
 
 #include "core/base/error.h"
 #include "core/options/name_pattern.h"
@@ -7,8 +7,8 @@
 #include "models/adapters/lora.h"
 #include "models/networks/generative.h"
 #include "models/networks/networks.h"
-#include "train/tasks/hf_base.h"
-#include "train/tasks/pretrained.h"
+#include "train/loading/hf_base.h"
+#include "train/loading/pretrained.h"
 
 namespace tutti {
 

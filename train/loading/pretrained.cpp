@@ -1,4 +1,4 @@
-#include "train/tasks/pretrained.h"
+#include "train/loading/pretrained.h"
 
 #include <fmt/format.h>
 
@@ -13,12 +13,13 @@
 #include "io/checkpoint/checkpoint.h"
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
+#include "io/data/dataset/words.h"
 #include "io/files/checksum.h"
 #include "io/files/file.h"
 #include "io/onnx/import/uses.h"
 #include "io/run/run_folder.h"
 #include "models/adapters/reference.h"
-#include "train/tasks/hf_base.h"
+#include "train/loading/hf_base.h"
 
 namespace tutti {
 namespace {
@@ -194,6 +195,25 @@ void require_fit(const Pairing& pairing, const Setting& file, const Setting& ski
                   path, fmt::join(problems, "\n  "), skip.name()));
 }
 
+/// Those that its run was defined by. None unless the path is a checkpoint, or that one's weights.
+std::map<std::string, std::string> settings_of_checkpoint(const fs::path& path) {
+  const fs::path folder = path.filename() == "model.safetensors" ? path.parent_path() : path;
+  if (!has_manifest(folder)) return {};
+  return open_checkpoint(folder, trust_files).settings;
+}
+
+/// An adapter's matrices mean nothing without their scale.
+void require_alpha_of_adapters(const Pairing& pairing, const Setting& lora,
+                               const std::map<std::string, std::string>& of_run) {
+  const auto is_adapter = [](const auto& pair) { return pair.first.name().ends_with(".lora_b"); };
+  const auto stored = of_run.find("model.lora.alpha");
+  if (stored == of_run.end() || std::ranges::none_of(pairing.pairs, is_adapter)) return;
+  const double rank = lora["rank"].real();
+  const double then = parse_number(stored->second).value_or(rank);
+  if (then != (lora["alpha"].is_null() ? rank : lora["alpha"].real()))
+    lora.reject(fmt::format("the adapters in model.weights have 'alpha: {}'; set that", then));
+}
+
 }  // namespace
 
 LazyTensors open_weights(const Setting& given) {
@@ -269,10 +289,13 @@ void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   if (file.is_null()) return;
   const Variables state = model.state();
   // An adapter, or a checkpoint of a run on the same base, lacks what the base has.
-  Variables optional = is_peft_adapter(file.path()) ? state : model.fresh_state();
-  if (has_manifest(file.path()) && !model.source().base_fingerprint().empty())
-    std::ranges::copy_if(state, std::back_inserter(optional), &Variable::is_frozen);
   LazyTensors tensors = with_outer_module(open_weights(file), model);
+  std::map<std::string, std::string> of_run = settings_of_checkpoint(file.path());
+  const std::string base_content = model.source().base_fingerprint();
+  const bool has_same_base = !base_content.empty() && of_run[kBaseContent] == base_content;
+  Variables optional = is_peft_adapter(file.path()) || has_same_base ? state : model.fresh_state();
+  if (has_manifest(file.path()) && !base_content.empty())
+    std::ranges::copy_if(state, std::back_inserter(optional), &Variable::is_frozen);
   if (const HfModel* base = HfModel::in(model); base != nullptr) {
     reorder_classes_of_weights(*base, settings, tensors);
     if (is_in_hf_folder(file.path())) unfold_target_scale(*base, tensors);
@@ -280,6 +303,7 @@ void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   const Pairing pairing(model, skip, optional, std::move(tensors));
   require_matches(skip, pairing.skipped);
   require_fit(pairing, file, skip);
+  require_alpha_of_adapters(pairing, settings["lora"], of_run);
   pairing.load();
   if (const auto* tuned = dynamic_cast<const WithReference*>(&model)) tuned->copy_weights();
   reporter.say(fmt::format("weights: {} of the model's {} tensors come from {}",

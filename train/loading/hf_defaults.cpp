@@ -1,4 +1,4 @@
-#include "train/tasks/hf_defaults.h"
+#include "train/loading/hf_defaults.h"
 
 #include <fmt/format.h>
 
@@ -10,7 +10,7 @@
 #include "io/checkpoint/hf_folder.h"
 #include "io/checkpoint/peft_adapter.h"
 #include "models/adapters/lora.h"
-#include "train/tasks/hf_base.h"
+#include "train/loading/hf_base.h"
 
 namespace tutti {
 namespace {

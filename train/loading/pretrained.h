@@ -8,6 +8,9 @@
 
 namespace tutti {
 
+/// Among the settings that a checkpoint keeps, the `base_fingerprint` of its model.
+inline constexpr const char* kBaseContent = "the content of the folder in model.hf";
+
 /// Freezes the parameters that `freeze` names, but for those of `train`.
 void freeze_parameters(const Module& model, const Setting& settings);
 

@@ -1,4 +1,4 @@
-#include "train/tasks/hf_base.h"
+#include "train/loading/hf_base.h"
 
 #include <fmt/format.h>
 
@@ -18,7 +18,7 @@
 #include "io/checkpoint/safetensors.h"
 #include "io/data/dataset/words.h"
 #include "models/transformers/hf_model.h"
-#include "train/tasks/pretrained.h"
+#include "train/loading/pretrained.h"
 
 namespace tutti {
 namespace {
