@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -14,79 +15,139 @@ namespace tutti {
 namespace {
 
 constexpr int64_t kFirstPixel = int64_t{1} << 40;
+/// An axis with no more places may be channels, or a box's corners.
+constexpr int64_t kMostPixelChannels = 4;
 
 /// Where a field's height may be: first if its channels are last, and else next to last.
-std::vector<int> height_axes(const Field& field, bool prefers_channels_last) {
+std::vector<int> height_axes(const Field& field, const Field& image) {
   const int rank = field.type.rank();
-  if (rank < 2 || field.is_mask || field.is_padded) return {};
+  if (rank < 2 || image.is_encoded || field.is_mask || field.is_padded) return {};
   if (rank != 3) return {rank - 2};
-  return prefers_channels_last ? std::vector{0, 1} : std::vector{1, 0};
+  return image.is_pixels ? std::vector{0, 1} : std::vector{1, 0};
+}
+
+std::optional<int> aligned_axis(const Field& field, const Field& image) {
+  const Region size = raster_of(image).region;
+  for (const int axis : height_axes(field, image)) {
+    if (field.type.shape[axis] == size.height && field.type.shape[axis + 1] == size.width)
+      return axis;
+  }
+  return std::nullopt;
+}
+
+/// Labels may be stored as floats too, so it goes by a few samples.
+bool has_fractions(const Dataset& data, size_t field) {
+  constexpr int64_t kSamples = 16;
+  const Tensor values = Tensor::empty(data.fields()[field].type);
+  if (values.dtype() != DType::float32) return false;
+  const auto is_fraction = [](float x) { return std::abs(x - std::round(x)) > 0; };
+  const int64_t count = std::min(kSamples, data.size());
+  for (int64_t i = 0; i < count; ++i) {
+    if (read_if_valid(data, i * data.size() / count, field, values.data()) &&
+        std::ranges::any_of(values.elements<float>(), is_fraction))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace
 
-AlignedField::AlignedField(size_t index, const TensorType& type, int height_axis)
-    : index_(index), type_(type), height_axis_(height_axis) {}
+AlignedField::AlignedField(const Dataset& data, size_t index, int height_axis)
+    : index_(index),
+      height_axis_(height_axis),
+      stored_(data.fields()[index]),
+      moved_(stored_.type),
+      numbers_(pixels_in(moved_)) {
+  stored_.is_pixels = height_axis + 2 < moved_.rank();
+  const bool holds_levels = stored_.role == Field::Role::input && moved_.dtype == DType::uint8;
+  is_image_ = (holds_levels || has_fractions(data, index)) &&
+              (!stored_.is_pixels || moved_.shape.back() <= kMostPixelChannels);
+  std::iota(numbers_.begin(), numbers_.end(), kFirstPixel);
+}
 
-std::vector<AlignedField> AlignedField::among(const Fields& fields, const Setting& transform) {
-  const Field& image = fields.front();
-  if (image.is_encoded || image.type.rank() < 2) return {};
-  const Region size = raster_of(image).region;
+std::vector<AlignedField> AlignedField::among(const Dataset& data) {
+  const Fields& fields = data.fields();
   std::vector<AlignedField> found;
-  for (size_t i = 1; i < fields.size(); ++i) {
-    const Shape& shape = fields[i].type.shape;
-    const std::vector<int> axes = height_axes(fields[i], image.is_pixels);
-    const auto fits = [&](int axis) {
-      return shape[axis] == size.height && shape[axis + 1] == size.width;
-    };
-    const auto is_scaled = [&](int axis) {
-      constexpr int64_t kLeastSide = 5;  // Less may be channels, or a box's corners.
-      return std::min(shape[axis], shape[axis + 1]) >= kLeastSide &&
-             shape[axis] * size.width == shape[axis + 1] * size.height;
-    };
-    if (const auto axis = std::ranges::find_if(axes, fits); axis != axes.end()) {
-      found.push_back({i, fields[i].type, *axis});
-    } else if (fields[i].role == Field::Role::target && std::ranges::any_of(axes, is_scaled)) {
-      transform.reject(
-          fmt::format("it moves the pixels of '{}', which is {}x{}, and those of the target, {}, "
-                      "cannot follow; "
-                      "save both in one size, or remove it",
-                      image.name, size.height, size.width, to_string(fields[i].type)));
-    }
+  for (size_t i = 1; i < fields.size() && fields[0].type.rank() > 1; ++i) {
+    if (const std::optional<int> axis = aligned_axis(fields[i], fields[0]))
+      found.push_back({data, i, *axis});
   }
   return found;
 }
 
-void AlignedField::resize(Shape& shape, const Region& size) const {
-  shape[height_axis_] = size.height;
-  shape[height_axis_ + 1] = size.width;
+void AlignedField::follow(const Setting& transform, const Region& size) {
+  moved_.shape[height_axis_] = size.height;
+  moved_.shape[height_axis_ + 1] = size.width;
+  // These would change its colours too.
+  if (transform["name"].is("rand_augment") || transform["name"].is("trivial_augment"))
+    is_image_ = false;
+  if (is_image_) {
+    transforms_.push_back(transforms().create(
+        transform, transforms_.empty() ? stored_ : transforms_.back()->output()));
+  }
+  const Setting* fill = transform.find("mask_fill");
+  if (fill == nullptr || is_image_ || stored_.role != Field::Role::target ||
+      full({moved_.dtype, {}}, fill->integer()).values()[0] == fill->real())
+    return;
+  fill->reject(fmt::format("'{}' is {}, which cannot hold it; save that as int64", stored_.name,
+                           to_string(stored_.type)));
 }
 
-std::vector<int64_t> AlignedField::numbered_pixels(const Region& size) {
-  std::vector<int64_t> numbers(size.height * size.width);
-  std::iota(numbers.begin(), numbers.end(), kFirstPixel);
-  return numbers;
+void AlignedField::resample(const std::byte* stored,
+                            std::span<const std::optional<RandomStream>> randoms,
+                            std::array<std::vector<std::byte>, 2>& buffers, std::byte* out) const {
+  for (size_t i = 0; i < transforms_.size(); ++i) {
+    buffers[i % 2].resize(transforms_[i]->output().type.bytes());
+    std::byte* result = i + 1 == transforms_.size() ? out : buffers[i % 2].data();
+    transforms_[i]->apply(stored, result, randoms[i]);
+    stored = result;
+  }
 }
 
 void AlignedField::gather(const std::byte* stored, std::span<const int64_t> numbers,
                           std::byte* out) const {
-  const Shape& shape = type_.shape;
-  const int64_t planes = element_count(Shape(shape.begin(), shape.begin() + height_axis_));
-  const size_t plane_bytes = type_.bytes() / planes;
-  const size_t pixel_bytes = plane_bytes / pixels_in(type_);
-  const auto channels = static_cast<int64_t>(pixel_bytes / size_of(type_.dtype));
-  Tensor padding;
+  const TensorType& type = stored_.type;
+  const int64_t planes =
+      element_count(Shape(type.shape.begin(), type.shape.begin() + height_axis_));
+  const size_t plane_bytes = type.bytes() / planes;
+  const size_t pixel_bytes = plane_bytes / pixels_in(type);
+  const TensorType pixel{type.dtype, {type.count() / planes / pixels_in(type)}};
   int64_t fill = 0;
+  Tensor padding = zeros(pixel).clone();
   for (int64_t plane = 0; plane < planes; ++plane, stored += plane_bytes) {
     for (const int64_t number : numbers) {
       const bool is_padding = number < kFirstPixel;
-      if (is_padding && (!padding.defined() || number != fill))
-        padding = full({type_.dtype, {channels}}, fill = number).clone();
+      if (is_padding && number != fill && stored_.role == Field::Role::target) {
+        fill = number;
+        padding = full(pixel, fill).clone();
+      }
       std::memcpy(out,
                   is_padding ? padding.data() : stored + ((number - kFirstPixel) * pixel_bytes),
                   pixel_bytes);
       out += pixel_bytes;
     }
+  }
+}
+
+void require_none_left_behind(const Fields& fields, const Setting& transform) {
+  const Field& image = fields.front();
+  if (image.is_encoded || transform["name"].is("resize")) return;
+  const Region size = raster_of(image).region;
+  for (const Field& field : std::span(fields).subspan(1)) {
+    const Shape& shape = field.type.shape;
+    const auto is_scaled = [&](int axis) {
+      return std::min(shape[axis], shape[axis + 1]) > kMostPixelChannels &&
+             shape[axis] * size.width == shape[axis + 1] * size.height;
+    };
+    const bool is_flattened = shape == Shape{size.height * size.width} &&
+                              std::min(size.height, size.width) > kMostPixelChannels;
+    if (aligned_axis(field, image) ||
+        !(is_flattened || std::ranges::any_of(height_axes(field, image), is_scaled)))
+      continue;
+    transform.reject(fmt::format(
+        "it moves the {}x{} pixels of '{}', and '{}', which is {}, cannot follow; save both with "
+        "that height and width, or remove it",
+        size.height, size.width, image.name, field.name, to_string(field.type)));
   }
 }
 

@@ -237,11 +237,18 @@ Pipeline for_evaluation(SharedDataset dataset, const Setting& data,
           std::nullopt, on_error_of(data), version_of(preparation, nullptr)};
 }
 
-void require_same_fields(const Setting& blamed, const Pipeline& training,
+void require_same_fields(const Setting& blamed, const std::string& format, const Pipeline& training,
                          const Pipeline& evaluation) {
   const auto same = [](const Field& a, const Field& b) {
     return a.name == b.name && fit_alike(a, b);
   };
+  const Field& target = training.dataset().fields().back();
+  if (is_table_format(format) && is_integer(target.type.dtype) &&
+      is_floating(evaluation.dataset().fields().back().type.dtype)) {
+    blamed.reject(
+        "the targets for training are all whole numbers from 0, and its own are not; mend them, or "
+        "if the target is a quantity, set data.train.standardize_target");
+  }
   if (!std::ranges::equal(training.fields(), evaluation.fields(), same)) {
     blamed.reject(fmt::format(
         "its samples are ({}), but those for training are ({}); prepare both sets alike",
@@ -304,50 +311,42 @@ Setting with_keys_of_training(Setting data) {
 Option data_options() {
   using namespace option;  // Every line here is a declaration.
   const Option transform = component({}, {}, transforms());
-  return section(
-             "data", "What to train and evaluate on.",
-             {component("train", "The training set.", data_formats()),
-              component("eval", "The evaluation set.", data_formats())
-                  .defaults_to(nullptr)
-                  .operational(),
-              real("eval_fraction",
-                   "Without `eval`, the fraction of `train` that is set aside to evaluate on.")
-                  .defaults_to(nullptr)
-                  .above(0)
-                  .below(1),
-              split_options(),
-              flag("balance",
-                   "Balanced sampling: an epoch repeats the samples of each class until it has as "
-                   "many as "
-                   "the largest.")
-                  .defaults_to(false),
-              flag("shuffle", "A new order each epoch, or else the order of the file.")
-                  .defaults_to(true),
-              either("group_by_length",
-                     "Whether a shuffled batch has texts of like length, which saves padding. "
-                     "`auto` does "
-                     "that unless their length tells of their target.",
-                     {word("auto"), flag({}, {})})
-                  .defaults_to("auto"),
-              list("transforms", "Applied in order to each sample's first input.", transform)
-                  .defaults_to(Setting::list()),
-              list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
-                  .defaults_to(nullptr)
-                  .operational(),
-              choice("on_error",
-                     "Whether a sample that cannot be read ends the job, or is skipped.",
-                     {"stop", "skip"})
-                  .defaults_to("stop")
-                  .operational(),
-              either("workers",
-                     "Data loader threads on each rank, which prefetch batches. With 0, training "
-                     "does the "
-                     "loading. `auto` is "
-                     "0 for arrays, and 2 for what has to be decoded or parsed.",
-                     {word("auto"), integer().at_least(0).at_most(256)})
-                  .defaults_to("auto")
-                  .operational()})
-      .with_implications(with_keys_of_training);
+  Option declaration = section(
+      "data", "What to train and evaluate on.",
+      {component("train", "The training set.", data_formats()),
+       component("eval", "The evaluation set.", data_formats()).defaults_to(nullptr).operational(),
+       real("eval_fraction",
+            "Without `eval`, the fraction of `train` that is set aside to evaluate on.")
+           .defaults_to(nullptr)
+           .above(0)
+           .below(1),
+       split_options(),
+       flag("balance",
+            "Balanced sampling: an epoch repeats the samples of each class until it has as many as "
+            "the largest.")
+           .defaults_to(false),
+       flag("shuffle", "A new order each epoch, or else the order of the file.").defaults_to(true),
+       either("group_by_length",
+              "Whether a shuffled batch has texts of like length, which saves padding. `auto` does "
+              "that unless their length tells of their target.",
+              {word("auto"), flag({}, {})})
+           .defaults_to("auto"),
+       list("transforms", "Applied in order to each sample's first input.", transform)
+           .defaults_to(Setting::list()),
+       list("eval_transforms", "Used for evaluation in place of `transforms`.", transform)
+           .defaults_to(nullptr)
+           .operational(),
+       choice("on_error", "Whether a sample that cannot be read ends the job, or is skipped.",
+              {"stop", "skip"})
+           .defaults_to("stop")
+           .operational(),
+       either("workers",
+              "Data loader threads on each rank, which prefetch batches. With 0, training does the "
+              "loading. `auto` is 0 for arrays, and 2 for what has to be decoded or parsed.",
+              {word("auto"), integer().at_least(0).at_most(256)})
+           .defaults_to("auto")
+           .operational()});
+  return std::move(declaration).with_implications(with_keys_of_training);
 }
 
 bool parses_samples(const Setting& source) {
@@ -425,7 +424,8 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, ModelLim
                              : source.side(Split::evaluation),
                      data, &opened.preparation);
   if (training.fields().back().role == Field::Role::mixture) evaluation.add_mixture_fields();
-  require_same_fields(data[has_own ? "eval" : "eval_transforms"], training, evaluation);
+  require_same_fields(data[has_own ? "eval" : "eval_transforms"], opened.preparation.format,
+                      training, evaluation);
   opened.evaluation = std::move(evaluation);
   return opened;
 }

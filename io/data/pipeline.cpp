@@ -103,9 +103,7 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   }
   if (dynamic_cast<const Mixing*>(transform.get()) != nullptr) return add_mixing(settings, stage);
   if (!mixings_.empty()) settings.reject("mixup and cutmix come last; move this before them");
-  const bool moves_pixels =
-      stage.reframing != nullptr || dynamic_cast<const Warping*>(transform.get()) != nullptr;
-  if (moves_pixels && version_ > 1) aligned_ = AlignedField::among(dataset_->fields(), settings);
+  if (stage.moves_pixels() && version_ > 1) move_aligned_fields(settings, transform->output());
   if (stage.reframing != nullptr && reframings_ == stages_.size()) ++reframings_;
   if (auto both = stages_.empty() ? nullptr : fused(*stages_.back().transform, *transform)) {
     stages_.back().transform = std::move(both);
@@ -118,13 +116,21 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
   for (Field& field : fields_) {
     if (field.is_mask) field.type.shape = {size.height, size.width};
   }
-  for (const AlignedField& field : aligned_) field.resize(fields_[field.index()].type.shape, size);
+}
+
+void Pipeline::move_aligned_fields(const Setting& settings, const Field& moved) {
+  require_none_left_behind(dataset_->fields(), settings);
+  if (aligned_.empty()) aligned_ = AlignedField::among(*dataset_);
+  for (AlignedField& field : aligned_) {
+    field.follow(settings, raster_of(moved).region);
+    fields_[field.index()].type = field.type();
+  }
 }
 
 void Pipeline::add_mixing(const Setting& settings, const Stage& stage) {
   const Fields& own = dataset_->fields();
-  if (std::ranges::any_of(own, &Field::is_mask) || (version_ > 1 && settings["name"].is("cutmix") &&
-                                                    !AlignedField::among(own, settings).empty()))
+  if (std::ranges::any_of(own, &Field::is_mask) ||
+      (version_ > 1 && settings["name"].is("cutmix") && !AlignedField::among(*dataset_).empty()))
     settings.reject("it mixes labels of whole samples, not masks; remove it");
   if (version_ > 1 && own.size() > 1 && own[1].role == Field::Role::input) {
     settings.reject(fmt::format(
@@ -284,17 +290,24 @@ void Pipeline::load_mask(int64_t sample, int64_t epoch, size_t field, const Regi
 /// Writes each aligned field whose address is not null, and then clears that.
 void Pipeline::load_aligned(int64_t sample, int64_t epoch, std::span<std::byte*> out,
                             Scratch& scratch) const {
-  if (aligned_.empty()) return;
-  const Region before = raster_of(source_).region;
-  const std::vector<int64_t> numbers = AlignedField::numbered_pixels(before);
-  std::vector<int64_t> moved(aligned_.front().pixels_in(fields_[aligned_.front().index()].type));
-  move_labels({reinterpret_cast<const std::byte*>(numbers.data()), before, DType::int64}, sample,
-              epoch, moved.data(), scratch);
   for (const AlignedField& field : aligned_) {
-    if (out[field.index()] == nullptr) continue;
+    std::byte* moved = std::exchange(out[field.index()], nullptr);
+    if (moved == nullptr) continue;
     scratch.stored.resize(dataset_->fields()[field.index()].type.bytes());
     dataset_->read(sample, field.index(), scratch.stored.data());
-    field.gather(scratch.stored.data(), moved, std::exchange(out[field.index()], nullptr));
+    if (field.is_image()) {
+      std::vector<std::optional<RandomStream>> randoms;
+      for (const Stage& stage : stages_) {
+        if (stage.moves_pixels()) randoms.push_back(random_for(stage, sample, epoch));
+      }
+      field.resample(scratch.stored.data(), randoms, scratch.passes, moved);
+      continue;
+    }
+    const Raster numbers{reinterpret_cast<const std::byte*>(field.numbered_pixels().data()),
+                         raster_of(source_).region, DType::int64};
+    scratch.numbers.resize(field.moved_pixels());
+    move_labels(numbers, sample, epoch, scratch.numbers.data(), scratch);
+    field.gather(scratch.stored.data(), scratch.numbers, moved);
   }
 }
 

@@ -31,6 +31,7 @@ class Pipeline {
     std::array<std::vector<std::byte>, 2> stages;
     std::vector<std::byte> stored;                 ///< A field before it is reframed.
     std::array<std::vector<std::byte>, 2> passes;  ///< An image between two changes of size.
+    std::vector<int64_t> numbers;                  ///< Of the pixels of an aligned field.
     std::vector<std::byte> partner;
     std::vector<std::byte*> addresses;
   };
@@ -84,11 +85,16 @@ class Pipeline {
     std::shared_ptr<const Transform> transform;
     uint64_t site;  ///< Of its random numbers.
     const Reframing* reframing;
+
+    bool moves_pixels() const {
+      return reframing != nullptr || dynamic_cast<const Warping*>(transform.get()) != nullptr;
+    }
   };
   struct Skipped;
 
   void add_stage(const Setting& settings, size_t position);
   void add_mixing(const Setting& settings, const Stage& stage);
+  void move_aligned_fields(const Setting& settings, const Field& moved);
   void end_float64();
   void require_one_size(const Setting& blamed) const;
   std::optional<RandomStream> random_for(const Stage& stage, int64_t sample, int64_t epoch) const;

@@ -39,6 +39,12 @@ ConfigArguments or_own_config(ConfigArguments arguments, const std::filesystem::
   return arguments;
 }
 
+bool names_model(const std::filesystem::path& file) {
+  const Setting config = read_settings(config_options(), file, {});
+  const Setting* model = config.find("model");
+  return model != nullptr && model->keys() != std::vector<std::string>{"refit"};
+}
+
 /// What is evaluated, and on what.
 struct Subject {
   std::optional<Pipeline> data;
@@ -144,7 +150,7 @@ void eval_command(const Invocation& invocation, const std::filesystem::path& run
                             is_file ? std::filesystem::absolute(run).parent_path() : run);
   // The config says what to evaluate on, and need not name a model: the file or the run does that.
   if (is_file) arguments.overrides.emplace_back("model.onnx=given");
-  if (trained && read_settings(config_options(), arguments.file, {}).find("model") == nullptr)
+  if (trained && !names_model(arguments.file))
     arguments.overrides.insert(arguments.overrides.begin(), "model.name=mlp");
   Setting config = read_config(invocation, arguments);
   const bool refits = config["model"]["refit"].flag();

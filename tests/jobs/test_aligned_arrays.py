@@ -32,21 +32,40 @@ def test_a_target_follows_its_image(tmp_path, kind, moves):
     assert np.array_equal(loaded["target"], TARGETS[kind](images))
 
 
-def test_a_second_image_follows_and_padding_gets_the_mask_fill(tmp_path):
+@pytest.mark.parametrize("axes", [(0, 3, 1, 2), (0, 1, 2, 3)], ids=["first", "last"])
+def test_an_image_is_interpolated_as_the_input_is(tmp_path, axes):
+    images = PIXELS / np.float32(255)
+    np.save(tmp_path / "x.npy", images.transpose(0, 3, 1, 2).copy())
+    np.save(tmp_path / "y.npy", images.transpose(axes).copy())
+    moves = [{"name": "resize", "size": [4, 5]}, {"name": "random_rotation", "degrees": 40}]
+    loaded = load(tmp_path, ARRAYS, transforms=moves)
+    expected = loaded["input"].transpose(0, 2, 3, 1).transpose(axes)
+    assert loaded["target"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_only_a_target_is_padded_with_the_mask_fill(tmp_path):
     np.save(tmp_path / "x.npy", np.float32(PIXELS.transpose(0, 3, 1, 2)))
-    np.save(tmp_path / "y.npy", np.arange(12))
+    np.save(tmp_path / "y.npy", PIXELS[..., 0])
     source = ARRAYS | {"inputs": {"a": "x.npy", "b": "x.npy"}}
     crop = {"name": "random_crop", "size": 6, "padding": 2, "mask_fill": 7}
     loaded = load(tmp_path, source, transforms=[crop])
-    assert np.array_equal(loaded["b"], np.where(loaded["a"] == 0, 7, loaded["a"]))
-    assert "but not 'b'" in refusal(tmp_path, source, transforms=["mixup"])
+    assert np.array_equal(loaded["b"], loaded["a"])
+    assert np.array_equal(loaded["target"], np.where(loaded["a"] == 0, 7, loaded["a"])[:, 0])
+    assert "cannot hold it" in refusal(tmp_path, source, transforms=[crop | {"mask_fill": -100}])
+    assert "but not 'b'" in refusal(tmp_path, source | {"targets": None}, transforms=["mixup"])
 
 
 @pytest.mark.parametrize(
-    ("scale", "step", "cause"),
-    [(2, "horizontal_flip", "cannot follow"), (1, "cutmix", "not masks")],
+    ("shape", "step", "cause"),
+    [
+        ((1, 12, 16), "horizontal_flip", "cannot follow"),
+        ((48,), "horizontal_flip", "cannot follow"),
+        ((1, 6, 8), "cutmix", "not masks"),
+    ],
 )
-def test_a_target_that_would_be_left_behind_is_refused(tmp_path, scale, step, cause):
+def test_a_target_that_would_be_left_behind_is_refused(tmp_path, shape, step, cause):
     np.save(tmp_path / "x.npy", np.zeros((4, 1, 6, 8), np.float32))
-    np.save(tmp_path / "y.npy", np.zeros((4, 1, 6 * scale, 8 * scale), np.float32))
+    np.save(tmp_path / "y.npy", np.zeros((4, *shape), np.float32))
+    resized = load(tmp_path, ARRAYS, transforms=[{"name": "resize", "size": [12, 16]}])
+    assert resized["input"].shape == (4, 1, 12, 16)
     assert cause in refusal(tmp_path, ARRAYS, transforms=[step])

@@ -63,7 +63,10 @@ def test_a_fraction_among_whole_targets_is_refused_before_training(job):
     job.config |= {"data": sets, "loss": "mse", "model": {"name": "mlp", "outputs": 1}}
     assert "set data.train.standardize_target" in job.train(status=2).log
     assert not (job.folder / "run").exists()
-    job.train("data.train.standardize_target=true")
+    job.train("data.train.standardize_target=true", output="standard")
+    run = job.train("data.eval=null")
+    error = json.loads(job.tutti("eval", "run", "data.eval={format: csv, path: e.csv}").stdout)
+    assert error["loss"] == pytest.approx((run.predict(np.float32([[1]])).item() - 3.5) ** 2, 1e-5)
 
 
 def test_a_tables_text_in_another_encoding_is_not_taken_for_bytes(tmp_path):

@@ -73,6 +73,8 @@ def test_text_goes_through_a_language_models_tokenizer(job, tokens, tokenizer):
     [
         ("Identity(input)", None, "normalize"),
         ("Sub(input, half)", None, "to_tensor"),
+        ("Mul(input, half)", None, "normalize"),
+        ("Sigmoid(input)", None, "normalize"),
         ("Identity(input)", {"size": 8, "image_mean": [0.25] * 3, "image_std": [1] * 3}, 0.25),
     ],
 )

@@ -111,3 +111,12 @@ def test_dates_that_spell_numbers_must_begin_with_the_year(tmp_path, form, is_so
         assert load(tmp_path, source, "eval", split=split)["input"].min() == 36
     else:
         assert "seem to end in a year" in refusal(tmp_path, source, split=split)
+
+
+def test_a_count_of_days_is_no_date(tmp_path):
+    table = pd.DataFrame(
+        {"at": np.arange(20420, 20460), "x": np.arange(40.0), "y": np.arange(40) / 7}
+    )
+    table.to_csv(tmp_path / "t.csv", index=False)
+    source = {"format": "csv", "path": "t.csv", "target": "y", "drop": "at"}
+    assert load(tmp_path, source, "eval", split={"by": "time", "column": "at"})["input"].min() == 36

@@ -14,8 +14,10 @@ namespace {
 
 constexpr std::array kWeightKeys{"class_weights", "pos_weight"};
 
-Setting in_order_of_classes(const Setting& by_name, const std::vector<std::string>& classes) {
-  if (classes.empty()) by_name.reject("the classes have no names; give a list");
+Setting in_order_of_classes(const Setting& by_name, std::vector<std::string> classes) {
+  // Classes without names go by their numbers, and then each needs its weight.
+  const size_t count = classes.empty() ? by_name.keys().size() : classes.size();
+  while (classes.size() < count) classes.push_back(std::to_string(classes.size()));
   std::vector<double> weights(classes.size(), 1);
   for (const std::string& name : by_name.keys()) {
     const auto found = std::ranges::find(classes, name);

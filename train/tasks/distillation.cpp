@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "core/graph/context.h"
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
+#include "io/data/dataset/sampler.h"
 #include "train/probes/probes.h"
 #include "train/tasks/built_in.h"
 #include "train/tasks/supervised.h"
@@ -17,21 +17,32 @@
 namespace tutti {
 namespace {
 
-/// Whether the classes' recalls add up to hardly more than 1, which is what any guess gives.
-bool is_guessing(const Tensor& predicted, const Tensor& labels, const Tensor& weights) {
-  constexpr double kLeastSum = 1.2;
-  const std::vector<double> given = predicted.values();
-  const std::vector<double> wanted = labels.values();
-  const std::vector<double> counts = weights.values();
-  std::map<double, std::pair<double, double>> hits_and_counts;
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    if (counts[i] == 0) continue;
-    hits_and_counts[wanted[i]].first += given[i] == wanted[i] ? 1 : 0;
-    hits_and_counts[wanted[i]].second += 1;
-  }
-  double recalls = 0;
-  for (const auto& [label, own] : hits_and_counts) recalls += own.first / own.second;
-  return hits_and_counts.size() > 1 && recalls < kLeastSum;
+/// Whether a row's class is hardly more likely for it than for the rows of other classes, which is
+/// an AUROC near 1/2.
+Tensor guesses(const Classification& all) {
+  constexpr int64_t kMostRows = 256;
+  constexpr double kLeastPairs = 150;
+  constexpr double kLeastAuroc = 0.6;
+  const int64_t count = std::min(kMostRows, all.labels.count());
+  Shape rows(count);
+  for (int64_t i = 0; i < count; ++i) rows[i] = sample_of_stratum(i, count, all.labels.count());
+  const auto chosen = [&](const Tensor& x) { return take(x, 0, Tensor::from({count}, rows)); };
+  const Tensor labels = chosen(all.labels);
+  const Tensor counts = chosen(all.weights) > 0;
+  const Tensor scores = take(log_softmax(chosen(all.logits), 1), 1, labels);  // [row, label's row]
+  const Tensor places = iota(count);
+  const Tensor own = sum(where(equal(unsqueeze(places, 1), places), scores, 0), {0});
+  const Tensor pairs = cast(logical_and(logical_and(unsqueeze(counts, 1), counts),
+                                        logical_not(equal(unsqueeze(labels, 1), labels))),
+                            DType::float32);
+  return logical_and(sum(pairs) > kLeastPairs,
+                     sum(where(own > scores, pairs, 0)) < sum(pairs) * kLeastAuroc);
+}
+
+/// Whether the outputs are further from the targets than their mean is.
+Tensor guesses(const Regression& numbers) {
+  return mean(square(numbers.outputs - numbers.targets)) >
+         mean(square(numbers.targets - mean(numbers.targets, {0})));
 }
 
 class Distillation final : public Supervised {
@@ -81,16 +92,11 @@ class Distillation final : public Supervised {
     const auto measure = [this](const Tensors& x) -> Tensors {
       const RandomKey key(0);
       const Prediction taught = teach(inputs_among(x), prediction_of({}, x));
-      if (const std::optional<Classification> own = loss().classification(taught))
-        return {argmax(own->logits, 1), own->labels, own->weights};
-      const Regression numbers = loss().regression(taught).value();
-      return {mean(square(numbers.outputs - numbers.targets)) >
-              mean(square(numbers.targets - mean(numbers.targets, {0})))};
+      const std::optional<Classification> classes = loss().classification(taught);
+      return {classes ? guesses(*classes) : guesses(loss().regression(taught).value())};
     };
     Compiled run(measure, cpu_backend(), {.streams_weights = true});
-    const Tensors found = run(batch);
-    return found.size() == 1 ? found[0].values()[0] != 0
-                             : is_guessing(found[0], found[1], found[2]);
+    return run(batch)[0].values()[0] != 0;
   }
 
   /// Evaluation has the plain loss.

@@ -139,7 +139,8 @@ Prediction Teacher::predict(const Tensors& inputs, Prediction student,
                          : usual_class_axis(i < forms_.size() ? forms_[i] : OutputForm());
     if (!classes_.empty() && output.rank() > 1 && output.size(axis) == class_count_)
       output = take(output, axis, Tensor::from({std::ssize(classes_)}, classes_));
-    if (!target_scale_.means.empty())
+    if (const int64_t targets = std::ssize(target_scale_.means);
+        targets == 1 || (targets > 1 && output.rank() > 1 && output.size(-1) == targets))
       output = (output - floats_of(target_scale_.means)) / floats_of(target_scale_.deviations);
   }
   return student;

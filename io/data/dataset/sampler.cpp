@@ -125,13 +125,15 @@ int64_t Sampler::shuffled(int64_t index, int64_t count, int64_t step, uint64_t p
 }
 
 // The samples are sorted by length, shuffled among their equals, and are cut into batches. The
-// whole batches are shuffled in turn, so that only an epoch's last can be short, as ever. That one
-// is cut from another place in each epoch, since it may be dropped.
+// whole batches are shuffled in turn, so that only an epoch's last can be short, as ever. If that
+// one is dropped, it is cut from another place in each epoch.
 int64_t Sampler::sample_by_length(int64_t step, int64_t position) const {
   constexpr uint64_t kPlaceOfShortBatch = uint64_t{1} << 32;  // No length is as great.
   const int64_t size = sampling_.batch_size;
   const int64_t whole_batches = sampling_.samples / size;
-  const int64_t before_short = shuffled(whole_batches, whole_batches + 1, step, kPlaceOfShortBatch);
+  const int64_t before_short =
+      sampling_.drop_last ? shuffled(whole_batches, whole_batches + 1, step, kPlaceOfShortBatch)
+                          : whole_batches;
   int64_t first = before_short * size;
   if (int64_t batch = step % steps_per_epoch_; batch < whole_batches) {
     batch = shuffled(batch, whole_batches, step, 0);

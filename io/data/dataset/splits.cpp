@@ -162,7 +162,9 @@ bool end_in_short_year(const Dataset::ColumnReader& cells, int64_t count) {
     firsts.insert(std::stoi(cell) / 10'000);
     lasts.insert(std::stoi(cell) % 100);
   }
-  return *lasts.rbegin() > 0 && (firsts.size() > lasts.size() || *lasts.begin() > 12);
+  // Counts, such as of days, may look so too, but hardly from one ten thousand to the next.
+  return (firsts.size() > 1 || trimmed(cells(0)).starts_with('0')) &&
+         (firsts.size() > lasts.size() || *lasts.begin() > 12);
 }
 
 std::vector<double> times_of(const Dataset& table, const Setting& column, const Setting& source) {

@@ -196,7 +196,8 @@ class Lines final : public Dataset {
             place(file, line), separator_ == "\t" ? "tab" : "'" + separator_ + "'"));
       }
       std::tie(label, text) = *parts;
-      if (knows_gaps_ && label.starts_with("__label__") && text.starts_with("__label__")) {
+      if (knows_gaps_ && label.starts_with("__label__") &&
+          (text.starts_with("__label__") || label.rfind("__label__") > 0)) {
         throw InputError(place(file, line) +
                          ": it has several labels; for sets of labels use a table with "
                          "'label_separator'");

@@ -357,8 +357,7 @@ Sequence ChatTokenizer::encode(const Chat& chat) const {
   if (!has_template() && chat.may_be_plain) return encode_plain(chat);
   require_template();
   const Dialect& dialect = dialect_.value();
-  if (chat.may_be_plain &&
-      is_rendered_chat(chat.variables["messages"][0]["content"].get<std::string>())) {
+  if (is_rendered_chat(chat.prompt)) {
     throw BadSample(
         "its prompt is in the chat template already; give the question and the answer without "
         "that, or as 'messages'");

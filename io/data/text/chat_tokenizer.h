@@ -19,6 +19,7 @@ struct Chat {
   std::vector<bool> is_target;
   /// Whether it is a prompt and its completion, which a model without a template takes as one text.
   bool may_be_plain = false;
+  std::string prompt;  ///< If that was given as one text, and not as messages.
 };
 
 /// Tokens, and for each whether the model is to predict it.

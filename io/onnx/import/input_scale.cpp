@@ -1,5 +1,5 @@
 // The steps before the first layer may crop, resize, reorder the colours or make them grey, in any
-// order. So they are not matched, but run: on an image of zeros, and on one of ones.
+// order. So they are not matched, but run: on images of one grey each.
 
 #include "io/onnx/import/input_scale.h"
 
@@ -53,19 +53,22 @@ Tensor response_to(const OnnxModel& model, double pixel) {
 }
 
 InputScale scale_of_prefix(const OnnxModel& prefix) {
+  const auto greatest = [](const Tensor& x) { return max(abs(x)).item().real(); };
   const Tensor black = response_to(prefix, 0);
-  const Tensor change = abs(response_to(prefix, 1) - black);
-  const double slope = max(change).item().real();
+  const Tensor change = response_to(prefix, 1) - black;
+  const double slope = greatest(change);
+  constexpr double kRounding = 1e-2;
+  const double bend = greatest(response_to(prefix, 0.5) - black - (change / 2));
+  if (!(bend < kRounding * slope)) return InputScale::unknown;
   // What does not change is padding, or a channel that the model has added.
-  const double offset = max(where(change > 0, abs(black), 0)).item().real();
+  const double offset = greatest(where(abs(change) > 0, black, 0));
   // Pixels from 0 to 1 have no deviation above 1/2, and no mean above 1.
   constexpr double kMostSlope = 0.25;
   constexpr double kLeastMeanLevel = 2;
-  if (slope > 0 && (slope < kMostSlope || offset > kLeastMeanLevel * slope))
-    return InputScale::levels;
-  constexpr double kRounding = 1e-2;
-  return std::abs(slope - 1) < kRounding && offset < kRounding ? InputScale::unknown
-                                                               : InputScale::unit;
+  if (slope < kMostSlope || offset > kLeastMeanLevel * slope) return InputScale::levels;
+  // GoogLeNet has a slope of about 1/2, which turns one normalisation into another.
+  const bool normalizes = slope > 1 + kRounding || (slope > 1 - kRounding && offset > kRounding);
+  return normalizes ? InputScale::unit : InputScale::unknown;
 }
 
 }  // namespace

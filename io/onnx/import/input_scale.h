@@ -7,7 +7,7 @@
 namespace tutti::onnx_import {
 
 enum class InputScale : uint8_t {
-  unknown,  ///< Its first layer gets the values as they are.
+  unknown,  ///< Its first steps, if it has any, do not tell.
   unit,     ///< It normalises 0 to 1 itself.
   levels,   ///< It scales 0 to 255 down, as Keras's `Rescaling` does, or subtracts their mean.
 };

@@ -265,6 +265,7 @@ Chat answered(const ChatJson& row, const ChatJson* prompt, const ChatJson& answe
   builder.add_turns(answer, "assistant", true);
   Chat chat = builder.chat();
   require_all_parts(row, chat);
+  if (prompt != nullptr && prompt->is_string()) chat.prompt = *prompt;
   chat.may_be_plain =
       prompt != nullptr && prompt->is_string() && answer.is_string() && chat.is_target.size() == 2;
   return chat;

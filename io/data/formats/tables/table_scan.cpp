@@ -92,13 +92,8 @@ class TableScan {
         found.has_text_labels)
       refuse_respelt(found.labels.texts(), *opening.preparation, settings);
     Setting classes = found.numbers.classes();
-    if (trained != nullptr && classes.is_null() && (*trained)["whole"].flag() &&
-        !opening.skips_bad_samples) {
-      settings["path"].reject(
-          "the targets for training are all whole numbers from 0, and these are not; mend them, or "
-          "if the target is a quantity, set data.train.standardize_target");
-    }
-    if (trained != nullptr && classes.is_null()) classes = INT32_MAX;
+    // Fractions make other targets of the set, unless their rows are to be skipped.
+    if (trained != nullptr && classes.is_null() && opening.skips_bad_samples) classes = INT32_MAX;
     const bool are_whole = trained != nullptr ? (*trained)["whole"].flag()
                                               : schema_.targets.size() == 1 && scale.means.empty();
     index.facts = Setting::map({{"schema", schema_.store()},
