@@ -38,8 +38,10 @@ Author author_of_run(const std::filesystem::path& run, Reporter& reporter) {
                 tokenizer_of_model(trained.config["model"], &trained.checkpoint.preparation)};
   const TensorType& input = trained.checkpoint.fields.front().type;
   author.config.token_type = input.dtype;
-  if (format.packed_task == nullptr && !trained.config["model"]["name"].is("hf"))
+  if (format.packed_task == nullptr && !trained.config["model"]["name"].is("hf")) {
     author.config.window = input.shape[0];
+    if (author.tokenizer) author.tokenizer->drop_start_tokens();
+  }
   return author;
 }
 

@@ -34,10 +34,26 @@ Goal usual_goal(const Setting& metric, const std::vector<Setting>& trials) {
                             metric.text(), option::suggestion(metric.text(), known)));
 }
 
+bool is_contrastive(const Setting& loss) {
+  return loss["name"].is("contrastive") ||
+         (loss["name"].is("sum") && std::ranges::any_of(loss["terms"].items(), is_contrastive));
+}
+
 void require_one_loss(const Setting& metric, const std::vector<Setting>& trials) {
-  const auto loss_of = [](const Setting& trial) {
-    const Setting* units = trial["data"]["train"].find("standardize_target");
-    return to_string(trial["loss"]) + (units != nullptr ? units->text() : "");
+  const auto loss_of = [&](const Setting& trial) {
+    const Setting& source = trial["data"]["train"];
+    const auto format = data_formats().traits_of<FormatTraits>(source);
+    const Setting& task = trial["task"];
+    std::string all = to_string(trial["loss"]);
+    if (const Setting* units = source.find("standardize_target")) all += units->text();
+    if (const Setting* tokenizer = source.find("tokenizer");
+        tokenizer != nullptr && (format.is_token_stream || format.packed_task != nullptr))
+      all += to_string(*tokenizer);
+    if (task["name"].is("dpo") || task["name"].is("vae")) all += to_string(task);
+    // It has no other metric, so one who names this is taken at their word.
+    if (is_contrastive(trial["loss"]) && metric.origin().source.empty())
+      all += trial["train"]["batch_size"].text();
+    return all;
   };
   const auto differs = [&](const Setting& trial) {
     return loss_of(trial) != loss_of(trials.front());

@@ -21,6 +21,8 @@ Reading::Reading(Module& model, const TensorTypes& sample, Preparation preparati
   if (!loss_.is_null()) {
     const std::vector<std::string> names = model.output_names();
     const Setting* named = loss_.find("output");
+    if (const Setting* listed = loss_.find("outputs"); listed != nullptr && !listed->is_null())
+      named = &listed->items().at(0);
     for (size_t i = 0; named != nullptr && i < names.size(); ++i)
       output_ = named->is(names[i]) ? i : output_;
     const std::vector<OutputForm> forms =
@@ -54,7 +56,8 @@ Reading::Reading(Module& model, const TensorTypes& sample, Preparation preparati
   shape_ = graph.type(graph.outputs[1]).shape;
   shape_.erase(shape_.begin());
   if (!classifies()) return;
-  const bool has_one_output = output.size() == 1 || output[1] == 1;
+  // A lone score has become two probabilities.
+  const bool has_one_output = kSamples * element_count(shape_) > element_count(output);
   kind_ = is_yes_or_no() && !has_one_output ? Kind::labels
           : shape_.size() == 3              ? Kind::mask
           : shape_.size() > 1               ? Kind::sequence
@@ -73,7 +76,11 @@ Tensor Reading::finish(const Tensors& outputs) const {
   if (!classifies()) return x;
   if (x.rank() == 1) x = unsqueeze(x, 1);
   const Setting* given = loss_.find("class_axis");
-  const int usual = x.rank() == 4 ? form_.class_axis.value_or(1) : usual_class_axis(form_);
+  int usual = usual_class_axis(form_);
+  if (x.rank() == 4) {
+    const bool stays = x.size(1) > 1 && (x.size(-1) == 1 || is_yes_or_no());
+    usual = form_.class_axis.value_or(stays ? -1 : 1);
+  }
   x = move_axis(
       x, given == nullptr || given->is_null() ? usual : static_cast<int>(given->integer()), -1);
   const bool is_binary = x.size(-1) == 1;
@@ -91,7 +98,8 @@ std::string Reading::label_of(int64_t number) const {
 }
 
 std::vector<uint32_t> Reading::colours() const {
-  if (preparation_.fitted.is_null()) return {};
+  if (preparation_.fitted.is_null())
+    return shape_.back() == 2 ? std::vector<uint32_t>{0, 0xFFFFFF} : std::vector<uint32_t>();
   if (const Setting* listed = preparation_.fitted.find("colors"))
     return MaskColours(*listed).colours();
   const Setting* palette = preparation_.fitted.find("palette");

@@ -30,7 +30,7 @@ class Reading {
   Tensor finish(const Tensors& outputs) const;
   /// As the training data wrote it.
   std::string label_of(int64_t number) const;
-  /// Those of a mask's classes, if the training set's masks were in colours.
+  /// Those of a mask's classes, if the training set's masks were in colours or have two.
   std::vector<uint32_t> colours() const;
 
   /// Throws a `BadSample` if a class would be chosen among numbers that are NaN.

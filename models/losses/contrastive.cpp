@@ -25,7 +25,11 @@ class Contrastive final : public Loss {
 
   LossTerms compute(const Prediction& prediction) const override {
     const Tensors embeddings = unit_embeddings(prediction);
-    const Tensor& weights = prediction.weights;
+    const Tensor labels = embeddings.size() == 2 ? Tensor() : labels_of(prediction);
+    const Tensor weights =
+        labels.defined() ? where(equal(squeeze(labels, 1), settings_["ignore_index"].integer()), 0,
+                                 prediction.weights)
+                         : prediction.weights;
     const Tensor is_sample = transpose(over_global_batch(unsqueeze(weights, 1))) > 0;
     const GlobalBatch* ranks = GlobalBatch::current();
     const Tensor places = iota(weights.size(0));
@@ -47,7 +51,6 @@ class Contrastive final : public Loss {
       if (settings_["symmetric"].flag())
         losses = (losses + terms(embeddings[1], embeddings[0], is_sample, is_own)) / 2;
     } else {
-      const Tensor labels = labels_of(prediction);
       const Tensor is_other = logical_and(is_sample, logical_not(is_own));
       losses = terms(embeddings[0], embeddings[0], is_other,
                      logical_and(is_other, equal(labels, transpose(over_global_batch(labels)))));
@@ -93,18 +96,19 @@ class Contrastive final : public Loss {
 
 void add_contrastive_loss(Registry<Loss>& registry) {
   using namespace option;  // Every line here is a declaration.
-  registry.add({"contrastive",
-                "InfoNCE on cosine similarities, with the whole global batch as negatives. It "
-                "matches two outputs, or with one the samples of a class.",
-                {real("temperature", "Divides the similarities.").defaults_to(0.07).above(0),
-                 flag("symmetric", "With two outputs, whether the second also picks out the first.")
-                     .defaults_to(true),
-                 list("outputs", "Which one or two of several outputs.", text())
-                     .at_least(1)
-                     .at_most(2)
-                     .defaults_to(nullptr),
-                 real("factor", "Multiplies the loss.").defaults_to(1).at_least(0)}},
-               [](const Setting& settings) { return std::make_unique<Contrastive>(settings); });
+  registry.add(
+      {"contrastive",
+       "InfoNCE on cosine similarities, with the whole global batch as negatives. It "
+       "matches two outputs, or with one the samples of a class.",
+       {real("temperature", "Divides the similarities.").defaults_to(0.07).above(0),
+        flag("symmetric", "With two outputs, whether the second also picks out the first.")
+            .defaults_to(true),
+        list("outputs", "Which one or two of several outputs.", text())
+            .at_least(1)
+            .at_most(2)
+            .defaults_to(nullptr),
+        ignore_index_option(), real("factor", "Multiplies the loss.").defaults_to(1).at_least(0)}},
+      [](const Setting& settings) { return std::make_unique<Contrastive>(settings); });
 }
 
 }  // namespace tutti

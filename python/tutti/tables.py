@@ -16,7 +16,8 @@ def from_json_lines(text: str) -> Any:
 def from_csv(text: str, kept: int) -> Any:
     """Of predictions, after so many kept columns.
 
-    Those and the label become numbers only if no cell changes by that, so an id such as 007 stays.
+    Those and the label become numbers or booleans only if no cell changes by that, so an id
+    such as 007 stays.
     """
     limit = csv.field_size_limit(sys.maxsize)
     try:
@@ -33,6 +34,8 @@ def from_csv(text: str, kept: int) -> Any:
 
 
 def _as_written(cells: list[str]) -> list[Any]:
+    if set(cells) <= {"True", "False"} or set(cells) <= {"true", "false"}:
+        return [cell.lower() == "true" for cell in cells]
     for kind in (int, float):
         with contextlib.suppress(ValueError):
             if all(repr(kind(cell)) == cell for cell in cells):

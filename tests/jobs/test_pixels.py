@@ -274,3 +274,20 @@ def test_masks_whose_palettes_differ_are_refused(job, colours):
     assert (
         f"#{bytes(second).hex()} is the label 1 in 0.png, and 0 in 1.png" in job.train(status=2).log
     )
+
+
+def test_a_mask_of_one_score_with_the_channels_last_comes_back_in_black_and_white(job):
+    masks = np.random.default_rng(0).choice(np.uint8([0, 255]), (16, 6, 8))
+    for i, mask in enumerate(masks):
+        for folder in "images", "masks":
+            write(job.folder / f"{folder}/{i:02}.png", encoded(mask))
+    weights = {"w": np.float32([[8]]), "b": np.float32([-4])}
+    ports = "float[N,6,8,1] input", "float[N,6,8,1] output"
+    body = "p = MatMul(input, w) z = Add(p, b) output = Sigmoid(z)"
+    onnx_models.use(job, onnx_models.make(body, weights, *ports))
+    pairs = {"format": "image_pairs", "images": "images", "masks": "masks", "mask_threshold": 127}
+    job.config["data"] = {"train": pairs, "transforms": ["channels_last"]}
+    job.train("loss=binary_cross_entropy")
+    job.tutti("predict", "run", "images/03.png", "-o", "out")
+    (file,) = (job.folder / "out").glob("*.png")
+    assert np.array_equal(Image.open(file).convert("L"), masks[3])

@@ -120,3 +120,15 @@ def test_a_count_of_days_is_no_date(tmp_path):
     table.to_csv(tmp_path / "t.csv", index=False)
     source = {"format": "csv", "path": "t.csv", "target": "y", "drop": "at"}
     assert load(tmp_path, source, "eval", split={"by": "time", "column": "at"})["input"].min() == 36
+
+
+@pytest.mark.parametrize(
+    ("sizes", "fraction"), [([4] * 59 + [40], 0.1), ([7] * 40, 0.2), ([1] * 190 + [10], 0.2)]
+)
+def test_small_strata_give_their_share_together(tmp_path, sizes, fraction):
+    labels = np.repeat(range(len(sizes)), sizes)
+    frame = pd.DataFrame({"row": range(len(labels)), "y": labels})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    _, held = sides(tmp_path, frame, split={"by": "stratified"}, eval_fraction=fraction)
+    assert len(held) == round(fraction * len(labels))
+    assert sum(held.y == len(sizes) - 1) == pytest.approx(fraction * sizes[-1], abs=0.9)

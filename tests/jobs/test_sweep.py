@@ -145,3 +145,8 @@ def test_new_trials_are_not_ranked_against_those_of_other_data(job, evaluation, 
     job.config["sweep"] = {"grid": {"optimizer.lr": [0.1, 0.2]}}
     assert "trial-0 finished earlier, and is now refused" in sweep(job, status=2).stderr
     assert not (job.folder / "run/trial-1").exists()
+
+
+def test_a_contrastive_loss_is_not_compared_across_batch_sizes(job, evaluation):
+    job.config |= {"loss": "contrastive", "sweep": {"grid": {"train.batch_size": [8, 16]}}}
+    assert "cannot be compared" in sweep(job, status=2).stderr

@@ -224,3 +224,9 @@ def test_predict_reads_a_doubtful_comma_as_training_did(job):
         for name in ("comma", "point")
     )
     assert comma == point
+
+
+def test_libsvms_signs_are_no_quantity(job):
+    (job.folder / "t.svm").write_text("-1 1:1\n+1 2:1\n" * 8)
+    job.config["data"] = {"train": {"format": "libsvm", "path": "t.svm"}}
+    assert "2 classes, such as '-1'" in job.train("loss=mse", "model.outputs=1", status=2).log

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from safetensors.numpy import load_file
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 
 def use_text(job, text, length=4):
@@ -261,3 +262,31 @@ def test_a_gan_stops_early_only_by_a_metric_that_is_named(job):
     keys = "data.eval_fraction=0.2", "eval.patience=2", "train.steps=2"
     assert "marks no best model" in job.train(*keys, status=2).log
     job.train(*keys, "eval.monitor=generator_loss")
+
+
+def test_a_prompt_gets_no_start_token_that_training_never_had(job):
+    words = Tokenizer(models.WordLevel({"<s>": 0, "a": 1, "b": 2, "c": 3}, "<s>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.add_special_tokens(["<s>"])
+    words.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    words.save(str(job.folder / "tokenizer.json"))
+    (job.folder / "t.txt").write_text("a b c a " * 64)
+    source = {
+        "format": "text",
+        "path": "t.txt",
+        "sequence_length": 4,
+        "tokenizer": "tokenizer.json",
+    }
+    job.config["data"] = {"train": source}
+    job.config["model"] = {
+        "name": "gpt2",
+        "vocabulary": 4,
+        "context": 4,
+        "width": 16,
+        "depth": 1,
+        "heads": 2,
+    }
+    job.config["optimizer"] = {"name": "adam", "lr": 0.02}
+    job.train("train.steps=60")
+    text = job.tutti("generate", "run", "--prompt=a", "--max-tokens=3", "--temperature=0").stdout
+    assert text.split() == ["b", "c", "a"]

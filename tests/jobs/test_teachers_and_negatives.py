@@ -1,6 +1,7 @@
 """Distillation, the contrastive loss and layer-wise decay, against NumPy."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -102,6 +103,52 @@ def test_a_contrastive_loss_has_the_negatives_of_all_ranks(job, evaluation):
         alone.summary()["eval"]["loss"], rel=1e-4
     )
     assert "whole batch at once" in job.train("train.accumulate=2", status=2).log
+
+
+def test_a_contrastive_evaluation_mixes_sorted_classes_and_skips_ignored_labels(job):
+    inputs, labels = job.samples(96)
+    order = np.argsort(labels)
+    job.set_data("eval", inputs[order], labels[order])
+    job.config |= {"loss": "contrastive", "train": {"steps": 60, "batch_size": 16}}
+    run = job.train()
+    # Among the 15 others of one class, no embedding does better than this.
+    assert run.summary()["eval"]["loss"] < np.log(15) - 0.3
+
+    losses = []
+    for count, given in (12, labels[:12]), (16, np.append(labels[:12], [-100] * 4)):
+        job.set_data("eval", inputs[:count], given)
+        losses.append(json.loads(job.tutti("eval", "run").stdout)["loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+def test_predictions_are_of_the_output_that_a_contrastive_loss_names(job):
+    body = "logits = MatMul(input, u) points = MatMul(input, v)"
+    use(job, make(body, {"u": (8, 3), "v": (8, 4)}, outputs="float[N,3] logits, float[N,4] points"))
+    contrast = {"name": "contrastive", "outputs": ["points"]}
+    both = {"name": "sum", "terms": [contrast, {"name": "cross_entropy", "output": "logits"}]}
+    rows = []
+    for loss in contrast, both:
+        job.config["loss"] = loss
+        job.train(output=loss["name"])
+        lines = job.tutti("predict", loss["name"], "train_x.npy").stdout.splitlines()
+        rows.append(json.loads(lines[0]))
+    assert len(rows[0]["values"]) == 4
+    assert "label" in rows[1]
+
+
+def test_a_heads_layers_are_no_blocks(job):
+    names = ["layers.0.weight", "layers.1.weight", "head.0.weight", "head.2.weight"]
+    model = make(
+        "a = MatMul(input, w0) b = MatMul(a, w1) c = MatMul(b, w2) output = MatMul(c, w3)",
+        {"w0": (8, 8), "w1": (8, 8), "w2": (8, 8), "w3": (8, 3)},
+    )
+    for name, node, stored in zip(names, model.graph.node, model.graph.initializer, strict=True):
+        node.input[1] = stored.name = name
+    use(job, model)
+    listed = job.tutti(
+        *job.command("check", "optimizer.lr=1", "optimizer.layer_decay=0.5")[1:]
+    ).stdout
+    assert re.findall(r"\.weight .* lr ([\d.]+)", listed) == ["0.25", "0.5", "1", "1"]
 
 
 def test_two_outputs_are_matched_both_ways_as_in_clip(job):

@@ -52,6 +52,11 @@ def test_a_dict_trains_and_its_run_predicts_and_exports(ranks, capsys):
     assert tutti.train(CONFIG, ranks=ranks).summary == run.summary
 
 
+def test_labels_that_were_booleans_come_back_as_those():
+    Path("flowers.csv").write_text("petal,sepal,species\n" + "0,1,False\n2,1,True\n" * 50)
+    assert tutti.train(CONFIG).predict("new.csv")["label"].tolist() == [True, False]
+
+
 def test_a_file_names_its_output_and_takes_overrides(capsys):
     Path("configs").mkdir()
     keys = CONFIG | {"output": "my runs/é"}

@@ -12,11 +12,13 @@
 namespace tutti {
 namespace {
 
-Sampler evaluation_sampler(const Pipeline& data, const EvalConfig& config) {
+Sampler evaluation_sampler(const Task& task, const Pipeline& data, const EvalConfig& config) {
   const int64_t chosen = std::min(config.max_samples.value_or(data.size()), data.size());
   // A run of version 1 has scores of the first samples, which its later ones are compared with.
-  return Sampler::for_evaluation(data.version() == 1 ? chosen : data.size(), config.batch_size,
-                                 chosen, data.padded_lengths());
+  const Sampler in_order = Sampler::for_evaluation(
+      data.version() == 1 ? chosen : data.size(), config.batch_size, chosen, data.padded_lengths());
+  // Files are often sorted by class, and a batch of one class has no negatives.
+  return task.gathers_batch() ? in_order.mixed_once() : in_order;
 }
 
 /// Each term's sum and weight.
@@ -75,7 +77,7 @@ Evaluator::Evaluator(const Task& task, const Metrics& metrics, const Pipeline& d
       seed_(config.seed),
       gathers_batch_(task.gathers_batch() && communicator.size() > 1),
       is_sharded_(has_shards(task.model().parameters())),
-      sampler_(evaluation_sampler(data, config)),
+      sampler_(evaluation_sampler(task, data, config)),
       plan_{.shard = {communicator.rank(), communicator.size(), config.micro_batches},
             .workers = config.loader_workers,
             .dealer =

@@ -67,7 +67,11 @@ class SafetensorsExporter final : public Exporter {
 }  // namespace
 
 const Setting& first_term(const Setting& loss) {
-  return loss["name"].is("sum") ? first_term(loss["terms"].items().front()) : loss;
+  if (!loss["name"].is("sum")) return loss;
+  const std::vector<Setting>& terms = loss["terms"].items();
+  const auto has_targets = [](const Setting& term) { return !term["name"].is("contrastive"); };
+  const auto found = std::ranges::find_if(terms, has_targets);
+  return first_term(found != terms.end() ? *found : terms.front());
 }
 
 Registry<Exporter>& exporters() {

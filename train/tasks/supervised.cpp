@@ -227,10 +227,13 @@ void Supervised::check(const Pipeline& data, int64_t samples) const {
 /// A class's number is only its place among the names. Two may be told by one probability.
 void Supervised::refuse_regression_on_classes() const {
   const auto target = std::ranges::find(fields(), Field::Role::target, &Field::role);
-  if (std::ranges::count(fields(), Field::Role::target, &Field::role) != 1 ||
-      target->class_names.empty())
-    return;
-  const std::vector<std::string>& names = target->class_names;
+  if (std::ranges::count(fields(), Field::Role::target, &Field::role) != 1) return;
+  std::vector<std::string> names = target->class_names;
+  // LibSVM's signs are numbered 0 and 1.
+  if (const auto no = target->spellings.find(0);
+      no != target->spellings.end() && no->second.starts_with("-1"))
+    names = {no->second, "1"};
+  if (names.empty()) return;
   const size_t output = outputs_read(loss_settings_, model().output_names()).front();
   if (names.size() == 2 && is_integer(target->type.dtype) && output < output_forms_.size() &&
       output_forms_[output].kind == OutputForm::Kind::probabilities)

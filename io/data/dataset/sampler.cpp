@@ -89,6 +89,13 @@ Sampler Sampler::for_evaluation(int64_t samples, int64_t batch_size,
   return sampler;
 }
 
+Sampler Sampler::mixed_once() const {
+  Sampler copy = with_shuffling();
+  copy.groups_by_length_ = false;
+  copy.reshuffles_ = false;
+  return copy;
+}
+
 Sampler Sampler::with_shuffling() const {
   Sampler copy = *this;
   copy.sampling_.shuffle = !sampling_.in_streams;
@@ -119,7 +126,7 @@ int64_t Sampler::place(int64_t step, int64_t position) const {
 /// Where an index goes under the permutation that the step's epoch has for one purpose.
 int64_t Sampler::shuffled(int64_t index, int64_t count, int64_t step, uint64_t purpose) const {
   if (!sampling_.shuffle) return index;
-  const auto epoch = static_cast<uint64_t>(epoch_of(step));
+  const auto epoch = static_cast<uint64_t>(reshuffles_ ? epoch_of(step) : 0);
   const PhiloxBlock key = RandomStream{sampling_.seed, kShuffleSite, epoch}.block(purpose);
   return static_cast<int64_t>(permute(index, count, (uint64_t{key[1]} << 32) | key[0]));
 }

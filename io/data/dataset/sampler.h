@@ -35,6 +35,8 @@ class Sampler {
   static Sampler for_evaluation(int64_t samples, int64_t batch_size,
                                 std::optional<int64_t> max_samples = std::nullopt,
                                 std::vector<int32_t> lengths = {});
+  /// A copy whose batches are a mix of the whole set, and the same in every epoch.
+  Sampler mixed_once() const;
   /// A copy that shuffles, whether or not this one does, unless it is in streams.
   Sampler with_shuffling() const;
 
@@ -65,6 +67,7 @@ class Sampler {
   int64_t population_;  ///< The samples that an epoch's are chosen from.
   std::shared_ptr<const Lengths> lengths_;
   bool groups_by_length_;
+  bool reshuffles_ = true;
   int64_t samples_per_epoch_;
   int64_t steps_per_epoch_;
 };

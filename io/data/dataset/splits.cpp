@@ -98,16 +98,46 @@ std::vector<int64_t> groups_of(const Dataset& dataset, const Setting& column) {
   return groups;
 }
 
-/// Deals the groups, largest first, each to the fold where it best evens out the strata. A fold is
-/// to get its `shares` of each. Returns each sample's fold.
-std::vector<size_t> deal(const std::vector<int64_t>& groups, const std::vector<int64_t>& strata,
-                         const std::vector<double>& shares) {
+std::vector<double> sizes_of_strata(const std::vector<int64_t>& strata) {
   std::vector<double> totals(std::ranges::max(strata) + 1);
-  std::vector<int64_t> sizes(std::ranges::max(groups) + 1);
-  for (size_t sample = 0; sample < groups.size(); ++sample) {
-    ++totals[strata[sample]];
-    ++sizes[groups[sample]];
+  for (const int64_t stratum : strata) ++totals[stratum];
+  return totals;
+}
+
+/// Strata that are too small to have a sample on each side become one, the last. Or else none of
+/// them would ever be evaluated on.
+std::vector<int64_t> with_small_ones_pooled(std::vector<int64_t> strata, double fraction) {
+  const std::vector<double> totals = sizes_of_strata(strata);
+  for (int64_t& stratum : strata) {
+    if (totals[stratum] * std::min(fraction, 1 - fraction) < 1) stratum = std::ssize(totals);
   }
+  return strata;
+}
+
+/// For each fold, its share of each stratum.
+using FoldShares = std::vector<std::vector<double>>;
+
+/// Each stratum sets aside a whole number of samples, and what that rounds off passes to the next.
+FoldShares shares_of_fraction(const std::vector<double>& totals, double fraction) {
+  FoldShares shares(2);
+  double owed = 0;
+  for (const double total : totals) {
+    owed += total * fraction;
+    const double quota = std::round(owed);
+    owed -= quota;
+    shares[0].push_back(quota > 0 && quota < total ? quota / total : fraction);
+    shares[1].push_back(1 - shares[0].back());
+  }
+  return shares;
+}
+
+/// Deals the groups, largest first, each to the fold where it best evens out the strata. Returns
+/// each sample's fold.
+std::vector<size_t> deal(const std::vector<int64_t>& groups, const std::vector<int64_t>& strata,
+                         const FoldShares& shares) {
+  const std::vector<double> totals = sizes_of_strata(strata);
+  std::vector<int64_t> sizes(std::ranges::max(groups) + 1);
+  for (const int64_t group : groups) ++sizes[group];
   const RandomStream random{0, random_site("data.split"), 0};
   std::vector<uint32_t> lots(sizes.size());
   for (size_t group = 0; group < lots.size(); ++group) lots[group] = random.word(group);
@@ -127,10 +157,11 @@ std::vector<size_t> deal(const std::vector<int64_t>& groups, const std::vector<i
     // How much the sum of the squares of the folds' shares of the strata would grow.
     const auto cost = [&](size_t fold) {
       double growth = 0;
-      for (const auto& [stratum, count] : own)
-        growth +=
-            count * ((2 * counts[fold][stratum]) + count) / (totals[stratum] * totals[stratum]);
-      return std::pair(growth / shares[fold], filled[fold] / shares[fold]);
+      for (const auto& [stratum, count] : own) {
+        growth += count * ((2 * counts[fold][stratum]) + count) /
+                  (totals[stratum] * totals[stratum] * shares[fold][stratum]);
+      }
+      return std::pair(growth, filled[fold] / shares[fold][own.begin()->first]);
     };
     size_t best = 0;
     for (size_t fold = 1; fold < shares.size(); ++fold)
@@ -306,10 +337,14 @@ std::vector<Part> assign_parts(const Dataset& whole, const Setting& data) {
       split["by"].reject(
           "the targets are not a class, a set of labels or one number; use 'random'");
     strata.resize(whole.size());
-    const std::vector<double> shares = split["folds"].is_null()
-                                           ? std::vector{fraction, 1 - fraction}
-                                           : std::vector<double>(split["folds"].integer(), 1);
-    for (const size_t fold : deal(groups_of(whole, split["column"]), strata, shares))
+    const Setting& folds = split["folds"];
+    const std::vector<int64_t> dealt =
+        folds.is_null() ? with_small_ones_pooled(strata, fraction) : strata;
+    const std::vector<double> totals = sizes_of_strata(dealt);
+    const FoldShares shares =
+        folds.is_null() ? shares_of_fraction(totals, fraction)
+                        : FoldShares(folds.integer(), std::vector<double>(totals.size(), 1));
+    for (const size_t fold : deal(groups_of(whole, split["column"]), dealt, shares))
       parts.push_back(std::cmp_equal(fold, split["fold"].integer()) ? Part::evaluation
                                                                     : Part::training);
     require_both_classes(strata, parts, split);

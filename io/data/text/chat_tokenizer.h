@@ -41,6 +41,9 @@ class ChatTokenizer {
   /// Those that the model's files name, and the one that ends the template's turns.
   TokenIds stop_tokens() const;
 
+  /// For a model that has only seen one long sequence, in which no text began with a start token.
+  void drop_start_tokens() { start_tokens_.clear(); }
+
   // These throw an `InputError` if the template does.
 
   /// The targets are the chosen turns, from where a prompt would end to their end-of-turn token.
