@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <set>
 
 #include "core/graph/tensor.h"
 #include "core/ops/ops.h"
@@ -35,19 +36,30 @@ std::optional<int> aligned_axis(const Field& field, const Field& image) {
   return std::nullopt;
 }
 
-/// Labels may be stored as floats too, so it goes by a few samples.
-bool has_fractions(const Dataset& data, size_t field) {
+/// Labels may be stored as floats or as bytes too, so it goes by a few samples: an image has
+/// fractions, or is an input with many levels.
+bool holds_image(const Dataset& data, size_t index) {
   constexpr int64_t kSamples = 16;
-  const Tensor values = Tensor::empty(data.fields()[field].type);
-  if (values.dtype() != DType::float32) return false;
-  const auto is_fraction = [](float x) { return std::abs(x - std::round(x)) > 0; };
+  constexpr size_t kMostLabels = 64;
+  const Field& field = data.fields()[index];
+  const bool has_levels = field.role == Field::Role::input && field.type.dtype == DType::uint8;
+  if (!has_levels && !is_floating(field.type.dtype)) return false;
+  const Tensor sample = Tensor::empty(field.type);
+  std::set<double> levels;
   const int64_t count = std::min(kSamples, data.size());
   for (int64_t i = 0; i < count; ++i) {
-    if (read_if_valid(data, i * data.size() / count, field, values.data()) &&
-        std::ranges::any_of(values.elements<float>(), is_fraction))
-      return true;
+    if (!read_if_valid(data, i * data.size() / count, index, sample.data())) continue;
+    for (const double value : sample.values()) {
+      if (has_levels) levels.insert(value);
+      if (std::abs(value - std::round(value)) > 0 || levels.size() > kMostLabels) return true;
+    }
   }
   return false;
+}
+
+bool interpolates(const Setting& transform) {
+  const Setting* how = transform.find("interpolation");
+  return how != nullptr && !how->is("nearest");
 }
 
 }  // namespace
@@ -59,9 +71,8 @@ AlignedField::AlignedField(const Dataset& data, size_t index, int height_axis)
       moved_(stored_.type),
       numbers_(pixels_in(moved_)) {
   stored_.is_pixels = height_axis + 2 < moved_.rank();
-  const bool holds_levels = stored_.role == Field::Role::input && moved_.dtype == DType::uint8;
-  is_image_ = (holds_levels || has_fractions(data, index)) &&
-              (!stored_.is_pixels || moved_.shape.back() <= kMostPixelChannels);
+  is_image_ =
+      holds_image(data, index) && (!stored_.is_pixels || moved_.shape.back() <= kMostPixelChannels);
   std::iota(numbers_.begin(), numbers_.end(), kFirstPixel);
 }
 
@@ -78,17 +89,19 @@ std::vector<AlignedField> AlignedField::among(const Dataset& data) {
 void AlignedField::follow(const Setting& transform, const Region& size) {
   moved_.shape[height_axis_] = size.height;
   moved_.shape[height_axis_ + 1] = size.width;
-  // These would change its colours too.
-  if (transform["name"].is("rand_augment") || transform["name"].is("trivial_augment"))
+  const Setting* fill = transform.find("mask_fill");
+  const bool is_filled = fill != nullptr && !fill->is("0") && stored_.role == Field::Role::target;
+  // Those two would change its colours too.
+  if (is_filled || transform["name"].is("rand_augment") || transform["name"].is("trivial_augment"))
     is_image_ = false;
-  if (is_image_) {
+  if (is_image_ && (moved_.dtype == DType::float32 || moved_.dtype == DType::uint8)) {
     transforms_.push_back(transforms().create(
         transform, transforms_.empty() ? stored_ : transforms_.back()->output()));
+  } else if (is_image_ && interpolates(transform)) {
+    transform.reject(fmt::format("'{}' is {}; save it as float32, so that it can be interpolated",
+                                 stored_.name, to_string(stored_.type)));
   }
-  const Setting* fill = transform.find("mask_fill");
-  if (fill == nullptr || is_image_ || stored_.role != Field::Role::target ||
-      full({moved_.dtype, {}}, fill->integer()).values()[0] == fill->real())
-    return;
+  if (!is_filled || full({moved_.dtype, {}}, fill->integer()).values()[0] == fill->real()) return;
   fill->reject(fmt::format("'{}' is {}, which cannot hold it; save that as int64", stored_.name,
                            to_string(stored_.type)));
 }
@@ -139,7 +152,7 @@ void require_none_left_behind(const Fields& fields, const Setting& transform) {
       return std::min(shape[axis], shape[axis + 1]) > kMostPixelChannels &&
              shape[axis] * size.width == shape[axis + 1] * size.height;
     };
-    const bool is_flattened = shape == Shape{size.height * size.width} &&
+    const bool is_flattened = shape == Shape{image.type.count()} &&
                               std::min(size.height, size.width) > kMostPixelChannels;
     if (aligned_axis(field, image) ||
         !(is_flattened || std::ranges::any_of(height_axes(field, image), is_scaled)))

@@ -21,19 +21,19 @@ class AlignedField {
   static std::vector<AlignedField> among(const Dataset& data);
 
   size_t index() const { return index_; }
-  bool is_image() const { return is_image_; }
+  bool is_resampled() const { return is_image_ && !transforms_.empty(); }
   /// After the transforms that it follows.
   const TensorType& type() const { return moved_; }
   /// Adds a transform that moves pixels, and gives them that size.
   void follow(const Setting& transform, const Region& size);
 
-  /// Of an image. It takes the random numbers of each transform in turn.
+  /// If it `is_resampled`. It takes the random numbers of each transform in turn.
   void resample(const std::byte* stored, std::span<const std::optional<RandomStream>> randoms,
                 std::array<std::vector<std::byte>, 2>& buffers, std::byte* out) const;
   /// Labels that tell each of its pixels from all others, and from any `mask_fill`.
   std::span<const int64_t> numbered_pixels() const { return numbers_; }
   int64_t moved_pixels() const { return pixels_in(moved_); }
-  /// Of a mask. Gives each pixel the elements of the stored one whose number it has.
+  /// Otherwise. Gives each pixel the elements of the stored one whose number it has.
   void gather(const std::byte* stored, std::span<const int64_t> numbers, std::byte* out) const;
 
  private:

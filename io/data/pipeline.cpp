@@ -295,7 +295,7 @@ void Pipeline::load_aligned(int64_t sample, int64_t epoch, std::span<std::byte*>
     if (moved == nullptr) continue;
     scratch.stored.resize(dataset_->fields()[field.index()].type.bytes());
     dataset_->read(sample, field.index(), scratch.stored.data());
-    if (field.is_image()) {
+    if (field.is_resampled()) {
       std::vector<std::optional<RandomStream>> randoms;
       for (const Stage& stage : stages_) {
         if (stage.moves_pixels()) randoms.push_back(random_for(stage, sample, epoch));

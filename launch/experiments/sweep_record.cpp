@@ -40,7 +40,7 @@ bool is_contrastive(const Setting& loss) {
 }
 
 void require_one_loss(const Setting& metric, const std::vector<Setting>& trials) {
-  const auto loss_of = [&](const Setting& trial) {
+  const auto loss_of = [](const Setting& trial) {
     const Setting& source = trial["data"]["train"];
     const auto format = data_formats().traits_of<FormatTraits>(source);
     const Setting& task = trial["task"];
@@ -50,9 +50,6 @@ void require_one_loss(const Setting& metric, const std::vector<Setting>& trials)
         tokenizer != nullptr && (format.is_token_stream || format.packed_task != nullptr))
       all += to_string(*tokenizer);
     if (task["name"].is("dpo") || task["name"].is("vae")) all += to_string(task);
-    // It has no other metric, so one who names this is taken at their word.
-    if (is_contrastive(trial["loss"]) && metric.origin().source.empty())
-      all += trial["train"]["batch_size"].text();
     return all;
   };
   const auto differs = [&](const Setting& trial) {
@@ -62,6 +59,16 @@ void require_one_loss(const Setting& metric, const std::vector<Setting>& trials)
     metric.reject(
         "the trials have different losses, whose values cannot be compared; set sweep.metric to "
         "one of eval.metrics, such as accuracy or rmse");
+  }
+  const auto has_other_negatives = [&](const Setting& trial) {
+    return is_contrastive(trial["loss"]) &&
+           !trial["train"]["batch_size"].is(trials.front()["train"]["batch_size"].text());
+  };
+  // It may have no other metric, so one who names this is taken at their word.
+  if (metric.origin().source.empty() && std::ranges::any_of(trials, has_other_negatives)) {
+    metric.reject(
+        "a contrastive loss grows with the batch, so these trials cannot be compared by it; set "
+        "it to 'loss' to run them all the same, and compare their models on a task of yours");
   }
 }
 

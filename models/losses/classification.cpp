@@ -14,9 +14,19 @@ Tensor is_label(const Classification& rows) {
   return equal(iota(rows.logits.size(1)), unsqueeze(rows.labels, 1));
 }
 
-/// float32 [count], from a list with one number for each class.
+/// From a list, or from a map by the classes' numbers in which any others count 1.
 Tensor per_class(const Setting& list, int64_t count) {
-  const std::vector<double> numbers = list.reals();
+  const bool is_map = list.kind() == Setting::Kind::map;
+  std::vector<double> numbers = is_map ? std::vector<double>(count, 1) : list.reals();
+  for (const std::string& key : list.keys()) {
+    int64_t label = 0;
+    while (label < count && std::to_string(label) != key) ++label;
+    if (label == count) {
+      refuse("loss", fmt::format("'{}' has the class '{}', but those are 0 to {}", list.name(), key,
+                                 count - 1));
+    }
+    numbers[label] = list[key].real();
+  }
   if (std::ssize(numbers) != count) {
     refuse("loss",
            fmt::format("'{}' has {} numbers for {} classes", list.name(), numbers.size(), count));
@@ -70,8 +80,9 @@ class BinaryCrossEntropy final : public PairLoss {
     const auto [x, targets, weights] = as_numbers(pair);
     const Tensor logits = binary_logits(x, pair.form);
     const Setting& given = settings()["pos_weight"];
-    const Tensor pull = given.kind() == Setting::Kind::list ? targets * per_class(given, x.size(-1))
-                                                            : targets * given.real();
+    const Tensor pull = given.kind() != Setting::Kind::scalar
+                            ? targets * per_class(given, x.size(-1))
+                            : targets * given.real();
     return weighted((pull * softplus(-logits)) + ((1 - targets) * softplus(logits)), weights);
   }
 };

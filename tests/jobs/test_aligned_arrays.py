@@ -41,6 +41,20 @@ def test_an_image_is_interpolated_as_the_input_is(tmp_path, axes):
     loaded = load(tmp_path, ARRAYS, transforms=moves)
     expected = loaded["input"].transpose(0, 2, 3, 1).transpose(axes)
     assert loaded["target"] == pytest.approx(expected, abs=1e-6)
+    np.save(tmp_path / "y.npy", np.float64(images.transpose(axes)).copy())
+    assert "save it as float32" in refusal(tmp_path, ARRAYS, transforms=moves)
+    flipped = load(tmp_path, ARRAYS, transforms=["horizontal_flip"])
+    assert np.array_equal(flipped["target"], flipped["input"].transpose(0, 2, 3, 1).transpose(axes))
+
+
+def test_bytes_with_few_levels_are_labels(tmp_path):
+    np.save(tmp_path / "x.npy", np.float32(PIXELS[..., 0]))
+    np.save(tmp_path / "ids.npy", PIXELS[..., 0] & 8)
+    source = {"format": "npy", "inputs": {"a": "x.npy", "b": "ids.npy"}}
+    assert set(load(tmp_path, source, transforms=[{"name": "resize", "size": 5}])["b"].flat) == {
+        0,
+        8,
+    }
 
 
 def test_only_a_target_is_padded_with_the_mask_fill(tmp_path):

@@ -285,3 +285,10 @@ def test_patience_waits_for_the_average_of_the_weights(job, evaluation):
     job.config["eval"] = {"every": 1, "patience": 2, "min_delta": 100}
     assert job.train("train.steps=40", output="plain").summary()["steps"] == 3
     assert job.train("train.steps=40", "train.ema=0.95").summary()["steps"] == 22
+
+
+def test_class_weights_may_go_by_the_classes_numbers(job):
+    by_number = job.train("loss.class_weights={1: 7}", output="by_number")
+    by_number.assert_same_weights(job.train("loss.class_weights=[1, 7, 1]"), 0)
+    binary = "loss={name: binary_cross_entropy, pos_weight: {0: 7}}"
+    assert "one number" in job.train(binary, output="binary", status=2).log

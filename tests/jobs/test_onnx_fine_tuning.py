@@ -116,6 +116,18 @@ def test_a_new_head_pools_tokens_and_adapters_are_merged(job, pool, opset):
     assert run.summary()["eval"]["loss"] == pytest.approx(loss_of(logits, labels), abs=1e-5)
 
 
+@pytest.mark.parametrize("producer", ["pytorch", "tutti"])
+def test_the_constants_of_a_heads_mean_are_no_weights(job, producer):
+    ports = "int64[N,T] ids, int64[N,T] attention_mask", "float[N,T,5] hidden"
+    model = make("hidden = Gather(weight, ids)", {"weight": (20, 5)}, *ports)
+    model.producer_name = producer
+    use(job, model, head={"from": "hidden", "pool": "mean", "outputs": 3})
+    np.save(job.folder / "ids.npy", np.ones((96, 4), np.int64))
+    job.config["data"]["train"]["inputs"] = {"ids": "ids.npy", "attention_mask": "ids.npy"}
+    del job.config["data"]["eval"]
+    assert job.train("train.steps=1").weights().keys() == {"weight", "head.weight", "head.bias"}
+
+
 def test_weights_are_reinitialised_as_pytorch_would_start_them(job):
     model = use(job, make(MLP), reinitialize=["w2", "b2"])
     run = job.train("optimizer.lr=0", "train.steps=1")

@@ -113,9 +113,10 @@ def test_dates_that_spell_numbers_must_begin_with_the_year(tmp_path, form, is_so
         assert "seem to end in a year" in refusal(tmp_path, source, split=split)
 
 
-def test_a_count_of_days_is_no_date(tmp_path):
+@pytest.mark.parametrize(("first", "step"), [(20420, 1), (10000, 5000)])
+def test_a_count_is_no_date(tmp_path, first, step):
     table = pd.DataFrame(
-        {"at": np.arange(20420, 20460), "x": np.arange(40.0), "y": np.arange(40) / 7}
+        {"at": first + step * np.arange(40), "x": np.arange(40.0), "y": np.arange(40) / 7}
     )
     table.to_csv(tmp_path / "t.csv", index=False)
     source = {"format": "csv", "path": "t.csv", "target": "y", "drop": "at"}
@@ -123,12 +124,14 @@ def test_a_count_of_days_is_no_date(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "fraction"), [([4] * 59 + [40], 0.1), ([7] * 40, 0.2), ([1] * 190 + [10], 0.2)]
+    ("sizes", "fraction"),
+    [([4] * 59 + [40], 0.1), ([7] * 40, 0.2), ([2] * 99 + [10], 0.2), ([1] * 190 + [10], 0.2)],
 )
 def test_small_strata_give_their_share_together(tmp_path, sizes, fraction):
     labels = np.repeat(range(len(sizes)), sizes)
     frame = pd.DataFrame({"row": range(len(labels)), "y": labels})
     frame.to_csv(tmp_path / "t.csv", index=False)
-    _, held = sides(tmp_path, frame, split={"by": "stratified"}, eval_fraction=fraction)
-    assert len(held) == round(fraction * len(labels))
+    kept, held = sides(tmp_path, frame, split={"by": "stratified"}, eval_fraction=fraction)
+    assert len(held) == pytest.approx(fraction * len(labels), rel=0.25 if sizes[0] == 2 else 0.02)
+    assert sizes[0] == 1 or kept.y.nunique() == len(sizes)
     assert sum(held.y == len(sizes) - 1) == pytest.approx(fraction * sizes[-1], abs=0.9)

@@ -143,7 +143,7 @@ def test_a_heads_layers_are_no_blocks(job):
         {"w0": (8, 8), "w1": (8, 8), "w2": (8, 8), "w3": (8, 3)},
     )
     for name, node, stored in zip(names, model.graph.node, model.graph.initializer, strict=True):
-        node.input[1] = stored.name = name
+        node.input[1] = stored.name = f"model.{name}"
     use(job, model)
     listed = job.tutti(
         *job.command("check", "optimizer.lr=1", "optimizer.layer_decay=0.5")[1:]

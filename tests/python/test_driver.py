@@ -54,7 +54,7 @@ def test_a_dict_trains_and_its_run_predicts_and_exports(ranks, capsys):
 
 def test_labels_that_were_booleans_come_back_as_those():
     Path("flowers.csv").write_text("petal,sepal,species\n" + "0,1,False\n2,1,True\n" * 50)
-    assert tutti.train(CONFIG).predict("new.csv")["label"].tolist() == [True, False]
+    assert tutti.train(CONFIG).predict("flowers.csv")["label"].tolist() == [False, True] * 50
 
 
 def test_a_file_names_its_output_and_takes_overrides(capsys):

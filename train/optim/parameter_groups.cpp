@@ -42,9 +42,11 @@ std::string block_of(const std::string& name) {
   static const std::regex block(
       R"(^((?:[^.]*\.)*?\d+(?:\.(?:blocks|block|layers|layer)\.\d+)?)\.)");
   // These may be an nn.Sequential, whose layers have numbers too.
-  static const std::regex end(R"(^(\w+_)?(heads?|classifier|fc|stem|patch_embed\w*)\.)");
+  static const std::regex end(R"((^|[._])(heads?|classifier|fc|stem|patch_embed\w*)\.)");
   std::smatch found;
-  return !std::regex_search(name, end) && std::regex_search(name, found, block) ? found.str(1) : "";
+  return std::regex_search(name, found, block) && !std::regex_search(found.str(1), end)
+             ? found.str(1)
+             : "";
 }
 
 /// How many layers lie above each parameter, as in BEiT: each block is a layer, and so is all that

@@ -5,45 +5,51 @@
 #include <algorithm>
 #include <array>
 
-#include "io/data/dataset/setting_json.h"
 #include "io/data/dataset/words.h"
 #include "models/transformers/hf_model.h"
 
 namespace tutti {
 namespace {
 
-constexpr std::array kWeightKeys{"class_weights", "pos_weight"};
+constexpr std::string_view kPositiveWeight = "pos_weight";
+constexpr std::array<std::string_view, 2> kWeightKeys{"class_weights", kPositiveWeight};
 
-Setting in_order_of_classes(const Setting& by_name, std::vector<std::string> classes) {
-  // Classes without names go by their numbers, and then each needs its weight.
-  const size_t count = classes.empty() ? by_name.keys().size() : classes.size();
-  while (classes.size() < count) classes.push_back(std::to_string(classes.size()));
-  std::vector<double> weights(classes.size(), 1);
-  for (const std::string& name : by_name.keys()) {
-    const auto found = std::ranges::find(classes, name);
-    if (found == classes.end()) {
-      by_name[name].reject(fmt::format("there is no such class, but {}",
-                                       excerpt(fmt::to_string(fmt::join(classes, ", ")))));
+/// Classes without names go by their numbers, as the data writes those.
+std::string number_of_class(const std::string& name, const Setting& blamed, const Task& task,
+                            const Field& target) {
+  const std::vector<std::string>& classes = task.label_names();
+  if (classes.empty()) {
+    for (const auto& [number, spelling] : target.spellings) {
+      if (canonical(spelling) == canonical(name)) return std::to_string(number);
     }
-    weights[found - classes.begin()] = by_name[name].real();
+    return name;
   }
-  Setting list = list_of(weights);
-  list.set_name(by_name.name());
-  return list;
+  const auto found = std::ranges::find(classes, name);
+  if (found != classes.end()) return std::to_string(found - classes.begin());
+  blamed.reject(fmt::format("there is no such class, but {}",
+                            excerpt(fmt::to_string(fmt::join(classes, ", ")))));
 }
 
 }  // namespace
 
-Setting with_class_weights_listed(Setting loss, const Task& task) {
+Setting with_classes_numbered(Setting loss, const Task& task) {
   if (loss["name"].is("sum")) {
     std::vector<Setting> terms = loss["terms"].items();
-    for (Setting& term : terms) term = with_class_weights_listed(term, task);
+    for (Setting& term : terms) term = with_classes_numbered(term, task);
     loss.set("terms", Setting::list(std::move(terms)));
   }
-  for (const char* key : kWeightKeys) {
+  for (const std::string_view key : kWeightKeys) {
     const Setting* given = loss.find(key);
-    if (given != nullptr && given->kind() == Setting::Kind::map)
-      loss.set(key, in_order_of_classes(*given, task.label_names()));
+    if (given == nullptr || given->kind() != Setting::Kind::map) continue;
+    const auto target = std::ranges::find(task.fields(), Field::Role::target, &Field::role);
+    if (target == task.fields().end()) continue;
+    if (key == kPositiveWeight && target->type.count() == 1)
+      given->reject("with one output, it is one number: the weight of class 1");
+    Setting numbered = Setting::map();
+    numbered.set_name(given->name());
+    for (const std::string& name : given->keys())
+      numbered.set(number_of_class(name, (*given)[name], task, *target), (*given)[name]);
+    loss.set(std::string(key), numbered);
   }
   return loss;
 }
@@ -52,7 +58,7 @@ void require_one_order_of_weights(const Setting& loss, Module& model) {
   const HfModel* base = HfModel::in(model);
   if (base == nullptr || std::ranges::is_sorted(base->stored_rows())) return;
   for (const Setting& term : loss["name"].is("sum") ? loss["terms"].items() : std::vector{loss}) {
-    for (const char* key : kWeightKeys) {
+    for (const std::string_view key : kWeightKeys) {
       const Setting* given = term.find(key);
       if (given == nullptr || given->kind() != Setting::Kind::list) continue;
       given->reject(

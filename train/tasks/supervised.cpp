@@ -75,7 +75,7 @@ std::vector<size_t> outputs_read(const Setting& loss, const std::vector<std::str
 
 Supervised::Supervised(Parts& parts)
     : Task(parts),
-      loss_settings_(with_class_weights_listed(parts.config["loss"], *this)),
+      loss_settings_(with_classes_numbered(parts.config["loss"], *this)),
       loss_(losses().create(loss_settings_)) {
   if (dynamic_cast<GanModel*>(&model()) != nullptr) {
     parts.config["task"].reject(

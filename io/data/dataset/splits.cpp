@@ -186,15 +186,17 @@ bool end_in_short_year(const Dataset::ColumnReader& cells, int64_t count) {
   static const std::regex date(
       R"((([0-2]?\d|3[01])(0\d|1[0-2])|(0?\d|1[0-2])([0-2]\d|3[01]))\d\d)");
   std::set<int> firsts;
+  std::set<int> middles;
   std::set<int> lasts;
   for (int64_t sample = 0; sample < count; ++sample) {
     const std::string cell(trimmed(cells(sample)));
     if (cell.size() > 6 || !std::regex_match(cell, date)) return false;
     firsts.insert(std::stoi(cell) / 10'000);
+    middles.insert(std::stoi(cell) / 100 % 100);
     lasts.insert(std::stoi(cell) % 100);
   }
-  // Counts, such as of days, may look so too, but hardly from one ten thousand to the next.
-  return (firsts.size() > 1 || trimmed(cells(0)).starts_with('0')) &&
+  // With one middle, it may be a count, and its order is that of time in any case.
+  return middles.size() > 1 && *lasts.rbegin() > 0 &&
          (firsts.size() > lasts.size() || *lasts.begin() > 12);
 }
 
@@ -261,6 +263,17 @@ std::vector<Part> parts_in_time(const Dataset& whole, const Setting& data, doubl
   const int64_t block = samples / (folds + 1);
   const int64_t first = samples - ((folds - split["fold"].integer()) * block);
   return cut_in_time(times, first, first + block);
+}
+
+/// Pooling may have set aside all of a small class. One that has a single sample is left to chance.
+void keep_one_of_each(const std::vector<int64_t>& strata, std::vector<Part>& parts) {
+  const std::vector<double> totals = sizes_of_strata(strata);
+  std::vector<double> set_aside(totals.size());
+  for (size_t sample = 0; sample < parts.size(); ++sample) {
+    const double total = totals[strata[sample]];
+    if (parts[sample] == Part::evaluation && ++set_aside[strata[sample]] == total && total > 1)
+      parts[sample] = Part::training;
+  }
 }
 
 /// With only one of two classes on a side, nothing could be learnt or measured there.
@@ -347,6 +360,7 @@ std::vector<Part> assign_parts(const Dataset& whole, const Setting& data) {
     for (const size_t fold : deal(groups_of(whole, split["column"]), dealt, shares))
       parts.push_back(std::cmp_equal(fold, split["fold"].integer()) ? Part::evaluation
                                                                     : Part::training);
+    if (split["by"].is("stratified")) keep_one_of_each(strata, parts);
     require_both_classes(strata, parts, split);
   }
   for (const auto& [part, use] :

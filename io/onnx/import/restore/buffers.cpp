@@ -203,7 +203,9 @@ bool is_plain_mask(const Stored& stored, Exporter exporter) {
 
 Finding infer_finding(const Stored& stored, const Uses& uses, const UseIndex& index,
                       Exporter exporter) {
-  if (std::ranges::all_of(uses, &Use::is_inert)) return Finding::constant;
+  // What an edit has added under such a name, as for a head's mean, is a literal.
+  if (stored.name.starts_with("/tutti/") || std::ranges::all_of(uses, &Use::is_inert))
+    return Finding::constant;
   if (exporter == Exporter::torchscript) return in_torchscript(stored, uses, index);
   // A variable may be an exponent or a bound.
   const auto may_learn = [&](const Use& use) {
