@@ -105,7 +105,8 @@ void require_writable_file(const std::filesystem::path& output) {
   if (!is_directory(absolute(output).parent_path()) || is_directory(output))
     throw InputError(
         fmt::format("cannot write {}: name a file in a folder that exists", output.string()));
-  for (const char* other : {".pt", ".pth", ".bin", ".ckpt", ".npz", ".h5", ".keras", ".gguf"}) {
+  for (const char* other : {".pt", ".pth", ".bin", ".ckpt", ".npz", ".h5", ".keras", ".gguf",
+                            ".pkl", ".pb", ".tflite", ".mlmodel", ".engine"}) {
     if (!has_extension(output, other)) continue;
     throw InputError(
         fmt::format("tutti does not write the format {}; end the name in .onnx for "

@@ -6,6 +6,7 @@
 #include "core/backends/cpu/simd/threads.h"
 #include "dist/collectives.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/dataset/words.h"
 #include "io/data/formats/tables/table_files.h"
 #include "io/data/prediction.h"
 #include "io/onnx/import/edits.h"
@@ -99,6 +100,18 @@ class ModelFile {
     return outputs[outputs[0].name == own ? 1 : 0].name;
   }
 
+  /// Those beside the one that its recorded loss names.
+  std::string outputs_of_other_terms() const {
+    const Setting* named = loss.find("output");
+    std::vector<std::string> others;
+    for (const onnx_import::Port& output : model.graph.outputs) {
+      if (named != nullptr && !named->is_null() && !loss["name"].is("model") &&
+          !named->is(output.name))
+        others.push_back(excerpt(output.name));
+    }
+    return fmt::to_string(fmt::join(others, ", "));
+  }
+
   fs::path path;
   onnx_import::OnnxModel model;
   Preparation preparation;
@@ -141,6 +154,8 @@ void predict_command(const Invocation& invocation, const PredictArguments& argum
       file->cut_at(output);
     }
   });
+  if (const std::string others = file->outputs_of_other_terms(); !others.empty())
+    invocation.reporter.warn(fmt::format("it also gives {}, which --tensor NAME prints", others));
   std::optional<Predictor> predictor;
   with_shared_indexes(communicator, {}, [&](Indexes& indexes) {
     const Preparation& preparation = file->preparation;

@@ -11,6 +11,7 @@
 #include "core/ops/ops.h"
 #include "io/data/dataset/words.h"
 #include "io/data/formats/images/mask_colours.h"
+#include "io/data/formats/tables/table_columns.h"
 #include "models/losses/logits.h"
 #include "models/losses/output_form.h"
 
@@ -34,6 +35,7 @@ Reading::Reading(Module& model, const TensorTypes& sample, Preparation preparati
   if (const Setting* columns =
           preparation_.fitted.is_null() ? nullptr : preparation_.fitted.find("columns")) {
     target_columns_ = target_columns(preparation_);
+    has_sets_ = TableSchema::parse(*columns).is_multi_label();
     for (const Setting& target : (*columns)["targets"].items()) {
       if (const Setting* own = target.find("separator"); own != nullptr && !own->is(""))
         separator_ = own->text();
@@ -77,10 +79,8 @@ Tensor Reading::finish(const Tensors& outputs) const {
   if (x.rank() == 1) x = unsqueeze(x, 1);
   const Setting* given = loss_.find("class_axis");
   int usual = usual_class_axis(form_);
-  if (x.rank() == 4) {
-    const bool stays = x.size(1) > 1 && (x.size(-1) == 1 || is_yes_or_no());
-    usual = form_.class_axis.value_or(stays ? -1 : 1);
-  }
+  if (x.rank() == 4) usual = form_.class_axis.value_or(x.size(1) > 1 && x.size(-1) == 1 ? -1 : 1);
+  if (is_yes_or_no()) usual = x.size(1) == 1 ? 1 : -1;  // Labels stay in the model's order.
   x = move_axis(
       x, given == nullptr || given->is_null() ? usual : static_cast<int>(given->integer()), -1);
   const bool is_binary = x.size(-1) == 1;

@@ -48,7 +48,9 @@ class Reading {
   std::vector<int64_t> likeliest(std::span<const float> result) const;
 
  private:
-  bool is_yes_or_no() const { return loss_["name"].is("binary_cross_entropy"); }
+  bool is_yes_or_no() const {
+    return loss_["name"].is("binary_cross_entropy") || (loss_["name"].is("model") && has_sets_);
+  }
   bool classifies() const;
   /// Without the digits that float32 does not have.
   std::string spelled(std::span<const float> result, size_t i) const;
@@ -61,6 +63,7 @@ class Reading {
   Kind kind_ = Kind::numbers;
   Shape shape_;
   std::vector<std::string> target_columns_;  ///< Of a table.
+  bool has_sets_ = false;                    ///< Whether its target is a set of labels.
   std::string separator_ = ";";              ///< Between labels.
 };
 

@@ -77,13 +77,25 @@ class BinaryCrossEntropy final : public PairLoss {
 
  private:
   WeightedSum compare(const Pair& pair) const override {
-    const auto [x, targets, weights] = as_numbers(pair);
+    const auto [x, targets, weights, axis] = as_numbers(pair);
     const Tensor logits = binary_logits(x, pair.form);
     const Setting& given = settings()["pos_weight"];
-    const Tensor pull = given.kind() != Setting::Kind::scalar
-                            ? targets * per_class(given, x.size(-1))
-                            : targets * given.real();
-    return weighted((pull * softplus(-logits)) + ((1 - targets) * softplus(logits)), weights);
+    Tensor pull = targets;
+    Tensor push = 1 - targets;
+    if (given.kind() == Setting::Kind::scalar) {
+      pull = pull * given.real();
+    } else if (given.kind() == Setting::Kind::list) {
+      pull = pull * per_class(given, x.size(-1));
+    } else if (axis) {
+      Shape along(x.rank(), 1);
+      along[*axis] = x.size(*axis);
+      pull = pull * reshape(per_class(given, x.size(*axis)), along);
+    } else {  // One output stands for two classes, of which either may be named.
+      const Tensor both = per_class(given, 2);
+      pull = pull * select(both, 0, 1);
+      push = push * select(both, 0, 0);
+    }
+    return weighted((pull * softplus(-logits)) + (push * softplus(logits)), weights);
   }
 };
 
@@ -202,7 +214,8 @@ void add_classification_losses(Registry<Loss>& registry) {
                 PairLoss::options({from_logits_option(),
                                    either("pos_weight",
                                           "The weight of a positive target: one number, or one for "
-                                          "each output, in a list or by name.",
+                                          "each output, in a list or by name. With one output, a "
+                                          "name picks one of the two classes.",
                                           {real().at_least(0), list({}, {}, real().at_least(0)),
                                            named({}, {}, real().at_least(0))})
                                        .defaults_to(1)})},

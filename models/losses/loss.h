@@ -58,6 +58,7 @@ struct OutputForm {
     unclear,  ///< A equals B, and the graph has rearranged them so that either may be the classes.
   };
   Features features = Features::last;
+  std::optional<int> feature_axis;  ///< Of those features in an output of any rank, if it shows.
 };
 
 /// A batch as a loss sees it. The names and the forms may be left out.
@@ -68,6 +69,7 @@ struct Prediction {
   std::vector<std::string> output_names;
   std::vector<std::string> target_names;
   std::vector<OutputForm> output_forms;
+  bool has_one_hot_targets = false;  ///< Known only where the model computes its own loss.
 };
 
 /// A prediction of classes, with one row for each target.
@@ -84,6 +86,7 @@ struct Regression {
   Tensor outputs;
   Tensor targets;
   Tensor weights;
+  std::optional<int> output_axis;  ///< If each place of a sample has several numbers, theirs.
 };
 
 /// What a loss needs the numbers of one target to be.

@@ -15,6 +15,7 @@
 #include <optional>
 #include <utility>
 
+#include "autograd/layer_axes.h"
 #include "core/base/cubic.h"
 #include "core/base/error.h"
 #include "core/graph/context.h"
@@ -371,6 +372,7 @@ std::vector<OutputForm> find_output_forms(Module& model, const TensorTypes& samp
     }
     forms.back().may_change |= depends_on_data;
     forms.back().features = features_of(graph, output);
+    forms.back().feature_axis = feature_axis_of(graph, output).value_or(FeatureAxis()).axis;
   }
   return forms;
 }
@@ -429,7 +431,8 @@ std::vector<OutputForm> as_recorded(std::vector<OutputForm> forms,
                         : kind.is("probabilities") ? Kind::probabilities
                                                    : Kind::log_probabilities,
                 .total = (*entry)["total"].real(),
-                .features = forms[i].features};
+                .features = forms[i].features,
+                .feature_axis = forms[i].feature_axis};
     if (!axis.is_null()) forms[i].class_axis = static_cast<int>(axis.integer());
   }
   return forms;

@@ -61,6 +61,10 @@ class ModelsOwn final : public Loss {
     Prediction seen{{prediction.outputs[place]}, prediction.targets, prediction.weights};
     if (!prediction.output_forms.empty()) seen.output_forms = {prediction.output_forms[place]};
     Tensor& target = seen.targets[0];
+    if (classifies && !is_floating(seen.outputs[0].dtype())) return {};  // Classes are no scores.
+    if (classifies && prediction.has_one_hot_targets && seen.outputs[0].shape() == target.shape() &&
+        (seen.output_forms.empty() || !seen.output_forms[0].are_independent))
+      return {losses().create("cross_entropy"), seen};
     if (seen.outputs[0].count() == target.count())
       return {losses().create(classifies ? "binary_cross_entropy" : "mse"), seen};
     if (!classifies || !is_integer(target.dtype())) return {};

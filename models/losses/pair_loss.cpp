@@ -28,6 +28,15 @@ bool is_lone_channel(Shape output, const Shape& target) {
   return output == target;
 }
 
+/// Along which each place of a sample has several labels or numbers. Images have fewer channels
+/// than pixels on a side.
+std::optional<int> axis_of_outputs(const Shape& shape, const OutputForm& form) {
+  const auto rank = static_cast<int>(shape.size());
+  std::optional<int> axis = rank == 2 ? 1 : form.feature_axis;
+  if (!axis && rank > 3) axis = shape[1] <= shape.back() ? 1 : rank - 1;
+  return axis && *axis > 0 && *axis < rank && shape[*axis] > 1 ? axis : std::nullopt;
+}
+
 }  // namespace
 
 size_t pick_named(const Setting& key, const std::vector<std::string>& names, size_t count) {
@@ -110,7 +119,7 @@ Regression PairLoss::as_numbers(const Pair& pair) const {
                        to_string(shape), to_string(pair.target.shape())));
   }
   return {pair.output, reshape(cast(pair.target, DType::float32), shape),
-          spread(pair.weights, shape)};
+          spread(pair.weights, shape), axis_of_outputs(shape, pair.form)};
 }
 
 Tensor PairLoss::classes_last(const Pair& pair, const Tensor& x) const {
@@ -157,13 +166,15 @@ Classification PairLoss::as_classes(const Pair& pair) const {
 
 Classification PairLoss::as_yes_or_no(const Pair& pair) const {
   const Regression numbers = as_numbers(pair);
-  const Tensor yes = flatten(binary_logits(pair.output, pair.form));
-  Tensor weights = flatten(numbers.weights);
-  const Tensor targets = flatten(numbers.targets);
+  const std::optional<int> axis = numbers.output_axis;
+  const auto as_rows = [&](const Tensor& x) { return flatten(axis ? move_axis(x, *axis, -1) : x); };
+  const Tensor yes = as_rows(binary_logits(pair.output, pair.form));
+  Tensor weights = as_rows(numbers.weights);
+  const Tensor targets = as_rows(numbers.targets);
   if (const Setting* ignored = settings_.find("ignore_index"))
     weights = where(equal(targets, ignored->integer()), 0, weights);
   return {stack({zeros(yes.type()), yes}, 1), cast(targets > 0.5, DType::int64), weights,
-          pair.output.rank() == 2 ? pair.output.size(1) : 1};
+          axis ? pair.output.size(*axis) : 1};
 }
 
 TargetRange PairLoss::class_range(const Pair& pair) const {

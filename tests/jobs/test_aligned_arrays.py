@@ -83,3 +83,14 @@ def test_a_target_that_would_be_left_behind_is_refused(tmp_path, shape, step, ca
     resized = load(tmp_path, ARRAYS, transforms=[{"name": "resize", "size": [12, 16]}])
     assert resized["input"].shape == (4, 1, 12, 16)
     assert cause in refusal(tmp_path, ARRAYS, transforms=[step])
+
+
+def test_floats_with_the_channels_last_are_flipped_by_their_width(tmp_path):
+    images = PIXELS / np.float32(255)
+    np.save(tmp_path / "x.npy", images)
+    np.save(tmp_path / "y.npy", np.float32(PIXELS[..., :1] > 127))
+    flip = {"name": "horizontal_flip", "probability": 1}
+    assert "to_tensor and channels_last" in refusal(tmp_path, ARRAYS, transforms=[flip])
+    loaded = load(tmp_path, ARRAYS, transforms=[flip, "to_tensor", "channels_last"])
+    assert np.array_equal(loaded["input"], images[:, :, ::-1])
+    assert np.array_equal(loaded["target"], PIXELS[:, :, ::-1, :1] > 127)

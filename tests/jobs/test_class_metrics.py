@@ -148,3 +148,62 @@ def test_a_model_with_its_own_loss_is_measured_by_its_other_output(job, evaluati
     assert_measured([run.summary()["eval"]], expected)
     lines = job.tutti("predict", "run", "eval_x.npy").stdout.splitlines()
     np.testing.assert_allclose([json.loads(line)["values"] for line in lines], logits, atol=1e-5)
+
+
+def test_spare_outputs_leave_two_classes_two(job):
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    labels = np.where(x.sum(1) > 0.5, "yes", "no")
+    rows = "".join(f"{a},{label}\n" for a, label in zip(x[:, 0], labels, strict=True))
+    (job.folder / "t.csv").write_text("x,y\n" + rows)
+    source = {"format": "csv", "path": "t.csv", "target": "y"}
+    job.config |= {"data": {"train": source, "eval": source}, "eval": {"metrics": ["f1"]}}
+    run = job.train("model.outputs=10", "train.steps=40")
+    said_yes = run.predict(np.float32(x[:, :1])).argmax(1) == 1
+    assert run.summary()["eval"]["f1"] == pytest.approx(metrics.f1_score(labels == "yes", said_yes))
+
+
+@pytest.mark.parametrize("places", [(7,), (4, 5)])
+def test_channels_are_labels_or_quantities_of_their_own(job, places):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(32, 3, *places)).astype(np.float32)
+    offsets = np.float32([0, 1, 2]).reshape(3, *[1] * len(places))
+    numbers = np.float32(x + random.normal(size=x.shape) - offsets)
+    sizes = ",".join(map(str, places))
+    ports = f"float[N,3,{sizes}] input", f"float[N,3,{sizes}] output"
+    use(job, make("output = Conv(input, w)", {"w": (3, 3, *[1] * len(places))}, *ports))
+
+    def measured(targets, loss, listed):
+        for split in "train", "eval":
+            job.set_data(split, x, targets)
+        job.config |= {"loss": loss, "eval": {"metrics": listed}}
+        run = job.train("train.steps=30", output=loss)
+        rows = (np.moveaxis(a, 1, -1).reshape(-1, 3) for a in (targets, run.predict(x)))
+        return run.summary()["eval"], *rows
+
+    scores, wanted, logits = measured(
+        np.float32(numbers > 0), "binary_cross_entropy", ["f1", "mean_iou"]
+    )
+    assert scores["f1"] == pytest.approx(metrics.f1_score(wanted, logits > 0, average="macro"))
+    assert scores["mean_iou"] == pytest.approx(
+        metrics.jaccard_score(wanted, logits > 0, average="macro")
+    )
+    lines = job.tutti("predict", "binary_cross_entropy", "train_x.npy").stdout.splitlines()
+    own = expit(job.run("binary_cross_entropy").predict(x[:1])).ravel()
+    assert json.loads(lines[0])["probabilities"] == pytest.approx(own, abs=1e-5)
+    scores, wanted, outputs = measured(numbers, "mse", ["r2"])
+    assert scores["r2"] == pytest.approx(metrics.r2_score(wanted, outputs), abs=1e-5)
+
+
+def test_a_models_own_loss_on_one_hot_targets_is_of_one_class(job):
+    inputs, labels = job.samples(48)
+    body = """scores = MatMul(input, w) logs = LogSoftmax(scores) own = Mul(logs, target)
+              gain = ReduceMean<axes=[1], keepdims=0>(own) loss = Neg(gain)"""
+    ports = "float[N,8] input, float[N,3] target", "float[N] loss, float[N,3] scores"
+    use(job, make(body, {"w": (8, 3)}, *ports))
+    targets = np.eye(3, dtype=np.float32)[labels]
+    for split in "train", "eval":
+        job.set_data(split, inputs, targets)
+    job.config |= {"loss": "model", "eval": {"metrics": ["accuracy"]}}
+    run = job.train("train.steps=2")
+    right = (inputs @ run.weights()["w"]).argmax(1) == labels
+    assert run.summary()["eval"]["accuracy"] == pytest.approx(right.mean())

@@ -290,5 +290,20 @@ def test_patience_waits_for_the_average_of_the_weights(job, evaluation):
 def test_class_weights_may_go_by_the_classes_numbers(job):
     by_number = job.train("loss.class_weights={1: 7}", output="by_number")
     by_number.assert_same_weights(job.train("loss.class_weights=[1, 7, 1]"), 0)
-    binary = "loss={name: binary_cross_entropy, pos_weight: {0: 7}}"
-    assert "one number" in job.train(binary, output="binary", status=2).log
+
+
+@pytest.mark.parametrize(
+    ("names", "weight"), [(["spam", "valid"], 7), (["fraud", "legit"], {"fraud": 7})]
+)
+def test_pos_weight_is_for_the_positive_class_whatever_its_place(job, names, weight):
+    (job.folder / "t.csv").write_text("x,y\n" + "1,{}\n2,{}\n".format(*names) * 8)
+    source = {"format": "csv", "path": "t.csv", "target": "y"}
+    job.config |= {"data": {"train": source, "eval": source}}
+    job.config["model"]["outputs"] = 1
+    job.config["loss"] = {"name": "binary_cross_entropy", "pos_weight": weight}
+    run = job.train()
+    first, second = run.predict(np.float32([[1], [2]])).ravel()
+    expected = (7 * np.logaddexp(0, first) + np.logaddexp(0, -second)) / 2
+    assert run.summary()["eval"]["loss"] == pytest.approx(expected, rel=1e-5)
+    if weight != 7:
+        assert "say which of" in job.train("loss.pos_weight=7", output="other", status=2).log

@@ -135,3 +135,19 @@ def test_small_strata_give_their_share_together(tmp_path, sizes, fraction):
     assert len(held) == pytest.approx(fraction * len(labels), rel=0.25 if sizes[0] == 2 else 0.02)
     assert sizes[0] == 1 or kept.y.nunique() == len(sizes)
     assert sum(held.y == len(sizes) - 1) == pytest.approx(fraction * sizes[-1], abs=0.9)
+
+
+def test_of_several_targets_the_class_is_balanced(tmp_path):
+    arrays = {
+        "x": np.zeros((20, 1), "f"),
+        "kind": np.int64(np.arange(20) < 2),
+        "size": np.arange(20.0),
+    }
+    for name, array in arrays.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    source = {
+        "format": "npy",
+        "inputs": "x.npy",
+        "targets": {"kind": "kind.npy", "size": "size.npy"},
+    }
+    assert np.bincount(load(tmp_path, source, balance=True)["kind"]).tolist() == [18, 18]

@@ -9,20 +9,10 @@
 #include "core/ops/ops.h"
 #include "io/data/dataset/words.h"
 #include "train/metrics/metrics.h"
+#include "train/tasks/label_meaning.h"
 
 namespace tutti {
 namespace {
-
-/// The place of the one of two classes that says yes, if their names tell.
-std::optional<size_t> evident_positive(const std::vector<std::string>& names) {
-  if (parse_number(names[0]) && parse_number(names[1])) return parse_number(names[0]) == 1 ? 0 : 1;
-  for (size_t i = 0; i < 2; ++i) {
-    const auto is_it = [&](const char* word) { return spells(names[i], word); };
-    if (std::ranges::any_of(std::array{"yes", "y", "true", "t", "positive", "pos", "spam"}, is_it))
-      return i;
-  }
-  return std::nullopt;
-}
 
 /// Labels such as 1 and 2, or 0 and 4, are the numbers of outputs, so the other classes are empty.
 /// Gives the two, if the training and the evaluation set together have no others.
@@ -67,8 +57,9 @@ class ClassMetric final : public Metric {
       average.reject("entities need a label for each word, with names such as O, B-PER and I-PER");
     if (!settings_["positive"].is_null() && !average.is("auto"))
       settings_["positive"].reject("an average over classes has none; remove one of the two keys");
-    if (!settings_["positive"].is_null() || (average.is("auto") && form.names.size() == 2 &&
-                                             !form.is_multi_label && !classes->has_entities()))
+    if (!settings_["positive"].is_null() ||
+        (average.is("auto") && form.names.size() - form.spare_outputs == 2 &&
+         !form.is_multi_label && !classes->has_entities()))
       return {{key(), of_class(*classes, positive_class(form.names))}};
     if (const auto two = two_labels_in_use(*classes); two && average.is("auto"))
       return {{key(), of_class(*classes, (*two)[0] == 1 && name() != "auroc" ? 1 : (*two)[1])}};

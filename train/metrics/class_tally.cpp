@@ -124,9 +124,11 @@ ClassTally::ClassTally(Form form) : form_(std::move(form)), outcomes_(form_.name
   const auto is_tag = [](const std::string& name) {
     return name == "O" || (name.size() > 2 && name[1] == '-' && name.find_first_of("BIESLU") == 0);
   };
-  if (!form_.is_sequence || !std::ranges::all_of(form_.names, is_tag)) return;
-  for (const std::string& name : form_.names)
+  const std::span names = std::span(form_.names).first(form_.names.size() - form_.spare_outputs);
+  if (!form_.is_sequence || form_.is_multi_label || !std::ranges::all_of(names, is_tag)) return;
+  for (const std::string& name : names)
     tags_.push_back({name[0] == 'L' ? 'E' : name[0] == 'U' ? 'S' : name[0], name.substr(1)});
+  tags_.resize(form_.names.size(), {'O', ""});
 }
 
 void ClassTally::add(std::span<const float> logits, std::span<const int64_t> labels,

@@ -74,6 +74,7 @@ class ClassTally {
     bool keeps_scores = false;
     /// Where labels are numbers, some that training had: all, if they are two. May be unknown.
     std::vector<size_t> training_labels;
+    size_t spare_outputs = 0;  ///< The last of the `names`, if the data's classes are fewer.
   };
 
   explicit ClassTally(Form form);

@@ -58,6 +58,9 @@ std::unique_ptr<Metric> top_k(const Setting& settings) {
   return std::make_unique<Mean>(
       fmt::format("top_{}_accuracy", k), Goal::high, [settings, k](const Assessment& batch) {
         const Classification& rows = classification_for(settings, batch);
+        if (rows.label_count > 1)
+          settings.reject(
+              "it is for one class a target; for sets of labels take average_precision");
         const Tensor label = unsqueeze(rows.labels, 1);
         const Tensor own = gather(rows.logits, 1, label);
         const Tensor is_behind =
@@ -88,10 +91,11 @@ std::unique_ptr<Metric> mean_absolute_error(const Setting& settings) {
   });
 }
 
-/// In float64, with a column for each output if a sample has a vector of them, and else with one.
-Tensor by_output(const Tensor& x, const Regression& numbers) {
-  const int64_t outputs = numbers.outputs.rank() == 2 ? numbers.outputs.size(1) : 1;
-  return reshape(cast(x, DType::float64), {x.count() / outputs, outputs});
+/// In float64, with a column for each place along the axis, or else with one.
+Tensor in_columns(const Tensor& x, std::optional<int> axis) {
+  const int64_t columns = axis ? x.size(*axis) : 1;
+  return reshape(cast(axis ? move_axis(x, *axis, -1) : x, DType::float64),
+                 {x.count() / columns, columns});
 }
 
 Tensor column_totals(const Tensor& terms, const Tensor& weights) {
@@ -109,8 +113,9 @@ class RootMeanSquaredError final : public Metric {
   /// For each output, the sums of 1 and of the squared error.
   Tensor tally(const Assessment& batch) const override {
     const Regression& numbers = regression_for(settings_, batch);
-    const Tensor weights = by_output(numbers.weights, numbers);
-    const Tensor errors = by_output(errors_of(batch, numbers), numbers);
+    const auto axis = numbers.outputs.rank() == 2 ? numbers.output_axis : std::nullopt;
+    const Tensor weights = in_columns(numbers.weights, axis);
+    const Tensor errors = in_columns(errors_of(batch, numbers), axis);
     return flatten(stack({sum(weights, {0}), column_totals(square(errors), weights)}, 1));
   }
 
@@ -129,7 +134,15 @@ class RootMeanSquaredError final : public Metric {
   Setting settings_;
 };
 
-/// As a mean over the outputs, if a sample has a vector of them.
+/// A forecast [N, steps, quantities] is often one layer's result, reshaped.
+std::optional<int> axis_of_quantities(const Regression& numbers) {
+  constexpr int64_t kMostQuantities = 16;
+  const bool is_forecast =
+      numbers.outputs.rank() == 3 && numbers.outputs.size(2) <= kMostQuantities;
+  return !numbers.output_axis && is_forecast ? 2 : numbers.output_axis;
+}
+
+/// As a mean over the outputs, if a sample or each of its places has several.
 class RSquared final : public Metric {
  public:
   explicit RSquared(Setting settings) : settings_(std::move(settings)) {}
@@ -140,10 +153,11 @@ class RSquared final : public Metric {
   /// For each output, the sums of 1, the target, its square and the squared error.
   Tensor tally(const Assessment& batch) const override {
     const Regression& numbers = regression_for(settings_, batch);
-    const Tensor weights = by_output(numbers.weights, numbers);
+    const std::optional<int> axis = axis_of_quantities(numbers);
+    const Tensor weights = in_columns(numbers.weights, axis);
     const Tensor targets =
-        by_output(batch.deviations.defined() ? batch.deviations : numbers.targets, numbers);
-    const Tensor errors = by_output(errors_of(batch, numbers), numbers);
+        in_columns(batch.deviations.defined() ? batch.deviations : numbers.targets, axis);
+    const Tensor errors = in_columns(errors_of(batch, numbers), axis);
     const auto total = [&](const Tensor& terms) { return column_totals(terms, weights); };
     return flatten(stack(
         {sum(weights, {0}), total(targets), total(square(targets)), total(square(errors))}, 1));
@@ -174,11 +188,16 @@ class MeanIou final : public Metric {
   Tensor tally(const Assessment& batch) const override {
     const Classification& rows = classification_for(settings_, batch);
     const Tensor classes = iota(rows.logits.size(1));
-    const Tensor predicted = equal(argmax(rows.logits, 1, KeepAxes::yes), classes);
-    const Tensor actual = equal(unsqueeze(rows.labels, 1), classes);
-    const auto count = [&](const Tensor& is_in) {
-      return sum(where(is_in, unsqueeze(rows.weights, 1), 0), {0});
-    };
+    Tensor predicted = equal(argmax(rows.logits, 1, KeepAxes::yes), classes);
+    Tensor actual = equal(unsqueeze(rows.labels, 1), classes);
+    Tensor weights = unsqueeze(rows.weights, 1);
+    if (rows.label_count > 1) {  // Each label's yes takes the place of a class.
+      const Shape by_label{rows.labels.count() / rows.label_count, rows.label_count};
+      predicted = reshape(select(predicted, 1, 1), by_label);
+      actual = reshape(select(actual, 1, 1), by_label);
+      weights = reshape(weights, by_label);
+    }
+    const auto count = [&](const Tensor& is_in) { return sum(where(is_in, weights, 0), {0}); };
     return concat({count(logical_and(predicted, actual)), count(logical_or(predicted, actual))});
   }
 
@@ -202,8 +221,9 @@ class MeanIou final : public Metric {
 
 const Classification& classification_for(const Setting& metric, const Assessment& batch) {
   if (!batch.classification)
-    metric.reject(
-        fmt::format("{} needs a loss on classes, such as cross_entropy", metric["name"].text()));
+    metric.reject(fmt::format(
+        "{} needs a loss on classes, such as cross_entropy, and their scores as the output",
+        metric["name"].text()));
   return *batch.classification;
 }
 
@@ -223,6 +243,8 @@ std::optional<ClassTally::Form> tally_form(const Metrics& metrics, const Task& t
     if (needed == Metric::Evidence::none && !is_cheap) return;
     form = {task.label_names(), rows.label_count > 1, is_sequence,
             is_cheap || needed == Metric::Evidence::scores};
+    if (!form->names.empty())
+      form->spare_outputs = std::max<int64_t>(count - std::ssize(form->names), 0);
     for (auto i = std::ssize(form->names); i < count; ++i) form->names.push_back(std::to_string(i));
     form->names.resize(count);
     for (const int64_t label : task.some_labels()) {

@@ -222,6 +222,26 @@ bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int6
   return !differ(select(before, axis, 0), select(after, axis, 0));
 }
 
+bool has_one_hot_targets(const Pipeline& data) {
+  constexpr int64_t kSamples = 256;
+  const Dataset& dataset = data.dataset();
+  const Field& field = dataset.fields().back();
+  if (field.role != Field::Role::target || field.type.rank() != 1 || field.is_padded ||
+      field.type.count() < 2)
+    return false;
+  const Tensor target = Tensor::empty(field.type);
+  const int64_t count = std::min(kSamples, dataset.size());
+  for (int64_t i = 0; i < count; ++i) {
+    if (!read_if_valid(dataset, i * dataset.size() / count, dataset.fields().size() - 1,
+                       target.data()))
+      continue;
+    const std::vector<double> row = target.values();
+    if (std::ranges::count(row, 1) != 1 || std::ranges::count(row, 0) != std::ssize(row) - 1)
+      return false;
+  }
+  return true;
+}
+
 void require_one_rescaling(const Module& model, const Pipeline& data, const Setting& blamed) {
   const auto scales = [](const Setting& step) { return step["name"].is(kToTensor); };
   if (data.version() == 1 || std::ranges::none_of(data.steps().items(), scales) ||

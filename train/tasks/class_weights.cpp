@@ -7,6 +7,7 @@
 
 #include "io/data/dataset/words.h"
 #include "models/transformers/hf_model.h"
+#include "train/tasks/label_meaning.h"
 
 namespace tutti {
 namespace {
@@ -30,6 +31,18 @@ std::string number_of_class(const std::string& name, const Setting& blamed, cons
                             excerpt(fmt::to_string(fmt::join(classes, ", ")))));
 }
 
+/// Of two classes with names, class 1 is only the later in the alphabet.
+Setting for_positive_class(const Setting& weight, const Task& task) {
+  const Field& target = task.fields()[input_types(task.fields()).size()];
+  if (weight.real() == 1 || target.class_names.size() != 2 || !is_integer(target.type.dtype))
+    return weight;
+  const std::vector<std::string>& names = target.class_names;
+  if (const std::optional<size_t> positive = evident_positive(names))
+    return Setting::map({{names[*positive], weight}});
+  weight.reject(fmt::format("say which of '{}' and '{}' it is for, as in {{CLASS: {}}}", names[0],
+                            names[1], weight.text()));
+}
+
 }  // namespace
 
 Setting with_classes_numbered(Setting loss, const Task& task) {
@@ -38,13 +51,15 @@ Setting with_classes_numbered(Setting loss, const Task& task) {
     for (Setting& term : terms) term = with_classes_numbered(term, task);
     loss.set("terms", Setting::list(std::move(terms)));
   }
+  if (const Setting* given = loss.find(kPositiveWeight);
+      given != nullptr && given->kind() == Setting::Kind::scalar &&
+      std::ranges::count(task.fields(), Field::Role::target, &Field::role) == 1)
+    loss.set(std::string(kPositiveWeight), for_positive_class(*given, task));
   for (const std::string_view key : kWeightKeys) {
     const Setting* given = loss.find(key);
     if (given == nullptr || given->kind() != Setting::Kind::map) continue;
     const auto target = std::ranges::find(task.fields(), Field::Role::target, &Field::role);
     if (target == task.fields().end()) continue;
-    if (key == kPositiveWeight && target->type.count() == 1)
-      given->reject("with one output, it is one number: the weight of class 1");
     Setting numbered = Setting::map();
     numbered.set_name(given->name());
     for (const std::string& name : given->keys())

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "io/data/dataset/words.h"
 
@@ -53,6 +54,16 @@ bool spells_no_as_minus_one(const Dataset& dataset, size_t field, const TargetRa
     }
   }
   return false;
+}
+
+std::optional<size_t> evident_positive(const std::vector<std::string>& names) {
+  if (parse_number(names[0]) && parse_number(names[1])) return parse_number(names[0]) == 1 ? 0 : 1;
+  for (size_t i = 0; i < 2; ++i) {
+    const auto is_it = [&](const char* word) { return spells(names[i], word); };
+    if (std::ranges::any_of(std::array{"yes", "y", "true", "t", "positive", "pos", "spam"}, is_it))
+      return i;
+  }
+  return std::nullopt;
 }
 
 }  // namespace tutti

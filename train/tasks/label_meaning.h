@@ -15,4 +15,7 @@ void require_meaningful_labels(const Dataset& dataset, size_t field, const Targe
 /// Whether targets of yes or no write no as -1, as those of a hinge loss may.
 bool spells_no_as_minus_one(const Dataset& dataset, size_t field, const TargetRange& range);
 
+/// The place of the one of two classes that says yes, if their names tell.
+std::optional<size_t> evident_positive(const std::vector<std::string>& names);
+
 }  // namespace tutti

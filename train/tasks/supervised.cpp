@@ -75,7 +75,9 @@ std::vector<size_t> outputs_read(const Setting& loss, const std::vector<std::str
 
 Supervised::Supervised(Parts& parts)
     : Task(parts),
-      loss_settings_(with_classes_numbered(parts.config["loss"], *this)),
+      loss_settings_(parts.preparation != nullptr && parts.preparation->version == 1
+                         ? parts.config["loss"]
+                         : with_classes_numbered(parts.config["loss"], *this)),
       loss_(losses().create(loss_settings_)) {
   if (dynamic_cast<GanModel*>(&model()) != nullptr) {
     parts.config["task"].reject(
@@ -139,7 +141,8 @@ Prediction Supervised::prediction_of(Tensors outputs, const Tensors& arguments) 
   Prediction prediction{.outputs = std::move(outputs),
                         .weights = sample_weights(arguments),
                         .output_names = model().output_names(),
-                        .output_forms = output_forms_};
+                        .output_forms = output_forms_,
+                        .has_one_hot_targets = has_one_hot_targets_.value_or(false)};
   for (size_t i = 0; i < fields().size(); ++i) {
     if (fields()[i].role != Field::Role::target) continue;
     prediction.targets.push_back(arguments[i]);
@@ -209,6 +212,8 @@ Setting Supervised::output_forms() const {
 
 void Supervised::check(const Pipeline& data, int64_t samples) const {
   if (!std::exchange(are_forms_settled_, true)) settle_forms(output_forms_, model(), data);
+  if (!has_one_hot_targets_ && is_measured_ && loss_settings_["name"].is("model"))
+    has_one_hot_targets_ = has_one_hot_targets(data);
   Task::check(data, samples);
   const size_t logits = outputs_read(loss_settings_, model().output_names()).front();
   if (!ignored_label_ || data.version() == 1 ||

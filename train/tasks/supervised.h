@@ -50,7 +50,8 @@ class Supervised : public Task {
   mutable bool are_forms_settled_ = false;
   bool is_measured_;  ///< A model's own loss has metrics only if the config lists some.
   bool checks_padding_ = false;
-  std::optional<int64_t> ignored_label_;       ///< If the loss is on class numbers.
+  std::optional<int64_t> ignored_label_;  ///< If the loss is on class numbers.
+  mutable std::optional<bool> has_one_hot_targets_;
   mutable std::optional<bool> shifts_labels_;  ///< Whether each place predicts the next one's.
 };
 

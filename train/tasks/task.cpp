@@ -212,6 +212,11 @@ void Task::check_buckets(const Pipeline& data, size_t objective, int64_t samples
 
 void Task::check_targets(const TargetRange& range, const Pipeline& data) const {
   const size_t field = input_types(fields_).size() + range.target;
+  if (range.is_one_hot && fields_[field].is_mask) {
+    model_settings_.reject(
+        "its output has the mask's shape, and so no axis of classes; keep an axis for them, of "
+        "size 1 for one score");
+  }
   if (range.is_one_hot) return check_one_hot(data.dataset(), field);
   if (!range.classes) return check_unit_range(data.dataset(), field, range.least, range.ignored);
   try {

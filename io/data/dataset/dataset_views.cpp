@@ -122,8 +122,9 @@ class Pixels final : public DatasetView {
   explicit Pixels(std::shared_ptr<const Dataset> dataset) : DatasetView(std::move(dataset)) {
     constexpr int64_t kMaxChannels = 4;
     Shape& shape = field(0).type.shape;
-    if (field(0).type.dtype != DType::uint8) return;
-    if (shape.size() == 2) shape.push_back(1);
+    const DType dtype = field(0).type.dtype;
+    if (dtype != DType::uint8 && dtype != DType::float32) return;
+    if (shape.size() == 2 && dtype == DType::uint8) shape.push_back(1);
     if (shape.size() == 3 && shape.back() <= kMaxChannels) field(0).is_pixels = true;
   }
 };

@@ -28,13 +28,24 @@ std::vector<int64_t> numbers_below(int64_t count) {
   return numbers;
 }
 
-/// Visits the target of each sample that has a valid one.
+/// Of several targets, the first that is a class. Otherwise the last field.
+size_t stratified_field(const Dataset& dataset) {
+  const Fields& fields = dataset.fields();
+  const auto is_class = [](const Field& field) {
+    return field.role == Field::Role::target && is_integer(field.type.dtype) &&
+           field.type.count() == 1;
+  };
+  return std::find_if(fields.begin(), fields.end() - 1, is_class) - fields.begin();
+}
+
+/// Visits that target of each sample that has a valid one.
 void for_each_target(const Dataset& dataset,
                      const std::function<void(int64_t, const std::vector<double>&)>& visit) {
-  const Tensor target = Tensor::empty(dataset.fields().back().type);
+  const size_t field = stratified_field(dataset);
+  const Tensor target = Tensor::empty(dataset.fields()[field].type);
   for (int64_t sample = 0; sample < dataset.size(); ++sample) {
     try {
-      dataset.read(sample, dataset.fields().size() - 1, target.data());
+      dataset.read(sample, field, target.data());
     } catch (const BadSample&) {
       continue;  // Training will report it when it loads the sample.
     }
@@ -375,7 +386,7 @@ std::vector<Part> assign_parts(const Dataset& whole, const Setting& data) {
 }
 
 std::vector<int64_t> strata_of(const Dataset& dataset) {
-  const Field& target = dataset.fields().back();
+  const Field& target = dataset.fields()[stratified_field(dataset)];
   if (target.role != Field::Role::target || target.is_encoded || target.is_packed ||
       target.is_padded || target.type.rank() > 1)
     return {};

@@ -52,9 +52,10 @@ class ToTensor final : public Transform {
  private:
   static Field output_for(const Setting& settings, const Field& input) {
     if (!input.is_pixels) {
-      settings.reject(fmt::format(
-          "to_tensor needs uint8[H, W], or uint8[H, W, C] with at most 4 channels, but '{}' is {}",
-          input.name, to_string(input.type)));
+      settings.reject(
+          fmt::format("to_tensor needs uint8[H, W], or uint8 or float32 [H, W, C] with at most 4 "
+                      "channels, but '{}' is {}",
+                      input.name, to_string(input.type)));
     }
     const Shape& shape = input.type.shape;
     return {.name = input.name, .type = {DType::float32, {shape[2], shape[0], shape[1]}}};
