@@ -142,18 +142,32 @@ void AlignedField::gather(const std::byte* stored, std::span<const int64_t> numb
   }
 }
 
-void require_none_left_behind(const Fields& fields, const Setting& transform) {
-  const Field& image = fields.front();
+void require_known_layout(const Field& image, const Setting& transform) {
+  const Shape& shape = image.type.shape;
+  if (image.is_pixels || shape.size() != 3 || shape[0] <= kMostPixelChannels) return;
+  if (shape[2] > kMostPixelChannels && (shape[0] != shape[1] || shape[2] >= shape[1])) return;
+  transform.reject(fmt::format(
+      "it would take the last two axes of {} for the height and the width. If the last is the "
+      "channels, end the list with to_tensor and channels_last for up to 4 channels of uint8, or "
+      "of float32 from 0 to 1; save any other as float32 [C, H, W], and end it with channels_last",
+      to_string(image.type)));
+}
+
+void require_none_left_behind(const Dataset& data, const Setting& transform) {
+  const Field& image = data.fields().front();
   if (image.is_encoded || transform["name"].is("resize")) return;
   const Region size = raster_of(image).region;
-  for (const Field& field : std::span(fields).subspan(1)) {
+  for (size_t i = 1; i < data.fields().size(); ++i) {
+    const Field& field = data.fields()[i];
     const Shape& shape = field.type.shape;
     const auto is_scaled = [&](int axis) {
       return std::min(shape[axis], shape[axis + 1]) > kMostPixelChannels &&
              shape[axis] * size.width == shape[axis + 1] * size.height;
     };
-    const bool is_flattened = shape == Shape{image.type.count()} &&
-                              std::min(size.height, size.width) > kMostPixelChannels;
+    // An embedding may be as long as a mask by chance.
+    const bool is_flattened = std::min(size.height, size.width) > kMostPixelChannels &&
+                              (shape == Shape{image.type.count()} ||
+                               (shape == Shape{size.height * size.width} && !holds_image(data, i)));
     if (aligned_axis(field, image) ||
         !(is_flattened || std::ranges::any_of(height_axes(field, image), is_scaled)))
       continue;

@@ -52,8 +52,11 @@ class AlignedField {
   std::vector<int64_t> numbers_;
 };
 
+/// Rejects a transform that moves pixels if an array that is taken for [C, H, W] looks like [H, W,
+/// C].
+void require_known_layout(const Field& image, const Setting& transform);
 /// Rejects a transform that moves the first input's pixels if another field seems to hold the same
 /// scene in another size, or flattened.
-void require_none_left_behind(const Fields& fields, const Setting& transform);
+void require_none_left_behind(const Dataset& data, const Setting& transform);
 
 }  // namespace tutti

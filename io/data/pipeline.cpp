@@ -119,16 +119,8 @@ void Pipeline::add_stage(const Setting& settings, size_t position) {
 }
 
 void Pipeline::move_aligned_fields(const Setting& settings, const Field& moved) {
-  constexpr int64_t kMostChannels = 4;
-  if (const Shape& shape = source_.type.shape; !source_.is_pixels && shape.size() == 3 &&
-                                               shape[0] > kMostChannels &&
-                                               shape[2] <= kMostChannels) {
-    settings.reject(fmt::format(
-        "it would take the last two axes of {} for the height and the width; if the last is the "
-        "channels, end the list with to_tensor and channels_last",
-        to_string(source_.type)));
-  }
-  require_none_left_behind(dataset_->fields(), settings);
+  require_known_layout(source_, settings);
+  require_none_left_behind(*dataset_, settings);
   if (aligned_.empty()) aligned_ = AlignedField::among(*dataset_);
   for (AlignedField& field : aligned_) {
     field.follow(settings, raster_of(moved).region);

@@ -80,7 +80,10 @@ Tensor Reading::finish(const Tensors& outputs) const {
   const Setting* given = loss_.find("class_axis");
   int usual = usual_class_axis(form_);
   if (x.rank() == 4) usual = form_.class_axis.value_or(x.size(1) > 1 && x.size(-1) == 1 ? -1 : 1);
-  if (is_yes_or_no()) usual = x.size(1) == 1 ? 1 : -1;  // Labels stay in the model's order.
+  if (is_yes_or_no())
+    usual = x.size(1) == 1 && form_.feature_axis != x.rank() - 1
+                ? 1
+                : -1;  // Labels stay in the model's order.
   x = move_axis(
       x, given == nullptr || given->is_null() ? usual : static_cast<int>(given->integer()), -1);
   const bool is_binary = x.size(-1) == 1;

@@ -210,16 +210,18 @@ void add_classification_losses(Registry<Loss>& registry) {
                    {list({}, {}, real().at_least(0)), named({}, {}, real().at_least(0))})
                 .defaults_to(nullptr)})},
       make<CrossEntropy>);
-  registry.add({"binary_cross_entropy", "Each output against a target from 0 to 1.",
-                PairLoss::options({from_logits_option(),
-                                   either("pos_weight",
-                                          "The weight of a positive target: one number, or one for "
-                                          "each output, in a list or by name. With one output, a "
-                                          "name picks one of the two classes.",
-                                          {real().at_least(0), list({}, {}, real().at_least(0)),
-                                           named({}, {}, real().at_least(0))})
-                                       .defaults_to(1)})},
-               make<BinaryCrossEntropy>);
+  registry.add(
+      {"binary_cross_entropy", "Each output against a target from 0 to 1.",
+       PairLoss::options(
+           {from_logits_option(),
+            either(
+                "pos_weight",
+                "The weight of a positive target: one number, a list along the last axis, or one "
+                "for each label by name. With one output, a name picks one of the two classes.",
+                {real().at_least(0), list({}, {}, real().at_least(0)),
+                 named({}, {}, real().at_least(0))})
+                .defaults_to(1)})},
+      make<BinaryCrossEntropy>);
   registry.add(
       {"hinge", "PyTorch's `MultiMarginLoss` on class numbers; for one output, an SVM's hinge.",
        PairLoss::options(

@@ -15,7 +15,12 @@ class ErrorLoss final : public PairLoss {
       : PairLoss(settings), penalty_(std::move(penalty)) {}
 
   std::optional<Regression> regression(const Prediction& prediction) const override {
-    return as_numbers(pick(prediction));
+    const Pair pair = pick(prediction);
+    Regression numbers = as_numbers(pair);
+    // A linear layer before a transpose gives the steps of a forecast, and not its quantities.
+    if (pair.form.features == OutputForm::Features::moved && numbers.output_axis == 1)
+      numbers.output_axis = 2;
+    return numbers;
   }
 
  private:

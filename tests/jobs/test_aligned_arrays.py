@@ -94,3 +94,5 @@ def test_floats_with_the_channels_last_are_flipped_by_their_width(tmp_path):
     loaded = load(tmp_path, ARRAYS, transforms=[flip, "to_tensor", "channels_last"])
     assert np.array_equal(loaded["input"], images[:, :, ::-1])
     assert np.array_equal(loaded["target"], PIXELS[:, :, ::-1, :1] > 127)
+    np.save(tmp_path / "x.npy", np.float32(PIXELS))
+    assert "from 0 to 1" in refusal(tmp_path, ARRAYS, transforms=["to_tensor"])

@@ -137,6 +137,12 @@ def test_small_strata_give_their_share_together(tmp_path, sizes, fraction):
     assert sum(held.y == len(sizes) - 1) == pytest.approx(fraction * sizes[-1], abs=0.9)
 
 
+def test_the_first_of_each_month_with_a_short_year_is_refused(tmp_path):
+    dates = pd.date_range("2019", periods=40, freq="MS").strftime("%m%d%y")
+    pd.DataFrame({"at": dates, "row": range(40), "y": 0.5}).to_csv(tmp_path / "t.csv", index=False)
+    assert "end in a year" in refusal(tmp_path, SOURCE, split={"by": "time", "column": "at"})
+
+
 def test_of_several_targets_the_class_is_balanced(tmp_path):
     arrays = {
         "x": np.zeros((20, 1), "f"),

@@ -137,8 +137,9 @@ class RootMeanSquaredError final : public Metric {
 /// A forecast [N, steps, quantities] is often one layer's result, reshaped.
 std::optional<int> axis_of_quantities(const Regression& numbers) {
   constexpr int64_t kMostQuantities = 16;
-  const bool is_forecast =
-      numbers.outputs.rank() == 3 && numbers.outputs.size(2) <= kMostQuantities;
+  const bool is_forecast = numbers.outputs.rank() == 3 &&
+                           numbers.outputs.size(2) <= kMostQuantities &&
+                           numbers.outputs.size(1) != numbers.outputs.size(2);
   return !numbers.output_axis && is_forecast ? 2 : numbers.output_axis;
 }
 

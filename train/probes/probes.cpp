@@ -236,8 +236,8 @@ bool has_one_hot_targets(const Pipeline& data) {
                        target.data()))
       continue;
     const std::vector<double> row = target.values();
-    if (std::ranges::count(row, 1) != 1 || std::ranges::count(row, 0) != std::ssize(row) - 1)
-      return false;
+    const double total = std::accumulate(row.begin(), row.end(), 0.0);
+    if (std::ranges::min(row) < 0 || std::abs(total - 1) > 1e-3) return false;
   }
   return true;
 }

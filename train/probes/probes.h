@@ -57,7 +57,7 @@ Graph trace_on(Module& model, const Tensors& fields, const std::vector<size_t>& 
 /// very tokens, or else `ignored`. That is how Hugging Face's language models take their labels.
 bool has_unshifted_labels(const ProbedOutput& output, const Pipeline& data, int64_t ignored);
 
-/// Whether the target of each of some samples is a vector with a single 1 among zeros.
+/// Whether the target of each of some samples is one-hot, or a smoothed form of that.
 bool has_one_hot_targets(const Pipeline& data);
 
 /// Rejects the transforms if they give pixels of 0 to 1 to a model that scales them down again.

@@ -34,7 +34,8 @@ std::string number_of_class(const std::string& name, const Setting& blamed, cons
 /// Of two classes with names, class 1 is only the later in the alphabet.
 Setting for_positive_class(const Setting& weight, const Task& task) {
   const Field& target = task.fields()[input_types(task.fields()).size()];
-  if (weight.real() == 1 || target.class_names.size() != 2 || !is_integer(target.type.dtype))
+  if (weight.real() == 1 || target.class_names.size() != 2 || target.is_mask ||
+      !is_integer(target.type.dtype))
     return weight;
   const std::vector<std::string>& names = target.class_names;
   if (const std::optional<size_t> positive = evident_positive(names))
@@ -52,9 +53,10 @@ Setting with_classes_numbered(Setting loss, const Task& task) {
     loss.set("terms", Setting::list(std::move(terms)));
   }
   if (const Setting* given = loss.find(kPositiveWeight);
-      given != nullptr && given->kind() == Setting::Kind::scalar &&
+      given != nullptr && given->kind() != Setting::Kind::map && given->reals().size() == 1 &&
       std::ranges::count(task.fields(), Field::Role::target, &Field::role) == 1)
-    loss.set(std::string(kPositiveWeight), for_positive_class(*given, task));
+    loss.set(std::string(kPositiveWeight),
+             for_positive_class(given->items().empty() ? *given : given->items()[0], task));
   for (const std::string_view key : kWeightKeys) {
     const Setting* given = loss.find(key);
     if (given == nullptr || given->kind() != Setting::Kind::map) continue;

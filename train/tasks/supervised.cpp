@@ -212,7 +212,7 @@ Setting Supervised::output_forms() const {
 
 void Supervised::check(const Pipeline& data, int64_t samples) const {
   if (!std::exchange(are_forms_settled_, true)) settle_forms(output_forms_, model(), data);
-  if (!has_one_hot_targets_ && is_measured_ && loss_settings_["name"].is("model"))
+  if (has_one_hot_targets_.value_or(true) && is_measured_ && loss_settings_["name"].is("model"))
     has_one_hot_targets_ = has_one_hot_targets(data);
   Task::check(data, samples);
   const size_t logits = outputs_read(loss_settings_, model().output_names()).front();

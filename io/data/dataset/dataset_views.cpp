@@ -117,13 +117,27 @@ class Renumbered final : public DatasetView {
   std::vector<int64_t> numbers_;  ///< Of each sample.
 };
 
+/// Whether a few samples of a first field of float32 are.
+bool is_from_0_to_1(const Dataset& data) {
+  constexpr int64_t kSamples = 16;
+  std::vector<float> values(data.fields()[0].type.count());
+  const int64_t count = std::min(kSamples, data.size());
+  for (int64_t i = 0; i < count; ++i) {
+    if (read_if_valid(data, i * data.size() / count, 0,
+                      reinterpret_cast<std::byte*>(values.data())) &&
+        std::ranges::any_of(values, [](float x) { return x < 0 || x > 1; }))
+      return false;
+  }
+  return true;
+}
+
 class Pixels final : public DatasetView {
  public:
   explicit Pixels(std::shared_ptr<const Dataset> dataset) : DatasetView(std::move(dataset)) {
     constexpr int64_t kMaxChannels = 4;
     Shape& shape = field(0).type.shape;
     const DType dtype = field(0).type.dtype;
-    if (dtype != DType::uint8 && dtype != DType::float32) return;
+    if (dtype != DType::uint8 && (dtype != DType::float32 || !is_from_0_to_1(*this))) return;
     if (shape.size() == 2 && dtype == DType::uint8) shape.push_back(1);
     if (shape.size() == 3 && shape.back() <= kMaxChannels) field(0).is_pixels = true;
   }

@@ -80,8 +80,8 @@ bool is_held_out(int64_t sample, int64_t samples, double fraction);
 std::shared_ptr<const Dataset> selection(std::shared_ptr<const Dataset> whole,
                                          std::vector<int64_t> samples);
 
-/// Shows a first field of uint8 [H, W], or uint8 or float32 [H, W, C], as pixels, and leaves any
-/// other as it is.
+/// Shows a first field of uint8 [H, W], or of [H, W, C] in uint8 or in float32 from 0 to 1, as
+/// pixels, and leaves any other as it is.
 std::shared_ptr<const Dataset> as_pixels(std::shared_ptr<const Dataset> dataset);
 
 /// A dataset whose labels, if they are text, are numbered as a training set's are: by their place

@@ -206,8 +206,8 @@ bool end_in_short_year(const Dataset::ColumnReader& cells, int64_t count) {
     middles.insert(std::stoi(cell) / 100 % 100);
     lasts.insert(std::stoi(cell) % 100);
   }
-  // With one middle, it may be a count, and its order is that of time in any case.
-  return middles.size() > 1 && *lasts.rbegin() > 0 &&
+  // Where only the first or the last digits vary, their order is that of time in any case.
+  return (middles.size() > 1 || (firsts.size() > 1 && lasts.size() > 1)) && *lasts.rbegin() > 0 &&
          (firsts.size() > lasts.size() || *lasts.begin() > 12);
 }
 

@@ -53,8 +53,8 @@ class ToTensor final : public Transform {
   static Field output_for(const Setting& settings, const Field& input) {
     if (!input.is_pixels) {
       settings.reject(
-          fmt::format("to_tensor needs uint8[H, W], or uint8 or float32 [H, W, C] with at most 4 "
-                      "channels, but '{}' is {}",
+          fmt::format("to_tensor needs uint8[H, W], or [H, W, C] with at most 4 channels in uint8 "
+                      "or in float32 from 0 to 1, but '{}' is {}",
                       input.name, to_string(input.type)));
     }
     const Shape& shape = input.type.shape;
