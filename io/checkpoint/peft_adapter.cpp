@@ -18,6 +18,7 @@ constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr const char* kAdapterLabels = "id2label.json";
 constexpr const char* kAdapterWeights = "adapter_model.safetensors";
 constexpr const char* kBaseKey = "tutti.base";
+constexpr const char* kProblemKey = "tutti.problem_type";
 constexpr std::string_view kWrapperPrefix = "base_model.model.";
 /// The endings of the two factors' names, ours and PEFT's.
 constexpr std::array<std::pair<const char*, const char*>, 2> kFactorEndings{
@@ -90,15 +91,23 @@ PeftConfig read_peft_config(const std::filesystem::path& folder) {
         "its init_lora_weights, {}, changes the base too; merge the adapter with PEFT first",
         to_string(*start)));
   const int64_t rank = keys["r"].integer();
+  std::vector<std::string> whole_modules;
+  if (is_set("modules_to_save") && !is_set("ensure_weight_tying")) {
+    for (const Setting& module : keys["modules_to_save"].items())
+      whole_modules.push_back(module.text());
+  }
+  std::map<std::string, std::string> metadata;
+  if (exists(folder / kAdapterWeights))
+    metadata = read_safetensors_metadata(folder / kAdapterWeights);
   return {.base = is_set("base_model_name_or_path") ? keys["base_model_name_or_path"].text() : "",
           .rank = rank,
           .alpha = keys["lora_alpha"].real() * (is_set("use_rslora") ? std::sqrt(rank) : 1),
           .task_type = is_set("task_type") ? keys["task_type"].text() : "",
+          .whole_modules = whole_modules,
           .labels = exists(folder / kAdapterLabels) ? read_json_settings(folder / kAdapterLabels)
                                                     : Setting(),
-          .base_fingerprint = exists(folder / kAdapterWeights)
-                                  ? read_safetensors_metadata(folder / kAdapterWeights)[kBaseKey]
-                                  : ""};
+          .base_fingerprint = metadata[kBaseKey],
+          .problem_type = metadata[kProblemKey]};
 }
 
 LazyTensors open_peft_adapter(const std::filesystem::path& folder) {
@@ -144,7 +153,8 @@ void write_peft_adapter(const std::filesystem::path& folder, const PeftConfig& c
     }
     renamed[std::string(kWrapperPrefix) + name] = tensor.part(0, shape);
   }
-  replace_safetensors(folder / kAdapterWeights, renamed, {{kBaseKey, config.base_fingerprint}});
+  replace_safetensors(folder / kAdapterWeights, renamed,
+                      {{kBaseKey, config.base_fingerprint}, {kProblemKey, config.problem_type}});
   const auto or_null = [](const auto& value) {
     return value.empty() ? nlohmann::json() : nlohmann::json(value);
   };

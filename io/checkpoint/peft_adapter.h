@@ -24,6 +24,7 @@ struct PeftConfig {
   Setting labels;
   /// Of the weights that it was trained on, if tutti wrote it. It is in the tensors' metadata.
   std::string base_fingerprint;
+  std::string problem_type;  ///< Of a classifier, as in its base's config. It is kept likewise.
 };
 
 // These throw an `InputError` that names any variant of LoRA which tutti lacks.

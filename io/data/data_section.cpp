@@ -91,6 +91,15 @@ void require_whole_and_apart(const Setting& data) {
   if (are_alike) require_apart(*training, *evaluation);
 }
 
+void require_normalized_evaluation(const Setting& data) {
+  const Setting& own = data["eval_transforms"];
+  if (own.is_null() || std::ranges::any_of(own.items(), normalizes) ||
+      std::ranges::none_of(data["transforms"].items(), normalizes))
+    return;
+  own.reject(
+      "it takes the place of all of data.transforms, and lacks their normalisation; add that step");
+}
+
 /// `data.train`, and its two sides if some of it is set aside.
 class TrainingSource {
  public:
@@ -363,7 +372,10 @@ bool sets_samples_aside(const Setting& data) {
 }
 
 JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, ModelLimits limits) {
-  if (version_of(nullptr, indexes) > 1) require_whole_and_apart(data);
+  if (version_of(nullptr, indexes) > 1) {
+    require_whole_and_apart(data);
+    require_normalized_evaluation(data);
+  }
   TrainingSource source(data, opening_of(data, nullptr, indexes, limits));
   Setting steps = data["transforms"];
   if (limits.recorded && limits.recorded->has_only_classes) {

@@ -307,3 +307,8 @@ def test_pos_weight_is_for_the_positive_class_whatever_its_place(job, names, wei
     assert run.summary()["eval"]["loss"] == pytest.approx(expected, rel=1e-5)
     if weight != 7:
         assert "say which of" in job.train("loss.pos_weight=7", output="other", status=2).log
+
+
+def test_evaluation_must_normalise_if_training_does(job, evaluation):
+    keys = "data.transforms=[standardize]", "data.eval_transforms=[]"
+    assert "lacks their normalisation" in job.train(*keys, status=2).log

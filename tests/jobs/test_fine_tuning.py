@@ -138,3 +138,11 @@ def test_only_the_live_batch_norms_statistics_change(job):
 def test_a_pattern_that_matches_nothing_or_everything_is_refused(job):
     assert "'layer1' matches no parameter" in job.train("model.freeze=layer1", status=2).log
     assert "no parameter to train" in job.train("model.freeze='*'", status=2).log
+
+
+@pytest.mark.parametrize("file", ["w.safetensors", "first/checkpoints/step-000001"])
+def test_weights_keep_the_keys_that_their_shapes_do_not_show(job, file):
+    job.train("model.activation=tanh", "train.steps=1", output="first")
+    job.tutti("export", "first", "-o", "w.safetensors")
+    assert "model.activation 'tanh'" in job.train(f"model.weights={file}", status=2).log
+    job.train(f"model.weights={file}", "model.activation=tanh")

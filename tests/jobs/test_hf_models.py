@@ -9,6 +9,7 @@ import hf_cases as cases
 import numpy as np
 import onnxruntime
 import pytest
+import yaml
 from conftest import ENVIRONMENT
 from hf_jobs import VALUES, edit_json, generate, tensors_in, use_adapter, use_model, use_rows
 from PIL import Image
@@ -401,3 +402,12 @@ def test_images_are_prepared_as_the_folder_says(job):
     )
     record = json.loads(job.tutti("predict", "runs/pets", "pets/dog/3.png").stdout)
     assert record["probabilities"] == pytest.approx(odds[0] / odds.sum(), 1e-4)
+
+    resize = "{name: resize, size: [8, 8]}"
+    own = (
+        f"data.transforms=[{resize}, horizontal_flip, random_erasing]",
+        f"data.eval_transforms=[{resize}]",
+    )
+    job.tutti("train", "pets.yaml", "train.epochs=1", "output=own", *own)
+    stored = yaml.safe_load((job.folder / "own/config.yaml").read_text())["data"]
+    assert stored["transforms"][2]["std"] == stored["eval_transforms"][1]["std"] == [0.4] * 3

@@ -119,13 +119,6 @@ void take_class_rows(const HfModel& model, const std::vector<int64_t>& rows, Laz
   }
 }
 
-std::map<std::string, std::string> metadata_of_weights(const std::filesystem::path& path) {
-  if (!is_directory(path)) return read_safetensors_metadata(path);
-  if (!has_safetensors(path)) return {};
-  const std::filesystem::path whole = path / "model.safetensors";
-  return read_safetensors_metadata(exists(whole) ? whole : path / "model.safetensors.index.json");
-}
-
 /// The data numbers its classes in their alphabetical order, and a trained classifier in its own.
 void require_stored_classes(const HfModel& model, const std::vector<std::string>& classes,
                             const Setting& settings) {
@@ -172,6 +165,19 @@ void require_plain_numbers(const HfModel& model, const Setting& settings) {
                   "the outputs' "
                   "numbers, from 0, and set 'model.refit: true', or give it a new model.head",
                   *other, labels[*other].text()));
+}
+
+/// PEFT trains a copy of a module that it saves, so an output layer is no longer tied to that.
+void require_ties_of_base(const HfModel& model, const Setting& adapter) {
+  for (const std::string& module : read_peft_config(adapter.path()).whole_modules) {
+    for (const auto& [name, alias] : model.tied_names()) {
+      if (!name.ends_with(module + ".weight")) continue;
+      adapter.reject(fmt::format(
+          "it has its own '{}', apart from the output layer that the base ties to it; merge the "
+          "adapter with PEFT first, and save that with tie_word_embeddings off",
+          module));
+    }
+  }
 }
 
 /// So that a plan holds the frozen weights as the absent file would give them.
@@ -245,6 +251,13 @@ void reorder_classes_of_weights(const HfModel& model, const Setting& settings,
         "order; put a config.json with their id2label beside it, or set 'model.refit: true' for "
         "the alphabetical one");
   }
+}
+
+std::map<std::string, std::string> metadata_of_weights(const std::filesystem::path& path) {
+  if (!is_directory(path)) return read_safetensors_metadata(path);
+  if (!has_safetensors(path)) return {};
+  const std::filesystem::path whole = path / "model.safetensors";
+  return read_safetensors_metadata(exists(whole) ? whole : path / "model.safetensors.index.json");
 }
 
 std::string record_in_safetensors(const std::filesystem::path& path) {
@@ -380,6 +393,7 @@ void load_hf_base(Module& model, const Setting& settings, const std::vector<std:
     if (!is_replaced) source->loaded[weight.name()] = weight.lazy();
   }
   if (const Setting& adapter = settings["weights"]; !adapter.is_null() && !is_replaced) {
+    require_ties_of_base(base, adapter);
     for (const auto& [name, tensor] : open_peft_adapter(adapter.path())) source->loaded.erase(name);
   }
 }

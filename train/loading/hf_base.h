@@ -47,6 +47,9 @@ Setting hf_config_of(const Setting& settings);
 /// Of a model's stored weights. Empty if it has none.
 std::string fingerprint_of_folder(const std::filesystem::path& folder);
 
+/// Of a safetensors file, of an index of several, or of a folder with either.
+std::map<std::string, std::string> metadata_of_weights(const std::filesystem::path& path);
+
 /// The file of that name beside an ONNX file, or above the folder `onnx` in which the Hub keeps
 /// those.
 std::filesystem::path companion_of(const std::filesystem::path& file, const char* name);

@@ -128,6 +128,28 @@ void fill_in_task(Setting& config) {
     fill_in(config, {"task", "name"}, "language_model");
 }
 
+/// A list of the user's own, as for augmentation, keeps the processor's unless it has another.
+Setting with_normalization(const Setting& list, const Setting& processor) {
+  const auto is_any_of = [](std::initializer_list<const char*> names) {
+    return [names = std::vector(names)](const Setting& step) {
+      const Setting& name = step.kind() == Setting::Kind::map ? given_at(step, {"name"}) : step;
+      return std::ranges::any_of(names, [&](const char* own) { return name.is(own); });
+    };
+  };
+  std::vector<Setting> steps = list.items();
+  if (std::ranges::any_of(steps, is_any_of({"normalize", "standardize"})) ||
+      given_at(processor, {"do_normalize"}).is("false") ||
+      given_at(processor, {"image_mean"}).is_null())
+    return list;
+  steps.insert(std::ranges::find_if(steps, is_any_of({"random_erasing", "mixup", "cutmix"})),
+               Setting::map({{"name", "normalize"},
+                             {"mean", processor["image_mean"]},
+                             {"std", processor["image_std"]}}));
+  Setting completed = Setting::list(std::move(steps));
+  completed.set_origin(list.origin());
+  return completed;
+}
+
 /// So that image files become the pixels that the model was trained on.
 void fill_in_images(Setting& config) {
   const Setting format = given_at(config, {"data", "train", "format"});
@@ -141,9 +163,17 @@ void fill_in_images(Setting& config) {
     const Setting channels = given_at(read_json_settings(folder / "config.json"), {"num_channels"});
     if (channels.is_null() || channels.is("3")) fill_in(config, {"data", "train", "channels"}, 3);
   }
-  if (const std::filesystem::path processor = folder / "preprocessor_config.json";
-      exists(processor, absent) && given_at(config, {"data", "transforms"}).is_null())
-    fill_in(config, {"data", "transforms"}, image_transforms(read_json_settings(processor)));
+  const std::filesystem::path file = folder / "preprocessor_config.json";
+  if (!exists(file, absent)) return;
+  const Setting processor = read_json_settings(file);
+  if (given_at(config, {"data", "transforms"}).is_null())
+    fill_in(config, {"data", "transforms"}, image_transforms(processor));
+  for (const char* key : {"transforms", "eval_transforms"}) {
+    Setting data = config["data"];
+    if (given_at(data, {key}).kind() != Setting::Kind::list) continue;
+    data.set(key, with_normalization(data[key], processor));
+    config.set("data", data);
+  }
 }
 
 /// The `problem_type` of the classifier that a model starts with, or null.
@@ -153,6 +183,10 @@ Setting problem_of(const Setting& model) {
   const Setting& weights = given_at(model, {"weights"});
   const bool has_weights = weights.kind() == Setting::Kind::scalar;
   const bool has_adapter = has_weights && is_peft_adapter(weights.path());
+  if (has_adapter && given_at(model, {"skip_weights"}).is_null()) {
+    if (const std::string own = read_peft_config(weights.path()).problem_type; !own.empty())
+      return own;
+  }
   const std::filesystem::path file =
       (has_weights && !has_adapter ? weights : model["hf"]).path() / "config.json";
   if (std::error_code absent; !exists(file, absent)) return {};

@@ -1,5 +1,7 @@
 #include "train/loading/model_factory.h"
 
+#include <fmt/core.h>
+
 #include "core/base/error.h"
 #include "core/options/name_pattern.h"
 #include "io/onnx/imported_model.h"
@@ -71,6 +73,12 @@ void use_kept_model(Setting& config, const RunFolder& run) {
   std::error_code absent;
   if (const Setting* base = model.find("hf");
       base != nullptr && !exists(base->path(), absent) && exists(run.hf_model())) {
+    if (!model["lora"].is_null()) {
+      base->reject(
+          fmt::format("the base of the run's adapters is gone; put it back, or use {}, in which "
+                      "they are merged",
+                      run.hf_model().string()));
+    }
     model.set("hf", Setting::from_path(absolute(run.hf_model())));
     config.set("model", model);
   }

@@ -20,6 +20,7 @@
 #include "io/run/run_folder.h"
 #include "models/adapters/reference.h"
 #include "train/loading/hf_base.h"
+#include "train/loading/weights_settings.h"
 
 namespace tutti {
 namespace {
@@ -195,16 +196,9 @@ void require_fit(const Pairing& pairing, const Setting& file, const Setting& ski
                   path, fmt::join(problems, "\n  "), skip.name()));
 }
 
-/// Those that its run was defined by. None unless the path is a checkpoint, or that one's weights.
-std::map<std::string, std::string> settings_of_checkpoint(const fs::path& path) {
-  const fs::path folder = path.filename() == "model.safetensors" ? path.parent_path() : path;
-  if (!has_manifest(folder)) return {};
-  return open_checkpoint(folder, trust_files).settings;
-}
-
 /// An adapter's matrices mean nothing without their scale.
 void require_alpha_of_adapters(const Pairing& pairing, const Setting& lora,
-                               const std::map<std::string, std::string>& of_run) {
+                               const SettingsOfWeights& of_run) {
   const auto is_adapter = [](const auto& pair) { return pair.first.name().ends_with(".lora_b"); };
   const auto stored = of_run.find("model.lora.alpha");
   if (stored == of_run.end() || std::ranges::none_of(pairing.pairs, is_adapter)) return;
@@ -290,12 +284,11 @@ void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   const Variables state = model.state();
   // An adapter, or a checkpoint of a run on the same base, lacks what the base has.
   LazyTensors tensors = with_outer_module(open_weights(file), model);
-  std::map<std::string, std::string> of_run = settings_of_checkpoint(file.path());
+  SettingsOfWeights of_run = settings_of_weights(file.path());
   const std::string base_content = model.source().base_fingerprint();
   const bool has_same_base = !base_content.empty() && of_run[kBaseContent] == base_content;
-  Variables optional = is_peft_adapter(file.path()) || has_same_base ? state : model.fresh_state();
-  if (has_manifest(file.path()) && !base_content.empty())
-    std::ranges::copy_if(state, std::back_inserter(optional), &Variable::is_frozen);
+  const Variables optional =
+      is_peft_adapter(file.path()) || has_same_base ? state : model.fresh_state();
   if (const HfModel* base = HfModel::in(model); base != nullptr) {
     reorder_classes_of_weights(*base, settings, tensors);
     if (is_in_hf_folder(file.path())) unfold_target_scale(*base, tensors);
@@ -303,6 +296,7 @@ void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   const Pairing pairing(model, skip, optional, std::move(tensors));
   require_matches(skip, pairing.skipped);
   require_fit(pairing, file, skip);
+  require_settings_of_weights(settings, of_run);
   require_alpha_of_adapters(pairing, settings["lora"], of_run);
   pairing.load();
   if (const auto* tuned = dynamic_cast<const WithReference*>(&model)) tuned->copy_weights();

@@ -7,6 +7,7 @@
 #include "io/files/file.h"
 #include "io/onnx/export.h"
 #include "train/loading/hf_base.h"
+#include "train/loading/weights_settings.h"
 #include "train/state/hf_exporters.h"
 
 namespace tutti {
@@ -56,6 +57,7 @@ class SafetensorsExporter final : public Exporter {
     // transformers wants to find 'format' in any metadata.
     std::map<std::string, std::string> metadata{{"format", "pt"},
                                                 {kPreparationKey, to_json(trained.preparation)}};
+    metadata.merge(shapeless_settings(trained.task.model_settings()));
     if (const HfModel* model = HfModel::in(trained.task.model()))
       store_classes_as_base(*model, tensors, metadata);
     if (has_extension(path, ".json"))

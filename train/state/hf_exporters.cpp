@@ -215,6 +215,8 @@ class PeftExporter final : public Exporter {
                       .alpha = lora[lora["alpha"].is_null() ? "rank" : "alpha"].real(),
                       .task_type = task_type_of(model),
                       .base_fingerprint = fingerprint_of_folder(settings["hf"].path())};
+    if (model.classifier() && !model.classifier()->is_per_token)
+      config.problem_type = problem_type(trained, model.classifier()->outputs);
     std::map<std::string, Shape> shapes;
     for (const Variable& weight : model.parameters()) {
       shapes[weight.name()] = weight.type().shape;
@@ -228,7 +230,12 @@ class PeftExporter final : public Exporter {
     }
     LazyTensors tensors;
     for (const Variable& weight : trained.task.model().parameters()) {
-      if (!weight.is_frozen()) tensors[weight.name()] = weight.lazy();
+      // A weight's factors are not in the base, even if they are frozen now.
+      const std::string& name = weight.name();
+      const std::string adapted = name.substr(0, name.rfind('.'));
+      if (!weight.is_frozen() ||
+          (shapes.contains(adapted) && (name.ends_with(".lora_a") || name.ends_with(".lora_b"))))
+        tensors[weight.name()] = weight.lazy();
     }
     fold_target_scale(model, trained.preparation.target_scale, tensors);
     // PEFT names the classes as the base does.
