@@ -23,6 +23,7 @@ struct RankContext {
   ReplicaGroup* group = nullptr;  ///< Null unless the job is elastic.
   /// If it is set, the job starts anew. Rank 0 calls it once the job is known to be able to run.
   std::function<void()> clear_folder;
+  bool is_trial = false;  ///< Whether a sweep compares the run with others.
 };
 
 /// All ranks make each call together, but for the accessors. Until the first `regroup`, the ranks

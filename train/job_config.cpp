@@ -69,6 +69,10 @@ StepConfig read_step_config(const Setting& config, const Sampler& sampler) {
   if (precision.is("fp16") && train["detect_nan"].flag())
     train["detect_nan"].reject(
         "fp16 makes NaNs whenever it tries too high a loss scale; use bf16 or fp32");
+  if (const Setting& epochs = train["epochs"];
+      !train["steps"].is_null() && epochs.origin().source == "command line" &&
+      train["steps"].origin().source != epochs.origin().source)
+    epochs.reject("the config's train.steps comes before it; add train.steps=null");
   StepConfig step{.seed = config["seed"].integer(),
                   .steps = train["steps"].is_null()
                                ? train["epochs"].integer() * sampler.steps_per_epoch()

@@ -22,6 +22,7 @@ Trainer::Trainer(const Job& job, std::string config_text, const RankContext& ran
       reporter_(reporter),
       callbacks_(callbacks),
       clear_folder_(rank.clear_folder),
+      is_trial_(rank.is_trial),
       elastic_{rank.group},
       engine_(job, rank, reporter),
       checkpointer_(checkpoints_,
@@ -35,14 +36,14 @@ TrainResult Trainer::run() {
   } else {
     // A new folder is claimed only once the job is known to be able to run.
     const bool resumes = !clear_folder_ && has_checkpoint();
-    if (resumes && !claim_folder()) return {done_, true, has_stale_scores()};
+    if (resumes && !claim_folder()) return {done_, true};
     {
       const ActivityScope activity(Activity::compiling);
       const auto load = [this] { load_model(checkpointer_.resumed().value(), "model", model()); };
       engine_.prepare(done_ > 0 ? load : std::function<void()>());
     }
     if (clear_folder_) on_first_rank(clear_folder_);
-    if (!resumes && !claim_folder()) return {done_, true, has_stale_scores()};
+    if (!resumes && !claim_folder()) return {done_, true};
     start();
   }
   train();
@@ -62,20 +63,36 @@ bool Trainer::claim_folder() {
   const ResumePoint& start = checkpointer_.claim();
   done_ = start.step;
   early_stopping_ = EarlyStopping(job_.early_stopping, start.state.early_stopping);
+  if (start.has_results) together(hosts(), [&] { require_same_evaluation(start); });
   if (!start.has_results || start.has_other_export || !is_over()) return true;
+  checkpointer_.require_same_data();
   reporter_.say(fmt::format("the run in {} is finished, after {} steps; to go on, raise {}",
                             checkpoints_.folder.string(), done_,
                             done_ < steps()                           ? "eval.patience"
                             : job_.config["train"]["steps"].is_null() ? "train.epochs"
                                                                       : "train.steps"));
-  if (has_stale_scores())
-    reporter_.warn("its scores are of other evaluation data; 'tutti eval' gives those of this");
   return false;
 }
 
-bool Trainer::has_stale_scores() const {
-  return job_.evaluation && job_.preparation.version > 1 &&
-         checkpointer_.start().state.early_stopping.eval_set != job_.early_stopping.eval_set;
+/// A finished run was judged by one evaluation, and the job may have another.
+void Trainer::require_same_evaluation(const ResumePoint& start) const {
+  const EarlyStoppingState& earlier = start.state.early_stopping;
+  if (!job_.evaluation || job_.preparation.version == 1 ||
+      job_.early_stopping.is_comparable(earlier))
+    return;
+  const bool has_other_set = earlier.eval_set != job_.early_stopping.eval_set;
+  const char* changed = has_other_set ? "its evaluation data" : "eval.monitor";
+  if (is_trial_ && (has_other_set || checkpoints_.exports_best))
+    throw InputError(fmt::format("{} has changed since, and a sweep ranks by its scores", changed));
+  if (!is_over()) return;
+  if (checkpoints_.exports_best && earlier.best_step) {
+    throw InputError(fmt::format(
+        "the run is finished, and {} has changed since it chose its best weights; change that "
+        "back, or train it on, or set checkpoint.export=last",
+        changed));
+  }
+  if (has_other_set)
+    reporter_.warn("the run's results are of another evaluation; 'tutti eval' gives this one's");
 }
 
 /// Gives every rank the state to start from, and opens the run's files.

@@ -27,8 +27,6 @@ class Callbacks {
 struct TrainResult {
   int64_t step;
   bool is_finished;  ///< Or else it was stopped, with a checkpoint of that step.
-  /// Whether it had finished before, and was evaluated otherwise than the job would be.
-  bool has_stale_scores = false;
 };
 
 /// Trains a job, from its run folder's newest valid checkpoint if there is one. Every rank calls

@@ -23,7 +23,7 @@ class Trainer {
   // Starting.
   bool has_checkpoint() const;
   bool claim_folder();
-  bool has_stale_scores() const;
+  void require_same_evaluation(const ResumePoint& start) const;
   void start();
   void forget_best();
   RunDescription description() const;
@@ -74,6 +74,7 @@ class Trainer {
   Reporter& reporter_;
   Callbacks& callbacks_;
   const std::function<void()> clear_folder_;
+  bool is_trial_;
   const CheckpointConfig checkpoints_ = read_checkpoint_config(job_.config);
   const LogConfig logs_ = read_log_config(job_.config);
 

@@ -37,8 +37,10 @@ std::optional<double> parse_seconds(std::string_view text) {
 }
 
 std::string expand_variables(const Setting& setting) {
+  const std::string& text = setting.text();
+  const std::string spelled = text.starts_with("~/") ? "${HOME}" + text.substr(1) : text;
   std::string expanded;
-  for (std::string_view rest = setting.text(); !rest.empty();) {
+  for (std::string_view rest = spelled; !rest.empty();) {
     if (rest.starts_with("$${")) {
       expanded += "${";
       rest.remove_prefix(3);

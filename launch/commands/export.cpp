@@ -36,13 +36,14 @@ void name_absent_buffers(const Module& model, Reporter& reporter) {
 
 /// Only an earlier export is replaced.
 void refuse_to_overwrite(const std::filesystem::path& output, const std::string& format,
-                         const Setting& model) {
+                         const Setting& config) {
   if (!is_regular_file(output) || file_size(output) == 0) return;
   if (exists(canonical(output).parent_path() / "manifest.pb")) {
     throw InputError(fmt::format("{} is part of a checkpoint; name another file", output.string()));
   }
-  for (const char* key : {"onnx", "weights", "hf"}) {
-    const Setting* source = model.find(key);
+  const Setting& model = config["model"];
+  for (const Setting* source : {model.find("onnx"), model.find("weights"), model.find("hf"),
+                                config["task"].find("teacher")}) {
     std::error_code absent;
     if (source != nullptr && !source->is_null() &&
         (equivalent(source->path(), output, absent) ||
@@ -131,7 +132,7 @@ void export_run(ExportArguments arguments, Reporter& reporter) {
     require_replaceable(output, model);
   } else {
     require_writable_file(output);
-    refuse_to_overwrite(output, format, model);
+    refuse_to_overwrite(output, format, trained.config);
     if (arguments.shard_size && !has_extension(output, ".json"))
       throw InputError("--shard-size is for safetensors in a folder; name one as the output");
     if (arguments.dtype) throw InputError("--dtype is for the formats hf and peft");

@@ -30,6 +30,40 @@ struct Sweep {
       own.set("sweep", nullptr);
       check_folder(configs.size() - 1);
     }
+    require_effect(config, arguments);
+    require_one_schedule();
+  }
+
+  /// A swept key comes before an override, and `train.steps` before a swept `train.epochs`.
+  void require_effect(const Setting& config, const ConfigArguments& arguments) const {
+    for (const std::string& key : trials.front().keys()) {
+      const auto sets_it = [&](const std::string& text) { return text.starts_with(key + '='); };
+      if (std::ranges::any_of(arguments.overrides, sets_it))
+        settings.reject(fmt::format("it tries values of {}, so that takes no override", key));
+      if (key == "train.epochs" && !config["train"]["steps"].is_null())
+        settings.reject("train.steps comes before train.epochs; sweep that, or set it to null");
+    }
+  }
+
+  /// A trial that is extended has annealed once already, and a new one has not.
+  void require_one_schedule() const {
+    bool has_new = false;
+    std::string extended;
+    for (size_t number = 0; number < configs.size(); ++number) {
+      const RunView earlier({}, RunFolder(folder.run(std::to_string(number))));
+      auto now = flattened(configs[number]);
+      const std::string length = now["train.steps"] == "null" ? "train.epochs" : "train.steps";
+      const std::string& schedule = now["schedule.name"];
+      has_new = has_new || earlier.settings.empty();
+      if (earlier.state == "finished" && earlier.setting(length) != now[length] &&
+          (schedule == "cosine" || schedule == "linear" || schedule == "one_cycle"))
+        extended = earlier.folder.path().string();
+    }
+    if (!has_new || extended.empty()) return;
+    settings.reject(fmt::format(
+        "{} has finished a schedule of another length, so new trials could not be compared with "
+        "it; change the length back, or set another 'output'",
+        extended));
   }
 
   /// A trial's folder must not hold what another trial has trained.
@@ -47,6 +81,13 @@ struct Sweep {
           fmt::format("{} was trained with {} {}, but that trial now has {}; add values only at "
                       "the end of the first key's list, or set another 'output'",
                       earlier.folder.path().string(), key, before->second, value));
+    }
+    const std::string& metric = settings["metric"].text();
+    if (earlier.state == "finished" && !earlier.score(metric) &&
+        earlier.setting("eval.metrics") != flattened(configs[number])["eval.metrics"]) {
+      settings["metric"].reject(
+          fmt::format("{} finished without measuring it; choose another, or set another 'output'",
+                      earlier.folder.path().string()));
     }
     const std::string stored = config_to_resume(earlier.folder.path());
     if (stored.empty()) return;

@@ -28,13 +28,10 @@ TrainResult open_and_train(const Invocation& invocation, const Setting& config, 
   monitor.set_environment(survey_environment(communicator, process.backend));
   RankContext rank{communicator, link.communicator(), process.backend, process.memory_bytes};
   if (restarts) rank.clear_folder = [&] { move_run_aside(config, invocation.reporter); };
-  const TrainResult result = train(*job, text, rank, invocation.reporter, monitor);
   together(communicator, [&] {
-    if (result.has_stale_scores &&
-        exists(SweepFolder(config["output"].path().parent_path()).record()))
-      throw InputError("its evaluation data has changed since, and a sweep ranks by its scores");
+    rank.is_trial = exists(SweepFolder(config["output"].path().parent_path()).record());
   });
-  return result;
+  return train(*job, text, rank, invocation.reporter, monitor);
 }
 
 }  // namespace
@@ -66,8 +63,8 @@ TrainResult train_monitored(const Invocation& invocation, const Setting& config,
     const TrainResult result = open_and_train(invocation, config, restarts, monitor);
     if (result.is_finished) return result;
     invocation.reporter.say(
-        fmt::format("stopped by {}, with a checkpoint of step {}; run the same command to go on",
-                    monitor.reason(), result.step));
+        fmt::format("stopped by {}, with a checkpoint of step {}; run the same command{} to go on",
+                    monitor.reason(), result.step, restarts ? " without --restart" : ""));
     return result;
   } catch (const std::exception& error) {
     const Failure failure{error.what(), static_cast<int>(exit_status_of(error))};

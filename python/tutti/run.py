@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import json
 import os
 import tempfile
@@ -23,9 +25,23 @@ class Run:
     """A run folder. Each property reads it anew, so it can follow a job that is still training."""
 
     def __init__(self, folder: StrPath) -> None:
-        self.folder = Path(folder).absolute()
-        if not (self.folder / "config.yaml").is_file():
+        self._path = Path(folder).absolute()
+        if not (self._path / "config.yaml").is_file():
             raise Error(f"{folder} is not a run folder: it has no config.yaml")
+        checkpoints = self._path / "checkpoints"
+        self._identity = checkpoints.stat() if checkpoints.exists() else None
+
+    @property
+    def folder(self) -> Path:
+        """Where the run is now, also after a restart has moved it aside with its checkpoints."""
+        aside = self._path.parent.glob(f"{glob.escape(self._path.name)}.*")
+        for path in (self._path, *aside):
+            with contextlib.suppress(OSError):
+                if self._identity and os.path.samestat(
+                    (path / "checkpoints").stat(), self._identity
+                ):
+                    return path
+        return self._path
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

@@ -112,3 +112,9 @@ def test_a_run_that_has_gone_on_predicts_with_its_last_checkpoint(job):
     job.tutti("export", "run", "-o", "now.onnx")
     now = job.tutti("predict", "now.onnx", "new.npy").stdout
     assert before != now == job.tutti("predict", "run", "new.npy").stdout
+
+
+def test_a_finished_run_has_no_best_weights_by_another_metric(job, evaluation):
+    job.train()
+    refusal = job.train("checkpoint.export=best", "eval.monitor=accuracy", status=2).log
+    assert "since it chose its best weights" in refusal

@@ -84,3 +84,12 @@ def test_an_array_that_has_changed_is_named_on_resuming(job):
 
 def test_an_array_that_is_emptied_under_a_job_is_named(job):
     assert "train_x.npy" in disturbed(job, lambda: os.truncate(job.folder / "train_x.npy", 0))
+
+
+def test_a_finished_run_names_an_image_that_was_edited(job):
+    for i in range(200):
+        write(job.folder / f"photos/{i % 2}/{i:03}.png", encoded(np.full((2, 2), i, np.uint8)))
+    job.config["data"] = {"train": {"format": "image_folder", "path": "photos"}}
+    job.train()
+    write(job.folder / "photos/0/002.png", encoded(np.full((2, 2), 99, np.uint8)))
+    assert "002.png" in job.train(status=2).log

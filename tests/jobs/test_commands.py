@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -129,3 +130,13 @@ def test_regression_finds_a_line(job):
     run = job.train("loss=mse", "model={hidden: [], outputs: 1}", "train.epochs=40")
     assert run.predict(inputs)[:, 0] == pytest.approx(targets, abs=1e-3)
     assert run.summary()["eval"] == {"loss": pytest.approx(0, abs=1e-6), "count": 96}
+
+
+def test_epochs_that_would_do_nothing_are_refused(job):
+    job.config["train"] = {"steps": 2, "batch_size": 48}
+    assert "train.steps=null" in job.train("train.epochs=3", status=2).log
+    assert job.train("train.epochs=3", "train.steps=null").summary()["steps"] == 6
+
+
+def test_a_tilde_is_the_home_folder(job):
+    assert f"{Path.home()}/none.npy" in job.train("data.train.inputs=~/none.npy", status=2).log

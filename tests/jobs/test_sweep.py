@@ -150,3 +150,23 @@ def test_new_trials_are_not_ranked_against_those_of_other_data(job, evaluation, 
 def test_a_contrastive_loss_is_not_compared_across_batch_sizes(job, evaluation):
     job.config |= {"loss": "contrastive", "sweep": {"grid": {"train.batch_size": [8, 16]}}}
     assert "cannot be compared" in sweep(job, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["eval.monitor=accuracy"], "eval.monitor has changed"),
+        (["eval.max_samples=9"], "its evaluation data has changed"),
+        (["eval.metrics=[f1]", "sweep.metric=f1"], "without measuring it"),
+        (["train.steps=80"], "a schedule of another length"),
+        (["optimizer.lr=1"], "takes no override"),
+    ],
+)
+def test_a_grown_sweep_keeps_its_old_trials_comparable(job, evaluation, words, cause):
+    job.config |= {"schedule": "cosine", "eval": {"every": 1, "patience": 1, "min_delta": 9}}
+    job.config |= {"train": {"steps": 40}, "sweep": {"grid": {"optimizer.lr": [0.1]}}}
+    sweep(job)
+    model = (job.folder / "run/trial-0/model.onnx").read_bytes()
+    job.config["sweep"] = {"grid": {"optimizer.lr": [0.1, 0.2]}}
+    assert cause in sweep(job, *words, status=2).stderr
+    assert (job.folder / "run/trial-0/model.onnx").read_bytes() == model

@@ -60,6 +60,7 @@ def test_a_teachers_classes_are_matched_by_name(job):
     run = job.train()
     assert "guess" not in run.log
     assert np.mean(np.sort(names)[run.predict(x).argmax(1)] == names[x.argmax(1)]) > 0.9
+    assert "another file" in job.tutti("export", "run", "-o", "teacher.onnx", status=2).stderr
     (job.folder / "config.json").write_text(json.dumps({"id2label": dict(enumerate("xyz"))}))
     assert "spell them alike" in job.train(output="other", status=2).log
 

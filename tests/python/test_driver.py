@@ -52,6 +52,11 @@ def test_a_dict_trains_and_its_run_predicts_and_exports(ranks, capsys):
     assert tutti.train(CONFIG, ranks=ranks).summary == run.summary
 
 
+def test_a_run_follows_its_folder_when_a_restart_moves_that_aside():
+    runs = [tutti.train(CONFIG, {"train.steps": steps}, restart=True) for steps in (2, 3, 4)]
+    assert [run.summary["steps"] for run in runs] == [2, 3, 4]
+
+
 def test_labels_that_were_booleans_come_back_as_those():
     Path("flowers.csv").write_text("petal,sepal,species\n" + "0,1,False\n2,1,True\n" * 50)
     assert tutti.train(CONFIG).predict("flowers.csv")["label"].tolist() == [False, True] * 50

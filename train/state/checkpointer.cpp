@@ -82,6 +82,10 @@ const ResumePoint& Checkpointer::claim() {
   return start_;
 }
 
+void Checkpointer::require_same_data() const {
+  on_first_rank([&] { std::ignore = DataGuard(folder_, plan_.data, nullptr, /*resumes=*/true); });
+}
+
 RankFiles& Checkpointer::files() {
   return files_ ? *files_ : files_.emplace(*communicator_, folder_.checkpoints().parent_path());
 }

@@ -62,6 +62,8 @@ class Checkpointer {
   /// Claims the folder and finds what to resume from. Throws a `JobError` if the folder holds
   /// another run.
   const ResumePoint& claim();
+  /// For a run that will not go on. Throws an error that names a training file which has changed.
+  void require_same_data() const;
 
   /// Only rank 0 may write to it.
   const RunFolder& folder() const { return folder_; }
