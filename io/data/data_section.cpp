@@ -21,6 +21,8 @@ namespace {
 
 using SharedDataset = std::shared_ptr<const Dataset>;
 
+bool is_standardize(const Setting& step) { return step["name"].is(kStandardize); }
+
 OnError on_error_of(const Setting& data) {
   return data["on_error"].is("skip") ? OnError::skip : OnError::stop;
 }
@@ -70,6 +72,7 @@ Opening opening_of(const Setting& data, const Preparation* preparation, Indexes*
           .skips_bad_samples = on_error_of(data) == OnError::skip,
           .indexes = indexes,
           .wants_float64 = version > 1 && begins_by_normalizing(data["transforms"]),
+          .standardizes = std::ranges::any_of(data["transforms"].items(), is_standardize),
           .version = version,
           .text_limits = limits.text,
           .may_embed = limits.takes_embeddings,
@@ -196,8 +199,6 @@ void require_two_classes(const Dataset& dataset, const Setting& settings) {
   settings.reject(fmt::format("every {} has the label '{}', so there is nothing to learn; {}",
                               label == nullptr ? "row" : "text", *first, remedy));
 }
-
-bool is_standardize(const Setting& step) { return step["name"].is(kStandardize); }
 
 /// A list of transforms, with the numbers of `standardize` from a list that has them.
 Setting with_numbers(const Setting& given, const Setting& fitted) {

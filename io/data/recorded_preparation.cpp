@@ -174,6 +174,8 @@ void follow_columns(const RecordedPreparation& recorded, Preparation& wanted) {
     }
   }
   wanted.fitted.set("columns", columns);
+  if (const Setting* scale = recorded.preparation.fitted.find("feature_scale"))
+    wanted.fitted.set("feature_scale", *scale);
 }
 
 std::vector<std::string> numbers_of_outputs(size_t count) {

@@ -120,7 +120,8 @@ void export_run(ExportArguments arguments, Reporter& reporter) {
   const std::optional<int64_t> shard_bytes = parse_bytes(arguments.shard_size.value_or("5GB"));
   if (!shard_bytes) throw InputError("--shard-size must be an amount with its unit, such as 5GB");
   const TrainedRun trained(arguments.run, reporter);
-  const Setting model = read_stored_config(trained.checkpoint.config, {})["model"];
+  const Setting config = read_stored_config(trained.checkpoint.config, {});
+  const Setting& model = config["model"];
   if (arguments.format.empty() && model["name"].is("hf") && !names_file(arguments.output))
     arguments.format = "hf";
   std::filesystem::path output = file_to_write(arguments);
@@ -132,7 +133,7 @@ void export_run(ExportArguments arguments, Reporter& reporter) {
     require_replaceable(output, model);
   } else {
     require_writable_file(output);
-    refuse_to_overwrite(output, format, trained.config);
+    refuse_to_overwrite(output, format, config);
     if (arguments.shard_size && !has_extension(output, ".json"))
       throw InputError("--shard-size is for safetensors in a folder; name one as the output");
     if (arguments.dtype) throw InputError("--dtype is for the formats hf and peft");

@@ -146,3 +146,15 @@ def test_weights_keep_the_keys_that_their_shapes_do_not_show(job, file):
     job.tutti("export", "first", "-o", "w.safetensors")
     assert "model.activation 'tanh'" in job.train(f"model.weights={file}", status=2).log
     job.train(f"model.weights={file}", "model.activation=tanh")
+
+
+def test_a_tables_embeddings_can_be_frozen(job):
+    (job.folder / "t.csv").write_text("x,shop,y\n" + "1,north,0\n2,south,1\n3,east,2\n" * 8)
+    job.config["data"] = {
+        "train": {"format": "csv", "path": "t.csv", "target": "y", "max_one_hot": 2}
+    }
+    start = job.train("optimizer.lr=0", output="start").weights()
+    end = job.train("model.freeze=category_embeddings").weights()
+    assert {name for name in end if (end[name] == start[name]).all()} == {
+        "category_embeddings.weight"
+    }

@@ -321,3 +321,26 @@ def test_a_constant_that_tf2onnx_made_an_input_is_named_with_the_remedy(job):
     log = job.train(status=2).log
     assert "the constant 'normalization/Sub/y:0' an input" in log
     assert "--saved-model" in log
+
+
+def test_a_layers_pattern_matches_the_tensors_that_tf2onnx_only_numbered(job):
+    kernel = "top/MatMul/ReadVariableOp:0"
+    body = f'a = MatMul(input, const_fold_opt__7) b = Relu(a) output = MatMul(b, "{kernel}")'
+    model = make(body, {"const_fold_opt__7": (8, 4), kernel: (4, 3)})
+    model.producer_name = "tf2onnx"
+    for node, name in zip(
+        model.graph.node, ["MatMul__3", "backbone/dense/Relu", "top/MatMul"], strict=True
+    ):
+        node.name = name
+    assert changed(use(job, model, freeze="*backbone*"), job.train()) == {kernel}
+
+
+def test_a_convolution_that_took_in_a_trained_batch_norm_trains_and_is_named(job):
+    weights = {"conv2d/convolution/merged_input:0": (3, 8, 1), "norm/batchnorm/sub:0": (3,)}
+    body = 'x = Unsqueeze(input, axes) c = Conv(x, "{}", "{}") output = Flatten(c)'.format(*weights)
+    model = make(body, weights | {"axes": [2]})
+    model.producer_name = "tf2onnx"
+    use(job, model)
+    run = job.train()
+    assert changed(model, run) == weights.keys()
+    assert "folded batch norm into 1" in run.log

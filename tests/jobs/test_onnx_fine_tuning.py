@@ -224,3 +224,41 @@ def test_a_head_keeps_the_channels_wherever_they_are(job, end, otherwise):
 def test_each_target_of_lora_must_get_an_adapter(job):
     use(job, make(MLP), lora={"targets": ["w1", "b2"]})
     assert "'b2' gets no adapter" in job.train(status=2).log
+
+
+def test_weights_do_not_undo_a_reinitialisation(job):
+    use(job, make(MLP))
+    job.train(output="first")
+    job.tutti("export", "first", "-o", "w.safetensors")
+    job.config["model"] |= {"weights": "w.safetensors", "reinitialize": "w2"}
+    assert "model.skip_weights too" in job.train(status=2).log
+    job.train("model.skip_weights=w2")
+
+
+def test_adapters_reach_a_weight_that_is_split(job):
+    body = "q, k = Split<axis=1>(w) a = MatMul(input, q) b = MatMul(input, k) output = Mul(a, b)"
+    model = use(job, make(body, {"w": (8, 6)}), lora={"rank": 2})
+    assert changed(model, job.train()) == {"w"}
+
+
+def test_a_head_for_each_pixel_reads_the_channels(job):
+    images = np.random.default_rng(0).normal(size=(16, 2, 4, 4)).astype(np.float32)
+    ports = "float[N,2,4,4] input", "float[N,4,4,4] output"
+    model = make("output = Conv(input, w)", {"w": (4, 2, 1, 1)}, *ports)
+    maps = np.moveaxis(predict(model, input=images), 1, -1)
+    use(job, model, head={"from": "output", "pool": "none", "outputs": 2}, freeze="w")
+    for split in "train", "eval":
+        job.set_data(split, images, images.argmax(1))
+    run = job.train("loss={name: cross_entropy, class_axis: -1}")
+    head = run.tensors()
+    assert run.predict(images) == pytest.approx(
+        maps @ head["head.weight"].T + head["head.bias"], abs=1e-5
+    )
+
+
+def test_a_tables_features_must_reach_the_model_beside_its_text(job):
+    (job.folder / "t.csv").write_text("t,age,y\n" + "ab,1,0\ncd,2,1\n" * 8)
+    source = {"format": "csv", "path": "t.csv", "text": "t", "features": "age", "target": "y"}
+    use(job, make("output = MatMul(features, w)", {"w": (1, 3)}, "float[N,1] features"))
+    job.config["data"] = {"train": source}
+    assert "'input' would not reach it" in job.train(status=2).log

@@ -322,6 +322,9 @@ def test_images_come_from_paths_or_bytes_and_a_missing_one_names_its_row(tmp_pat
         loaded = load(tmp_path, source)
         np.testing.assert_array_equal(levels(loaded), np.stack(images))
     assert loaded["features"].tolist() == [[1], [2], [3]]
+    for side in "train", "eval":
+        standard = load(tmp_path, source, side, eval=source, transforms=["standardize"])["features"]
+        assert standard.ravel() == pytest.approx([-(1.5**0.5), 0, 1.5**0.5])
     (tmp_path / "t/001.png").unlink()
     assert "t.csv:3: there is no image '001.png'" in refusal(tmp_path, table("t.csv", image="id"))
 

@@ -29,7 +29,8 @@ Registry<Module, const TensorTypes&>& models() {
 
 std::unique_ptr<Module> ready_to_fine_tune(std::unique_ptr<Module> model, const Setting& settings,
                                            const TensorTypes& samples,
-                                           std::optional<int64_t> padding) {
+                                           std::optional<int64_t> padding,
+                                           const std::optional<CategoryEmbeddings>& embeddings) {
   const bool is_generative = dynamic_cast<GanModel*>(model.get()) != nullptr ||
                              dynamic_cast<VariationalAutoencoder*>(model.get()) != nullptr;
   const auto asks_for = [&](const char* key) {
@@ -43,6 +44,10 @@ std::unique_ptr<Module> ready_to_fine_tune(std::unique_ptr<Module> model, const 
     padding = own->integer();
   if (asks_for("head")) model = with_head(std::move(model), settings["head"], samples, padding);
   if (asks_for("lora")) {
+    if (embeddings)
+      settings["lora"].reject(
+          "it does not go with a table's embeddings; use model.freeze, or in a first job raise "
+          "data.train.max_one_hot");
     Variables exempt = matching(settings["train"], model->parameters());
     // What a file of weights does not fill is random, unless an ONNX file has filled it.
     for (const Variable& parameter : model->parameters()) {
@@ -51,6 +56,7 @@ std::unique_ptr<Module> ready_to_fine_tune(std::unique_ptr<Module> model, const 
     }
     model = with_lora(std::move(model), settings["lora"], exempt);
   }
+  if (embeddings) model = with_embeddings(std::move(model), *embeddings);
   freeze_parameters(*model, settings);
   return model;
 }

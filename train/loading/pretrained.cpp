@@ -196,6 +196,15 @@ void require_fit(const Pairing& pairing, const Setting& file, const Setting& ski
                   path, fmt::join(problems, "\n  "), skip.name()));
 }
 
+void require_afresh(const Pairing& pairing, const Setting& settings) {
+  const Setting* patterns = settings.find("reinitialize");
+  for (const auto& [variable, tensor] : pairing.pairs) {
+    if (patterns == nullptr || !matches_any(*patterns, variable.name())) continue;
+    patterns->reject(fmt::format(
+        "model.weights would fill '{}' again; name it in model.skip_weights too", variable.name()));
+  }
+}
+
 /// An adapter's matrices mean nothing without their scale.
 void require_alpha_of_adapters(const Pairing& pairing, const Setting& lora,
                                const SettingsOfWeights& of_run) {
@@ -297,6 +306,7 @@ void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   require_matches(skip, pairing.skipped);
   require_fit(pairing, file, skip);
   require_settings_of_weights(settings, of_run);
+  require_afresh(pairing, settings);
   require_alpha_of_adapters(pairing, settings["lora"], of_run);
   pairing.load();
   if (const auto* tuned = dynamic_cast<const WithReference*>(&model)) tuned->copy_weights();

@@ -111,7 +111,10 @@ bool uses_tokenizer_of_folder(const Setting& config, const std::filesystem::path
 JobData open_as_model_records(const Setting& config, Indexes* indexes, const DataOpener& open) {
   const Setting& model = config["model"];
   const bool has_weights = !key_or_null(model, "weights").is_null();
-  const Setting& afresh = key_or_null(model, has_weights ? "skip_weights" : "reinitialize");
+  // What the weights leave out, an ONNX file fills, but for a new head.
+  const bool is_filled = model["name"].is("onnx") && model["head"].is_null();
+  const Setting& afresh =
+      key_or_null(model, has_weights && !is_filled ? "skip_weights" : "reinitialize");
   // A run of the first version's rules followed no record.
   if (!(has_weights || model["name"].is("onnx") || model["name"].is("hf")) ||
       model["refit"].flag() || std::ranges::count(texts_of(afresh), "*") > 0 ||

@@ -92,6 +92,7 @@ Supervised::Supervised(Parts& parts)
       std::ranges::count(fields(), Field::Role::target, &Field::role) == 0)
     parts.config["data"]["train"].reject("the loss needs something to compare with; add 'targets'");
   input_fields_ = bind_inputs(has_own_loss);
+  is_of_table_ = is_table_format(parts.config["data"]["train"]["format"].text());
   is_measured_ = !has_own_loss || !parts.config["eval"]["metrics"].items().empty();
   if (is_measured_) output_forms_ = find_output_forms(model(), Supervised::product().inputs);
   if (parts.preparation != nullptr && !parts.preparation->output_forms.is_null()) {
@@ -256,6 +257,20 @@ void Supervised::refuse_regression_on_classes() const {
   });
 }
 
+void Supervised::require_every_column() const {
+  for (size_t i = 0; i < input_types(fields()).size(); ++i) {
+    const std::string& name = fields()[i].name;
+    // A model may do without these two of a tokenizer's.
+    if (name == "attention_mask" || name == "token_type_ids" ||
+        std::ranges::count(input_fields_, i) > 0)
+      continue;
+    model_settings().reject(fmt::format(
+        "it takes {}, so the table's '{}' would not reach it; give it an input of that name, or "
+        "leave those columns out",
+        fmt::join(model().input_names(), ", "), name));
+  }
+}
+
 void Supervised::require_unbounded_output() const {
   constexpr double kDeviations = 2;
   const size_t output = outputs_read(loss_settings_, model().output_names()).front();
@@ -271,6 +286,7 @@ void Supervised::require_unbounded_output() const {
 void Supervised::require_one_meaning(const Pipeline& data) const {
   if (data.version() == 1) return;
   require_one_reading(loss_settings_, model().output_names(), output_forms_);
+  if (is_of_table_) require_every_column();
   refuse_regression_on_classes();
   if (!target_scale(fields()).means.empty() && !loss_settings_["name"].is("model"))
     require_unbounded_output();

@@ -33,8 +33,6 @@ class Supervised : public Task {
   /// Replaces the forms that were guessed for a model with those that real samples give.
   void settle_forms(std::vector<OutputForm>& forms, Module& module, const Pipeline& data) const;
   /// Refuses a model that the loss could read in several ways, or whose `padding_idx` is in doubt.
-  void refuse_regression_on_classes() const;
-  void require_unbounded_output() const;
   void require_one_meaning(const Pipeline& data) const;
   /// What is minimised, given the model's inputs and what it made of them.
   virtual LossTerms loss_terms(const Tensors& inputs, const Prediction& prediction,
@@ -42,6 +40,9 @@ class Supervised : public Task {
 
  private:
   std::vector<size_t> bind_inputs(bool takes_targets) const;
+  void refuse_regression_on_classes() const;
+  void require_every_column() const;
+  void require_unbounded_output() const;
 
   Setting loss_settings_;
   std::unique_ptr<Loss> loss_;
@@ -50,6 +51,7 @@ class Supervised : public Task {
   mutable bool are_forms_settled_ = false;
   bool is_measured_;  ///< A model's own loss has metrics only if the config lists some.
   bool checks_padding_ = false;
+  bool is_of_table_ = false;
   std::optional<int64_t> ignored_label_;  ///< If the loss is on class numbers.
   mutable std::optional<bool> has_one_hot_targets_;
   mutable std::optional<bool> shifts_labels_;  ///< Whether each place predicts the next one's.

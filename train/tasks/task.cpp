@@ -279,13 +279,8 @@ std::unique_ptr<Task> make_task(const Setting& config, const Fields& fields,
     name.reject(fmt::format("the format '{}' is for the task '{}'",
                             config["data"]["train"]["format"].text(), packed_task));
   std::unique_ptr<Module> model = ready_to_fine_tune(models().create(settings, samples), settings,
-                                                     samples, fields.front().padding);
+                                                     samples, fields.front().padding, embeddings);
   if (Decoder* decoder = Decoder::in(*model)) decoder->set_padding_of_data(fields.front().padding);
-  if (embeddings) {
-    if (const Setting* lora = settings.find("lora"); lora != nullptr && !lora->is_null())
-      lora->reject("it does not go with a table's embeddings; raise data.train.max_one_hot");
-    model = with_embeddings(std::move(model), *embeddings);
-  }
   WithReference* tuned = nullptr;
   if (Module* base = HfModel::in(*model);
       base != nullptr && packed_task != nullptr && packed_task == std::string_view("dpo")) {

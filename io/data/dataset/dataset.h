@@ -177,6 +177,9 @@ struct Opening {
   /// Whether the first input is normalized at once, so that it should come with all its digits. A
   /// format that has more than float32 holds then gives a field that `is_downcast`.
   bool wants_float64 = false;
+  /// Whether the transforms standardise. They reach only the first input, so a table does that
+  /// itself for features beside its images.
+  bool standardizes = false;
   int version = kPreparationVersion;  ///< Of the rules to read by.
   TextLimits text_limits;
   bool may_embed = true;           ///< Whether the model can be given a `kCategoriesField`.

@@ -41,14 +41,15 @@ Shape probe_shape(const Port& port, size_t place, TensorTypes samples, int64_t b
 }
 
 /// Whether a tensor still has the layout in which a convolution or a pool made it, [N, C, ...].
-bool has_channels_first(const OnnxGraph& graph, const std::string& name) {
+bool has_channels_first(const OnnxGraph& graph, const std::string& name, bool counts_norms) {
   static const std::set<std::string> rearranging{
       "Attention", "Einsum", "Flatten", "GRU",     "Gather",    "Gemm",      "LSTM",
       "MatMul",    "RNN",    "Reshape", "Squeeze", "Transpose", "Unsqueeze", "Shape"};
   std::set<std::string> alike{name};
   for (const OnnxNode& node : graph.nodes | std::views::reverse) {
     if (!alike.contains(node.outputs[0]) || rearranging.contains(node.type)) continue;
-    if (node.type == "Conv" || node.type == "ConvTranspose" || node.type.ends_with("Pool"))
+    if (node.is({"Conv", "ConvTranspose"}) || node.type.ends_with("Pool") ||
+        (counts_norms && node.is({"BatchNormalization"})))
       return true;
     alike.insert(node.inputs.begin(), node.inputs.end());
   }
@@ -64,7 +65,7 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
       return editor.add(type, {x}, {{"axes", axes}, {"keepdims", int64_t{0}}});
     return editor.add(type, {x, editor.integers(axes)}, {{"keepdims", int64_t{0}}});
   };
-  const bool is_first = has_channels_first(model.graph, head.from) ||
+  const bool is_first = has_channels_first(model.graph, head.from, head.finds_channels) ||
                         (found && found->axis == 1 && found->is_channels);
   const bool is_signal = features.rank() == 3 && is_first;
   if (is_signal && (head.pool != Head::Pool::mean || !head.mask.empty())) {
@@ -72,6 +73,12 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
         fmt::format("'{}' comes from a convolution or a pool, so it is [N, C, L] and not tokens; "
                     "use 'pool: mean' with 'mask: null', or export it transposed",
                     head.from));
+  }
+  if (features.rank() > 3 && is_first && head.pool == Head::Pool::none && head.finds_channels) {
+    Shape channels_last(features.rank());
+    std::iota(channels_last.begin(), channels_last.end(), 0);
+    std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
+    return editor.add("Transpose", {head.from}, {{"perm", channels_last}});
   }
   if (features.rank() == 2 || head.pool == Head::Pool::none) return head.from;
   if (features.rank() > 3 || is_signal) {

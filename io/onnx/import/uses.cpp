@@ -70,12 +70,14 @@ Uses UseIndex::uses_of(const std::string& name) {
     const bool passes =
         use.is({"Concat"}) ||
         (use.input == 0 && use.is({"Identity", "Cast", "CastLike", "Transpose", "Reshape",
-                                   "Unsqueeze", "Squeeze", "Slice", "Expand"}));
+                                   "Unsqueeze", "Squeeze", "Slice", "Split", "Expand"}));
     if (!passes) uses.push_back(use);
     if (!passes || !passed.insert(use.node).second) continue;
-    for (Use next : readers_of(use.node->outputs[0])) {
-      next.is_transposed = use.is_transposed != use.is({"Transpose"});
-      open.push_back(next);
+    for (const std::string& result : use.node->outputs) {
+      for (Use next : readers_of(result)) {
+        next.is_transposed = use.is_transposed != use.is({"Transpose"});
+        open.push_back(next);
+      }
     }
   }
   return uses;

@@ -8,6 +8,7 @@
 #include "io/data/dataset/words.h"
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/images/image_files.h"
+#include "io/data/formats/tables/feature_scale.h"
 #include "io/data/formats/tables/row_dataset.h"
 #include "io/data/formats/tables/table_files.h"
 #include "io/data/formats/tables/table_images.h"
@@ -65,6 +66,12 @@ class Table final : public RowDataset {
     add_feature_fields(schema_.image ? Opening() : opening);
     if (!schema_.texts.empty()) std::ranges::move(coder_.fields(), std::back_inserter(fields_));
     if (!schema_.targets.empty()) fields_.push_back(target_field());
+    if (const Setting* trained = opening.fitted(settings)) {
+      if (const Setting* stored = trained->find("feature_scale"))
+        feature_scale_ = FeatureScale(*stored);
+    } else if (opening.standardizes && schema_.image && !schema_.features.empty()) {
+      feature_scale_ = FeatureScale(*this, 1, opening);
+    }
   }
 
   const Fields& fields() const override { return fields_; }
@@ -125,6 +132,8 @@ class Table final : public RowDataset {
                                 {"settings", conventions_},
                                 {"text", coder_.fitted()}});
     if (const Setting* marks = index().facts.find("number_marks")) all.set("number_marks", *marks);
+    if (const Setting scale = feature_scale_.store(); !scale.is_null())
+      all.set("feature_scale", scale);
     return all;
   }
 
@@ -213,8 +222,9 @@ class Table final : public RowDataset {
         record.write_features(reinterpret_cast<double*>(out[0]),
                               remedy_for_missing(is_for_prediction_));
       } else if (out[0] != nullptr) {
-        record.write_features(reinterpret_cast<float*>(out[0]),
-                              remedy_for_missing(is_for_prediction_));
+        auto* features = reinterpret_cast<float*>(out[0]);
+        record.write_features(features, remedy_for_missing(is_for_prediction_));
+        if (schema_.image) feature_scale_.apply(std::span(features, fields_[1].type.count()));
       }
       out = out.subspan(1);
     }
@@ -246,6 +256,7 @@ class Table final : public RowDataset {
   TableSchema schema_;
   std::vector<TableBinding> bindings_;  ///< Of each file.
   Classes classes_;
+  FeatureScale feature_scale_;
   Fields fields_;
 };
 

@@ -50,9 +50,10 @@ bool is_folded_layer(const OnnxNode& node, const OnnxGraph& graph, const Provena
   if (!node.is({"Conv", "ConvTranspose", "Gemm"}) || node.inputs.size() < 2) return false;
   // PyTorch's newer exporter gives the layer the call of the batch norm, or only its result's name.
   if (is_batch_norm(aten_call_of(node)) || hides_batch_norm(node, graph, provenance)) return true;
-  return !node.is({"Gemm"}) &&
-         (has_folded_bias(node) || node.inputs[1].ends_with(kFusedSuffix) ||
-          is_in_keras_norm(node.name) || node.outputs[0].starts_with("getitem"));
+  return !node.is({"Gemm"}) && (has_folded_bias(node) || node.inputs[1].ends_with(kFusedSuffix) ||
+                                is_in_keras_norm(node.name) ||
+                                (node.inputs.size() > 2 && is_in_keras_norm(node.inputs[2])) ||
+                                node.outputs[0].starts_with("getitem"));
 }
 
 double largest_of(const LazyTensor& data) {

@@ -165,6 +165,10 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
   }
   if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
     return Finding::parameter;
+  // A convolution that has taken in a batch norm has that one's shift for its bias.
+  if (const Names& read = uses[0].node->inputs;
+      uses[0].is({"Conv"}) && read.size() > 2 && mentions(read[2], {"/batchnorm"}))
+    return Finding::parameter;
   // A group norm with a name of its own is known by its statistics.
   const std::string scope = reader.substr(0, reader.rfind('/') + 1);
   const bool is_group_norm = stored.name.starts_with(scope + "Reshape") &&

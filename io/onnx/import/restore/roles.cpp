@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <regex>
 #include <set>
 
 #include "core/base/error.h"
@@ -101,6 +102,31 @@ Initializer fresh_value(const Use& use, const Shape& shape, const UseIndex& inde
   return within_root_of(shape.size() > 1 ? shape.back() : 0);
 }
 
+/// The path of the Keras layer that a node belongs to, with its last slash. tf2onnx's own nodes
+/// have none, and go by what reads them.
+std::string keras_layer_of(const OnnxNode* node, const UseIndex& index) {
+  while (node->name.find('/') == std::string::npos) {
+    const auto is_read = [&](const std::string& name) { return !index.readers_of(name).empty(); };
+    const auto result = std::ranges::find_if(node->outputs, is_read);
+    if (result == node->outputs.end()) return {};
+    node = index.readers_of(*result)[0].node;
+  }
+  return node->name.substr(0, node->name.rfind('/') + 1);
+}
+
+/// Whether tf2onnx has only numbered it, and no message or key of the restoration goes by that.
+bool may_take_layers_name(const Role& role, const Restoration& restoration) {
+  static const std::regex numbered(R"(^(const_fold_opt|[WRB]\d*)__\d+)");
+  const auto names_it = [&](const Obstacle& obstacle) {
+    return obstacle.value == role.name || std::ranges::count(obstacle.tensors, role.name) > 0;
+  };
+  return restoration.exporter == Exporter::tensorflow && role.kind == Role::Kind::weight &&
+         !role.may_be_buffer && std::regex_search(role.name, numbered) &&
+         std::ranges::count(restoration.frozen, role.name) == 0 &&
+         !restoration.zero_rows.contains(role.name) &&
+         std::ranges::none_of(restoration.obstacles, names_it);
+}
+
 }  // namespace
 
 std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoration) {
@@ -121,11 +147,16 @@ std::vector<Role> roles_of(const OnnxModel& model, const Restoration* restoratio
                                          .kind = kind_by_looks(stored, uses, index),
                                          .layout = layout_of(use, shape),
                                          .fresh = fresh_value(use, shape, index)});
+    // A stored run of a verbatim file has no adapter for a weight that is split.
+    if (restoration == nullptr && index.readers_of(stored.name)[0].is({"Split"}))
+      role.layout = WeightLayout::none;
     if (restoration != nullptr) {
       apply_finding(role, stored, uses, index, *restoration);
     } else if (const auto origin = origins.find(stored.name); origin != origins.end()) {
       role.kind = kind_by_note(role.kind, origin->second, uses);
     }
+    if (restoration != nullptr && may_take_layers_name(role, *restoration))
+      role.name = keras_layer_of(use.node, index) + role.name;
     const std::string module = module_of(*use.node);
     if (!stored.name.starts_with("onnx::") || module.empty()) continue;
     // A restored matmul that is still anonymous is no Linear's, and must not pass for one.
