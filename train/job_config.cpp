@@ -69,10 +69,6 @@ StepConfig read_step_config(const Setting& config, const Sampler& sampler) {
   if (precision.is("fp16") && train["detect_nan"].flag())
     train["detect_nan"].reject(
         "fp16 makes NaNs whenever it tries too high a loss scale; use bf16 or fp32");
-  if (const Setting& epochs = train["epochs"];
-      !train["steps"].is_null() && epochs.origin().source == "command line" &&
-      train["steps"].origin().source != epochs.origin().source)
-    epochs.reject("the config's train.steps comes before it; add train.steps=null");
   StepConfig step{.seed = config["seed"].integer(),
                   .steps = train["steps"].is_null()
                                ? train["epochs"].integer() * sampler.steps_per_epoch()
@@ -131,7 +127,7 @@ EarlyStoppingConfig read_early_stopping_config(const Setting& config, const Task
   const bool goes_by_it = !eval["patience"].is_null() || schedule.plateau() ||
                           config["checkpoint"]["export"].is("best");
   if (goes_by_it && evaluation != nullptr && task.has_opposed_objectives() &&
-      eval["monitor"].origin().source.empty() && evaluation->version() > 1) {
+      eval["monitor"].is("loss") && evaluation->version() > 1) {
     eval["monitor"].reject(
         "a GAN's losses oppose each other, and the least of their sum marks no best model; train "
         "for a fixed length, or name here the one to go by");

@@ -145,7 +145,7 @@ void AlignedField::gather(const std::byte* stored, std::span<const int64_t> numb
 void require_known_layout(const Field& image, const Setting& transform) {
   const Shape& shape = image.type.shape;
   if (image.is_pixels || shape.size() != 3 || shape[0] <= kMostPixelChannels) return;
-  if (shape[2] > kMostPixelChannels && (shape[0] != shape[1] || shape[2] >= shape[1])) return;
+  if (shape[2] > kMostPixelChannels && 2 * shape[2] > std::min(shape[0], shape[1])) return;
   transform.reject(fmt::format(
       "it would take the last two axes of {} for the height and the width. If the last is the "
       "channels, end the list with to_tensor and channels_last for up to 4 channels of uint8, or "

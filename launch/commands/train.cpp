@@ -29,7 +29,9 @@ TrainResult open_and_train(const Invocation& invocation, const Setting& config, 
   RankContext rank{communicator, link.communicator(), process.backend, process.memory_bytes};
   if (restarts) rank.clear_folder = [&] { move_run_aside(config, invocation.reporter); };
   together(communicator, [&] {
-    rank.is_trial = exists(SweepFolder(config["output"].path().parent_path()).record());
+    const std::filesystem::path folder = config["output"].path();
+    rank.is_trial = folder.filename().string().starts_with(SweepFolder::name("")) &&
+                    exists(SweepFolder(folder.parent_path()).record());
   });
   return train(*job, text, rank, invocation.reporter, monitor);
 }

@@ -411,3 +411,8 @@ def test_images_are_prepared_as_the_folder_says(job):
     job.tutti("train", "pets.yaml", "train.epochs=1", "output=own", *own)
     stored = yaml.safe_load((job.folder / "own/config.yaml").read_text())["data"]
     assert stored["transforms"][2]["std"] == stored["eval_transforms"][1]["std"] == [0.4] * 3
+    job.tutti(
+        "train", "pets.yaml", "output=other", f"data.transforms=[{resize}, standardize]", own[1]
+    )
+    stored = yaml.safe_load((job.folder / "other/config.yaml").read_text())["data"]
+    assert stored["eval_transforms"][1]["name"] == "standardize"

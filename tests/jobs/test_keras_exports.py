@@ -335,6 +335,15 @@ def test_a_layers_pattern_matches_the_tensors_that_tf2onnx_only_numbered(job):
     assert changed(use(job, model, freeze="*backbone*"), job.train()) == {kernel}
 
 
+def test_a_numbered_kernel_goes_by_its_bias_before_the_next_layer(job):
+    weights = {"const_fold_opt__7": (8, 4), "first/BiasAdd/ReadVariableOp:0": (4,)}
+    weights |= {"top/MatMul/ReadVariableOp:0": (4, 3)}
+    model = make('a = Gemm(input, "{}", "{}") output = MatMul(a, "{}")'.format(*weights), weights)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "top/MatMul"
+    assert changed(use(job, model, freeze="top/*"), job.train()) == set(list(weights)[:2])
+
+
 def test_a_convolution_that_took_in_a_trained_batch_norm_trains_and_is_named(job):
     weights = {"conv2d/convolution/merged_input:0": (3, 8, 1), "norm/batchnorm/sub:0": (3,)}
     body = 'x = Unsqueeze(input, axes) c = Conv(x, "{}", "{}") output = Flatten(c)'.format(*weights)

@@ -128,26 +128,44 @@ void fill_in_task(Setting& config) {
     fill_in(config, {"task", "name"}, "language_model");
 }
 
-/// A list of the user's own, as for augmentation, keeps the processor's unless it has another.
-Setting with_normalization(const Setting& list, const Setting& processor) {
-  const auto is_any_of = [](std::initializer_list<const char*> names) {
-    return [names = std::vector(names)](const Setting& step) {
-      const Setting& name = step.kind() == Setting::Kind::map ? given_at(step, {"name"}) : step;
-      return std::ranges::any_of(names, [&](const char* own) { return name.is(own); });
-    };
-  };
-  std::vector<Setting> steps = list.items();
-  if (std::ranges::any_of(steps, is_any_of({"normalize", "standardize"})) ||
-      given_at(processor, {"do_normalize"}).is("false") ||
+bool is_step(const Setting& step, std::initializer_list<const char*> names) {
+  const Setting& name = step.kind() == Setting::Kind::map ? given_at(step, {"name"}) : step;
+  return std::ranges::any_of(names, [&](const char* own) { return name.is(own); });
+}
+
+/// Of a list that is not resolved yet. Null if it has none.
+Setting normalization_in(const Setting& list) {
+  for (const Setting& step : list.items()) {
+    if (is_step(step, {"normalize", "standardize"})) return step;
+  }
+  return {};
+}
+
+/// For pixels from 0 to 1. Null if it has none.
+Setting normalization_of(const Setting& processor) {
+  if (given_at(processor, {"do_normalize"}).is("false") ||
+      given_at(processor, {"do_rescale"}).is("false") ||
       given_at(processor, {"image_mean"}).is_null())
-    return list;
-  steps.insert(std::ranges::find_if(steps, is_any_of({"random_erasing", "mixup", "cutmix"})),
-               Setting::map({{"name", "normalize"},
-                             {"mean", processor["image_mean"]},
-                             {"std", processor["image_std"]}}));
+    return {};
+  return Setting::map(
+      {{"name", "normalize"}, {"mean", processor["image_mean"]}, {"std", processor["image_std"]}});
+}
+
+/// A list of the user's own, as for augmentation, gets the usual step unless it has another.
+void fill_in_normalization(Setting& config, const char* key, const Setting& usual) {
+  Setting data = config["data"];
+  const Setting list = given_at(data, {key});
+  if (usual.is_null() || list.kind() != Setting::Kind::list || !normalization_in(list).is_null())
+    return;
+  std::vector<Setting> steps = list.items();
+  const auto comes_later = [](const Setting& step) {
+    return is_step(step, {"random_erasing", "mixup", "cutmix"});
+  };
+  steps.insert(std::ranges::find_if(steps, comes_later), usual);
   Setting completed = Setting::list(std::move(steps));
   completed.set_origin(list.origin());
-  return completed;
+  data.set(key, completed);
+  config.set("data", data);
 }
 
 /// So that image files become the pixels that the model was trained on.
@@ -168,12 +186,8 @@ void fill_in_images(Setting& config) {
   const Setting processor = read_json_settings(file);
   if (given_at(config, {"data", "transforms"}).is_null())
     fill_in(config, {"data", "transforms"}, image_transforms(processor));
-  for (const char* key : {"transforms", "eval_transforms"}) {
-    Setting data = config["data"];
-    if (given_at(data, {key}).kind() != Setting::Kind::list) continue;
-    data.set(key, with_normalization(data[key], processor));
-    config.set("data", data);
-  }
+  fill_in_normalization(config, "transforms", normalization_of(processor));
+  fill_in_normalization(config, "eval_transforms", normalization_in(config["data"]["transforms"]));
 }
 
 /// The `problem_type` of the classifier that a model starts with, or null.

@@ -200,8 +200,10 @@ void require_afresh(const Pairing& pairing, const Setting& settings) {
   const Setting* patterns = settings.find("reinitialize");
   for (const auto& [variable, tensor] : pairing.pairs) {
     if (patterns == nullptr || !matches_any(*patterns, variable.name())) continue;
-    patterns->reject(fmt::format(
-        "model.weights would fill '{}' again; name it in model.skip_weights too", variable.name()));
+    patterns->reject(
+        fmt::format("model.weights would fill '{}' again; remove this key, or to start it afresh "
+                    "name it in model.skip_weights too",
+                    variable.name()));
   }
 }
 

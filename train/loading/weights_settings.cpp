@@ -51,15 +51,14 @@ SettingsOfWeights settings_of_weights(const std::filesystem::path& path) {
 }
 
 void require_settings_of_weights(const Setting& model, const SettingsOfWeights& stored) {
+  if (model["refit"].flag()) return;
   for (const auto& [key, value] : shapeless_settings(model)) {
-    const Setting& own = model[key.substr(key.find('.') + 1)];
     const auto theirs = stored.find(key);
-    if (theirs == stored.end() || canonical(theirs->second) == canonical(value) ||
-        !own.origin().source.empty())
-      continue;
+    if (theirs == stored.end() || canonical(theirs->second) == canonical(value)) continue;
     model["weights"].reject(
-        fmt::format("they are of a network with {} {}, and the default is {}; set that key", key,
-                    excerpt(theirs->second), excerpt(value)));
+        fmt::format("they are of a network with {} {}, and this has {}; set that key alike, or "
+                    "'model.refit: true' if the change is meant",
+                    key, excerpt(theirs->second), excerpt(value)));
   }
 }
 

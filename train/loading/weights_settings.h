@@ -18,7 +18,7 @@ using SettingsOfWeights = std::map<std::string, std::string>;
 SettingsOfWeights shapeless_settings(const Setting& model);
 /// What a checkpoint, that metadata or a Hugging Face `config.json` says of some weights.
 SettingsOfWeights settings_of_weights(const std::filesystem::path& path);
-/// Rejects such a key if it is left at a default that is not the weights' own value.
+/// Rejects such a key if it has not the weights' own value, unless the model has `refit`.
 void require_settings_of_weights(const Setting& model, const SettingsOfWeights& stored);
 
 }  // namespace tutti

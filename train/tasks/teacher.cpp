@@ -24,6 +24,7 @@ std::string meaning_of(const Preparation& preparation) {
   std::vector<Setting> parts{list_of(preparation.class_names),
                              list_of(preparation.target_scale.means)};
   if (const Setting* columns = preparation.fitted.find("columns")) parts.push_back(*columns);
+  if (const Setting* scale = preparation.fitted.find("feature_scale")) parts.push_back(*scale);
   if (const Setting* text = preparation.fitted.find("text")) {
     const Setting* padding = text->find("padding");
     parts.insert(parts.end(), {std::to_string(checksum_of_tokenizer(*text)),

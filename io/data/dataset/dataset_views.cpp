@@ -120,12 +120,13 @@ class Renumbered final : public DatasetView {
 /// Whether a few samples of a first field of float32 are.
 bool is_from_0_to_1(const Dataset& data) {
   constexpr int64_t kSamples = 16;
+  constexpr float kSlack = 0.25;  // For noise, and for the overshoot of a bicubic resize.
   std::vector<float> values(data.fields()[0].type.count());
   const int64_t count = std::min(kSamples, data.size());
   for (int64_t i = 0; i < count; ++i) {
     if (read_if_valid(data, i * data.size() / count, 0,
                       reinterpret_cast<std::byte*>(values.data())) &&
-        std::ranges::any_of(values, [](float x) { return x < 0 || x > 1; }))
+        std::ranges::any_of(values, [](float x) { return x < -kSlack || x > 1 + kSlack; }))
       return false;
   }
   return true;

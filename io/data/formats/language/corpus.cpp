@@ -6,6 +6,7 @@
 #include "core/options/construct.h"
 #include "io/data/dataset/packed_fields.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/dataset/words.h"
 #include "io/data/formats/built_in.h"
 #include "io/data/formats/language/chat_rows.h"
 #include "io/data/formats/language/token_cache.h"

@@ -103,9 +103,13 @@ Initializer fresh_value(const Use& use, const Shape& shape, const UseIndex& inde
 }
 
 /// The path of the Keras layer that a node belongs to, with its last slash. tf2onnx's own nodes
-/// have none, and go by what reads them.
+/// have none, and go by their other weights, or else by what reads them.
 std::string keras_layer_of(const OnnxNode* node, const UseIndex& index) {
   while (node->name.find('/') == std::string::npos) {
+    for (const std::string& weight : node->inputs) {
+      if (index.maker_of(weight) == nullptr && weight.find('/') != std::string::npos)
+        return weight.substr(0, weight.rfind('/') + 1);
+    }
     const auto is_read = [&](const std::string& name) { return !index.readers_of(name).empty(); };
     const auto result = std::ranges::find_if(node->outputs, is_read);
     if (result == node->outputs.end()) return {};
