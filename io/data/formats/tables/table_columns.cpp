@@ -191,7 +191,18 @@ std::vector<std::string> TableColumn::category_names() const {
 
 std::vector<std::string> TableColumn::labels(std::string_view cell) const {
   require_utf8(cell);
+  const auto refuse = [&](const char* problem) {
+    throw BadSample(fmt::format("column {} has {}, {}", excerpt(name), excerpt(cell), problem));
+  };
+  if (cell.starts_with("[{") || cell.starts_with("[(") || cell.starts_with("[[") ||
+      (cell.starts_with('{') && cell.find("': ") != std::string_view::npos))
+    refuse("which is nested; keep a plain list of the labels, or list the column in 'drop'");
   std::vector<std::string> all = split_labels(cell, separator);
+  const auto is_flag = [](const std::string& item) {
+    return spells(item, "true") || spells(item, "false");
+  };
+  if (all.size() > 1 && std::ranges::all_of(all, is_flag))
+    refuse("which are flags and no labels; give each a column of its own");
   for (std::string& label : all) {
     label = unicode::normalized(label, unicode::Form::nfc);
     if (!is_text) label = canonical(label);

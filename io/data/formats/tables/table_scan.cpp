@@ -83,6 +83,11 @@ class TableScan {
                                            : fit(index, found.is_valid, settings, opening);
     if (trained == nullptr && schema_.is_multi_label()) {
       if (found.labels.count() == 0) settings["target"].reject("no row has a label");
+      if (found.first_set && !found.has_other_set && found.is_valid.size() > 1) {
+        settings["target"].reject(
+            "every row has the same set of labels, so there is nothing to learn; if its lists are "
+            "one-hot, give each place a column of its own");
+      }
       set_labels(schema_.targets[0], found.labels.texts());
     }
     if (trained == nullptr && (schema_.has_labels() || schema_.is_multi_label()) &&
@@ -115,6 +120,8 @@ class TableScan {
     NumericTargets numbers;
     NumeralWatch numerals;
     bool has_text_labels = false;
+    std::optional<std::vector<std::string>> first_set;  ///< Of labels.
+    bool has_other_set = false;
     std::vector<bool> is_valid;
     std::string first_fault;
     std::string number_marks;  ///< Of the training set, or of the first file that shows any.
@@ -223,7 +230,10 @@ class TableScan {
       const TableColumn& target = schema_.targets[0];
       if (!target.categories.empty())
         return record.write_target_labels(std::vector<float>(target.width()).data());
-      for (const std::string& label : target.labels(record.target(0))) found.labels.add(label);
+      const std::vector<std::string> labels = target.labels(record.target(0));
+      for (const std::string& label : labels) found.labels.add(label);
+      if (!found.first_set) found.first_set = labels;
+      found.has_other_set = found.has_other_set || labels != found.first_set;
       return;
     }
     for (size_t i = 0; i < schema_.targets.size(); ++i)

@@ -1,6 +1,7 @@
 #include "io/data/formats/tables/table_survey.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -54,6 +55,13 @@ bool is_symbol(std::string_view cell) {
 
 bool is_in_brackets(std::string_view cell) { return cell.starts_with('[') && cell.ends_with(']'); }
 
+/// Whether it is a tuple or a set of texts, as Python prints those.
+bool is_other_collection(std::string_view cell) {
+  const bool is_enclosed = (cell.starts_with('(') && cell.ends_with(')')) ||
+                           (cell.starts_with('{') && cell.ends_with('}'));
+  return is_enclosed && (cell.size() == 2 || cell[1] == '\'' || cell[1] == '"');
+}
+
 /// As Python and NumPy print one, without its brackets.
 std::vector<std::string> items_of_list(std::string_view rest) {
   std::vector<std::string> items;
@@ -64,9 +72,20 @@ std::vector<std::string> items_of_list(std::string_view rest) {
     const size_t quotes = rest[0] == '\'' || rest[0] == '"' ? 1 : 0;
     const size_t end = std::min(
         quotes > 0 ? rest.find(rest[0], 1) : rest.find(has_commas ? ',' : ' '), rest.size());
-    items.emplace_back(trimmed(rest.substr(quotes, end - quotes)));
+    const std::string_view item = trimmed(rest.substr(quotes, end - quotes));
+    if (quotes > 0 || (item != "nan" && item != "None")) items.emplace_back(item);
     rest.remove_prefix(std::min(end + 1, rest.size()));
   }
+}
+
+/// Whether a list is the words of an English text, rather than labels.
+bool is_split_sentence(std::string_view list) {
+  constexpr std::array kSmallWords{"the", "and", "of",  "is",  "at",
+                                   "to",  "in",  "has", "was", "with"};
+  const std::vector<std::string> words = split_labels(list, {});
+  return std::ranges::count_if(kSmallWords, [&](const char* small) {
+           return std::ranges::count(words, small) > 0;
+         }) > 1;
 }
 
 }  // namespace
@@ -89,14 +108,16 @@ bool may_be_duration(std::string_view column, std::string_view time) {
 
 std::vector<std::string> split_labels(std::string_view cell, std::string_view separator) {
   std::vector<std::string> labels;
-  if (!is_in_brackets(cell)) {
+  if (cell == "set()") return labels;
+  if (!is_in_brackets(cell) && !is_other_collection(cell)) {
     while (!cell.empty()) {
       const size_t end =
           separator.empty() ? cell.size() : std::min(cell.find(separator), cell.size());
       labels.emplace_back(trimmed(cell.substr(0, end)));
       cell.remove_prefix(std::min(end + separator.size(), cell.size()));
     }
-  } else if (cell.find('[', 1) > cell.find('"') && nlohmann::json::accept(cell)) {
+  } else if (is_in_brackets(cell) && cell.find('[', 1) > cell.find('"') &&
+             nlohmann::json::accept(cell)) {
     for (const nlohmann::json& item : nlohmann::json::parse(cell)) {
       if (item.is_primitive() && !item.is_null())
         labels.emplace_back(trimmed(item.is_string() ? item.get<std::string>() : item.dump()));
@@ -273,7 +294,9 @@ bool ColumnSurvey::is_initials() const {
 
 bool ColumnSurvey::is_identifying_words() const {
   if (is_mostly_numbers()) return std::ranges::any_of(values_, is_international_phone);
-  if (is_lists_of_words() || is_timedeltas()) return false;
+  if (is_lists_of_words())
+    return values_.size() >= kFewValues && std::ranges::any_of(values_, is_split_sentence);
+  if (is_timedeltas()) return false;
   if (has_identifiers(name_, values_)) return true;
   return is_categories() ? is_mostly_different() || is_personal_data(name_, values_)
                          : are_street_addresses(values_);
@@ -297,7 +320,9 @@ std::string_view ColumnSurvey::list_of_numbers() const {
   const auto found = std::ranges::find_if(values_, [](std::string_view cell) {
     const bool is_interval = (cell.starts_with('(') && cell.ends_with(']')) ||
                              (cell.starts_with('[') && cell.ends_with(')'));
-    return !is_interval && lists_numbers(cell);
+    const bool has_one_fraction = is_in_brackets(cell) && cell.find('.') != cell.npos &&
+                                  parse_number(cell.substr(1, cell.size() - 2));
+    return has_one_fraction || (!is_interval && lists_numbers(cell));
   });
   return found == values_.end() ? std::string_view() : *found;
 }
