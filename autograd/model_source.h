@@ -35,7 +35,8 @@ class ModelSource {
   /// Throws an `InputError` if that model could not load this one's tensors by name.
   virtual void require_whole_parameters() const {}
 
-  /// Whether it begins by dividing its first input by about 255, and has no record of its data.
+  /// Whether its first steps show that it takes levels of 0 to 255, and it has no record of its
+  /// data.
   virtual bool rescales_levels() const { return false; }
 
   /// For each embedding that trains and whose `padding_idx` neither the file nor a key gives, the

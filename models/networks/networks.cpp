@@ -21,7 +21,8 @@ Options fine_tuning_options() {
           .defaults_to(nullptr),
       option::flag("refit",
                    "Fits classes, columns and standardisation to the data, though the model's file "
-                   "records its own.")
+                   "records its own. It also lets `heads`, `rotary_base` and `activation` differ "
+                   "from those of `weights`.")
           .defaults_to(false)
           .operational(),
       name_patterns("freeze", "Parameters not to train.").defaults_to(nullptr),

@@ -27,7 +27,8 @@ Setting settings_for_onnx(const std::filesystem::path& file);
 void require_trainable(const Module& model, const Setting& settings);
 
 /// Points a config's ONNX model, if it has one, to the copy that a run keeps, if there is one.
-/// The run's own `model/` stands in for a Hugging Face folder that is gone.
+/// The run's own `model/` stands in for a Hugging Face folder that is gone. With LoRA that is
+/// refused, since the adapters are merged into it.
 void use_kept_model(Setting& config, const RunFolder& run);
 
 }  // namespace tutti
