@@ -158,7 +158,8 @@ void ReplicaGroup::connect(int64_t membership) {
   throw_if_dismissed(notice);
   if (!link_) return;
   is_spoilt_ = !notice.has_endpoints();
-  if (is_spoilt_) return;
+  // Only the first rank need have heard that the membership is broken.
+  if (is_spoilt_) return mesh_->interrupt();
   const auto first =
       notice.endpoints().endpoints().begin() + (ptrdiff_t{ranks_.rank()} * layout_.size());
   await_others([&] { is_spoilt_ = !mesh_->connect({first, first + layout_.size()}); });

@@ -63,6 +63,7 @@ class MemoryMesh final : public Mesh {
   }
   bool exchange(uint64_t channel, Messages sends, Messages receives) override {
     std::unique_lock lock(post().mutex);
+    if (is_interrupted_) return false;
     for (const auto& [peer, data, bytes] : sends) {
       if (--lives_ < 0) return false;
       post().boxes[{name_, peers_[peer], channel}].emplace_back(data, data + bytes);
