@@ -21,8 +21,10 @@ Option train_section() {
   using namespace option;
   return section(
       "train", "The steps.",
-      {positive("epochs", "Passes over the data.").defaults_to(3).operational(),
-       positive("steps", "When set, it replaces `epochs`.").defaults_to(nullptr).operational(),
+      {positive("epochs", "Passes over the data.").defaults_to(3).displaces("steps").operational(),
+       positive("steps", "It replaces `epochs`, unless that overrides this.")
+           .defaults_to(nullptr)
+           .operational(),
        duration("time_limit", "Saves and stops, with status 75, after so long.")
            .defaults_to(nullptr)
            .above(0)

@@ -6,6 +6,7 @@
 #include "dist/collectives.h"
 #include "dist/heartbeat.h"
 #include "train/job_options.h"
+#include "train/loading/pretrained.h"
 #include "train/logging/peak_memory.h"
 #include "train/logging/preview.h"
 #include "train/logging/skipped_samples.h"
@@ -62,6 +63,12 @@ bool Trainer::claim_folder() {
   const ActivityScope activity(Activity::saving);
   const ResumePoint& start = checkpointer_.claim();
   done_ = start.step;
+  on_first_rank([&] {
+    const std::optional<Checkpoint>& resumed = checkpointer_.resumed();
+    if (const Setting earlier = resumed ? callbacks_.reread(resumed->config) : Setting();
+        !earlier.is_null())
+      require_no_mistyped_weights(job_.config["model"], earlier["model"]);
+  });
   early_stopping_ = EarlyStopping(job_.early_stopping, start.state.early_stopping);
   if (start.has_results) together(hosts(), [&] { require_same_evaluation(start); });
   if (!start.has_results || start.has_other_export || !is_over()) return true;
@@ -277,6 +284,7 @@ void Trainer::evaluate_and_save(Profiler& profiler) {
     profiler.pause();
     if (evaluates) evaluate();
     phase_ = Phase::checkpoint;
+    logger_->report_if_due();
     if (is_checkpoint_step()) save();
     logger_->skip_pause();
     if (elastic_.advanced_at) elastic_.advanced_at = Clock::now();
@@ -306,8 +314,9 @@ void Trainer::evaluate() {
   });
   early_stopping_ = observed;
   if (evaluation_) logger_->log_evaluation(done_, *evaluation_, job_.evaluation.value());
-  if (done_ < steps() && early_stopping_.should_stop())
-    reporter_.say("stopping early: " + early_stopping_.reason_to_stop());
+  if (done_ == steps() || !early_stopping_.should_stop()) return;
+  reporter_.say("stopping early: " + early_stopping_.reason_to_stop());
+  logger_->end_after(done_);
 }
 
 /// A task's sampling has programs and memory of its own, and gathers any shards from the group.

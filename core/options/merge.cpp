@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/options/option.h"
 #include "core/options/registry.h"
 #include "core/options/structure.h"
@@ -11,6 +13,14 @@ const Catalog::Entry* merged_entry(const Catalog& catalog, const Setting& base,
   const Setting* name = over.find(catalog.tag());
   if (name == nullptr) name = base.find(catalog.tag());
   return name == nullptr ? nullptr : catalog.find(*name);
+}
+
+bool is_displaced(const std::string& key, const Options& members, const Setting& base,
+                  const Setting& over) {
+  return std::ranges::any_of(members, [&](const Option& member) {
+    const Setting* rival = member.displaced == key ? over.find(member.name) : nullptr;
+    return rival != nullptr && rival->origin().source != base[key].origin().source;
+  });
 }
 
 Setting merge_maps(const Option& option, const Setting& base, const Setting& over) {
@@ -29,6 +39,7 @@ Setting merge_maps(const Option& option, const Setting& base, const Setting& ove
   result.set_origin(over.origin().line > 0 || base.origin().line == 0 ? over.origin()
                                                                       : base.origin());
   for (const std::string& key : base.keys()) {
+    if (is_displaced(key, *members, base, over)) continue;
     if (!is_renamed || option::find(*members, key) != nullptr) result.set(key, base[key]);
   }
   for (const std::string& key : over.keys()) {

@@ -29,6 +29,11 @@ Option Option::below(double bound) && {
   return std::move(*this);
 }
 
+Option Option::displaces(std::string key) && {
+  displaced = std::move(key);
+  return std::move(*this);
+}
+
 Option Option::operational() && {
   is_operational = true;
   return std::move(*this);

@@ -49,6 +49,7 @@ struct Option {
   const Catalog* catalog = nullptr;  ///< Of a component.
   /// Adds what some given settings imply, before they are checked. They may be of any shape.
   Setting (*implications)(Setting) = nullptr;
+  std::string displaced;  ///< See `displaces`.
   bool is_operational = false;
   bool is_from_working_folder = false;
   bool has_keys_beside = false;
@@ -62,6 +63,9 @@ struct Option {
   Option below(double bound) &&;
   /// Marks an option that may change when a run resumes, since it leaves past steps as they were.
   Option operational() &&;
+  /// Names a key beside it that says the same in other units. Where this one is merged over that
+  /// one from another source, that one is dropped.
+  Option displaces(std::string key) &&;
   /// Lets a component's own keys also stand beside it in its section: `{compression: topk,
   /// ratio: 0.1}` is short for `{compression: {name: topk, ratio: 0.1}}`.
   Option with_keys_beside() &&;

@@ -86,9 +86,15 @@ std::vector<AlignedField> AlignedField::among(const Dataset& data) {
   return found;
 }
 
+TensorType AlignedField::type_in(const Region& size) const {
+  TensorType type = stored_.type;
+  type.shape[height_axis_] = size.height;
+  type.shape[height_axis_ + 1] = size.width;
+  return type;
+}
+
 void AlignedField::follow(const Setting& transform, const Region& size) {
-  moved_.shape[height_axis_] = size.height;
-  moved_.shape[height_axis_ + 1] = size.width;
+  moved_ = type_in(size);
   const Setting* fill = transform.find("mask_fill");
   const bool is_filled = fill != nullptr && !fill->is("0") && stored_.role == Field::Role::target;
   // Those two would change its colours too.

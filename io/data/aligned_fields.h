@@ -24,6 +24,8 @@ class AlignedField {
   bool is_resampled() const { return is_image_ && !transforms_.empty(); }
   /// After the transforms that it follows.
   const TensorType& type() const { return moved_; }
+  /// Where the first input has that size.
+  TensorType type_in(const Region& size) const;
   /// Adds a transform that moves pixels, and gives them that size.
   void follow(const Setting& transform, const Region& size);
 

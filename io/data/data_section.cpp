@@ -96,11 +96,11 @@ void require_whole_and_apart(const Setting& data) {
 
 void require_normalized_evaluation(const Setting& data) {
   const Setting& own = data["eval_transforms"];
-  if (own.is_null() || std::ranges::any_of(own.items(), normalizes) ||
-      std::ranges::none_of(data["transforms"].items(), normalizes))
-    return;
-  own.reject(
-      "it takes the place of all of data.transforms, and lacks their normalisation; add that step");
+  const bool is_normalized = std::ranges::any_of(data["transforms"].items(), normalizes);
+  if (own.is_null() || std::ranges::any_of(own.items(), normalizes) == is_normalized) return;
+  own.reject(is_normalized ? "it takes the place of all of data.transforms, and lacks their "
+                             "normalisation; add that step"
+                           : "it normalises, and data.transforms does not; add that step there");
 }
 
 /// `data.train`, and its two sides if some of it is set aside.

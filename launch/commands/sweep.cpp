@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <ranges>
 
 #include "launch/cluster/child_process.h"
 #include "launch/cluster/slurm.h"
@@ -18,6 +19,15 @@
 
 namespace tutti {
 namespace {
+
+/// Whether its learning rate has risen after it fell.
+bool has_warm_restart(const RunView& run) {
+  const auto found = run.history.curves.find("train/lr");
+  if (found == run.history.curves.end()) return false;
+  const auto rates = std::views::transform(found->second, &RunHistory::Point::value);
+  const auto fall = std::ranges::adjacent_find(rates, std::greater());
+  return std::ranges::adjacent_find(fall, rates.end(), std::less()) != rates.end();
+}
 
 /// Every trial's config, resolved, so that a wrong key or value shows before any of them runs.
 struct Sweep {
@@ -55,14 +65,16 @@ struct Sweep {
       const std::string length = now["train.steps"] == "null" ? "train.epochs" : "train.steps";
       const std::string& schedule = now["schedule.name"];
       has_new = has_new || earlier.settings.empty();
-      if (earlier.state == "finished" && earlier.setting(length) != now[length] &&
+      const bool is_extended =
+          earlier.state == "finished" && earlier.setting(length) != now[length];
+      if ((is_extended || has_warm_restart(earlier)) &&
           (schedule == "cosine" || schedule == "linear" || schedule == "one_cycle"))
         extended = earlier.folder.path().string();
     }
     if (!has_new || extended.empty()) return;
     settings.reject(fmt::format(
         "{} has finished a schedule of another length, so new trials could not be compared with "
-        "it; change the length back, or set another 'output'",
+        "it; keep the length that it began with, or set another 'output'",
         extended));
   }
 

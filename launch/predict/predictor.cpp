@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/graph/context.h"
 #include "dist/agreement.h"
 #include "dist/collectives.h"
-#include "io/data/sliding_windows.h"
 
 namespace tutti {
 namespace {
@@ -41,6 +41,20 @@ TensorTypes types_of_fields(const Fields& fields, const std::vector<size_t>& cho
   TensorTypes types;
   for (const size_t field : chosen) types.push_back(fields[field].type);
   return types;
+}
+
+std::optional<int> axis_of_cropped_map(const Reading& reading, const Pipeline& data) {
+  const Shape& shape = reading.shape();
+  const auto rank = static_cast<int>(shape.size());
+  if (rank < 2 || reading.kind() == Reading::Kind::mask || !SlidingWindows::are_needed(data))
+    return std::nullopt;
+  const Field& image = data.fields().front();
+  const Region crop = raster_of(image).region;
+  const int last = rank - 2;
+  for (const int axis : image.is_pixels ? std::array{0, last} : std::array{last, 0}) {
+    if (shape[axis] == crop.height && shape[axis + 1] == crop.width) return axis;
+  }
+  return std::nullopt;
 }
 
 /// Each rank makes a text for each step. They reach rank 0's sink by step, and then by rank.
@@ -80,7 +94,8 @@ Predictor::Predictor(onnx_import::OnnxModel file, const Setting& model_settings,
       takes_any_length_(takes_any_length(file.graph.inputs)),
       model_(std::move(file), model_settings, types_of_fields(data_.fields(), bound_)),
       reading_(model_, types_of_fields(data_.fields(), bound_), preparation, loss),
-      writer_(reading_, data_.dataset(), form),
+      map_axis_(axis_of_cropped_map(reading_, data_)),
+      writer_(reading_, data_.dataset(), whole_shape(), form),
       infer_(
           [this](const Tensors& inputs) {
             const RandomKey key(0);
@@ -105,20 +120,58 @@ void Predictor::predict_batch(const Batch& batch, const Sampler& sampler, int64_
   }
 }
 
-/// Labels every pixel of an image, whatever part of it the transforms would keep.
-std::string Predictor::predict_mask(int64_t sample, int64_t batch_size) {
-  SlidingWindows image(data_, sample);
+void Predictor::predict_windows(const SlidingWindows& image, int64_t batch_size,
+                                const Visitor& visit) {
   const Sampler sampler({.samples = image.windows().size(), .batch_size = batch_size});
   Loader loader(image.windows(), sampler, {});
-  for (int64_t step = 0; step < sampler.steps_per_epoch(); ++step) {
-    predict_batch(loader.next(), sampler, step,
-                  [&](int64_t window, std::span<const float> result, const Shape& shape) {
-                    reading_.require_probabilities(result, {});
-                    image.enter(window, reading_.likeliest(result), shape[0], shape[1]);
-                  });
-  }
+  for (int64_t step = 0; step < sampler.steps_per_epoch(); ++step)
+    predict_batch(loader.next(), sampler, step, visit);
+}
+
+/// Labels every pixel of an image, whatever part of it the transforms would keep.
+std::string Predictor::predict_mask(int64_t sample, int64_t batch_size) {
+  const SlidingWindows image(data_, sample);
+  std::vector<int64_t> labels(element_count(image.shape()));
+  const auto enter = [&](int64_t window, std::span<const float> result, const Shape& shape) {
+    reading_.require_probabilities(result, {});
+    const std::vector<int64_t> own = reading_.likeliest(result);
+    image.for_each_pixel(window, shape[0], shape[1],
+                         [&](int64_t pixel, int64_t place) { labels[pixel] = own[place]; });
+  };
+  predict_windows(image, batch_size, enter);
   std::string text;
-  writer_.append_mask(sample, image.labels(), image.shape(), text);
+  writer_.append_mask(sample, labels, image.shape(), text);
+  return text;
+}
+
+Shape Predictor::whole_shape() const {
+  Shape shape = reading_.shape();
+  if (!map_axis_) return shape;
+  const Region image = raster_of(data_.source()).region;
+  shape[*map_axis_] = image.height;
+  shape[*map_axis_ + 1] = image.width;
+  return shape;
+}
+
+/// The same for numbers, which are [planes, height, width, channels].
+std::string Predictor::predict_map(int64_t sample, int64_t batch_size) {
+  const SlidingWindows image(data_, sample);
+  const Shape whole = whole_shape();
+  const int axis = map_axis_.value();
+  const int64_t planes = element_count(Shape(whole.begin(), whole.begin() + axis));
+  const int64_t channels = element_count(Shape(whole.begin() + axis + 2, whole.end()));
+  std::vector<float> map(element_count(whole));
+  const auto enter = [&](int64_t window, std::span<const float> result, const Shape& shape) {
+    image.for_each_pixel(window, shape[axis], shape[axis + 1], [&](int64_t pixel, int64_t place) {
+      for (int64_t plane = 0; plane < planes; ++plane) {
+        std::copy_n(&result[(plane * std::ssize(result) / planes) + (place * channels)], channels,
+                    &map[(plane * std::ssize(map) / planes) + (pixel * channels)]);
+      }
+    });
+  };
+  predict_windows(image, batch_size, enter);
+  std::string text;
+  writer_.append(sample, map, whole, text);
   return text;
 }
 
@@ -138,14 +191,17 @@ std::vector<std::string> Predictor::run(std::optional<int64_t> batch_size, bool 
       if (!skips) throw BadSample(faults.back());
     }
   };
-  if (SlidingWindows::suit(data_) && reading_.kind() == Reading::Kind::mask) {
-    const auto mask_of = [&](int64_t step) {
+  if (map_axis_ || (SlidingWindows::suit(data_) && reading_.kind() == Reading::Kind::mask)) {
+    const auto record_of = [&](int64_t step) {
       const int64_t sample = (step * ranks) + communicator.rank();
       std::string text;
-      if (sample < data_.size()) unless_bad(sample, [&] { text = predict_mask(sample, own_size); });
+      if (sample >= data_.size()) return text;
+      unless_bad(sample, [&] {
+        text = map_axis_ ? predict_map(sample, own_size) : predict_mask(sample, own_size);
+      });
       return text;
     };
-    in_order(ceil_div(data_.size(), ranks), communicator, mask_of, sink);
+    in_order(ceil_div(data_.size(), ranks), communicator, record_of, sink);
     return faults;
   }
   const Sampler sampler({.samples = data_.size(), .batch_size = own_size * ranks},

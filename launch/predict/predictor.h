@@ -6,6 +6,7 @@
 #include "dist/communicator.h"
 #include "io/data/loader.h"
 #include "io/data/pipeline.h"
+#include "io/data/sliding_windows.h"
 #include "io/files/file.h"
 #include "io/onnx/imported_model.h"
 #include "launch/predict/records.h"
@@ -34,7 +35,11 @@ class Predictor {
 
   void predict_batch(const Batch& batch, const Sampler& sampler, int64_t step,
                      const Visitor& visit);
+  void predict_windows(const SlidingWindows& image, int64_t batch_size, const Visitor& visit);
   std::string predict_mask(int64_t sample, int64_t batch_size);
+  std::string predict_map(int64_t sample, int64_t batch_size);
+  /// Of a sample's result, once its windows are joined.
+  Shape whole_shape() const;
 
   Pipeline data_;
   Backend& backend_;
@@ -42,6 +47,8 @@ class Predictor {
   bool takes_any_length_;
   onnx_import::ImportedModel model_;
   Reading reading_;
+  /// Where the result has numbers for each pixel of a crop, the axis of its height.
+  std::optional<int> map_axis_;
   RecordWriter writer_;
   Compiled infer_;
 };

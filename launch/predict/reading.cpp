@@ -178,12 +178,11 @@ void Reading::describe(std::span<const float> result, const std::vector<int64_t>
   if (kind_ == Kind::labels || numbers.size() == 2) record["probabilities"] = numbers;
 }
 
-std::vector<std::string> Reading::headings() const {
+std::vector<std::string> Reading::headings(size_t count) const {
   if (kind_ != Kind::numbers && shape_.size() > 1)
     throw InputError(
         "this model gives a sequence or a mask for each sample, which no row of a table holds; use "
         "--format jsonl");
-  const auto count = static_cast<size_t>(element_count(shape_));
   const bool has_names = count > 1 && target_columns_.size() == count;
   std::vector<std::string> all;
   if (kind_ != Kind::numbers) all.emplace_back("label");

@@ -26,6 +26,7 @@ class Reading {
   Reading(Module& model, const TensorTypes& sample, Preparation preparation, Setting loss);
 
   Kind kind() const { return kind_; }
+  const Shape& shape() const { return shape_; }
   /// Traces the conversion of the model's outputs to the results.
   Tensor finish(const Tensors& outputs) const;
   /// As the training data wrote it.
@@ -39,8 +40,9 @@ class Reading {
   /// Adds a result other than a mask to its sample's record. `word_starts` are the dataset's.
   void describe(std::span<const float> result, const std::vector<int64_t>& word_starts,
                 Json& record) const;
-  /// The same as a table has it. Throws an `InputError` for a sequence or a mask.
-  std::vector<std::string> headings() const;
+  /// The same as a table has it, for so many numbers. Throws an `InputError` for a sequence or a
+  /// mask.
+  std::vector<std::string> headings(size_t count) const;
   std::optional<std::string> label_cell(std::span<const float> result) const;
   void append_numbers(std::span<const float> result, std::string& row) const;
 

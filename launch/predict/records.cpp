@@ -43,7 +43,8 @@ std::vector<std::string> names_of_masks(const Dataset& images) {
 
 }  // namespace
 
-RecordWriter::RecordWriter(const Reading& reading, const Dataset& dataset, Form form)
+RecordWriter::RecordWriter(const Reading& reading, const Dataset& dataset, const Shape& result,
+                           Form form)
     : reading_(reading),
       dataset_(dataset),
       form_(std::move(form)),
@@ -61,7 +62,7 @@ RecordWriter::RecordWriter(const Reading& reading, const Dataset& dataset, Form 
     kept_.push_back(name == "source" && !form_.has_table ? place : dataset.column(name));
   }
   if (!form_.is_csv) return;
-  std::vector<std::string> headings = reading.headings();
+  std::vector<std::string> headings = reading.headings(element_count(result));
   for (size_t i = 0; i < form_.kept.size(); ++i) {
     std::string name = form_.kept[i];
     while (std::ranges::count(headings, name) > 0) name += "_kept";

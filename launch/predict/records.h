@@ -19,8 +19,8 @@ class RecordWriter {
     std::filesystem::path masks;    ///< Their folder, if they are to be saved.
   };
 
-  /// The first two must outlive it.
-  RecordWriter(const Reading& reading, const Dataset& dataset, Form form);
+  /// The first two must outlive it. `result` is the shape of a sample's.
+  RecordWriter(const Reading& reading, const Dataset& dataset, const Shape& result, Form form);
 
   /// What comes before the first record.
   const std::string& header() const { return header_; }

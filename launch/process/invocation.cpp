@@ -88,14 +88,6 @@ Checkpoint open_run(const std::filesystem::path& path, Reporter& reporter) {
   return std::move(*newest);
 }
 
-void require_effect_of_epochs(const Setting& train) {
-  const auto is_override = [&](const char* key) {
-    return train[key].origin().source == "command line";
-  };
-  if (is_override("epochs") && !train["steps"].is_null() && !is_override("steps"))
-    train["epochs"].reject("the config's train.steps comes before it; add train.steps=null");
-}
-
 }  // namespace
 
 std::string build_name() {
@@ -109,7 +101,6 @@ Setting read_config(const Invocation& invocation, const ConfigArguments& argumen
   together(invocation.communicator, [&] {
     if (arguments.is_launched && invocation.communicator.rank() > 0) return;
     config = load_config(config_options(), arguments.file, arguments.overrides);
-    require_effect_of_epochs(config["train"]);
     if (config["output"].is_null()) {
       config.set("output",
                  Setting::from_path(std::filesystem::absolute("runs" / arguments.file.stem())));

@@ -118,8 +118,9 @@ Regression PairLoss::as_numbers(const Pair& pair) const {
                        "number of targets of a sample",
                        to_string(shape), to_string(pair.target.shape())));
   }
+  const bool is_mask = shape.size() > 3 && is_lone_channel(shape, pair.target.shape());
   return {pair.output, reshape(cast(pair.target, DType::float32), shape),
-          spread(pair.weights, shape), axis_of_outputs(shape, pair.form)};
+          spread(pair.weights, shape), is_mask ? std::nullopt : axis_of_outputs(shape, pair.form)};
 }
 
 Tensor PairLoss::classes_last(const Pair& pair, const Tensor& x) const {

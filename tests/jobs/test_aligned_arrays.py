@@ -1,8 +1,12 @@
 """Masks and further images that are stored as arrays move with the first input."""
 
+import csv
+import json
+
 import numpy as np
 import pytest
 from data_files import load, refusal
+from onnx_models import make, use
 
 ARRAYS = {"format": "npy", "inputs": "x.npy", "targets": "y.npy"}
 PIXELS = np.random.default_rng(0).integers(1, 256, (12, 6, 8, 3), dtype=np.uint8)
@@ -96,3 +100,24 @@ def test_floats_with_the_channels_last_are_flipped_by_their_width(tmp_path):
     assert np.array_equal(loaded["target"], PIXELS[:, :, ::-1, :1] > 127)
     np.save(tmp_path / "x.npy", np.float32(PIXELS))
     assert "from 0 to 1" in refusal(tmp_path, ARRAYS, transforms=["to_tensor"])
+
+
+@pytest.mark.parametrize("axes", [[0, 1, 2, 3], [0, 2, 3, 1]], ids=["first", "last"])
+def test_a_map_is_predicted_for_the_whole_of_each_input(job, axes):
+    image, depth = np.random.default_rng(0).normal(size=(2, 6, 2, 11, 13)).astype(np.float32)
+    expected = (3 * image + depth).transpose(axes)
+    np.savez(job.folder / "a.npz", image=image, depth=depth, y=expected)
+    body = f"a = Mul(image, w) b = Add(a, depth) output = Transpose<perm={axes}>(b)"
+    inputs = "float[N,2,5,6] image, float[N,2,5,6] depth"
+    weights = {"w": np.full((2, 1, 1), 3, np.float32)}
+    use(job, make(body, weights, inputs, "float[N,A,B,C] output"))
+    job.config["data"] = {
+        "train": {"format": "npz", "path": "a.npz", "inputs": ["image", "depth"], "targets": "y"},
+        "transforms": [{"name": "random_crop", "size": [5, 6]}],
+    }
+    job.train("loss=mse", "optimizer.lr=0")
+    lines = job.tutti("predict", "run", "a.npz", ranks=2).stdout.splitlines()
+    values = np.array([json.loads(line)["values"] for line in lines])
+    assert values == pytest.approx(expected.reshape(6, -1), abs=1e-5)
+    lines = job.tutti("predict", "run", "a.npz", "--format=csv").stdout.splitlines()
+    assert {len(row) for row in csv.reader(lines)} == {1 + expected[0].size}

@@ -93,3 +93,16 @@ def test_a_finished_run_names_an_image_that_was_edited(job):
     job.train()
     write(job.folder / "photos/0/002.png", encoded(np.full((2, 2), 99, np.uint8)))
     assert "002.png" in job.train(status=2).log
+
+
+def test_a_finished_run_notices_one_edited_evaluation_image(job, photos):
+    shutil.copytree(job.folder / "photos", job.folder / "held")
+    job.config["data"]["eval"] = {"format": "image_folder", "path": "held"}
+    job.train("train.steps=4")
+    edited = job.folder / "held/c1/day1/077.png"
+    edited.touch()
+    assert "another evaluation" not in job.train("train.steps=4").log
+    write_image(edited, 200)
+    assert "another evaluation" in job.train("train.steps=4").log
+    assert "starts afresh" in job.train("train.steps=6").log
+    assert "another evaluation" not in job.train("train.steps=6").log

@@ -132,10 +132,14 @@ def test_regression_finds_a_line(job):
     assert run.summary()["eval"] == {"loss": pytest.approx(0, abs=1e-6), "count": 96}
 
 
-def test_epochs_that_would_do_nothing_are_refused(job):
-    job.config["train"] = {"steps": 2, "batch_size": 48}
-    assert "train.steps=null" in job.train("train.epochs=3", status=2).log
-    assert job.train("train.epochs=3", "train.steps=null").summary()["steps"] == 6
+def test_epochs_override_the_steps_of_an_earlier_layer(job):
+    job.config["train"] = {"steps": 2, "epochs": 9, "batch_size": 48}
+    assert job.train(output="own").summary()["steps"] == 2
+    assert job.train("train.steps=1", "train.epochs=3", output="both").summary()["steps"] == 1
+    (job.folder / "long.yaml").write_text("{extends: job.yaml, output: long, train: {epochs: 2}}")
+    job.tutti("train", "long.yaml")
+    assert job.run("long").summary()["steps"] == 4
+    assert job.train("train.epochs=3").summary()["steps"] == 6
 
 
 def test_a_tilde_is_the_home_folder(job):

@@ -153,6 +153,7 @@ def test_the_last_evaluation_of_a_run_that_is_extended_is_no_plateau(job):
 def test_another_test_starts_the_search_for_the_best_afresh(job, change):
     inputs, labels = overfit(job)
     job.save_data("other", -inputs, labels)
+    job.config["data"]["transforms"] = [{"name": "normalize", "mean": 0, "std": 1}]
     job.config["eval"]["patience"] = 2
     job.config["checkpoint"] = {"export": "best"}
     before = job.train().summary()
@@ -309,6 +310,17 @@ def test_pos_weight_is_for_the_positive_class_whatever_its_place(job, names, wei
         assert "say which of" in job.train("loss.pos_weight=7", output="other", status=2).log
 
 
-def test_evaluation_must_normalise_if_training_does(job, evaluation):
+def test_both_sets_are_normalised_or_neither(job, evaluation):
     keys = "data.transforms=[standardize]", "data.eval_transforms=[]"
     assert "lacks their normalisation" in job.train(*keys, status=2).log
+    only_evaluation = "data.eval_transforms=[{name: normalize, mean: 1, std: 2}]"
+    assert "add that step there" in job.train(only_evaluation, status=2).log
+
+
+def test_the_last_line_after_an_early_stop_is_of_its_step(job):
+    overfit(job)
+    every_step = job.train("eval.patience=2", output="every").metrics("loss")
+    run = job.train("eval.patience=2", "log.every=1000", ranks=2)
+    assert run.summary()["stopped_early"]
+    assert run.metrics("step") == [run.summary()["steps"]]
+    assert run.metrics("loss") == pytest.approx([np.mean(every_step)], rel=1e-5)

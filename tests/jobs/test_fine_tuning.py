@@ -121,6 +121,7 @@ def test_a_run_does_not_pass_for_one_from_other_weights(job):
     job.train("train.epochs=3")
     log = job.train("train.epochs=4", "model.weights=other.safetensors", status=2).log
     assert "the content of model.weights" in log
+    assert "typo" in job.train("train.epochs=4", "model.weights=typo.safetensors", status=2).log
     job.train("train.epochs=4", "model.weights=moved.safetensors")
 
 

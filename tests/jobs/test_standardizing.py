@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from data_files import load
+from data_files import encoded, load, write
 from onnx_models import make, use
 
 
@@ -67,3 +67,13 @@ def test_a_bounded_output_cannot_give_standardised_targets(job, end):
     job.config["loss"] = "mse"
     assert "never below" in job.train("data.train.standardize_target=true", status=2).log
     assert "standardize" not in job.tutti("init", "t.csv", "net.onnx", "--target", "y").stdout
+
+
+def test_timestamps_beside_images_keep_their_spread(tmp_path):
+    write(tmp_path / "a.png", encoded(np.zeros((2, 2), np.uint8)))
+    times = 1.7e9 + np.arange(8)
+    rows = [f"a.png,{time},{i % 2}\n" for i, time in enumerate(times)]
+    (tmp_path / "t.csv").write_text("".join(["image,time,y\n", *rows]))
+    source = {"format": "csv", "path": "t.csv", "image": "image", "target": "y"}
+    features = load(tmp_path, source | {"features": "time"}, transforms=["standardize"])["features"]
+    assert features[:, 0] == pytest.approx((times - times.mean()) / times.std(), abs=1e-6)

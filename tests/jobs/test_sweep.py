@@ -170,3 +170,11 @@ def test_a_grown_sweep_keeps_its_old_trials_comparable(job, evaluation, words, c
     job.config["sweep"] = {"grid": {"optimizer.lr": [0.1, 0.2]}}
     assert cause in sweep(job, *words, status=2).stderr
     assert (job.folder / "run/trial-0/model.onnx").read_bytes() == model
+
+
+def test_a_sweep_that_was_extended_does_not_grow(job, evaluation):
+    job.config |= {"schedule": "cosine", "sweep": {"grid": {"optimizer.lr": [0.1]}}}
+    sweep(job)
+    sweep(job, "train.epochs=4")
+    job.config["sweep"] = {"grid": {"optimizer.lr": [0.1, 0.2]}}
+    assert "a schedule of another length" in sweep(job, "train.epochs=4", status=2).stderr

@@ -286,6 +286,14 @@ std::optional<std::string> fingerprint_of_weights(const Setting& settings) {
   }
 }
 
+void require_no_mistyped_weights(const Setting& settings, const Setting& earlier) {
+  if (settings["weights"].is_null() || earlier["weights"].is_null()) return;
+  const std::filesystem::path now = settings["weights"].path();
+  const std::filesystem::path before = earlier["weights"].path();
+  if (!exists(now) && (exists(before) || now.filename() != before.filename()))
+    open_weights(settings["weights"]);
+}
+
 void load_weights(Module& model, const Setting& settings, Reporter& reporter) {
   const Setting& file = settings["weights"];
   const Setting& skip = settings["skip_weights"];

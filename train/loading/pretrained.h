@@ -32,5 +32,8 @@ std::string fingerprint_of(const LazyTensors& tensors, std::string_view context)
 
 /// That of `weights`, if that is given and can be read.
 std::optional<std::string> fingerprint_of_weights(const Setting& settings);
+/// A run resumes without its first weights, even after a move. This rejects `weights` if it names
+/// other ones than it did `earlier`, and those are absent.
+void require_no_mistyped_weights(const Setting& settings, const Setting& earlier);
 
 }  // namespace tutti

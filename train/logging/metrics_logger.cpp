@@ -102,12 +102,17 @@ void MetricsLogger::log_step(const StepOutcome& outcome) {
   if (outcome.is_skipped && !failure_) report_skip(outcome);
 
   const int64_t done = outcome.step + 1;
+  latest_ = {done, outcome.learning_rate, outcome.gradient_norm};
   if (done % every_ == 0 || done == plan_.config.steps) {
-    due_ = {done, outcome.learning_rate, outcome.gradient_norm};
+    due_ = latest_;
     report_if_due();
   } else {
     reporter_.advance(progress(done, outcome.learning_rate), false);
   }
+}
+
+void MetricsLogger::end_after(int64_t steps) {
+  if (steps % every_ != 0) due_ = {steps, latest_.learning_rate, latest_.gradient_norm};
 }
 
 void MetricsLogger::record_confusion(int64_t step, const Evaluation& evaluation) const {

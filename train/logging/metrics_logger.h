@@ -2,6 +2,8 @@
 
 // Turns the outcomes of steps and evaluations into totals, warnings, progress and lines of metrics.
 
+#include <cmath>
+
 #include "dist/communicator.h"
 #include "io/run/reporter.h"
 #include "train/eval/evaluator.h"
@@ -29,7 +31,9 @@ class MetricsLogger {
   /// Throws a `DivergenceError` once too many steps were skipped. If only a replica knows of that,
   /// it `has_failed`, and all throw at the next `throw_any_failure` or `reduced_totals`.
   void log_step(const StepOutcome& outcome);
-  /// Makes the report that `log_step` owes if it has lost ranks.
+  /// Makes a report due for the steps since the last one, since the run ends early.
+  void end_after(int64_t steps);
+  /// Makes the report that is due after that, or that `log_step` owes if it has lost ranks.
   void report_if_due();
   bool has_failed() const { return failure_.has_value(); }
   void throw_any_failure() const;
@@ -96,6 +100,7 @@ class MetricsLogger {
   DivergenceDetector detector_;
   std::string unshared_skip_;  ///< The first of this replica's, for rank 0 to show.
   std::optional<std::string> failure_;
+  DueReport latest_{0, NAN, NAN};
   std::optional<DueReport> due_;
   std::vector<Line> backlog_;
   ThroughputMeter speed_;

@@ -127,7 +127,11 @@ void Checkpointer::find_start(const Verifier& verify) {
     if (!resumed_) return;
   }
   refuse_other_run();
-  const EarlyStoppingState& earlier = resumed_->state.early_stopping;
+  EarlyStoppingState& earlier = resumed_->state.early_stopping;
+  // The set's hash sees only parts of its files.
+  if (run_.evaluation != nullptr && earlier.eval_set == run_.early_stopping.eval_set &&
+      has_edited_evaluation(folder_, *run_.evaluation))
+    earlier.eval_set = ~earlier.eval_set;
   if (earlier.best_step && run_.early_stopping.is_comparable(earlier))
     best_ = group_of_resumed("best");
   frozen_ = group_of_resumed("frozen");

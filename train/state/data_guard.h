@@ -11,6 +11,9 @@ namespace tutti {
 /// The key of the training set's fingerprint in a job's identity.
 inline constexpr const char* kTrainingContent = "the content of data.train";
 
+/// Whether a file of the evaluation set is not as the folder's record has it.
+bool has_edited_evaluation(const RunFolder& folder, const Pipeline& evaluation);
+
 class DataGuard {
  public:
   /// If the run `resumes`, this throws an `InputError` for a file of the training set that is not
@@ -19,7 +22,7 @@ class DataGuard {
 
   /// Throws an `InputError` that names a file which has changed since the start.
   void require_unchanged();
-  /// Writes what is known of the training set's files to the run folder.
+  /// Writes what is known of the files to the run folder.
   void write_record();
 
  private:

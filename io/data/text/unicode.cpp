@@ -114,6 +114,11 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+std::string unescaped(std::string_view text) {
+  std::string plain;
+  return icu::UnicodeString::fromUTF8(text).unescape().toUTF8String(plain);
+}
+
 std::string folded(std::string_view word) {
   const std::string plain = lower_case(normalized(word, Form::nfkc));
   std::string_view core = trimmed(plain);

@@ -21,6 +21,9 @@ std::string_view take_bytes_of_character(std::string_view& text);
 void for_each_grapheme(std::string_view text, const std::function<void(std::string_view)>& visit);
 void append(std::string& text, char32_t character);
 
+/// With the characters that backslashes stand for, as in Python's literals.
+std::string unescaped(std::string_view text);
+
 enum class Form : uint8_t { nfc, nfd, nfkc, nfkd };
 std::string normalized(std::string_view text, Form form);
 /// Each character by itself, so that a sigma is the same at the end of a word.

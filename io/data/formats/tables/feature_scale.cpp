@@ -11,18 +11,21 @@ FeatureScale::FeatureScale(const Setting& stored) {
   if (!stored.is_null()) scale_ = {stored["mean"].reals(), stored["std"].reals()};
 }
 
-FeatureScale::FeatureScale(const Dataset& table, size_t field, const Opening& opening) {
+FeatureScale::FeatureScale(const Field& features, int64_t samples, const Opening& opening,
+                           const std::function<void(int64_t sample, double* out)>& read) {
   constexpr int64_t kMostSamples = 100'000;
-  const Field& features = table.fields()[field];
-  std::vector<float> row(features.type.count());
+  std::vector<double> row(features.type.count());
   std::vector<RunningMoments> moments(row.size());
   std::vector<bool> varies_freely(row.size());  // Rather than between 0 and 1 alone.
-  const int64_t count = std::min(kMostSamples, table.size());
+  const int64_t count = std::min(kMostSamples, samples);
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t sample = i * table.size() / count;
-    if (opening.is_held_out(sample, table.size()) ||
-        !read_if_valid(table, sample, field, reinterpret_cast<std::byte*>(row.data())))
-      continue;
+    const int64_t sample = i * samples / count;
+    if (opening.is_held_out(sample, samples)) continue;
+    try {
+      read(sample, row.data());
+    } catch (const BadSample&) {
+      continue;  // Training will report it when it loads the sample.
+    }
     for (size_t column = 0; column < row.size(); ++column) {
       moments[column].add(row[column]);
       if (row[column] != 0 && row[column] != 1) varies_freely[column] = true;
@@ -36,13 +39,13 @@ FeatureScale::FeatureScale(const Dataset& table, size_t field, const Opening& op
 }
 
 Setting FeatureScale::store() const {
-  if (scale_.means.empty()) return {};
+  if (!is_fitted()) return {};
   return Setting::map({{"mean", list_of(scale_.means)}, {"std", list_of(scale_.deviations)}});
 }
 
-void FeatureScale::apply(std::span<float> features) const {
-  for (size_t i = 0; i < std::min(features.size(), scale_.means.size()); ++i)
-    features[i] = static_cast<float>((features[i] - scale_.means[i]) / scale_.deviations.at(i));
+void FeatureScale::apply(std::span<const double> features, float* out) const {
+  for (size_t i = 0; i < features.size(); ++i)
+    out[i] = static_cast<float>((features[i] - scale_.means.at(i)) / scale_.deviations.at(i));
 }
 
 }  // namespace tutti

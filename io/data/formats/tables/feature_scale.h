@@ -14,12 +14,14 @@ class FeatureScale {
   FeatureScale() = default;
   /// From what `store` gave, or null.
   explicit FeatureScale(const Setting& stored);
-  /// Fitted to a field of the samples that are not held out, as `standardize` would be.
-  FeatureScale(const Dataset& table, size_t field, const Opening& opening);
+  /// Fitted to the samples that are not held out, as `standardize` would be.
+  FeatureScale(const Field& features, int64_t samples, const Opening& opening,
+               const std::function<void(int64_t sample, double* out)>& read);
 
+  bool is_fitted() const { return !scale_.means.empty(); }
   /// Null if it changes nothing.
   Setting store() const;
-  void apply(std::span<float> features) const;
+  void apply(std::span<const double> features, float* out) const;
 
  private:
   Scale scale_;

@@ -70,7 +70,13 @@ class Table final : public RowDataset {
       if (const Setting* stored = trained->find("feature_scale"))
         feature_scale_ = FeatureScale(*stored);
     } else if (opening.standardizes && schema_.image && !schema_.features.empty()) {
-      feature_scale_ = FeatureScale(*this, 1, opening);
+      feature_scale_ =
+          FeatureScale(fields_[1], size(), opening, [this](int64_t sample, double* out) {
+            Cells cells;
+            const TableRecord record = record_of(sample, row(index(), sample), cells);
+            record.require_all_cells();
+            record.write_features(out, remedy_for_missing(is_for_prediction_));
+          });
     }
   }
 
@@ -211,6 +217,19 @@ class Table final : public RowDataset {
     return {schema_, file, cells};
   }
 
+  void write_features(const TableRecord& record, std::byte* out) const {
+    const auto remedy = remedy_for_missing(is_for_prediction_);
+    if (fields_[0].is_downcast)
+      return record.write_features(reinterpret_cast<double*>(out), remedy);
+    auto* features = reinterpret_cast<float*>(out);
+    if (!schema_.image || !feature_scale_.is_fitted())
+      return record.write_features(features, remedy);
+    thread_local std::vector<double> exact;
+    exact.resize(fields_[1].type.count());
+    record.write_features(exact.data(), remedy);
+    feature_scale_.apply(exact, features);
+  }
+
   void read_row(int64_t sample, std::string_view text,
                 std::span<std::byte* const> out) const override {
     thread_local Cells cells;
@@ -218,14 +237,7 @@ class Table final : public RowDataset {
     record.require_all_cells();
     if (schema_.image) out = out.subspan(1);
     if (!schema_.features.empty()) {
-      if (out[0] != nullptr && fields_[0].is_downcast) {
-        record.write_features(reinterpret_cast<double*>(out[0]),
-                              remedy_for_missing(is_for_prediction_));
-      } else if (out[0] != nullptr) {
-        auto* features = reinterpret_cast<float*>(out[0]);
-        record.write_features(features, remedy_for_missing(is_for_prediction_));
-        if (schema_.image) feature_scale_.apply(std::span(features, fields_[1].type.count()));
-      }
+      if (out[0] != nullptr) write_features(record, out[0]);
       out = out.subspan(1);
     }
     if (fields_.size() > 1 && fields_[1].name == kCategoriesField && out[0] != nullptr)

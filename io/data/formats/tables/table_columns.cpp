@@ -313,6 +313,12 @@ TableSchema TableSchema::choose(const Setting& settings, const CsvLayout& layout
       settings["target"].reject(
           fmt::format("of several targets each must be a number, unlike '{}'", name));
     }
+    if (column.kind == Kind::labels && settings["label_separator"].is_null() &&
+        survey.is_sequences()) {
+      settings["target"].reject(
+          "its lists repeat their items, as sequences do. For a label of each word take the format "
+          "'tagged'; if they are sets, set 'label_separator'");
+    }
     if (version > 1 && column.kind == Kind::word && !survey.list_of_numbers().empty()) {
       settings["target"].reject(
           fmt::format("{} is several numbers; set 'label_separator' if they are labels, give each "

@@ -62,19 +62,39 @@ bool is_other_collection(std::string_view cell) {
   return is_enclosed && (cell.size() == 2 || cell[1] == '\'' || cell[1] == '"');
 }
 
-/// As Python and NumPy print one, without its brackets.
+/// Removes a literal from the front, and returns its text.
+std::string take_quoted(std::string_view& rest) {
+  size_t end = 1;
+  while (end < rest.size() && rest[end] != rest[0]) end += rest[end] == '\\' ? 2 : 1;
+  const std::string_view written = rest.substr(1, end - 1);
+  rest.remove_prefix(std::min(end + 1, rest.size()));
+  const std::string text = written.find('\\') == written.npos ? "" : unicode::unescaped(written);
+  return std::string(trimmed(text.empty() ? written : text));
+}
+
+/// As Python and NumPy print one, without its brackets. An item may be as in np.int64(3).
 std::vector<std::string> items_of_list(std::string_view rest) {
   std::vector<std::string> items;
-  const bool has_commas = rest.find(',') != std::string_view::npos;
+  const char separator = rest.find(',') != std::string_view::npos ? ',' : ' ';
   while (true) {
     rest.remove_prefix(std::min(rest.find_first_not_of(", \n"), rest.size()));
+    const size_t call = rest.starts_with("np.") ? rest.find_first_of("(,") : rest.npos;
+    const bool is_scalar = call != rest.npos && rest[call] == '(';
+    if (is_scalar) rest.remove_prefix(call + 1);
     if (rest.empty()) return items;
-    const size_t quotes = rest[0] == '\'' || rest[0] == '"' ? 1 : 0;
-    const size_t end = std::min(
-        quotes > 0 ? rest.find(rest[0], 1) : rest.find(has_commas ? ',' : ' '), rest.size());
-    const std::string_view item = trimmed(rest.substr(quotes, end - quotes));
-    if (quotes > 0 || (item != "nan" && item != "None")) items.emplace_back(item);
-    rest.remove_prefix(std::min(end + 1, rest.size()));
+    if (rest[0] == '\'' || rest[0] == '"') {
+      items.push_back(take_quoted(rest));
+    } else {
+      const std::string_view written = rest.substr(0, rest.find(is_scalar ? ')' : separator));
+      rest.remove_prefix(written.size());
+      const std::string_view item = trimmed(written);
+      if (item == "np.True_" || item == "np.False_") {
+        items.emplace_back(item.substr(3, item.size() - 4));
+      } else if (item != "nan" && item != "None") {
+        items.emplace_back(item);
+      }
+    }
+    if (is_scalar && rest.starts_with(')')) rest.remove_prefix(1);
   }
 }
 
@@ -254,6 +274,14 @@ bool ColumnSurvey::is_lists_of_words() const {
     return cell.find_first_of("'\"") != std::string_view::npos;
   };
   return is_lists() && std::ranges::any_of(values_, has_quotes);
+}
+
+bool ColumnSurvey::is_sequences() const {
+  const auto repeats_an_item = [](std::string_view cell) {
+    const std::vector<std::string> items = split_labels(cell, {});
+    return std::set(items.begin(), items.end()).size() < items.size();
+  };
+  return is_lists() && 4 * std::ranges::count_if(values_, repeats_an_item) > std::ssize(values_);
 }
 
 // Names of several words, such as New York and New Jersey, have more words than there are names.

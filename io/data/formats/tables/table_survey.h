@@ -60,6 +60,8 @@ class ColumnSurvey {
   bool is_lists() const;
   /// Whether they are all lists in brackets, and not of numbers alone.
   bool is_lists_of_words() const;
+  /// Whether they are lists, and so many repeat an item that they are no sets.
+  bool is_sequences() const;
   /// The character that joins labels into these cells, if they are sets of a few labels.
   std::optional<char> label_separator() const;
   /// Whether they are whole numbers that repeat, and some have a zero in front, as codes do.
