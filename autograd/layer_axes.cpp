@@ -21,7 +21,7 @@ FeatureAxis after_reshape(FeatureAxis features, const Shape& from, const Shape& 
     features.merged = std::pair(count_before(from, *axis), from[*axis]);
   for (int axis = 0; axis < std::ssize(to); ++axis) {
     if (features.merged == std::pair(count_before(to, axis), to[axis]))
-      return {axis, features.is_channels};
+      return {.axis = axis, .is_channels = features.is_channels};
   }
   return features;
 }
@@ -41,12 +41,52 @@ std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& no
   if (is_layer) return !is_data_first && keeps_features ? before : FeatureAxis{mixed};
   // So does a fixed matrix, such as that of a linear Resize.
   const bool is_fixed = !has_input[node.inputs[is_data_first ? 1 : 0].node];
+  // And so does attention, whose values are either operand.
+  if (const std::optional<FeatureAxis>& values = axes[node.inputs[1].node]; !is_fixed) {
+    if (values && values->axis == last && graph.type(node.inputs[1]).rank() == last + 1)
+      return values;
+    return keeps_features ? before : std::nullopt;
+  }
   const bool is_within_rows =
       is_data_first && before && before->merged && last == 1 &&
       node.types[0].shape[0] %
               std::max<int64_t>(before->merged->first * before->merged->second, 1) ==
           0;
-  return is_fixed && (keeps_features || is_within_rows) ? before : std::nullopt;
+  return keeps_features || is_within_rows ? before : std::nullopt;
+}
+
+/// What an op that is no layer makes of its operands' features. One whose axis is known comes
+/// first. Then it is the latest, unless that has mixed the places of a residual stream.
+std::optional<FeatureAxis> handed_on(const Graph& graph, const Node& node,
+                                     const std::vector<std::optional<FeatureAxis>>& axes) {
+  const Shape& to = node.types[0].shape;
+  std::optional<Value> source;
+  for (const Value input : node.inputs) {
+    const bool fits = graph.type(input).rank() == std::ssize(to) || is<op::Reshape>(node.op);
+    if (!fits || !axes[input.node]) continue;
+    const std::optional<int> own = axes[input.node]->axis;
+    const std::optional<int> other = source ? axes[source->node]->axis : std::nullopt;
+    if (!source || (own && other && own != other ? input.node < source->node
+                    : own == other               ? input.node > source->node
+                                                 : own.has_value()))
+      source = input;
+  }
+  if (!source) return std::nullopt;
+  FeatureAxis features = axes[source->node].value();
+  const Shape& from = graph.type(*source).shape;
+  if (features.axis >= std::ssize(from)) return std::nullopt;  // It was of another result.
+  if (is<op::Reshape>(node.op)) return after_reshape(features, from, to);
+  if (const auto* swap = op_cast<op::Transpose>(node.op)) {
+    features.merged.reset();
+    if (!features.axis) return features;
+    features.axis =
+        static_cast<int>(std::ranges::find(swap->order, *features.axis) - swap->order.begin());
+  }
+  // A gate or a norm's statistic is the same for all features, and says nothing of them.
+  const bool is_repeated =
+      is<op::Broadcast>(node.op) &&
+      (features.axis ? from[*features.axis] != to[*features.axis] : features.size == 1);
+  return is_repeated ? std::nullopt : std::optional(features);
 }
 
 /// Whether an op may confine a weight, as an exponential keeps it positive.
@@ -103,37 +143,29 @@ std::optional<FeatureAxis> feature_axis_of(const Graph& graph, Value output, Con
     std::optional<FeatureAxis>& own = axes[n];
     if (is<op::Conv, op::ConvInputGrad>(node.op)) {
       own = FeatureAxis{1, true};
-      continue;
-    }
-    if (is<op::MatMul>(node.op)) {
+    } else if (is<op::MatMul>(node.op)) {
       own = features_of_matmul(graph, node, kinds[n] != LayerKind::none, has_input, axes);
       // Without features to keep, a product with a constant is a linear layer, and not a Resize.
       if (constants == Constants::may_be_weights && !has_input[node.inputs[1].node] &&
           (!own || rank == 3))
         own = FeatureAxis{rank - 1};
-      continue;
+    } else {
+      own = handed_on(graph, node, axes);
     }
-    // Any other op hands on the axis of its latest operand that has one.
-    std::optional<Value> source;
-    for (const Value input : node.inputs) {
-      const bool fits = graph.type(input).rank() == rank || is<op::Reshape>(node.op);
-      if (fits && axes[input.node] && (!source || input.node > source->node)) source = input;
-    }
-    if (source) own = axes[source->node];
-    if (!source || !own) continue;
-    const Shape& from = graph.type(*source).shape;
-    if (own->axis >= std::ssize(from)) {
-      own.reset();  // It was that of another of the operand's results.
-    } else if (const auto* swap = op_cast<op::Transpose>(node.op)) {
-      own->merged.reset();
-      if (!own->axis) continue;
-      own->axis =
-          static_cast<int>(std::ranges::find(swap->order, *own->axis) - swap->order.begin());
-    } else if (is<op::Reshape>(node.op)) {
-      own = after_reshape(*own, from, node.types[0].shape);
-    }
+    if (own && own->axis && *own->axis >= 0 && *own->axis < rank)
+      own->size = node.types[0].shape[*own->axis];
   }
   return axes[output.node];
+}
+
+std::optional<int> channel_axis_of(const Graph& graph, Value value, Constants constants) {
+  const Shape& shape = graph.type(value).shape;
+  const int last = static_cast<int>(shape.size()) - 1;
+  const std::optional<FeatureAxis> found = feature_axis_of(graph, value, constants);
+  if (!found) return std::nullopt;
+  if (found->axis > 0) return found->axis;
+  if ((shape[1] == found->size) == (shape[last] == found->size)) return std::nullopt;
+  return shape[1] == found->size ? 1 : last;
 }
 
 }  // namespace tutti

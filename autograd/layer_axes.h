@@ -28,6 +28,7 @@ struct FeatureAxis {
   bool is_channels = false;  ///< Whether that layer is a convolution.
   /// Of an axis that a reshape has merged: the product of the sizes before it, and its own size.
   std::optional<std::pair<int64_t, int64_t>> merged;
+  int64_t size = 0;  ///< That the axis had when it was last seen.
 };
 
 /// A model that is traced without its variables has constants in their place.
@@ -36,5 +37,10 @@ enum class Constants : bool { are_fixed, may_be_weights };
 /// Nothing if no layer comes before it, or if the ops since then hide the axis.
 std::optional<FeatureAxis> feature_axis_of(const Graph& graph, Value output,
                                            Constants constants = Constants::are_fixed);
+
+/// The axis of a value's channels, as opposed to its samples and places. Where the ops hide it, it
+/// is the second or the last if only that has its size. Nothing if neither tells.
+std::optional<int> channel_axis_of(const Graph& graph, Value value,
+                                   Constants constants = Constants::are_fixed);
 
 }  // namespace tutti

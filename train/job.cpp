@@ -246,6 +246,10 @@ std::vector<int> Job::group_labels(const std::vector<int>& hosts) const {
 }
 
 void Job::settle_labels() {
+  // A regressor's are the targets of its first samples, which are not to be passed on.
+  task->dry_run(0, sampler.batch_size(0), [this](const Assessment& batch) {
+    if (!batch.classification) preparation.some_labels.clear();
+  });
   const Dataset& dataset = training.dataset();
   for (const TargetRange& range : task->target_ranges()) {
     const size_t field = input_types(dataset.fields()).size() + range.target;

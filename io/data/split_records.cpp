@@ -26,9 +26,11 @@ bool names_targets(const Preparation& own) {
   return !target_columns(own).empty() || !own.class_names.empty() || !own.some_labels.empty();
 }
 
-bool have_same_targets(const Preparation& a, const Preparation& b) {
-  return names_targets(a) && target_columns(a) == target_columns(b) &&
-         a.class_names == b.class_names && a.some_labels == b.some_labels;
+/// A regressor records no labels, whatever its data has.
+bool have_same_targets(const Preparation& trained, const Preparation& given) {
+  return names_targets(trained) && target_columns(trained) == target_columns(given) &&
+         trained.class_names == given.class_names &&
+         (trained.some_labels.empty() || trained.some_labels == given.some_labels);
 }
 
 }  // namespace
@@ -76,7 +78,8 @@ std::vector<SplitRecord> checked_splits(const Setting& data, const Dataset& whol
   // Arrays' targets have no names, so only the same content shows that they are the same.
   if (recorded && !recorded->keeps_outputs && !have_same_targets(recorded->preparation, given))
     std::erase_if(splits, [&](const SplitRecord& known) {
-      return names_targets(given) || known.content != own.content;
+      return (names_targets(given) && names_targets(recorded->preparation)) ||
+             known.content != own.content;
     });
   require_unseen_split(data, own, splits, "the model");
   std::erase(splits, own);

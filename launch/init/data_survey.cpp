@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <map>
 #include <set>
 
 #include "core/base/error.h"
 #include "io/data/dataset/setting_json.h"
+#include "io/data/formats/tables/cell_patterns.h"
 #include "io/data/sources/file_set.h"
 
 namespace tutti {
@@ -110,6 +112,36 @@ Paths files_below(const fs::path& path, const std::string& pattern) {
 void collect_texts(const Setting& source, std::set<std::string>& texts) {
   if (source.kind() == Setting::Kind::scalar) texts.insert(source.text());
   for (const Setting& part : source.items()) collect_texts(part, texts);
+}
+
+/// The parts of a set are numbered or named side by side. A name that extends another, as
+/// train_clean does, or has a word such as "final", may be of the same samples again.
+void require_one_version(const Setting& source) {
+  constexpr const char* kVersions =
+      "@(v+([0-9])|clean?(ed)|full|raw|final|old|new|copy|backup|small|sample|subset|"
+      "?(pre)processed|orig?(inal)|fixed|filtered|balanced|aug?(mented))";
+  const Setting* listed = source.find("path");
+  if (listed == nullptr || source["format"].is("text")) return;
+  std::multimap<std::string, std::string> files;  // By their names without extensions.
+  for (const fs::path file : texts_of(*listed)) {
+    fs::path stem = file;
+    while (!matching({stem}, "*.+([a-z])?(2)").empty()) stem.replace_extension();
+    files.emplace(stem, file);
+  }
+  const auto version_of = [&](const std::string& stem) {
+    return matching({stem}, fmt::format("?(*[-_. ]){}", kVersions)).size();
+  };
+  const auto twin = std::ranges::adjacent_find(files, [&](const auto& a, const auto& b) {
+    const bool is_extended =
+        b.first.starts_with(a.first) &&
+        (a.first == b.first || !is_digit(b.first[a.first.size()]) || !is_digit(a.first.back()));
+    return is_extended || version_of(a.first) + version_of(b.first) > 0;
+  });
+  if (twin == files.end()) return;
+  throw InputError(
+      fmt::format("{} and {} may be versions of the same samples; move one away, or number them "
+                  "if they are parts of one set",
+                  twin->second, std::next(twin)->second));
 }
 
 class Surveyor {
@@ -268,6 +300,7 @@ class Surveyor {
 
 DataSources survey_data(const fs::path& path, const fs::path& base, bool wants_table) {
   DataSources sources = Surveyor(base, wants_table).survey(path);
+  require_one_version(sources.train);
   std::set<std::string> used;
   collect_texts(sources.train, used);
   collect_texts(sources.eval, used);

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "io/data/recorded_preparation.h"
 #include "io/data/sources/json_rows.h"
 #include "io/files/file.h"
 #include "launch/config/yaml.h"
 #include "launch/init/data_survey.h"
+#include "launch/init/model_survey.h"
 #include "train/job_options.h"
 #include "train/tasks/text_limits.h"
 
@@ -50,6 +52,15 @@ int64_t count_tags(const Dataset& data) {
   return greatest + 1;
 }
 
+/// Nothing for a tagger that has the data's tags.
+std::string head_for_tags(const Setting& model, const Dataset& data) {
+  const LastLayer last = last_layer_of_hf(model, /*is_per_token=*/true);
+  const int64_t tags = count_tags(data);
+  if (last.outputs == tags && !are_other_classes(last.classes, class_names(data.fields())))
+    return "";
+  return fmt::format("  head: {{outputs: {}}}  # A new last layer, for the data's tags.\n", tags);
+}
+
 }  // namespace
 
 bool is_language_data(const std::filesystem::path& file) {
@@ -66,6 +77,11 @@ std::string language_starter_config(const Starter& starter, const std::filesyste
         fmt::format("name the Hugging Face model to tune too, as in 'tutti init FOLDER {}', or if "
                     "this is a table, its column with --target",
                     starter.data.string()));
+  if (starter.folds || !(starter.group + starter.time).empty()) {
+    throw InputError(
+        "--group, --time and --folds split a table, and this data is none; save the rows to "
+        "evaluate on apart, and name their file in data.eval");
+  }
   Setting source = Setting::map({{"format", format_of_rows(starter.data, starter)},
                                  {"path", path_from(folder, starter.data)}});
   if (!starter.text.empty()) source.set("text", starter.text);
@@ -79,7 +95,7 @@ std::string language_starter_config(const Starter& starter, const std::filesyste
   const Dataset& data = opened.training.dataset();
 
   std::string text = fmt::format("{}model:\n  hf: {}\n", kStarterHeading, to_yaml_line(starter.hf));
-  text += is_tagged ? fmt::format("  head: {{outputs: {}}}\n", count_tags(data))
+  text += is_tagged ? head_for_tags(starter.hf, data)
                     : "  lora: {rank: 16, alpha: 32}  # Without it all the weights train, at a "
                       "tenth of the rate.\n"
                       "  # frozen_type: nf4  # QLoRA, if memory is short.\n";

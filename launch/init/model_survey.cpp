@@ -67,14 +67,14 @@ LastLayer last_layer_of(const onnx_import::OnnxGraph& graph, const std::filesyst
   return layer;
 }
 
-LastLayer last_layer_of_hf(const Setting& name) {
+LastLayer last_layer_of_hf(const Setting& name, bool is_per_token) {
   const Setting model =
       with_hf_defaults(Setting::map({{"model", Setting::map({{"hf", name}})}}))["model"];
   const std::filesystem::path file = model["hf"].path() / "config.json";
   if (!exists(file)) return {};
   HfConfig config(read_json_settings(file));
   const std::optional<Classifier> own = own_classifier(config);
-  if (!own || own->is_per_token) return {};
+  if (!own || own->is_per_token != is_per_token) return {};
   return {.outputs = own->outputs, .classes = classes_beside(file)};
 }
 

@@ -27,7 +27,7 @@ struct LastLayer {
   std::string input;
 };
 LastLayer last_layer_of(const onnx_import::OnnxGraph& graph, const std::filesystem::path& file);
-/// Of the model that `model.hf` would name.
-LastLayer last_layer_of_hf(const Setting& name);
+/// Of the model that `model.hf` would name, if that classifies tokens or whole samples as asked.
+LastLayer last_layer_of_hf(const Setting& name, bool is_per_token = false);
 
 }  // namespace tutti

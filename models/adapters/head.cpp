@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <algorithm>
 #include <set>
+#include "autograd/layer_axes.h"
 #include "core/graph/context.h"
 #include "core/graph/trace.h"
 #include "core/ops/composites/batch_norm.h"
@@ -37,6 +38,12 @@ bool has_channels_first(const Graph& graph, Value features) {
   return false;
 }
 
+int axis_for_head(const Graph& graph, bool follows_layers) {
+  const Value features = graph.outputs[0];
+  const std::optional<int> found = follows_layers ? channel_axis_of(graph, features) : std::nullopt;
+  return found.value_or(has_channels_first(graph, features) ? 1 : -1);
+}
+
 class NewHead final : public Adapter {
  public:
   NewHead(std::unique_ptr<Module> body, const Setting& head, TensorTypes samples,
@@ -55,13 +62,13 @@ class NewHead final : public Adapter {
           "that module gives no features; name one inside it, or the one before it");
     has_own_padding_ =
         graph.outputs.size() == 2 && graph.type(graph.outputs[1]).dtype == DType::boolean;
-    is_channels_first_ = !has_own_padding_ && has_channels_first(graph, graph.outputs[0]);
+    channel_axis_ = has_own_padding_ ? -1 : axis_for_head(graph, head["find_channels"].flag());
     drop_state_not_in(graph);
     const auto is_ours = [](const Variable& own) { return own.name() == "head.weight"; };
     if (std::ranges::any_of(model().state(), is_ours))
       head["from"].reject("the model's own 'head' comes before that; cut it earlier");
     const Shape& shape = graph.type(graph.outputs[0]).shape;
-    linear_ = &add<Linear>("head", is_channels_first_ ? shape[1] : shape.back(),
+    linear_ = &add<Linear>("head", channel_axis_ < 0 ? shape.back() : shape[channel_axis_],
                            head["outputs"].integer());
   }
 
@@ -81,7 +88,8 @@ class NewHead final : public Adapter {
 
   Tensors forward_all(const Tensors& inputs) override {
     const Tensors outputs = model().call_up_to(last_, inputs);
-    const Tensor features = is_channels_first_ ? move_axis(outputs[0], 1, -1) : outputs[0];
+    const Tensor features =
+        channel_axis_ < 0 ? outputs[0] : move_axis(outputs[0], channel_axis_, -1);
     if (features.rank() == 2 || pool_ == "none") return {(*linear_)(features)};
     const Tensor places = reshape(features, {features.size(0), -1, features.size(-1)});
     if (pool_ == "first") return {(*linear_)(select(places, 1, 0))};
@@ -104,7 +112,7 @@ class NewHead final : public Adapter {
   std::string pool_;
   std::optional<int64_t> padding_;
   bool has_own_padding_ = false;  ///< Whether the module gives that as a second output.
-  bool is_channels_first_ = false;
+  int channel_axis_ = -1;
   Linear* linear_ = nullptr;
 };
 
@@ -118,6 +126,10 @@ Option head_options() {
                          "How tokens [N, T, C] or images [N, C, ...] become one vector a sample.",
                          {"mean", "first", "none"})
                       .defaults_to("mean"),
+                  flag("find_channels",
+                       "Follows the last layer's channels through the graph. Without it, four axes "
+                       "or more are [N, C, ...].")
+                      .defaults_to(true),
                   integer("outputs", "The number of outputs.").at_least(1).at_most(1 << 24)})
       .defaults_to(nullptr);
 }

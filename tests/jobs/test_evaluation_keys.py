@@ -75,3 +75,11 @@ def test_a_tables_text_in_another_encoding_is_not_taken_for_bytes(tmp_path):
     assert "not UTF-8" in refusal(tmp_path, source)
     tokens = load(tmp_path, source | {"encoding": "windows-1252"})["input"][1]
     assert bytes(tokens[tokens > 0].tolist()).decode() == "Zürich"
+
+
+def test_a_class_of_booleans_is_weighted_by_its_yaml_spelling(job):
+    (job.folder / "t.csv").write_text("x,y\n" + "0.5,True\n0.7,False\n" * 8)
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "y"}
+    job.config["model"]["outputs"] = 2
+    by_name = job.train("loss.class_weights={true: 7}")
+    by_name.assert_same_weights(job.train("loss.class_weights=[1, 7]", output="by_place"))

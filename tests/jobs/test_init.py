@@ -210,3 +210,28 @@ def test_a_table_whose_only_feature_is_an_identifier_is_refused_by_that_columns_
     rows = "".join(f"user{i}@example.org,{i % 2}\n" for i in range(200))
     (job.folder / "t.csv").write_text("email,y\n" + rows)
     assert "without 'email'" in job.tutti("init", "t.csv", "--target", "y", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "are_parts"),
+    [
+        (["train", "train_clean"], False),
+        (["data", "data (1)"], False),
+        (["sales_v1", "sales_v2"], False),
+        (["train1", "train10"], True),
+        (["jan", "feb"], True),
+        (["2021.1", "2021.2"], True),
+    ],
+)
+def test_versions_of_a_table_are_not_joined(job, names, are_parts):
+    (job.folder / "data").mkdir()
+    for name in names:
+        (job.folder / f"data/{name}.csv").write_text("x,y\n" + "0.5,a\n0.7,b\n" * 5)
+    result = job.tutti("init", "data", "--target", "y", status=0 if are_parts else 2)
+    assert "20 samples" in result.stdout if are_parts else "versions of" in result.stderr
+
+
+def test_points_of_the_compass_are_classes(job):
+    points = ["North", "East", "South", "West", "North East", "North West", "South East"]
+    (job.folder / "t.csv").write_text("x,y\n" + "".join(f"0.5,{y}\n" for y in points * 5))
+    assert "outputs: 7" in job.tutti("init", "t.csv", "--target", "y").stdout

@@ -255,3 +255,24 @@ def test_a_hugging_face_model_without_names_keeps_its_last_layer(job, outputs, l
     words = "t.csv", "base/model", "--text", "t", "--target", "y"
     config, _ = start(job, *words, settings=["train.steps=1"])
     assert (config["model"], config["loss"]) == ({"hf": "base/model"}, loss)
+
+
+def test_its_own_regressor_of_whole_numbers_stays_one_and_keeps_none(job):
+    table = pd.DataFrame({"x": np.linspace(0, 1, 40), "y": 57710 + np.arange(40) * 7})
+    table.to_csv(job.folder / "t.csv", index=False)
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "y"}
+    run = job.train("loss=mse", "model.outputs=1", "optimizer.lr=0")
+    assert not [file for file, content in run.files().items() if b'"57710"' in content]
+    then = yaml.safe_load(job.tutti("init", "t.csv", "run/model.onnx", "--target", "y").stdout)
+    assert (then["loss"], "head" in then["model"]) == ("mse", False)
+
+
+def test_a_tagger_keeps_the_layer_for_its_tags(job):
+    folder = use_model(job, "bert_tokens")
+    edit_json(folder / "config.json", id2label={0: "O", 1: "B-X", 2: "I-X"})
+    for inside, has_head in ("I-X", False), ("I-Y", True):
+        (job.folder / "t.conll").write_text(f"a O\nb B-X\nc {inside}\n\n" * 4)
+        config = yaml.safe_load(job.tutti("init", "bert_tokens", "t.conll").stdout)
+        assert ("head" in config["model"]) == has_head
+    words = "init", "bert_tokens", "t.conll", "--group", "user"
+    assert "split a table" in job.tutti(*words, status=2).stderr

@@ -262,3 +262,26 @@ def test_a_tables_features_must_reach_the_model_beside_its_text(job):
     use(job, make("output = MatMul(features, w)", {"w": (1, 3)}, "float[N,1] features"))
     job.config["data"] = {"train": source}
     assert "'input' would not reach it" in job.train(status=2).log
+
+
+ROWS = "t = Transpose<perm=[0,2,1]>(c)"
+ENDS = {
+    "a layer norm as tf2onnx writes it": f"{ROWS} m = GlobalAveragePool(t) h = Sub(t, m)",
+    "attention among places": f"{ROWS} s = MatMul(t, c) a = Softmax(s) h = MatMul(c, a)",
+    "a linear layer, transposed": f"{ROWS} l = MatMul(t, v) h = Transpose<perm=[0,2,1]>(l)",
+    "a residual that mixes places": f"{ROWS} l = MatMul(c, u) k = Transpose<perm=[0,2,1]>(l)"
+    " h = Add(t, k)",
+    "a channel shuffle": f"{ROWS} g = Reshape(t, groups) s = Transpose<perm=[0,1,3,2]>(g)"
+    " h = Reshape(s, rows)",
+    "a gate from a convolution over channels": f"{ROWS} m = ReduceMean<axes=[1]>(t)"
+    " g = Conv(m, one) h = Mul(t, g)",
+}
+
+
+@pytest.mark.parametrize("end", ENDS)
+def test_a_head_follows_the_channels_of_a_sequence(job, end):
+    body = f"x = Reshape(input, shape) c = Conv(x, w) {ENDS[end]} output = Flatten(h)"
+    weights = {"shape": [0, 2, 4], "w": (6, 2, 1), "v": (6, 6), "u": (4, 4), "one": (1, 1, 1)}
+    weights |= {"groups": [0, 4, 2, 3], "rows": [0, 4, 6]}
+    use(job, make(body, weights, outputs="float[N,24] output"), head={"from": "h", "outputs": 3})
+    assert job.train().tensors()["head.weight"].shape == (3, 6)

@@ -91,7 +91,10 @@ def use_column(job, column, cells):
         ("who", ["Dr. Lopez", "Dr. Chen", "Dr. Okafor"] * 20),
         ("who", ["Tamsin Okafor"] * 1100 + PEOPLE),
         ("surname", ["Lopez", "Chen", "Okafor"] * 20),
-        ("owner", [letter * 5 for letter in "abcdefghij"] * 6),
+        *[
+            (column, [letter * 5 for letter in "abcdefghij"] * 6)
+            for column in ("owner", "cardholder", "next_of_kin")
+        ],
         *[(column, ["tokafor", "wchen", "mlopez"] * 20) for column in ("user", "approved_by")],
         ("device", [uuid.uuid5(uuid.NAMESPACE_DNS, name) for name in PEOPLE] * 20),
         ("device", ["unknown"] * 1100 + [uuid.uuid5(uuid.NAMESPACE_DNS, "late")]),
@@ -124,7 +127,7 @@ def use_column(job, column, cells):
         ("nino", [f"QQ12345{i}C" for i in range(9)] * 6),
         ("area", [f"SW1A {i}AA" for i in range(9)] * 6),
     ],
-    ids=range(38),
+    ids=range(40),
 )
 def test_people_and_uuids_are_no_categories_though_they_repeat(job, column, cells):
     use_column(job, column, cells)

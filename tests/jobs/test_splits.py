@@ -157,3 +157,9 @@ def test_of_several_targets_the_class_is_balanced(tmp_path):
         "targets": {"kind": "kind.npy", "size": "size.npy"},
     }
     assert np.bincount(load(tmp_path, source, balance=True)["kind"]).tolist() == [18, 18]
+
+
+def test_months_without_a_zero_in_front_are_refused(tmp_path):
+    months = [f"{2008 + i // 12}.{1 + i % 12}" for i in range(40)]
+    pd.DataFrame({"at": months, "row": range(40), "y": 0.5}).to_csv(tmp_path / "t.csv", index=False)
+    assert "lack a zero" in refusal(tmp_path, SOURCE, split={"by": "time", "column": "at"})

@@ -152,6 +152,16 @@ KINDS = {
     "mistral": lambda: trained(
         *pairs_of_bytes(), None, pre_tokenizers.Metaspace("▁", "first", False), has_bytes=True
     ),
+    "stripped first": lambda: trained(
+        *pairs_of_bytes(), normalizers.Strip(), pre_tokenizers.Metaspace("▁", "first")
+    ),
+    "split first": lambda: trained(
+        *pairs_of_bytes(),
+        None,
+        pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace("▁", "first")]
+        ),
+    ),
     "fused unknowns": lambda: trained(*pairs_of_bytes(), None, pre_tokenizers.Metaspace()),
     "affixes": lambda: trained(
         *pairs_of_bytes(continuing_subword_prefix="##", end_of_word_suffix="</w>"),

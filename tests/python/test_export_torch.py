@@ -372,3 +372,17 @@ def test_what_would_train_differently_is_refused_and_nothing_is_written(message)
     with pytest.raises(tutti.Error, match=message):
         tutti.export_torch(REFUSED[message](nn.Linear(3, 3)), torch.randn(4, 3), "net.onnx")
     assert [file.read_text() for file in Path().iterdir()] == ["an earlier file"]
+
+
+@pytest.mark.parametrize("opset", [20, 23])
+@pytest.mark.filterwarnings("ignore:Exporting a model while it is in training mode")
+def test_pytorchs_own_export_keeps_the_dropout_in_attention(opset):
+    def attend(net, x):
+        return functional.scaled_dot_product_attention(net.queries(x), x, x, dropout_p=0.5)
+
+    module = Net(attend, queries=nn.Linear(4, 4))
+    x, y = torch.randn(64, 2, 5, 4), torch.zeros(64, 2, 5, 4)
+    torch.onnx.export(module, (x,), "net.onnx", opset_version=opset, verbose=False)
+    run = train(x, y, optimizer={"lr": 0}, train={"steps": 20})
+    theirs = np.mean([module(x).square().mean().item() for _ in range(20)])
+    assert run.metrics["loss"].mean() == pytest.approx(theirs, rel=0.05)

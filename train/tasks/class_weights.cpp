@@ -25,7 +25,10 @@ std::string number_of_class(const std::string& name, const Setting& blamed, cons
     }
     return name;
   }
-  const auto found = std::ranges::find(classes, name);
+  auto found = std::ranges::find(classes, name);
+  // YAML and JSON spell Python's True otherwise.
+  if (found == classes.end() && (name == "true" || name == "false"))
+    found = std::ranges::find_if(classes, [&](const auto& own) { return spells(own, name); });
   if (found != classes.end()) return std::to_string(found - classes.begin());
   blamed.reject(fmt::format("there is no such class, but {}",
                             excerpt(fmt::to_string(fmt::join(classes, ", ")))));

@@ -9,6 +9,8 @@
 #include "core/ops/ops.h"
 #include "core/runtime/program.h"
 #include "dist/sharding.h"
+#include "io/data/recorded_preparation.h"
+#include "io/files/file.h"
 #include "models/transformers/decoder.h"
 #include "train/loading/hf_base.h"
 
@@ -152,7 +154,12 @@ std::optional<ChatTokenizer> tokenizer_of_model(const Setting& model,
   const Setting* used = fitted.find("text");
   if (const Setting* folder = model.find("hf") != nullptr ? &tokenizer_folder_of(model) : nullptr;
       folder != nullptr && exists(folder->path() / "tokenizer.json")) {
-    const Setting own = ChatTokenizer::describe(Setting::map({{"tokenizer", *folder}}));
+    const std::filesystem::path record = folder->path() / kPreparationFile;
+    const Setting keys =
+        exists(record) ? parse_preparation(read_file(record), record).fitted : Setting();
+    const Setting* parses = keys.find(ChatTokenizer::kParseKey);
+    const Setting own = ChatTokenizer::describe(
+        Setting::map({{"tokenizer", *folder}, {ChatTokenizer::kParseKey, parses != nullptr}}));
     const Setting* json = used != nullptr ? used->find("tokenizer_json") : nullptr;
     if (used == nullptr || (json != nullptr && json->is(own["text"]["tokenizer_json"].text())))
       return ChatTokenizer(own);

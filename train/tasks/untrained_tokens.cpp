@@ -60,7 +60,7 @@ void require_trained_tokens(const Decoder& model, const ChatTokenizer& tokenizer
   // Pretraining has met the tokens around a document, and a model with a template has met that
   // one's.
   const TokenIds framing =
-      description["has_own_template"].flag() ? TokenIds() : tokenizer.encode_document("");
+      description["has_own_template"].flag() ? TokenIds() : tokenizer.encode_document("").ids;
   const auto is_foreign = [&](int64_t id) {
     return !framing.empty() && std::ranges::count(framing, id) == 0;
   };

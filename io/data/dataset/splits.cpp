@@ -224,6 +224,8 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
   };
   const bool are_numbers = number_in(trimmed(cells(0))).has_value();
   bool are_dates = are_numbers;
+  bool has_october = false;
+  bool has_short = false;
   for (int64_t sample = 0; sample < table.size(); ++sample) {
     const std::string cell = required_cell(table, cells, sample, column);
     are_dates = are_dates && ends_in_year(cell);
@@ -235,6 +237,10 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
       column.reject(fmt::format("{} has {}, which is not a {}", table.locate(sample, 0),
                                 excerpt(cell), are_numbers ? "number" : "date"));
     times.push_back(*time);
+    // As a number, October's 2008.10 comes before February's 2008.2.
+    if (are_numbers && cell.size() == 7 && cell[4] == '.' && cell.ends_with(".10"))
+      has_october = true;
+    if (are_numbers && cell.size() == 6 && cell[4] == '.' && cell.back() > '1') has_short = true;
   }
   if (are_dates || end_in_short_year(cells, table.size())) {
     column.reject(
@@ -242,6 +248,8 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
                     "time; write them as in 2022-06-27",
                     excerpt(cells(0))));
   }
+  if (has_october && has_short)
+    column.reject("its months lack a zero in front, as in 2008.2; write them as in 2008-02-01");
   return times;
 }
 

@@ -177,6 +177,8 @@ Setting ChatTokenizer::describe(const Setting& settings) {
   const Setting source = given != nullptr && !given->is_null() ? template_in_file(*given) : own;
   if (!source.is_null()) description.set("chat_template", source);
   description.set("has_own_template", !own.is_null());
+  if (const Setting* parses = settings.find(kParseKey); parses != nullptr && parses->is("true"))
+    description.set(kParseKey, true);
   return description;
 }
 
@@ -216,7 +218,7 @@ ChatTokenizer::ChatTokenizer(Setting description)
 
 jinja::Rendering ChatTokenizer::render(const jinja::Template& chat_template, Chat::Json variables,
                                        bool prompts) const {
-  quote_texts(variables, *tokenizer_);
+  if (description_.find(kParseKey) == nullptr) quote_texts(variables, *tokenizer_);
   const Setting& tokens = description_["tokens"];
   for (const std::string& key : tokens.keys()) variables[key] = tokens[key].text();
   for (const char* key : {"tools", "documents"}) variables.emplace(key, nullptr);
@@ -287,9 +289,31 @@ int64_t ChatTokenizer::end_token() const {
   return *id;
 }
 
+std::string ChatTokenizer::quoted(std::string_view text) const {
+  return description_.find(kParseKey) != nullptr ? std::string(text) : tokenizer_->quoted(text);
+}
+
+std::string_view ChatTokenizer::without_start_token(std::string_view text) const {
+  for (const int64_t id : start_tokens_) {
+    if (const std::string token = tokenizer_->spelling(id); text.starts_with(token))
+      text.remove_prefix(token.size());
+  }
+  return text;
+}
+
+std::string_view ChatTokenizer::without_stop_token(std::string_view text) const {
+  const auto& special = tokenizer_->vocabulary().special;
+  for (const int64_t id : stop_tokens()) {
+    if (const auto token = special.find(id);
+        token != special.end() && text.ends_with(token->second))
+      return text.substr(0, text.size() - token->second.size());
+  }
+  return text;
+}
+
 TokenIds ChatTokenizer::begun(std::string_view text) const {
   TokenIds ids = start_tokens_;
-  tokenizer_->tokenize_quoted(tokenizer_->quoted(text), ids);
+  tokenizer_->tokenize_quoted(quoted(without_start_token(text)), ids);
   return ids;
 }
 
@@ -302,18 +326,20 @@ bool ChatTokenizer::is_rendered_chat(std::string_view text) const {
          text.find(dialect_->handover) != std::string_view::npos;
 }
 
-TokenIds ChatTokenizer::encode_document(std::string_view text) const {
-  TokenIds ids;
+Sequence ChatTokenizer::encode_document(std::string_view text) const {
+  Sequence sequence;
+  TokenIds& ids = sequence.ids;
   if (is_rendered_chat(text)) {
     tokenizer_->tokenize_quoted(text, ids);
     if (common_length(start_tokens_, ids) < start_tokens_.size())
       ids.insert(ids.begin(), start_tokens_.begin(), start_tokens_.end());
-    if (ids.back() == end_token()) return ids;
+    if (ids.back() == end_token()) return sequence;
   } else {
-    ids = begun(text);
+    text = without_start_token(without_stop_token(text));
+    sequence = {.ids = begun(text), .has_quoted = quoted(text) != text};
   }
   ids.push_back(end_token());
-  return ids;
+  return sequence;
 }
 
 TokenIds ChatTokenizer::encode_prompt(std::string_view text, bool is_chat) const {
@@ -330,7 +356,9 @@ Sequence ChatTokenizer::encode_plain(const Chat& chat) const {
   require_context(chat, {});
   const Chat::Json& messages = chat.variables["messages"];
   const std::string prompt = messages[0]["content"];
-  Sequence sequence{begun(prompt + messages[1]["content"].get<std::string>())};
+  const std::string whole = prompt + messages[1]["content"].get<std::string>();
+  const std::string_view inner = without_start_token(whole);
+  Sequence sequence{.ids = begun(whole), .has_quoted = quoted(inner) != inner};
   sequence.ids.push_back(end_token());
   sequence.is_target.resize(common_length(sequence.ids, begun(prompt)), false);
   sequence.is_target.resize(sequence.ids.size(), true);
@@ -353,7 +381,12 @@ void ChatTokenizer::require_context(const Chat& chat, std::string_view rendered)
   }
 }
 
-Sequence ChatTokenizer::encode(const Chat& chat) const {
+Sequence ChatTokenizer::encode(Chat chat) const {
+  for (size_t i = 0; i < chat.is_target.size(); ++i) {
+    Chat::Json& content = chat.variables["messages"][i]["content"];
+    if (chat.is_target[i] && content.is_string())
+      content = std::string(without_stop_token(content.get_ref<const std::string&>()));
+  }
   if (!has_template() && chat.may_be_plain) return encode_plain(chat);
   require_template();
   const Dialect& dialect = dialect_.value();
@@ -366,7 +399,8 @@ Sequence ChatTokenizer::encode(const Chat& chat) const {
   require_tool_calls(chat, rendering);
   require_context(chat, rendering.text);
   const Offsets offsets(*tokenizer_, rendering.text);
-  Sequence sequence{offsets.ids, std::vector<bool>(offsets.ids.size())};
+  Sequence sequence{offsets.ids, std::vector<bool>(offsets.ids.size()),
+                    Tokenizer::unquoted(rendering.text) != rendering.text};
   const TokenIds stops = stop_tokens();
   const auto stops_at = [&](size_t i) {
     return i < sequence.ids.size() && std::ranges::count(stops, sequence.ids[i]) > 0;

@@ -1,7 +1,8 @@
 #pragma once
 
 // A language model's tokenizer with all that goes with it: its chat template, its special tokens
-// and the tokens that stop it. Whatever a user's text spells stays text.
+// and the tokens that stop it. Whatever a user's text spells stays text, unless the data says
+// `parse_special_tokens`.
 
 #include <nlohmann/json.hpp>
 
@@ -26,10 +27,13 @@ struct Chat {
 struct Sequence {
   TokenIds ids;
   std::vector<bool> is_target;
+  bool has_quoted = false;  ///< Whether it spells out a special token.
 };
 
 class ChatTokenizer {
  public:
+  static constexpr const char* kParseKey = "parse_special_tokens";
+
   /// Reads what a format's keys `tokenizer` and `chat_template` name, and the files beside those.
   static Setting describe(const Setting& settings);
   /// From that, or from any `Preparation::fitted` that has "text".
@@ -47,9 +51,9 @@ class ChatTokenizer {
   // These throw an `InputError` if the template does.
 
   /// The targets are the chosen turns, from where a prompt would end to their end-of-turn token.
-  Sequence encode(const Chat& chat) const;
+  Sequence encode(Chat chat) const;
   /// With the tokenizer's start token, if it has one, and the end token.
-  TokenIds encode_document(std::string_view text) const;
+  Sequence encode_document(std::string_view text) const;
   /// What a model goes on from: the text itself, or a user's turn and the start of the answer.
   TokenIds encode_prompt(std::string_view text, bool is_chat) const;
   /// Throws an `InputError` unless there is a template in which the assistant's turns can be told.
@@ -72,6 +76,10 @@ class ChatTokenizer {
   void require_context(const Chat& chat, std::string_view rendered) const;
   /// Whether the template wrote it, so that its special tokens are meant as such.
   bool is_rendered_chat(std::string_view text) const;
+  std::string quoted(std::string_view text) const;
+  /// Users add these two themselves where other trainers would not.
+  std::string_view without_start_token(std::string_view text) const;
+  std::string_view without_stop_token(std::string_view text) const;
   TokenIds begun(std::string_view text) const;
   Sequence encode_plain(const Chat& chat) const;
   int64_t end_token() const;

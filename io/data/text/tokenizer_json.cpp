@@ -326,6 +326,14 @@ class JsonTokenizer final : public Tokenizer {
   }
 
  private:
+  /// Whether blanks at the start of a text have been removed, so that no word is its first.
+  static bool has_lost_start(std::string_view text, std::string_view word) {
+    const auto begins_blank = [](std::string_view own) {
+      return !own.empty() && unicode::is_space(unicode::take_character(own));
+    };
+    return begins_blank(text) && !begins_blank(word);
+  }
+
   /// `plain_text` gets each range of the text that lies between added tokens.
   void cut(std::string_view text, TokenIds& ids,
            std::string (*plain_text)(std::string_view)) const {
@@ -333,8 +341,9 @@ class JsonTokenizer final : public Tokenizer {
       const std::string plain = normalized(raw);
       normalized_tokens_.find(plain, ids, [&](std::string_view segment) {
         Words words{plain_text(segment)};
+        const bool begins_text = raw.data() == text.data() && segment.data() == plain.data();
         for (const PreTokenizer& split : pre_tokenizers_) {
-          bool is_first = raw.data() == text.data() && segment.data() == plain.data();
+          bool is_first = begins_text && !words.empty() && !has_lost_start(raw, words[0]);
           for (const std::string& word : std::exchange(words, {}))
             split(word, std::exchange(is_first, false), words);
         }

@@ -41,23 +41,35 @@ Shape probe_shape(const Port& port, size_t place, TensorTypes samples, int64_t b
 }
 
 /// Whether a tensor still has the layout in which a convolution or a pool made it, [N, C, ...].
-bool has_channels_first(const OnnxGraph& graph, const std::string& name, bool counts_norms) {
+bool has_channels_first(const OnnxGraph& graph, const std::string& name, bool is_exact) {
   static const std::set<std::string> rearranging{
       "Attention", "Einsum", "Flatten", "GRU",     "Gather",    "Gemm",      "LSTM",
       "MatMul",    "RNN",    "Reshape", "Squeeze", "Transpose", "Unsqueeze", "Shape"};
   std::set<std::string> alike{name};
   for (const OnnxNode& node : graph.nodes | std::views::reverse) {
     if (!alike.contains(node.outputs[0]) || rearranging.contains(node.type)) continue;
-    if (node.is({"Conv", "ConvTranspose"}) || node.type.ends_with("Pool") ||
-        (counts_norms && node.is({"BatchNormalization"})))
+    // tf2onnx writes a layer norm's mean as a global pool.
+    const bool is_pool = node.type.ends_with("Pool") &&
+                         !(is_exact && node.is({"GlobalAveragePool"}) && node.outputs[0] != name);
+    if (node.is({"Conv", "ConvTranspose"}) || is_pool ||
+        (is_exact && node.is({"BatchNormalization"})))
       return true;
     alike.insert(node.inputs.begin(), node.inputs.end());
   }
   return false;
 }
 
-std::string pooled(OnnxModel& model, const Head& head, const TensorType& features,
-                   std::optional<FeatureAxis> found) {
+int axis_of_channels(const OnnxGraph& graph, const Head& head, const Graph& body) {
+  const int rank = body.type(body.outputs[0]).rank();
+  if (head.finds_channels) {
+    if (const std::optional<int> found =
+            channel_axis_of(body, body.outputs[0], Constants::may_be_weights))
+      return *found;
+  }
+  return rank > 3 || has_channels_first(graph, head.from, head.finds_channels) ? 1 : rank - 1;
+}
+
+std::string pooled(OnnxModel& model, const Head& head, const TensorType& features, int channels) {
   GraphEditor editor(model.graph);
   const auto reduce = [&](const std::string& type, int since, const std::string& x,
                           const Shape& axes) {
@@ -65,20 +77,20 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
       return editor.add(type, {x}, {{"axes", axes}, {"keepdims", int64_t{0}}});
     return editor.add(type, {x, editor.integers(axes)}, {{"keepdims", int64_t{0}}});
   };
-  const bool is_first = has_channels_first(model.graph, head.from, head.finds_channels) ||
-                        (found && found->axis == 1 && found->is_channels);
-  const bool is_signal = features.rank() == 3 && is_first;
+  const bool is_signal = features.rank() == 3 && channels == 1;
   if (is_signal && (head.pool != Head::Pool::mean || !head.mask.empty())) {
     throw InputError(
-        fmt::format("'{}' comes from a convolution or a pool, so it is [N, C, L] and not tokens; "
+        fmt::format("'{}' has its channels first, so it is [N, C, L] and not tokens; "
                     "use 'pool: mean' with 'mask: null', or export it transposed",
                     head.from));
   }
-  if (features.rank() > 3 && is_first && head.pool == Head::Pool::none && head.finds_channels) {
-    Shape channels_last(features.rank());
-    std::iota(channels_last.begin(), channels_last.end(), 0);
-    std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
-    return editor.add("Transpose", {head.from}, {{"perm", channels_last}});
+  Shape places(features.rank() - 1);
+  std::iota(places.begin(), places.end(), 1);
+  std::erase(places, channels);
+  if (channels < features.rank() - 1 && head.pool == Head::Pool::none && head.finds_channels) {
+    places.insert(places.begin(), 0);
+    places.push_back(channels);
+    return editor.add("Transpose", {head.from}, {{"perm", places}});
   }
   if (features.rank() == 2 || head.pool == Head::Pool::none) return head.from;
   if (features.rank() > 3 || is_signal) {
@@ -87,11 +99,7 @@ std::string pooled(OnnxModel& model, const Head& head, const TensorType& feature
           fmt::format("'{}' is {}, and only tokens [N, T, C] have a first; use 'pool: mean'",
                       head.from, to_string(features)));
     }
-    if (!is_first && found && found->axis == features.rank() - 1) {
-      Shape places(features.rank() - 2);
-      std::iota(places.begin(), places.end(), 1);
-      return reduce("ReduceMean", 18, head.from, places);
-    }
+    if (channels > 1) return reduce("ReduceMean", 18, head.from, places);
     return editor.add("Flatten", {editor.add("GlobalAveragePool", {head.from})});
   }
   if (head.pool == Head::Pool::first) {
@@ -209,10 +217,7 @@ Names add_head(OnnxModel& model, const Head& head, const TensorTypes& samples) {
     throw InputError(fmt::format("'{}' is {}, and a head needs floats for each sample", head.from,
                                  to_string(features)));
   }
-  std::optional<FeatureAxis> found =
-      feature_axis_of(body, body.outputs[0], Constants::may_be_weights);
-  if (!head.finds_channels) found.reset();
-  graph.outputs = {{.name = pooled(model, head, features, found)}};
+  graph.outputs = {{.name = pooled(model, head, features, axis_of_channels(graph, head, body))}};
   const Graph with_pool = graph_of_probe(model, samples);
   const TensorType& input = with_pool.type(with_pool.outputs[0]);
   GraphEditor editor(graph);

@@ -46,6 +46,7 @@ struct OnnxNode {
   /// equals a bound. Empty if it is not known, or for `maximum`, which gives half. A `Selu` that
   /// passes has the slope of its positive side at 0.
   std::optional<bool> passes_at_bound;
+  double dropout = 0;        ///< Of the probabilities in an `Attention`.
   bool picks_first = false;  ///< Whether the first of equal extremes gets all of the gradient.
   bool is_unbiased = true;   ///< Whether the running variance of a `BatchNormalization` is.
 

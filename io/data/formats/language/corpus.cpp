@@ -17,6 +17,7 @@ namespace tutti {
 namespace {
 
 constexpr int64_t kLongestSequence = 1 << 20;
+constexpr const char* kSpelledOut = "rows that spell a special token, which stays text";
 
 /// Turns a row into samples.
 class RowEncoder {
@@ -51,7 +52,9 @@ class RowEncoder {
         return {.remarks = {fmt::format(
                     "rows left out because the prompt alone fills the {} tokens", limit_)}};
     }
+    const bool has_quoted = std::ranges::any_of(sequences, &Sequence::has_quoted);
     EncodedRow encoded{.samples = {std::move(sequences)}};
+    if (has_quoted) encoded.remarks.emplace_back(kSpelledOut);
     if (is_cut) encoded.remarks.push_back(fmt::format("rows cut to {} tokens", limit_));
     for (const std::string& key : unread_keys(row, alternatives))
       encoded.remarks.push_back(fmt::format("rows whose {} is not read", excerpt(key)));
@@ -68,9 +71,11 @@ class RowEncoder {
       throw BadSample(fmt::format("it has no text under '{}', but {}; name the key in 'text'", key,
                                   keys_of(row)));
     const auto& content = text->get_ref<const std::string&>();
-    const TokenIds ids = tokenizer_.encode_document(content);
+    const Sequence whole = tokenizer_.encode_document(content);
+    const TokenIds& ids = whole.ids;
     if (content.empty() || ids.size() < 2) return {.remarks = {"empty documents left out"}};
     EncodedRow encoded;
+    if (whole.has_quoted) encoded.remarks.emplace_back(kSpelledOut);
     for (int64_t first = 0; first + 1 < std::ssize(ids); first += limit_ - 1) {
       const int64_t count = std::min(limit_, std::ssize(ids) - first);
       encoded.samples.push_back(
@@ -137,6 +142,7 @@ class Corpus final : public Dataset {
       whole_.append(own);
     }
     if (whole_.targets == 0) refuse_as_empty(settings["path"]);
+    if (opening.preparation == nullptr) require_choice(settings[ChatTokenizer::kParseKey]);
     fields_ = packed_fields(whole_.longest, whole_.vocabulary);
     fitted_.set("special_tokens",
                 list_of(std::vector(whole_.special_tokens.begin(), whole_.special_tokens.end())));
@@ -208,6 +214,19 @@ class Corpus final : public Dataset {
     return {start - starts_.begin(), sample - start->sample};
   }
 
+  /// A few rows spell a special token by chance. Many may mean it, or be about such tokens.
+  void require_choice(const Setting& parses) const {
+    constexpr int64_t kFewestRows = 8;
+    const auto found = std::ranges::find(whole_.remarks, kSpelledOut, &Remark::what);
+    if (!parses.is_null() || found == whole_.remarks.end() ||
+        found->count < std::max(kFewestRows, size() / 10))
+      return;
+    parses.reject(
+        fmt::format("{} rows spell a special token, as {} does; set this to true if they mean the "
+                    "token, as transformers would take it, or to false if they mean its letters",
+                    found->count, found->first));
+  }
+
   [[noreturn]] void refuse_as_empty(const Setting& paths) const {
     // Any sample is then a bad row, whose fault says most.
     if (size() > 0) read_fields(0, {});
@@ -227,7 +246,8 @@ class Corpus final : public Dataset {
 
 Options corpus_options(Option own, std::string about_length) {
   using namespace option;  // Every line here is a declaration.
-  return {file_set_option(), std::move(own),
+  return {file_set_option(),
+          std::move(own),
           integer("max_length", std::move(about_length))
               .defaults_to(nullptr)
               .at_least(2)
@@ -235,6 +255,10 @@ Options corpus_options(Option own, std::string about_length) {
           path("tokenizer",
                "A `tokenizer.json` or its folder. By default that of `model.hf`, or else bytes are "
                "tokens.")
+              .defaults_to(nullptr),
+          flag(ChatTokenizer::kParseKey,
+               "Whether text that spells a special token is that token. By default it stays text, "
+               "unless it is so frequent that this must be set.")
               .defaults_to(nullptr),
           path("cache", "The folder for the tokens. By default `~/.cache/tutti/tokens`.")
               .defaults_to(nullptr)};

@@ -18,7 +18,7 @@ namespace tutti {
 namespace {
 
 /// It goes up with any change to a shard's layout, or to what the same row becomes.
-constexpr int kShardVersion = 3;
+constexpr int kShardVersion = 4;
 
 /// Locks on the bytes of an empty file, one for each block. They end with the process.
 class BlockLocks {

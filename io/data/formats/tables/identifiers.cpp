@@ -136,7 +136,9 @@ bool is_personal_data(std::string_view column, const std::set<std::string_view>&
   constexpr const char* kRoles =
       "(user|customer|client|patient|employee|person|account|student|teacher|doctor|physician|"
       "nurse|author|owner|manager|driver|member|passenger|player|guest|applicant|candidate|"
-      "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient|contact)";
+      "salesperson|salesman|rep|assignee|reviewer|buyer|seller|sender|recipient|contact|"
+      "(card|policy|account)? ?holder|beneficiary|borrower|guardian|next of kin|spouse|tenant|"
+      "landlord|donor|resident|participant|respondent|supervisor|claimant|security answer)";
   static const std::regex name(fmt::format(
       "(^| )(surname|nickname|(first|last|full|given|family|middle|{0}) ?names?|{0} ?id|name "
       "(first|last|full|given|family))$|"

@@ -285,7 +285,8 @@ bool ColumnSurvey::is_sequences() const {
 }
 
 // Names of several words, such as New York and New Jersey, have more words than there are names.
-// Grades such as low and very low have few, but one of them never stands alone.
+// Grades such as low and very low have few, but one of them never stands alone. Points of the
+// compass such as North East do, and never come to three.
 std::optional<char> ColumnSurvey::label_separator() const {
   for (const char separator : std::string_view("|;, ")) {
     std::set<std::string> labels;
@@ -298,7 +299,9 @@ std::optional<char> ColumnSurvey::label_separator() const {
       alone += own.size() == 1 ? 1 : 0;
       sizes.insert(own.size());
     }
-    const bool stand_alone = separator == ' ' ? alone == labels.size() : 2 * alone >= labels.size();
+    const bool stand_alone = separator == ' '
+                                 ? alone == labels.size() && sizes.upper_bound(2) != sizes.end()
+                                 : 2 * alone >= labels.size();
     const bool combine_freely = sizes.size() > 2 && 2 * labels.size() <= values_.size();
     if (labels.size() < values_.size() && (stand_alone || combine_freely) && !is_all_numbers())
       return separator;

@@ -71,9 +71,10 @@ Tensors attend(NodeView& node) {
   const bool is_plainly_causal = is_causal && is_plain && !node.has(4) && !node.has(6);
   const Tensor bias = bias_of(node, queries, keys.size(2), is_causal && !is_plainly_causal);
   if (is_plain) {
-    return {
-        merged_like(attention(queries, keys, values, {bias, is_plainly_causal, scale}), node[0]),
-        keys, values};
+    return {merged_like(attention(queries, keys, values,
+                                  {bias, is_plainly_causal, scale, node.node().dropout}),
+                        node[0]),
+            keys, values};
   }
 
   const bool shows_between = node.wants(3) && shown == 1;

@@ -21,6 +21,19 @@ void restore_padding_index(Restorer& restorer, OnnxNode& node, const AtenCall& c
   }
 }
 
+/// The exporter writes it as a `Dropout` in inference mode, which its optimiser removes.
+void restore_attention_dropout(Restorer& restorer, OnnxNode& node, const AtenCall& call,
+                               const UseIndex& index) {
+  const std::string& text = call.arguments[4];
+  double rate = 0;
+  std::from_chars(text.data(), text.data() + text.size(), rate);
+  if (node.is({"Attention"})) node.dropout = rate;
+  if (rate == 0 || !node.is({"MatMul"})) return;
+  const OnnxNode* weights = index.maker_of(node.inputs.at(0));
+  if (weights == nullptr || !weights->is({"Softmax", "Where"})) return;
+  node.inputs[0] = restorer.derive("Dropout", {node.inputs[0], restorer.number(rate)});
+}
+
 }  // namespace
 
 const AtenCall& noted_call(const OnnxNode* node, const NotedGraph& noted) {
@@ -34,6 +47,8 @@ void restore_gradient_rules(Restorer& restorer, OnnxNode& node, const NotedGraph
   if (node.is({"Identity"}) && is_among(call.op, {"detach", "detach_"})) node.stops_gradient = true;
   if (node.is({"Gather"}) && call.op == "embedding" && call.arguments.size() > 2)
     restore_padding_index(restorer, node, call);
+  if (call.op == "scaled_dot_product_attention" && call.arguments.size() > 4)
+    restore_attention_dropout(restorer, node, call, noted.index);
   if (node.is({"Clip", "Max", "Min"})) {
     if (call.op.starts_with("clamp") || call.op.starts_with("clip")) node.passes_at_bound = true;
     if (call.op.starts_with("hardtanh") || call.op.starts_with("relu6"))

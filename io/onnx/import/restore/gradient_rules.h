@@ -1,7 +1,7 @@
 #pragma once
 
-// Restores what only the backward pass shows, such as an embedding's `padding_idx` and a clamp's
-// gradient at its bounds, from the dynamo exporter's notes.
+// Restores what only training shows, such as an embedding's `padding_idx`, a clamp's gradient at
+// its bounds and the dropout in attention, from the dynamo exporter's notes.
 
 #include <map>
 #include <set>

@@ -138,6 +138,15 @@ std::string Restorer::integers(const Shape& values, const Shape& shape) {
   return name;
 }
 
+std::string Restorer::number(double value) {
+  const std::string name = unused("/tutti/number");
+  added_.push_back({.type = "Constant",
+                    .outputs = {name},
+                    .attributes = {{"value_float", value}},
+                    .name = name});
+  return name;
+}
+
 std::string Restorer::derive(const std::string& type, Names inputs,
                              decltype(OnnxNode::attributes) attributes) {
   OnnxNode node{type, std::move(inputs), {}, std::move(attributes)};

@@ -69,6 +69,8 @@ class Restorer {
   void append(OnnxNode& node, const std::string& type, Names inputs,
               decltype(OnnxNode::attributes) attributes = {});
   void stop_gradient(const Edge& edge);
+  /// A float32 that is no weight.
+  std::string number(double value);
   std::string integers(const Shape& values, const Shape& shape);
   std::string integers(const Shape& values) { return integers(values, {std::ssize(values)}); }
   /// The result of such a node, which is added unless it is there already.
