@@ -163,3 +163,13 @@ def test_months_without_a_zero_in_front_are_refused(tmp_path):
     months = [f"{2008 + i // 12}.{1 + i % 12}" for i in range(40)]
     pd.DataFrame({"at": months, "row": range(40), "y": 0.5}).to_csv(tmp_path / "t.csv", index=False)
     assert "lack a zero" in refusal(tmp_path, SOURCE, split={"by": "time", "column": "at"})
+
+
+@pytest.mark.parametrize("form", ["%YQ%q", "Q%q %Y", "%m/%Y"])
+def test_periods_are_in_the_order_of_time(tmp_path, form):
+    quarters = pd.period_range("2001Q1", periods=40, freq="Q").strftime(form)
+    frame = pd.DataFrame({"at": quarters, "x": np.arange(40.0), "y": np.arange(40) / 7})
+    frame.sample(frac=1, random_state=0).to_csv(tmp_path / "t.csv", index=False)
+    source = {"format": "csv", "path": "t.csv", "target": "y", "drop": "at"}
+    held = load(tmp_path, source, "eval", split={"by": "time", "column": "at"})["input"]
+    assert sorted(held.ravel()) == [36, 37, 38, 39]

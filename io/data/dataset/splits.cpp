@@ -211,6 +211,17 @@ bool end_in_short_year(const Dataset::ColumnReader& cells, int64_t count) {
          (firsts.size() > lasts.size() || *lasts.begin() > 12);
 }
 
+/// In months, of a quarter such as 2002Q1 or Q1 2002, or a month such as 01/2002.
+std::optional<double> start_of_period(std::string_view cell) {
+  static const std::regex period(
+      R"((\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})|(0?[1-9]|1[0-2])[-/](\d{4}))");
+  std::match_results<std::string_view::const_iterator> parts;
+  if (cell.size() > 7 || !std::regex_match(cell.begin(), cell.end(), parts, period))
+    return std::nullopt;
+  const auto number = [&](int i) { return parts[i].matched ? std::stoi(parts[i]) : 0; };
+  return (12 * (number(1) + number(4) + number(6))) + (3 * (number(2) + number(3))) + number(5);
+}
+
 std::vector<double> times_of(const Dataset& table, const Setting& column, const Setting& source) {
   const Dataset::ColumnReader cells = table.column(column.text());
   DateOrderFinder finder;
@@ -219,8 +230,9 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
   if (!given && !finder.doubt().empty()) column.reject(problem_of_date_order(finder.doubt()));
   std::vector<double> times;
   const auto number_in = [](std::string_view cell) {
+    if (const std::optional<double> number = parse_number(cell)) return number;
     const std::optional<double> seconds = parse_timedelta(cell);
-    return seconds ? seconds : parse_number(cell);
+    return seconds ? seconds : start_of_period(cell);
   };
   const bool are_numbers = number_in(trimmed(cells(0))).has_value();
   bool are_dates = are_numbers;
