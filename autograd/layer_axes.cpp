@@ -19,10 +19,10 @@ int64_t count_before(const Shape& shape, int axis) {
 FeatureAxis after_reshape(FeatureAxis features, const Shape& from, const Shape& to) {
   if (const std::optional<int> axis = std::exchange(features.axis, std::nullopt))
     features.merged = std::pair(count_before(from, *axis), from[*axis]);
-  for (int axis = 0; axis < std::ssize(to); ++axis) {
-    if (features.merged == std::pair(count_before(to, axis), to[axis]))
-      return {.axis = axis, .is_channels = features.is_channels};
+  for (int axis = 0; axis < std::ssize(to) && !features.axis; ++axis) {
+    if (features.merged == std::pair(count_before(to, axis), to[axis])) features.axis = axis;
   }
+  if (features.axis) features.merged.reset();
   return features;
 }
 
@@ -39,14 +39,14 @@ std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& no
       before && before->axis && before->axis != mixed && graph.type(data).rank() == last + 1;
   // A weight in front of a layer's result mixes its places, as an adjacency matrix does.
   if (is_layer) return !is_data_first && keeps_features ? before : FeatureAxis{mixed};
-  // So does a fixed matrix, such as that of a linear Resize.
-  const bool is_fixed = !has_input[node.inputs[is_data_first ? 1 : 0].node];
-  // And so does attention, whose values are either operand.
-  if (const std::optional<FeatureAxis>& values = axes[node.inputs[1].node]; !is_fixed) {
+  // So does attention, whose values are either operand.
+  if (has_input[node.inputs[is_data_first ? 1 : 0].node]) {
+    const std::optional<FeatureAxis>& values = axes[node.inputs[1].node];
     if (values && values->axis == last && graph.type(node.inputs[1]).rank() == last + 1)
       return values;
     return keeps_features ? before : std::nullopt;
   }
+  // And so does a fixed matrix, such as that of a linear Resize.
   const bool is_within_rows =
       is_data_first && before && before->merged && last == 1 &&
       node.types[0].shape[0] %
@@ -55,38 +55,46 @@ std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& no
   return keeps_features || is_within_rows ? before : std::nullopt;
 }
 
-/// What an op that is no layer makes of its operands' features. One whose axis is known comes
-/// first. Then it is the latest, unless that has mixed the places of a residual stream.
+/// The features of two operands together. The later one's count, unless their axis is unknown, or
+/// it has only mixed the places of a convolution's result.
+FeatureAxis joined(const FeatureAxis& earlier, FeatureAxis later) {
+  if (earlier.axis && !later.axis) return earlier;
+  if (!earlier.axis || earlier.axis == later.axis) return later;
+  if (earlier.is_channels && !earlier.is_disputed && !later.is_channels) return earlier;
+  later.is_disputed = true;
+  return later;
+}
+
+/// What an op that is no layer makes of its operands' features.
 std::optional<FeatureAxis> handed_on(const Graph& graph, const Node& node,
                                      const std::vector<std::optional<FeatureAxis>>& axes) {
   const Shape& to = node.types[0].shape;
-  std::optional<Value> source;
-  for (const Value input : node.inputs) {
-    const bool fits = graph.type(input).rank() == std::ssize(to) || is<op::Reshape>(node.op);
-    if (!fits || !axes[input.node]) continue;
-    const std::optional<int> own = axes[input.node]->axis;
-    const std::optional<int> other = source ? axes[source->node]->axis : std::nullopt;
-    if (!source || (own && other && own != other ? input.node < source->node
-                    : own == other               ? input.node > source->node
-                                                 : own.has_value()))
-      source = input;
+  Values operands = node.inputs;
+  std::ranges::sort(operands, {}, &Value::node);
+  std::optional<FeatureAxis> features;
+  for (const Value input : operands) {
+    const std::optional<FeatureAxis>& own = axes[input.node];
+    const int rank = graph.type(input).rank();
+    // An axis beyond the rank is that of another of the operand's results.
+    if (own && own->axis.value_or(-1) < rank &&
+        (rank == std::ssize(to) || is<op::Reshape>(node.op)))
+      features = features ? joined(*features, *own) : own;
   }
-  if (!source) return std::nullopt;
-  FeatureAxis features = axes[source->node].value();
-  const Shape& from = graph.type(*source).shape;
-  if (features.axis >= std::ssize(from)) return std::nullopt;  // It was of another result.
-  if (is<op::Reshape>(node.op)) return after_reshape(features, from, to);
+  if (!features) return std::nullopt;
+  const Shape& from = graph.type(node.inputs[0]).shape;
+  if (is<op::Reshape>(node.op)) return after_reshape(*features, from, to);
   if (const auto* swap = op_cast<op::Transpose>(node.op)) {
-    features.merged.reset();
-    if (!features.axis) return features;
-    features.axis =
-        static_cast<int>(std::ranges::find(swap->order, *features.axis) - swap->order.begin());
+    features->merged.reset();
+    if (!features->axis) return features;
+    features->axis =
+        static_cast<int>(std::ranges::find(swap->order, *features->axis) - swap->order.begin());
   }
+  if (!is<op::Broadcast>(node.op)) return features;
   // A gate or a norm's statistic is the same for all features, and says nothing of them.
-  const bool is_repeated =
-      is<op::Broadcast>(node.op) &&
-      (features.axis ? from[*features.axis] != to[*features.axis] : features.size == 1);
-  return is_repeated ? std::nullopt : std::optional(features);
+  const auto& [shape, axis] = features->last_seen;
+  const bool is_repeated = features->axis ? from[*features->axis] != to[*features->axis]
+                                          : axis >= 0 && shape.at(axis) == 1;
+  return is_repeated ? std::nullopt : features;
 }
 
 /// Whether an op may confine a weight, as an exponential keeps it positive.
@@ -145,27 +153,26 @@ std::optional<FeatureAxis> feature_axis_of(const Graph& graph, Value output, Con
       own = FeatureAxis{1, true};
     } else if (is<op::MatMul>(node.op)) {
       own = features_of_matmul(graph, node, kinds[n] != LayerKind::none, has_input, axes);
-      // Without features to keep, a product with a constant is a linear layer, and not a Resize.
+      // A product with a constant is a linear layer, and not a Resize, unless it keeps the features
+      // of an image or of a convolution.
+      const bool is_of_tokens =
+          own && (rank == 3 || (own->last_seen.first.size() == 3 && !own->is_channels));
       if (constants == Constants::may_be_weights && !has_input[node.inputs[1].node] &&
-          (!own || rank == 3))
+          (!own || is_of_tokens))
         own = FeatureAxis{rank - 1};
     } else {
       own = handed_on(graph, node, axes);
     }
-    if (own && own->axis && *own->axis >= 0 && *own->axis < rank)
-      own->size = node.types[0].shape[*own->axis];
+    if (own && own->axis) own->last_seen = {node.types[0].shape, *own->axis};
   }
   return axes[output.node];
 }
 
 std::optional<int> channel_axis_of(const Graph& graph, Value value, Constants constants) {
-  const Shape& shape = graph.type(value).shape;
-  const int last = static_cast<int>(shape.size()) - 1;
   const std::optional<FeatureAxis> found = feature_axis_of(graph, value, constants);
   if (!found) return std::nullopt;
-  if (found->axis > 0) return found->axis;
-  if ((shape[1] == found->size) == (shape[last] == found->size)) return std::nullopt;
-  return shape[1] == found->size ? 1 : last;
+  const auto& [shape, axis] = found->last_seen;
+  return shape == graph.type(value).shape && axis > 0 ? std::optional(axis) : std::nullopt;
 }
 
 }  // namespace tutti

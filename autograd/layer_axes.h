@@ -28,7 +28,9 @@ struct FeatureAxis {
   bool is_channels = false;  ///< Whether that layer is a convolution.
   /// Of an axis that a reshape has merged: the product of the sizes before it, and its own size.
   std::optional<std::pair<int64_t, int64_t>> merged;
-  int64_t size = 0;  ///< That the axis had when it was last seen.
+  /// The shape of the value in which the axis was last seen, and the axis there.
+  std::pair<Shape, int> last_seen;
+  bool is_disputed = false;  ///< Whether it has been joined with features on another axis.
 };
 
 /// A model that is traced without its variables has constants in their place.
@@ -38,8 +40,8 @@ enum class Constants : bool { are_fixed, may_be_weights };
 std::optional<FeatureAxis> feature_axis_of(const Graph& graph, Value output,
                                            Constants constants = Constants::are_fixed);
 
-/// The axis of a value's channels, as opposed to its samples and places. Where the ops hide it, it
-/// is the second or the last if only that has its size. Nothing if neither tells.
+/// The axis of a value's channels, as opposed to its samples and places. It is also found where a
+/// shuffle has hidden it and restored the shape.
 std::optional<int> channel_axis_of(const Graph& graph, Value value,
                                    Constants constants = Constants::are_fixed);
 

@@ -21,6 +21,8 @@ class AlignedField {
   static std::vector<AlignedField> among(const Dataset& data);
 
   size_t index() const { return index_; }
+  /// Counted from the end, so it is -2 or -3.
+  int height_axis() const { return height_axis_ - moved_.rank(); }
   bool is_resampled() const { return is_image_ && !transforms_.empty(); }
   /// After the transforms that it follows.
   const TensorType& type() const { return moved_; }

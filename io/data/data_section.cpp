@@ -415,7 +415,8 @@ JobData open_data(const Setting& data, uint64_t seed, Indexes* indexes, ModelLim
           training.source().is_pixels && training.source().type.dtype != DType::uint8 ? 16 : 8,
       .ignores_alpha = training.version() == 1 || (alpha != nullptr && alpha->is("ignore")),
       .version = training.version(),
-      .some_labels = some_labels(whole)};
+      .some_labels = some_labels(whole),
+      .map_height_axis = training.height_axis_of_map()};
   if (limits.recorded)
     require_recorded_pixels(*limits.recorded, opened.preparation, alpha != nullptr);
   if (limits.recorded && limits.recorded->keeps_outputs &&

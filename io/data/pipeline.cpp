@@ -225,6 +225,13 @@ void Pipeline::reframe(Framing& framing, std::span<const Stage> stages, int64_t 
   }
 }
 
+std::optional<int> Pipeline::height_axis_of_map() const {
+  for (const AlignedField& field : aligned_) {
+    if (fields_[field.index()].role == Field::Role::target) return field.height_axis();
+  }
+  return std::nullopt;
+}
+
 Framing Pipeline::framing_of(int64_t height, int64_t width) const {
   Framing framing(height, width);
   for (const Stage& stage : stages_) {

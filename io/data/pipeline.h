@@ -59,6 +59,8 @@ class Pipeline {
   /// Adds the fields of a mixture, if it lacks them, to suit a task that trains on mixtures.
   void add_mixture_fields();
 
+  /// The `AlignedField::height_axis` of the first target that moves with the pixels, if any does.
+  std::optional<int> height_axis_of_map() const;
   /// Where an image of some size ends up after all the crops, flips and resizes.
   Framing framing_of(int64_t height, int64_t width) const;
   /// The `steps` that move no pixels.

@@ -34,24 +34,24 @@ struct Sweep {
   Sweep(const Setting& config, const ConfigArguments& arguments)
       : settings(config["sweep"]), folder(config["output"].path()), trials(plan_trials(settings)) {
     const Setting base = read_settings(config_options(), arguments.file, arguments.overrides);
-    for (const Setting& trial : trials) {
+    for (Setting trial : trials) {
+      if (trial.find("train.epochs") != nullptr && trial.find("train.steps") == nullptr)
+        trial.set("train.steps", nullptr);
       Setting& own = configs.emplace_back(with_settings(config_options(), base, trial));
       own.set("output", Setting::from_path(folder.run(std::to_string(configs.size() - 1))));
       own.set("sweep", nullptr);
       check_folder(configs.size() - 1);
     }
-    require_effect(config, arguments);
+    require_effect(arguments);
     require_one_schedule();
   }
 
-  /// A swept key comes before an override, and `train.steps` before a swept `train.epochs`.
-  void require_effect(const Setting& config, const ConfigArguments& arguments) const {
+  /// A swept key comes before an override.
+  void require_effect(const ConfigArguments& arguments) const {
     for (const std::string& key : trials.front().keys()) {
       const auto sets_it = [&](const std::string& text) { return text.starts_with(key + '='); };
       if (std::ranges::any_of(arguments.overrides, sets_it))
         settings.reject(fmt::format("it tries values of {}, so that takes no override", key));
-      if (key == "train.epochs" && !config["train"]["steps"].is_null())
-        settings.reject("train.steps comes before train.epochs; sweep that, or set it to null");
     }
   }
 

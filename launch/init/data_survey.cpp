@@ -8,6 +8,7 @@
 #include <array>
 #include <iterator>
 #include <map>
+#include <regex>
 #include <set>
 
 #include "core/base/error.h"
@@ -114,34 +115,29 @@ void collect_texts(const Setting& source, std::set<std::string>& texts) {
   for (const Setting& part : source.items()) collect_texts(part, texts);
 }
 
-/// The parts of a set are numbered or named side by side. A name that extends another, as
-/// train_clean does, or has a word such as "final", may be of the same samples again.
+/// What is left of a file's name without its extensions and any words such as "clean" or "v2".
+std::string name_of_set(const fs::path& file) {
+  static const std::regex extensions(R"(\.\w+(\.(gz|zst|xz|bz2))?$|\.tar\.\w+$|\(\d+\))");
+  static const std::regex version(
+      R"(\b(v\d+|clean(ed)?|full|raw|final|old|new|copy( of)?( \d+)?|backup|small|sample|subset|)"
+      R"((pre)?processed|orig(inal)?|fixed|filtered|balanced|aug(mented)?)\b| )");
+  const std::string stem = std::regex_replace(file.filename().string(), extensions, "");
+  return file.parent_path() / std::regex_replace(as_words(stem), version, "");
+}
+
+/// Files whose names differ only in such words hold the same samples, and are no parts of a set.
 void require_one_version(const Setting& source) {
-  constexpr const char* kVersions =
-      "@(v+([0-9])|clean?(ed)|full|raw|final|old|new|copy|backup|small|sample|subset|"
-      "?(pre)processed|orig?(inal)|fixed|filtered|balanced|aug?(mented))";
   const Setting* listed = source.find("path");
   if (listed == nullptr || source["format"].is("text")) return;
-  std::multimap<std::string, std::string> files;  // By their names without extensions.
-  for (const fs::path file : texts_of(*listed)) {
-    fs::path stem = file;
-    while (!matching({stem}, "*.+([a-z])?(2)").empty()) stem.replace_extension();
-    files.emplace(stem, file);
+  std::map<std::string, std::string> files;
+  for (const std::string& file : texts_of(*listed)) {
+    const auto [other, is_new] = files.emplace(name_of_set(file), file);
+    if (is_new) continue;
+    throw InputError(
+        fmt::format("{} and {} seem to be versions of the same samples; move one away, or call "
+                    "them part1 and part2 if they are parts of one set",
+                    other->second, file));
   }
-  const auto version_of = [&](const std::string& stem) {
-    return matching({stem}, fmt::format("?(*[-_. ]){}", kVersions)).size();
-  };
-  const auto twin = std::ranges::adjacent_find(files, [&](const auto& a, const auto& b) {
-    const bool is_extended =
-        b.first.starts_with(a.first) &&
-        (a.first == b.first || !is_digit(b.first[a.first.size()]) || !is_digit(a.first.back()));
-    return is_extended || version_of(a.first) + version_of(b.first) > 0;
-  });
-  if (twin == files.end()) return;
-  throw InputError(
-      fmt::format("{} and {} may be versions of the same samples; move one away, or number them "
-                  "if they are parts of one set",
-                  twin->second, std::next(twin)->second));
 }
 
 class Surveyor {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "core/graph/context.h"
@@ -43,16 +42,18 @@ TensorTypes types_of_fields(const Fields& fields, const std::vector<size_t>& cho
   return types;
 }
 
-std::optional<int> axis_of_cropped_map(const Reading& reading, const Pipeline& data) {
-  const Shape& shape = reading.shape();
-  const auto rank = static_cast<int>(shape.size());
-  if (rank < 2 || reading.kind() == Reading::Kind::mask || !SlidingWindows::are_needed(data))
+std::optional<int> axis_of_cropped_map(const Reading& reading, const Preparation& preparation,
+                                       const Pipeline& data) {
+  if (!preparation.map_height_axis || reading.kind() == Reading::Kind::mask ||
+      !SlidingWindows::are_needed(data))
     return std::nullopt;
-  const Field& image = data.fields().front();
-  const Region crop = raster_of(image).region;
-  const int last = rank - 2;
-  for (const int axis : image.is_pixels ? std::array{0, last} : std::array{last, 0}) {
-    if (shape[axis] == crop.height && shape[axis + 1] == crop.width) return axis;
+  const Shape& shape = reading.shape();
+  const Region crop = raster_of(data.fields().front()).region;
+  const auto rank = static_cast<int>(shape.size());
+  // The result may have a last axis of one channel that the target lacks, or the reverse.
+  for (const int axis : {rank + *preparation.map_height_axis, rank - 2, rank - 3}) {
+    if (axis >= 0 && axis + 1 < rank && shape[axis] == crop.height && shape[axis + 1] == crop.width)
+      return axis;
   }
   return std::nullopt;
 }
@@ -94,7 +95,7 @@ Predictor::Predictor(onnx_import::OnnxModel file, const Setting& model_settings,
       takes_any_length_(takes_any_length(file.graph.inputs)),
       model_(std::move(file), model_settings, types_of_fields(data_.fields(), bound_)),
       reading_(model_, types_of_fields(data_.fields(), bound_), preparation, loss),
-      map_axis_(axis_of_cropped_map(reading_, data_)),
+      map_axis_(axis_of_cropped_map(reading_, preparation, data_)),
       writer_(reading_, data_.dataset(), whole_shape(), form),
       infer_(
           [this](const Tensors& inputs) {

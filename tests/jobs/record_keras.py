@@ -1,4 +1,4 @@
-"""Writes exports/*_keras.*: models that were never trained, and how Keras trains each.
+"""Writes exports/*_keras.*: models, all but one never trained, and how Keras trains each.
 
 Run it where TensorFlow, tf_keras and tf2onnx are installed. The tests need none of them.
 Arguments name the models to write.
@@ -102,25 +102,45 @@ def older(x):
     return chain(h, old.Activation("sigmoid"), old.GlobalAveragePooling1D(), old.Dense(2))
 
 
+def stepped(x):
+    """Its biases have moved, so tf2onnx keeps them, among literals and under names of its own."""
+    h = layers.Conv2D(4, 1, activation="hard_swish")(x)
+    h = layers.Conv2D(4, 1, activation="swish")(layers.Concatenate()([h, x]))
+    norms = layers.LayerNormalization(name="normalization"), layers.LayerNormalization(name="side")
+    h = norms[0](layers.Conv2D(4, 1)(h)) + norms[1](layers.Conv2D(4, 1)(x))
+    h = layers.Conv2D(3, 1)(h) + 1.0
+    return chain(
+        h,
+        layers.Reshape((16, 3)),
+        layers.Activation("tanh"),
+        layers.Conv1D(1, 1),
+        layers.AveragePooling1D(8),
+        layers.Flatten(),
+    )
+
+
 def record(make):
     library = tf_keras if make is older else keras
     library.backend.clear_session()
     library.utils.set_random_seed(0)
     given = library.Input((4, 4, 2))
     model, path = library.Model(given, make(given)), FOLDER / f"{make.__name__}_keras.onnx"
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(16, 4, 4, 2)).astype("f"), random.normal(2, size=(16, 2)).astype("f")
+    model.compile(library.optimizers.SGD(0.1), "mse")
+    if make is stepped:
+        model.train_on_batch(x, y)
+
     signature = [tf.TensorSpec((None, 4, 4, 2), name="x")]
     if make is older:
         tf2onnx.convert.from_function(tf.function(model), signature, output_path=str(path))
     else:
         tf2onnx.convert.from_keras(model, signature, output_path=str(path))
 
-    random = np.random.default_rng(0)
-    x, y = random.normal(size=(16, 4, 4, 2)).astype("f"), random.normal(2, size=(16, 2)).astype("f")
-    model.compile(library.optimizers.SGD(0.1), "mse")
     losses = model.fit(x, y, 16, epochs=5, shuffle=False, verbose=0).history["loss"]
     np.savez_compressed(path.with_suffix(".npz"), x=x, y=y, losses=losses, outputs=model(x))
 
 
-for make in (fresh, named, shared, repeated, older):
+for make in (fresh, named, shared, repeated, older, stepped):
     if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
         record(make)

@@ -457,14 +457,14 @@ def test_context_that_the_template_leaves_out_is_refused(job, key, value):
 
 def test_a_stop_token_that_ends_an_answer_is_that_token(job):
     plain = rendered(job, {"messages": turns("q", "r")}), token_count(job)
-    assert (rendered(job, {"messages": turns("q", "r<|end|>")}), token_count(job)) == plain
-    use_rows(job, [{"text": "<s>zzz<|end|>"}], "documents")
+    assert (rendered(job, {"messages": turns("q", "r<|end|>\n")}), token_count(job)) == plain
+    use_rows(job, [{"text": "<s>zzz</s>\n"}], "documents")
     assert token_count(job) == 5
 
 
 def test_special_tokens_in_many_rows_need_a_choice(job):
     use_rows(job, [{"text": "a<|turn|>b"}] * 8, "documents")
-    assert "parse_special_tokens" in check(job, status=2).stderr
+    assert "parse_special_tokens" in check(job, "data.train.max_length=2", status=2).stderr
     for parses, tokens in (False, 12), (True, 5):
         job.config["data"]["train"]["parse_special_tokens"] = parses
         assert token_count(job) == 8 * tokens

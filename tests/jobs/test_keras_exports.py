@@ -218,9 +218,10 @@ def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
 
 
 @pytest.mark.parametrize(
-    "name", [f"{name}_keras" for name in ("fresh", "named", "shared", "repeated", "older")]
+    "name",
+    [f"{name}_keras" for name in ("fresh", "named", "shared", "repeated", "older", "stepped")],
 )
-def test_a_fresh_model_gets_back_its_batch_norms_biases_and_shifts(job, name):
+def test_a_converted_model_trains_as_in_keras(job, name):
     """record_keras.py wrote these files."""
     path = Path(__file__).parent / f"exports/{name}.onnx"
     keras = np.load(path.with_suffix(".npz"))

@@ -271,6 +271,9 @@ ENDS = {
     "a linear layer, transposed": f"{ROWS} l = MatMul(t, v) h = Transpose<perm=[0,2,1]>(l)",
     "a residual that mixes places": f"{ROWS} l = MatMul(c, u) k = Transpose<perm=[0,2,1]>(l)"
     " h = Add(t, k)",
+    "a mixer of linear layers": "s = Transpose<perm=[0,2,1]>(x) e = MatMul(s, six)"
+    " n = Transpose<perm=[0,2,1]>(e) l = MatMul(n, u) k = Transpose<perm=[0,2,1]>(l)"
+    " y = Add(e, k) z = MatMul(y, v) h = Add(y, z)",
     "a channel shuffle": f"{ROWS} g = Reshape(t, groups) s = Transpose<perm=[0,1,3,2]>(g)"
     " h = Reshape(s, rows)",
     "a gate from a convolution over channels": f"{ROWS} m = ReduceMean<axes=[1]>(t)"
@@ -282,6 +285,6 @@ ENDS = {
 def test_a_head_follows_the_channels_of_a_sequence(job, end):
     body = f"x = Reshape(input, shape) c = Conv(x, w) {ENDS[end]} output = Flatten(h)"
     weights = {"shape": [0, 2, 4], "w": (6, 2, 1), "v": (6, 6), "u": (4, 4), "one": (1, 1, 1)}
-    weights |= {"groups": [0, 4, 2, 3], "rows": [0, 4, 6]}
+    weights |= {"groups": [0, 4, 2, 3], "rows": [0, 4, 6], "six": (2, 6)}
     use(job, make(body, weights, outputs="float[N,24] output"), head={"from": "h", "outputs": 3})
     assert job.train().tensors()["head.weight"].shape == (3, 6)

@@ -178,3 +178,12 @@ def test_a_sweep_that_was_extended_does_not_grow(job, evaluation):
     sweep(job, "train.epochs=4")
     job.config["sweep"] = {"grid": {"optimizer.lr": [0.1, 0.2]}}
     assert "a schedule of another length" in sweep(job, "train.epochs=4", status=2).stderr
+
+
+def test_swept_epochs_override_a_length_in_steps(job, evaluation):
+    job.config |= {
+        "train": {"steps": 1, "batch_size": 48},
+        "sweep": {"grid": {"train.epochs": [2]}},
+    }
+    sweep(job)
+    assert job.run("run/trial-0").summary()["steps"] == 4

@@ -159,7 +159,8 @@ std::optional<ChatTokenizer> tokenizer_of_model(const Setting& model,
         exists(record) ? parse_preparation(read_file(record), record).fitted : Setting();
     const Setting* parses = keys.find(ChatTokenizer::kParseKey);
     const Setting own = ChatTokenizer::describe(
-        Setting::map({{"tokenizer", *folder}, {ChatTokenizer::kParseKey, parses != nullptr}}));
+        Setting::map({{"tokenizer", *folder},
+                      {ChatTokenizer::kParseKey, parses != nullptr ? *parses : Setting()}}));
     const Setting* json = used != nullptr ? used->find("tokenizer_json") : nullptr;
     if (used == nullptr || (json != nullptr && json->is(own["text"]["tokenizer_json"].text())))
       return ChatTokenizer(own);

@@ -36,6 +36,7 @@ std::string to_json(const Preparation& preparation) {
                                  {"target_std", list_of(preparation.target_scale.deviations)},
                                  {"fitted", preparation.fitted}});
   if (!preparation.output_forms.is_null()) stored.set("output_forms", preparation.output_forms);
+  if (preparation.map_height_axis) stored.set("map_height_axis", *preparation.map_height_axis);
   if (!preparation.some_labels.empty()) stored.set("some_labels", list_of(preparation.some_labels));
   std::vector<Setting> splits;
   for (const auto& [content, choice, path] : preparation.splits)
@@ -70,6 +71,8 @@ Preparation parse_preparation(std::string_view json, const std::string& source) 
     }
   }
   if (const Setting* forms = stored.find("output_forms")) preparation.output_forms = *forms;
+  if (const Setting* axis = stored.find("map_height_axis"))
+    preparation.map_height_axis = static_cast<int>(axis->integer());
   if (const Setting* labels = stored.find("some_labels"))
     preparation.some_labels = labels->integers();
   if (const Setting* splits = stored.find("splits")) {

@@ -55,6 +55,8 @@ struct Preparation {
   /// Where labels are class numbers, different ones that training had, in order. Of many it has
   /// only a few, which is enough to tell two classes from more.
   std::vector<int64_t> some_labels;
+  /// Of a target with numbers for each pixel, which crops follow. It counts from the end.
+  std::optional<int> map_height_axis;
   std::vector<SplitRecord>
       splits;  ///< Of each job that has trained the model. Its own is the last.
 };

@@ -211,6 +211,19 @@ bool end_in_short_year(const Dataset::ColumnReader& cells, int64_t count) {
          (firsts.size() > lasts.size() || *lasts.begin() > 12);
 }
 
+/// Whether the cells are months such as 2008.2 and 2008.11, whose order as numbers is the reverse.
+bool have_unpadded_months(const Dataset::ColumnReader& cells, int64_t count) {
+  static const std::regex month(R"((19|20)\d\d\.([1-9]|1[0-2]))");
+  std::set<size_t> lengths;
+  for (int64_t sample = 0; sample < count; ++sample) {
+    const std::string cell(trimmed(cells(sample)));
+    if (cell.size() > 7 || !std::regex_match(cell, month)) return false;
+    // January's 2008.1 is in its place.
+    if (!cell.ends_with(".1")) lengths.insert(cell.size());
+  }
+  return lengths.size() > 1;
+}
+
 /// In months, of a quarter such as 2002Q1 or Q1 2002, or a month such as 01/2002.
 std::optional<double> start_of_period(std::string_view cell) {
   static const std::regex period(
@@ -236,8 +249,6 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
   };
   const bool are_numbers = number_in(trimmed(cells(0))).has_value();
   bool are_dates = are_numbers;
-  bool has_october = false;
-  bool has_short = false;
   for (int64_t sample = 0; sample < table.size(); ++sample) {
     const std::string cell = required_cell(table, cells, sample, column);
     are_dates = are_dates && ends_in_year(cell);
@@ -249,10 +260,6 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
       column.reject(fmt::format("{} has {}, which is not a {}", table.locate(sample, 0),
                                 excerpt(cell), are_numbers ? "number" : "date"));
     times.push_back(*time);
-    // As a number, October's 2008.10 comes before February's 2008.2.
-    if (are_numbers && cell.size() == 7 && cell[4] == '.' && cell.ends_with(".10"))
-      has_october = true;
-    if (are_numbers && cell.size() == 6 && cell[4] == '.' && cell.back() > '1') has_short = true;
   }
   if (are_dates || end_in_short_year(cells, table.size())) {
     column.reject(
@@ -260,7 +267,7 @@ std::vector<double> times_of(const Dataset& table, const Setting& column, const 
                     "time; write them as in 2022-06-27",
                     excerpt(cells(0))));
   }
-  if (has_october && has_short)
+  if (have_unpadded_months(cells, table.size()))
     column.reject("its months lack a zero in front, as in 2008.2; write them as in 2008-02-01");
   return times;
 }

@@ -177,8 +177,8 @@ Setting ChatTokenizer::describe(const Setting& settings) {
   const Setting source = given != nullptr && !given->is_null() ? template_in_file(*given) : own;
   if (!source.is_null()) description.set("chat_template", source);
   description.set("has_own_template", !own.is_null());
-  if (const Setting* parses = settings.find(kParseKey); parses != nullptr && parses->is("true"))
-    description.set(kParseKey, true);
+  if (const Setting* parses = settings.find(kParseKey); parses != nullptr && !parses->is_null())
+    description.set(kParseKey, *parses);
   return description;
 }
 
@@ -186,6 +186,7 @@ ChatTokenizer::ChatTokenizer(Setting description)
     : description_(std::move(description)), tokenizer_(tokenizer_of(description_["text"])) {
   Setting tokens = description_.find("tokens") != nullptr ? description_["tokens"] : Setting::map();
   if (const Setting* ids = description_.find("stop_tokens")) declared_stops_ = ids->integers();
+  if (const Setting* parses = description_.find(kParseKey)) parses_special_tokens_ = parses->flag();
   const auto& special = tokenizer_->vocabulary().special;
   // Without the files that name it, the end token goes by its usual spellings.
   for (const auto& [id, token] : special) {
@@ -218,7 +219,7 @@ ChatTokenizer::ChatTokenizer(Setting description)
 
 jinja::Rendering ChatTokenizer::render(const jinja::Template& chat_template, Chat::Json variables,
                                        bool prompts) const {
-  if (description_.find(kParseKey) == nullptr) quote_texts(variables, *tokenizer_);
+  if (parses_special_tokens_ != true) quote_texts(variables, *tokenizer_);
   const Setting& tokens = description_["tokens"];
   for (const std::string& key : tokens.keys()) variables[key] = tokens[key].text();
   for (const char* key : {"tools", "documents"}) variables.emplace(key, nullptr);
@@ -290,10 +291,11 @@ int64_t ChatTokenizer::end_token() const {
 }
 
 std::string ChatTokenizer::quoted(std::string_view text) const {
-  return description_.find(kParseKey) != nullptr ? std::string(text) : tokenizer_->quoted(text);
+  return parses_special_tokens_ == true ? std::string(text) : tokenizer_->quoted(text);
 }
 
 std::string_view ChatTokenizer::without_start_token(std::string_view text) const {
+  if (parses_special_tokens_ == false) return text;
   for (const int64_t id : start_tokens_) {
     if (const std::string token = tokenizer_->spelling(id); text.starts_with(token))
       text.remove_prefix(token.size());
@@ -301,12 +303,15 @@ std::string_view ChatTokenizer::without_start_token(std::string_view text) const
   return text;
 }
 
-std::string_view ChatTokenizer::without_stop_token(std::string_view text) const {
+std::string_view ChatTokenizer::without_ending(std::string_view text,
+                                               const TokenIds& tokens) const {
   const auto& special = tokenizer_->vocabulary().special;
-  for (const int64_t id : stop_tokens()) {
-    if (const auto token = special.find(id);
-        token != special.end() && text.ends_with(token->second))
-      return text.substr(0, text.size() - token->second.size());
+  while (parses_special_tokens_ != false) {
+    const std::string_view rest = unicode::without_trailing_space(text);
+    const auto last = std::ranges::find_if(
+        tokens, [&](int64_t id) { return special.contains(id) && rest.ends_with(special.at(id)); });
+    if (last == tokens.end()) break;
+    text = rest.substr(0, rest.size() - special.at(*last).size());
   }
   return text;
 }
@@ -335,7 +340,7 @@ Sequence ChatTokenizer::encode_document(std::string_view text) const {
       ids.insert(ids.begin(), start_tokens_.begin(), start_tokens_.end());
     if (ids.back() == end_token()) return sequence;
   } else {
-    text = without_start_token(without_stop_token(text));
+    text = without_start_token(without_ending(text, {end_token()}));
     sequence = {.ids = begun(text), .has_quoted = quoted(text) != text};
   }
   ids.push_back(end_token());
@@ -382,10 +387,10 @@ void ChatTokenizer::require_context(const Chat& chat, std::string_view rendered)
 }
 
 Sequence ChatTokenizer::encode(Chat chat) const {
-  for (size_t i = 0; i < chat.is_target.size(); ++i) {
-    Chat::Json& content = chat.variables["messages"][i]["content"];
-    if (chat.is_target[i] && content.is_string())
-      content = std::string(without_stop_token(content.get_ref<const std::string&>()));
+  for (Chat::Json& message : chat.variables["messages"]) {
+    if (Chat::Json& content = message["content"];
+        message["role"] == "assistant" && content.is_string())
+      content = std::string(without_ending(content.get_ref<const std::string&>(), stop_tokens()));
   }
   if (!has_template() && chat.may_be_plain) return encode_plain(chat);
   require_template();

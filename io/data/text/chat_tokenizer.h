@@ -79,13 +79,14 @@ class ChatTokenizer {
   std::string quoted(std::string_view text) const;
   /// Users add these two themselves where other trainers would not.
   std::string_view without_start_token(std::string_view text) const;
-  std::string_view without_stop_token(std::string_view text) const;
+  std::string_view without_ending(std::string_view text, const TokenIds& tokens) const;
   TokenIds begun(std::string_view text) const;
   Sequence encode_plain(const Chat& chat) const;
   int64_t end_token() const;
 
   Setting description_;
   std::shared_ptr<const Tokenizer> tokenizer_;
+  std::optional<bool> parses_special_tokens_;
   TokenIds start_tokens_;
   TokenIds declared_stops_;
   std::optional<Dialect> dialect_;

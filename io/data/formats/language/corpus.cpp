@@ -218,9 +218,10 @@ class Corpus final : public Dataset {
   void require_choice(const Setting& parses) const {
     constexpr int64_t kFewestRows = 8;
     const auto found = std::ranges::find(whole_.remarks, kSpelledOut, &Remark::what);
-    if (!parses.is_null() || found == whole_.remarks.end() ||
-        found->count < std::max(kFewestRows, size() / 10))
-      return;
+    if (!parses.is_null() || found == whole_.remarks.end()) return;
+    int64_t rows = 0;
+    for (int64_t sample = 0; sample < size(); ++sample) rows += continues(sample) ? 0 : 1;
+    if (found->count < std::max(kFewestRows, rows / 10)) return;
     parses.reject(
         fmt::format("{} rows spell a special token, as {} does; set this to true if they mean the "
                     "token, as transformers would take it, or to false if they mean its letters",

@@ -1,9 +1,12 @@
 #include "io/onnx/import/restore/buffers.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <regex>
+#include <set>
 
 #include "core/ops/ops.h"
 #include "io/onnx/import/restore/copies.h"
@@ -146,36 +149,50 @@ bool is_literal_in_tensorflow(const std::string& name) {
   return std::regex_search(name, literal);
 }
 
+bool comes_after_layer(const OnnxNode& node, const UseIndex& index) {
+  std::set<const OnnxNode*> seen;
+  for (std::vector open{&node}; !open.empty();) {
+    const OnnxNode* next = open.back();
+    open.pop_back();
+    if (next == nullptr || !seen.insert(next).second) continue;
+    if (const Use use{next, 1}; use.is_layer() || use.is_recurrent() || use.is({"Einsum", "Loop"}))
+      return true;
+    for (const std::string& input : next->inputs) open.push_back(index.maker_of(input));
+  }
+  return false;
+}
+
 /// TensorFlow names a value after the op that made it, within the scope of its Keras layer.
 std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
                                      const UseIndex& index) {
   const std::string& reader = uses[0].node->name;
   static const std::regex preprocessing("(^|/)(normalization|rescaling)(_[0-9]+)*/");
+  const std::string scope = reader.substr(0, reader.rfind('/') + 1);
+  // Whatever a norm is called, it is known by the root that it divides by.
+  const bool is_in_norm = index.maker_of(scope + "Rsqrt:0") != nullptr;
   // A convolution that has taken in such a layer's factor has its name too.
-  if (std::regex_search(reader, preprocessing))
+  if (std::regex_search(reader, preprocessing) && !is_in_norm)
     return uses[0].is_layer() ? Finding::undecided : Finding::constant;
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
   // One that is all one number may also stand for a variable that starts so.
   if (is_literal_in_tensorflow(stored.name) && !is_uniform(stored.data())) return Finding::constant;
-  // `preprocess_input` subtracts the channels' means so, with no layer before.
-  if (mentions(reader, {"BiasAdd"}) && mentions(stored.name, {"/Squeeze", "/Neg"})) {
-    const OnnxNode* before = index.maker_of(uses[0].node->inputs[0]);
-    if (before == nullptr || before->is({"Concat", "Slice", "Div", "Mul"}))
-      return Finding::constant;
-  }
-  if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "BiasAdd", "layer_norm"}))
+  // `preprocess_input` subtracts the channels' means as a bias, with no layer before.
+  if (mentions(reader, {"BiasAdd"}))
+    return comes_after_layer(*uses[0].node, index) ? Finding::parameter : Finding::constant;
+  if (is_added_literal(uses[0], stored.data(), index)) return Finding::constant;
+  if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "layer_norm"}))
     return Finding::parameter;
   // A convolution that has taken in a batch norm has that one's shift for its bias.
   if (const Names& read = uses[0].node->inputs;
       uses[0].is({"Conv"}) && read.size() > 2 && mentions(read[2], {"/batchnorm"}))
     return Finding::parameter;
-  // A group norm with a name of its own is known by its statistics.
-  const std::string scope = reader.substr(0, reader.rfind('/') + 1);
-  const bool is_group_norm = stored.name.starts_with(scope + "Reshape") &&
-                             index.maker_of(scope + "moments/mean:0") != nullptr;
-  // These layers negate or reshape their variables first, and tf2onnx keeps only the result.
+  const bool is_of_norm =
+      is_in_norm && stored.data().count() > 1 &&
+      (stored.name.starts_with(scope + "Reshape") || stored.name.starts_with("const_fold_opt"));
+  // These layers negate, reshape or transpose their variables first, and tf2onnx keeps only the
+  // result.
   if (stored.data().rank() > 0 && uses[0].is({"Mul", "Add"}) &&
-      (is_group_norm || mentions("/" + reader, {"/p_re_lu", "/group_normalization"}))) {
+      (is_of_norm || mentions("/" + reader, {"/p_re_lu", "/group_normalization"}))) {
     return Finding::parameter;
   }
   const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
@@ -185,6 +202,19 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
 }
 
 }  // namespace
+
+bool is_round(double number) {
+  return static_cast<float>(std::stod(fmt::format("{:.3g}", number))) == static_cast<float>(number);
+}
+
+bool is_added_literal(const Use& use, const LazyTensor& data, const UseIndex& index) {
+  if (!use.is({"Add"}) || data.count() != 1 || mentions(use.node->name, {"BiasAdd"}) ||
+      !use.node->inputs[use.input].starts_with("const_fold_opt"))
+    return false;
+  const OnnxNode* before = index.maker_of(use.node->inputs.at(1 - use.input));
+  return is_round(data.read(0, 1).item().real()) ||
+         (before != nullptr && Use{before, 2}.is_layer() && before->inputs.size() > 2);
+}
 
 bool has_folded_bias(const OnnxNode& convolution) {
   return convolution.inputs.size() > 2 && convolution.inputs[2].starts_with("onnx::Conv");

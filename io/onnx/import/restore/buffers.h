@@ -20,4 +20,10 @@ bool has_folded_bias(const OnnxNode& convolution);
 /// Whether nothing suggests that a tensor of zeros and ones was a parameter.
 bool is_plain_mask(const Stored& stored, Exporter exporter);
 
+/// Whether it has three significant digits at most, as a number that somebody chose has.
+bool is_round(double number);
+/// Whether a single number that tf2onnx adds is a literal, such as the 3 of `hard_swish`, and not
+/// the bias of a layer with one output. It names both after its own optimiser.
+bool is_added_literal(const Use& use, const LazyTensor& data, const UseIndex& index);
+
 }  // namespace tutti::onnx_import

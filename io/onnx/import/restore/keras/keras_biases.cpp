@@ -9,6 +9,7 @@
 #include <set>
 
 #include "core/ops/ops.h"
+#include "io/onnx/import/restore/buffers.h"
 #include "io/onnx/import/restore/keras/keras_layers.h"
 #include "io/onnx/import/restore/keras/keras_norms.h"
 
@@ -167,7 +168,11 @@ class BiasRestorer {
   std::vector<LazyTensor> biases_of(const OnnxNode& layer) {
     Names operands(layer.inputs.begin() + 2, layer.inputs.end());
     for (const Use& next : index_.uses_of(layer.outputs[0])) {
-      if (next.is({"Add"})) std::ranges::copy(next.node->inputs, std::back_inserter(operands));
+      if (!next.is({"Add"})) continue;
+      const Use other{next.node, 1 - next.input};
+      const std::string& name = next.node->inputs.at(other.input);
+      const LazyTensor data = restorer_.data_of(name);
+      if (data.defined() && !is_added_literal(other, data, index_)) operands.push_back(name);
     }
     std::vector<LazyTensor> biases;
     for (const std::string& name : operands) {

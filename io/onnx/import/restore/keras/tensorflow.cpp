@@ -7,8 +7,10 @@
 #include <optional>
 
 #include "core/base/error.h"
+#include "io/onnx/import/restore/buffers.h"
 #include "io/onnx/import/restore/call_scopes.h"
 #include "io/onnx/import/restore/keras/keras_biases.h"
+#include "io/onnx/import/restore/keras/keras_layers.h"
 #include "io/onnx/import/restore/keras/position_tables.h"
 #include "io/onnx/import/restore/restorer.h"
 
@@ -78,9 +80,25 @@ void separate_equal_biases(Restorer& restorer) {
   }
 }
 
-/// Whether it has three significant digits at most, as a number that somebody chose has.
-bool is_round(double number) {
-  return static_cast<float>(std::stod(fmt::format("{:.3g}", number))) == static_cast<float>(number);
+/// The same holds for the shifts of two norms, which their scales tell apart.
+void separate_equal_shifts(Restorer& restorer) {
+  const std::vector<Edge> edges = restorer.stored_edges();
+  const auto is_vector = [&](const Edge& edge) {
+    return restorer.data_of(edge.value()).count() > 1;
+  };
+  std::map<std::string, std::string> scales;  // By scope.
+  for (const Edge& edge : edges) {
+    if (edge.node.is({"Mul"}) && is_vector(edge)) scales[own_scope(edge.node)] = edge.value();
+  }
+  std::map<std::string, std::string> first_scales;
+  for (const Edge& edge : edges) {
+    const bool is_fused = Use{&edge.node, edge.input}.is_norm() && edge.input == 2;
+    if (!is_vector(edge) || !(is_fused || edge.node.is({"Add"}))) continue;
+    const std::string scale = is_fused ? edge.node.inputs[1] : scales[own_scope(edge.node)];
+    if (scale.empty() || is_uniform(restorer.data_of(edge.value()))) continue;
+    if (first_scales.emplace(edge.value(), scale).first->second != scale)
+      restorer.separate(edge, scale + "/shift", std::nullopt);
+  }
 }
 
 /// A gate or a temperature is one number, so those of fresh layers are often equal. A layer reads
@@ -176,6 +194,7 @@ void restore_tensorflow(Restorer& restorer) {
   }
   separate_equal_layers(restorer);
   separate_equal_biases(restorer);
+  separate_equal_shifts(restorer);
   find_functions_of_gates(restorer);
   separate_equal_gates(restorer);
   const UseIndex index(restorer.graph());
