@@ -59,9 +59,10 @@ std::optional<FeatureAxis> features_of_matmul(const Graph& graph, const Node& no
 /// it has only mixed the places of a convolution's result.
 FeatureAxis joined(const FeatureAxis& earlier, FeatureAxis later) {
   if (earlier.axis && !later.axis) return earlier;
-  if (!earlier.axis || earlier.axis == later.axis) return later;
-  if (earlier.is_channels && !earlier.is_disputed && !later.is_channels) return earlier;
-  later.is_disputed = true;
+  if (!earlier.axis) return later;
+  const bool agree = earlier.axis == later.axis;
+  if (!agree && earlier.is_anchored && !later.is_channels) return earlier;
+  later.is_anchored = agree && (earlier.is_anchored || later.is_anchored);
   return later;
 }
 
@@ -150,7 +151,7 @@ std::optional<FeatureAxis> feature_axis_of(const Graph& graph, Value output, Con
     const int rank = node.types[0].rank();
     std::optional<FeatureAxis>& own = axes[n];
     if (is<op::Conv, op::ConvInputGrad>(node.op)) {
-      own = FeatureAxis{1, true};
+      own = FeatureAxis{.axis = 1, .is_channels = true, .is_anchored = true};
     } else if (is<op::MatMul>(node.op)) {
       own = features_of_matmul(graph, node, kinds[n] != LayerKind::none, has_input, axes);
       // A product with a constant is a linear layer, and not a Resize, unless it keeps the features

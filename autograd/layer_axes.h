@@ -30,7 +30,8 @@ struct FeatureAxis {
   std::optional<std::pair<int64_t, int64_t>> merged;
   /// The shape of the value in which the axis was last seen, and the axis there.
   std::pair<Shape, int> last_seen;
-  bool is_disputed = false;  ///< Whether it has been joined with features on another axis.
+  /// Whether a convolution has set the axis, and no layer since has outvoted it.
+  bool is_anchored = false;
 };
 
 /// A model that is traced without its variables has constants in their place.
