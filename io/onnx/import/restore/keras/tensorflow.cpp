@@ -4,7 +4,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <optional>
+#include <set>
 
 #include "core/base/error.h"
 #include "io/onnx/import/restore/buffers.h"
@@ -82,22 +84,26 @@ void separate_equal_biases(Restorer& restorer) {
 
 /// The same holds for the shifts of two norms, which their scales tell apart.
 void separate_equal_shifts(Restorer& restorer) {
-  const std::vector<Edge> edges = restorer.stored_edges();
-  const auto is_vector = [&](const Edge& edge) {
-    return restorer.data_of(edge.value()).count() > 1;
-  };
-  std::map<std::string, std::string> scales;  // By scope.
-  for (const Edge& edge : edges) {
-    if (edge.node.is({"Mul"}) && is_vector(edge)) scales[own_scope(edge.node)] = edge.value();
+  std::map<std::string, std::set<std::string>> norms;  // Their tensors, by scope.
+  for (const OnnxNode& node : restorer.graph().nodes) {
+    if (node.name.ends_with("/Rsqrt") || Use{&node, 1}.is_norm()) norms[own_scope(node)];
   }
-  std::map<std::string, std::string> first_scales;
+  std::vector<Edge> edges;
+  for (const Edge& edge : restorer.stored_edges()) {
+    const auto norm = norms.find(own_scope(edge.node));
+    if (norm == norms.end() || norm->first.empty() || Use{&edge.node, edge.input}.is_statistic() ||
+        !is_learnt(restorer.data_of(edge.value())))
+      continue;
+    norm->second.insert(edge.value());
+    edges.push_back(edge);
+  }
+  std::map<std::set<std::string>, std::string> first_calls;
+  std::map<std::string, std::string> owners;
   for (const Edge& edge : edges) {
-    const bool is_fused = Use{&edge.node, edge.input}.is_norm() && edge.input == 2;
-    if (!is_vector(edge) || !(is_fused || edge.node.is({"Add"}))) continue;
-    const std::string scale = is_fused ? edge.node.inputs[1] : scales[own_scope(edge.node)];
-    if (scale.empty() || is_uniform(restorer.data_of(edge.value()))) continue;
-    if (first_scales.emplace(edge.value(), scale).first->second != scale)
-      restorer.separate(edge, scale + "/shift", std::nullopt);
+    const std::string own = own_scope(edge.node);
+    const std::string& norm = first_calls.emplace(norms.at(own), own).first->second;
+    if (owners.emplace(edge.value(), norm).first->second != norm)
+      restorer.separate(edge, norm + "beta", Finding::parameter);
   }
 }
 
