@@ -8,6 +8,7 @@
 #include "core/graph/context.h"
 #include "dist/agreement.h"
 #include "dist/collectives.h"
+#include "io/data/transforms/built_in.h"
 
 namespace tutti {
 namespace {

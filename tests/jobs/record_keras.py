@@ -102,6 +102,15 @@ def older(x):
     return chain(h, old.Activation("sigmoid"), old.GlobalAveragePooling1D(), old.Dense(2))
 
 
+def narrow(x):
+    """Single numbers for weights, and arrays that are added but are no biases."""
+    h = layers.Dense(3)(layers.Reshape((8, 4))(x)) + np.sin(np.arange(24, dtype="f")).reshape(8, 3)
+    h = layers.Dense(2)(layers.Flatten()(keras.ops.tanh(h))) + np.float32([0.5, -1])
+    slopes = [layers.PReLU(keras.initializers.Constant(0.25), shared_axes=[1]) for _ in range(2)]
+    ends = [layers.Dense(1, activation="tanh"), layers.Dense(1), slopes[1], layers.Dense(2)]
+    return chain(h, slopes[0], *ends)
+
+
 def stepped(x):
     """Its biases have moved, so tf2onnx keeps them, among literals and under names of its own."""
     h = layers.Conv2D(4, 1, activation="hard_swish")(x)
@@ -141,6 +150,6 @@ def record(make):
     np.savez_compressed(path.with_suffix(".npz"), x=x, y=y, losses=losses, outputs=model(x))
 
 
-for make in (fresh, named, shared, repeated, older, stepped):
+for make in (fresh, named, shared, repeated, older, narrow, stepped):
     if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
         record(make)

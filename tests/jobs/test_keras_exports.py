@@ -219,7 +219,10 @@ def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
 
 @pytest.mark.parametrize(
     "name",
-    [f"{name}_keras" for name in ("fresh", "named", "shared", "repeated", "older", "stepped")],
+    [
+        f"{name}_keras"
+        for name in ("fresh", "named", "shared", "repeated", "older", "narrow", "stepped")
+    ],
 )
 def test_a_converted_model_trains_as_in_keras(job, name):
     """record_keras.py wrote these files."""

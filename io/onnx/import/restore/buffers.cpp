@@ -195,13 +195,16 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
       (is_of_norm || mentions("/" + reader, {"/p_re_lu", "/group_normalization"}))) {
     return Finding::parameter;
   }
-  const bool is_literal = mentions(stored.name, {"/x:0", "/y:0", "/Const"});
-  if (is_literal) return Finding::constant;
+  if (is_operand_of_op(stored.name)) return Finding::constant;
   if (is_computed_in_tensorflow(stored)) return Finding::undecided;
   return std::nullopt;
 }
 
 }  // namespace
+
+bool is_operand_of_op(const std::string& name) {
+  return mentions(name, {"/x:0", "/y:0", "/Const"});
+}
 
 bool is_round(double number) {
   return static_cast<float>(std::stod(fmt::format("{:.3g}", number))) == static_cast<float>(number);

@@ -20,6 +20,8 @@ bool has_folded_bias(const OnnxNode& convolution);
 /// Whether nothing suggests that a tensor of zeros and ones was a parameter.
 bool is_plain_mask(const Stored& stored, Exporter exporter);
 
+/// Whether TensorFlow has named a tensor so, as it does what Python gave to the op as a value.
+bool is_operand_of_op(const std::string& name);
 /// Whether it has three significant digits at most, as a number that somebody chose has.
 bool is_round(double number);
 /// Whether a single number that tf2onnx adds is a literal, such as the 3 of `hard_swish`, and not

@@ -10,6 +10,7 @@
 #include "io/onnx/import/infer.h"
 #include "io/onnx/import/interpreter.h"
 #include "io/onnx/import/restore/batch_norms.h"
+#include "io/onnx/import/restore/buffers.h"
 #include "io/onnx/import/restore/call_scopes.h"
 #include "io/onnx/import/restore/detaches.h"
 #include "io/onnx/import/restore/restorer.h"
@@ -48,8 +49,11 @@ void separate_uniform_weights(Restorer& restorer) {
     const bool is_variable = edge.value().find("ReadVariableOp") != std::string::npos;
     // That of a Keras LSTM starts with ones for the forget gate.
     const bool is_cell_bias = is_variable && data.rank() == 1 && edge.node.is({"Loop"});
+    const bool is_lone_slope =
+        data.count() == 1 && edge.value().find("p_re_lu") != std::string::npos &&
+        edge.value().ends_with("/Neg:0") && is_round(data.read(0, 1).item().real());
     if (first_layers.emplace(edge.value(), layer).first->second == layer ||
-        !(is_lone_bias || is_cell_bias || is_uniform(data))) {
+        !(is_lone_bias || is_lone_slope || is_cell_bias || is_uniform(data))) {
       continue;
     }
     restorer.separate(edge, layer.empty() ? edge.value() : layer,

@@ -41,7 +41,10 @@ int64_t channels_of(const OnnxNode& layer, const LazyTensor& kernel) {
 bool just_fills(const LazyTensor& kernel, double bound, double thinness = 1) {
   const auto [least, most] = bounds_of(kernel);
   const double filled = std::max(-least, most) / bound;
-  const double gap = std::min(0.001 + (10 * thinness / static_cast<double>(kernel.count())), 0.5);
+  // So few may all be small.
+  constexpr int64_t kFew = 4;
+  const double gap = std::min(0.001 + (10 * thinness / static_cast<double>(kernel.count())),
+                              kernel.count() <= kFew ? 1 : 0.5);
   return filled <= 1 && filled > 1 - gap;
 }
 
@@ -124,8 +127,9 @@ class BiasRestorer {
     for (const Edge& edge : restorer_.stored_edges()) {
       const LazyTensor data = restorer_.data_of(edge.value());
       const std::string scope = own_scope(edge.node);
-      if (data.count() > 1) weights_[scope].insert(edge.value());
-      if (!Use{&edge.node, edge.input}.is_layer() || edge.input != 1) continue;
+      const bool is_kernel = Use{&edge.node, edge.input}.is_layer() && edge.input == 1;
+      if (is_kernel || data.count() > 1) weights_[scope].insert(edge.value());
+      if (!is_kernel) continue;
       const std::vector<LazyTensor> biases = biases_of(edge.node);
       if (biases.empty() && is_layers_scope(scope, edge.value()) &&
           !is_normalized(edge.node, data) && !has_no_bias_of_its_own(edge.node))
@@ -165,14 +169,23 @@ class BiasRestorer {
            });
   }
 
+  /// Whether what is added to a layer's result is stored, and neither a literal nor a table of
+  /// positions.
+  bool may_be_bias(const Use& added, const OnnxNode& layer) const {
+    const std::string& name = added.node->inputs.at(added.input);
+    const LazyTensor data = restorer_.data_of(name);
+    if (!data.defined() || data.rank() == 0 || is_added_literal(added, data, index_)) return false;
+    const std::string scope = own_scope(layer);
+    if (scope.empty() || scope == own_scope(*added.node) || name.starts_with(scope)) return true;
+    return data.count() == std::ranges::max(data.shape()) && !is_operand_of_op(name);
+  }
+
   std::vector<LazyTensor> biases_of(const OnnxNode& layer) {
     Names operands(layer.inputs.begin() + 2, layer.inputs.end());
     for (const Use& next : index_.uses_of(layer.outputs[0])) {
       if (!next.is({"Add"})) continue;
       const Use other{next.node, 1 - next.input};
-      const std::string& name = next.node->inputs.at(other.input);
-      const LazyTensor data = restorer_.data_of(name);
-      if (data.defined() && !is_added_literal(other, data, index_)) operands.push_back(name);
+      if (may_be_bias(other, layer)) operands.push_back(next.node->inputs.at(other.input));
     }
     std::vector<LazyTensor> biases;
     for (const std::string& name : operands) {
