@@ -386,3 +386,35 @@ def test_pytorchs_own_export_keeps_the_dropout_in_attention(opset):
     run = train(x, y, optimizer={"lr": 0}, train={"steps": 20})
     theirs = np.mean([module(x).square().mean().item() for _ in range(20)])
     assert run.metrics["loss"].mean() == pytest.approx(theirs, rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_a_fixed_filter_stays_fixed_where_pytorch_folds_a_norm_into_it(dynamo):
+    edges = Net(lambda net, x: functional.conv2d(x, net.sobel))
+    sobel = torch.tensor([[1.0, 0, -1], [2, 0, -2], [1, 0, -1]])
+    edges.register_buffer("sobel", torch.stack([sobel, sobel.T])[:, None])
+    module = nn.Sequential(edges, nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(8, 1))
+    x, y = torch.randn(BATCH, 1, 4, 4), torch.randn(BATCH, 1)
+    torch.onnx.export(module.eval(), (x,), "net.onnx", dynamo=dynamo, verbose=False)
+    if dynamo:
+        torch.testing.assert_close(train(x, y).state_dict()["0.sobel"], edges.sobel)
+    else:
+        with pytest.raises(tutti.Error, match="parameters or buffers"):
+            train(x, y)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "weight", [lambda net: net.out.weight * net.mask, lambda net: net.table.weight[1:]]
+)
+def test_a_weight_that_the_older_exporter_masked_or_sliced_needs_a_key(weight):
+    def score(net, x):
+        return functional.linear(net.table(x), weight(net), net.out.bias)
+
+    module = Net(score, table=nn.Embedding(7, 6), out=nn.Linear(6, 6))
+    module.register_buffer("mask", torch.ones(6, 6).tril())
+    x = torch.randint(7, (BATCH, 3))
+    torch.onnx.export(module, (x,), "net.onnx", dynamo=False)
+    with pytest.raises(tutti.Error, match="parameters or buffers"):
+        train(x, torch.zeros(BATCH, 3, 6))

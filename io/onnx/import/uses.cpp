@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "core/base/error.h"
@@ -137,6 +138,22 @@ bool is_uniform(const LazyTensor& data) {
     return least == most;
   };
   return data.count() > 1 && is_level(data.part(0, {2})) && is_level(data);
+}
+
+bool looks_designed(const LazyTensor& data) {
+  if (data.count() < 2 || is_uniform(data)) return false;
+  // From all over it, since a trained weight may have rows of zeros.
+  constexpr int64_t kPiece = 64;
+  const int64_t stride = std::max(kPiece, (data.count() / kPiece) | 1);
+  std::vector<double> values;
+  for (int64_t first = 0; first < data.count(); first += stride) {
+    for (const double value : data.read(first, std::min(kPiece, data.count() - first)).values())
+      values.push_back(std::abs(value));
+  }
+  constexpr size_t kMostMagnitudes = 16;
+  const size_t magnitudes = std::set(values.begin(), values.end()).size();
+  return magnitudes <= std::min(kMostMagnitudes, values.size() / 2) ||
+         (data.rank() == 2 && 4 * std::ranges::count(values, 0) >= std::ssize(values));
 }
 
 bool are_equal(const LazyTensor& a, const LazyTensor& b) {

@@ -54,6 +54,9 @@ class UseIndex {
 
 /// Whether it has several elements and all are equal, as biases and the scales of norms start.
 bool is_uniform(const LazyTensor& data);
+/// Whether it has so few magnitudes, or as a matrix so many zeros, that it was neither drawn nor
+/// learnt freely. One that is uniform is not.
+bool looks_designed(const LazyTensor& data);
 /// Whether two tensors have the same type and elements.
 bool are_equal(const LazyTensor& a, const LazyTensor& b);
 /// Whether it has two axes or more, and both zeros and ones but nothing else.

@@ -192,6 +192,16 @@ class Unfolder {
     return std::ranges::count(provenance_.signature, name, &Attached::name) > 0;
   }
 
+  /// A fixed filter, such as Sobel's, is folded as a weight is.
+  Finding finding_of_kernel(const std::string& name) const {
+    if (provenance_.exporter == Exporter::torchscript && looks_designed(restorer_.data_of(name)))
+      return Finding::undecided;
+    const auto& findings = restorer_.result().findings;
+    const auto known = findings.find(name);
+    return known != findings.end() && known->second == Finding::constant ? Finding::constant
+                                                                         : Finding::parameter;
+  }
+
   void unfold_layer(const std::vector<OnnxNode*>& calls, const FreshNorm& norm) {
     OnnxNode& layer = *calls.front();
     const LazyTensor weight = weight_of(layer);
@@ -206,11 +216,12 @@ class Unfolder {
       const std::string name = provenance_.exporter == Exporter::torchscript
                                    ? member_of(module_of(layer), input == 1 ? "weight" : "bias")
                                    : edge.value().substr(0, edge.value().rfind(kFusedSuffix));
-      restorer_.replace(edge, name,
-                        restorer_.data_of(edge.value())
-                            .map(weight.dtype(), [deviation](int64_t /*first*/, const Tensor& x) {
-                              return x * deviation;
-                            }));
+      restorer_.replace(
+          edge, name,
+          restorer_.data_of(edge.value())
+              .map(weight.dtype(),
+                   [deviation](int64_t /*first*/, const Tensor& x) { return x * deviation; }),
+          input == 1 ? finding_of_kernel(edge.value()) : Finding::parameter);
     }
     lacks_settings_ = lacks_settings_ || aten_call_of(layer).result.empty();
     const Names weights(layer.inputs.begin() + 1, layer.inputs.end());

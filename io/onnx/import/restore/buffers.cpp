@@ -100,7 +100,8 @@ Finding in_torchscript(const Stored& stored, const Uses& uses, const UseIndex& i
     // These keep their tensors' names, unless those were computed, as pruned ones are.
     if (use.is({"Gemm", "ConvTranspose"}) && use.input > 0) return false;
     if (use.is({"Conv"}) && use.input > 0)
-      return has_folded_bias(*use.node) && is_anonymous(use.node->inputs[1]);
+      return has_folded_bias(*use.node) && is_anonymous(use.node->inputs[1]) &&
+             (use.input > 1 || !looks_designed(stored.data()));
     // A bias keeps its name. What is added to attention's scores may be a buffer, as in ALiBi.
     if (use.is({"Add"})) return false;
     if (!use.is({"MatMul"}) || !use.node->name.starts_with('/')) return index.is_in_layer({use});

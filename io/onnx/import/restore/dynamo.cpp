@@ -221,11 +221,14 @@ class DynamoPass {
   /// Each layer that a batch norm was folded into has its own weights.
   void restore_fused(const Edge& edge) {
     if (edge.input == 0) return;
+    const Attached* held = attached(edge.value());
+    const bool is_fixed = edge.input == 1 && held != nullptr && !held->is_parameter;
+    const Finding finding = is_fixed ? Finding::constant : Finding::parameter;
     if (index_.readers_of(edge.value()).size() > 1) {
       const std::string key = member_of(calls_[&edge.node].module, edge.node.label());
-      return restorer_.separate(edge, fmt::format("{}.{}", key, edge.input), Finding::parameter);
+      return restorer_.separate(edge, fmt::format("{}.{}", key, edge.input), finding);
     }
-    restorer_.result().findings[edge.value()] = Finding::parameter;
+    restorer_.result().findings[edge.value()] = finding;
   }
 
   void restore_recurrent(const Edge& edge, const AtenCall& call) {

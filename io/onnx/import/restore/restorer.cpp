@@ -298,14 +298,15 @@ void Restorer::bind_single_bias(const Edge& edge) {
                       {{"axis", int64_t{1}}}));
 }
 
-void Restorer::replace(const Edge& edge, const std::string& name, const LazyTensor& data) {
+void Restorer::replace(const Edge& edge, const std::string& name, const LazyTensor& data,
+                       Finding finding) {
   if (name == edge.value()) {
     std::ranges::find(graph().initializers, name, &Stored::name)->content = data_[name] = data;
-    result_.findings[name] = Finding::parameter;
+    result_.findings[name] = finding;
     return;
   }
   dropped_.insert(edge.value());
-  edge.node.inputs[edge.input] = store(name, data, Finding::parameter);
+  edge.node.inputs[edge.input] = store(name, data, finding);
 }
 
 void Restorer::drop(const Edge& edge) {

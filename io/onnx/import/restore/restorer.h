@@ -60,8 +60,9 @@ class Restorer {
   /// Gives one that has Keras's single bias only that to train. ONNX's second one stays zero.
   void bind_single_bias(const Edge& edge);
 
-  /// Gives the input a parameter with other values, which may have the old one's name.
-  void replace(const Edge& edge, const std::string& name, const LazyTensor& data);
+  /// Gives the input a tensor with other values, which may have the old one's name.
+  void replace(const Edge& edge, const std::string& name, const LazyTensor& data,
+               Finding finding = Finding::parameter);
   /// Takes a node's last input away.
   void drop(const Edge& edge);
 

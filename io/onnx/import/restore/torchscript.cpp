@@ -293,10 +293,22 @@ class TorchScriptPass {
       if (is_functional || (is_by_scope && may_lack_levels(module)))
         restorer_.result().guessed.push_back(name);
     }
-    // What `F.linear` is given may as well be a buffer.
-    const bool is_in_doubt = is_functional && tied == tables_.end();
+    // What `F.linear` is given may as well be a buffer, a masked weight or a part of a table.
+    const bool is_in_doubt = tied == tables_.end() &&
+                             (is_functional || looks_designed(weight) || is_part_of_table(weight));
     if (!name.empty())
       restorer_.bind_transposed(edge, name, is_in_doubt ? Finding::undecided : Finding::parameter);
+  }
+
+  /// Whether it is an embedding without its first or its last rows.
+  bool is_part_of_table(const LazyTensor& weight) const {
+    return !is_uniform(weight) && std::ranges::any_of(tables_, [&](const std::string& name) {
+      const LazyTensor table = restorer_.data_of(name);
+      const int64_t spare = table.count() - weight.count();
+      return spare > 0 && table.shape()[1] == weight.shape()[1] &&
+             (are_equal(table.part(0, weight.shape()), weight) ||
+              are_equal(table.part(spare, weight.shape()), weight));
+    });
   }
 
   /// The exporter folds each use of a weight by itself, so a tied one looks like a copy.
