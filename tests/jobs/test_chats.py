@@ -440,8 +440,8 @@ def test_a_document_keeps_its_special_tokens_only_if_the_template_wrote_it(job):
     chat = "<s><|turn|>u\nq<|end|>\n<|turn|>a\nr<|end|>\n"
     use_rows(job, [{"text": chat}], "documents")
     assert token_count(job) == 14  # Five special tokens, eight letters, and the end.
-    use_rows(job, [{"text": "x" + chat}], "documents")
-    assert token_count(job) == len(chat) + 3
+    use_rows(job, [{"text": "x" + chat + "x"}], "documents")
+    assert token_count(job) == len(chat) + 4
 
 
 @pytest.mark.parametrize(
@@ -458,8 +458,8 @@ def test_context_that_the_template_leaves_out_is_refused(job, key, value):
 def test_a_stop_token_that_ends_an_answer_is_that_token(job):
     plain = rendered(job, {"messages": turns("q", "r")}), token_count(job)
     assert (rendered(job, {"messages": turns("q", "r<|end|>\n")}), token_count(job)) == plain
-    use_rows(job, [{"text": "<s>zzz</s>\n"}], "documents")
-    assert token_count(job) == 5
+    use_rows(job, [{"text": "<s>zzz</s>\n"}, {"text": "zzz<|end|>"}], "documents")
+    assert token_count(job) == 10
 
 
 def test_special_tokens_in_many_rows_need_a_choice(job):

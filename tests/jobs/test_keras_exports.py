@@ -357,3 +357,21 @@ def test_a_convolution_that_took_in_a_trained_batch_norm_trains_and_is_named(job
     run = job.train()
     assert changed(model, run) == weights.keys()
     assert "folded batch norm into 1" in run.log
+
+
+def test_preprocessing_after_a_layer_stays_fixed_too(job):
+    kernel, means = "m/dense/Cast/ReadVariableOp:0", "m/Squeeze:0"
+    weights = {kernel: (8, 3), means: np.float32([-103.939, -116.779, -123.68])}
+    model = make(f'a = MatMul(input, "{kernel}") output = Add(a, "{means}")', weights)
+    model.producer_name = "tf2onnx"
+    model.graph.node[1].name = "m/BiasAdd"
+    assert changed(use(job, model), job.train()) == {kernel}
+
+
+def test_deviations_that_divide_the_input_need_no_key(job):
+    kernel, factors = "m/dense/Cast/ReadVariableOp:0", "ConstantFolding/m/truediv_1_recip:0"
+    body = f'a = Mul(input, "{factors}") output = MatMul(a, "{kernel}")'
+    model = make(body, {kernel: (3, 3), factors: (3,)}, "float[N,3] input")
+    model.producer_name = "tf2onnx"
+    job.set_data("train", *job.samples(32, shape=(3,)))
+    assert changed(use(job, model), job.train()) == {kernel}

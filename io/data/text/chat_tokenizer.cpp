@@ -303,8 +303,8 @@ std::string_view ChatTokenizer::without_start_token(std::string_view text) const
   return text;
 }
 
-std::string_view ChatTokenizer::without_ending(std::string_view text,
-                                               const TokenIds& tokens) const {
+std::string_view ChatTokenizer::without_ending(std::string_view text) const {
+  const TokenIds tokens = stop_tokens();
   const auto& special = tokenizer_->vocabulary().special;
   while (parses_special_tokens_ != false) {
     const std::string_view rest = unicode::without_trailing_space(text);
@@ -334,16 +334,21 @@ bool ChatTokenizer::is_rendered_chat(std::string_view text) const {
 Sequence ChatTokenizer::encode_document(std::string_view text) const {
   Sequence sequence;
   TokenIds& ids = sequence.ids;
+  std::optional<int64_t> end;
   if (is_rendered_chat(text)) {
     tokenizer_->tokenize_quoted(text, ids);
     if (common_length(start_tokens_, ids) < start_tokens_.size())
       ids.insert(ids.begin(), start_tokens_.begin(), start_tokens_.end());
     if (ids.back() == end_token()) return sequence;
   } else {
-    text = without_start_token(without_ending(text, {end_token()}));
-    sequence = {.ids = begun(text), .has_quoted = quoted(text) != text};
+    const std::string_view inner = without_start_token(without_ending(text));
+    sequence = {.ids = begun(inner), .has_quoted = quoted(inner) != inner};
+    const std::string_view ending = text.substr(without_ending(text).size());
+    for (const int64_t id : stop_tokens()) {
+      if (!ending.empty() && ending.starts_with(tokenizer_->spelling(id))) end = id;
+    }
   }
-  ids.push_back(end_token());
+  ids.push_back(end ? *end : end_token());
   return sequence;
 }
 
@@ -390,7 +395,7 @@ Sequence ChatTokenizer::encode(Chat chat) const {
   for (Chat::Json& message : chat.variables["messages"]) {
     if (Chat::Json& content = message["content"];
         message["role"] == "assistant" && content.is_string())
-      content = std::string(without_ending(content.get_ref<const std::string&>(), stop_tokens()));
+      content = std::string(without_ending(content.get_ref<const std::string&>()));
   }
   if (!has_template() && chat.may_be_plain) return encode_plain(chat);
   require_template();

@@ -79,7 +79,7 @@ class ChatTokenizer {
   std::string quoted(std::string_view text) const;
   /// Users add these two themselves where other trainers would not.
   std::string_view without_start_token(std::string_view text) const;
-  std::string_view without_ending(std::string_view text, const TokenIds& tokens) const;
+  std::string_view without_ending(std::string_view text) const;
   TokenIds begun(std::string_view text) const;
   Sequence encode_plain(const Chat& chat) const;
   int64_t end_token() const;

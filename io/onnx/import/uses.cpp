@@ -152,8 +152,10 @@ bool looks_designed(const LazyTensor& data) {
   }
   constexpr size_t kMostMagnitudes = 16;
   const size_t magnitudes = std::set(values.begin(), values.end()).size();
+  const auto zeros = static_cast<size_t>(std::ranges::count(values, 0));
+  if (zeros > 0 && magnitudes <= 2) return false;  // It may have started as an identity.
   return magnitudes <= std::min(kMostMagnitudes, values.size() / 2) ||
-         (data.rank() == 2 && 4 * std::ranges::count(values, 0) >= std::ssize(values));
+         (data.rank() == 2 && 5 * zeros >= 2 * values.size());
 }
 
 bool are_equal(const LazyTensor& a, const LazyTensor& b) {

@@ -198,8 +198,7 @@ class Unfolder {
       return Finding::undecided;
     const auto& findings = restorer_.result().findings;
     const auto known = findings.find(name);
-    return known != findings.end() && known->second == Finding::constant ? Finding::constant
-                                                                         : Finding::parameter;
+    return known != findings.end() ? known->second : Finding::parameter;
   }
 
   void unfold_layer(const std::vector<OnnxNode*>& calls, const FreshNorm& norm) {

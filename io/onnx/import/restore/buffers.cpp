@@ -15,6 +15,8 @@
 namespace tutti::onnx_import {
 namespace {
 
+constexpr int64_t kColours = 3;
+
 bool mentions(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::ranges::any_of(
       words, [&](std::string_view word) { return text.find(word) != std::string_view::npos; });
@@ -169,17 +171,24 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
   const std::string& reader = uses[0].node->name;
   static const std::regex preprocessing("(^|/)(normalization|rescaling)(_[0-9]+)*/");
   const std::string scope = reader.substr(0, reader.rfind('/') + 1);
-  // Whatever a norm is called, it is known by the root that it divides by.
+  // Keras 3's norms are known by the root that they divide by.
   const bool is_in_norm = index.maker_of(scope + "Rsqrt:0") != nullptr;
+  const bool is_learnt_norm =
+      is_in_norm || uses[0].is_norm() || mentions(reader, {"/batchnorm"}) ||
+      (uses[0].is({"Mul", "Add"}) && mentions(stored.name, {"ReadVariableOp"}));
   // A convolution that has taken in such a layer's factor has its name too.
-  if (std::regex_search(reader, preprocessing) && !is_in_norm)
+  if (std::regex_search(reader, preprocessing) && !is_learnt_norm)
     return uses[0].is_layer() ? Finding::undecided : Finding::constant;
   if (mentions(stored.name, {"ReadVariableOp"})) return Finding::parameter;
   // One that is all one number may also stand for a variable that starts so.
   if (is_literal_in_tensorflow(stored.name) && !is_uniform(stored.data())) return Finding::constant;
-  // `preprocess_input` subtracts the channels' means as a bias, with no layer before.
-  if (mentions(reader, {"BiasAdd"}))
-    return comes_after_layer(*uses[0].node, index) ? Finding::parameter : Finding::constant;
+  // `preprocess_input` subtracts the colours' means as a bias, and divides by their deviations.
+  const bool is_bias = mentions(reader, {"BiasAdd"});
+  if (is_bias || (stored.data().count() == kColours && stored.name.ends_with("_recip:0"))) {
+    if (is_mean_pixel(stored.data()) || !comes_after_layer(*uses[0].node, index))
+      return Finding::constant;
+    if (is_bias) return Finding::parameter;
+  }
   if (is_added_literal(uses[0], stored.data(), index)) return Finding::constant;
   if (stored.data().count() > 1 && mentions(reader, {"batchnorm", "layer_norm"}))
     return Finding::parameter;
@@ -205,6 +214,11 @@ std::optional<Finding> in_tensorflow(const Stored& stored, const Uses& uses,
 
 bool is_operand_of_op(const std::string& name) {
   return mentions(name, {"/x:0", "/y:0", "/Const"});
+}
+
+bool is_mean_pixel(const LazyTensor& data) {
+  constexpr double kDarkest = 64;
+  return data.count() == kColours && bounds_of(data).second < -kDarkest;
 }
 
 bool is_round(double number) {

@@ -22,6 +22,8 @@ bool is_plain_mask(const Stored& stored, Exporter exporter);
 
 /// Whether TensorFlow has named a tensor so, as it does what Python gave to the op as a value.
 bool is_operand_of_op(const std::string& name);
+/// Whether adding it subtracts the colours' means from levels, which no bias comes near.
+bool is_mean_pixel(const LazyTensor& data);
 /// Whether it has three significant digits at most, as a number that somebody chose has.
 bool is_round(double number);
 /// Whether a single number that tf2onnx adds is a literal, such as the 3 of `hard_swish`, and not

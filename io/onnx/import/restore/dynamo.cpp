@@ -222,8 +222,11 @@ class DynamoPass {
   void restore_fused(const Edge& edge) {
     if (edge.input == 0) return;
     const Attached* held = attached(edge.value());
-    const bool is_fixed = edge.input == 1 && held != nullptr && !held->is_parameter;
-    const Finding finding = is_fixed ? Finding::constant : Finding::parameter;
+    Finding finding = Finding::parameter;
+    if (edge.input == 1 && held != nullptr && !held->is_parameter) finding = Finding::constant;
+    // A weight that was computed, as under `weight_norm`, is named after its last op.
+    if (edge.input == 1 && held == nullptr && edge.value().find("weight") == std::string::npos)
+      finding = Finding::undecided;
     if (index_.readers_of(edge.value()).size() > 1) {
       const std::string key = member_of(calls_[&edge.node].module, edge.node.label());
       return restorer_.separate(edge, fmt::format("{}.{}", key, edge.input), finding);

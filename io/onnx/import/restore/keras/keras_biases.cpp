@@ -174,7 +174,9 @@ class BiasRestorer {
   bool may_be_bias(const Use& added, const OnnxNode& layer) const {
     const std::string& name = added.node->inputs.at(added.input);
     const LazyTensor data = restorer_.data_of(name);
-    if (!data.defined() || data.rank() == 0 || is_added_literal(added, data, index_)) return false;
+    if (!data.defined() || data.rank() == 0 || is_mean_pixel(data) ||
+        is_added_literal(added, data, index_))
+      return false;
     const std::string scope = own_scope(layer);
     if (scope.empty() || scope == own_scope(*added.node) || name.starts_with(scope)) return true;
     return data.count() == std::ranges::max(data.shape()) && !is_operand_of_op(name);
