@@ -51,7 +51,8 @@ class Reading {
 
  private:
   bool is_yes_or_no() const {
-    return loss_["name"].is("binary_cross_entropy") || (loss_["name"].is("model") && has_sets_);
+    return (loss_["name"].is("binary_cross_entropy") && !form_.class_axis) ||
+           (loss_["name"].is("model") && has_sets_);
   }
   bool classifies() const;
   /// Without the digits that float32 does not have.

@@ -69,7 +69,16 @@ class BinaryCrossEntropy final : public PairLoss {
   explicit BinaryCrossEntropy(const Setting& settings) : PairLoss(settings) {}
 
   std::optional<Classification> classification(const Prediction& prediction) const override {
-    return as_yes_or_no(pick(prediction));
+    const Pair pair = pick(prediction);
+    if (!pair.form.class_axis) return as_yes_or_no(pair);
+    // A softmax chooses one class, whatever the loss.
+    const Regression numbers = as_numbers(pair);
+    const auto as_rows = [axis = *pair.form.class_axis](const Tensor& x) {
+      return reshape(move_axis(x, axis, -1), {x.count() / x.size(axis), x.size(axis)});
+    };
+    return Classification{as_rows(class_logits(pair.output, pair.form)),
+                          argmax(as_rows(numbers.targets), 1),
+                          select(as_rows(numbers.weights), 1, 0)};
   }
   std::vector<TargetRange> target_ranges(const Prediction& prediction) const override {
     return {unit_range(pick(prediction))};

@@ -199,7 +199,7 @@ def test_a_folded_tower_that_is_called_twice_stays_one(job):
     ours = job.train().tensors()
     assert len(ours) == len(last)
     for name, tensor in last.items():
-        own = name.replace("tower.1.", "tower.0.batch_norm.")
+        own = name.replace("tower.1.", "tower.0_batch_norm.")
         np.testing.assert_allclose(ours[own], tensor, 0, 2e-5, err_msg=name)
 
 
@@ -329,7 +329,7 @@ def test_a_fresh_batch_norm_whose_name_is_lost_trains_alike(job):
     assert "put back with default settings" in run.log
     ours = run.tensors()
     for name, tensor in last.items():
-        own = name.replace("norm.", "first.batch_norm.").replace("last.", "second.batch_norm.")
+        own = name.replace("norm.", "first_batch_norm.").replace("last.", "second_batch_norm.")
         np.testing.assert_allclose(ours[own], tensor, 0, 2e-5, err_msg=name)
     assert "could not load" in job.tutti("export", "run", "-o", "a.safetensors", status=2).stderr
 

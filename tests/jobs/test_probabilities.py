@@ -437,3 +437,13 @@ def test_nan_is_no_class(job):
     hits = (p.argmax(1) == labels) & (labels > 0)
     assert json.loads(evaluated.stdout)["accuracy"] == pytest.approx(hits.mean())
     assert "not finite" in evaluated.stderr
+
+
+def test_a_softmax_chooses_one_class_under_binary_cross_entropy_too(job):
+    labels, p = set_up(job, OF_CLASSES["softmax"], 3, "binary_cross_entropy")
+    for split in ("train", "eval"):
+        job.set_data(split, job.samples(48)[0], np.eye(3, dtype="f")[labels])
+    result = job.train("eval.metrics=[accuracy]").summary()["eval"]
+    assert result["accuracy"] == pytest.approx((p.argmax(1) == labels).mean())
+    lines = job.tutti("predict", "run", "eval_x.npy").stdout.splitlines()
+    assert [json.loads(line)["class"] for line in lines] == p.argmax(1).tolist()

@@ -127,3 +127,11 @@ def test_numbers_that_pandas_has_as_a_category_are_one_hot(tmp_path, codes):
     people = pd.DataFrame({"user_id": pd.Categorical(codes * 4), "y": 0})
     people.to_parquet(tmp_path / "t.parquet")
     assert "holds identifiers" in refusal(tmp_path, source)
+
+
+def test_the_target_does_not_stand_in_for_a_feature_in_another_case(job):
+    (job.folder / "t.csv").write_text("x,Y,y\n" + "0.5,0.1,0\n0.7,0.9,1\n" * 4)
+    (job.folder / "new.csv").write_text("x,y\n0.5,1\n")
+    job.config["data"]["train"] = {"format": "csv", "path": "t.csv", "target": "y"}
+    job.train()
+    assert "no column 'Y'" in job.tutti("predict", "run", "new.csv", status=2).stderr

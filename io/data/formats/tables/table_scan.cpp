@@ -154,6 +154,19 @@ class TableScan {
     return settings;
   }
 
+  /// Case is ignored, so the target y might serve for an absent feature Y.
+  void require_no_target_among(const TableBinding& binding, const CsvLayout& layout,
+                               const std::vector<std::string>& targets, size_t file) const {
+    const std::vector<std::string> names = schema_.names();
+    for (size_t i = 0; i < names.size(); ++i) {
+      const std::string_view taken = layout.header[binding.places[i]];
+      if (taken == names[i] || std::ranges::count(targets, taken) == 0) continue;
+      throw InputError(fmt::format("{} has the target {}, but no column {}",
+                                   rows_.source().path(file).string(), excerpt(taken),
+                                   excerpt(names[i])));
+    }
+  }
+
   /// Sets the schema, from the training set's or from the first file.
   CsvLayout begin_file(const CsvFile& table, size_t file, const Setting& settings,
                        const Opening& opening) {
@@ -271,6 +284,8 @@ class TableScan {
     found.image_folders.push_back(image_folder_of(file, layout));
     TableBinding& binding = bindings_.emplace_back(
         TableBinding::find(schema_, layout, rows_.source().path(file), opening.version));
+    if (!opening.reads_targets && opening.preparation != nullptr)
+      require_no_target_among(binding, layout, target_columns(*opening.preparation), file);
     binding.is_converted = table.first_column() > 0;
     if (file == 0) first_names_ = layout.names;
     if (has_columns_beyond(layout, first_names_)) {

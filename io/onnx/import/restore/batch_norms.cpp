@@ -157,7 +157,9 @@ class Unfolder {
     }
     if (provenance_.exporter == Exporter::dynamo) return noted_norm(layer);
     if (provenance_.exporter != Exporter::torchscript || !layer.name.starts_with('/')) return {};
-    FreshNorm norm{member_of(module_of(layer), "batch_norm.")};
+    // It is no member of the layer, so that freezing that leaves it alone.
+    const std::string module = module_of(layer);
+    FreshNorm norm{module + (module.empty() ? "" : "_") + "batch_norm."};
     restorer_.result().guessed.push_back(norm.prefix + "weight");
     return norm;
   }
