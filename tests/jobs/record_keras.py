@@ -111,6 +111,12 @@ def narrow(x):
     return chain(h, slopes[0], *ends)
 
 
+def masked(x):
+    """Under a mask, a cell takes a step outside its loop too."""
+    both_ways = layers.Bidirectional(layers.LSTM(3))
+    return chain(x, layers.Reshape((4, 8)), layers.Masking(), both_ways, layers.Dense(2))
+
+
 def stepped(x):
     """Its biases have moved, so tf2onnx keeps them, among literals and under names of its own."""
     h = layers.Conv2D(4, 1, activation="hard_swish")(x)
@@ -150,6 +156,6 @@ def record(make):
     np.savez_compressed(path.with_suffix(".npz"), x=x, y=y, losses=losses, outputs=model(x))
 
 
-for make in (fresh, named, shared, repeated, older, narrow, stepped):
+for make in (fresh, named, shared, repeated, older, narrow, masked, stepped):
     if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
         record(make)

@@ -221,7 +221,7 @@ def test_an_array_in_a_keras_model_does_not_train(job, name, shape, op):
     "name",
     [
         f"{name}_keras"
-        for name in ("fresh", "named", "shared", "repeated", "older", "narrow", "stepped")
+        for name in ("fresh", "named", "shared", "repeated", "older", "narrow", "masked", "stepped")
     ],
 )
 def test_a_converted_model_trains_as_in_keras(job, name):
@@ -233,6 +233,7 @@ def test_a_converted_model_trains_as_in_keras(job, name):
     job.config |= {"optimizer": {"name": "sgd", "lr": 0.1}, "train": {"steps": 5, "batch_size": 16}}
     run = job.train()
     assert run.metrics("loss") == pytest.approx(keras["losses"], 1e-4)
+    assert "will not train" not in run.log
     outputs = predict(run.path / "model.onnx", x=keras["x"])
     # tf2onnx reorders a norm's calls, and the running statistics weigh the last a little more.
     tolerance = 5e-4 if name == "repeated_keras" else 5e-5

@@ -418,3 +418,19 @@ def test_a_weight_that_the_older_exporter_masked_or_sliced_needs_a_key(weight):
     torch.onnx.export(module, (x,), "net.onnx", dynamo=False)
     with pytest.raises(tutti.Error, match="parameters or buffers"):
         train(x, torch.zeros(BATCH, 3, 6))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_detach_that_pytorchs_optimiser_drops_from_a_loop_is_noticed():
+    class Summing(nn.Linear):
+        def forward(self, x):
+            total = 0
+            for _ in range(3):
+                x = super().forward(x).tanh()
+                total = total + x.detach()
+            return x + total
+
+    x = torch.randn(BATCH, 4)
+    torch.onnx.export(Summing(4, 4), (x,), "net.onnx", verbose=False)
+    with pytest.raises(tutti.Error, match="dropped a detach"):
+        train(x, x)

@@ -221,6 +221,12 @@ bool is_mean_pixel(const LazyTensor& data) {
   return data.count() == kColours && bounds_of(data).second < -kDarkest;
 }
 
+bool is_trial_step(const Use& use, const UseIndex& index) {
+  const auto is_loop = [](const Use& other) { return other.is({"Loop"}); };
+  return !is_loop(use) && mentions(use.node->name, {"_cell"}) &&
+         std::ranges::any_of(index.readers_of(use.node->inputs.at(use.input)), is_loop);
+}
+
 bool is_round(double number) {
   return static_cast<float>(std::stod(fmt::format("{:.3g}", number))) == static_cast<float>(number);
 }

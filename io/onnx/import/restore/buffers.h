@@ -24,6 +24,8 @@ bool is_plain_mask(const Stored& stored, Exporter exporter);
 bool is_operand_of_op(const std::string& name);
 /// Whether adding it subtracts the colours' means from levels, which no bias comes near.
 bool is_mean_pixel(const LazyTensor& data);
+/// Whether it is by the step that a Keras cell takes before its loop, only to learn a shape.
+bool is_trial_step(const Use& use, const UseIndex& index);
 /// Whether it has three significant digits at most, as a number that somebody chose has.
 bool is_round(double number);
 /// Whether a single number that tf2onnx adds is a literal, such as the 3 of `hard_swish`, and not

@@ -171,6 +171,17 @@ std::map<std::string, Names> frames_of_detaches(const std::map<const OnnxNode*, 
   return noted;
 }
 
+/// A line in a loop makes many, which are numbered in turn. Whether a call takes one whose
+/// predecessor is gone.
+bool follows_unnoted_detach(const AtenCall& call, const std::map<std::string, Names>& noted) {
+  constexpr std::string_view kStem = "%detach_";
+  return std::ranges::any_of(values_in(call.arguments), [&](const std::string& value) {
+    if (without_number(value) != "%detach" || value.size() <= kStem.size()) return false;
+    const int64_t before = std::strtoll(value.c_str() + kStem.size(), nullptr, 10) - 1;
+    return !noted.contains(before == 0 ? "%detach" : fmt::format("{}{}", kStem, before));
+  });
+}
+
 }  // namespace
 
 void restore_lost_detach(Restorer& restorer, OnnxNode& node, const NotedGraph& noted) {
@@ -223,7 +234,8 @@ void find_unnoted_detaches(const Restorer& restorer) {
     }
   }
   // Each that is noted accounts for one that is written, and first on a line that lacks nothing.
-  for (auto& [name, frames] : frames_of_detaches(calls, index)) {
+  std::map<std::string, Names> noted = frames_of_detaches(calls, index);
+  for (auto& [name, frames] : noted) {
     std::ranges::stable_partition(
         frames, [&](const std::string& own) { return !suspects.contains(line_of(own)); });
     const auto written = std::ranges::find_if(
@@ -231,7 +243,7 @@ void find_unnoted_detaches(const Restorer& restorer) {
     if (written != frames.end()) --unnoted[line_of(*written)];
   }
   for (const auto& [line, node] : suspects) {
-    if (unnoted[line] == 0) continue;
+    if (unnoted[line] == 0 && !follows_unnoted_detach(calls[node], noted)) continue;
     restorer.result().obstacles.push_back(
         {node->outputs[0],
          {},

@@ -43,7 +43,8 @@ void separate_uniform_weights(Restorer& restorer) {
   std::map<std::string, std::string> first_layers;
   for (const Edge& edge : restorer.stored_edges()) {
     const LazyTensor data = restorer.data_of(edge.value());
-    if (index.readers_of(edge.value()).size() < 2) continue;
+    if (index.readers_of(edge.value()).size() < 2 || is_trial_step({&edge.node, edge.input}, index))
+      continue;
     const std::string layer = calls.in_first_call(layer_of(edge, restorer, index));
     const bool is_lone_bias = data.count() == 1 && data.rank() > 0 && layer.ends_with("/bias");
     const bool is_variable = edge.value().find("ReadVariableOp") != std::string::npos;

@@ -66,6 +66,7 @@ void separate_equal_biases(Restorer& restorer) {
   const UseIndex index(restorer.graph());
   std::map<std::string, std::string> first_weights;
   for (const Edge& edge : restorer.stored_edges()) {
+    if (is_trial_step({&edge.node, edge.input}, index)) continue;
     const OnnxNode* layer = edge.input == 2 ? &edge.node : nullptr;
     if (edge.node.is({"Add"}) && edge.input == 1 &&
         edge.node.name.find("BiasAdd") != std::string::npos)
