@@ -22,7 +22,7 @@ Option train_section() {
   return section(
       "train", "The steps.",
       {positive("epochs", "Passes over the data.").defaults_to(3).displaces("steps").operational(),
-       positive("steps", "The length in steps. Beside `epochs` in one file, it counts.")
+       positive("steps", "When set, it replaces `epochs`. An override of `epochs` unsets it.")
            .defaults_to(nullptr)
            .operational(),
        duration("time_limit", "Saves and stops, with status 75, after so long.")
